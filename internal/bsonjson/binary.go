@@ -1,0 +1,38 @@
+package bsonjson
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+const uuidSize = 16
+
+func (e *encoder) binary(dst []byte, subtype byte, data []byte) []byte {
+	// The old subtype repeats its length inside the data. MongoDB also stores
+	// values in which that length is wrong and compares all the bytes, so a
+	// key keeps them.
+	if subtype == bson.TypeBinaryBinaryOld && e.mode != keyMode && prefixedSize(data, lengthSize) == len(data) {
+		data = data[lengthSize:]
+	}
+	switch {
+	case e.mode != Plain:
+		dst = base64.StdEncoding.AppendEncode(append(dst, `{"$binary":{"base64":"`...), data)
+		dst = append(dst, `","subType":"`...)
+		return append(dst, hexDigits[subtype>>4], hexDigits[subtype&0xf], '"', '}', '}')
+	case subtype == bson.TypeBinaryUUID && len(data) == uuidSize:
+		return appendUUID(dst, data)
+	default:
+		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), data), '"')
+	}
+}
+
+func appendUUID(dst, id []byte) []byte {
+	dst = hex.AppendEncode(append(dst, '"'), id[:4])
+	dst = hex.AppendEncode(append(dst, '-'), id[4:6])
+	dst = hex.AppendEncode(append(dst, '-'), id[6:8])
+	dst = hex.AppendEncode(append(dst, '-'), id[8:10])
+	dst = hex.AppendEncode(append(dst, '-'), id[10:])
+	return append(dst, '"')
+}

@@ -1,0 +1,162 @@
+package bsonjson
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"hash"
+	"unicode/utf8"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// MaxKeySize is the most bytes in a key. A Postgres index entry holds about
+// 2,700, which leaves room for other columns beside it.
+const MaxKeySize = 1024
+
+const (
+	objectIDKeySize = 2 * objectIDSize
+	digestOffset    = MaxKeySize - 2*sha256.Size // where the SHA-256 starts in a cut key
+	cutMark         = '#'
+
+	// spillSize bounds the memory for spelling one key, in which each 16-byte
+	// decimal can grow to 6,000 digits.
+	spillSize = 64 << 10
+)
+
+// AppendKey appends the text key of an _id to dst. Two keys are equal exactly
+// when MongoDB holds the _ids equal under the simple collation. A key is valid
+// UTF-8 without NUL, of at most MaxKeySize bytes. After an error, the result
+// holds just what dst held.
+//
+// Keys are stored in users' tables, so these rules can never change:
+//
+//   - An ObjectId is its 24 lower-case hex digits.
+//   - A finite number of any type is its exact decimal, with no exponent, no
+//     needless zero and no sign on zero. One that would be just 24 digits gains
+//     ".0", to differ from an ObjectId.
+//   - A string or symbol is itself. It is quoted instead if it is 24 lower-case
+//     hex digits, matches -?(0|[1-9][0-9]*)(\.[0-9]+)?, is true, false or null,
+//     starts with one of "{[, has the shape of a cut key, or holds a NUL or
+//     invalid UTF-8.
+//   - Quoting escapes with \", \\, \n, \r and \t, \u00XX for other bytes below
+//     a space, and \udcXX for each byte of invalid UTF-8.
+//   - Anything else is relaxed Extended JSON without spaces. In it, numbers are
+//     exact decimals, NaN and the infinities are always $numberDouble, symbols
+//     are strings, a $ that starts a field name is \u0024, and regular
+//     expression options and binary data are exactly as stored.
+//   - A longer text is cut to the whole characters in its first 959 bytes,
+//     padded with # to 960, and followed by the SHA-256 of all of it in hex.
+func AppendKey(dst []byte, id bson.RawValue) ([]byte, error) {
+	if err := checkValue(id.Type, id.Value); err != nil {
+		return dst, err
+	}
+	e := encoder{mode: keyMode, key: keyCutter{start: len(dst)}}
+	switch id.Type {
+	case bson.TypeObjectID:
+		return hex.AppendEncode(dst, id.Value), nil
+	case bson.TypeString, bson.TypeSymbol:
+		if s := contents(id.Value); !needsQuotes(s) {
+			return e.key.cut(append(dst, s...)), nil
+		}
+	}
+	out, err := e.value(dst, id.Type, id.Value)
+	if err != nil {
+		return dst, err
+	}
+	if looksLikeObjectID(out[len(dst):]) { // only a number can
+		out = append(out, ".0"...)
+	}
+	return e.key.cut(out), nil
+}
+
+func needsQuotes(s []byte) bool {
+	switch string(s) {
+	case "":
+		return false
+	case "true", "false", "null":
+		return true
+	}
+	return s[0] == '"' || s[0] == '{' || s[0] == '[' ||
+		looksLikeObjectID(s) || looksLikeNumber(s) || looksCut(s) ||
+		bytes.IndexByte(s, 0) >= 0 || !utf8.Valid(s)
+}
+
+func looksLikeObjectID(s []byte) bool {
+	return len(s) == objectIDKeySize && isLowerHex(s)
+}
+
+func looksCut(s []byte) bool {
+	return len(s) == MaxKeySize && s[digestOffset-1] == cutMark && isLowerHex(s[digestOffset:])
+}
+
+func looksLikeNumber(s []byte) bool {
+	s = bytes.TrimPrefix(s, []byte("-"))
+	whole := countDigits(s)
+	if whole == 0 || whole > 1 && s[0] == '0' {
+		return false
+	}
+	rest := s[whole:]
+	return len(rest) == 0 || len(rest) > 1 && rest[0] == '.' && countDigits(rest[1:]) == len(rest)-1
+}
+
+func countDigits(s []byte) int {
+	for i, c := range s {
+		if c < '0' || c > '9' {
+			return i
+		}
+	}
+	return len(s)
+}
+
+func isLowerHex(s []byte) bool {
+	for _, c := range s {
+		if (c < '0' || c > '9') && (c < 'a' || c > 'f') {
+			return false
+		}
+	}
+	return true
+}
+
+// keyCutter brings the key at the end of a buffer down to MaxKeySize.
+type keyCutter struct {
+	start  int       // of the key in the buffer
+	digest hash.Hash // of the key's first MaxKeySize bytes and all that was spilt; nil until then
+}
+
+// spill moves the tail of a very long, unfinished key into its digest.
+func (k *keyCutter) spill(dst []byte) []byte {
+	if len(dst)-k.start < spillSize {
+		return dst
+	}
+	keep := k.start + MaxKeySize
+	if k.digest == nil {
+		k.digest = sha256.New()
+		k.digest.Write(dst[k.start:keep])
+	}
+	k.digest.Write(dst[keep:])
+	return dst[:keep]
+}
+
+// cut finishes the key.
+func (k *keyCutter) cut(dst []byte) []byte {
+	key := dst[k.start:]
+	var sum [sha256.Size]byte
+	switch {
+	case k.digest != nil:
+		k.digest.Write(key[MaxKeySize:])
+		copy(sum[:], k.digest.Sum(nil))
+	case len(key) > MaxKeySize:
+		sum = sha256.Sum256(key)
+	default:
+		return dst
+	}
+	end := digestOffset - 1
+	for !utf8.RuneStart(key[end]) {
+		end--
+	}
+	for ; end < digestOffset; end++ {
+		key[end] = cutMark
+	}
+	return hex.AppendEncode(dst[:k.start+digestOffset], sum[:])
+}
