@@ -1,0 +1,109 @@
+// Package config reads tidemark.yaml strictly.
+//
+// An error reads "FILE:LINE: key.path: what is wrong; what was expected". None
+// repeats a value from the file or the environment, since any of them could be
+// a URL with a password that was pasted in the wrong place.
+package config
+
+import "time"
+
+// File is a valid configuration with its defaults filled in.
+type File struct {
+	Name     string
+	Source   Source
+	Recovery Recovery
+	Lease    time.Duration // how long a silent holder keeps a stream
+	Sinks    []Sink        // in file order; at least one
+}
+
+// Source is where changes come from.
+type Source struct {
+	MongoDB MongoDB
+}
+
+// MongoDB describes a change stream.
+type MongoDB struct {
+	URL       Secret
+	Database  string // empty to watch the cluster
+	Start     Start
+	Documents Documents
+	Reader    Reader
+	// Nudge is how often to write a no-op to every shard, so that an idle
+	// shard does not delay events. Zero is never.
+	Nudge time.Duration
+}
+
+// Start is where a stream with no checkpoint begins.
+type Start struct {
+	Kind  StartKind
+	Time  time.Time // in UTC; set only for StartTime
+	Where string    // "FILE:LINE" of the key, or of `mongodb:` if it is left out
+}
+
+// StartKind says how a new stream finds its first change.
+type StartKind string
+
+// The ways to start.
+const (
+	StartCopy StartKind = "copy"
+	StartNow  StartKind = "now"
+	StartTime StartKind = "time"
+)
+
+// Documents says where an update's whole document comes from.
+type Documents string
+
+// The sources of whole documents.
+const (
+	DocumentsLookup Documents = "lookup"
+	DocumentsImages Documents = "images"
+	DocumentsNone   Documents = "none"
+)
+
+// Reader is the version of the change stream reader on a sharded cluster.
+type Reader string
+
+// The readers.
+const (
+	ReaderAuto Reader = "auto"
+	ReaderV1   Reader = "v1"
+	ReaderV2   Reader = "v2"
+)
+
+// Recovery holds the operator's policy for each fault that could lose changes.
+type Recovery struct {
+	OnInvalidate    Policy
+	OnHistoryLost   Policy // always PolicyHalt
+	OnShardRemoved  Policy
+	OnMappingChange Policy // always PolicyHalt
+}
+
+// Policy is what a stream does about a fault.
+type Policy string
+
+// The policies.
+const (
+	PolicyHalt     Policy = "halt"
+	PolicyContinue Policy = "continue"
+)
+
+// Sink is one destination. Its stream is called File.Name/Sink.Name.
+type Sink struct {
+	Name     string
+	Lanes    int
+	Postgres Postgres
+}
+
+// Postgres is a database and the tables to keep in it.
+type Postgres struct {
+	URL    Secret
+	Tables []Table // in file order; at least one
+}
+
+// Table mirrors one collection.
+type Table struct {
+	Schema     string // empty if the file gives none
+	Name       string
+	Database   string
+	Collection string
+}

@@ -1,0 +1,44 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+)
+
+var reference = regexp.MustCompile(`^\$\{([A-Za-z_][A-Za-z0-9_]*)(:-([^}]*))?\}`)
+
+// expand replaces ${VAR} and ${VAR:-default}, and turns $${ into ${. As in a
+// shell, the default also stands in for an empty variable. What a variable
+// holds is never looked at again.
+func expand(text string, lookupEnv func(string) (string, bool)) (string, []flaw) {
+	var (
+		out   strings.Builder
+		flaws []flaw
+	)
+	for {
+		i := strings.Index(text, "${")
+		if i < 0 {
+			return out.String() + text, flaws
+		}
+		if i > 0 && text[i-1] == '$' {
+			out.WriteString(text[:i] + "{")
+			text = text[i+len("${"):]
+			continue
+		}
+
+		match := reference.FindStringSubmatch(text[i:])
+		if match == nil || strings.Contains(match[3], "${") {
+			return "", append(flaws, flaw{"a ${ starts no valid variable", "${NAME}, ${NAME:-default} without nesting, or $${ for a literal ${"})
+		}
+		name, hasDefault, fallback := match[1], match[2] != "", match[3]
+		value, set := lookupEnv(name)
+		switch {
+		case value == "" && hasDefault:
+			value = fallback
+		case !set:
+			flaws = append(flaws, flaw{"the variable " + name + " is not set", "it in the environment, or a default as in ${" + name + ":-default}"})
+		}
+		out.WriteString(text[:i] + value)
+		text = text[i+len(match[0]):]
+	}
+}

@@ -1,0 +1,76 @@
+package config
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+)
+
+const (
+	defaultLease = 10 * time.Second
+	minLease     = time.Second
+)
+
+// Load reads the file at path, with variables from the process's environment.
+func Load(path string) (*File, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	defer f.Close() //nolint:errcheck // nothing was written
+
+	// One byte over the limit is enough for Parse to refuse the file.
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	return Parse(path, data, os.LookupEnv)
+}
+
+// Parse reads a configuration that errors will call name. If it is not valid,
+// the File is nil and the error joins one error per problem, in line order.
+func Parse(name string, data []byte, lookupEnv func(string) (string, bool)) (*File, error) {
+	d := &decoder{name: name, lookupEnv: lookupEnv}
+	var file *File
+	if root, ok := d.readDocument(data); ok {
+		file = decodeFile(root)
+	}
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+func decodeFile(f field) *File {
+	file := &File{
+		Lease: defaultLease,
+		Recovery: Recovery{
+			OnInvalidate:    PolicyHalt,
+			OnHistoryLost:   PolicyHalt,
+			OnShardRemoved:  PolicyHalt,
+			OnMappingChange: PolicyHalt,
+		},
+	}
+	var watched scope
+	f.decode(
+		required("name", "a name for this pipeline", func(f field) { file.Name = f.checked(checkStreamName) }),
+		required("source", "the key mongodb under it", func(f field) { file.Source, watched = decodeSource(f) }),
+		optional("recovery", func(f field) { decodeRecovery(f, &file.Recovery) }),
+		optional("lease", func(f field) { file.Lease = f.duration(minLease) }),
+		unavailable("http"),
+		required("sinks", "at least one sink", func(f field) { file.Sinks = decodeSinks(f, watched) }),
+	)
+	return file
+}
+
+func decodeRecovery(f field, r *Recovery) {
+	haltOnly := choice[Policy]{words: []Policy{PolicyHalt}, unavailable: []Policy{"rebuild"}}
+	haltOrContinue := choice[Policy]{words: []Policy{PolicyHalt, PolicyContinue}, unavailable: []Policy{"rebuild"}}
+	f.decode(
+		optional("on_invalidate", haltOrContinue.into(&r.OnInvalidate)),
+		optional("on_history_lost", haltOnly.into(&r.OnHistoryLost)),
+		optional("on_shard_removed", haltOrContinue.into(&r.OnShardRemoved)),
+		optional("on_mapping_change", haltOnly.into(&r.OnMappingChange)),
+	)
+}

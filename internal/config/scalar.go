@@ -1,0 +1,117 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// text returns a single value as it is written, with its variables replaced.
+// YAML's own types play no part, so `name: 007` keeps its zeros, and a number
+// may be quoted or come from a variable.
+func (f field) text(expected string) (string, bool) {
+	if f.node.Kind != yaml.ScalarNode || isNull(f.node) {
+		f.fail(describe(f.node), expected)
+		return "", false
+	}
+	text, flaws := expand(f.node.Value, f.d.lookupEnv)
+	for _, found := range flaws {
+		f.report(&found)
+	}
+	if len(flaws) == 0 && text == "" {
+		f.fail("is empty", expected)
+	}
+	return text, len(flaws) == 0 && text != ""
+}
+
+// checked returns a name that passes check, or "".
+func (f field) checked(check func(string) *flaw) string {
+	if text, ok := f.text("a name"); ok && f.report(check(text)) {
+		return text
+	}
+	return ""
+}
+
+func (f field) url(expected string, valid func(string) bool) Secret {
+	text, ok := f.text(expected)
+	text = strings.TrimSpace(text) // a secret read from a file often ends in a newline
+	if ok && !valid(text) {
+		f.fail("has an unknown form", expected)
+	}
+	return Secret(text)
+}
+
+func (f field) integer(least, most int) int {
+	expected := fmt.Sprintf("a whole number from %d to %d", least, most)
+	text, ok := f.text(expected)
+	n, err := strconv.Atoi(text)
+	if ok && (err != nil || n < least || n > most) {
+		f.fail("is not a number in range", expected)
+	}
+	return n
+}
+
+func (f field) duration(least time.Duration) time.Duration {
+	expected := fmt.Sprintf("a duration of at least %s, such as 10s or 2m", least)
+	if text, ok := f.text(expected); ok {
+		return f.parseDuration(text, least, expected)
+	}
+	return 0
+}
+
+// durationOrOff is duration, but also takes zero, with or without a unit.
+func (f field) durationOrOff(least time.Duration) time.Duration {
+	expected := fmt.Sprintf("0 or a duration of at least %s, such as 10s or 2m", least)
+	text, ok := f.text(expected)
+	if d, err := time.ParseDuration(text); !ok || err == nil && d == 0 {
+		return 0
+	}
+	return f.parseDuration(text, least, expected)
+}
+
+func (f field) parseDuration(text string, least time.Duration, expected string) time.Duration {
+	d, err := time.ParseDuration(text)
+	switch {
+	case strings.Trim(text, "+-.0123456789") == "":
+		f.fail("the number needs a unit", expected)
+	case err != nil:
+		f.fail("is not a duration", expected)
+	case d < least:
+		f.fail("is too short", expected)
+	}
+	return d
+}
+
+// choice is a set of lower-case words, which the file may write in any case.
+type choice[T ~string] struct {
+	words       []T
+	unavailable []T // words of the format that this version cannot honour
+}
+
+func oneOf[T ~string](words ...T) choice[T] { return choice[T]{words: words} }
+
+func (c choice[T]) into(dst *T) func(field) {
+	return func(f field) {
+		expected := orList(c.words)
+		text, ok := f.text(expected)
+		switch word := T(strings.ToLower(text)); {
+		case !ok:
+		case slices.Contains(c.words, word):
+			*dst = word
+		case slices.Contains(c.unavailable, word):
+			f.fail(string(word)+" "+notAvailable, expected)
+		default:
+			f.fail("unknown value", expected)
+		}
+	}
+}
+
+// onlyDefault checks a key of which this version honours a single word, so
+// that there is nothing to store.
+func onlyDefault(word string, unavailable ...string) func(field) {
+	return choice[string]{words: []string{word}, unavailable: unavailable}.into(new(string))
+}

@@ -1,0 +1,79 @@
+package config
+
+import (
+	"math"
+	"strings"
+	"time"
+)
+
+const (
+	minNudge = 100 * time.Millisecond
+
+	wantMongoDBURL = "a URL that starts with mongodb:// or mongodb+srv://"
+	wantStart      = "copy, now or an RFC 3339 time such as 2026-01-02T15:04:05Z"
+)
+
+// scope is what the source watches, which decides how a table's `from` is
+// read. It is zero if the source is too broken to tell.
+type scope struct {
+	database string
+	cluster  bool
+}
+
+func decodeSource(f field) (source Source, watched scope) {
+	f.decode(
+		required("mongodb", "the key url under it", func(f field) { source.MongoDB, watched = decodeMongoDB(f) }).unless("kafka"),
+		unavailable("kafka"),
+	)
+	return source, watched
+}
+
+func decodeMongoDB(f field) (MongoDB, scope) {
+	m := MongoDB{
+		Start:     Start{Kind: StartCopy, Where: f.where()},
+		Documents: DocumentsLookup,
+		Reader:    ReaderAuto,
+	}
+	cluster := false
+	f.decode(
+		required("url", wantMongoDBURL, func(f field) { m.URL = f.url(wantMongoDBURL, isMongoDBURL) }),
+		optional("database", func(f field) { m.Database = f.checked(checkDatabase) }).ifAbsent(func(field) { cluster = true }),
+		optional("start", func(f field) { m.Start = decodeStart(f) }),
+		optional("documents", oneOf(DocumentsLookup, DocumentsImages, DocumentsNone).into(&m.Documents)),
+		optional("reader", oneOf(ReaderAuto, ReaderV1, ReaderV2).into(&m.Reader)),
+		optional("nudge", func(f field) { m.Nudge = f.durationOrOff(minNudge) }),
+	)
+	return m, scope{database: m.Database, cluster: cluster}
+}
+
+func isMongoDBURL(s string) bool {
+	return strings.HasPrefix(s, "mongodb://") || strings.HasPrefix(s, "mongodb+srv://")
+}
+
+func decodeStart(f field) Start {
+	text, ok := f.text(wantStart)
+	if !ok {
+		return Start{}
+	}
+	if kind := StartKind(strings.ToLower(text)); kind == StartCopy || kind == StartNow {
+		return Start{Kind: kind, Where: f.where()}
+	}
+
+	// RFC 3339 allows lower case and a space for the T, which package time does not.
+	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	t, err := time.Parse(time.RFC3339, text)
+	switch {
+	case err != nil && lacksOnlyZone(text):
+		f.fail("the time has no zone", "Z or an offset such as +01:00 at its end")
+	case err != nil:
+		f.fail("unknown value", wantStart)
+	case t.Unix() < 0 || t.Unix() > math.MaxUint32:
+		f.fail("a MongoDB timestamp cannot hold this time", "one from 1970-01-01T00:00:00Z to 2106-02-07T06:28:15Z")
+	}
+	return Start{Kind: StartTime, Time: t.UTC(), Where: f.where()}
+}
+
+func lacksOnlyZone(text string) bool {
+	_, err := time.Parse(time.RFC3339, text+"Z")
+	return err == nil
+}
