@@ -1,0 +1,183 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+const (
+	mongo  = "source.mongodb."
+	tables = "sinks.read.postgres.tables."
+
+	leaseHint  = "; expected a duration of at least 1s, such as 10s or 2m"
+	lanesError = "8: sinks.read.lanes: is not a number in range; expected a whole number from 1 to 64"
+	laterKey   = ": is not available in this version; expected it to be left out"
+	yamlHint   = "; expected keys that line up, closed quotes and brackets, and quotes around values with special characters"
+	badDollar  = "1: name: a ${ starts no valid variable; expected ${NAME}, ${NAME:-default} without nesting, or $${ for a literal ${"
+	timeRange  = "6: " + mongo + "start: a MongoDB timestamp cannot hold this time; expected one from 1970-01-01T00:00:00Z to 2106-02-07T06:28:15Z"
+	badName    = "the name holds a / or a control character; expected neither, because a stream is called NAME/SINK"
+	qualified  = "; expected DATABASE.COLLECTION, because source.mongodb.database is left out"
+)
+
+func withTable(entry string) string { return edit("orders:", entry) }
+func onCluster(entry string) string { return edit("database: shop", "#", "orders:", entry) }
+
+var long = strings.Repeat("é", 32) // 64 bytes
+
+// Each file has one mistake, and so must give one error.
+var mistakes = []struct{ text, want string }{
+	// Keys.
+	{minimal + "leese: 5s", "12: leese: unknown key; expected lease, the nearest known key"},
+	{edit("url: m", "URI: m"), "4: " + mongo + "URI: unknown key; expected url, the nearest known key"},
+	{edit("database", "databse"), "5: " + mongo + "databse: unknown key; expected database, the nearest known key"},
+	{minimal + "zzz: 1", "12: zzz: unknown key; expected name, source, recovery, lease or sinks"},
+	{minimal + "name: again", "12: name: repeats the key on line 1; expected each key once"},
+	{minimal + "[a]: 1", "12: [hidden]: the key is a list; expected a word"},
+	{minimal + "<<: 1", "12: <<: is a single value; expected a mapping to merge, or a list of them"},
+	{edit("name: shop", "#"), "2: name: is missing; expected a name for this pipeline"},
+	{edit("url: mongodb://m", "#"), "3: " + mongo + "url: is missing; expected a URL that starts with mongodb:// or mongodb+srv://"},
+	{withTable("- orders"), "10: sinks.read.postgres.tables: is a list; expected a mapping with a key for each table"},
+	{withTable("orders: all"), "11: " + tables + "orders: is a single value; expected a mapping with from, id or json"},
+	{withTable(""), "10: sinks.read.postgres.tables: is empty; expected at least one table"},
+	{strings.Split(minimal, "  read:")[0], "6: sinks: is empty; expected at least one sink"},
+
+	// Values.
+	{minimal + "lease: 10", "12: lease: the number needs a unit" + leaseHint},
+	{minimal + "lease: 999ms", "12: lease: is too short" + leaseHint},
+	{minimal + "lease: soon", "12: lease: is not a duration" + leaseHint},
+	{minimal + "lease:", "12: lease: has no value" + leaseHint},
+	{minimal + "lease: {a: 1}", "12: lease: is a mapping" + leaseHint},
+	{inSource("nudge: 99ms"), "6: " + mongo + "nudge: is too short; expected 0 or a duration of at least 100ms, such as 10s or 2m"},
+	{inSink("lanes: 0"), lanesError},
+	{inSink("lanes: 65"), lanesError},
+	{inSink("lanes: 1.5"), lanesError},
+	{inSource("documents: all"), "6: " + mongo + "documents: unknown value; expected lookup, images or none"},
+	{minimal + "recovery: {on_history_lost: continue}", "12: recovery.on_history_lost: unknown value; expected halt"},
+	{inSource("start: 2026-01-02"), "6: " + mongo + "start: unknown value; expected copy, now or an RFC 3339 time such as 2026-01-02T15:04:05Z"},
+	{inSource("start: 2026-01-02T03:04:05"), "6: " + mongo + "start: the time has no zone; expected Z or an offset such as +01:00 at its end"},
+	{inSource("start: 1969-12-31T23:59:59.9Z"), timeRange},
+	{inSource("start: 2106-02-07T06:28:16Z"), timeRange},
+	{edit("mongodb://m", "${URL}"), "4: " + mongo + "url: has an unknown form; expected a URL that starts with mongodb:// or mongodb+srv://"},
+	{edit("postgres://p", "mysql://p?a=b"), "9: sinks.read.postgres.url: has an unknown form; expected a URL that starts with postgres:// or postgresql://, or keyword=value pairs"},
+
+	// Variables.
+	{edit("shop", "${NO}"), "1: name: the variable NO is not set; expected it in the environment, or a default as in ${NO:-default}"},
+	{edit("shop", "${NO"), badDollar},
+	{edit("shop", "${NO:-${LANES}}"), badDollar},
+	{edit("database: shop", "database: ${EMPTY}"), "5: " + mongo + "database: is empty; expected a name"},
+	{withTable("a:\n        ${LANES}:"), "12: " + tables + "${LANES}: variables are not replaced in keys; expected the name itself"},
+
+	// Names.
+	{edit("shop", "a/b"), "1: name: " + badName},
+	{edit("read:", `"a\nb":`), `7: sinks."a\nb": ` + badName},
+	{edit("read:", `"":`), `7: sinks."": the name is empty; expected at least one character`},
+	{withTable(long + ":"), "11: " + tables + long + ": the table name is too long for Postgres; expected at most 63 bytes"},
+	{withTable(long + ".a:"), "11: " + tables + long + ".a: the schema name is too long for Postgres; expected at most 63 bytes"},
+	{withTable(`"a\0":`), "11: " + tables + `"a\x00": the table name holds a NUL or invalid UTF-8; expected plain text`},
+	{withTable(".a:"), "11: " + tables + ".a: a name is missing beside the dot; expected TABLE or SCHEMA.TABLE"},
+	{withTable("tidemark.a:"), "11: " + tables + "tidemark.a: the schema tidemark holds tidemark's own tables; expected another schema"},
+	{withTable("pg_temp.a:"), "11: " + tables + "pg_temp.a: Postgres reserves the schemas that start with pg_; expected another schema"},
+	{minimal + "        public.orders:", "12: " + tables + "public.orders: names the same table as line 11; expected one entry for each table, or a schema on both"},
+	{edit("database: shop", "database: a.b"), "5: " + mongo + `database: MongoDB does not allow this database name; expected one without spaces or any of / \ . " $`},
+	{edit("database: shop", "database: "+long), "5: " + mongo + "database: the database name is too long for MongoDB; expected at most 63 bytes"},
+	{withTable("a$:"), "11: " + tables + "a$: MongoDB does not allow this collection name; expected one without a $ or a leading dot"},
+	{withTable("a: {from: system.js}"), "11: " + tables + "a.from: a system collection cannot be mirrored; expected a name that does not start with system."},
+	{withTable("a: {from: " + strings.Repeat("c", 251) + "}"), "11: " + tables + "a.from: the collection name is too long for MongoDB; expected at most 255 bytes in DATABASE.COLLECTION"},
+	{withTable("a: {from: '${URL}'}"), "11: " + tables + "a.from: the collection name looks like a connection string; expected those only under the key url"},
+	{onCluster("a:"), "11: " + tables + "a.from: is missing" + qualified},
+	{onCluster("a: {from: b}"), "11: " + tables + "a.from: names no database" + qualified},
+	{onCluster("a: {from: b.}"), "11: " + tables + "a.from: the collection name is empty; expected at least one character"},
+	{onCluster("a: {from: local.oplog.rs}"), "11: " + tables + "a.from: MongoDB has no change stream for admin, config or local; expected another database"},
+
+	// Parts of the format that this version lacks.
+	{minimal + "http: 127.0.0.1:9464", "12: http" + laterKey},
+	{edit("mongodb:", "kafka:"), "3: source.kafka" + laterKey},
+	{edit("postgres:", "kafka:"), "8: sinks.read.kafka" + laterKey},
+	{withTable("a: {where: {b: 1}}"), "11: " + tables + "a.where" + laterKey},
+	{withTable("a: {columns: {b: text}}"), "11: " + tables + "a.columns" + laterKey},
+	{withTable("a: {children: {}}"), "11: " + tables + "a.children" + laterKey},
+	{withTable("a: {id: uuid}"), "11: " + tables + "a.id: uuid is not available in this version; expected any"},
+	{withTable("a: {json: relaxed}"), "11: " + tables + "a.json: relaxed is not available in this version; expected plain"},
+	{inSink("on_bad_event: PARK"), "8: sinks.read.on_bad_event: park is not available in this version; expected halt"},
+	{minimal + "recovery: {on_invalidate: rebuild}", "12: recovery.on_invalidate: rebuild is not available in this version; expected halt or continue"},
+
+	// The file as a whole.
+	{"# nothing\n", "1: the file is empty; expected the keys name, source and sinks"},
+	{"- a", "1: the file is a list; expected the keys name, source and sinks"},
+	{minimal + "---\nname: b", "12: a second YAML document starts here; expected only one"},
+	{edit("    database", "\tdatabase"), "5: the line is indented with a tab; expected spaces"},
+	{edit("  read", "\tread"), "7: the line is indented with a tab; expected spaces"},
+	{edit("      tables", "     tables"), "10: invalid YAML: did not find expected key" + yamlHint},
+	{edit("url: p", `url: "p`), "9: invalid YAML: found unexpected end of stream" + yamlHint},
+	{withTable("a: {from: ${X}}"), "11: invalid YAML: did not find expected ',' or '}'; expected quotes around a ${VAR} that stands inside { } or [ ]"},
+	{edit("postgres://p", "*p"), "9: an alias names no anchor; expected an earlier &anchor, or quotes around a value that starts with *"},
+	{edit("postgres://p", "!env P"), "9: YAML tags are not supported; expected quotes around a value that starts with !"},
+	{edit("read", "r\xe9ad"), "7: the line holds a control character or invalid UTF-8; expected text in UTF-8, or UTF-16 with a byte order mark"},
+	{minimal + "recovery: &a {<<: *a}", "12: the nesting is too deep, or an alias contains itself; expected at most 32 levels"},
+	{"a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "1: the nesting is too deep, or an alias contains itself; expected at most 32 levels"},
+}
+
+func TestEachMistakeGivesOneErrorAtItsLine(t *testing.T) {
+	for _, tt := range mistakes {
+		if file, err := parse(tt.text); file != nil || fmt.Sprint(err) != "t.yaml:"+tt.want {
+			t.Errorf("%s\n got %v\nwant t.yaml:%s", tt.text, err, tt.want)
+		}
+	}
+}
+
+func TestErrorsComeTogetherInLineOrderUpToALimit(t *testing.T) {
+	text := inSink("lanes: 0") + "lease: 1\n"
+	for i := range 30 {
+		text += fmt.Sprintf("z%d: 1\n", i)
+	}
+	_, err := parse(text)
+	got := strings.Split(fmt.Sprint(err), "\n")
+	if len(got) != 21 || got[0] != "t.yaml:"+lanesError ||
+		got[1] != "t.yaml:13: lease: the number needs a unit"+leaseHint ||
+		got[20] != "t.yaml:32: 12 more from here on; mend the problems above to see them" {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestFilesThatWouldTakeForEverAreRefused(t *testing.T) {
+	bomb := "a0: &a0 {k: v}\n"
+	for i := range 12 {
+		bomb += fmt.Sprintf("a%d: &a%[1]d {<<: [%s]}\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 20))
+	}
+	for name, tt := range map[string]struct{ text, want string }{
+		"alias bomb":     {bomb, "once its aliases are written out"},
+		"aliased text":   {"a: &a " + strings.Repeat("x", 1<<19) + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "once its aliases are written out"},
+		"deep brackets":  {strings.Repeat("[", 1<<19), "exceeded max depth"},
+		"one byte large": {minimal + strings.Repeat("#", 1<<20+1-len(minimal)), "too large"},
+	} {
+		if _, err := parse(tt.text); !strings.Contains(fmt.Sprint(err), tt.want) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestNoErrorRepeatsAPassword(t *testing.T) {
+	urls := []string{
+		"${URL}", "${POSTGRES_URL}", "postgres://u:hunter2@h/db", "mongodb://u:a,hunter2,b@h1,h2/db",
+		"host=h password=hunter2", "postgres://u:${hunter2@h", `"postgres://u:hunter2\q@h"`, "*hunter2", "!hunter2 a",
+	}
+	forms := []string{"%s: %s", "%s:%s", "%s:%s: a", "%s: [%s]", "%s: {url: %s}", "%s: '%s", "%[2]s: %[1]s", "%[2]s:", "%[2]s"}
+	for _, base := range []string{minimal, full} {
+		for line := range strings.Lines(base) {
+			indent := line[:len(line)-len(strings.TrimLeft(line, " "))]
+			key, _, _ := strings.Cut(line[len(indent):], ":")
+			before, after, _ := strings.Cut(base, line)
+			for _, url := range urls {
+				for _, form := range forms {
+					changed := before + indent + fmt.Sprintf(form, key, url) + "\n"
+					for _, text := range []string{changed, changed + after} {
+						if file, err := parse(text); strings.Contains(fmt.Sprint(file, err), "hunter2") {
+							t.Fatalf("%s\ngave %v, %v", text, file, err)
+						}
+					}
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,42 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+func FuzzParseGivesAUsableFileOrPlacedErrors(f *testing.F) {
+	f.Add(minimal)
+	f.Add(full)
+	for _, tt := range mistakes {
+		f.Add(tt.text)
+	}
+	placed := regexp.MustCompile(`^t\.yaml:[1-9]\d*: .+; (expected|mend) .+$`)
+	f.Fuzz(func(t *testing.T, text string) {
+		file, err := parse(text)
+		if (file == nil) == (err == nil) {
+			t.Fatalf("got %v, %v", file, err)
+		}
+		if err != nil {
+			for line := range strings.SplitSeq(err.Error(), "\n") {
+				if !placed.MatchString(line) || strings.Contains(line, "u:hunter2@") {
+					t.Fatalf("bad error %q", line)
+				}
+			}
+			return
+		}
+		usable := file.Name != "" && file.Lease >= time.Second && len(file.Sinks) > 0 &&
+			file.Source.MongoDB.URL != "" && file.Source.MongoDB.Start.Kind != ""
+		for _, sink := range file.Sinks {
+			usable = usable && sink.Name != "" && sink.Lanes >= 1 && sink.Postgres.URL != "" && len(sink.Postgres.Tables) > 0
+			for _, table := range sink.Postgres.Tables {
+				usable = usable && table.Name != "" && table.Database != "" && table.Collection != ""
+			}
+		}
+		if !usable {
+			t.Fatalf("accepted %+v", file)
+		}
+	})
+}
