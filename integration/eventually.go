@@ -1,0 +1,65 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+)
+
+const (
+	// waitLimit bounds Eventually and the waits on a Process.
+	waitLimit    = time.Minute
+	waitInterval = 20 * time.Millisecond
+	// faultLimit bounds one fault, which may have to start a server.
+	faultLimit = 3 * time.Minute
+	// cleanupLimit bounds each step of cleaning up that talks to a server.
+	cleanupLimit = 10 * time.Second
+)
+
+// Eventually calls check until it returns nil. After a minute it fails the test
+// with what was awaited and the last error.
+func Eventually(t testing.TB, what string, check func() error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
+	defer cancel()
+	if err := eventually(ctx, what, check); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(ctx context.Context, what string, check func() error) error {
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting for %s: %w", what, err)
+		case <-time.After(waitInterval):
+		}
+	}
+}
+
+// must runs one step of the kit and fails the test if it fails. It does not use
+// the test's context, which has ended by the time that a cleanup injects a fault.
+func must(t testing.TB, what string, step func(context.Context) error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), faultLimit)
+	defer cancel()
+	if err := step(ctx); err != nil {
+		t.Fatalf("%s: %v", what, err)
+	}
+}
+
+// cleanUp runs step when the test ends, and fails the test if it fails.
+func cleanUp(t testing.TB, what string, step func(context.Context) error) {
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), cleanupLimit)
+		defer cancel()
+		if err := step(ctx); err != nil {
+			t.Errorf("%s: %v", what, err)
+		}
+	})
+}

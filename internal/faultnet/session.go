@@ -1,0 +1,175 @@
+package faultnet
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	parcelBytes = 64 << 10
+	// parcelsInFlight bounds what one direction holds back. Beyond it the
+	// sender blocks, as it would on a full TCP window.
+	parcelsInFlight = 64
+)
+
+// messageReader appends the next message from r to buf.
+type messageReader func(buf []byte, r *bufio.Reader) ([]byte, error)
+
+// readBytes is the messageReader of a stream that needs no understanding.
+func readBytes(buf []byte, r *bufio.Reader) ([]byte, error) {
+	if _, err := r.Peek(1); err != nil {
+		return buf, err
+	}
+	return readExactly(buf, r, r.Buffered())
+}
+
+func readExactly(buf []byte, r *bufio.Reader, n int) ([]byte, error) {
+	longer := append(buf, make([]byte, n)...) //nolint:gocritic // buf is returned as it was on failure
+	if _, err := io.ReadFull(r, longer[len(buf):]); err != nil {
+		return buf, err
+	}
+	return longer, nil
+}
+
+// parcel is some bytes on their way, followed by the end of the stream if err
+// is set.
+type parcel struct {
+	data []byte
+	err  error
+	sent time.Time
+}
+
+// session is one client's connection and its counterpart to the server.
+type session struct {
+	link   *Link
+	client net.Conn
+	ctx    context.Context // ends when the session breaks
+	cancel context.CancelFunc
+}
+
+func newSession(l *Link, client net.Conn) *session {
+	ctx, cancel := context.WithCancel(l.ctx)
+	return &session{link: l, client: client, ctx: ctx, cancel: cancel}
+}
+
+// reset breaks the session. The client's side is broken before it returns.
+func (s *session) reset() {
+	s.cancel()
+	abort(s.client)
+}
+
+// abort closes conn with a TCP reset.
+func abort(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = conn.Close()
+}
+
+func (s *session) run(address string) {
+	defer s.cancel()
+	if !s.await(time.Time{}) {
+		s.reset()
+		return
+	}
+	server, err := new(net.Dialer).DialContext(s.ctx, "tcp", address)
+	if err != nil {
+		s.reset()
+		return
+	}
+	keep := context.AfterFunc(s.ctx, func() { abort(server); abort(s.client) })
+	var directions sync.WaitGroup
+	directions.Go(func() { s.carry(s.client, server, readBytes) })
+	directions.Go(func() { s.carry(server, s.client, s.link.newReplyReader()) })
+	directions.Wait()
+	keep()
+	_ = server.Close()
+	_ = s.client.Close()
+}
+
+// carry moves one direction. Reading runs ahead of delivery, so that a delay
+// adds latency once and not once per parcel.
+func (s *session) carry(from, to net.Conn, read messageReader) {
+	parcels := make(chan parcel, parcelsInFlight)
+	s.link.workers.Go(func() { s.collect(from, read, parcels) })
+	for {
+		var p parcel
+		select {
+		case p = <-parcels:
+		case <-s.ctx.Done():
+			return
+		}
+		if !s.await(p.sent) {
+			return
+		}
+		if _, err := to.Write(p.data); err != nil {
+			// The other direction still has the peer's last words to deliver,
+			// and then meets the same broken connection.
+			return
+		}
+		if p.err != nil {
+			s.finish(to, p.err)
+			return
+		}
+	}
+}
+
+// finish passes on the way in which a stream ended.
+func (s *session) finish(to net.Conn, err error) {
+	if tcp, ok := to.(*net.TCPConn); ok && errors.Is(err, io.EOF) {
+		_ = tcp.CloseWrite()
+		return
+	}
+	s.reset()
+}
+
+func (s *session) collect(from net.Conn, read messageReader, parcels chan<- parcel) {
+	r := bufio.NewReaderSize(from, parcelBytes)
+	for {
+		var p parcel
+		for {
+			p.data, p.err = read(p.data, r)
+			if p.err != nil || r.Buffered() == 0 || len(p.data) >= parcelBytes {
+				break
+			}
+		}
+		p.sent = time.Now()
+		select {
+		case parcels <- p:
+		case <-s.ctx.Done():
+			return
+		}
+		if p.err != nil {
+			return
+		}
+	}
+}
+
+// await waits until the network delivers what was sent at the given time. It
+// reports false if the session broke first.
+func (s *session) await(sent time.Time) bool {
+	for {
+		now := s.link.condition()
+		if s.ctx.Err() != nil {
+			return false
+		}
+		var due <-chan time.Time
+		if !now.stalled {
+			wait := time.Until(sent.Add(now.delay))
+			if wait <= 0 {
+				return true
+			}
+			due = time.After(wait)
+		}
+		select {
+		case <-due:
+		case <-now.changed:
+		case <-s.ctx.Done():
+		}
+	}
+}

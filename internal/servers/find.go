@@ -1,0 +1,169 @@
+package servers
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/internal/supervise"
+)
+
+// product is something that can be found or installed.
+type product struct {
+	title      string   // in messages
+	pkg        string   // on conda-forge, and in the cache
+	programs   []string // all in one folder; the first is asked for its version
+	oldest     int      // the oldest major version taken when none is asked for
+	preferred  string   // the version installed when none is asked for
+	versionEnv string
+	refuseRoot bool
+	offPath    func(context.Context) []string // more folders to search
+}
+
+var products = map[string]product{
+	"mongodb": {
+		title: "MongoDB", pkg: "mongodb", programs: []string{"mongod", "mongos"},
+		oldest: 6, preferred: "8.0", versionEnv: "TIDEMARK_MONGODB_VERSION",
+	},
+	"postgres": {
+		title: "PostgreSQL", pkg: "postgresql", programs: []string{"postgres", "initdb"},
+		oldest: 14, preferred: "18", refuseRoot: true, offPath: postgresFolders,
+	},
+	"golangci-lint": {
+		title: "golangci-lint", pkg: "golangci-lint", programs: []string{"golangci-lint"},
+		oldest: 2, preferred: "2.12",
+	},
+}
+
+var (
+	askedVersion   = regexp.MustCompile(`^\d+(\.\d+){0,2}$`)
+	printedVersion = regexp.MustCompile(`(\d+)(\.\d+)+`)
+)
+
+// Find returns the path of the main program of "mongodb", "postgres" or
+// "golangci-lint", installing it if need be. Its other programs are in the same
+// folder. A version such as "8.3" matches every 8.3.x; "" takes the default.
+func Find(ctx context.Context, name, version string) (string, error) {
+	p, ok := products[name]
+	if !ok {
+		return "", fmt.Errorf("cannot install %q: choose mongodb, postgres or golangci-lint", name)
+	}
+	w := wanted{product: p, version: cmp.Or(version, os.Getenv(p.versionEnv))}
+	if w.version != "" && !askedVersion.MatchString(w.version) {
+		return "", fmt.Errorf("%s version %q is not a number such as %s", p.title, w.version, p.preferred)
+	}
+	if p.refuseRoot {
+		var err error
+		if w.user, err = unprivileged(); err != nil {
+			return "", err
+		}
+	}
+	if path, ok := w.firstIn(ctx, filepath.SplitList(os.Getenv("PATH"))); ok {
+		return path, nil
+	}
+	if p.offPath != nil {
+		if path, ok := w.firstIn(ctx, p.offPath(ctx)); ok {
+			return path, nil
+		}
+	}
+	w.version = cmp.Or(w.version, p.preferred)
+	return w.fromCache(ctx)
+}
+
+// wanted is a product, in a version, that a given user must be able to run.
+type wanted struct {
+	product
+	version string
+	user    account
+}
+
+func (w wanted) firstIn(ctx context.Context, folders []string) (string, bool) {
+	for _, folder := range folders {
+		if !filepath.IsAbs(folder) {
+			continue
+		}
+		if path, err := w.check(ctx, folder); err == nil {
+			return path, true
+		}
+	}
+	return "", false
+}
+
+// check returns the path of the main program if folder holds what is wanted.
+func (w wanted) check(ctx context.Context, folder string) (string, error) {
+	path := filepath.Join(folder, w.programs[0])
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", err
+	}
+	// Often only one program is linked into PATH, and the rest are beside its
+	// target. A link to another name is a version manager's shim, which needs
+	// to be called by the link's name.
+	if filepath.Base(target) == w.programs[0] {
+		path = target
+	}
+	for _, program := range w.programs {
+		if _, err := exec.LookPath(sibling(path, program)); err != nil {
+			return "", err
+		}
+	}
+	out, err := run(ctx, w.user.command(path, "--version"), nil)
+	if err != nil {
+		return "", err
+	}
+	if !w.accepts(out) {
+		return "", fmt.Errorf("%s is the wrong version: %s", path, lastLines(out))
+	}
+	return path, nil
+}
+
+func (w wanted) accepts(versionOutput string) bool {
+	found := printedVersion.FindStringSubmatch(versionOutput)
+	if found == nil {
+		return false
+	}
+	if w.version != "" {
+		return strings.HasPrefix(found[0]+".", w.version+".")
+	}
+	major, err := strconv.Atoi(found[1])
+	return err == nil && major >= w.oldest
+}
+
+func sibling(path, program string) string { return filepath.Join(filepath.Dir(path), program) }
+
+// postgresFolders lists where packages keep the server off PATH, newest first.
+func postgresFolders(ctx context.Context) []string {
+	folders, _ := filepath.Glob("/usr/lib/postgresql/[1-9][0-9]/bin")
+	slices.Reverse(folders)
+	if out, err := exec.CommandContext(ctx, "pg_config", "--bindir").Output(); err == nil {
+		folders = append(folders, strings.TrimSpace(string(out)))
+	}
+	return folders
+}
+
+// run runs cmd to its end and returns its output. dir may be nil.
+func run(ctx context.Context, cmd *exec.Cmd, dir *supervise.Dir) (string, error) {
+	var out bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &out, &out
+	proc, err := supervise.Start(cmd, supervise.Options{Dir: dir})
+	if err != nil {
+		return "", err
+	}
+	code, err := proc.Wait(ctx)
+	if err != nil {
+		proc.Kill()
+		return "", err
+	}
+	if code != 0 {
+		return "", fmt.Errorf("exit code %d; the output ends:\n%s", code, lastLines(out.String()))
+	}
+	return out.String(), nil
+}
