@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -50,21 +51,13 @@ func (w wanted) fromCache(ctx context.Context) (string, error) {
 			return "", context.Cause(ctx)
 		}
 		return "", fmt.Errorf("%s %s was not found: put %s on PATH, or install micromamba, mamba or conda to have it fetched from conda-forge",
-			w.title, w.version, w.programList())
+			w.title, w.version, strings.Join(w.programs, " and "))
 	}
 	path, err := w.install(ctx, installer, prefix)
 	if err != nil {
 		return "", fmt.Errorf("install %s %s into %s with %s: %w", w.title, w.version, prefix, filepath.Base(installer), err)
 	}
 	return path, nil
-}
-
-func (w wanted) programList() string {
-	list := w.programs[0]
-	for _, program := range w.programs[1:] {
-		list += " and " + program
-	}
-	return list
 }
 
 // A conda folder cannot be built elsewhere and renamed, so a file beside it

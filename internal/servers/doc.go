@@ -3,7 +3,8 @@
 //
 // A program is taken from PATH, else from the cache, else installed into the
 // cache from conda-forge. The cache is $TIDEMARK_CACHE, else the tidemark folder
-// of [os.UserCacheDir].
+// of [os.UserCacheDir]. For root, Postgres runs as nobody, and is installed in
+// /var/cache/tidemark if that user cannot enter the cache.
 //
 // The context given to a Start function bounds the start alone. The server then
 // runs until Close, or until the calling program ends for any reason; either

@@ -14,7 +14,7 @@ const (
 	// step-down is cancelled before it can be let back in.
 	stepDownSecs = 10
 	handOverSecs = 2
-	// replicationWaitMillis bounds one attempt of settle.
+	// replicationWaitMillis bounds one attempt to replicate a note.
 	replicationWaitMillis = 1000
 )
 
@@ -34,12 +34,10 @@ func (n *node) hello(ctx context.Context) (helloReply, error) {
 	return ask[helloReply](ctx, n, command("hello", 1, nil))
 }
 
-// note writes an oplog entry that no change stream shows, and waits for the
-// given number of members to have it.
-func (n *node) note(ctx context.Context, data bson.M, members int) error {
-	return n.run(ctx, command("appendOplogNote", 1, bson.M{
-		"data": data, "writeConcern": bson.M{"w": members, "wtimeout": replicationWaitMillis},
-	}))
+// note writes an oplog entry that no change stream shows.
+func (n *node) note(ctx context.Context, data, writeConcern bson.M) error {
+	writeConcern["wtimeout"] = replicationWaitMillis
+	return n.run(ctx, command("appendOplogNote", 1, bson.M{"data": data, "writeConcern": writeConcern}))
 }
 
 func (rs *ReplicaSet) hasMajority() bool { return len(rs.live()) > len(rs.members)/2 }
@@ -92,7 +90,7 @@ func (rs *ReplicaSet) settle(ctx context.Context) error {
 			return hopelessError{err}
 		}
 		live := rs.live()
-		if err := primary.note(ctx, bson.M{"tidemark": "settle"}, len(live)); err != nil {
+		if err := primary.note(ctx, bson.M{"tidemark": "settle"}, bson.M{"w": len(live)}); err != nil {
 			return err
 		}
 		for _, member := range live {
@@ -100,10 +98,7 @@ func (rs *ReplicaSet) settle(ctx context.Context) error {
 				return errors.Join(fmt.Errorf("%s is not a secondary yet", member.name), err)
 			}
 		}
-		return primary.run(ctx, command("appendOplogNote", 1, bson.M{
-			"data":         bson.M{"tidemark": "settle"},
-			"writeConcern": bson.M{"w": "majority", "wtimeout": replicationWaitMillis},
-		}))
+		return primary.note(ctx, bson.M{"tidemark": "settle"}, bson.M{"w": "majority"})
 	})
 }
 
@@ -158,8 +153,9 @@ func (rs *ReplicaSet) KillPrimary(ctx context.Context) error {
 		return err
 	}
 	if rs.replicationStopped {
-		// Writes that never reached the journal would vanish without a rollback.
-		if err := primary.run(ctx, command("fsync", 1, nil)); err != nil {
+		// Recovery cuts the oplog after the last journaled write, and so would
+		// leave nothing to roll back. The fsync command does not move that point.
+		if err := primary.note(ctx, bson.M{"tidemark": "journal"}, bson.M{"w": 1, "j": true}); err != nil {
 			return err
 		}
 	}

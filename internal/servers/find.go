@@ -35,7 +35,8 @@ var products = map[string]product{
 	},
 	"postgres": {
 		title: "PostgreSQL", pkg: "postgresql", programs: []string{"postgres", "initdb"},
-		oldest: 14, preferred: "18", refuseRoot: true, offPath: postgresFolders,
+		oldest: 14, preferred: "18", versionEnv: "TIDEMARK_POSTGRES_VERSION",
+		refuseRoot: true, offPath: postgresFolders,
 	},
 	"golangci-lint": {
 		title: "golangci-lint", pkg: "golangci-lint", programs: []string{"golangci-lint"},

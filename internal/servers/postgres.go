@@ -25,7 +25,8 @@ const quitLimit = 15 * time.Second
 
 // PostgresOptions configure a Postgres server. The zero value suits a test.
 type PostgresOptions struct {
-	// Version is a major version such as "18". Empty takes the default.
+	// Version is a major version such as "18". Empty takes
+	// $TIDEMARK_POSTGRES_VERSION, else any installed 14 or later, else 18.
 	Version string
 	// DefaultSettings leaves the server as initdb configures it, for measuring.
 	// Otherwise fsync is off: commits survive a crash of the server's processes,
