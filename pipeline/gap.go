@@ -1,0 +1,87 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// move is a change to a ledger that no event caused, with the gap that records it.
+type move struct {
+	to  checkpoint.Ledger
+	gap checkpoint.Gap
+}
+
+// past returns the move that takes a stream past a fault. A policy and an operator share it.
+func (s *stream) past(ctx context.Context, ledger checkpoint.Ledger, cause recovery.Cause, event checkpoint.Position) (move, error) {
+	mark := ledger.Mark()
+	gap := checkpoint.Gap{Cause: string(cause), From: mark.Time, To: mark.Time}
+	if !event.IsZero() {
+		gap.Effect = fmt.Sprintf("The event at %s is left out, so its document stays out of date until it changes again.", event)
+		if cause == recovery.Invalidated {
+			gap.Effect = fmt.Sprintf("The drop or rename at %s is passed. What the sink has of that collection is kept, and "+
+				"documents that a rename brought are missing until they change. No later change is lost.", event)
+		}
+		return move{to: ledger.Waive(event), gap: gap}, nil
+	}
+	seeker, ok := s.feed.(Seeker)
+	if !ok || (cause != recovery.HistoryLost && cause != recovery.ShardRemoved) {
+		return move{}, fmt.Errorf("a halt for %s has no one place to go on from: mend its cause, or set the checkpoint to a time", cause)
+	}
+	to, lost, err := seeker.Past(ctx, cause, mark)
+	if err != nil {
+		return move{}, sourceFault(err)
+	}
+	gap.To, gap.Effect = to.Time, lost
+	return move{to: ledger.Advance(to), gap: gap}, nil
+}
+
+// passByPolicy takes the stream past a fault that its policy accepts.
+func (t *term) passByPolicy(ctx context.Context, fault *recovery.Fault) error {
+	record, err := t.read(ctx)
+	if err != nil {
+		return err
+	}
+	m, err := t.past(ctx, record.Ledger, fault.Cause, fault.Event)
+	if err != nil {
+		return err
+	}
+	m.gap.By, m.gap.At = "policy", time.Now().UTC()
+	m.gap.Effect = fmt.Sprintf("%v. %s", fault.Err, m.gap.Effect)
+	if err := rewrite(ctx, t.held, record.Ledger, m.to, &m.gap); err != nil {
+		return err
+	}
+	t.log.Warn("going on past a gap, as the policy says", "cause", fault.Cause, "effect", m.gap.Effect)
+	return nil
+}
+
+// at returns the move that puts a stream just before the changes at t.
+func (s *stream) at(ctx context.Context, ledger checkpoint.Ledger, t time.Time) (move, error) {
+	seeker, ok := s.feed.(Seeker)
+	if !ok {
+		return move{}, errors.New("this source cannot start at a time")
+	}
+	to, err := seeker.At(ctx, t)
+	if err != nil {
+		return move{}, sourceFault(err)
+	}
+	mark, when := ledger.Mark(), t.UTC().Format(time.RFC3339)
+	stood := mark.Time.Wall().Format(time.RFC3339)
+	gap := checkpoint.Gap{Cause: "moved", From: mark.Time, To: to.Time}
+	switch {
+	case len(ledger) == 0:
+		gap.Effect = fmt.Sprintf("The stream starts at %s. Earlier changes are not applied.", when)
+	case to.Time > mark.Time:
+		gap.Effect = fmt.Sprintf("Changes from %s to %s are lost: their documents stay out of date until they change again.", stood, when)
+	default:
+		gap.Effect = fmt.Sprintf("Changes from %s to %s are repeated: a projector that counts or appends applies them twice.", when, stood)
+	}
+	if ledger.Furthest() != mark.Position {
+		gap.Effect += " Some lanes had gone further, and repeat what they applied after " + when + "."
+	}
+	return move{to: ledger.Move(to), gap: gap}, nil
+}

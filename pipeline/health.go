@@ -1,0 +1,227 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// When a stream that keeps trying counts as blocked.
+const (
+	maxBusyAfter = 5 * time.Second  // a claim has been held for this long, or for one lease
+	stuckAfter   = 30 * time.Second // an attempt has shown no sign of life for this long
+	maxStalls    = 3                // this many cursors in a row broke before they got anywhere
+)
+
+// health is what a holder knows of how its stream is doing. It only feeds the report: no decision
+// about an event or a position reads it.
+type health struct {
+	changed   chan struct{} // the report is worth storing now
+	busyAfter time.Duration
+
+	mu     sync.Mutex
+	ledger checkpoint.Ledger
+	lanes  []laneHealth
+
+	// A fault stands until a cursor is open again and the mark has reached proof.
+	fault *recovery.Fault
+	proof checkpoint.Position
+
+	began    checkpoint.Position // the mark when the session began
+	open     bool                // the session's cursor has answered
+	caughtUp bool                // its last span said so
+	everIdle bool                // one of its spans said so
+	lastWork checkpoint.Position // the end of its last span with events
+	stalled  bool                // the last session was open and got nowhere
+	stalls   int
+	warning  string
+}
+
+type laneHealth struct {
+	reached time.Time // the source's clock at the lane's position
+	busy    *BusyClaim
+	pulse   *pulse.Pulse // set during an attempt
+	beats   uint64
+	beatAt  time.Time
+}
+
+func newHealth(lease time.Duration) *health {
+	return &health{
+		changed:   make(chan struct{}, 1),
+		busyAfter: min(lease, maxBusyAfter),
+		fault:     &recovery.Fault{Cause: recovery.Starting, Err: errors.New("the holder has just taken the lease")},
+	}
+}
+
+func (h *health) sessionBegan(ledger checkpoint.Ledger) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ledger = slices.Clone(ledger)
+	if len(h.lanes) != len(ledger) {
+		h.lanes = make([]laneHealth, len(ledger))
+	}
+	h.began = ledger.Mark().Position
+	h.lastWork = h.began
+}
+
+// received notes a span, and returns its warning if that is news.
+func (h *health) received(span Span) (warning string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if span.Warning != h.warning {
+		warning, h.warning = span.Warning, span.Warning
+		signal(h.changed)
+	}
+	h.open, h.caughtUp, h.everIdle = true, span.CaughtUp, h.everIdle || span.CaughtUp
+	if len(span.Events) > 0 {
+		h.lastWork = span.Checkpoint.Position
+	}
+	h.review()
+	return warning
+}
+
+// sessionEnded reports whether the session moved the mark, or found nothing to move it for.
+func (h *health) sessionEnded() (wentWell bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	wentWell = h.open && h.fault == nil && h.progressed()
+	h.stalled = h.open && !h.progressed() && h.lastWork == h.began
+	h.open, h.caughtUp, h.everIdle = false, false, false
+	return wentWell
+}
+
+func (h *health) failed(fault *recovery.Fault) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.fault = fault
+	if h.stalled && fault.Cause == recovery.SourceFailed {
+		h.stalls++
+	}
+	signal(h.changed)
+}
+
+// mustReach keeps the next fault standing until the work that failed is done. Without it, a stream
+// whose projector always fails would show as running each time that it had reopened.
+func (h *health) mustReach(p checkpoint.Position) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.proof = p
+}
+
+func (h *health) attemptBegan(lane int) *pulse.Pulse {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	l := &h.lanes[lane]
+	l.pulse, l.beats, l.beatAt = new(pulse.Pulse), 0, time.Now()
+	return l.pulse
+}
+
+func (h *health) claimed(lane int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if l := &h.lanes[lane]; l.busy != nil {
+		l.busy = nil
+		signal(h.changed)
+	}
+}
+
+func (h *health) attemptEnded(lane int, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	l := &h.lanes[lane]
+	l.pulse = nil
+	if busy, ok := errors.AsType[*dedup.BusyError](err); ok {
+		if l.busy == nil {
+			l.busy = &BusyClaim{Lane: lane, Since: time.Now().UTC()}
+			signal(h.changed)
+		}
+		l.busy.Holder = busy.Holder
+	}
+}
+
+func (h *health) applied(lane int, stored checkpoint.Lane, events []Event) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ledger[lane] = stored
+	if len(events) > 0 {
+		h.lanes[lane].reached = events[len(events)-1].Time
+	}
+	h.review()
+}
+
+func (h *health) snapshot() checkpoint.Ledger {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.ledger)
+}
+
+func (h *health) progressed() bool { return h.everIdle || h.ledger.Mark().Position.After(h.began) }
+
+// review clears what the stream has got over.
+func (h *health) review() {
+	if h.stalls > 0 && h.progressed() {
+		h.stalls = 0
+	}
+	if h.fault != nil && h.stalls < maxStalls && !h.proof.After(h.ledger.Mark().Position) {
+		h.fault = nil
+		signal(h.changed)
+	}
+}
+
+func (h *health) report() report {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r := report{State: StateRunning}
+	if blocker := h.blocker(); blocker != nil {
+		r = reportOf(StateBlocked, blocker)
+	} else if h.fault != nil {
+		r = reportOf(StateRecovering, h.fault)
+	}
+	r.Warning = h.warning
+	idle := h.caughtUp && !h.lastWork.After(h.ledger.Mark().Position)
+	for i, l := range h.lanes {
+		if l.busy != nil {
+			r.Busy = append(r.Busy, *l.busy)
+		}
+		if !idle {
+			r.Lag = max(r.Lag, min(time.Since(l.reached), time.Since(h.ledger[i].Checkpoint.Time.Wall())))
+		}
+	}
+	return r
+}
+
+// blocker returns what keeps the stream from advancing, if that has lasted.
+func (h *health) blocker() *recovery.Fault {
+	for i := range h.lanes {
+		l := &h.lanes[i]
+		if l.busy != nil && time.Since(l.busy.Since) >= h.busyAfter {
+			return &recovery.Fault{Cause: recovery.Busy, Err: fmt.Errorf(
+				"lane %d has been BUSY since %s, held by %s", i, l.busy.Since.Format(time.RFC3339), l.busy.Holder)}
+		}
+		if l.pulse == nil {
+			continue
+		}
+		if beats := l.pulse.Count(); beats != l.beats {
+			l.beats, l.beatAt = beats, time.Now()
+		} else if time.Since(l.beatAt) >= stuckAfter {
+			return &recovery.Fault{Cause: recovery.Stuck, Err: fmt.Errorf(
+				"lane %d's transaction has got nothing done since %s", i, l.beatAt.UTC().Format(time.RFC3339))}
+		}
+	}
+	switch {
+	case h.fault == nil:
+	case h.fault.Cause == recovery.Busy:
+		return h.fault
+	case h.stalls >= maxStalls && h.fault.Cause == recovery.SourceFailed:
+		return &recovery.Fault{Cause: recovery.NoProgress, Err: fmt.Errorf(
+			"the source was reopened %d times at %s without progress, last after: %w", h.stalls, h.ledger.Mark().Time, h.fault.Err)}
+	}
+	return nil
+}

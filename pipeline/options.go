@@ -1,0 +1,77 @@
+package pipeline
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	maxLanes = 64          // each has a row in the ledger and commits on its own
+	minLease = time.Second // below it, a pause of the garbage collector or the network would depose a holder
+)
+
+// Option changes how a stream runs.
+type Option func(*settings)
+
+type settings struct {
+	lanes    int
+	lease    time.Duration
+	policy   recovery.Policy
+	once     bool
+	owner    string
+	logger   *slog.Logger
+	observer func(Status)
+}
+
+// WithLanes applies changes in n parallel lanes, from 1 (the default) to 64. With more than one, each
+// document's changes stay in order, but the source's transactions are no longer applied whole.
+// The number may change between runs.
+func WithLanes(n int) Option { return func(s *settings) { s.lanes = n } }
+
+// WithLease sets how long a silent process keeps the stream from a standby: 10 s by default, and at
+// least 1 s.
+func WithLease(d time.Duration) Option { return func(s *settings) { s.lease = d } }
+
+// WithPolicy says which losses the stream may accept instead of halting. By default it accepts none.
+func WithPolicy(p recovery.Policy) Option { return func(s *settings) { s.policy = p } }
+
+// WithLogger replaces slog.Default.
+func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.logger = l } }
+
+// WithObserver has f called with the stream's status when its state changes, and every few seconds,
+// while this process holds the lease. It works while the sink is down, as ReadStatus cannot.
+// Calls do not overlap, and f must return quickly.
+func WithObserver(f func(Status)) Option { return func(s *settings) { s.observer = f } }
+
+// Once makes Run return when all that the source had committed at the start is applied.
+func Once() Option { return func(s *settings) { s.once = true } }
+
+func newSettings(options []Option) (settings, error) {
+	host, err := os.Hostname()
+	if err != nil {
+		host = "unknown"
+	}
+	s := settings{lanes: 1, lease: 10 * time.Second, owner: fmt.Sprintf("%s/%d", host, os.Getpid())}
+	for _, option := range options {
+		option(&s)
+	}
+	if s.logger == nil {
+		s.logger = slog.Default()
+	}
+	switch {
+	case s.lanes < 1 || s.lanes > maxLanes:
+		return s, fmt.Errorf("%d lanes were asked for; a stream has from 1 to %d", s.lanes, maxLanes)
+	case s.lease < minLease:
+		return s, fmt.Errorf("a lease of %s was asked for; the least is %s", s.lease, minLease)
+	}
+	for _, action := range []recovery.Action{s.policy.OnInvalidate, s.policy.OnShardRemoved} {
+		if action != "" && action != recovery.Halt && action != recovery.Continue {
+			return s, fmt.Errorf("the policy holds %q; it may hold recovery.Halt or recovery.Continue", action)
+		}
+	}
+	return s, nil
+}

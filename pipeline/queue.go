@@ -1,0 +1,95 @@
+package pipeline
+
+import (
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+)
+
+// A lane that has fallen behind joins the parts that wait for it into one transaction, up to these
+// sizes. Past them the cost of a commit no longer shows, and only the cost of a retry grows.
+const (
+	maxJoinedBytes  = 6 << 20
+	maxJoinedEvents = 8192
+)
+
+// part is one lane's share of the events in (after, end].
+type part struct {
+	after  checkpoint.Position
+	end    checkpoint.Checkpoint
+	events []Event
+	bytes  int
+	loans  []*loan
+}
+
+// loan is a span's memory. The events of all its parts point into the same replies, so none of it is
+// free until every one of those parts is done.
+type loan struct {
+	bytes int
+	parts int
+}
+
+// share divides a span among n lanes. Every lane gets a part, if only to move its position.
+func share(after checkpoint.Position, span Span, n int) []part {
+	parts := slices.Repeat([]part{{after: after, end: span.Checkpoint}}, n)
+	if n == 1 {
+		parts[0].events = span.Events
+	} else {
+		for i := range span.Events {
+			event := &span.Events[i]
+			p := &parts[checkpoint.LaneOf(event.Namespace.Database, event.Namespace.Collection, event.Key, n)]
+			p.events = append(p.events, *event)
+		}
+	}
+	return parts
+}
+
+// queue holds the parts that wait for one lane, in order.
+type queue struct {
+	parts   []part
+	working bool          // a part has been taken and is not done
+	wake    chan struct{} // the queue or the mode has changed
+}
+
+// push adds a part. One without events only extends the last, so progress cannot pass unfinished
+// work, and cannot pile up behind it either.
+func (q *queue) push(p part) {
+	if last := len(q.parts) - 1; last >= 0 && len(p.events) == 0 {
+		q.parts[last].end = p.end
+		return
+	}
+	q.parts = append(q.parts, p)
+}
+
+// onlyProgress reports whether what waits would move the position and do nothing else.
+func (q *queue) onlyProgress() bool { return len(q.parts) == 1 && len(q.parts[0].events) == 0 }
+
+// take removes the first part, joined with as many that follow as fit. An event that will halt the
+// stream is joined to nothing before it, so that those events are applied first.
+func (q *queue) take() part {
+	joined, n := q.parts[0], 1
+	joined.events = slices.Clip(joined.events) // the array may go on with the source's next span
+	for _, next := range q.parts[1:] {
+		tooLarge := joined.bytes+next.bytes > maxJoinedBytes || len(joined.events)+len(next.events) > maxJoinedEvents
+		if len(joined.events) > 0 && (tooLarge || next.events[0].Defect != nil) {
+			break
+		}
+		joined.end = next.end
+		joined.events = append(joined.events, next.events...)
+		joined.bytes += next.bytes
+		joined.loans = append(joined.loans, next.loans...)
+		n++
+	}
+	q.parts = slices.Delete(q.parts, 0, n)
+	q.working = true
+	return joined
+}
+
+func (q *queue) idle() bool { return !q.working && len(q.parts) == 0 }
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,130 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sort"
+	"strconv"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// newRouter returns a router with a handler for each lane, behind the claim middleware.
+func newRouter(t *term, l *lanes) (*message.Router, error) {
+	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
+	if err != nil {
+		return nil, fmt.Errorf("make the router: %w", err)
+	}
+	c := claims{term: t, of: len(l.queues)}
+	router.AddMiddleware(c.middleware)
+	for lane := range l.queues {
+		name := "lane " + strconv.Itoa(lane)
+		router.AddConsumerHandler(name, name, subscriber{lanes: l, health: t.health, lane: lane}, project)
+	}
+	return router, nil
+}
+
+// project is the handler: it applies what the claim left to do, in the claim's transaction.
+func project(msg *message.Message) error {
+	d := deliveryOf(msg)
+	for i := range d.todo {
+		if d.todo[i].Defect != nil {
+			return d.todo[i].fault()
+		}
+	}
+	err := projectEvents(msg.Context(), d.attempt, d.todo)
+	d.projected = err == nil
+	return err
+}
+
+func projectEvents(ctx context.Context, attempt Attempt, events []Event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	if err := attempt.Project(ctx, events); err != nil {
+		return recovery.Classify(err, recovery.ProjectorFailed)
+	}
+	return nil
+}
+
+// claims is the middleware that makes a message take effect once.
+type claims struct {
+	*term
+	of int
+}
+
+// middleware lets a message be acknowledged only when the ledger holds its end.
+func (c claims) middleware(handler message.HandlerFunc) message.HandlerFunc {
+	return func(msg *message.Message) (_ []*message.Message, err error) {
+		d := deliveryOf(msg)
+		msg.SetContext(pulse.With(msg.Context(), c.health.attemptBegan(d.lane)))
+		// Stands if the handler never returns, as with runtime.Goexit, which the router does not survive.
+		err = &recovery.Fault{Cause: recovery.ProjectorFailed, Err: errors.New("the projector ended its goroutine")}
+		defer func() {
+			if value := recover(); value != nil {
+				c.log.Error("the projector panicked", "panic", value, "stack", string(debug.Stack()))
+				err = &recovery.Fault{Cause: recovery.ProjectorFailed, Err: fmt.Errorf("the projector panicked: %v", value)}
+			}
+			c.health.attemptEnded(d.lane, err)
+			if d.err = err; err != nil {
+				msg.Nack()
+			}
+		}()
+		result := c.apply(msg, handler)
+		if fault, ok := errors.AsType[*recovery.Fault](result); ok && fault.Cause == recovery.BadEvent && fault.Event.IsZero() {
+			result = c.findCulprit(msg.Context(), d, fault)
+		}
+		return nil, result
+	}
+}
+
+func (c claims) apply(msg *message.Message, handler message.HandlerFunc) error {
+	ctx, d := msg.Context(), deliveryOf(msg)
+	return c.withClaim(ctx, d, func(outcome dedup.Outcome, attempt Attempt, lane checkpoint.Lane) error {
+		if outcome == dedup.Claimed {
+			// After a fault spans are cut differently, so the lane may stand inside this one.
+			events, stored := d.part.events, lane.Checkpoint.Position
+			d.attempt = attempt
+			d.todo = events[sort.Search(len(events), func(i int) bool { return events[i].Position.After(stored) }):]
+			if _, err := handler(msg); err != nil {
+				return err
+			}
+			lane.Checkpoint = d.part.end
+			if len(d.todo) > 0 && !d.todo[0].Op.barrier() {
+				lane.Applied += int64(len(d.todo))
+			}
+			if err := attempt.Commit(ctx, lane); err != nil {
+				return fmt.Errorf("commit lane %d: %w", d.lane, err)
+			}
+		}
+		c.health.applied(d.lane, lane, d.todo)
+		return nil
+	})
+}
+
+// withClaim calls work with the lane locked, if the delivery's part is CLAIMED or APPLIED. What work
+// does not commit is rolled back.
+func (c claims) withClaim(ctx context.Context, d *delivery, work func(dedup.Outcome, Attempt, checkpoint.Lane) error) error {
+	attempt, row, lockErr := c.held.Begin(ctx, d.lane)
+	if lockErr == nil {
+		defer attempt.Rollback(ctx)
+	}
+	claim := dedup.Claim{Epoch: c.held.Epoch(), Of: c.of, After: d.part.after, End: d.part.end.Position}
+	outcome, err := claim.Decide(row, lockErr)
+	switch {
+	case err != nil:
+		return fmt.Errorf("claim lane %d: %w", d.lane, err)
+	case outcome == dedup.Busy:
+		return lockErr
+	}
+	c.health.claimed(d.lane)
+	return work(outcome, attempt, row.Lane)
+}

@@ -1,0 +1,173 @@
+// Package pipeline runs a stream of changes from a source into a sink, so that every committed change
+// takes effect once and in order, whatever fails.
+//
+// A program needs Run, its options and Change. The rest is for operators' tools (ReadStatus, Skip,
+// Seek) and for the authors of sources and sinks.
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	standbyPoll = 250 * time.Millisecond // how soon a standby notices a released lease
+	startGrace  = 2 * time.Second        // how long a first start waits for a server that it cannot reach
+	// ledgerTimeout bounds a call that only reads or writes the ledger, so that a dead connection
+	// becomes a fault.
+	ledgerTimeout = 15 * time.Second
+)
+
+// ErrHalted is wrapped by the error of a stream that cannot go on until an operator decides. The
+// error also wraps a *recovery.Fault, which has the cause.
+var ErrHalted = errors.New("halted")
+
+// Run applies the source's changes to the sink until ctx ends, and then returns nil. The name says
+// which of the sink's ledgers is this stream's. While another process runs the same stream, Run
+// stands by to take over.
+//
+// Faults are retried for ever. Run returns an error only if the stream halts (see ErrHalted); if
+// it cannot make its first start, because of a wrong address, password or setting; or if ctx ends
+// before a Once run has finished.
+func Run(ctx context.Context, name string, source Source, sink Sink, options ...Option) error {
+	s, err := newStream(name, source, sink, options)
+	if err != nil {
+		return err
+	}
+	for err = dedup.ErrDeposed; errors.Is(err, dedup.ErrDeposed) && ctx.Err() == nil; {
+		var lease Lease
+		if lease, err = s.standBy(ctx); err == nil {
+			err = s.hold(ctx, lease)
+		}
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrHalted):
+		return fmt.Errorf("stream %s %w", name, err)
+	case ctx.Err() == nil:
+		return fmt.Errorf("stream %s cannot start: %w", name, err)
+	case s.once:
+		return fmt.Errorf("stream %s was stopped before it had caught up: %w", name, context.Cause(ctx))
+	}
+	return nil
+}
+
+// stream is what one call of Run keeps across its terms as the holder.
+type stream struct {
+	settings
+	name string
+	feed Feed
+	sink Sink
+	log  *slog.Logger
+
+	began       time.Time
+	established bool // the stream is known to have run, here or elsewhere
+	opened      bool // this process has had a cursor open
+}
+
+func newStream(name string, source Source, sink Sink, options []Option) (*stream, error) {
+	s := &stream{name: name, sink: sink, began: time.Now()}
+	var err error
+	if s.settings, err = newSettings(options); err == nil {
+		s.log = s.logger.With("stream", name)
+		s.feed, err = source.Feed(Request{Stream: name, Needs: sink.Needs(), Hurry: s.once, Logger: s.log})
+	}
+	if name == "" || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		err = errors.New("a stream needs a name of printable characters")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("stream %q: %w", name, recovery.Classify(err, recovery.Misconfigured))
+	}
+	return s, nil
+}
+
+// standBy waits until it has the lease.
+func (s *stream) standBy(ctx context.Context) (Lease, error) {
+	retry := recovery.NewBackOff()
+	prepared, holder := false, ""
+	for {
+		var lease Lease
+		var err error
+		if !prepared {
+			err = s.sink.Prepare(ctx)
+		}
+		if prepared = err == nil; prepared {
+			lease, err = s.acquire(ctx, newHealth(s.lease).report())
+		}
+		if err == nil {
+			return lease, nil
+		}
+		if held, ok := errors.AsType[*dedup.HeldError](err); ok {
+			if held.Owner != holder {
+				holder = held.Owner
+				s.log.Info("standing by", "holder", holder)
+			}
+			s.established = true
+			retry.Reset()
+			err = sleep(ctx, standbyPoll)
+		} else {
+			prepared = false
+			err = s.backOff(ctx, recovery.Classify(err, recovery.SinkFailed), retry)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s *stream) acquire(ctx context.Context, r report) (Lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	return s.sink.Acquire(ctx, Bid{Stream: s.name, Owner: s.owner, Lease: s.lease, Report: r.encode()})
+}
+
+func (s *stream) read(ctx context.Context) (Record, error) { return readRecord(ctx, s.name, s.sink) }
+
+// backOff waits before the next try, or returns the error with which the run ends instead.
+func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backoff.BackOff) error {
+	switch {
+	case recovery.Decide(fault, s.policy) == recovery.Halt:
+		return fmt.Errorf("%w: %w", ErrHalted, fault)
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case s.likelyMistake(fault):
+		return fault
+	}
+	wait := retry.NextBackOff()
+	s.log.Warn("recovering", "cause", fault.Cause, "retry_in", wait.Round(time.Millisecond), "runbook", fault.Error())
+	return sleep(ctx, wait)
+}
+
+// likelyMistake reports whether a fault is better answered by ending the run than by retrying:
+// whoever has just started the process wants to hear of a wrong setting now.
+func (s *stream) likelyMistake(fault *recovery.Fault) bool {
+	switch fault.Cause {
+	case recovery.Misconfigured, recovery.SourceRefused, recovery.SinkRefused:
+		return !s.opened
+	case recovery.SourceUnreachable, recovery.SinkUnreachable:
+		return !s.established && time.Since(s.began) >= startGrace
+	default:
+		return false
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

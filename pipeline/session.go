@@ -1,0 +1,208 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const closeTimeout = time.Second // a cursor that is not closed times out on its server
+
+// session is the life of one cursor: from reading the ledger to the end of the last attempt.
+type session struct {
+	*term
+	ledger checkpoint.Ledger // as it was when the cursor opened
+	reader Reader
+	lanes  *lanes
+	sent   checkpoint.Position // the end of the last span handed to the lanes
+}
+
+// session opens the source from the ledger and applies its spans until something ends that.
+// No attempt is in flight when it returns. It returns nil only when a Once run is done.
+func (t *term) session(ctx context.Context) error {
+	ledger, err := t.load(ctx)
+	if err != nil {
+		return err
+	}
+	t.health.sessionBegan(ledger)
+	reader, err := t.open(ctx, ledger.Mark())
+	if err != nil {
+		return err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+		defer cancel()
+		reader.Close(ctx)
+	}()
+
+	s := &session{term: t, ledger: ledger, reader: reader, sent: ledger.Mark().Position}
+	if s.lanes, err = startLanes(ctx, t, len(ledger)); err != nil {
+		return err
+	}
+	err = s.dispatch(s.lanes.reading)
+
+	// What has been read is good, and after lost history it cannot be read again. So the lanes finish
+	// it, and wait for a held claim unless the next session could do that as well.
+	fault, isFault := errors.AsType[*recovery.Fault](err)
+	patient := !isFault || recovery.Decide(fault, t.policy) != recovery.Retry
+	unfinished := s.lanes.finish(patient)
+	if unfinished == nil || (errors.Is(unfinished, errAbandoned) && !patient) {
+		return err
+	}
+	return unfinished
+}
+
+// load fences earlier holders and returns the ledger, which it starts or reshapes if that is due.
+func (t *term) load(ctx context.Context) (checkpoint.Ledger, error) {
+	stored, err := t.fence(ctx, t.held)
+	if err != nil {
+		return nil, err
+	}
+	next, due := stored, false
+	if len(stored) == 0 {
+		start, err := t.feed.Start(ctx)
+		if err != nil {
+			return nil, sourceFault(err)
+		}
+		next, due = checkpoint.NewLedger(start, t.settings.lanes), true
+	} else if t.established = true; len(stored) != t.settings.lanes {
+		next, due = stored.Reshape(t.settings.lanes)
+	}
+	if due {
+		if err := rewrite(ctx, t.held, stored, next, nil); err != nil {
+			return nil, err
+		}
+		t.established = true
+	}
+	return next, nil
+}
+
+// fence returns the ledger as it stands once no earlier holder can change it.
+func (s *stream) fence(ctx context.Context, lease Lease) (checkpoint.Ledger, error) {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	if err := lease.Fence(ctx); err != nil {
+		return nil, fmt.Errorf("fence earlier holders: %w", err)
+	}
+	record, err := s.read(ctx)
+	return record.Ledger, err
+}
+
+func rewrite(ctx context.Context, lease Lease, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	if err := lease.Rewrite(ctx, from, to, gap); err != nil {
+		return fmt.Errorf("write the ledger: %w", err)
+	}
+	return nil
+}
+
+// open returns a reader whose request has been checked against a second reading of the ledger.
+func (t *term) open(ctx context.Context, mark checkpoint.Checkpoint) (Reader, error) {
+	facts, err := t.feed.Inspect(ctx, mark)
+	if err != nil {
+		return nil, sourceFault(err)
+	}
+	intent, err := recovery.Resume(mark, facts)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := t.feed.Reader(intent)
+	if err != nil {
+		return nil, sourceFault(err)
+	}
+	again, err := t.read(ctx)
+	if err == nil {
+		err = recovery.Check(reader.Opening(), again.Ledger)
+	}
+	if err != nil {
+		reader.Close(ctx)
+		return nil, err
+	}
+	if t.goal.IsZero() {
+		t.goal = facts.Head
+	}
+	t.log.Debug("opening the source", "method", intent.Method, "position", mark.Position)
+	return reader, nil
+}
+
+// dispatch hands the reader's spans to the lanes.
+func (s *session) dispatch(ctx context.Context) error {
+	for {
+		span, err := s.reader.Next(ctx)
+		if err == nil {
+			err = s.inOrder(span)
+		}
+		if err != nil {
+			return sourceFault(err)
+		}
+		s.opened = true
+		if warning := s.health.received(span); warning != "" {
+			s.log.Warn(warning)
+		}
+		if span.Checkpoint.Position.After(s.sent) {
+			if err := s.send(ctx, span); err != nil {
+				return sourceFault(err)
+			}
+		}
+		if len(s.ledger) != s.settings.lanes && !s.ledger.Furthest().After(s.sent) {
+			return ErrReopen // every lane will stand at one position, so the next session can reshape them
+		}
+		if s.once && !s.goal.After(s.sent) {
+			return nil
+		}
+	}
+}
+
+// inOrder guards the lanes, which would take an event that comes late for one that they have applied.
+func (s *session) inOrder(span Span) error {
+	last := s.sent
+	for i := range span.Events {
+		event := &span.Events[i]
+		if !event.Position.After(last) || (event.Op.barrier() && len(span.Events) > 1) {
+			return fmt.Errorf("the source gave %s out of order", event)
+		}
+		last = event.Position
+	}
+	if last.After(span.Checkpoint.Position) {
+		return fmt.Errorf("the source's checkpoint went back from %s to %s", last, span.Checkpoint.Position)
+	}
+	return nil
+}
+
+func (s *session) send(ctx context.Context, span Span) error {
+	waived := s.ledger.Mark().Waived
+	span.Checkpoint.Waived = nil
+	for _, p := range waived {
+		if p.After(span.Checkpoint.Position) {
+			span.Checkpoint.Waived = append(span.Checkpoint.Waived, p)
+		}
+	}
+	after := s.sent
+	s.sent = span.Checkpoint.Position
+
+	if len(span.Events) == 1 && span.Events[0].Op.barrier() {
+		event := &span.Events[0]
+		if event.Defect != nil && !slices.Contains(waived, event.Position) {
+			return event.fault()
+		}
+		event.Defect = nil
+		return s.lanes.putBarrier(ctx, after, span)
+	}
+	if len(waived) > 0 {
+		span.Events = slices.DeleteFunc(span.Events, func(e Event) bool { return slices.Contains(waived, e.Position) })
+	}
+	return s.lanes.put(ctx, after, span)
+}
+
+func sourceFault(err error) error {
+	if errors.Is(err, ErrReopen) {
+		return ErrReopen
+	}
+	return recovery.Classify(err, recovery.SourceFailed)
+}

@@ -1,0 +1,145 @@
+package pipeline
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// State says how a stream is doing. Later releases may add states.
+type State string
+
+// The states.
+const (
+	StateNew        State = "new"        // it has no checkpoint yet
+	StateRunning    State = "running"    // its checkpoint is stored, its cursor is open and nothing is wrong
+	StateRecovering State = "recovering" // it is retrying a fault, or opening its source
+	StateBlocked    State = "blocked"    // it is held, and unable to advance
+	StateHalted     State = "halted"     // an operator must decide
+	StateStopped    State = "stopped"    // no live process holds it
+)
+
+// Status describes a stream.
+type Status struct {
+	Name  string
+	State State
+	// Owner is the HOST/PID of the live holder, if there is one.
+	Owner string
+	// Mark is the high-water mark: every change up to it is applied.
+	Mark checkpoint.Checkpoint
+	// Lag is how far the mark is behind. A holder that has caught up has none.
+	Lag time.Duration
+	// Applied counts each change to a document once, for the life of the stream.
+	Applied int64
+	// Lanes is the number of lanes in the ledger.
+	Lanes int
+	// Cause and Runbook say what happened and what to do, when recovering, blocked or halted.
+	Cause   recovery.Cause
+	Runbook string
+	// Warning says which guarantee is weakened for now, if any.
+	Warning string
+	// Busy lists the claims that are waiting for another attempt.
+	Busy []BusyClaim
+	// Gaps holds the most recent gaps, oldest first. An observer does not get them.
+	Gaps []checkpoint.Gap
+	// Counters are the counts of the holder's source and sink since it started.
+	Counters map[string]int64
+}
+
+// BusyClaim says who holds a lane, and since when the stream has been waiting for it.
+type BusyClaim struct {
+	Lane   int       `json:"lane"`
+	Holder string    `json:"holder"`
+	Since  time.Time `json:"since"`
+}
+
+// ReadStatus returns a stream's status from its sink. It needs no running process and writes nothing.
+func ReadStatus(ctx context.Context, name string, sink Sink) (Status, error) {
+	record, err := readRecord(ctx, name, sink)
+	if err != nil {
+		return Status{}, err
+	}
+	r, err := decodeReport(record.Report)
+	if err != nil {
+		return Status{}, err
+	}
+	return newStatus(name, record, r), nil
+}
+
+func readRecord(ctx context.Context, name string, sink Sink) (Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	record, err := sink.Read(ctx, name)
+	if err == nil {
+		err = record.Ledger.Validate()
+	}
+	if err != nil {
+		return Record{}, sinkFault(fmt.Errorf("read the ledger: %w", err))
+	}
+	return record, nil
+}
+
+func newStatus(name string, record Record, r report) Status {
+	mark, started := record.Ledger.Mark(), len(record.Ledger) > 0
+	if record.Owner == "" {
+		// What a dead holder last said of itself no longer holds, except for a halt.
+		if r.State != StateHalted {
+			r = report{State: StateStopped}
+		}
+		if started {
+			r.Lag = max(0, time.Since(mark.Time.Wall()))
+		}
+	}
+	if !started && (r.State == StateStopped || r.Cause == recovery.Starting) {
+		r = report{State: StateNew}
+	}
+	return Status{
+		Name: name, State: r.State, Owner: record.Owner, Mark: mark, Lag: r.Lag,
+		Applied: record.Ledger.Applied(), Lanes: len(record.Ledger),
+		Cause: r.Cause, Runbook: r.Runbook, Warning: r.Warning, Busy: r.Busy, Gaps: record.Gaps, Counters: r.Counters,
+	}
+}
+
+const reportFormat = 1
+
+// report is what a holder stores of its stream's health.
+type report struct {
+	Format   int                 `json:"format"`
+	State    State               `json:"state"`
+	Cause    recovery.Cause      `json:"cause,omitempty"`
+	Runbook  string              `json:"runbook,omitempty"`
+	Event    checkpoint.Position `json:"event,omitzero"`
+	Lag      time.Duration       `json:"lag_ns,omitempty"`
+	Warning  string              `json:"warning,omitempty"`
+	Busy     []BusyClaim         `json:"busy,omitempty"`
+	Counters map[string]int64    `json:"counters,omitempty"`
+}
+
+func reportOf(state State, fault *recovery.Fault) report {
+	return report{State: state, Cause: fault.Cause, Runbook: fault.Error(), Event: fault.Event}
+}
+
+func (r report) encode() json.RawMessage {
+	r.Format = reportFormat
+	data, _ := json.Marshal(r) // none of its types can fail
+	return data
+}
+
+func decodeReport(data json.RawMessage) (report, error) {
+	var r report
+	if len(data) == 0 {
+		return r, nil
+	}
+	err := json.Unmarshal(data, &r)
+	if r.Format > reportFormat {
+		err = fmt.Errorf("a newer tidemark wrote it (format %d)", r.Format)
+	}
+	if err != nil {
+		return r, sinkFault(fmt.Errorf("%w: the stream's report: %w", checkpoint.ErrFormat, err))
+	}
+	return r, nil
+}

@@ -1,0 +1,172 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	maxRenewInterval = 3 * time.Second // the report goes with each renewal, and must stay fresh under a long lease
+	releaseTimeout   = 3 * time.Second // a lease that is not released runs out by itself
+)
+
+// term is one process's time as the holder of a stream.
+type term struct {
+	*stream
+	held   Lease
+	health *health
+	// alive ends when the lease is lost, and not when the caller asks for a stop.
+	alive  context.Context
+	depose context.CancelCauseFunc
+	// goal is where a Once run ends.
+	goal checkpoint.Position
+}
+
+// hold runs the stream until ctx ends, the lease is lost, a Once run is done, or it cannot go on.
+// Only for a finished Once run does it return nil.
+func (s *stream) hold(ctx context.Context, lease Lease) error {
+	s.log.Info("took the lease", "owner", s.owner, "epoch", int64(lease.Epoch()))
+	t := &term{stream: s, held: lease, health: newHealth(s.lease)}
+	t.alive, t.depose = context.WithCancelCause(context.WithoutCancel(ctx))
+
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	context.AfterFunc(t.alive, func() { stop(context.Cause(t.alive)) })
+
+	var keeper sync.WaitGroup
+	keeper.Go(t.keep)
+	err := t.recover(ctx)
+	t.depose(nil)
+	keeper.Wait()
+
+	last := report{State: StateStopped}
+	if fault, ok := errors.AsType[*recovery.Fault](err); ok && errors.Is(err, ErrHalted) {
+		last = reportOf(StateHalted, fault)
+	}
+	if errors.Is(err, dedup.ErrDeposed) {
+		s.log.Warn("lost the lease to another process", "epoch", int64(lease.Epoch()))
+	}
+	s.release(ctx, lease, last)
+	t.observe("", last)
+	return err
+}
+
+// recover runs one session after another. Nothing but the health passes from one to the next: each
+// begins from the ledger.
+func (t *term) recover(ctx context.Context) error {
+	retry := recovery.NewBackOff()
+	for {
+		err := t.session(ctx)
+		moved := t.health.sessionEnded()
+		if moved {
+			retry.Reset()
+		}
+		if fault, ok := errors.AsType[*recovery.Fault](err); ok && recovery.Decide(fault, t.policy) == recovery.Continue {
+			if err = t.passByPolicy(ctx, fault); err == nil {
+				continue
+			}
+		}
+		switch {
+		case err == nil:
+			return nil
+		case errors.Is(err, dedup.ErrDeposed), t.alive.Err() != nil:
+			return dedup.ErrDeposed
+		case errors.Is(err, ErrReopen) && ctx.Err() == nil:
+			continue
+		}
+		fault := sinkFault(err)
+		if ctx.Err() == nil {
+			t.health.failed(fault)
+		}
+		if err := t.backOff(ctx, fault, retry); err != nil {
+			return err
+		}
+	}
+}
+
+// keep renews the lease, whatever the lanes are doing, and stores the report with it.
+func (t *term) keep() {
+	ticker := time.NewTicker(min(t.lease/3, maxRenewInterval))
+	defer ticker.Stop()
+	var shown State
+	for {
+		select {
+		case <-t.alive.Done():
+			return
+		case <-ticker.C:
+		case <-t.health.changed:
+		}
+		r := t.health.report()
+		r.Counters = t.counters()
+		ctx, cancel := context.WithTimeout(t.alive, min(t.lease, ledgerTimeout))
+		err := t.held.Renew(ctx, r.encode())
+		cancel()
+		if errors.Is(err, dedup.ErrDeposed) {
+			t.depose(dedup.ErrDeposed)
+		}
+		if t.alive.Err() != nil {
+			return
+		}
+		if err != nil && (r.State == StateRunning || r.State == StateBlocked) {
+			// An idle stream meets its sink only here.
+			r = reportOf(StateRecovering, sinkFault(err))
+		}
+		if r.State != shown {
+			shown = r.State
+			t.announce(r, err)
+		}
+		t.observe(t.owner, r)
+	}
+}
+
+// announce logs a new state. The faults of a session are logged where they are retried.
+func (t *term) announce(r report, renewErr error) {
+	switch {
+	case r.State == StateRunning:
+		t.log.Info("ready", "state", r.State, "position", t.health.snapshot().Mark().Time)
+	case r.State == StateBlocked, renewErr != nil:
+		t.log.Warn(string(r.State), "cause", r.Cause, "runbook", r.Runbook)
+	}
+}
+
+func (t *term) observe(owner string, r report) {
+	if t.observer != nil {
+		t.observer(newStatus(t.name, Record{Ledger: t.health.snapshot(), Owner: owner}, r))
+	}
+}
+
+func (s *stream) counters() map[string]int64 {
+	all := map[string]int64{}
+	feed, _ := s.feed.(Counter)
+	sink, _ := s.sink.(Counter)
+	for _, counter := range []Counter{feed, sink} {
+		if counter != nil {
+			for name, n := range counter.Counters() {
+				all[name] += n
+			}
+		}
+	}
+	return all
+}
+
+func (s *stream) release(ctx context.Context, lease Lease, last report) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	if err := lease.Release(ctx, last.encode()); err != nil && !errors.Is(err, dedup.ErrDeposed) {
+		s.log.Warn("could not release the lease, which will run out by itself", "error", err)
+	}
+}
+
+// sinkFault gives a cause to an error that has none. A source's errors get theirs where they arise.
+func sinkFault(err error) *recovery.Fault {
+	if _, busy := errors.AsType[*dedup.BusyError](err); busy {
+		return recovery.Classify(err, recovery.Busy)
+	}
+	return recovery.Classify(err, recovery.SinkFailed)
+}

@@ -1,0 +1,84 @@
+// Package recovery decides what a stream does after a fault, checks that decision against the
+// ledger, and says what an operator should do. It does no I/O.
+package recovery
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+)
+
+// Cause names a kind of fault. Each has a section of that name in docs/runbooks.md.
+// Later releases may add causes.
+type Cause string
+
+// Causes that are retried for ever. At a stream's first start the refusals, the unreachable servers
+// and Misconfigured end the run instead, because they are then most likely mistakes.
+const (
+	SourceFailed      Cause = "source-failed"
+	SourceUnreachable Cause = "source-unreachable"
+	SourceRefused     Cause = "source-refused"
+	SinkFailed        Cause = "sink-failed"
+	SinkUnreachable   Cause = "sink-unreachable"
+	SinkRefused       Cause = "sink-refused"
+	Misconfigured     Cause = "misconfigured"
+	ProjectorFailed   Cause = "projector-failed"
+	ResumeRejected    Cause = "resume-rejected"
+)
+
+// Starting is the cause shown from when a process takes the lease until its cursor is open.
+const Starting Cause = "starting"
+
+// Causes for which a stream shows as blocked while it keeps trying.
+const (
+	Busy       Cause = "busy"
+	Stuck      Cause = "stuck"
+	NoProgress Cause = "no-progress"
+)
+
+// Causes that halt a stream, unless a Policy says otherwise.
+const (
+	Invalidated      Cause = "invalidated"
+	HistoryLost      Cause = "history-lost"
+	ShardRemoved     Cause = "shard-removed"
+	SourceChanged    Cause = "source-changed"
+	BadEvent         Cause = "bad-event"
+	MissingImage     Cause = "missing-image"
+	UnreadableLedger Cause = "unreadable-ledger"
+)
+
+// Fault is an error with its cause. Sources and sinks return one where they know the cause; any
+// other error of theirs is retried.
+type Fault struct {
+	Cause Cause
+	// Err says what happened.
+	Err error
+	// Remedy says what to do, where more is known than the cause's general advice.
+	Remedy string
+	// Event is the position of the event at fault, if it is one event.
+	Event checkpoint.Position
+}
+
+// Classify returns the Fault in err's chain, or else makes one with the given cause.
+func Classify(err error, otherwise Cause) *Fault {
+	if fault, ok := errors.AsType[*Fault](err); ok {
+		return fault
+	}
+	if errors.Is(err, checkpoint.ErrFormat) {
+		otherwise = UnreadableLedger
+	}
+	return &Fault{Cause: otherwise, Err: err}
+}
+
+// Error returns the runbook: what happened, what to do, and where to read more.
+func (f *Fault) Error() string {
+	remedy := f.Remedy
+	if remedy == "" {
+		remedy = remedies[f.Cause]
+	}
+	return fmt.Sprintf("%v. %s (docs/runbooks.md#%s)", f.Err, remedy, f.Cause)
+}
+
+// Unwrap returns Err.
+func (f *Fault) Unwrap() error { return f.Err }

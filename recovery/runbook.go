@@ -1,0 +1,35 @@
+package recovery
+
+// remedies holds each cause's general advice. docs/runbooks.md has the longer form.
+var remedies = map[Cause]string{
+	Starting: "It is opening the source from the checkpoint, and needs nothing from you",
+
+	SourceFailed:      "The stream reopens from its checkpoint by itself; if this lasts, look at the source's health",
+	SourceUnreachable: "Check that the source is running, and that its address is right and can be reached from here",
+	SourceRefused:     "Check the source's user, password and privileges",
+	SinkFailed:        "The stream goes on from its checkpoint by itself; if this lasts, look at the sink's health",
+	SinkUnreachable:   "Check that the sink is running, and that its address is right and can be reached from here",
+	SinkRefused:       "Check the sink's user, password and privileges",
+	Misconfigured:     "Correct the configuration and start again",
+	ProjectorFailed:   "The span was rolled back and is tried again until it succeeds; mend the projector or what it depends on",
+	ResumeRejected:    "No cursor was opened, and the stream tries again from the ledger; if this lasts it is a bug, so please report it",
+
+	Busy:  "Nothing passes a held claim; end that transaction, and the stream goes on by itself",
+	Stuck: "Look for a lock in the sink, a hung projector or a dead connection; stopping the process loses nothing",
+	NoProgress: "The source needs longer to reach the next event than it stays up; stop the interruptions for the length " +
+		"of one scan, or let the user read the whole replica set (readAnyDatabase) so that progress can be stored on the way",
+
+	Invalidated: "The rows are as they were before it. To keep them and go on, run `tidemark checkpoint skip`, " +
+		"or set recovery.on_invalidate to continue",
+	HistoryLost: "Those changes cannot be read any more. Enlarge the oplog; then `tidemark checkpoint skip` goes on from " +
+		"its oldest entry, and documents changed in the gap stay out of date until they change again",
+	ShardRemoved: "Changes that were not read from that shard left with it. To accept the loss, run " +
+		"`tidemark checkpoint skip`, or set recovery.on_shard_removed to continue",
+	SourceChanged: "Point the stream at the source that it was reading. If this one replaces it, make the sink match it " +
+		"and choose where to go on with `tidemark checkpoint set --time T`",
+	BadEvent: "Nothing of its span was applied. Change the table or the projector so that it takes the event and run " +
+		"again, or leave the event out with `tidemark checkpoint skip`",
+	MissingImage: "Enable changeStreamPreAndPostImages on the collection, and keep images for longer than the stream lags. " +
+		"An image cannot be made afterwards: leave the event out with `tidemark checkpoint skip`, or use documents: lookup",
+	UnreadableLedger: "Run the newest tidemark that has written to this sink; if the ledger was edited, restore it together with the sink's data",
+}
