@@ -98,7 +98,8 @@ func (l *Link) readMongoReply(buf []byte, r *bufio.Reader) ([]byte, error) {
 // offset, or nil for any other message. A hello is never compressed, and stored
 // documents never appear at the top level of a reply.
 func findHello(message []byte) (int, bson.Raw) {
-	start, end := 0, len(message)
+	var start int
+	end := len(message)
 	switch opcode := binary.LittleEndian.Uint32(message[12:]); {
 	case opcode == opReply && end > opReplyDocument:
 		start = opReplyDocument

@@ -64,8 +64,10 @@ func (w wanted) fromCache(ctx context.Context) (string, error) {
 // says that it is not whole yet.
 func unfinishedMark(prefix string) string { return prefix + ".unfinished" }
 
+// installedAt trusts the folder's name for the version, because some builds on
+// conda-forge do not know their own.
 func (w wanted) installedAt(ctx context.Context, prefix string) (string, bool) {
-	path, err := w.check(ctx, filepath.Join(prefix, "bin"))
+	path, _, err := w.probe(ctx, filepath.Join(prefix, "bin"))
 	// Second, so as to notice an install that began during the check.
 	_, markErr := os.Stat(unfinishedMark(prefix))
 	return path, err == nil && errors.Is(markErr, fs.ErrNotExist)
@@ -107,7 +109,7 @@ func (w wanted) install(ctx context.Context, installer, prefix string) (string, 
 	if _, err := run(ctx, create, nil); err != nil {
 		return "", err
 	}
-	path, err := w.check(ctx, filepath.Join(prefix, "bin"))
+	path, _, err := w.probe(ctx, filepath.Join(prefix, "bin"))
 	if err != nil {
 		return "", fmt.Errorf("run the installed %s: %w", w.programs[0], err)
 	}

@@ -46,7 +46,7 @@ var products = map[string]product{
 
 var (
 	askedVersion   = regexp.MustCompile(`^\d+(\.\d+){0,2}$`)
-	printedVersion = regexp.MustCompile(`(\d+)(\.\d+)+`)
+	printedVersion = regexp.MustCompile(`\sv?((\d+)(?:\.\d+)+)`)
 )
 
 // Find returns the path of the main program of "mongodb", "postgres" or
@@ -91,19 +91,20 @@ func (w wanted) firstIn(ctx context.Context, folders []string) (string, bool) {
 		if !filepath.IsAbs(folder) {
 			continue
 		}
-		if path, err := w.check(ctx, folder); err == nil {
+		if path, version, err := w.probe(ctx, folder); err == nil && w.accepts(version) {
 			return path, true
 		}
 	}
 	return "", false
 }
 
-// check returns the path of the main program if folder holds what is wanted.
-func (w wanted) check(ctx context.Context, folder string) (string, error) {
-	path := filepath.Join(folder, w.programs[0])
+// probe runs the main program in folder, and returns its path and what it says
+// of its version.
+func (w wanted) probe(ctx context.Context, folder string) (path, version string, err error) {
+	path = filepath.Join(folder, w.programs[0])
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	// Often only one program is linked into PATH, and the rest are beside its
 	// target. A link to another name is a version manager's shim, which needs
@@ -113,17 +114,11 @@ func (w wanted) check(ctx context.Context, folder string) (string, error) {
 	}
 	for _, program := range w.programs {
 		if _, err := exec.LookPath(sibling(path, program)); err != nil {
-			return "", err
+			return "", "", err
 		}
 	}
-	out, err := run(ctx, w.user.command(path, "--version"), nil)
-	if err != nil {
-		return "", err
-	}
-	if !w.accepts(out) {
-		return "", fmt.Errorf("%s is the wrong version: %s", path, lastLines(out))
-	}
-	return path, nil
+	version, err = run(ctx, w.user.command(path, "--version"), nil)
+	return path, version, err
 }
 
 func (w wanted) accepts(versionOutput string) bool {
@@ -132,9 +127,9 @@ func (w wanted) accepts(versionOutput string) bool {
 		return false
 	}
 	if w.version != "" {
-		return strings.HasPrefix(found[0]+".", w.version+".")
+		return strings.HasPrefix(found[1]+".", w.version+".")
 	}
-	major, err := strconv.Atoi(found[1])
+	major, err := strconv.Atoi(found[2])
 	return err == nil && major >= w.oldest
 }
 

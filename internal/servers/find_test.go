@@ -73,7 +73,7 @@ func TestFindPrefersPathOnlyWhenTheVersionFits(t *testing.T) {
 		paths := map[string]string{
 			"path": fakeMongoDB(t, bin+"-target", c.onPath),
 			"8.0":  fakeMongoDB(t, cache+"/mongodb-8.0/bin", "8.0.1"),
-			"8.3":  fakeMongoDB(t, cache+"/mongodb-8.3/bin", "8.3.1"),
+			"8.3":  fakeMongoDB(t, cache+"/mongodb-8.3/bin", "unknown"),
 		}
 		noError(t, os.Symlink(paths["path"], bin+"/mongod"))
 		if got, err := Find(t.Context(), "mongodb", c.asked); got != paths[c.want] {
