@@ -15,7 +15,10 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/supervise"
 )
 
-const defaultShards = 2
+const (
+	defaultShards            = 2
+	reshardingEstimateMillis = 1500
+)
 
 // ClusterOptions configure a sharded cluster. The zero value gives two shards.
 type ClusterOptions struct {
@@ -109,6 +112,12 @@ func (c *Cluster) startRouting(ctx context.Context) (err error) {
 	if c.config, err = startReplicaSet(ctx, c.program, "config", opts); err != nil {
 		return err
 	}
+	// If the shards have no estimate ready when resharding first asks for one,
+	// it waits thirty seconds to ask again. Older servers cannot delay the
+	// question and refuse the parameter, which only leaves them slow.
+	_ = c.config.members[0].run(ctx, command("setParameter", 1, bson.M{
+		"reshardingDelayBeforeRemainingOperationTimeQueryMillis": reshardingEstimateMillis,
+	}))
 	args := append(c.featureFlags(), "--configdb", c.config.seeds())
 	c.mongos = newNode(c.dir, "mongos", sibling(c.program, "mongos"), args)
 	if err := c.mongos.open(ctx, nil); err != nil {

@@ -138,10 +138,14 @@ func (p *Process) Kill() {
 // Freeze sends SIGSTOP to the process group and waits until the process has
 // stopped.
 func (p *Process) Freeze(ctx context.Context) error {
-	if err := p.signalGroup(syscall.SIGSTOP); err != nil {
+	// The process goes first: inside vfork it cannot stop until its child has run.
+	if err := p.cmd.Process.Signal(syscall.SIGSTOP); err != nil {
 		return err
 	}
-	return awaitStatus(ctx, p.PID(), func(s status) bool { return s.stopped() || s.dead() })
+	if err := awaitStatus(ctx, p.PID(), func(s status) bool { return s.stopped() || s.dead() }); err != nil {
+		return err
+	}
+	return p.signalGroup(syscall.SIGSTOP)
 }
 
 // Thaw lets a frozen process group run again.
