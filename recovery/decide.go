@@ -35,7 +35,7 @@ func Decide(fault *Fault, policy Policy) Action {
 		chosen = policy.OnInvalidate
 	case ShardRemoved:
 		chosen = policy.OnShardRemoved
-	case HistoryLost, SourceChanged, BadEvent, MissingImage, UnreadableLedger:
+	case HistoryLost, SourceChanged, BadEvent, MissingImage, TransactionEnded, UnreadableLedger:
 	default:
 		return Retry
 	}

@@ -45,6 +45,7 @@ const (
 	SourceChanged    Cause = "source-changed"
 	BadEvent         Cause = "bad-event"
 	MissingImage     Cause = "missing-image"
+	TransactionEnded Cause = "transaction-ended"
 	UnreadableLedger Cause = "unreadable-ledger"
 )
 

@@ -1,0 +1,140 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strconv"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	begin = `begin isolation level read committed`
+
+	lockLane = `
+select epoch, state, pg_current_xact_id(), set_config('application_name', $3, true)
+from tidemark.lanes where stream = $1 and lane = $2 for update skip locked`
+
+	// Commit follows in the same round trip, so storing no row must be an error: hence the division.
+	// No row is stored unless this is still the transaction that locked the lane.
+	storeLane = `
+with stored as (
+    update tidemark.lanes set state = $4
+    where stream = $1 and lane = $2 and pg_current_xact_id() = $3::xid8 returning 1
+)
+select 1 / count(*) from stored`
+)
+
+var errLeftTransaction = &recovery.Fault{
+	Cause: recovery.TransactionEnded, Err: errors.New("a projector ended the span's transaction with its own COMMIT or ROLLBACK"),
+}
+
+// attempt is a transaction that holds one lane's row.
+type attempt struct {
+	lease *lease
+	conn  *pgxpool.Conn
+	lane  []byte
+	xid   []byte
+}
+
+func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Row, error) {
+	conn, err := acquire(ctx, l.sink.pool)
+	if err != nil {
+		return nil, dedup.Row{}, err
+	}
+	a := &attempt{lease: l, conn: conn, lane: []byte(strconv.Itoa(lane))}
+	var row dedup.Row
+	err = l.patience.do(ctx, func(ctx context.Context) error {
+		var batch pgconn.Batch
+		batch.ExecParams(begin, nil, nil, nil, nil)
+		batch.ExecParams(lockLane, [][]byte{[]byte(l.bid.Stream), a.lane, []byte(l.tag())}, nil, nil, nil)
+		results, err := a.wire().ExecBatch(ctx, &batch).ReadAll()
+		if err != nil {
+			return ledgerFault(err)
+		}
+		if len(results[1].Rows) == 0 {
+			return l.whyUnclaimed(ctx, conn.Conn(), lane)
+		}
+		columns := results[1].Rows[0]
+		a.xid = columns[2]
+		row, err = parseRow(columns[0], columns[1])
+		return err
+	})
+	if err != nil {
+		a.Rollback(ctx)
+		return nil, dedup.Row{}, err
+	}
+	return a, row, nil
+}
+
+func parseRow(epoch, state []byte) (dedup.Row, error) {
+	stamp, err := strconv.ParseInt(string(epoch), 10, 64)
+	row := dedup.Row{Epoch: dedup.Epoch(stamp)}
+	if err == nil && state != nil {
+		err = json.Unmarshal(state, &row.Lane)
+	}
+	return row, err
+}
+
+func (a *attempt) wire() *pgconn.PgConn { return a.conn.Conn().PgConn() }
+
+func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
+	tx := Tx{scope: &scope{conn: a.conn.Conn(), pulse: pulse.From(ctx)}}
+	defer tx.scope.ended.Store(true)
+	err := a.lease.sink.project(ctx, tx, events)
+	switch wire := a.wire(); {
+	case wire.IsClosed() || wire.IsBusy():
+		if err == nil {
+			err = errors.New("a projector returned with rows or batch results still open, or hid a broken connection")
+		}
+	case wire.TxStatus() == 'I':
+		return errLeftTransaction
+	case wire.TxStatus() == 'E' && err == nil:
+		err = errors.New("a projector returned no error though one of its statements failed")
+	}
+	if err != nil {
+		return spanFault(err, a.wire(), recovery.ProjectorFailed)
+	}
+	return nil
+}
+
+func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
+	state, err := json.Marshal(lane)
+	if err != nil {
+		return err
+	}
+	return a.lease.patience.do(ctx, func(ctx context.Context) error {
+		var batch pgconn.Batch
+		batch.ExecParams(storeLane, [][]byte{[]byte(a.lease.bid.Stream), a.lane, a.xid, state}, nil, nil, nil)
+		batch.ExecParams("commit", nil, nil, nil, nil)
+		_, err := a.wire().ExecBatch(ctx, &batch).ReadAll()
+		if err == nil {
+			return nil
+		}
+		if code, _ := sqlState(err); code == codeDivisionByZero && a.wire().TxStatus() == 'E' {
+			return errLeftTransaction
+		}
+		if _, class := sqlState(err); class == classConstraint { // a deferred one
+			return spanFault(err, a.wire(), recovery.SinkFailed)
+		}
+		return ledgerFault(err)
+	})
+}
+
+// Rollback gives the connection back. The pool closes one that is still in a transaction.
+func (a *attempt) Rollback(ctx context.Context) {
+	defer a.conn.Release()
+	if wire := a.wire(); !wire.IsClosed() && !wire.IsBusy() && wire.TxStatus() != 'I' {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollbackTimeout)
+		defer cancel()
+		_ = wire.Exec(ctx, "rollback").Close() // if it fails, the connection is closed
+	}
+}

@@ -1,0 +1,80 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// SQLSTATE codes, and classes (their first two characters).
+const (
+	classConnection    = "08"
+	classData          = "22"
+	classConstraint    = "23"
+	classAuthorization = "28"
+	classRollback      = "40"
+	classResources     = "53"
+	classLimit         = "54"
+	classIntervention  = "57"
+	classSystem        = "58"
+
+	codeDivisionByZero = "22012"
+	codeReadOnly       = "25006"
+	codeNoDatabase     = "3D000"
+	codeNoPrivilege    = "42501"
+)
+
+func sqlState(err error) (code, class string) {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && len(pgErr.Code) == 5 {
+		return pgErr.Code, pgErr.Code[:2]
+	}
+	return "", ""
+}
+
+// connectFault sorts the errors of getting a connection.
+func connectFault(err error) error {
+	fault := &recovery.Fault{Cause: recovery.SinkFailed, Err: fmt.Errorf("connect to Postgres: %w", err)}
+	switch code, class := sqlState(err); {
+	case class == classAuthorization:
+		fault.Cause, fault.Remedy = recovery.SinkRefused, "Check the user and password in the Postgres URL, and that pg_hba.conf lets them in"
+	case code == codeNoDatabase:
+		fault.Cause, fault.Remedy = recovery.SinkRefused, "Create that database, or correct its name in the Postgres URL"
+	case code == codeNoPrivilege:
+		fault.Cause, fault.Remedy = recovery.SinkRefused, "Grant the user CONNECT on that database"
+	case code == "":
+		fault.Cause, fault.Remedy = recovery.SinkUnreachable, "Check that Postgres is running, and the host, port and sslmode in its URL"
+	}
+	return fault
+}
+
+// ledgerFault sorts the errors of our own statements.
+func ledgerFault(err error) error {
+	switch code, _ := sqlState(err); code {
+	case codeNoPrivilege:
+		return &recovery.Fault{Cause: recovery.SinkRefused, Err: err,
+			Remedy: "Grant the user that right, or have an administrator run what `tidemark migrate --print` prints"}
+	case codeReadOnly:
+		return &recovery.Fault{Cause: recovery.SinkRefused, Err: err, Remedy: "Point the Postgres URL at the primary"}
+	}
+	return err
+}
+
+// spanFault sorts the errors of applying a span. Only data that Postgres refuses is known to be
+// refused again; an outage that a projector met is still an outage.
+func spanFault(err error, conn *pgconn.PgConn, otherwise recovery.Cause) error {
+	cause := otherwise
+	switch _, class := sqlState(err); class {
+	case classData, classConstraint, classLimit:
+		cause = recovery.BadEvent
+	case classConnection, classRollback, classResources, classIntervention, classSystem:
+		cause = recovery.SinkFailed
+	default:
+		if conn.IsClosed() {
+			cause = recovery.SinkFailed
+		}
+	}
+	return recovery.Classify(err, cause)
+}

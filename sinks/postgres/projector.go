@@ -1,0 +1,102 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// Projector turns one collection's changes into writes. Make one with Project, ProjectBatch or Mirror.
+type Projector struct {
+	need pipeline.Need
+	// Either one or batch is set.
+	one    func(context.Context, Tx, *pipeline.Event) error
+	batch  func(context.Context, Tx, []*pipeline.Event) error
+	mirror *mirror
+}
+
+// ProjectorOption says more about a projector.
+type ProjectorOption func(*Projector)
+
+// NeedsImages gives the projector each change's exact Document and Before. The collection must keep
+// them (changeStreamPreAndPostImages); a change without them halts the stream.
+func NeedsImages() ProjectorOption { return func(p *Projector) { p.need.Images = true } }
+
+// Project returns a projector that calls f for each change to the collection, in order, with its
+// documents decoded as T. When the source watches a cluster, collection is DATABASE.COLLECTION.
+//
+// Do all the work through tx: it commits once, but after a rollback f is called again with the same
+// change, and with several lanes it is called concurrently. If f returns an error or panics, the span
+// is rolled back and retried for ever. If Postgres refuses the data (SQLSTATE classes 22, 23 and 54),
+// or a document does not decode as T, the stream halts and names the change.
+func Project[T any](collection string, f func(context.Context, Tx, pipeline.Change[T]) error, options ...ProjectorOption) Projector {
+	return configure(Projector{
+		need: pipeline.Need{Collection: collection},
+		one: func(ctx context.Context, tx Tx, event *pipeline.Event) error {
+			change, err := decoder[T]{}.change(event)
+			if err != nil {
+				return err
+			}
+			if err := f(ctx, tx, change); err != nil {
+				return fmt.Errorf("project %s: %w", event, err)
+			}
+			return nil
+		},
+	}, options)
+}
+
+// ProjectBatch is like Project, but calls f once with all of a span's changes to the collection, in
+// order, so that it can write them in one statement. A document may change several times in a batch.
+func ProjectBatch[T any](collection string, f func(context.Context, Tx, []pipeline.Change[T]) error, options ...ProjectorOption) Projector {
+	return configure(Projector{
+		need: pipeline.Need{Collection: collection},
+		batch: func(ctx context.Context, tx Tx, events []*pipeline.Event) error {
+			changes, shared := make([]pipeline.Change[T], len(events)), decoder[T]{}
+			for i, event := range events {
+				var err error
+				if changes[i], err = shared.change(event); err != nil {
+					return err
+				}
+			}
+			if err := f(ctx, tx, changes); err != nil {
+				return fmt.Errorf("project %s: %w", events[0].Namespace, err)
+			}
+			return nil
+		},
+	}, options)
+}
+
+func configure(p Projector, options []ProjectorOption) Projector {
+	for _, option := range options {
+		option(&p)
+	}
+	return p
+}
+
+// project runs the sink's projectors over a span, in the order that New states.
+func (s *Sink) project(ctx context.Context, tx Tx, events []pipeline.Event) error {
+	if op := events[0].Op; op == pipeline.OpDrop || op == pipeline.OpRename {
+		return nil // the rows are kept
+	}
+	byCollection := map[string][]*pipeline.Event{}
+	for i := range events {
+		byCollection[events[i].Match] = append(byCollection[events[i].Match], &events[i])
+	}
+	for _, p := range s.projectors {
+		if own := byCollection[p.need.Collection]; p.batch != nil && len(own) > 0 {
+			if err := p.batch(ctx, tx, own); err != nil {
+				return err
+			}
+		}
+	}
+	for i := range events {
+		for _, p := range s.perChange[events[i].Match] {
+			if err := p.one(ctx, tx, &events[i]); err != nil {
+				return err
+			}
+			tx.scope.pulse.Beat()
+		}
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+)
+
+var errLedgerMoved = errors.New("the stream has moved since its ledger was read")
+
+func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
+	states := make([]string, len(to))
+	for i, lane := range to {
+		state, err := json.Marshal(lane)
+		if err != nil {
+			return err
+		}
+		states[i] = string(state)
+	}
+	conn, err := acquire(ctx, l.sink.pool)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	return ledgerFault(pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		stored, err := l.lockAll(ctx, tx)
+		if err != nil {
+			return err
+		}
+		if !stored.Same(from) {
+			return errLedgerMoved
+		}
+		_, err = tx.Exec(ctx, `
+with surplus as (delete from tidemark.lanes where stream = $1 and lane >= cardinality($3::text[]))
+insert into tidemark.lanes (stream, lane, epoch, state)
+select $1, n - 1, $2, state::json from unnest($3::text[]) with ordinality lanes (state, n)
+on conflict (stream, lane) do update set state = excluded.state`, unprepared, l.bid.Stream, int64(l.epoch), states)
+		if err != nil || gap == nil {
+			return err
+		}
+		record, err := json.Marshal(gap)
+		if err == nil {
+			_, err = tx.Exec(ctx, `insert into tidemark.gaps (stream, gap) values ($1, $2::json)`, unprepared, l.bid.Stream, string(record))
+		}
+		return err
+	}))
+}
+
+// lockAll claims every lane, as a span claims one, and returns them.
+func (l *lease) lockAll(ctx context.Context, tx pgx.Tx) (checkpoint.Ledger, error) {
+	var ledger checkpoint.Ledger
+	for lane := 0; lane == 0 || (len(ledger) > 0 && lane < ledger[0].Of); lane++ {
+		var epoch, state []byte
+		err := tx.QueryRow(ctx, lockLane, unprepared, l.bid.Stream, lane, l.tag()).Scan(&epoch, &state, nil, nil)
+		if errors.Is(err, pgx.ErrNoRows) {
+			return nil, l.whyUnclaimed(ctx, tx.Conn(), lane)
+		}
+		var row dedup.Row
+		if err == nil {
+			row, err = parseRow(epoch, state)
+		}
+		if err == nil {
+			err = l.epoch.Admit(row.Epoch)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if state != nil {
+			ledger = append(ledger, row.Lane)
+		}
+	}
+	return ledger, nil
+}

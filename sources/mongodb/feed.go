@@ -1,0 +1,122 @@
+package mongodb
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	limitVersion = 9 // the first whose servers can bound the time of a reply
+	// scanFrom is how far behind a stream must be for its scan to be worth sampling.
+	scanFrom = 2 * time.Second
+)
+
+// feed is one stream's view of a Source. What it remembers between cursors only tunes the next one:
+// where that starts always comes from the ledger.
+type feed struct {
+	*Source
+	request pipeline.Request
+	log     *slog.Logger
+	watched watchlist
+
+	// Set by Inspect for the next Reader.
+	server   server
+	identity string
+	notes    notes
+	plan     plan
+	caveat   string
+
+	scanScopes []scope // where sampling may be allowed, widest first
+	skipScan   bool    // the last cursor found no need for it
+	needSplit  bool
+	noLimit    bool
+	noNudge    bool
+	surveyed   bool
+	suspect    bool            // the last look at the source found history missing
+	lateUntil  checkpoint.Time // the sink holds documents that were read as late as this
+
+	lateLookups atomic.Int64
+	splitTimes  atomic.Int64
+}
+
+func newFeed(s *Source, request pipeline.Request, watched watchlist) *feed {
+	f := &feed{Source: s, request: request, log: request.Logger, watched: watched}
+	if f.log == nil {
+		f.log = slog.Default()
+	}
+	f.scanScopes = slices.Compact([]scope{{}, {database: s.scope.database}})
+	return f
+}
+
+// Counters implements pipeline.Counter.
+func (f *feed) Counters() map[string]int64 {
+	return map[string]int64{"late_lookups": f.lateLookups.Load(), "split_transactions": f.splitTimes.Load()}
+}
+
+// Inspect implements pipeline.Feed.
+func (f *feed) Inspect(ctx context.Context, mark checkpoint.Checkpoint) (_ recovery.Facts, err error) {
+	defer func() { err = f.classify(err) }()
+	if f.server, err = f.describe(ctx); err != nil {
+		return recovery.Facts{}, err
+	}
+	if f.identity, f.notes, err = f.recognise(ctx, mark); err != nil || f.identity != mark.Source {
+		return recovery.Facts{Source: f.identity}, err
+	}
+	if f.plan, err = f.choosePlan(ctx, mark); err != nil {
+		return recovery.Facts{}, err
+	}
+	if f.caveat, err = f.checkShards(ctx, mark); err != nil {
+		return recovery.Facts{}, err
+	}
+	return recovery.Facts{Source: f.identity, Fingerprint: f.plan.fingerprint(), Head: after(mark.Position, f.server.now)}, nil
+}
+
+func (f *feed) choosePlan(ctx context.Context, mark checkpoint.Checkpoint) (plan, error) {
+	v2, err := f.usesV2(ctx, f.server)
+	p := plan{
+		scope: f.scope, watched: f.watched.namespaces(), images: f.watched.images, split: f.needSplit,
+		limit:    f.server.version >= limitVersion && !f.noLimit,
+		expanded: f.server.sharded && !f.notes.clusterReadable,
+		v2:       v2,
+		lenient:  v2 && mark.Through < f.notes.LenientUntil,
+	}
+	// Sampling costs a dense stream a fifth of its speed, and mongos holds the stubs back.
+	behind := f.server.clock.Sub(mark.Time.Wall()) >= scanFrom
+	if behind && !f.skipScan && !p.limit && !f.server.sharded && len(f.scanScopes) > 0 {
+		p.scan, p.scope = true, f.scanScopes[0]
+	}
+	return p, err
+}
+
+// fallBack gives up the part of a plan that the server may have refused, and reports whether it had one.
+func (f *feed) fallBack(p plan, refusal error) bool {
+	switch {
+	case resumable(refusal), slices.Contains([]int32{codeHistoryLost, codeShardRemoved, codeTokenNotFound}, code(refusal)):
+		return false
+	case p.limit:
+		f.noLimit = true
+	case p.scan:
+		f.scanScopes = f.scanScopes[1:]
+	default:
+		return false
+	}
+	f.log.Debug("the server refused a way to make long scans report progress", "error", refusal)
+	return true
+}
+
+// Reader implements pipeline.Feed.
+func (f *feed) Reader(intent recovery.Intent) (pipeline.Reader, error) {
+	command, err := f.plan.command(intent, f.request.Stream)
+	if err != nil {
+		return nil, fmt.Errorf("build the change stream's request: %w", err)
+	}
+	return newReader(f, command, intent.From), nil
+}

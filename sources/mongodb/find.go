@@ -1,0 +1,110 @@
+package mongodb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// maxIDBytes keeps a find under the 16 MB of a command, even with one more large _id.
+const maxIDBytes = 1 << 20
+
+// The server keeps snapshots for five minutes, and mongos loses them when data is moved in some ways.
+var snapshotGone = []int32{codeSnapshotTooOld, codeSnapshotUnavailable, codeStaleChunkHistory, codeMigrationConflict, codeShardNotFound}
+
+// fetch fills in the lookups' documents, with one find for each query. It gives up with errOverflow
+// once several of them take more than budget.
+func (f *feed) fetch(ctx context.Context, events []pipeline.Event, l *lookups, budget int) error {
+	ids := map[query][]bson.RawValue{}
+	for _, a := range l.asked {
+		if l.documents[a.query] == nil {
+			l.documents[a.query] = map[string]bson.Raw{}
+		}
+		event := &events[a.index]
+		if _, known := l.documents[a.query][event.Key]; !known {
+			l.documents[a.query][event.Key] = nil
+			ids[a.query] = append(ids[a.query], event.ID)
+		}
+	}
+	var key []byte
+	for q, rest := range ids {
+		// Under a collation, $in can return an _id that differs from the one asked for.
+		keep := func(doc bson.Raw) (err error) {
+			if key, err = bsonjson.AppendKey(key[:0], doc.Lookup("_id")); err != nil {
+				return err
+			}
+			l.documents[q][string(key)] = doc
+			if l.count, l.bytes = l.count+1, l.bytes+len(doc); l.bytes > budget && len(l.asked) > 1 {
+				return errOverflow
+			}
+			return nil
+		}
+		for len(rest) > 0 {
+			in, n := idArray(rest)
+			rest = rest[n:]
+			if err := f.find(ctx, q, in, n, keep); err != nil {
+				return fmt.Errorf("look up documents of %s: %w", q.watch.namespace, err)
+			}
+		}
+	}
+	return nil
+}
+
+// idArray returns as many of the first ids as fit in one find, and their number.
+func idArray(ids []bson.RawValue) (array bson.RawValue, n int) {
+	start, data := bsoncore.AppendArrayStart(nil)
+	for ; n < len(ids) && len(data) < maxIDBytes; n++ {
+		data = bsoncore.AppendValueElement(data, strconv.Itoa(n), bsoncore.Value{Type: bsoncore.Type(ids[n].Type), Data: ids[n].Value})
+	}
+	data, _ = bsoncore.AppendArrayEnd(data, start) // start is where it was put
+	return bson.RawValue{Type: bson.TypeArray, Value: data}, n
+}
+
+// find reads documents in the snapshot at the query's time, or as they are now if that is gone.
+func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, keep func(bson.Raw) error) error {
+	session, err := f.client.StartSession(options.Session().SetCausalConsistency(false))
+	if err != nil {
+		return err
+	}
+	defer session.EndSession(ctx)
+	ctx = mongo.NewSessionContext(ctx, session)
+	read := func(level, when string) error {
+		cursor, err := f.client.Database(q.watch.namespace.Database).RunCommandCursor(ctx, bson.D{
+			{Key: "find", Value: q.watch.namespace.Collection},
+			{Key: "filter", Value: field("_id", field("$in", ids))},
+			{Key: "batchSize", Value: n + 1}, // one more, so that the server sees the end and needs no getMore
+			{Key: "readConcern", Value: bson.D{{Key: "level", Value: level}, {Key: when, Value: timestamp(q.at)}}},
+			{Key: "comment", Value: "tidemark lookup"},
+		})
+		if err != nil {
+			return err
+		}
+		defer cursor.Close(ctx) //nolint:errcheck // a cursor that is not killed times out
+		for cursor.Next(ctx) {
+			if err := keep(cursor.Current); err != nil {
+				return err
+			}
+		}
+		return cursor.Err()
+	}
+	if err := read("snapshot", "atClusterTime"); !slices.Contains(snapshotGone, code(err)) {
+		return err
+	}
+	if err := read("majority", "afterClusterTime"); err != nil {
+		return err
+	}
+	f.lateLookups.Add(int64(n))
+	if at := session.OperationTime(); at != nil {
+		f.lateUntil = max(f.lateUntil, clusterTime(*at))
+	}
+	return nil
+}

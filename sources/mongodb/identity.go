@@ -1,0 +1,174 @@
+package mongodb
+
+import (
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// Tokens do not name their cluster, and a server accepts a foreign time without a word. So each
+// checkpoint carries the evidence by which its source is recognised.
+
+const (
+	notesFormat = 1
+	maxUUIDs    = 4 // one match is proof, and every commit stores them
+)
+
+// notes is the stored form of a checkpoint's Notes.
+type notes struct {
+	Format int `json:"format"`
+	// Cluster is the replica set's or the cluster's id, if the user could ever read it.
+	Cluster string `json:"cluster,omitempty"`
+	// UUIDs holds those of a few watched collections, by namespace.
+	UUIDs map[string]string `json:"uuids,omitempty"`
+	// Witness is the last change that was read. A source that was restored from a backup keeps its
+	// ids, but lacks it.
+	Witness witness `json:"witness,omitzero"`
+	// LenientUntil ends the stretch in which the events of removed shards have been given up.
+	LenientUntil checkpoint.Time `json:"lenient_until,omitempty"`
+
+	clusterReadable bool
+}
+
+type witness struct {
+	Namespace string          `json:"namespace"`
+	Time      checkpoint.Time `json:"time"`
+}
+
+func (n notes) encode() json.RawMessage {
+	n.Format = notesFormat
+	data, _ := json.Marshal(n) // none of its types can fail
+	return data
+}
+
+func decodeNotes(data json.RawMessage) (notes, error) {
+	var n notes
+	if err := json.Unmarshal(data, &n); err != nil || n.Format != notesFormat {
+		return n, recovery.Classify(fmt.Errorf("%w: the checkpoint is not one that this MongoDB source can read", checkpoint.ErrFormat), "")
+	}
+	return n, nil
+}
+
+// identify returns a name for the source as it is now, and the evidence to store with it.
+func (f *feed) identify(ctx context.Context, s server) (string, notes, error) {
+	id, err := f.clusterID(ctx, s)
+	if err != nil {
+		return "", notes{}, err
+	}
+	collections, _, err := f.listCollections(ctx, f.watched.namespaces())
+	if err == nil {
+		err = f.survey(collections)
+	}
+	n := notes{Cluster: id, clusterReadable: id != "", UUIDs: uuidsOf(collections)}
+	if id == "" {
+		return fmt.Sprintf("%s as first seen at %s", s.name, s.now), n, err
+	}
+	return s.name + " " + id, n, err
+}
+
+// recognise returns the mark's own Source if it came from this deployment, and another name if not.
+func (f *feed) recognise(ctx context.Context, mark checkpoint.Checkpoint) (string, notes, error) {
+	stored, err := decodeNotes(mark.Notes)
+	if err != nil {
+		return "", notes{}, err
+	}
+	name, current, err := f.identify(ctx, f.server)
+	if err != nil {
+		return "", notes{}, err
+	}
+	same := stored.Cluster == current.Cluster
+	if stored.Cluster == "" || current.Cluster == "" {
+		current.Cluster = max(stored.Cluster, current.Cluster)
+		same, err = f.hasCollections(ctx, stored.UUIDs, mark.Time)
+	}
+	if err != nil || !same {
+		return name, current, err
+	}
+	current.LenientUntil = stored.LenientUntil
+	current.Witness, err = f.checkHistory(ctx, mark, stored.Witness)
+	return mark.Source, current, err
+}
+
+// clusterID returns "" if the user may not read it.
+func (f *feed) clusterID(ctx context.Context, s server) (string, error) {
+	database, command, path := "admin", field("replSetGetConfig", 1), []string{"config", "settings", "replicaSetId"}
+	if s.sharded {
+		database, command, path = "config", field("find", "version"), []string{"cursor", "firstBatch", "0", "clusterId"}
+	}
+	reply, err := run[bson.Raw](ctx, f, database, command)
+	if id, ok := reply.Lookup(path...).ObjectIDOK(); ok {
+		return id.Hex(), nil
+	}
+	return "", optional(err)
+}
+
+// hasCollections reports whether the collections with the stored UUIDs are, or were, on this source.
+// It also does where there is no evidence either way.
+func (f *feed) hasCollections(ctx context.Context, uuids map[string]string, since checkpoint.Time) (bool, error) {
+	var names []pipeline.Namespace
+	for _, name := range slices.Sorted(maps.Keys(uuids)) {
+		names = append(names, parseNamespace(name))
+	}
+	current, complete, err := f.listCollections(ctx, names)
+	if err != nil || !complete || len(names) == 0 {
+		return true, err
+	}
+	for ns, c := range current {
+		if uuids[ns.String()] == hex.EncodeToString(c.Info.UUID.Data) {
+			return true, nil
+		}
+	}
+	// All are gone or replaced. If that happened here, the stream has yet to come to it.
+	ends := field("operationType", field("$in", []string{"drop", "rename", "invalidate", "reshardCollection"}))
+	_, found, err := f.firstEvent(ctx, f.server, scope{names[0].Database, names[0].Collection}, ends, since, f.server.now)
+	return found, optional(err)
+}
+
+// checkHistory halts if the source lacks changes that the stream has read. It returns the witness
+// that is still worth keeping.
+func (f *feed) checkHistory(ctx context.Context, mark checkpoint.Checkpoint, last witness) (witness, error) {
+	suspect := f.suspect
+	f.suspect = false
+	if mark.Time > f.server.now+1 {
+		return last, f.restored(ctx, fmt.Errorf("the checkpoint (%s) is later than the source's newest change (%s)", mark.Time, f.server.now), suspect)
+	}
+	if last == (witness{}) || (f.server.sharded && f.server.version < strictShardsVersion) { // its shard may be gone
+		return witness{}, nil
+	}
+	ns := parseNamespace(last.Namespace)
+	at, found, err := f.firstEvent(ctx, f.server, scope{ns.Database, ns.Collection}, bson.D{}, last.Time, last.Time)
+	if err != nil {
+		return witness{}, optional(err) // most often, it has left the oplog
+	}
+	if !found || at != last.Time {
+		return last, f.restored(ctx, fmt.Errorf("the source lacks a change to %s at %s that was read from it", ns, last.Time), suspect)
+	}
+	return last, nil
+}
+
+// restored halts on the second look that finds history missing. The first may have met a primary that
+// has been replaced and does not know it, or a new one that does not show all commits yet. Neither
+// outlasts a linearizable read.
+func (f *feed) restored(ctx context.Context, evidence error, suspect bool) error {
+	if suspect {
+		return &recovery.Fault{Cause: recovery.SourceChanged, Err: fmt.Errorf("%w, so it is another cluster or was restored from a backup", evidence)}
+	}
+	ns := f.watched.all[0].namespace
+	_, err := run[bson.Raw](ctx, f, ns.Database, bson.D{
+		{Key: "find", Value: ns.Collection}, {Key: "filter", Value: field("_id", bson.MinKey{})},
+		{Key: "readConcern", Value: field("level", "linearizable")},
+	})
+	if f.suspect = optional(err) == nil; f.suspect {
+		err = pipeline.ErrReopen
+	}
+	return fmt.Errorf("%w: %w", evidence, err)
+}

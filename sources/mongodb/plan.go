@@ -1,0 +1,131 @@
+package mongodb
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	// While scanning, one oplog entry in sampleEvery comes as a stub, and a reply is full at
+	// scanBatch events. So a reply, with its token, comes after about 8,000 entries at most.
+	sampleEvery = 32
+	scanBatch   = 256
+
+	// responseLimit is how long a server of 9.0 or later may scan before it replies.
+	responseLimit = time.Second
+)
+
+// plan is everything about a cursor but where it starts.
+type plan struct {
+	scope    scope
+	watched  []pipeline.Namespace
+	images   bool
+	scan     bool // sample the unwatched changes, so that a long scan yields tokens
+	limit    bool // have the server bound each reply's time instead
+	split    bool // let events over 16 MB come in fragments
+	expanded bool // show resharding, which gives a collection a new UUID
+	v2       bool
+	lenient  bool // read the surviving shards though one was removed
+}
+
+// fingerprint differs between plans whose cursors may not accept each other's tokens.
+func (p plan) fingerprint() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %t %t %t %t %t %t",
+		p.scope.database, p.scope.collection, p.watched, p.images, p.scan, p.split, p.expanded, p.v2, p.lenient))
+	return hex.EncodeToString(sum[:12])
+}
+
+// command returns the aggregate that opens the plan's cursor as the intent says.
+func (p plan) command(intent recovery.Intent, stream string) (bson.Raw, error) {
+	from := bson.E{Key: string(intent.Method), Value: timestamp(intent.From.Time)}
+	if intent.Method != recovery.StartAt {
+		token, err := parseToken(intent.From.Token)
+		if err != nil {
+			return nil, err
+		}
+		from.Value = token
+	}
+	options := bson.D{from}
+	if p.images {
+		options = append(options,
+			bson.E{Key: "fullDocument", Value: "whenAvailable"}, bson.E{Key: "fullDocumentBeforeChange", Value: "whenAvailable"})
+	}
+	if p.expanded {
+		options = append(options, bson.E{Key: "showExpandedEvents", Value: true})
+	}
+	if p.v2 {
+		options = append(options, bson.E{Key: "version", Value: "v2"})
+	}
+	if p.lenient {
+		options = append(options, bson.E{Key: "ignoreRemovedShards", Value: true})
+	}
+	command := p.scope.aggregate(options, p.stages(), stream)
+	if p.limit {
+		command = append(command, bson.E{Key: "querySettings",
+			Value: field("queryKnobs", field("operationResponseMaxMS", responseLimit.Milliseconds()))})
+	}
+	return bson.Marshal(command)
+}
+
+func (p plan) stages() []bson.D {
+	// A rename onto a collection has it only in "to". If invalidate were filtered out, the cursor would
+	// close without saying why.
+	wanted := []bson.D{field("operationType", "invalidate")}
+	databases, collections := byDatabase(p.watched)
+	for _, database := range databases {
+		for _, side := range []string{"ns", "to"} {
+			wanted = append(wanted, bson.D{{Key: side + ".db", Value: database}, {Key: side + ".coll", Value: field("$in", collections[database])}})
+		}
+	}
+	stages := []bson.D{field("$match", field("$or", wanted))}
+	if p.scan {
+		stages = p.sampling(wanted)
+	}
+	if p.split {
+		stages = append(stages, field("$changeStreamSplitLargeEvent", bson.D{}))
+	}
+	return stages
+}
+
+// sampling samples by the time's increment, which the server can test on the oplog entry itself.
+// Of an unwatched change, only the token leaves the server.
+func (p plan) sampling(wanted []bson.D) []bson.D {
+	names := make([]string, len(p.watched))
+	for i, ns := range p.watched {
+		names[i] = ns.String()
+	}
+	sampled := field("$expr", field("$eq", bson.A{field("$mod", bson.A{field("$tsIncrement", "$clusterTime"), sampleEvery}), 1}))
+	whole := field("$or", bson.A{
+		field("$in", bson.A{field("$concat", bson.A{"$ns.db", ".", "$ns.coll"}), field("$literal", names)}),
+		field("$in", bson.A{"$operationType", bson.A{"rename", "invalidate"}}),
+	})
+	return []bson.D{
+		field("$match", field("$or", append(wanted, sampled))),
+		field("$replaceWith", field("$cond", bson.A{whole, "$$ROOT", bson.D{{Key: "_id", Value: "$_id"}, {Key: "operationType", Value: "stub"}}})),
+	}
+}
+
+// startOf reads back from an aggregate where its cursor will start.
+func startOf(command bson.Raw) (method recovery.Method, token string, at checkpoint.Time) {
+	options, _ := command.Lookup("pipeline", "0", "$changeStream").DocumentOK()
+	for _, method := range []recovery.Method{recovery.ResumeAfter, recovery.StartAfter} {
+		if raw, ok := options.Lookup(string(method)).DocumentOK(); ok {
+			return method, tokenText(raw), 0
+		}
+	}
+	if seconds, increment, ok := options.Lookup(string(recovery.StartAt)).TimestampOK(); ok {
+		return recovery.StartAt, "", checkpoint.NewTime(seconds, increment)
+	}
+	return "", "", 0
+}
+
+// field returns a document of one field.
+func field[V any](name string, value V) bson.D { return bson.D{{Key: name, Value: value}} }

@@ -1,0 +1,138 @@
+package mongodb
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// Start implements pipeline.Feed.
+func (f *feed) Start(ctx context.Context) (checkpoint.Checkpoint, error) {
+	switch {
+	case f.start.now:
+		return f.place(ctx, func(s server) (checkpoint.Checkpoint, error) {
+			return checkpoint.Checkpoint{Position: after(checkpoint.Position{}, s.now), Time: s.now, Through: s.now}, nil
+		})
+	case !f.start.at.IsZero():
+		return f.At(ctx, f.start.at)
+	}
+	return checkpoint.Checkpoint{}, &recovery.Fault{Cause: recovery.Misconfigured, Err: ErrNoStart,
+		Remedy: "Pass mongodb.StartNow() or mongodb.StartAt(t)"}
+}
+
+// At implements pipeline.Seeker.
+func (f *feed) At(ctx context.Context, t time.Time) (checkpoint.Checkpoint, error) {
+	return f.place(ctx, func(s server) (checkpoint.Checkpoint, error) {
+		// The server would accept a time to come, and skip every write until then.
+		if t.Unix() < 1 || t.Unix() > min(math.MaxUint32, max(s.clock.Unix(), int64(s.now.Seconds()))) {
+			return checkpoint.Checkpoint{}, &recovery.Fault{Cause: recovery.Misconfigured,
+				Err: fmt.Errorf("cannot start at %s, which is in the future or before 1970: the source's clock says %s",
+					t.UTC().Format(time.RFC3339), s.clock.UTC().Format(time.RFC3339)),
+				Remedy: "Choose a time that has passed"}
+		}
+		return startingAt(checkpoint.Position{}, checkpoint.NewTime(uint32(t.Unix()), 0), s), nil
+	})
+}
+
+// startingAt returns the checkpoint, in p's generation, before the events at t. An idle server's newest
+// write can be earlier than a time that has passed; the cursor then starts at that write.
+func startingAt(p checkpoint.Position, t checkpoint.Time, s server) checkpoint.Checkpoint {
+	return checkpoint.Checkpoint{Position: before(p, t), Time: min(t, s.now), Through: min(t-1, s.now)}
+}
+
+// place returns the checkpoint that where chooses, bound to the source as it is now.
+func (f *feed) place(ctx context.Context, where func(server) (checkpoint.Checkpoint, error)) (_ checkpoint.Checkpoint, err error) {
+	defer func() { err = f.classify(err) }()
+	s, err := f.describe(ctx)
+	if err != nil {
+		return checkpoint.Checkpoint{}, err
+	}
+	name, evidence, err := f.identify(ctx, s)
+	if err != nil {
+		return checkpoint.Checkpoint{}, err
+	}
+	// A checkpoint is for good, so none is stored for a source that cannot be read as configured.
+	if _, err := f.usesV2(ctx, s); err != nil {
+		return checkpoint.Checkpoint{}, err
+	}
+	c, err := f.openProbe(ctx, f.scope, field("operationType", "invalidate"), s.now)
+	if err != nil {
+		return checkpoint.Checkpoint{}, err
+	}
+	c.close(ctx)
+	at, err := where(s)
+	at.Source, at.Notes = name, evidence.encode()
+	return at, err
+}
+
+// Past implements pipeline.Seeker.
+func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.Checkpoint) (to checkpoint.Checkpoint, lost string, err error) {
+	defer func() { err = f.classify(err) }()
+	if f.server, err = f.describe(ctx); err != nil {
+		return to, "", err
+	}
+	identity, evidence, err := f.recognise(ctx, mark)
+	if err == nil {
+		_, err = recovery.Resume(mark, recovery.Facts{Source: identity})
+	}
+	if err != nil {
+		return to, "", err
+	}
+	v2, err := f.usesV2(ctx, f.server)
+	if err != nil {
+		return to, "", err
+	}
+	var from checkpoint.Time
+	switch {
+	case cause == recovery.ShardRemoved && v2:
+		evidence.LenientUntil = f.server.now
+		mark.Notes = evidence.encode()
+		return mark, fmt.Sprintf("Changes made on removed shards between %s and %s are lost. The other shards' changes all arrive.",
+			clock(mark.Time), clock(f.server.now)), nil
+	case cause == recovery.ShardRemoved:
+		from, err = f.afterRemoval(ctx, mark.Time)
+		lost = "Every shard's changes between %s and %s are lost, not only the removed one's: the v1 reader cannot start before a removal."
+	default:
+		from, err = f.oldest(ctx, mark.Time, v2)
+		lost = "Changes between %s and %s are lost: their documents stay out of date until they change again."
+	}
+	if err != nil {
+		return to, "", err
+	}
+	to = startingAt(mark.Position, from, f.server)
+	if !to.Position.After(mark.Position) {
+		return to, "", errors.New("the source has nothing later than the checkpoint to go on from yet")
+	}
+	to.Source, to.Notes = identity, evidence.encode()
+	return to, fmt.Sprintf(lost, clock(mark.Time), clock(to.Time)), nil
+}
+
+// oldest bisects for the earliest time after lost at which a cursor can start.
+func (f *feed) oldest(ctx context.Context, lost checkpoint.Time, v2 bool) (checkpoint.Time, error) {
+	if err := f.reaches(ctx, f.server, lost, v2); code(err) != codeHistoryLost {
+		return 0, cmp.Or(err, errors.New("the oplog reaches the checkpoint, so there is nothing to skip: run the stream again"))
+	}
+	kept := f.server.now
+	for lost+1 < kept {
+		middle := lost + (kept-lost)/2
+		switch err := f.reaches(ctx, f.server, middle, v2); {
+		case err == nil:
+			kept = middle
+		case code(err) == codeHistoryLost || code(err) == codeOvertaken:
+			lost = middle
+		default:
+			return 0, err
+		}
+	}
+	return kept, nil
+}
+
+func clock(t checkpoint.Time) string {
+	return fmt.Sprintf("%s (%s)", t.Wall().Format(time.RFC3339), t)
+}

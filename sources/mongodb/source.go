@@ -1,0 +1,121 @@
+// Package mongodb is the source that reads a MongoDB change stream, from the primary of a replica
+// set or through mongos. It needs MongoDB 6.0 or later.
+package mongodb
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// Source is a pipeline.Source. The server sends it only the collections that the sink needs.
+type Source struct {
+	client *mongo.Client
+	scope  scope
+
+	start     start
+	documents Documents
+	reader    Reader
+	nudge     time.Duration
+}
+
+// scope is what a cursor is opened on: a collection, a database (no collection) or the cluster (neither).
+type scope struct{ database, collection string }
+
+type start struct {
+	now bool
+	at  time.Time
+}
+
+// Watch returns the changes of a database.
+func Watch(db *mongo.Database, options ...Option) *Source {
+	return newSource(db.Client(), scope{database: db.Name()}, options)
+}
+
+// WatchCollection returns the changes of one collection. It needs privileges on that collection alone.
+func WatchCollection(c *mongo.Collection, options ...Option) *Source {
+	return newSource(c.Database().Client(), scope{database: c.Database().Name(), collection: c.Name()}, options)
+}
+
+// WatchCluster returns the changes of every database. Sinks name a collection DATABASE.COLLECTION.
+func WatchCluster(client *mongo.Client, options ...Option) *Source {
+	return newSource(client, scope{}, options)
+}
+
+func newSource(client *mongo.Client, on scope, options []Option) *Source {
+	s := &Source{client: client, scope: on, documents: Lookup, reader: ReaderAuto}
+	for _, option := range options {
+		option(s)
+	}
+	return s
+}
+
+// Option changes how a Source reads.
+type Option func(*Source)
+
+// ErrNoStart is wrapped by the error of a new stream that was given neither StartNow nor StartAt.
+// Neither is the default, because both leave out the documents that exist already.
+var ErrNoStart = errors.New("the stream has no checkpoint, and was not told where to start")
+
+// StartNow starts a stream that has no checkpoint after the newest change that the server has.
+func StartNow() Option { return func(s *Source) { s.start = start{now: true} } }
+
+// StartAt starts a stream that has no checkpoint with the changes in the second of t.
+func StartAt(t time.Time) Option { return func(s *Source) { s.start = start{at: t} } }
+
+// Documents says where an update's whole document comes from.
+type Documents string
+
+// The ways to get an update's document.
+const (
+	// Lookup, the default, fetches a span's updated documents together, as they were at its end.
+	Lookup Documents = "lookup"
+	// Images uses the exact images of collections that keep them (changeStreamPreAndPostImages).
+	Images Documents = "images"
+	// None gives an update its delta alone.
+	None Documents = "none"
+)
+
+// WithDocuments chooses where an update's document comes from. A collection whose projector needs
+// images gets images in any case.
+func WithDocuments(d Documents) Option { return func(s *Source) { s.documents = d } }
+
+// Reader names a version of the change stream reader in mongos.
+type Reader string
+
+// The readers.
+const (
+	// ReaderAuto, the default, is ReaderV2 where that is in effect, and ReaderV1 elsewhere.
+	ReaderAuto Reader = "auto"
+	// ReaderV1 keeps a cursor on every shard.
+	ReaderV1 Reader = "v1"
+	// ReaderV2 keeps cursors only on the shards that hold the data. A server without it is refused.
+	ReaderV2 Reader = "v2"
+)
+
+// WithReader chooses the reader on a sharded cluster.
+func WithReader(r Reader) Option { return func(s *Source) { s.reader = r } }
+
+// WithNudge writes a no-op to every shard this often while the stream waits, because an idle shard
+// otherwise delays each change by ten seconds or more. It needs the appendOplogNote privilege, and
+// does nothing on a replica set.
+func WithNudge(every time.Duration) Option { return func(s *Source) { s.nudge = every } }
+
+// Feed implements pipeline.Source.
+func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {
+	switch {
+	case s.documents != Lookup && s.documents != Images && s.documents != None:
+		return nil, fmt.Errorf("documents is %q; it may be lookup, images or none", s.documents)
+	case s.reader != ReaderAuto && s.reader != ReaderV1 && s.reader != ReaderV2:
+		return nil, fmt.Errorf("reader is %q; it may be auto, v1 or v2", s.reader)
+	}
+	watched, err := s.watchlist(request.Needs)
+	if err != nil {
+		return nil, err
+	}
+	return newFeed(s, request, watched), nil
+}

@@ -1,0 +1,127 @@
+package mongodb
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sort"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+const (
+	// maxTimeBytes is the most that one cluster time may hold and still be applied whole.
+	maxTimeBytes = 32 << 20
+	// eventOverhead is what an event takes in memory beyond its BSON.
+	eventOverhead = 640
+)
+
+// ready returns how many of the first events can make a span now.
+func (b *backlog) ready() int {
+	barrier := slices.IndexFunc(b.events, func(e pipeline.Event) bool { return e.Op == pipeline.OpDrop || e.Op == pipeline.OpRename })
+	n := b.through(b.closed)
+	switch {
+	case barrier == 0:
+		return 1
+	case barrier > 0:
+		n = barrier
+	case n > 0:
+	case b.bytes > maxTimeBytes:
+		n = len(b.events)
+	case b.sharded && b.quiet && !slices.ContainsFunc(b.details, func(d detail) bool { return d.inTransaction }):
+		n = len(b.events) // closing their time could take an idle shard ten seconds, and they need not be whole
+	}
+	// What comes before an event that will halt the stream goes in a span of its own, and is applied.
+	if defect := slices.IndexFunc(b.events[:n], func(e pipeline.Event) bool { return e.Defect != nil }); defect > 0 {
+		if earlier := b.through(b.events[defect].ClusterTime - 1); earlier > 0 {
+			return earlier
+		}
+	}
+	return n
+}
+
+// through returns how many events are at or before t.
+func (b *backlog) through(t checkpoint.Time) int {
+	return sort.Search(len(b.events), func(i int) bool { return b.events[i].ClusterTime > t })
+}
+
+// cut returns the next span, which is only the last checkpoint again if there is nothing new.
+func (r *reader) cut(ctx context.Context) (pipeline.Span, error) {
+	b := &r.backlog
+	n, found, err := r.lookUp(ctx, b.ready())
+	if err != nil {
+		return pipeline.Span{}, err
+	}
+	next, ok := r.checkpointAfter(n)
+	if !ok {
+		return pipeline.Span{Checkpoint: r.last}, nil
+	}
+	var span pipeline.Span
+	if n > 0 {
+		if last := &b.events[n-1]; last.Key != "" {
+			r.notes.Witness = witness{Namespace: last.Namespace.String(), Time: last.ClusterTime}
+			if next.Through < last.ClusterTime && (b.details[n-1].inTransaction || b.bytes > maxTimeBytes) {
+				r.noteSplit(last.ClusterTime)
+			}
+			if err := r.learnUUIDs(ctx); err != nil {
+				return pipeline.Span{}, err
+			}
+		} else {
+			r.learnt = false
+		}
+		span.Events, span.Bytes = b.take(n)
+		span.Bytes += n*eventOverhead + found.bytes
+		found.apply(span.Events)
+	}
+	next.Source, next.Fingerprint, next.Notes = r.feed.identity, r.fingerprint, r.notes.encode()
+	span.Checkpoint, r.last = next, next
+	return span, nil
+}
+
+// checkpointAfter returns the furthest checkpoint that has the first n events behind it and the rest
+// ahead. It reports false if that is no further than the last.
+func (r *reader) checkpointAfter(n int) (checkpoint.Checkpoint, bool) {
+	b, generation := &r.backlog, r.last.Position
+	if n == len(b.events) && (n == 0 || b.events[n-1].ClusterTime <= b.closed) {
+		c := checkpoint.Checkpoint{
+			Position: after(generation, b.closed), Time: b.frontier.time, Through: b.closed,
+			Token: tokenText(b.frontier.token), Invalidated: b.frontier.invalidate,
+		}
+		// A cursor that was opened by time meets an invalidate that the stream has passed, and would
+		// again for ever, unless its token is stored.
+		unstored := c.Token != r.last.Token || r.last.Fingerprint != r.fingerprint
+		if c.Invalidated && unstored && !c.Position.After(r.last.Position) {
+			c.Position = r.last.Position.Next()
+		}
+		return c, c.Position.After(r.last.Position)
+	}
+	if n == 0 {
+		return checkpoint.Checkpoint{}, false
+	}
+	last := &b.events[n-1]
+	c := checkpoint.Checkpoint{Position: last.Position, Time: last.ClusterTime, Through: last.ClusterTime - 1, Token: tokenText(b.details[n-1].token)}
+	if last.ClusterTime <= b.closed && b.events[n].ClusterTime > last.ClusterTime {
+		c.Position, c.Through = after(generation, last.ClusterTime), last.ClusterTime
+	}
+	return c, true
+}
+
+func (r *reader) noteSplit(t checkpoint.Time) {
+	if r.splitAt != t {
+		r.splitAt = t
+		r.feed.splitTimes.Add(1)
+		r.feed.log.Warn("a transaction holds more than 32 MiB, so readers of the sink see it in parts", "cluster_time", t)
+	}
+}
+
+// learnUUIDs gets the evidence of identity for collections that did not exist when the cursor opened.
+func (r *reader) learnUUIDs(ctx context.Context) error {
+	if r.learnt || len(r.notes.UUIDs) > 0 {
+		return nil
+	}
+	collections, _, err := r.feed.listCollections(ctx, r.feed.plan.watched)
+	maps.Copy(r.notes.UUIDs, uuidsOf(collections))
+	r.learnt = true
+	return err
+}
