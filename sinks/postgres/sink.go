@@ -61,11 +61,18 @@ func (s *Sink) Counters() map[string]int64 {
 }
 
 // Script returns the SQL that Prepare would run on an empty database, for an administrator to run
-// instead. It can be run again.
+// instead, with the grants that the pool's user then needs. It can be run again.
 func (s *Sink) Script() string {
-	parts := []string{"begin;\n", migrations.Script()}
+	user := pgx.Identifier{s.pool.Config().ConnConfig.User}.Sanitize()
+	grant := func(schema, tables string) (sql string) {
+		if schema != "" {
+			sql = fmt.Sprintf("grant usage on schema %s to %s;\n", schema, user)
+		}
+		return sql + fmt.Sprintf("grant select, insert, update, delete on %s to %s;\n", tables, user)
+	}
+	parts := []string{"begin;\n", migrations.Script(), grant("tidemark", "all tables in schema tidemark")}
 	for _, m := range s.mirrors() {
-		parts = append(parts, m.table.script())
+		parts = append(parts, m.table.script()+grant(m.table[:len(m.table)-1].String(), m.table.String()))
 	}
 	return strings.Join(append(parts, "commit;\n"), "\n")
 }

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+func (a *app) checkpointCommand() *cobra.Command {
+	var yes bool
+	var at string
+	skip := &cobra.Command{
+		Use:     "skip [SINK]",
+		Short:   "Let a halted stream go on past the cause of its halt",
+		Example: "  tidemark checkpoint skip\n  tidemark checkpoint skip readmodel --yes",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.decide(cmd.Context(), args, yes, func(w *wiring, s stream, confirm pipeline.Confirm) error {
+				return pipeline.Skip(cmd.Context(), s.name, w.source, s.sink, confirm, s.options...)
+			})
+		},
+	}
+	set := &cobra.Command{
+		Use:     "set [SINK] --time T",
+		Short:   "Make a stream that is not running go on from a time",
+		Example: "  tidemark checkpoint set --time 2026-01-02T03:04:05Z",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			t, err := time.Parse(time.RFC3339, strings.ToUpper(at))
+			if err != nil {
+				return fmt.Errorf("--time is %q; expected an RFC 3339 time with its zone, such as 2026-01-02T03:04:05Z", at)
+			}
+			return a.decide(cmd.Context(), args, yes, func(w *wiring, s stream, confirm pipeline.Confirm) error {
+				return pipeline.Seek(cmd.Context(), s.name, w.source, s.sink, t, confirm, s.options...)
+			})
+		},
+	}
+	set.Flags().StringVar(&at, "time", "", "an RFC 3339 time `T`, read to the second")
+	cmd := &cobra.Command{Use: "checkpoint", Short: "Move a stream's checkpoint, as an operator's decision", Args: cobra.NoArgs, RunE: needsSubcommand}
+	cmd.PersistentFlags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.AddCommand(skip, set)
+	return cmd
+}
+
+// decide carries out an operator's decision on the sink that args names, or on the only one.
+func (a *app) decide(ctx context.Context, args []string, yes bool, act func(*wiring, stream, pipeline.Confirm) error) error {
+	return a.wired(ctx, true, func(w *wiring) error {
+		s, err := chooseStream(w.streams, args)
+		if err != nil {
+			a.accepted = false
+			return err
+		}
+		err = act(w, s, func(status pipeline.Status, gap checkpoint.Gap) error {
+			if status.State == pipeline.StateHalted {
+				fmt.Fprintf(a.out, "%s is halted: %s\n\n", s.name, printable(status.Runbook))
+			}
+			fmt.Fprintln(a.out, printable(gap.Effect))
+			if yes {
+				return nil
+			}
+			return a.ask(ctx)
+		})
+		if err == nil {
+			fmt.Fprintf(a.out, "Done, and recorded as a gap. The next `tidemark run` takes %s on from there.\n", s.name)
+		}
+		return err
+	})
+}
+
+func chooseStream(streams []stream, args []string) (stream, error) {
+	names := make([]string, len(streams))
+	for i, s := range streams {
+		if (len(args) == 0 && len(streams) == 1) || (len(args) == 1 && (args[0] == s.sinkName || args[0] == s.name)) {
+			return s, nil
+		}
+		names[i] = s.sinkName
+	}
+	return stream{}, fmt.Errorf("name one of the file's sinks: %s", strings.Join(names, ", "))
+}
+
+func (a *app) ask(ctx context.Context) error {
+	fmt.Fprint(a.err, "Go on? [y/N] ")
+	answer := make(chan string, 1)
+	go func() { // a read cannot be interrupted, and Ctrl-C must work
+		line, _ := bufio.NewReader(a.in).ReadString('\n') // no answer is a no
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case line := <-answer:
+		if line == "y" || line == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	fmt.Fprintln(a.err)
+	return errors.New("nothing was changed; answer yes, or pass --yes")
+}

@@ -1,0 +1,38 @@
+package scenarios
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// binary is the path of the tidemark command, built for this run of the tests.
+var binary string
+
+// buildFlags give the binary the race detector when the tests have it.
+var buildFlags []string
+
+func TestMain(m *testing.M) {
+	if settings := os.Getenv(counterEnv); settings != "" {
+		os.Exit(counterMain(settings))
+	}
+	os.Exit(withBinary(m))
+}
+
+func withBinary(m *testing.M) int {
+	dir, err := os.MkdirTemp("", "tidemark-scenarios")
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // it is a temporary folder
+	binary = filepath.Join(dir, "tidemark")
+	args := append(append([]string{"build", "-o", binary}, buildFlags...), "../../cmd/tidemark")
+	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+		fmt.Fprintf(os.Stderr, "build tidemark: %v\n%s", err, out)
+		return 1
+	}
+	return m.Run()
+}

@@ -1,0 +1,47 @@
+// Package connect makes the binary's clients from URLs, without ever putting a password in an error.
+package connect
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+)
+
+const (
+	applicationName = "tidemark"
+	// pgx waits for ever by default, both for a host that drops packets and on a dead idle connection.
+	postgresTimeout = 5 * time.Second
+	// Beside one connection for each lane, the ledger is read and rewritten.
+	spareConnections = 2
+)
+
+// Postgres returns a pool for a sink with that many lanes. It does not connect yet.
+func Postgres(ctx context.Context, url string, lanes int) (*pgxpool.Pool, error) {
+	config, err := parse(url, pgxpool.ParseConfig)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns = max(config.MaxConns, int32(lanes+spareConnections))
+	if config.PingTimeout == 0 {
+		config.PingTimeout = postgresTimeout
+	}
+	if config.ConnConfig.ConnectTimeout == 0 {
+		config.ConnConfig.ConnectTimeout = postgresTimeout
+	}
+	params := config.ConnConfig.RuntimeParams
+	if params["application_name"] == "" {
+		params["application_name"] = applicationName
+	}
+	params["client_encoding"] = "UTF8" // the default is the database's own
+	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+}
+
+// MongoDB returns a client. It does not wait for a connection.
+func MongoDB(url string) (*mongo.Client, error) {
+	return parse(url, func(url string) (*mongo.Client, error) {
+		return mongo.Connect(options.Client().SetAppName(applicationName).ApplyURI(url))
+	})
+}

@@ -1,0 +1,64 @@
+package connect
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+var errCredentials = errors.New("the URL cannot be read, and is not shown because it may hold a password; " +
+	"in a user name or password, write @ : / ? # % as %40 %3A %2F %3F %23 %25")
+
+// secretOption matches from an option that carries a secret to the end, since a secret that is
+// badly escaped has no end that can be known.
+var secretOption = regexp.MustCompile(`(?is)[?&\s]?\w*(password|authMechanismProperties)\s*=.*`)
+
+// parse reads a URL with a library's parser. Those quote what they cannot read, and take part of a
+// badly escaped password for a host, which they then look up and name in errors. So such a URL is
+// refused first, and the only parser's error that is shown is one about the URL without its secrets.
+func parse[T any](url string, parser func(string) (T, error)) (T, error) {
+	var none T
+	public, ok := withoutSecrets(url)
+	if !ok {
+		return none, errCredentials
+	}
+	parsed, err := parser(url)
+	if err == nil {
+		return parsed, nil
+	}
+	if _, err := parser(public); err != nil {
+		return none, fmt.Errorf("the URL cannot be used: %w", err)
+	}
+	return none, errCredentials
+}
+
+// withoutSecrets reports false if it cannot tell where the password ends.
+func withoutSecrets(url string) (string, bool) {
+	if scheme, rest, isURL := strings.Cut(url, "://"); isURL && !strings.ContainsAny(scheme, " =") {
+		authority, tail := rest, ""
+		if end := strings.IndexAny(rest, "/?#"); end >= 0 {
+			authority, tail = rest[:end], rest[end:]
+		}
+		switch ats := strings.Count(authority, "@"); {
+		case ats > 1, strayAt(authority, tail):
+			return "", false
+		case ats == 1:
+			_, hosts, _ := strings.Cut(authority, "@")
+			url = scheme + "://user:hidden@" + hosts + tail
+		}
+	}
+	return secretOption.ReplaceAllString(url, ""), true
+}
+
+// strayAt reports whether an @ after the hosts may be the one that ends a password. It cannot be if
+// nothing before it could start one, or if it stands in an option's value (user=name@server) after a
+// path.
+func strayAt(authority, tail string) bool {
+	at := strings.LastIndex(tail, "@")
+	if at < 0 || !strings.Contains(authority, ":") {
+		return false
+	}
+	path, query, _ := strings.Cut(tail[:at], "?")
+	return !strings.HasPrefix(path, "/") || !strings.Contains(query, "=")
+}
