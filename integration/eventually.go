@@ -63,3 +63,33 @@ func cleanUp(t testing.TB, what string, step func(context.Context) error) {
 		}
 	})
 }
+
+// until reports whether done came true before ctx ended.
+func until(ctx context.Context, done func() bool) bool {
+	for ; ctx.Err() == nil; pause(ctx, waitInterval) {
+		if done() {
+			return true
+		}
+	}
+	return false
+}
+
+// closed is the condition that ch is closed.
+func closed(ch <-chan struct{}) func() bool {
+	return func() bool {
+		select {
+		case <-ch:
+			return true
+		default:
+			return false
+		}
+	}
+}
+
+// pause is for what lasts a given time. What has to happen is awaited instead.
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

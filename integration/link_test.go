@@ -15,14 +15,7 @@ import (
 // silence is how long a test listens for something that must not come.
 const silence = 300 * time.Millisecond
 
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
-}
+func isClosed(ch <-chan struct{}) bool { return closed(ch)() }
 
 // wantCutOff checks that client has no way to any server but through link.
 func wantCutOff(t *testing.T, link *Link, client *mongo.Client) {
@@ -146,6 +139,15 @@ func TestLostCommitReplyStillCommits(t *testing.T) {
 		})
 	}
 
+	t.Run("can be aimed at a transaction that inserts", func(t *testing.T) {
+		conn := dialPostgres(t, link.URL())
+		lost := link.postgres.LoseInsertCommitReply()
+		execSQL(t, conn, "insert into t values ('before')")
+		execSQL(t, conn, "begin; update t set style = style; commit")
+		if _, err := conn.Exec(ctx, "begin; insert into t values ('aimed'); commit"); err == nil || !isClosed(lost) {
+			t.Fatalf("the commit gave %v, lost: %t", err, isClosed(lost))
+		}
+	})
 	t.Run("only a commit counts", func(t *testing.T) {
 		conn := dialPostgres(t, link.URL())
 		lost := link.LoseCommitReply()

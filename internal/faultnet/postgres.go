@@ -2,6 +2,7 @@ package faultnet
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -28,7 +29,13 @@ type PostgresLink struct {
 	*Link
 
 	mu     sync.Mutex
-	losses []chan struct{}
+	losses []loss
+}
+
+// loss is a commit's reply that is yet to be dropped.
+type loss struct {
+	needsInsert bool
+	lost        chan struct{}
 }
 
 // NewPostgres opens a link to the first host of a postgres:// URL. The link's
@@ -61,21 +68,27 @@ func NewPostgres(serverURL string) (*PostgresLink, error) {
 // LoseCommitReply lets the next COMMIT of a transaction take effect, drops its
 // reply and breaks that connection. The channel is closed once the transaction
 // has committed and the reply is dropped. Each call loses one reply.
-func (l *PostgresLink) LoseCommitReply() <-chan struct{} {
+func (l *PostgresLink) LoseCommitReply() <-chan struct{} { return l.addLoss(false) }
+
+// LoseInsertCommitReply is LoseCommitReply for the next transaction that has
+// run an INSERT. It passes over those that only store a stream's progress.
+func (l *PostgresLink) LoseInsertCommitReply() <-chan struct{} { return l.addLoss(true) }
+
+func (l *PostgresLink) addLoss(needsInsert bool) <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	lost := make(chan struct{})
-	l.losses = append(l.losses, lost)
+	l.losses = append(l.losses, loss{needsInsert: needsInsert, lost: lost})
 	return lost
 }
 
-func (l *PostgresLink) takeLoss() bool {
+func (l *PostgresLink) takeLoss(inserted bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.losses) == 0 {
+	if len(l.losses) == 0 || l.losses[0].needsInsert && !inserted {
 		return false
 	}
-	close(l.losses[0])
+	close(l.losses[0].lost)
 	l.losses = l.losses[1:]
 	return true
 }
@@ -87,6 +100,7 @@ type postgresReplies struct {
 	link          *PostgresLink
 	started       bool
 	inTransaction bool
+	inserted      bool // since the last BEGIN
 }
 
 func (p *postgresReplies) read(buf []byte, r *bufio.Reader) ([]byte, error) {
@@ -114,7 +128,7 @@ func (p *postgresReplies) read(buf []byte, r *bufio.Reader) ([]byte, error) {
 	if err != nil {
 		return buf, err
 	}
-	if p.commits(kind, longer[len(buf)+postgresHeaderBytes:]) && p.link.takeLoss() {
+	if p.commits(kind, longer[len(buf)+postgresHeaderBytes:]) && p.link.takeLoss(p.inserted) {
 		return buf, errCommitReplyLost
 	}
 	return longer, nil
@@ -128,9 +142,10 @@ func (p *postgresReplies) commits(kind byte, body []byte) bool {
 	case readyForQuery:
 		p.inTransaction = string(body) != "I"
 	case commandComplete:
+		p.inserted = p.inserted || bytes.HasPrefix(body, []byte("INSERT "))
 		switch string(body) {
 		case "BEGIN\x00", "START TRANSACTION\x00":
-			p.inTransaction = true
+			p.inTransaction, p.inserted = true, false
 		case "COMMIT\x00":
 			p.inTransaction = false
 			return was

@@ -1,0 +1,103 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+)
+
+type item struct {
+	ID int `bson:"_id,omitempty"`
+	N  int `bson:"n"`
+}
+
+func TestApply(t *testing.T) {
+	pg := StartPostgres(t)
+	execSQL(t, dialPostgres(t, pg.URL()), `create table seen (key text unique deferrable initially deferred)`)
+	errNegative := errors.New("negative")
+	insertKey := postgres.Project("items", func(ctx context.Context, tx postgres.Tx, c pipeline.Change[item]) error {
+		if c.Document.N < 0 {
+			return errNegative
+		}
+		_, err := tx.Exec(ctx, `insert into seen values ($1)`, c.Key)
+		return err
+	})
+
+	t.Run("fills in what is left out", func(t *testing.T) {
+		var got []pipeline.Change[item]
+		collect := postgres.ProjectBatch("items", func(_ context.Context, _ postgres.Tx, c []pipeline.Change[item]) error {
+			got = append(got, c...)
+			return nil
+		})
+		noon := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+		for _, c := range []pipeline.Change[item]{
+			{Document: &item{ID: 7}},
+			{Before: &item{ID: 7}, Document: &item{ID: 7, N: 1}},
+			{Before: &item{ID: 7}},
+			{Op: pipeline.OpDelete, Key: "k"},
+			{Op: pipeline.OpDelete, ID: bson.RawValue{Type: bson.TypeBoolean, Value: []byte{1}}},
+			{Document: &item{}, Time: noon},
+		} {
+			noError(t, Apply(t, pg.Pool(), []pipeline.Change[item]{c}, collect))
+		}
+		for i, want := range []string{"insert 7", "update 7", "delete 7", "delete k", "delete true", "insert " + got[5].ID.ObjectID().Hex()} {
+			c := got[i]
+			if string(c.Op)+" "+c.Key != want || c.ID.IsZero() || c.Namespace.String() != "test.items" ||
+				(c.Delta != nil) != (c.Op == pipeline.OpUpdate) ||
+				c.ClusterTime.Wall().Unix() != c.Time.Unix() || i > 0 && i < 5 && c.ClusterTime <= got[i-1].ClusterTime {
+				t.Errorf("change %d, the %s, is %+v", i, want, c)
+			}
+		}
+		if !got[5].Time.Equal(noon) {
+			t.Errorf("the given time became %s", got[5].Time)
+		}
+	})
+	t.Run("returns the projector's error and commits nothing", func(t *testing.T) {
+		err := Apply(t, pg.Pool(), []pipeline.Change[item]{{Document: &item{}}, {Document: &item{N: -1}}}, insertKey)
+		if n := countOf(t, pg, "seen"); !errors.Is(err, errNegative) || n != 0 {
+			t.Fatalf("got %v and %d rows", err, n)
+		}
+	})
+	t.Run("returns a refusal of the commit", func(t *testing.T) {
+		one := []pipeline.Change[item]{{Document: &item{ID: 1}}}
+		noError(t, Apply(t, pg.Pool(), one, insertKey))
+		err := Apply(t, pg.Pool(), one, insertKey)
+		if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || refusal.Code != "23505" {
+			t.Fatalf("got %v, want a unique violation", err)
+		}
+	})
+	t.Run("routes by namespace", func(t *testing.T) {
+		raw, err := bson.Marshal(item{ID: 2})
+		noError(t, err)
+		noError(t, Apply(t, pg.Pool(), []pipeline.Change[bson.Raw]{
+			{Namespace: pipeline.Namespace{Database: "shop", Collection: "carts"}, Document: (*bson.Raw)(&raw)},
+		}, insertKey, postgres.Mirror("shop.carts", pgx.Identifier{"carts"})))
+		if carts, seen := countOf(t, pg, "carts where id = '2'"), countOf(t, pg, "seen where key = '2'"); carts != 1 || seen != 0 {
+			t.Fatalf("the mirror has %d rows, and the other projector %d", carts, seen)
+		}
+	})
+}
+
+func TestChangeThatNoStreamCouldGiveIsRefused(t *testing.T) {
+	needs := []pipeline.Need{{Collection: "items", Images: true}, {Collection: "carts"}}
+	items := pipeline.Namespace{Collection: "items"}
+	for want, c := range map[string]pipeline.Change[item]{
+		"needs an Op":                  {Namespace: items},
+		"needs a Namespace":            {Document: &item{}},
+		"the collection test.others":   {Namespace: pipeline.Namespace{Collection: "others"}, Document: &item{}},
+		"this insert needs a Document": {Namespace: items, Op: pipeline.OpInsert},
+		"this delete needs a Before":   {Namespace: items, Op: pipeline.OpDelete},
+		"not given a drop":             {Namespace: items, Op: pipeline.OpDrop},
+	} {
+		_, err := handMadeEvents([]pipeline.Change[item]{c}, needs)
+		wantErrorText(t, err, want)
+	}
+}

@@ -1,0 +1,90 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+)
+
+// record is the table of the changes that took effect. Its rows are numbered as they are written,
+// which within a lane is the order in which they commit.
+type record struct {
+	pool  *pgxpool.Pool
+	table string
+}
+
+// newRecord uses a schema of its own, to stay out of the way of the scenario's tables.
+func newRecord(ctx context.Context, pool *pgxpool.Pool) (*record, error) {
+	schema := freshDatabaseName()
+	r := &record{pool: pool, table: schema + ".changes"}
+	_, err := pool.Exec(ctx, `create schema `+schema+`; create table `+r.table+` (
+    n bigint generated always as identity primary key, process text not null,
+    collection text not null, key text not null, op text not null, at bigint not null, content bigint not null)`)
+	if err != nil {
+		return nil, fmt.Errorf("create the record of changes: %w", err)
+	}
+	return r, nil
+}
+
+// recorders returns the projectors that keep the record. Given last, they run after the scenario's
+// own have had the change, and in the source's order across collections.
+func (tr *trial) recorders(by *contender) []postgres.Projector {
+	insert := `insert into ` + tr.record.table + ` (process, collection, key, op, at, content) values ($1, $2, $3, $4, $5, $6)`
+	write := func(ctx context.Context, tx postgres.Tx, applied pipeline.Change[bson.Raw]) error {
+		var document, updated bson.Raw
+		if applied.Document != nil {
+			document = *applied.Document
+		}
+		if applied.Delta != nil {
+			updated = applied.Delta.Updated
+		}
+		c := newChange(applied.Namespace.Collection, applied.Key, applied.Op, applied.ClusterTime, document, updated)
+		if _, err := tx.Exec(ctx, insert, by.name, c.collection, c.key, string(c.op), int64(c.at), c.content); err != nil {
+			return err
+		}
+		tr.gate.pass(by, c)
+		return nil
+	}
+	var recorders []postgres.Projector
+	for _, collection := range tr.collections() {
+		recorders = append(recorders, postgres.Project(collection, write))
+	}
+	return recorders
+}
+
+func (r *record) read(ctx context.Context) ([]change, error) {
+	rows, _ := r.pool.Query(ctx, `select collection, key, op, at, content from `+r.table+` order by n`) // rows has the error
+	changes, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (c change, err error) {
+		err = row.Scan(&c.collection, &c.key, &c.op, &c.at, &c.content)
+		return c, err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the record of changes: %w", err)
+	}
+	return changes, nil
+}
+
+// awaitCommit waits until one of the contenders has committed more changes.
+func (tr *trial) awaitCommit(ctx context.Context, by ...*contender) error {
+	var names []string
+	for _, c := range by {
+		names = append(names, c.name)
+	}
+	first := -1
+	return tr.await(ctx, "changes to commit", func() bool {
+		var count int
+		if tr.record.pool.QueryRow(ctx, `select count(*) from `+tr.record.table+` where process = any($1)`, names).Scan(&count) != nil {
+			return false
+		}
+		if first < 0 {
+			first = count
+		}
+		return count > first
+	})
+}
