@@ -26,7 +26,9 @@ func (c *cluster) resumeAfterRemoval(orders ...unread) {
 	c.t.Helper()
 	later := map[*mongo.Database]int{}
 	for _, order := range orders {
-		later[order.db] = c.put(order.db, 1)
+		if later[order.db] == 0 {
+			later[order.db] = c.put(order.db, 1)
+		}
 	}
 	for _, s := range c.streams {
 		reads := func(order unread) bool { return s.file.Database == "" || s.file.Database == order.db.Name() }

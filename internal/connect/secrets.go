@@ -8,7 +8,7 @@ import (
 )
 
 var errCredentials = errors.New("the URL cannot be read, and is not shown because it may hold a password; " +
-	"in a user name or password, write @ : / ? # % as %40 %3A %2F %3F %23 %25")
+	"in a user name, a password or an option, write @ : / ? # % as %40 %3A %2F %3F %23 %25")
 
 // secretOption matches from an option that carries a secret to the end, since a secret that is
 // badly escaped has no end that can be known.
@@ -51,14 +51,11 @@ func withoutSecrets(url string) (string, bool) {
 	return secretOption.ReplaceAllString(url, ""), true
 }
 
+// optionWithAt matches a URL's tail whose only @ is in a user's name, as some hosts require.
+var optionWithAt = regexp.MustCompile(`^/[^?@]*\?([^@]*&)?user=[^&@]*@[^/@]*$`)
+
 // strayAt reports whether an @ after the hosts may be the one that ends a password. It cannot be if
-// nothing before it could start one, or if it stands in an option's value (user=name@server) after a
-// path.
+// nothing before it could start one.
 func strayAt(authority, tail string) bool {
-	at := strings.LastIndex(tail, "@")
-	if at < 0 || !strings.Contains(authority, ":") {
-		return false
-	}
-	path, query, _ := strings.Cut(tail[:at], "?")
-	return !strings.HasPrefix(path, "/") || !strings.Contains(query, "=")
+	return strings.Contains(tail, "@") && strings.Contains(authority, ":") && !optionWithAt.MatchString(tail)
 }

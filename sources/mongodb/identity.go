@@ -129,7 +129,7 @@ func (f *feed) hasCollections(ctx context.Context, uuids map[string]string, sinc
 	}
 	// All are gone or replaced. If that happened here, the stream has yet to come to it.
 	ends := field("operationType", field("$in", []string{"drop", "rename", "invalidate", "reshardCollection"}))
-	_, found, err := f.firstEvent(ctx, f.server, scope{names[0].Database, names[0].Collection}, ends, since, f.server.now)
+	_, found, err := f.firstEvent(ctx, scope{names[0].Database, names[0].Collection}, ends, since, f.server.now)
 	return found, optional(err)
 }
 
@@ -145,7 +145,7 @@ func (f *feed) checkHistory(ctx context.Context, mark checkpoint.Checkpoint, las
 		return witness{}, nil
 	}
 	ns := parseNamespace(last.Namespace)
-	at, found, err := f.firstEvent(ctx, f.server, scope{ns.Database, ns.Collection}, bson.D{}, last.Time, last.Time)
+	at, found, err := f.firstEvent(ctx, scope{ns.Database, ns.Collection}, bson.D{}, last.Time, last.Time)
 	if err != nil {
 		return witness{}, optional(err) // most often, it has left the oplog
 	}

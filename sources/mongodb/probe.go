@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 )
@@ -13,7 +14,7 @@ import (
 // allowed to read the other.
 
 const (
-	probeAwait   = 50 * time.Millisecond
+	probeAwait   = 10 * time.Millisecond
 	probeTimeout = 2 * time.Second // a refusal comes with the first entry that the server reads
 )
 
@@ -25,8 +26,8 @@ func (f *feed) openProbe(ctx context.Context, on scope, filter bson.D, from chec
 
 // firstEvent returns the time of the first event from the given time on that passes the filter. It
 // stops looking once it is past until.
-func (f *feed) firstEvent(ctx context.Context, s server, on scope, filter bson.D, from, until checkpoint.Time) (at checkpoint.Time, found bool, err error) {
-	c, err := f.openProbe(ctx, on, filter, from)
+func (f *feed) firstEvent(ctx context.Context, on scope, filter bson.D, from, until checkpoint.Time, options ...bson.E) (at checkpoint.Time, found bool, err error) {
+	c, err := f.openProbe(ctx, on, filter, from, options...)
 	if err != nil {
 		return 0, false, err
 	}
@@ -41,31 +42,24 @@ func (f *feed) firstEvent(ctx context.Context, s server, on scope, filter bson.D
 			_, at, err = tokenOrder(nil, token)
 			return at, err == nil, err
 		}
-		if _, at, err = tokenOrder(nil, b.token); err != nil || at > until || !s.sharded || c.closed() {
+		// mongos replies when the time is up, whether or not its shards have.
+		if _, at, err = tokenOrder(nil, b.token); err != nil || at > until || !f.server.sharded || c.closed() {
 			return 0, false, err
 		}
 	}
 }
 
 // reaches returns the error with which the stream's own scope refuses to start at t, if it does.
-func (f *feed) reaches(ctx context.Context, s server, t checkpoint.Time, v2 bool) error {
+func (f *feed) reaches(ctx context.Context, t checkpoint.Time, v2 bool) error {
 	var options []bson.E
 	if v2 {
 		options = []bson.E{{Key: "version", Value: "v2"}, {Key: "ignoreRemovedShards", Value: true}}
 	}
-	c, err := f.openProbe(ctx, f.scope, bson.D{}, t, options...)
-	if err != nil {
-		return err
-	}
-	defer c.close(ctx)
-	await := time.Millisecond
-	if s.sharded {
-		await = probeTimeout / 8 // mongos replies when the time is up, whether or not the shards have
-	}
 	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if _, err = c.next(bounded, 1, await); bounded.Err() != nil {
-		return ctx.Err() // it is scanning, so it has started
+	_, _, err := f.firstEvent(bounded, f.scope, bson.D{}, t, t, options...)
+	if mongo.IsTimeout(err) {
+		return ctx.Err() // it is scanning or waiting, so it has started
 	}
 	return err
 }

@@ -107,21 +107,27 @@ func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.C
 	}
 	to = startingAt(mark.Position, from, f.server)
 	if !to.Position.After(mark.Position) {
-		return to, "", errors.New("the source has nothing later than the checkpoint to go on from yet")
+		return to, "", nothingToSkip("the source has nothing later than the checkpoint to go on from yet")
 	}
 	to.Source, to.Notes = identity, evidence.encode()
 	return to, fmt.Sprintf(lost, clock(mark.Time), clock(to.Time)), nil
 }
 
-// oldest bisects for the earliest time after lost at which a cursor can start.
+// oldest bisects for the earliest time after lost at which a cursor can start: first for its second,
+// and then from below for its increment, which is small.
 func (f *feed) oldest(ctx context.Context, lost checkpoint.Time, v2 bool) (checkpoint.Time, error) {
-	if err := f.reaches(ctx, f.server, lost, v2); code(err) != codeHistoryLost {
-		return 0, cmp.Or(err, errors.New("the oplog reaches the checkpoint, so there is nothing to skip: run the stream again"))
+	if err := f.reaches(ctx, lost, v2); code(err) != codeHistoryLost {
+		return 0, cmp.Or(err, nothingToSkip("the oplog reaches the checkpoint"))
 	}
 	kept := f.server.now
 	for lost+1 < kept {
-		middle := lost + (kept-lost)/2
-		switch err := f.reaches(ctx, f.server, middle, v2); {
+		middle := min(lost+(kept-lost)/2, lost+checkpoint.Time(lost.Increment())+1)
+		if second := lost.Seconds()/2 + kept.Seconds()/2; second > lost.Seconds() {
+			middle = checkpoint.NewTime(second, 0)
+		} else if next := checkpoint.NewTime(lost.Seconds()+1, 0); next < kept {
+			middle = next
+		}
+		switch err := f.reaches(ctx, middle, v2); {
 		case err == nil:
 			kept = middle
 		case code(err) == codeHistoryLost || code(err) == codeOvertaken:
@@ -131,6 +137,10 @@ func (f *feed) oldest(ctx context.Context, lost checkpoint.Time, v2 bool) (check
 		}
 	}
 	return kept, nil
+}
+
+func nothingToSkip(why string) error {
+	return &recovery.Fault{Cause: recovery.SourceFailed, Err: errors.New(why), Remedy: "Run the stream again"}
 }
 
 func clock(t checkpoint.Time) string {

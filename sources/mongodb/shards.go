@@ -129,7 +129,7 @@ func (f *feed) afterRemoval(ctx context.Context, t checkpoint.Time) (checkpoint.
 	for _, change := range changes {
 		_, err := f.checkShards(ctx, checkpoint.Checkpoint{Time: change + 1})
 		if err == nil {
-			err = f.reaches(ctx, f.server, change+1, false)
+			err = f.reaches(ctx, change+1, false)
 		}
 		if _, removed := errors.AsType[*recovery.Fault](err); !removed && code(err) != codeHistoryLost {
 			return change + 1, err

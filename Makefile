@@ -1,0 +1,45 @@
+# The servers and the linter are taken from PATH, or else installed from conda-forge into a cache.
+INSTALL := go run ./internal/servers/install
+FUZZTIME ?= 20s
+
+.PHONY: build demo test lint servers test-sharded mutants soak fuzz bench
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/tidemark ./cmd/tidemark
+
+demo:
+	@go run ./internal/demo
+
+servers:
+	@$(INSTALL) postgres mongodb mongodb=8.0 mongodb=8.3 >/dev/null
+
+# One package at a time, because most of them start servers.
+test: servers
+	go test -race -p 1 -count=1 -timeout 20m ./...
+
+lint:
+	go build ./...
+	go vet ./...
+	linter=$$($(INSTALL) golangci-lint=2.12) && "$$linter" run ./...
+
+test-sharded: servers
+	go test -count=1 -timeout 30m -run TestSharded ./integration/scenarios
+
+mutants: servers
+	go run ./internal/mutants
+
+soak: servers fuzz
+	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/sim
+	@$(INSTALL) mongodb=6.0 >/dev/null
+	TIDEMARK_MONGODB_VERSION=6.0 go test -count=1 -timeout 30m ./integration/scenarios
+	TIDEMARK_MONGODB_VERSION=8.3 go test -count=1 -timeout 30m -skip TestSharded ./integration/scenarios
+
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz' || true); do \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+bench:
+	@go run ./bench

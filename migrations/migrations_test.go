@@ -1,0 +1,23 @@
+package migrations
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// A database that has applied a file never applies it again, so an edit would reach only new ones.
+func TestFilesAreNumberedAndNeverChange(t *testing.T) {
+	sums := []string{"f7f608c64a439ef4f2cd769ef3d1e45c2e3793c26b5ae3bcfd646f9088dfead5"}
+	entries, err := files.ReadDir(".")
+	if err != nil || len(entries) != len(sums) || Latest() != len(sums) {
+		t.Fatalf("there are %d files and %d sums (%v)", len(entries), len(sums), err)
+	}
+	for i, sql := range steps() {
+		name, sum := entries[i].Name(), fmt.Sprintf("%x", sha256.Sum256([]byte(sql)))
+		if !strings.HasPrefix(name, fmt.Sprintf("%04d_", i+1)) || sum != sums[i] {
+			t.Errorf("file %d is %s, with the sum %s", i+1, name, sum)
+		}
+	}
+}
