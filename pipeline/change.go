@@ -26,9 +26,14 @@ const (
 const (
 	OpDrop   Op = "drop"
 	OpRename Op = "rename"
+	// OpDropDatabase follows the drops of a database's collections. Only a Need with a Pattern selects it.
+	OpDropDatabase Op = "dropDatabase"
 )
 
-func (op Op) barrier() bool { return op == OpDrop || op == OpRename }
+// OnDocument reports whether the op changes one document, and not a collection or a database.
+func (op Op) OnDocument() bool { return op != OpDrop && op != OpRename && op != OpDropDatabase }
+
+func (op Op) barrier() bool { return !op.OnDocument() }
 
 // Namespace names a collection.
 type Namespace struct {

@@ -14,7 +14,8 @@ import (
 // The fields that Change has too mean the same.
 type Event struct {
 	Position checkpoint.Position
-	// Match is the Collection of the Need that selected the event.
+	// Match is the collection's name as a Need spells it. For OpRename it is the old name, unless no
+	// Need selects that.
 	Match string
 
 	Op        Op
@@ -29,6 +30,9 @@ type Event struct {
 	Before      bson.Raw
 	Survivor    bson.Raw
 	Delta       *Delta
+
+	// Raw is the change event as MongoDB sent it, in one piece and without what was looked up.
+	Raw bson.Raw
 
 	// Defect is set by a source on an event that the stream may not pass without leave: a watched
 	// collection's drop, or a change that lacks an image.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -32,10 +34,23 @@ type Request struct {
 type Need struct {
 	// Collection is a name in the source's database, or DATABASE.COLLECTION if it watches a cluster.
 	Collection string
+	// Pattern, in place of Collection, selects every collection whose name it matches and none of
+	// Except does, other than the server's system and temporary ones. Such a collection may come and
+	// go: its drop does not halt the stream.
+	Pattern *regexp.Regexp
+	Except  []*regexp.Regexp
 	// Documents says that an update is of no use without its whole document.
 	Documents bool
 	// Images says that each change needs its exact document before and after.
 	Images bool
+}
+
+// Selects reports whether the need covers the collection that it would call name.
+func (n Need) Selects(name string) bool {
+	if n.Pattern == nil {
+		return name == n.Collection
+	}
+	return n.Pattern.MatchString(name) && !slices.ContainsFunc(n.Except, func(re *regexp.Regexp) bool { return re.MatchString(name) })
 }
 
 // Feed is one stream's view of a source. Its methods are not called concurrently.
