@@ -16,6 +16,7 @@ type encoder struct {
 	mode     Mode
 	depth    int
 	replaced int
+	keepNUL  bool
 	key      keyCutter // used in keyMode only
 }
 

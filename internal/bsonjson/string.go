@@ -69,7 +69,7 @@ func (e *encoder) escapeByte(dst []byte, c byte) []byte {
 	}
 	invalid := c >= utf8.RuneSelf
 	switch {
-	case (invalid || c == 0) && e.mode != keyMode:
+	case (invalid || c == 0 && !e.keepNUL) && e.mode != keyMode:
 		e.replaced++
 		return append(dst, "\uFFFD"...)
 	case invalid:

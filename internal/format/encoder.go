@@ -1,0 +1,132 @@
+package format
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// maxKeptBytes bounds each buffer that an Encoder keeps between events, so that one huge document
+// does not raise its memory for good.
+const maxKeptBytes = 1 << 20
+
+// Encoder turns events into records. It is not safe for concurrent use.
+type Encoder struct {
+	layout     layout
+	unwrap     bool
+	topics     topics
+	exclusions map[string]*pathNode
+
+	change   change
+	scrubber scrubber
+	out      output
+}
+
+// layout is one format.
+type layout interface {
+	// subject names the collection or database whose topic gets the change, if any does.
+	subject(c *change) (pipeline.Namespace, bool)
+	// encode adds the change's records to out.
+	encode(c *change, topic string, out *output) error
+}
+
+// output holds one event's records, and the buffers that they point into.
+type output struct {
+	records          []Record
+	key, value, text []byte
+}
+
+func (o *output) add(r Record) { o.records = append(o.records, r) }
+
+func (o *output) reset() {
+	clear(o.records)
+	o.records, o.key, o.value, o.text = o.records[:0], emptied(o.key), emptied(o.value), emptied(o.text)
+}
+
+func emptied(buffer []byte) []byte {
+	if cap(buffer) > maxKeptBytes {
+		return nil
+	}
+	return buffer[:0]
+}
+
+// New returns an Encoder, or says why the options make no sense together.
+func New(opts Options) (*Encoder, error) {
+	layout, err := newLayout(opts)
+	if err != nil {
+		return nil, err
+	}
+	topics, err := newTopics(opts.TopicPrefix)
+	if err != nil {
+		return nil, err
+	}
+	exclusions, err := parseExclusions(opts.ExcludeFields)
+	if err != nil {
+		return nil, err
+	}
+	return &Encoder{layout: layout, unwrap: opts.Unwrap != "", topics: topics, exclusions: exclusions}, nil
+}
+
+// NeedsDocuments reports whether an update is of no use to the format without its whole document.
+func (enc *Encoder) NeedsDocuments() bool { return enc.unwrap }
+
+// Topic returns the topic of a collection, or of a database if ns has no collection. If Kafka could
+// not tell it from a topic that was given to another name, the error is a *recovery.Fault.
+func (enc *Encoder) Topic(ns pipeline.Namespace) (string, error) {
+	topic, fault := enc.topics.of(ns)
+	if fault != nil {
+		return "", fault
+	}
+	return topic, nil
+}
+
+// Encode calls emit for each of the event's records, of which there may be none. A record's bytes
+// are valid only during that call, and emit's error is returned as it is. Any other error is a
+// *recovery.Fault of cause BadEvent, and then nothing was emitted. The event is left unchanged.
+func (enc *Encoder) Encode(e *pipeline.Event, emit func(Record) error) error {
+	defer enc.release()
+	if err := enc.build(e); err != nil {
+		fault, ok := errors.AsType[*recovery.Fault](err)
+		if !ok {
+			fault = &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("%s cannot be encoded: %w", e, err)}
+		}
+		fault.Event = e.Position
+		return fault
+	}
+	for _, record := range enc.out.records {
+		if err := emit(record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (enc *Encoder) build(e *pipeline.Event) error {
+	c := &enc.change
+	if err := c.read(e); err != nil {
+		return err
+	}
+	ns, ok := enc.layout.subject(c)
+	if !ok {
+		return nil
+	}
+	topic, err := enc.Topic(ns)
+	if err != nil {
+		return err
+	}
+	if excluded := enc.exclusions[e.Match]; excluded != nil && e.Op.OnDocument() {
+		if err := enc.scrubber.scrub(c, excluded); err != nil {
+			return err
+		}
+	}
+	return enc.layout.encode(c, topic, &enc.out)
+}
+
+// release lets go of the event, whose slices keep a whole reply of the server alive.
+func (enc *Encoder) release() {
+	enc.change = change{spare: emptied(enc.change.spare)}
+	enc.scrubber.reset()
+	enc.out.reset()
+}

@@ -1,0 +1,42 @@
+package format
+
+import (
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// quoter appends a JSON string. The formats differ in what they escape.
+type quoter func(dst []byte, s string) []byte
+
+func appendString(dst []byte, s string) []byte { return bsonjson.AppendString(dst, []byte(s)) }
+
+// stringBytes returns the text of a string that bsonjson.Walk has checked.
+func stringBytes(value bson.RawValue) []byte { return value.Value[4 : len(value.Value)-1] }
+
+func appendPaths(dst []byte, paths []string, quote quoter) []byte {
+	dst = append(dst, '[')
+	for i, path := range paths {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = quote(dst, path)
+	}
+	return append(dst, ']')
+}
+
+// appendTruncations starts each item with opening, which ends in the name of the path's member.
+func appendTruncations(dst []byte, cuts []pipeline.Truncation, opening string, quote quoter) []byte {
+	dst = append(dst, '[')
+	for i, cut := range cuts {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = quote(append(dst, opening...), cut.Path)
+		dst = append(strconv.AppendInt(append(dst, `,"size":`...), int64(cut.Size), 10), '}')
+	}
+	return append(dst, ']')
+}

@@ -1,0 +1,107 @@
+package format
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// pathNode is a place in the tree of one collection's excluded paths.
+type pathNode struct {
+	children map[string]*pathNode
+	excluded bool
+}
+
+func parseExclusions(fields map[string][]string) (map[string]*pathNode, error) {
+	trees := make(map[string]*pathNode, len(fields))
+	for _, collection := range slices.Sorted(maps.Keys(fields)) {
+		for _, path := range fields[collection] {
+			steps := strings.Split(path, ".")
+			if problem := pathProblem(steps); problem != "" {
+				return nil, fmt.Errorf("exclude_fields of %s: %q %s", collection, path, problem)
+			}
+			if trees[collection] == nil {
+				trees[collection] = new(pathNode)
+			}
+			trees[collection].add(steps)
+		}
+	}
+	return trees, nil
+}
+
+func pathProblem(steps []string) string {
+	switch {
+	case slices.Contains(steps, ""):
+		return "has an empty field name; write a path such as cards.number"
+	case steps[0] == "_id":
+		return "cannot be excluded, because the _id is every record's key"
+	case slices.ContainsFunc(steps, isWildcard):
+		// Taken as a field's name it would match nothing, and the value would be published.
+		return "has a wildcard; name each field, and leave arrays out of the path: cards.number covers every element of cards"
+	}
+	return ""
+}
+
+func isWildcard(step string) bool {
+	return step == "$" || strings.Contains(step, "*") || strings.HasPrefix(step, "$[") || strings.HasSuffix(step, "[]")
+}
+
+func (n *pathNode) add(steps []string) {
+	for _, step := range steps {
+		if n.children == nil {
+			n.children = map[string]*pathNode{}
+		}
+		if n.children[step] == nil {
+			n.children[step] = new(pathNode)
+		}
+		n = n.children[step]
+	}
+	n.excluded = true
+}
+
+// places are the nodes that a value's path may have reached. There can be several, because an array
+// index may be left out of an excluded path or be named in it.
+type places []*pathNode
+
+func (p places) excluded() bool {
+	return slices.ContainsFunc(p, func(n *pathNode) bool { return n.excluded })
+}
+
+// matcher follows paths through a tree. The places that it returns live in its stack.
+type matcher struct{ stack []*pathNode }
+
+// step goes down by one field name or array index.
+func (m *matcher) step(from places, name []byte, index bool) places {
+	start := len(m.stack)
+	for _, node := range from {
+		if index || node.excluded {
+			m.push(start, node)
+		}
+		if child := node.children[string(name)]; child != nil {
+			m.push(start, child)
+		}
+	}
+	return m.stack[start:]
+}
+
+func (m *matcher) push(start int, node *pathNode) {
+	if !slices.Contains(m.stack[start:], node) {
+		m.stack = append(m.stack, node)
+	}
+}
+
+// dotted goes down by each part of a path. With indexes, a number after the first part may be one.
+func (m *matcher) dotted(from places, path []byte, indexes bool) places {
+	for first, more := true, true; more && len(from) > 0; first = false {
+		var name []byte
+		name, path, more = bytes.Cut(path, []byte("."))
+		from = m.step(from, name, indexes && !first && isNumber(name))
+	}
+	return from
+}
+
+func isNumber(name []byte) bool {
+	return len(name) > 0 && !slices.ContainsFunc(name, func(c byte) bool { return c < '0' || c > '9' })
+}

@@ -1,0 +1,101 @@
+package format
+
+import (
+	"encoding/hex"
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// tidemark is our own format.
+type tidemark struct{ canonical, tombstones bool }
+
+func newTidemark(opts Options) *tidemark {
+	return &tidemark{canonical: opts.Canonical, tombstones: opts.tombstonesOr(false)}
+}
+
+func (*tidemark) subject(c *change) (pipeline.Namespace, bool) {
+	e := c.event
+	if e.Op == pipeline.OpRename && e.Match != e.Namespace.Collection && e.Match != e.Namespace.String() {
+		return e.To, true // the old name is not published, so it has no topic
+	}
+	return e.Namespace, e.Op != pipeline.OpDropDatabase // each collection has had its own drop
+}
+
+func (t *tidemark) encode(c *change, topic string, out *output) (err error) {
+	e := c.event
+	if out.value, err = t.appendValue(out.value, c); err != nil {
+		return err
+	}
+	if e.Op.OnDocument() {
+		out.key, err = bsonjson.AppendKey(out.key, e.ID)
+	} else {
+		// A compacted topic refuses a record without a key. No _id has this one: in a document's
+		// key, the $ that starts a field name is escaped.
+		out.key = append(appendString(append(out.key, `{"$op":`...), string(e.Op)), '}')
+	}
+	if err != nil {
+		return err
+	}
+	if out.key == nil {
+		out.key = []byte{} // the key of the _id "" is empty, which Kafka tells from none
+	}
+	out.add(Record{Topic: topic, Key: out.key, Value: out.value, Everywhere: !e.Op.OnDocument()})
+	if e.Op == pipeline.OpDelete && t.tombstones {
+		out.add(Record{Topic: topic, Key: out.key})
+	}
+	return nil
+}
+
+func (t *tidemark) appendValue(dst []byte, c *change) (_ []byte, err error) {
+	e := c.event
+	dst = appendEventID(append(dst, `{"id":`...), c)
+	dst = appendString(append(dst, `,"op":`...), string(e.Op))
+	dst = appendNamespace(append(dst, ','), e.Namespace)
+	if e.Op == pipeline.OpRename {
+		dst = append(appendNamespace(append(dst, `,"to":{`...), e.To), '}')
+	}
+	var updated bson.Raw
+	if e.Delta != nil {
+		updated = c.delta.Updated
+	}
+	for _, member := range [...]struct {
+		name string
+		doc  bson.Raw
+	}{{`,"key":`, c.key}, {`,"document":`, c.document}, {`,"before":`, c.before}, {`,"updated":`, updated}} {
+		if member.doc == nil {
+			continue
+		}
+		if dst, err = bsonjson.AppendExtended(append(dst, member.name...), documentValue(member.doc), t.canonical); err != nil {
+			return nil, err
+		}
+	}
+	if e.Delta != nil {
+		dst = appendPaths(append(dst, `,"removed":`...), c.delta.Removed, appendString)
+		dst = appendTruncations(append(dst, `,"truncated":`...), c.delta.Truncated, `{"path":`, appendString)
+	}
+	dst = strconv.AppendUint(append(dst, `,"cluster_time":"`...), uint64(e.ClusterTime.Seconds()), 10)
+	dst = strconv.AppendUint(append(dst, '.'), uint64(e.ClusterTime.Increment()), 10)
+	dst = e.Time.UTC().AppendFormat(append(dst, `","time":"`...), "2006-01-02T15:04:05.000Z")
+	if c.session != nil {
+		_, session, _ := field(c.session, "id").BinaryOK()
+		dst = hex.AppendEncode(append(dst, `","transaction":"`...), session)
+		dst = strconv.AppendInt(append(dst, ':'), c.txnNumber, 10)
+	}
+	return append(dst, `"}`...), nil
+}
+
+func appendEventID(dst []byte, c *change) []byte {
+	if data := field(c.token, "_data"); data.Type == bson.TypeString {
+		return bsonjson.AppendString(dst, stringBytes(data))
+	}
+	return appendString(dst, c.event.Position.String())
+}
+
+func appendNamespace(dst []byte, ns pipeline.Namespace) []byte {
+	dst = appendString(append(dst, `"database":`...), ns.Database)
+	return appendString(append(dst, `,"collection":`...), ns.Collection)
+}

@@ -1,0 +1,89 @@
+package format
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf16"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	maxTopicSize = 249 // Kafka's limit
+	// maxPrefixSize leaves room for the longest database name, and the start of a collection's.
+	maxPrefixSize = 160
+)
+
+// topics names topics and remembers whose each is.
+type topics struct {
+	prefix string
+	names  map[pipeline.Namespace]string
+	// owners is keyed by the topic with _ for each dot, which is how Kafka looks for collisions.
+	owners map[string]pipeline.Namespace
+}
+
+func newTopics(prefix string) (topics, error) {
+	if legalTopic(prefix) != prefix || len(prefix) > maxPrefixSize {
+		return topics{}, fmt.Errorf("topic_prefix %q must be at most %d of the characters A-Z a-z 0-9 . _ -", prefix, maxPrefixSize)
+	}
+	if prefix != "" {
+		prefix += "."
+	}
+	return topics{prefix: prefix, names: map[pipeline.Namespace]string{}, owners: map[string]pipeline.Namespace{}}, nil
+}
+
+func (t *topics) of(ns pipeline.Namespace) (string, *recovery.Fault) {
+	if topic, ok := t.names[ns]; ok {
+		return topic, nil
+	}
+	if strings.Trim(ns.Database, ".") == "" {
+		return "", &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("%q has no database to name its topic after", ns)}
+	}
+	topic := legalTopic(t.prefix + fullName(ns))
+	folded := strings.ReplaceAll(topic, ".", "_")
+	if owner, taken := t.owners[folded]; taken {
+		return "", collision(owner, t.names[owner], ns, topic)
+	}
+	t.names[ns], t.owners[folded] = topic, ns
+	return topic, nil
+}
+
+func fullName(ns pipeline.Namespace) string {
+	if ns.Collection == "" {
+		return ns.Database
+	}
+	return ns.String()
+}
+
+func collision(first pipeline.Namespace, firstTopic string, second pipeline.Namespace, secondTopic string) *recovery.Fault {
+	outcome := "both give the topic " + firstTopic
+	if firstTopic != secondTopic {
+		outcome = fmt.Sprintf("give the topics %s and %s, which collide because Kafka does not tell . from _", firstTopic, secondTopic)
+	}
+	return &recovery.Fault{
+		Cause:  recovery.BadEvent,
+		Err:    fmt.Errorf("%q and %q %s", fullName(first), fullName(second), outcome),
+		Remedy: "Leave one of them out with exclude_collections; to publish it too, give it a sink with another topic_prefix",
+	}
+}
+
+// legalTopic counts in UTF-16 units, as Debezium does, so that both arrive at the same name.
+func legalTopic(name string) string {
+	topic := make([]byte, 0, len(name))
+	for _, r := range name {
+		switch {
+		case isAlphanumeric(r) || r == '.' || r == '_' || r == '-':
+			topic = append(topic, byte(r))
+		case utf16.RuneLen(r) == 2:
+			topic = append(topic, "__"...)
+		default:
+			topic = append(topic, '_')
+		}
+	}
+	return string(topic[:min(len(topic), maxTopicSize)])
+}
+
+func isAlphanumeric(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+}
