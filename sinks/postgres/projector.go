@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/tidemark-cdc/tidemark/internal/typed"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -34,7 +35,7 @@ func Project[T any](collection string, f func(context.Context, Tx, pipeline.Chan
 	return configure(Projector{
 		need: pipeline.Need{Collection: collection},
 		one: func(ctx context.Context, tx Tx, event *pipeline.Event) error {
-			change, err := decoder[T]{}.change(event)
+			change, err := typed.Decoder[T]{}.Change(event)
 			if err != nil {
 				return err
 			}
@@ -52,10 +53,10 @@ func ProjectBatch[T any](collection string, f func(context.Context, Tx, []pipeli
 	return configure(Projector{
 		need: pipeline.Need{Collection: collection},
 		batch: func(ctx context.Context, tx Tx, events []*pipeline.Event) error {
-			changes, shared := make([]pipeline.Change[T], len(events)), decoder[T]{}
+			changes, shared := make([]pipeline.Change[T], len(events)), typed.Decoder[T]{}
 			for i, event := range events {
 				var err error
-				if changes[i], err = shared.change(event); err != nil {
+				if changes[i], err = shared.Change(event); err != nil {
 					return err
 				}
 			}

@@ -1,4 +1,5 @@
-package postgres
+// Package typed decodes events into the typed changes that projectors get.
+package typed
 
 import (
 	"fmt"
@@ -9,12 +10,13 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// decoder makes typed changes. It remembers updates' documents by their first byte: all of a span's
+// Decoder makes typed changes. It remembers updates' documents by their first byte: all of a span's
 // updates to one document share what was looked up, and a copy for each could be thousands of times
 // the span's size.
-type decoder[T any] map[*byte]*T
+type Decoder[T any] map[*byte]*T
 
-func (d decoder[T]) change(e *pipeline.Event) (pipeline.Change[T], error) {
+// Change decodes the event's documents as T. One that is no T makes the event a bad one.
+func (d Decoder[T]) Change(e *pipeline.Event) (pipeline.Change[T], error) {
 	c := pipeline.Change[T]{
 		Op: e.Op, Namespace: e.Namespace, Key: e.Key, ID: e.ID, ClusterTime: e.ClusterTime, Time: e.Time, Delta: e.Delta,
 	}
@@ -26,12 +28,12 @@ func (d decoder[T]) change(e *pipeline.Event) (pipeline.Change[T], error) {
 		c.Survivor, err = d.decode(&e.Survivor, false)
 	}
 	if err != nil {
-		return c, badEvent(e, fmt.Errorf("its document is no %T: %w", *new(T), err))
+		return c, BadEvent(e, fmt.Errorf("its document is no %T: %w", *new(T), err))
 	}
 	return c, nil
 }
 
-func (d decoder[T]) decode(raw *bson.Raw, remember bool) (*T, error) {
+func (d Decoder[T]) decode(raw *bson.Raw, remember bool) (*T, error) {
 	if len(*raw) == 0 {
 		return nil, nil
 	}
@@ -48,6 +50,7 @@ func (d decoder[T]) decode(raw *bson.Raw, remember bool) (*T, error) {
 	return value, bson.Unmarshal(*raw, value)
 }
 
-func badEvent(e *pipeline.Event, err error) error {
+// BadEvent returns the fault that halts a stream at an event which its sink cannot take.
+func BadEvent(e *pipeline.Event, err error) *recovery.Fault {
 	return &recovery.Fault{Cause: recovery.BadEvent, Event: e.Position, Err: fmt.Errorf("%s cannot be applied: %w", e, err)}
 }
