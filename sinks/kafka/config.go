@@ -1,0 +1,117 @@
+package kafka
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"strings"
+
+	"github.com/segmentio/kafka-go/compress"
+	"github.com/segmentio/kafka-go/sasl"
+)
+
+const (
+	defaultPartitions = 6
+	maxTopicName      = 249 // Kafka's limit
+)
+
+// Config says how to reach Kafka, and how to make the topics that are missing. Only Brokers is required.
+type Config struct {
+	// Brokers holds the HOST:PORT of one or more of the cluster's brokers.
+	Brokers []string
+	// TLS is nil for plain text.
+	TLS *tls.Config
+	// SASL is nil for no login. kafka-go's packages sasl/plain and sasl/scram make mechanisms.
+	SASL sasl.Mechanism
+	// Compression is Snappy by default.
+	Compression Compression
+
+	// Partitions is the number that a new topic gets, 6 by default. A topic that exists is used as it is.
+	Partitions int
+	// ReplicationFactor is that of new topics, the checkpoint topic included. 0 leaves it to the broker.
+	ReplicationFactor int
+	// TopicConfig holds the settings of new topics. The checkpoint topic takes only min.insync.replicas.
+	TopicConfig map[string]string
+
+	// TransactionalID is tidemark.NAME.SINK for the stream NAME/SINK by default, with _ for each
+	// character that a topic's name cannot hold. Nothing else may use it.
+	TransactionalID string
+	// CheckpointTopic is tidemark.NAME.SINK.checkpoint by default. It holds one stream's lease and ledger.
+	CheckpointTopic string
+
+	// AtLeastOnce does without transactions, for brokers that refuse them. Nothing is lost, and the
+	// first copies of a partition's records are in order. But after a fault the records since the
+	// checkpoint are repeated, readers can see part of a source's transaction, and what a replaced
+	// holder was just sending can land after its successor's newer records.
+	AtLeastOnce bool
+}
+
+// Compression names a codec for record batches.
+type Compression string
+
+// The codecs.
+const (
+	Uncompressed Compression = "none"
+	Gzip         Compression = "gzip"
+	Snappy       Compression = "snappy"
+	LZ4          Compression = "lz4"
+	Zstd         Compression = "zstd"
+)
+
+var codecs = map[Compression]compress.Compression{
+	"": compress.Snappy, Uncompressed: compress.None, Gzip: compress.Gzip, Snappy: compress.Snappy, LZ4: compress.Lz4, Zstd: compress.Zstd,
+}
+
+func (c *Config) validate() error {
+	for _, broker := range c.Brokers {
+		// The address is not shown, since a URL given by mistake may hold a password.
+		if _, port, err := net.SplitHostPort(broker); err != nil || port == "" || strings.ContainsAny(broker, "/@") {
+			return errors.New("a Kafka broker's address must be HOST:PORT")
+		}
+	}
+	switch _, known := codecs[c.Compression]; {
+	case len(c.Brokers) == 0:
+		return errors.New("no Kafka broker is named")
+	case !known:
+		return fmt.Errorf("the compression %q is not none, gzip, snappy, lz4 or zstd", c.Compression)
+	case c.Partitions < 0 || c.Partitions > math.MaxInt32:
+		return fmt.Errorf("a topic cannot have %d partitions", c.Partitions)
+	case c.ReplicationFactor < 0 || c.ReplicationFactor > math.MaxInt16:
+		return fmt.Errorf("a topic cannot have %d replicas", c.ReplicationFactor)
+	}
+	return nil
+}
+
+func (c *Config) transactionalID(stream string) string {
+	return cmp.Or(c.TransactionalID, defaultName(stream))
+}
+
+func (c *Config) checkpointTopic(stream string) string {
+	return cmp.Or(c.CheckpointTopic, defaultName(stream)+".checkpoint")
+}
+
+func defaultName(stream string) string {
+	return "tidemark." + strings.Map(func(r rune) rune {
+		switch {
+		case r == '/':
+			return '.'
+		case illegalInTopic(r):
+			return '_'
+		}
+		return r
+	}, stream)
+}
+
+func illegalInTopic(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
+}
+
+func validateTopic(name string) error {
+	if name == "" || name == "." || name == ".." || len(name) > maxTopicName || strings.ContainsFunc(name, illegalInTopic) {
+		return fmt.Errorf("%q cannot name a topic, which takes 1 to %d of a-z, A-Z, 0-9, '.', '_' and '-'", name, maxTopicName)
+	}
+	return nil
+}
