@@ -21,6 +21,7 @@ var (
 	replicaSetKind = serverKind{"a replica set", "TIDEMARK_TEST_MONGODB_URL"}
 	clusterKind    = serverKind{"a sharded cluster", "TIDEMARK_TEST_SHARDED_URL"}
 	postgresKind   = serverKind{"Postgres", "TIDEMARK_TEST_POSTGRES_URL"}
+	kafkaKind      = serverKind{"Kafka", "TIDEMARK_TEST_KAFKA_BROKERS"}
 )
 
 // errNamed refuses something on a server that the kit neither runs nor owns.
@@ -42,6 +43,7 @@ type serverSettings struct {
 	replicaSet servers.ReplicaSetOptions
 	cluster    servers.ClusterOptions
 	postgres   servers.PostgresOptions
+	kafka      servers.KafkaOptions
 }
 
 func (k serverKind) settings(opts []Option) (serverSettings, error) {
@@ -67,8 +69,29 @@ func Members(n int) Option {
 
 // Auth turns on access control in a replica set. Its URL and its client log in
 // as a user with the root role, who can create others.
+//
+// In Kafka it turns on ACLs, and adds the listener that [Kafka.Login] describes.
 func Auth() Option {
-	return Option{"Auth", []serverKind{replicaSetKind}, func(s *serverSettings) { s.replicaSet.Auth = true }}
+	return Option{"Auth", []serverKind{replicaSetKind, kafkaKind}, func(s *serverSettings) {
+		s.replicaSet.Auth, s.kafka.Auth = true, true
+	}}
+}
+
+// Brokers sets the size of a Kafka cluster. The default is 1. With 3 or more,
+// topics have three replicas by default and survive the loss of one broker.
+func Brokers(n int) Option {
+	return Option{"Brokers", []serverKind{kafkaKind}, func(s *serverSettings) { s.kafka.Brokers = n }}
+}
+
+// KafkaSetting sets a property of every Kafka broker, such as
+// "message.max.bytes". It overrides the kit's own value.
+func KafkaSetting(key, value string) Option {
+	return Option{"KafkaSetting", []serverKind{kafkaKind}, func(s *serverSettings) {
+		if s.kafka.Settings == nil {
+			s.kafka.Settings = map[string]string{}
+		}
+		s.kafka.Settings[key] = value
+	}}
 }
 
 // MongoVersion chooses a release such as "8.3" for a replica set or a cluster.

@@ -13,7 +13,7 @@ import (
 // ownServers keeps a test of faults off the servers named in the environment.
 func ownServers(t *testing.T) {
 	t.Helper()
-	for _, kind := range []serverKind{replicaSetKind, clusterKind, postgresKind} {
+	for _, kind := range []serverKind{replicaSetKind, clusterKind, postgresKind, kafkaKind} {
 		t.Setenv(kind.env, "")
 	}
 }

@@ -1,5 +1,5 @@
 // Package faultnet is a loopback TCP proxy that can cut, stall and slow the
-// connections to a MongoDB or Postgres server.
+// connections to a MongoDB, Postgres or Kafka server.
 package faultnet
 
 import (
@@ -18,13 +18,13 @@ type condition struct {
 	changed chan struct{}
 }
 
-// Link carries connections to one server, or to the members of one replica set.
+// Link carries connections to one server, or to the members of one cluster.
 // Its methods may be called concurrently. Of Cut, Stall, Slow and Heal, the
 // last one called is in force.
 type Link struct {
 	url string
-	// newReplyReader gives each connection its reader of the server's messages.
-	newReplyReader func() messageReader
+	// newReaders gives each connection its readers of the two directions.
+	newReaders func() (requests, replies messageReader)
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc

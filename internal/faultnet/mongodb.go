@@ -43,7 +43,7 @@ func NewMongoDB(serverURL string) (*Link, error) {
 	}
 
 	l := newLink()
-	l.newReplyReader = func() messageReader { return l.readMongoReply }
+	l.newReaders = func() (requests, replies messageReader) { return readBytes, l.readMongoReply }
 	for i, host := range hosts {
 		var err error
 		if hosts[i], err = l.routeMember(host); err != nil {

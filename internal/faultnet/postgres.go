@@ -48,7 +48,7 @@ func NewPostgres(serverURL string) (*PostgresLink, error) {
 		return nil, errors.New("a link to Postgres needs a postgres:// URL with a TCP host")
 	}
 	l := &PostgresLink{Link: newLink()}
-	l.newReplyReader = func() messageReader { return (&postgresReplies{link: l}).read }
+	l.newReaders = func() (requests, replies messageReader) { return readBytes, (&postgresReplies{link: l}).read }
 	var err error
 	if u.Host, err = l.route(net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port)))); err != nil {
 		l.Close()

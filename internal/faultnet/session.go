@@ -83,9 +83,10 @@ func (s *session) run(address string) {
 		return
 	}
 	keep := context.AfterFunc(s.ctx, func() { abort(server); abort(s.client) })
+	requests, replies := s.link.newReaders()
 	var directions sync.WaitGroup
-	directions.Go(func() { s.carry(s.client, server, readBytes) })
-	directions.Go(func() { s.carry(server, s.client, s.link.newReplyReader()) })
+	directions.Go(func() { s.carry(s.client, server, requests) })
+	directions.Go(func() { s.carry(server, s.client, replies) })
 	directions.Wait()
 	keep()
 	_ = server.Close()

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/tidemark-cdc/tidemark/internal/supervise"
 )
 
 // systemCache stands in for a cache that the user nobody cannot enter, as under
@@ -144,4 +146,34 @@ func lockFile(ctx context.Context, path string) (*os.File, error) {
 		_ = file.Close()
 		return nil, fmt.Errorf("lock %s: %w", path, err)
 	}
+}
+
+// buildOnce makes path, in the cache, unless it is there. build gets an empty
+// folder to work in, and the name under which to leave its result. That is then
+// renamed, so path is whole or absent.
+func buildOnce(ctx context.Context, path string, build func(work, result string) error) error {
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	if _, err := run(ctx, readableByAll("/bin/mkdir", "-p", filepath.Dir(path)), nil); err != nil {
+		return err
+	}
+	// Not the installer's lock, because build may have to install a program.
+	lock, err := lockFile(ctx, path+".lock")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	work, err := supervise.NewDir(filepath.Dir(path), "unfinished-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = work.Remove() }()
+	if err := build(work.Path(), work.Path("result")); err != nil {
+		return err
+	}
+	return os.Rename(work.Path("result"), path)
 }

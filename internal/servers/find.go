@@ -52,10 +52,17 @@ var (
 // Find returns the path of the main program of "mongodb", "postgres" or
 // "golangci-lint", installing it if need be. Its other programs are in the same
 // folder. A version such as "8.3" matches every 8.3.x; "" takes the default.
+//
+// For "kafka" it returns the folder of the broker's jars, and a version is a
+// whole one such as "4.1.2".
 func Find(ctx context.Context, name, version string) (string, error) {
+	if name == "kafka" {
+		release, err := findKafka(ctx, version)
+		return release.jars, err
+	}
 	p, ok := products[name]
 	if !ok {
-		return "", fmt.Errorf("cannot install %q: choose mongodb, postgres or golangci-lint", name)
+		return "", fmt.Errorf("cannot install %q: choose mongodb, postgres, kafka or golangci-lint", name)
 	}
 	w := wanted{product: p, version: cmp.Or(version, os.Getenv(p.versionEnv))}
 	if w.version != "" && !askedVersion.MatchString(w.version) {
@@ -67,15 +74,19 @@ func Find(ctx context.Context, name, version string) (string, error) {
 			return "", err
 		}
 	}
+	return w.find(ctx)
+}
+
+func (w wanted) find(ctx context.Context) (string, error) {
 	if path, ok := w.firstIn(ctx, filepath.SplitList(os.Getenv("PATH"))); ok {
 		return path, nil
 	}
-	if p.offPath != nil {
-		if path, ok := w.firstIn(ctx, p.offPath(ctx)); ok {
+	if w.offPath != nil {
+		if path, ok := w.firstIn(ctx, w.offPath(ctx)); ok {
 			return path, nil
 		}
 	}
-	w.version = cmp.Or(w.version, p.preferred)
+	w.version = cmp.Or(w.version, w.preferred)
 	return w.fromCache(ctx)
 }
 
@@ -84,6 +95,7 @@ type wanted struct {
 	product
 	version string
 	user    account
+	env     []string // what the program needs in order to run at all
 }
 
 func (w wanted) firstIn(ctx context.Context, folders []string) (string, bool) {
@@ -117,7 +129,9 @@ func (w wanted) probe(ctx context.Context, folder string) (path, version string,
 			return "", "", err
 		}
 	}
-	version, err = run(ctx, w.user.command(path, "--version"), nil)
+	cmd := w.user.command(path, "--version")
+	cmd.Env = append(cmd.Env, w.env...)
+	version, err = run(ctx, cmd, nil)
 	return path, version, err
 }
 

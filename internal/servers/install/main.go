@@ -1,7 +1,7 @@
 // Install finds or fetches programs ahead of the tests, so that no test's time
 // limit has to cover a download, and prints the path of each.
 //
-//	go run ./internal/servers/install mongodb mongodb=8.3 postgres golangci-lint=2.12
+//	go run ./internal/servers/install mongodb mongodb=8.3 postgres kafka golangci-lint=2.12
 package main
 
 import (
@@ -15,7 +15,7 @@ import (
 
 func main() {
 	if len(os.Args) < 2 {
-		fmt.Fprintln(os.Stderr, "usage: install {mongodb|postgres|golangci-lint}[=VERSION]...")
+		fmt.Fprintln(os.Stderr, "usage: install {mongodb|postgres|kafka|golangci-lint}[=VERSION]...")
 		os.Exit(2)
 	}
 	for _, arg := range os.Args[1:] {
