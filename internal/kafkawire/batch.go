@@ -1,0 +1,153 @@
+package kafkawire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math/bits"
+	"time"
+
+	"github.com/segmentio/kafka-go/compress"
+	"github.com/segmentio/kafka-go/compress/snappy"
+)
+
+// Where the fields of a record batch (magic 2) begin.
+const (
+	atLength        = 8
+	atLeaderEpoch   = 12
+	atMagic         = 16
+	atCRC           = 17
+	atAttributes    = 21
+	atLastDelta     = 23
+	atFirstTime     = 27
+	atMaxTime       = 35
+	atProducerID    = 43
+	atProducerEpoch = 51
+	atSequence      = 53
+	atCount         = 57
+	headerBytes     = 61
+)
+
+// A batch's attributes.
+const (
+	codecMask        = 0x07
+	logAppendTimeBit = 0x08
+	transactionalBit = 0x10
+	controlBit       = 0x20
+)
+
+var (
+	be         = binary.BigEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	// kafka-go's default level gives up much of snappy's speed for a slightly smaller batch.
+	fastSnappy = &snappy.Codec{Compression: snappy.FasterCompression}
+)
+
+// Record is a record to write. A nil Key or Value is Kafka's null.
+type Record struct {
+	Key, Value []byte
+	Headers    []Header
+}
+
+// Header is one header of a record.
+type Header struct {
+	Key   string
+	Value []byte
+}
+
+// Batch is a run of records for one partition, encoded and compressed.
+type Batch struct {
+	Partition Partition
+	Count     int
+	// Tag is what the caller gave with the first record.
+	Tag int
+	// Offset is that of the first record, once the broker has acknowledged it.
+	Offset int64
+	data   []byte
+}
+
+func varintBytes(n int) int { return (bits.Len64(uint64(n)<<1|1) + 6) / 7 }
+
+// fieldBytes holds for null too: -1 takes one byte, as 0 does.
+func fieldBytes(n int) int { return varintBytes(n) + n }
+
+func (r *Record) bodyBytes(index int) int {
+	n := 2 + varintBytes(index) + fieldBytes(len(r.Key)) + fieldBytes(len(r.Value)) + varintBytes(len(r.Headers))
+	for _, h := range r.Headers {
+		n += fieldBytes(len(h.Key)) + fieldBytes(len(h.Value))
+	}
+	return n
+}
+
+func (r *Record) appendTo(b []byte, index int) []byte {
+	b = binary.AppendVarint(b, int64(r.bodyBytes(index)))
+	b = append(b, 0, 0) // no attributes, and the batch's timestamp
+	b = binary.AppendVarint(b, int64(index))
+	b = appendField(appendField(b, r.Key), r.Value)
+	b = binary.AppendVarint(b, int64(len(r.Headers)))
+	for _, h := range r.Headers {
+		b = append(binary.AppendVarint(b, int64(len(h.Key))), h.Key...)
+		b = appendField(b, h.Value)
+	}
+	return b
+}
+
+func appendField(b, field []byte) []byte {
+	if field == nil {
+		return binary.AppendVarint(b, -1)
+	}
+	return append(binary.AppendVarint(b, int64(len(field))), field...)
+}
+
+// pack returns a batch of encoded records, with its header still to be stamped. It is never larger
+// than it would be uncompressed.
+func pack(records []byte, codec compress.Compression, scratch *bytes.Buffer) ([]byte, error) {
+	used := compress.None
+	if codec != compress.None {
+		encoder := codec.Codec()
+		if codec == compress.Snappy {
+			encoder = fastSnappy
+		}
+		scratch.Reset()
+		w := encoder.NewWriter(scratch)
+		_, err := w.Write(records)
+		if err = errors.Join(err, w.Close()); err != nil {
+			return nil, fmt.Errorf("compress with %s: %w", codec, err)
+		}
+		if scratch.Len() < len(records) {
+			records, used = scratch.Bytes(), codec
+		}
+	}
+	data := append(make([]byte, headerBytes, headerBytes+len(records)), records...)
+	be.PutUint16(data[atAttributes:], uint16(used))
+	return data, nil
+}
+
+// identity is who writes a batch. An id of -1 is nobody in particular, whose retries are not recognised.
+type identity struct {
+	id    int64
+	epoch int16
+}
+
+var anonymous = identity{id: -1, epoch: -1}
+
+// stamp completes the header. A retry must send the same bytes, so it is called once.
+func (b *Batch) stamp(who identity, sequence int32, transactional bool) {
+	d, now := b.data, uint64(time.Now().UnixMilli())
+	be.PutUint32(d[atLength:], uint32(len(d)-atLeaderEpoch))
+	be.PutUint32(d[atLeaderEpoch:], ^uint32(0))
+	d[atMagic] = 2
+	if transactional {
+		d[atAttributes+1] |= transactionalBit
+	}
+	be.PutUint32(d[atLastDelta:], uint32(b.Count-1))
+	be.PutUint64(d[atFirstTime:], now)
+	be.PutUint64(d[atMaxTime:], now)
+	be.PutUint64(d[atProducerID:], uint64(who.id))
+	be.PutUint16(d[atProducerEpoch:], uint16(who.epoch))
+	be.PutUint32(d[atSequence:], uint32(sequence))
+	be.PutUint32(d[atCount:], uint32(b.Count))
+	be.PutUint32(d[atCRC:], crc32.Checksum(d[atAttributes:], castagnoli))
+}

@@ -1,0 +1,118 @@
+package kafkawire
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+
+	"github.com/segmentio/kafka-go/compress"
+)
+
+// fullBatch is where a batch ends even if its topic would take more. Consumers fetch about this much
+// of a partition at a time.
+const fullBatch = 1 << 20
+
+// TooLargeError says that a record alone in its batch is more than its topic allows.
+type TooLargeError struct {
+	Topic        string
+	Bytes, Limit int
+}
+
+func (e *TooLargeError) Error() string {
+	return fmt.Sprintf("its record takes %d bytes, and max.message.bytes of the topic %s is %d", e.Bytes, e.Topic, e.Limit)
+}
+
+// Buffer gathers records into batches, in order. It does no I/O, and allocates by the batch.
+type Buffer struct {
+	codec   compress.Compression
+	open    map[Partition]*openBatch
+	sealed  []*Batch
+	bytes   int
+	scratch bytes.Buffer
+}
+
+type openBatch struct {
+	records    []byte
+	count, tag int
+}
+
+var openBatches = sync.Pool{New: func() any { return new(openBatch) }}
+
+// NewBuffer returns an empty buffer.
+func NewBuffer(codec compress.Compression) *Buffer {
+	return &Buffer{codec: codec, open: map[Partition]*openBatch{}}
+}
+
+// Bytes returns the size of what the buffer holds.
+func (b *Buffer) Bytes() int { return b.bytes }
+
+// Add copies a record into the buffer, or returns a *TooLargeError and leaves it out.
+func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
+	p := Partition{Topic: topic.Name, Index: partition}
+	limit := min(topic.MaxBatchBytes, fullBatch)
+	limit -= limit / 16 // for a broker whose own codec makes the batch grow
+	o := b.open[p]
+	if o != nil && headerBytes+len(o.records)+fieldBytes(r.bodyBytes(o.count)) > limit {
+		if err := b.seal(p, o); err != nil {
+			return err
+		}
+		o = nil
+	}
+	if o == nil {
+		if headerBytes+fieldBytes(r.bodyBytes(0)) > limit {
+			return b.addAlone(topic, p, r, tag)
+		}
+		o = openBatches.Get().(*openBatch)
+		o.records, o.count, o.tag = o.records[:0], 0, tag
+		b.open[p] = o
+	}
+	b.bytes -= len(o.records)
+	o.records = r.appendTo(o.records, o.count)
+	b.bytes += len(o.records)
+	o.count++
+	return nil
+}
+
+// addAlone compresses the record before it judges it, since the broker's limit is on what it is sent.
+// Where the broker will compress it again, the broker has the last word.
+func (b *Buffer) addAlone(topic *Topic, p Partition, r Record, tag int) error {
+	data, err := pack(r.appendTo(nil, 0), b.codec, new(bytes.Buffer))
+	if err != nil {
+		return err
+	}
+	if len(data) > topic.MaxBatchBytes {
+		return &TooLargeError{Topic: topic.Name, Bytes: len(data), Limit: topic.MaxBatchBytes}
+	}
+	b.sealed = append(b.sealed, &Batch{Partition: p, Count: 1, Tag: tag, data: data})
+	b.bytes += len(data)
+	return nil
+}
+
+func (b *Buffer) seal(p Partition, o *openBatch) error {
+	data, err := pack(o.records, b.codec, &b.scratch)
+	if err != nil {
+		return err
+	}
+	b.sealed = append(b.sealed, &Batch{Partition: p, Count: o.count, Tag: o.tag, data: data})
+	b.bytes += len(data) - len(o.records)
+	delete(b.open, p)
+	openBatches.Put(o)
+	return nil
+}
+
+// Take empties the buffer and returns its batches, each partition's in order.
+func (b *Buffer) Take() ([]*Batch, error) {
+	defer b.Reset()
+	for p, o := range b.open {
+		if err := b.seal(p, o); err != nil {
+			return nil, err
+		}
+	}
+	return b.sealed, nil
+}
+
+// Reset empties the buffer.
+func (b *Buffer) Reset() {
+	clear(b.open)
+	b.sealed, b.bytes = nil, 0
+}

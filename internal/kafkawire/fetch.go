@@ -1,0 +1,151 @@
+package kafkawire
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	kafka "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/fetch"
+	"github.com/segmentio/kafka-go/protocol/listoffsets"
+)
+
+const (
+	fetchVersion = 10 // the first that may return zstd, in Kafka 2.1
+	fetchBytes   = 1 << 20
+
+	latest, earliest = -1, -2 // ListOffsets's timestamps
+)
+
+// Extent is how far a scan got.
+type Extent struct {
+	// Stable is the last stable offset: every transaction before it has been settled.
+	Stable int64
+	// End is the high watermark.
+	End int64
+}
+
+// End returns the partition's high watermark. A new leader answers only once its own has caught up
+// with all that was acknowledged.
+func (c *Client) End(ctx context.Context, p Partition) (int64, error) {
+	return c.offset(ctx, p, latest)
+}
+
+// Scan calls see, in order, with the records from an offset to the partition's end: those of the
+// transactions committed before the last stable offset, and all that are in no transaction. So unlike
+// a read_committed consumer it sees past an open transaction.
+//
+// It follows the end as that moves. A record that compaction removes meanwhile is then never missed
+// together with the one that replaced it.
+func (c *Client) Scan(ctx context.Context, p Partition, from int64, see func(Stored)) (Extent, error) {
+	var extent Extent
+	for readCommitted := true; ; {
+		f, next, err := c.fetch(ctx, p, from, fetchBytes, readCommitted, see)
+		if err != nil {
+			return extent, err
+		}
+		if from = next; readCommitted && from >= f.stable {
+			extent.Stable, readCommitted = f.stable, false
+		}
+		if extent.End = f.end; from >= f.end {
+			return extent, nil
+		}
+	}
+}
+
+// At returns the committed record at an offset, unless compaction or retention has removed it.
+func (c *Client) At(ctx context.Context, p Partition, offset int64) (record Stored, found bool, err error) {
+	// A broker sends the first batch whole, however few bytes are asked for.
+	_, _, err = c.fetch(ctx, p, offset, 1, true, func(r Stored) {
+		if r.Offset == offset {
+			record, found = r, true
+		}
+	})
+	return record, found, err
+}
+
+func (c *Client) fetch(ctx context.Context, p Partition, from int64, limit int32, readCommitted bool, see func(Stored)) (f fetched, next int64, err error) {
+	err = c.retry(ctx, func() (err error) {
+		f, err = c.fetchOnce(ctx, p, from, limit, readCommitted)
+		if errors.Is(err, kafka.OffsetOutOfRange) {
+			if start, startErr := c.offset(ctx, p, earliest); startErr == nil && start > from {
+				from = start
+				return errIncomplete
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if next, err = f.visit(from, readCommitted, see); err == nil && next == from && from < f.stable {
+			return errIncomplete
+		}
+		return err
+	})
+	return f, next, err
+}
+
+func (c *Client) fetchOnce(ctx context.Context, p Partition, from int64, limit int32, readCommitted bool) (fetched, error) {
+	addr, err := c.leader(ctx, p)
+	if err != nil {
+		return fetched{}, err
+	}
+	request := &fetch.Request{ReplicaID: -1, MaxBytes: limit, SessionEpoch: -1, Topics: []fetch.RequestTopic{{
+		Topic:      p.Topic,
+		Partitions: []fetch.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: -1, FetchOffset: from, LogStartOffset: -1, PartitionMaxBytes: limit}},
+	}}}
+	if readCommitted {
+		request.IsolationLevel = int8(kafka.ReadCommitted)
+	}
+	var body []byte
+	err = c.exchange(ctx, addr, protocol.Fetch, func(cn *conn) error {
+		if cn.versions[protocol.Fetch] < fetchVersion {
+			return &Error{Code: kafka.UnsupportedVersion, Op: OpRead, Name: p.Topic}
+		}
+		const correlation = 0 // protocol.Conn counts its own from 1
+		if err := protocol.WriteRequest(cn, fetchVersion, correlation, clientID, request); err != nil {
+			return err
+		}
+		var head [8]byte
+		if _, err := io.ReadFull(cn, head[:]); err != nil {
+			return err
+		}
+		size := be.Uint32(head[:])
+		if size < 4 || size > maxInflated || be.Uint32(head[4:]) != correlation {
+			return errMalformed
+		}
+		body = make([]byte, size-4)
+		_, err := io.ReadFull(cn, body)
+		return err
+	})
+	if err != nil {
+		return fetched{}, err
+	}
+	f, err := parseFetch(body)
+	if err != nil {
+		return f, err
+	}
+	return f, refusal(f.code, OpRead, p.Topic, "")
+}
+
+func (c *Client) offset(ctx context.Context, p Partition, which int64) (offset int64, err error) {
+	request := &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
+		Topic: p.Topic, Partitions: []listoffsets.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: -1, Timestamp: which}},
+	}}}
+	err = c.retry(ctx, func() error {
+		addr, err := c.leader(ctx, p)
+		if err != nil {
+			return err
+		}
+		reply, err := call[*listoffsets.Response](ctx, c, addr, request)
+		if err != nil {
+			return err
+		}
+		if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != 1 {
+			return errIncomplete
+		}
+		offset = reply.Topics[0].Partitions[0].Offset
+		return refusal(reply.Topics[0].Partitions[0].ErrorCode, OpDescribe, p.Topic, "")
+	})
+	return offset, err
+}

@@ -1,0 +1,182 @@
+package kafkawire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"time"
+
+	"github.com/segmentio/kafka-go/compress"
+)
+
+// maxInflated bounds a reply, and a batch once it is decompressed.
+const maxInflated = 64 << 20
+
+var errMalformed = errors.New("the broker's reply to a fetch is malformed")
+
+// Stored is a record as it was read, without its headers.
+type Stored struct {
+	Offset int64
+	// Time is the broker's, if the topic's message.timestamp.type is LogAppendTime.
+	Time       time.Time
+	Key, Value []byte
+}
+
+// cursor reads fields. Past the end it gives zeros, and remembers.
+type cursor struct {
+	rest []byte
+	bad  bool
+}
+
+func (c *cursor) take(n int64) []byte {
+	if n < 0 || n > int64(len(c.rest)) {
+		c.rest, c.bad = nil, true
+		return nil
+	}
+	taken := c.rest[:n:n]
+	c.rest = c.rest[n:]
+	return taken
+}
+
+// fixed reads a signed big-endian integer of that many bytes.
+func (c *cursor) fixed(size int64) (n int64) {
+	for _, b := range c.take(size) {
+		n = n<<8 | int64(b)
+	}
+	return n << (64 - 8*size) >> (64 - 8*size)
+}
+
+func (c *cursor) varint() int64 {
+	n, size := binary.Varint(c.rest)
+	if size <= 0 {
+		size = -1
+	}
+	c.take(int64(size))
+	return n
+}
+
+// nullable reads a field whose length was just read.
+func (c *cursor) nullable(length int64) []byte {
+	if length == -1 {
+		return nil
+	}
+	return c.take(length)
+}
+
+// fetched is the reply to a fetch of one partition.
+type fetched struct {
+	code        int16
+	end, stable int64
+	aborted     []abortedTransaction
+	batches     []byte
+}
+
+type abortedTransaction struct{ producer, first int64 }
+
+// parseFetch reads the body of a reply of fetchVersion. kafka-go's own decoder hides where a batch
+// ends once compaction has taken its last records.
+func parseFetch(body []byte) (f fetched, err error) {
+	c := cursor{rest: body}
+	c.take(4) // the throttle time
+	f.code = int16(c.fixed(2))
+	c.take(4) // the session
+	if topics := c.fixed(4); !c.bad && f.code != 0 {
+		return f, nil
+	} else if !c.bad && topics == 0 {
+		return f, errIncomplete
+	}
+	c.take(c.fixed(2)) // the topic
+	c.take(4 + 4)      // the number of partitions, and the index of the only one
+	f.code, f.end, f.stable = int16(c.fixed(2)), c.fixed(8), c.fixed(8)
+	c.take(8) // the log's start
+	for n := c.fixed(4); n > 0 && !c.bad; n-- {
+		f.aborted = append(f.aborted, abortedTransaction{producer: c.fixed(8), first: c.fixed(8)})
+	}
+	if f.batches = c.nullable(c.fixed(4)); c.bad {
+		return f, errMalformed
+	}
+	return f, nil
+}
+
+// visit calls see for the records at from or later that are in no transaction or, if the fetch was
+// read_committed, in one that committed. It returns the offset after the last whole batch.
+func (f *fetched) visit(from int64, readCommitted bool, see func(Stored)) (next int64, err error) {
+	next = from
+	markers := map[int64]int64{} // by producer, the offset of its last marker so far
+	for rest := f.batches; len(rest) >= headerBytes; {
+		size := atLeaderEpoch + int64(be.Uint32(rest[atLength:]))
+		if size > int64(len(rest)) {
+			break // a broker cuts the last batch at the fetch's limit
+		}
+		batch := rest[:size]
+		rest = rest[size:]
+		if size < headerBytes || batch[atMagic] != 2 || be.Uint32(batch[atCRC:]) != crc32.Checksum(batch[atAttributes:], castagnoli) {
+			return next, errMalformed
+		}
+		base, producer := int64(be.Uint64(batch)), int64(be.Uint64(batch[atProducerID:]))
+		switch attributes := be.Uint16(batch[atAttributes:]); {
+		case attributes&controlBit != 0:
+			markers[producer] = base
+		case attributes&transactionalBit != 0 && (!readCommitted || f.isAborted(producer, base, markers)):
+		default:
+			if err := visitBatch(batch, from, see); err != nil {
+				return next, err
+			}
+		}
+		next = max(next, base+int64(be.Uint32(batch[atLastDelta:]))+1)
+	}
+	return next, nil
+}
+
+// isAborted reports whether one of the producer's aborted transactions has begun and not yet ended.
+func (f *fetched) isAborted(producer, offset int64, markers map[int64]int64) bool {
+	marker, marked := markers[producer]
+	for _, a := range f.aborted {
+		if a.producer == producer && a.first <= offset && (!marked || a.first > marker) {
+			return true
+		}
+	}
+	return false
+}
+
+func visitBatch(batch []byte, from int64, see func(Stored)) (err error) {
+	attributes, count := be.Uint16(batch[atAttributes:]), be.Uint32(batch[atCount:])
+	records := cursor{rest: batch[headerBytes:]}
+	if codec := compress.Compression(attributes & codecMask); codec != compress.None && count > 0 {
+		if records.rest, err = inflate(records.rest, codec); err != nil {
+			return err
+		}
+	}
+	for range count {
+		c := cursor{rest: records.take(records.varint())}
+		c.take(1) // the attributes
+		millis := int64(be.Uint64(batch[atFirstTime:])) + c.varint()
+		if attributes&logAppendTimeBit != 0 {
+			millis = int64(be.Uint64(batch[atMaxTime:]))
+		}
+		r := Stored{Offset: int64(be.Uint64(batch)) + c.varint(), Time: time.UnixMilli(millis)}
+		r.Key = c.nullable(c.varint())
+		if r.Value = c.nullable(c.varint()); c.bad {
+			return errMalformed
+		}
+		if r.Offset >= from {
+			see(r)
+		}
+	}
+	return nil
+}
+
+func inflate(data []byte, codec compress.Compression) ([]byte, error) {
+	if codec.Codec() == nil {
+		return nil, errMalformed
+	}
+	r := codec.Codec().NewReader(bytes.NewReader(data))
+	data, err := io.ReadAll(io.LimitReader(r, maxInflated))
+	if err = errors.Join(err, r.Close()); err != nil {
+		return nil, fmt.Errorf("%w: %w", errMalformed, err)
+	}
+	return data, nil
+}

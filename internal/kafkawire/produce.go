@@ -1,0 +1,134 @@
+package kafkawire
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	kafka "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/compress"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/produce"
+	"github.com/segmentio/kafka-go/protocol/rawproduce"
+)
+
+const (
+	allReplicas = -1 // acks
+	// fullRequest is where a request takes no more batches. kafka-go copies it, and a broker drops
+	// the connection at 100 MiB.
+	fullRequest = 8 << 20
+)
+
+// Append writes one record outside any transaction, and returns its offset. A retry may write it twice.
+func (c *Client) Append(ctx context.Context, p Partition, r Record) (int64, error) {
+	data, err := pack(r.appendTo(nil, 0), compress.None, nil)
+	if err != nil {
+		return 0, err
+	}
+	batch := &Batch{Partition: p, Count: 1, data: data}
+	batch.stamp(anonymous, -1, false)
+	err = c.produce(ctx, "", []*Batch{batch})
+	return batch.Offset, err
+}
+
+// produce returns once all replicas in sync have the batches. Each round sends one request to each
+// leader, with no more than the first unacknowledged batch of each partition, so none can overtake.
+func (c *Client) produce(ctx context.Context, transactionalID string, batches []*Batch) error {
+	pending := slices.Clone(batches)
+	for _, b := range pending {
+		b.Offset = unacknowledged
+	}
+	for len(pending) > 0 {
+		err := c.retry(ctx, func() error {
+			err := c.produceRound(ctx, transactionalID, pending)
+			pending = slices.DeleteFunc(pending, func(b *Batch) bool { return b.Offset != unacknowledged })
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const unacknowledged = -2 // a broker says -1 for a duplicate whose offset it has forgotten
+
+func (c *Client) produceRound(ctx context.Context, transactionalID string, pending []*Batch) error {
+	seen, shares, sizes := map[Partition]bool{}, map[string][]*Batch{}, map[string]int{}
+	for _, b := range pending {
+		if seen[b.Partition] {
+			continue
+		}
+		seen[b.Partition] = true
+		addr, err := c.leader(ctx, b.Partition)
+		if err != nil {
+			return err
+		}
+		if sizes[addr] < fullRequest {
+			shares[addr] = append(shares[addr], b)
+			sizes[addr] += len(b.data)
+		}
+	}
+	var requests sync.WaitGroup
+	results := make(chan error, len(shares))
+	for addr, share := range shares {
+		requests.Go(func() { results <- c.produceTo(ctx, addr, transactionalID, share) })
+	}
+	requests.Wait()
+	var err error
+	for range shares {
+		err = graver(err, <-results)
+	}
+	return err
+}
+
+// graver returns the error that says more about why a request as a whole failed.
+func graver(a, b error) error {
+	if a == nil || (b != nil && (retriable(a) || errors.Is(a, notAttempted))) && !errors.Is(b, notAttempted) {
+		return b
+	}
+	return a
+}
+
+// notAttempted is OPERATION_NOT_ATTEMPTED, which kafka-go misnames: another partition was refused.
+const notAttempted = kafka.BrokerAuthorizationFailed
+
+func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, batches []*Batch) error {
+	request := &rawproduce.Request{TransactionalID: transactionalID, Acks: allReplicas, Timeout: int32(brokerTimeout.Milliseconds())}
+	topics, sent := map[string][]rawproduce.RequestPartition{}, map[Partition]*Batch{}
+	for _, b := range batches {
+		size := be.AppendUint32(nil, uint32(len(b.data)))
+		topics[b.Partition.Topic] = append(topics[b.Partition.Topic], rawproduce.RequestPartition{
+			Partition: b.Partition.Index,
+			RecordSet: protocol.RawRecordSet{Reader: io.MultiReader(bytes.NewReader(size), bytes.NewReader(b.data))},
+		})
+		sent[b.Partition] = b
+	}
+	for name, partitions := range topics {
+		request.Topics = append(request.Topics, rawproduce.RequestTopic{Topic: name, Partitions: partitions})
+	}
+	reply, err := call[*produce.Response](ctx, c, addr, request)
+	if err != nil {
+		return err
+	}
+	for _, topic := range reply.Topics {
+		for _, p := range topic.Partitions {
+			key := Partition{Topic: topic.Topic, Index: p.Partition}
+			switch b, code := sent[key], kafka.Error(p.ErrorCode); {
+			case b == nil:
+			case code == 0, code == kafka.DuplicateSequenceNumber:
+				b.Offset = p.BaseOffset
+			default:
+				err = graver(err, &Error{Code: code, Op: OpWrite, Name: topic.Topic, Message: p.ErrorMessage, Batch: b})
+			}
+			delete(sent, key)
+		}
+	}
+	if len(sent) > 0 {
+		return graver(err, errIncomplete)
+	}
+	return err
+}

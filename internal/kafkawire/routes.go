@@ -1,0 +1,90 @@
+package kafkawire
+
+import (
+	"context"
+	"slices"
+
+	kafka "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/findcoordinator"
+	"github.com/segmentio/kafka-go/protocol/metadata"
+)
+
+const transactionCoordinator = 1 // FindCoordinator's key type
+
+func (c *Client) forgetRoutes() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	clear(c.leaders)
+	clear(c.coordinators)
+}
+
+// lookUp asks for the leaders of a topic's partitions. It never makes a broker create the topic.
+func (c *Client) lookUp(ctx context.Context, topic string) (leaders []string, controller string, err error) {
+	reply, err := callAny[*metadata.Response](ctx, c, &metadata.Request{TopicNames: []string{topic}})
+	if err != nil {
+		return nil, "", err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	brokers := map[int32]string{}
+	for _, b := range reply.Brokers {
+		brokers[b.NodeID] = address(b.Host, b.Port)
+		if !slices.Contains(c.seeds, brokers[b.NodeID]) {
+			c.seeds = append(c.seeds, brokers[b.NodeID]) // so that the cluster outlives the brokers first named
+		}
+	}
+	if len(reply.Topics) != 1 {
+		return nil, "", errIncomplete
+	}
+	controller = brokers[reply.ControllerID]
+	partitions := reply.Topics[0].Partitions
+	if err := refusal(reply.Topics[0].ErrorCode, OpDescribe, topic, ""); err != nil {
+		return nil, controller, err
+	}
+	if len(partitions) == 0 {
+		return nil, controller, errIncomplete
+	}
+	leaders = make([]string, len(partitions))
+	for _, p := range partitions {
+		if p.PartitionIndex >= 0 && int(p.PartitionIndex) < len(leaders) {
+			leaders[p.PartitionIndex] = brokers[p.LeaderID]
+		}
+	}
+	c.leaders[topic] = leaders
+	return leaders, controller, nil
+}
+
+func (c *Client) leader(ctx context.Context, p Partition) (addr string, err error) {
+	c.mu.Lock()
+	leaders := c.leaders[p.Topic]
+	c.mu.Unlock()
+	if leaders == nil {
+		if leaders, _, err = c.lookUp(ctx, p.Topic); err != nil {
+			return "", err
+		}
+	}
+	if int(p.Index) >= len(leaders) || leaders[p.Index] == "" {
+		return "", &Error{Code: kafka.LeaderNotAvailable, Op: OpDescribe, Name: p.Topic}
+	}
+	return leaders[p.Index], nil
+}
+
+func (c *Client) coordinator(ctx context.Context, id string) (string, error) {
+	c.mu.Lock()
+	addr := c.coordinators[id]
+	c.mu.Unlock()
+	if addr != "" {
+		return addr, nil
+	}
+	reply, err := callAny[*findcoordinator.Response](ctx, c, &findcoordinator.Request{Key: id, KeyType: transactionCoordinator})
+	if err == nil {
+		err = refusal(reply.ErrorCode, OpTransact, id, "")
+	}
+	if err != nil {
+		return "", err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.coordinators[id] = address(reply.Host, reply.Port)
+	return c.coordinators[id], nil
+}

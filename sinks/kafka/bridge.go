@@ -1,0 +1,92 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// Format names a layout of topics, keys and values.
+type Format string
+
+// The formats.
+const (
+	FormatTidemark   Format = "tidemark"
+	FormatDebezium   Format = "debezium"    // as Debezium's MongoDB connector writes
+	FormatMongoKafka Format = "mongo-kafka" // as MongoDB's own connector writes
+)
+
+// Unwrap makes the document itself a record's value, and says what a delete then becomes.
+type Unwrap string
+
+// What a delete becomes.
+const (
+	UnwrapTombstone Unwrap = "tombstone" // a record with no value
+	UnwrapDrop      Unwrap = "drop"      // no record
+	UnwrapRewrite   Unwrap = "rewrite"   // for FormatDebezium, a record that is marked as deleted
+)
+
+// BridgeConfig says what a bridge publishes, and how.
+type BridgeConfig struct {
+	// Collections are names in the source's database, or DATABASE.COLLECTION if it watches a cluster.
+	// The drop of one halts the stream, unless its policy says otherwise.
+	Collections []string
+	// Patterns select collections that may come and go. With no Collections and no Patterns, all are
+	// selected. A collection that matches one of Exclude is left out, however it was selected.
+	Patterns, Exclude []*regexp.Regexp
+
+	// Format is FormatTidemark by default.
+	Format Format
+	// TopicPrefix begins each topic's name: PREFIX.DATABASE.COLLECTION. It may be empty.
+	TopicPrefix string
+	// Canonical spells FormatTidemark's values as canonical Extended JSON, and not as relaxed.
+	Canonical bool
+	// Tombstones says whether one follows each delete. Nil is the format's own default.
+	Tombstones *bool
+	// Schemas wraps keys and values as Kafka Connect's JsonConverter does with schemas.enable.
+	Schemas bool
+	// Unwrap is off when empty.
+	Unwrap Unwrap
+	// ExcludeFields lists, by collection, the dotted paths whose values appear in no record.
+	ExcludeFields map[string][]string
+}
+
+// Bridge returns a projector that publishes each collection's changes to a topic of its own.
+func Bridge(config BridgeConfig) Projector {
+	options := format.Options{
+		Format: string(cmp.Or(config.Format, FormatTidemark)), TopicPrefix: config.TopicPrefix, Canonical: config.Canonical,
+		Tombstones: config.Tombstones, Schemas: config.Schemas, Unwrap: string(config.Unwrap), ExcludeFields: config.ExcludeFields,
+	}
+	p := Projector{start: func() (projection, error) {
+		encoder, err := format.New(options)
+		if err != nil {
+			return nil, err
+		}
+		return func(_ context.Context, e *pipeline.Event, emit func(format.Record) error) error {
+			return encoder.Encode(e, emit)
+		}, nil
+	}}
+	if config.TopicPrefix != "" {
+		p.topicPrefix = config.TopicPrefix + "."
+	}
+
+	encoder, err := format.New(options) // New reports the error, through start
+	documents := err == nil && encoder.NeedsDocuments()
+	for _, name := range config.Collections {
+		if !slices.ContainsFunc(config.Exclude, func(re *regexp.Regexp) bool { return re.MatchString(name) }) {
+			p.needs = append(p.needs, pipeline.Need{Collection: name, Documents: documents})
+		}
+	}
+	patterns := config.Patterns
+	if len(config.Collections)+len(patterns) == 0 {
+		patterns = []*regexp.Regexp{regexp.MustCompile("")}
+	}
+	for _, pattern := range patterns {
+		p.needs = append(p.needs, pipeline.Need{Pattern: pattern, Except: config.Exclude, Documents: documents})
+	}
+	return p
+}

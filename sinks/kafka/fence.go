@@ -1,0 +1,157 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	settleInterval = 5 * time.Millisecond
+	settlePatience = 5 * time.Second // the markers of a transaction that has ended come long before
+)
+
+var (
+	errOwnAttempt = &dedup.BusyError{Holder: "an attempt of this process that has not ended"}
+	errUnfenced   = errors.New("the stream must fence again before it writes")
+)
+
+// Fence gives the producer a new epoch, unless the one it has is sound, and stamps the ledger.
+//
+// InitProducerID fences whoever has the id, rightful or not, and no form of it spares an open
+// transaction. So it is sent only straight after a heartbeat that counted. Should it still arrive
+// after a successor's, the look that follows keeps this holder from writing, and the successor's
+// next Fence mends its producer.
+func (l *lease) Fence(ctx context.Context) error {
+	if !l.writing.TryLock() {
+		return errOwnAttempt
+	}
+	defer l.writing.Unlock()
+	return l.explain(ctx, l.fence(ctx))
+}
+
+func (l *lease) fence(ctx context.Context) error {
+	w := l.writer
+	sound := w.sound()
+	w.fenced = false
+	w.forgetTopics()
+	if !sound {
+		err := w.producer.Init(ctx, w.timeout, func() error {
+			_, err := l.beat(ctx)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	v, err := l.look(ctx)
+	if err == nil {
+		v, err = l.journal.settle(ctx, v, settlePatience)
+	}
+	if err != nil {
+		return err
+	}
+	if !v.heldBy(l.ours.Token) {
+		return dedup.ErrDeposed
+	}
+	w.state = v.state
+	if !sound {
+		err = l.store(ctx, v.state, l.tombstones(v))
+	}
+	w.fenced = err == nil
+	return err
+}
+
+// tombstones remove the keys of earlier epochs, which compaction would keep for ever.
+func (l *lease) tombstones(v *view) []kafkawire.Record {
+	if v.ledger.Offset != nowhere {
+		v.keys[string(kindLedger.key(v.ledger.Epoch))] = v.ledger.Epoch
+	}
+	var records []kafkawire.Record
+	for key, epoch := range v.keys {
+		if epoch < l.Epoch() {
+			records = append(records, kafkawire.Record{Key: []byte(key)})
+		}
+	}
+	return records
+}
+
+// settle returns a view in which every transaction that was open in v has ended.
+func (j *journal) settle(ctx context.Context, v *view, patience time.Duration) (_ *view, err error) {
+	for end, began := v.End, time.Now(); v.Stable < end; {
+		if time.Since(began) > patience {
+			return nil, &dedup.BusyError{Holder: fmt.Sprintf(
+				"a Kafka transaction that is open in the topic %s at offset %d (kafka-transactions.sh describe-producers shows whose)",
+				j.partition.Topic, v.Stable)}
+		}
+		if err := sleep(ctx, settleInterval+time.Since(began)/4); err != nil {
+			return nil, err
+		}
+		if v, err = j.read(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return v, nil
+}
+
+// store commits a ledger with no events, and returns once a Read would find it.
+func (l *lease) store(ctx context.Context, next state, after []kafkawire.Record) error {
+	defer l.writer.rollback(ctx)
+	next.heading = l.ours.heading
+	if err := l.writer.commit(ctx, next, after); err != nil {
+		return err
+	}
+	v, err := l.journal.read(ctx)
+	if err == nil {
+		_, err = l.journal.settle(ctx, v, settlePatience)
+	}
+	return err
+}
+
+func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
+	if len(to) > 1 {
+		return &recovery.Fault{
+			Cause: recovery.Misconfigured, Err: fmt.Errorf("%d lanes were asked for, but a Kafka sink has one, as it has one producer", len(to)),
+			Remedy: "Leave lanes at 1; for more throughput, share the collections among several sinks",
+		}
+	}
+	if !l.writing.TryLock() {
+		return errOwnAttempt
+	}
+	defer l.writing.Unlock()
+	if _, err := l.look(ctx); err != nil {
+		return fault(err)
+	}
+	if !l.writer.sound() {
+		return errUnfenced
+	}
+	next := l.writer.state
+	if !next.ledger().Same(from) {
+		return errors.New("the ledger has changed since it was read")
+	}
+	if next.Lane = nil; len(to) == 1 {
+		next.Lane = new(to[0])
+	}
+	if gap != nil {
+		next.Gaps = append(slices.Clone(next.Gaps[max(0, len(next.Gaps)+1-maxGaps):]), *gap)
+	}
+	return l.explain(ctx, l.store(ctx, next, nil))
+}
+
+// explain gives an error its cause. A broker answers a replaced producer as it does one whose
+// transaction timed out, so only the lease can tell them apart.
+func (l *lease) explain(ctx context.Context, err error) error {
+	if kafkawire.Fenced(err) {
+		if _, lookErr := l.look(ctx); errors.Is(lookErr, dedup.ErrDeposed) {
+			return dedup.ErrDeposed
+		}
+	}
+	return fault(err)
+}

@@ -1,0 +1,130 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/typed"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// Record is a record to publish.
+type Record struct {
+	// Topic is created if it does not exist.
+	Topic string
+	// Key chooses the partition, as it does in the Java client. If it is nil, the change's Key chooses,
+	// so that a document's records stay in order.
+	Key []byte
+	// Value is nil for a tombstone.
+	Value   []byte
+	Headers []Header
+}
+
+// Header is one header of a record.
+type Header struct {
+	Key   string
+	Value []byte
+}
+
+// Projector turns changes into records. Make one with Bridge or Project.
+type Projector struct {
+	needs []pipeline.Need
+	// start is called for each lease, since streams may share a sink and an encoder has state.
+	start func() (projection, error)
+	// topicPrefix begins the names of all its topics, where that is known.
+	topicPrefix string
+}
+
+// projection emits an event's records. Their bytes need to last only until emit returns.
+type projection func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error
+
+// ProjectorOption says more about a projector.
+type ProjectorOption func(*Projector)
+
+// NeedsImages gives the projector each change's exact Document and Before. The collection must keep
+// them (changeStreamPreAndPostImages); a change without them halts the stream.
+func NeedsImages() ProjectorOption {
+	return func(p *Projector) {
+		for i := range p.needs {
+			p.needs[i].Images = true
+		}
+	}
+}
+
+// Project returns a projector that calls f for each change to the collection's documents, in order,
+// with the documents decoded as T. When the source watches a cluster, collection is DATABASE.COLLECTION.
+//
+// The records that f returns commit with the checkpoint, once; but after a fault f is called again
+// with the same change. If f returns an error or panics, the span is retried for ever. If a document
+// does not decode as T, or a topic cannot take a record, the stream halts and names the change.
+func Project[T any](collection string, f func(context.Context, pipeline.Change[T]) ([]Record, error), options ...ProjectorOption) Projector {
+	project := func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error {
+		if !e.Op.OnDocument() {
+			return nil
+		}
+		change, err := typed.Decoder[T]{}.Change(e)
+		if err != nil {
+			return err
+		}
+		records, err := f(ctx, change)
+		if err != nil {
+			return fmt.Errorf("project %s: %w", e, err)
+		}
+		for _, r := range records {
+			record := format.Record{Topic: r.Topic, Key: r.Key, Value: r.Value}
+			for _, h := range r.Headers {
+				record.Headers = append(record.Headers, format.Header(h))
+			}
+			if err := emit(record); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	p := Projector{needs: []pipeline.Need{{Collection: collection}}, start: func() (projection, error) { return project, nil }}
+	for _, option := range options {
+		option(&p)
+	}
+	return p
+}
+
+// running is a projector in the hands of one lease.
+type running struct {
+	needs   []pipeline.Need
+	project projection
+	// The last answer of selects. Events come in runs of one collection, and patterns are slow.
+	name     string
+	selected bool
+}
+
+func (r *running) selects(name string) bool {
+	if name != r.name {
+		r.name, r.selected = name, slices.ContainsFunc(r.needs, func(n pipeline.Need) bool { return n.Selects(name) })
+	}
+	return r.selected
+}
+
+// offer projects the event if the source would have given it to this projector alone.
+func (r *running) offer(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error {
+	switch {
+	case e.Op == pipeline.OpDropDatabase:
+		if !slices.ContainsFunc(r.needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
+			return nil
+		}
+	case r.selects(e.Match):
+	case e.Op == pipeline.OpRename:
+		// Match is the old name, for another projector's sake. This one may want the new.
+		renamed := *e
+		if renamed.Match = e.To.Collection; e.Match == e.Namespace.String() || e.Match == e.To.String() {
+			renamed.Match = e.To.String()
+		}
+		if e = &renamed; !r.selects(e.Match) {
+			return nil
+		}
+	default:
+		return nil
+	}
+	return r.project(ctx, e, emit)
+}

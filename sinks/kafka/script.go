@@ -1,0 +1,71 @@
+package kafka
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const scriptHead = `#!/bin/sh
+# Set PRINCIPAL to the user that tidemark logs in as, such as User:tidemark. The script's
+# arguments go to every command, such as --command-config admin.properties. It can be run again.
+set -eu
+`
+
+// Script returns a shell script for an administrator: the command that Create stands for, and the
+// ACLs that the stream needs. A bridge's topics are granted by their prefix. Where the sink cannot
+// know a projector's topics, the script takes their prefix from TOPIC_PREFIX.
+func (s *Sink) Script(stream string) string {
+	var script strings.Builder
+	server := "--bootstrap-server " + quote(strings.Join(s.config.Brokers, ",")) + ` "$@"`
+	grant := func(resource string, operations ...string) {
+		fmt.Fprintf(&script, "kafka-acls.sh %s --add --allow-principal \"$PRINCIPAL\" \\\n  %s --operation %s\n",
+			server, resource, strings.Join(operations, " --operation "))
+	}
+	topic := "--topic " + quote(s.config.checkpointTopic(stream))
+
+	script.WriteString(scriptHead + "\n# The lease and the checkpoint.\n")
+	fmt.Fprintf(&script, "kafka-topics.sh %s --create --if-not-exists \\\n  %s%s\n", server, topic, s.topicFlags(1, s.config.checkpointSettings()))
+	grant(topic, "Read", "Write", "DescribeConfigs")
+	if !s.config.AtLeastOnce {
+		grant("--transactional-id "+quote(s.config.transactionalID(stream)), "Write")
+	}
+
+	script.WriteString("\n# The records. Leave Create out if each topic is made beforehand, as with kafka-topics.sh --create\n#")
+	flags := s.topicFlags(cmp.Or(s.config.Partitions, defaultPartitions), s.config.TopicConfig)
+	script.WriteString(strings.ReplaceAll(flags, "\n", "\n#") + "\n")
+	prefixes := map[string]bool{}
+	for _, p := range s.projectors {
+		if p.topicPrefix == "" {
+			prefixes[`"${TOPIC_PREFIX:?set it to how the names of the topics begin}"`] = true
+		} else {
+			prefixes[quote(p.topicPrefix)] = true
+		}
+	}
+	for _, prefix := range slices.Sorted(maps.Keys(prefixes)) {
+		grant("--topic "+prefix+" --resource-pattern-type prefixed", "Write", "DescribeConfigs", "Create")
+	}
+	return script.String()
+}
+
+func (s *Sink) topicFlags(partitions int, settings map[string]string) string {
+	flags := " --partitions " + strconv.Itoa(partitions)
+	if s.config.ReplicationFactor > 0 {
+		flags += " --replication-factor " + strconv.Itoa(s.config.ReplicationFactor)
+	}
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		flags += " \\\n  --config " + quote(name+"="+settings[name])
+	}
+	return flags
+}
+
+// quote makes text one word of a shell command.
+func quote(text string) string {
+	if text != "" && !strings.ContainsFunc(text, func(r rune) bool { return illegalInTopic(r) && !strings.ContainsRune(":,=", r) }) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

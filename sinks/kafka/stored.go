@@ -1,0 +1,110 @@
+package kafka
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+)
+
+const (
+	storedFormat = 1
+	maxGaps      = 20
+	nowhere      = -1 // the offset of a record that does not exist
+)
+
+// kind begins the key of a record in a checkpoint topic. Except for a bid's, the key goes on with
+// /EPOCH, so that compaction cannot put a deposed holder's late record in the place of its successor's.
+type kind string
+
+const (
+	kindBid       kind = "bid"
+	kindHeartbeat kind = "heartbeat"
+	kindRelease   kind = "release" // not a heartbeat, which one that is still on its way could replace
+	kindLedger    kind = "ledger"
+)
+
+// heading begins every value.
+type heading struct {
+	Format int         `json:"format"`
+	Stream string      `json:"stream"`
+	Epoch  dedup.Epoch `json:"epoch"`
+}
+
+// claim is the value of a bid, a heartbeat or a release.
+type claim struct {
+	heading
+	Owner string `json:"owner"`
+	// Token tells apart two bidders for one epoch, which may be in one process.
+	Token       string          `json:"token"`
+	LeaseMillis int64           `json:"lease_ms"`
+	Report      json.RawMessage `json:"report,omitempty"`
+	// After is the offset of the claim that was in force. A bid counts only if that one still is.
+	After int64 `json:"after"`
+	// Ledger was the one in force among the records before the offset Settled. It spares a reader the
+	// search through the heartbeats of a stream that commits nothing.
+	Ledger  pointer `json:"ledger"`
+	Settled int64   `json:"settled"`
+}
+
+func (c *claim) lease() time.Duration { return time.Duration(c.LeaseMillis) * time.Millisecond }
+
+// pointer finds a ledger record. The greatest is in force.
+type pointer struct {
+	Epoch  dedup.Epoch `json:"epoch"`
+	Offset int64       `json:"offset"`
+}
+
+func (p pointer) after(q pointer) bool {
+	return cmp.Or(cmp.Compare(p.Epoch, q.Epoch), cmp.Compare(p.Offset, q.Offset)) > 0
+}
+
+// state is the value of a ledger record.
+type state struct {
+	heading
+	// Lane is nil until the stream has started.
+	Lane *checkpoint.Lane `json:"lane,omitempty"`
+	Gaps []checkpoint.Gap `json:"gaps,omitempty"`
+}
+
+func (s *state) ledger() checkpoint.Ledger {
+	if s.Lane == nil {
+		return nil
+	}
+	return checkpoint.Ledger{*s.Lane}
+}
+
+func (k kind) key(epoch dedup.Epoch) []byte {
+	if k == kindBid {
+		return []byte(k)
+	}
+	return fmt.Appendf(nil, "%s/%d", k, epoch)
+}
+
+func encode[T claim | state](k kind, epoch dedup.Epoch, value T) (kafkawire.Record, error) {
+	data, err := json.Marshal(value)
+	return kafkawire.Record{Key: k.key(epoch), Value: data}, err
+}
+
+// decode refuses a newer format even if its fields happen to fit.
+func decode[T claim | state](r kafkawire.Stored) (value T, err error) {
+	var h heading
+	switch err = json.Unmarshal(r.Value, &h); {
+	case h.Format > storedFormat:
+		err = fmt.Errorf("a newer tidemark wrote it (format %d; this one reads %d)", h.Format, storedFormat)
+	case err != nil:
+	case h.Format < 1 || h.Epoch < 1:
+		err = errors.New("it lacks its format or its epoch")
+	default:
+		err = json.Unmarshal(r.Value, &value)
+	}
+	if err != nil {
+		err = fmt.Errorf("%w: the checkpoint topic's record %q at offset %d: %w", checkpoint.ErrFormat, r.Key, r.Offset, err)
+	}
+	return value, err
+}

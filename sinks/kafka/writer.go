@@ -1,0 +1,127 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/internal/pulse"
+)
+
+const (
+	// firstTimeout is how long a dead holder's transaction holds up readers if nobody takes over.
+	firstTimeout = time.Minute
+	// longestTimeout is the most that a broker allows by default.
+	longestTimeout = 15 * time.Minute
+	abortTimeout   = 2 * time.Second // the next epoch aborts it otherwise
+	// topicsMaxAge is how soon added partitions are used. The Java client takes as long.
+	topicsMaxAge = 5 * time.Minute
+	// noEvent tags the batches that no event made.
+	noEvent = -1
+)
+
+// writer is a lease's producer, with the ledger that it last committed.
+type writer struct {
+	config     *Config
+	client     *kafkawire.Client
+	producer   *kafkawire.Producer
+	buffer     *kafkawire.Buffer
+	projectors []running
+	checkpoint *kafkawire.Topic
+
+	topics      map[string]*kafkawire.Topic
+	topicsSince time.Time
+
+	timeout time.Duration
+	opened  time.Time // when the open transaction began, if there is one
+	fenced  bool
+	state   state // true only while the writer is sound
+}
+
+func (s *Sink) newWriter(stream string, checkpoint *kafkawire.Topic) (*writer, error) {
+	id := s.config.transactionalID(stream)
+	if s.config.AtLeastOnce {
+		id = ""
+	}
+	w := &writer{
+		config: &s.config, client: s.client, producer: s.client.NewProducer(id), buffer: kafkawire.NewBuffer(codecs[s.config.Compression]),
+		checkpoint: checkpoint, timeout: firstTimeout,
+	}
+	for _, p := range s.projectors {
+		project, err := p.start()
+		if err != nil {
+			return nil, err
+		}
+		w.projectors = append(w.projectors, running{needs: p.needs, project: project})
+	}
+	return w, nil
+}
+
+// sound reports whether every write since the last Fence has a known outcome.
+func (w *writer) sound() bool { return w.fenced && w.producer.Ready() }
+
+func (w *writer) forgetTopics() { w.topics, w.topicsSince = map[string]*kafkawire.Topic{}, time.Now() }
+
+// describe asks about a topic, and creates it if it is missing.
+func (w *writer) describe(ctx context.Context, name string) (*kafkawire.Topic, error) {
+	return w.client.Ensure(ctx, kafkawire.TopicSpec{
+		Name: name, Partitions: cmp.Or(w.config.Partitions, defaultPartitions), Replicas: w.config.ReplicationFactor, Config: w.config.TopicConfig,
+	})
+}
+
+// flush sends what is buffered, and waits until it is acknowledged.
+func (w *writer) flush(ctx context.Context) error {
+	batches, err := w.buffer.Take()
+	if err != nil || len(batches) == 0 {
+		return err
+	}
+	if w.opened.IsZero() {
+		w.opened = time.Now()
+	}
+	defer pulse.From(ctx).Beat()
+	return w.producer.Send(ctx, batches)
+}
+
+// commit stores a ledger, and the records that follow it in the checkpoint topic, with all that is buffered.
+func (w *writer) commit(ctx context.Context, next state, after []kafkawire.Record) error {
+	record, err := encode(kindLedger, next.Epoch, next)
+	if err != nil {
+		return err
+	}
+	if w.config.AtLeastOnce {
+		// With no transaction, only this order keeps the checkpoint behind its records.
+		if err := w.flush(ctx); err != nil {
+			return err
+		}
+	}
+	for _, r := range append([]kafkawire.Record{record}, after...) {
+		if err := w.buffer.Add(w.checkpoint, 0, r, noEvent); err != nil {
+			return err
+		}
+	}
+	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	if err := w.producer.Commit(ctx); err != nil {
+		return err
+	}
+	w.state, w.opened = next, time.Time{}
+	return nil
+}
+
+// rollback drops what is not committed.
+func (w *writer) rollback(ctx context.Context) {
+	w.buffer.Reset()
+	if w.opened.IsZero() {
+		return
+	}
+	if time.Since(w.opened) >= w.timeout {
+		// A span too large for the buffer is sent as it is projected, and would time out on every try.
+		w.timeout = min(4*w.timeout, longestTimeout)
+	}
+	w.opened = time.Time{}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
+	defer cancel()
+	_ = w.producer.Abort(ctx) // if it fails, the producer is not ready and Fence ends the transaction
+}
