@@ -161,7 +161,7 @@ func (c *kafkaConversation) readRequest(buf []byte, r *bufio.Reader) ([]byte, er
 			kmsg.SkipTags(&frame)
 		}
 		if end.ReadFrom(frame.Src) != nil || !end.Commit {
-			return longer, nil //nolint:nilerr // a malformed request is the broker's to refuse
+			return longer, nil // a malformed request is the broker's to refuse
 		}
 	default:
 		return longer, nil
