@@ -102,6 +102,7 @@ func retriable(err error) bool {
 // error, which says more than the context's.
 func (c *Client) retry(ctx context.Context, try func() error) error {
 	var failingSince time.Time
+	var last error
 	for wait := firstWait; ; wait = min(wait+wait/2, longestWait) {
 		err := try()
 		if err == nil {
@@ -110,9 +111,12 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 		if !errors.Is(err, kafka.ConcurrentTransactions) {
 			c.forgetRoutes()
 		}
-		if failingSince.IsZero() {
+		if last == nil {
 			failingSince = time.Now()
+		} else if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+			return last
 		}
+		last = err
 		if !retriable(err) || time.Since(failingSince) > patience {
 			return err
 		}

@@ -16,6 +16,7 @@ import (
 const (
 	settleInterval = 5 * time.Millisecond
 	settlePatience = 5 * time.Second // the markers of a transaction that has ended come long before
+	maxSwept       = 1000            // epochs whose keys one stamp removes; more would only be left over
 )
 
 var (
@@ -69,15 +70,12 @@ func (l *lease) fence(ctx context.Context) error {
 	return err
 }
 
-// tombstones remove the keys of earlier epochs, which compaction would keep for ever.
+// tombstones remove the keys of the epochs since the last stamp, which compaction would keep for ever.
 func (l *lease) tombstones(v *view) []kafkawire.Record {
-	if v.ledger.Offset != nowhere {
-		v.keys[string(kindLedger.key(v.ledger.Epoch))] = v.ledger.Epoch
-	}
 	var records []kafkawire.Record
-	for key, epoch := range v.keys {
-		if epoch < l.Epoch() {
-			records = append(records, kafkawire.Record{Key: []byte(key)})
+	for epoch := max(v.ledger.Epoch, l.Epoch()-maxSwept, 1); epoch < l.Epoch(); epoch++ {
+		for _, k := range []kind{kindHeartbeat, kindRelease, kindLedger} {
+			records = append(records, kafkawire.Record{Key: k.key(epoch)})
 		}
 	}
 	return records

@@ -123,10 +123,10 @@ func (j *journal) readTail(ctx context.Context) (*view, error) {
 		return nil, err
 	}
 	for window := int64(firstWindow); ; window *= 4 {
-		v, from := newView(), max(0, end-window)
+		v := newView(max(0, end-window))
 		var unreadable error
-		v.Extent, err = j.client.Scan(ctx, j.partition, from, func(r kafkawire.Stored) { unreadable = cmp.Or(unreadable, v.apply(r)) })
-		if err = cmp.Or(err, unreadable); err != nil || v.complete(from) {
+		v.Extent, err = j.client.Scan(ctx, j.partition, v.from, func(r kafkawire.Stored) { unreadable = cmp.Or(unreadable, v.apply(r)) })
+		if err = cmp.Or(err, unreadable); err != nil || v.complete() {
 			return v, err
 		}
 	}

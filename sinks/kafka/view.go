@@ -12,6 +12,7 @@ import (
 // view is what a run of a checkpoint topic's last records says. Every process applies the same rules
 // to them in the same order, which is how bidders agree on a winner before any of them fences.
 type view struct {
+	from int64 // where the run begins
 	kafkawire.Extent
 	holder standing
 	// ledger points to the ledger in force, and record is that, if the run holds it.
@@ -19,9 +20,7 @@ type view struct {
 	record *kafkawire.Stored
 	// settled is how far the claims in the run vouch for ledger.
 	settled int64
-	// keys holds the epoch of each key in the run that no tombstone has removed.
-	keys  map[string]dedup.Epoch
-	state state
+	state   state
 }
 
 // standing is the claim in force.
@@ -32,8 +31,8 @@ type standing struct {
 	at     time.Time
 }
 
-func newView() *view {
-	return &view{holder: standing{offset: nowhere}, ledger: pointer{Offset: nowhere}, keys: map[string]dedup.Epoch{}}
+func newView(from int64) *view {
+	return &view{from: from, holder: standing{offset: nowhere}, ledger: pointer{Offset: nowhere}}
 }
 
 func (v *view) held() bool { return v.holder.offset != nowhere && v.holder.kind != kindRelease }
@@ -42,28 +41,22 @@ func (v *view) heldBy(token string) bool {
 	return v.held() && v.holder.Token == token && v.holder.Epoch >= v.ledger.Epoch
 }
 
-// apply takes the next record. It passes over keys that it does not know, which a later release may add.
+// apply takes the next record. It passes over tombstones, and keys that it does not know, which a later release may add.
 func (v *view) apply(r kafkawire.Stored) error {
-	key := string(r.Key)
 	if r.Value == nil {
-		delete(v.keys, key)
 		return nil
 	}
-	name, number, _ := strings.Cut(key, "/")
+	name, number, _ := strings.Cut(string(r.Key), "/")
 	switch k := kind(name); k {
 	case kindLedger:
 		// A busy stream has hundreds between two heartbeats, so only the one in force is decoded.
 		if epoch, err := strconv.ParseInt(number, 10, 64); err == nil {
-			v.keys[key] = dedup.Epoch(epoch)
 			v.point(pointer{Epoch: dedup.Epoch(epoch), Offset: r.Offset}, &r)
 		}
 	case kindBid, kindHeartbeat, kindRelease:
 		c, err := decode[claim](r)
 		if err != nil {
 			return err
-		}
-		if k != kindBid {
-			v.keys[key] = c.Epoch
 		}
 		v.point(c.Ledger, nil)
 		v.settled = max(v.settled, c.Settled)
@@ -95,10 +88,10 @@ func (v *view) counts(k kind, c claim) bool {
 	}
 }
 
-// complete reports whether records before the offset from, where the run began, can change nothing.
-func (v *view) complete(from int64) bool {
+// complete reports whether the records before the run can change nothing.
+func (v *view) complete() bool {
 	if v.holder.offset == nowhere || v.holder.Epoch < v.ledger.Epoch {
-		return from == 0
+		return v.from == 0
 	}
-	return v.settled >= from || (v.record != nil && v.ledger.Epoch == v.holder.Epoch)
+	return v.settled >= v.from || (v.record != nil && v.ledger.Epoch == v.holder.Epoch)
 }

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/integration"
+)
+
+func TestEachMessageIsPublishedOnceAcrossARestart(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "outbox")
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, ".").CombinedOutput(); err != nil {
+		t.Fatalf("go build: %v\n%s", err, out)
+	}
+	rs, cluster := integration.StartReplicaSet(t), integration.StartKafka(t)
+	shop := rs.Database()
+	var want []string
+	send := func() {
+		message := Message{Aggregate: "order", Key: "7", Type: "Paid", Payload: bson.D{{Key: "n", Value: len(want)}}}
+		want = append(want, fmt.Sprintf(`7 Paid {"n":%d}`, len(want)))
+		if _, err := shop.Collection("outbox").InsertOne(t.Context(), message); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := shop.Collection("outbox").DeleteMany(t.Context(), bson.M{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+
+	for range 2 {
+		cmd := exec.Command(program)
+		cmd.Env = append(os.Environ(), "MONGODB_URL="+rs.URL(), "MONGODB_DATABASE="+shop.Name(), "KAFKA_BROKERS="+strings.Join(cluster.Brokers(), ","))
+		p := integration.StartProcess(t, cmd)
+		p.WaitForOutput("INFO ready")
+		send()
+		integration.Eventually(t, "the messages", func() error {
+			var got []string
+			for _, r := range cluster.Records("events.order") {
+				got = append(got, fmt.Sprintf("%s %s %s", r.Key, r.Headers[0].Value, r.Value))
+			}
+			if !slices.Equal(got, want) {
+				return fmt.Errorf("got %q, want %q", got, want)
+			}
+			return nil
+		})
+		if code := p.Stop(); code != 0 {
+			t.Fatalf("SIGTERM gave exit code %d", code)
+		}
+		send() // for the next start to find
+	}
+}

@@ -1,0 +1,171 @@
+package kafka_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka"
+)
+
+func (r *rig) wantHeld(err error, owner string) {
+	r.Helper()
+	if held, ok := errors.AsType[*dedup.HeldError](err); !ok || held.Owner != owner {
+		r.Fatalf("got %v, want the lease held by %s", err, owner)
+	}
+}
+
+// leaveOpen sends one record in a transaction that does not end.
+func (r *rig) leaveOpen(lease pipeline.Lease, key string) pipeline.Attempt {
+	r.Helper()
+	attempt, _, err := lease.Begin(r.Context(), 0)
+	r.must(err)
+	r.must(attempt.Project(r.Context(), insertOf(key)))
+	r.must(kafka.Flush(r.Context(), attempt))
+	return attempt
+}
+
+func liveHolderKeepsLease(r *rig) {
+	const length = 2 * time.Second
+	ctx, standby := r.Context(), r.sink(kafka.Config{})
+	if record := r.read(standby); record.Owner != "" || record.Ledger != nil {
+		r.Fatalf("a stream that has never run has %+v", record)
+	}
+	lease := r.hold(r.sink(kafka.Config{}), "a", length)
+	for began := time.Now(); time.Since(began) < 3*length/2; {
+		r.must(lease.Renew(ctx, json.RawMessage(`"alive"`)))
+		_, err := standby.Acquire(ctx, r.bid("b", time.Millisecond)) // the holder's length counts
+		r.wantHeld(err, "a")
+	}
+	r.must(commit(ctx, lease, "k", 2))
+	r.must(lease.Release(ctx, json.RawMessage(`"done"`)))
+	if record := r.read(standby); record.Owner != "" || string(record.Report) != `"done"` || record.Ledger.Applied() != 2 {
+		r.Fatalf("after the release: %+v", record)
+	}
+	next, err := standby.Acquire(ctx, r.bid("b", length))
+	r.must(err)
+	if next.Epoch() != lease.Epoch()+1 {
+		r.Fatalf("epoch %d follows %d", next.Epoch(), lease.Epoch())
+	}
+}
+
+func rivalBidsHaveOneWinner(r *rig) {
+	var sinks []*kafka.Sink
+	for range 4 {
+		sinks = append(sinks, r.sink(kafka.Config{}))
+	}
+	for round := range 8 {
+		var bidders sync.WaitGroup
+		leases, errs := make([]pipeline.Lease, len(sinks)), make([]error, len(sinks))
+		for i, s := range sinks {
+			bidders.Go(func() { leases[i], errs[i] = s.Acquire(r.Context(), r.bid(strconv.Itoa(i), time.Minute)) })
+		}
+		bidders.Wait()
+		winner := slices.Index(errs, nil)
+		if winner < 0 {
+			r.Fatalf("round %d has no winner: %v", round, errs)
+		}
+		for _, err := range slices.Delete(errs, winner, winner+1) {
+			r.wantHeld(err, strconv.Itoa(winner))
+		}
+		r.must(leases[winner].Release(r.Context(), nil))
+	}
+}
+
+func replacedHolderWritesNothing(r *rig, atLeastOnce bool) {
+	ctx, config := r.Context(), kafka.Config{Partitions: 1, AtLeastOnce: atLeastOnce}
+	old := r.hold(r.sink(config), "old", time.Second)
+	r.must(commit(ctx, old, "first", 2))
+	var lateHeartbeat *kgo.Record
+	for _, record := range r.cluster.Records(r.checkpointTopic()) {
+		if string(record.Key) == "heartbeat/1" {
+			lateHeartbeat = &kgo.Record{Topic: record.Topic, Key: record.Key, Value: record.Value}
+		}
+	}
+
+	successor := r.hold(r.sink(config), "new", time.Minute)
+	r.must(commit(ctx, successor, "second", 3))
+	kafka.Delude(old)
+	err := commit(ctx, old, "stale", 9)
+	if !atLeastOnce && !errors.Is(err, dedup.ErrDeposed) {
+		r.Fatalf("the old holder's commit gave %v", err)
+	}
+	r.must(r.client.ProduceSync(ctx, lateHeartbeat).FirstErr())
+	for what, err := range map[string]error{
+		"Fence": old.Fence(ctx), "Renew": old.Renew(ctx, nil), "Rewrite": old.Rewrite(ctx, nil, nil, nil), "Release": old.Release(ctx, nil),
+	} {
+		if !errors.Is(err, dedup.ErrDeposed) {
+			r.Errorf("the old holder's %s gave %v", what, err)
+		}
+	}
+	r.must(successor.Fence(ctx)) // waits for the last commit's marker
+	r.wantStep(3)
+	if record := r.read(r.sink(config)); record.Owner != "new" || string(record.Report) != `"new"` {
+		r.Fatalf("after a late heartbeat: %+v", record)
+	}
+	r.must(commit(ctx, successor, "third", 4)) // fails if the old holder has initialised its producer
+	if atLeastOnce {
+		r.wantKeys("first second stale third")
+	} else {
+		r.wantKeys("first second third")
+	}
+}
+
+func deadHolderIsWaitedOut(r *rig) {
+	ctx, config := r.Context(), kafka.Config{Partitions: 1}
+	dead := r.hold(r.sink(config), "dead", time.Second)
+	r.leaveOpen(dead, "never")
+	if _, _, err := dead.Begin(ctx, 0); !errors.As(err, new(*dedup.BusyError)) {
+		r.Fatalf("a second attempt gave %v", err)
+	}
+	integration.Eventually(r, "the status of a fresh process", func() error {
+		if owner := r.read(r.sink(config)).Owner; owner != "" {
+			return fmt.Errorf("the owner is %s", owner)
+		}
+		return nil
+	})
+
+	began := time.Now()
+	lease, err := r.sink(config).Acquire(ctx, r.bid("next", time.Minute))
+	r.must(err)
+	if waited := time.Since(began); waited < time.Second {
+		r.Fatalf("it took the lease on the timestamp's word, after %s", waited)
+	}
+	r.must(lease.Fence(ctx))
+	r.must(commit(ctx, lease, "k", 2))
+	r.wantKeys("k")
+}
+
+func timedOutTransactionMends(r *rig) {
+	ctx, s := r.Context(), r.sink(kafka.Config{Partitions: 1})
+	r.must(r.hold(s, "a", time.Minute).Release(ctx, nil))
+	lease, err := s.Acquire(ctx, r.bid("a", time.Minute))
+	r.must(err)
+	kafka.SetTransactionTimeout(lease, 2*time.Second)
+	integration.Eventually(r, "the fence", func() error { return lease.Fence(ctx) })
+
+	attempt := r.leaveOpen(lease, "late")
+	integration.Eventually(r, "the timeout", func() error {
+		described, err := r.admin.DescribeTransactions(ctx, "tidemark."+r.name)
+		if state := described["tidemark."+r.name].State; err == nil && state != "CompleteAbort" {
+			err = fmt.Errorf("the transaction is %s", state)
+		}
+		return err
+	})
+	r.must(isFault(attempt.Commit(ctx, laneAt(2)), recovery.SinkFailed, "timed out"))
+	attempt.Rollback(ctx)
+	r.must(lease.Fence(ctx))
+	r.wantStep(1)
+	r.must(commit(ctx, lease, "again", 2))
+	r.wantKeys("again")
+}

@@ -1,0 +1,27 @@
+//go:build soak
+
+package kafka_test
+
+import (
+	"testing"
+
+	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka"
+)
+
+func TestSoakLeadersKilledUnderLoad(t *testing.T) {
+	r := newRig(t, integration.StartKafka(t, integration.Brokers(3)), integration.StartReplicaSet(t), "soak")
+	s := r.shop()
+	s.start(r.name, r.sink(kafka.Config{}, byCustomer(r.name)))
+	s.awaitApplied(r.name, 0)
+	s.start(r.name, r.sink(kafka.Config{}, byCustomer(r.name)))
+	stop := s.keepPlacing(20)
+	for _, topic := range []string{r.name, r.checkpointTopic()} {
+		s.awaitApplied(r.name, s.awaitApplied(r.name, 0)+1000)
+		r.cluster.KillLeader(topic, 0)
+		s.awaitApplied(r.name, s.awaitApplied(r.name, 0)+1000)
+		r.cluster.Restart()
+	}
+	stop()
+	s.wantEveryOrder(r.name, false)
+}
