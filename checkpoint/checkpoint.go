@@ -4,6 +4,7 @@ package checkpoint
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 )
 
@@ -29,6 +30,11 @@ type Checkpoint struct {
 	// Waived lists events after Position that would halt the stream, and that a policy or an
 	// operator has let it pass. A source leaves it empty.
 	Waived []Position `json:"waived,omitempty"`
+}
+
+// MayPass reports whether the event at p is behind the checkpoint already, or is waived in it.
+func (c Checkpoint) MayPass(p Position) bool {
+	return !p.After(c.Position) || slices.Contains(c.Waived, p)
 }
 
 // Gap records that a stream passed over something, or went back, because it was told to.

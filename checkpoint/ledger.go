@@ -88,11 +88,19 @@ func (l Ledger) Move(to Checkpoint) Ledger {
 func (l Ledger) Waive(p Position) Ledger {
 	next := slices.Clone(l)
 	for i := range next {
-		if c := &next[i].Checkpoint; p.After(c.Position) && !slices.Contains(c.Waived, p) {
+		if c := &next[i].Checkpoint; !c.MayPass(p) {
 			c.Waived = append(slices.Clone(c.Waived), p)
 		}
 	}
 	return next
+}
+
+// Waived returns the events after the mark that the stream has leave to pass: those that every lane
+// which has yet to pass them lists.
+func (l Ledger) Waived() []Position {
+	return slices.DeleteFunc(slices.Clone(l.Mark().Waived), func(p Position) bool {
+		return slices.ContainsFunc(l, func(lane Lane) bool { return !lane.Checkpoint.MayPass(p) })
+	})
 }
 
 func (l Ledger) restart(at Checkpoint, n int) Ledger {

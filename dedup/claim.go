@@ -4,6 +4,7 @@ package dedup
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 )
@@ -47,6 +48,9 @@ type Claim struct {
 	// Of is the number of lanes among which the events were shared.
 	Of         int
 	After, End checkpoint.Position
+	// Waived lists the events that the claimant means to pass by leave. That leave moved no position,
+	// so only its absence from the lane shows that the sink has lost it, and the gap with it.
+	Waived []checkpoint.Position
 }
 
 // Decide answers the claim, given the result of trying to lock its lane.
@@ -61,8 +65,9 @@ func (c Claim) Decide(row Row, lockErr error) (Outcome, error) {
 		return "", err
 	}
 	stored := row.Lane.Checkpoint.Position
+	leaveLost := slices.ContainsFunc(c.Waived, func(p checkpoint.Position) bool { return !row.Lane.Checkpoint.MayPass(p) })
 	switch {
-	case row.Lane.Of != c.Of, c.After.After(stored):
+	case row.Lane.Of != c.Of, c.After.After(stored), leaveLost:
 		return "", ErrRewound
 	case c.End.After(stored):
 		return Claimed, nil

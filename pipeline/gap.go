@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -36,6 +37,9 @@ func (s *stream) past(ctx context.Context, ledger checkpoint.Ledger, cause recov
 	if err != nil {
 		return move{}, sourceFault(err)
 	}
+	if to.Position == mark.Position {
+		to.Position = to.Position.Next() // so that a claim notices if the sink loses this move
+	}
 	gap.To, gap.Effect = to.Time, lost
 	return move{to: ledger.Advance(to), gap: gap}, nil
 }
@@ -45,6 +49,9 @@ func (t *term) passByPolicy(ctx context.Context, fault *recovery.Fault) error {
 	record, err := t.read(ctx)
 	if err != nil {
 		return err
+	}
+	if slices.Contains(record.Ledger.Waived(), fault.Event) {
+		return nil // an earlier try, whose outcome was unknown, has landed since the session began
 	}
 	m, err := t.past(ctx, record.Ledger, fault.Cause, fault.Event)
 	if err != nil {

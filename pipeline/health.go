@@ -20,6 +20,10 @@ const (
 	maxStalls    = 3                // this many cursors in a row broke before they got anywhere
 )
 
+// busyMemory is how long a claim counts as held after it was last found so. It outlasts the wait between
+// two sessions. Beyond it, something else is keeping the stream from claiming, and that is what to show.
+const busyMemory = 15 * time.Second
+
 // health is what a holder knows of how its stream is doing. It only feeds the report: no decision
 // about an event or a position reads it.
 type health struct {
@@ -36,7 +40,8 @@ type health struct {
 
 	began    checkpoint.Position // the mark when the session began
 	open     bool                // the session's cursor has answered
-	caughtUp bool                // its last span said so
+	wasWell  bool                // at some time since, no fault stood
+	caughtUp bool                // the session's last span said so
 	everIdle bool                // one of its spans said so
 	lastWork checkpoint.Position // the end of its last span with events
 	stalled  bool                // the last session was open and got nowhere
@@ -45,11 +50,12 @@ type health struct {
 }
 
 type laneHealth struct {
-	reached time.Time // the source's clock at the lane's position
-	busy    *BusyClaim
-	pulse   *pulse.Pulse // set during an attempt
-	beats   uint64
-	beatAt  time.Time
+	reached  time.Time // the source's clock at the lane's position
+	busy     *BusyClaim
+	busySeen time.Time
+	pulse    *pulse.Pulse // set during an attempt
+	beats    uint64
+	beatAt   time.Time
 }
 
 func newHealth(lease time.Duration) *health {
@@ -63,10 +69,16 @@ func newHealth(lease time.Duration) *health {
 func (h *health) sessionBegan(ledger checkpoint.Ledger) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.ledger = slices.Clone(ledger)
 	if len(h.lanes) != len(ledger) {
 		h.lanes = make([]laneHealth, len(ledger))
 	}
+	for i := range h.lanes {
+		// Its holder has committed, and may have left nothing for a claim to find that out.
+		if l := &h.lanes[i]; l.busy != nil && ledger[i].Checkpoint.Position != h.ledger[i].Checkpoint.Position {
+			l.busy = nil
+		}
+	}
+	h.ledger = slices.Clone(ledger)
 	h.began = ledger.Mark().Position
 	h.lastWork = h.began
 }
@@ -91,9 +103,9 @@ func (h *health) received(span Span) (warning string) {
 func (h *health) sessionEnded() (wentWell bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	wentWell = h.open && h.fault == nil && h.progressed()
+	wentWell = h.wasWell && h.progressed()
 	h.stalled = h.open && !h.progressed() && h.lastWork == h.began
-	h.open, h.caughtUp, h.everIdle = false, false, false
+	h.open, h.wasWell, h.caughtUp, h.everIdle = false, false, false, false
 	return wentWell
 }
 
@@ -107,12 +119,19 @@ func (h *health) failed(fault *recovery.Fault) {
 	signal(h.changed)
 }
 
-// mustReach keeps the next fault standing until the work that failed is done. Without it, a stream
-// whose projector always fails would show as running each time that it had reopened.
-func (h *health) mustReach(p checkpoint.Position) {
+// laneFailed shows a fault at once, since the session may take long to end, and keeps it standing
+// until all the work that failed is done. Otherwise a stream whose projector always fails would show
+// as running each time that it had reopened.
+func (h *health) laneFailed(end checkpoint.Position, fault *recovery.Fault) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.proof = p
+	if end.After(h.proof) {
+		h.proof = end
+	}
+	if h.fault == nil {
+		h.fault = fault
+		signal(h.changed)
+	}
 }
 
 func (h *health) attemptBegan(lane int) *pulse.Pulse {
@@ -142,7 +161,7 @@ func (h *health) attemptEnded(lane int, err error) {
 			l.busy = &BusyClaim{Lane: lane, Since: time.Now().UTC()}
 			signal(h.changed)
 		}
-		l.busy.Holder = busy.Holder
+		l.busy.Holder, l.busySeen = busy.Holder, time.Now()
 	}
 }
 
@@ -173,11 +192,17 @@ func (h *health) review() {
 		h.fault = nil
 		signal(h.changed)
 	}
+	h.wasWell = h.wasWell || h.fault == nil
 }
 
 func (h *health) report() report {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	for i := range h.lanes {
+		if l := &h.lanes[i]; time.Since(l.busySeen) > busyMemory {
+			l.busy = nil
+		}
+	}
 	r := report{State: StateRunning}
 	if blocker := h.blocker(); blocker != nil {
 		r = reportOf(StateBlocked, blocker)

@@ -45,12 +45,12 @@ type lanes struct {
 	gaveUp  bool
 }
 
-func startLanes(ctx context.Context, t *term, n int) (*lanes, error) {
-	l := &lanes{queues: make([]queue, n), routed: make(chan struct{}), changed: make(chan struct{}, 1)}
+func startLanes(ctx context.Context, t *term, ledger checkpoint.Ledger) (*lanes, error) {
+	l := &lanes{queues: make([]queue, len(ledger)), routed: make(chan struct{}), changed: make(chan struct{}, 1)}
 	for i := range l.queues {
 		l.queues[i].wake = make(chan struct{}, 1)
 	}
-	router, err := newRouter(t, l)
+	router, err := newRouter(t, l, ledger.Waived())
 	if err != nil {
 		return nil, err
 	}

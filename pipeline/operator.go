@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,9 @@ func (s *stream) decide(ctx context.Context, confirm Confirm, plan func(checkpoi
 			err = fmt.Errorf("stream %s: %w", s.name, err)
 		}
 	}()
+	if confirm == nil {
+		return errors.New("a decision needs a function that confirms it")
+	}
 	record, err := s.readUnheld(ctx)
 	if err != nil {
 		return err
@@ -64,6 +68,14 @@ func (s *stream) decide(ctx context.Context, confirm Confirm, plan func(checkpoi
 		return err
 	}
 
+	// Taking the lease stores the report again, which must not bring back a halt that is over.
+	now, err := s.read(ctx)
+	if err != nil {
+		return err
+	}
+	if !now.Ledger.Same(record.Ledger) || !bytes.Equal(now.Report, record.Report) {
+		return errors.New("it has changed since the question was asked, so nothing was done; look at its status again")
+	}
 	if err := s.sink.Prepare(ctx); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -57,6 +58,9 @@ func newSettings(options []Option) (settings, error) {
 	}
 	s := settings{lanes: 1, lease: 10 * time.Second, owner: fmt.Sprintf("%s/%d", host, os.Getpid())}
 	for _, option := range options {
+		if option == nil {
+			return s, errors.New("an option is nil")
+		}
 		option(&s)
 	}
 	if s.logger == nil {

@@ -71,7 +71,7 @@ func (q *queue) take() part {
 	joined.events = slices.Clip(joined.events) // the array may go on with the source's next span
 	for _, next := range q.parts[1:] {
 		tooLarge := joined.bytes+next.bytes > maxJoinedBytes || len(joined.events)+len(next.events) > maxJoinedEvents
-		if len(joined.events) > 0 && (tooLarge || next.events[0].Defect != nil) {
+		if len(joined.events) > 0 && (tooLarge || slices.ContainsFunc(next.events, defective)) {
 			break
 		}
 		joined.end = next.end
@@ -84,6 +84,8 @@ func (q *queue) take() part {
 	q.working = true
 	return joined
 }
+
+func defective(e Event) bool { return e.Defect != nil }
 
 func (q *queue) idle() bool { return !q.working && len(q.parts) == 0 }
 

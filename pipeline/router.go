@@ -18,12 +18,12 @@ import (
 )
 
 // newRouter returns a router with a handler for each lane, behind the claim middleware.
-func newRouter(t *term, l *lanes) (*message.Router, error) {
+func newRouter(t *term, l *lanes, waived []checkpoint.Position) (*message.Router, error) {
 	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
 	if err != nil {
 		return nil, fmt.Errorf("make the router: %w", err)
 	}
-	c := claims{term: t, of: len(l.queues)}
+	c := claims{term: t, of: len(l.queues), waived: waived}
 	router.AddMiddleware(c.middleware)
 	for lane := range l.queues {
 		name := "lane " + strconv.Itoa(lane)
@@ -58,7 +58,8 @@ func projectEvents(ctx context.Context, attempt Attempt, events []Event) error {
 // claims is the middleware that makes a message take effect once.
 type claims struct {
 	*term
-	of int
+	of     int
+	waived []checkpoint.Position
 }
 
 // middleware lets a message be acknowledged only when the ledger holds its end.
@@ -117,7 +118,7 @@ func (c claims) withClaim(ctx context.Context, d *delivery, work func(dedup.Outc
 	if lockErr == nil {
 		defer attempt.Rollback(ctx)
 	}
-	claim := dedup.Claim{Epoch: c.held.Epoch(), Of: c.of, After: d.part.after, End: d.part.end.Position}
+	claim := dedup.Claim{Epoch: c.held.Epoch(), Of: c.of, After: d.part.after, End: d.part.end.Position, Waived: c.waived}
 	outcome, err := claim.Decide(row, lockErr)
 	switch {
 	case err != nil:

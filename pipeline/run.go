@@ -74,13 +74,16 @@ type stream struct {
 
 	began       time.Time
 	established bool // the stream is known to have run, here or elsewhere
+	stoodBy     bool // the sink has let this process in, and told it of another holder
 	opened      bool // this process has had a cursor open
 }
 
 func newStream(name string, source Source, sink Sink, options []Option) (*stream, error) {
 	s := &stream{name: name, sink: sink, began: time.Now()}
 	var err error
-	if s.settings, err = newSettings(options); err == nil {
+	if source == nil || sink == nil {
+		err = errors.New("a stream needs a source and a sink")
+	} else if s.settings, err = newSettings(options); err == nil {
 		s.log = s.logger.With("stream", name)
 		s.feed, err = source.Feed(Request{Stream: name, Needs: sink.Needs(), Hurry: s.once, Logger: s.log})
 	}
@@ -114,7 +117,7 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 				holder = held.Owner
 				s.log.Info("standing by", "holder", holder)
 			}
-			s.established = true
+			s.established, s.stoodBy = true, true
 			retry.Reset()
 			err = sleep(ctx, standbyPoll)
 		} else {
@@ -154,8 +157,10 @@ func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backo
 // whoever has just started the process wants to hear of a wrong setting now.
 func (s *stream) likelyMistake(fault *recovery.Fault) bool {
 	switch fault.Cause {
-	case recovery.Misconfigured, recovery.SourceRefused, recovery.SinkRefused:
+	case recovery.Misconfigured, recovery.SourceRefused:
 		return !s.opened
+	case recovery.SinkRefused:
+		return !s.opened && !s.stoodBy
 	case recovery.SourceUnreachable, recovery.SinkUnreachable:
 		return !s.established && time.Since(s.began) >= startGrace
 	default:

@@ -41,7 +41,7 @@ func (t *term) session(ctx context.Context) error {
 	}()
 
 	s := &session{term: t, ledger: ledger, reader: reader, sent: ledger.Mark().Position}
-	if s.lanes, err = startLanes(ctx, t, len(ledger)); err != nil {
+	if s.lanes, err = startLanes(ctx, t, ledger); err != nil {
 		return err
 	}
 	err = s.dispatch(s.lanes.reading)
@@ -69,9 +69,9 @@ func (t *term) load(ctx context.Context) (checkpoint.Ledger, error) {
 		if err != nil {
 			return nil, sourceFault(err)
 		}
-		next, due = checkpoint.NewLedger(start, t.settings.lanes), true
-	} else if t.established = true; len(stored) != t.settings.lanes {
-		next, due = stored.Reshape(t.settings.lanes)
+		next, due = checkpoint.NewLedger(start, t.lanes), true
+	} else if t.established = true; len(stored) != t.lanes {
+		next, due = stored.Reshape(t.lanes)
 	}
 	if due {
 		if err := rewrite(ctx, t.held, stored, next, nil); err != nil {
@@ -176,7 +176,7 @@ func (s *session) inOrder(span Span) error {
 }
 
 func (s *session) send(ctx context.Context, span Span) error {
-	waived := s.ledger.Mark().Waived
+	waived := s.ledger.Waived()
 	span.Checkpoint.Waived = nil
 	for _, p := range waived {
 		if p.After(span.Checkpoint.Position) {

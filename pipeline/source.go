@@ -60,7 +60,8 @@ type Reader interface {
 }
 
 // ErrReopen is returned by a Reader that wants to be replaced, though nothing is wrong. The stream
-// applies what it has read, and opens the source again from the ledger at once.
+// applies what it has read, and opens the source again from the ledger at once. Many in a row with no
+// progress between them count as a fault.
 var ErrReopen = errors.New("the reader asks to be opened again")
 
 // Seeker is a Feed that can go on from somewhere other than the mark.

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -14,6 +15,9 @@ import (
 const (
 	maxRenewInterval = 3 * time.Second // the report goes with each renewal, and must stay fresh under a long lease
 	releaseTimeout   = 3 * time.Second // a lease that is not released runs out by itself
+	// maxReopens is how often in a row the source is reopened without a wait and without progress.
+	// A source needs a few to find a request that its server accepts.
+	maxReopens = 10
 )
 
 // term is one process's time as the holder of a stream.
@@ -61,16 +65,14 @@ func (s *stream) hold(ctx context.Context, lease Lease) error {
 // begins from the ledger.
 func (t *term) recover(ctx context.Context) error {
 	retry := recovery.NewBackOff()
-	for {
+	for reopens := 0; ; {
 		err := t.session(ctx)
-		moved := t.health.sessionEnded()
-		if moved {
+		if t.health.sessionEnded() {
+			reopens = 0
 			retry.Reset()
 		}
 		if fault, ok := errors.AsType[*recovery.Fault](err); ok && recovery.Decide(fault, t.policy) == recovery.Continue {
-			if err = t.passByPolicy(ctx, fault); err == nil {
-				continue
-			}
+			err = cmp.Or(t.passByPolicy(ctx, fault), ErrReopen)
 		}
 		switch {
 		case err == nil:
@@ -78,7 +80,10 @@ func (t *term) recover(ctx context.Context) error {
 		case errors.Is(err, dedup.ErrDeposed), t.alive.Err() != nil:
 			return dedup.ErrDeposed
 		case errors.Is(err, ErrReopen) && ctx.Err() == nil:
-			continue
+			if reopens++; reopens <= maxReopens {
+				continue
+			}
+			err = &recovery.Fault{Cause: recovery.SourceFailed, Err: errors.New("the source is opened again and again, and gets no further")}
 		}
 		fault := sinkFault(err)
 		if ctx.Err() == nil {

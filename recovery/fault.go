@@ -51,7 +51,7 @@ const (
 
 // Fault is an error with its cause. Sources and sinks return one where they know the cause; any
 // other error of theirs is retried.
-type Fault struct {
+type Fault struct { //nolint:errname // the project's word for it, in logs and runbooks too
 	Cause Cause
 	// Err says what happened.
 	Err error

@@ -1,0 +1,141 @@
+package sim
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// Quiet is the option that discards a stream's log.
+var Quiet = pipeline.WithLogger(slog.New(slog.DiscardHandler))
+
+// Process is one program's connection to the World. It can run the stream once.
+type Process struct {
+	w    *World
+	name string
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	killed  chan struct{}
+	done    chan struct{}
+	running sync.WaitGroup
+	err     error
+
+	// Guarded by w.mu.
+	calls       map[callKind]int
+	dead, once  bool
+	frozenUntil time.Time
+	justFenced  bool
+	// mark and rewinds are the truth at the process's last Read, whatever that returned.
+	mark    checkpoint.Checkpoint
+	rewinds int
+}
+
+// Process returns a process that runs nothing yet. Its name is the owner of its leases.
+func (w *World) Process(name string) *Process {
+	p := &Process{w: w, name: name, killed: make(chan struct{}), done: make(chan struct{}), calls: map[callKind]int{}}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.processes = append(w.processes, p)
+	return p
+}
+
+// Run starts pipeline.Run in a new process.
+func (w *World) Run(name string, options ...pipeline.Option) *Process {
+	p := w.Process(name)
+	w.mu.Lock()
+	w.note("%s starts", name)
+	committed := w.log.entries
+	w.mu.Unlock()
+	p.running.Go(func() {
+		defer close(p.done)
+		p.err = pipeline.Run(p.ctx, Stream, p.Source(), p.Sink(), append([]pipeline.Option{Quiet}, options...)...)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.note("%s returns %v", name, p.err)
+		if p.err == nil {
+			w.checkCleanReturn(p, committed)
+		}
+	})
+	return p
+}
+
+// Name returns the name that the process was given.
+func (p *Process) Name() string { return p.name }
+
+// Source returns the source as this process reaches it.
+func (p *Process) Source() pipeline.Source { return feed{p} }
+
+// Sink returns the sink as this process reaches it.
+func (p *Process) Sink() pipeline.Sink { return sink{p} }
+
+// Stop asks Run to return.
+func (p *Process) Stop() {
+	p.w.mu.Lock()
+	defer p.w.mu.Unlock()
+	p.w.note("%s is asked to stop", p.name)
+	p.cancel()
+}
+
+// Stopped reports whether the process was stopped or killed.
+func (p *Process) Stopped() bool { return p.ctx.Err() != nil }
+
+// Done is closed when Run has returned.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Wait returns what Run returned.
+func (p *Process) Wait() error {
+	<-p.done
+	return p.err
+}
+
+// Kill is SIGKILL: nothing more that the process does has any effect, and its transactions roll back,
+// except for commits that are on their way.
+func (p *Process) Kill() {
+	w := p.w
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p.dead {
+		return
+	}
+	w.note("%s is killed", p.name)
+	p.dead = true
+	close(p.killed)
+	p.cancel()
+	for _, tx := range w.db.locks {
+		if tx.process == p && !tx.inFlight {
+			w.db.end(tx)
+		}
+	}
+}
+
+// Freeze is SIGSTOP, with SIGCONT after d: until then no call of the process begins or returns, and
+// its transactions keep their locks.
+func (p *Process) Freeze(d time.Duration) {
+	p.w.mu.Lock()
+	defer p.w.mu.Unlock()
+	p.w.note("%s freezes for %s", p.name, d)
+	p.frozenUntil = time.Now().Add(d)
+}
+
+// thaw waits while the process is frozen.
+func (p *Process) thaw() {
+	for {
+		p.w.mu.Lock()
+		left := time.Until(p.frozenUntil)
+		p.w.mu.Unlock()
+		if left <= 0 {
+			return
+		}
+		select {
+		case <-p.killed:
+			return
+		case <-time.After(left):
+		}
+	}
+}

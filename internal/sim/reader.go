@@ -1,0 +1,131 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const idleAwait = 250 * time.Millisecond // how long a reader waits for a write
+
+// reader is a cursor. It starts where its request says, right or wrong.
+type reader struct {
+	p       *Process
+	request recovery.Opening
+	last    checkpoint.Checkpoint
+
+	open, ended bool
+	next        int             // the first entry that the cursor has not come to
+	invalidate  checkpoint.Time // of the drop whose invalidate comes next
+	caughtUp    <-chan struct{} // if the last span said so; closed by the next write
+	given       [][]*entry      // the spans that may not be applied yet
+}
+
+func (r *reader) Opening() recovery.Opening { return r.request }
+
+func (r *reader) Close(context.Context) {}
+
+func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
+	if !r.open {
+		r.open = true
+		return pipeline.Span{Checkpoint: r.last}, r.p.call(ctx, Call{Op: Open}, r.openCursor)
+	}
+	if r.caughtUp != nil {
+		select {
+		case <-r.caughtUp:
+		case <-ctx.Done():
+		case <-time.After(idleAwait):
+		}
+		r.caughtUp = nil
+	}
+	err = r.p.call(ctx, Call{Op: Next}, func(fate Fate) error {
+		r.given = r.p.w.checkMemory(r.given)
+		if r.ended {
+			return pipeline.ErrReopen
+		}
+		span = r.cut(fate.Take)
+		r.last = span.Checkpoint
+		return nil
+	})
+	return span, err
+}
+
+func (r *reader) openCursor(Fate) error {
+	w, from := r.p.w, r.request.Time
+	w.note("%s opens with %s %s", r.p.name, r.request.Method, r.request.Token)
+	w.opens = append(w.opens, r.request)
+	w.checkOpen(r.request, r.p.mark)
+	if r.request.Method != recovery.StartAt {
+		t := w.log.tokens[r.request.Token]
+		if from = t.time + 1; t.kind == dropToken {
+			r.invalidate = t.time
+		}
+	}
+	if from <= w.log.lost {
+		return &recovery.Fault{Cause: recovery.HistoryLost, Err: errors.New("the oplog has wrapped")}
+	}
+	for r.next < len(w.log.entries) && w.log.entries[r.next].time < from {
+		r.next++
+	}
+	return nil
+}
+
+// cut returns the next span, of at most limit transactions if that is not 0.
+func (r *reader) cut(limit int) pipeline.Span {
+	log, at := &r.p.w.log, r.last.Position
+	for ; r.invalidate == 0 && r.next < len(log.entries) && log.entries[r.next].within(r.request.DropThrough); r.next++ {
+		if e := log.entries[r.next]; e.drop {
+			r.invalidate = e.time // a cursor that starts by time meets it again
+		}
+	}
+	if r.invalidate != 0 {
+		c := r.checkpoint(r.invalidate, invalidateToken)
+		if r.ended = true; !c.Position.After(at) {
+			c.Position = at.Next()
+		}
+		return pipeline.Span{Checkpoint: c}
+	}
+	if r.next == len(log.entries) {
+		r.caughtUp = log.grown
+		if log.head <= r.last.Through {
+			return pipeline.Span{Checkpoint: r.last, CaughtUp: true}
+		}
+		return pipeline.Span{Checkpoint: r.checkpoint(log.head, closedToken), CaughtUp: true}
+	}
+
+	entries := take(log.entries[r.next:], limit)
+	r.next += len(entries)
+	r.given = append(r.given, entries)
+	var span pipeline.Span
+	for _, e := range entries {
+		span.Events, span.Bytes = append(span.Events, e.event(at)), span.Bytes+e.Bytes
+	}
+	if last := entries[len(entries)-1]; last.drop {
+		r.invalidate, span.Checkpoint = last.time, r.checkpoint(last.time, dropToken)
+		span.Checkpoint.Position, span.Checkpoint.Through = last.position(at), last.time-1
+	} else {
+		span.Checkpoint = r.checkpoint(last.time, closedToken)
+	}
+	return span
+}
+
+func (r *reader) checkpoint(t checkpoint.Time, kind tokenKind) checkpoint.Checkpoint {
+	return r.p.w.log.issue(r.last.Position, token{time: t, fingerprint: r.request.Fingerprint, kind: kind})
+}
+
+// take returns the first entries that can share a span: a drop alone, or whole transactions.
+func take(entries []*entry, limit int) []*entry {
+	for i := 1; i < len(entries); i++ {
+		if entries[i].time == entries[i-1].time {
+			continue
+		}
+		if limit--; limit == 0 || entries[i].drop || entries[i-1].drop {
+			return entries[:i]
+		}
+	}
+	return entries
+}

@@ -1,0 +1,64 @@
+package sim
+
+import (
+	"context"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+type sink struct{ p *Process }
+
+func (sink) Needs() []pipeline.Need { return []pipeline.Need{{Collection: namespace.Collection}} }
+
+func (s sink) Prepare(ctx context.Context) error {
+	return s.p.call(ctx, Call{Op: Prepare}, func(Fate) error { return nil })
+}
+
+func (s sink) Read(ctx context.Context, _ string) (record pipeline.Record, err error) {
+	p, db := s.p, &s.p.w.db
+	p.w.mu.Lock()
+	call := Call{Op: Read, AfterFence: p.justFenced}
+	p.justFenced = false
+	p.w.mu.Unlock()
+	err = p.call(ctx, call, func(fate Fate) error {
+		seen := db.stale(fate.Stale)
+		record, p.mark, p.rewinds = seen.record(), db.ledger.Mark(), db.rewinds
+		return nil
+	})
+	return record, err
+}
+
+func (s sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {
+	w, l := s.p.w, &lease{p: s.p, length: bid.Lease}
+	err := s.p.call(ctx, Call{Op: Acquire}, func(Fate) error {
+		db := &w.db
+		if db.expires.After(time.Now()) {
+			return &dedup.HeldError{Owner: db.owner}
+		}
+		db.save()
+		db.epoch, db.owner, db.expires, db.report = db.epoch+1, s.p.name, time.Now().Add(bid.Lease), bid.Report
+		if l.epoch = db.epoch; len(db.stamps) == 0 {
+			db.stamps = []dedup.Epoch{l.epoch}
+		}
+		w.note("%s takes the lease in epoch %d", s.p.name, l.epoch)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// onlooker is the sink of a process that only reads, and that no fault touches.
+type onlooker struct {
+	pipeline.Sink
+	w *World
+}
+
+func (o onlooker) Read(context.Context, string) (pipeline.Record, error) {
+	o.w.mu.Lock()
+	defer o.w.mu.Unlock()
+	return o.w.db.record(), nil
+}
