@@ -1,0 +1,82 @@
+package rig
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+)
+
+const maxExamples = 5 // of each kind of difference, in an error
+
+const findDifferences = `
+select count(e.id), count(t.id),
+       array_agg(id order by id) filter (where e.id is not null and t.id is not null and e.doc is distinct from t.doc),
+       array_agg(id order by id) filter (where t.id is null),
+       array_agg(id order by id) filter (where e.id is null)
+from expected e full join %s t using (id)`
+
+// Comparison is how a table stands to its collection.
+type Comparison struct {
+	Documents, Rows int
+	// The ids of rows that differ from their document, of documents with no row, and of rows with no document.
+	Damaged, Missing, Extra []string
+}
+
+// Err describes the differences, and is nil if there are none.
+func (c Comparison) Err() error {
+	var found []string
+	add := func(kind string, ids []string) {
+		if len(ids) > 0 {
+			found = append(found, fmt.Sprintf("%d %s (such as %s)", len(ids), kind, strings.Join(ids[:min(len(ids), maxExamples)], ", ")))
+		}
+	}
+	add("damaged", c.Damaged)
+	add("missing", c.Missing)
+	add("extra", c.Extra)
+	if len(found) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the rows differ from the documents: %s", strings.Join(found, ", "))
+}
+
+// Compare checks every field of every document against its row, while neither side is written to.
+// Postgres is the judge of equal JSON, so the order of keys and the spelling of numbers do not count.
+func (r *Rig) Compare(ctx context.Context, collection *mongo.Collection, table string) (Comparison, error) {
+	var c Comparison
+	err := pgx.BeginFunc(ctx, r.Postgres, func(tx pgx.Tx) error {
+		if err := loadExpected(ctx, tx, collection); err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, fmt.Sprintf(findDifferences, pgx.Identifier{table}.Sanitize())).
+			Scan(&c.Documents, &c.Rows, &c.Damaged, &c.Missing, &c.Extra)
+	})
+	if err != nil {
+		return Comparison{}, fmt.Errorf("compare the collection %s with the table %s: %w", collection.Name(), table, err)
+	}
+	return c, nil
+}
+
+func loadExpected(ctx context.Context, tx pgx.Tx, collection *mongo.Collection) error {
+	// External storage spares the attempt to compress large documents.
+	if _, err := tx.Exec(ctx, `create temporary table expected (id text, doc jsonb) on commit drop;
+		alter table expected alter doc set storage external`); err != nil {
+		return err
+	}
+	cursor, err := collection.Find(ctx, bson.D{})
+	if err != nil {
+		return err
+	}
+	defer cursor.Close(ctx) //nolint:errcheck // it has only been read
+	_, err = tx.CopyFrom(ctx, pgx.Identifier{"expected"}, []string{"id", "doc"}, pgx.CopyFromFunc(func() ([]any, error) {
+		if !cursor.Next(ctx) {
+			return nil, cursor.Err()
+		}
+		row, err := RowOf(cursor.Current)
+		return []any{row.ID, row.Doc}, err
+	}))
+	return err
+}
