@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/tidemark-cdc/tidemark/internal/rig"
+)
+
+// One write to MongoDB holds no more than these.
+const (
+	writeDocuments = 1000
+	writeBytes     = 8 << 20
+)
+
+// insertOrders inserts the orders from 0 to count-1.
+func (r *round) insertOrders(ctx context.Context, count, noteBytes int) error {
+	size := max(1, min(writeDocuments, writeBytes/(noteBytes+1)))
+	for first := 0; first < count; first += size {
+		orders := make([]rig.Order, min(size, count-first))
+		for i := range orders {
+			orders[i] = rig.NewOrder(first+i, noteBytes)
+		}
+		if _, err := r.orders.InsertMany(ctx, orders); err != nil {
+			return fmt.Errorf("insert orders: %w", err)
+		}
+	}
+	return nil
+}
+
+// updateOrders changes two small fields of each order from 0 to count-1. They are shuffled, because
+// ascending keys would give lookups a locality that real updates lack.
+func (r *round) updateOrders(ctx context.Context, count int) error {
+	for numbers := range slices.Chunk(rand.New(rand.NewPCG(1, 1)).Perm(count), writeDocuments) {
+		updates := make([]mongo.WriteModel, len(numbers))
+		for i, n := range numbers {
+			updates[i] = mongo.NewUpdateOneModel().SetFilter(bson.D{{Key: "_id", Value: rig.OrderID(n)}}).SetUpdate(rig.SetStatus("paid"))
+		}
+		if _, err := r.orders.BulkWrite(ctx, updates); err != nil {
+			return fmt.Errorf("update orders: %w", err)
+		}
+	}
+	return nil
+}
+
+// drainInserts measures tidemark alone on a new stream's backlog of inserts.
+func (r *round) drainInserts(ctx context.Context, count, noteBytes int) (usage, error) {
+	if err := r.beginStream(ctx); err != nil {
+		return usage{}, err
+	}
+	if err := r.insertOrders(ctx, count, noteBytes); err != nil {
+		return usage{}, err
+	}
+	return r.drain(ctx, count)
+}

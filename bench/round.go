@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/tidemark-cdc/tidemark/internal/rig"
+)
+
+const (
+	mirrorTable   = "orders"
+	baselineTable = "baseline"
+)
+
+// Whatever has a default is left to it.
+const configuration = `name: %[1]s
+source:
+  mongodb:
+    url: ${MONGODB_URL}
+    database: %[1]s
+    start: now
+sinks:
+  readmodel:
+    postgres:
+      url: ${POSTGRES_URL}
+      tables:
+        orders: {}
+`
+
+// round is one repetition of a case, with a database, a stream and tables of its own.
+type round struct {
+	*rig.Rig
+	name     string
+	orders   *mongo.Collection
+	events   int
+	reversed bool // the contestants take their turns last to first
+}
+
+func newRound(r *rig.Rig, name string, events int, reversed bool) *round {
+	return &round{Rig: r, name: name, orders: r.MongoDB.Database(name).Collection("orders"), events: events, reversed: reversed}
+}
+
+// beginStream makes the mirror table and stores the stream's start. Later writes are its backlog.
+func (r *round) beginStream(ctx context.Context) error {
+	if err := r.Configure(fmt.Sprintf(configuration, r.name)); err != nil {
+		return err
+	}
+	_, err := r.Tidemark(ctx, "run", "--once")
+	return err
+}
+
+// drain measures `tidemark run --once`, which must apply exactly so many changes and leave the mirror
+// table equal to the collection.
+func (r *round) drain(ctx context.Context, changes int) (usage, error) {
+	before, err := r.Status(ctx)
+	if err != nil {
+		return usage{}, err
+	}
+	if err := r.settle(ctx); err != nil {
+		return usage{}, err
+	}
+	used, err := meter(ctx, r.Rig, r.Binary(), "run", "--once")
+	if err != nil {
+		return usage{}, err
+	}
+	after, err := r.Status(ctx)
+	if err != nil {
+		return usage{}, err
+	}
+	if applied := after.Applied - before.Applied; applied != int64(changes) {
+		return usage{}, fmt.Errorf("tidemark applied %d changes of a backlog of %d", applied, changes)
+	}
+	return used, r.check(ctx, mirrorTable)
+}
+
+// inTurn runs the contestants one after another. Rounds alternate the order, so that none always has
+// the caches that another has warmed.
+func (r *round) inTurn(contestants ...func() error) error {
+	if r.reversed {
+		slices.Reverse(contestants)
+	}
+	for _, contestant := range contestants {
+		if err := contestant(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settle has both servers write out what earlier work left in memory, which they would otherwise do
+// on the next contestant's time.
+func (r *round) settle(ctx context.Context) error {
+	if err := r.MongoDB.Database("admin").RunCommand(ctx, bson.D{{Key: "fsync", Value: 1}}).Err(); err != nil {
+		return fmt.Errorf("flush MongoDB: %w", err)
+	}
+	return r.exec(ctx, "checkpoint")
+}
+
+func (r *round) check(ctx context.Context, table string) error {
+	comparison, err := r.Compare(ctx, r.orders, table)
+	if err != nil {
+		return err
+	}
+	if err := comparison.Err(); err != nil {
+		return fmt.Errorf("the table %s: %w", table, err)
+	}
+	return nil
+}
+
+func (r *round) exec(ctx context.Context, sql string) error {
+	if _, err := r.Postgres.Exec(ctx, sql); err != nil {
+		return fmt.Errorf("%s: %w", sql, err)
+	}
+	return nil
+}
+
+func (r *round) clear(ctx context.Context) error {
+	if err := r.orders.Database().Drop(ctx); err != nil {
+		return fmt.Errorf("drop the database %s: %w", r.name, err)
+	}
+	return r.exec(ctx, "drop table if exists "+mirrorTable+", "+baselineTable)
+}
