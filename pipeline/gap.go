@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -19,6 +20,9 @@ type move struct {
 
 // past returns the move that takes a stream past a fault. A policy and an operator share it.
 func (s *stream) past(ctx context.Context, ledger checkpoint.Ledger, cause recovery.Cause, event checkpoint.Position) (move, error) {
+	if len(ledger) == 0 {
+		return move{}, dedup.ErrRewound // the fault was met from a checkpoint, so there was one
+	}
 	mark := ledger.Mark()
 	gap := checkpoint.Gap{Cause: string(cause), From: mark.Time, To: mark.Time}
 	if !event.IsZero() {

@@ -25,6 +25,9 @@ func TestHaltIsStoredAndClearsWhenThePolicyChanges(t *testing.T) {
 		s.during(time.Hour, "the halt outlives the lease", func() bool { return s.Status().State == pipeline.StateHalted })
 		s.start("c", passingDrops)
 		s.wantApplied("E", "drop", "F")
+		if gaps := s.Status().Gaps; len(gaps) != 1 || gaps[0].By != "policy" || gaps[0].Cause != "invalidated" {
+			s.t.Errorf("gaps = %+v", gaps)
+		}
 	})
 }
 
@@ -110,6 +113,16 @@ func TestGapOfARemovedShardThatTheSinkLosesIsNoticed(t *testing.T) {
 		if gaps := s.Status().Gaps; len(gaps) != 1 || gaps[0].Cause != "shard-removed" {
 			s.t.Errorf("gaps = %+v, want one", gaps)
 		}
+	})
+}
+
+// Storing a waiver in no lanes would take away the row on which a stream starts.
+func TestPolicyWritesNothingToALedgerThatTheSinkHasLost(t *testing.T) {
+	play(t, func(s *stage) {
+		s.next(sim.Open, sim.Fate{Then: func() { s.Rewind(s.Commits() - 1) }}) // to just after the lease was taken
+		s.Drop("drop")
+		s.Run("a", passingDrops)
+		s.wantApplied("drop")
 	})
 }
 

@@ -41,17 +41,16 @@ func TestLaneCountChangesOnlyOnceNoLaneIsAhead(t *testing.T) {
 
 func TestBarrierWaitsForEveryLaneAndHoldsBackWhatFollows(t *testing.T) {
 	play(t, func(s *stage) {
-		s.start("a", pipeline.WithLanes(2), passingDrops)
+		s.start("a", pipeline.WithLanes(2))
 		s.always(sim.Project, sim.Fate{Delay: time.Second})
 		holder := s.hold(1)
 		s.Transact(inLane(1, "E"))
-		s.Drop("drop")
+		s.DropHarmless("drop")
 		s.Transact(inLane(1, "F"))
 		s.during(time.Minute, "all waits for E", func() bool { return len(s.Applied()) == 0 })
 		holder.Rollback()
 		s.wantApplied("E", "drop", "F")
-		status := s.Status()
-		if len(status.Gaps) != 1 || status.Gaps[0].By != "policy" || status.Gaps[0].Cause != "invalidated" || status.Applied != 2 {
+		if status := s.Status(); len(status.Gaps) != 0 || status.Applied != 2 {
 			s.t.Errorf("status = %+v", status)
 		}
 	})

@@ -48,6 +48,7 @@ func TestLossBMarkDoesNotPassABusyEvent(t *testing.T) {
 		s.during(time.Minute, "nothing passes E", func() bool { return !s.Passed("E") && len(s.Applied()) == 0 })
 
 		end(holder)
+		s.Tick() // carries the mark over E, if that was acknowledged
 		s.wantApplied("E", "F")
 		if opens := len(s.Opens()); opens != 1 {
 			s.t.Errorf("the source was opened %d times, though nothing failed", opens)
@@ -66,6 +67,7 @@ func TestLossBMarkDoesNotPassABusyEventInAnotherLane(t *testing.T) {
 		s.during(time.Minute, "the mark waits for E", func() bool { return !s.Passed("E") })
 
 		end(holder)
+		s.Tick()
 		s.until("the mark passes F", func() bool { return s.Passed("F") })
 		equal(s.t, "the effects", s.Applied(), []string{"F", "E"})
 	})

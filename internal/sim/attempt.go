@@ -94,7 +94,7 @@ func (h *Holder) Rollback() {
 }
 
 // Commit applies the lane's share of its next transaction, as a correct attempt would, and frees the
-// lane. It rolls back instead if there is none, or if that one needs leave.
+// lane. It rolls back instead if there is none, or if that one is not of ordinary changes.
 func (h *Holder) Commit() {
 	defer h.Rollback()
 	w := h.w

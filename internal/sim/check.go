@@ -22,24 +22,25 @@ func (w *World) checkWriter(l *lease) {
 }
 
 // checkEffect runs just before an entry takes effect.
-func (w *World) checkEffect(e *entry, by *Process) {
+func (w *World) checkEffect(e *entry) {
 	db := &w.db
 	switch is := db.standing(e); {
 	case is.applied:
 		w.violate("%s was applied twice", e.Name)
-	case e.drop && !is.waived:
+	case e.drop && !e.harmless && !is.waived:
 		w.violate("the drop %s was passed without a gap", e.Name)
 	case e.NoImage:
 		w.violate("%s was applied in spite of its defect", e.Name)
 	}
-	// A barrier locks one lane, so it cannot tell that the sink has just lost another's commits.
-	blind := len(db.ledger) > 1 && by != nil && by.rewinds != db.rewinds
 	for _, earlier := range w.log.entries[:e.index] {
 		switch {
 		case db.settled(earlier):
+		case (e.drop || earlier.drop) && earlier.wasSettled && len(db.ledger) > 1:
+			// An attempt locks one lane, so it cannot tell that the sink has just lost another's commit.
+			// That is replayed, once, but on the wrong side of the barrier.
 		case earlier.drop:
 			w.violate("%s was applied before the barrier %s", e.Name, earlier.Name)
-		case e.drop && (!blind || !earlier.wasSettled):
+		case e.drop:
 			w.violate("the barrier %s was applied before %s", e.Name, earlier.Name)
 		case earlier.Key == e.Key:
 			w.violate("%s was applied before %s, which has the same key", e.Name, earlier.Name)

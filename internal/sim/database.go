@@ -40,7 +40,6 @@ type database struct {
 	history   []state // before each commit
 	locks     map[int]*transaction
 	downUntil time.Time
-	rewinds   int
 }
 
 // transaction is a backend that holds rows.
@@ -69,7 +68,6 @@ func (w *World) Rewind(n int) {
 	db.endAll()
 	if keep := max(0, len(db.history)-n); keep < len(db.history) {
 		db.state, db.history = db.history[keep], db.history[:keep]
-		db.rewinds++
 	}
 	w.note("the sink loses %d commits, and stands at %s in epoch %d", n, db.ledger.Mark().Position, db.epoch)
 }
@@ -138,7 +136,7 @@ func (w *World) storeLane(tx *transaction, number int, lane checkpoint.Lane, ent
 	db.effects = slices.Concat(db.effects, entries)
 	w.copyStandings()
 	for _, e := range entries {
-		w.checkEffect(e, tx.process)
+		w.checkEffect(e)
 		db.standings[e.index].applied, e.wasSettled = true, true
 	}
 	w.checkSpan(entries)

@@ -31,9 +31,10 @@ type Change struct {
 // entry is an event in the source's log.
 type entry struct {
 	Change
-	index int
-	time  checkpoint.Time
-	drop  bool
+	index    int
+	time     checkpoint.Time
+	drop     bool
+	harmless bool // the drop needs no leave
 	// wasSettled stays true when the sink loses the commit, which no process can know at once.
 	wasSettled bool
 }
@@ -93,10 +94,17 @@ func (w *World) Transact(changes ...Change) {
 func (w *World) Tick() { w.Transact() }
 
 // Drop drops the watched collection, which invalidates every cursor.
-func (w *World) Drop(name string) {
+func (w *World) Drop(name string) { w.drop(name, false) }
+
+// DropHarmless is a Drop with no Defect, as of a collection that may come and go. It is the only
+// barrier that reaches the lanes with no session's end before it.
+func (w *World) DropHarmless(name string) { w.drop(name, true) }
+
+func (w *World) drop(name string, harmless bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.log.entries = append(w.log.entries, &entry{Change: Change{Name: name}, index: len(w.log.entries), time: w.log.tick(), drop: true})
+	e := &entry{Change: Change{Name: name}, index: len(w.log.entries), time: w.log.tick(), drop: true, harmless: harmless}
+	w.log.entries = append(w.log.entries, e)
 }
 
 // Refilter changes the fingerprint of the cursors to come, which then refuse earlier tokens.
@@ -168,7 +176,7 @@ func (e *entry) position(p checkpoint.Position) checkpoint.Position {
 
 func (e *entry) within(p checkpoint.Position) bool { return !e.position(p).After(p) }
 
-// plain reports whether the entry needs no leave to be passed.
+// plain reports whether the entry is an ordinary change.
 func (e *entry) plain() bool { return !e.drop && !e.Bad && !e.NoImage }
 
 func (e *entry) event(p checkpoint.Position) pipeline.Event {
@@ -177,6 +185,8 @@ func (e *entry) event(p checkpoint.Position) pipeline.Event {
 		Document: bson.Raw(bsoncore.NewDocumentBuilder().AppendInt32("index", int32(e.index)).Build()),
 	}
 	switch {
+	case e.harmless:
+		event.Op = pipeline.OpDrop
 	case e.drop:
 		event.Op, event.Defect = pipeline.OpDrop, &recovery.Fault{Cause: recovery.Invalidated, Err: errors.New("the collection was dropped")}
 	case e.NoImage:

@@ -30,9 +30,8 @@ type Process struct {
 	dead, once  bool
 	frozenUntil time.Time
 	justFenced  bool
-	// mark and rewinds are the truth at the process's last Read, whatever that returned.
-	mark    checkpoint.Checkpoint
-	rewinds int
+	// mark is the truth at the process's last Read, whatever that returned.
+	mark checkpoint.Checkpoint
 }
 
 // Process returns a process that runs nothing yet. Its name is the owner of its leases.

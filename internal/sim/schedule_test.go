@@ -56,12 +56,14 @@ func (s *schedule) write() {
 	d := newDice(s.seed, "writes")
 	heavy, flawed, keys := d.oneIn(4), d.oneIn(4), 1+d.IntN(8)
 	for n := 0; s.stormy(); n++ {
-		switch d.IntN(16) {
+		switch d.IntN(20) {
 		case 0:
 			s.world.Drop("drop" + strconv.Itoa(n))
 		case 1:
 			s.world.Refilter()
-		case 2, 3, 4:
+		case 2:
+			s.world.DropHarmless("drop" + strconv.Itoa(n))
+		case 3, 4, 5:
 			s.world.Tick()
 		default:
 			changes := make([]sim.Change, 1+d.IntN(3))

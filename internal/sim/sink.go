@@ -24,7 +24,7 @@ func (s sink) Read(ctx context.Context, _ string) (record pipeline.Record, err e
 	p.w.mu.Unlock()
 	err = p.call(ctx, call, func(fate Fate) error {
 		seen := db.stale(fate.Stale)
-		record, p.mark, p.rewinds = seen.record(), db.ledger.Mark(), db.rewinds
+		record, p.mark = seen.record(), db.ledger.Mark()
 		return nil
 	})
 	return record, err
