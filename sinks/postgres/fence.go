@@ -83,12 +83,14 @@ func (l *lease) cannotEnd(ctx context.Context, conn *pgxpool.Conn) error {
 }
 
 // An attempt of ours that outlives its connection keeps its locks until the server notices, which
-// can take hours. Begin is never called beside a live attempt on the same lane, so a holder that
-// carries our own tag is such a leftover. It gets one lease to end by itself, and is then ended.
+// can take hours; so does a deposed holder that freezes before it has seen the stamp. Begin is never
+// called beside a live attempt on the same lane, so if the lane is ours, a holder with a tidemark tag
+// is one of those. It gets one lease to end by itself, and is then ended.
 const inspectLane = `
 select l.epoch, coalesce((
     select ` + describeHolder + ` || case
-        when a.application_name = $3 and a.state_change < clock_timestamp() - $4 * interval '1 millisecond'
+        when l.epoch = $3 and a.application_name like '` + tagPrefix + `%'
+         and a.state_change < clock_timestamp() - $4 * interval '1 millisecond'
         then case when pg_terminate_backend(a.pid) then ', now terminated' else '' end else '' end
     from pg_stat_activity a where a.backend_xid = l.xmax limit 1), 'a transaction that has just ended, or a prepared one')
 from tidemark.lanes l where l.stream = $1 and l.lane = $2`
@@ -97,7 +99,7 @@ from tidemark.lanes l where l.stream = $1 and l.lane = $2`
 func (l *lease) whyUnclaimed(ctx context.Context, conn *pgx.Conn, lane int) error {
 	var stamp int64
 	var holder string
-	err := conn.QueryRow(ctx, inspectLane, unprepared, l.bid.Stream, lane, l.tag(), l.bid.Lease.Milliseconds()).Scan(&stamp, &holder)
+	err := conn.QueryRow(ctx, inspectLane, unprepared, l.bid.Stream, lane, int64(l.epoch), l.bid.Lease.Milliseconds()).Scan(&stamp, &holder)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return dedup.ErrRewound
 	}
@@ -110,5 +112,7 @@ func (l *lease) whyUnclaimed(ctx context.Context, conn *pgx.Conn, lane int) erro
 	return &dedup.BusyError{Holder: holder}
 }
 
+const tagPrefix = "tidemark epoch "
+
 // tag is the application_name of this lease's transactions.
-func (l *lease) tag() string { return fmt.Sprintf("tidemark epoch %d", l.epoch) }
+func (l *lease) tag() string { return fmt.Sprint(tagPrefix, int64(l.epoch)) }

@@ -88,6 +88,25 @@ func TestDeposedHolderCanWriteNothing(t *testing.T) {
 	}
 }
 
+func TestDeposedHolderThatFreezesOnAStampedLaneIsEnded(t *testing.T) {
+	_, sink, old, _ := started(t)
+	ctx := t.Context()
+	successor, err := sink.Acquire(ctx, pipeline.Bid{Stream: "s", Owner: "second", Lease: time.Second, Report: report})
+	check(t, err)
+	defer successor.Release(ctx, report) //nolint:errcheck // the server ends with the test
+	check(t, successor.Fence(ctx))
+	frozen, _, err := old.Begin(ctx, 0)
+	check(t, err)
+	defer frozen.Rollback(ctx)
+	integration.Eventually(t, "the lane to be freed", func() error {
+		attempt, _, err := successor.Begin(ctx, 0)
+		if err == nil {
+			attempt.Rollback(ctx)
+		}
+		return err
+	})
+}
+
 func TestFenceSaysWhoItMayNotTerminate(t *testing.T) {
 	pg, _, old, _ := started(t)
 	ctx := t.Context()

@@ -28,6 +28,11 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 	}
 	defer conn.Release()
 	return ledgerFault(pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		// A lost span is read again. A lost start would be chosen again, later, and leave changes out.
+		_, err := tx.Exec(ctx, `select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'`, unprepared)
+		if err != nil {
+			return err
+		}
 		stored, err := l.lockAll(ctx, tx)
 		if err != nil {
 			return err

@@ -1,0 +1,117 @@
+// Package docs holds the tests that keep the manual true.
+package docs
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/tidemark-cdc/tidemark/internal/config"
+)
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+// matches calls check with the first group of each match in each page.
+func matches(t *testing.T, pattern string, check func(page, text string)) {
+	t.Helper()
+	pages, _ := filepath.Glob("*.md")
+	found := 0
+	for _, page := range append(pages, "../README.md") {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(read(t, page), -1) {
+			found++
+			check(page, match[1])
+		}
+	}
+	if found == 0 {
+		t.Fatalf("nothing in the manual matches %s", pattern)
+	}
+}
+
+func block(language string) string { return "(?s)```" + language + "\n(.*?)```" }
+
+func squeezed(text string) string { return strings.Join(strings.Fields(text), " ") }
+
+func TestGoIsQuotedFromExamplesThatTestsRun(t *testing.T) {
+	var code strings.Builder
+	err := filepath.WalkDir("../examples", func(path string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(path, ".go") {
+			code.WriteString(squeezed(read(t, path)))
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	matches(t, block("go"), func(page, text string) {
+		if !strings.Contains(code.String(), squeezed(text)) {
+			t.Errorf("%s has Go that is in no example:\n%s", page, text)
+		}
+	})
+}
+
+// The scenarios also run these files, and the README's commands, on real servers.
+func TestConfigurationsAreValid(t *testing.T) {
+	env := map[string]string{"MONGODB_URL": "mongodb://127.0.0.1", "POSTGRES_URL": "postgres://127.0.0.1", "KAFKA_BROKER": "127.0.0.1:9092"}
+	matches(t, block("yaml"), func(page, text string) {
+		if !strings.Contains(text, "\nsinks:") {
+			return
+		}
+		if _, err := config.Parse(page, []byte(text), func(name string) (string, bool) { return env[name], env[name] != "" }); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestMakeTargetsExist(t *testing.T) {
+	makefile := read(t, "../Makefile")
+	matches(t, "(?m)(?:^|`)make ([a-z-]+)", func(page, target string) {
+		if !strings.Contains(makefile, "\n"+target+":") {
+			t.Errorf("%s names make %s", page, target)
+		}
+	})
+}
+
+func hasHeading(text, anchor string) bool {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(strings.ToLower(text), -1) {
+		if regexp.MustCompile(`[^a-z0-9_-]`).ReplaceAllString(strings.ReplaceAll(heading[1], " ", "-"), "") == anchor {
+			return true
+		}
+	}
+	return false
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	matches(t, `\]\(([^):]+)\)`, func(page, link string) {
+		target, anchor, _ := strings.Cut(link, "#")
+		path := page
+		if target != "" {
+			path = filepath.Join(filepath.Dir(page), target)
+		}
+		if _, err := os.Stat(path); err != nil || (anchor != "" && !hasHeading(read(t, path), anchor)) {
+			t.Errorf("%s links to %s", page, link)
+		}
+	})
+}
+
+func TestEveryCauseHasARunbook(t *testing.T) {
+	causes := regexp.MustCompile(`Cause = "(.*)"`).FindAllStringSubmatch(read(t, "../recovery/fault.go"), -1)
+	runbooks := read(t, "runbooks.md")
+	for _, cause := range causes {
+		if !hasHeading(runbooks, cause[1]) {
+			t.Errorf("runbooks.md has no section %s", cause[1])
+		}
+	}
+	if sections := strings.Count(runbooks, "\n### "); sections != len(causes) {
+		t.Errorf("there are %d causes and %d sections", len(causes), sections)
+	}
+}
