@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -18,6 +20,9 @@ type move struct {
 
 // past returns the move that takes a stream past a fault. A policy and an operator share it.
 func (s *stream) past(ctx context.Context, ledger checkpoint.Ledger, cause recovery.Cause, event checkpoint.Position) (move, error) {
+	if len(ledger) == 0 {
+		return move{}, dedup.ErrRewound // the fault was met from a checkpoint, so there was one
+	}
 	mark := ledger.Mark()
 	gap := checkpoint.Gap{Cause: string(cause), From: mark.Time, To: mark.Time}
 	if !event.IsZero() {
@@ -36,6 +41,9 @@ func (s *stream) past(ctx context.Context, ledger checkpoint.Ledger, cause recov
 	if err != nil {
 		return move{}, sourceFault(err)
 	}
+	if to.Position == mark.Position {
+		to.Position = to.Position.Next() // so that a claim notices if the sink loses this move
+	}
 	gap.To, gap.Effect = to.Time, lost
 	return move{to: ledger.Advance(to), gap: gap}, nil
 }
@@ -45,6 +53,9 @@ func (t *term) passByPolicy(ctx context.Context, fault *recovery.Fault) error {
 	record, err := t.read(ctx)
 	if err != nil {
 		return err
+	}
+	if slices.Contains(record.Ledger.Waived(), fault.Event) {
+		return nil // an earlier try, whose outcome was unknown, has landed since the session began
 	}
 	m, err := t.past(ctx, record.Ledger, fault.Cause, fault.Event)
 	if err != nil {
