@@ -77,7 +77,7 @@ func configure(p Projector, options []ProjectorOption) Projector {
 
 // project runs the sink's projectors over a span, in the order that New states.
 func (s *Sink) project(ctx context.Context, tx Tx, events []pipeline.Event) error {
-	if op := events[0].Op; op == pipeline.OpDrop || op == pipeline.OpRename {
+	if !events[0].Op.OnDocument() {
 		return nil // the rows are kept
 	}
 	byCollection := map[string][]*pipeline.Event{}

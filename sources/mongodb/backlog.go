@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -14,7 +15,7 @@ import (
 
 // backlog holds the events that have been read and are in no span yet, and knows which times are closed.
 type backlog struct {
-	watched     watchlist
+	watched     *watchlist
 	uuids       map[string]string // the evidence of identity, which a drop or a reshard outdates
 	sharded     bool
 	dropThrough checkpoint.Position
@@ -122,13 +123,12 @@ func (b *backlog) reach(to frontier) bool {
 }
 
 func (b *backlog) addEvent(doc bson.Raw) error {
-	e := b.partial
-	expected := e.fragment + 1
-	e.fragment, b.partial = 0, rawEvent{}
+	e, expected := rawEvent{pieces: b.partial.pieces}, b.partial.fragment+1
+	b.partial = rawEvent{}
 	if err := e.read(doc); err != nil {
 		return err
 	}
-	if e.of > 0 && e.fragment != expected {
+	if (e.of > 0 || expected > 1) && e.fragment != expected {
 		return fmt.Errorf("the server sent fragment %d of an event in place of fragment %d", e.fragment, expected)
 	}
 	at := b.frontier.time
@@ -148,36 +148,47 @@ func (b *backlog) addEvent(doc bson.Raw) error {
 	if !b.reach(frontier{time: at, token: e.token, invalidate: string(e.op) == "invalidate", read: true}) {
 		return nil
 	}
-	if e.fragment < e.of {
-		b.partial = e
-	} else {
-		b.keep(&e, at)
+	if e.of > 0 {
+		if e.pieces = append(e.pieces, doc); e.fragment < e.of {
+			b.partial = e
+			return nil
+		}
+		whole, err := join(e.pieces, b.order)
+		if e = (rawEvent{}); err == nil {
+			err = e.read(whole)
+		}
+		if e.token = nil; err != nil {
+			return err
+		}
 	}
+	b.keep(&e, at)
 	return nil
 }
 
 // keep adds a whole event, if it is a watched one that the stream has not passed.
 func (b *backlog) keep(e *rawEvent, at checkpoint.Time) {
-	op, w := opOf(e.op), b.watched.find(e.from.database, e.from.collection)
-	target := b.watched.find(e.to.database, e.to.collection)
-	if op == pipeline.OpDrop || op == pipeline.OpRename || string(e.op) == "reshardCollection" {
+	op, w := opOf(e.op), b.watched.find(e.from)
+	target := b.watched.find(e.to)
+	if !op.OnDocument() || string(e.op) == "reshardCollection" {
 		delete(b.uuids, e.from.namespace().String())
 		delete(b.uuids, e.to.namespace().String())
 	}
-	if w == nil {
-		w = target
-	}
-	if op == "" || w == nil {
+	wanted := w != nil || target != nil || (op == pipeline.OpDropDatabase && b.watched.coversDatabase(e.from.database))
+	if op == "" || !wanted {
 		return
 	}
 	position := b.dropThrough.At(b.order)
 	if !position.After(b.dropThrough) {
 		return
 	}
-	b.events = append(b.events, pipeline.Event{Position: position, ClusterTime: at, Op: op})
-	e.fill(&b.events[len(b.events)-1], w)
-	b.details = append(b.details, detail{watch: w, token: e.token, key: e.key, size: e.size, inTransaction: e.inTransaction})
-	b.bytes += e.size
+	b.events = append(b.events, pipeline.Event{Position: position, ClusterTime: at, Op: op, Raw: e.raw, Time: cmp.Or(e.wallTime, at.Wall())})
+	if event := &b.events[len(b.events)-1]; op.OnDocument() {
+		e.fillChange(event, w)
+	} else {
+		e.fillBarrier(event, w, target, b.watched.source.scope)
+	}
+	b.details = append(b.details, detail{watch: w, token: e.token, key: e.key, size: len(e.raw), inTransaction: e.inTransaction})
+	b.bytes += len(e.raw)
 }
 
 // take removes the first n events and returns them, with the size of their BSON. The two sides share

@@ -54,6 +54,25 @@ func (f *feed) listCollections(ctx context.Context, names []pipeline.Namespace) 
 	return found, complete, nil
 }
 
+// someWatched returns the named collections, and a few of those that patterns select: the ones whose
+// UUIDs are known already, or else the first that the database lists.
+func (f *feed) someWatched(ctx context.Context, known map[string]string) (names []pipeline.Namespace, err error) {
+	var candidates []string
+	if len(f.watched.patterns) > 0 && len(known) == 0 && f.scope.database != "" {
+		candidates, err = f.client.Database(f.scope.database).ListCollectionNames(ctx, field("type", "collection"))
+		for i, name := range candidates {
+			candidates[i] = f.scope.database + "." + name
+		}
+	}
+	for _, name := range slices.AppendSeq(candidates, maps.Keys(known)) {
+		ns := parseNamespace(name)
+		if w := f.watched.find(rawNamespace{[]byte(ns.Database), []byte(ns.Collection)}); w != nil && !w.named && len(names) < maxUUIDs {
+			names = append(names, ns)
+		}
+	}
+	return append(names, f.watched.namespaces()...), optional(err)
+}
+
 func uuidsOf(collections map[pipeline.Namespace]collection) map[string]string {
 	uuids := map[string]string{}
 	byName := func(a, b pipeline.Namespace) int { return cmp.Compare(a.String(), b.String()) }

@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -25,14 +26,16 @@ type rawEvent struct {
 	wallTime      time.Time
 	inTransaction bool
 	fragment, of  int32
-	size          int
+	replaces      bool // a rename dropped its target
+	raw           bson.Raw
+	pieces        []bson.Raw // the fragments so far
 }
 
 type rawNamespace struct{ database, collection []byte }
 
-// read adds an event's fields, or a fragment's, which are some of its event's.
+// read takes an event's fields, or a fragment's, which are some of its event's.
 func (e *rawEvent) read(doc bson.Raw) error {
-	e.size += len(doc)
+	e.raw = doc
 	return walk(doc, func(name []byte, value bsoncore.Value) {
 		switch string(name) {
 		case "_id":
@@ -55,6 +58,8 @@ func (e *rawEvent) read(doc bson.Raw) error {
 			if ms, ok := value.DateTimeOK(); ok {
 				e.wallTime = time.UnixMilli(ms).UTC()
 			}
+		case "operationDescription":
+			e.replaces = bsoncore.Document(document(value)).Lookup("dropTarget").Type != 0
 		case "txnNumber":
 			e.inTransaction = true
 		case "splitEvent":
@@ -62,6 +67,22 @@ func (e *rawEvent) read(doc bson.Raw) error {
 			e.of, _ = bsoncore.Document(document(value)).Lookup("of").AsInt32OK()
 		}
 	})
+}
+
+// join returns the event that the fragments were cut from, under the token that it would have had.
+func join(fragments []bson.Raw, order []byte) (bson.Raw, error) {
+	start, whole := bsoncore.AppendDocumentStart(nil)
+	whole = bsoncore.AppendDocumentElement(whole, "_id", bsoncore.NewDocumentBuilder().AppendString("_data", fmt.Sprintf("%X", order)).Build())
+	for _, fragment := range fragments {
+		if err := walk(fragment, func(name []byte, value bsoncore.Value) {
+			if string(name) != "_id" && string(name) != "splitEvent" {
+				whole = bsoncore.AppendValueElement(whole, string(name), value)
+			}
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return bsoncore.AppendDocumentEnd(whole, start)
 }
 
 func namespaceOf(value bsoncore.Value) (ns rawNamespace) {
@@ -83,7 +104,7 @@ func (ns rawNamespace) namespace() pipeline.Namespace {
 // opOf returns "" for the events that change no data: stubs, and the expanded ones.
 func opOf(operationType []byte) pipeline.Op {
 	for _, op := range [...]pipeline.Op{
-		pipeline.OpInsert, pipeline.OpUpdate, pipeline.OpDelete, pipeline.OpReplace, pipeline.OpDrop, pipeline.OpRename,
+		pipeline.OpInsert, pipeline.OpUpdate, pipeline.OpDelete, pipeline.OpReplace, pipeline.OpDrop, pipeline.OpRename, pipeline.OpDropDatabase,
 	} {
 		if string(operationType) == string(op) {
 			return op
@@ -92,17 +113,9 @@ func opOf(operationType []byte) pipeline.Op {
 	return ""
 }
 
-// fill completes an event that has its position, time and op.
-func (e *rawEvent) fill(event *pipeline.Event, w *watch) {
-	event.Match, event.Namespace, event.Time = w.match, w.namespace, e.wallTime
-	if event.Time.IsZero() {
-		event.Time = event.ClusterTime.Wall()
-	}
-	if event.Op == pipeline.OpDrop || event.Op == pipeline.OpRename {
-		event.Namespace, event.To = e.from.namespace(), e.to.namespace()
-		event.Defect = invalidation(event, w)
-		return
-	}
+// fillChange completes the event of a change to a document.
+func (e *rawEvent) fillChange(event *pipeline.Event, w *watch) {
+	event.Match, event.Namespace = w.match, w.namespace
 	err := walk(e.key, func(name []byte, value bsoncore.Value) {
 		if string(name) == "_id" {
 			event.ID = bson.RawValue{Type: bson.Type(value.Type), Value: value.Data}
@@ -128,16 +141,27 @@ func (e *rawEvent) fill(event *pipeline.Event, w *watch) {
 	}
 }
 
-func invalidation(event *pipeline.Event, w *watch) *recovery.Fault {
-	what := "dropped"
-	switch {
-	case event.Op == pipeline.OpRename && event.Namespace == w.namespace:
-		what = "renamed to " + event.To.String()
-	case event.Op == pipeline.OpRename:
-		what = "replaced by a rename of " + event.Namespace.String()
+// fillBarrier completes the event of a drop or a rename. A collection that only a pattern selects may
+// come and go, but not lose or gain documents by a rename in a way that no event shows.
+func (e *rawEvent) fillBarrier(event *pipeline.Event, from, to *watch, on scope) {
+	event.Namespace, event.To = e.from.namespace(), e.to.namespace()
+	if w := cmp.Or(from, to); w != nil {
+		event.Match = w.match
 	}
-	return &recovery.Fault{Cause: recovery.Invalidated, Err: fmt.Errorf(
-		"the collection %s was %s at %s, which invalidates the stream", w.namespace, what, clock(event.ClusterTime))}
+	var what string
+	switch {
+	case event.Op == pipeline.OpDropDatabase && on.database != "":
+		what = "the database " + on.database + " was dropped"
+	case from != nil && from.named && event.Op == pipeline.OpDrop:
+		what = fmt.Sprintf("the collection %s was dropped", event.Namespace)
+	case from != nil && from.named:
+		what = fmt.Sprintf("the collection %s was renamed to %s", event.Namespace, event.To)
+	case to != nil && (to.named || e.replaces || from == nil):
+		what = fmt.Sprintf("the collection %s was replaced by a rename of %s", event.To, event.Namespace)
+	default:
+		return
+	}
+	event.Defect = &recovery.Fault{Cause: recovery.Invalidated, Err: fmt.Errorf("%s at %s, which invalidates the stream", what, clock(event.ClusterTime))}
 }
 
 func parseDelta(description bson.Raw) (*pipeline.Delta, error) {

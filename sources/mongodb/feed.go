@@ -25,7 +25,7 @@ type feed struct {
 	*Source
 	request pipeline.Request
 	log     *slog.Logger
-	watched watchlist
+	watched *watchlist
 
 	// Set by Inspect for the next Reader.
 	server   server
@@ -47,7 +47,7 @@ type feed struct {
 	splitTimes  atomic.Int64
 }
 
-func newFeed(s *Source, request pipeline.Request, watched watchlist) *feed {
+func newFeed(s *Source, request pipeline.Request, watched *watchlist) *feed {
 	f := &feed{Source: s, request: request, log: request.Logger, watched: watched}
 	if f.log == nil {
 		f.log = slog.Default()
@@ -84,7 +84,8 @@ func (f *feed) choosePlan(ctx context.Context, mark checkpoint.Checkpoint) (plan
 	p := plan{
 		scope: f.scope, watched: f.watched.namespaces(), images: f.watched.images, split: f.needSplit,
 		limit:    f.server.version >= limitVersion && !f.noLimit,
-		expanded: f.server.sharded && !f.notes.clusterReadable,
+		patterns: patternFilters(f.scope, f.watched.patterns), within: f.scope.database,
+		expanded: (f.server.sharded && !f.notes.clusterReadable) || len(f.watched.patterns) > 0,
 		v2:       v2,
 		lenient:  v2 && mark.Through < f.notes.LenientUntil,
 	}

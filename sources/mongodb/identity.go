@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
@@ -59,12 +60,16 @@ func decodeNotes(data json.RawMessage) (notes, error) {
 }
 
 // identify returns a name for the source as it is now, and the evidence to store with it.
-func (f *feed) identify(ctx context.Context, s server) (string, notes, error) {
+func (f *feed) identify(ctx context.Context, s server, known map[string]string) (string, notes, error) {
 	id, err := f.clusterID(ctx, s)
 	if err != nil {
 		return "", notes{}, err
 	}
-	collections, _, err := f.listCollections(ctx, f.watched.namespaces())
+	names, err := f.someWatched(ctx, known)
+	if err != nil {
+		return "", notes{}, err
+	}
+	collections, _, err := f.listCollections(ctx, names)
 	if err == nil {
 		err = f.survey(collections)
 	}
@@ -81,7 +86,7 @@ func (f *feed) recognise(ctx context.Context, mark checkpoint.Checkpoint) (strin
 	if err != nil {
 		return "", notes{}, err
 	}
-	name, current, err := f.identify(ctx, f.server)
+	name, current, err := f.identify(ctx, f.server, stored.UUIDs)
 	if err != nil {
 		return "", notes{}, err
 	}
@@ -162,7 +167,8 @@ func (f *feed) restored(ctx context.Context, evidence error, suspect bool) error
 	if suspect {
 		return &recovery.Fault{Cause: recovery.SourceChanged, Err: fmt.Errorf("%w, so it is another cluster or was restored from a backup", evidence)}
 	}
-	ns := f.watched.all[0].namespace
+	// The collection need not exist.
+	ns := append(f.watched.namespaces(), pipeline.Namespace{Database: cmp.Or(f.scope.database, "tidemark"), Collection: cmp.Or(f.scope.collection, "tidemark")})[0]
 	_, err := run[bson.Raw](ctx, f, ns.Database, bson.D{
 		{Key: "find", Value: ns.Collection}, {Key: "filter", Value: field("_id", bson.MinKey{})},
 		{Key: "readConcern", Value: field("level", "linearizable")},

@@ -27,19 +27,21 @@ const (
 type plan struct {
 	scope    scope
 	watched  []pipeline.Namespace
+	patterns []bson.D // filters that let through at least what the sink's patterns select
+	within   string   // the database of those, if there is one
 	images   bool
 	scan     bool // sample the unwatched changes, so that a long scan yields tokens
 	limit    bool // have the server bound each reply's time instead
 	split    bool // let events over 16 MB come in fragments
-	expanded bool // show resharding, which gives a collection a new UUID
+	expanded bool // show resharding, which gives a collection a new UUID, and whether a rename replaced one
 	v2       bool
 	lenient  bool // read the surviving shards though one was removed
 }
 
 // fingerprint differs between plans whose cursors may not accept each other's tokens.
 func (p plan) fingerprint() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %t %t %t %t %t %t",
-		p.scope.database, p.scope.collection, p.watched, p.images, p.scan, p.split, p.expanded, p.v2, p.lenient))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %v %t %t %t %t %t %t",
+		p.scope.database, p.scope.collection, p.watched, p.patterns, p.images, p.scan, p.split, p.expanded, p.v2, p.lenient))
 	return hex.EncodeToString(sum[:12])
 }
 
@@ -78,7 +80,7 @@ func (p plan) command(intent recovery.Intent, stream string) (bson.Raw, error) {
 func (p plan) stages() []bson.D {
 	// A rename onto a collection has it only in "to". If invalidate were filtered out, the cursor would
 	// close without saying why.
-	wanted := []bson.D{field("operationType", "invalidate")}
+	wanted := append([]bson.D{field("operationType", "invalidate")}, p.patterns...)
 	databases, collections := byDatabase(p.watched)
 	for _, database := range databases {
 		for _, side := range []string{"ns", "to"} {
@@ -96,17 +98,21 @@ func (p plan) stages() []bson.D {
 }
 
 // sampling samples by the time's increment, which the server can test on the oplog entry itself.
-// Of an unwatched change, only the token leaves the server.
+// Of a change that cannot be a watched one, only the token leaves the server.
 func (p plan) sampling(wanted []bson.D) []bson.D {
 	names := make([]string, len(p.watched))
 	for i, ns := range p.watched {
 		names[i] = ns.String()
 	}
 	sampled := field("$expr", field("$eq", bson.A{field("$mod", bson.A{field("$tsIncrement", "$clusterTime"), sampleEvery}), 1}))
-	whole := field("$or", bson.A{
+	keep := bson.A{
 		field("$in", bson.A{field("$concat", bson.A{"$ns.db", ".", "$ns.coll"}), field("$literal", names)}),
 		field("$in", bson.A{"$operationType", bson.A{"rename", "invalidate"}}),
-	})
+	}
+	if len(p.patterns) > 0 {
+		keep = append(keep, p.within == "", field("$eq", bson.A{"$ns.db", field("$literal", p.within)}))
+	}
+	whole := field("$or", keep)
 	return []bson.D{
 		field("$match", field("$or", append(wanted, sampled))),
 		field("$replaceWith", field("$cond", bson.A{whole, "$$ROOT", bson.D{{Key: "_id", Value: "$_id"}, {Key: "operationType", Value: "stub"}}})),

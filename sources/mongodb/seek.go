@@ -21,9 +21,32 @@ func (f *feed) Start(ctx context.Context) (checkpoint.Checkpoint, error) {
 		})
 	case !f.start.at.IsZero():
 		return f.At(ctx, f.start.at)
+	case f.start.token != nil || f.start.clusterTime != 0:
+		return f.place(ctx, func(s server) (checkpoint.Checkpoint, error) { return f.takeOver(ctx, s) })
 	}
 	return checkpoint.Checkpoint{}, &recovery.Fault{Cause: recovery.Misconfigured, Err: ErrNoStart,
 		Remedy: "Pass mongodb.StartNow() or mongodb.StartAt(t)"}
+}
+
+// takeOver returns the checkpoint at a place that another reader had reached. It has no token to
+// resume from, because that reader's filter may have been another.
+func (f *feed) takeOver(ctx context.Context, s server) (checkpoint.Checkpoint, error) {
+	t := f.start.clusterTime
+	c := startingAt(checkpoint.Position{}, t, s)
+	if f.start.token != nil {
+		order, at, err := tokenOrder(nil, f.start.token)
+		if err != nil {
+			return c, &recovery.Fault{Cause: recovery.Misconfigured, Err: errors.New("the token to start after is no resume token")}
+		}
+		t, c = at, startingAt(checkpoint.Position{}, at, s)
+		c.Position = c.Position.At(order)
+	}
+	if t > s.now+1 {
+		return c, &recovery.Fault{Cause: recovery.SourceChanged, Remedy: "Check that it was read from this cluster",
+			Err: fmt.Errorf("the place to start from (%s) is later than the source's newest change (%s)", t, s.now)}
+	}
+	f.server = s
+	return c, f.reaches(ctx, c.Time, false)
 }
 
 // At implements pipeline.Seeker.
@@ -53,7 +76,7 @@ func (f *feed) place(ctx context.Context, where func(server) (checkpoint.Checkpo
 	if err != nil {
 		return checkpoint.Checkpoint{}, err
 	}
-	name, evidence, err := f.identify(ctx, s)
+	name, evidence, err := f.identify(ctx, s, nil)
 	if err != nil {
 		return checkpoint.Checkpoint{}, err
 	}

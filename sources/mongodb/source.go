@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -27,8 +29,10 @@ type Source struct {
 type scope struct{ database, collection string }
 
 type start struct {
-	now bool
-	at  time.Time
+	now         bool
+	at          time.Time
+	token       bson.Raw
+	clusterTime checkpoint.Time
 }
 
 // Watch returns the changes of a database.
@@ -57,8 +61,8 @@ func newSource(client *mongo.Client, on scope, options []Option) *Source {
 // Option changes how a Source reads.
 type Option func(*Source)
 
-// ErrNoStart is wrapped by the error of a new stream that was given neither StartNow nor StartAt.
-// Neither is the default, because both leave out the documents that exist already.
+// ErrNoStart is wrapped by the error of a new stream that was given no Start option.
+// None is the default, because each leaves out the documents that exist already.
 var ErrNoStart = errors.New("the stream has no checkpoint, and was not told where to start")
 
 // StartNow starts a stream that has no checkpoint after the newest change that the server has.
@@ -66,6 +70,14 @@ func StartNow() Option { return func(s *Source) { s.start = start{now: true} } }
 
 // StartAt starts a stream that has no checkpoint with the changes in the second of t.
 func StartAt(t time.Time) Option { return func(s *Source) { s.start = start{at: t} } }
+
+// StartAfter starts a stream that has no checkpoint after a resume token that another reader has stored.
+func StartAfter(token bson.Raw) Option { return func(s *Source) { s.start = start{token: token} } }
+
+// StartAtClusterTime starts a stream that has no checkpoint with the changes at exactly t.
+func StartAtClusterTime(t bson.Timestamp) Option {
+	return func(s *Source) { s.start = start{clusterTime: clusterTime(t)} }
+}
 
 // Documents says where an update's whole document comes from.
 type Documents string

@@ -19,7 +19,7 @@ const (
 
 // ready returns how many of the first events can make a span now.
 func (b *backlog) ready() int {
-	barrier := slices.IndexFunc(b.events, func(e pipeline.Event) bool { return e.Op == pipeline.OpDrop || e.Op == pipeline.OpRename })
+	barrier := slices.IndexFunc(b.events, func(e pipeline.Event) bool { return !e.Op.OnDocument() })
 	n := b.through(b.closed)
 	switch {
 	case barrier == 0:
@@ -64,7 +64,7 @@ func (r *reader) cut(ctx context.Context) (pipeline.Span, error) {
 			if next.Through < last.ClusterTime && (b.details[n-1].inTransaction || b.bytes > maxTimeBytes) {
 				r.noteSplit(last.ClusterTime)
 			}
-			if err := r.learnUUIDs(ctx); err != nil {
+			if err := r.learnUUIDs(ctx, last.Namespace); err != nil {
 				return pipeline.Span{}, err
 			}
 		} else {
@@ -116,11 +116,11 @@ func (r *reader) noteSplit(t checkpoint.Time) {
 }
 
 // learnUUIDs gets the evidence of identity for collections that did not exist when the cursor opened.
-func (r *reader) learnUUIDs(ctx context.Context) error {
+func (r *reader) learnUUIDs(ctx context.Context, met pipeline.Namespace) error {
 	if r.learnt || len(r.notes.UUIDs) > 0 {
 		return nil
 	}
-	collections, _, err := r.feed.listCollections(ctx, r.feed.plan.watched)
+	collections, _, err := r.feed.listCollections(ctx, append(r.feed.watched.namespaces(), met))
 	maps.Copy(r.notes.UUIDs, uuidsOf(collections))
 	r.learnt = true
 	return err

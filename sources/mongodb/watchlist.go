@@ -4,16 +4,24 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
+// maxMatched bounds the memory of which names the patterns select, where collections keep coming.
+const maxMatched = 10_000
+
+// The server builds $out, a rename between databases and convertToCapped under a temporary name.
+var serversOwn = regexp.MustCompile(`^(system\.|tmp\.agg_out\.|tmp\w{5}\.(renameCollection|convertToCapped))`)
+
 // watch is one collection that a stream reads.
 type watch struct {
 	namespace pipeline.Namespace
 	match     string // the sink's name for it
+	named     bool   // and not only selected by a pattern
 	lookup    bool   // an update that comes without its document is looked up
 	// A change without these images is a defect.
 	needsAfter, needsBefore bool
@@ -21,52 +29,110 @@ type watch struct {
 
 // watchlist holds a stream's collections.
 type watchlist struct {
-	all    []*watch                     // in order of name
-	byName map[string]map[string]*watch // by database, then collection
-	images bool                         // the cursor asks for images
+	source   *Source
+	all      []*watch // the named ones, in order
+	patterns []pipeline.Need
+	images   bool // the cursor asks for images
+
+	// By database, then collection. In matched, nil is a collection that no pattern selects.
+	byName, matched map[string]map[string]*watch
+	matches         int
 }
 
-func (s *Source) watchlist(needs []pipeline.Need) (watchlist, error) {
-	list := watchlist{byName: map[string]map[string]*watch{}, images: s.documents == Images}
+func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
+	list := &watchlist{source: s, byName: map[string]map[string]*watch{}, images: s.documents == Images}
 	if len(needs) == 0 {
-		return list, errors.New("the sink needs no collection: give it a projector")
+		return nil, errors.New("the sink needs no collection: give it a projector")
 	}
 	for _, need := range needs {
+		if need.Documents && !need.Images && s.documents == None {
+			return nil, errors.New("the sink needs whole documents, and documents: none gives only deltas; use lookup or images")
+		}
+		list.images = list.images || need.Images
+		if need.Pattern != nil {
+			list.patterns = append(list.patterns, need)
+			continue
+		}
 		ns, err := s.scope.resolve(need.Collection)
 		if err != nil {
-			return list, err
+			return nil, err
 		}
-		if need.Documents && !need.Images && s.documents == None {
-			return list, fmt.Errorf("%s is needed as whole documents, and documents: none gives only deltas; use lookup or images", ns)
-		}
-		if list.byName[ns.Database] == nil {
-			list.byName[ns.Database] = map[string]*watch{}
-		}
-		w := list.byName[ns.Database][ns.Collection]
-		if w == nil {
-			w = &watch{namespace: ns, match: need.Collection, lookup: s.documents == Lookup, needsAfter: s.documents == Images}
-			list.byName[ns.Database][ns.Collection] = w
+		if list.byName[ns.Database][ns.Collection] == nil {
+			w := s.newWatch(ns, need.Collection, needs)
+			w.named = true
+			put(list.byName, ns, w)
 			list.all = append(list.all, w)
-		}
-		if need.Images {
-			w.lookup, w.needsAfter, w.needsBefore, list.images = false, true, true, true
 		}
 	}
 	slices.SortFunc(list.all, func(a, b *watch) int { return cmp.Compare(a.namespace.String(), b.namespace.String()) })
 	return list, nil
 }
 
-// find returns nil for a collection that is not watched.
-func (l watchlist) find(database, collection []byte) *watch {
-	return l.byName[string(database)][string(collection)]
+// newWatch returns nil if none of the needs selects the name.
+func (s *Source) newWatch(ns pipeline.Namespace, name string, needs []pipeline.Need) *watch {
+	var w *watch
+	for _, need := range needs {
+		if !need.Selects(name) {
+			continue
+		}
+		if w == nil {
+			w = &watch{namespace: ns, match: name, lookup: s.documents == Lookup, needsAfter: s.documents == Images}
+		}
+		if need.Images {
+			w.lookup, w.needsAfter, w.needsBefore = false, true, true
+		}
+	}
+	return w
 }
 
-func (l watchlist) namespaces() []pipeline.Namespace {
+func put(into map[string]map[string]*watch, ns pipeline.Namespace, w *watch) {
+	if into[ns.Database] == nil {
+		into[ns.Database] = map[string]*watch{}
+	}
+	into[ns.Database][ns.Collection] = w
+}
+
+// find returns nil for a collection that is not watched.
+func (l *watchlist) find(raw rawNamespace) *watch {
+	if w := l.byName[string(raw.database)][string(raw.collection)]; w != nil || len(l.patterns) == 0 || len(raw.collection) == 0 {
+		return w
+	}
+	w, known := l.matched[string(raw.database)][string(raw.collection)]
+	if known {
+		return w
+	}
+	ns := raw.namespace()
+	if name, inScope := l.source.scope.name(ns); inScope && !serversOwn.MatchString(ns.Collection) {
+		w = l.source.newWatch(ns, name, l.patterns)
+	}
+	if l.matches%maxMatched == 0 {
+		l.matched = map[string]map[string]*watch{}
+	}
+	l.matches++
+	put(l.matched, ns, w)
+	return w
+}
+
+// coversDatabase reports whether the drop of a whole database is an event of the stream.
+func (l *watchlist) coversDatabase(name []byte) bool {
+	on := l.source.scope
+	return len(l.patterns) > 0 && on.collection == "" && (on.database == "" || on.database == string(name))
+}
+
+func (l *watchlist) namespaces() []pipeline.Namespace {
 	names := make([]pipeline.Namespace, len(l.all))
 	for i, w := range l.all {
 		names[i] = w.namespace
 	}
 	return names
+}
+
+// name returns what a sink calls a collection, and whether it is in the scope.
+func (s scope) name(ns pipeline.Namespace) (string, bool) {
+	if s.database == "" {
+		return ns.String(), true
+	}
+	return ns.Collection, ns.Database == s.database && (s.collection == "" || ns.Collection == s.collection)
 }
 
 // resolve returns the collection that a sink means by name.
