@@ -87,14 +87,26 @@ func (c *Client) produceRound(ctx context.Context, transactionalID string, pendi
 
 // graver returns the error that says more about why a request as a whole failed.
 func graver(a, b error) error {
-	if a == nil || (b != nil && (retriable(a) || errors.Is(a, notAttempted))) && !errors.Is(b, notAttempted) {
+	if gravity(b) > gravity(a) {
 		return b
 	}
 	return a
 }
 
-// notAttempted is OPERATION_NOT_ATTEMPTED, which kafka-go misnames: another partition was refused.
-const notAttempted = kafka.BrokerAuthorizationFailed
+func gravity(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNotAttempted):
+		return 1
+	case retriable(err):
+		return 2
+	}
+	return 3
+}
+
+// errNotAttempted is OPERATION_NOT_ATTEMPTED, which kafka-go misnames: another partition was refused.
+const errNotAttempted = kafka.BrokerAuthorizationFailed
 
 func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, batches []*Batch) error {
 	request := &rawproduce.Request{TransactionalID: transactionalID, Acks: allReplicas, Timeout: int32(brokerTimeout.Milliseconds())}

@@ -44,11 +44,7 @@ func (l *lease) fence(ctx context.Context) error {
 	w.fenced = false
 	w.forgetTopics()
 	if !sound {
-		err := w.producer.Init(ctx, w.timeout, func() error {
-			_, err := l.beat(ctx)
-			return err
-		})
-		if err != nil {
+		if err := w.producer.Init(ctx, w.timeout, func() error { return l.beat(ctx) }); err != nil {
 			return err
 		}
 	}

@@ -137,12 +137,12 @@ func (l *lease) assert(ctx context.Context, k kind, v *view) (*view, error) {
 }
 
 // beat extends the lease. It looks first, so that a holder who was frozen writes nothing.
-func (l *lease) beat(ctx context.Context) (*view, error) {
+func (l *lease) beat(ctx context.Context) error {
 	v, err := l.look(ctx)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		_, err = l.assert(ctx, kindHeartbeat, v)
 	}
-	return l.assert(ctx, kindHeartbeat, v)
+	return err
 }
 
 // stillHeld costs nothing while the heartbeats go through.
@@ -150,13 +150,12 @@ func (l *lease) stillHeld(ctx context.Context) error {
 	if !l.deposed.Load() && time.Since(*l.confirmed.Load()) < l.ours.lease() {
 		return nil
 	}
-	_, err := l.beat(ctx)
-	return err
+	return l.beat(ctx)
 }
 
 func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
 	l.report.Store(&report)
-	if _, err := l.beat(ctx); err != nil {
+	if err := l.beat(ctx); err != nil {
 		return fault(fmt.Errorf("renew the lease: %w", err))
 	}
 	return nil
