@@ -79,6 +79,16 @@ func (c *change) readField(name []byte, value bson.RawValue) error {
 	return nil
 }
 
+// published returns the event's collection. For a rename that is the old name, unless only the new
+// one is published.
+func (c *change) published() pipeline.Namespace {
+	e := c.event
+	if e.Op == pipeline.OpRename && e.Match != e.Namespace.Collection && e.Match != e.Namespace.String() {
+		return e.To
+	}
+	return e.Namespace
+}
+
 func asDocument(value bson.RawValue) bson.Raw {
 	if value.Type != bson.TypeEmbeddedDocument {
 		return nil

@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -34,15 +37,23 @@ type layout interface {
 
 // output holds one event's records, and the buffers that they point into.
 type output struct {
-	records          []Record
-	key, value, text []byte
+	records    []Record
+	key, value []byte
+	// text and doc hold JSON and BSON on their way to a key or a value.
+	text, doc []byte
 }
 
 func (o *output) add(r Record) { o.records = append(o.records, r) }
 
+// appendQuoted appends a value as Kafka Connect carries one: the Java driver's JSON, inside a JSON string.
+func (o *output) appendQuoted(dst []byte, style bsonjson.Java, value bson.RawValue) (_ []byte, err error) {
+	o.text, err = style.Append(o.text[:0], value)
+	return bsonjson.AppendJacksonString(dst, o.text), err
+}
+
 func (o *output) reset() {
 	clear(o.records)
-	o.records, o.key, o.value, o.text = o.records[:0], emptied(o.key), emptied(o.value), emptied(o.text)
+	*o = output{records: o.records[:0], key: emptied(o.key), value: emptied(o.value), text: emptied(o.text), doc: emptied(o.doc)}
 }
 
 func emptied(buffer []byte) []byte {

@@ -14,6 +14,10 @@ type quoter func(dst []byte, s string) []byte
 
 func appendString(dst []byte, s string) []byte { return bsonjson.AppendString(dst, []byte(s)) }
 
+func appendConnectString(dst []byte, s string) []byte {
+	return bsonjson.AppendJacksonString(dst, []byte(s))
+}
+
 // stringBytes returns the text of a string that bsonjson.Walk has checked.
 func stringBytes(value bson.RawValue) []byte { return value.Value[4 : len(value.Value)-1] }
 

@@ -3,6 +3,8 @@ package format
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 )
 
 // The values of Options.Format.
@@ -22,15 +24,49 @@ const (
 func newLayout(opts Options) (layout, error) {
 	switch opts.Format {
 	case Tidemark, "":
-		if opts.Schemas {
-			return nil, errors.New("schemas is for the formats debezium and mongo-kafka: the tidemark format has none")
-		}
-		if opts.Unwrap != "" {
-			return nil, errors.New("unwrap is for the formats debezium and mongo-kafka: in the tidemark format, read the field document")
-		}
-		return newTidemark(opts), nil
+		return newTidemark(opts), opts.checkTidemark()
+	case Debezium:
+		return newDebezium(opts), opts.checkDebezium()
+	case MongoKafka:
+		return &mongoKafka{schemas: opts.Schemas, unwrap: opts.Unwrap}, opts.checkMongoKafka()
 	}
 	return nil, fmt.Errorf("unknown format %q: use tidemark, debezium or mongo-kafka", opts.Format)
+}
+
+func (o Options) checkTidemark() error {
+	switch {
+	case o.Schemas:
+		return errors.New("schemas is for the formats debezium and mongo-kafka: the tidemark format has none")
+	case o.Unwrap != "":
+		return errors.New("unwrap is for the formats debezium and mongo-kafka: in the tidemark format, read the field document")
+	}
+	return nil
+}
+
+func (o Options) checkDebezium() error {
+	if o.TopicPrefix == "" {
+		return errors.New("the debezium format needs a topic_prefix: use the connector's topic.prefix")
+	}
+	return o.checkConnector(DeletesTombstone, DeletesDrop, DeletesRewrite)
+}
+
+func (o Options) checkMongoKafka() error {
+	if o.Unwrap == "" && o.tombstonesOr(false) {
+		return errors.New("the mongo-kafka format has tombstones only with unwrap: {deletes: tombstone}")
+	}
+	return o.checkConnector(DeletesTombstone, DeletesDrop)
+}
+
+func (o Options) checkConnector(deletes ...string) error {
+	switch {
+	case o.Canonical:
+		return fmt.Errorf("json: canonical is for the tidemark format: %s spells values as its connector does", o.Format)
+	case o.Unwrap != "" && !slices.Contains(deletes, o.Unwrap):
+		return fmt.Errorf("unwrap's deletes is %q: in the %s format it may be %s", o.Unwrap, o.Format, strings.Join(deletes, " or "))
+	case o.Unwrap == DeletesTombstone && !o.tombstonesOr(true), o.Unwrap == DeletesDrop && o.tombstonesOr(false):
+		return fmt.Errorf("tombstones: %t contradicts unwrap: {deletes: %s}; leave tombstones out", *o.Tombstones, o.Unwrap)
+	}
+	return nil
 }
 
 func (o Options) tombstonesOr(otherwise bool) bool {

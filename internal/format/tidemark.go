@@ -18,11 +18,7 @@ func newTidemark(opts Options) *tidemark {
 }
 
 func (*tidemark) subject(c *change) (pipeline.Namespace, bool) {
-	e := c.event
-	if e.Op == pipeline.OpRename && e.Match != e.Namespace.Collection && e.Match != e.Namespace.String() {
-		return e.To, true // the old name is not published, so it has no topic
-	}
-	return e.Namespace, e.Op != pipeline.OpDropDatabase // each collection has had its own drop
+	return c.published(), c.event.Op != pipeline.OpDropDatabase // each collection has had its own drop
 }
 
 func (t *tidemark) encode(c *change, topic string, out *output) (err error) {

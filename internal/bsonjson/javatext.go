@@ -1,0 +1,116 @@
+package bsonjson
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"strconv"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// AppendJavaDouble appends f as Double.toString does from Java 19 on. Earlier releases give a few
+// values more digits than they need.
+func AppendJavaDouble(dst []byte, f float64, signedExponent bool) []byte {
+	switch abs := math.Abs(f); {
+	case math.IsNaN(f):
+		return append(dst, notANumber...)
+	case math.IsInf(f, 1):
+		return append(dst, infinity...)
+	case math.IsInf(f, -1):
+		return append(dst, negativeInfinity...)
+	case abs == 0 || 1e-3 <= abs && abs < 1e7:
+		return appendMarkedDouble(dst, f, 'f')
+	}
+	var buf [32]byte
+	text := strconv.AppendFloat(buf[:0], f, 'E', -1, 64)
+	if bytes.IndexByte(text, '.') < 0 {
+		// Java always has a second digit, and it is the closest one: 4.9E-324, not 5.0E-324.
+		text = strconv.AppendFloat(buf[:0], f, 'E', 1, 64)
+	}
+	sign := bytes.IndexByte(text, 'E') + 1
+	dst = append(dst, text[:sign]...)
+	if text[sign] == '-' || signedExponent {
+		dst = append(dst, text[sign])
+	}
+	return append(dst, bytes.TrimPrefix(text[sign+1:], []byte("0"))...)
+}
+
+// AppendDecimalString appends a decimal128, given as BSON stores it, as a JSON string.
+func AppendDecimalString(dst []byte, decimal [16]byte) []byte {
+	e := encoder{mode: Plain}
+	start := len(dst)
+	dst = e.decimal(append(dst, '"'), decimal[:])
+	if dst[start+1] == '"' { // Plain has quoted a NaN or an infinity itself
+		return append(dst[:start], dst[start+1:]...)
+	}
+	return append(dst, '"')
+}
+
+// BinaryData returns the data of a binary value that Walk has checked, without the second length
+// that the old subtype has.
+func BinaryData(value []byte) []byte {
+	data := value[lengthSize+1:]
+	if value[lengthSize] == bson.TypeBinaryBinaryOld && prefixedSize(data, lengthSize) == len(data) {
+		return data[lengthSize:]
+	}
+	return data
+}
+
+// javaVerbatim are the categories that the Java driver does not escape.
+var javaVerbatim = []*unicode.RangeTable{unicode.Ll, unicode.Lu, unicode.Lo, unicode.Lt, unicode.N, unicode.P, unicode.S, unicode.Zs}
+
+func appendJavaString(dst, s []byte) []byte {
+	return appendUTF16String(dst, s, hexDigits, func(r rune) bool { return unicode.In(r, javaVerbatim...) })
+}
+
+// AppendJacksonString appends s as the JSON string that Kafka Connect's JsonConverter writes.
+func AppendJacksonString(dst, s []byte) []byte {
+	return appendUTF16String(dst, s, "0123456789ABCDEF", func(rune) bool { return true })
+}
+
+// appendUTF16String quotes s as a writer does that sees one UTF-16 unit at a time. It asks keep
+// about the characters from DEL to U+FFFF. Each byte of invalid UTF-8 counts as U+FFFD.
+func appendUTF16String(dst, s []byte, digits string, keep func(rune) bool) []byte {
+	const del = 0x7f
+	dst = append(dst, '"')
+	for {
+		n := 0
+		for len(s)-n >= 8 && plainWord(binary.LittleEndian.Uint64(s[n:])) {
+			n += 8
+		}
+		for n < len(s) && verbatim[s[n]] && s[n] != del {
+			n++
+		}
+		if dst = append(dst, s[:n]...); n == len(s) {
+			return append(dst, '"')
+		}
+		r, size := utf8.DecodeRune(s[n:])
+		s = s[n+size:]
+		switch {
+		case r < del && shortEscapes[r] != 0:
+			dst = append(dst, '\\', shortEscapes[r])
+		case r > 0xffff:
+			high, low := utf16.EncodeRune(r)
+			dst = appendUnit(appendUnit(dst, high, digits), low, digits)
+		case r >= del && keep(r):
+			dst = utf8.AppendRune(dst, r)
+		default:
+			dst = appendUnit(dst, r, digits)
+		}
+	}
+}
+
+var shortEscapes = [utf8.RuneSelf]byte{'"': '"', '\\': '\\', '\b': 'b', '\f': 'f', '\n': 'n', '\r': 'r', '\t': 't'}
+
+// plainWord is allVerbatim without DEL, the one ASCII byte whose high bit is set by adding one.
+func plainWord(word uint64) bool {
+	return allVerbatim(word) && (word+0x0101010101010101)&0x8080808080808080 == 0
+}
+
+func appendUnit(dst []byte, unit rune, digits string) []byte {
+	return append(dst, '\\', 'u', digits[unit>>12], digits[unit>>8&0xf], digits[unit>>4&0xf], digits[unit&0xf])
+}

@@ -1,0 +1,128 @@
+package format
+
+import (
+	"errors"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+var mongoKafkaJSON = bsonjson.Java{Strict: true, Spaced: true, SignedExponent: true}
+
+// mongoKafka is the format of MongoDB's own connector: the server's change event, as text.
+type mongoKafka struct {
+	schemas bool
+	unwrap  string
+}
+
+func (m *mongoKafka) subject(c *change) (pipeline.Namespace, bool) {
+	e := c.event
+	// An update whose document is gone gives no tombstone: the delete that follows it does.
+	tombstone := m.unwrap == DeletesTombstone && (e.Op == pipeline.OpDelete || !e.Op.OnDocument())
+	if e.Op == pipeline.OpDropDatabase {
+		return pipeline.Namespace{Database: e.Namespace.Database}, m.unwrap == "" || tombstone
+	}
+	return c.published(), m.unwrap == "" || c.document != nil || tombstone
+}
+
+func (m *mongoKafka) encode(c *change, topic string, out *output) (err error) {
+	if c.token == nil {
+		return errors.New("the mongo-kafka format needs the change event as MongoDB sent it, and the source gave none")
+	}
+	key := c.key
+	if !c.event.Op.OnDocument() {
+		start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
+		out.doc = endDocument(bsoncore.AppendDocumentElement(doc, "_id", c.token), start)
+		key = out.doc
+	}
+	if out.key, err = m.appendText(out.key, key, out); err != nil {
+		return err
+	}
+	value := c.document
+	if m.unwrap == "" {
+		if out.doc, err = appendChangeEvent(out.doc[:0], c); err != nil {
+			return err
+		}
+		value = out.doc
+	}
+	record := Record{Topic: topic, Key: out.key}
+	if value != nil {
+		if out.value, err = m.appendText(out.value, value, out); err != nil {
+			return err
+		}
+		record.Value = out.value
+	}
+	out.add(record)
+	return nil
+}
+
+func (m *mongoKafka) appendText(dst []byte, doc bson.Raw, out *output) ([]byte, error) {
+	if !m.schemas {
+		return mongoKafkaJSON.Append(dst, documentValue(doc))
+	}
+	dst = append(dst, `{"schema":{"type":"string","optional":false},"payload":`...)
+	dst, err := out.appendQuoted(dst, mongoKafkaJSON, documentValue(doc))
+	return append(dst, '}'), err
+}
+
+// appendChangeEvent appends the event that the connector's own cursor would have been sent, in the
+// server's order. Only known fields pass, so that a new one cannot carry an excluded value.
+func appendChangeEvent(dst []byte, c *change) ([]byte, error) {
+	start, dst := bsoncore.AppendDocumentStart(dst)
+	moved := c.event.Op == pipeline.OpMoved
+	pending := c.document
+	err := bsonjson.Walk(c.event.Raw, func(name []byte, value bson.RawValue) error {
+		switch string(name) {
+		case "_id":
+			dst = appendOptional(dst, "_id", c.token)
+		case "operationType":
+			if moved { // the server calls it a delete, on which a consumer would remove the document
+				dst = bsoncore.AppendStringElement(dst, "operationType", string(pipeline.OpReplace))
+			} else {
+				dst = appendElement(dst, name, value)
+			}
+		case "clusterTime", "wallTime", "txnNumber", "lsid", "to":
+			dst = appendElement(dst, name, value)
+		case "fullDocument":
+			dst, pending = appendOptional(dst, "fullDocument", pending), nil
+		case "ns": // the server puts a document that it has looked up just before this
+			dst, pending = appendElement(appendOptional(dst, "fullDocument", pending), name, value), nil
+		case "documentKey":
+			dst = appendOptional(dst, "documentKey", c.key)
+		case "updateDescription":
+			dst = appendUpdateDescription(dst, c.delta)
+		case "fullDocumentBeforeChange":
+			dst = appendOptional(dst, "fullDocumentBeforeChange", c.before)
+		}
+		return nil
+	})
+	return endDocument(appendOptional(dst, "fullDocument", pending), start), err
+}
+
+func appendOptional(dst []byte, name string, doc bson.Raw) []byte {
+	if doc == nil {
+		return dst
+	}
+	return bsoncore.AppendDocumentElement(dst, name, doc)
+}
+
+// appendUpdateDescription leaves the arrays' elements unnamed, since JSON does not show their names.
+func appendUpdateDescription(dst []byte, delta pipeline.Delta) []byte {
+	description, dst := bsoncore.AppendDocumentElementStart(dst, "updateDescription")
+	dst = bsoncore.AppendDocumentElement(dst, "updatedFields", delta.Updated)
+	list, dst := bsoncore.AppendArrayElementStart(dst, "removedFields")
+	for _, path := range delta.Removed {
+		dst = bsoncore.AppendStringElement(dst, "", path)
+	}
+	list, dst = bsoncore.AppendArrayElementStart(endDocument(dst, list), "truncatedArrays")
+	for _, cut := range delta.Truncated {
+		var item int32
+		item, dst = bsoncore.AppendDocumentElementStart(dst, "")
+		dst = bsoncore.AppendStringElement(dst, "field", cut.Path)
+		dst = endDocument(bsoncore.AppendInt32Element(dst, "newSize", int32(cut.Size)), item)
+	}
+	return endDocument(endDocument(dst, list), description)
+}

@@ -1,0 +1,175 @@
+package format
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+)
+
+// Kinds of shape, beside the names of Connect's primitive types.
+const (
+	kindUnknown   = "" // only nulls were seen
+	kindMixed     = "mixed"
+	kindStruct    = "struct"
+	kindRegex     = "regex"
+	kindArray     = "array"
+	kindTimestamp = "timestamp"
+)
+
+// shape is the Connect schema that Debezium infers for a value. The elements of an array share one.
+type shape struct {
+	name   string // of the field that has this shape
+	kind   string
+	fields []*shape
+	index  map[string]int
+	items  *shape
+}
+
+func kindOf(value bson.RawValue, relaxed bool) string {
+	switch value.Type {
+	case bson.TypeString, bson.TypeJavaScript, bson.TypeSymbol, bson.TypeObjectID, bson.TypeDecimal128:
+		return "string"
+	case bson.TypeInt32:
+		return "int32"
+	case bson.TypeInt64:
+		if n := value.Int64(); relaxed && math.MinInt32 <= n && n <= math.MaxInt32 {
+			return "int32"
+		}
+		return "int64"
+	case bson.TypeDouble:
+		return "double"
+	case bson.TypeBoolean:
+		return "boolean"
+	case bson.TypeBinary:
+		return "bytes"
+	case bson.TypeDateTime, bson.TypeTimestamp:
+		return kindTimestamp
+	case bson.TypeEmbeddedDocument, bson.TypeDBPointer, bson.TypeCodeWithScope:
+		return kindStruct
+	case bson.TypeRegex:
+		return kindRegex
+	case bson.TypeArray:
+		return kindArray
+	}
+	return kindUnknown
+}
+
+// asStruct turns a value of a type with several parts into a document of them.
+func asStruct(value bson.RawValue) bson.RawValue {
+	var doc *bsoncore.DocumentBuilder
+	switch value.Type {
+	case bson.TypeRegex:
+		pattern, options, _ := value.RegexOK()
+		sorted := string(slices.Sorted(slices.Values([]byte(options))))
+		doc = bsoncore.NewDocumentBuilder().AppendString("regex", pattern).AppendString("options", sorted)
+	case bson.TypeDBPointer:
+		collection, id, _ := value.DBPointerOK()
+		doc = bsoncore.NewDocumentBuilder().AppendString("$ref", collection).AppendObjectID("$id", id)
+	case bson.TypeCodeWithScope:
+		code, scope, _ := value.CodeWithScopeOK()
+		doc = bsoncore.NewDocumentBuilder().AppendString("code", code).AppendDocument("scope", scope)
+	default:
+		return value
+	}
+	return documentValue(bson.Raw(doc.Build()))
+}
+
+// include widens the shape to hold value too.
+func (s *shape) include(value bson.RawValue, relaxed bool, depth int) error {
+	if depth > bsonjson.MaxDepth {
+		return errTooDeep
+	}
+	switch kind := kindOf(value, relaxed); {
+	case s.kind == kindUnknown:
+		s.kind = kind
+	case kind != kindUnknown && kind != s.kind:
+		s.kind = kindMixed
+	}
+	switch value = asStruct(value); value.Type {
+	case bson.TypeArray:
+		if s.items == nil {
+			s.items = new(shape)
+		}
+		return bsonjson.Walk(value.Value, func(_ []byte, item bson.RawValue) error {
+			return s.items.include(item, relaxed, depth+1)
+		})
+	case bson.TypeEmbeddedDocument:
+		return bsonjson.Walk(value.Value, func(name []byte, member bson.RawValue) error {
+			if member.Type == bson.TypeUndefined {
+				return nil
+			}
+			return s.field(name).include(member, relaxed, depth+1)
+		})
+	}
+	return nil
+}
+
+func (s *shape) field(name []byte) *shape {
+	if i, ok := s.index[string(name)]; ok {
+		return s.fields[i]
+	}
+	if s.index == nil {
+		s.index = map[string]int{}
+	}
+	added := &shape{name: string(name)}
+	s.index[added.name], s.fields = len(s.fields), append(s.fields, added)
+	return added
+}
+
+func (s *shape) appendRootSchema(dst []byte, name string) ([]byte, error) {
+	dst, err := s.appendFields(dst, name)
+	if dst = append(dst, `,"optional":false`...); name != "" {
+		dst = appendConnectString(append(dst, `,"name":`...), name)
+	}
+	return append(dst, '}'), err
+}
+
+func (s *shape) appendFields(dst []byte, path string) (_ []byte, err error) {
+	if path == "" {
+		path = "null" // Debezium joins a nested struct's name to its parent's, even to Java's null
+	}
+	dst = append(dst, `{"type":"struct","fields":[`...)
+	for _, f := range s.fields {
+		if dst, err = f.appendSchema(separate(dst), path+"."+f.name); err != nil {
+			return nil, err
+		}
+		dst = append(appendConnectString(append(dst, `,"field":`...), f.name), '}')
+	}
+	return append(dst, ']'), nil
+}
+
+// appendSchema leaves the schema's object open.
+func (s *shape) appendSchema(dst []byte, path string) (_ []byte, err error) {
+	if len(dst)+len(path) > maxUnwrappedBytes {
+		return nil, errTooWide
+	}
+	switch s.kind {
+	case kindMixed:
+		return nil, fmt.Errorf("%.200q has several types in one array, which no schema describes; exclude it, or turn off schemas", path)
+	case kindUnknown:
+		return append(dst, `{"type":"string","optional":true`...), nil
+	case kindTimestamp:
+		return append(dst, `{"type":"int64","optional":true,"name":"org.apache.kafka.connect.data.Timestamp","version":1`...), nil
+	case kindArray:
+		if s.items.kind == kindStruct && s.name == "" {
+			path = "" // the structs in an array of arrays have no name
+		}
+		dst, err = s.items.appendSchema(append(dst, `{"type":"array","items":`...), path)
+		return append(dst, `},"optional":true`...), err
+	case kindRegex:
+		dst, err = s.appendFields(dst, path)
+		return append(dst, `,"optional":true,"name":"io.debezium.mongodb.regex"`...), err
+	case kindStruct:
+		dst, err = s.appendFields(dst, path)
+		if dst = append(dst, `,"optional":true`...); path != "" && len(s.fields) > 0 {
+			dst = appendConnectString(append(dst, `,"name":`...), path)
+		}
+		return dst, err
+	}
+	return append(append(append(dst, `{"type":"`...), s.kind...), `","optional":true`...), nil
+}

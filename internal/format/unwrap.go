@@ -1,0 +1,184 @@
+package format
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"math"
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+const (
+	deletedField = "__deleted"
+	// maxUnwrappedBytes bounds a value or a schema, which can grow with the square of the document:
+	// each element of an array gets the fields of all the others, and each struct its whole path.
+	maxUnwrappedBytes = 64 << 20
+)
+
+var errTooWide = fmt.Errorf("unwrapped, it is over %d MiB", maxUnwrappedBytes>>20)
+
+// unwrapped writes out.key and out.value as Debezium's ExtractNewDocumentState leaves them. The
+// value stays empty if the change is only a tombstone.
+func (d *debezium) unwrapped(c *change, topic string, out *output) (err error) {
+	e := c.event
+	start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
+	out.doc = endDocument(appendElement(doc, []byte("id"), e.ID), start)
+	if out.key, err = d.appendStruct(out.key, out.doc, "", true); err != nil {
+		return err
+	}
+	deleted, rewrite := e.Op == pipeline.OpDelete, d.unwrap == DeletesRewrite
+	if deleted && !rewrite {
+		return nil
+	}
+	state, partial := c.document, !deleted && c.document == nil
+	switch {
+	case deleted:
+		state = c.before
+	case partial: // the document was gone when it was looked up
+		state = c.delta.Updated
+	}
+	if partial || rewrite {
+		start, out.doc = bsoncore.AppendDocumentStart(out.doc[:0])
+		if state != nil {
+			err = bsonjson.Walk(state, func(name []byte, value bson.RawValue) error {
+				if !rewrite || string(name) != deletedField {
+					out.doc = appendElement(out.doc, name, value)
+				}
+				return nil
+			})
+		}
+		if err != nil {
+			return err
+		}
+		if partial && field(state, "_id").Type == 0 {
+			out.doc = appendElement(out.doc, []byte("_id"), e.ID)
+		}
+		if rewrite {
+			out.doc = bsoncore.AppendBooleanElement(out.doc, deletedField, deleted)
+		}
+		out.doc = endDocument(out.doc, start)
+		state = out.doc
+	}
+	out.value, err = d.appendStruct(out.value, state, topic, partial)
+	return err
+}
+
+// appendStruct appends doc as a Connect struct of that name, or of none. Relaxed says that Debezium
+// reads it back from relaxed JSON, in which a small int64 cannot be told from an int32.
+func (d *debezium) appendStruct(dst []byte, doc bson.Raw, name string, relaxed bool) ([]byte, error) {
+	if !d.schemas {
+		return appendPlain(dst, documentValue(doc), nil, 0)
+	}
+	var root shape
+	err := root.include(documentValue(doc), relaxed, 0)
+	if err == nil {
+		dst, err = root.appendRootSchema(append(dst, `{"schema":`...), name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	dst, err = appendPlain(append(dst, `,"payload":`...), documentValue(doc), &root, 0)
+	return append(dst, '}'), err
+}
+
+// appendPlain appends a value as JsonConverter writes it. The shape is nil until one is needed.
+func appendPlain(dst []byte, value bson.RawValue, s *shape, depth int) ([]byte, error) {
+	value = asStruct(value)
+	switch {
+	case depth > bsonjson.MaxDepth:
+		return nil, errTooDeep
+	case len(dst) > maxUnwrappedBytes:
+		return nil, errTooWide
+	case value.Type == bson.TypeArray:
+		return appendPlainArray(dst, value, s, depth)
+	case value.Type != bson.TypeEmbeddedDocument:
+		return appendPlainScalar(dst, value), nil
+	case s != nil:
+		return appendShapedStruct(dst, value.Value, s, depth)
+	}
+	dst = append(dst, '{')
+	err := bsonjson.Walk(value.Value, func(name []byte, member bson.RawValue) (err error) {
+		if member.Type != bson.TypeUndefined {
+			dst, err = appendPlain(append(bsonjson.AppendJacksonString(separate(dst), name), ':'), member, nil, depth+1)
+		}
+		return err
+	})
+	return append(dst, '}'), err
+}
+
+func appendShapedStruct(dst []byte, doc bson.Raw, s *shape, depth int) ([]byte, error) {
+	members := make([]bson.RawValue, len(s.fields))
+	err := bsonjson.Walk(doc, func(name []byte, member bson.RawValue) error {
+		if i, ok := s.index[string(name)]; ok {
+			members[i] = member
+		}
+		return nil
+	})
+	dst = append(dst, '{')
+	for i := 0; i < len(members) && err == nil; i++ {
+		dst = append(appendConnectString(separate(dst), s.fields[i].name), ':')
+		dst, err = appendPlain(dst, members[i], s.fields[i], depth+1)
+	}
+	return append(dst, '}'), err
+}
+
+func appendPlainArray(dst []byte, array bson.RawValue, s *shape, depth int) ([]byte, error) {
+	dst = append(dst, '[')
+	err := bsonjson.Walk(array.Value, func(_ []byte, item bson.RawValue) (err error) {
+		if s == nil && (item.Type == bson.TypeEmbeddedDocument || item.Type == bson.TypeArray) {
+			s = new(shape)
+			if err := s.include(array, false, depth); err != nil {
+				return err
+			}
+		}
+		var items *shape
+		if s != nil {
+			items = s.items
+		}
+		dst, err = appendPlain(separate(dst), item, items, depth+1)
+		return err
+	})
+	return append(dst, ']'), err
+}
+
+// separate appends a comma, unless dst has just opened an object or an array.
+func separate(dst []byte) []byte {
+	if last := dst[len(dst)-1]; last == '{' || last == '[' {
+		return dst
+	}
+	return append(dst, ',')
+}
+
+func appendPlainScalar(dst []byte, value bson.RawValue) []byte {
+	switch value.Type {
+	case bson.TypeString, bson.TypeJavaScript, bson.TypeSymbol:
+		return bsonjson.AppendJacksonString(dst, stringBytes(value))
+	case bson.TypeObjectID:
+		return append(hex.AppendEncode(append(dst, '"'), value.Value), '"')
+	case bson.TypeInt32, bson.TypeInt64:
+		return strconv.AppendInt(dst, value.AsInt64(), 10)
+	case bson.TypeDouble:
+		if f := value.Double(); math.IsNaN(f) || math.IsInf(f, 0) {
+			return append(bsonjson.AppendJavaDouble(append(dst, '"'), f, false), '"')
+		}
+		return bsonjson.AppendJavaDouble(dst, value.Double(), false)
+	case bson.TypeDecimal128:
+		return bsonjson.AppendDecimalString(dst, [16]byte(value.Value))
+	case bson.TypeBoolean:
+		return strconv.AppendBool(dst, value.Boolean())
+	case bson.TypeDateTime:
+		return strconv.AppendInt(dst, value.DateTime(), 10)
+	case bson.TypeTimestamp:
+		seconds, _ := value.Timestamp()
+		return strconv.AppendInt(dst, int64(int32(seconds))*1000, 10) // signed, as in Java
+	case bson.TypeBinary:
+		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), bsonjson.BinaryData(value.Value)), '"')
+	}
+	return append(dst, "null"...)
+}
