@@ -1,6 +1,7 @@
 version: "2"
 run:
   tests: true
+  build-tags: [soak, peers]
   timeout: 10m
   allow-parallel-runners: true
 linters:

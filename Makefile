@@ -2,7 +2,7 @@
 INSTALL := go run ./internal/servers/install
 FUZZTIME ?= 20s
 
-.PHONY: build demo test lint servers test-sharded mutants soak fuzz bench
+.PHONY: build demo test lint servers test-sharded mutants soak fuzz compare-formats bench
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/tidemark ./cmd/tidemark
@@ -11,7 +11,7 @@ demo:
 	@go run ./internal/demo
 
 servers:
-	@$(INSTALL) postgres mongodb mongodb=8.0 mongodb=8.3 >/dev/null
+	@$(INSTALL) postgres mongodb mongodb=8.0 mongodb=8.3 kafka >/dev/null
 
 # One package at a time, because most of them start servers.
 test: servers
@@ -19,7 +19,7 @@ test: servers
 
 lint:
 	go build ./...
-	go vet ./...
+	go vet -tags soak,peers ./...
 	linter=$$($(INSTALL) golangci-lint=2.12) && "$$linter" run ./...
 
 test-sharded: servers
@@ -30,6 +30,7 @@ mutants: servers
 
 soak: servers fuzz
 	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/sim
+	go test -count=1 -p 1 -timeout 30m -tags soak ./sinks/kafka ./integration
 	@$(INSTALL) mongodb=6.0 >/dev/null
 	TIDEMARK_MONGODB_VERSION=6.0 go test -count=1 -timeout 30m ./integration/scenarios
 	TIDEMARK_MONGODB_VERSION=8.3 go test -count=1 -timeout 30m -skip TestSharded ./integration/scenarios
@@ -40,6 +41,9 @@ fuzz:
 			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package; \
 		done; \
 	done
+
+compare-formats: servers
+	go test -count=1 -timeout 30m -tags peers -v ./internal/peers
 
 bench:
 	@go run ./bench

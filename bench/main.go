@@ -22,7 +22,7 @@ const (
 )
 
 // cases are run in this order. Each has a file of its own.
-var cases = []benchCase{insertsCase, updatesCase, longBacklogCase, wideDocumentsCase, hugeDocumentsCase}
+var cases = []benchCase{insertsCase, updatesCase, kafkaCase, longBacklogCase, wideDocumentsCase, hugeDocumentsCase}
 
 type settings struct {
 	cases  []benchCase

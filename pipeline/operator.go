@@ -76,11 +76,17 @@ func (s *stream) decide(ctx context.Context, confirm Confirm, plan func(checkpoi
 	if !now.Ledger.Same(record.Ledger) || !bytes.Equal(now.Report, record.Report) {
 		return errors.New("it has changed since the question was asked, so nothing was done; look at its status again")
 	}
-	if err := s.sink.Prepare(ctx); err != nil {
-		return err
-	}
 	if last.State != StateHalted {
 		last = report{State: StateStopped}
+	}
+	return s.overwrite(ctx, record.Ledger, m.to, &m.gap, last)
+}
+
+// overwrite takes the lease for as long as it needs to rewrite the ledger. If it fails, the last
+// report stands.
+func (s *stream) overwrite(ctx context.Context, from, to checkpoint.Ledger, gap *checkpoint.Gap, last report) error {
+	if err := s.sink.Prepare(ctx); err != nil {
+		return err
 	}
 	lease, err := s.acquire(ctx, last)
 	if err != nil {
@@ -90,7 +96,7 @@ func (s *stream) decide(ctx context.Context, confirm Confirm, plan func(checkpoi
 	if _, err := s.fence(ctx, lease); err != nil {
 		return err
 	}
-	if err := rewrite(ctx, lease, record.Ledger, m.to, &m.gap); err != nil {
+	if err := rewrite(ctx, lease, from, to, gap); err != nil {
 		return err
 	}
 	last = report{State: StateStopped}

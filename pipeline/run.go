@@ -131,7 +131,7 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 }
 
 func (s *stream) acquire(ctx context.Context, r report) (Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.lease+ledgerTimeout) // a sink with no clock must watch a whole lease pass
 	defer cancel()
 	return s.sink.Acquire(ctx, Bid{Stream: s.name, Owner: s.owner, Lease: s.lease, Report: r.encode()})
 }

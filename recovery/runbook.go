@@ -27,7 +27,7 @@ var remedies = map[Cause]string{
 		"`tidemark checkpoint skip`, or set recovery.on_shard_removed to continue",
 	SourceChanged: "Point the stream at the source that it was reading. If this one replaces it, make the sink match it " +
 		"and choose where to go on with `tidemark checkpoint set --time T`",
-	BadEvent: "Nothing of its span was applied. Change the table or the projector so that it takes the event and run " +
+	BadEvent: "Nothing of its span was applied. Change the sink or the projector so that it takes the event and run " +
 		"again, or leave the event out with `tidemark checkpoint skip`",
 	MissingImage: "Enable changeStreamPreAndPostImages on the collection, and keep images for longer than the stream lags. " +
 		"An image cannot be made afterwards: leave the event out with `tidemark checkpoint skip`, or use documents: lookup",

@@ -24,7 +24,7 @@ func (a *app) checkpointCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.decide(cmd.Context(), args, yes, func(w *wiring, s stream, confirm pipeline.Confirm) error {
-				return pipeline.Skip(cmd.Context(), s.name, w.source, s.sink, confirm, s.options...)
+				return pipeline.Skip(cmd.Context(), s.name, w.source(), s.sink, confirm, s.options...)
 			})
 		},
 	}
@@ -39,26 +39,32 @@ func (a *app) checkpointCommand() *cobra.Command {
 				return fmt.Errorf("--time is %q; expected an RFC 3339 time with its zone, such as 2026-01-02T03:04:05Z", at)
 			}
 			return a.decide(cmd.Context(), args, yes, func(w *wiring, s stream, confirm pipeline.Confirm) error {
-				return pipeline.Seek(cmd.Context(), s.name, w.source, s.sink, t, confirm, s.options...)
+				return pipeline.Seek(cmd.Context(), s.name, w.source(), s.sink, t, confirm, s.options...)
 			})
 		},
 	}
 	set.Flags().StringVar(&at, "time", "", "an RFC 3339 time `T`, read to the second")
 	cmd := &cobra.Command{Use: "checkpoint", Short: "Move a stream's checkpoint, as an operator's decision", Args: cobra.NoArgs, RunE: needsSubcommand}
 	cmd.PersistentFlags().BoolVarP(&yes, "yes", "y", false, "do not ask")
-	cmd.AddCommand(skip, set)
+	cmd.AddCommand(skip, set, a.importCommand())
 	return cmd
 }
 
-// decide carries out an operator's decision on the sink that args names, or on the only one.
-func (a *app) decide(ctx context.Context, args []string, yes bool, act func(*wiring, stream, pipeline.Confirm) error) error {
+// onStream runs a command's body on the sink that args names, or on the only one.
+func (a *app) onStream(ctx context.Context, args []string, body func(*wiring, stream) error) error {
 	return a.wired(ctx, true, func(w *wiring) error {
-		s, err := chooseStream(w.streams, args)
+		s, err := a.chooseStream(w.streams, args)
 		if err != nil {
-			a.accepted = false
 			return err
 		}
-		err = act(w, s, func(status pipeline.Status, gap checkpoint.Gap) error {
+		return body(w, s)
+	})
+}
+
+// decide carries out an operator's decision.
+func (a *app) decide(ctx context.Context, args []string, yes bool, act func(*wiring, stream, pipeline.Confirm) error) error {
+	return a.onStream(ctx, args, func(w *wiring, s stream) error {
+		err := act(w, s, func(status pipeline.Status, gap checkpoint.Gap) error {
 			if status.State == pipeline.StateHalted {
 				fmt.Fprintf(a.out, "%s is halted: %s\n\n", s.name, printable(status.Runbook))
 			}
@@ -75,7 +81,7 @@ func (a *app) decide(ctx context.Context, args []string, yes bool, act func(*wir
 	})
 }
 
-func chooseStream(streams []stream, args []string) (stream, error) {
+func (a *app) chooseStream(streams []stream, args []string) (stream, error) {
 	names := make([]string, len(streams))
 	for i, s := range streams {
 		if (len(args) == 0 && len(streams) == 1) || (len(args) == 1 && (args[0] == s.sinkName || args[0] == s.name)) {
@@ -83,6 +89,7 @@ func chooseStream(streams []stream, args []string) (stream, error) {
 		}
 		names[i] = s.sinkName
 	}
+	a.accepted = false
 	return stream{}, fmt.Errorf("name one of the file's sinks: %s", strings.Join(names, ", "))
 }
 

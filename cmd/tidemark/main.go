@@ -1,4 +1,4 @@
-// Command tidemark turns MongoDB's change stream into Postgres tables.
+// Command tidemark turns MongoDB's change stream into Postgres tables and Kafka topics.
 package main
 
 import (
@@ -50,7 +50,7 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 	a := &app{in: in, out: out, err: errOut}
 	root := &cobra.Command{
 		Use:           "tidemark",
-		Short:         "Turn MongoDB's change stream into Postgres tables, exactly once",
+		Short:         "Turn MongoDB's change stream into Postgres tables and Kafka topics, exactly once",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,

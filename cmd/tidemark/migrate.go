@@ -10,17 +10,24 @@ import (
 func (a *app) migrateCommand() *cobra.Command {
 	var onlyPrint bool
 	cmd := &cobra.Command{
-		Use:     "migrate",
-		Short:   "Create or upgrade the tables that run needs",
-		Example: "  tidemark migrate\n  tidemark migrate --print | psql \"$ADMIN_URL\"",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Use:     "migrate [SINK]",
+		Short:   "Create or upgrade the tables and topics that run needs",
+		Example: "  tidemark migrate\n  tidemark migrate readmodel --print | psql \"$ADMIN_URL\"",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.wired(cmd.Context(), false, func(w *wiring) error {
+				if len(args) > 0 {
+					s, err := a.chooseStream(w.streams, args)
+					if err != nil {
+						return err
+					}
+					w.streams = []stream{s}
+				}
 				var failures error
 				for _, s := range w.streams {
 					if onlyPrint {
-						fmt.Fprintf(a.out, "-- For the database of the stream %s.\n%s", printable(s.name), s.sink.Script())
-					} else if err := s.sink.Prepare(cmd.Context()); err != nil {
+						fmt.Fprint(a.out, s.script())
+					} else if err := s.migrate(cmd.Context()); err != nil {
 						failures = errors.Join(failures, fmt.Errorf("stream %s: %w", s.name, err))
 					} else {
 						fmt.Fprintf(a.out, "%s: up to date\n", s.name)
@@ -30,6 +37,6 @@ func (a *app) migrateCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&onlyPrint, "print", false, "print the SQL for an administrator, and connect to nothing")
+	cmd.Flags().BoolVar(&onlyPrint, "print", false, "print the SQL, or the Kafka commands, for an administrator, and connect to nothing")
 	return cmd
 }

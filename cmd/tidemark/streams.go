@@ -7,13 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
 	"github.com/tidemark-cdc/tidemark/internal/connect"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
@@ -23,14 +22,17 @@ const closeTimeout = time.Second // for saying goodbye to servers that may not a
 type stream struct {
 	name     string
 	sinkName string
-	sink     *postgres.Sink
+	sink     pipeline.Sink
 	options  []pipeline.Option
+	// migrate creates what the sink needs, and script says how an administrator would.
+	migrate func(context.Context) error
+	script  func() string
 }
 
 // wiring is a file turned into library calls. Making it sends nothing to any server.
 type wiring struct {
 	file    *config.File
-	source  *mongodb.Source
+	client  *mongo.Client
 	streams []stream
 	closers []func(context.Context)
 }
@@ -45,11 +47,11 @@ func (a *app) wired(ctx context.Context, needsSource bool, body func(*wiring) er
 	defer w.close()
 	for _, sink := range file.Sinks {
 		if err := w.addSink(ctx, a, sink); err != nil {
-			return fmt.Errorf("%s: sinks.%s.postgres.url: %w", a.path, sink.Name, err)
+			return fmt.Errorf("%s: sinks.%s.%w", a.path, sink.Name, err)
 		}
 	}
 	if needsSource {
-		if err := w.addSource(file.Source.MongoDB); err != nil {
+		if err := w.connectSource(); err != nil {
 			return fmt.Errorf("%s: source.mongodb.url: %w", a.path, err)
 		}
 	}
@@ -57,25 +59,9 @@ func (a *app) wired(ctx context.Context, needsSource bool, body func(*wiring) er
 	return body(w)
 }
 
-func (w *wiring) addSink(ctx context.Context, a *app, sink config.Sink) error {
-	pool, err := connect.Postgres(ctx, sink.Postgres.URL.Reveal(), sink.Lanes)
-	if err != nil {
-		return err
-	}
-	w.closers = append(w.closers, func(context.Context) { pool.Close() })
-	mirrors := make([]postgres.Projector, len(sink.Postgres.Tables))
-	for i, table := range sink.Postgres.Tables {
-		from, into := table.Collection, pgx.Identifier{table.Name}
-		if w.file.Source.MongoDB.Database == "" {
-			from = table.Database + "." + table.Collection
-		}
-		if table.Schema != "" {
-			into = pgx.Identifier{table.Schema, table.Name}
-		}
-		mirrors[i] = postgres.Mirror(from, into)
-	}
-	w.streams = append(w.streams, stream{
-		name: w.file.Name + "/" + sink.Name, sinkName: sink.Name, sink: postgres.New(pool, mirrors...),
+func (w *wiring) addSink(ctx context.Context, a *app, sink config.Sink) (err error) {
+	s := &stream{
+		name: w.file.Name + "/" + sink.Name, sinkName: sink.Name,
 		options: []pipeline.Option{
 			pipeline.WithLanes(sink.Lanes), pipeline.WithLease(w.file.Lease), pipeline.WithLogger(a.log),
 			pipeline.WithPolicy(recovery.Policy{
@@ -83,16 +69,26 @@ func (w *wiring) addSink(ctx context.Context, a *app, sink config.Sink) error {
 				OnShardRemoved: recovery.Action(w.file.Recovery.OnShardRemoved),
 			}),
 		},
-	})
-	return nil
+	}
+	if sink.Kafka != nil {
+		err = w.useKafka(s, sink.Kafka)
+	} else {
+		err = w.usePostgres(ctx, s, sink)
+	}
+	w.streams = append(w.streams, *s)
+	return err
 }
 
-func (w *wiring) addSource(c config.MongoDB) error {
-	client, err := connect.MongoDB(c.URL.Reveal())
-	if err != nil {
-		return err
+func (w *wiring) connectSource() (err error) {
+	if w.client, err = connect.MongoDB(w.file.Source.MongoDB.URL.Reveal()); err == nil {
+		w.closers = append(w.closers, func(ctx context.Context) { _ = w.client.Disconnect(ctx) }) // the process is ending
 	}
-	w.closers = append(w.closers, func(ctx context.Context) { _ = client.Disconnect(ctx) }) // the process is ending
+	return err
+}
+
+// source returns the file's source, with options that override the file's.
+func (w *wiring) source(overrides ...mongodb.Option) *mongodb.Source {
+	c := w.file.Source.MongoDB
 	options := []mongodb.Option{
 		mongodb.WithDocuments(mongodb.Documents(c.Documents)), mongodb.WithReader(mongodb.Reader(c.Reader)), mongodb.WithNudge(c.Nudge),
 	}
@@ -103,10 +99,10 @@ func (w *wiring) addSource(c config.MongoDB) error {
 		options = append(options, mongodb.StartAt(c.Start.Time))
 	case config.StartCopy: // refused if a stream turns out to have no checkpoint
 	}
-	if w.source = mongodb.WatchCluster(client, options...); c.Database != "" {
-		w.source = mongodb.Watch(client.Database(c.Database), options...)
+	if options = append(options, overrides...); c.Database == "" {
+		return mongodb.WatchCluster(w.client, options...)
 	}
-	return nil
+	return mongodb.Watch(w.client.Database(c.Database), options...)
 }
 
 // inFileTerms puts the library's refusal to start in the words of the file.

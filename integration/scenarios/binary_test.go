@@ -13,7 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 )
 
-// file is a tidemark.yaml with one sink, readmodel. What is empty is left out.
+// file is a tidemark.yaml with the sink readmodel, if it has a PostgresURL. What is empty is left out.
 type file struct {
 	Name, MongoURL, Database, Start, Documents, Reader, Nudge string
 	OnInvalidate, OnShardRemoved, Lease, PostgresURL          string
@@ -36,6 +36,7 @@ recovery:
   on_shard_removed: {{or .OnShardRemoved "halt"}}
 lease: {{.Lease}}
 sinks:
+{{- if .PostgresURL}}
   readmodel:
     lanes: {{.Lanes}}
     postgres:
@@ -43,7 +44,7 @@ sinks:
       tables:
 {{- range $table, $from := .Tables}}
         {{printf "%q" $table}}: {from: {{printf "%q" $from}}}
-{{- end}}
+{{- end}}{{end}}
 {{.More}}`))
 
 // command returns a tidemark command that reads the file as it is now.

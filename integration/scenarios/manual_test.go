@@ -27,10 +27,13 @@ func (w *world) blocks(page, language string) []string {
 
 // terminal returns a function that starts a line of shell in a folder that has bin/tidemark, and the
 // page's first configuration with the test's own database in it.
-func (w *world) terminal(page string, env ...string) func(line string) *integration.Process {
+func (w *world) terminal(page string, env ...string) (enter func(line string) *integration.Process, dir string) {
 	w.t.Helper()
-	dir := w.t.TempDir()
+	dir = w.t.TempDir()
 	text := strings.Replace(w.blocks(page, "yaml")[0], "database: shop", "database: "+w.db.Name(), 1)
+	if len(env) > 0 { // a broker may be shared
+		text = strings.Replace(text, "name: shop", "name: "+w.db.Name(), 1)
+	}
 	w.must(os.WriteFile(filepath.Join(dir, "tidemark.yaml"), []byte(text), 0o600))
 	w.must(os.Symlink(filepath.Dir(binary), filepath.Join(dir, "bin")))
 	return func(line string) *integration.Process {
@@ -38,12 +41,12 @@ func (w *world) terminal(page string, env ...string) func(line string) *integrat
 		cmd.Dir = dir
 		cmd.Env = append(append(os.Environ(), env...), raceSettings, "MONGODB_URL="+w.file.MongoURL, "POSTGRES_URL="+w.file.PostgresURL)
 		return integration.StartProcess(w.t, cmd)
-	}
+	}, dir
 }
 
 func TestReadmeGetsToAFirstRow(t *testing.T) {
 	w, _ := newWorld(t)
-	enter := w.terminal("README.md")
+	enter, _ := w.terminal("README.md")
 	lines := strings.Split(w.blocks("README.md", "sh")[1], "\n")
 	run := enter(lines[0])
 	run.WaitForOutput("ready")
@@ -65,7 +68,8 @@ func TestReadmeGetsToAFirstRow(t *testing.T) {
 
 func TestConfigurationPageRuns(t *testing.T) {
 	w, _ := newWorld(t)
-	w.terminal("docs/configuration.md")("bin/tidemark run").WaitForOutput("ready")
+	enter, _ := w.terminal("docs/configuration.md")
+	enter("bin/tidemark run").WaitForOutput("ready")
 	w.insertOne(1)
 	w.awaitMirror(w.orders, "sales.purchases")
 }

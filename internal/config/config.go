@@ -89,9 +89,11 @@ const (
 
 // Sink is one destination. Its stream is called File.Name/Sink.Name.
 type Sink struct {
-	Name     string
-	Lanes    int
+	Name  string
+	Lanes int
+	// Postgres is zero if Kafka is set.
 	Postgres Postgres
+	Kafka    *Kafka
 }
 
 // Postgres is a database and the tables to keep in it.

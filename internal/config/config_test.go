@@ -103,7 +103,7 @@ func TestWhatIsLeftOutTakesItsDefault(t *testing.T) {
 		}},
 		Recovery: Recovery{"halt", "halt", "halt", "halt"},
 		Lease:    10 * time.Second,
-		Sinks:    []Sink{{"read", 1, Postgres{"postgres://p", []Table{{"", "orders", "shop", "orders"}}}}},
+		Sinks:    []Sink{{"read", 1, Postgres{"postgres://p", []Table{{"", "orders", "shop", "orders"}}}, nil}},
 	}
 	utf16 := func(order unicode.Endianness) string {
 		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(minimal)
@@ -143,8 +143,8 @@ func TestEveryKeyIsReadInFileOrderThroughAliasesAndMerges(t *testing.T) {
 		Recovery: Recovery{"continue", "halt", "continue", "halt"},
 		Lease:    90 * time.Second,
 		Sinks: []Sink{
-			{"second", 64, Postgres{url, []Table{orders, {"crm", `a"b`, "crm", "people"}}}},
-			{"first", 1, Postgres{url, []Table{orders, {"", "extra", "shop", "orders.v2"}, {"crm", `a"b`, "crm", "leads"}}}},
+			{"second", 64, Postgres{url, []Table{orders, {"crm", `a"b`, "crm", "people"}}}, nil},
+			{"first", 1, Postgres{url, []Table{orders, {"", "extra", "shop", "orders.v2"}, {"crm", `a"b`, "crm", "leads"}}}, nil},
 		},
 	}
 	if diff := cmp.Diff(want, mustParse(t, full)); diff != "" {

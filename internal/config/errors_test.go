@@ -93,7 +93,6 @@ var mistakes = []struct{ text, want string }{
 	// Parts of the format that this version lacks.
 	{minimal + "http: 127.0.0.1:9464", "12: http" + laterKey},
 	{edit("mongodb:", "kafka:"), "3: source.kafka" + laterKey},
-	{edit("postgres:", "kafka:"), "8: sinks.read.kafka" + laterKey},
 	{withTable("a: {where: {b: 1}}"), "11: " + tables + "a.where" + laterKey},
 	{withTable("a: {columns: {b: text}}"), "11: " + tables + "a.columns" + laterKey},
 	{withTable("a: {children: {}}"), "11: " + tables + "a.children" + laterKey},

@@ -115,3 +115,45 @@ func (c choice[T]) into(dst *T) func(field) {
 func onlyDefault(word string, unavailable ...string) func(field) {
 	return choice[string]{words: []string{word}, unavailable: unavailable}.into(new(string))
 }
+
+func (f field) name() string {
+	return f.checked(func(text string) *flaw { return checkName("name", text) })
+}
+
+func (f field) boolean() bool {
+	var word string
+	oneOf("true", "false").into(&word)(f)
+	return word == "true"
+}
+
+// switchedOn reads a key that is true, false, or a mapping of options that implies true.
+func (f field) switchedOn() bool {
+	return f.node.Kind != yaml.ScalarNode || isNull(f.node) || f.boolean()
+}
+
+// options decodes the mapping of a key that is switchedOn, if it has one.
+func (f field) options(keys ...key) {
+	if f.node.Kind != yaml.ScalarNode {
+		f.decode(keys...)
+	}
+}
+
+// list returns a sequence's items. A single value is a list of one.
+func (f field) list(expected string, least int) []field {
+	var items []field
+	switch {
+	case isNull(f.node):
+	case f.node.Kind == yaml.SequenceNode:
+		for _, node := range f.node.Content {
+			item := f
+			item.node, item.line = followAlias(node), node.Line
+			items = append(items, item)
+		}
+	default:
+		items = []field{f}
+	}
+	if len(items) < least {
+		f.fail("is empty", expected)
+	}
+	return items
+}

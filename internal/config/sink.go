@@ -31,7 +31,14 @@ func decodeSink(f field, watched scope) Sink {
 		optional("lanes", func(f field) { sink.Lanes = f.integer(1, maxLanes) }),
 		optional("on_bad_event", onlyDefault("halt", "park")),
 		required("postgres", "the keys url and tables under it", func(f field) { sink.Postgres = decodePostgres(f, watched) }).unless("kafka"),
-		unavailable("kafka"),
+		optional("kafka", func(f field) {
+			switch sink.Kafka = decodeKafka(f, watched); {
+			case sink.Postgres.URL != "":
+				f.fail("stands beside postgres", "a sink of its own for each")
+			case sink.Lanes > 1:
+				f.fail("cannot have several lanes, because its checkpoint commits in one producer's transaction", "lanes: 1")
+			}
+		}),
 	)
 	return sink
 }

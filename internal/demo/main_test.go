@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/internal/servers"
 )
 
 const demoEnv = "TIDEMARK_TEST_AS_DEMO"
@@ -73,9 +75,12 @@ func wantEnd(t *testing.T, p demoProcess, code int, patterns ...string) {
 }
 
 func TestDemoSurvivesTheKill(t *testing.T) {
+	java, err := servers.Java(t.Context())
+	must(t, err)
+	t.Setenv("PATH", os.Getenv("PATH")+string(os.PathListSeparator)+filepath.Dir(java))
 	p := startDemo(t, "")
 	p.WaitForOutput("SIGKILL")
-	wantEnd(t, p, 0,
+	wantEnd(t, p, 0, `Each change is there once`,
 		`url: \$\{POSTGRES_URL\}`, `shop/readmodel +stopped`, `now [1-9]\d+ changes behind`,
 		`[1-9]\d* updates, [1-9]\d* deletes; [1-9]\d* transactions`, `Both sides are equal`, `shipped +\d+ +\d+\.\d\d`)
 }

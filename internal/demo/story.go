@@ -36,6 +36,7 @@ const (
 type demo struct {
 	out      io.Writer
 	steps    int
+	streams  int // two with the Kafka bridge
 	rig      *rig.Rig
 	shop     *shop
 	tidemark *supervise.Process // the latest one
@@ -61,9 +62,13 @@ func (d *demo) quote(text string) {
 }
 
 func (d *demo) tell(ctx context.Context) error {
+	file := configuration
+	if d.streams = 1; d.startKafka(ctx) {
+		file, d.streams = file+bridgeConfiguration, 2
+	}
 	d.step("Start `tidemark run` with this tidemark.yaml:")
-	d.quote(configuration)
-	if err := d.rig.Configure(configuration); err != nil {
+	d.quote(file)
+	if err := d.rig.Configure(file); err != nil {
 		return err
 	}
 	if err := d.startTidemark(ctx); err != nil {
@@ -88,6 +93,12 @@ func (d *demo) tell(ctx context.Context) error {
 	d.step("Stop writing, let tidemark catch up, and compare every document with its row.")
 	if err := d.judge(ctx); err != nil {
 		return err
+	}
+	if d.streams > 1 {
+		d.step("Read the topic cdc.shop.orders with another client, and isolation.level=read_committed.")
+		if err := d.judgeBridge(ctx); err != nil {
+			return err
+		}
 	}
 	d.step("Ask Postgres about the orders.")
 	return d.query(ctx)

@@ -40,6 +40,7 @@ type Rig struct {
 	// Dir holds the binary, and any file that should go with the rig.
 	Dir *supervise.Dir
 
+	brokers []string
 	closers []func() error
 }
 

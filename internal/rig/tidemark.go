@@ -60,18 +60,24 @@ type Status struct {
 	Applied int64
 }
 
-// Status returns the status of the file's only stream.
+// Status returns the status of the file's first stream.
 func (r *Rig) Status(ctx context.Context) (Status, error) {
-	out, err := r.Tidemark(ctx, "status", "--json")
+	streams, err := r.Statuses(ctx)
 	if err != nil {
 		return Status{}, err
 	}
+	return streams[0], nil
+}
+
+// Statuses returns the status of each of the file's streams.
+func (r *Rig) Statuses(ctx context.Context) ([]Status, error) {
+	out, err := r.Tidemark(ctx, "status", "--json")
+	if err != nil {
+		return nil, err
+	}
 	var reply struct{ Streams []Status }
-	if err := json.Unmarshal(out, &reply); err != nil {
-		return Status{}, fmt.Errorf("read tidemark's status: %w", err)
+	if err := json.Unmarshal(out, &reply); err != nil || len(reply.Streams) == 0 {
+		return nil, fmt.Errorf("tidemark's status names no stream: %s", out)
 	}
-	if len(reply.Streams) != 1 {
-		return Status{}, fmt.Errorf("tidemark's status has %d streams; expected one", len(reply.Streams))
-	}
-	return reply.Streams[0], nil
+	return reply.Streams, nil
 }

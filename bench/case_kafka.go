@@ -1,0 +1,131 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tidemark-cdc/tidemark/internal/rig"
+	"github.com/tidemark-cdc/tidemark/internal/servers"
+)
+
+var kafkaCase = benchCase{
+	name: "kafka", rounds: speedRounds, measure: measureKafka,
+	about: func(events int) string {
+		return fmt.Sprintf("%d inserts of about 470 bytes into Kafka, exactly once, beside a bare drain of the change stream", events)
+	},
+}
+
+var kafkaGoal = atLeast(0.5)
+
+const bridgeConfiguration = `name: %[1]s
+source:
+  mongodb:
+    url: ${MONGODB_URL}
+    database: %[1]s
+    start: now
+sinks:
+  events:
+    kafka:
+      brokers: ${KAFKA_BROKERS}
+      collections: [orders]
+`
+
+func measureKafka(ctx context.Context, r *round) ([]figure, error) {
+	if err := r.StartKafka(ctx, servers.KafkaOptions{FullSpeed: true}); err != nil {
+		return nil, err
+	}
+	if err := r.Configure(fmt.Sprintf(bridgeConfiguration, r.name)); err != nil {
+		return nil, err
+	}
+	// A first small run makes the topics, which a stream does once in its life.
+	if _, err := r.Tidemark(ctx, "run", "--once"); err != nil {
+		return nil, err
+	}
+	if _, err := r.orders.InsertOne(ctx, rig.NewOrder(r.events, 0)); err != nil {
+		return nil, err
+	}
+	if _, err := r.Tidemark(ctx, "run", "--once"); err != nil {
+		return nil, err
+	}
+	empty, err := r.orders.Watch(ctx, mongo.Pipeline{})
+	if err != nil {
+		return nil, err
+	}
+	start := empty.ResumeToken()
+	if err := empty.Close(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.insertOrders(ctx, r.events, 0); err != nil {
+		return nil, err
+	}
+	if err := r.settle(ctx); err != nil {
+		return nil, err
+	}
+	var used usage
+	var baseline time.Duration
+	if err := r.inTurn(func() (err error) {
+		used, err = meter(ctx, r.Rig, r.Binary(), "run", "--once")
+		return err
+	}, func() (err error) {
+		baseline, err = r.timeDrain(ctx, start)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return speedFigures(r.events, used, "bare drain", baseline, kafkaGoal), r.checkTopic(ctx)
+}
+
+// timeDrain reads the backlog as raw BSON and does nothing with it.
+func (r *round) timeDrain(ctx context.Context, start bson.Raw) (time.Duration, error) {
+	began := time.Now()
+	changes, err := r.orders.Watch(ctx, mongo.Pipeline{}, options.ChangeStream().SetResumeAfter(start))
+	if err != nil {
+		return 0, err
+	}
+	defer changes.Close(ctx) //nolint:errcheck // the database is dropped next
+	for range r.events {
+		if !changes.Next(ctx) {
+			return 0, fmt.Errorf("drain the change stream: %w", changes.Err())
+		}
+	}
+	return time.Since(began), nil
+}
+
+// checkTopic wants exactly one record for each order, whose document is the stored one.
+func (r *round) checkTopic(ctx context.Context) error {
+	cursor, err := r.orders.Find(ctx, bson.D{})
+	if err != nil {
+		return err
+	}
+	want := map[string][]byte{}
+	for cursor.Next(ctx) {
+		if want[cursor.Current.Lookup("_id").ObjectID().Hex()], err = bson.MarshalExtJSON(cursor.Current, false, false); err != nil {
+			return err
+		}
+	}
+	if err := cursor.Err(); err != nil {
+		return err
+	}
+	err = r.ReadTopic(ctx, "cdc."+r.name+".orders", func(key, value []byte) error {
+		var record struct{ Document bson.Raw }
+		if err := bson.UnmarshalExtJSON(value, false, &record); err != nil {
+			return err
+		}
+		got, err := bson.MarshalExtJSON(record.Document, false, false)
+		if err != nil || !bytes.Equal(got, want[string(key)]) {
+			return fmt.Errorf("the record %s is repeated or wrong: %s", key, value)
+		}
+		delete(want, string(key))
+		return nil
+	})
+	if err == nil && len(want) > 0 {
+		err = fmt.Errorf("%d orders have no record", len(want))
+	}
+	return err
+}

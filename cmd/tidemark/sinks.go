@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tidemark-cdc/tidemark/internal/config"
+	"github.com/tidemark-cdc/tidemark/internal/connect"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+)
+
+func (w *wiring) usePostgres(ctx context.Context, s *stream, sink config.Sink) error {
+	pool, err := connect.Postgres(ctx, sink.Postgres.URL.Reveal(), sink.Lanes)
+	if err != nil {
+		return fmt.Errorf("postgres.url: %w", err)
+	}
+	w.closers = append(w.closers, func(context.Context) { pool.Close() })
+	mirrors := make([]postgres.Projector, len(sink.Postgres.Tables))
+	for i, table := range sink.Postgres.Tables {
+		from, into := table.Collection, pgx.Identifier{table.Name}
+		if w.file.Source.MongoDB.Database == "" {
+			from = table.Database + "." + table.Collection
+		}
+		if table.Schema != "" {
+			into = pgx.Identifier{table.Schema, table.Name}
+		}
+		mirrors[i] = postgres.Mirror(from, into)
+	}
+	tables := postgres.New(pool, mirrors...)
+	s.sink, s.migrate = tables, tables.Prepare
+	s.script = func() string {
+		return fmt.Sprintf("-- For the database of the stream %s.\n%s", printable(s.name), tables.Script())
+	}
+	return nil
+}
+
+func (w *wiring) useKafka(s *stream, k *config.Kafka) error {
+	tls, err := connect.TLS(k.TLS)
+	if err != nil {
+		return fmt.Errorf("kafka.tls: %w", err)
+	}
+	login, err := connect.SASL(k.SASL)
+	if err != nil {
+		return fmt.Errorf("kafka.sasl: %w", err)
+	}
+	topics := kafka.New(kafka.Config{
+		Brokers: k.Brokers, TLS: tls, SASL: login, Compression: kafka.Compression(k.Compression),
+		Partitions: k.Partitions, ReplicationFactor: k.ReplicationFactor, TopicConfig: k.TopicConfig,
+		TransactionalID: k.TransactionalID, CheckpointTopic: k.CheckpointTopic, AtLeastOnce: k.AtLeastOnce,
+	}, kafka.Bridge(kafka.BridgeConfig{
+		Collections: k.Collections, Patterns: k.Patterns, Exclude: k.Exclude, ExcludeFields: k.Format.ExcludeFields,
+		Format: kafka.Format(k.Format.Format), TopicPrefix: k.Format.TopicPrefix, Canonical: k.Format.Canonical,
+		Tombstones: k.Format.Tombstones, Schemas: k.Format.Schemas, Unwrap: kafka.Unwrap(k.Format.Unwrap),
+	}))
+	w.closers = append(w.closers, func(context.Context) { topics.Close() })
+	s.sink = topics
+	s.migrate = func(ctx context.Context) error { return topics.Create(ctx, s.name) }
+	s.script = func() string { return topics.Script(s.name) }
+	return nil
+}

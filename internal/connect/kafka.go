@@ -1,0 +1,74 @@
+package connect
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/segmentio/kafka-go/sasl"
+	"github.com/segmentio/kafka-go/sasl/plain"
+	"github.com/segmentio/kafka-go/sasl/scram"
+
+	"github.com/tidemark-cdc/tidemark/internal/config"
+)
+
+// TLS reads the files. It returns nil for nil.
+func TLS(files *config.TLS) (*tls.Config, error) {
+	if files == nil {
+		return nil, nil
+	}
+	c := &tls.Config{MinVersion: tls.VersionTLS12}
+	if files.CAFile != "" {
+		pem, err := readPEM("ca_file", files.CAFile)
+		if err != nil {
+			return nil, err
+		}
+		if c.RootCAs = x509.NewCertPool(); !c.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, errors.New("ca_file holds no PEM certificate; export a Java keystore's with keytool -exportcert -rfc")
+		}
+	}
+	if files.CertFile != "" {
+		cert, certErr := readPEM("cert_file", files.CertFile)
+		key, keyErr := readPEM("key_file", files.KeyFile)
+		if err := errors.Join(certErr, keyErr); err != nil {
+			return nil, err
+		}
+		pair, err := tls.X509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("cert_file and key_file are no PEM certificate with its unencrypted key: %w", err)
+		}
+		c.Certificates = []tls.Certificate{pair}
+	}
+	return c, nil
+}
+
+// readPEM leaves the path out of its error, because people paste the key itself there.
+func readPEM(key, path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be read: %w", key, errors.Unwrap(err))
+	}
+	return bytes.TrimPrefix(data, []byte("\ufeff")), nil
+}
+
+// SASL returns the login's mechanism, or nil for nil.
+func SASL(login *config.SASL) (sasl.Mechanism, error) {
+	if login == nil {
+		return nil, nil
+	}
+	algorithm := scram.SHA512
+	switch login.Mechanism {
+	case "plain":
+		return plain.Mechanism{Username: login.Username, Password: login.Password.Reveal()}, nil
+	case "scram-sha-256":
+		algorithm = scram.SHA256
+	}
+	mechanism, err := scram.Mechanism(algorithm, login.Username, login.Password.Reveal())
+	if err != nil { // it quotes the password
+		return nil, errors.New("the user name or the password holds a character that SCRAM does not allow")
+	}
+	return mechanism, nil
+}
