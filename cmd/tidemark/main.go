@@ -104,6 +104,7 @@ func (a *app) load() (*config.File, error) {
 	default:
 		return nil, fmt.Errorf("--log-format is %q; it may be text or json", a.logFormat)
 	}
+	slog.SetDefault(a.log)
 	return config.Load(a.path)
 }
 

@@ -33,7 +33,7 @@ func (a *app) runCommand() *cobra.Command {
 }
 
 // run runs the streams side by side. One that halts or cannot start does not stop the others; the
-// process ends when none is left running, or on a mistake in the file.
+// process ends when none is left running, or on a mistake in the file that shows at once.
 func (a *app) run(signalled context.Context, w *wiring, once bool) error {
 	ctx, stop := context.WithCancel(signalled)
 	defer stop()
@@ -41,6 +41,7 @@ func (a *app) run(signalled context.Context, w *wiring, once bool) error {
 	var running atomic.Int32
 	running.Store(int32(len(w.streams)))
 	var all sync.WaitGroup
+	began := time.Now()
 	for i, s := range w.streams {
 		if once {
 			s.options = append(s.options, pipeline.Once())
@@ -51,7 +52,7 @@ func (a *app) run(signalled context.Context, w *wiring, once bool) error {
 				if stoppedByAnother := ctx.Err() != nil && signalled.Err() == nil; !stoppedByAnother {
 					results[i] = err
 				}
-				if running.Add(-1) == 0 || misconfigured(err) {
+				if running.Add(-1) == 0 || (misconfigured(err) && time.Since(began) < restartWait) {
 					stop()
 				}
 				if err == nil || ctx.Err() != nil {

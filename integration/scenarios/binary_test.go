@@ -68,9 +68,9 @@ func (w *world) launch(args ...string) *integration.Process {
 }
 
 // start starts `tidemark run` and waits until it is ready.
-func (w *world) start(args ...string) *integration.Process {
+func (w *world) start() *integration.Process {
 	w.t.Helper()
-	p := w.launch(args...)
+	p := w.launch()
 	p.WaitForOutput("msg=ready")
 	return p
 }

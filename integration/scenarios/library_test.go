@@ -68,9 +68,9 @@ func (w *world) run(source pipeline.Source, sink pipeline.Sink, options ...pipel
 }
 
 // runOnce runs a stream until it has caught up.
-func (w *world) runOnce(source pipeline.Source, sink pipeline.Sink, options ...pipeline.Option) {
+func (w *world) runOnce(source pipeline.Source, sink pipeline.Sink) {
 	w.t.Helper()
-	w.must(w.run(source, sink, append(options, pipeline.Once())...).wait())
+	w.must(w.run(source, sink, pipeline.Once()).wait())
 }
 
 func (r *running) Write(p []byte) (int, error) {

@@ -211,6 +211,24 @@ create unique index on "my schema"."a""b" ((doc->>'email'))`)
 	wantValue(w, `select string_agg(id, ' ') from "my schema"."a""b" where seen`, "2")
 	w.wantMirror(w.orders, `fresh."order"`)
 
+	// The last change to the row that gives a value up comes after another has taken it.
+	_, err = w.orders.InsertOne(t.Context(), bson.M{"_id": 3, "email": "z"})
+	w.must(err)
+	w.once()
+	w.update(w.orders, 2, bson.M{"$set": bson.M{"email": "b"}})
+	w.update(w.orders, 3, bson.M{"$set": bson.M{"email": "a"}})
+	w.update(w.orders, 2, bson.M{"$set": bson.M{"n": 1}})
+	w.insertOne(4)
+	w.sql(`drop table fresh."order"`)
+	w.wantText(w.tidemark(0, "run", "--once"), "it starts empty")
+	w.wantMirror(w.orders, `"my schema"."a""b"`)
+	_, err = w.orders.InsertMany(t.Context(), []bson.M{{"_id": 5}, {"_id": 6, "email": "a"}, {"_id": 7}})
+	w.must(err)
+	w.wantText(w.wantHalt("bad-event"), "insert of _id 6")
+
+	w.sql(`create unlogged table fleeting (id text primary key, doc jsonb)`)
+	w.file.Tables = map[string]string{"fleeting": "orders"}
+	w.wantText(w.tidemark(2, "run"), "set logged")
 	w.sql(`create table keyless (id text, doc jsonb)`)
 	w.file.Tables = map[string]string{"keyless": "orders"}
 	w.wantText(w.tidemark(2, "run"), `create unique index on "keyless" (id)`)

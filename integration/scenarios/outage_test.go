@@ -86,6 +86,8 @@ func TestStreamWithACheckpointWaitsForMongoDB(t *testing.T) {
 	w.awaitMirror(w.orders, "orders")
 	w.awaitStatus("the stream to run", func(s status) bool { return s.State == "running" && s.Runbook == "" && *s.Lag == 0 })
 	link.Stall()
+	w.awaitStatus("the silence to show", func(s status) bool { return s.State == "recovering" })
+	w.wantText(p.Output(), "no reply in 15s")
 	w.stop(p)
 }
 

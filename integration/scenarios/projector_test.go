@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -126,7 +127,7 @@ func TestFailingProjectorNeverMovesTheMark(t *testing.T) {
 	for name, fail := range map[string]func(context.Context, postgres.Tx) error{
 		"error": func(context.Context, postgres.Tx) error { return errors.New("no") },
 		"panic": func(context.Context, postgres.Tx) error { panic("no") },
-		"hidden error": func(ctx context.Context, tx postgres.Tx) error {
+		"hidden error": func(ctx context.Context, tx postgres.Tx) error { //nolint:unparam // that is its fault
 			_, _ = tx.Exec(ctx, `select from nowhere`)
 			return nil
 		},
@@ -179,24 +180,42 @@ func TestLookupBehindTheSnapshotWindowConvergesAndSaysSo(t *testing.T) {
 	w.once()
 	w.insert(w.orders, 0, 2)
 	w.once()
-	w.admin(bson.D{{Key: "setParameter", Value: 1}, {Key: "minSnapshotHistoryWindowInSeconds", Value: 0}})
 	w.update(w.orders, 0, bson.M{"$inc": bson.M{"n": 1}})
 	w.update(w.orders, 1, bson.M{"$inc": bson.M{"n": 1}})
 	w.remove(w.orders, 1)
-	at := w.insertOne(2)
-	integration.Eventually(t, "the snapshot to be gone", func() error {
-		w.insert(w.db.Collection(bson.NewObjectID().Hex()), 0, 1)
-		if w.db.RunCommand(t.Context(), bson.D{{Key: "find", Value: "orders"}, {Key: "readConcern", Value: bson.M{
-			"level": "snapshot", "atClusterTime": bson.Timestamp{T: at.Seconds(), I: at.Increment()}}}}).Err() == nil {
-			return errors.New("it can still be read")
-		}
-		return nil
-	})
+	w.expireSnapshots(w.insertOne(2))
 	w.insert(w.orders, 10, 6000) // keeps the stream behind for more than one span
 	p := w.start()
 	w.awaitMirror(w.orders, "orders")
 	w.wantText(p.Output(), "behind the source's snapshot window")
 	w.awaitStatus("the warning to clear", func(s status) bool { return s.Warning == "" && s.Counters["late_lookups"] == 2 })
+}
+
+func TestLateLookupTakesNothingFromACollectionThatReplacedItsOwn(t *testing.T) {
+	w, _ := newWorld(t)
+	w.once()
+	w.insertOne(100)
+	w.once()
+	w.update(w.orders, 100, bson.M{"$inc": bson.M{"n": 1}})
+	_, err := w.db.Collection("staging").InsertOne(t.Context(), bson.M{"_id": 100, "foreign": true})
+	w.must(err)
+	w.rename(w.db.Name()+".staging", w.db.Name()+".orders")
+	w.expireSnapshots(w.insertOne(2))
+	w.wantText(w.tidemark(4, "run", "--once"), "come without their documents")
+	wantValue(w, `select string_agg(doc::text, ' ') from orders`, `{"n": 0, "_id": 100}`)
+}
+
+func (w *world) expireSnapshots(through checkpoint.Time) {
+	w.t.Helper()
+	w.admin(bson.D{{Key: "setParameter", Value: 1}, {Key: "minSnapshotHistoryWindowInSeconds", Value: 0}})
+	integration.Eventually(w.t, "the snapshot to be gone", func() error {
+		w.insert(w.db.Collection(bson.NewObjectID().Hex()), 0, 1)
+		if w.db.RunCommand(w.t.Context(), bson.D{{Key: "find", Value: "orders"}, {Key: "readConcern", Value: bson.M{
+			"level": "snapshot", "atClusterTime": bson.Timestamp{T: through.Seconds(), I: through.Increment()}}}}).Err() == nil {
+			return errors.New("it can still be read")
+		}
+		return nil
+	})
 }
 
 func TestLookupUnderACaseInsensitiveCollation(t *testing.T) {

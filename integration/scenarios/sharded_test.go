@@ -92,16 +92,30 @@ func TestShardedMovePrimary(t *testing.T) {
 func TestShardedReshardCollection(t *testing.T) {
 	onEachReader(t, func(c *cluster) {
 		c.create(c.db, "s0", "s1")
-		c.moveData(on("s0", "s1"), on("s0", "s1", "s2"), func() {
-			chunk := func(shard string, low, high bson.M) bson.M {
-				return bson.M{"recipientShardId": shard, "min": low, "max": high}
-			}
-			c.admin(bson.D{{Key: "reshardCollection", Value: c.db.Name() + ".orders"}, {Key: "key", Value: bson.M{"other": 1}},
-				{Key: "_presetReshardedChunks", Value: bson.A{
-					chunk("s1", bson.M{"other": bson.MinKey{}}, bson.M{"other": 0}), chunk("s2", bson.M{"other": 0}, bson.M{"other": bson.MaxKey{}}),
-				}}})
-		})
+		c.moveData(on("s0", "s1"), on("s0", "s1", "s2"), c.reshard)
 	})
+}
+
+// reshard puts the orders on s1 and s2, under another key.
+func (c *cluster) reshard() {
+	chunk := func(shard string, low, high bson.M) bson.M {
+		return bson.M{"recipientShardId": shard, "min": low, "max": high}
+	}
+	c.admin(bson.D{{Key: "reshardCollection", Value: c.db.Name() + ".orders"}, {Key: "key", Value: bson.M{"other": 1}},
+		{Key: "_presetReshardedChunks", Value: bson.A{
+			chunk("s1", bson.M{"other": bson.MinKey{}}, bson.M{"other": 0}), chunk("s2", bson.M{"other": 0}, bson.M{"other": bson.MaxKey{}}),
+		}}})
+}
+
+func TestShardedLookupFromBeforeAReshardFindsItsDocuments(t *testing.T) {
+	c := newCluster(t, false)
+	c.create(c.db, "s0", "s1")
+	c.follow(c.db)
+	c.onceAll()
+	c.write(c.db)
+	c.reshard()
+	c.onceAll()
+	c.awaitRows(1)
 }
 
 func TestShardedDatabasesWithDifferentPlacements(t *testing.T) {

@@ -22,6 +22,8 @@ const (
 	classSystem        = "58"
 
 	codeDivisionByZero = "22012"
+	codeNotUnique      = "23505"
+	codeExcluded       = "23P01"
 	codeReadOnly       = "25006"
 	codeNoDatabase     = "3D000"
 	codeNoPrivilege    = "42501"

@@ -26,6 +26,8 @@ type mirror struct {
 	table    table
 	sql      string
 	replaced atomic.Int64
+	// otherKeys says that the table has unique keys besides id.
+	otherKeys atomic.Bool
 }
 
 // Mirror returns a projector that keeps one row for each document of the collection: id text primary
@@ -39,15 +41,56 @@ func Mirror(collection string, into pgx.Identifier, options ...ProjectorOption) 
 	return p
 }
 
-// write stores a span's outcome in one statement. The parameters are built in Postgres's binary form,
-// so that each document's JSON is written once, straight from its BSON.
+// write stores a span's outcome, as a rule in one statement. A unique key of the user's own is checked
+// row by row, so a row may have to wait until another has given up its value.
 func (m *mirror) write(ctx context.Context, tx Tx, changes []pipeline.Change[bson.Raw]) error {
+	rows := lastPerKey(changes)
+	for m.otherKeys.Load() && len(rows) > 1 {
+		waiting, err := m.storeWhatFits(ctx, tx, rows)
+		if err != nil {
+			return err
+		}
+		if len(waiting) == len(rows) {
+			break // none will fit, and storing them says why
+		}
+		slices.Reverse(waiting) // a chain that fails in one order goes through in the other
+		rows = waiting
+	}
+	return m.store(ctx, tx, rows)
+}
+
+// storeWhatFits returns the rows that a unique key refuses for now, which it finds by halving.
+func (m *mirror) storeWhatFits(ctx context.Context, tx Tx, rows []*pipeline.Change[bson.Raw]) ([]*pipeline.Change[bson.Raw], error) {
+	if _, err := tx.Exec(ctx, "savepoint rows"); err != nil {
+		return nil, err
+	}
+	err := m.store(ctx, tx, rows)
+	if code, _ := sqlState(err); code != codeNotUnique && code != codeExcluded {
+		if err == nil {
+			_, err = tx.Exec(ctx, "release rows")
+		}
+		return nil, err
+	}
+	if _, err := tx.Exec(ctx, "rollback to rows; release rows"); err != nil || len(rows) == 1 {
+		return rows, err
+	}
+	first, err := m.storeWhatFits(ctx, tx, rows[:len(rows)/2])
+	if err != nil {
+		return nil, err
+	}
+	second, err := m.storeWhatFits(ctx, tx, rows[len(rows)/2:])
+	return slices.Concat(first, second), err
+}
+
+// store writes rows in one statement. The parameters are built in Postgres's binary form, so that each
+// document's JSON is written once, straight from its BSON.
+func (m *mirror) store(ctx context.Context, tx Tx, rows []*pipeline.Change[bson.Raw]) error {
 	ids, docs, gone := newArray(pgtype.TextOID), newArray(pgtype.JSONBOID), newArray(pgtype.TextOID)
 	defer ids.free()
 	defer docs.free()
 	defer gone.free()
 	var replaced int
-	for _, change := range lastPerKey(changes) {
+	for _, change := range rows {
 		if change.Op == pipeline.OpDelete {
 			gone.addText(change.Key)
 			continue

@@ -101,9 +101,11 @@ func (s *Sink) Prepare(ctx context.Context) error {
 		return ledgerFault(fmt.Errorf("prepare the schema tidemark: %w", err))
 	}
 	for _, m := range s.mirrors() {
-		if err := m.table.prepare(ctx, conn); err != nil {
+		otherKeys, err := m.table.prepare(ctx, conn)
+		if err != nil {
 			return ledgerFault(fmt.Errorf("prepare the table %s: %w", m.table, err))
 		}
+		m.otherKeys.Store(otherKeys)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"unicode/utf8"
 
@@ -56,36 +57,47 @@ select to_regclass($1) is not null,
                  and coalesce(nullif(typbasetype, 0), t.oid) in ('jsonb'::regtype, 'json'::regtype)),
        exists (select from pg_index join pg_attribute on attrelid = indrelid and attnum = indkey[0]
                where indrelid = to_regclass($1) and attname = 'id'
-                 and indisunique and indisvalid and indimmediate and indnkeyatts = 1 and indpred is null)`
+                 and indisunique and indisvalid and indimmediate and indnkeyatts = 1 and indpred is null),
+       exists (select from pg_class where relpersistence <> 'p'
+                 and (oid = to_regclass($1) or oid in (select relid from pg_partition_tree(to_regclass($1))))),
+       (select count(*) > 1 from pg_index where indrelid = to_regclass($1) and (indisunique or indisexclusion)),
+       exists (select from tidemark.lanes where state is not null)`
 
-// prepare creates the table, or checks that the one that exists can be used as it is.
-func (t table) prepare(ctx context.Context, conn *pgxpool.Conn) error {
+// prepare creates the table, or checks that the one that exists can be used as it is. It reports
+// whether the table has unique keys besides id.
+func (t table) prepare(ctx context.Context, conn *pgxpool.Conn) (otherKeys bool, err error) {
 	var schema string
 	if len(t) == 2 {
 		schema = t[0]
 	}
-	var exists, hasSchema, hasID, hasDoc, hasKey bool
-	err := conn.QueryRow(ctx, inspectTable, unprepared, t.String(), schema).Scan(&exists, &hasSchema, &hasID, &hasDoc, &hasKey)
+	var exists, hasSchema, hasID, hasDoc, hasKey, unlogged, inUse bool
+	err = conn.QueryRow(ctx, inspectTable, unprepared, t.String(), schema).
+		Scan(&exists, &hasSchema, &hasID, &hasDoc, &hasKey, &unlogged, &otherKeys, &inUse)
 	unfit := func(lack, remedy string) error {
 		return &recovery.Fault{Cause: recovery.Misconfigured, Err: errors.New("the table " + t.String() + " exists, but has no " + lack),
 			Remedy: remedy + ", or name another table"}
 	}
 	switch {
 	case err != nil:
-		return err
+		return false, err
 	case !exists:
+		if inUse {
+			slog.WarnContext(ctx, "creating a table that was missing; it starts empty, and gets rows only as documents change", "table", t.String())
+		}
 		sql := t.createTable()
 		if !hasSchema { // even "if not exists" needs the right to create one
 			sql = t.script()
 		}
 		// The lock is the migrations'. Without it, two processes that both find no table collide.
-		return conn.Conn().PgConn().Exec(ctx, "select pg_advisory_xact_lock(8388346167743836779);"+sql).Close()
+		return false, conn.Conn().PgConn().Exec(ctx, "select pg_advisory_xact_lock(8388346167743836779);"+sql).Close()
 	case !hasID:
-		return unfit("column id of a text type", "Give it one")
+		return false, unfit("column id of a text type", "Give it one")
 	case !hasDoc:
-		return unfit("column doc of type jsonb", "Give it one")
+		return false, unfit("column doc of type jsonb", "Give it one")
 	case !hasKey:
-		return unfit("unique key on id alone", "Run: create unique index on "+t.String()+" (id)")
+		return false, unfit("unique key on id alone", "Run: create unique index on "+t.String()+" (id)")
+	case unlogged:
+		return false, unfit("log, so a crash would empty it and keep the checkpoint", "Run alter table ... set logged on it and its partitions")
 	}
-	return nil
+	return otherKeys, nil
 }

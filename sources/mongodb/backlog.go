@@ -41,6 +41,7 @@ type detail struct {
 	watch         *watch
 	token         bson.Raw // nil if a cursor cannot be relied on to resume from it
 	key           bson.Raw // with the shard key
+	uuid          []byte
 	size          int
 	inTransaction bool
 }
@@ -176,7 +177,7 @@ func (b *backlog) keep(e *rawEvent, at checkpoint.Time) {
 	}
 	b.events = append(b.events, pipeline.Event{Position: position, ClusterTime: at, Op: op})
 	e.fill(&b.events[len(b.events)-1], w)
-	b.details = append(b.details, detail{watch: w, token: e.token, key: e.key, size: e.size, inTransaction: e.inTransaction})
+	b.details = append(b.details, detail{watch: w, token: e.token, key: e.key, uuid: e.uuid, size: e.size, inTransaction: e.inTransaction})
 	b.bytes += e.size
 }
 

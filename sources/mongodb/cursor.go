@@ -82,8 +82,7 @@ func openCursor[Command bson.D | bson.Raw](ctx context.Context, f *feed, on scop
 	return c, nil
 }
 
-// next sends one getMore. It has no deadline, since the server may scan for as long as it must; the
-// driver ends it if the server stops answering heartbeats.
+// next sends one getMore.
 func (c *cursor) next(ctx context.Context, size int, await time.Duration) (batch, error) {
 	c.batches.SetBatchSize(int32(size))
 	c.batches.SetMaxAwaitTime(await)

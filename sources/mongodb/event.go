@@ -22,6 +22,7 @@ type rawEvent struct {
 	document      bson.Raw
 	before        bson.Raw
 	delta         bson.Raw
+	uuid          []byte // the collection's, with expanded events
 	wallTime      time.Time
 	inTransaction bool
 	fragment, of  int32
@@ -51,6 +52,8 @@ func (e *rawEvent) read(doc bson.Raw) error {
 			e.before = document(value)
 		case "updateDescription":
 			e.delta = document(value)
+		case "collectionUUID":
+			_, e.uuid, _ = value.BinaryOK()
 		case "wallTime":
 			if ms, ok := value.DateTimeOK(); ok {
 				e.wallTime = time.UnixMilli(ms).UTC()

@@ -24,6 +24,7 @@ const (
 	codeMigrationConflict   = 272
 	codeTokenNotFound       = 280
 	codeHistoryLost         = 286
+	codeOtherCollection     = 361
 	codeShardRemoved        = 464
 	codeAtlasRefusal        = 8000
 	codeTooLarge            = 10334

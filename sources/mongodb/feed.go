@@ -37,18 +37,23 @@ type feed struct {
 	scanScopes []scope // where sampling may be allowed, widest first
 	skipScan   bool    // the last cursor found no need for it
 	needSplit  bool
+	needUUIDs  bool // a lookup has had to read the latest state
+	overdue    int  // getMores that have run out of patience
 	noLimit    bool
 	noNudge    bool
 	surveyed   bool
 	suspect    bool            // the last look at the source found history missing
 	lateUntil  checkpoint.Time // the sink holds documents that were read as late as this
 
+	// ended says, by UUID, whether a collection that has a new one was dropped or renamed, and not resharded.
+	ended map[string]bool
+
 	lateLookups atomic.Int64
 	splitTimes  atomic.Int64
 }
 
 func newFeed(s *Source, request pipeline.Request, watched watchlist) *feed {
-	f := &feed{Source: s, request: request, log: request.Logger, watched: watched}
+	f := &feed{Source: s, request: request, log: request.Logger, watched: watched, ended: map[string]bool{}}
 	if f.log == nil {
 		f.log = slog.Default()
 	}
@@ -88,6 +93,7 @@ func (f *feed) choosePlan(ctx context.Context, mark checkpoint.Checkpoint) (plan
 		v2:       v2,
 		lenient:  v2 && mark.Through < f.notes.LenientUntil,
 	}
+	p.expanded = p.expanded || f.needUUIDs
 	// Sampling costs a dense stream a fifth of its speed, and mongos holds the stubs back.
 	behind := f.server.clock.Sub(mark.Time.Wall()) >= scanFrom
 	if behind && !f.skipScan && !p.limit && !f.server.sharded && len(f.scanScopes) > 0 {

@@ -76,15 +76,15 @@ func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, keep
 		return err
 	}
 	defer session.EndSession(ctx)
-	ctx = mongo.NewSessionContext(ctx, session)
-	read := func(level, when string) error {
-		cursor, err := f.client.Database(q.watch.namespace.Database).RunCommandCursor(ctx, bson.D{
+	reading := mongo.NewSessionContext(ctx, session)
+	read := func(level, when string, more ...bson.E) error {
+		cursor, err := f.client.Database(q.watch.namespace.Database).RunCommandCursor(reading, append(bson.D{
 			{Key: "find", Value: q.watch.namespace.Collection},
 			{Key: "filter", Value: field("_id", field("$in", ids))},
 			{Key: "batchSize", Value: n + 1}, // one more, so that the server sees the end and needs no getMore
 			{Key: "readConcern", Value: bson.D{{Key: "level", Value: level}, {Key: when, Value: timestamp(q.at)}}},
 			{Key: "comment", Value: "tidemark lookup"},
-		})
+		}, more...))
 		if err != nil {
 			return err
 		}
@@ -99,7 +99,19 @@ func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, keep
 	if err := read("snapshot", "atClusterTime"); !slices.Contains(snapshotGone, code(err)) {
 		return err
 	}
-	if err := read("majority", "afterClusterTime"); err != nil {
+	// By now the name may belong to another collection, whose documents must not be taken for these.
+	if q.uuid == "" {
+		f.needUUIDs = true
+		return pipeline.ErrReopen
+	}
+	err = read("majority", "afterClusterTime", bson.E{Key: "collectionUUID", Value: bson.Binary{Subtype: bson.TypeBinaryUUID, Data: []byte(q.uuid)}})
+	if code(err) == codeOtherCollection {
+		var ended bool
+		if ended, err = f.hasEnded(ctx, q); err == nil && !ended {
+			err = read("majority", "afterClusterTime")
+		}
+	}
+	if err != nil {
 		return err
 	}
 	f.lateLookups.Add(int64(n))
@@ -107,4 +119,29 @@ func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, keep
 		f.lateUntil = max(f.lateUntil, clusterTime(*at))
 	}
 	return nil
+}
+
+// hasEnded reports whether a collection that no longer has the query's UUID has taken its documents
+// with it. Only resharding keeps them.
+func (f *feed) hasEnded(ctx context.Context, q query) (bool, error) {
+	ended, known := f.ended[q.uuid]
+	if known {
+		return ended, nil
+	}
+	ns := q.watch.namespace
+	if ended = !f.server.sharded; !ended {
+		now, err := f.clusterNow(ctx)
+		if err == nil {
+			ends := field("operationType", field("$in", []string{"drop", "rename", "invalidate"}))
+			_, ended, err = f.firstEvent(ctx, scope{ns.Database, ns.Collection}, ends, q.at, now, leniently(f.plan.lenient)...)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	if f.ended[q.uuid] = ended; ended {
+		f.log.Warn("the collection has since been dropped or renamed, so its last updates come without their documents",
+			"collection", ns.String(), "from", q.at)
+	}
+	return ended, nil
 }

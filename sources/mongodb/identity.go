@@ -130,7 +130,8 @@ func (f *feed) hasCollections(ctx context.Context, uuids map[string]string, sinc
 	// All are gone or replaced. If that happened here, the stream has yet to come to it.
 	ends := field("operationType", field("$in", []string{"drop", "rename", "invalidate", "reshardCollection"}))
 	_, found, err := f.firstEvent(ctx, scope{names[0].Database, names[0].Collection}, ends, since, f.server.now)
-	return found, optional(err)
+	// If the oplog cannot say, opening the stream halts it for lost history, which an operator can pass.
+	return found || code(err) == codeHistoryLost, optional(err)
 }
 
 // checkHistory halts if the source lacks changes that the stream has read. It returns the witness

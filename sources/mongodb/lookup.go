@@ -19,6 +19,7 @@ var errOverflow = errors.New("the looked-up documents do not fit")
 type query struct {
 	watch *watch
 	at    checkpoint.Time
+	uuid  string // the collection's at that time, if the cursor shows it
 }
 
 // lookups are the documents fetched for one span.
@@ -95,11 +96,11 @@ func (b *backlog) wantingLookup(n int) []int {
 				reborn = map[rebirth]int{}
 				for j, d := range b.details {
 					if b.events[j].Op == pipeline.OpInsert && d.inTransaction {
-						reborn[rebirth{query{d.watch, b.events[j].ClusterTime}, string(d.key)}] = j
+						reborn[rebirth{query{watch: d.watch, at: b.events[j].ClusterTime}, string(d.key)}] = j
 					}
 				}
 			}
-			if reborn[rebirth{query{d.watch, e.ClusterTime}, string(d.key)}] <= i {
+			if reborn[rebirth{query{watch: d.watch, at: e.ClusterTime}, string(d.key)}] <= i {
 				wanted = append(wanted, i)
 			}
 		}
@@ -116,7 +117,7 @@ func (b *backlog) plan(wanted []int, end int) *lookups {
 		if i >= end {
 			break
 		}
-		q := query{watch: b.details[i].watch, at: b.events[end-1].ClusterTime}
+		q := query{watch: b.details[i].watch, at: b.events[end-1].ClusterTime, uuid: string(b.details[i].uuid)}
 		if b.events[i].Op == pipeline.OpDelete {
 			q.at = b.events[i].ClusterTime
 		}

@@ -31,7 +31,7 @@ type plan struct {
 	scan     bool // sample the unwatched changes, so that a long scan yields tokens
 	limit    bool // have the server bound each reply's time instead
 	split    bool // let events over 16 MB come in fragments
-	expanded bool // show resharding, which gives a collection a new UUID
+	expanded bool // show each change's collection UUID, and resharding, which gives it a new one
 	v2       bool
 	lenient  bool // read the surviving shards though one was removed
 }

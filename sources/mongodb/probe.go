@@ -51,15 +51,19 @@ func (f *feed) firstEvent(ctx context.Context, on scope, filter bson.D, from, un
 
 // reaches returns the error with which the stream's own scope refuses to start at t, if it does.
 func (f *feed) reaches(ctx context.Context, t checkpoint.Time, v2 bool) error {
-	var options []bson.E
-	if v2 {
-		options = []bson.E{{Key: "version", Value: "v2"}, {Key: "ignoreRemovedShards", Value: true}}
-	}
 	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	_, _, err := f.firstEvent(bounded, f.scope, bson.D{}, t, t, options...)
+	_, _, err := f.firstEvent(bounded, f.scope, bson.D{}, t, t, leniently(v2)...)
 	if mongo.IsTimeout(err) {
 		return ctx.Err() // it is scanning or waiting, so it has started
 	}
 	return err
+}
+
+// leniently returns the options with which the v2 reader overlooks removed shards.
+func leniently(v2 bool) []bson.E {
+	if !v2 {
+		return nil
+	}
+	return []bson.E{{Key: "version", Value: "v2"}, {Key: "ignoreRemovedShards", Value: true}}
 }

@@ -3,10 +3,12 @@ package mongodb
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -22,6 +24,9 @@ const (
 	// The first getMore after events must not wait: its being empty is what closes their time.
 	closingAwait = time.Millisecond
 	idleAwait    = 250 * time.Millisecond
+	// replyPatience bounds a getMore, so that a dead connection becomes a fault. It doubles each time
+	// that it runs out until the stream has caught up, because a long scan looks the same.
+	replyPatience = 15 * time.Second
 )
 
 // reader turns one cursor's replies into spans.
@@ -105,7 +110,14 @@ func (r *reader) next(ctx context.Context) (pipeline.Span, error) {
 // fetch adds one reply to the backlog.
 func (r *reader) fetch(ctx context.Context) error {
 	f := r.feed
-	b, err := r.cursor.next(ctx, r.batchSize, r.await)
+	limit := replyPatience << f.overdue
+	bounded, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	b, err := r.cursor.next(bounded, r.batchSize, r.await)
+	if mongo.IsTimeout(err) && code(err) == 0 && ctx.Err() == nil {
+		f.overdue++
+		return fmt.Errorf("no reply in %s: %w", limit, err)
+	}
 	if code(err) == codeTooLarge && !f.plan.split {
 		// The stage that splits costs every event something, so it is added only now.
 		f.needSplit, r.end = true, pipeline.ErrReopen
@@ -129,6 +141,10 @@ func (r *reader) fetch(ctx context.Context) error {
 		r.backlog.exhausted()
 	}
 	r.caughtUp = exhausted && (!f.server.sharded || r.backlog.closed >= f.server.now)
+
+	if r.caughtUp {
+		f.overdue = 0
+	}
 
 	switch {
 	case r.backlog.ended:

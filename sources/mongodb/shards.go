@@ -126,7 +126,10 @@ func (f *feed) afterRemoval(ctx context.Context, t checkpoint.Time) (checkpoint.
 	if optional(err) != nil {
 		return 0, err
 	}
-	for _, change := range changes {
+	for i, change := range changes {
+		if i == len(changes)-1 {
+			return change + 1, nil // if that is refused too, history is lost, which is another decision
+		}
 		_, err := f.checkShards(ctx, checkpoint.Checkpoint{Time: change + 1})
 		if err == nil {
 			err = f.reaches(ctx, change+1, false)
