@@ -42,6 +42,7 @@ type detail struct {
 	watch         *watch
 	token         bson.Raw // nil if a cursor cannot be relied on to resume from it
 	key           bson.Raw // with the shard key
+	uuid          []byte
 	size          int
 	inTransaction bool
 }
@@ -187,7 +188,7 @@ func (b *backlog) keep(e *rawEvent, at checkpoint.Time) {
 	} else {
 		e.fillBarrier(event, w, target, b.watched.source.scope)
 	}
-	b.details = append(b.details, detail{watch: w, token: e.token, key: e.key, size: len(e.raw), inTransaction: e.inTransaction})
+	b.details = append(b.details, detail{watch: w, token: e.token, key: e.key, uuid: e.uuid, size: len(e.raw), inTransaction: e.inTransaction})
 	b.bytes += len(e.raw)
 }
 

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	limitVersion = 9 // the first whose servers can bound the time of a reply
+	steadyTokensVersion = 7
+	limitVersion        = 9 // the first whose servers can bound the time of a reply
 	// scanFrom is how far behind a stream must be for its scan to be worth sampling.
 	scanFrom = 2 * time.Second
 )
@@ -37,18 +38,23 @@ type feed struct {
 	scanScopes []scope // where sampling may be allowed, widest first
 	skipScan   bool    // the last cursor found no need for it
 	needSplit  bool
+	needUUIDs  bool // a lookup has had to read the latest state
+	overdue    int  // getMores that have run out of patience
 	noLimit    bool
 	noNudge    bool
 	surveyed   bool
 	suspect    bool            // the last look at the source found history missing
 	lateUntil  checkpoint.Time // the sink holds documents that were read as late as this
 
+	// ended says, by UUID, whether a collection that has a new one was dropped or renamed, and not resharded.
+	ended map[string]bool
+
 	lateLookups atomic.Int64
 	splitTimes  atomic.Int64
 }
 
 func newFeed(s *Source, request pipeline.Request, watched *watchlist) *feed {
-	f := &feed{Source: s, request: request, log: request.Logger, watched: watched}
+	f := &feed{Source: s, request: request, log: request.Logger, watched: watched, ended: map[string]bool{}}
 	if f.log == nil {
 		f.log = slog.Default()
 	}
@@ -85,10 +91,13 @@ func (f *feed) choosePlan(ctx context.Context, mark checkpoint.Checkpoint) (plan
 		scope: f.scope, watched: f.watched.namespaces(), images: f.watched.images, split: f.needSplit,
 		limit:    f.server.version >= limitVersion && !f.noLimit,
 		patterns: patternFilters(f.scope, f.watched.patterns), within: f.scope.database,
-		expanded: (f.server.sharded && !f.notes.clusterReadable) || len(f.watched.patterns) > 0,
-		v2:       v2,
-		lenient:  v2 && mark.Through < f.notes.LenientUntil,
+		v2:      v2,
+		lenient: v2 && mark.Through < f.notes.LenientUntil,
 	}
+	// Before 7.0 the option also changes how tokens are spelt, and with that the position of an event.
+	// So there it is never off.
+	p.expanded = f.server.version < steadyTokensVersion || f.needUUIDs || len(f.watched.patterns) > 0 ||
+		(f.server.sharded && !f.notes.clusterReadable)
 	// Sampling costs a dense stream a fifth of its speed, and mongos holds the stubs back.
 	behind := f.server.clock.Sub(mark.Time.Wall()) >= scanFrom
 	if behind && !f.skipScan && !p.limit && !f.server.sharded && len(f.scanScopes) > 0 {
