@@ -231,3 +231,10 @@ func TestSecretShowsOnlyThroughReveal(t *testing.T) {
 		t.Errorf("the password is in %s", &out)
 	}
 }
+
+func TestStreamNamesDoNotDependOnHowAccentsAreStored(t *testing.T) {
+	file := mustParse(t, edit("name: shop", "name: cafe\u0301", "read:", "re\u0301ad:"))
+	if got := file.Name + "/" + file.Sinks[0].Name; got != "caf\u00e9/r\u00e9ad" {
+		t.Fatalf("the stream is %+q", got)
+	}
+}

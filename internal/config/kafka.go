@@ -98,7 +98,7 @@ func decodeKafka(f field, watched scope) *Kafka {
 		optional("checkpoint_topic", func(f field) { k.CheckpointTopic = f.name() }),
 	)
 	k.AtLeastOnce, k.Format.Canonical = delivery == "at-least-once", json == "canonical"
-	if len(f.d.problems) == problems {
+	if len(f.d.problems) == problems && watched != (scope{}) {
 		if err := k.checkFormat(watched); err != nil {
 			f.fail(err.Error(), "settings that fit together")
 		}

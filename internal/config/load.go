@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 const (
@@ -54,7 +56,8 @@ func decodeFile(f field) *File {
 	}
 	var watched scope
 	f.decode(
-		required("name", "a name for this pipeline", func(f field) { file.Name = f.checked(checkStreamName) }),
+		// An editor may store an accent in either of two ways, and another name would be a new stream.
+		required("name", "a name for this pipeline", func(f field) { file.Name = norm.NFC.String(f.checked(checkStreamName)) }),
 		required("source", "the key mongodb under it", func(f field) { file.Source, watched = decodeSource(f) }),
 		optional("recovery", func(f field) { decodeRecovery(f, &file.Recovery) }),
 		optional("lease", func(f field) { file.Lease = f.duration(minLease) }),

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 const (
@@ -26,7 +28,7 @@ func decodeSinks(f field, watched scope) []Sink {
 }
 
 func decodeSink(f field, watched scope) Sink {
-	sink := Sink{Name: f.key, Lanes: 1}
+	sink := Sink{Name: norm.NFC.String(f.key), Lanes: 1}
 	f.decode(
 		optional("lanes", func(f field) { sink.Lanes = f.integer(1, maxLanes) }),
 		optional("on_bad_event", onlyDefault("halt", "park")),
