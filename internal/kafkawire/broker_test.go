@@ -1,6 +1,7 @@
 package kafkawire_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -48,7 +49,7 @@ func (r *rig) send(p *kafkawire.Producer, values ...string) error {
 }
 
 func (r *rig) scan(from int64) (values []string, extent kafkawire.Extent) {
-	extent, err := r.client.Scan(r.Context(), kafkawire.Partition{Topic: r.topic.Name}, from, func(s kafkawire.Stored) {
+	extent, err := r.client.Scan(r.Context(), kafkawire.Partition{Topic: r.topic.Name}, from, 0, func(s kafkawire.Stored) {
 		values = append(values, string(s.Value))
 	})
 	r.must(err)
@@ -102,6 +103,7 @@ func TestOnARealBroker(t *testing.T) {
 		})
 	}
 	run("AbortedAndOpenAreHidden", abortedAndOpenAreHidden)
+	run("ScanNeverEndsShort", scanNeverEndsShort)
 	run("NewEpochFences", newEpochFences)
 	run("LostCommitReplyIsNotRetried", lostCommitReplyIsNotRetried)
 }
@@ -123,6 +125,26 @@ func abortedAndOpenAreHidden(r *rig) {
 	// Offset 4 is inside the first aborted transaction.
 	if got, extent := r.scan(4); strings.Join(got, " ") != "b b c c plain" || extent.Stable != offset-1 || extent.End != offset+1 {
 		r.Fatalf("the scan gave %q and %+v, with the last record at %d", got, extent, offset)
+	}
+}
+
+// An end that the log has not reached stands for one that an earlier leader gave.
+func scanNeverEndsShort(r *rig) {
+	partition, seen := kafkawire.Partition{Topic: r.topic.Name}, 0
+	scan := func(ctx context.Context) (kafkawire.Extent, error) {
+		return r.client.Scan(ctx, partition, 0, 2, func(kafkawire.Stored) { seen++ })
+	}
+	_, err := r.client.Append(r.Context(), partition, kafkawire.Record{Value: []byte("a")})
+	r.must(err)
+	ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+	defer cancel()
+	if extent, err := scan(ctx); err == nil {
+		r.Fatalf("the scan ended at %+v", extent)
+	}
+	_, err = r.client.Append(r.Context(), partition, kafkawire.Record{Value: []byte("b")})
+	r.must(err)
+	if extent, err := scan(r.Context()); err != nil || extent.End != 2 || seen != 2 {
+		r.Fatalf("the scan saw %d records and ended at %+v (%v)", seen, extent, err)
 	}
 }
 

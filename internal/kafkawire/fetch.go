@@ -38,10 +38,13 @@ func (c *Client) End(ctx context.Context, p Partition) (int64, error) {
 //
 // It follows the end as that moves. A record that compaction removes meanwhile is then never missed
 // together with the one that replaced it.
-func (c *Client) Scan(ctx context.Context, p Partition, from int64, see func(Stored)) (Extent, error) {
+//
+// It waits for the end to be at least at reached, which End has given: a new leader answers a fetch
+// while its high watermark is still behind what was acknowledged.
+func (c *Client) Scan(ctx context.Context, p Partition, from, reached int64, see func(Stored)) (Extent, error) {
 	var extent Extent
 	for readCommitted := true; ; {
-		f, next, err := c.fetch(ctx, p, from, fetchBytes, readCommitted, see)
+		f, next, err := c.fetch(ctx, p, from, reached, fetchBytes, readCommitted, see)
 		if err != nil {
 			return extent, err
 		}
@@ -57,7 +60,7 @@ func (c *Client) Scan(ctx context.Context, p Partition, from int64, see func(Sto
 // At returns the committed record at an offset, unless compaction or retention has removed it.
 func (c *Client) At(ctx context.Context, p Partition, offset int64) (record Stored, found bool, err error) {
 	// A broker sends the first batch whole, however few bytes are asked for.
-	_, _, err = c.fetch(ctx, p, offset, 1, true, func(r Stored) {
+	_, _, err = c.fetch(ctx, p, offset, 0, 1, true, func(r Stored) {
 		if r.Offset == offset {
 			record, found = r, true
 		}
@@ -65,7 +68,7 @@ func (c *Client) At(ctx context.Context, p Partition, offset int64) (record Stor
 	return record, found, err
 }
 
-func (c *Client) fetch(ctx context.Context, p Partition, from int64, limit int32, readCommitted bool, see func(Stored)) (f fetched, next int64, err error) {
+func (c *Client) fetch(ctx context.Context, p Partition, from, reached int64, limit int32, readCommitted bool, see func(Stored)) (f fetched, next int64, err error) {
 	err = c.retry(ctx, func() (err error) {
 		f, err = c.fetchOnce(ctx, p, from, limit, readCommitted)
 		if errors.Is(err, kafka.OffsetOutOfRange) {
@@ -76,6 +79,9 @@ func (c *Client) fetch(ctx context.Context, p Partition, from int64, limit int32
 		}
 		if err != nil {
 			return err
+		}
+		if f.end < reached {
+			return errIncomplete
 		}
 		if next, err = f.visit(from, readCommitted, see); err == nil && next == from && from < f.stable {
 			return errIncomplete

@@ -125,7 +125,7 @@ func (j *journal) readTail(ctx context.Context) (*view, error) {
 	for window := int64(firstWindow); ; window *= 4 {
 		v := newView(max(0, end-window))
 		var unreadable error
-		v.Extent, err = j.client.Scan(ctx, j.partition, v.from, func(r kafkawire.Stored) { unreadable = cmp.Or(unreadable, v.apply(r)) })
+		v.Extent, err = j.client.Scan(ctx, j.partition, v.from, end, func(r kafkawire.Stored) { unreadable = cmp.Or(unreadable, v.apply(r)) })
 		if err = cmp.Or(err, unreadable); err != nil || v.complete() {
 			return v, err
 		}
