@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"cmp"
-	"context"
 	"regexp"
 	"slices"
 
@@ -56,20 +55,21 @@ type BridgeConfig struct {
 }
 
 // Bridge returns a projector that publishes each collection's changes to a topic of its own.
+// Of two collections whose names give one topic, the first to be published keeps it for as long as it
+// is selected, and a change to the other halts the stream.
 func Bridge(config BridgeConfig) Projector {
 	options := format.Options{
 		Format: string(cmp.Or(config.Format, FormatTidemark)), TopicPrefix: config.TopicPrefix, Canonical: config.Canonical,
 		Tombstones: config.Tombstones, Schemas: config.Schemas, Unwrap: string(config.Unwrap), ExcludeFields: config.ExcludeFields,
 	}
-	p := Projector{start: func() (projection, error) {
+	var p Projector
+	p.start = func(w *writer) (projection, error) {
 		encoder, err := format.New(options)
 		if err != nil {
 			return nil, err
 		}
-		return func(_ context.Context, e *pipeline.Event, emit func(format.Record) error) error {
-			return encoder.Encode(e, emit)
-		}, nil
-	}}
+		return (&bridge{writer: w, encoder: encoder, prefix: config.TopicPrefix, needs: p.needs}).project, nil
+	}
 	if config.TopicPrefix != "" {
 		p.topicPrefix = config.TopicPrefix + "."
 	}

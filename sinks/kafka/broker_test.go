@@ -51,6 +51,8 @@ func TestOnARealBroker(t *testing.T) {
 			"SourceTransactionIsWhole":   sourceTransactionIsWhole,
 			"TooLargeRecordHalts":        tooLargeRecordHalts,
 			"BridgeUsesTopicsAsTheyAre":  bridgeUsesTopicsAsTheyAre,
+			"TopicKeepsItsOwner":         topicKeepsItsOwner,
+			"OwnerCommitsWithItsRecord":  ownerCommitsWithItsRecord,
 			"BadLoginsNameTheRemedy":     badLoginsNameTheRemedy,
 			"ScriptGrantsEnough":         scriptGrantsEnough,
 		} {

@@ -32,7 +32,8 @@ type Header struct {
 type Projector struct {
 	needs []pipeline.Need
 	// start is called for each lease, since streams may share a sink and an encoder has state.
-	start func() (projection, error)
+	// With a nil writer it only checks the configuration.
+	start func(*writer) (projection, error)
 	// topicPrefix begins the names of all its topics, where that is known.
 	topicPrefix string
 }
@@ -83,7 +84,7 @@ func Project[T any](collection string, f func(context.Context, pipeline.Change[T
 		}
 		return nil
 	}
-	p := Projector{needs: []pipeline.Need{{Collection: collection}}, start: func() (projection, error) { return project, nil }}
+	p := Projector{needs: []pipeline.Need{{Collection: collection}}, start: func(*writer) (projection, error) { return project, nil }}
 	for _, option := range options {
 		option(&p)
 	}

@@ -39,7 +39,7 @@ func New(config Config, projectors ...Projector) *Sink {
 	for _, p := range projectors {
 		if p.start == nil {
 			err = errors.Join(err, errors.New("a projector was not made by Bridge or Project"))
-		} else if _, startErr := p.start(); startErr != nil {
+		} else if _, startErr := p.start(nil); startErr != nil {
 			err = errors.Join(err, startErr)
 		}
 	}

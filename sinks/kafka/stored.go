@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -79,6 +80,28 @@ func (s *state) ledger() checkpoint.Ledger {
 	return checkpoint.Ledger{*s.Lane}
 }
 
+// ownerKeys begins the key of an ownership. It goes on with the topic's name, with _ for each dot,
+// so that of the names which Kafka cannot tell apart only the last owner's is kept.
+const ownerKeys = "topic/"
+
+// ownership is the value of a record that says which collection a bridge has published to a topic.
+type ownership struct {
+	heading
+	owner
+}
+
+type owner struct {
+	Topic      string `json:"topic"`
+	Prefix     string `json:"prefix"`
+	Database   string `json:"database"`
+	Collection string `json:"collection"`
+}
+
+func (o ownership) encode() (kafkawire.Record, error) {
+	data, err := json.Marshal(o)
+	return kafkawire.Record{Key: []byte(ownerKeys + strings.ReplaceAll(o.Topic, ".", "_")), Value: data}, err
+}
+
 func (k kind) key(epoch dedup.Epoch) []byte {
 	if k == kindBid {
 		return []byte(k)
@@ -92,7 +115,7 @@ func encode[T claim | state](k kind, epoch dedup.Epoch, value T) (kafkawire.Reco
 }
 
 // decode refuses a newer format even if its fields happen to fit.
-func decode[T claim | state](r kafkawire.Stored) (value T, err error) {
+func decode[T claim | state | ownership](r kafkawire.Stored) (value T, err error) {
 	var h heading
 	switch err = json.Unmarshal(r.Value, &h); {
 	case h.Format > storedFormat:

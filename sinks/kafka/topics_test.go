@@ -5,12 +5,15 @@ import (
 	"encoding/base64"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
@@ -77,5 +80,105 @@ func bridgeUsesTopicsAsTheyAre(r *rig) {
 	}
 	if len(drops) != 5 || drops[0] != 1 || inserts != 51 {
 		r.Fatalf("%d inserts, and drops by partition %v", inserts, drops)
+	}
+}
+
+func topicKeepsItsOwner(r *rig) {
+	s := r.shop()
+	topic := "own." + s.db.Name() + ".a_b"
+	run := func(exclude ...*regexp.Regexp) process {
+		return s.start(r.name, r.sink(kafka.Config{Partitions: 1}, kafka.Bridge(kafka.BridgeConfig{Exclude: exclude, TopicPrefix: "own"})))
+	}
+	insert := func(collection, id string) {
+		_, err := s.db.Collection(collection).InsertOne(r.Context(), bson.M{"_id": id})
+		r.must(err)
+	}
+	wantHalt := func(words string) {
+		r.Helper()
+		p := run()
+		r.await("the halt", p.ended)
+		r.must(isFault(p.stop(), recovery.BadEvent, words, topic, "exclude_collections"))
+	}
+	spaced, joined := s.db.Name()+".a b", s.db.Name()+".a_b"
+
+	p := run()
+	s.awaitApplied(r.name, 0)
+	insert("a b", "first")
+	s.awaitApplied(r.name, 1)
+	r.must(p.stop())
+	insert("a_b", "refused")
+	for range 2 {
+		wantHalt(spaced + `" and "` + joined)
+	}
+
+	p = run(regexp.MustCompile("^a_b$"))
+	insert("a b", "second")
+	s.awaitApplied(r.name, 2)
+	r.must(p.stop())
+
+	p = run(regexp.MustCompile("^a b$"))
+	insert("a_b", "third")
+	s.awaitApplied(r.name, 3)
+	r.must(p.stop())
+	insert("a b", "refused")
+	wantHalt(joined + `" and "` + spaced)
+
+	var keys []string
+	for _, record := range r.cluster.Records(topic) {
+		keys = append(keys, strings.Trim(string(record.Key), `"`))
+	}
+	if !slices.Equal(keys, []string{"first", "second", "third"}) {
+		r.Fatalf("the topic holds %q", keys)
+	}
+}
+
+func ownerCommitsWithItsRecord(r *rig) {
+	ctx, step := r.Context(), 1
+	hold := func(config kafka.BridgeConfig) pipeline.Lease {
+		return r.hold(r.sink(kafka.Config{Partitions: 1}, kafka.Bridge(config)), "a", time.Minute)
+	}
+	// publish gives an insert as a source that watches a cluster would.
+	publish := func(lease pipeline.Lease, collection string, commit bool) error {
+		attempt, _, err := lease.Begin(ctx, 0)
+		r.must(err)
+		defer attempt.Rollback(ctx)
+		document, err := bson.Marshal(bson.M{"_id": 1})
+		r.must(err)
+		events, ns := insertOf("1"), pipeline.Namespace{Database: r.name, Collection: collection}
+		events[0].Match, events[0].Namespace, events[0].Document, events[0].ID = ns.String(), ns, document, bson.Raw(document).Lookup("_id")
+		if err := attempt.Project(ctx, events); err != nil {
+			return err
+		}
+		if step++; commit {
+			return attempt.Commit(ctx, laneAt(step))
+		}
+		return kafka.Flush(ctx, attempt)
+	}
+
+	lease := hold(kafka.BridgeConfig{})
+	r.must(publish(lease, "a b", false))
+	r.must(lease.Release(ctx, nil))
+
+	lease = hold(kafka.BridgeConfig{})
+	for _, commit := range []bool{false, true, true} {
+		r.must(publish(lease, "a_b", commit))
+	}
+	r.must(lease.Release(ctx, nil))
+
+	lease = hold(kafka.BridgeConfig{})
+	r.must(isFault(publish(lease, "a.b", true), recovery.BadEvent, "collide"))
+	r.must(publish(lease, "a_b", true))
+	r.must(lease.Release(ctx, nil))
+	stored := slices.DeleteFunc(r.cluster.Records(r.checkpointTopic()), func(record integration.KafkaRecord) bool {
+		return !strings.HasPrefix(string(record.Key), "topic/")
+	})
+	if len(stored) != 1 {
+		r.Fatalf("the owner is stored %d times", len(stored))
+	}
+
+	for _, config := range []kafka.BridgeConfig{{TopicPrefix: "moved"}, {Exclude: []*regexp.Regexp{regexp.MustCompile("^" + r.name + `\.a_b$`)}}} {
+		lease = hold(config)
+		r.must(publish(lease, "a b", true))
+		r.must(lease.Release(ctx, nil))
 	}
 }

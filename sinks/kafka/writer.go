@@ -32,6 +32,7 @@ type writer struct {
 
 	topics      map[string]*kafkawire.Topic
 	topicsSince time.Time
+	owners      owners
 
 	timeout time.Duration
 	opened  time.Time // when the open transaction began, if there is one
@@ -49,7 +50,7 @@ func (s *Sink) newWriter(stream string, checkpoint *kafkawire.Topic) (*writer, e
 		checkpoint: checkpoint, timeout: firstTimeout,
 	}
 	for _, p := range s.projectors {
-		project, err := p.start()
+		project, err := p.start(w)
 		if err != nil {
 			return nil, err
 		}
@@ -106,13 +107,14 @@ func (w *writer) commit(ctx context.Context, next state, after []kafkawire.Recor
 	if err := w.producer.Commit(ctx); err != nil {
 		return err
 	}
-	w.state, w.opened = next, time.Time{}
+	w.state, w.opened, w.owners.pending = next, time.Time{}, nil
 	return nil
 }
 
 // rollback drops what is not committed.
 func (w *writer) rollback(ctx context.Context) {
 	w.buffer.Reset()
+	w.owners.rollback()
 	if w.opened.IsZero() {
 		return
 	}
