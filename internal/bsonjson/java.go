@@ -11,16 +11,14 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Java is a way in which MongoDB's Java driver writes JSON. Kafka hashes a key's text, so taking
-// over from a connector built on that driver means matching it to the byte.
+// Java is a way in which MongoDB's Java driver, up to version 5.6, writes JSON. Kafka hashes a key's
+// text, so taking over from a connector built on that driver means matching every byte.
 type Java struct {
 	// Strict is the driver's legacy mode, in which NaN and the infinities are bare words and so
 	// not JSON. Otherwise the mode is relaxed.
 	Strict bool
 	// Spaced puts a space after each comma. A colon always has one.
 	Spaced bool
-	// SignedExponent writes 1.0E+7 and not 1.0E7, as the driver does from version 5.7.
-	SignedExponent bool
 }
 
 // Append appends v to dst. After an error, the result holds just what dst held.
@@ -130,9 +128,9 @@ func appendJavaLong(dst []byte, n int64) []byte {
 
 func (j Java) double(dst []byte, f float64) []byte {
 	if !j.Strict && (math.IsNaN(f) || math.IsInf(f, 0)) {
-		return append(AppendJavaDouble(append(dst, `{"$numberDouble": "`...), f, false), `"}`...)
+		return append(AppendJavaDouble(append(dst, `{"$numberDouble": "`...), f), `"}`...)
 	}
-	return AppendJavaDouble(dst, f, j.SignedExponent)
+	return AppendJavaDouble(dst, f)
 }
 
 func (j Java) date(dst []byte, ms int64) []byte {

@@ -12,12 +12,12 @@ import (
 func TestJavaSpellsValuesAsTheJavaDriverDoes(t *testing.T) {
 	for _, c := range []struct {
 		value           any
-		strict, relaxed string // the strict text is spaced, with signed exponents
+		strict, relaxed string // the strict text is spaced
 	}{
 		{int64(7), `{"$numberLong": "7"}`, `7`},
 		{
 			[]float64{7, 0.001, 1e-4, 12345678.5, math.SmallestNonzeroFloat64, math.Inf(-1)},
-			`[7.0, 0.001, 1.0E-4, 1.23456785E+7, 4.9E-324, -Infinity]`,
+			`[7.0, 0.001, 1.0E-4, 1.23456785E7, 4.9E-324, -Infinity]`,
 			`[7.0,0.001,1.0E-4,1.23456785E7,4.9E-324,{"$numberDouble": "-Infinity"}]`,
 		},
 		{bson.DateTime(1767323045600), `{"$date": 1767323045600}`, `{"$date": "2026-01-02T03:04:05.6Z"}`},
@@ -31,7 +31,7 @@ func TestJavaSpellsValuesAsTheJavaDriverDoes(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for style, want := range map[bsonjson.Java]string{{Strict: true, Spaced: true, SignedExponent: true}: c.strict, {}: c.relaxed} {
+		for style, want := range map[bsonjson.Java]string{{Strict: true, Spaced: true}: c.strict, {}: c.relaxed} {
 			if got, err := style.Append(nil, bson.RawValue{Type: kind, Value: data}); string(got) != want || err != nil {
 				t.Errorf("%+v wrote %s, %v; want %s", style, got, err, want)
 			}

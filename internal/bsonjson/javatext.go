@@ -14,7 +14,7 @@ import (
 
 // AppendJavaDouble appends f as Double.toString does from Java 19 on. Earlier releases give a few
 // values more digits than they need.
-func AppendJavaDouble(dst []byte, f float64, signedExponent bool) []byte {
+func AppendJavaDouble(dst []byte, f float64) []byte {
 	switch abs := math.Abs(f); {
 	case math.IsNaN(f):
 		return append(dst, notANumber...)
@@ -33,7 +33,7 @@ func AppendJavaDouble(dst []byte, f float64, signedExponent bool) []byte {
 	}
 	sign := bytes.IndexByte(text, 'E') + 1
 	dst = append(dst, text[:sign]...)
-	if text[sign] == '-' || signedExponent {
+	if text[sign] == '-' {
 		dst = append(dst, text[sign])
 	}
 	return append(dst, bytes.TrimPrefix(text[sign+1:], []byte("0"))...)

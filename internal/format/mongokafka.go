@@ -10,7 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-var mongoKafkaJSON = bsonjson.Java{Strict: true, Spaced: true, SignedExponent: true}
+var mongoKafkaJSON = bsonjson.Java{Strict: true, Spaced: true}
 
 // mongoKafka is the format of MongoDB's own connector: the server's change event, as text.
 type mongoKafka struct {

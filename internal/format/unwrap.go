@@ -165,9 +165,9 @@ func appendPlainScalar(dst []byte, value bson.RawValue) []byte {
 		return strconv.AppendInt(dst, value.AsInt64(), 10)
 	case bson.TypeDouble:
 		if f := value.Double(); math.IsNaN(f) || math.IsInf(f, 0) {
-			return append(bsonjson.AppendJavaDouble(append(dst, '"'), f, false), '"')
+			return append(bsonjson.AppendJavaDouble(append(dst, '"'), f), '"')
 		}
-		return bsonjson.AppendJavaDouble(dst, value.Double(), false)
+		return bsonjson.AppendJavaDouble(dst, value.Double())
 	case bson.TypeDecimal128:
 		return bsonjson.AppendDecimalString(dst, [16]byte(value.Value))
 	case bson.TypeBoolean:
