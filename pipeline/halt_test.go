@@ -116,12 +116,14 @@ func TestGapOfARemovedShardThatTheSinkLosesIsNoticed(t *testing.T) {
 	})
 }
 
-// Storing a waiver in no lanes would take away the row on which a stream starts.
-func TestPolicyWritesNothingToALedgerThatTheSinkHasLost(t *testing.T) {
+// Storing a waiver in no lanes would take away the row on which a stream starts, and starting again
+// would leave out what came in between.
+func TestLedgerThatTheSinkHasLostHaltsWhateverThePolicy(t *testing.T) {
 	play(t, func(s *stage) {
 		s.next(sim.Open, sim.Fate{Then: func() { s.Rewind(s.Commits() - 1) }}) // to just after the lease was taken
 		s.Drop("drop")
-		s.Run("a", passingDrops)
+		s.wantHalt(s.Run("a", passingDrops), recovery.UnreadableLedger)
+		s.Run("b", passingDrops) // to which the stream is new
 		s.wantApplied("drop")
 	})
 }

@@ -74,6 +74,7 @@ type stream struct {
 
 	began       time.Time
 	established bool // the stream is known to have run, here or elsewhere
+	sawLedger   bool // this process has seen it with a checkpoint
 	stoodBy     bool // the sink has let this process in, and told it of another holder
 	opened      bool // this process has had a cursor open
 }
@@ -113,6 +114,9 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 			return lease, nil
 		}
 		if held, ok := errors.AsType[*dedup.HeldError](err); ok {
+			if !s.sawLedger {
+				_, _ = s.read(ctx) // only so that a takeover notices if the ledger has gone
+			}
 			if held.Owner != holder {
 				holder = held.Owner
 				s.log.Info("standing by", "holder", holder)
@@ -136,7 +140,11 @@ func (s *stream) acquire(ctx context.Context, r report) (Lease, error) {
 	return s.sink.Acquire(ctx, Bid{Stream: s.name, Owner: s.owner, Lease: s.lease, Report: r.encode()})
 }
 
-func (s *stream) read(ctx context.Context) (Record, error) { return readRecord(ctx, s.name, s.sink) }
+func (s *stream) read(ctx context.Context) (Record, error) {
+	record, err := readRecord(ctx, s.name, s.sink)
+	s.sawLedger = s.sawLedger || len(record.Ledger) > 0
+	return record, err
+}
 
 // backOff waits before the next try, or returns the error with which the run ends instead.
 func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backoff.BackOff) error {

@@ -64,6 +64,11 @@ func (t *term) load(ctx context.Context) (checkpoint.Ledger, error) {
 		return nil, err
 	}
 	next, due := stored, false
+	if len(stored) == 0 && t.sawLedger {
+		return nil, &recovery.Fault{Cause: recovery.UnreadableLedger, Err: errors.New("the stream's checkpoint has gone from the sink"),
+			Remedy: "Restore it, or choose where to go on with `tidemark checkpoint set --time T`. " +
+				"Otherwise the next run starts as a new stream, and may leave changes out"}
+	}
 	if len(stored) == 0 {
 		start, err := t.feed.Start(ctx)
 		if err != nil {

@@ -14,8 +14,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-const maxOffsetRead = 64 << 20 // past the parser's own limit, which then names it
-
 func (a *app) importCommand() *cobra.Command {
 	var connector, path string
 	cmd := &cobra.Command{
@@ -54,7 +52,7 @@ func (a *app) readOffset(connector, path string) (mongodb.Option, error) {
 		defer file.Close() //nolint:errcheck // it is only read
 		in = file
 	}
-	data, err := io.ReadAll(io.LimitReader(in, maxOffsetRead))
+	data, err := io.ReadAll(io.LimitReader(in, offsets.MaxSize+1))
 	if err != nil {
 		return nil, err
 	}

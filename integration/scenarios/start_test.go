@@ -165,6 +165,20 @@ func TestProcessesThatStartTogetherShareOneLedger(t *testing.T) {
 	wantValue(w, `select epoch from tidemark.streams`, 4)
 }
 
+func TestLedgerThatIsDeletedUnderARunningStreamHaltsIt(t *testing.T) {
+	w, _ := newWorld(t)
+	holder := w.start()
+	standby := w.launch()
+	standby.WaitForOutput("standing by")
+	w.insertOne(1)
+	w.awaitMirror(w.orders, "orders")
+	w.sql(`delete from tidemark.streams`)
+	for _, p := range []*integration.Process{holder, standby} {
+		w.wantExit(p, p.Wait(), 4)
+		w.wantText(p.Output(), "checkpoint has gone")
+	}
+}
+
 func TestLedgerOfANewerReleaseIsRefused(t *testing.T) {
 	w, _ := newWorld(t)
 	w.once()

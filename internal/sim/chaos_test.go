@@ -68,8 +68,8 @@ func (c chaos) disturb(d dice, p *sim.Process, fate *sim.Fate) {
 	blows := []func(){
 		freeze, freeze, freeze, p.Kill, p.Stop,
 		func() { c.world.Outage(length / 2) },
-		func() { c.world.Rewind(commits) },
-		func() { c.world.Rewind(commits) },
+		func() { c.world.Rewind(min(commits, c.world.CommitsSinceStart())) },
+		func() { c.world.Rewind(min(commits, c.world.CommitsSinceStart())) },
 	}
 	if blow := blows[d.IntN(len(blows))]; d.oneIn(2) {
 		blow()

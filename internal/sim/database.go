@@ -72,6 +72,20 @@ func (w *World) Rewind(n int) {
 	w.note("the sink loses %d commits, and stands at %s in epoch %d", n, db.ledger.Mark().Position, db.epoch)
 }
 
+// CommitsSinceStart returns how many commits the sink can lose and still have a ledger. Losing more
+// halts a stream that had started.
+func (w *World) CommitsSinceStart() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if first := slices.IndexFunc(w.db.history, func(s state) bool { return len(s.ledger) > 0 }); first >= 0 {
+		return len(w.db.history) - first
+	}
+	if len(w.db.ledger) > 0 {
+		return 0
+	}
+	return len(w.db.history)
+}
+
 // Commits returns the number of commits that the sink has, for use with Rewind.
 func (w *World) Commits() int {
 	w.mu.Lock()

@@ -47,6 +47,11 @@ func (l *lease) fence(ctx context.Context) error {
 		if err := w.producer.Init(ctx, w.timeout, func() error { return l.beat(ctx) }); err != nil {
 			return err
 		}
+		// Only the real leader can acknowledge a write, so the look that follows reaches past whatever
+		// the last holder committed before it was fenced.
+		if err := l.beat(ctx); err != nil {
+			return err
+		}
 	}
 	v, err := l.look(ctx)
 	if err == nil {
