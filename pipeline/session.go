@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,9 +66,7 @@ func (t *term) load(ctx context.Context) (checkpoint.Ledger, error) {
 	}
 	next, due := stored, false
 	if len(stored) == 0 && t.sawLedger {
-		return nil, &recovery.Fault{Cause: recovery.UnreadableLedger, Err: errors.New("the stream's checkpoint has gone from the sink"),
-			Remedy: "Restore it, or choose where to go on with `tidemark checkpoint set --time T`. " +
-				"Otherwise the next run starts as a new stream, and may leave changes out"}
+		return nil, t.ledgerGone(ctx)
 	}
 	if len(stored) == 0 {
 		start, err := t.feed.Start(ctx)
@@ -85,6 +84,16 @@ func (t *term) load(ctx context.Context) (checkpoint.Ledger, error) {
 		t.established = true
 	}
 	return next, nil
+}
+
+// ledgerGone halts a stream whose checkpoint has vanished, if a second reading agrees.
+func (t *term) ledgerGone(ctx context.Context) error {
+	if again, err := t.read(ctx); err != nil || len(again.Ledger) > 0 {
+		return cmp.Or(err, errors.New("one reading of the ledger found nothing"))
+	}
+	return &recovery.Fault{Cause: recovery.UnreadableLedger, Err: errors.New("the stream's checkpoint has gone from the sink"),
+		Remedy: "Restore it, or choose where to go on with `tidemark checkpoint set --time T`. " +
+			"Otherwise the next run starts as a new stream, and may leave changes out"}
 }
 
 // fence returns the ledger as it stands once no earlier holder can change it.

@@ -84,10 +84,10 @@ func (b *bridge) wantOps(collection string, want map[string]int) {
 	}
 }
 
-func (b *bridge) awaitMore(n int64) {
+func (b *bridge) awaitMore() {
 	b.t.Helper()
 	from := b.status().Applied
-	b.awaitStatus("more changes to be published", func(s status) bool { return s.Applied >= from+n })
+	b.awaitStatus("more changes to be published", func(s status) bool { return s.Applied >= from+100 })
 }
 
 // wantEachRecordOnce wants, for each order, its insert and then each of its n updates, in order.
@@ -118,17 +118,17 @@ func (b *bridge) survivesEveryFault() {
 	p := b.start()
 	stopLoad := b.load()
 	for range 3 {
-		b.awaitMore(100)
+		b.awaitMore()
 		p.Kill()
 		p = b.start()
 	}
 	await(b.t, "a commit's reply to be lost", link.LoseCommitReply())
-	b.awaitMore(100)
+	b.awaitMore()
 	b.rs.StepDown()
-	b.awaitMore(100)
+	b.awaitMore()
 	b.kafka.Crash()
 	b.kafka.Restart()
-	b.awaitMore(100)
+	b.awaitMore()
 	stopLoad()
 	b.stop(p)
 	b.once()
@@ -144,14 +144,14 @@ func (b *bridge) replacesAFrozenHolder() {
 	standby := b.launch()
 	standby.WaitForOutput("standing by")
 	stopLoad := b.load()
-	b.awaitMore(100)
+	b.awaitMore()
 	frozen.Freeze()
 	standby.WaitForOutput("msg=ready")
-	b.awaitMore(100)
+	b.awaitMore()
 	frozen.Thaw()
 	frozen.WaitForOutput("lost the lease")
 	frozen.WaitForOutput("standing by")
-	b.awaitMore(100)
+	b.awaitMore()
 	stopLoad()
 	b.stop(frozen)
 	b.stop(standby)

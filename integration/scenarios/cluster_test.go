@@ -85,6 +85,11 @@ func (c *cluster) explainsV2(database string) bool {
 	return bytes.Contains(reply, []byte("TopologyChangeV2"))
 }
 
+func (c *cluster) version() int64 {
+	c.t.Helper()
+	return c.admin(bson.D{{Key: "buildInfo", Value: 1}}).Lookup("versionArray", "0").AsInt64()
+}
+
 func (c *cluster) startAll() {
 	c.t.Helper()
 	for _, s := range c.streams {

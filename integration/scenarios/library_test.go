@@ -159,7 +159,11 @@ func (w *world) insertOne(id int) checkpoint.Time {
 		{Key: "insert", Value: "orders"}, {Key: "documents", Value: []bson.M{{"_id": id, "n": 0}}},
 	}).Raw()
 	w.must(err)
-	return checkpoint.NewTime(reply.Lookup("operationTime").Timestamp())
+	at, err := reply.LookupErr("operationTime")
+	if err != nil { // a new set with access control has none until it has keys to sign times with
+		at = w.admin(bson.D{{Key: "hello", Value: 1}}).Lookup("lastWrite", "opTime", "ts")
+	}
+	return checkpoint.NewTime(at.Timestamp())
 }
 
 // transact runs writes as one MongoDB transaction.

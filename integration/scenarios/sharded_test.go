@@ -85,7 +85,15 @@ func TestShardedMoveChunk(t *testing.T) {
 func TestShardedMovePrimary(t *testing.T) {
 	onEachReader(t, func(c *cluster) {
 		c.create(c.db, "s0", "")
-		c.moveData(on("s0"), on("s1"), func() { c.admin(bson.D{{Key: "movePrimary", Value: c.db.Name()}, {Key: "to", Value: "s1"}}) })
+		if c.version() < 7 {
+			c.file.OnInvalidate = "continue" // it reports the move as a drop
+		}
+		c.moveData(on("s0"), on("s1"), func() {
+			if c.file.OnInvalidate != "" {
+				c.awaitRows(1) // and an update cannot be looked up across a drop
+			}
+			c.admin(bson.D{{Key: "movePrimary", Value: c.db.Name()}, {Key: "to", Value: "s1"}})
+		})
 	})
 }
 
@@ -188,7 +196,8 @@ func TestShardedKeyChangeLeavesOneRowWithTheNewValue(t *testing.T) {
 				insertFirst++
 			}
 		}
-		if ops[pipeline.OpMoved] != moves || ops[pipeline.OpDelete] != 2 || insertFirst == 0 {
+		// Only 8.3 gives the shards one commit time, and so that order, every time.
+		if ops[pipeline.OpMoved] != moves || ops[pipeline.OpDelete] != 2 || (c.v2 && insertFirst == 0) {
 			c.t.Fatalf("the ops are %v, and the insert came first in %d moves", ops, insertFirst)
 		}
 	})
@@ -203,11 +212,15 @@ func TestShardedDropIsPassedOnce(t *testing.T) {
 		c.put(c.db, -1)
 		c.put(c.db, 1)
 		c.must(c.db.Drop(c.t.Context()))
+		drops := 1
+		if c.version() < 7 {
+			drops = 2 // each shard reports its own
+		}
 		c.put(c.db, 1)
 		for _, s := range c.streams {
 			s.awaitTrue(`select count(*) = 3 from ` + s.file.Name + "_0")
-			if gaps := s.status().Gaps; len(gaps) != 1 {
-				c.t.Fatalf("the gaps are %+v, want one", gaps)
+			if gaps := s.status().Gaps; len(gaps) != drops {
+				c.t.Fatalf("the gaps are %+v, want %d", gaps, drops)
 			}
 		}
 	})

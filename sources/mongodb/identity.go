@@ -94,6 +94,10 @@ func (f *feed) recognise(ctx context.Context, mark checkpoint.Checkpoint) (strin
 	if stored.Cluster == "" || current.Cluster == "" {
 		current.Cluster = max(stored.Cluster, current.Cluster)
 		same, err = f.hasCollections(ctx, stored.UUIDs, mark.Time)
+		if err == nil && !same && stored.Witness != (witness{}) { // movePrimary can change UUIDs without an event
+			same, err = f.hasWitness(ctx, stored.Witness)
+			err = optional(err)
+		}
 	}
 	if err != nil || !same {
 		return name, current, err
@@ -150,15 +154,20 @@ func (f *feed) checkHistory(ctx context.Context, mark checkpoint.Checkpoint, las
 	if last == (witness{}) || (f.server.sharded && f.server.version < strictShardsVersion) { // its shard may be gone
 		return witness{}, nil
 	}
-	ns := parseNamespace(last.Namespace)
-	at, found, err := f.firstEvent(ctx, scope{ns.Database, ns.Collection}, bson.D{}, last.Time, last.Time)
+	found, err := f.hasWitness(ctx, last)
 	if err != nil {
 		return witness{}, optional(err) // most often, it has left the oplog
 	}
-	if !found || at != last.Time {
-		return last, f.restored(ctx, fmt.Errorf("the source lacks a change to %s at %s that was read from it", ns, last.Time), suspect)
+	if !found {
+		return last, f.restored(ctx, fmt.Errorf("the source lacks a change to %s at %s that was read from it", last.Namespace, last.Time), suspect)
 	}
 	return last, nil
+}
+
+func (f *feed) hasWitness(ctx context.Context, w witness) (bool, error) {
+	ns := parseNamespace(w.Namespace)
+	at, found, err := f.firstEvent(ctx, scope{ns.Database, ns.Collection}, bson.D{}, w.Time, w.Time)
+	return found && at == w.Time, err
 }
 
 // restored halts on the second look that finds history missing. The first may have met a primary that

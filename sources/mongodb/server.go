@@ -127,6 +127,9 @@ func (f *feed) majorityNow(ctx context.Context, h hello) (checkpoint.Time, error
 func (f *feed) clusterNow(ctx context.Context) (checkpoint.Time, error) {
 	everyShard := bson.D{{Key: "listDatabases", Value: 1}, {Key: "nameOnly", Value: true}}
 	first, err := run[gossip](ctx, f, "admin", everyShard)
+	if err == nil && first.Cluster.Time.IsZero() {
+		err = errors.New("mongos has no cluster time to give yet")
+	}
 	if err == nil {
 		_, err = run[gossip](ctx, f, "admin", everyShard)
 	}
