@@ -105,3 +105,15 @@ func (f *feed) survey(collections map[pipeline.Namespace]collection) error {
 	f.surveyed = true
 	return nil
 }
+
+// byDatabase groups the names of collections, keeping their order.
+func byDatabase(names []pipeline.Namespace) (databases []string, collections map[string][]string) {
+	collections = map[string][]string{}
+	for _, ns := range names {
+		if collections[ns.Database] == nil {
+			databases = append(databases, ns.Database)
+		}
+		collections[ns.Database] = append(collections[ns.Database], ns.Collection)
+	}
+	return databases, collections
+}

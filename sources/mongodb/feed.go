@@ -15,6 +15,7 @@ import (
 
 const (
 	steadyTokensVersion = 7
+	batchedScanVersion  = 8
 	limitVersion        = 9 // the first whose servers can bound the time of a reply
 	// scanFrom is how far behind a stream must be for its scan to be worth sampling.
 	scanFrom = 2 * time.Second
@@ -101,7 +102,7 @@ func (f *feed) choosePlan(ctx context.Context, mark checkpoint.Checkpoint) (plan
 	// Sampling costs a dense stream a fifth of its speed, and mongos holds the stubs back.
 	behind := f.server.clock.Sub(mark.Time.Wall()) >= scanFrom
 	if behind && !f.skipScan && !p.limit && !f.server.sharded && len(f.scanScopes) > 0 {
-		p.scan, p.scope = true, f.scanScopes[0]
+		p.scan, p.singly, p.scope = true, f.server.version < batchedScanVersion, f.scanScopes[0]
 	}
 	return p, err
 }

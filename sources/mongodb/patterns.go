@@ -33,13 +33,11 @@ func patternFilters(on scope, patterns []pipeline.Need) []bson.D {
 		if len(except) > 0 {
 			name = append(name, bson.E{Key: "$nin", Value: except})
 		}
-		for _, side := range []string{"ns", "to"} {
-			filter := field(side+".db", on.database)
-			if len(name) > 0 {
-				filter = append(filter, bson.E{Key: side + ".coll", Value: name})
-			}
-			filters = append(filters, filter)
+		filter := field("ns.db", on.database)
+		if len(name) > 0 {
+			filter = append(filter, bson.E{Key: "ns.coll", Value: name})
 		}
+		filters = append(filters, filter)
 	}
 	return filters
 }

@@ -18,6 +18,9 @@ const (
 	// scanBatch events. So a reply, with its token, comes after about 8,000 entries at most.
 	sampleEvery = 32
 	scanBatch   = 256
+	// Before 8.0, a server that has one event for a larger reply reads megabytes ahead before it goes
+	// on. There a reply holds one event, so stubs must be rarer.
+	sampleSinglyEvery = 2048
 
 	// responseLimit is how long a server of 9.0 or later may scan before it replies.
 	responseLimit = time.Second
@@ -31,6 +34,7 @@ type plan struct {
 	within   string   // the database of those, if there is one
 	images   bool
 	scan     bool // sample the unwatched changes, so that a long scan yields tokens
+	singly   bool // and take the samples one at a time
 	limit    bool // have the server bound each reply's time instead
 	split    bool // let events over 16 MB come in fragments
 	expanded bool // show collections' UUIDs, resharding, and whether a rename replaced a collection
@@ -40,8 +44,8 @@ type plan struct {
 
 // fingerprint differs between plans whose cursors may not accept each other's tokens.
 func (p plan) fingerprint() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %v %t %t %t %t %t %t",
-		p.scope.database, p.scope.collection, p.watched, p.patterns, p.images, p.scan, p.split, p.expanded, p.v2, p.lenient))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %v %t %t %t %t %t %t %t",
+		p.scope.database, p.scope.collection, p.watched, p.patterns, p.images, p.scan, p.singly, p.split, p.expanded, p.v2, p.lenient))
 	return hex.EncodeToString(sum[:12])
 }
 
@@ -78,14 +82,16 @@ func (p plan) command(intent recovery.Intent, stream string) (bson.Raw, error) {
 }
 
 func (p plan) stages() []bson.D {
-	// A rename onto a collection has it only in "to". If invalidate were filtered out, the cursor would
-	// close without saying why.
-	wanted := append([]bson.D{field("operationType", "invalidate")}, p.patterns...)
-	databases, collections := byDatabase(p.watched)
-	for _, database := range databases {
-		for _, side := range []string{"ns", "to"} {
-			wanted = append(wanted, bson.D{{Key: side + ".db", Value: database}, {Key: side + ".coll", Value: field("$in", collections[database])}})
+	// Every rename passes, since one onto a collection has it only in "to". If invalidate were filtered
+	// out, the cursor would close without saying why.
+	wanted := append([]bson.D{field("operationType", field("$in", []string{"invalidate", "rename"}))}, p.patterns...)
+	if len(p.watched) > 0 {
+		// Matching ns whole costs the server a fifth less than matching its two fields.
+		names := make([]bson.D, len(p.watched))
+		for i, ns := range p.watched {
+			names[i] = bson.D{{Key: "db", Value: ns.Database}, {Key: "coll", Value: ns.Collection}}
 		}
+		wanted = append(wanted, field("ns", field("$in", names)))
 	}
 	stages := []bson.D{field("$match", field("$or", wanted))}
 	if p.scan {
@@ -104,7 +110,11 @@ func (p plan) sampling(wanted []bson.D) []bson.D {
 	for i, ns := range p.watched {
 		names[i] = ns.String()
 	}
-	sampled := field("$expr", field("$eq", bson.A{field("$mod", bson.A{field("$tsIncrement", "$clusterTime"), sampleEvery}), 1}))
+	every := sampleEvery
+	if p.singly {
+		every = sampleSinglyEvery
+	}
+	sampled := field("$expr", field("$eq", bson.A{field("$mod", bson.A{field("$tsIncrement", "$clusterTime"), every}), 1}))
 	keep := bson.A{
 		field("$in", bson.A{field("$concat", bson.A{"$ns.db", ".", "$ns.coll"}), field("$literal", names)}),
 		field("$in", bson.A{"$operationType", bson.A{"rename", "invalidate"}}),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -18,8 +19,9 @@ import (
 const (
 	// A reply should be large enough to spread the cost of a round trip, and small enough that
 	// reading the next overlaps applying it.
-	maxBatch   = 4096
-	batchBytes = 2 << 20
+	maxBatch        = 4096
+	batchBytes      = 2 << 20
+	leastEventBytes = 256 // its token, times, namespace and key
 
 	// The first getMore after events must not wait: its being empty is what closes their time.
 	closingAwait = time.Millisecond
@@ -56,6 +58,9 @@ func newReader(f *feed, command bson.Raw, from checkpoint.Checkpoint) *reader {
 	r := &reader{
 		feed: f, command: command, fingerprint: f.plan.fingerprint(), last: from, notes: f.notes,
 		batchSize: scanBatch, await: closingAwait, lookupLimit: maxBatch,
+	}
+	if f.plan.singly {
+		r.batchSize = 1
 	}
 	r.notes.UUIDs = maps.Clone(r.notes.UUIDs)
 	r.backlog = newBacklog(f, from, r.notes.UUIDs)
@@ -127,6 +132,7 @@ func (r *reader) fetch(ctx context.Context) error {
 		return err
 	}
 	had := len(r.backlog.events)
+	r.backlog.events = slices.Grow(r.backlog.events, min(r.batchSize, len(b.events)/leastEventBytes))
 	count, err := r.backlog.add(b)
 	if err != nil {
 		return err
@@ -166,6 +172,9 @@ func (r *reader) steerScan(watched, count int) {
 	r.batchSize = min(r.batchSize, scanBatch)
 	if r.dense += watched; watched*10 < count*9 {
 		r.dense = 0
+	}
+	if r.feed.plan.singly {
+		r.batchSize = min(r.batchSize, max(1, r.dense/4))
 	}
 	if r.dense > maxBatch || r.caughtUp || r.backlog.closed >= r.feed.server.now {
 		r.feed.skipScan, r.end = true, pipeline.ErrReopen

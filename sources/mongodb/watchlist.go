@@ -160,15 +160,3 @@ func parseNamespace(name string) pipeline.Namespace {
 	database, collection, _ := strings.Cut(name, ".")
 	return pipeline.Namespace{Database: database, Collection: collection}
 }
-
-// byDatabase groups the names of collections, keeping their order.
-func byDatabase(names []pipeline.Namespace) (databases []string, collections map[string][]string) {
-	collections = map[string][]string{}
-	for _, ns := range names {
-		if collections[ns.Database] == nil {
-			databases = append(databases, ns.Database)
-		}
-		collections[ns.Database] = append(collections[ns.Database], ns.Collection)
-	}
-	return databases, collections
-}
