@@ -17,9 +17,12 @@ import (
 var kafkaCase = benchCase{
 	name: "kafka", rounds: speedRounds, measure: measureKafka,
 	about: func(events int) string {
-		return fmt.Sprintf("%d inserts of about 470 bytes into Kafka, exactly once, beside a bare drain of the change stream", events)
+		return fmt.Sprintf("%d inserts of about 470 bytes into Kafka, exactly once, beside a bare drain of the change stream", kafkaScale*events)
 	},
 }
+
+// A drain is so quick that a shorter backlog would mostly measure the start and the broker's JIT.
+const kafkaScale = 4
 
 var kafkaGoal = atLeast(0.5)
 
@@ -37,6 +40,7 @@ sinks:
 `
 
 func measureKafka(ctx context.Context, r *round) ([]figure, error) {
+	r.events *= kafkaScale
 	if err := r.StartKafka(ctx, servers.KafkaOptions{FullSpeed: true}); err != nil {
 		return nil, err
 	}

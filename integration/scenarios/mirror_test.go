@@ -234,6 +234,15 @@ create unique index on "my schema"."a""b" ((doc->>'email'))`)
 	w.wantText(w.tidemark(2, "run"), `create unique index on "keyless" (id)`)
 }
 
+func TestManyInsertsOverRowsThatExistReplaceThem(t *testing.T) {
+	w, _ := newWorld(t)
+	w.once()
+	w.sql(`insert into orders values ('777', '{"stale": true}')`)
+	w.insert(w.orders, 0, 2000)
+	w.once()
+	w.wantMirror(w.orders, "orders")
+}
+
 func TestRowThatPostgresRefusesHaltsAndCanBeSkipped(t *testing.T) {
 	w, _ := newWorld(t)
 	w.once()

@@ -22,9 +22,15 @@ type array struct {
 
 var arrays = sync.Pool{New: func() any { return new(array) }}
 
-func newArray(elementOID uint32) *array {
+// newBuffer returns an array without its header.
+func newBuffer() *array {
 	a, _ := arrays.Get().(*array)
 	a.data, a.length = a.data[:0], 0
+	return a
+}
+
+func newArray(elementOID uint32) *array {
+	a := newBuffer()
 	for _, word := range [...]uint32{1, 0, elementOID, 0, 1} { // the last two are length and lower bound
 		a.data = binary.BigEndian.AppendUint32(a.data, word)
 	}

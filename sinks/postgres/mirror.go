@@ -26,8 +26,7 @@ type mirror struct {
 	table    table
 	sql      string
 	replaced atomic.Int64
-	// otherKeys says that the table has unique keys besides id.
-	otherKeys atomic.Bool
+	traits   atomic.Pointer[traits]
 }
 
 // Mirror returns a projector that keeps one row for each document of the collection: id text primary
@@ -36,6 +35,7 @@ type mirror struct {
 // is, if it has those columns and a unique key on id.
 func Mirror(collection string, into pgx.Identifier, options ...ProjectorOption) Projector {
 	m := &mirror{table: table(into), sql: fmt.Sprintf(writeMirror, table(into))}
+	m.traits.Store(&traits{})
 	p := ProjectBatch(collection, m.write, options...)
 	p.need.Documents, p.mirror = true, m
 	return p
@@ -44,8 +44,11 @@ func Mirror(collection string, into pgx.Identifier, options ...ProjectorOption) 
 // write stores a span's outcome, as a rule in one statement. A unique key of the user's own is checked
 // row by row, so a row may have to wait until another has given up its value.
 func (m *mirror) write(ctx context.Context, tx Tx, changes []pipeline.Change[bson.Raw]) error {
+	if copied, err := m.copyNew(ctx, tx, changes); copied || err != nil {
+		return err
+	}
 	rows := lastPerKey(changes)
-	for m.otherKeys.Load() && len(rows) > 1 {
+	for m.traits.Load().otherKeys && len(rows) > 1 {
 		waiting, err := m.storeWhatFits(ctx, tx, rows)
 		if err != nil {
 			return err
@@ -61,18 +64,11 @@ func (m *mirror) write(ctx context.Context, tx Tx, changes []pipeline.Change[bso
 
 // storeWhatFits returns the rows that a unique key refuses for now, which it finds by halving.
 func (m *mirror) storeWhatFits(ctx context.Context, tx Tx, rows []*pipeline.Change[bson.Raw]) ([]*pipeline.Change[bson.Raw], error) {
-	if _, err := tx.Exec(ctx, "savepoint rows"); err != nil {
+	switch fitted, err := unlessTaken(ctx, tx, func() error { return m.store(ctx, tx, rows) }); {
+	case fitted || err != nil:
 		return nil, err
-	}
-	err := m.store(ctx, tx, rows)
-	if code, _ := sqlState(err); code != codeNotUnique && code != codeExcluded {
-		if err == nil {
-			_, err = tx.Exec(ctx, "release rows")
-		}
-		return nil, err
-	}
-	if _, err := tx.Exec(ctx, "rollback to rows; release rows"); err != nil || len(rows) == 1 {
-		return rows, err
+	case len(rows) == 1:
+		return rows, nil
 	}
 	first, err := m.storeWhatFits(ctx, tx, rows[:len(rows)/2])
 	if err != nil {
@@ -97,7 +93,7 @@ func (m *mirror) store(ctx context.Context, tx Tx, rows []*pipeline.Change[bson.
 		}
 		n, err := docs.addJSONB(*stateAfter(change), bsonjson.Plain)
 		if err != nil {
-			return &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("write %s as JSON: %w", change.Key, err)}
+			return unwritable(change.Key, err)
 		}
 		replaced += n
 		ids.addText(change.Key)
@@ -137,4 +133,8 @@ func stateAfter(change *pipeline.Change[bson.Raw]) *bson.Raw {
 		return change.Survivor
 	}
 	return change.Document
+}
+
+func unwritable(key string, err error) error {
+	return &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("write %s as JSON: %w", key, err)}
 }

@@ -101,11 +101,11 @@ func (s *Sink) Prepare(ctx context.Context) error {
 		return ledgerFault(fmt.Errorf("prepare the schema tidemark: %w", err))
 	}
 	for _, m := range s.mirrors() {
-		otherKeys, err := m.table.prepare(ctx, conn)
+		found, err := m.table.prepare(ctx, conn)
 		if err != nil {
 			return ledgerFault(fmt.Errorf("prepare the table %s: %w", m.table, err))
 		}
-		m.otherKeys.Store(otherKeys)
+		m.traits.Store(&found)
 	}
 	return nil
 }

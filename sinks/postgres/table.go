@@ -61,25 +61,33 @@ select to_regclass($1) is not null,
        exists (select from pg_class where relpersistence <> 'p'
                  and (oid = to_regclass($1) or oid in (select relid from pg_partition_tree(to_regclass($1))))),
        (select count(*) > 1 from pg_index where indrelid = to_regclass($1) and (indisunique or indisexclusion)),
-       exists (select from tidemark.lanes where state is not null)`
+       exists (select from tidemark.lanes where state is not null),
+       exists (select from pg_class c where oid = to_regclass($1) and not relrowsecurity and not relhasrules
+                 and (select count(*) = 2 from pg_attribute where attrelid = c.oid
+                      and (attname::text, atttypid) in (('id', 'text'::regtype), ('doc', 'jsonb'::regtype))))`
 
-// prepare creates the table, or checks that the one that exists can be used as it is. It reports
-// whether the table has unique keys besides id.
-func (t table) prepare(ctx context.Context, conn *pgxpool.Conn) (otherKeys bool, err error) {
+// traits are what a mirror must know of its table in order to write it.
+type traits struct {
+	otherKeys bool // it has unique keys besides id
+	copyable  bool // a binary COPY means the same as an insert
+}
+
+// prepare creates the table, or checks that the one that exists can be used as it is.
+func (t table) prepare(ctx context.Context, conn *pgxpool.Conn) (found traits, err error) {
 	var schema string
 	if len(t) == 2 {
 		schema = t[0]
 	}
 	var exists, hasSchema, hasID, hasDoc, hasKey, unlogged, inUse bool
 	err = conn.QueryRow(ctx, inspectTable, unprepared, t.String(), schema).
-		Scan(&exists, &hasSchema, &hasID, &hasDoc, &hasKey, &unlogged, &otherKeys, &inUse)
+		Scan(&exists, &hasSchema, &hasID, &hasDoc, &hasKey, &unlogged, &found.otherKeys, &inUse, &found.copyable)
 	unfit := func(lack, remedy string) error {
 		return &recovery.Fault{Cause: recovery.Misconfigured, Err: errors.New("the table " + t.String() + " exists, but has no " + lack),
 			Remedy: remedy + ", or name another table"}
 	}
 	switch {
 	case err != nil:
-		return false, err
+		return found, err
 	case !exists:
 		if inUse {
 			slog.WarnContext(ctx, "creating a table that was missing; it starts empty, and gets rows only as documents change", "table", t.String())
@@ -89,15 +97,15 @@ func (t table) prepare(ctx context.Context, conn *pgxpool.Conn) (otherKeys bool,
 			sql = t.script()
 		}
 		// The lock is the migrations'. Without it, two processes that both find no table collide.
-		return false, conn.Conn().PgConn().Exec(ctx, "select pg_advisory_xact_lock(8388346167743836779);"+sql).Close()
+		return traits{copyable: true}, conn.Conn().PgConn().Exec(ctx, "select pg_advisory_xact_lock(8388346167743836779);"+sql).Close()
 	case !hasID:
-		return false, unfit("column id of a text type", "Give it one")
+		return found, unfit("column id of a text type", "Give it one")
 	case !hasDoc:
-		return false, unfit("column doc of type jsonb", "Give it one")
+		return found, unfit("column doc of type jsonb", "Give it one")
 	case !hasKey:
-		return false, unfit("unique key on id alone", "Run: create unique index on "+t.String()+" (id)")
+		return found, unfit("unique key on id alone", "Run: create unique index on "+t.String()+" (id)")
 	case unlogged:
-		return false, unfit("log, so a crash would empty it and keep the checkpoint", "Run alter table ... set logged on it and its partitions")
+		return found, unfit("log, so a crash would empty it and keep the checkpoint", "Run alter table ... set logged on it and its partitions")
 	}
-	return otherKeys, nil
+	return found, nil
 }
