@@ -180,7 +180,17 @@ func (c *cluster) awaitCursors(perDatabase ...[]string) {
 func (s *clusterStream) awaitCursorsOn(want []string) {
 	s.t.Helper()
 	if !s.v2 {
-		want = on("s0", "s1", "s2")
+		var reply struct {
+			Shards []struct {
+				ID string `bson:"_id"`
+			}
+		}
+		s.must(bson.Unmarshal(s.admin(bson.D{{Key: "listShards", Value: 1}}), &reply))
+		want = nil
+		for _, shard := range reply.Shards {
+			want = append(want, shard.ID)
+		}
+		slices.Sort(want)
 	}
 	integration.Eventually(s.t, fmt.Sprintf("%s to have cursors on %v", s.file.Name, want), func() error {
 		var have []string
@@ -192,6 +202,16 @@ func (s *clusterStream) awaitCursorsOn(want []string) {
 		}
 		return nil
 	})
+}
+
+// wantCursorsOnResuming runs the streams for as long as it takes to see their cursors.
+func (c *cluster) wantCursorsOnResuming(perDatabase ...[]string) {
+	c.t.Helper()
+	c.startAll()
+	c.awaitCursors(perDatabase...)
+	for _, s := range c.streams {
+		s.stop(s.process)
+	}
 }
 
 func on(shards ...string) []string { return shards }

@@ -66,6 +66,7 @@ func TestShardedOneOfSeveralShardsIsGone(t *testing.T) {
 		kept, lost := c.put(c.db, -1), c.put(c.db, 1)
 		c.shards.RemoveShard("s0", "s1")
 		c.resumeAfterRemoval(unread{c.db, kept, true}, unread{c.db, lost, false})
+		c.wantCursorsOnResuming(on("s1"))
 
 		// Leave was given for that stretch only. This time an operator gives it.
 		c.put(c.db, 1)
@@ -90,6 +91,7 @@ func TestShardedAllOriginalShardsAreGone(t *testing.T) {
 		c.shards.RemoveShard("s0", fresh)
 		c.shards.RemoveShard("s1", fresh)
 		c.resumeAfterRemoval(unread{c.db, first, false}, unread{c.db, second, false})
+		c.wantCursorsOnResuming(on(fresh))
 	}, integration.Shards(2))
 }
 
@@ -103,6 +105,7 @@ func TestShardedDataMovedToAShardThatHadNone(t *testing.T) {
 		moved := c.put(c.db, 1)
 		c.shards.RemoveShard("s1", "s2")
 		c.resumeAfterRemoval(unread{c.db, kept, true}, unread{c.db, lost, false}, unread{c.db, moved, true})
+		c.wantCursorsOnResuming(on("s0", "s2"))
 	})
 }
 
@@ -116,6 +119,7 @@ func TestShardedDatabaseOnASurvivingShardIsComplete(t *testing.T) {
 		lost, kept := c.put(c.db, 1), c.put(safe, 1)
 		c.shards.RemoveShard("s0", "s2")
 		c.resumeAfterRemoval(unread{c.db, lost, false}, unread{safe, kept, true})
+		c.wantCursorsOnResuming(on("s2"), on("s1"))
 	})
 }
 

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	steadyTokensVersion = 7
-	batchedScanVersion  = 8
+	steadyTokensVersion = 7 // the first that spells tokens the same under every option
+	batchedScanVersion  = 8 // the first that does not read far ahead within a reply
 	limitVersion        = 9 // the first whose servers can bound the time of a reply
 	// scanFrom is how far behind a stream must be for its scan to be worth sampling.
 	scanFrom = 2 * time.Second

@@ -59,7 +59,7 @@ func (r *reader) cut(ctx context.Context) (pipeline.Span, error) {
 	}
 	var span pipeline.Span
 	if n > 0 {
-		if last := &b.events[n-1]; last.Key != "" {
+		if last := &b.events[n-1]; last.Op.OnDocument() {
 			r.notes.Witness = witness{Namespace: last.Namespace.String(), Time: last.ClusterTime}
 			if next.Through < last.ClusterTime && (b.details[n-1].inTransaction || b.bytes > maxTimeBytes) {
 				r.noteSplit(last.ClusterTime)
