@@ -35,7 +35,7 @@ func (d *demo) startTidemark(ctx context.Context) error {
 		if exited {
 			return false, errors.New("it has exited")
 		}
-		return bytes.Count(text, []byte("msg=ready")) >= d.streams, err
+		return bytes.Count(text, []byte("msg=ready")) >= max(1, d.streams), err
 	}); err != nil {
 		return err
 	}

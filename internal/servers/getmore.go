@@ -25,6 +25,9 @@ func (rs *ReplicaSet) FailNextGetMore(ctx context.Context, code int, labels ...s
 	return rs.getMores.add(ctx, code, labels)
 }
 
+// aimedHeadStart is longer than a live stream waits in one getMore.
+const aimedHeadStart = 2 * time.Second
+
 // getMoreFaults keeps the first of its faults aimed at a change stream, which
 // may open late or move to another member.
 type getMoreFaults struct {
@@ -149,7 +152,9 @@ func (g *getMoreFaults) review(ctx context.Context, stream streamTarget) error {
 }
 
 // findStream returns the change stream that was read last, or the zero value.
-// Older ones may be the remains of a killed client.
+// Older ones may be the remains of a killed client. The stream that is aimed at
+// gets a head start, or with two live ones the aim would always leave a stream
+// just before its next getMore.
 func (g *getMoreFaults) findStream(ctx context.Context) (streamTarget, error) {
 	var target streamTarget
 	var newest time.Time
@@ -161,8 +166,12 @@ func (g *getMoreFaults) findStream(ctx context.Context) (streamTarget, error) {
 			failures = append(failures, err) // such as a member that is rolling back
 		}
 		for _, s := range streams {
+			candidate := streamTarget{node: n, proc: n.proc, namespace: s.namespace()}
+			if g.aimed != nil && candidate == g.aimed.target {
+				s.LastRead = s.LastRead.Add(aimedHeadStart)
+			}
 			if target.node == nil || s.LastRead.After(newest) {
-				target, newest = streamTarget{node: n, proc: n.proc, namespace: s.namespace()}, s.LastRead
+				target, newest = candidate, s.LastRead
 			}
 		}
 	}

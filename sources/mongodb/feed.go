@@ -96,9 +96,9 @@ func (f *feed) choosePlan(ctx context.Context, mark checkpoint.Checkpoint) (plan
 		lenient: v2 && mark.Through < f.notes.LenientUntil,
 	}
 	// Before 7.0 the option also changes how tokens are spelt, and with that the position of an event.
-	// So there it is never off.
-	p.expanded = f.server.version < steadyTokensVersion || f.needUUIDs || len(f.watched.patterns) > 0 ||
-		(f.server.sharded && !f.notes.clusterReadable)
+	// Through mongos, it would be needed just when a shard is removed and a cursor cannot be opened again.
+	// So in both cases it is never off.
+	p.expanded = f.server.version < steadyTokensVersion || f.server.sharded || f.needUUIDs || len(f.watched.patterns) > 0
 	// Sampling costs a dense stream a fifth of its speed, and mongos holds the stubs back.
 	behind := f.server.clock.Sub(mark.Time.Wall()) >= scanFrom
 	if behind && !f.skipScan && !p.limit && !f.server.sharded && len(f.scanScopes) > 0 {

@@ -36,8 +36,6 @@ type notes struct {
 	Witness witness `json:"witness,omitzero"`
 	// LenientUntil ends the stretch in which the events of removed shards have been given up.
 	LenientUntil checkpoint.Time `json:"lenient_until,omitempty"`
-
-	clusterReadable bool
 }
 
 type witness struct {
@@ -73,7 +71,7 @@ func (f *feed) identify(ctx context.Context, s server, known map[string]string) 
 	if err == nil {
 		err = f.survey(collections)
 	}
-	n := notes{Cluster: id, clusterReadable: id != "", UUIDs: uuidsOf(collections)}
+	n := notes{Cluster: id, UUIDs: uuidsOf(collections)}
 	if id == "" {
 		return fmt.Sprintf("%s as first seen at %s", s.name, s.now), n, err
 	}
