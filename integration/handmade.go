@@ -61,7 +61,7 @@ func fillTimes(e *pipeline.Event) {
 
 func fillOp(e *pipeline.Event) error {
 	switch {
-	case e.Op == pipeline.OpDrop || e.Op == pipeline.OpRename:
+	case !e.Op.OnDocument():
 		return fmt.Errorf("projectors are not given a %s", e.Op)
 	case e.Op != "":
 	case e.Delta != nil || e.Document != nil && e.Before != nil:

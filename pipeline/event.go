@@ -55,7 +55,7 @@ func (e *Event) fault() *recovery.Fault {
 }
 
 // Span is a run of consecutive events with the checkpoint that follows them. It may hold no events.
-// An OpDrop or OpRename is alone in its span.
+// An event whose op is not OnDocument is alone in its span.
 type Span struct {
 	Events     []Event
 	Checkpoint checkpoint.Checkpoint
