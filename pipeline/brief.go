@@ -17,6 +17,7 @@ var plainCauses = []recovery.Cause{
 	recovery.Starting, recovery.SourceUnreachable, recovery.SourceRefused, recovery.SinkUnreachable, recovery.SinkRefused,
 	recovery.Misconfigured, recovery.ResumeRejected, recovery.Busy, recovery.Stuck, recovery.Invalidated, recovery.HistoryLost,
 	recovery.ShardRemoved, recovery.TransactionEnded, recovery.UnreadableLedger, recovery.MappingChanged, recovery.RebuildInterrupted,
+	recovery.DestinationChanged, recovery.DestinationTaken, recovery.Unwatchable,
 }
 
 var summaries = map[recovery.Cause]string{

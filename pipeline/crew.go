@@ -93,7 +93,7 @@ func (c *crew) trimmed(t *target) bool {
 }
 
 // gates reports whether a target must be cleared before its replay.
-func (c *crew) gates(t *target) bool { return t.refill != RefillRepeat && !c.trimmed(t) }
+func (c *crew) gates(t *target) bool { return !t.publishes() && !c.trimmed(t) }
 
 // filling returns the streams that fill a target.
 func (c *crew) filling(target string) []*stream {

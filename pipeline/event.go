@@ -102,6 +102,9 @@ type Span struct {
 	Checkpoint checkpoint.Checkpoint
 	// Bytes is the memory that the events keep alive.
 	Bytes int
+	// Partial says that the span ends inside a transaction of the source, which is too large for one span.
+	// The spans that follow hold the rest of it, and the last of them is not Partial.
+	Partial bool
 	// CaughtUp says that the source had nothing more to give.
 	CaughtUp bool
 	// Warning says which guarantee is weakened at this point of the stream, if any.

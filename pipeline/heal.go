@@ -21,7 +21,7 @@ func (t *term) harmed(fault *recovery.Fault) targets {
 }
 
 // wantsEveryChange reports whether a copy cannot stand in for the changes that the target has missed.
-func (t *target) wantsEveryChange() bool { return t.noCopy || t.refill == RefillRepeat }
+func (t *target) wantsEveryChange() bool { return t.noCopy || t.publishes() }
 
 // mends reports whether the rebuild that this process was run for makes up for a fault that would halt it.
 // The operator has spoken only of what had happened by then.

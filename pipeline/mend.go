@@ -82,7 +82,7 @@ func compare(ctx context.Context, kind requestKind, name string, source Source, 
 	copies := s.documents != nil && !s.targets.replay()
 	var chosen targets
 	for _, t := range s.targets {
-		if compares && copies && t.refill == RefillCompare {
+		if compares && copies && (t.refill == RefillCompare || (t.refill == RefillPublish && !t.noCopy)) {
 			chosen = append(chosen, t)
 		} else {
 			v.Unverified = append(v.Unverified, t.name)

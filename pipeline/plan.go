@@ -48,8 +48,6 @@ type walk struct {
 	Walk
 	// For lists the requests that wait for it.
 	For []string `json:"for,omitempty"`
-	// Rebuild says that the target is right when the walk ends, whatever it held.
-	Rebuild bool `json:"rebuild,omitempty"`
 	// Stale says that until then the target lacks changes that are behind the mark.
 	Stale bool `json:"stale,omitempty"`
 
@@ -141,15 +139,15 @@ func (p *plan) rebuild(t *target, stale bool) {
 	if t.noCopy {
 		return
 	}
-	modes := map[Refill]WalkMode{RefillReset: WalkCopy, RefillCompare: WalkRepair, RefillRepeat: WalkRepeat}
+	modes := map[Refill]WalkMode{RefillReset: WalkCopy, RefillCompare: WalkRepair, RefillRepeat: WalkRepeat, RefillPublish: WalkRepair}
 	if t.replays { // old changes must not come after newer ones, so those wait for the replay
-		again := walk{Walk: Walk{Target: t.name, Mode: WalkCopy}, Rebuild: true, Stale: true}
+		again := walk{Walk: Walk{Target: t.name, Mode: WalkCopy, Rebuild: true}, Stale: true}
 		if old := p.walkOf(t.name); old != nil { // or a rebuild would halt for ever at a record that was skipped
 			again.Skipped = old.Skipped
 		}
 		p.start(again)
 	} else {
-		p.start(walk{Walk: Walk{Target: t.name, Mode: modes[t.refill]}, Rebuild: true, Stale: stale || t.refill == RefillReset})
+		p.start(walk{Walk: Walk{Target: t.name, Mode: modes[t.refill], Rebuild: true}, Stale: stale || t.refill == RefillReset})
 	}
 }
 

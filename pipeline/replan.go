@@ -49,7 +49,7 @@ func (t *term) replan(ctx context.Context, ledger checkpoint.Ledger, fresh bool)
 		case !known && copies:
 			// What holds documents already must get every delete, so nothing is left to its copy.
 			mode := WalkCopy
-			if !tg.replays && (shape.Occupied || (tg.refill == RefillRepeat && hadPatterns)) {
+			if !tg.replays && (shape.Occupied || (tg.publishes() && hadPatterns)) {
 				mode = WalkRepeat
 			}
 			p.start(walk{Walk: Walk{Target: tg.name, Mode: mode}, Stale: true})

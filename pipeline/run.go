@@ -126,7 +126,7 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 func (s *stream) acquire(ctx context.Context, r report) (Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.lease+ledgerTimeout) // a sink with no clock must watch a whole lease pass
 	defer cancel()
-	return s.sink.Acquire(ctx, Bid{Stream: s.name, Owner: s.owner, Lease: s.lease, Report: r.encode(), Park: s.policy.OnBadEvent == recovery.Park})
+	return s.sink.Acquire(ctx, Bid{Stream: s.name, Owner: s.owner, Lease: s.lease, Report: r.encode(), Park: s.policy.OnBadEvent == recovery.Park, Partition: s.given != s.name})
 }
 
 func (s *stream) read(ctx context.Context) (Record, error) {

@@ -46,6 +46,8 @@ type Bid struct {
 	Report json.RawMessage
 	// Park asks a Parker to park bad events, and not to refuse their spans.
 	Park bool
+	// Partition says that the stream is one of a Splitter's, whose other streams use the same sink.
+	Partition bool
 }
 
 // Lease is the right to write a stream. Once another process has fenced it, nothing written through
@@ -77,6 +79,15 @@ type Attempt interface {
 	Commit(ctx context.Context, lane checkpoint.Lane) error
 	// Rollback ends the attempt. It is always called, and does nothing after a Commit that succeeded.
 	Rollback(ctx context.Context)
+}
+
+// PartialProjector is an Attempt that can take any number of events in bounded memory. A stream with one lane
+// then applies each transaction of the source in one attempt, however large it is.
+type PartialProjector interface {
+	// ProjectPartial is Project for events that end inside a transaction of the source. More calls follow in the
+	// same attempt, and the last is of Project, perhaps with no events. A looked-up document is in the state that
+	// the whole transaction leaves, so it may refer to one that a later call brings.
+	ProjectPartial(ctx context.Context, events []Event) error
 }
 
 // Mailbox is a Sink through which other processes can ask something of a stream's holder. Without one,

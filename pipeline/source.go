@@ -48,6 +48,12 @@ type Need struct {
 	Documents bool
 	// Images says that each change needs its exact document before and after.
 	Images bool
+	// DocumentKey says that a document is known by its whole document key, shard key included, and not by its
+	// _id. An event's ID is then that key as a document, and its Key is that document as text.
+	DocumentKey bool
+	// Exclusions are the entries of the sink's configuration that keep something of the selected collections out.
+	// For a need with no Target, a change in the paths that cover a collection is a change of its mapping.
+	Exclusions []Exclusion
 
 	// Target names what the sink fills from the collection: a table, or a projector's output. Needs with
 	// one Target are copied and rebuilt together, and must agree on the fields below. A sink that names

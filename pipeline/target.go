@@ -1,6 +1,9 @@
 package pipeline
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Refill says how a target is made right again from the source.
 type Refill string
@@ -13,6 +16,10 @@ const (
 	RefillCompare Refill = "compare"
 	// RefillRepeat gives the documents again, in a walk of WalkRepeat.
 	RefillRepeat Refill = "repeat"
+	// RefillPublish is for a log whose readers want every change, and that can be read back. In a walk of
+	// WalkRepair with Rebuild set, it gives every document again and then a delete for each that is gone. Its
+	// sink is a Verifier. From a Splitter it is rebuilt as RefillRepeat is.
+	RefillPublish Refill = "publish"
 )
 
 // Walk is one pass over the documents of a target's collections, beside the stream. It comes in chunks
@@ -22,7 +29,15 @@ type Walk struct {
 	ID     string   `json:"id"`
 	Target string   `json:"target"`
 	Mode   WalkMode `json:"mode"`
+	// Rebuild says that the target is right when the walk ends, whatever it held. It tells a rebuild's
+	// WalkRepair from that of Repair.
+	Rebuild bool `json:"rebuild,omitempty"`
 }
+
+// ErrWalkLost is wrapped by the error of an attempt that lacks what it must remember of a walk that compares, as
+// when another process began that walk. The stream rolls the attempt back and begins the walk again, under
+// the same ID.
+var ErrWalkLost = errors.New("the sink has lost its record of a walk")
 
 // WalkMode says what a sink does with a walk's documents. Later releases may add modes.
 type WalkMode string
@@ -74,6 +89,10 @@ type Findings struct {
 	// Duplicate are _ids that several shards hold, and Unfit documents that cannot become a row. No repair
 	// mends these.
 	Duplicate, Unfit Keys
+	// Unrepaired are those of Missing, Extra and Different that a repair has tried to mend, and that are still wrong.
+	Unrepaired Keys
+	// Limits has a sentence for each thing that could not be compared, with the reason.
+	Limits []string
 }
 
 // Keys counts documents or rows, and names up to a thousand of them.

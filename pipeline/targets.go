@@ -64,6 +64,9 @@ func byName(t *target, name string) int { return cmp.Compare(t.name, name) }
 
 func (n Need) isPattern() bool { return n.Pattern != nil }
 
+// publishes reports whether the target is a log, which keeps what it was given.
+func (t *target) publishes() bool { return t.refill == RefillRepeat || t.refill == RefillPublish }
+
 func (t *target) selects(collection string) bool {
 	return slices.ContainsFunc(t.needs, func(n Need) bool { return n.Selects(collection) })
 }

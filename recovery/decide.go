@@ -51,7 +51,8 @@ func Decide(fault *Fault, policy Policy) Action {
 		if policy.OnHistoryLost == Rebuild {
 			chosen = Rebuild
 		}
-	case SourceChanged, BadEvent, MissingImage, TransactionEnded, UnreadableLedger, MappingChanged, RebuildInterrupted:
+	case SourceChanged, BadEvent, MissingImage, TransactionEnded, UnreadableLedger, MappingChanged, RebuildInterrupted,
+		DestinationChanged, DestinationTaken, Unwatchable:
 	default:
 		return Retry
 	}

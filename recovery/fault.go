@@ -49,6 +49,9 @@ const (
 	UnreadableLedger   Cause = "unreadable-ledger"
 	RebuildInterrupted Cause = "rebuild-interrupted"
 	MappingChanged     Cause = "mapping-changed"
+	DestinationChanged Cause = "destination-changed"
+	DestinationTaken   Cause = "destination-taken"
+	Unwatchable        Cause = "unwatchable"
 )
 
 // Fault is an error with its cause. Sources and sinks return one where they know the cause; any

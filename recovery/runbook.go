@@ -32,6 +32,9 @@ var remedies = map[Cause]string{
 	MissingImage: "Enable changeStreamPreAndPostImages on the collection, and keep images for longer than the stream lags. " +
 		"An image cannot be made afterwards: run `tidemark rebuild`, leave the event out with `tidemark checkpoint skip`, or use documents: lookup",
 	MappingChanged:     "Run `tidemark rebuild`, or set recovery.on_mapping_change to rebuild",
+	DestinationChanged: "Run `tidemark rebuild` to fill it again from the source",
+	DestinationTaken:   "Give each source a table or a topic of its own",
+	Unwatchable:        "Correct the name in the configuration, or the collection in the source, and run again",
 	RebuildInterrupted: "Run `tidemark rebuild` again",
 	TransactionEnded:   "Take that statement out. What the projector committed is in the sink without its checkpoint, and will be applied again",
 	UnreadableLedger:   "Run the newest tidemark that has written to this sink; if the ledger was edited, restore it together with the sink's data",

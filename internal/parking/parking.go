@@ -52,9 +52,10 @@ type truncation struct {
 }
 
 type walk struct {
-	ID     string            `bson:"id"`
-	Target string            `bson:"target"`
-	Mode   pipeline.WalkMode `bson:"mode"`
+	ID      string            `bson:"id"`
+	Target  string            `bson:"target"`
+	Mode    pipeline.WalkMode `bson:"mode"`
+	Rebuild bool              `bson:"rebuild,omitempty"`
 }
 
 // Encode returns the stored form of an event. Unless it is kept whole, that holds nothing of the document

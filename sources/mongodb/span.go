@@ -63,6 +63,7 @@ func (r *reader) cut(ctx context.Context) (pipeline.Span, error) {
 			r.notes.Witness = witness{Namespace: last.Namespace.String(), Time: last.ClusterTime}
 			if next.Through < last.ClusterTime && (b.details[n-1].inTransaction || b.bytes > maxTimeBytes) {
 				r.noteSplit(last.ClusterTime)
+				span.Partial = b.details[n-1].inTransaction
 			}
 			if err := r.learnUUIDs(ctx, last.Namespace); err != nil {
 				return pipeline.Span{}, err
