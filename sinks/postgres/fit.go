@@ -164,17 +164,3 @@ func (m *mirror) alter(ctx context.Context, s *session, additions []string, past
 	}
 	return alterFault(s.exec(ctx, statements...), m.name(), additions)
 }
-
-func (m *mirror) newLayout(tables []storedTable, columns []map[string]storedColumn) *layout {
-	l := &layout{copyable: true, anyOrder: true}
-	for i, r := range m.relations {
-		l.tables = append(l.tables, newTableSQL(r, columns[i]))
-		l.otherKeys = l.otherKeys || tables[i].otherKeys
-		exactID := columns[i][r.columns[0].Name].takesBinary(r.columns[0]) // citext would give two keys one row
-		l.anyOrder = l.anyOrder && tables[i].inert && tables[i].plain && !tables[i].otherKeys && exactID
-		for _, c := range r.columns {
-			l.copyable = l.copyable && tables[i].plain && columns[i][c.Name].takesBinary(c)
-		}
-	}
-	return l
-}
