@@ -22,6 +22,10 @@ func TestMain(m *testing.M) {
 }
 
 func withBinary(m *testing.M) int {
+	binary = os.Getenv("TIDEMARK_BINARY") // such as an earlier release, to see a test fail on it
+	if binary != "" {
+		return m.Run()
+	}
 	dir, err := os.MkdirTemp("", "tidemark-scenarios")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
