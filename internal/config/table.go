@@ -87,7 +87,7 @@ func decodeTable(f field, watched scope, lines tableLines) Table {
 	spec, p := &t.Mapping, places{{-1, -1, ""}: f}
 	f.decode(
 		optional("from", from).ifAbsent(noFrom),
-		optional("id", oneOf(mapping.IDAny, mapping.IDObjectID, mapping.IDString, mapping.IDBigint, mapping.IDUUID).into(&spec.ID)),
+		optional("id", oneOf(mapping.IDAny, mapping.IDObjectID, mapping.IDString, mapping.IDBigint, mapping.IDUUID, mapping.IDDocumentKey).into(&spec.ID)),
 		optional("json", oneOf(mapping.JSONPlain, mapping.JSONRelaxed, mapping.JSONCanonical).into(&spec.JSON)),
 		optional("where", func(f field) { spec.Where = decodeWhere(f) }),
 		optional("columns", func(f field) { spec.Columns = decodeColumns(f, -1, p) }),

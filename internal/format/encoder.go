@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 
@@ -17,9 +18,10 @@ const maxKeptBytes = 1 << 20
 
 // Encoder turns events into records. It is not safe for concurrent use.
 type Encoder struct {
-	layout     layout
-	topics     topics
-	exclusions map[string]*pathNode
+	layout      layout
+	topics      topics
+	exclusions  excluder
+	documentKey bool
 
 	change   change
 	scrubber scrubber
@@ -73,11 +75,11 @@ func New(opts Options) (*Encoder, error) {
 		return nil, err
 	}
 	topics.shared = opts.ShareTopics
-	exclusions, err := parseExclusions(opts.ExcludeFields)
+	exclusions, err := opts.exclusions()
 	if err != nil {
 		return nil, err
 	}
-	return &Encoder{layout: layout, topics: topics, exclusions: exclusions}, nil
+	return &Encoder{layout: layout, topics: topics, exclusions: excluder{entries: exclusions}, documentKey: opts.DocumentKey}, nil
 }
 
 // Topic returns the topic of a collection, or of a database if ns has no collection. If Kafka could
@@ -92,7 +94,8 @@ func (enc *Encoder) Topic(ns pipeline.Namespace) (string, error) {
 
 // Encode calls emit for each of the event's records, of which there may be none. A record's bytes
 // are valid only during that call, and emit's error is returned as it is. Any other error is a
-// *recovery.Fault of cause BadEvent, and then nothing was emitted. The event is left unchanged.
+// *recovery.Fault, and then nothing was emitted. Its cause is BadEvent, or Misconfigured if the options
+// are at fault. The event is left unchanged.
 func (enc *Encoder) Encode(e *pipeline.Event, emit func(Record) error) error {
 	defer enc.release()
 	if err := enc.build(e); err != nil {
@@ -125,20 +128,42 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 	if err := c.read(e); err != nil {
 		return err
 	}
+	if enc.documentKey && e.Op.OnDocument() {
+		c.key = asDocument(e.ID)
+		if c.key == nil {
+			return &recovery.Fault{Cause: recovery.Misconfigured, Err: errNoDocumentKey}
+		}
+	}
 	ns, ok := enc.layout.subject(c)
-	if !ok {
+	excluded := enc.exclusions.of(ns, e.Match)
+	if !ok || excluded.whole {
 		return nil
 	}
 	topic, err := enc.Topic(ns)
 	if err != nil {
 		return err
 	}
-	if excluded := enc.exclusions[e.Match]; excluded != nil && e.Op.OnDocument() {
-		if err := enc.scrubber.scrub(c, excluded); err != nil {
+	if excluded.fields != nil && e.Op.OnDocument() {
+		if err := enc.scrubber.scrub(c, excluded.fields); err != nil {
 			return err
+		}
+		if enc.documentKey && !bytes.Equal(c.key, e.ID.Value) {
+			return excludedKeyFault(ns)
 		}
 	}
 	return enc.layout.encode(c, topic, &enc.out)
+}
+
+var errNoDocumentKey = errors.New("id: document_key needs each change's whole document key, and the source gave only its _id")
+
+// excludedKeyFault does not name the event, whose key holds the excluded value. It is no bad event, because
+// parking it would store that value.
+func excludedKeyFault(ns pipeline.Namespace) error {
+	return &recovery.Fault{
+		Cause:  recovery.Misconfigured,
+		Err:    fmt.Errorf("exclude_fields covers a part of the shard key of %s, which id: document_key puts into every record's key", ns),
+		Remedy: "Take that field out of exclude_fields, or leave id: document_key out",
+	}
 }
 
 // release lets go of the event, whose slices keep a whole reply of the server alive.

@@ -33,6 +33,11 @@ type Options struct {
 	// Unwrap makes the document itself the value. Empty is off; otherwise it says what a delete
 	// becomes: "tombstone", "drop" or, for Debezium, "rewrite".
 	Unwrap string
-	// ExcludeFields lists dotted paths by collection, named as in pipeline.Event.Match.
+	// DocumentKey says that an event's ID is its whole document key, as pipeline.Need.DocumentKey asks.
+	DocumentKey bool
+	// ExcludeCollections lists the collections that get no record, as ParseExclusion reads them.
+	ExcludeCollections []string
+	// ExcludeFields lists dotted paths by collection, as ParseExclusion reads one. Entries that cover
+	// the same collection add up.
 	ExcludeFields map[string][]string
 }

@@ -2,8 +2,7 @@ package format
 
 import (
 	"bytes"
-	"fmt"
-	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -12,23 +11,6 @@ import (
 type pathNode struct {
 	children map[string]*pathNode
 	excluded bool
-}
-
-func parseExclusions(fields map[string][]string) (map[string]*pathNode, error) {
-	trees := make(map[string]*pathNode, len(fields))
-	for _, collection := range slices.Sorted(maps.Keys(fields)) {
-		for _, path := range fields[collection] {
-			steps := strings.Split(path, ".")
-			if problem := pathProblem(steps); problem != "" {
-				return nil, fmt.Errorf("exclude_fields of %s: %q %s", collection, path, problem)
-			}
-			if trees[collection] == nil {
-				trees[collection] = new(pathNode)
-			}
-			trees[collection].add(steps)
-		}
-	}
-	return trees, nil
 }
 
 func pathProblem(steps []string) string {
@@ -40,9 +22,15 @@ func pathProblem(steps []string) string {
 	case slices.ContainsFunc(steps, isWildcard):
 		// Taken as a field's name it would match nothing, and the value would be published.
 		return "has a wildcard; name each field, and leave arrays out of the path: cards.number covers every element of cards"
+	case slices.ContainsFunc(steps, bracketedIndex.MatchString):
+		return "has an index in brackets; write phones.0 for phones[0]"
+	case slices.ContainsFunc(steps[:len(steps)-1], func(step string) bool { return strings.HasSuffix(step, `\`) }):
+		return "has a backslash before a dot; leave it out, since price.usd also covers a field with that dot in its name"
 	}
 	return ""
 }
+
+var bracketedIndex = regexp.MustCompile(`\[[0-9]+\]$`)
 
 func isWildcard(step string) bool {
 	return step == "$" || strings.Contains(step, "*") || strings.HasPrefix(step, "$[") || strings.HasSuffix(step, "[]")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -11,22 +12,47 @@ import (
 
 // This file has what the sinks that publish in these formats must agree on.
 
-// Needs selects collections by name and by pattern, or with neither all of them, less those that match one of exclude.
+// Needs selects collections by name and by pattern, or with neither all of them, less those that match one of
+// exclude or of ExcludeCollections. Each need has all the exclusions, for the source to apply and to check.
 func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp) (needs []pipeline.Need) {
 	_, err := New(o) // which the sink reports
-	documents := err == nil && o.Unwrap != ""
+	shared := pipeline.Need{Documents: err == nil && o.Unwrap != "", DocumentKey: o.DocumentKey}
+	shared.Exclusions, _ = o.exclusions()
+	for _, pattern := range exclude {
+		shared.Exclusions = append(shared.Exclusions, pipeline.Exclusion{Setting: excludeCollections, Pattern: pattern})
+	}
+	except := exceptions(shared.Exclusions)
 	for _, name := range collections {
-		if !slices.ContainsFunc(exclude, func(re *regexp.Regexp) bool { return re.MatchString(name) }) {
-			needs = append(needs, pipeline.Need{Collection: name, Documents: documents})
+		if !slices.ContainsFunc(except, func(re *regexp.Regexp) bool { return re.MatchString(name) }) {
+			need := shared
+			need.Collection = name
+			needs = append(needs, need)
 		}
 	}
 	if len(collections)+len(patterns) == 0 {
 		patterns = []*regexp.Regexp{regexp.MustCompile("")}
 	}
 	for _, pattern := range patterns {
-		needs = append(needs, pipeline.Need{Pattern: pattern, Except: exclude, Documents: documents})
+		need := shared
+		need.Pattern, need.Except = pattern, except
+		needs = append(needs, need)
 	}
 	return needs
+}
+
+// exceptions returns a pattern for each entry that leaves a whole collection out. These match only the source's own
+// spelling of a name. The other spelling depends on the source's database, so Need.Excludes sees to it.
+func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
+	for _, e := range exclusions {
+		switch {
+		case len(e.Paths) > 0:
+		case e.Pattern != nil:
+			except = append(except, e.Pattern)
+		default:
+			except = append(except, regexp.MustCompile("^"+regexp.QuoteMeta(strings.ToValidUTF8(e.Collection, "\uFFFD"))+"$"))
+		}
+	}
+	return slices.Clip(except)
 }
 
 // Published returns the collection whose topic gets an event. For a rename that is the old name, unless only

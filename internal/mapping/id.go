@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -15,9 +16,10 @@ import (
 const maxStringID = 2600
 
 var (
-	errOtherID    = errors.New("it is of another type; id: any takes them all")
-	errUnstorable = errors.New("it holds a NUL or invalid UTF-8; id: any takes it")
-	errLongID     = fmt.Errorf("it has more than the %d bytes that an index holds; id: any takes it", maxStringID)
+	errNoDocumentKey = errors.New("id: document_key needs each change's whole document key, and the source gave only its _id")
+	errOtherID       = errors.New("it is of another type; id: any takes them all")
+	errUnstorable    = errors.New("it holds a NUL or invalid UTF-8; id: any takes it")
+	errLongID        = fmt.Errorf("it has more than the %d bytes that an index holds; id: any takes it", maxStringID)
 )
 
 func (k IDKind) columnType() Type {
@@ -32,7 +34,7 @@ func (k IDKind) columnType() Type {
 
 // Takes reports whether a table with this kind of id can hold the _id.
 func (k IDKind) Takes(id bson.RawValue) bool {
-	if k == "" || k == IDAny {
+	if k == "" || k == IDAny || k == IDDocumentKey {
 		return true
 	}
 	_, err := k.appendValue(nil, id)
@@ -42,7 +44,12 @@ func (k IDKind) Takes(id bson.RawValue) bool {
 // AppendID appends the id column as a field: an int32 length and the binary value. The key is the _id's
 // bsonjson.AppendKey. After an error the result holds what dst held, and no row can have that _id.
 func (m *Mapping) AppendID(dst []byte, id bson.RawValue, key string) ([]byte, error) {
-	if m.id == IDAny {
+	if m.id == IDDocumentKey {
+		if err := m.checkDocumentKey(id); err != nil {
+			return dst, err
+		}
+	}
+	if m.id == IDAny || m.id == IDDocumentKey {
 		return append(binary.BigEndian.AppendUint32(dst, uint32(len(key))), key...), nil
 	}
 	out, err := m.id.appendValue(append(dst, 0, 0, 0, 0), id)
@@ -50,6 +57,23 @@ func (m *Mapping) AppendID(dst []byte, id bson.RawValue, key string) ([]byte, er
 		return dst, explain(&valueError{field: path{named("_id")}, value: id, reason: err}, fmt.Sprintf(`column "id" (%s)`, m.id), false)
 	}
 	return setLength(out, len(dst)), nil
+}
+
+// checkDocumentKey keeps a masked part of the shard key out of the id column. A source refuses such a
+// collection before it gives any event, so this only backs it up.
+func (m *Mapping) checkDocumentKey(key bson.RawValue) error {
+	if key.Type != bson.TypeEmbeddedDocument {
+		return errNoDocumentKey
+	}
+	for c := bsonjson.Open(key.Value); len(m.maskedPaths) > 0 && c.Next(); {
+		field := string(c.Name) // a dotted path, for a nested shard key
+		for _, masked := range m.maskedPaths {
+			if masked == field || strings.HasPrefix(field, masked+".") || strings.HasPrefix(masked, field+".") {
+				return fmt.Errorf("%s is masked, and id: document_key would show it as a part of the shard key", masked)
+			}
+		}
+	}
+	return nil
 }
 
 // appendValue converts less than a column does: 1 and "1" are two documents, and cannot share a row.

@@ -14,7 +14,8 @@ type Mapping struct {
 	filter      *where.Filter
 	parent      table
 	children    []table
-	masked      []path // from the document's root
+	masked      []path   // from the document's root
+	maskedPaths []string // the same as text, each once
 	tables      []Table
 	fingerprint string
 	writers     sync.Pool
@@ -47,6 +48,13 @@ func (m *Mapping) Fingerprint() string { return m.fingerprint }
 
 // Tables describes the parent, then each child in the Spec's order. The caller must not change it.
 func (m *Mapping) Tables() []Table { return m.tables }
+
+// ID returns the kind of the table's id.
+func (m *Mapping) ID() IDKind { return m.id }
+
+// MaskedPaths returns the dotted path of each masked value, from the document's root and with no step for a
+// child's elements. The caller must not change it.
+func (m *Mapping) MaskedPaths() []string { return m.maskedPaths }
 
 // masks reports whether any column is masked.
 func (m *Mapping) masks() bool { return len(m.masked) > 0 }

@@ -28,6 +28,9 @@ func (m *Mapping) addMasks(spec Spec) error {
 				return spec.refuse(i-1, j, "mask", errors.New("_id cannot be masked, because the id column, logs and errors show it"))
 			}
 			m.masked = append(m.masked, full)
+			if text := full.String(); !slices.Contains(m.maskedPaths, text) {
+				m.maskedPaths = append(m.maskedPaths, text)
+			}
 		}
 	}
 	for i, t := range plans {

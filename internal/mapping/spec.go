@@ -41,13 +41,15 @@ type Child struct {
 // IDKind is the type of a table's id. The zero value means IDAny.
 type IDKind string
 
-// IDAny takes every _id. Each of the others takes one type, and gives its natural column.
+// IDAny takes every _id, and IDDocumentKey every document key, which it spells as IDAny spells a document.
+// Each of the others takes one type of _id, and gives its natural column.
 const (
-	IDAny      IDKind = "any"
-	IDObjectID IDKind = "objectid"
-	IDString   IDKind = "string"
-	IDBigint   IDKind = "bigint"
-	IDUUID     IDKind = "uuid"
+	IDDocumentKey IDKind = "document_key"
+	IDAny         IDKind = "any"
+	IDObjectID    IDKind = "objectid"
+	IDString      IDKind = "string"
+	IDBigint      IDKind = "bigint"
+	IDUUID        IDKind = "uuid"
 )
 
 // JSONMode is how jsonb spells BSON values. The zero value means JSONPlain.
@@ -68,7 +70,7 @@ const MaskSHA256 Mask = "sha256"
 
 // parseIDKind reads an id kind in any letter case.
 func parseIDKind(s string) (IDKind, error) {
-	return parseWord(s, "id kind", IDAny, IDObjectID, IDString, IDBigint, IDUUID)
+	return parseWord(s, "id kind", IDAny, IDObjectID, IDString, IDBigint, IDUUID, IDDocumentKey)
 }
 
 // parseJSONMode reads a JSON mode in any letter case.

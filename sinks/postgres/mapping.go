@@ -55,6 +55,11 @@ const (
 	IDUUID     IDKind = "uuid"
 )
 
+// IDDocumentKey makes the id MongoDB's whole document key, shard key included, spelt as IDAny spells a
+// document. It is for a sharded collection in which two shards may hold the same _id. All of a sink's
+// projectors of that collection must then be Mirrors with this kind of id.
+const IDDocumentKey IDKind = "document_key"
+
 // JSONMode is how jsonb spells the BSON types that JSON lacks.
 type JSONMode string
 

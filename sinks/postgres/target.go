@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/tidemark-cdc/tidemark/internal/mapping"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -42,10 +43,29 @@ func (r *route) need(own pipeline.Need) pipeline.Need {
 	switch {
 	case t.mirror != nil:
 		own.Mapping, own.Refill = t.fingerprint(), pipeline.RefillCompare
+		own.DocumentKey = t.byDocumentKey()
+		if paths := t.mirror.mapping.MaskedPaths(); len(paths) > 0 {
+			own.Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: r.collection, Paths: slices.Clone(paths)}}
+		}
 	case len(t.resets) > 0:
 		own.Refill = pipeline.RefillReset
 	}
 	return own
+}
+
+func (t *target) byDocumentKey() bool {
+	return t.mirror != nil && t.mirror.mapping.ID() == mapping.IDDocumentKey
+}
+
+// checkKeys refuses a route whose target knows documents by another key than the collection's first target does.
+// Both get the same events, and an event has one key.
+func (s *Sink) checkKeys(way *route) error {
+	first := s.routes[way.collection][0].target
+	if first.byDocumentKey() == way.target.byDocumentKey() {
+		return nil
+	}
+	return fmt.Errorf("it and %q are both filled from %s, and only one has id: document_key; give it to both, or put one into a sink of its own",
+		first.name, way.collection)
 }
 
 // fingerprint is that of a mirror's mapping and of its collections, unless it has just the table's namesake.
@@ -82,7 +102,7 @@ func (s *Sink) add(p Projector) error {
 	if p.one != nil {
 		s.perChange[way.collection] = append(s.perChange[way.collection], routed{p, way})
 	}
-	if err = cmp.Or(err, t.join(p, m)); err != nil {
+	if err = cmp.Or(err, t.join(p, m), s.checkKeys(way)); err != nil {
 		return &recovery.Fault{Cause: recovery.Misconfigured, Err: fmt.Errorf("the target %q: %w", name, err)}
 	}
 	return nil

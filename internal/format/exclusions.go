@@ -1,0 +1,111 @@
+package format
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// The settings that exclusions stand under.
+const (
+	excludeFields      = "exclude_fields"
+	excludeCollections = "exclude_collections"
+)
+
+// maxRemembered bounds the memory of what is excluded from each collection, where collections keep coming.
+const maxRemembered = 10_000
+
+var everyCollection = regexp.MustCompile(".*")
+
+// ParseExclusion reads the collections that an entry of exclude_fields or exclude_collections is about: a name,
+// DATABASE.COLLECTION, a /regular expression/, or * for all. Its error does not repeat the text.
+func ParseExclusion(text string) (pipeline.Exclusion, error) {
+	switch {
+	case text == "*":
+		return pipeline.Exclusion{Pattern: everyCollection}, nil
+	case len(text) > 1 && text[0] == '/' && text[len(text)-1] == '/':
+		pattern, err := regexp.Compile(text[1 : len(text)-1])
+		if err != nil {
+			return pipeline.Exclusion{}, errors.New("is not a regular expression; expected one in RE2's syntax between the slashes")
+		}
+		return pipeline.Exclusion{Pattern: pattern}, nil
+	case text == "" || strings.Contains(text, "*") || text[0] == '/' || text[0] == '^':
+		// Taken as a name it would match nothing, and the data would be published.
+		return pipeline.Exclusion{}, errors.New(`is neither a name nor a pattern; expected a name, "*" alone, or a regular expression between slashes, such as /^cust/`)
+	}
+	return pipeline.Exclusion{Collection: text}, nil
+}
+
+// exclusions returns the entries of ExcludeCollections and ExcludeFields, in an order that is always the same.
+func (o Options) exclusions() ([]pipeline.Exclusion, error) {
+	var all []pipeline.Exclusion
+	for _, text := range o.ExcludeCollections {
+		entry, err := ParseExclusion(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %q %w", excludeCollections, text, err)
+		}
+		entry.Setting = excludeCollections
+		all = append(all, entry)
+	}
+	for _, text := range slices.Sorted(maps.Keys(o.ExcludeFields)) {
+		entry, err := ParseExclusion(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %q %w", excludeFields, text, err)
+		}
+		entry.Setting, entry.Paths = excludeFields, slices.Clone(o.ExcludeFields[text])
+		for _, path := range entry.Paths {
+			if problem := pathProblem(strings.Split(path, ".")); problem != "" {
+				return nil, fmt.Errorf("%s of %s: %q %s", excludeFields, text, path, problem)
+			}
+		}
+		if len(entry.Paths) > 0 { // an Exclusion without paths would leave the whole collection out
+			all = append(all, entry)
+		}
+	}
+	return all, nil
+}
+
+// excluded is what all the entries that cover one collection add up to.
+type excluded struct {
+	whole  bool
+	fields *pathNode // nil if no field is excluded
+}
+
+// excluder finds what is excluded from each collection. It remembers its answers, because patterns are slow.
+type excluder struct {
+	entries    []pipeline.Exclusion
+	remembered map[pipeline.Namespace]excluded
+}
+
+// of is given a collection and what a Need calls it.
+func (x *excluder) of(ns pipeline.Namespace, name string) excluded {
+	if len(x.entries) == 0 || ns.Collection == "" {
+		return excluded{}
+	}
+	sum, known := x.remembered[ns]
+	if known {
+		return sum
+	}
+	for _, entry := range x.entries {
+		if !entry.Matches(ns, name) {
+			continue
+		}
+		sum.whole = sum.whole || len(entry.Paths) == 0
+		for _, path := range entry.Paths {
+			if sum.fields == nil {
+				sum.fields = new(pathNode)
+			}
+			sum.fields.add(strings.Split(path, "."))
+		}
+	}
+	if x.remembered == nil || len(x.remembered) == maxRemembered {
+		x.remembered = map[pipeline.Namespace]excluded{}
+	}
+	x.remembered[ns] = sum
+	return sum
+}
