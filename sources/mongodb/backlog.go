@@ -29,6 +29,8 @@ type backlog struct {
 	frontier frontier
 	quiet    bool // the last reply was empty
 	ended    bool // by an invalidate, or at the horizon
+	// midTransaction says that the last span ended inside a transaction. At least one event of its time is still here.
+	midTransaction bool
 
 	// given is the _data of the last token that came with an event or opened the cursor. The server
 	// repeats it as the post-batch token, which does not say if it is an invalidate's or a fragment's.

@@ -56,7 +56,6 @@ type feed struct {
 
 	duplicates  atomic.Int64
 	lateLookups atomic.Int64
-	splitTimes  atomic.Int64
 }
 
 var _ pipeline.Copier = (*feed)(nil)
@@ -72,9 +71,7 @@ func newFeed(s *Source, request pipeline.Request, watched *watchlist) *feed {
 
 // Counters implements pipeline.Counter.
 func (f *feed) Counters() map[string]int64 {
-	return map[string]int64{
-		"late_lookups": f.lateLookups.Load(), "split_transactions": f.splitTimes.Load(), "duplicate_ids": f.duplicates.Load(),
-	}
+	return map[string]int64{"late_lookups": f.lateLookups.Load(), "duplicate_ids": f.duplicates.Load()}
 }
 
 // Inspect implements pipeline.Feed.

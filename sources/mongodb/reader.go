@@ -212,7 +212,8 @@ func (r *reader) steerScan(watched, count int) {
 
 func (r *reader) nudge(ctx context.Context) {
 	f, every := r.feed, r.feed.nudge
-	if f.request.Hurry && r.backlog.closed < f.server.now {
+	// A sink may keep its own transaction open until the time of the source's is closed.
+	if r.backlog.midTransaction || (f.request.Hurry && r.backlog.closed < f.server.now) {
 		every = idleAwait
 	}
 	if every > 0 && !f.noNudge && time.Since(r.nudged) >= every {

@@ -27,10 +27,11 @@ func (b *backlog) ready() int {
 	case barrier > 0:
 		n = barrier
 	case n > 0:
-	case b.bytes > maxTimeBytes:
-		n = len(b.events)
-	case b.sharded && b.quiet && !slices.ContainsFunc(b.details, func(d detail) bool { return d.inTransaction }):
+	case b.sharded && b.quiet && !b.midTransaction && !slices.ContainsFunc(b.details, detail.isTransactional):
 		n = len(b.events) // closing their time could take an idle shard ten seconds, and they need not be whole
+	case b.bytes > maxTimeBytes:
+		// The last event stays, because nothing says yet whether it is the last of its transaction.
+		n = len(b.events) - 1
 	}
 	// What comes before an event that will halt the stream goes in a span of its own, and is applied.
 	if defect := slices.IndexFunc(b.events[:n], func(e pipeline.Event) bool { return e.Defect != nil }); defect > 0 {
@@ -40,6 +41,27 @@ func (b *backlog) ready() int {
 	}
 	return n
 }
+
+// endsInsideTransaction reports whether a span of the first n events leaves part of a transaction behind.
+// Through mongos, other shards' writes of the same cluster time may stand among the transaction's.
+func (b *backlog) endsInsideTransaction(n int) bool {
+	if !b.splitsTime(n) {
+		return false
+	}
+	first := b.through(b.events[n].ClusterTime - 1)
+	return (first == 0 && b.midTransaction) || slices.ContainsFunc(b.details[first:n], detail.isTransactional)
+}
+
+// splitsTime reports whether the changes on both sides of the first n events have one cluster time.
+func (b *backlog) splitsTime(n int) bool {
+	if n == len(b.events) {
+		return false
+	}
+	last, next := &b.events[n-1], &b.events[n]
+	return last.ClusterTime == next.ClusterTime && last.Op.OnDocument() && next.Op.OnDocument()
+}
+
+func (d detail) isTransactional() bool { return d.inTransaction }
 
 // through returns how many events are at or before t.
 func (b *backlog) through(t checkpoint.Time) int {
@@ -55,15 +77,14 @@ func (r *reader) cut(ctx context.Context) (pipeline.Span, error) {
 	}
 	next, ok := r.checkpointAfter(n)
 	if !ok {
-		return pipeline.Span{Checkpoint: r.last}, nil
+		return pipeline.Span{Checkpoint: r.last, Partial: b.midTransaction}, nil
 	}
 	var span pipeline.Span
 	if n > 0 {
 		if last := &b.events[n-1]; last.Op.OnDocument() {
 			r.notes.Witness = witness{Namespace: last.Namespace.String(), Time: last.ClusterTime}
-			if next.Through < last.ClusterTime && (b.details[n-1].inTransaction || b.bytes > maxTimeBytes) {
-				r.noteSplit(last.ClusterTime)
-				span.Partial = b.details[n-1].inTransaction
+			if b.splitsTime(n) {
+				r.splitAt = last.ClusterTime
 			}
 			if err := r.learnUUIDs(ctx, last.Namespace); err != nil {
 				return pipeline.Span{}, err
@@ -71,6 +92,8 @@ func (r *reader) cut(ctx context.Context) (pipeline.Span, error) {
 		} else {
 			r.learnt = false
 		}
+		span.Partial = b.endsInsideTransaction(n)
+		b.midTransaction = span.Partial
 		span.Events, span.Bytes = b.take(n)
 		span.Bytes += n*eventOverhead + found.bytes
 		found.apply(span.Events)
@@ -106,14 +129,6 @@ func (r *reader) checkpointAfter(n int) (checkpoint.Checkpoint, bool) {
 		c.Position, c.Through = after(generation, last.ClusterTime), last.ClusterTime
 	}
 	return c, true
-}
-
-func (r *reader) noteSplit(t checkpoint.Time) {
-	if r.splitAt != t {
-		r.splitAt = t
-		r.feed.splitTimes.Add(1)
-		r.feed.log.Warn("a transaction holds more than 32 MiB, so readers of the sink see it in parts", "cluster_time", t)
-	}
 }
 
 // learnUUIDs gets the evidence of identity for collections that did not exist when the cursor opened.
