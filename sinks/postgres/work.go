@@ -17,6 +17,8 @@ type work struct {
 	tx      Tx
 	// park says that bad events are parked, and do not fail the call.
 	park bool
+	// partial says that the events end inside a transaction of the source, and that a later call brings the rest.
+	partial bool
 	// held are the documents whose events wait behind one that is parked whole.
 	held map[document]bool
 	// suspect is the event at which a Go projector seems to have failed last.
@@ -104,7 +106,7 @@ func (w *work) deliver(ctx context.Context, deliveries []delivery) error {
 
 // applyAndCheck runs the deferred constraints too: at the commit it would be too late to park anything.
 func (w *work) applyAndCheck(ctx context.Context, deliveries []delivery) error {
-	if err := w.apply(ctx, deliveries); err != nil {
+	if err := w.apply(ctx, deliveries); err != nil || w.partial {
 		return err
 	}
 	return w.exec(ctx, sql("set constraints all immediate"))
