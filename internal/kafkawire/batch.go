@@ -66,6 +66,8 @@ type Batch struct {
 	// Offset is that of the first record, once the broker has acknowledged it.
 	Offset int64
 	data   []byte
+	// unanswered says that a request with the batch got no answer.
+	unanswered bool
 }
 
 func varintBytes(n int) int { return (bits.Len64(uint64(n)<<1|1) + 6) / 7 }

@@ -56,6 +56,10 @@ func (c *Client) produce(ctx context.Context, transactionalID string, batches []
 
 const unacknowledged = -2 // a broker says -1 for a duplicate whose offset it has forgotten
 
+// mayLandLate reports whether a broker could still append the batch, from a request that got no answer. Once any
+// request for it is acknowledged, its sequence number makes the broker ignore the others.
+func (b *Batch) mayLandLate() bool { return b.unanswered && b.Offset == unacknowledged }
+
 func (c *Client) produceRound(ctx context.Context, transactionalID string, pending []*Batch) error {
 	seen, shares, sizes := map[Partition]bool{}, map[string][]*Batch{}, map[string]int{}
 	for _, b := range pending {
@@ -124,6 +128,9 @@ func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, ba
 	}
 	reply, err := call[*produce.Response](ctx, c, addr, request)
 	if err != nil {
+		for _, b := range batches {
+			b.unanswered = true
+		}
 		return err
 	}
 	for _, topic := range reply.Topics {
@@ -138,6 +145,9 @@ func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, ba
 			}
 			delete(sent, key)
 		}
+	}
+	for _, b := range sent {
+		b.unanswered = true
 	}
 	if len(sent) > 0 {
 		return graver(err, errIncomplete)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	kafka "github.com/segmentio/kafka-go"
@@ -25,6 +26,7 @@ type Producer struct {
 	ready     bool
 	sequences map[Partition]int32
 	enlisted  map[Partition]bool // in the open transaction
+	abandoned bool               // the open transaction may be ended only by Init
 }
 
 // NewProducer does no I/O. With an empty id the producer is idempotent, and Send takes effect at once.
@@ -34,6 +36,9 @@ func (c *Client) NewProducer(transactionalID string) *Producer {
 
 // Ready reports whether Init has succeeded and nothing has failed since.
 func (p *Producer) Ready() bool { return p.ready }
+
+// Abandoned reports whether a transaction is open that Abort will not end, and Init will.
+func (p *Producer) Abandoned() bool { return p.abandoned }
 
 // Init begins a new epoch. With a transactional id, that fences every other producer of the id and
 // ends its open transaction. So entitled is asked just before each try, and its error stops Init.
@@ -51,7 +56,7 @@ func (p *Producer) Init(ctx context.Context, timeout time.Duration, entitled fun
 	for {
 		err := p.client.retry(ctx, func() error { return p.tryInit(ctx, timeout, entitled) })
 		if timeout /= 2; !errors.Is(err, kafka.InvalidTransactionTimeout) || timeout < time.Second {
-			p.ready = err == nil
+			p.ready, p.abandoned = err == nil, p.abandoned && err != nil
 			return err
 		}
 	}
@@ -98,6 +103,7 @@ func (p *Producer) Send(ctx context.Context, batches []*Batch) error {
 			p.sequences[b.Partition] = (sequence + int32(b.Count)) & math.MaxInt32 // Kafka wraps to 0
 		}
 		err = p.client.produce(ctx, p.id, batches)
+		p.abandoned = p.id != "" && slices.ContainsFunc(batches, (*Batch).mayLandLate)
 	}
 	p.ready = err == nil
 	return err
@@ -151,7 +157,15 @@ func (p *Producer) Commit(ctx context.Context) error {
 
 // Abort aborts the open transaction, if there is one. It is worth trying after a failure too, since
 // an open transaction holds up every read_committed reader of its partitions.
-func (p *Producer) Abort(ctx context.Context) error { return p.end(ctx, false) }
+//
+// It does nothing after a write that got no answer. EndTxn leaves the epoch as it is, so before Kafka 3.6 that write
+// could land after the abort's marker, and would then commit with the next transaction. Init raises the epoch first.
+func (p *Producer) Abort(ctx context.Context) error {
+	if p.abandoned {
+		return nil
+	}
+	return p.end(ctx, false)
+}
 
 func (p *Producer) end(ctx context.Context, commit bool) error {
 	if len(p.enlisted) == 0 {

@@ -4,6 +4,7 @@ import (
 	"regexp"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/ledgers"
 )
 
 // Format names a layout of topics, keys and values.
@@ -33,6 +34,7 @@ type BridgeConfig struct {
 	Collections []string
 	// Patterns select collections that may come and go. With no Collections and no Patterns, all are
 	// selected. A collection that matches one of Exclude is left out, however it was selected.
+	// No pattern selects tidemark_streams, which holds the ledgers that are kept in MongoDB.
 	Patterns, Exclude []*regexp.Regexp
 
 	// Format is FormatTidemark by default.
@@ -47,7 +49,14 @@ type BridgeConfig struct {
 	Schemas bool
 	// Unwrap is off when empty.
 	Unwrap Unwrap
-	// ExcludeFields lists, by collection, the dotted paths whose values appear in no record.
+	// DocumentKey keys each record by MongoDB's whole document key, shard key included, and not by the _id.
+	// It is for a sharded collection in which two shards may hold the same _id.
+	DocumentKey bool
+	// ExcludeCollections lists collections to leave out. Each is a name, DATABASE.COLLECTION, a
+	// /regular expression/ or * for all, whether or not the source has a database.
+	ExcludeCollections []string
+	// ExcludeFields lists the dotted paths whose values appear in no record. Its keys are written as
+	// ExcludeCollections are, and entries that cover the same collection add up.
 	ExcludeFields map[string][]string
 }
 
@@ -57,9 +66,14 @@ type BridgeConfig struct {
 func Bridge(config BridgeConfig) Projector {
 	options := format.Options{
 		Format: string(config.Format), TopicPrefix: config.TopicPrefix, Canonical: config.Canonical,
-		Tombstones: config.Tombstones, Schemas: config.Schemas, Unwrap: string(config.Unwrap), ExcludeFields: config.ExcludeFields,
+		Tombstones: config.Tombstones, Schemas: config.Schemas, Unwrap: string(config.Unwrap),
+		DocumentKey: config.DocumentKey, ExcludeCollections: config.ExcludeCollections, ExcludeFields: config.ExcludeFields,
 	}
 	p := Projector{bridge: true, format: options, needs: options.Needs(config.Collections, config.Patterns, config.Exclude)}
+	for i := range p.needs {
+		p.needs[i].Mapping = options.Fingerprint()
+		ledgers.Exclude(&p.needs[i])
+	}
 	p.start = func(w *writer) (projection, error) {
 		encoder, err := format.New(options)
 		if err != nil {

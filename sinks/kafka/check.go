@@ -45,7 +45,7 @@ func (s *Sink) checkTopics(ctx context.Context, c *pipeline.Checkup, p Projector
 	var existing, missing int
 	names := slices.Sorted(maps.Keys(c.Collections))
 	for i, collection := range names {
-		if !slices.ContainsFunc(p.needs, func(n pipeline.Need) bool { return n.Selects(collection) }) {
+		if !selects(p.needs, c.Collections[collection], collection) {
 			continue
 		}
 		name, err := encoder.Topic(c.Collections[collection])

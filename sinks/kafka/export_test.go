@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/renewal"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -21,7 +22,16 @@ func Scanned(ctx context.Context, s *Sink, stream string) (int64, error) {
 }
 
 // Delude makes a holder believe that its lease is fresh, as if it were frozen just after checking.
-func Delude(l pipeline.Lease) { l.(*lease).confirmed.Store(new(time.Now().Add(time.Hour))) }
+func Delude(l pipeline.Lease) {
+	now := renewal.Now()
+	l.(*lease).renewed.Confirm(renewal.Instant{Monotonic: now.Monotonic.Add(time.Hour), Wall: now.Wall.Add(time.Hour)})
+}
+
+// Suspend leaves a holder's clocks as an hour's suspension of its machine would, straight after a heartbeat.
+func Suspend(l pipeline.Lease) {
+	now := renewal.Now()
+	l.(*lease).renewed.Confirm(renewal.Instant{Monotonic: now.Monotonic.Add(time.Hour), Wall: now.Wall.Add(-time.Hour)})
+}
 
 // SetTransactionTimeout takes effect at the lease's first Fence.
 func SetTransactionTimeout(l pipeline.Lease, d time.Duration) { l.(*lease).writer.timeout = d }

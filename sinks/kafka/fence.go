@@ -75,6 +75,23 @@ func (l *lease) fence(ctx context.Context) error {
 	return err
 }
 
+// abortAbandoned ends a transaction that the producer had to leave open, as when the stream was stopped in the
+// middle of a write. Readers would otherwise wait for the next holder, or for the transaction's timeout.
+func (l *lease) abortAbandoned(ctx context.Context) {
+	if !l.writing.TryLock() {
+		return
+	}
+	defer l.writing.Unlock()
+	w := l.writer
+	if !w.producer.Abandoned() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, releaseAborting)
+	defer cancel()
+	w.fenced = false
+	_ = w.producer.Init(ctx, w.timeout, func() error { return l.beat(ctx) }) // if it fails, readers only wait longer
+}
+
 // tombstones remove the keys of the epochs since the last stamp, which compaction would keep for ever.
 func (l *lease) tombstones(v *view) []kafkawire.Record {
 	var records []kafkawire.Record

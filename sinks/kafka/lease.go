@@ -13,7 +13,9 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/renewal"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 const (
@@ -22,6 +24,8 @@ const (
 	bidTime = 2 * time.Second
 	// releaseSettling bounds the wait for the last commit's marker when a lease is released.
 	releaseSettling = time.Second
+	// releaseAborting bounds the abort of an abandoned transaction when a lease is released.
+	releaseAborting = time.Second
 )
 
 // lease keeps processes from competing, by records outside any transaction. What keeps a deposed
@@ -32,8 +36,8 @@ type lease struct {
 	park    bool
 	deposed atomic.Bool
 	report  atomic.Pointer[json.RawMessage]
-	// confirmed is when the last heartbeat that counted was sent. Nobody bids for a lease after that.
-	confirmed atomic.Pointer[time.Time]
+	// renewed is the last heartbeat that counted. Nobody bids until one lease after it was sent.
+	renewed renewal.Last
 
 	writing sync.Mutex // held by Fence, by Rewrite, and from Begin to the attempt's end
 	writer  *writer
@@ -52,6 +56,13 @@ func (s *Sink) acquire(ctx context.Context, bid pipeline.Bid) (*lease, error) {
 	j, err := s.journal(bid.Stream)
 	if err != nil {
 		return nil, err
+	}
+	if bid.Partition && (s.config.TransactionalID != "" || s.config.CheckpointTopic != "") {
+		return nil, &recovery.Fault{
+			Cause:  recovery.Misconfigured,
+			Err:    errors.New("a Kafka source has a stream for each partition, and these cannot share a sink's TransactionalID or CheckpointTopic"),
+			Remedy: "Leave both out of the sink's kafka.Config, so that each stream gets its own",
+		}
 	}
 	topic, err := j.ensure(ctx)
 	if err != nil {
@@ -127,13 +138,13 @@ func (l *lease) write(ctx context.Context, k kind, v *view) error {
 
 // assert writes a claim, and reads back whether it counted.
 func (l *lease) assert(ctx context.Context, k kind, v *view) (*view, error) {
-	sent := time.Now()
+	sent := renewal.Now()
 	if err := l.write(ctx, k, v); err != nil {
 		return nil, err
 	}
 	v, err := l.look(ctx)
 	if err == nil {
-		l.confirmed.Store(&sent)
+		l.renewed.Confirm(sent)
 	}
 	return v, err
 }
@@ -149,7 +160,7 @@ func (l *lease) beat(ctx context.Context) error {
 
 // stillHeld costs nothing while the heartbeats go through.
 func (l *lease) stillHeld(ctx context.Context) error {
-	if !l.deposed.Load() && time.Since(*l.confirmed.Load()) < l.ours.lease() {
+	if !l.deposed.Load() && l.renewed.Within(l.ours.lease()) {
 		return nil
 	}
 	return l.beat(ctx)
@@ -166,6 +177,7 @@ func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
 func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
 	defer l.deposed.Store(true)
 	l.report.Store(&report)
+	l.abortAbandoned(ctx)
 	v, err := l.look(ctx)
 	if err == nil {
 		err = l.write(ctx, kindRelease, v)

@@ -116,8 +116,7 @@ func (b *bridge) prime(ctx context.Context, database string, cluster bool) error
 		if cluster {
 			name = ns.String()
 		}
-		selected := slices.ContainsFunc(b.needs, func(n pipeline.Need) bool { return n.Selects(name) })
-		if selected && o.Prefix == b.prefix && (cluster || o.Database == database) {
+		if selects(b.needs, ns, name) && o.Prefix == b.prefix && (cluster || o.Database == database) {
 			if _, err := b.encoder.Topic(ns); err != nil {
 				return err
 			}

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -104,6 +105,27 @@ func Project[T any](collection string, f func(context.Context, pipeline.Change[T
 	return p
 }
 
+// validateKeys refuses projectors that would share a collection's events, but want different keys in them.
+func validateKeys(projectors []Projector) error {
+	var byID, byDocumentKey []pipeline.Need
+	for _, p := range projectors {
+		if p.format.DocumentKey {
+			byDocumentKey = append(byDocumentKey, p.needs...)
+		} else {
+			byID = append(byID, p.needs...)
+		}
+	}
+	for _, a := range byID {
+		for _, b := range byDocumentKey {
+			// Whether two patterns overlap cannot be known before their collections exist.
+			if (a.Pattern != nil && b.Pattern != nil) || (a.Pattern == nil && b.Selects(a.Collection)) || (b.Pattern == nil && a.Selects(b.Collection)) {
+				return errors.New("a Bridge with DocumentKey cannot share a collection with a projector that knows documents by _id; give it a sink of its own")
+			}
+		}
+	}
+	return nil
+}
+
 // running is a projector in the hands of one lease.
 type running struct {
 	needs   []pipeline.Need
@@ -115,9 +137,14 @@ type running struct {
 	selected bool
 }
 
-func (r *running) selects(name string) bool {
-	if name != r.name {
-		r.name, r.selected = name, slices.ContainsFunc(r.needs, func(n pipeline.Need) bool { return n.Selects(name) })
+// selects reports whether one of the needs takes a collection, which they call name.
+func selects(needs []pipeline.Need, ns pipeline.Namespace, name string) bool {
+	return slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Selects(name) && !n.Excludes(ns, name) })
+}
+
+func (r *running) selects(e *pipeline.Event) bool {
+	if e.Match != r.name {
+		r.name, r.selected = e.Match, selects(r.needs, format.Published(e), e.Match)
 	}
 	return r.selected
 }
@@ -125,9 +152,9 @@ func (r *running) selects(name string) bool {
 // wants reports whether the projector takes a change to a document.
 func (r *running) wants(e *pipeline.Event) bool {
 	if r.noCopy {
-		return e.Walk == nil && e.Op != pipeline.OpCopy && r.selects(e.Match)
+		return e.Walk == nil && e.Op != pipeline.OpCopy && r.selects(e)
 	}
-	return len(e.Except) == 0 && r.selects(e.Match)
+	return len(e.Except) == 0 && r.selects(e)
 }
 
 // offer projects the event if the source would have given it to this projector alone.
@@ -142,7 +169,7 @@ func (r *running) offer(ctx context.Context, e *pipeline.Event, emit func(format
 		// Match is the old name, for another projector's sake. This one may want the new.
 		renamed := *e
 		_, renamed.Match = e.Names()
-		if e = &renamed; !r.selects(e.Match) {
+		if e = &renamed; !r.selects(e) {
 			return nil
 		}
 	default:

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/ledgers"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sinks/watermill/internal/mongoledger"
 )
 
 const defaultTimeout = 30 * time.Second
@@ -49,6 +49,7 @@ type Config struct {
 	// TopicPrefix begins each topic's name: PREFIX.DATABASE.COLLECTION. It may be empty.
 	TopicPrefix string
 	// Topic, if set, turns that name into the one to publish to. It may give several collections one topic.
+	// A stream cannot tell that the function has changed, so call pipeline.Rebuild after changing it.
 	Topic func(name string) string
 	// Canonical spells FormatTidemark's values as canonical Extended JSON, and not as relaxed.
 	Canonical bool
@@ -58,22 +59,23 @@ type Config struct {
 	Schemas bool
 	// Unwrap is off when empty.
 	Unwrap Unwrap
-	// ExcludeFields lists, by collection, the dotted paths whose values appear in no message.
+	// DocumentKey keys each message by MongoDB's whole document key, shard key included, and not by the _id.
+	// It is for a sharded collection in which two shards may hold the same _id.
+	DocumentKey bool
+	// ExcludeCollections lists collections to leave out. Each is a name, DATABASE.COLLECTION, a
+	// /regular expression/ or * for all, whether or not the source has a database.
+	ExcludeCollections []string
+	// ExcludeFields lists the dotted paths whose values appear in no message. Its keys are written as
+	// ExcludeCollections are, and entries that cover the same collection add up.
 	ExcludeFields map[string][]string
 
 	// Timeout bounds one call of Publish, which has up to 100 messages. It is 30 seconds by default.
 	Timeout time.Duration
 }
 
-// ledgers match a MongoLedger's collection, whose writes would feed its stream for ever. The first has
-// the form that a source can leave out on the server; the second is for one that watches a cluster.
-var ledgers = []*regexp.Regexp{
-	regexp.MustCompile(`^` + mongoledger.Collection + `$`), regexp.MustCompile(`^[^.]+\.` + mongoledger.Collection + `$`),
-}
-
 func (c *Config) validate() error {
 	for _, name := range c.Collections {
-		if slices.ContainsFunc(ledgers, func(re *regexp.Regexp) bool { return re.MatchString(name) }) {
+		if ledgers.Matches(name) { // its writes would feed the stream for ever
 			return fmt.Errorf("the collection %s holds ledgers, and cannot be published", name)
 		}
 	}
@@ -89,7 +91,8 @@ func (c *Config) validate() error {
 func (c *Config) options() format.Options {
 	return format.Options{
 		Format: string(c.Format), TopicPrefix: c.TopicPrefix, ShareTopics: true, Canonical: c.Canonical,
-		Tombstones: c.Tombstones, Schemas: c.Schemas, Unwrap: string(c.Unwrap), ExcludeFields: c.ExcludeFields,
+		Tombstones: c.Tombstones, Schemas: c.Schemas, Unwrap: string(c.Unwrap),
+		DocumentKey: c.DocumentKey, ExcludeCollections: c.ExcludeCollections, ExcludeFields: c.ExcludeFields,
 	}
 }
 
@@ -97,11 +100,18 @@ func (c *Config) needs() []pipeline.Need {
 	exclude := slices.DeleteFunc(slices.Clone(c.Exclude), func(re *regexp.Regexp) bool { return re == nil }) // which validate reports
 	needs := c.options().Needs(c.Collections, c.Patterns, exclude)
 	for i := range needs {
-		if needs[i].Refill = pipeline.RefillRepeat; needs[i].Pattern != nil {
-			needs[i].Except = slices.Concat(exclude, ledgers)
-		}
+		needs[i].Refill, needs[i].Mapping = pipeline.RefillRepeat, c.mapping()
+		ledgers.Exclude(&needs[i])
 	}
 	return needs
+}
+
+// mapping can tell only whether there is a Topic function, and not what that does.
+func (c *Config) mapping() string {
+	if c.Topic != nil {
+		return c.options().Fingerprint("renamed-topics")
+	}
+	return c.options().Fingerprint()
 }
 
 // target returns the name that the pipeline gives a collection's target.

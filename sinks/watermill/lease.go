@@ -6,11 +6,11 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
+	"github.com/tidemark-cdc/tidemark/internal/renewal"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -19,12 +19,11 @@ import (
 // publishes only while it knows that nobody else can have the lease.
 type lease struct {
 	pipeline.Lease
-	sink   *Sink
-	bid    pipeline.Bid
-	report atomic.Pointer[json.RawMessage]
-	// confirmed is when the last renewal that counted was sent.
-	confirmed atomic.Pointer[time.Time]
-	ended     atomic.Bool
+	sink    *Sink
+	bid     pipeline.Bid
+	report  atomic.Pointer[json.RawMessage]
+	renewed renewal.Last
+	ended   atomic.Bool
 
 	encoding sync.Mutex
 	encoder  *format.Encoder
@@ -41,7 +40,7 @@ func (s *Sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, e
 	}
 	l := &lease{sink: s, bid: bid, encoder: encoder}
 	l.report.Store(&bid.Report)
-	l.confirmed.Store(new(time.Now()))
+	l.renewed.Confirm(renewal.Now())
 	if l.Lease, err = s.ledger.Acquire(ctx, bid); err != nil {
 		return nil, err
 	}
@@ -54,10 +53,10 @@ func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
 }
 
 func (l *lease) confirm(ctx context.Context) error {
-	sent := time.Now()
+	sent := renewal.Now()
 	err := l.Lease.Renew(ctx, *l.report.Load())
 	if err == nil {
-		l.confirmed.Store(&sent)
+		l.renewed.Confirm(sent)
 	} else if errors.Is(err, dedup.ErrDeposed) {
 		l.ended.Store(true)
 	}
@@ -71,11 +70,10 @@ func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
 
 // stillHeld costs nothing while the renewals go through.
 func (l *lease) stillHeld(ctx context.Context) error {
-	// The wall clock is asked as well, because the monotonic one stands still while a machine is suspended.
-	switch confirmed := *l.confirmed.Load(); {
+	switch {
 	case l.ended.Load():
 		return dedup.ErrDeposed
-	case max(time.Since(confirmed), time.Since(confirmed.Round(0))) < l.bid.Lease:
+	case l.renewed.Within(l.bid.Lease):
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, l.bid.Lease)

@@ -19,12 +19,13 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/ledgers"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // Collection holds a document for each stream.
-const Collection = "tidemark_streams"
+const Collection = ledgers.Collection
 
 // Ledger is a pipeline.Sink that needs no collection and has no effects.
 type Ledger struct {
