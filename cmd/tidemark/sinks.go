@@ -19,13 +19,17 @@ func (w *wiring) usePostgres(ctx context.Context, s *stream, sink config.Sink) e
 		return fmt.Errorf("postgres.url: %w", err)
 	}
 	w.closers = append(w.closers, func(context.Context) { pool.Close() })
+	maskKey, err := chooseMaskKey(ctx, pool, sink)
+	if err != nil {
+		return err
+	}
 	mirrors := make([]postgres.Projector, len(sink.Postgres.Tables))
 	for i, table := range sink.Postgres.Tables {
 		from := table.Collection
 		if w.file.Source.Database() == "" {
 			from = table.Database + "." + table.Collection
 		}
-		mirrors[i] = postgres.Mirror(from, identifier(table.Schema, table.Name), mapped(table.Mapping, sink.Postgres.MaskKey))
+		mirrors[i] = postgres.Mirror(from, identifier(table.Schema, table.Name), mapped(table.Mapping, maskKey))
 	}
 	tables := postgres.New(pool, mirrors...)
 	s.sink, s.migrate = tables, tables.Prepare
@@ -55,7 +59,7 @@ func mapped(spec mapping.Spec, maskKey config.Secret) postgres.ProjectorOption {
 
 func columns(specs []mapping.Column) (all []postgres.Column) {
 	for _, c := range specs {
-		all = append(all, postgres.Column{Name: c.Name, Path: c.Path, Type: postgres.Type(c.Type), Mask: postgres.Mask(c.Mask)})
+		all = append(all, postgres.Column{Name: c.Name, Path: c.Path, Type: postgres.Type(c.Type), Mask: postgres.Mask(c.Mask), Round: c.Round})
 	}
 	return all
 }
@@ -70,7 +74,8 @@ func (w *wiring) useKafka(s *stream, k *config.Kafka) error {
 		Partitions: k.Partitions, ReplicationFactor: k.ReplicationFactor, TopicConfig: k.TopicConfig,
 		TransactionalID: k.TransactionalID, CheckpointTopic: k.CheckpointTopic, AtLeastOnce: k.AtLeastOnce,
 	}, kafka.Bridge(kafka.BridgeConfig{
-		Collections: k.Collections, Patterns: k.Patterns, Exclude: k.Exclude, ExcludeFields: k.Format.ExcludeFields,
+		Collections: k.Collections, Patterns: k.Patterns, DocumentKey: k.Format.DocumentKey,
+		ExcludeCollections: k.Format.ExcludeCollections, ExcludeFields: k.Format.ExcludeFields,
 		Format: kafka.Format(k.Format.Format), TopicPrefix: k.Format.TopicPrefix, Canonical: k.Format.Canonical,
 		Tombstones: k.Format.Tombstones, Schemas: k.Format.Schemas, Unwrap: kafka.Unwrap(k.Format.Unwrap),
 	}))

@@ -101,8 +101,10 @@ type Sink struct {
 // Postgres is a database and the tables to keep in it.
 type Postgres struct {
 	URL     Secret
-	MaskKey Secret  // empty if masks are plain hashes
-	Tables  []Table // in file order; at least one
+	MaskKey Secret // empty if the file has none
+	// MaskKeyAsText is set if the key's file begins with a byte order mark. It is that file read as text.
+	MaskKeyAsText Secret
+	Tables        []Table // in file order; at least one
 }
 
 // Table mirrors one collection.

@@ -107,7 +107,7 @@ func TestWhatIsLeftOutTakesItsDefault(t *testing.T) {
 		}},
 		Recovery: recovery.Policy{OnInvalidate: "halt", OnHistoryLost: "halt", OnShardRemoved: "halt", OnMappingChange: "halt"},
 		Lease:    10 * time.Second,
-		Sinks:    []Sink{{"read", 1, "halt", Postgres{"postgres://p", "", []Table{{"", "orders", "shop", "orders", mapping.Spec{}}}}, nil}},
+		Sinks:    []Sink{{"read", 1, "halt", Postgres{"postgres://p", "", "", []Table{{"", "orders", "shop", "orders", mapping.Spec{}}}}, nil}},
 	}
 	utf16 := func(order unicode.Endianness) string {
 		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(minimal)
@@ -148,8 +148,8 @@ func TestEveryKeyIsReadInFileOrderThroughAliasesAndMerges(t *testing.T) {
 		Recovery: recovery.Policy{OnInvalidate: "continue", OnHistoryLost: "halt", OnShardRemoved: "rebuild", OnMappingChange: "rebuild"},
 		Lease:    90 * time.Second,
 		Sinks: []Sink{
-			{"second", 64, "park", Postgres{url, "", []Table{orders, {"crm", `a"b`, "crm", "people", mapping.Spec{}}}}, nil},
-			{"first", 1, "halt", Postgres{url, "", []Table{orders, {"", "extra", "shop", "orders.v2", spelt}, {"crm", `a"b`, "crm", "leads", spelt}}}, nil},
+			{"second", 64, "park", Postgres{url, "", "", []Table{orders, {"crm", `a"b`, "crm", "people", mapping.Spec{}}}}, nil},
+			{"first", 1, "halt", Postgres{url, "", "", []Table{orders, {"", "extra", "shop", "orders.v2", spelt}, {"crm", `a"b`, "crm", "leads", spelt}}}, nil},
 		},
 	}
 	if diff := cmp.Diff(want, mustParse(t, full)); diff != "" {

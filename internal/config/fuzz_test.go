@@ -36,6 +36,7 @@ func FuzzParseGivesAUsableFileOrPlacedErrors(f *testing.F) {
 		for _, sink := range file.Sinks {
 			usable = usable && sink.Name != "" && sink.Lanes >= 1 && (sink.Kafka != nil || sink.Postgres.URL != "" && len(sink.Postgres.Tables) > 0)
 			for _, table := range sink.Postgres.Tables {
+				table.Mapping.MaskKey = []byte(sink.Postgres.MaskKey)
 				_, err := mapping.Compile(table.Mapping)
 				usable = usable && err == nil && table.Name != "" && table.Database != "" && table.Collection != ""
 			}

@@ -1,15 +1,13 @@
 package config
 
 import (
-	"cmp"
 	"math"
 	"net"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
-	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/internal/mapping"
 )
 
 const (
@@ -26,9 +24,9 @@ type Kafka struct {
 	SASL    *SASL // nil for no login
 
 	// With no Collections and no Patterns, all are published.
-	Collections       []string
-	Patterns, Exclude []*regexp.Regexp
-	Format            format.Options
+	Collections []string
+	Patterns    []*regexp.Regexp
+	Format      format.Options
 
 	// What is zero is left to the sink's default.
 	Compression                      string
@@ -51,20 +49,16 @@ type SASL struct {
 func decodeKafka(f field, watched scope) *Kafka {
 	k := &Kafka{Format: format.Options{Format: format.Tidemark}}
 	var delivery, json string
+	var id mapping.IDKind
 	problems := len(f.d.problems)
 	f.decode(
 		required("brokers", wantBrokers, func(f field) { k.Brokers = decodeBrokers(f) }),
 		optional("tls", func(f field) { k.TLS = decodeTLS(f) }),
 		optional("sasl", func(f field) { k.SASL = decodeSASL(f) }),
-		optional("collections", func(f field) { k.Collections, k.Patterns = decodeCollections(f, watched, 1) }),
-		optional("exclude_collections", func(f field) {
-			var names []string
-			names, k.Exclude = decodeCollections(f, watched, 0)
-			for _, name := range names {
-				k.Exclude = append(k.Exclude, regexp.MustCompile("^"+regexp.QuoteMeta(name)+"$"))
-			}
-		}),
+		optional("collections", func(f field) { k.Collections, k.Patterns = decodeCollections(f, watched) }),
+		optional("exclude_collections", func(f field) { k.Format.ExcludeCollections = decodeExcludedCollections(f, k, watched) }),
 		optional("exclude_fields", func(f field) { k.Format.ExcludeFields = decodeExcludedFields(f, k, watched) }),
+		optional("id", oneOf(mapping.IDAny, mapping.IDDocumentKey).into(&id)),
 		optional("format", oneOf(format.Tidemark, format.Debezium, format.MongoKafka).into(&k.Format.Format)),
 		optional("topic_prefix", func(f field) { k.Format.TopicPrefix = f.name() }).ifAbsent(func(field) { k.Format.TopicPrefix = defaultPrefix(k.Format.Format) }),
 		optional("json", oneOf("relaxed", "canonical").into(&json)),
@@ -94,6 +88,7 @@ func decodeKafka(f field, watched scope) *Kafka {
 		optional("checkpoint_topic", func(f field) { k.CheckpointTopic = f.name() }),
 	)
 	k.AtLeastOnce, k.Format.Canonical = delivery == "at-least-once", json == "canonical"
+	k.Format.DocumentKey = id == mapping.IDDocumentKey
 	if len(f.d.problems) == problems && watched != (scope{}) {
 		if err := k.checkFormat(watched); err != nil {
 			f.fail(err.Error(), "settings that fit together")
@@ -114,12 +109,8 @@ func defaultPrefix(name string) string {
 func (k *Kafka) checkFormat(watched scope) error {
 	encoder, err := format.New(k.Format)
 	for _, name := range k.Collections {
-		ns := pipeline.Namespace{Database: watched.database, Collection: name}
-		if watched.cluster {
-			ns.Database, ns.Collection, _ = strings.Cut(name, ".")
-		}
 		if err == nil {
-			_, err = encoder.Topic(ns)
+			_, err = encoder.Topic(watched.namespace(name))
 		}
 	}
 	return err
@@ -174,8 +165,8 @@ func decodeSASL(f field) *SASL {
 	return s
 }
 
-func decodeCollections(f field, watched scope, least int) (names []string, patterns []*regexp.Regexp) {
-	for _, item := range f.list(wantCollections, least) {
+func decodeCollections(f field, watched scope) (names []string, patterns []*regexp.Regexp) {
+	for _, item := range f.list(wantCollections, 1) {
 		text, ok := item.text(wantCollections)
 		switch {
 		case !ok:
@@ -191,25 +182,4 @@ func decodeCollections(f field, watched scope, least int) (names []string, patte
 		}
 	}
 	return names, patterns
-}
-
-// decodeExcludedFields refuses a collection that is not published, since a slip in its name would
-// publish the very fields that were to be kept back.
-func decodeExcludedFields(f field, k *Kafka, watched scope) map[string][]string {
-	const want = "a list of dotted paths"
-	entries, _ := f.entries("a mapping from collections to lists of dotted paths")
-	excluded := map[string][]string{}
-	for _, e := range entries {
-		watched.resolve(e, e.key)
-		matches := func(re *regexp.Regexp) bool { return re.MatchString(e.key) }
-		if len(k.Collections)+len(k.Patterns) > 0 && !slices.Contains(k.Collections, e.key) && !slices.ContainsFunc(k.Patterns, matches) {
-			e.fail("names a collection that is not published", cmp.Or(orList(k.Collections), "one that a pattern under collections matches"))
-		}
-		for _, item := range e.list(want, 0) {
-			if path, ok := item.text(want); ok {
-				excluded[e.key] = append(excluded[e.key], path)
-			}
-		}
-	}
-	return excluded
 }

@@ -18,9 +18,9 @@ func TestKafkaKeysAreRead(t *testing.T) {
 		"topic_config: {retention.ms: 1000}", "compression: zstd", "delivery: at-least-once", "tls: true",
 		"sasl: {mechanism: SCRAM-SHA-512, username: u, password: p}", "transactional_id: t", "checkpoint_topic: c",
 	}, "\n      "))).Sinks[0].Kafka
-	const want = `[a:1 b:2] [orders] [^log_] [tmp ^log_a\.b$] map[log_1:[ip] orders:[ssn cards.number]] debezium cdc true rewrite ` +
+	const want = `[a:1 b:2] [orders] [^log_] [log_a.b /tmp/] map[log_1:[ip] orders:[ssn cards.number]] debezium cdc true rewrite ` +
 		`3 2 map[retention.ms:1000] zstd true &{  } &{scram-sha-512 u [hidden]} t c`
-	got := strings.TrimSpace(fmt.Sprintln(k.Brokers, k.Collections, k.Patterns, k.Exclude, k.Format.ExcludeFields, k.Format.Format, k.Format.TopicPrefix,
+	got := strings.TrimSpace(fmt.Sprintln(k.Brokers, k.Collections, k.Patterns, k.Format.ExcludeCollections, k.Format.ExcludeFields, k.Format.Format, k.Format.TopicPrefix,
 		k.Format.Schemas, k.Format.Unwrap, k.Partitions, k.ReplicationFactor, k.TopicConfig, k.Compression, k.AtLeastOnce, k.TLS, k.SASL,
 		k.TransactionalID, k.CheckpointTopic))
 	if got != want {

@@ -35,10 +35,10 @@ func (f field) expanded() (string, bool) {
 	return text, len(flaws) == 0
 }
 
-// secret drops the line break that a secret from a file often ends in.
+// secret reads a password.
 func (f field) secret(expected string) Secret {
 	text, ok := f.secretText(expected)
-	if text = strings.TrimRight(text, "\r\n"); ok && text == "" {
+	if text = trimLineBreaks(text); ok && text == "" {
 		f.fail("is empty", expected)
 	}
 	return Secret(text)

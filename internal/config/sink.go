@@ -47,10 +47,14 @@ func decodeSink(f field, watched scope) Sink {
 
 func decodePostgres(f field, watched scope) Postgres {
 	var p Postgres
+	hasMaskKey := false
 	f.decode(
 		required("url", wantPostgresURL, func(f field) { p.URL = f.url(wantPostgresURL, postgresURL.MatchString) }),
-		optional("mask_key", func(f field) { p.MaskKey = f.secret("a secret key") }),
-		required("tables", "at least one table", func(f field) { p.Tables = decodeTables(f, watched) }),
+		optional("mask_key", func(f field) {
+			hasMaskKey = true
+			p.MaskKey, p.MaskKeyAsText = f.maskKey()
+		}),
+		required("tables", "at least one table", func(f field) { p.Tables = decodeTables(f, watched, hasMaskKey) }),
 	)
 	return p
 }

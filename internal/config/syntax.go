@@ -17,6 +17,9 @@ var syntaxPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 // pastedSpace matches a no-break space where YAML needs a real one: before a key, or after it.
 var pastedSpace = regexp.MustCompile(`(?m)^ *([\w.]+: *)?\x{A0}`)
 
+// bareStar matches a * that stands alone, as a key or as an item.
+var bareStar = regexp.MustCompile(`(^|[\s\[{,])\*([\s:,\]]|$)`)
+
 // explainSyntax places and rewords an error from the YAML library, which has
 // only its text to go by. That text is fixed, except for an anchor's name.
 func explainSyntax(data []byte, err error) (line int, found *flaw) {
@@ -43,6 +46,8 @@ func explainSyntax(data []byte, err error) (line int, found *flaw) {
 		return line, &flaw{"the line has a no-break space, as text from a web page may", "ordinary spaces"}
 	case strings.HasPrefix(message, "unknown anchor"):
 		return line, &flaw{"an alias names no anchor", "an earlier &anchor, or quotes around a value that starts with *"}
+	case bareStar.Match(text):
+		return line, &flaw{"YAML reads a * without quotes as an alias", `"*"`}
 	case strings.Contains(message, "UTF-8") || strings.Contains(message, "control characters"):
 		return line, &flaw{"the line holds a control character or invalid UTF-8", "text in UTF-8, or UTF-16 with a byte order mark"}
 	case strings.HasPrefix(message, "did not find expected ','") && bytes.Contains(text, []byte("${")):

@@ -56,16 +56,16 @@ func (p places) at(child, column int, k key) key {
 	return k
 }
 
-func decodeTables(f field, watched scope) []Table {
+func decodeTables(f field, watched scope, hasMaskKey bool) []Table {
 	var tables []Table
 	lines := tableLines{}
 	for _, e := range f.named("table") {
-		tables = append(tables, decodeTable(e, watched, lines))
+		tables = append(tables, decodeTable(e, watched, lines, hasMaskKey))
 	}
 	return tables
 }
 
-func decodeTable(f field, watched scope, lines tableLines) Table {
+func decodeTable(f field, watched scope, lines tableLines, hasMaskKey bool) Table {
 	var t Table
 	var nameOK bool
 	problems := len(f.d.problems)
@@ -99,7 +99,7 @@ func decodeTable(f field, watched scope, lines tableLines) Table {
 		}),
 	)
 	if len(f.d.problems) == problems {
-		p.check(*spec)
+		p.check(*spec, hasMaskKey)
 	}
 	return t
 }
@@ -127,7 +127,8 @@ func decodeColumns(f field, child int, p places) []mapping.Column {
 			e.decode(
 				p.at(child, i, optional("path", func(f field) { c.Path = f.fieldPath() })),
 				p.at(child, i, required("type", wantType, func(f field) { c.Type = f.columnType() })),
-				p.at(child, i, optional("mask", oneOf(mapping.MaskSHA256).into(&c.Mask))),
+				p.at(child, i, optional("mask", oneOf(mapping.MaskSHA256, mapping.MaskUnkeyedSHA256).into(&c.Mask))),
+				p.at(child, i, optional("round", func(f field) { c.Round = f.boolean() })),
 			)
 		}
 		columns = append(columns, c)
@@ -153,7 +154,10 @@ func (f field) fieldPath() string {
 }
 
 // check leaves the rules about how a table's parts fit together to the package that builds its rows.
-func (p places) check(spec mapping.Spec) {
+func (p places) check(spec mapping.Spec, hasMaskKey bool) {
+	if hasMaskKey {
+		spec.MaskKey = []byte(hidden) // any key will do for these rules
+	}
 	_, err := mapping.Compile(spec)
 	refusal, refused := errors.AsType[*mapping.SpecError](err)
 	if !refused {
@@ -162,6 +166,11 @@ func (p places) check(spec mapping.Spec) {
 	f, ok := p[place{refusal.Child, refusal.Column, refusal.Key}]
 	if !ok {
 		f = p[place{refusal.Child, refusal.Column, ""}]
+	}
+	if errors.Is(err, mapping.ErrNoMaskKey) {
+		f.fail(mapping.ErrNoMaskKey.Error(), "a mask_key beside tables (a table that is filled must then be rebuilt), "+
+			"or mask: unkeyed_sha256, which keeps plain digests and rebuilds nothing")
+		return
 	}
 	f.report(flawOf(refusal.Err, "a mapping as docs/tables.md describes it"))
 }

@@ -118,7 +118,7 @@ const (
 )
 
 var tableMistakes = []struct{ text, want string }{
-	{under("id: int"), "12" + orders + "id: unknown value; expected any, objectid, string, bigint or uuid"},
+	{under("id: int"), "12" + orders + "id: unknown value; expected any, objectid, string, bigint, uuid or document_key"},
 	{under("json: strict"), "12" + orders + "json: unknown value; expected plain, relaxed or canonical"},
 	{under("colums: {a: text}"), "12" + orders + "colums: unknown key; expected columns, the nearest known key"},
 	{under("columns:"), "12" + orders + "columns: is empty; expected at least one column"},
@@ -130,7 +130,7 @@ var tableMistakes = []struct{ text, want string }{
 	{under("columns: {a: text[]}"), `12: invalid YAML: did not find expected ',' or '}'; expected quotes around a type such as "text[]" that stands inside { }`},
 	{under("columns:", "  a: text", "  a: bigint"), "14" + orders + "columns.a: repeats the key on line 13; expected each key once"},
 	{under("columns:", "  a: {type: text, msak: sha256}"), "13" + orders + "columns.a.msak: unknown key; expected mask, the nearest known key"},
-	{under("columns:", "  a: {type: text, mask: md5}"), "13" + orders + "columns.a.mask: unknown value; expected sha256"},
+	{under("columns:", "  a: {type: text, mask: md5}"), "13" + orders + "columns.a.mask: unknown value; expected sha256 or unkeyed_sha256"},
 	{under("columns:", "  a: {type: text, path: a..b}"), "13" + orders + `columns.a.path: has an empty part, too many, or a stray backslash; expected a dotted path with \. for a dot in a name, or . for the whole`},
 	{under("columns:", "\ta: text"), "13: the line is indented with a tab; expected spaces"},
 	{

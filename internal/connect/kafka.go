@@ -1,7 +1,6 @@
 package connect
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -11,6 +10,8 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
 )
@@ -64,7 +65,11 @@ func readPEM(key, path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot be read: %w", key, errors.Unwrap(err))
 	}
-	return bytes.TrimPrefix(data, []byte("\ufeff")), nil
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // Windows tools may save it as UTF-16
+	if err != nil {
+		return nil, fmt.Errorf("%s is not text: %w", key, err)
+	}
+	return data, nil
 }
 
 // saslMechanism returns the login's mechanism, or nil for nil.

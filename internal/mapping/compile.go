@@ -14,6 +14,7 @@ const maxColumns = 1600 // Postgres's limit for a table
 
 var (
 	systemColumns  = []string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+	roundedTypes   = []Type{TypeInteger, TypeBigint, TypeNumeric, TypeDouble, TypeTimestamptz, TypeText}
 	defaultColumns = []Column{{Name: "doc", Path: ".", Type: TypeJSONB}}
 	jsonModes      = map[JSONMode]bsonjson.Mode{JSONPlain: bsonjson.Plain, JSONRelaxed: bsonjson.Relaxed, JSONCanonical: bsonjson.Canonical}
 )
@@ -97,7 +98,8 @@ func (m *Mapping) addColumns(spec Spec, child int, t *table, columns []Column) e
 		if document && c.typ != TypeJSONB {
 			return spec.refuse(child, i, "type", errors.New("the path . is the whole document, which only jsonb holds"))
 		}
-		c.slot = t.fields.add(c.path)
+		c.slot, c.number = t.fields.add(c.path), m.columnCount
+		m.columnCount++
 		t.columns, t.whole = append(t.columns, c), t.whole || len(c.path) == 0
 		described.Columns = append(described.Columns, c.typ.column(c.name, document))
 	}
@@ -121,7 +123,7 @@ func checkColumnName(name string, earlier []SQLColumn, keys int) error {
 
 // compileColumn returns the key that an error is about.
 func compileColumn(given Column) (c column, key string, err error) {
-	c = column{name: given.Name, masked: given.Mask != ""}
+	c = column{name: given.Name, masked: given.Mask != "", round: given.Round}
 	if c.typ, err = ParseType(string(given.Type)); err != nil {
 		return c, "type", err
 	}
@@ -129,11 +131,17 @@ func compileColumn(given Column) (c column, key string, err error) {
 	if c.path, err = parsePath(given.Path, given.Name); err != nil {
 		return c, "path", err
 	}
-	if c.masked {
-		if _, err = parseMask(string(given.Mask)); err == nil && c.element.name != TypeText {
-			err = fmt.Errorf("a mask gives 64 hex digits, so the type must be text or text[], not %s", c.typ)
-		}
+	if c.round && !slices.Contains(roundedTypes, c.element.name) {
+		return c, "round", fmt.Errorf("%s has nothing to round; expected round on a number, a timestamptz or text", c.typ)
 	}
+	if !c.masked {
+		return c, "", nil
+	}
+	mask, err := parseMask(string(given.Mask))
+	if err == nil && c.element.name != TypeText {
+		err = fmt.Errorf("a mask gives 64 hex digits, so the type must be text or text[], not %s", c.typ)
+	}
+	c.keyed = mask == MaskSHA256
 	return c, "mask", err
 }
 

@@ -28,6 +28,7 @@ func (m *Mapping) digest(spec Spec, mode JSONMode) string {
 		lines = append(lines, fmt.Sprintf("where %x %s", c.Name, key))
 	}
 	var hasJSON bool
+	keyed := slices.ContainsFunc(m.masked, func(p maskedPath) bool { return p.keyed })
 	for i, t := range m.plans() {
 		for _, c := range t.columns {
 			hasJSON = hasJSON || c.element.name == TypeJSONB
@@ -35,12 +36,16 @@ func (m *Mapping) digest(spec Spec, mode JSONMode) string {
 				lines = append(lines, fmt.Sprintf("column %x %x %x %x %x %s %t",
 					m.tables[i].Schema, t.name, t.array.String(), c.name, c.path.String(), c.typ, c.masked))
 			}
+			// Without a keyed mask beside it, the lack of a key's line says that a mask is plain.
+			if keyed && c.masked && !c.keyed {
+				lines = append(lines, fmt.Sprintf("unkeyed %x %x %x", m.tables[i].Schema, t.name, c.name))
+			}
 		}
 	}
 	if hasJSON && mode != JSONPlain {
 		lines = append(lines, "json "+string(mode))
 	}
-	if m.masks() && len(spec.MaskKey) > 0 {
+	if keyed {
 		mac := hmac.New(sha256.New, spec.MaskKey)
 		mac.Write([]byte("\x00fingerprint")) // no masked text holds a NUL
 		lines = append(lines, fmt.Sprintf("key %x", mac.Sum(nil)))

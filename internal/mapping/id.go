@@ -49,10 +49,18 @@ func (m *Mapping) AppendID(dst []byte, id bson.RawValue, key string) ([]byte, er
 			return dst, err
 		}
 	}
+	out := append(dst, 0, 0, 0, 0)
+	var err error
 	if m.id == IDAny || m.id == IDDocumentKey {
-		return append(binary.BigEndian.AppendUint32(dst, uint32(len(key))), key...), nil
+		out = append(out, key...)
+	} else {
+		out, err = m.id.appendValue(out, id)
 	}
-	out, err := m.id.appendValue(append(dst, 0, 0, 0, 0), id)
+	if limits := m.limits.Load(); limits != nil {
+		for i := 0; i < len(limits.ids) && err == nil; i++ { // an id is never rounded, or two documents would share a row
+			_, err = limits.ids[i].fit(out[len(dst)+lengthSize:], m.id.columnType(), id, false)
+		}
+	}
 	if err != nil {
 		return dst, explain(&valueError{field: path{named("_id")}, value: id, reason: err}, fmt.Sprintf(`column "id" (%s)`, m.id), false)
 	}
@@ -88,7 +96,7 @@ func (k IDKind) appendValue(dst []byte, id bson.RawValue) ([]byte, error) {
 		return append(dst, bsonjson.BinaryData(id.Value)...), nil
 	case k == IDBigint && id.IsNumber():
 		var buf [64]byte
-		n, err := wholeNumber(buf[:], id)
+		n, err := wholeNumber(buf[:], id, false)
 		return binary.BigEndian.AppendUint64(dst, uint64(n)), err
 	case k != IDString || !isString(id):
 		return nil, errOtherID

@@ -2,20 +2,23 @@ package mapping
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/internal/where"
 )
 
-// Mapping is a compiled Spec. It never changes, and is safe for concurrent use.
+// Mapping is a compiled Spec. Only its limits change, and it is safe for concurrent use.
 type Mapping struct {
 	id          IDKind
 	filter      *where.Filter
 	parent      table
 	children    []table
-	masked      []path   // from the document's root
-	maskedPaths []string // the same as text, each once
+	columnCount int
+	limits      atomic.Pointer[limits] // nil if no column has one
+	masked      []maskedPath           // from the document's root
+	maskedPaths []string               // the same as text, each once
 	tables      []Table
 	fingerprint string
 	writers     sync.Pool
@@ -38,6 +41,9 @@ type column struct {
 	element *scalar
 	array   bool
 	masked  bool
+	keyed   bool // its mask is an HMAC
+	round   bool
+	number  int // among the columns of all the tables
 	path    path
 	slot    int
 }
@@ -74,6 +80,7 @@ type Rows struct {
 // and that were replaced. Every error is the document's fault, and leaves rows as they were.
 func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw) (replaced int, err error) {
 	w, _ := m.writers.Get().(*writer)
+	w.limits = m.limits.Load()
 	copy(w.before, rows)
 	if err = m.write(w, rows, id, doc); err != nil {
 		copy(rows, w.before)

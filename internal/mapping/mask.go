@@ -15,6 +15,12 @@ import (
 // Masking rewrites the document before any column reads it, so no column, child or error can show a
 // masked value, however it comes by it.
 
+// maskedPath leads to masked values.
+type maskedPath struct {
+	path  path
+	keyed bool
+}
+
 // addMasks collects the masked paths, and refuses the columns that could not take a digest.
 func (m *Mapping) addMasks(spec Spec) error {
 	plans := m.plans()
@@ -27,25 +33,31 @@ func (m *Mapping) addMasks(spec Spec) error {
 			if full[0].name == "_id" {
 				return spec.refuse(i-1, j, "mask", errors.New("_id cannot be masked, because the id column, logs and errors show it"))
 			}
-			m.masked = append(m.masked, full)
+			m.masked = append(m.masked, maskedPath{full, c.keyed})
 			if text := full.String(); !slices.Contains(m.maskedPaths, text) {
 				m.maskedPaths = append(m.maskedPaths, text)
 			}
 		}
 	}
+	var keyless error
 	for i, t := range plans {
 		for j, c := range t.columns {
 			for _, mask := range m.masked {
-				switch reached, inside := reaches(t.fromRoot(c.path), mask); {
+				switch reached, inside := reaches(t.fromRoot(c.path), mask.path); {
 				case inside:
-					return spec.refuse(i-1, j, "path", fmt.Errorf("it lies inside %s, which is masked", mask))
+					return spec.refuse(i-1, j, "path", fmt.Errorf("it lies inside %s, which is masked", mask.path))
 				case reached && c.element.name != TypeText && c.element.name != TypeJSONB:
-					return spec.refuse(i-1, j, "type", fmt.Errorf("%s is masked, and %s cannot hold its digest; use text", mask, c.typ))
+					return spec.refuse(i-1, j, "type", fmt.Errorf("%s is masked, and %s cannot hold its digest; use text", mask.path, c.typ))
+				case reached && c.masked && c.keyed != mask.keyed:
+					return spec.refuse(i-1, j, "mask", fmt.Errorf("%s has both masks, and its plain digest would undo the keyed one; choose one of them", mask.path))
 				}
+			}
+			if c.keyed && len(spec.MaskKey) == 0 && keyless == nil {
+				keyless = spec.refuse(i-1, j, "mask", ErrNoMaskKey)
 			}
 		}
 	}
-	return nil
+	return keyless
 }
 
 func (t *table) fromRoot(p path) path {
@@ -75,7 +87,7 @@ func reaches(p, mask path) (reached, inside bool) {
 }
 
 // redact returns a copy of doc with a digest for each value at a masked path. It lasts until reset.
-func (w *writer) redact(doc []byte, masked []path) ([]byte, error) {
+func (w *writer) redact(doc []byte, masked []maskedPath) ([]byte, error) {
 	w.paths = append(w.paths[:0], masked...)
 	out, err := w.redactElements(w.redacted[:0], bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}, 0, 1)
 	if err == nil {
@@ -94,13 +106,16 @@ func (w *writer) redactElements(dst []byte, v bson.RawValue, from, depth int) ([
 	c := bsonjson.Open(v.Value)
 	for c.Next() {
 		w.paths = w.paths[:end]
-		var ended bool
+		var ended, keyed bool
 		for _, p := range w.paths[from:end] {
-			if rest, ok := advance(p, c.Name, v.Type == bson.TypeArray); ok {
+			if rest, ok := advance(p.path, c.Name, v.Type == bson.TypeArray); ok {
 				if len(rest) > 0 && rest[0].each && c.Value.Type != bson.TypeArray {
 					rest = rest[1:] // the child will refuse it, unless a column's error shows it first
 				}
-				w.paths, ended = append(w.paths, rest), ended || len(rest) == 0
+				w.paths = append(w.paths, maskedPath{rest, p.keyed})
+				if len(rest) == 0 {
+					ended, keyed = true, keyed || p.keyed
+				}
 			}
 		}
 		typeAt := len(dst)
@@ -109,7 +124,7 @@ func (w *writer) redactElements(dst []byte, v bson.RawValue, from, depth int) ([
 		switch {
 		case ended && c.Value.Type != bson.TypeArray && c.Value.Type != bson.TypeNull:
 			dst[typeAt] = byte(bson.TypeString)
-			dst, err = w.appendDigest(dst, c.Value)
+			dst, err = w.appendDigest(dst, c.Value, keyed)
 		case len(w.paths) > end && nests(c.Value):
 			dst, err = w.redactElements(dst, c.Value, end, depth+1)
 		default:
@@ -138,15 +153,19 @@ func advance(p path, name []byte, inArray bool) (rest path, applies bool) {
 }
 
 // appendDigest appends a BSON string.
-func (w *writer) appendDigest(dst []byte, v bson.RawValue) ([]byte, error) {
+func (w *writer) appendDigest(dst []byte, v bson.RawValue, keyed bool) ([]byte, error) {
 	start := len(dst)
 	dst, _, ok := bsonjson.AppendText(dst, v)
 	if !ok {
 		return nil, &valueError{value: v, hidden: true, reason: errNoText}
 	}
-	w.hash.Reset()
-	w.hash.Write(dst[start:])
-	sum := w.hash.Sum(w.digits[:0])
+	hash := w.plainHash
+	if keyed {
+		hash = w.keyedHash
+	}
+	hash.Reset()
+	hash.Write(dst[start:])
+	sum := hash.Sum(w.digits[:0])
 	dst = binary.LittleEndian.AppendUint32(dst[:start], uint32(hex.EncodedLen(len(sum))+1))
 	return append(hex.AppendEncode(dst, sum), 0), nil
 }

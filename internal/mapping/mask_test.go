@@ -22,18 +22,18 @@ func (r *reader) masks(t *testing.T) {
 		children  []mapping.Child
 		doc, want string
 	}{
-		{columns("m text a sha256", "n text a sha256", "a text", whole), nil, `{"a": 7.0, "b": "x"}`, `1|#7|#7|#7|{"a": "#7", "b": "x"}`},
-		{columns("m text a sha256", "n text b sha256", whole), nil, `{"a": null}`, `1|NULL|NULL|{"a": null}`},
-		{columns("m text a sha256", whole), nil, `{"a": "x", "a": 7}`, `1|#x|{"a": "#7"}`},
-		{columns("m text[] a sha256"), child("a"), `{"a": ["x", null]}`, "1|{#x,NULL}\n1|0|\"#x\"\n1|1|NULL"},
-		{columns("m text a.1 sha256", "n integer a.0", whole), nil, `{"a": [7, "x"]}`, `1|#x|7|{"a": [7, "#x"]}`},
-		{columns("m text a.b sha256", "a id"), nil, `{"a": {"b": "x"}}`, `1|#x|{"b":"#x"}`},
-		{columns("all text[] a.b", whole), child("a", "b text b sha256"), `{"a": [{"b": "x"}]}`, "1|{#x}|{\"a\": [{\"b\": \"#x\"}]}\n1|0|#x"},
-		{nil, child("a", "m text 0 sha256", "n integer 1"), `{"a": [["x", 7]]}`, "1|{\"a\": [[\"#x\", 7]]}\n1|0|#x|7"},
-		{columns("m text a sha256"), nil, `{"a": {"b": "x"}}`, `!field "a" holds a masked value (embedded document), which column "m" (text) cannot take`},
-		{columns("m text a.b sha256", "a text"), nil, `{"a": {"b": "x"}}`, `!field "a" holds {"b":"#x"}`},
-		{columns("a text"), child("a", "b text b sha256"), `{"a": {"b": "x"}}`, `!field "a" holds {"b":"#x"}`},
-		{nil, child("a", "b text b sha256"), `{"a": ["x"]}`, `!field "a.0" holds a masked value`},
+		{columns("m text a unkeyed_sha256", "n text a unkeyed_sha256", "a text", whole), nil, `{"a": 7.0, "b": "x"}`, `1|#7|#7|#7|{"a": "#7", "b": "x"}`},
+		{columns("m text a unkeyed_sha256", "n text b unkeyed_sha256", whole), nil, `{"a": null}`, `1|NULL|NULL|{"a": null}`},
+		{columns("m text a unkeyed_sha256", whole), nil, `{"a": "x", "a": 7}`, `1|#x|{"a": "#7"}`},
+		{columns("m text[] a unkeyed_sha256"), child("a"), `{"a": ["x", null]}`, "1|{#x,NULL}\n1|0|\"#x\"\n1|1|NULL"},
+		{columns("m text a.1 unkeyed_sha256", "n integer a.0", whole), nil, `{"a": [7, "x"]}`, `1|#x|7|{"a": [7, "#x"]}`},
+		{columns("m text a.b unkeyed_sha256", "a id"), nil, `{"a": {"b": "x"}}`, `1|#x|{"b":"#x"}`},
+		{columns("all text[] a.b", whole), child("a", "b text b unkeyed_sha256"), `{"a": [{"b": "x"}]}`, "1|{#x}|{\"a\": [{\"b\": \"#x\"}]}\n1|0|#x"},
+		{nil, child("a", "m text 0 unkeyed_sha256", "n integer 1"), `{"a": [["x", 7]]}`, "1|{\"a\": [[\"#x\", 7]]}\n1|0|#x|7"},
+		{columns("m text a unkeyed_sha256"), nil, `{"a": {"b": "x"}}`, `!field "a" holds a masked value (embedded document), which column "m" (text) cannot take`},
+		{columns("m text a.b unkeyed_sha256", "a text"), nil, `{"a": {"b": "x"}}`, `!field "a" holds {"b":"#x"}`},
+		{columns("a text"), child("a", "b text b unkeyed_sha256"), `{"a": {"b": "x"}}`, `!field "a" holds {"b":"#x"}`},
+		{nil, child("a", "b text b unkeyed_sha256"), `{"a": ["x"]}`, `!field "a.0" holds a masked value`},
 	} {
 		r.want(t, mapping.Spec{Columns: c.columns, Children: c.children}, parse(c.doc), digests.Replace(c.want))
 	}
@@ -88,7 +88,7 @@ func TestAMaskedValueAppearsNowhere(t *testing.T) {
 	for range 30000 {
 		open, document := s.column("m", "text", "text[]"), doc("a", s.value(3), "b", s.value(3))
 		masked, array := open, s.path()
-		masked.Mask = mapping.MaskSHA256
+		masked.Mask = mapping.MaskUnkeyedSHA256
 		alone, spec := mapping.Spec{Columns: []mapping.Column{open}}, mapping.Spec{Columns: []mapping.Column{s.column("c", types...), masked}}
 		if s.IntN(2) == 0 {
 			alone = mapping.Spec{Columns: columns("x text"), Children: []mapping.Child{{Table: "t", Path: array, Columns: alone.Columns}}}

@@ -24,15 +24,16 @@ const (
 )
 
 var (
-	errNoNumber = errors.New("it is not a number")
-	errSpelling = errors.New("it is not a number as JSON spells one, without spaces, separators, a plus or leading zeros")
-	errFraction = errors.New("it is not a whole number")
-	errRange    = errors.New("it is out of range")
-	errRounded  = errors.New("it would be rounded")
+	errNoNumber       = errors.New("it is not a number")
+	errSpelling       = errors.New("it is not a number as JSON spells one, without spaces, separators, a plus or leading zeros")
+	errFraction error = roundable{errors.New("it is not a whole number")}
+	errNaN            = errors.New("it is not a whole number")
+	errRange          = errors.New("it is out of range")
+	errRounded  error = roundable{errors.New("it would be rounded")}
 )
 
 func (w *writer) integer(dst []byte, v bson.RawValue) ([]byte, error) {
-	n, err := wholeNumber(w.digits[:], v)
+	n, err := wholeNumber(w.digits[:], v, w.round)
 	if err == nil && n != int64(int32(n)) {
 		err = errRange
 	}
@@ -40,11 +41,12 @@ func (w *writer) integer(dst []byte, v bson.RawValue) ([]byte, error) {
 }
 
 func (w *writer) bigint(dst []byte, v bson.RawValue) ([]byte, error) {
-	n, err := wholeNumber(w.digits[:], v)
+	n, err := wholeNumber(w.digits[:], v, w.round)
 	return binary.BigEndian.AppendUint64(dst, uint64(n)), err
 }
 
-func wholeNumber(buf []byte, v bson.RawValue) (int64, error) {
+// wholeNumber rounds a half away from zero, if it may round.
+func wholeNumber(buf []byte, v bson.RawValue, round bool) (int64, error) {
 	switch v.Type {
 	case bson.TypeInt32:
 		return int64(int32(binary.LittleEndian.Uint32(v.Value))), nil
@@ -52,12 +54,14 @@ func wholeNumber(buf []byte, v bson.RawValue) (int64, error) {
 		return int64(binary.LittleEndian.Uint64(v.Value)), nil
 	case bson.TypeDouble:
 		switch f := v.Double(); {
-		case f != math.Trunc(f):
+		case math.IsNaN(f):
+			return 0, errNaN
+		case f != math.Trunc(f) && !round:
 			return 0, errFraction
 		case f < -1<<63 || f >= 1<<63:
 			return 0, errRange
 		default:
-			return int64(f), nil
+			return int64(math.Round(f)), nil
 		}
 	}
 	n, err := numberOf(buf, v)
@@ -65,7 +69,9 @@ func wholeNumber(buf []byte, v bson.RawValue) (int64, error) {
 	switch {
 	case err != nil:
 		return 0, err
-	case n.NaN || len(digits) > max(whole, 0):
+	case n.NaN:
+		return 0, errNaN
+	case len(digits) > max(whole, 0) && !round:
 		return 0, errFraction
 	case n.Infinite || len(digits) > 0 && whole > maxInt64Digits:
 		return 0, errRange
@@ -75,6 +81,9 @@ func wholeNumber(buf []byte, v bson.RawValue) (int64, error) {
 	var size uint64
 	for i := range whole {
 		size = size*10 + uint64(digitAt(digits, i))
+	}
+	if digitAt(digits, whole) >= 5 {
+		size++
 	}
 	switch {
 	case n.Negative && size <= 1<<63:
@@ -101,20 +110,22 @@ func (w *writer) double(dst []byte, v bson.RawValue) ([]byte, error) {
 		f = v.Double()
 	case bson.TypeInt32, bson.TypeInt64:
 		n := v.AsInt64()
-		if f = float64(n); f >= 1<<63 || int64(f) != n {
+		f = float64(n)
+		if !w.round && (f >= 1<<63 || int64(f) != n) {
 			err = errRounded
 		}
 	default:
 		var n bsonjson.Number
 		if n, err = numberOf(w.digits[:], v); err == nil {
-			f, err = nearestDouble(n)
+			f, err = nearestDouble(n, w.round)
 		}
 	}
 	return binary.BigEndian.AppendUint64(dst, math.Float64bits(f)), err
 }
 
-// nearestDouble refuses a number unless the double reads back as it, by its shortest digits or by all.
-func nearestDouble(n bsonjson.Number) (f float64, err error) {
+// nearestDouble refuses a number unless it may round, or the double reads back as the number, by its shortest digits
+// or by all.
+func nearestDouble(n bsonjson.Number, round bool) (f float64, err error) {
 	var buf [32]byte
 	switch {
 	case n.NaN:
@@ -130,7 +141,7 @@ func nearestDouble(n bsonjson.Number) (f float64, err error) {
 	if n.Negative {
 		f = -f
 	}
-	if n.Compare(bsonjson.DoubleNumber(buf[:], f, bsonjson.Shortest)) != 0 && n.Compare(bsonjson.DoubleNumber(nil, f, bsonjson.Exact)) != 0 {
+	if !round && n.Compare(bsonjson.DoubleNumber(buf[:], f, bsonjson.Shortest)) != 0 && n.Compare(bsonjson.DoubleNumber(nil, f, bsonjson.Exact)) != 0 {
 		return 0, errRounded
 	}
 	return f, nil

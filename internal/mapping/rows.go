@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -37,9 +38,12 @@ type writer struct {
 	parent, child []found
 	digits        [64]byte // a number's, or a digest
 
-	hash     hash.Hash
-	redacted []byte
-	paths    []path // a stack, with what is left of the masked paths at each level
+	limits *limits
+	round  bool // of the column that is being written
+
+	plainHash, keyedHash hash.Hash
+	redacted             []byte
+	paths                []maskedPath // a stack, with what is left of the masked paths at each level
 }
 
 func (m *Mapping) newWriter(mode bsonjson.Mode, key []byte) *writer {
@@ -48,11 +52,11 @@ func (m *Mapping) newWriter(mode bsonjson.Mode, key []byte) *writer {
 		childSlots = max(childSlots, t.fields.slots+1)
 	}
 	w := &writer{
-		mode: mode, before: make([]Rows, len(m.tables)), hash: sha256.New(),
+		mode: mode, before: make([]Rows, len(m.tables)), plainHash: sha256.New(),
 		parent: make([]found, m.parent.fields.slots+1), child: make([]found, childSlots),
 	}
 	if len(key) > 0 {
-		w.hash = hmac.New(sha256.New, key)
+		w.keyedHash = hmac.New(sha256.New, key)
 	}
 	return w
 }
@@ -135,13 +139,13 @@ func (w *writer) column(dst []byte, c *column, f *found) (out []byte, err error)
 	taken := len(c.path) - f.ahead
 	switch {
 	case c.array && f.value.Type == bson.TypeArray:
-		out, err = w.array(dst, c.element, f.value, c.path[taken:])
+		out, err = w.array(dst, c, f.value, c.path[taken:])
 	case c.array && !isNull(f.value):
 		err = &valueError{value: f.value, reason: errNoArray}
 	case f.ahead > 0:
 		err = &valueError{value: f.value, reason: errArrayAhead}
 	default:
-		out, err = w.field(dst, c.element, f.value)
+		out, err = w.field(dst, c, f.value)
 	}
 	if err != nil {
 		return nil, within(err, c.path[:taken]...)
@@ -150,12 +154,22 @@ func (w *writer) column(dst []byte, c *column, f *found) (out []byte, err error)
 }
 
 // field appends a value that is not an array, with its length.
-func (w *writer) field(dst []byte, s *scalar, v bson.RawValue) ([]byte, error) {
+func (w *writer) field(dst []byte, c *column, v bson.RawValue) ([]byte, error) {
 	if isNull(v) {
 		return binary.BigEndian.AppendUint32(dst, nullLength), nil
 	}
-	out, err := s.convert(w, append(dst, 0, 0, 0, 0), v)
+	w.round = c.round
+	out, err := c.element.convert(w, append(dst, 0, 0, 0, 0), v)
+	if err == nil && w.limits != nil && w.limits.columns[c.number] != nil {
+		start := len(dst) + lengthSize
+		var kept []byte
+		kept, err = w.limits.columns[c.number].fit(out[start:], c.element.name, v, c.round)
+		out = out[:start+len(kept)]
+	}
 	if err != nil {
+		if slices.Contains(roundedTypes, c.element.name) {
+			err = withRoundAdvice(err)
+		}
 		return nil, &valueError{value: v, reason: err}
 	}
 	return setLength(out, len(dst)), nil
@@ -167,10 +181,10 @@ func setLength(dst []byte, start int) []byte {
 }
 
 // array appends a field with the value at rest in each element.
-func (w *writer) array(dst []byte, s *scalar, array bson.RawValue, rest path) ([]byte, error) {
+func (w *writer) array(dst []byte, into *column, array bson.RawValue, rest path) ([]byte, error) {
 	start := len(dst)
 	header := start + lengthSize
-	for _, word := range [...]uint32{0, 1, 0, s.oid, 0, 1} { // size, dimensions, NULLs, type, length, lower bound
+	for _, word := range [...]uint32{0, 1, 0, into.element.oid, 0, 1} { // size, dimensions, NULLs, type, length, lower bound
 		dst = binary.BigEndian.AppendUint32(dst, word)
 	}
 	var length int
@@ -182,7 +196,7 @@ func (w *writer) array(dst []byte, s *scalar, array bson.RawValue, rest path) ([
 		case f.ahead > 0:
 			err = &valueError{value: f.value, reason: errSecondList}
 		default:
-			dst, err = w.field(dst, s, f.value)
+			dst, err = w.field(dst, into, f.value)
 		}
 		if err != nil {
 			return nil, within(within(err, rest[:len(rest)-f.ahead]...), named(strconv.Itoa(length)))

@@ -5,6 +5,7 @@
 package mapping
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -19,7 +20,7 @@ type Spec struct {
 	Where    bson.Raw // a MongoDB filter; without one every document has a row
 	Columns  []Column // without any there is one, doc, which holds the whole document
 	Children []Child
-	MaskKey  []byte // makes each mask an HMAC
+	MaskKey  []byte // the key of each MaskSHA256
 }
 
 // Column is one value of a document, or of an array's element in a Child.
@@ -29,6 +30,9 @@ type Column struct {
 	Path string
 	Type Type
 	Mask Mask
+	// Round lets a value lose the digits, or the spaces at its end, that the column cannot hold. It only turns
+	// refusals into rows, so it is no part of the Fingerprint.
+	Round bool
 }
 
 // Child is a table with a row for each element of the array at Path.
@@ -65,8 +69,14 @@ const (
 // Mask is what a column holds in place of its value. The zero value leaves the value as it is.
 type Mask string
 
-// MaskSHA256 gives 64 hex digits: the SHA-256 of the value's text, or its HMAC under Spec.MaskKey.
-const MaskSHA256 Mask = "sha256"
+// Each mask gives 64 hex digits, of the value's text.
+const (
+	MaskSHA256        Mask = "sha256"         // its HMAC under Spec.MaskKey
+	MaskUnkeyedSHA256 Mask = "unkeyed_sha256" // its plain SHA-256
+)
+
+// ErrNoMaskKey is in Compile's refusal of a MaskSHA256 that has no key.
+var ErrNoMaskKey = errors.New("sha256 needs a key, because a value can be guessed from its plain digest")
 
 // parseIDKind reads an id kind in any letter case.
 func parseIDKind(s string) (IDKind, error) {
@@ -79,7 +89,7 @@ func parseJSONMode(s string) (JSONMode, error) {
 }
 
 // parseMask reads a mask in any letter case.
-func parseMask(s string) (Mask, error) { return parseWord(s, "mask", MaskSHA256) }
+func parseMask(s string) (Mask, error) { return parseWord(s, "mask", MaskSHA256, MaskUnkeyedSHA256) }
 
 func parseWord[W ~string](s, what string, words ...W) (W, error) {
 	known := make([]string, len(words))
@@ -106,7 +116,7 @@ func CheckName(name string) error {
 type SpecError struct {
 	Child  int    // an index in Spec.Children, or -1 for the parent
 	Column int    // an index in that table's Columns, or -1
-	Key    string // id, json, where, path, type or mask; "" for the name, or the entry as a whole
+	Key    string // id, json, where, path, type, mask or round; "" for the name, or the entry as a whole
 	Err    error  // the reason alone
 
 	place string

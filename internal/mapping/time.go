@@ -23,30 +23,35 @@ const (
 )
 
 var (
-	errNoTime    = errors.New("it is neither a date nor an ISO 8601 string such as 2026-01-02T03:04:05Z")
-	errNoDate    = errors.New("it is neither a date nor an ISO 8601 string such as 2026-01-02")
-	errNoZone    = errors.New("it has no time zone, such as Z or +01:00")
-	errTooFine   = errors.New("it is finer than a microsecond")
-	errTimeOfDay = errors.New("it is not midnight in UTC, so its time would be lost")
+	errNoTime          = errors.New("it is neither a date nor an ISO 8601 string such as 2026-01-02T03:04:05Z")
+	errNoDate          = errors.New("it is neither a date nor an ISO 8601 string such as 2026-01-02")
+	errNoZone          = errors.New("it has no time zone, such as Z or +01:00")
+	errTooFine   error = roundable{errors.New("it is finer than a microsecond")}
+	errTimeOfDay       = errors.New("it is not midnight in UTC, so its time would be lost")
 )
 
 // moment is a time as a value gave it.
 type moment struct {
-	seconds int64 // since postgresEpoch, on the clock of its zone
-	micros  int64
-	finer   bool // it has digits beyond micros
-	zoned   bool
-	offset  int64 // of the zone, in seconds
+	seconds    int64 // since postgresEpoch, on the clock of its zone
+	micros     int64
+	finer      bool // it has digits beyond micros
+	nearerNext bool // they are half a microsecond or more
+	zoned      bool
+	offset     int64 // of the zone, in seconds
 }
 
-func (*writer) timestamptz(dst []byte, v bson.RawValue) ([]byte, error) {
+func (w *writer) timestamptz(dst []byte, v bson.RawValue) ([]byte, error) {
 	m, ok := momentOf(v)
+	if m.nearerNext {
+		m.micros++
+		m.seconds, m.micros = m.seconds+m.micros/1e6, m.micros%1e6
+	}
 	switch seconds := m.seconds - m.offset; {
 	case !ok:
 		return nil, errNoTime
 	case !m.zoned:
 		return nil, errNoZone
-	case m.finer:
+	case m.finer && !w.round:
 		return nil, errTooFine
 	case seconds < firstDay*secondsPerDay || seconds >= timestampEndDay*secondsPerDay:
 		return nil, errRange
@@ -97,7 +102,7 @@ func parseMoment(text []byte) (m moment, ok bool) {
 			for i := range microDigits {
 				m.micros = m.micros*10 + int64(digitAt(digits, i))
 			}
-			m.finer = len(digits) > microDigits
+			m.finer, m.nearerNext = len(digits) > microDigits, digitAt(digits, microDigits) >= 5
 		}
 	}
 	sign := s.take("Zz+-")

@@ -2,6 +2,7 @@ package starter
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"unicode/utf8"
 
@@ -28,24 +29,33 @@ func idKind(ids sample.Tally) mapping.IDKind {
 
 func columnType(f *sample.Field) mapping.Type {
 	if !withoutNull(f.Values).Only(sample.Array) {
-		return scalarType(f.Values)
+		return scalarType(f.Values, isKey(f.Name))
 	}
-	if element := scalarType(f.Elements); element != mapping.TypeJSONB {
+	if element := scalarType(f.Elements, isKey(f.Name)); element != mapping.TypeJSONB {
 		return element + "[]"
 	}
 	return mapping.TypeJSONB
 }
 
-// scalarType is never integer: most drivers write a number as an int until the day it outgrows one.
-func scalarType(values sample.Tally) mapping.Type {
-	switch values = withoutNull(values); {
+// largeSample is how many values of one kind it takes to believe that a field has no other kind of number.
+const largeSample = 1000
+
+// isKey reports whether a field is named as one that holds other documents' _ids is, such as user_id or tagIds.
+var isKey = regexp.MustCompile(`(^|[_ -])(?i:ids?)$|[a-z0-9](Id|ID)s?$`).MatchString
+
+// scalarType gives a number the type numeric, which takes every kind: JavaScript writes a total of 10 as an int and
+// one of 19.99 as a double. It is never integer, since most drivers write an int until the day a number outgrows one.
+func scalarType(values sample.Tally, key bool) mapping.Type {
+	values = withoutNull(values)
+	large := values.Total() >= largeSample
+	switch {
 	case values.Only(sample.String):
 		return mapping.TypeText
 	case values.Only(sample.Bool):
 		return mapping.TypeBoolean
-	case values.Only(sample.Int, sample.Long):
+	case values.Only(sample.Int, sample.Long) && (key || large):
 		return mapping.TypeBigint
-	case values.Only(sample.Double):
+	case values.Only(sample.Double) && large:
 		return mapping.TypeDouble
 	case values.Only(sample.Int, sample.Long, sample.Double, sample.Decimal):
 		return mapping.TypeNumeric

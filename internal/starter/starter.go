@@ -107,9 +107,9 @@ func (s Setup) write(collections []*sample.Collection, skipped []string, columnL
 	p.line(0, "sinks:")
 	if s.Postgres != (URL{}) {
 		p.line(1, "readmodel:")
-		p.line(2, "# A sample can miss a rare document that does not fit its table. With park, the others go on and")
-		p.line(2, "# `tidemark dlq list` shows it. With halt, the stream waits until it is mended.")
-		p.line(2, "on_bad_event: park")
+		p.line(2, "# A document that does not fit its table halts the stream, which names it and the column. With park,")
+		p.line(2, "# the others go on, its row is missing or stale until it is mended, and `tidemark dlq list` shows it.")
+		p.line(2, "# on_bad_event: park")
 		p.line(2, "postgres:")
 		p.line(3, "url: %s", s.Postgres)
 		p.line(3, "# Beside each column are the types that were seen, and how often. A field without a column is not")
@@ -130,7 +130,8 @@ func (s Setup) kafka(p *page, collections []*sample.Collection) {
 		brokers[i] = value(broker)
 	}
 	p.line(1, "events:")
-	p.line(2, "on_bad_event: park # such as a record that is too large for its topic")
+	p.line(2, "# A record that its topic cannot take, such as one that is too large, halts the stream. With park, the others go on.")
+	p.line(2, "# on_bad_event: park")
 	p.line(2, "kafka:")
 	p.line(3, "brokers: [%s]", strings.Join(brokers, ", "))
 	p.line(3, "topic_prefix: %s # every collection is published, to PREFIX.DATABASE.COLLECTION", prefix)
@@ -139,7 +140,7 @@ func (s Setup) kafka(p *page, collections []*sample.Collection) {
 	var colliding []string
 	for _, c := range collections {
 		if _, err := topics.Topic(pipeline.Namespace{Database: s.Database, Collection: c.Name}); err != nil {
-			colliding = append(colliding, value(collectionItem(c.Name)))
+			colliding = append(colliding, value(s.collectionItem(c.Name)))
 		}
 	}
 	if len(colliding) > 0 {
@@ -148,10 +149,14 @@ func (s Setup) kafka(p *page, collections []*sample.Collection) {
 	}
 }
 
-// collectionItem keeps a name between slashes from being read as a pattern.
-func collectionItem(name string) string {
-	if strings.HasPrefix(name, "/") && strings.HasSuffix(name, "/") {
+// collectionItem keeps a name from being read as a pattern or as DATABASE.COLLECTION.
+func (s Setup) collectionItem(name string) string {
+	entry, err := format.ParseExclusion(name)
+	if err != nil || entry.Pattern != nil {
 		return "/^" + regexp.QuoteMeta(name) + "$/"
+	}
+	if strings.HasPrefix(name, s.Database+".") {
+		return s.Database + "." + name
 	}
 	return name
 }

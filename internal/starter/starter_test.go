@@ -80,10 +80,10 @@ func TestTypesAreTheWidestThatTheValuesAgreeOn(t *testing.T) {
 		id     mapping.IDKind
 		column mapping.Type
 	}{
-		{[]any{int32(1)}, "bigint", "bigint"},
-		{[]any{int32(1), int64(2)}, "bigint", "bigint"},
+		{[]any{int32(1)}, "bigint", "numeric"},
+		{[]any{int32(1), int64(2)}, "bigint", "numeric"},
 		{[]any{1, 1.5}, "any", "numeric"},
-		{[]any{1.5}, "any", "double"},
+		{[]any{1.5}, "any", "numeric"},
 		{[]any{"a"}, "string", "text"},
 		{[]any{"a", nil}, "any", "text"},
 		{[]any{strings.Repeat("a", 1025)}, "any", "text"},
@@ -198,7 +198,7 @@ func TestManyWideCollectionsStillFitInAFile(t *testing.T) {
 
 func TestCollectionsThatShareATopicAreExcluded(t *testing.T) {
 	_, file := printed(t, sampled("a b"), sampled("a.b"), sampled("_a_"), sampled("/a/"))
-	if got := fmt.Sprint(file.Sinks[1].Kafka.Exclude); got != `[^/a/$ ^a\.b$]` {
+	if got := fmt.Sprint(file.Sinks[1].Kafka.Format.ExcludeCollections); got != `[a.b /^/a/$/]` {
 		t.Errorf("excluded: %s", got)
 	}
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -19,7 +20,7 @@ type Mapping struct {
 	// Columns follow id. Without any there is one, doc, which holds the whole document.
 	Columns  []Column
 	Children []Child
-	// MaskKey makes each mask an HMAC, so that it cannot be undone by guessing values.
+	// MaskKey is the secret key that MaskSHA256 needs. Its bytes are used as they are.
 	MaskKey []byte
 }
 
@@ -30,6 +31,9 @@ type Column struct {
 	Path string
 	Type Type
 	Mask Mask
+	// Round lets a number or a time lose the digits that the column cannot hold, and text the spaces at its end.
+	// Without it such a value is a bad event. Setting it is no change of mapping.
+	Round bool
 }
 
 // Child is a table with a row for each element of an array: parent_id, position from 0, then the
@@ -92,8 +96,14 @@ const (
 // Mask is what a column holds in place of its value. The zero Mask leaves the value as it is.
 type Mask string
 
-// MaskSHA256 gives 64 hex digits: the SHA-256 of the value's text, or its HMAC under Mapping.MaskKey.
-const MaskSHA256 Mask = "sha256"
+// Each mask gives 64 hex digits.
+const (
+	// MaskSHA256 is the HMAC-SHA-256 of the value's text under Mapping.MaskKey, which must be set.
+	MaskSHA256 Mask = "sha256"
+	// MaskUnkeyedSHA256 is the plain SHA-256 of the value's text, for joining with digests that were made
+	// elsewhere. Anyone can find a guessable value, such as a phone number, from it.
+	MaskUnkeyedSHA256 Mask = "unkeyed_sha256"
+)
 
 // Mapped gives a Mirror its mapping. Sink.Prepare refuses one that is not valid.
 func Mapped(m Mapping) ProjectorOption { return func(p *Projector) { p.mapping = &m } }
@@ -110,12 +120,16 @@ func (m Mapping) compile() (*mapping.Mapping, error) {
 		spec.Children = append(spec.Children,
 			mapping.Child{Schema: name.schema(), Table: name[len(name)-1], Path: child.Path, Columns: specColumns(child.Columns)})
 	}
-	return mapping.Compile(spec)
+	compiled, err := mapping.Compile(spec)
+	if errors.Is(err, mapping.ErrNoMaskKey) {
+		return nil, fmt.Errorf("%w; set Mapping.MaskKey and rebuild the table, or use MaskUnkeyedSHA256 to keep its plain digests", err)
+	}
+	return compiled, err
 }
 
 func specColumns(columns []Column) (spec []mapping.Column) {
 	for _, c := range columns {
-		spec = append(spec, mapping.Column{Name: c.Name, Path: c.Path, Type: mapping.Type(c.Type), Mask: mapping.Mask(c.Mask)})
+		spec = append(spec, mapping.Column{Name: c.Name, Path: c.Path, Type: mapping.Type(c.Type), Mask: mapping.Mask(c.Mask), Round: c.Round})
 	}
 	return spec
 }

@@ -78,7 +78,7 @@ func mirrorParksOnlyTheBad(r *rig) {
 
 func mirrorKeepsKeyAndCause(r *rig) {
 	masked := mirror(postgres.Mapping{Columns: []postgres.Column{
-		{Name: "n", Type: "integer"}, {Name: "note", Type: "text"}, {Name: "email", Type: "text", Mask: postgres.MaskSHA256},
+		{Name: "n", Type: "integer"}, {Name: "note", Type: "text"}, {Name: "email", Type: "text", Mask: postgres.MaskUnkeyedSHA256},
 	}})
 	r.start(parking, masked)
 	r.sql(`alter table orders add check (n >= 0)`)
