@@ -57,7 +57,7 @@ func (d *debezium) unwrapped(c *change, topic string, out *output) (err error) {
 			return err
 		}
 		if partial && field(state, "_id").Type == 0 {
-			out.doc = appendElement(out.doc, []byte("_id"), e.ID)
+			out.doc = appendElement(out.doc, []byte("_id"), field(c.key, "_id"))
 		}
 		if rewrite {
 			out.doc = bsoncore.AppendBooleanElement(out.doc, deletedField, deleted)

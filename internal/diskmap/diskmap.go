@@ -1,0 +1,153 @@
+// Package diskmap is a map whose memory stays bounded however many entries it has. It keeps recent entries in
+// memory and the others in a temporary bbolt file. The file has no name, so nothing is left of it after a crash.
+package diskmap
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+const (
+	// entryOverhead is about what Go's map spends on an entry beside its value.
+	entryOverhead = 96
+	// batchSize is how many keys are read or written before the file's pages are let go of. Each key can
+	// touch a page of its own.
+	batchSize = 128
+)
+
+var (
+	bucket    = []byte("entries")
+	errClosed = errors.New("the map is closed")
+)
+
+// Key should be a hash. Its fixed size keeps an entry's memory small.
+type Key [16]byte
+
+// Map is safe for concurrent use.
+type Map struct {
+	mu     sync.Mutex
+	limit  int
+	recent map[Key][]byte // nil once the map is closed
+	bytes  int            // the memory of recent
+	db     *bolt.DB       // nil until recent has passed the limit
+	reads  int            // since the file's pages were let go of
+}
+
+// New returns a map that keeps about limit bytes in memory. It makes its file in os.TempDir once it has more.
+func New(limit int) *Map { return &Map{limit: limit, recent: map[Key][]byte{}} }
+
+// Get returns nil for a key that the map lacks. The caller must not change the value.
+func (m *Map) Get(key Key) (value []byte, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.recent == nil {
+		return nil, errClosed
+	}
+	if value, ok := m.recent[key]; ok || m.db == nil {
+		return value, nil
+	}
+	err = m.db.View(func(tx *bolt.Tx) error {
+		value = bytes.Clone(tx.Bucket(bucket).Get(key[:]))
+		return nil
+	})
+	m.reads++
+	if m.reads == batchSize {
+		m.reads = 0
+		releasePages(m.db)
+	}
+	return value, err
+}
+
+// Put stores a value, which the caller must not change afterwards.
+func (m *Map) Put(key Key, value []byte) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.recent == nil {
+		return errClosed
+	}
+	if old, ok := m.recent[key]; ok {
+		m.bytes -= entryOverhead + cap(old)
+	}
+	m.recent[key] = value
+	m.bytes += entryOverhead + cap(value)
+	if m.bytes <= m.limit {
+		return nil
+	}
+	if err := m.spill(); err != nil {
+		return fmt.Errorf("write a temporary file: %w", err)
+	}
+	return nil
+}
+
+// spill moves the recent entries to the file. In order, those that share a page are written together.
+func (m *Map) spill() error {
+	if m.db == nil {
+		db, err := openNameless()
+		if err != nil {
+			return err
+		}
+		m.db = db
+	}
+	keys := slices.SortedFunc(maps.Keys(m.recent), func(a, b Key) int { return bytes.Compare(a[:], b[:]) })
+	for batch := range slices.Chunk(keys, batchSize) {
+		err := m.db.Update(func(tx *bolt.Tx) error {
+			entries := tx.Bucket(bucket)
+			for i := range batch {
+				if err := entries.Put(batch[i][:], m.recent[batch[i]]); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		releasePages(m.db)
+	}
+	clear(m.recent)
+	m.bytes = 0
+	return nil
+}
+
+func openNameless() (*bolt.DB, error) {
+	file, err := os.CreateTemp("", "tidemark-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	// Nothing reads the file after a crash, so it is never synced.
+	db, err := bolt.Open(file.Name(), 0, &bolt.Options{
+		NoSync: true, NoGrowSync: true, NoFreelistSync: true, NoStatistics: true,
+		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return file, nil },
+	})
+	if err != nil {
+		return nil, err // bbolt has closed the file
+	}
+	err = db.Update(func(tx *bolt.Tx) error {
+		_, err := tx.CreateBucket(bucket)
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// Close frees the memory and the file. It may be called again.
+func (m *Map) Close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.db != nil {
+		_ = m.db.Close() // its contents are not wanted
+	}
+	m.recent, m.db = nil, nil
+}

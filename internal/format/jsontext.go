@@ -1,0 +1,89 @@
+package format
+
+import (
+	"bytes"
+	"encoding/json"
+
+	"github.com/tidemark-cdc/tidemark/internal/extjson"
+)
+
+// This file splits JSON text without interpreting its values. A document is then compared as it was spelt, also
+// where it has the bare NaN of mongo-kafka, or fields that look like Extended JSON and are not.
+
+// eachMember calls visit with the name and the text of each member of an object. It reports whether the text is one.
+func eachMember(text []byte, visit func(name, value []byte)) bool {
+	text = bytes.TrimSpace(text)
+	if len(text) < 2 || text[0] != '{' || text[len(text)-1] != '}' {
+		return false
+	}
+	for rest := bytes.TrimSpace(text[1 : len(text)-1]); len(rest) > 0; {
+		var name, value []byte
+		name, rest = cutOutside(rest, ':')
+		value, rest = cutOutside(rest, ',')
+		if len(name) < 2 || name[0] != '"' || len(value) == 0 {
+			return false
+		}
+		visit(name[1:len(name)-1], value)
+	}
+	return true
+}
+
+// cutOutside cuts text at the first separator that is outside all strings, objects and arrays.
+func cutOutside(text []byte, separator byte) (before, after []byte) {
+	depth, quoted := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '{' || c == '[':
+			depth++
+		case c == '}' || c == ']':
+			depth--
+		case c == separator && depth == 0:
+			return bytes.TrimSpace(text[:i]), text[i+1:]
+		}
+	}
+	return bytes.TrimSpace(text), nil
+}
+
+// memberText returns nil if the text is no object, or lacks the member.
+func memberText(object []byte, name string) (text []byte) {
+	eachMember(object, func(candidate, value []byte) {
+		if string(candidate) == name {
+			text = value
+		}
+	})
+	return text
+}
+
+func isJSONString(text []byte) bool { return len(text) >= 2 && text[0] == '"' }
+
+// unquoted returns what a JSON string holds, or nil if the text is none.
+func unquoted(text []byte) []byte {
+	if !isJSONString(text) {
+		return nil
+	}
+	if bytes.IndexByte(text, '\\') < 0 {
+		return text[1 : len(text)-1]
+	}
+	var s string
+	if json.Unmarshal(text, &s) != nil {
+		return nil
+	}
+	return []byte(s)
+}
+
+// withoutSchema takes a key or a value out of what JsonConverter puts around it, and reports whether it had that.
+func withoutSchema(text []byte) (_ []byte, hadSchema bool) {
+	payload, ok := extjson.Payload(text)
+	switch {
+	case !ok:
+		return text, false
+	case isJSONString(payload):
+		return unquoted(payload), true
+	}
+	return payload, true
+}

@@ -1,0 +1,203 @@
+package format
+
+import (
+	"bytes"
+	"cmp"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/extjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// State is what a record says about the document that its key stands for.
+type State uint8
+
+// The states.
+const (
+	// Foreign is a record that no bridge has written for the collection.
+	Foreign State = iota + 1
+	// NoDocument is a drop or a rename.
+	NoDocument
+	// Removed is a delete or a tombstone.
+	Removed
+	// Whole says that the document exists, and what it holds.
+	Whole
+	// Partial says only that the document exists, as an update without its document does.
+	Partial
+	// OldValue says that the document exists, in a format with the same keys as the present one.
+	OldValue
+	// OldKey says that the document exists, under a key that the present options give to no document.
+	OldKey
+)
+
+// Live reports whether a consumer would take the document to exist.
+func (s State) Live() bool { return s >= Whole }
+
+// Reading is what a Reader has found in a record.
+type Reading struct {
+	State State
+	// Content is set if the State is Whole. It is equal for records that show the same document.
+	Content []byte
+}
+
+// Collection is one that a bridge may publish.
+type Collection struct {
+	pipeline.Namespace
+	// Match is its name as a pipeline.Need spells it.
+	Match string
+}
+
+// Reader reads back the records that a bridge has published, under its present options or earlier ones, so
+// that they can be compared with the documents. What a method returns is valid until its next call. A Reader is
+// not safe for concurrent use.
+type Reader struct {
+	options Options
+	style   style
+	encoder *Encoder
+	// key and value hold the last result of RecordOf.
+	key, value []byte
+}
+
+// NewReader returns a Reader for a bridge with these options.
+func NewReader(opts Options) (*Reader, error) {
+	opts.ShareTopics = true // the sink decides whose a topic is
+	encoder, err := New(opts)
+	if err != nil {
+		return nil, err
+	}
+	own := style{format: cmp.Or(opts.Format, Tidemark), schemas: opts.Schemas, unwrapped: opts.Unwrap != ""}
+	return &Reader{options: opts, style: own, encoder: encoder}, nil
+}
+
+// HasDeletes reports whether the format publishes anything for a deleted document.
+func (r *Reader) HasDeletes() bool { return r.options.Unwrap != DeletesDrop }
+
+// NamesCollections reports whether the format's records say which collection they are from.
+func (r *Reader) NamesCollections() bool { return !r.style.unwrapped }
+
+// LostTypes returns a sentence about the BSON types that the format spells alike, or "" if it tells them apart.
+func (r *Reader) LostTypes() string {
+	switch {
+	case r.style.format == Tidemark && !r.options.Canonical:
+		return "Relaxed JSON spells 32-bit and 64-bit integers alike, so a change from one of these types to the other is not seen."
+	case r.style.format == Debezium && r.style.unwrapped:
+		return "Unwrapped records spell ObjectIds, decimals and binary data as strings, and dates as numbers, so a change of type alone is not seen."
+	}
+	return ""
+}
+
+// Excludes reports whether the options leave the whole collection out.
+func (r *Reader) Excludes(c Collection) bool {
+	return r.encoder.exclusions.of(c.Namespace, c.Match).whole
+}
+
+// Topic returns the name of a collection's topic.
+func (r *Reader) Topic(ns pipeline.Namespace) string { return TopicOf(r.options.TopicPrefix, ns) }
+
+// Identity returns bytes that are equal for all the keys of one document. That is the key itself, except in
+// mongo-kafka, which adds the shard key to the key of a change and not to that of a copy. Sharded reports such a key.
+func (r *Reader) Identity(key []byte) (identity []byte, sharded bool) {
+	if r.style.format != MongoKafka || r.options.DocumentKey {
+		return key, false
+	}
+	text, schemas := withoutSchema(key)
+	var id []byte
+	eachMember(text, func(name, value []byte) {
+		if string(name) == "_id" {
+			id = value
+		} else {
+			sharded = true
+		}
+	})
+	// The tidemark format's key for a document key has the same members, and no space after the colon.
+	if id == nil || schemas != r.style.schemas || !bytes.Contains(text, []byte(`"_id": `)) {
+		return key, false
+	}
+	identity, err := bsonjson.AppendKey([]byte{0}, parseValue(id)) // no key of a bridge starts with a zero byte
+	if err != nil {
+		return append([]byte{0}, id...), sharded
+	}
+	return identity, sharded
+}
+
+// KeyOf returns the key that a copy of the event's document has. It ends the life of RecordOf's results too.
+func (r *Reader) KeyOf(e *pipeline.Event) ([]byte, error) {
+	bare := pipeline.Event{Op: pipeline.OpCopy, Match: e.Match, Namespace: e.Namespace, ID: e.ID, Key: e.Key, Document: emptyDocument}
+	key, _, err := r.RecordOf(&bare)
+	return key, err
+}
+
+// RecordOf returns the record of a copied document.
+func (r *Reader) RecordOf(e *pipeline.Event) (key, value []byte, err error) {
+	r.key, r.value = emptied(r.key), emptied(r.value)
+	err = r.encoder.Encode(e, func(record Record) error {
+		r.key, r.value = append(r.key, record.Key...), append(r.value, record.Value...)
+		return nil
+	})
+	return r.key, r.value, err
+}
+
+// Read says what a record in a collection's topic means.
+func (r *Reader) Read(c Collection, key, value []byte) Reading {
+	if value == nil {
+		return Reading{State: Removed}
+	}
+	found := r.split(key, value)
+	switch {
+	case found.state == NoDocument:
+		return Reading{State: NoDocument}
+	case found.state == Foreign, !found.style.unwrapped && found.namespace != c.Namespace:
+		return Reading{State: Foreign}
+	case found.state == Removed:
+		return Reading{State: Removed}
+	case !r.hasPresentKey(c, found):
+		return Reading{State: OldKey}
+	case found.style != r.style:
+		return Reading{State: OldValue}
+	case r.style.format == Tidemark && bytes.Contains(found.document, escapedDollar):
+		// Releases differ in whether they escape the $ of a field that is named like an Extended JSON wrapper.
+		return Reading{State: found.state, Content: bytes.ReplaceAll(found.document, escapedDollar, []byte(`"$`))}
+	}
+	return Reading{State: found.state, Content: found.document}
+}
+
+var escapedDollar = []byte(`"\u0024`)
+
+// hasPresentKey reports whether the present options could have given a live record its key.
+func (r *Reader) hasPresentKey(c Collection, found recordParts) bool {
+	switch {
+	case !found.style.sameKeys(r.style):
+		return false
+	case r.style.format == MongoKafka:
+		return !r.showsExcludedField(c, found.key)
+	}
+	return found.keyedByDocumentKey(r.options.DocumentKey) == r.options.DocumentKey
+}
+
+// showsExcludedField reports whether a key of mongo-kafka has a part of the shard key that is excluded.
+func (r *Reader) showsExcludedField(c Collection, keyText []byte) bool {
+	enc := r.encoder
+	excluded := enc.exclusions.of(c.Namespace, c.Match).fields
+	if excluded == nil {
+		return false
+	}
+	key := asDocument(parseValue(keyText))
+	e := pipeline.Event{Op: pipeline.OpDelete, ID: field(key, "_id")}
+	defer enc.release()
+	if enc.change.read(&e) != nil {
+		return false
+	}
+	enc.change.key = key
+	return enc.scrubber.scrub(&enc.change, excluded) == nil && !bytes.Equal(enc.change.key, key)
+}
+
+// parseValue returns the zero value for text that is not Extended JSON.
+func parseValue(text []byte) bson.RawValue {
+	data, t, err := extjson.Append(nil, text)
+	if err != nil {
+		return bson.RawValue{}
+	}
+	return bson.RawValue{Type: t, Value: data}
+}

@@ -1,0 +1,180 @@
+package format
+
+import (
+	"bytes"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// style is what the options of a format change in a record's structure.
+type style struct {
+	format             string
+	schemas, unwrapped bool
+}
+
+// sameKeys reports whether two styles give a document the same key.
+func (s style) sameKeys(other style) bool {
+	return s.format == other.format && s.schemas == other.schemas && (s.unwrapped == other.unwrapped || s.format == MongoKafka)
+}
+
+// recordParts is a record that a bridge has written in any format, taken apart. Its slices are JSON text.
+type recordParts struct {
+	state     State
+	style     style
+	namespace pipeline.Namespace
+	// key is the record's key without its schema.
+	key      []byte
+	document []byte
+	// documentKey is the one in a value of the tidemark format.
+	documentKey []byte
+}
+
+func (r *Reader) split(key, value []byte) recordParts {
+	bareKey, schemas := withoutSchema(key)
+	if schemas {
+		value, _ = withoutSchema(value)
+	}
+	// A document can look like an envelope, so the present format gets the first try.
+	first, second := splitEnvelope, r.splitUnwrapped
+	if r.style.unwrapped {
+		first, second = second, first
+	}
+	found := first(bareKey, value)
+	if found.state == Foreign {
+		found = second(bareKey, value)
+	}
+	found.key, found.style.schemas = bareKey, schemas
+	if found.style.format == Tidemark { // it has no schemas, but an _id can look like one
+		found.key, found.style.schemas = key, false
+	}
+	return found
+}
+
+func splitEnvelope(_, value []byte) (found recordParts) {
+	var op, operationType, id, source, ns, database, collection []byte
+	isObject := eachMember(value, func(name, text []byte) {
+		switch string(name) {
+		case "op":
+			op = text
+		case "operationType":
+			operationType = text
+		case "_id":
+			id = text
+		case "source":
+			source = text
+		case "ns":
+			ns = text
+		case "database":
+			database = text
+		case "collection":
+			collection = text
+		case "key":
+			found.documentKey = text
+		case "document", "after", "fullDocument":
+			found.document = text
+		}
+	})
+	switch {
+	case isObject && operationType != nil && ns != nil:
+		found.style.format, op, database, collection = MongoKafka, operationType, memberText(ns, "db"), memberText(ns, "coll")
+	case !isObject || id != nil: // of the other formats' values, only a document has an _id
+		return recordParts{state: Foreign}
+	case source != nil:
+		found.style.format, database, collection = Debezium, memberText(source, "db"), memberText(source, "collection")
+	default:
+		found.style.format = Tidemark
+	}
+	found.namespace = pipeline.Namespace{Database: string(unquoted(database)), Collection: string(unquoted(collection))}
+	switch string(unquoted(op)) {
+	case "delete", "d":
+		found.state = Removed
+	case "drop", "rename", "dropDatabase":
+		found.state = NoDocument
+	case "copy", "insert", "update", "replace", "moved", "r", "c", "u":
+		found.state = Whole
+		if found.document == nil || string(found.document) == "null" {
+			found.state, found.document = Partial, nil
+		}
+	default:
+		found.state = Foreign
+	}
+	return found
+}
+
+// splitUnwrapped knows an unwrapped record by its key, which repeats the value's _id.
+func (r *Reader) splitUnwrapped(key, value []byte) recordParts {
+	var id []byte
+	var deleted bool
+	eachMember(value, func(name, text []byte) {
+		switch string(name) {
+		case "_id":
+			id = text
+		case deletedField:
+			deleted = string(text) == "true"
+		}
+	})
+	debeziumID := memberText(key, "id")
+	// Unless deletes are rewritten, __deleted is a field of the document like any other.
+	ownField := id != nil && r.style.format == Debezium && r.style.unwrapped && r.options.Unwrap != DeletesRewrite
+	found := recordParts{state: Whole, document: value, style: style{format: Debezium, unwrapped: true}}
+	switch {
+	case debeziumID != nil && deleted && !ownField:
+		found.state = Removed
+	case id == nil:
+		found.state = Foreign
+	case bytes.Equal(memberText(key, "_id"), id):
+		found.style.format = MongoKafka
+	case !bytes.Equal(debeziumID, id) && !bytes.Equal(memberText(debeziumID, "_id"), id):
+		found.state = Foreign
+	}
+	return found
+}
+
+// keyValue returns the _id or the document key that the record is keyed by. A number may have been of another type.
+func (p recordParts) keyValue() bson.RawValue {
+	switch {
+	case p.style.format == MongoKafka:
+		return parseValue(p.key)
+	case p.style.format == Debezium && p.style.unwrapped:
+		return parseValue(memberText(p.key, "id"))
+	case p.style.format == Debezium:
+		return parseValue(unquoted(memberText(p.key, "id")))
+	case p.keyedByDocumentKey(false):
+		return parseValue(p.documentKey)
+	}
+	return parseValue(memberText(p.documentKey, "_id"))
+}
+
+// keyedByDocumentKey reports whether a live record's key holds a document key and not an _id. An _id can be a
+// document with an _id of its own, and where the record does not settle that, the answer is inDoubt.
+func (p recordParts) keyedByDocumentKey(inDoubt bool) bool {
+	switch p.style.format {
+	case MongoKafka:
+		return true
+	case Tidemark:
+		if !bytes.HasPrefix(p.key, []byte("{")) {
+			return false
+		}
+		key, err := bsonjson.AppendKey(nil, parseValue(p.documentKey))
+		if err != nil {
+			return inDoubt
+		}
+		return bytes.Equal(key, p.key)
+	}
+	id := memberText(p.key, "id")
+	if p.style.unwrapped {
+		return !bytes.Equal(id, memberText(p.document, "_id"))
+	}
+	id = unquoted(id)
+	if memberText(id, "_id") == nil {
+		return false
+	}
+	own := parseValue(memberText(unquoted(p.document), "_id"))
+	if own.Type == 0 {
+		return inDoubt
+	}
+	return !own.Equal(parseValue(id))
+}
