@@ -20,6 +20,8 @@ var errMalformed = errors.New("the broker's reply to a fetch is malformed")
 // Stored is a record as it was read, without its headers.
 type Stored struct {
 	Offset int64
+	// Epoch is that of the leader which appended it, or -1 if the service keeps none.
+	Epoch int32
 	// Time is the broker's, if the topic's message.timestamp.type is LogAppendTime.
 	Time       time.Time
 	Key, Value []byte
@@ -74,6 +76,16 @@ type fetched struct {
 	batches     []byte
 	// enough ends a visit after the present batch, and marked says that one has passed a transaction's end.
 	enough, marked bool
+	// seeBatch, if set, is told of each batch before its records are visited.
+	seeBatch func(batchHeader)
+}
+
+// batchHeader describes a batch that holds the offsets from first up to next, less those that compaction has removed.
+type batchHeader struct {
+	first, next int64
+	epoch       int32
+	// hidden says that its records are not visited, because they are a transaction's marker or are not committed.
+	hidden bool
 }
 
 type abortedTransaction struct{ producer, first int64 }
@@ -119,19 +131,28 @@ func (f *fetched) visit(from int64, readCommitted bool, see func(Stored)) (next 
 			return next, errMalformed
 		}
 		base, producer := int64(be.Uint64(batch)), int64(be.Uint64(batch[atProducerID:]))
+		header := batchHeader{first: base, next: base + int64(be.Uint32(batch[atLastDelta:])) + 1, epoch: epochOf(batch), hidden: true}
 		switch attributes := be.Uint16(batch[atAttributes:]); {
 		case attributes&controlBit != 0:
 			markers[producer], f.marked = base, true
 		case attributes&transactionalBit != 0 && (!readCommitted || f.isAborted(producer, base, markers)):
 		default:
+			header.hidden = false
+		}
+		if f.seeBatch != nil {
+			f.seeBatch(header)
+		}
+		if !header.hidden {
 			if err := visitBatch(batch, from, see); err != nil {
 				return next, err
 			}
 		}
-		next = max(next, base+int64(be.Uint32(batch[atLastDelta:]))+1)
+		next = max(next, header.next)
 	}
 	return next, nil
 }
+
+func epochOf(batch []byte) int32 { return int32(be.Uint32(batch[atLeaderEpoch:])) }
 
 // isAborted reports whether one of the producer's aborted transactions has begun and not yet ended.
 func (f *fetched) isAborted(producer, offset int64, markers map[int64]int64) bool {
@@ -159,7 +180,7 @@ func visitBatch(batch []byte, from int64, see func(Stored)) (err error) {
 		if attributes&logAppendTimeBit != 0 {
 			millis = int64(be.Uint64(batch[atMaxTime:]))
 		}
-		r := Stored{Offset: int64(be.Uint64(batch)) + c.varint(), Time: time.UnixMilli(millis)}
+		r := Stored{Offset: int64(be.Uint64(batch)) + c.varint(), Epoch: epochOf(batch), Time: time.UnixMilli(millis)}
 		r.Key = c.nullable(c.varint())
 		if r.Value = c.nullable(c.varint()); c.bad {
 			return errMalformed

@@ -21,8 +21,15 @@ type Page struct {
 	Records []Stored
 	// Next is where the following page starts: past any markers, aborted records and gaps.
 	Next int64
+	// Holes are the offsets before Next that compaction has removed, in order.
+	Holes []Hole
+	// FirstEpoch and LastEpoch are the leader epochs of the first and the last batch, if the page has moved on at all.
+	FirstEpoch, LastEpoch int32
 	Extent
 }
+
+// Hole is the offsets from First up to, and not including, Next.
+type Hole struct{ First, Next int64 }
 
 // Read returns the committed records from an offset on, as a read_committed consumer should see them. The
 // broker waits up to wait for some. An offset outside the log is an Error with the code OffsetOutOfRange.
@@ -32,18 +39,43 @@ func (c *Client) Read(ctx context.Context, p Partition, from int64, wait time.Du
 		if err != nil {
 			return err
 		}
-		page = Page{Extent: Extent{Stable: f.stable, End: f.end}}
-		size := 0
-		page.Next, err = f.visit(from, true, func(r Stored) {
-			const overhead = 96 // of a Stored
-			size += overhead + len(r.Key) + len(r.Value)
-			page.Records, f.enough = append(page.Records, r), size >= pageBytes
-		})
+		page, err = f.page(from)
 		if err == nil && page.Next == from && from < f.stable {
 			return errIncomplete
 		}
 		return err
 	})
+	return page, err
+}
+
+// page collects the records of a read_committed fetch from an offset on.
+func (f *fetched) page(from int64) (page Page, err error) {
+	page.Extent = Extent{Stable: f.stable, End: f.end}
+	expected := from
+	present := func(first, next int64) {
+		if first > expected {
+			page.Holes = append(page.Holes, Hole{First: expected, Next: first})
+		}
+		expected = max(expected, next)
+	}
+	batches, size := 0, 0
+	f.seeBatch = func(b batchHeader) {
+		if batches == 0 {
+			page.FirstEpoch = b.epoch
+		}
+		batches++
+		page.LastEpoch = b.epoch
+		if b.hidden {
+			present(b.first, b.next)
+		}
+	}
+	page.Next, err = f.visit(from, true, func(r Stored) {
+		const overhead = 96 // of a Stored
+		present(r.Offset, r.Offset+1)
+		size += overhead + len(r.Key) + len(r.Value)
+		page.Records, f.enough = append(page.Records, r), size >= pageBytes
+	})
+	present(page.Next, page.Next)
 	return page, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -46,10 +47,7 @@ func (f *feed) trial(ctx context.Context, mark checkpoint.Checkpoint, c *pipelin
 		return err
 	}
 	s := f.scan(at, mark.Position, false)
-	if err := s.fetch(ctx, 0); err != nil {
-		return err
-	}
-	events, _, err := s.take(ctx, noEnd, sample)
+	events, err := s.sample(ctx, sample)
 	for i := range events {
 		switch e := &events[i]; {
 		case e.Defect == nil || mark.MayPass(e.Position):
@@ -61,4 +59,19 @@ func (f *feed) trial(ctx context.Context, mark checkpoint.Checkpoint, c *pipelin
 		}
 	}
 	return err
+}
+
+// sample returns the next few events. It waits briefly for the delete that may explain an update without a document.
+func (s *scanner) sample(ctx context.Context, limit int) (events []pipeline.Event, err error) {
+	deadline := time.Now().Add(deleteGrace + 2*idleWait)
+	for wait := time.Duration(0); ; wait = idleWait {
+		if err := s.fetch(ctx, wait); err != nil {
+			return nil, err
+		}
+		more, _, err := s.take(ctx, noEnd, limit-len(events))
+		events = append(events, more...)
+		if err != nil || !s.awaiting || time.Now().After(deadline) {
+			return events, err
+		}
+	}
 }

@@ -34,7 +34,6 @@ func (s *scanner) read(ctx context.Context, record *kafkawire.Stored, e *format.
 	}
 	e.Position = before(s.base, record.Offset+1)
 	stamp(&e.Event, record)
-	s.doubts.settle(&e.Event)
 	switch {
 	case e.Defect != nil:
 		return true, nil //nolint:nilerr // the stream's policy deals with it
@@ -115,28 +114,34 @@ func (s *scanner) fillBarrier(e *pipeline.Event, from *watch) bool {
 	return true
 }
 
-func (s *scanner) checkImages(ctx context.Context, e *format.Decoded, w *watch, record *kafkawire.Stored) (err error) {
-	var lacks string
+func (s *scanner) checkImages(ctx context.Context, e *format.Decoded, w *watch, record *kafkawire.Stored) error {
 	switch updated := e.Op == pipeline.OpUpdate; {
 	case w.images && updated && e.Document == nil:
-		lacks = "post-image"
+		e.Defect = s.lacks(&e.Event, "post-image", record)
 	case w.images && e.Before == nil && e.Op != pipeline.OpInsert && e.Op != pipeline.OpCopy:
-		lacks = "pre-image"
+		e.Defect = s.lacks(&e.Event, "pre-image", record)
 	case updated && e.Document != nil:
 		s.at.Looked = e.ClusterTime
 	case updated && w.documents:
-		if !e.Gone {
-			e.Gone, err = s.wasGone(ctx, &e.Event, record)
+		gone, err := s.wasGone(ctx, e, record)
+		if err != nil {
+			return err
 		}
-		if e.Gone {
+		if gone {
 			s.gone.Add(1)
-		} else {
-			lacks = "document"
+			return nil
+		}
+		e.Defect = s.lacks(&e.Event, "document", record)
+		if s.at.Looked != 0 { // a producer that has never sent a document is set up wrongly, and parking would not help
+			e.Defect.Cause, e.Defect.Remedy = recovery.BadEvent, stoppedLookupsRemedy
 		}
 	}
-	if lacks != "" {
-		e.Defect = &recovery.Fault{Cause: recovery.MissingImage, Remedy: missingImageRemedy,
-			Err: fmt.Errorf("%s has no %s in its record, at %s%d", &e.Event, lacks, s.recordKeyStart(), record.Offset)}
+	return nil
+}
+
+func (f *feed) lacks(e *pipeline.Event, what string, record *kafkawire.Stored) *recovery.Fault {
+	return &recovery.Fault{
+		Cause: recovery.MissingImage, Remedy: missingImageRemedy,
+		Err: fmt.Errorf("%s has no %s in its record, at %s%d", e, what, f.recordKeyStart(), record.Offset),
 	}
-	return err
 }

@@ -3,6 +3,7 @@ package kafka
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 
@@ -57,12 +58,24 @@ func (f *feed) repartitioned(was, now place) error {
 	}
 }
 
-func (f *feed) cutShort(next, end int64) error {
+func (f *feed) truncated(next, cut int64) error {
 	return &recovery.Fault{
 		Cause: recovery.SourceChanged,
-		Err:   fmt.Errorf("%s ends at offset %d, and the stream has read it up to %d", f.request.Partition.Name, end, next),
-		Remedy: "Kafka has lost records, by an unclean election or a restore, and gives their offsets to others. Before running again, " +
-			"go back to before the loss with `tidemark checkpoint set --time T`, or go on from the end with `tidemark checkpoint skip`",
+		Err:   fmt.Errorf("%s was cut back to offset %d, and the stream had read it up to %d", f.request.Partition.Name, cut, next),
+		Remedy: "Kafka has lost records, by an unclean election or a restore, and gives their offsets to others. Go back to where it was cut " +
+			"with `tidemark checkpoint skip`. The changes in the lost records stay applied, so have the producer publish its copy again",
+	}
+}
+
+func (f *feed) compactedAway(hole kafkawire.Hole, since time.Time, life time.Duration) error {
+	return &recovery.Fault{
+		Cause: recovery.HistoryLost,
+		Err: fmt.Errorf("compaction has removed the offsets %d to %d of %s, which may have held deletes: "+
+			"the reading has been behind since %s, and the topic keeps a tombstone for %s",
+			hole.First, hole.Next-1, f.request.Partition.Name, since.UTC().Format(time.RFC3339), life),
+		Remedy: "Raise the topic's delete.retention.ms above your longest outage and your longest replay. Go on with " +
+			"`tidemark checkpoint skip`, and then run `tidemark rebuild`, which removes the rows of documents that the topic no longer has. " +
+			"It removes none if retention has trimmed the topic too",
 	}
 }
 
@@ -84,9 +97,11 @@ const (
 	badRecordRemedy = "Nothing of its span was applied. Mend its producer, and leave the record out with `tidemark checkpoint skip`, " +
 		"or set on_bad_event to park"
 	missingImageRemedy = "Have the producer publish whole documents (documents: lookup or images; Debezium's capture.mode; " +
-		"mongo-kafka's change.stream.full.document). A record cannot be mended afterwards: leave it out with `tidemark checkpoint skip`, " +
-		"or pass all that are like it with `tidemark checkpoint set --time T`. If the producer has only just stopped sending documents, " +
-		"up to a minute of earlier updates was passed: have it publish its copy again"
+		"mongo-kafka's change.stream.full.document), and then its copy again. A record cannot be mended afterwards: " +
+		"leave it out with `tidemark checkpoint skip`, or pass all that are like it with `tidemark checkpoint set --time T`"
+	stoppedLookupsRemedy = "The producer sent documents with earlier updates, and no delete explains why this one has none. " +
+		"If the producer is down or far behind, run again once it has caught up. Otherwise it has stopped looking documents up. " +
+		missingImageRemedy + ", or set on_bad_event to park"
 	invalidatedRemedy = "The rows are as they were before it. Go on with `tidemark checkpoint skip`, which keeps them; `tidemark rebuild` " +
 		"then makes them match what the topic has after it. Or set recovery.on_invalidate to continue"
 )

@@ -2,13 +2,10 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
@@ -30,7 +27,8 @@ type feed struct {
 	replaying *scanner
 	chunked   bool // a chunk has been read since the Reader's last fetch, so the next must not wait
 
-	gone, unexplained atomic.Int64
+	warnedOfSettings bool
+	gone             atomic.Int64
 }
 
 var (
@@ -41,7 +39,7 @@ var (
 
 // Counters implements pipeline.Counter.
 func (f *feed) Counters() map[string]int64 {
-	return map[string]int64{"updates_without_document": f.gone.Load(), "updates_left_unapplied": f.unexplained.Load()}
+	return map[string]int64{"updates_without_document": f.gone.Load()}
 }
 
 // identify returns the place at offset 0 of the topic as it is now.
@@ -67,19 +65,6 @@ func (f *feed) verify(ctx context.Context, at place) error {
 		return f.repartitioned(at, now)
 	}
 	return nil
-}
-
-// start returns a partition's first offset, and whether records from next on have been lost. Compaction loses
-// none, and is all that moves the start of a topic that is only compacted.
-func (s *Source) start(ctx context.Context, p kafkawire.Partition, next int64) (first int64, lost bool, err error) {
-	if first, err = s.client.Start(ctx, p); err != nil || first <= next {
-		return first, false, err
-	}
-	topic, err := s.client.Describe(ctx, p.Topic)
-	if errors.Is(err, kafkago.TopicAuthorizationFailed) {
-		return first, true, nil
-	}
-	return first, topic.Cleanup != "compact", err
 }
 
 // Start implements pipeline.Feed. It does not judge a trimmed log: the halt comes from the stored

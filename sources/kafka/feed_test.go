@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -27,7 +26,6 @@ func TestOnABroker(t *testing.T) {
 		"compacted":  (*stage).readsACompactedTopic,
 		"tombstones": (*stage).knowsATombstonesDeleteAfterARestart,
 		"gone":       (*stage).tellsAGoneDocumentFromNoLookup,
-		"doubts":     (*stage).warnsOfAnUpdateThatNothingExplains,
 		"images":     (*stage).missesImages,
 		"short":      (*stage).haltsBeyondTheEnd,
 		"time":       (*stage).seeksToATime,
@@ -35,6 +33,16 @@ func TestOnABroker(t *testing.T) {
 		"group":      (*stage).sharesPartitions,
 		"cut":        (*stage).givesUpPartitionsWhenCutOff,
 		"strangers":  (*stage).refusesAnotherCollectionsRecord,
+		"stopped":    (*stage).findsEachUpdateAfterLookupsStop,
+		"late":       (*stage).waitsForADeleteThatIsWrittenLate,
+		"lapse":      (*stage).haltsWhereCompactionMayHaveDroppedADelete,
+		"prompt":     (*stage).passesHolesThatAreTooYoungForALostDelete,
+		"lasting":    (*stage).passesHolesWhereDeletesHaveNoTombstones,
+		"idle":       (*stage).storesThatAnIdleReaderWasNotBehind,
+		"slowreplay": (*stage).haltsAReplayThatOutlastsTheTombstones,
+		"recompact":  (*stage).knowsATrimmedTopicThatIsNowCompacted,
+		"released":   (*stage).goesOnFromAPlaceOfTheFirstRelease,
+		"restored":   (*stage).noticesAnotherRecordUnderTheSameEpoch,
 		"rights":     (*stage).namesMissingRights,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -162,28 +170,8 @@ func (s *stage) tellsAGoneDocumentFromNoLookup() {
 	c, f := s.client(), s.follow()
 	s.produce(c, "bare 1", "bare 2", "delete 1")
 	f.want("update 1, update 2 missing-image, delete 1")
-	s.produce(c, "update 3", "bare 3")
-	f.want("update 3, update 3")
-}
-
-func (s *stage) warnsOfAnUpdateThatNothingExplains() {
-	s.create(s.topic(), 1, nil)
-	var log bytes.Buffer
-	s.request.Logger = slog.New(slog.NewTextHandler(&log, nil))
-	s.written = time.Now().Add(-time.Hour)
-	s.produce(s.client(), "update 1", "bare 2", "bare 3", "bare 4", "delete 2", "update 4")
-	f := s.follow()
-	reader, err := f.feed.Reader(recovery.Intent{From: f.mark})
-	s.must(err)
-	integration.Eventually(s.t, "the warning", func() error {
-		if _, err := reader.Next(s.t.Context()); err != nil || log.Len() > 0 {
-			return err
-		}
-		return errors.New("none yet")
-	})
-	if n := f.feed.(pipeline.Counter).Counters()["updates_left_unapplied"]; n != 1 || !strings.Contains(log.String(), "first_offset=2") {
-		s.t.Fatalf("it counts %d, and logs %s", n, &log)
-	}
+	s.produce(c, "update 3", "bare 3", "delete 3")
+	f.want("update 3, update 3, delete 3")
 }
 
 func (s *stage) missesImages() {
@@ -206,7 +194,7 @@ func (s *stage) haltsBeyondTheEnd() {
 	f.want("insert 1")
 	f.mark.Token, f.mark.Notes = "5", bytes.Replace(f.mark.Notes, []byte(`"next":1`), []byte(`"next":5`), 1)
 	_, err := f.next()
-	s.wantCause(err, recovery.SourceChanged, "ends at offset 1")
+	s.wantCause(err, recovery.SourceChanged, "cut back to offset 1")
 	f.mark, _, err = f.feed.(pipeline.Seeker).Past(s.t.Context(), recovery.SourceChanged, f.mark)
 	s.must(err)
 	s.produce(c, "insert 2")

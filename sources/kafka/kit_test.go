@@ -92,6 +92,8 @@ type follower struct {
 	*stage
 	feed pipeline.Feed
 	mark checkpoint.Checkpoint
+	// reader is kept while it makes no progress, since it may be waiting for a delete.
+	reader pipeline.Reader
 }
 
 func (s *stage) follow() *follower {
@@ -108,17 +110,29 @@ func (s *stage) follow() *follower {
 	return f
 }
 
-func (f *follower) next() (pipeline.Span, error) {
+func (f *follower) open() (pipeline.Reader, error) {
 	facts, err := f.feed.Inspect(f.t.Context(), f.mark)
 	if err != nil {
-		return pipeline.Span{}, err
+		return nil, err
 	}
 	intent, err := recovery.Resume(f.mark, facts)
 	f.must(err)
 	reader, err := f.feed.Reader(intent)
 	f.must(err)
 	f.must(recovery.Check(reader.Opening(), checkpoint.NewLedger(f.mark, 1)))
-	span, err := reader.Next(f.t.Context())
+	return reader, nil
+}
+
+func (f *follower) next() (span pipeline.Span, err error) {
+	if f.reader == nil {
+		if f.reader, err = f.open(); err != nil {
+			return span, err
+		}
+	}
+	span, err = f.reader.Next(f.t.Context())
+	if err != nil || span.CaughtUp || span.Checkpoint.Position != f.mark.Position {
+		f.reader = nil
+	}
 	if err == nil {
 		f.mark = span.Checkpoint
 	}

@@ -27,6 +27,10 @@ type place struct {
 	Time   checkpoint.Time `json:"time"`
 	Looked checkpoint.Time `json:"looked,omitempty"`
 	Trail  format.Trail    `json:"trail"`
+
+	// The first release stored neither of these, and drops them if it takes the stream over. They are valid when zero.
+	Tail       tail       `json:"tail,omitzero"`
+	Tombstones tombstones `json:"tombstones,omitzero"`
 }
 
 func decodePlace(data []byte) (p place, err error) {
@@ -44,7 +48,7 @@ func (p place) encode() []byte {
 
 // jump returns the place before an offset that was not reached by reading.
 func (p place) jump(next int64) place {
-	p.Next, p.Trail.Deleted = next, 0
+	p.Next, p.Trail.Deleted, p.Tail = next, 0, tail{}
 	return p
 }
 

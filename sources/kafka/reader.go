@@ -19,7 +19,9 @@ const openPatience = 30 * time.Second
 
 type reader struct {
 	*scanner
+	// from is the position of the last span, or before the first that of the checkpoint.
 	from   checkpoint.Position
+	stored tombstones // as the checkpoint at that position has it
 	opened bool
 	// blockedAt is the offset of the open transaction that the reader has stood before since blockedSince.
 	blockedAt    int64
@@ -32,7 +34,7 @@ func (f *feed) Reader(intent recovery.Intent) (pipeline.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &reader{scanner: f.scan(at, intent.From.Position, false), from: intent.From.Position}, nil
+	return &reader{scanner: f.scan(at, intent.From.Position, false), from: intent.From.Position, stored: at.Tombstones}, nil
 }
 
 // Opening implements pipeline.Reader. The offset comes from the notes, and is checked against the token.
@@ -56,15 +58,23 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 		return span, err
 	}
 	span.Checkpoint, span.CaughtUp = r.at.checkpoint(r.base), r.at.Next >= r.page.Stable
-	if r.from.After(span.Checkpoint.Position) {
-		span.Checkpoint.Position = r.from // it has taken steps at this offset
+	switch {
+	case span.Checkpoint.Position.After(r.from):
+		r.from, r.stored = span.Checkpoint.Position, r.at.Tombstones
+	case r.at.Tombstones.worthStoring(r.stored): // a checkpoint is stored only at a new position
+		r.from, r.stored = r.from.Next(), r.at.Tombstones
 	}
+	span.Checkpoint.Position = r.from
 	span.Warning = r.warning()
 	return span, nil
 }
 
-// warning names a producer's transaction that stays open, since nothing after its first record can be read.
+// warning says what keeps the reader from going on: a delete that it waits for, or a transaction that stays open.
 func (r *reader) warning() string {
+	if r.awaiting && time.Since(r.ahead.grew) > deleteGrace {
+		return fmt.Sprintf("the update at offset %d of %s has no document, and the reader waits for the producer to write the delete "+
+			"that would explain that", r.page.Records[0].Offset, r.request.Partition.Name)
+	}
 	switch {
 	case r.at.Next < r.page.Stable || r.at.Next >= r.page.End:
 		r.blockedSince = time.Time{}

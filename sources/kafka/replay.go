@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -29,6 +30,14 @@ func (f *feed) Replay(ctx context.Context, at checkpoint.Checkpoint, cursor []by
 	}
 	s := f.replaying
 	if f.replaying, f.chunked = nil, true; s == nil || s.at != from {
+		// The stream has its own halt for a truncation. Once it is past that, the replay goes back as it did.
+		cut, truncated, err := f.findCut(ctx, from)
+		if err != nil {
+			return chunk, err
+		}
+		if truncated {
+			from = from.jump(cut)
+		}
 		s = f.scan(from, checkpoint.Position{}, true) // in no generation, so that a record keeps its position
 	}
 	if chunk.Events, chunk.Bytes, err = s.replay(ctx, end.Next, limit); err != nil {
@@ -58,7 +67,8 @@ func (f *feed) resume(ctx context.Context, end place, cursor []byte) (from place
 		}
 		floor = max(floor, first)
 	}
-	if from.Partitions = end.Partitions; from.Next < floor {
+	from.Partitions, from.Tombstones.Accepted = end.Partitions, end.Tombstones.Accepted
+	if from.Next < floor {
 		from = from.jump(floor)
 	}
 	return from, nil
@@ -85,6 +95,7 @@ func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, _ string, ids
 		return nil, 0, fault(err)
 	}
 	from := place{Source: end.Source, Partitions: end.Partitions, Next: max(first, end.Floor)}
+	from.Tombstones.Accepted = acceptance{Before: noEnd, At: math.MaxInt64} // it applies nothing, so it has no row to leave behind
 	// Each event that is asked about was in the log. Unless the last word on it is found, nothing is known.
 	found, keys, size := map[string]bson.Raw{}, make([]string, len(ids)), 0
 	for i, id := range ids {
@@ -103,8 +114,9 @@ func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, _ string, ids
 		for i := range events {
 			e := &events[i]
 			state := e.After()
-			if was, asked := found[e.Key]; asked && (state != nil || e.Op == pipeline.OpDelete) {
-				found[e.Key], deleted[e.Key], size = bytes.Clone(state), state == nil, size+len(state)-len(was)
+			if was, asked := found[e.Key]; asked && (state != nil || e.Op == pipeline.OpDelete || e.Defect != nil) {
+				// After an update that lacks its document, the earlier states are out of date.
+				found[e.Key], deleted[e.Key], size = bytes.Clone(state), e.Op == pipeline.OpDelete, size+len(state)-len(was)
 			}
 			for size > maxFoundBytes && len(keys) > 1 {
 				last := keys[len(keys)-1]

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -29,42 +30,17 @@ func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.C
 	if err != nil {
 		return mark, "", err
 	}
-	first, err := f.client.Start(ctx, f.partition)
-	if err != nil {
-		return mark, "", fault(err)
-	}
-	end, err := f.client.End(ctx, f.partition)
-	if err != nil {
-		return mark, "", fault(err)
-	}
-	name, to := f.request.Partition.Name, at
-	switch changed := cause == recovery.SourceChanged; {
-	case changed && !sameTopic(at.Source, now.Source):
-		to = now
-		to.Time, err = f.oldest(ctx)
-		lost = fmt.Sprintf("The stream reads the new %s from its start. What it had not read of the old one is lost, "+
-			"and a change that both hold is applied twice.", name)
-	case changed && at.Partitions != now.Partitions:
-		to.Partitions = now.Partitions
-		lost = fmt.Sprintf("%s goes on from offset %d, as one of %d partitions. A document whose key has moved may get "+
-			"an older change after a newer one.", name, at.Next, now.Partitions)
-	case changed && at.Next > end:
-		to = at.jump(end)
-		to.Floor = min(to.Floor, end)
-		lost = fmt.Sprintf("%s goes on from its end, offset %d. Whatever was written to it since it was cut short is not applied.", name, end)
-	case changed || !sameTopic(at.Source, now.Source):
-		return mark, "", fmt.Errorf("%s is no longer as it was when the stream halted; run the stream again, "+
-			"or choose where to go on with `tidemark checkpoint set --time T`", name)
-	case at.Next < first:
-		// Only a stream that has applied nothing can take this for the start of its replays too.
-		if to = at.jump(first); at.Next == 0 {
-			to.Floor = first
-		}
-		to.Time, err = f.oldest(ctx)
-		lost = fmt.Sprintf("The offsets %d to %d of %s are lost: their documents are missing or out of date until they change again.", at.Next, first-1, name)
+	var to place
+	switch {
+	case cause == recovery.SourceChanged:
+		to, lost, err = f.pastChange(ctx, at, now)
+	case sameTopic(at.Source, now.Source):
+		to, lost, err = f.pastLoss(ctx, at)
 	default:
-		to.Floor = max(to.Floor, first)
-		lost = fmt.Sprintf("The replay of %s goes on from offset %d. Documents that last changed before that are left out of it.", name, first)
+		err = f.changedSinceHalt()
+	}
+	if err != nil {
+		return mark, "", err
 	}
 	next := to.checkpoint(mark.Position)
 	if to.Source == at.Source && to.Next >= at.Next {
@@ -73,5 +49,81 @@ func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.C
 			next.Position = mark.Position // which steps may have taken further
 		}
 	}
-	return next, lost, fault(err)
+	return next, lost, nil
+}
+
+func (f *feed) changedSinceHalt() error {
+	return fmt.Errorf("%s is no longer as it was when the stream halted; run the stream again, "+
+		"or choose where to go on with `tidemark checkpoint set --time T`", f.request.Partition.Name)
+}
+
+// pastChange returns where a stream goes on in a topic that was created again, has more partitions, or was truncated.
+func (f *feed) pastChange(ctx context.Context, at, now place) (to place, lost string, err error) {
+	name := f.request.Partition.Name
+	if !sameTopic(at.Source, now.Source) {
+		now.Time, err = f.oldest(ctx)
+		return now, fmt.Sprintf("The stream reads the new %s from its start. What it had not read of the old one is lost, "+
+			"and a change that both hold is applied twice.", name), fault(err)
+	}
+	if at.Partitions != now.Partitions {
+		at.Partitions = now.Partitions
+		return at, fmt.Sprintf("%s goes on from offset %d, as one of %d partitions. A document whose key has moved may get "+
+			"an older change after a newer one.", name, at.Next, now.Partitions), nil
+	}
+	cut, truncated, err := f.findCut(ctx, at)
+	if err == nil && !truncated {
+		cut, err = f.client.End(ctx, f.partition)
+	}
+	if err != nil {
+		return at, "", fault(err)
+	}
+	if cut >= at.Next {
+		return at, "", f.changedSinceHalt()
+	}
+	to = at.jump(cut)
+	to.Floor, to.Tombstones.Accepted.Before = min(to.Floor, cut), min(to.Tombstones.Accepted.Before, cut)
+	return to, fmt.Sprintf("%s goes back to offset %d, and reads what has been written there since. The changes that it had read "+
+		"from there to offset %d stay applied, though the topic has lost them.", name, cut, at.Next-1), nil
+}
+
+// pastLoss returns where a stream goes on once retention or compaction has removed records before it, or its replay, read them.
+func (f *feed) pastLoss(ctx context.Context, at place) (to place, lost string, err error) {
+	name := f.request.Partition.Name
+	first, err := f.client.Start(ctx, f.partition)
+	if err != nil {
+		return at, "", fault(err)
+	}
+	if at.Next < first {
+		to = at.jump(first)
+		if at.Next == 0 { // only a stream that has applied nothing can take this for the start of its replays too
+			to.Floor = first
+		}
+		to.Time, err = f.oldest(ctx)
+		return to, fmt.Sprintf("The offsets %d to %d of %s are lost: their documents are missing or out of date until they change again.",
+			at.Next, first-1, name), fault(err)
+	}
+
+	// The halt may have been a replay's, whose place is not known here. So all that could have caused it is accepted.
+	acceptedAt := time.Now()
+	page, err := f.client.Read(ctx, f.partition, at.Next, 0)
+	if err != nil {
+		return at, "", fault(err)
+	}
+	settings, err := f.settingsFor(ctx, page)
+	if err != nil {
+		return at, "", err
+	}
+	atHole := len(page.Holes) > 0 && page.Holes[0].First == at.Next
+	var effects []string
+	to = at
+	if first > at.Floor && (!atHole || !at.Tombstones.mayHaveLost(page.Holes[0], settings, acceptedAt)) {
+		to.Floor = first
+		effects = append(effects, fmt.Sprintf("The replay of %s goes on from offset %d. Documents that last changed before that are left out of it.", name, first))
+	}
+	if len(effects) == 0 || (settings.known && settings.Enabled) {
+		to.Tombstones.Accepted = acceptance{Before: page.End, At: acceptedAt.UnixMilli()}
+		effects = append(effects, fmt.Sprintf("Deletes that compaction has removed from %s before offset %d are not applied: "+
+			"their rows stay until a rebuild.", name, page.End))
+	}
+	return to, strings.Join(effects, " "), nil
 }

@@ -56,6 +56,8 @@ type Source struct {
 	earliest bool
 	patience time.Duration // with an open transaction
 
+	cachedSettings settingsCache
+
 	mu     sync.Mutex
 	groups map[string]*kafkawire.Group // by stream, while this process is a member
 }

@@ -83,7 +83,7 @@ func (l *watchlist) find(ns pipeline.Namespace) (w *watch) {
 		return nil
 	}
 	for _, need := range l.needs {
-		if need.Selects(name) {
+		if need.Selects(name) && !need.Excludes(ns, name) {
 			if w == nil {
 				w = &watch{match: name}
 			}
@@ -143,10 +143,13 @@ func (s *Source) Partitions(ctx context.Context, request pipeline.Request) (part
 	for _, topic := range slices.Sorted(maps.Keys(counts)) {
 		for index := range int32(counts[topic]) {
 			p := kafkawire.Partition{Topic: topic, Index: index}
-			described := watched.describe(p)
-			if _, described.Trimmed, err = s.start(ctx, p, 0); err != nil {
+			first, err := s.client.Start(ctx, p)
+			if err != nil {
 				return nil, fault(err)
 			}
+			// Compaction does not move a log's start. So a topic that is compacted now, and starts late, was trimmed before.
+			described := watched.describe(p)
+			described.Trimmed = first > 0
 			partitions = append(partitions, described)
 		}
 	}
