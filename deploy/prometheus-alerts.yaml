@@ -75,6 +75,14 @@ groups:
         annotations:
           summary: "{{ $labels.stream }} has {{ $value }} parked events."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/parking.md"
+      # Parked events are a warning too, and have the alert above.
+      - alert: TidemarkWarning
+        expr: max by (stream) (tidemark_warning) == 1 unless on (stream) (tidemark_parked_events > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} has had a warning for 15 minutes. Its status page gives it."
+          runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#warnings"
       - alert: TidemarkGap
         expr: time() - max by (stream) (tidemark_last_gap_timestamp_seconds) < 3600
         labels: {severity: warning}

@@ -53,7 +53,7 @@ func (s *stream) attempt(ctx context.Context, tracer trace.Tracer, lane, events 
 		span.SetAttributes(attribute.String("tidemark.outcome", outcome))
 		if outcome == outcomeFailed {
 			span.SetAttributes(attribute.String("error.type", string(tally.Trouble.Cause)))
-			span.SetStatus(codes.Error, tally.Trouble.Brief)
+			span.SetStatus(codes.Error, withoutTokens(tally.Trouble.Brief))
 		}
 		span.End()
 	}

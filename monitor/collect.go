@@ -29,6 +29,7 @@ var (
 	markDesc     = describe("tidemark_mark_timestamp_seconds", "The cluster time of the high-water mark.")
 	headroomDesc = describe("tidemark_oplog_headroom_seconds", "The mark's time minus that of the oldest oplog entry.")
 	parkedDesc   = describe("tidemark_parked_events", "Events that are parked.")
+	warningDesc  = describe("tidemark_warning", "1 while the stream has a warning, which its status and the page give.")
 	gapsDesc     = describe("tidemark_gaps", "Gaps that the stream has passed, of the 20 that its status keeps.")
 	lastGapDesc  = describe("tidemark_last_gap_timestamp_seconds", "When the stream last passed a gap.")
 	doneDesc     = describe("tidemark_copy_done_documents", "Documents that a copy, rebuild or verify has read.", "target", "mode")
@@ -45,7 +46,7 @@ var (
 
 // Describe implements prometheus.Collector.
 func (m *Monitor) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{stateDesc, lagDesc, markDesc, headroomDesc, parkedDesc, gapsDesc, lastGapDesc, doneDesc, totalDesc, otherDesc} {
+	for _, desc := range []*prometheus.Desc{stateDesc, lagDesc, markDesc, headroomDesc, parkedDesc, warningDesc, gapsDesc, lastGapDesc, doneDesc, totalDesc, otherDesc} {
 		out <- desc
 	}
 	for _, desc := range counterDescs {
@@ -88,6 +89,11 @@ func (v view) collect(out chan<- prometheus.Metric) {
 	if !v.answersFor() || v.Lanes == 0 {
 		return
 	}
+	warning := 0.0
+	if v.Warning != "" {
+		warning = 1
+	}
+	gauge(warningDesc, warning)
 	gauge(lagDesc, v.Lag.Seconds())
 	gauge(markDesc, float64(v.Mark.Time.Seconds()))
 	if v.headroom != nil {

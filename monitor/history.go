@@ -66,14 +66,15 @@ func (h *history) note(status pipeline.Status) {
 
 // open returns the episode that a trouble belongs to.
 func (h *history) open(trouble pipeline.Trouble) *episode {
+	runbook := withoutTokens(trouble.Brief)
 	if n := len(h.episodes); n > 0 {
 		if e := &h.episodes[n-1]; e.Cause == trouble.Cause && (e.Ended.IsZero() || time.Since(e.Ended) < relapse) {
-			e.Runbook, e.Ended = trouble.Brief, time.Time{}
+			e.Runbook, e.Ended = runbook, time.Time{}
 			return e
 		}
 	}
 	h.close()
-	h.episodes = append(last(h.episodes, maxEpisodes-1), episode{Cause: trouble.Cause, Runbook: trouble.Brief, Began: time.Now().UTC()})
+	h.episodes = append(last(h.episodes, maxEpisodes-1), episode{Cause: trouble.Cause, Runbook: runbook, Began: time.Now().UTC()})
 	return &h.episodes[len(h.episodes)-1]
 }
 

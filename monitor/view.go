@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -32,10 +31,10 @@ func (s *stream) view() view {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v := view{
-		Status: s.status(), role: s.role, group: s.probe.Read == nil, read: !s.ledger.answered.IsZero(),
+		Status: withheld(s.status(), s.probe.Partition), role: s.role, group: s.probe.Read == nil, read: !s.ledger.answered.IsZero(),
 		points: slices.Clip(s.history.points), episodes: slices.Clone(s.history.episodes),
 	}
-	v.Name, v.Runbook, v.Gaps = s.name, v.Brief, withoutKeys(v.Gaps)
+	v.Name = s.name
 	if s.oldest != 0 && v.Lanes > 0 && time.Since(s.oplog.answered) < oplogMemory {
 		v.headroom = new(v.Mark.Time.Wall().Sub(s.oldest.Wall()).Seconds())
 	}
@@ -76,17 +75,6 @@ func troubled(s pipeline.Status, state pipeline.State, owner string, trouble pip
 		s.Lag = max(0, time.Since(s.Mark.Time.Wall()))
 	}
 	return s
-}
-
-// withoutKeys rewords the gaps that name a document.
-func withoutKeys(gaps []checkpoint.Gap) []checkpoint.Gap {
-	gaps = slices.Clone(gaps)
-	for i := range gaps {
-		if cause := recovery.Cause(gaps[i].Cause); cause == recovery.BadEvent || cause == recovery.MissingImage {
-			gaps[i].Effect = "Events were left out. `tidemark status` says which."
-		}
-	}
-	return gaps
 }
 
 // ready reports whether this process is doing its part. A standby is, however the holder fares, so that a

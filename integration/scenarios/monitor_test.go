@@ -64,6 +64,7 @@ func TestRunServesAHaltedStreamBesideARunningOne(t *testing.T) {
 		w.wantText(printed[1].Runbook, "4111-secret")
 		for i := range printed {
 			served.Streams[i].Lag, served.Streams[i].Runbook = printed[i].Lag, printed[i].Runbook
+			printed[i].Mark.Token = printed[i].Mark.Token[:18] // only its time is served
 		}
 		if diff := cmp.Diff(printed, served.Streams); diff != "" {
 			return fmt.Errorf("they differ: %s", diff)

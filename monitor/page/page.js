@@ -6,7 +6,12 @@ const byId = id => document.getElementById(id);
 
 // From worst to best, which is the order of the page.
 const tones = {halted: "bad", blocked: "bad", stopped: "bad", recovering: "warn", new: "idle", copying: "work", running: "good"};
-const rank = state => Object.keys(tones).indexOf(state);
+const warned = s => Boolean(s.warning) || s.parked > 0;
+const healthy = s => s.state === "running" || s.state === "copying";
+// A stream that advances while something is parked or amiss comes right after those that do not advance.
+const rank = s => healthy(s) && warned(s) ? Object.keys(tones).indexOf("recovering") + 0.5 : Object.keys(tones).indexOf(s.state);
+const toneOf = s => healthy(s) && warned(s) ? "warn" : tones[s.state] ?? "warn";
+const stateOf = s => healthy(s) && warned(s) ? `${s.state} with warnings` : s.state;
 const verbs = {verify: "Verifying", repair: "Rebuilding"};
 const roles = {holder: "this process", standby: "this process stands by"};
 const opened = new Set(); // the lists that the reader has unfolded
@@ -96,10 +101,12 @@ function outcome(r) {
 
 function card(s, clock) {
   const holder = s.owner ? `held by ${s.owner}` + (roles[s.role] ? ` (${roles[s.role]})` : "") : "not held here";
-  return el("section", tones[s.state] ?? "warn",
-    el("div", "title", el("h2", "", s.name), el("span", "state", s.state), el("span", "holder", holder)),
+  return el("section", toneOf(s),
+    el("div", "title", el("h2", "", s.name), el("span", "state", stateOf(s)), el("span", "holder", holder)),
     s.runbook && el("p", "note runbook", el("b", "", s.cause), s.runbook),
     s.warning && el("p", "note warn", el("b", "", "warning"), s.warning),
+    s.parked > 0 && !s.warning?.includes("dlq list") &&
+      el("p", "note warn", el("b", "", "parked"), `The sink lacks parked events: ${count(s.parked)}. \`tidemark dlq list\` shows them.`),
     ...(s.cause === "busy" ? [] : s.busy ?? []).map(b => el("p", "note warn", el("b", "", `lane ${b.lane}`), `held by ${b.holder} since ${utc(b.since)}`)),
     facts(s),
     ...(s.progress ?? []).map(walk),
@@ -115,12 +122,12 @@ function summarise(text, tone) {
 }
 
 function show(reply) {
-  const streams = reply.streams.sort((a, b) => rank(a.state) - rank(b.state));
+  const streams = reply.streams.sort((a, b) => rank(a) - rank(b));
   const tally = new Map();
-  for (const s of streams) tally.set(s.state, (tally.get(s.state) ?? 0) + 1);
-  summarise([...tally].map(([state, n]) => `${n} ${state}`).join(", ") || "No stream runs in this process", tones[streams[0]?.state] ?? "idle");
+  for (const s of streams) tally.set(stateOf(s), (tally.get(stateOf(s)) ?? 0) + 1);
+  summarise([...tally].map(([state, n]) => `${n} ${state}`).join(", ") || "No stream runs in this process", streams.length ? toneOf(streams[0]) : "idle");
   // Someone who is copying a runbook keeps the selection, unless a state has changed.
-  const states = JSON.stringify(streams.map(s => [s.name, s.state, s.cause]));
+  const states = JSON.stringify(streams.map(s => [s.name, stateOf(s), s.cause]));
   if (getSelection().isCollapsed || states !== show.states) byId("streams").replaceChildren(...streams.map(s => card(s, reply)));
   show.states = states;
 }

@@ -1,0 +1,99 @@
+package monitor
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+func TestNoRouteServesATokenOrAnID(t *testing.T) {
+	const address, at = "alice@example.com", "826B3412F000000007"
+	order, _ := hex.DecodeString(at + "2B042C0100296E5A1004")
+	order = append(order, address...)
+	token, position := fmt.Sprintf("%X", order), checkpoint.Position{}.At(order)
+	stored64 := base64.StdEncoding.EncodeToString([]byte(token))
+	text := fmt.Sprintf(`at %s, after {_data: "%s"} or %s.%s, past %s: not authorized on shop to execute command { find: "orders", filter: { _id: %q } }`,
+		position, token, token, stored64, checkpoint.Position{}.At([]byte(address)), address)
+
+	status := running(time.Now())
+	status.Mark.Token, status.Mark.Position, status.Mark.Time = token+"."+stored64, position, checkpoint.NewTime(0x6B3412F0, 7)
+	status.State, status.Cause, status.Runbook, status.Brief, status.Warning = pipeline.StateRecovering, recovery.ResumeRejected, address, text, text
+	status.Gaps = []checkpoint.Gap{{Cause: "invalidated", Effect: text}, {Cause: "source-changed", Effect: address}, {Cause: "of a later release", Effect: address}}
+	m := New()
+	hooks := fake(t, m, pipeline.Probe{Stream: "s", Read: stored(status)})
+	hooks.Held(status)
+	hooks.Reopened(pipeline.Trouble{Cause: recovery.SourceRefused, Brief: text})
+	m.streams["s"].asking.Wait()
+
+	for route := range m.routes {
+		_, body := get(m, "/"+route)
+		for _, secret := range []string{address, fmt.Sprintf("%X", address), stored64[30:]} {
+			if strings.Contains(body, secret) {
+				t.Errorf("/%s gives away %s:\n%s", route, secret, body)
+			}
+		}
+	}
+	served, when := read(t, m, "/status")[0], status.Mark.Time.String()
+	want := fmt.Sprintf(`at %s, after {_data: "%[1]s"} or %[1]s, past (a position): not authorized on shop to execute command { find … }`, when)
+	if served.Mark.Token != at || served.Runbook != want || served.Gaps[0].Effect != want {
+		t.Errorf("got %+v, want the token %s and the text %s", served, at, want)
+	}
+}
+
+func TestAPartitionsOffsetIsServed(t *testing.T) {
+	m, status := New(), running(time.Now())
+	status.Mark.Token = "4711"
+	fake(t, m, pipeline.Probe{Stream: "s", Partition: true, Read: stored(status)}).Held(status)
+	if got := read(t, m, "/status")[0].Mark.Token; got != "4711" {
+		t.Errorf("the token is %q", got)
+	}
+}
+
+func TestWarningMetricFollowsTheStatus(t *testing.T) {
+	m, status := New(), running(time.Now())
+	hooks := fake(t, m, pipeline.Probe{Stream: "s", Read: stored(status)})
+	for want, warning := range []string{"", "The collection shop.orders does not exist."} {
+		status.Warning = warning
+		hooks.Held(status)
+		integration.Eventually(t, "the metric", func() error {
+			if got, found := metric(m, "tidemark_warning"); !found || got != float64(want) {
+				return fmt.Errorf("it is %v (served: %t)", got, found)
+			}
+			return nil
+		})
+	}
+}
+
+func TestPageIsNotGreenWhileAWarningStandsOrEventsAreParked(t *testing.T) {
+	t.Parallel()
+	m := New()
+	well, warned, parked := running(time.Now()), running(time.Now()), running(time.Now())
+	warned.Warning, parked.Parked = "The collection shop.a does not exist. No sampled document has ssn.", 6
+	hooks := map[string]pipeline.Hooks{}
+	for name, status := range map[string]pipeline.Status{"a-well": well, "b-warned": warned, "c-parked": parked} {
+		hooks[name] = fake(t, m, pipeline.Probe{Stream: name, Read: stored(status)})
+		hooks[name].Held(status)
+	}
+	server := httptest.NewServer(m)
+	t.Cleanup(server.Close)
+	b := openTab(t)
+	b.must(chromedp.Do(b.ctx, chromedp.Navigate(server.URL)))
+
+	const tones = `[document.getElementById("summary"), ...document.querySelectorAll("section")].map(e => e.className)`
+	b.await(tones, "warn,warn,warn,good")
+	b.await(`document.title`, "2 running with warnings, 1 running")
+	b.await(`document.body.innerText`, warned.Warning, "parked events: 6", "tidemark dlq list")
+	hooks["b-warned"].Held(well)
+	b.await(tones, "warn,warn,good,good")
+}
