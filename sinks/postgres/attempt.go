@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -46,6 +47,8 @@ type attempt struct {
 	conn  *pgxpool.Conn
 	lane  []byte
 	xid   []byte
+	// layouts are those of the mirrors that the attempt has used.
+	layouts []usedLayout
 	// anyParked is false if none of the lane's documents has a parked event.
 	anyParked bool
 }
@@ -116,10 +119,11 @@ func (a *attempt) do(ctx context.Context, call func(*work) error) error {
 	if err == nil {
 		err = w.exec(ctx)
 	}
-	if err != nil {
-		return spanFault(err, a.wire(), recovery.ProjectorFailed)
+	if err == nil {
+		return nil
 	}
-	return nil
+	fault := spanFault(err, a.wire(), recovery.ProjectorFailed)
+	return cmp.Or(a.blameCatalog(ctx), fault)
 }
 
 func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
@@ -129,13 +133,21 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	}
 	return a.lease.patience.do(ctx, func(ctx context.Context) error {
 		var batch pgconn.Batch
+		for _, used := range a.layouts {
+			check := used.layout.stamp.check()
+			values, oids, formats := check.wireParams()
+			batch.ExecParams(check.sql, values, oids, formats, nil)
+		}
 		batch.ExecParams(storeLane, [][]byte{[]byte(a.lease.bid.Stream), a.lane, a.xid, state}, nil, nil, nil)
 		batch.ExecParams("commit", nil, nil, nil, nil)
-		_, err := a.wire().ExecBatch(ctx, &batch).ReadAll()
+		results, err := a.wire().ExecBatch(ctx, &batch).ReadAll()
 		if err == nil {
 			return nil
 		}
 		if code, _ := sqlState(err); code == codeDivisionByZero && a.wire().TxStatus() == 'E' {
+			if passed := succeeded(results); passed < len(a.layouts) {
+				return a.layouts[passed].changed()
+			}
 			return errLeftTransaction
 		}
 		if _, class := sqlState(err); class == classConstraint { // a deferred one
@@ -143,6 +155,14 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 		}
 		return ledgerFault(err)
 	})
+}
+
+// succeeded counts the statements of a batch that came before its failure.
+func succeeded(results []*pgconn.Result) int {
+	if n := len(results); n > 0 && results[n-1].Err != nil {
+		return n - 1
+	}
+	return len(results)
 }
 
 // Rollback gives the connection back. The pool closes one that is still in a transaction.

@@ -64,7 +64,14 @@ func historyKey(i int, r relation) string {
 
 // fit's inUse holds the tables that are not to be dropped, whatever has filled them before.
 func (m *mirror) fit(ctx context.Context, s *session, alter bool, inUse map[string]bool) (shape pipeline.Shape, err error) {
-	tables, err := m.prepare(ctx, s)
+	if _, err := m.prepare(ctx, s); err != nil {
+		return shape, err
+	}
+	stamp, err := m.readStamp(ctx, s)
+	if err != nil {
+		return shape, err
+	}
+	tables, err := m.prepare(ctx, s) // again, so that it is not older than the stamp
 	if err != nil {
 		return shape, err
 	}
@@ -93,11 +100,10 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, inUse map[stri
 		return shape, err
 	}
 	if len(needed.additions) > 0 {
-		if columns, err = m.inspectColumns(ctx, s); err != nil {
-			return shape, err
-		}
+		return m.fit(ctx, s, alter, inUse) // the catalog has changed
 	}
 	found := m.newLayout(tables, columns)
+	found.stamp = stamp
 	m.layout.Store(found)
 	shape.OneLane = found.otherKeys // lanes that hand values to each other would deadlock, or refuse good rows
 	return shape, nil

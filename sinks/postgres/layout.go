@@ -12,6 +12,8 @@ import (
 
 // layout is what a mirror must know of its tables, as they are, in order to write them.
 type layout struct {
+	stamp *catalogStamp // the state of the catalog that the rest was read from
+
 	tables    []*tableSQL // for each relation
 	otherKeys bool        // one has unique keys besides its own
 	copyable  bool        // a binary COPY means the same as an insert

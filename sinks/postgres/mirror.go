@@ -69,12 +69,9 @@ type writer struct {
 }
 
 func (m *mirror) writer(ctx context.Context, w *work) (*writer, error) {
-	found := m.layout.Load()
-	if found == nil { // nobody has called Fit
-		if _, err := m.fit(ctx, w.session, false, w.sink.fills); err != nil {
-			return nil, err
-		}
-		found = m.layout.Load()
+	found, err := w.layoutOf(ctx, m)
+	if err != nil {
+		return nil, err
 	}
 	return &writer{work: w, m: m, layout: found, refused: map[*pipeline.Event]error{}}, nil
 }

@@ -98,7 +98,22 @@ type fullAttempt interface {
 	pipeline.Unparker
 }
 
+// attempt fits the tables again, and repeats the attempt, if it finds that they were altered.
 func (r *rig) attempt(do func(context.Context, fullAttempt) error) error {
+	r.Helper()
+	err := r.attemptOnce(do)
+	if !errors.Is(err, pipeline.ErrDestinationChanged) {
+		return err
+	}
+	for _, need := range r.sink.Needs() {
+		if _, err := r.sink.Fit(r.Context(), need.Target, false); err != nil {
+			return err
+		}
+	}
+	return r.attemptOnce(do)
+}
+
+func (r *rig) attemptOnce(do func(context.Context, fullAttempt) error) error {
 	r.Helper()
 	attempt, _, err := r.lease.Begin(r.Context(), 0)
 	r.must(err)
