@@ -104,6 +104,9 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, inUse map[stri
 	}
 	found := m.newLayout(tables, columns)
 	found.stamp = stamp
+	if err := m.readLimits(ctx, s); err != nil {
+		return shape, err
+	}
 	m.layout.Store(found)
 	shape.OneLane = found.otherKeys // lanes that hand values to each other would deadlock, or refuse good rows
 	return shape, nil
