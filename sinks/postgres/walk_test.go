@@ -164,7 +164,7 @@ func ownTypesCompareEqual(r *rig) {
 	r.sql(`create domain short as varchar(9); create domain shorter as short check (value <> '');
 create table orders (serial serial primary key, id shorter unique, doc json, n bigint, price numeric(6, 2), tags varchar[], sizes bigint[], own text default 'own')`)
 	r.start(halting, mirror(postgres.Mapping{Columns: []postgres.Column{
-		{Name: "doc", Path: ".", Type: "jsonb"}, {Name: "n", Type: "integer"}, {Name: "price", Type: "numeric"},
+		{Name: "doc", Path: ".", Type: "jsonb"}, {Name: "n", Type: "integer"}, {Name: "price", Type: "numeric", Round: true},
 		{Name: "tags", Type: "text[]"}, {Name: "sizes", Type: "integer[]"},
 	}}))
 	documents := many(200, func(i int) pipeline.Event {
