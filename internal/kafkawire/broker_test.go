@@ -78,7 +78,7 @@ func (r *rig) want(values ...string) {
 }
 
 func TestOnARealBroker(t *testing.T) {
-	cluster := integration.StartKafka(t)
+	cluster := integration.StartKafka(t, integration.KafkaSetting("transaction.partition.verification.enable", "false")) // as before Kafka 3.6
 	run := func(name string, test func(*rig)) {
 		t.Run(name, func(t *testing.T) {
 			r := &rig{T: t, cluster: cluster.For(t), client: kafkawire.NewClient(cluster.Brokers(), nil, nil)}
@@ -104,6 +104,8 @@ func TestOnARealBroker(t *testing.T) {
 	}
 	run("AbortedAndOpenAreHidden", abortedAndOpenAreHidden)
 	run("ScanNeverEndsShort", scanNeverEndsShort)
+	run("UnansweredWriteNeverCommits", unansweredWriteNeverCommits)
+	run("TopicIDsTellTopicsApart", topicIDsTellTopicsApart)
 	run("NewEpochFences", newEpochFences)
 	run("LostCommitReplyIsNotRetried", lostCommitReplyIsNotRetried)
 }

@@ -30,14 +30,18 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 	default:
 		c.OK(fmt.Sprintf("the checkpoint topic %s has one partition and is compacted", topic.Name))
 	}
+	m, err := s.join(ctx, j)
+	if c.Failed(fault(err)) {
+		return
+	}
 	for _, p := range s.projectors {
 		if p.bridge {
-			s.checkTopics(ctx, c, p)
+			s.checkTopics(ctx, c, m, p)
 		}
 	}
 }
 
-func (s *Sink) checkTopics(ctx context.Context, c *pipeline.Checkup, p Projector) {
+func (s *Sink) checkTopics(ctx context.Context, c *pipeline.Checkup, m *member, p Projector) {
 	encoder, err := format.New(p.format)
 	if c.Failed(err) {
 		return
@@ -53,6 +57,9 @@ func (s *Sink) checkTopics(ctx context.Context, c *pipeline.Checkup, p Projector
 			continue
 		}
 		topic, err := s.client.Inspect(ctx, s.config.topicSpec(name), kafkawire.OpWrite)
+		if err == nil {
+			err = m.checkReservation(ctx, bridgeRoute(c.Collections[collection], name))
+		}
 		switch {
 		case ctx.Err() != nil:
 			c.Warn(fmt.Sprintf("time ran out with the topics of %d collections unchecked", len(names)-i), "Check again, with fewer collections if this lasts")

@@ -53,7 +53,7 @@ func diagnose(e *kafkawire.Error) (recovery.Cause, string) {
 		return recovery.SinkFailed, "The transaction timed out, or another producer took its id, and the stream goes on by itself; " +
 			"if this lasts, give the stream a transactional_id that nothing else uses"
 	case kafkago.UnknownTopicOrPartition:
-		return recovery.SinkFailed, "If the topic was deleted, a collection's is created again; a checkpoint topic must be restored, or the stream started anew"
+		return recovery.SinkFailed, "If the topic " + e.Name + " was deleted, the stream is about to notice, and then fills it again or halts and says what to do"
 	case kafkago.UnsupportedCompressionType:
 		return recovery.Misconfigured, "Choose another compression"
 	case kafkago.InvalidTopic, kafkago.InvalidPartitionNumber, kafkago.InvalidReplicationFactor, kafkago.InvalidConfiguration,

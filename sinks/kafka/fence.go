@@ -108,7 +108,7 @@ func (j *journal) settle(ctx context.Context, v *view, patience time.Duration) (
 	for end, began := v.End, time.Now(); v.Stable < end; {
 		if time.Since(began) > patience {
 			return nil, &dedup.BusyError{Holder: fmt.Sprintf(
-				"a Kafka transaction that is open in the topic %s at offset %d (kafka-transactions.sh describe-producers shows whose)",
+				"a Kafka transaction that is open in the topic %s at offset %d, until its producer ends it or it times out",
 				j.partition.Topic, v.Stable)}
 		}
 		if err := pause.For(ctx, settleInterval+time.Since(began)/4); err != nil {

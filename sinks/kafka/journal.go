@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -37,6 +39,9 @@ type journal struct {
 
 	mailbox mailbox
 	pager   pager
+
+	inventory inventory
+	upkeep    atomic.Pointer[upkeep]
 }
 
 // essentialSettings are those that every service allows.
@@ -78,12 +83,14 @@ func (j *journal) vet(ctx context.Context, obtain func(context.Context, kafkawir
 	case topic.Partitions != 1:
 		return nil, &recovery.Fault{
 			Cause: recovery.Misconfigured, Err: fmt.Errorf("the checkpoint topic %s has %d partitions, and must have one", topic.Name, topic.Partitions),
-			Remedy: "If no stream has used it, delete it or set checkpoint_topic to another name; `tidemark migrate --print` shows how to create it",
+			Remedy: "Set checkpoint_topic to a name that no topic has. If this stream has used that one, run `tidemark rebuild` next, since the new one has no checkpoint",
 		}
 	case topic.Cleanup != "compact":
 		return nil, &recovery.Fault{
 			Cause: recovery.Misconfigured, Err: fmt.Errorf("the checkpoint topic %s has cleanup.policy=%s, so Kafka would delete the checkpoint", topic.Name, topic.Cleanup),
-			Remedy: "Run `kafka-configs.sh --alter --topic " + topic.Name + " --add-config cleanup.policy=compact`",
+			Remedy: "If it holds anything else, set checkpoint_topic to another name. If not, make Kafka keep only each key's last record with " +
+				"`kafka-configs.sh --bootstrap-server " + quote(strings.Join(j.config.Brokers, ",")) + " --alter --topic " + quote(topic.Name) +
+				" --add-config cleanup.policy=compact`, and add --command-config if the brokers need TLS or a login",
 		}
 	}
 	return topic, nil
@@ -120,7 +127,8 @@ func (j *journal) read(ctx context.Context) (*view, error) {
 	}
 	return nil, &recovery.Fault{
 		Cause: recovery.UnreadableLedger, Err: fmt.Errorf("%w: the checkpoint has been deleted from the topic %s", checkpoint.ErrFormat, j.partition.Topic),
-		Remedy: "Delete that topic, and choose where to go on with `tidemark checkpoint set --time T`",
+		Remedy: "Delete that topic, and with it the stream's parked events and its record of gaps. Then run `tidemark rebuild`, " +
+			"or choose where to go on with `tidemark checkpoint set --time T`",
 	}
 }
 

@@ -35,7 +35,9 @@ type lease struct {
 	ours    claim // without what changes from record to record
 	park    bool
 	deposed atomic.Bool
-	report  atomic.Pointer[json.RawMessage]
+	// unreadable says that the last look at the topic failed.
+	unreadable atomic.Bool
+	report     atomic.Pointer[json.RawMessage]
 	// renewed is the last heartbeat that counted. Nobody bids until one lease after it was sent.
 	renewed renewal.Last
 
@@ -64,6 +66,10 @@ func (s *Sink) acquire(ctx context.Context, bid pipeline.Bid) (*lease, error) {
 			Remedy: "Leave both out of the sink's kafka.Config, so that each stream gets its own",
 		}
 	}
+	m, err := s.join(ctx, j)
+	if err != nil {
+		return nil, err
+	}
 	topic, err := j.ensure(ctx)
 	if err != nil {
 		return nil, err
@@ -77,11 +83,19 @@ func (s *Sink) acquire(ctx context.Context, bid pipeline.Bid) (*lease, error) {
 		Owner:   bid.Owner, Token: rand.Text(), LeaseMillis: bid.Lease.Milliseconds(),
 	}}
 	l.report.Store(&bid.Report)
-	if l.writer, err = s.newWriter(bid.Stream, topic); err != nil {
+	if l.writer, err = s.newWriter(m, topic); err != nil {
 		return nil, err
 	}
+	if err := m.addLease(l, bid); err != nil {
+		return nil, err
+	}
+	j.inventory.forget()
+	j.upkeep.Store(nil)
 	if v, err = l.assert(ctx, kindBid, v); err == nil {
 		v, err = l.assert(ctx, kindHeartbeat, v)
+	}
+	if err != nil {
+		m.removeLease(l)
 	}
 	if errors.Is(err, dedup.ErrDeposed) {
 		return nil, &dedup.HeldError{Owner: cmp.Or(v.holder.Owner, "another process")}
@@ -117,7 +131,17 @@ func (l *lease) look(ctx context.Context) (*view, error) {
 	if l.deposed.Load() {
 		return nil, dedup.ErrDeposed
 	}
+	if l.unreadable.Load() {
+		// A read waits for a missing topic until its time is up. If the topic was deleted, so was the lease, and
+		// only a new bid makes a topic in which the stream can record that it has lost its ledger.
+		exists, err := l.journal.client.Exists(ctx, l.journal.partition.Topic)
+		if err == nil && !exists {
+			l.deposed.Store(true)
+			return nil, dedup.ErrDeposed
+		}
+	}
 	v, err := l.journal.read(ctx)
+	l.unreadable.Store(err != nil)
 	if err == nil && !v.heldBy(l.ours.Token) {
 		l.deposed.Store(true)
 		return v, dedup.ErrDeposed
@@ -176,6 +200,7 @@ func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
 
 func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
 	defer l.deposed.Store(true)
+	defer l.writer.member.removeLease(l)
 	l.report.Store(&report)
 	l.abortAbandoned(ctx)
 	v, err := l.look(ctx)

@@ -46,6 +46,10 @@ func (l *lease) openLot(ctx context.Context) error {
 		w.lot.put(n, found.slots[n])
 	}
 	w.lot.changed = false
+	if err := l.withholdFromParked(ctx, &found); err != nil {
+		w.lot = nil
+		return l.explain(ctx, err)
+	}
 	return nil
 }
 

@@ -1,15 +1,9 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
-	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -27,30 +21,13 @@ func (w *writer) inheritedOwners(ctx context.Context) ([]owner, error) {
 	if w.owners.known != nil {
 		return w.owners.inherited, nil
 	}
-	partition := kafkawire.Partition{Topic: w.checkpoint.Name}
-	end, err := w.client.End(ctx, partition)
+	stored, _, err := w.journal.topicRecords(ctx)
 	if err != nil {
 		return nil, err
 	}
-	latest, alive := map[string]owner{}, pulse.From(ctx)
-	var unreadable error
-	_, err = w.client.Scan(ctx, partition, 0, end, func(r kafkawire.Stored) {
-		alive.Beat()
-		switch key := string(r.Key); {
-		case !strings.HasPrefix(key, ownerKeys):
-		case r.Value == nil:
-			delete(latest, key)
-		default:
-			stored, err := decode[ownership](r)
-			latest[key], unreadable = stored.owner, cmp.Or(unreadable, err)
-		}
-	})
-	if err = cmp.Or(err, unreadable); err != nil {
-		return nil, err
-	}
-	w.owners = owners{inherited: slices.Collect(maps.Values(latest)), known: map[owner]bool{}}
-	for _, o := range latest {
-		w.owners.known[o] = true
+	w.owners = owners{known: map[owner]bool{}}
+	for _, o := range stored {
+		w.owners.inherited, w.owners.known[o.owner] = append(w.owners.inherited, o.owner), true
 	}
 	return w.owners.inherited, nil
 }
@@ -97,11 +74,21 @@ func (b *bridge) project(ctx context.Context, e *pipeline.Event, emit func(forma
 		}
 	}
 	return b.encoder.Encode(e, func(r format.Record) error {
-		if err := b.writer.own(owner{Topic: r.Topic, Prefix: b.prefix, Database: ns.Database, Collection: ns.Collection}); err != nil {
-			return err
+		if route := bridgeRoute(ns, r.Topic); !b.writer.usages.has(route) {
+			if err := b.takeTopic(ctx, route); err != nil {
+				return err
+			}
 		}
 		return emit(r)
 	})
+}
+
+// takeTopic makes the route's collection the owner of its topic, unless another stream of the process has that.
+func (b *bridge) takeTopic(ctx context.Context, r route) error {
+	if err := b.writer.member.reserve(ctx, r); err != nil {
+		return fault(err)
+	}
+	return b.writer.own(owner{Topic: r.Topic, Prefix: b.prefix, Database: r.Database, Collection: r.Collection})
 }
 
 // prime gives their topics to the inherited owners that are still selected. Only an event tells whether

@@ -24,7 +24,7 @@ var _ pipeline.Unparker = (*attempt)(nil)
 func (a *attempt) apply(ctx context.Context, e *pipeline.Event) error {
 	lot := a.writer.lot
 	if e.Defect != nil {
-		return a.park(ctx, e, shorten(e.Defect.Err.Error()))
+		return a.park(ctx, e, e.Defect.Err.Error())
 	}
 	queue := lot.of(e)
 	if slices.ContainsFunc(queue, lot.whole) {
@@ -33,7 +33,7 @@ func (a *attempt) apply(ctx context.Context, e *pipeline.Event) error {
 	// A drop or a rename has no document by which it could be retried.
 	bad, err := a.publish(ctx, e, a.writer.projectors, a.lease.park && e.Op.OnDocument())
 	if bad != nil {
-		return a.park(ctx, e, shorten(bad.Err.Error()))
+		return a.park(ctx, e, bad.Err.Error())
 	}
 	if err == nil {
 		lot.supersede(queue, e)
@@ -51,6 +51,10 @@ func (a *attempt) park(ctx context.Context, e *pipeline.Event, reason string) er
 			entry.Target = e.Match
 		}
 	}
+	lost := w.withhold(&entry)
+	if lost == withheldNeeded {
+		return cannotPark(e, shorten(entry.Reason))
+	}
 	if queue := lot.of(e); len(queue) > 0 && !lot.whole(queue[len(queue)-1]) {
 		if entry.Whole {
 			lot.supersede(queue[len(queue)-1:], e) // or its retry would put a newer state before this one
@@ -59,28 +63,31 @@ func (a *attempt) park(ctx context.Context, e *pipeline.Event, reason string) er
 		}
 	}
 	if entry.Number > lot.last && len(lot.slots) >= w.maxParked {
-		full := typed.BadEvent(e, fmt.Errorf("%d events are parked, which is the most that a Kafka sink keeps, and this one would join them: %s", len(lot.slots), reason))
+		full := typed.BadEvent(e, fmt.Errorf("%d events are parked, which is the most that a Kafka sink keeps, and this one would join them: %s", len(lot.slots), shorten(entry.Reason)))
 		full.Remedy = "Mend their cause and run `tidemark dlq retry`, or give them up with `tidemark dlq drop`"
 		return full
 	}
-	return a.shelve(ctx, &entry)
+	if err := w.shelve(&entry, lost); err != nil {
+		return err
+	}
+	return a.relieve(ctx)
 }
 
-// shelve buffers an entry, in place of any that has its number.
-func (a *attempt) shelve(ctx context.Context, entry *pipeline.Parked) error {
-	w := a.writer
-	records, err := cut(w.heading(), entry, w.checkpoint.MaxBatchBytes)
+// shelve buffers an entry that has been through withhold, in place of any that has its number.
+func (w *writer) shelve(entry *pipeline.Parked, lost withheld) error {
+	lost = max(lost, w.lot.slots[entry.Number].withheld)
+	records, err := cut(w.heading(), entry, lost, w.checkpoint.MaxBatchBytes)
 	if err != nil {
 		return err
 	}
-	w.lot.put(entry.Number, slot{document: documentOf(&entry.Event), whole: entry.Whole, pieces: len(records)})
+	w.lot.put(entry.Number, slot{document: documentOf(&entry.Event), whole: entry.Whole, withheld: lost, pieces: len(records)})
 	for _, r := range records {
 		if err := w.buffer.Add(w.checkpoint, 0, r, noEvent); err != nil {
 			return &recovery.Fault{Cause: recovery.Misconfigured, Err: fmt.Errorf("park an event: %w", err),
 				Remedy: "Raise max.message.bytes of the checkpoint topic"}
 		}
 	}
-	return a.relieve(ctx)
+	return nil
 }
 
 func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
@@ -98,7 +105,7 @@ func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
 
 func (a *attempt) retry(ctx context.Context, entry pipeline.Parked) error {
 	w := a.writer
-	if s, found := w.lot.slots[entry.Number]; !found || w.lot.queues[s.document][0] != entry.Number {
+	if s, found := w.lot.slots[entry.Number]; !found || w.lot.queues[s.document][0] != entry.Number || s.withheld == withheldNeeded {
 		return nil
 	}
 	e, projectors := format.Retried(entry), w.projectors
@@ -116,13 +123,17 @@ func (a *attempt) retry(ctx context.Context, entry pipeline.Parked) error {
 			w.lot.remove(entry.Number)
 			return nil
 		}
-		reason = shorten(bad.Err.Error())
+		reason = bad.Err.Error()
 	}
-	if reason == entry.Reason {
+	if shorten(reason) == entry.Reason {
 		return nil
 	}
 	entry.Reason = reason
-	return a.shelve(ctx, &entry)
+	lost := w.withhold(&entry)
+	if err := w.shelve(&entry, lost); err != nil {
+		return err
+	}
+	return a.relieve(ctx)
 }
 
 func (a *attempt) Drop(ctx context.Context, numbers []int64) error {

@@ -33,6 +33,7 @@ type piece struct {
 	Pieces   int        `json:"pieces,omitzero"`
 	Document documentID `json:"document,omitzero"`
 	Whole    bool       `json:"whole,omitzero"`
+	Withheld withheld   `json:"withheld,omitzero"`
 	Target   string     `json:"target,omitzero"`
 	Reason   string     `json:"reason,omitzero"`
 	At       time.Time  `json:"at,omitzero"`
@@ -83,7 +84,7 @@ func parsePieceKey(key []byte) (number int64, index int, ok bool) {
 }
 
 // cut returns an entry's records, each of which a topic with that max.message.bytes takes.
-func cut(h heading, entry *pipeline.Parked, limit int) ([]kafkawire.Record, error) {
+func cut(h heading, entry *pipeline.Parked, lost withheld, limit int) ([]kafkawire.Record, error) {
 	event, err := parking.Encode(&entry.Event, entry.Whole)
 	if err != nil {
 		return nil, err
@@ -94,7 +95,7 @@ func cut(h heading, entry *pipeline.Parked, limit int) ([]kafkawire.Record, erro
 		p := piece{heading: h, Event: part}
 		if i == 0 {
 			p.Pieces, p.Document, p.Whole = len(parts), documentOf(&entry.Event), entry.Whole
-			p.Target, p.Reason, p.At = entry.Target, entry.Reason, entry.At
+			p.Target, p.Reason, p.At, p.Withheld = entry.Target, shorten(entry.Reason), entry.At, lost
 		}
 		records[i].Key = pieceKey(entry.Number, i)
 		if records[i].Value, err = json.Marshal(p); err != nil {

@@ -38,6 +38,8 @@ type Projector struct {
 	// bridge says that a document as it now is can stand in for the changes that it has missed.
 	bridge bool
 	format format.Options // a bridge's
+	// decodesDifferently is a Project's function of that name, for its type.
+	decodesDifferently func(e, kept *pipeline.Event) bool
 }
 
 // projection emits an event's records. Their bytes need to last only until emit returns.
@@ -72,6 +74,9 @@ func NoCopy() ProjectorOption {
 // with the same change. If f returns an error or panics, the span is retried for ever. If the error
 // is pipeline.Permanent, a document does not decode as T, or a topic cannot take a record, the change is a
 // bad event. It halts the stream, or is parked with its documents in the checkpoint topic.
+//
+// A field that one of the sink's bridges excludes is never parked. If T is a struct with that field, the
+// event halts the stream. If T takes any field, as bson.Raw does, f is given the retry without it.
 func Project[T any](collection string, f func(context.Context, pipeline.Change[T]) ([]Record, error), options ...ProjectorOption) Projector {
 	project := func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error {
 		if !e.Op.OnDocument() {
@@ -99,6 +104,7 @@ func Project[T any](collection string, f func(context.Context, pipeline.Change[T
 		return nil
 	}
 	p := Projector{needs: []pipeline.Need{{Collection: collection}}, start: func(*writer) (projection, error) { return project, nil }}
+	p.decodesDifferently = decodesDifferently[T]
 	for _, option := range options {
 		option(&p)
 	}
@@ -132,6 +138,9 @@ type running struct {
 	project projection
 	bridge  bool
 	noCopy  bool
+	// excluder is set for a bridge that excludes fields, and decodesDifferently for a Project.
+	excluder           *format.Encoder
+	decodesDifferently func(e, kept *pipeline.Event) bool
 	// The last answer of selects. Events come in runs of one collection, and patterns are slow.
 	name     string
 	selected bool

@@ -38,6 +38,7 @@ type shelf struct {
 type slot struct {
 	document documentID
 	whole    bool
+	withheld withheld
 	pieces   int
 	// A scan sets these: the offsets of the first and last piece, and the size of all.
 	first, last int64
@@ -85,7 +86,10 @@ func (s *shelf) apply(r kafkawire.Stored) error {
 		if err != nil {
 			return err
 		}
-		s.slots[number] = slot{document: head.Document, whole: head.Whole, pieces: head.Pieces, first: r.Offset, last: r.Offset, bytes: len(r.Value)}
+		s.slots[number] = slot{
+			document: head.Document, whole: head.Whole, withheld: head.Withheld, pieces: head.Pieces,
+			first: r.Offset, last: r.Offset, bytes: len(r.Value),
+		}
 	}
 	return nil
 }
@@ -128,18 +132,31 @@ func (j *journal) parked(ctx context.Context, after int64) ([]pipeline.Parked, e
 		if err := p.scan(ctx, j, v); err != nil {
 			return nil, err
 		}
-		numbers, size := p.numbers(after, v.state.Parked), 0
-		for i, n := range numbers {
-			if size += p.slots[n].bytes; size > pageBytes && i > 0 {
-				numbers = numbers[:i]
-				break
-			}
+		entries, complete, err := p.fetch(ctx, j, p.firstPage(p.numbers(after, v.state.Parked)))
+		for i := range entries {
+			entries[i].Reason += p.slots[entries[i].Number].withheld.note()
 		}
-		if entries, complete, err := p.fetch(ctx, j, numbers); err != nil || complete {
+		if err != nil || complete {
 			return entries, err
 		}
 	}
-	return nil, fmt.Errorf("%w: part of a parked event has been deleted from the topic %s", checkpoint.ErrFormat, j.partition.Topic)
+	return nil, j.errPieceDeleted()
+}
+
+func (j *journal) errPieceDeleted() error {
+	return fmt.Errorf("%w: part of a parked event has been deleted from the topic %s", checkpoint.ErrFormat, j.partition.Topic)
+}
+
+// firstPage returns as many of the entries' numbers as fit in a page, and at least one if there are any.
+func (s *shelf) firstPage(numbers []int64) []int64 {
+	size := 0
+	for i, n := range numbers {
+		size += s.slots[n].bytes
+		if size > pageBytes && i > 0 {
+			return numbers[:i]
+		}
+	}
+	return numbers
 }
 
 // readRecent returns a view with the last commit in it, whose marker may still be on its way. It does

@@ -35,7 +35,7 @@ func New(config Config, projectors ...Projector) *Sink {
 		config: config, projectors: slices.Clone(projectors), journals: map[string]*journal{},
 		client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL),
 	}
-	err := config.validate()
+	err := errors.Join(config.validate(), validateKeys(projectors))
 	for _, p := range projectors {
 		if p.start == nil {
 			err = errors.Join(err, errors.New("a projector was not made by Bridge or Project"))
@@ -49,8 +49,12 @@ func New(config Config, projectors ...Projector) *Sink {
 	return s
 }
 
-// Close closes the sink's connections. Call it once its streams have stopped.
-func (s *Sink) Close() { s.client.Close() }
+// Close closes the sink's connections, and frees its topics for the process's other sinks. Call it once its
+// streams have stopped.
+func (s *Sink) Close() {
+	s.leave()
+	s.client.Close()
+}
 
 // Needs implements pipeline.Sink. Each collection is a target, and the changes that are wanted of it with no
 // copy are another, so that none of them is left to a copy.
@@ -59,13 +63,15 @@ func (s *Sink) Needs() []pipeline.Need {
 	for _, p := range s.projectors {
 		for _, need := range p.needs {
 			if need.Refill = pipeline.RefillRepeat; need.NoCopy {
-				need.Target = "changes(" + need.Collection + ")"
+				need.Target = changesTarget(need.Collection)
 			}
 			needs = append(needs, need)
 		}
 	}
 	return needs
 }
+
+func changesTarget(collection string) string { return "changes(" + collection + ")" }
 
 // Prepare checks the configuration. The checkpoint topic is created when its stream first bids for
 // the lease, and every other topic with its first record.

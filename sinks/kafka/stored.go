@@ -118,9 +118,16 @@ type owner struct {
 	Collection string `json:"collection"`
 }
 
+func (o owner) route() route {
+	return route{Kind: kindBridge, Database: o.Database, Collection: o.Collection, Topic: o.Topic}
+}
+
+// foldTopic returns one name for all those that Kafka cannot tell apart.
+func foldTopic(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
+
 func (o ownership) encode() (kafkawire.Record, error) {
 	data, err := json.Marshal(o)
-	return kafkawire.Record{Key: []byte(ownerKeys + strings.ReplaceAll(o.Topic, ".", "_")), Value: data}, err
+	return kafkawire.Record{Key: []byte(ownerKeys + foldTopic(o.Topic)), Value: data}, err
 }
 
 func (k kind) key(epoch dedup.Epoch) []byte {
@@ -136,7 +143,7 @@ func encode[T claim | state](k kind, epoch dedup.Epoch, value T) (kafkawire.Reco
 }
 
 // decode refuses a newer format even if its fields happen to fit.
-func decode[T claim | state | ownership | letter | piece](r kafkawire.Stored) (value T, err error) {
+func decode[T claim | state | ownership | usage | letter | piece](r kafkawire.Stored) (value T, err error) {
 	var h heading
 	newest := storedFormat
 	if _, ledger := any(&value).(*state); ledger {

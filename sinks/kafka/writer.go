@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/internal/pulse"
-	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 const (
@@ -26,6 +26,8 @@ const (
 // writer is a lease's producer, with the ledger that it last committed.
 type writer struct {
 	config     *Config
+	member     *member
+	journal    *journal
 	client     *kafkawire.Client
 	producer   *kafkawire.Producer
 	buffer     *kafkawire.Buffer
@@ -35,6 +37,7 @@ type writer struct {
 	topics      map[string]*kafkawire.Topic
 	topicsSince time.Time
 	owners      owners
+	usages      usages
 	stage       stage
 	lot         *lot // nil until it has been read
 	maxParked   int
@@ -45,12 +48,10 @@ type writer struct {
 	state   state // true only while the writer is sound
 }
 
-func (s *Sink) newWriter(stream string, checkpoint *kafkawire.Topic) (*writer, error) {
-	id := s.config.transactionalID(stream)
-	if s.config.AtLeastOnce {
-		id = ""
-	}
+func (s *Sink) newWriter(m *member, checkpoint *kafkawire.Topic) (*writer, error) {
+	id := m.transactionalID()
 	w := &writer{
+		member: m, journal: m.journal,
 		config: &s.config, client: s.client, producer: s.client.NewProducer(id), buffer: kafkawire.NewBuffer(codecs[s.config.Compression]),
 		checkpoint: checkpoint, timeout: firstTimeout, maxParked: maxParked,
 	}
@@ -59,10 +60,16 @@ func (s *Sink) newWriter(stream string, checkpoint *kafkawire.Topic) (*writer, e
 		if err != nil {
 			return nil, err
 		}
-		w.projectors = append(w.projectors, running{
-			needs: p.needs, project: project, bridge: p.bridge,
-			noCopy: slices.ContainsFunc(p.needs, func(n pipeline.Need) bool { return n.NoCopy }),
-		})
+		r := running{
+			needs: p.needs, project: w.recordingUsage(p.kind(), project), bridge: p.bridge, noCopy: p.kind() == kindChanges,
+			decodesDifferently: p.decodesDifferently,
+		}
+		if len(p.format.ExcludeFields) > 0 {
+			if r.excluder, err = format.New(p.format); err != nil {
+				return nil, err
+			}
+		}
+		w.projectors = append(w.projectors, r)
 	}
 	return w, nil
 }
@@ -75,7 +82,9 @@ func (w *writer) heading() heading {
 	return heading{Format: storedFormat, Stream: w.state.Stream, Epoch: w.state.Epoch}
 }
 
-func (w *writer) forgetTopics() { w.topics, w.topicsSince = map[string]*kafkawire.Topic{}, time.Now() }
+func (w *writer) forgetTopics() {
+	w.topics, w.topicsSince, w.usages = map[string]*kafkawire.Topic{}, time.Now(), usages{}
+}
 
 // describe asks about a topic, and creates it if it is missing.
 func (w *writer) describe(ctx context.Context, name string) (*kafkawire.Topic, error) {
@@ -108,6 +117,9 @@ func (w *writer) commit(ctx context.Context, next state, after []kafkawire.Recor
 	if err != nil {
 		return err
 	}
+	if err := w.bufferUpkeep(); err != nil {
+		return err
+	}
 	if w.config.AtLeastOnce {
 		// With no transaction, only this order keeps the checkpoint behind its records.
 		if err := w.flush(ctx); err != nil {
@@ -129,7 +141,7 @@ func (w *writer) commit(ctx context.Context, next state, after []kafkawire.Recor
 	if err := w.producer.Commit(ctx); err != nil {
 		return err
 	}
-	w.state, w.opened, w.owners.pending = next, time.Time{}, nil
+	w.state, w.opened, w.owners.pending, w.usages.uncommitted = next, time.Time{}, nil, false
 	if w.lot != nil {
 		w.lot.changed, w.lot.removals = false, nil
 	}
@@ -140,6 +152,9 @@ func (w *writer) commit(ctx context.Context, next state, after []kafkawire.Recor
 func (w *writer) rollback(ctx context.Context) {
 	w.buffer.Reset()
 	w.owners.rollback()
+	if w.usages.uncommitted {
+		w.usages = usages{}
+	}
 	if w.lot != nil && w.lot.changed {
 		w.lot = nil
 	}

@@ -1,0 +1,107 @@
+package format
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// minRedacted is the length from which a value is looked for in text. Shorter ones occur there by chance.
+const minRedacted = 4
+
+// WithoutExcluded returns the event without the values of its excluded fields, for a sink that has to store it. The
+// Encoder makes the same records of both.
+func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
+	excluded := enc.exclusions.of(e.Namespace, e.Match).fields
+	if excluded == nil || !e.Op.OnDocument() {
+		return e, nil
+	}
+	defer enc.release()
+	c := &enc.change
+	if err := c.read(&e); err != nil {
+		return e, err
+	}
+	if err := enc.scrubber.scrub(c, excluded); err != nil {
+		return e, err
+	}
+
+	// The scrubber's copies last only until the next event.
+	kept := e
+	kept.Document, kept.Survivor, kept.Before = nil, nil, bytes.Clone(c.before)
+	if e.Op == pipeline.OpMoved {
+		kept.Survivor = bytes.Clone(c.document)
+	} else {
+		kept.Document = bytes.Clone(c.document)
+	}
+	if e.Delta != nil {
+		kept.Delta = &pipeline.Delta{
+			Updated: bytes.Clone(c.delta.Updated), Removed: slices.Clone(c.delta.Removed), Truncated: slices.Clone(c.delta.Truncated),
+		}
+	}
+	var err error
+	if e.Raw != nil {
+		kept.Raw, err = appendChangeEvent(nil, c)
+	}
+	return kept, err
+}
+
+// SameValues reports whether two forms of one event hold the same documents, document key and updated fields.
+func SameValues(a, b *pipeline.Event) bool {
+	return slices.EqualFunc(valuesOf(a), valuesOf(b), func(x, y bson.Raw) bool { return bytes.Equal(x, y) })
+}
+
+func valuesOf(e *pipeline.Event) []bson.Raw {
+	updated := emptyDocument
+	if e.Delta != nil && e.Delta.Updated != nil {
+		updated = e.Delta.Updated
+	}
+	return []bson.Raw{e.After(), e.Before, asDocument(field(e.Raw, "documentKey")), updated}
+}
+
+// Redact returns text without the strings and whole numbers that the event has and its kept form lacks. It is for
+// a projector's error, which may quote them.
+func Redact(text string, e, kept *pipeline.Event) string {
+	withheld := map[string]bool{}
+	for _, doc := range valuesOf(e) {
+		eachScalar(doc, 0, func(value string) {
+			if len(value) >= minRedacted && strings.Contains(text, value) {
+				withheld[value] = true
+			}
+		})
+	}
+	for _, doc := range valuesOf(kept) {
+		eachScalar(doc, 0, func(value string) { delete(withheld, value) })
+	}
+	var pairs []string
+	longestFirst := func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }
+	for _, value := range slices.SortedFunc(maps.Keys(withheld), longestFirst) {
+		pairs = append(pairs, value, "[excluded]")
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+// eachScalar stops where a document is malformed or too deep.
+func eachScalar(doc []byte, depth int, see func(string)) {
+	if depth >= bsonjson.MaxDepth {
+		return
+	}
+	_ = bsonjson.Walk(doc, func(_ []byte, value bson.RawValue) error {
+		switch value.Type {
+		case bson.TypeString:
+			see(string(bsonjson.StringBytes(value)))
+		case bson.TypeInt32, bson.TypeInt64:
+			see(strconv.FormatInt(value.AsInt64(), 10))
+		case bson.TypeEmbeddedDocument, bson.TypeArray:
+			eachScalar(value.Value, depth+1, see)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,109 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// process holds a member for each stream of each Kafka sink that is open in this process. Kafka keeps no record of
+// who writes to a topic, so this is how one sink learns of another's.
+var process = struct {
+	sync.Mutex
+	members map[*journal]*member
+}{members: map[*journal]*member{}}
+
+// member is a stream as the other streams of its process see it.
+type member struct {
+	sink    *Sink
+	journal *journal
+	cluster string // Kafka's id for itself
+
+	// The process's lock guards the rest.
+	partition bool   // it is one of a Splitter's streams
+	group     string // the name that Run was given, once Reserve has said
+	source    string // the id of the deployment that it reads, if the source can tell
+	leases    map[*lease]bool
+	// reserved and checked hold the collection for each topic, by foldTopic. Check has only asked about those in
+	// checked, so they stand in the way of other checks and never of a stream that runs.
+	reserved, checked map[string]pipeline.Namespace
+}
+
+// join returns the stream's member, which lasts until the sink is closed.
+func (s *Sink) join(ctx context.Context, j *journal) (*member, error) {
+	process.Lock()
+	m := process.members[j]
+	process.Unlock()
+	if m != nil {
+		return m, nil
+	}
+	cluster, err := s.client.ClusterID(ctx)
+	if err != nil {
+		return nil, err
+	}
+	process.Lock()
+	defer process.Unlock()
+	if process.members[j] == nil {
+		process.members[j] = &member{
+			sink: s, journal: j, cluster: cluster, leases: map[*lease]bool{},
+			reserved: map[string]pipeline.Namespace{}, checked: map[string]pipeline.Namespace{},
+		}
+	}
+	return process.members[j], nil
+}
+
+// leave removes the members of the sink's streams.
+func (s *Sink) leave() {
+	process.Lock()
+	defer process.Unlock()
+	for j, m := range process.members {
+		if m.sink == s {
+			delete(process.members, j)
+		}
+	}
+}
+
+// others returns the process's other streams in the same Kafka cluster. The caller holds the process's lock.
+func (m *member) others() (others []*member) {
+	for _, other := range process.members {
+		if other.cluster == m.cluster && other.journal.partition != m.journal.partition {
+			others = append(others, other)
+		}
+	}
+	return others
+}
+
+// transactionalID is empty if the stream does without transactions.
+func (m *member) transactionalID() string {
+	if m.sink.config.AtLeastOnce {
+		return ""
+	}
+	return m.sink.config.transactionalID(m.journal.stream)
+}
+
+// addLease records a lease that is about to be bid for. It refuses one whose producer would fence another stream's.
+func (m *member) addLease(l *lease, bid pipeline.Bid) error {
+	process.Lock()
+	defer process.Unlock()
+	id := m.transactionalID()
+	for _, other := range m.others() {
+		if id != "" && len(other.leases) > 0 && other.transactionalID() == id {
+			return &recovery.Fault{
+				Cause:  recovery.Misconfigured,
+				Err:    fmt.Errorf("the stream %s has the transactional id %s already, and two streams with one id abort each other's transactions", other.journal.stream, id),
+				Remedy: "Give each sink a transactional_id of its own, or leave it out",
+			}
+		}
+	}
+	m.leases[l], m.partition = true, bid.Partition
+	return nil
+}
+
+func (m *member) removeLease(l *lease) {
+	process.Lock()
+	defer process.Unlock()
+	delete(m.leases, l)
+}
