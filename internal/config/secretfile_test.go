@@ -54,3 +54,23 @@ func TestBadSecretFilesAreNamedByTheirKeys(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeyIsItsFilesBytes(t *testing.T) {
+	files := map[string]string{"mongodb": "mongodb://m", "postgres": "host=p", "SECRET": "pw"}
+	for key, asText := range map[string]string{"\xff\xfek\x00\r\x00\n\x00": "k", "\xfe\xff\x00k": "k", "\ufeffk": "k", "\xff\xfe\x00\xd8!": "\ufffd\ufffd", "\xffk": ""} {
+		files["key"] = key
+		f, err := parseWithSecretFiles(t, files)
+		if err != nil {
+			t.Fatalf("%q: %v", key, err)
+		}
+		if p := f.Sinks[0].Postgres; p.MaskKey.Reveal() != key || p.MaskKeyAsText.Reveal() != asText {
+			t.Errorf("%q gave the key %q, and as text %q", key, p.MaskKey.Reveal(), p.MaskKeyAsText.Reveal())
+		}
+	}
+
+	files["key"], files["SECRET"] = "\xff\xfe\r\x00\n\x00", "p\x00w\x00"
+	_, err := parseWithSecretFiles(t, files)
+	if err == nil || !strings.Contains(err.Error(), "mask_key: is empty") || !strings.Contains(err.Error(), "password: holds a NUL") {
+		t.Errorf("an empty line in UTF-16 as a key, and a password in UTF-16 without its mark, gave %v", err)
+	}
+}

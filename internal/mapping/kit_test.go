@@ -84,6 +84,7 @@ func TestPostgresReadsBack(t *testing.T) {
 	t.Run("ids", r.ids)
 	t.Run("shapes", r.shapes)
 	t.Run("masks", r.masks)
+	t.Run("rounding", r.rounding)
 	t.Run("the manual", r.manual)
 }
 

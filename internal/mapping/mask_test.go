@@ -37,6 +37,8 @@ func (r *reader) masks(t *testing.T) {
 	} {
 		r.want(t, mapping.Spec{Columns: c.columns, Children: c.children}, parse(c.doc), digests.Replace(c.want))
 	}
+	both := mapping.Spec{Columns: columns("m text a sha256", "n text b unkeyed_sha256"), MaskKey: []byte("Jefe")}
+	r.want(t, both, doc("a", "what do ya want for nothing?", "b", "x"), digests.Replace("1|5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843|#x"))
 	// This is the second test case of RFC 4231.
 	r.want(t, mapping.Spec{Columns: columns("m text a sha256"), MaskKey: []byte("Jefe")}, doc("a", "what do ya want for nothing?"),
 		"1|5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843")
