@@ -158,7 +158,7 @@ func noColumnChangesAValueUnasked(w *world) {
 		w.t.Fatalf("%d parked events name round: true, want %d", got, 2*len(columns))
 	}
 
-	w.wantText(w.runFile(file("true"), 3, "dlq", "retry", "--all"), "character varying(5)")
+	w.wantText(w.runFile(file("true"), 3, "dlq", "retry"), "character varying(5)")
 	for i, c := range columns {
 		inUTC := func(table, which string) string {
 			return fmt.Sprintf(`select (select c%d::text from %s where %s and set_config('timezone', 'UTC', true) = 'UTC')`, i, table, which)

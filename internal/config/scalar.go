@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,10 +36,14 @@ func (f field) expanded() (string, bool) {
 	return text, len(flaws) == 0
 }
 
-// secret reads a password.
+// blankLines matches the line break that a password from a file often ends in, and any blank lines after it.
+var blankLines = regexp.MustCompile(`[\r\n]\s*$`)
+
+// secret reads a password. Spaces at the end of its own line are a part of it.
 func (f field) secret(expected string) Secret {
 	text, ok := f.secretText(expected)
-	if text = trimLineBreaks(text); ok && text == "" {
+	text = blankLines.ReplaceAllString(text, "")
+	if ok && text == "" {
 		f.fail("is empty", expected)
 	}
 	return Secret(text)

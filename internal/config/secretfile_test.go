@@ -74,3 +74,10 @@ func TestAKeyIsItsFilesBytes(t *testing.T) {
 		t.Errorf("an empty line in UTF-16 as a key, and a password in UTF-16 without its mark, gave %v", err)
 	}
 }
+
+func TestBlankLinesAfterAPasswordAreNoPartOfIt(t *testing.T) {
+	f, err := parseWithSecretFiles(t, map[string]string{"mongodb": "mongodb://m", "postgres": "host=p", "key": "k", "SECRET": "p w \r\n \t\r\n  "})
+	if err != nil || f.Sinks[1].Kafka.SASL.Password != "p w " {
+		t.Errorf("got another password, or %v", err)
+	}
+}

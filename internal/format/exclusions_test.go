@@ -105,3 +105,22 @@ func TestAnExcludedShardKeyNeverBecomesARecordsKey(t *testing.T) {
 		}
 	}
 }
+
+func TestARecordsIDTellsNothingOfAnExcludedShardKey(t *testing.T) {
+	record := func(placeInTransaction, zone string) string {
+		e := event(pipeline.OpInsert, fmt.Sprintf(`"documentKey": {"zone": %q, "_id": 7}, "fullDocument": {"_id": 7}`, zone))
+		token := fmt.Sprintf("826957352500000003%s6E5A1004%s463C7A6F6E65003C%X000004", "2B042C0100"+placeInTransaction, strings.Repeat("AB", 16), zone)
+		e.Raw = raw(fmt.Sprintf(`{"_id": {"_data": %q}, "documentKey": {"zone": %q, "_id": 7}}`, token, zone))
+		records, err := encode(newEncoder(t, Options{ExcludeFields: map[string][]string{"orders": {"zone"}}}), e)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return keysAndValues(records)
+	}
+	if a, b := record("29", "a"), record("29", "b"); a != b {
+		t.Errorf("the records differ by the excluded value:\n%s\n%s", a, b)
+	}
+	if first := record("29", "a"); first == record("2B02", "a") {
+		t.Errorf("two changes of one transaction have one record: %s", first)
+	}
+}

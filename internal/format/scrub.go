@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -46,7 +47,7 @@ func (s *scrubber) scrub(c *change, tree *pathNode) error {
 		*doc = s.copies[start:]
 	}
 	if c.token != nil && !bytes.Equal(c.key, wholeKey) {
-		c.token = s.digest(c.token)
+		c.token = s.digest(c)
 	}
 	if c.event.Delta != nil {
 		return s.delta(c, root)
@@ -54,13 +55,37 @@ func (s *scrubber) scrub(c *change, tree *pathNode) error {
 	return nil
 }
 
-// digest stands in for a resume token, which spells out the documentKey and so an excluded shard
-// key. It is still unique to the event and the same on every delivery.
-func (s *scrubber) digest(token bson.Raw) bson.Raw {
-	sum := sha256.Sum256(token)
+// digest stands in for a resume token, which spells out the documentKey and so an excluded shard key. It is
+// still unique to the event and the same on every delivery. It takes in nothing of the shard key, since
+// whoever knew the rest of the token could then find the value by guessing.
+func (s *scrubber) digest(c *change) bson.Raw {
+	sum := sha256.Sum256(slices.Concat(beforeDocumentKey(c.token), []byte(c.event.Op), c.key))
 	start, copies := bsoncore.AppendDocumentStart(s.copies)
 	s.copies = endDocument(bsoncore.AppendStringElement(copies, "_data", hex.EncodeToString(sum[:])), start)
 	return s.copies[start:]
+}
+
+// In a token's hex, the cluster time comes first. The place in the transaction follows, then the
+// collection's UUID after uuidTag, and the documentKey last.
+const (
+	tokenTimeDigits = 18
+	uuidTag         = "5A1004"
+	uuidDigits      = 32
+)
+
+// beforeDocumentKey returns a token's hex up to the end of the collection's UUID. Of a token in another
+// form it returns all.
+func beforeDocumentKey(token bson.Raw) []byte {
+	data := field(token, "_data")
+	if data.Type != bson.TypeString {
+		return token
+	}
+	text := bsonjson.StringBytes(data)
+	_, rest, found := bytes.Cut(text[min(len(text), tokenTimeDigits):], []byte(uuidTag))
+	if !found || len(rest) < uuidDigits {
+		return token
+	}
+	return text[:len(text)-len(rest)+uuidDigits]
 }
 
 // container copies a document or an array.

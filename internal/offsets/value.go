@@ -67,7 +67,7 @@ func debeziumOffset(v object) (Offset, error) {
 	seconds, errSeconds := strconv.ParseInt(v.text("sec"), 10, 64)
 	increment, errIncrement := strconv.ParseInt(v.text("ord"), 10, 64)
 	if errSeconds != nil || errIncrement != nil || seconds <= 0 || increment < 0 || max(seconds, increment) > math.MaxUint32 {
-		return Offset{}, errors.New("the offset has no position: no resume_token, and no time in sec and ord; " +
+		return Offset{}, errors.New("the offset has no position: no resume_token, and no time as whole numbers in sec and ord; " +
 			"let the connector publish one change, stop it, and read its offset again")
 	}
 	return Offset{Time: bson.Timestamp{T: uint32(seconds), I: uint32(increment)}}, nil
