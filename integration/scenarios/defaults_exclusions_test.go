@@ -12,40 +12,38 @@ import (
 
 func TestEverySpellingOfAnExclusionExcludes(t *testing.T) {
 	t.Parallel()
-	b := newBridge(t, integration.StartKafka(t))
-	name := b.db.Name()
-	private := bson.M{"a": "SECRET", "b": "SECRET", "c": "SECRET", "d": bson.A{bson.M{"n": "SECRET"}}, "e": "shown"}
+	shared := newBridge(t, integration.StartKafka(t))
+	for _, scope := range []string{"database", "cluster"} {
+		t.Run(scope, func(t *testing.T) {
+			b := &bridge{rs: shared.rs, kafka: shared.kafka.For(t), world: &world{t: t, db: shared.rs.Database(), file: shared.file}}
+			b.file.Name, b.file.Database, b.file.Start = scope, map[string]string{"database": b.db.Name()}[scope], "copy"
+			b.excludesByEverySpelling()
+		})
+	}
+}
+
+func (b *bridge) excludesByEverySpelling() {
+	b.use(b.kafka.Brokers(), fmt.Sprintf(`exclude_collections: [%s.audit, logs, /^tmp/, '/^%[1]s\.scr/'], `+
+		`exclude_fields: {"*": [a], /^cust/: [b], %[1]s.customers: [c], customers: [d.n], /^customer$/: [e]}`, b.db.Name()))
 	collections := []string{"customers", "audit", "logs", "tmp_1", "scratch"}
 	for _, collection := range collections {
-		b.put(collection, private)
+		b.put(collection, bson.M{"_id": 1, "a": "SECRET", "b": "SECRET", "c": "SECRET", "d": bson.A{bson.M{"n": "SECRET"}}, "e": "shown"})
 	}
-	onceEach := func() {
-		for prefix, database := range map[string]string{"database": name, "cluster": ""} {
-			b.file.Name, b.file.Database, b.file.Start = name+prefix, database, "copy"
-			b.use(b.kafka.Brokers(), fmt.Sprintf(`topic_prefix: %s, exclude_collections: [%s.audit, logs, /^tmp/, '/^%[2]s\.scr/'],
-			  exclude_fields: {"*": [a], /^cust/: [b], %[2]s.customers: [c], customers: [d.n], /^customer$/: [e]}`, prefix, name))
-			b.file.More = strings.ReplaceAll(b.file.More, "\t", "  ")
-			b.once()
-		}
-	}
-	onceEach()
+	b.once()
 	for _, collection := range collections {
-		_, err := b.db.Collection(collection).UpdateMany(t.Context(), bson.M{},
-			bson.M{"$set": bson.M{"a": "SECRET 2", "b": "SECRET 2", "c": "SECRET 2", "d.0.n": "SECRET 2"}})
-		b.must(err)
+		b.update(b.db.Collection(collection), 1, bson.M{"$set": bson.M{"a": "SECRET 2", "b": "SECRET 2", "c": "SECRET 2", "d.0.n": "SECRET 2"}})
 	}
-	onceEach()
+	b.once()
 
-	for _, prefix := range []string{"database", "cluster"} {
-		for _, collection := range collections {
-			var all string
-			for _, r := range b.kafka.Records(prefix + "." + name + "." + collection) {
-				all += string(r.Key) + string(r.Value) + "\n"
-			}
-			want := map[string]int{"customers": 2}[collection]
-			if strings.Contains(all, "SECRET") || strings.Count(all, "\n") != want || strings.Count(all, "shown") != want {
-				t.Errorf("watching the %s, %s has the records:\n%s", prefix, collection, all)
-			}
+	for _, collection := range collections {
+		var all string
+		for _, r := range b.kafka.Records(b.topic(collection)) {
+			all += string(r.Key) + string(r.Value) + "\n"
+		}
+		want := map[string]int{"customers": 2}[collection]
+		if strings.Contains(all, "SECRET") || strings.Count(all, "\n") != want || strings.Count(all, "shown") != want {
+			b.t.Errorf("%s has the records:\n%s", collection, all)
 		}
 	}
+	b.must(b.db.Drop(b.t.Context()))
 }

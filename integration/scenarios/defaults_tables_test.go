@@ -91,21 +91,22 @@ func aTableKeepsTheKeyThatMaskedIt(w *world) {
 
 func roundingHaltsUntilItIsAllowed(w *world) {
 	w.sql(`create table prices (id text primary key, total numeric(10,2), at timestamptz(0))`)
-	file := func(total, at bool) string {
+	const round = ", round: true"
+	file := func(total, at string) string {
 		return w.mappedFile("halt", fmt.Sprintf(`
 		tables:
-		  prices: {columns: {total: {type: numeric, round: %t}, at: {type: timestamptz, round: %t}}}`, total, at))
+		  prices: {columns: {total: {type: numeric%s}, at: {type: timestamptz%s}}}`, total, at))
 	}
 	w.put("prices", bson.M{"_id": 1, "total": 19.9})
-	w.runFile(file(false, false), 0, "run", "--once")
+	w.runFile(file("", ""), 0, "run", "--once")
 
 	w.put("prices", bson.M{"_id": 2, "total": 19.999, "at": time.Date(2026, 12, 31, 23, 59, 59, 6e8, time.UTC)})
-	w.wantText(w.runFile(file(false, false), 4, "run", "--once"), "19.999", "numeric(10,2)", "round: true", "#bad-event")
-	w.wantText(w.runFile(file(true, false), 4, "run", "--once"), "timestamp(0) with time zone", "round: true")
-	w.runFile(file(true, true), 0, "run", "--once")
+	w.wantText(w.runFile(file("", ""), 4, "run", "--once"), "19.999", "numeric(10,2)", "round: true", "#bad-event")
+	w.wantText(w.runFile(file(round, ""), 4, "run", "--once"), "timestamp(0) with time zone", "round: true")
+	w.runFile(file(round, round), 0, "run", "--once")
 	w.wantRows(`select id, total, at = '2027-01-01Z' from prices`, "(1,19.90,) (2,20.00,t)")
-	w.runFile(file(true, true), 0, "verify")
-	w.runFile(file(false, true), 3, "verify")
+	w.runFile(file(round, round), 0, "verify")
+	w.runFile(file("", round), 3, "verify")
 }
 
 func noColumnChangesAValueUnasked(w *world) {
@@ -133,7 +134,7 @@ func noColumnChangesAValueUnasked(w *world) {
 	exact := bson.M{}
 	for i, c := range columns {
 		definitions = append(definitions, fmt.Sprintf("c%d %s", i, c.stored))
-		mappings = append(mappings, fmt.Sprintf("c%d: {type: %q, round: ROUND}", i, c.mapped))
+		mappings = append(mappings, fmt.Sprintf("c%d: {type: %qROUND}", i, c.mapped))
 		exact[fmt.Sprint("c", i)] = c.exact
 		changed := bson.M{fmt.Sprint("c", i): c.changed}
 		w.put("narrow", bson.M{"_id": fmt.Sprint("p", i), "v": changed}, bson.M{"_id": fmt.Sprint("c", i), "items": bson.A{changed}})
@@ -152,13 +153,14 @@ func noColumnChangesAValueUnasked(w *world) {
 		  narrow: {id: string, columns: {%s}, children: {narrow_items: {path: items, columns: {%s}}}}`, inParent, inChild)), "ROUND", round)
 	}
 
-	w.runFile(file("false"), 0, "run", "--once")
+	w.runFile(file(""), 0, "run", "--once")
 	w.wantRows(`select id, position from narrow full join narrow_items on parent_id = id`, "(exact,0)")
-	if got := strings.Count(w.runFile(file("false"), 0, "dlq", "list", "--json"), "round: true"); got != 2*len(columns) {
+	if got := strings.Count(w.runFile(file(""), 0, "dlq", "list", "--json"), "round: true"); got != 2*len(columns) {
 		w.t.Fatalf("%d parked events name round: true, want %d", got, 2*len(columns))
 	}
 
-	w.wantText(w.runFile(file("true"), 3, "dlq", "retry"), "character varying(5)")
+	w.runFile(file(", round: true"), 0, "dlq", "retry")
+	w.wantText(w.runFile(file(", round: true"), 0, "dlq", "list"), "character varying(5)")
 	for i, c := range columns {
 		inUTC := func(table, which string) string {
 			return fmt.Sprintf(`select (select c%d::text from %s where %s and set_config('timezone', 'UTC', true) = 'UTC')`, i, table, which)
@@ -168,9 +170,9 @@ func noColumnChangesAValueUnasked(w *world) {
 	}
 	_, err := w.db.Collection("narrow").DeleteOne(w.t.Context(), bson.M{"_id": "exact "})
 	w.must(err)
-	w.runFile(file("true"), 0, "run", "--once")
+	w.runFile(file(", round: true"), 0, "run", "--once")
 	w.wantRows(`select id from narrow where id = 'exact'`, "(exact)")
-	w.runFile(file("true"), 0, "verify")
+	w.runFile(file(", round: true"), 0, "verify")
 }
 
 // initsFileTakesAFractionAndHalts also runs each command that the file's comments name.

@@ -41,7 +41,7 @@ func tlsConfig(files *config.TLS) (*tls.Config, error) {
 			return nil, err
 		}
 		if c.RootCAs = x509.NewCertPool(); !c.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, errors.New("ca_file holds no PEM certificate; export a Java keystore's with keytool -exportcert -rfc")
+			return nil, errors.New("ca_file holds no PEM certificate; `keytool -list -rfc -keystore FILE` prints those of a Java keystore in that form")
 		}
 	}
 	if files.CertFile != "" {
