@@ -23,7 +23,7 @@ demo:
 	@go run ./internal/demo
 
 servers:
-	@$(INSTALL) postgres pgbouncer mongodb mongodb=8.0 mongodb=8.3 kafka redis >/dev/null
+	@$(INSTALL) postgres pgbouncer mongodb mongodb=6.0 mongodb=8.0 mongodb=8.3 kafka redis >/dev/null
 
 # The status page is tested in Chromium or Chrome. Installing it takes root, on Debian.
 browser:
@@ -59,7 +59,6 @@ soak: servers fuzz
 	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/sim
 	go test -count=1 -p 1 -timeout 30m -tags soak ./sinks/kafka ./integration
 	go test -count=1 -timeout 30m -tags soak -run TestSoak ./monitor
-	@$(INSTALL) mongodb=6.0 >/dev/null
 	TIDEMARK_MONGODB_VERSION=6.0 go test -count=1 -timeout 30m ./integration/scenarios
 	TIDEMARK_MONGODB_VERSION=8.3 go test -count=1 -timeout 30m -skip TestSharded ./integration/scenarios
 

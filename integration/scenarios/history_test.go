@@ -194,7 +194,7 @@ func (r *restorable) start(dir string) {
 	}
 	_, port, _ := net.SplitHostPort(r.address)
 	r.process = integration.StartProcess(r.t, exec.Command(mongod, "--dbpath", dir, "--port", port, "--bind_ip", "127.0.0.1",
-		"--replSet", "rs0", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25", "--oplogSize", "50"))
+		"--replSet", "rs0", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25", "--oplogSize", "50", "--setParameter", "enableTestCommands=1"))
 	if r.client, err = mongo.Connect(options.Client().ApplyURI(r.URL())); err != nil {
 		r.t.Fatal(err)
 	}
@@ -231,5 +231,17 @@ func TestSourceRestoredFromABackupHalts(t *testing.T) {
 	w.db = rs.Database()
 	w.insertOne(3)
 	w.wantText(w.wantHalt("source-changed"), "lacks a change to shop.orders", "restored from a backup")
+	// The first aggregate of a run looks for that change. A passing fault there must not end the search.
+	for _, code := range []int{261, 134, 365, 402, 407, 433, 449, 450, 453, 462} {
+		failMongoCommand(w, "aggregate", bson.M{"times": 1}, code)
+		w.wantText(w.wantHalt("source-changed"), "restored from a backup")
+	}
 	wantValue(w, `select string_agg(id, ' ' order by id) from orders`, "1 2")
+}
+
+// failMongoCommand makes MongoDB answer a command with an error code. The mode is a fail point's.
+func failMongoCommand[Mode string | bson.M](w *world, command string, mode Mode, code int) {
+	w.t.Helper()
+	w.admin(bson.D{{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: mode},
+		{Key: "data", Value: bson.M{"failCommands": bson.A{command}, "errorCode": code}}})
 }

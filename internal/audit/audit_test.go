@@ -33,8 +33,10 @@ func TestListCountsWhatItLeavesOut(t *testing.T) {
 }
 
 func TestExclusionThatMatchesNothingIsRefusedOrWarnedOf(t *testing.T) {
-	shop := func(name string) pipeline.Namespace { return pipeline.Namespace{Database: "shop", Collection: name} }
-	collections := []audit.Collection{{shop("customers"), true}, {shop("log_1"), false}, {shop("log_2"), true}}
+	shop := func(name string) audit.Collection {
+		return audit.Collection{Namespace: pipeline.Namespace{Database: "shop", Collection: name}, Name: name, Selected: name != "log_1"}
+	}
+	collections := []audit.Collection{shop("customers"), shop("log_1"), shop("log_2")}
 	fields := func(name string) pipeline.Exclusion {
 		return pipeline.Exclusion{Setting: "exclude_fields", Collection: name, Paths: []string{"ssn"}}
 	}

@@ -13,6 +13,8 @@ import (
 // Collection is a collection of the source.
 type Collection struct {
 	Namespace pipeline.Namespace
+	// Name is what a need calls it.
+	Name string
 	// Selected says that one of the sink's needs names or matches it.
 	Selected bool
 }
@@ -27,7 +29,7 @@ func ExclusionsOf(needs []pipeline.Need) Exclusions {
 	var all Exclusions
 	for _, need := range needs {
 		for _, e := range need.Exclusions {
-			id := identity{e.Setting, entry(e), strings.Join(e.Paths, "\x00")}
+			id := identity{e.Setting, Entry(e), strings.Join(e.Paths, "\x00")}
 			if !seen[id] {
 				seen[id] = true
 				all = append(all, e)
@@ -49,14 +51,14 @@ func (all Exclusions) Check(collections []Collection) (warnings []string, err er
 			continue
 		}
 		for _, c := range collections {
-			if c.Selected && all.mayHaveMeant(e, c.Namespace) {
+			if c.Selected && all.mayHaveMeant(e, c) {
 				return nil, misspeltExclusion(e, c.Namespace)
 			}
 		}
 		if unmatched[e.Setting] == nil {
 			settings = append(settings, e.Setting)
 		}
-		unmatched[e.Setting] = append(unmatched[e.Setting], entry(e))
+		unmatched[e.Setting] = append(unmatched[e.Setting], Entry(e))
 	}
 	for _, setting := range settings {
 		warnings = append(warnings, fmt.Sprintf("Under %s, no collection that the sink reads matches %s, so nothing is kept out by that. "+
@@ -67,31 +69,33 @@ func (all Exclusions) Check(collections []Collection) (warnings []string, err er
 
 // CloseTo reports whether an entry has a name close to the collection's, so that Check must see the collection
 // before any of its documents is published.
-func (all Exclusions) CloseTo(ns pipeline.Namespace) bool {
-	return slices.ContainsFunc(all, func(e pipeline.Exclusion) bool { return all.mayHaveMeant(e, ns) })
+func (all Exclusions) CloseTo(c Collection) bool {
+	return slices.ContainsFunc(all, func(e pipeline.Exclusion) bool { return all.mayHaveMeant(e, c) })
 }
 
 // matchesAny counts a collection that is not selected only for an entry that leaves whole collections out.
 func matchesAny(e pipeline.Exclusion, collections []Collection) bool {
 	return slices.ContainsFunc(collections, func(c Collection) bool {
-		return (c.Selected || len(e.Paths) == 0) && e.Covers(c.Namespace)
+		return (c.Selected || len(e.Paths) == 0) && e.Matches(c.Namespace, c.Name)
 	})
 }
 
 // mayHaveMeant reports whether the entry's name is close to that of a collection which publishes something
 // that the entry would keep out.
-func (all Exclusions) mayHaveMeant(e pipeline.Exclusion, ns pipeline.Namespace) bool {
-	if e.Pattern != nil || e.Covers(ns) {
+func (all Exclusions) mayHaveMeant(e pipeline.Exclusion, c Collection) bool {
+	if e.Pattern != nil || e.Matches(c.Namespace, c.Name) {
 		return false
 	}
-	if !withinOneLetter(e.Collection, ns.Collection) && !withinOneLetter(e.Collection, ns.String()) {
+	if !withinOneLetter(e.Collection, c.Namespace.Collection) && !withinOneLetter(e.Collection, c.Namespace.String()) {
 		return false
 	}
-	return len(e.Paths) == 0 || slices.ContainsFunc(e.Paths, func(path string) bool { return !all.excludes(ns, path) })
+	return len(e.Paths) == 0 || slices.ContainsFunc(e.Paths, func(path string) bool { return !all.excludes(c, path) })
 }
 
-func (all Exclusions) excludes(ns pipeline.Namespace, path string) bool {
-	return slices.ContainsFunc(all, func(e pipeline.Exclusion) bool { return slices.Contains(e.Paths, path) && e.Covers(ns) })
+func (all Exclusions) excludes(c Collection, path string) bool {
+	return slices.ContainsFunc(all, func(e pipeline.Exclusion) bool {
+		return slices.Contains(e.Paths, path) && e.Matches(c.Namespace, c.Name)
+	})
 }
 
 func misspeltExclusion(e pipeline.Exclusion, published pipeline.Namespace) error {
@@ -105,8 +109,8 @@ func misspeltExclusion(e pipeline.Exclusion, published pipeline.Namespace) error
 		Remedy: fmt.Sprintf("Write %s in its place. If another collection is meant, write /^%s$/", meant, regexp.QuoteMeta(e.Collection))}
 }
 
-// entry returns an exclusion's name or pattern as a configuration file spells it.
-func entry(e pipeline.Exclusion) string {
+// Entry returns an exclusion's name or pattern as a configuration file spells it.
+func Entry(e pipeline.Exclusion) string {
 	if e.Pattern != nil {
 		return "/" + e.Pattern.String() + "/"
 	}

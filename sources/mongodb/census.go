@@ -4,42 +4,45 @@ import (
 	"context"
 	"slices"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 // Collections implements pipeline.Copier.
 func (f *feed) Collections(ctx context.Context, needs []pipeline.Need) (_ map[string]int64, err error) {
 	defer func() { err = f.classify(err) }()
-	estimates := map[string]int64{}
-	for _, need := range needs {
-		if need.Pattern == nil {
-			estimates[need.Collection] = 0
+	var names []string
+	if slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
+		if names, err = f.inScope(ctx); err != nil {
+			return nil, err
 		}
 	}
-	if slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
-		all, err := f.inScope(ctx)
+	for _, need := range needs {
+		if need.Pattern == nil {
+			names = append(names, need.Collection)
+		}
+	}
+	estimates := map[string]int64{}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		if !slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Selects(name) }) {
+			continue
+		}
+		ns, err := f.scope.resolve(name)
 		if err != nil {
 			return nil, err
 		}
-		for _, name := range all {
-			if slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Selects(name) }) {
-				estimates[name] = 0
-			}
+		if !slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Selects(name) && !n.Excludes(ns, name) }) {
+			continue
 		}
-	}
-	for name := range estimates {
-		ns, err := f.scope.resolve(name)
-		if err != nil {
+		if err := f.auditor.admit(ctx, ns); err != nil {
 			return nil, err
 		}
 		reply, err := run[struct {
 			N int64 `bson:"n"`
 		}](ctx, f, ns.Database, field("count", ns.Collection))
-		if estimates[name] = reply.N; optional(err) != nil {
+		if optional(err) != nil {
 			return nil, err
 		}
+		estimates[name] = reply.N
 	}
 	return estimates, nil
 }
@@ -49,26 +52,17 @@ func (f *feed) inScope(ctx context.Context) (names []string, err error) {
 	if f.scope.collection != "" {
 		return []string{f.scope.collection}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
-	defer cancel()
 	databases, err := f.databases(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, database := range databases {
-		// As a command, so that it goes to the primary whatever the URL prefers.
-		entries, err := f.client.Database(database).RunCommandCursor(ctx, bson.D{
-			{Key: "listCollections", Value: 1}, {Key: "filter", Value: field("type", "collection")}, {Key: "nameOnly", Value: true},
-		})
-		var listed []collection
-		if err == nil {
-			err = entries.All(ctx, &listed)
-		}
+		listed, err := f.listNames(ctx, database)
 		if err != nil {
 			return nil, err
 		}
 		for _, c := range listed {
-			if name, _ := f.scope.name(pipeline.Namespace{Database: database, Collection: c.Name}); !serversOwn.MatchString(c.Name) {
+			if name, _ := f.scope.name(pipeline.Namespace{Database: database, Collection: c.Name}); c.Type == typeCollection {
 				names = append(names, name)
 			}
 		}
@@ -81,5 +75,5 @@ func (f *feed) databases(ctx context.Context) ([]string, error) {
 	if f.scope.database != "" {
 		return []string{f.scope.database}, nil
 	}
-	return f.client.ListDatabaseNames(ctx, field("name", field("$nin", serversDatabases)))
+	return f.visibleDatabases(ctx)
 }

@@ -56,23 +56,18 @@ func (f *feed) checkCollections(ctx context.Context, c *pipeline.Checkup) error 
 		return err
 	}
 	if !listed || !complete {
-		c.Warn("the user may not list the collections, so their kinds and images were not checked", "Grant it the role read on their database")
+		c.Warn("the user may not read the collections' options, so their images were not checked", "Grant it the role read on their database")
 		return nil
 	}
 	for _, w := range selected {
-		switch entry, exists := found[w.namespace]; {
-		case !exists:
-			c.Warn(fmt.Sprintf("the collection %s does not exist", w.namespace), "Check the spelling of both names; otherwise it is followed once it is created")
-		case c.Failed(entry.refusal(w.namespace)):
-		case w.needsAfter && !entry.Options.Images.Enabled:
-			c.Failed(&recovery.Fault{Cause: recovery.MissingImage,
-				Err: fmt.Errorf("%s keeps no images, so its first update will halt the stream", w.namespace),
-				Remedy: fmt.Sprintf("Run db.getSiblingDB(%q).runCommand({collMod: %q, changeStreamPreAndPostImages: {enabled: true}})",
-					w.namespace.Database, w.namespace.Collection)})
+		entry, exists := found[w.namespace]
+		switch {
+		case !exists: // Audit warns of it
+		case c.Failed(entry.refusal(w.namespace)): // Audit finds only the first
+		case entry.lacksImagesFor(w):
+			c.Failed(&recovery.Fault{Cause: recovery.MissingImage, Remedy: "Run " + enableImages(w.namespace),
+				Err: fmt.Errorf("%s keeps no images, so its first update will halt the stream", w.namespace)})
 		}
-	}
-	if len(selected) == 0 {
-		c.Warn("no collection is selected yet", "Check the database's name and the patterns; a collection is followed once it is created")
 	}
 	return nil
 }
@@ -89,12 +84,12 @@ func (f *feed) selected(ctx context.Context) (all []*watch, err error) {
 	}
 	matched := map[string]*watch{}
 	for _, database := range databases {
-		names, err := f.client.Database(database).ListCollectionNames(ctx, field("type", "collection"))
+		listed, err := f.listNames(ctx, database)
 		if err != nil {
 			return all, err
 		}
-		for _, name := range names {
-			if w := f.watched.find(rawNamespace{[]byte(database), []byte(name)}); w != nil && !w.named {
+		for _, c := range listed {
+			if w := f.watched.find(rawNamespace{[]byte(database), []byte(c.Name)}); w != nil && !w.named && c.Type == typeCollection {
 				matched[w.match] = w
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,12 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// The types of an entry of listCollections, other than a view.
+const (
+	typeCollection = "collection"
+	typeTimeSeries = "timeseries"
 )
 
 // collection is an entry of listCollections.
@@ -59,7 +66,7 @@ func (f *feed) listCollections(ctx context.Context, names []pipeline.Namespace) 
 func (f *feed) someWatched(ctx context.Context, known map[string]string) (names []pipeline.Namespace, err error) {
 	var candidates []string
 	if len(f.watched.patterns) > 0 && len(known) == 0 && f.scope.database != "" {
-		candidates, err = f.client.Database(f.scope.database).ListCollectionNames(ctx, field("type", "collection"))
+		candidates, err = f.client.Database(f.scope.database).ListCollectionNames(ctx, field("type", typeCollection))
 		for i, name := range candidates {
 			candidates[i] = f.scope.database + "." + name
 		}
@@ -84,28 +91,30 @@ func uuidsOf(collections map[pipeline.Namespace]collection) map[string]string {
 	return uuids
 }
 
-// survey refuses collections whose changes a stream would never see, and at first says which others
-// may not do what the user expects.
-func (f *feed) survey(collections map[pipeline.Namespace]collection) error {
+// warnOfImages says, once, which named collections lack the images that the stream needs.
+func (f *feed) warnOfImages(collections map[pipeline.Namespace]collection) {
 	for _, w := range f.watched.all {
-		c, exists := collections[w.namespace]
-		switch {
-		case exists && c.refusal(w.namespace) != nil:
-			return c.refusal(w.namespace)
-		case f.surveyed:
-		case !exists:
-			f.log.Info("the collection was not found; it will be followed once it is created", "collection", w.namespace.String())
-		case w.needsAfter && !c.Options.Images.Enabled:
-			f.log.Warn("the collection keeps no images, so its first update will halt the stream; "+
-				"run collMod with changeStreamPreAndPostImages: {enabled: true}", "collection", w.namespace.String())
+		if c := collections[w.namespace]; !f.surveyed && c.lacksImagesFor(w) {
+			f.log.Warn("the collection keeps no images, so its first update will halt the stream; run "+enableImages(w.namespace),
+				"collection", w.namespace.String())
 		}
 	}
 	f.surveyed = true
-	return nil
+}
+
+func (c collection) lacksImagesFor(w *watch) bool {
+	return c.Type == typeCollection && w.needsAfter && !c.Options.Images.Enabled
+}
+
+// enableImages returns a command for mongosh. JSON's quoting is JavaScript's, which Go's is not.
+func enableImages(ns pipeline.Namespace) string {
+	database, _ := json.Marshal(ns.Database) // a string cannot fail
+	name, _ := json.Marshal(ns.Collection)
+	return fmt.Sprintf("db.getSiblingDB(%s).runCommand({collMod: %s, changeStreamPreAndPostImages: {enabled: true}})", database, name)
 }
 
 func (c collection) refusal(ns pipeline.Namespace) error {
-	if c.Type == "collection" {
+	if c.Type == typeCollection {
 		return nil
 	}
 	return &recovery.Fault{Cause: recovery.Misconfigured,

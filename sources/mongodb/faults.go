@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
@@ -32,16 +33,29 @@ const (
 	codeTooLarge            = 10334
 )
 
-// Servers label most of these as resumable, but mongos and older versions do not always.
-var resumableCodes = []int32{
-	6, 7, 89, 9001, // the network between servers
-	91, 11600, // a shutdown
-	133, 189, 10107, 11602, 13435, 13436, // an election
-	63, 150, 234, 13388, // a stale routing table
-	50, 262, // a time limit
-	43, 175, 237, 11601, // a killed cursor or operation
-	codeOvertaken, // a cursor that the oplog overtook: reopening tells whether history is lost
+// unsupportedCodes say that the server will never answer a request from this user, however often it is sent.
+// Any other code may be a passing fault, so a check that meets one is made again and never dropped.
+var unsupportedCodes = []int32{
+	codeUnauthorized, codeAtlasRefusal,
+	20,  // IllegalOperation, as for the database local through mongos
+	59,  // CommandNotFound
+	115, // CommandNotSupported
+	238, // NotImplemented
+	323, // APIStrictError, for a command outside the Stable API
+	codeInvalidNamespace, codeView,
 }
+
+// optionCodes are those with which a server rejects an option that it does not know or has turned off.
+var optionCodes = []int32{
+	2,   // BadValue
+	9,   // FailedToParse
+	72,  // InvalidOptions
+	224, // QueryFeatureNotAllowed
+}
+
+// firstAssertionCode begins the codes that have no name, and stand for a place in the server's source. Most
+// reject a request's form, as 40415 does an unknown field.
+const firstAssertionCode = 15000
 
 // code returns the server's code for an error, or 0.
 func code(err error) int32 {
@@ -49,12 +63,17 @@ func code(err error) int32 {
 	return commandErr.Code
 }
 
-// resumable reports whether the same request may well succeed if it is sent again.
+// unsupported reports whether the server will never answer the request.
+func unsupported(err error) bool { return slices.Contains(unsupportedCodes, code(err)) }
+
+// resumable reports whether a request with an option that not every server has may well succeed if it is sent
+// again as it is.
 func resumable(err error) bool {
 	commandErr, _ := errors.AsType[mongo.CommandError](err)
-	return commandErr.Code == 0 || slices.Contains(resumableCodes, commandErr.Code) ||
-		commandErr.HasErrorLabel("ResumableChangeStreamError") || commandErr.HasErrorLabel("RetryableError") ||
-		mongo.IsNetworkError(err)
+	if commandErr.HasErrorLabel("ResumableChangeStreamError") || commandErr.HasErrorLabel("RetryableError") {
+		return true
+	}
+	return !unsupported(err) && !slices.Contains(optionCodes, commandErr.Code) && commandErr.Code < firstAssertionCode
 }
 
 // untrusted returns the refusal of a member's certificate, if that is why no server was found.
@@ -68,15 +87,26 @@ func untrusted(err error) error {
 	return nil
 }
 
-// optional drops the error of a request that we can do without, if the server will not answer it.
-func optional(err error) error {
-	if err != nil && resumable(err) {
-		return err
+// optional drops the error of a request that we can do without, if the server will never answer it, or if it has
+// one of the expected codes.
+func optional(err error, expected ...int32) error {
+	if unsupported(err) || slices.Contains(expected, code(err)) {
+		return nil
 	}
-	return nil
+	return err
 }
 
-// classify gives an error its cause. One that it does not know is retried like a resumable one.
+// withoutCommand shortens a refusal that repeats the whole command, with the _ids and the resume token in it.
+func withoutCommand(err error) error {
+	before, command, found := strings.Cut(err.Error(), " to execute command { ")
+	if !found {
+		return err
+	}
+	name, _, _ := strings.Cut(command, ":")
+	return mongo.CommandError{Code: code(err), Message: before + " to run " + name}
+}
+
+// classify gives an error its cause. One that it does not know is retried.
 func (f *feed) classify(err error) error {
 	if _, known := errors.AsType[*recovery.Fault](err); known || err == nil {
 		return err
@@ -86,6 +116,7 @@ func (f *feed) classify(err error) error {
 	case codeAuthentication, codeAtlasRefusal:
 		fault.Cause, fault.Remedy = recovery.SourceRefused, "Check the user, password and authSource in the MongoDB URL"
 	case codeUnauthorized:
+		fault.Err = fmt.Errorf("MongoDB: %w", withoutCommand(err))
 		fault.Cause, fault.Remedy = recovery.SourceRefused, "Put a user in the MongoDB URL, and grant it the role readAnyDatabase"
 		if f.scope.database != "" {
 			fault.Remedy = "Put a user in the MongoDB URL, and grant it the role read on " + f.scope.database

@@ -28,6 +28,7 @@ type feed struct {
 	request pipeline.Request
 	log     *slog.Logger
 	watched *watchlist
+	auditor *auditor
 
 	// Set by Inspect for the next Reader.
 	server   server
@@ -66,6 +67,7 @@ func newFeed(s *Source, request pipeline.Request, watched *watchlist) *feed {
 		f.log = slog.Default()
 	}
 	f.scanScopes = slices.Compact([]scope{{}, {database: s.scope.database}})
+	f.auditor = newAuditor(f)
 	return f
 }
 

@@ -27,7 +27,7 @@ func (f *feed) identify(ctx context.Context, s server, known map[string]string) 
 	}
 	collections, _, err := f.listCollections(ctx, names)
 	if err == nil {
-		err = f.survey(collections)
+		f.warnOfImages(collections)
 	}
 	n := notes{Cluster: id, UUIDs: uuidsOf(collections)}
 	if id == "" {
@@ -52,14 +52,14 @@ func (f *feed) recognise(ctx context.Context, mark checkpoint.Checkpoint) (strin
 		same, err = f.hasCollections(ctx, stored.UUIDs, mark.Time)
 		if err == nil && !same && stored.Witness != (witness{}) { // movePrimary can change UUIDs without an event
 			same, err = f.hasWitness(ctx, stored.Witness)
-			err = optional(err)
+			err = optional(err, codeHistoryLost)
 		}
 	}
 	if err != nil || !same {
 		return name, current, err
 	}
-	current.LenientUntil = stored.LenientUntil
-	current.Witness, err = f.checkHistory(ctx, mark, stored.Witness)
+	current.LenientUntil, current.Shards = stored.LenientUntil, stored.Shards
+	current.Witness, err = f.checkHistory(ctx, mark, stored)
 	return mark.Source, current, err
 }
 
@@ -96,28 +96,34 @@ func (f *feed) hasCollections(ctx context.Context, uuids map[string]string, sinc
 	ends := field("operationType", field("$in", []string{"drop", "rename", "invalidate", "reshardCollection"}))
 	_, found, err := f.firstEvent(ctx, scope{names[0].Database, names[0].Collection}, ends, since, f.server.now)
 	// If the oplog cannot say, opening the stream halts it for lost history, which an operator can pass.
-	return found || code(err) == codeHistoryLost, optional(err)
+	return found || code(err) == codeHistoryLost, optional(err, codeHistoryLost)
 }
 
 // checkHistory halts if the source lacks changes that the stream has read. It returns the witness
 // that is still worth keeping.
-func (f *feed) checkHistory(ctx context.Context, mark checkpoint.Checkpoint, last witness) (witness, error) {
-	suspect := f.suspect
+func (f *feed) checkHistory(ctx context.Context, mark checkpoint.Checkpoint, stored notes) (witness, error) {
+	last, suspect := stored.Witness, f.suspect
 	f.suspect = false
 	if mark.Time > f.server.now+1 {
 		return last, f.restored(ctx, fmt.Errorf("the checkpoint (%s) is later than the source's newest change (%s)", mark.Time, f.server.now), suspect)
 	}
-	if last == (witness{}) || (f.server.sharded && f.server.version < strictShardsVersion) { // its shard may be gone
-		return witness{}, nil
+	if last == (witness{}) {
+		return last, nil
 	}
 	found, err := f.hasWitness(ctx, last)
-	if err != nil {
-		return witness{}, optional(err) // most often, it has left the oplog
+	switch {
+	case code(err) == codeHistoryLost: // it has left the oplog
+		return witness{}, nil
+	case err != nil || found:
+		return last, optional(err)
 	}
-	if !found {
-		return last, f.restored(ctx, fmt.Errorf("the source lacks a change to %s at %s that was read from it", last.Namespace, last.Time), suspect)
+	if f.server.overlooksRemovals() {
+		kept, err := f.shardsKeptSince(ctx, stored.Shards, last.Time)
+		if !kept { // it may have left with its shard
+			return witness{}, err
+		}
 	}
-	return last, nil
+	return last, f.restored(ctx, fmt.Errorf("the source lacks a change to %s at %s that was read from it", last.Namespace, last.Time), suspect)
 }
 
 func (f *feed) hasWitness(ctx context.Context, w witness) (bool, error) {
@@ -139,7 +145,8 @@ func (f *feed) restored(ctx context.Context, evidence error, suspect bool) error
 		{Key: "find", Value: ns.Collection}, {Key: "filter", Value: field("_id", bson.MinKey{})},
 		{Key: "readConcern", Value: field("level", "linearizable")},
 	})
-	if f.suspect = optional(err) == nil; f.suspect {
+	f.suspect = optional(err) == nil
+	if f.suspect {
 		err = pipeline.ErrReopen
 	}
 	return fmt.Errorf("%w: %w", evidence, err)

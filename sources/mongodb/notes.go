@@ -21,6 +21,8 @@ type notes struct {
 	Format int `json:"format"`
 	// Cluster is the replica set's or the cluster's id, if the user could ever read it.
 	Cluster string `json:"cluster,omitempty"`
+	// Shards is kept only where nothing else would show a shard's removal.
+	Shards *roster `json:"shards,omitempty"`
 	// UUIDs holds those of a few watched collections, by namespace.
 	UUIDs map[string]string `json:"uuids,omitempty"`
 	// Witness is the last change that was read. A source that was restored from a backup keeps its

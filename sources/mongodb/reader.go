@@ -80,6 +80,9 @@ func (r *reader) Opening() recovery.Opening {
 // Next implements pipeline.Reader.
 func (r *reader) Next(ctx context.Context) (pipeline.Span, error) {
 	span, err := r.next(ctx)
+	if err == nil {
+		err = r.feed.auditor.admitEvents(ctx, span.Events)
+	}
 	switch {
 	case err == nil:
 		span.CaughtUp = r.caughtUp && len(r.backlog.events) == 0

@@ -14,6 +14,10 @@ import (
 
 // Start implements pipeline.Feed.
 func (f *feed) Start(ctx context.Context) (checkpoint.Checkpoint, error) {
+	// A checkpoint is for good, so none is stored for names that would have to be corrected.
+	if _, err := f.Audit(ctx); err != nil {
+		return checkpoint.Checkpoint{}, err
+	}
 	switch {
 	case f.start.copies, f.start.now:
 		return f.Now(ctx)
@@ -112,6 +116,9 @@ func (f *feed) place(ctx context.Context, where func(server) (checkpoint.Checkpo
 	}
 	c.close(ctx)
 	at, err := where(s)
+	if err == nil {
+		evidence.Shards, err = f.firstRoster(ctx, s, at)
+	}
 	at.Source, at.Notes = name, evidence.encode()
 	return at, err
 }
@@ -133,14 +140,20 @@ func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.C
 	if err != nil {
 		return to, "", err
 	}
+	if cause == recovery.ShardRemoved {
+		same, resumes, err := f.pastRoster(ctx, mark, evidence)
+		if resumes || err != nil {
+			return same, onlyRemovedShardsLost(mark.Time, f.server.now), err
+		}
+	}
 	var from checkpoint.Time
 	switch {
 	case cause == recovery.ShardRemoved && v2:
 		evidence.LenientUntil = f.server.now
 		mark.Notes = evidence.encode()
-		return mark, fmt.Sprintf("Changes made on removed shards between %s and %s are lost. The other shards' changes all arrive.",
-			clock(mark.Time), clock(f.server.now)), nil
+		return mark, onlyRemovedShardsLost(mark.Time, f.server.now), nil
 	case cause == recovery.ShardRemoved:
+		evidence.Shards = nil // it names the removed shard
 		from, err = f.afterRemoval(ctx, mark.Time)
 		lost = "Every shard's changes between %s and %s are lost, not only the removed one's: the v1 reader cannot start before a removal."
 	default:
@@ -156,6 +169,10 @@ func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.C
 	}
 	to.Source, to.Notes = identity, evidence.encode()
 	return to, fmt.Sprintf(lost, clock(mark.Time), clock(to.Time)), nil
+}
+
+func onlyRemovedShardsLost(from, to checkpoint.Time) string {
+	return fmt.Sprintf("Changes made on removed shards between %s and %s are lost. The other shards' changes all arrive.", clock(from), clock(to))
 }
 
 // oldest bisects for the earliest time after lost at which a cursor can start: first for its second,

@@ -30,6 +30,9 @@ type server struct {
 	clock time.Time
 }
 
+// overlooksRemovals reports whether mongos would resume from before a shard's removal without an error.
+func (s server) overlooksRemovals() bool { return s.sharded && s.version < strictShardsVersion }
+
 type hello struct {
 	Primary   bool      `bson:"isWritablePrimary"`
 	SetName   string    `bson:"setName"`

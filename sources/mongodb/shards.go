@@ -31,7 +31,7 @@ func (f *feed) usesV2(ctx context.Context, s server) (bool, error) {
 			{Key: "explain", Value: f.scope.aggregate(field("version", "v2"), nil, "tidemark probe")},
 			{Key: "verbosity", Value: "queryPlanner"},
 		})
-		if optional(err) != nil || code(err) == codeUnauthorized {
+		if err != nil && (resumable(err) || code(err) == codeUnauthorized) {
 			return false, err
 		}
 		inEffect = bytes.Contains(reply, []byte("internalHandleTopologyChangeV2"))
@@ -59,19 +59,43 @@ func shardRemovedV1(evidence error) *recovery.Fault {
 }
 
 // checkShards does for an older mongos what a newer one does itself: it refuses to start before a
-// shard's removal. It returns a warning if it cannot know.
+// shard's removal. It returns a warning if the user may not read the cluster's record of removals.
 func (f *feed) checkShards(ctx context.Context, mark checkpoint.Checkpoint) (warning string, err error) {
-	if !f.server.sharded || f.server.version >= strictShardsVersion {
-		return "", nil
+	f.notes.Shards = nil
+	needed, err := f.needsRoster(ctx, f.server)
+	switch {
+	case err != nil:
+		return "", err
+	case needed:
+		f.notes.Shards, err = f.checkRoster(ctx, mark)
+		return rosterWarning, err
 	}
-	shard, err := f.removedSince(ctx, mark.Time)
+	return "", f.checkChangeLog(ctx, mark.Time)
+}
+
+// checkChangeLog is checkShards for a user who may list the shards.
+func (f *feed) checkChangeLog(ctx context.Context, since checkpoint.Time) error {
+	if !f.server.overlooksRemovals() {
+		return nil
+	}
+	shard, err := f.removedSince(ctx, since)
 	switch {
 	case shard != "":
-		return "", shardRemovedV1(fmt.Errorf("the cluster's change log has the removal of %s", shard))
-	case err != nil && optional(err) == nil:
-		return "a shard's removal could lose changes unnoticed: before MongoDB 8.0, seeing one needs the role clusterMonitor", nil
+		return shardRemovedV1(fmt.Errorf("the cluster's change log has the removal of %s", shard))
+	case unsupported(err):
+		return &recovery.Fault{Cause: recovery.SourceRefused, Remedy: grantClusterMonitor,
+			Err: errors.New("a shard came or went after the checkpoint, and the user may not read config.changelog to see which")}
 	}
-	return "", err
+	return err
+}
+
+// shardsKeptSince reports whether every shard that the cluster had at t is known to be there still.
+func (f *feed) shardsKeptSince(ctx context.Context, stored *roster, t checkpoint.Time) (bool, error) {
+	changes, err := f.topologyChanges(ctx, t)
+	if unsupported(err) {
+		return f.rosterKeptSince(ctx, stored, t)
+	}
+	return err == nil && len(changes) == 0, err
 }
 
 // explainLoss tells a removed shard from a wrapped oplog, for which the v1 reader has the same code.
@@ -131,11 +155,12 @@ func (f *feed) afterRemoval(ctx context.Context, t checkpoint.Time) (checkpoint.
 		if i == len(changes)-1 {
 			return change + 1, nil // if that is refused too, history is lost, which is another decision
 		}
-		_, err := f.checkShards(ctx, checkpoint.Checkpoint{Time: change + 1})
+		err := f.checkChangeLog(ctx, change+1)
 		if err == nil {
 			err = f.reaches(ctx, change+1, false)
 		}
-		if _, removed := errors.AsType[*recovery.Fault](err); !removed && code(err) != codeHistoryLost {
+		fault, isFault := errors.AsType[*recovery.Fault](err)
+		if removed := isFault && fault.Cause == recovery.ShardRemoved; !removed && code(err) != codeHistoryLost {
 			return change + 1, err
 		}
 	}
