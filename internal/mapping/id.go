@@ -49,7 +49,7 @@ func (m *Mapping) AppendID(dst []byte, id bson.RawValue, key string) ([]byte, er
 			return dst, err
 		}
 	}
-	out := append(dst, 0, 0, 0, 0)
+	out := binary.BigEndian.AppendUint32(dst, 0) // the length, which is set last
 	var err error
 	if m.id == IDAny || m.id == IDDocumentKey {
 		out = append(out, key...)
