@@ -88,11 +88,6 @@ func (r *Reader) LostTypes() string {
 	return ""
 }
 
-// Excludes reports whether the options leave the whole collection out.
-func (r *Reader) Excludes(c Collection) bool {
-	return r.encoder.exclusions.of(c.Namespace, c.Match).whole
-}
-
 // Topic returns the name of a collection's topic.
 func (r *Reader) Topic(ns pipeline.Namespace) string { return TopicOf(r.options.TopicPrefix, ns) }
 

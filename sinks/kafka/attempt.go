@@ -69,6 +69,7 @@ func (l *lease) Begin(_ context.Context, lane int) (pipeline.Attempt, dedup.Row,
 	if time.Since(w.topicsSince) > topicsMaxAge {
 		w.forgetTopics()
 	}
+	w.comparisons.settle(*w.state.Lane)
 	// No read is needed: if anybody else has written the ledger since, this producer cannot commit.
 	a := &attempt{lease: l, writer: w, refused: map[subject]*recovery.Fault{}, described: map[string]bool{}}
 	return a, dedup.Row{Epoch: w.state.Epoch, Lane: *w.state.Lane}, nil
@@ -76,8 +77,14 @@ func (l *lease) Begin(_ context.Context, lane int) (pipeline.Attempt, dedup.Row,
 
 func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 	return a.do(ctx, func(ctx context.Context) error {
+		if len(events) > 0 && events[0].Walk != nil && events[0].Walk.Mode.Compares() {
+			return a.compareChunk(ctx, *events[0].Walk, events)
+		}
 		alive := pulse.From(ctx)
 		for i := range events {
+			if events[i].Op == pipeline.OpRename {
+				a.noteChange(&events[i])
+			}
 			if err := a.apply(ctx, &events[i]); err != nil {
 				return err
 			}
@@ -91,6 +98,7 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	err := a.do(ctx, func(ctx context.Context) error {
 		next := a.writer.state
 		next.Lane, next.Parked = &lane, a.writer.lot.tally()
+		a.writer.comparisons.committing(lane)
 		err := a.lease.stillHeld(ctx)
 		if err == nil {
 			err = a.writer.commit(ctx, next, nil)

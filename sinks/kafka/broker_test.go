@@ -77,9 +77,15 @@ func TestOnARealBroker(t *testing.T) {
 			run(t, name, true, test)
 		}
 	})
+	t.Run("comparisons", func(t *testing.T) {
+		for name, test := range comparisonTests() {
+			run(t, name, true, test)
+		}
+	})
 	// Apart from the others, whose short leases would feel the load.
 	run(t, "Conformance", false, func(r *rig) { conformance(r, false) })
 	run(t, "ConformanceAtLeastOnce", false, func(r *rig) { conformance(r, true) })
+	run(t, "MissingDiskEndsOnlyTheWalk", false, missingDiskEndsOnlyTheWalk)
 	run(t, "BrokerCrash", false, brokerCrash)
 }
 

@@ -39,6 +39,7 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 			s.checkTopics(ctx, c, m, p)
 		}
 	}
+	s.checkReadAccess(ctx, c)
 }
 
 func (s *Sink) checkTopics(ctx context.Context, c *pipeline.Checkup, m *member, p Projector) {

@@ -42,6 +42,7 @@ type journal struct {
 
 	inventory inventory
 	upkeep    atomic.Pointer[upkeep]
+	findings  findingsFollower
 }
 
 // essentialSettings are those that every service allows.

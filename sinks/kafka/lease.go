@@ -199,6 +199,7 @@ func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
 }
 
 func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
+	defer l.writer.comparisons.close()
 	defer l.deposed.Store(true)
 	defer l.writer.member.removeLease(l)
 	l.report.Store(&report)

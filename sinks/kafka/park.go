@@ -115,6 +115,7 @@ func (a *attempt) retry(ctx context.Context, entry pipeline.Parked) error {
 	}
 	reason := unwanted
 	if slices.ContainsFunc(projectors, func(p running) bool { return p.bridge != entry.Whole && p.wants(&e) }) {
+		a.noteChange(&e)
 		bad, err := a.publish(ctx, &e, projectors, true)
 		if err != nil {
 			return err

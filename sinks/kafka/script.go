@@ -39,16 +39,21 @@ func (s *Sink) Script(stream string) string {
 	script.WriteString("\n# The records. Leave Create out if each topic is made beforehand, as with kafka-topics.sh --create\n#")
 	flags := s.topicFlags(cmp.Or(s.config.Partitions, defaultPartitions), s.config.TopicConfig)
 	script.WriteString(strings.ReplaceAll(flags, "\n", "\n#") + "\n")
-	prefixes := map[string]bool{}
+	bridged := map[string]bool{} // by prefix
 	for _, p := range s.projectors {
+		prefix := quote(p.format.TopicPrefix + ".")
 		if p.format.TopicPrefix == "" {
-			prefixes[`"${TOPIC_PREFIX:?set it to how the names of the topics begin}"`] = true
-		} else {
-			prefixes[quote(p.format.TopicPrefix+".")] = true
+			prefix = `"${TOPIC_PREFIX:?set it to how the names of the topics begin}"`
 		}
+		bridged[prefix] = bridged[prefix] || p.bridge
 	}
-	for _, prefix := range slices.Sorted(maps.Keys(prefixes)) {
-		grant("--topic "+prefix+" --resource-pattern-type prefixed", "Write", "DescribeConfigs", "Create")
+	for _, prefix := range slices.Sorted(maps.Keys(bridged)) {
+		operations := []string{"Write", "DescribeConfigs", "Create"}
+		if bridged[prefix] {
+			script.WriteString("# Only verify and rebuild need Read.\n")
+			operations = append(operations, "Read")
+		}
+		grant("--topic "+prefix+" --resource-pattern-type prefixed", operations...)
 	}
 	return script.String()
 }

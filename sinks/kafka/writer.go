@@ -41,6 +41,7 @@ type writer struct {
 	stage       stage
 	lot         *lot // nil until it has been read
 	maxParked   int
+	comparisons *comparisons
 
 	timeout time.Duration
 	opened  time.Time // when the open transaction began, if there is one
@@ -53,7 +54,7 @@ func (s *Sink) newWriter(m *member, checkpoint *kafkawire.Topic) (*writer, error
 	w := &writer{
 		member: m, journal: m.journal,
 		config: &s.config, client: s.client, producer: s.client.NewProducer(id), buffer: kafkawire.NewBuffer(codecs[s.config.Compression]),
-		checkpoint: checkpoint, timeout: firstTimeout, maxParked: maxParked,
+		checkpoint: checkpoint, timeout: firstTimeout, maxParked: maxParked, comparisons: newComparisons(s.projectors),
 	}
 	for _, p := range s.projectors {
 		project, err := p.start(w)
