@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tidemark-cdc/tidemark/integration"
@@ -209,29 +208,14 @@ func TestShardedCopyAndVerify(t *testing.T) {
 	stop()
 	c.runOnce(mongodb.Watch(c.db), c.sink(sums()))
 	c.wantSums()
-
-	// With one document to a chunk, each twin is at a chunk's end.
-	c.create(c.mongo.Client().Database(c.db.Name()+"_twins"), "s0", "s1")
-	twins := c.mongo.Client().Database(c.db.Name() + "_twins").Collection("orders")
-	_, err := twins.BulkWrite(t.Context(), []mongo.WriteModel{
-		mongo.NewInsertOneModel().SetDocument(bson.M{"_id": "twin", "k": -1}), mongo.NewInsertOneModel().SetDocument(bson.M{"_id": "twin", "k": 1}),
-	})
-	c.must(err)
-	c.file.Name, c.file.Database, c.file.CopyRate, c.file.Tables = "twins", twins.Database().Name(), 2, map[string]string{"twins": "orders"}
-	c.wantText(c.tidemark(0, "run", "--once"), "two shards each hold a document with the same _id", "_id=twin")
-	c.wantText(c.tidemark(3, "verify"), "1 duplicate", "twin")
 }
 
-func TestCappedCollectionIsCopiedOrNamed(t *testing.T) {
+func TestCappedCollectionIsCopied(t *testing.T) {
 	w, _ := newWorld(t)
 	w.file.Start = ""
 	w.must(w.db.CreateCollection(t.Context(), "orders", options.CreateCollection().SetCapped(true).SetSizeInBytes(1<<20).SetMaxDocuments(50)))
 	w.insert(w.orders, 0, 100)
-	p := w.start()
-	if w.admin(bson.D{{Key: "buildInfo", Value: 1}}).Lookup("versionArray", "0").AsInt64() < 8 {
-		p.WaitForOutput("orders is capped")
-		return
-	}
+	w.start()
 	w.insert(w.orders, 100, 120)
 	w.awaitMirror(w.orders, "orders")
 }

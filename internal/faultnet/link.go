@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/tidemark-cdc/tidemark/internal/pause"
 )
 
@@ -43,6 +45,8 @@ type Link struct {
 	now       condition
 	listeners map[string]net.Listener // by the server's address
 	sessions  map[*session]struct{}
+	// rewrite, if set, changes the documents that a MongoDB server replies with.
+	rewrite func(bson.Raw) bson.Raw
 }
 
 func newLink() *Link {

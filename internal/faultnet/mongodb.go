@@ -79,13 +79,20 @@ func (l *Link) readMongoReply(buf []byte, r *bufio.Reader) ([]byte, error) {
 		return buf, err
 	}
 	message := longer[len(buf):]
-	start, hello := findHello(message)
-	if hello == nil {
+	start, reply := findReply(message)
+	l.mu.Lock()
+	rewrite := l.rewrite
+	l.mu.Unlock()
+	var rewritten []byte
+	switch {
+	case isHello(reply):
+		if rewritten, err = l.rewriteHello(reply); err != nil {
+			return buf, err
+		}
+	case reply != nil && rewrite != nil:
+		rewritten = rewrite(reply)
+	default:
 		return longer, nil
-	}
-	rewritten, err := l.rewriteHello(hello)
-	if err != nil {
-		return buf, err
 	}
 	binary.LittleEndian.PutUint32(message, uint32(start+len(rewritten)))
 	if start == opMsgDocument {
@@ -94,10 +101,23 @@ func (l *Link) readMongoReply(buf []byte, r *bufio.Reader) ([]byte, error) {
 	return append(longer[:len(buf)+start], rewritten...), nil
 }
 
-// findHello returns the document of a replica set member's hello reply and its
-// offset, or nil for any other message. A hello is never compressed, and stored
+// RewriteReplies passes every reply of a MongoDB server through rewrite, but for
+// a member's hello and a compressed reply. With nil, replies pass unchanged.
+func (l *Link) RewriteReplies(rewrite func(reply bson.Raw) bson.Raw) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rewrite = rewrite
+}
+
+// isHello reports whether a reply is a replica set member's hello. Stored
 // documents never appear at the top level of a reply.
-func findHello(message []byte) (int, bson.Raw) {
+func isHello(reply bson.Raw) bool {
+	return !reply.Lookup("setName").IsZero() && !reply.Lookup("maxWireVersion").IsZero()
+}
+
+// findReply returns the document of a reply and its offset, or nil for any other
+// message, such as a compressed one. A hello is never compressed.
+func findReply(message []byte) (int, bson.Raw) {
 	var start int
 	end := len(message)
 	switch opcode := binary.LittleEndian.Uint32(message[12:]); {
@@ -111,11 +131,7 @@ func findHello(message []byte) (int, bson.Raw) {
 	default:
 		return 0, nil
 	}
-	doc := bson.Raw(message[start:end])
-	if doc.Lookup("setName").IsZero() || doc.Lookup("maxWireVersion").IsZero() {
-		return 0, nil
-	}
-	return start, doc
+	return start, message[start:end]
 }
 
 func (l *Link) rewriteHello(hello bson.Raw) ([]byte, error) {

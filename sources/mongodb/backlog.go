@@ -16,8 +16,11 @@ import (
 // backlog holds the events that have been read and are in no span yet, and knows which times are closed.
 type backlog struct {
 	watched     *watchlist
-	uuids       map[string]string // the evidence of identity, which a drop or a reshard outdates
+	uuids       map[string]string                // the evidence of identity, which a drop or a reshard outdates
+	shardKeys   map[pipeline.Namespace]keyFields // the feed's, which any change to a collection outdates
+	scope       scope                            // the cursor's
 	sharded     bool
+	waived      []checkpoint.Position
 	dropThrough checkpoint.Position
 	horizon     checkpoint.Time // nothing after it is taken from this cursor
 
@@ -47,6 +50,10 @@ type detail struct {
 	uuid          []byte
 	size          int
 	inTransaction bool
+	// Set on a sharded cluster, before the event's span is cut.
+	mayShareID  bool // with a document on another shard, and the sink knows documents by their _ids
+	changesKeys bool // it is a barrier for a new shard key
+	fields      keyFields
 }
 
 // frontier is the furthest that the cursor has come, whether or not it gave an event there.
@@ -62,6 +69,7 @@ type frontier struct {
 func newBacklog(f *feed, from checkpoint.Checkpoint, uuids map[string]string) backlog {
 	b := backlog{
 		watched: f.watched, uuids: uuids, sharded: f.server.sharded, dropThrough: from.Position,
+		shardKeys: f.shardKeys, scope: f.plan.scope, waived: from.Waived,
 		horizon: math.MaxUint64, closed: from.Through, frontier: frontier{time: from.Time},
 	}
 	b.given, _, _ = strings.Cut(from.Token, ".")
@@ -164,25 +172,31 @@ func (b *backlog) addEvent(doc bson.Raw) error {
 			return err
 		}
 	}
-	b.keep(&e, at)
-	return nil
+	return b.keep(&e, at)
 }
 
 // keep adds a whole event, if it is a watched one that the stream has not passed.
-func (b *backlog) keep(e *rawEvent, at checkpoint.Time) {
+func (b *backlog) keep(e *rawEvent, at checkpoint.Time) error {
 	op, w := opOf(e.op), b.watched.find(e.from)
 	target := b.watched.find(e.to)
 	if !op.OnDocument() || string(e.op) == "reshardCollection" {
 		delete(b.uuids, e.from.namespace().String())
 		delete(b.uuids, e.to.namespace().String())
 	}
+	if b.sharded && (op == "" || !op.OnDocument()) {
+		delete(b.shardKeys, e.from.namespace())
+		delete(b.shardKeys, e.to.namespace())
+		if w != nil && w.byDocumentKey && e.changesKeys() {
+			b.keepKeyChange(e, w, at)
+		}
+	}
 	wanted := w != nil || target != nil || (op == pipeline.OpDropDatabase && b.watched.coversDatabase(e.from.database))
 	if op == "" || !wanted {
-		return
+		return b.checkOrigin(e, op)
 	}
 	position := b.dropThrough.At(b.order)
 	if !position.After(b.dropThrough) {
-		return
+		return nil
 	}
 	b.events = append(b.events, pipeline.Event{Position: position, ClusterTime: at, Op: op, Raw: e.raw, Time: cmp.Or(e.wallTime, at.Wall())})
 	if event := &b.events[len(b.events)-1]; op.OnDocument() {
@@ -192,6 +206,7 @@ func (b *backlog) keep(e *rawEvent, at checkpoint.Time) {
 	}
 	b.details = append(b.details, detail{watch: w, token: e.token, key: e.key, uuid: e.uuid, size: len(e.raw), inTransaction: e.inTransaction})
 	b.bytes += len(e.raw)
+	return nil
 }
 
 // take removes the first n events and returns them, with the size of their BSON. The two sides share

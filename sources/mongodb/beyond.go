@@ -38,6 +38,15 @@ func (f *feed) Beyond(ctx context.Context, collection string, cursor []byte, ids
 	if err != nil {
 		return nil, err
 	}
+	beyond, err := f.compare(ctx, ns, f.watched.of(ns).idsOf(ids), last)
+	if err != nil {
+		return nil, f.walkFault(ns, err)
+	}
+	return beyond, nil
+}
+
+// compare reports, for each _id, whether the collection sorts it after last.
+func (f *feed) compare(ctx context.Context, ns pipeline.Namespace, ids []bson.RawValue, last bson.RawValue) ([]bool, error) {
 	beyond := make([]bool, len(ids))
 	var hard []bson.RawValue
 	var places []int
@@ -54,7 +63,7 @@ func (f *feed) Beyond(ctx context.Context, collection string, cursor []byte, ids
 			err = fmt.Errorf("the server compared %d of %d _ids", len(answers), n)
 		}
 		if err != nil {
-			return nil, f.walkFault(ns, err)
+			return nil, err
 		}
 		for i, answer := range answers {
 			beyond[places[i]] = answer

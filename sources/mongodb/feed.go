@@ -52,6 +52,11 @@ type feed struct {
 	// ended says, by UUID, whether a collection that has a new one was dropped or renamed, and not resharded.
 	ended map[string]bool
 
+	// shardKeys holds what keyFieldsOf has learnt since the cursor opened.
+	shardKeys map[pipeline.Namespace]keyFields
+	// cappedRefusals counts the reads in a row with which the copy of a capped collection has got no further.
+	cappedRefusals int
+
 	copying bool                       // a chunk has been read since the last getMore, so the next must not wait
 	sizes   map[pipeline.Namespace]int // the mean size of the documents in a collection's last chunk
 
@@ -63,6 +68,7 @@ var _ pipeline.Copier = (*feed)(nil)
 
 func newFeed(s *Source, request pipeline.Request, watched *watchlist) *feed {
 	f := &feed{Source: s, request: request, log: request.Logger, watched: watched, ended: map[string]bool{}, sizes: map[pipeline.Namespace]int{}}
+	f.shardKeys = map[pipeline.Namespace]keyFields{}
 	if f.log == nil {
 		f.log = slog.Default()
 	}

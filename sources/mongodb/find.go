@@ -24,37 +24,63 @@ var snapshotGone = []int32{codeSnapshotTooOld, codeSnapshotUnavailable, codeStal
 // fetch fills in the lookups' documents, with one find for each query. It gives up with errOverflow
 // once several of them take more than budget.
 func (f *feed) fetch(ctx context.Context, events []pipeline.Event, l *lookups, budget int) error {
-	var key []byte
 	for q, asked := range l.asked {
-		asked.documents = make(map[string]*bson.Raw, len(asked.indexes))
-		rest, found := make([]bson.RawValue, 0, len(asked.indexes)), make([]bson.Raw, len(asked.indexes))
-		for i, at := range asked.indexes {
-			if event := &events[at]; asked.documents[event.Key] == nil {
-				asked.documents[event.Key], rest = &found[i], append(rest, event.ID)
-			}
-		}
-		// Under a collation, $in can return an _id that differs from the one asked for.
-		keep := func(doc bson.Raw) (err error) {
-			if key, err = bsonjson.AppendKey(key[:0], doc.Lookup("_id")); err != nil {
-				return err
-			}
-			if place := asked.documents[string(key)]; place != nil {
-				*place = doc
-			}
-			if l.count, l.bytes = l.count+1, l.bytes+len(doc); l.bytes > budget && l.events > 1 {
-				return errOverflow
-			}
-			return nil
-		}
-		for len(rest) > 0 {
-			in, n := idArray(rest)
-			rest = rest[n:]
-			if err := f.find(ctx, q, in, n, keep); err != nil {
-				return fmt.Errorf("look up documents of %s: %w", q.watch.namespace, err)
-			}
+		if err := f.fetchQuery(ctx, events, l, q, asked, budget); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (f *feed) fetchQuery(ctx context.Context, events []pipeline.Event, l *lookups, q query, asked *asked, budget int) error {
+	asked.documents, asked.more = make(map[string]*bson.Raw, len(asked.indexes)), map[string][]bson.Raw{}
+	rest, found := make([]bson.RawValue, 0, len(asked.indexes)), make([]bson.Raw, len(asked.indexes))
+	for i, at := range asked.indexes {
+		if event := &events[at]; asked.documents[event.Key] == nil {
+			asked.documents[event.Key], rest = &found[i], append(rest, event.ID)
+		}
+	}
+	// Under a collation, $in can return an _id that differs from the one asked for.
+	var key []byte
+	keep := func(doc bson.Raw) (err error) {
+		if key, err = bsonjson.AppendKey(key[:0], doc.Lookup("_id")); err != nil {
+			return err
+		}
+		switch place := asked.documents[string(key)]; {
+		case place == nil:
+		case *place == nil || !f.server.sharded:
+			*place = doc
+		default:
+			asked.more[string(key)] = append(asked.more[string(key)], doc)
+		}
+		if l.count, l.bytes = l.count+1, l.bytes+len(doc); l.bytes > budget && l.events > 1 {
+			return errOverflow
+		}
+		return nil
+	}
+	for late := false; len(rest) > 0; {
+		in, n := idArray(rest)
+		err := f.find(ctx, q, in, n, late, keep)
+		if !late && slices.Contains(snapshotGone, code(err)) {
+			// What the snapshot gave before it went would be taken for second documents of the same _ids.
+			asked.forget(rest[:n])
+			late, asked.late, q.capped = true, true, isCappedRefusal(err)
+			continue
+		}
+		if err != nil {
+			return fmt.Errorf("look up documents of %s: %w", q.watch.namespace, err)
+		}
+		rest = rest[n:]
+	}
+	return nil
+}
+
+func (a *asked) forget(ids []bson.RawValue) {
+	for _, id := range ids {
+		key := idText(id)
+		*a.documents[key] = nil
+		delete(a.more, key)
+	}
 }
 
 // idArray returns as many of the first ids as fit in one find, and their number.
@@ -67,8 +93,8 @@ func idArray(ids []bson.RawValue) (array bson.RawValue, n int) {
 	return bson.RawValue{Type: bson.TypeArray, Value: data}, n
 }
 
-// find reads documents in the snapshot at the query's time, or as they are now if that is gone.
-func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, keep func(bson.Raw) error) error {
+// find reads documents in the snapshot at the query's time, or as they are now if it is too late for that.
+func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, late bool, keep func(bson.Raw) error) error {
 	session, err := f.client.StartSession(options.Session().SetCausalConsistency(false))
 	if err != nil {
 		return err
@@ -76,6 +102,9 @@ func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, keep
 	defer session.EndSession(ctx)
 	reading := mongo.NewSessionContext(ctx, session)
 	read := func(level, when string, more ...bson.E) error {
+		if q.idsOnly {
+			more = append(more, bson.E{Key: "projection", Value: field("_id", 1)})
+		}
 		cursor, err := f.client.Database(q.watch.namespace.Database).RunCommandCursor(reading, append(bson.D{
 			{Key: "find", Value: q.watch.namespace.Collection},
 			{Key: "filter", Value: field("_id", field("$in", ids))},
@@ -94,8 +123,11 @@ func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, keep
 		}
 		return cursor.Err()
 	}
-	if err := read("snapshot", "atClusterTime"); !slices.Contains(snapshotGone, code(err)) {
-		return err
+	if !late {
+		return read("snapshot", "atClusterTime")
+	}
+	if q.idsOnly { // nothing of these reaches the sink
+		return read("majority", "afterClusterTime")
 	}
 	// By now the name may belong to another collection, whose documents must not be taken for these.
 	if q.uuid == "" {
@@ -113,7 +145,8 @@ func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, keep
 		return err
 	}
 	f.lateLookups.Add(int64(n))
-	if at := session.OperationTime(); at != nil {
+	// The copy of a capped collection reads the latest state too, so it need not wait for the stream to pass this read.
+	if at := session.OperationTime(); at != nil && !q.capped {
 		f.lateUntil = max(f.lateUntil, clusterTime(*at))
 	}
 	return nil

@@ -30,6 +30,8 @@ type notes struct {
 	Witness witness `json:"witness,omitzero"`
 	// LenientUntil ends the stretch in which the events of removed shards have been given up.
 	LenientUntil checkpoint.Time `json:"lenient_until,omitempty"`
+	// Owners says which of the documents that share an _id the sink has.
+	Owners owners `json:"owners,omitempty"`
 }
 
 type witness struct {

@@ -65,7 +65,8 @@ func newReader(f *feed, command bson.Raw, from checkpoint.Checkpoint) *reader {
 	if f.plan.singly {
 		r.batchSize = 1
 	}
-	r.notes.UUIDs = maps.Clone(r.notes.UUIDs)
+	clear(f.shardKeys)
+	r.notes.UUIDs, r.notes.Owners = maps.Clone(r.notes.UUIDs), ownersIn(from.Notes)
 	r.backlog = newBacklog(f, from, r.notes.UUIDs)
 	return r
 }
@@ -219,9 +220,13 @@ func (r *reader) nudge(ctx context.Context) {
 	if r.backlog.midTransaction || (f.request.Hurry && r.backlog.closed < f.server.now) {
 		every = idleAwait
 	}
-	if every > 0 && !f.noNudge && time.Since(r.nudged) >= every {
+	if every > 0 && time.Since(r.nudged) >= every {
 		r.nudged = time.Now()
-		f.nudgeShards(ctx)
+		if r.backlog.midTransaction {
+			f.advanceShards(ctx)
+		} else if !f.noNudge {
+			f.nudgeShards(ctx)
+		}
 	}
 	if every > 0 {
 		r.await = min(r.await, every)

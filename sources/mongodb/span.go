@@ -71,6 +71,9 @@ func (b *backlog) through(t checkpoint.Time) int {
 // cut returns the next span, which is only the last checkpoint again if there is nothing new.
 func (r *reader) cut(ctx context.Context) (pipeline.Span, error) {
 	b := &r.backlog
+	if err := r.passHarmlessKeyChanges(ctx); err != nil {
+		return pipeline.Span{}, err
+	}
 	n, found, err := r.lookUp(ctx, b.ready())
 	if err != nil {
 		return pipeline.Span{}, err
@@ -91,16 +94,32 @@ func (r *reader) cut(ctx context.Context) (pipeline.Span, error) {
 			}
 		} else {
 			r.learnt = false
+			delete(r.notes.Owners, last.Namespace.String())
 		}
 		span.Partial = b.endsInsideTransaction(n)
 		b.midTransaction = span.Partial
-		span.Events, span.Bytes = b.take(n)
-		span.Bytes += n*eventOverhead + found.bytes
-		found.apply(span.Events)
+		span.Events, span.Bytes = r.take(n, found)
+		if last := span.Events[len(span.Events)-1].Position; last.After(next.Position) {
+			next.Position = last // its change has become two events
+		}
 	}
 	next.Source, next.Fingerprint, next.Notes = r.feed.identity, r.fingerprint, r.notes.encode()
 	span.Checkpoint, r.last = next, next
 	return span, nil
+}
+
+// take removes the first n events from the backlog, and returns them as a sink gets them, with their memory.
+func (r *reader) take(n int, found *lookups) ([]pipeline.Event, int) {
+	r.apply(found)
+	var details []detail
+	if r.feed.watched.byDocumentKey {
+		details = slices.Clone(r.backlog.details[:n])
+	}
+	events, size := r.backlog.take(n)
+	if details != nil {
+		events = r.feed.useDocumentKeys(events, details)
+	}
+	return events, size + len(events)*eventOverhead + found.bytes
 }
 
 // checkpointAfter returns the furthest checkpoint that has the first n events behind it and the rest

@@ -27,6 +27,22 @@ type watch struct {
 	lookup    bool   // an update that comes without its document is looked up
 	// A change without these images is a defect.
 	needsAfter, needsBefore bool
+
+	byDocumentKey bool
+	// countsChanges says that a target would be wrong if it got a write both in a copy and as a change, which
+	// only a table would not. countsDeletes says the same of the delete of a document that it was never given.
+	countsChanges, countsDeletes bool
+	hiding                       []pipeline.Need // those with exclusions
+}
+
+// hiddenBy returns the setting that masks or excludes a field of the shard key, or "".
+func (w *watch) hiddenBy(path string) string {
+	for _, need := range w.hiding {
+		if setting := need.Hides(w.namespace, w.match, path); setting != "" && path != "_id" {
+			return setting
+		}
+	}
+	return ""
 }
 
 // watchlist holds a stream's collections.
@@ -35,6 +51,8 @@ type watchlist struct {
 	all      []*watch // the named ones, in order
 	patterns []pipeline.Need
 	images   bool // the cursor asks for images
+	// byDocumentKey says that some collection's documents are known by their document keys.
+	byDocumentKey bool
 
 	// By database, then collection. In matched, nil is a collection that no pattern selects.
 	byName, matched map[string]map[string]*watch
@@ -51,6 +69,10 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 			return nil, errors.New("the sink needs whole documents, and documents: none gives only deltas; use lookup or images")
 		}
 		list.images = list.images || need.Images
+		list.byDocumentKey = list.byDocumentKey || need.DocumentKey
+		if err := checkSameKey(need, needs); err != nil {
+			return nil, err
+		}
 		if need.Pattern != nil {
 			list.patterns = append(list.patterns, need)
 			continue
@@ -59,7 +81,7 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 		if err != nil {
 			return nil, err
 		}
-		if list.byName[ns.Database][ns.Collection] == nil {
+		if list.byName[ns.Database][ns.Collection] == nil && !need.Excludes(ns, need.Collection) {
 			w := s.newWatch(ns, need.Collection, needs)
 			w.named = true
 			put(list.byName, ns, w)
@@ -70,11 +92,28 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 	return list, nil
 }
 
+// checkSameKey refuses needs that may share a collection and know its documents by different keys, since an event
+// has only one.
+func checkSameKey(need pipeline.Need, needs []pipeline.Need) error {
+	if !need.DocumentKey {
+		return nil
+	}
+	for _, other := range needs {
+		bothPatterns := need.Pattern != nil && other.Pattern != nil
+		shared := bothPatterns || (need.Pattern == nil && other.Selects(need.Collection)) || (other.Pattern == nil && need.Selects(other.Collection))
+		if shared && !other.DocumentKey {
+			return fmt.Errorf("the sink knows the documents of %s both by _id and by document key; use one of them, or two sinks",
+				cmp.Or(need.Collection, other.Collection, "its collections"))
+		}
+	}
+	return nil
+}
+
 // newWatch returns nil if none of the needs selects the name.
 func (s *Source) newWatch(ns pipeline.Namespace, name string, needs []pipeline.Need) *watch {
 	var w *watch
 	for _, need := range needs {
-		if !need.Selects(name) {
+		if !need.Selects(name) || need.Excludes(ns, name) {
 			continue
 		}
 		if w == nil {
@@ -82,6 +121,14 @@ func (s *Source) newWatch(ns pipeline.Namespace, name string, needs []pipeline.N
 		}
 		if need.Images {
 			w.lookup, w.needsAfter, w.needsBefore = false, true, true
+		}
+		w.byDocumentKey = need.DocumentKey
+		if !need.NoCopy && need.Refill != pipeline.RefillCompare {
+			w.countsChanges = true
+			w.countsDeletes = w.countsDeletes || (need.Refill != pipeline.RefillRepeat && need.Refill != pipeline.RefillPublish)
+		}
+		if len(need.Exclusions) > 0 {
+			w.hiding = append(w.hiding, need)
 		}
 	}
 	return w
@@ -113,6 +160,11 @@ func (l *watchlist) find(raw rawNamespace) *watch {
 	l.matches++
 	put(l.matched, ns, w)
 	return w
+}
+
+// of is find for a name that is not part of a reply.
+func (l *watchlist) of(ns pipeline.Namespace) *watch {
+	return l.find(rawNamespace{[]byte(ns.Database), []byte(ns.Collection)})
 }
 
 // coversDatabase reports whether the drop of a whole database is an event of the stream.
