@@ -51,6 +51,8 @@ type attempt struct {
 	layouts []usedLayout
 	// anyParked is false if none of the lane's documents has a parked event.
 	anyParked bool
+	// queue holds the changes that wait for later ones.
+	queue queue
 }
 
 var _ interface {

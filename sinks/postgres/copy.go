@@ -4,13 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tidemark-cdc/tidemark/internal/mapping"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -31,13 +28,6 @@ func (w *writer) copies(events []*pipeline.Event) bool {
 		_, partly := w.mends[e]
 		return partly || (e.Op != pipeline.OpInsert && e.Op != pipeline.OpCopy)
 	})
-}
-
-// rowIsThere reports whether an upsert may succeed where COPY has failed. A refusal by one of the user's
-// own keys is left to storeWhatFits, which comes to upserts if it must.
-func (w *writer) rowIsThere(err error) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && isTaken(err) && (!w.layout.otherKeys || strings.Contains(pgErr.Detail, "(id)="))
 }
 
 // copyPiece streams the parents' rows while it encodes them. The children's wait in the piece.

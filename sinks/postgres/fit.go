@@ -107,8 +107,11 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, inUse map[stri
 	if err := m.readLimits(ctx, s); err != nil {
 		return shape, err
 	}
+	if err := m.readDependencies(ctx, s, found, inUse); err != nil {
+		return shape, err
+	}
 	m.layout.Store(found)
-	shape.OneLane = found.otherKeys // lanes that hand values to each other would deadlock, or refuse good rows
+	shape.OneLane = found.oneLane // lanes that hand values to each other would deadlock, or refuse good rows
 	return shape, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -25,9 +26,16 @@ func (s *session) send(ctx context.Context, blame func(error) error, statements 
 	if s.flight.pipeline == nil {
 		s.flight.pipeline = s.wire.StartPipeline(ctx)
 	}
+	var parsed string // Postgres keeps the unnamed statement, and its plan, until the next is parsed
+	var parsedOIDs []uint32
 	for _, st := range s.withDue(statements) {
 		values, oids, formats := st.wireParams()
-		s.flight.pipeline.SendQueryParams(st.sql, values, oids, formats, nil)
+		if st.sql == parsed && slices.Equal(oids, parsedOIDs) {
+			s.flight.pipeline.SendQueryPrepared("", values, formats, nil)
+		} else {
+			s.flight.pipeline.SendQueryParams(st.sql, values, oids, formats, nil)
+		}
+		parsed, parsedOIDs = st.sql, oids
 		s.flight.blames = append(s.flight.blames, blame)
 	}
 	s.pulse.Beat()

@@ -18,30 +18,47 @@ type layout struct {
 	otherKeys bool        // one has unique keys besides its own
 	copyable  bool        // a binary COPY means the same as an insert
 	anyOrder  bool        // nothing can tell in what order, or by how many statements, rows are written
+
+	// The rest is from readDependencies.
+	triggers      bool // one has a trigger or a rule
+	cascades      bool // a delete from one can remove or change mapped rows of other documents
+	keepsChildren bool // a child's rows are updated in place
+	oneByOne      bool // each change needs statements of its own
+	oneLane       bool // changes to different documents must keep the source's order
+	// deferrable holds the qualified names of the tables' keys and foreign keys that can be deferred.
+	deferrable []string
 }
 
 // tableSQL holds the statements for one table. Names come into them quoted, and only as arguments of a
 // constant format.
 type tableSQL struct {
 	relation
-	id   string // the first column
-	copy string
+	dependents
+	id, idType string // the first column, and its stored type
+	// match joins a stored row t to the row r of source that has its key.
+	match string
+	// comparedAs has the type in which each column is compared.
+	comparedAs []string
+	copy       string
 	// These take params, and replace then takes the ids to delete. differing returns the id and position
-	// of each row that is not stored as given, and whether it is stored at all.
+	// of each row that is not stored as given, and whether it is stored at all. A child's upsert leaves
+	// alone the rows that are stored as given.
 	insert, upsert, replace, differing string
 	// These take ids. removeAt also takes positions, and surplus how many rows each id should have: it
-	// returns the id and position of any other.
-	remove, removeAt, surplus string
+	// returns the id and position of any other. trim takes the same, and deletes those.
+	remove, removeAt, surplus, trim string
 	// These return the first page of ids, and the one after an id.
 	firstPage, nextPage string
 }
 
 func newTableSQL(r relation, stored map[string]storedColumn) *tableSQL {
-	var names, sets, same []string
+	var names, types, sets, same, have, want []string
 	values, from, params := r.source()
 	for i, c := range r.columns {
 		name, as := quote(c.Name), stored[c.Name].comparedAs(c)
-		if names = append(names, name); i >= r.keys {
+		names, types = append(names, name), append(types, as)
+		if i >= r.keys {
+			have, want = append(have, "t."+name+"::"+as), append(want, values[i]+"::"+as)
 			sets = append(sets, name+" = excluded."+name)
 			same = append(same, fmt.Sprintf("t.%s::%s is not distinct from %s::%[2]s", name, as, values[i]))
 		}
@@ -49,7 +66,7 @@ func newTableSQL(r relation, stored map[string]storedColumn) *tableSQL {
 	// An id is cast to its column's type, so that the index serves.
 	id, idType, list := names[0], stored[r.columns[0].Name].bare, strings.Join(names, ", ")
 	t := &tableSQL{
-		relation: r, id: id,
+		relation: r, id: id, idType: idType, comparedAs: types,
 		copy:   fmt.Sprintf("copy %s (%s) from stdin (format binary)", r.name, list),
 		insert: fmt.Sprintf("insert into %s as t (%s) select %s from %s where true", r.name, list, strings.Join(values, ", "), from),
 		// A planner that saw how many ids there are would scan a child that has no statistics yet, every time.
@@ -77,7 +94,15 @@ func newTableSQL(r relation, stored map[string]storedColumn) *tableSQL {
 		wanted, position = "r.c1", "t."+names[1]
 		match += " and " + position + " = r.c1"
 		t.removeAt = fmt.Sprintf("delete from %s t using (select unnest($1) c0, unnest($2) c1) r where %s", r.name, match)
+		t.trim = fmt.Sprintf("delete from %s t using unnest($1, $2) r (c0, n) where t.%s = any((select $1)::%s[]) and %s and %s not between 0 and r.n - 1",
+			r.name, id, idType, own, position)
+		// Rows are compared by their bytes, since 1.0 equals 1.00. The unchanged ones are left out before the
+		// insert, which would fire triggers even for them.
+		t.upsert = fmt.Sprintf(`%s and not exists (select from %s t where %s and record_image_eq(row(%s), row(%s)) offset 0)
+on conflict (%s, %s) do update set %s`,
+			t.insert, r.name, match, strings.Join(have, ", "), strings.Join(want, ", "), id, names[1], strings.Join(sets, ", "))
 	}
+	t.match = match
 	// LIMIT and OFFSET keep each subquery a lookup in the index, whatever the statistics say.
 	t.differing = fmt.Sprintf(`select r.c0::text, %s, t.same is not null from %s
 left join lateral (select %s as same from %s t where %s limit 1) t on true where t.same is not true`,
@@ -85,6 +110,13 @@ left join lateral (select %s as same from %s t where %s limit 1) t on true where
 	t.surplus = fmt.Sprintf(`select r.c0::text, t.at from (select unnest($1) c0, unnest($2) n) r,
 lateral (select %[1]s as at from %[2]s t where %[3]s and %[1]s not between 0 and r.n - 1 offset 0) t`, position, r.name, own)
 	return t
+}
+
+func (r relation) quotedColumns() (names []string) {
+	for _, c := range r.columns {
+		names = append(names, quote(c.Name))
+	}
+	return names
 }
 
 // source returns the expressions and the FROM list that make rows of params. Each column is an array of

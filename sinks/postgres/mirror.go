@@ -66,6 +66,8 @@ type writer struct {
 	refused map[*pipeline.Event]error
 	// mends limits what is written of a document, in a repair.
 	mends map[*pipeline.Event]mend
+	// queued says that an orderedWriter has it, which wants every refusal as an error.
+	queued bool
 }
 
 func (m *mirror) writer(ctx context.Context, w *work) (*writer, error) {
@@ -76,26 +78,34 @@ func (m *mirror) writer(ctx context.Context, w *work) (*writer, error) {
 	return &writer{work: w, m: m, layout: found, refused: map[*pipeline.Event]error{}}, nil
 }
 
-// write stores the outcome of one collection's events.
-func (m *mirror) write(ctx context.Context, w *work, r *route, events []*pipeline.Event) error {
+// write stores the outcome of one collection's events, unless it reports that they must go through the queue.
+// That is so where order can show, and wherever a later call may bring another change to the same document.
+func (m *mirror) write(ctx context.Context, w *work, r *route, events []*pipeline.Event) (queued bool, err error) {
 	wr, err := m.writer(ctx, w)
-	if err != nil {
-		return err
+	switch q := &w.attempt.queue; {
+	case err != nil:
+		return false, err
+	case w.chunk != nil:
+		return false, wr.compare(ctx, r, events)
+	case !wr.layout.anyOrder || q.inPieces || len(q.waiting) > 0:
+		return true, nil
 	}
-	if w.chunk != nil {
-		return wr.compare(ctx, r, events)
-	}
+	return false, wr.fold(ctx, r, events)
+}
+
+// fold stores the last state of each document.
+func (w *writer) fold(ctx context.Context, r *route, events []*pipeline.Event) error {
 	last := lastPerKey(events)
-	if err := wr.write(ctx, last); err != nil {
+	if err := w.write(ctx, last); err != nil {
 		return err
 	}
-	if err := w.settle(ctx, r, last, wr.refused); err != nil {
+	if err := w.settle(ctx, r, last, w.refused); err != nil {
 		return err
 	}
-	for len(wr.refused) > 0 { // a row holds its document's last good state, however the spans are cut
-		events = before(events, wr.refused)
-		clear(wr.refused)
-		if err := wr.write(ctx, lastPerKey(events)); err != nil {
+	for len(w.refused) > 0 { // a row holds its document's last good state, however the spans are cut
+		events = before(events, w.refused)
+		clear(w.refused)
+		if err := w.write(ctx, lastPerKey(events)); err != nil {
 			return err
 		}
 	}

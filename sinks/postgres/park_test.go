@@ -179,9 +179,9 @@ alter table journal add unique (id) deferrable initially deferred`)
 		return e
 	})
 	r.span(append(events, insert(1000, "n", 999), replace(5, "n", 7))...)
-	entries := r.wantParked("1000 5")
+	entries := r.wantParked("5 1000")
 	r.want(`select count(*) from orders union all select count(*) from journal union all select n from orders where id = 5`, "602 603 7")
-	if entries[0].Target != "orders" || entries[1].Target != "a" {
+	if entries[0].Target != "a" || entries[1].Target != "orders" {
 		r.Fatalf("the entries are %+v", entries)
 	}
 }

@@ -28,11 +28,19 @@ type piece struct {
 	// gone are the ids that are to have no row, and cleared those whose children's rows are all replaced.
 	gone, cleared *array
 	// stale names single rows of children to delete: for each relation, parent_ids and positions.
-	stale    map[int][2]*array
+	stale map[int][2]*array
+	// lengths is set where a child's rows are updated in place.
+	lengths  *lengths
 	replaced int
 	// id is the last document's, as a field, and from says where its rows begin.
 	id   []byte
 	from []mapping.Rows
+}
+
+// lengths says how many rows some documents are to have: their ids and, for each relation, the numbers.
+type lengths struct {
+	ids *array
+	of  []*array
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -55,7 +63,7 @@ func (p *piece) empty() {
 
 func (p *piece) reset() {
 	p.empty()
-	p.gone, p.cleared, p.stale = p.m.newIDs(), p.m.newIDs(), nil
+	p.gone, p.cleared, p.stale, p.lengths = p.m.newIDs(), p.m.newIDs(), nil, nil
 }
 
 func (p *piece) free() {
@@ -111,6 +119,20 @@ func (m *mirror) firstRefusal(events []*pipeline.Event) error {
 
 // added returns the number of rows that the last document has in a relation.
 func (p *piece) added(relation int) int { return p.rows[relation].Count - p.from[relation].Count }
+
+// noteLengths records how many rows the last document has.
+func (p *piece) noteLengths() {
+	if p.lengths == nil {
+		p.lengths = &lengths{ids: p.m.newIDs()}
+		for range p.rows {
+			p.lengths.of = append(p.lengths.of, newBigints())
+		}
+	}
+	p.lengths.ids.addField(p.id)
+	for i, numbers := range p.lengths.of {
+		numbers.addBigint(int64(p.added(i)))
+	}
+}
 
 // only keeps no more of the last document's rows than a mend names, and has its other places deleted.
 func (p *piece) only(places mend) {

@@ -16,8 +16,14 @@ const (
 	waryFor = 10_000
 )
 
-// wariness remembers that refusals have been recent. It bears on speed alone.
-type wariness struct{ items atomic.Int64 }
+// wariness remembers refusals, so that what follows them is written with more care.
+type wariness struct {
+	// items is how many more are written in blocks from the start. It bears on speed alone.
+	items atomic.Int64
+	// transaction is one more than the cluster time of the last transaction that came in pieces and that a deferred
+	// constraint refused, or zero.
+	transaction atomic.Uint64
+}
 
 // sieve writes all the items that can be written, in order, and finds those that are refused.
 type sieve[T any] struct {

@@ -22,6 +22,13 @@ var (
 
 // suspect returns the index of the event that a refusal seems to be of, or -1.
 func (m *mirror) suspect(events []*pipeline.Event, refusal error) int {
+	return m.suspectAmong(len(events), refusal, func(p *piece, i int) {
+		_, _ = p.add(events[i]) // one that is refused has no rows here either
+	})
+}
+
+// suspectAmong is suspect for n documents, whose rows encode adds to a piece.
+func (m *mirror) suspectAmong(n int, refusal error, encode func(p *piece, i int)) int {
 	pgErr, ok := errors.AsType[*pgconn.PgError](refusal)
 	if !ok {
 		return -1
@@ -41,9 +48,9 @@ func (m *mirror) suspect(events []*pipeline.Event, refusal error) int {
 	r, p, found := m.relations[at], m.newPiece(), -1
 	defer p.free()
 	wanted := max(slices.Index(r.columnNames(), column), 0)
-	for i, e := range events {
+	for i := range n {
 		p.empty()
-		_, _ = p.add(e) // one that is refused has no rows here either
+		encode(p, i)
 		if line > 0 {
 			if line -= p.rows[at].Count; line <= 0 {
 				return i

@@ -68,7 +68,7 @@ create trigger touch before insert or update or delete on items for each row exe
 	r.wantFindings(r.compare(pipeline.WalkRepair, documents...), damage)
 	r.want(allOrders, wantOrders)
 	r.want(allItems, wantItems)
-	r.want(touched, "1 1.0 1.1 2 20.0 21 21.0 3.1 4.0 5.-1 5.2 7 8.0")
+	r.want(touched, "1 2 20.0 21 21.0 3.1 4.0 5.-1 5.2 7 8.0")
 	r.wantFindings(r.compare(pipeline.WalkVerify, documents...), "")
 }
 
@@ -156,8 +156,6 @@ func rightRowsStay(r *rig) {
 	r.span(chunkOf(walk, insert(1, "email", "a"))...)
 	refused(insert(3, "email", "a"))
 	refused(insert(3, "email", "c"), insert(4, "email", "c"))
-	r.sql(`create table notes (id bigint references orders on delete cascade)`)
-	refused(insert(3, "email", "b"))
 }
 
 func ownTypesCompareEqual(r *rig) {

@@ -47,8 +47,11 @@ func (d delivery) document() document {
 func (d delivery) whole() bool { return d.route.target.mirror == nil && d.event.Defect == nil }
 
 func (w *work) project(ctx context.Context, events []pipeline.Event) error {
-	if len(events) == 0 || !events[0].Op.OnDocument() {
-		return nil // the rows are kept
+	if len(events) == 0 || !events[0].Op.OnDocument() { // the rows of a dropped collection are kept
+		if w.attempt.queue.inPieces {
+			return w.deliverPiece(ctx, nil)
+		}
+		return nil
 	}
 	if walk := events[0].Walk; walk != nil && walk.Mode.Compares() {
 		return w.compareChunk(ctx, *walk, events)
@@ -78,38 +81,68 @@ func (w *work) project(ctx context.Context, events []pipeline.Event) error {
 // deliver applies the deliveries, or as many as are good if bad ones are parked. A mirror finds most of
 // its bad events by itself. For the others the span is cut into smaller ones, each in a savepoint.
 func (w *work) deliver(ctx context.Context, deliveries []delivery) error {
-	if !w.park {
-		return w.apply(ctx, deliveries)
+	switch {
+	case w.attempt.queue.inPieces:
+		return w.deliverPiece(ctx, deliveries)
+	case !w.park:
+		return w.deliverOrHalt(ctx, deliveries)
 	}
 	// Asking is worth its round trip only where there are many parts.
 	defers := sync.OnceValues(func() (result, error) { return w.query(ctx, `select 1 from pg_trigger where tgdeferrable limit 1`) })
-	return sieve[delivery]{
-		try: func(part []delivery) (refusal, err error) {
-			if len(part) == len(deliveries) {
-				return w.try(isBad, func() error { return w.applyAndCheck(ctx, part) })
-			}
+	err := w.siftDeliveries(ctx, deliveries, func(part []delivery) error {
+		whole := len(part) == len(deliveries)
+		if !whole {
 			if found, err := defers(); err != nil {
-				return nil, ownFault("look for deferred constraints", err)
+				return ownFault("look for deferred constraints", err)
 			} else if len(found) == 0 {
-				return w.try(isBad, func() error { return w.apply(ctx, part) })
+				return w.apply(ctx, part, false)
 			}
 			w.due = append(w.due, "set constraints all deferred") // after an earlier check; no command restores their defaults
-			return w.try(isBad, func() error { return w.applyAndCheck(ctx, part) })
+		}
+		if err := w.apply(ctx, part, whole); err != nil {
+			return err
+		}
+		return w.exec(ctx, sql(checkAll))
+	})
+	if err != nil || len(w.attempt.queue.waiting) == 0 {
+		return err
+	}
+	w.due = append(w.due, checkAll)
+	return w.inOrder(&w.attempt.queue).finish(ctx)
+}
+
+// siftDeliveries applies the deliveries in parts that pass. A Go projector's that is refused alone is parked. A
+// mirror's is left in the queue, since it may need a row from a later part.
+func (w *work) siftDeliveries(ctx context.Context, deliveries []delivery, apply func([]delivery) error) error {
+	return sieve[delivery]{
+		try: func(part []delivery) (refusal, err error) {
+			return w.tryQueued(isBad, func() error { return apply(part) })
 		},
 		refuse: func(d delivery, refusal error) error {
 			w.sink.wary.items.Store(waryFor)
-			return w.refuse(ctx, d, refusal)
+			if d.route.target.mirror == nil || w.chunk != nil {
+				return w.refuse(ctx, d, refusal)
+			}
+			if _, err := w.layoutOf(ctx, d.route.target.mirror); err != nil {
+				return err
+			}
+			if c := newChange(d.route, d.event); c != nil {
+				c.refusal = refusal
+				w.attempt.queue.addForEnd(c)
+			}
+			return nil
 		},
 		cut: w.cut, block: betweenTransactions, wary: &w.sink.wary,
 	}.sift(deliveries)
 }
 
-// applyAndCheck runs the deferred constraints too: at the commit it would be too late to park anything.
-func (w *work) applyAndCheck(ctx context.Context, deliveries []delivery) error {
-	if err := w.apply(ctx, deliveries); err != nil || w.partial {
-		return err
+// tryQueued is try for a write that may change the attempt's queue, which a refusal then undoes too.
+func (w *work) tryQueued(refuses func(error) bool, write func() error) (refusal, err error) {
+	before := w.attempt.queue.snapshot()
+	if refusal, err = w.try(refuses, write); refusal != nil {
+		w.attempt.queue = before
 	}
-	return w.exec(ctx, sql("set constraints all immediate"))
+	return refusal, err
 }
 
 // cut splits before the event that seems to have failed, or after it if it is the first.
@@ -133,8 +166,9 @@ func betweenTransactions(deliveries []delivery, near int) int {
 	return near
 }
 
-// apply runs the sink's projectors, in the order that New states.
-func (w *work) apply(ctx context.Context, deliveries []delivery) error {
+// apply runs the sink's projectors, in the order that New states. last says that no deliveries follow in this
+// attempt, so that no change may be left waiting.
+func (w *work) apply(ctx context.Context, deliveries []delivery, last bool) error {
 	deliveries, err := w.passHeld(ctx, deliveries)
 	if err != nil {
 		return err
@@ -143,28 +177,74 @@ func (w *work) apply(ctx context.Context, deliveries []delivery) error {
 	for _, d := range deliveries {
 		byRoute[d.route] = append(byRoute[d.route], d.event)
 	}
-	for _, p := range w.sink.projectors {
+	// Mirrors on which order can show are written together, unless a batch projector stands between them.
+	var ordered []*route
+	for i, p := range w.sink.projectors {
 		switch own := byRoute[p.route]; {
 		case len(own) == 0:
 		case p.mirrors:
-			err = p.route.target.mirror.write(ctx, w, p.route, own)
+			var queued bool
+			if queued, err = p.route.target.mirror.write(ctx, w, p.route, own); queued {
+				ordered = append(ordered, p.route)
+			}
 		case p.batch != nil:
-			if err = w.exec(ctx); err != nil {
-				return err
+			mirrorFollows := slices.ContainsFunc(w.sink.projectors[i:], func(p routed) bool { return p.mirrors && len(byRoute[p.route]) > 0 })
+			if err = w.applyInOrder(ctx, deliveries, ordered, last && !mirrorFollows); err == nil {
+				err = w.applyBatch(ctx, p, own)
 			}
-			if err = w.inspect(p.batch(ctx, w.tx, own)); err != nil {
-				w.suspect = suspectIn(own, err)
-			}
-			w.pulse.Beat()
+			ordered = nil
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if len(w.sink.perChange) == 0 {
-		return nil
+	if err := w.applyInOrder(ctx, deliveries, ordered, last); err != nil || len(w.sink.perChange) == 0 {
+		return err
 	}
 	return w.applyEach(ctx, deliveries)
+}
+
+// applyInOrder writes the deliveries of these mirrors' routes.
+func (w *work) applyInOrder(ctx context.Context, deliveries []delivery, routes []*route, last bool) error {
+	if len(routes) == 0 && len(w.attempt.queue.waiting) == 0 {
+		return nil
+	}
+	wanted := make(map[*route]bool, len(routes))
+	for _, r := range routes {
+		wanted[r] = true
+	}
+	var changes []*change
+	for _, d := range deliveries {
+		if !wanted[d.route] {
+			continue
+		}
+		if c := newChange(d.route, d.event); c != nil {
+			changes = append(changes, c)
+		}
+	}
+	o := w.inOrder(&w.attempt.queue)
+	switch err := o.write(ctx, changes); {
+	case err != nil || w.partial:
+		return err
+	case last:
+		return o.finish(ctx)
+	}
+	if err := o.retryRecent(ctx); err != nil {
+		return err
+	}
+	return o.unparkStored(ctx)
+}
+
+func (w *work) applyBatch(ctx context.Context, p routed, events []*pipeline.Event) error {
+	if err := w.exec(ctx); err != nil {
+		return err
+	}
+	err := w.inspect(p.batch(ctx, w.tx, events))
+	if err != nil {
+		w.suspect = suspectIn(events, err)
+	}
+	w.pulse.Beat()
+	return err
 }
 
 func (w *work) applyEach(ctx context.Context, deliveries []delivery) error {

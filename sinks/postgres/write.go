@@ -3,44 +3,32 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// write stores the rows of events that each have a key of their own, as a rule in one round trip. A unique
-// key of the user's is checked row by row, so a row may have to wait until another has given up its value.
+// write stores the rows of events that each have a key of their own, as a rule in one round trip.
 func (w *writer) write(ctx context.Context, events []*pipeline.Event) error {
-	if !w.park && !w.layout.otherKeys {
+	switch {
+	case !w.layout.anyOrder:
+		return w.writeInOrder(ctx, events)
+	case !w.park:
 		return w.store(ctx, events)
 	}
-	for round := 0; len(events) > 0; round++ {
+	for round := 0; len(events) > 0; round++ { // the first round only suspects
 		waiting, refusals, err := w.storeWhatFits(ctx, events, round == 0)
 		if err != nil {
 			return err
 		}
 		if len(waiting) == len(events) && round > 0 {
-			if evicted, err := w.evict(ctx, waiting, refusals); err != nil {
-				return err
-			} else if !evicted {
-				return w.giveUp(waiting, refusals)
-			}
+			w.m.wary.items.Store(waryFor)
+			maps.Copy(w.refused, refusals)
+			break
 		}
-		if events = waiting; round > 0 {
-			slices.Reverse(events) // a chain that fails in one order goes through in the other
-		}
-	}
-	return nil
-}
-
-func (w *writer) giveUp(events []*pipeline.Event, refusals map[*pipeline.Event]error) error {
-	if !w.park {
-		return refusals[events[0]]
-	}
-	w.m.wary.items.Store(waryFor)
-	for _, e := range events {
-		w.refused[e] = refusals[e]
+		events = waiting
 	}
 	return nil
 }
@@ -52,17 +40,10 @@ const fewRows = 16
 func (w *writer) storeWhatFits(
 	ctx context.Context, events []*pipeline.Event, first bool,
 ) (waiting []*pipeline.Event, refusals map[*pipeline.Event]error, err error) {
-	refuses := isTaken
-	if w.park {
-		refuses = isBad
-	}
 	refusals = map[*pipeline.Event]error{}
 	rows := sieve[*pipeline.Event]{
 		try: func(part []*pipeline.Event) (refusal, err error) {
-			if refusal, err = w.try(refuses, func() error { return w.store(ctx, part) }); refusal == nil {
-				w.noteWritten(part)
-			}
-			return refusal, err
+			return w.try(isBad, func() error { return w.store(ctx, part) })
 		},
 		refuse: func(e *pipeline.Event, refusal error) error {
 			waiting, refusals[e] = append(waiting, e), refusal
@@ -87,12 +68,9 @@ func (w *writer) storeWhatFits(
 // store writes all the rows, or fails, which may show only when the session next waits.
 func (w *writer) store(ctx context.Context, events []*pipeline.Event) error {
 	if w.copies(events) {
-		if refusal, err := w.try(w.rowIsThere, func() error { return w.inPieces(ctx, events, w.copyPiece) }); refusal == nil {
+		if refusal, err := w.try(isTaken, func() error { return w.inPieces(ctx, events, w.copyPiece) }); refusal == nil {
 			return err
 		}
-	}
-	if !w.layout.anyOrder {
-		return w.inPieces(ctx, events, w.upsertPiece)
 	}
 	byKey := slices.Clone(events) // Postgres is quicker on neighbours in the index
 	slices.SortFunc(byKey, func(a, b *pipeline.Event) int { return strings.Compare(a.Key, b.Key) })
@@ -127,31 +105,35 @@ func (w *writer) inPieces(ctx context.Context, events []*pipeline.Event, send se
 // encode adds an event to the piece, unless it is bad.
 func (w *writer) encode(p *piece, e *pipeline.Event) error {
 	hasID, refusal := p.add(e)
-	switch places, partly := w.mends[e]; {
-	case refusal != nil && !w.park:
+	switch {
+	case refusal != nil && (!w.park || w.queued):
 		return refusal
 	case refusal != nil:
 		w.refused[e] = refusal
-	case !hasID:
-	case partly:
-		p.only(places)
-	case len(p.rows) > 1:
-		p.cleared.addField(p.id)
+	case hasID:
+		w.arrange(p, e)
 	}
 	return nil
 }
 
-func (w *writer) upsertPiece(ctx context.Context, p *piece, events []*pipeline.Event) ([]*pipeline.Event, error) {
-	limit := pieceBytes
-	if w.layout.anyOrder {
-		limit = quickPieceBytes
+// arrange records what must become of the stored children of the document that was last added to the piece.
+func (w *writer) arrange(p *piece, e *pipeline.Event) {
+	if w.layout.keepsChildren {
+		p.noteLengths()
 	}
-	for ; len(events) > 0 && p.size() < limit; events = events[1:] {
+	if places, partly := w.mends[e]; partly {
+		p.only(places)
+	} else if len(p.rows) > 1 {
+		p.cleared.addField(p.id)
+	}
+}
+
+func (w *writer) upsertPiece(ctx context.Context, p *piece, events []*pipeline.Event) ([]*pipeline.Event, error) {
+	for ; len(events) > 0 && p.size() < quickPieceBytes; events = events[1:] {
 		if err := w.encode(p, events[0]); err != nil {
 			return nil, err
 		}
 	}
-	// Children go before their parents and come after them, for a foreign key of the user's.
 	statements := w.clearChildren(p)
 	switch parent := w.layout.tables[0]; {
 	case p.gone.length > 0:
@@ -159,22 +141,41 @@ func (w *writer) upsertPiece(ctx context.Context, p *piece, events []*pipeline.E
 	case p.rows[0].Count > 0:
 		statements = append(statements, statement{parent.upsert, parent.params(p.rows[0])})
 	}
-	for i, child := range w.layout.tables {
-		if i > 0 && p.rows[i].Count > 0 {
-			statements = append(statements, statement{child.insert, child.params(p.rows[i])})
-		}
-	}
-	return events, w.send(ctx, w.m.failed, statements...)
+	return events, w.send(ctx, w.m.failed, append(statements, w.writeChildren(p)...)...)
 }
 
+// clearChildren returns the deletes that come before writeChildren. A child with nothing of the user's attached
+// loses all of a document's rows, which is quickest. Any other loses only those beyond the array's end.
 func (w *writer) clearChildren(p *piece) (statements []statement) {
 	for i, child := range w.layout.tables {
-		if i > 0 && p.cleared.length > 0 {
-			statements = append(statements, sql(child.remove, p.cleared.param()))
+		switch {
+		case i == 0:
+		case child.keepsRows():
+			if p.lengths != nil {
+				statements = append(statements, sql(child.trim, p.lengths.ids.param(), p.lengths.of[i].param()))
+			}
+		default:
+			if p.cleared.length > 0 {
+				statements = append(statements, sql(child.remove, p.cleared.param()))
+			}
+			if stale, ok := p.stale[i]; ok {
+				statements = append(statements, sql(child.removeAt, stale[0].param(), stale[1].param()))
+			}
 		}
-		if stale, ok := p.stale[i]; ok {
-			statements = append(statements, sql(child.removeAt, stale[0].param(), stale[1].param()))
+	}
+	return statements
+}
+
+func (w *writer) writeChildren(p *piece) (statements []statement) {
+	for i, child := range w.layout.tables {
+		if i == 0 || p.rows[i].Count == 0 {
+			continue
 		}
+		query := child.insert
+		if child.keepsRows() {
+			query = child.upsert
+		}
+		statements = append(statements, statement{query, child.params(p.rows[i])})
 	}
 	return statements
 }

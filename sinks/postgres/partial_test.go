@@ -1,0 +1,111 @@
+package postgres_test
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+)
+
+func TestTransactionInPieces(t *testing.T) {
+	cases(t, map[string]func(*rig){
+		"is whole for every kind of target":        piecesAreWhole,
+		"parks only what is bad at its end":        piecesParkTheBad,
+		"is given again if a deferred key refuses": piecesMeetADeferredKey,
+	})
+}
+
+// inPieces gives each of the pieces to ProjectPartial, and then closes the transaction.
+func (r *rig) inPieces(pieces ...[]pipeline.Event) error {
+	return r.attempt(func(ctx context.Context, a fullAttempt) error {
+		for _, piece := range pieces {
+			for i := range piece {
+				piece[i].ClusterTime = checkpoint.NewTime(7, 7)
+			}
+			if err := a.(pipeline.PartialProjector).ProjectPartial(ctx, piece); err != nil {
+				return err
+			}
+		}
+		return a.Project(ctx, nil)
+	})
+}
+
+func piecesAreWhole(r *rig) {
+	r.sql(journalTable)
+	r.start(halting, mirror(orders), journal("a"))
+	pieces := slices.Collect(slices.Chunk(many(600, func(i int) pipeline.Event { return insert(i, "n", i, "items", bson.A{"a"}) }), 200))
+	const counts = `select count(*) from orders union all select count(*) from items union all select count(*) from journal`
+	r.wantFault(r.inPieces(append(pieces, []pipeline.Event{insert(600, "n", -1)})...), recovery.BadEvent, "positive")
+	r.want(counts, "0 0 0")
+	r.must(r.inPieces(pieces...))
+	r.want(counts, "600 600 600")
+}
+
+func piecesParkTheBad(r *rig) {
+	r.sql(`create table orders (id bigint primary key, n integer references orders, email text)`)
+	r.start(parking, mirror(byID))
+	r.must(r.inPieces(
+		[]pipeline.Event{insert(1, "n", 5), insert(2, "n", "two"), insert(3, "n", "three"), insert(4, "n", 9), insert(6, "n", 5)},
+		[]pipeline.Event{replace(2, "n", 1), replace(6, "n", "six")},
+		[]pipeline.Event{insert(5)},
+	))
+	entries := r.wantParked("3 4 6")
+	r.want(allOrders, "1=5 2=1 5= 6=5")
+	if !strings.Contains(entries[0].Reason, `"three"`) || !strings.Contains(entries[1].Reason, "orders_n_fkey") {
+		r.Fatalf("the entries are %+v", entries)
+	}
+}
+
+func piecesMeetADeferredKey(r *rig) {
+	r.sql(`create table orders (id bigint primary key, n integer references orders initially deferred, email text)`)
+	pieces := [][]pipeline.Event{{insert(1, "n", 3), insert(2, "n", 9)}, {insert(3, "n", 1)}}
+	r.start(halting, mirror(byID))
+	r.wantFault(r.inPieces(pieces...), recovery.SinkFailed, "applied again")
+	r.wantFault(r.inPieces(pieces...), recovery.BadEvent, "_id 2 ")
+	r.start(parking, mirror(byID))
+	r.wantFault(r.inPieces(pieces...), recovery.SinkFailed, "applied again")
+	r.must(r.inPieces(pieces...))
+	r.wantParked("2")
+	r.want(allOrders, "1=3 3=1")
+}
+
+// It is not parallel, since it measures the heap.
+func TestWaitingRowsLeaveMemory(t *testing.T) {
+	const documents = 48
+	r := &rig{T: t, pool: integration.StartPostgres(t).Pool()}
+	defer r.release()
+	r.sql(`create table orders (id bigint primary key, n integer references orders, email text, rank integer not null unique, note text);
+insert into orders select i, null, null, i, 'kept' from generate_series(0, 47) i;` + pinOrders)
+	r.start(halting, mirror(postgres.Mapping{ID: postgres.IDBigint, Columns: append([]postgres.Column{{Name: "rank", Type: "integer"}}, orders.Columns...)}))
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	before := heap()
+	// Each document takes the next one's rank, and refers to a document that comes last.
+	r.must(r.attempt(func(ctx context.Context, a fullAttempt) error {
+		for i := range documents {
+			e := replace(i, "n", 100, "rank", (i+1)%documents, "email", strings.Repeat("x", 1<<20))
+			if err := a.(pipeline.PartialProjector).ProjectPartial(ctx, []pipeline.Event{e}); err != nil {
+				return err
+			}
+		}
+		if grown := heap() - before; grown > 20<<20 {
+			t.Errorf("%d MiB of rows are waiting, and the heap has grown by %d MiB", documents, grown>>20)
+		}
+		return a.Project(ctx, []pipeline.Event{insert(100, "rank", -1)})
+	}))
+	r.want(`select count(*) from orders join pins using (id) where n = 100 and rank = (id + 1) % 48 and length(email) = 1 << 20 and note = 'kept'`, "48")
+}
