@@ -136,14 +136,20 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	return a.lease.patience.do(ctx, func(ctx context.Context) error {
 		var batch pgconn.Batch
 		for _, used := range a.layouts {
-			check := used.layout.stamp.check()
-			values, oids, formats := check.wireParams()
-			batch.ExecParams(check.sql, values, oids, formats, nil)
+			used.layout.stamp.check().addTo(&batch)
+		}
+		empty := &a.lease.sink.empty
+		counting, counts := empty.counting(a.layouts)
+		if counts {
+			counting.addTo(&batch)
 		}
 		batch.ExecParams(storeLane, [][]byte{[]byte(a.lease.bid.Stream), a.lane, a.xid, state}, nil, nil, nil)
 		batch.ExecParams("commit", nil, nil, nil, nil)
 		results, err := a.wire().ExecBatch(ctx, &batch).ReadAll()
 		if err == nil {
+			if counts {
+				empty.forget(results[len(a.layouts)].Rows)
+			}
 			return nil
 		}
 		if code, _ := sqlState(err); code == codeDivisionByZero && a.wire().TxStatus() == 'E' {
@@ -157,6 +163,11 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 		}
 		return ledgerFault(err)
 	})
+}
+
+func (st statement) addTo(batch *pgconn.Batch) {
+	values, oids, formats := st.wireParams()
+	batch.ExecParams(st.sql, values, oids, formats, nil)
 }
 
 // succeeded counts the statements of a batch that came before its failure.

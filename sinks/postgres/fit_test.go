@@ -28,7 +28,11 @@ const allColumns = `select attname || ':' || atttypid::regtype from pg_attribute
 
 func (r *rig) runRemedy(fault *recovery.Fault) {
 	r.Helper()
-	r.sql(strings.TrimPrefix(fault.Remedy, "Run: "))
+	_, statements, ok := strings.Cut(fault.Remedy, "Run: ")
+	if !ok {
+		r.Fatalf("there is no SQL in: %v", fault)
+	}
+	r.sql(statements)
 }
 
 func columnsAreOnlyAdded(r *rig) {

@@ -6,10 +6,12 @@ package postgres
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // Sink is a pipeline.Sink in one Postgres database.
@@ -27,6 +29,8 @@ type Sink struct {
 	invalid  error
 	wary     wariness
 	renewals renewals
+	reserved reservedTables
+	empty    emptyHeaps
 }
 
 var _ interface {
@@ -50,8 +54,20 @@ func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 	for _, p := range projectors {
 		s.invalid = cmp.Or(s.invalid, s.add(p))
 	}
-	s.invalid = cmp.Or(s.invalid, s.checkTables())
+	s.invalid = cmp.Or(s.invalid, s.checkTables(), s.checkSources())
 	return s
+}
+
+// checkSources refuses a table that Mirrors of several collections would fill.
+func (s *Sink) checkSources() error {
+	for _, m := range s.mirrors {
+		if from := s.targets[m.target].collections; len(from) > 1 {
+			return &recovery.Fault{Cause: recovery.Misconfigured, Remedy: remedyOwnTable, Err: fmt.Errorf(
+				"the Mirror of %s fills the table %s, and so would that of %s, so documents with equal _ids would overwrite each other",
+				from[0], m.name(), from[1])}
+		}
+	}
+	return nil
 }
 
 // Needs implements pipeline.Sink.
