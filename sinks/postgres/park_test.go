@@ -24,6 +24,7 @@ func TestParking(t *testing.T) {
 		"undoes all of one target, and of no other":  parkingIsPerTarget,
 		"finds what a deferred constraint refuses":   deferredRefusals,
 		"takes no outage or other error for bad":     outagesAreNotParked,
+		"keeps a defective event until a later one":  defectiveEventsStayParked,
 		"lists entries in pages, and resets with it": entriesArePagedAndReset,
 	})
 }
@@ -98,6 +99,23 @@ func mirrorKeepsKeyAndCause(r *rig) {
 	if left := r.wantParked("4")[0]; left.Number != entries[3].Number || !strings.Contains(left.Reason, `"z"`) {
 		r.Fatalf("the entry is %+v", left)
 	}
+}
+
+// The source gives the second document with one _id a key of its own, and a Defect.
+func defectiveEventsStayParked(r *rig) {
+	defective := func(e pipeline.Event, key string) pipeline.Event {
+		e.Key, e.Defect = key, &recovery.Fault{Cause: recovery.BadEvent, Err: errors.New("it cannot be applied")}
+		return e
+	}
+	const second = `{"t":"b","_id":1}`
+	r.start(parking, mirror(orders))
+	r.span(insert(1, "n", 1), defective(insert(1, "n", 2), second), defective(replace(1, "n", 3), second))
+	r.span(replace(1, "n", 4), defective(remove(1), second))
+	r.want(allOrders, "1=4")
+	r.span(remove(1))
+	r.wantParked(second)
+	r.span(insert(2), defective(replace(2), "2"), defective(insert(3), "3"), replace(3))
+	r.wantParked(second + " 2")
 }
 
 type amount struct{ N int }

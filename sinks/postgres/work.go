@@ -56,26 +56,52 @@ func (w *work) project(ctx context.Context, events []pipeline.Event) error {
 	if walk := events[0].Walk; walk != nil && walk.Mode.Compares() {
 		return w.compareChunk(ctx, *walk, events)
 	}
-	var unreadable []delivery
+	var defective []delivery
+	// superseded says, for each document with a defective event, whether a sound one comes after the last.
+	superseded := map[document]bool{}
 	deliveries := make([]delivery, 0, len(events))
 	for i := range events {
 		for _, r := range w.sink.routes[events[i].Match] {
 			switch d := (delivery{event: &events[i], route: r}); {
 			case !d.event.For(r.target.name):
 			case d.event.Defect != nil:
-				unreadable = append(unreadable, d)
+				defective, superseded[d.document()] = append(defective, d), false
 			default:
-				deliveries = append(deliveries, d)
+				if deliveries = append(deliveries, d); len(defective) > 0 {
+					superseded[d.document()] = true
+				}
 			}
 		}
 	}
-	if err := w.setAside(ctx, unreadable, func(d delivery) string { return reason(d.event.Defect) }); err != nil {
+	// A document has one entry, which a mirror's sound event clears. So an entry is stored before the sound events
+	// if one of them is later, and after them if not.
+	var before, after []delivery
+	for _, d := range lastPerDocument(defective) {
+		if superseded[d.document()] {
+			before = append(before, d)
+		} else {
+			after = append(after, d)
+		}
+	}
+	defect := func(d delivery) string { return reason(d.event.Defect) }
+	if err := w.setAside(ctx, before, defect); err != nil {
 		return err
 	}
 	if err := w.findHeld(ctx, deliveries); err != nil {
 		return err
 	}
-	return w.deliver(ctx, deliveries)
+	if err := w.deliver(ctx, deliveries); err != nil {
+		return err
+	}
+	return w.setAside(ctx, after, defect)
+}
+
+func lastPerDocument(deliveries []delivery) []delivery {
+	last := make(map[document]*pipeline.Event, len(deliveries))
+	for _, d := range deliveries {
+		last[d.document()] = d.event
+	}
+	return slices.DeleteFunc(deliveries, func(d delivery) bool { return last[d.document()] != d.event })
 }
 
 // deliver applies the deliveries, or as many as are good if bad ones are parked. A mirror finds most of
