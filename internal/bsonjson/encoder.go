@@ -17,6 +17,7 @@ type encoder struct {
 	depth    int
 	replaced int
 	keepNUL  bool
+	readBack bool      // a field that is named like a wrapper has its $ escaped
 	jsonb    bool      // fields come in jsonb's order
 	key      keyCutter // used in keyMode only
 }
@@ -111,7 +112,7 @@ func (e *encoder) elements(dst, doc []byte, opener, closer byte) ([]byte, error)
 
 func (e *encoder) fieldName(dst, name []byte) []byte {
 	dst = append(dst, '"')
-	if e.mode == keyMode && len(name) > 0 && name[0] == '$' {
+	if len(name) > 0 && name[0] == '$' && (e.mode == keyMode || (e.readBack && namesWrapper(name))) {
 		// A bare $ is kept for types, so {"$oid": …} as data is no ObjectId.
 		dst, name = append(dst, `\u0024`...), name[1:]
 	}

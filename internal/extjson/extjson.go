@@ -20,19 +20,40 @@ const maxDepth = bsonjson.MaxDepth + 8
 
 var le = binary.LittleEndian
 
+// Spellings is a set of the two ways in which wrappers are spelt. Those that both share, such as $oid, are in neither.
+type Spellings uint8
+
+// The spellings.
+const (
+	// Legacy is the Java driver's strict mode: {"$date": 5}, $binary beside $type, and $regex.
+	Legacy Spellings = 1 << iota
+	// Modern is canonical and relaxed Extended JSON: $date as text or $numberLong, $binary as a document,
+	// $regularExpression, $numberInt, $numberDouble and $dbPointer.
+	Modern
+	// Either is for text whose writer is not known.
+	Either = Legacy | Modern
+)
+
 // Append appends the BSON of the one JSON value in text, and returns its type. A whole number is an
 // int32 if it fits, else an int64, else a double. An object that only resembles a wrapper such as $oid
-// stays a document, since MongoDB stores those too.
+// stays a document, since MongoDB stores those too. So does one whose first $ is escaped, as \u0024.
 func Append(dst, text []byte) ([]byte, bson.Type, error) {
-	p := parser{text: text, out: dst}
+	out, t, _, err := AppendSpelt(dst, text, Either)
+	return out, t, err
+}
+
+// AppendSpelt is Append for text whose writer has only some spellings: a wrapper in another stays a document.
+// It also returns the spellings of the wrappers that it has read.
+func AppendSpelt(dst, text []byte, written Spellings) (_ []byte, _ bson.Type, met Spellings, _ error) {
+	p := parser{text: text, out: dst, written: written}
 	t := p.value(0)
 	if p.space(); p.at < len(text) {
 		p.fail("text after the value")
 	}
 	if p.err != nil {
-		return dst, 0, p.err
+		return dst, 0, 0, p.err
 	}
-	return p.out, t, nil
+	return p.out, t, p.met, nil
 }
 
 // parser stops at its first error by jumping to the end of the text.
@@ -41,6 +62,10 @@ type parser struct {
 	at   int
 	out  []byte
 	err  error
+
+	written, met Spellings
+	// integers counts the $numberInt and $numberLong wrappers so far.
+	integers int
 }
 
 func (p *parser) fail(what string) {
@@ -115,7 +140,8 @@ func (p *parser) elements(closer byte, depth int) bson.Type {
 	start := len(p.out)
 	p.out = append(p.out, 0, 0, 0, 0)
 	p.at++
-	n := 0
+	escaped := p.space() == '"' && p.at+1 < len(p.text) && p.text[p.at+1] == '\\'
+	n, integers := 0, p.integers
 	for ; p.err == nil && p.space() != closer; n++ {
 		if n > 0 && !p.word(",") {
 			p.fail("no comma")
@@ -139,10 +165,10 @@ func (p *parser) elements(closer byte, depth int) bson.Type {
 	switch {
 	case closer == ']':
 		return bson.TypeArray
-	case n == 0 || n > 2 || p.out[start+5] != '$':
+	case n == 0 || n > 2 || p.out[start+5] != '$' || escaped:
 		return bson.TypeEmbeddedDocument
 	}
-	return p.unwrap(start)
+	return p.unwrap(start, p.integers > integers)
 }
 
 func (p *parser) name() {

@@ -46,10 +46,10 @@ func TestOddValues(t *testing.T) {
 		`2147483648`:                      `{"$numberLong":"2147483648"}`,
 		`{"$date": -5}`:                   `{"$date":{"$numberLong":"-5"}}`,
 		`"\ud83dx"`:                       "\"\ufffdx\"",
-		`{"$oid":"short"}`:                `{"$oid":"short"}`,
-		`{"$date":"never"}`:               `{"$date":"never"}`,
-		`{"$numberLong":"1","x":null}`:    `{"$numberLong":"1","x":null}`,
-		`{"$timestamp":{"t":-1,"i":"1"}}`: `{"$timestamp":{"t":{"$numberInt":"-1"},"i":"1"}}`,
+		`{"$oid":"short"}`:                `{"\u0024oid":"short"}`,
+		`{"$date":"never"}`:               `{"\u0024date":"never"}`,
+		`{"$numberLong":"1","x":null}`:    `{"\u0024numberLong":"1","x":null}`,
+		`{"$timestamp":{"t":-1,"i":"1"}}`: `{"\u0024timestamp":{"t":{"$numberInt":"-1"},"i":"1"}}`,
 	} {
 		value, kind, err := Append(nil, []byte(text))
 		if got, _ := bsonjson.AppendExtended(nil, bson.RawValue{Type: kind, Value: value}, true); err != nil || string(got) != want {

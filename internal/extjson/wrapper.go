@@ -57,8 +57,9 @@ func integer(v bsoncore.Value) (int64, bool) {
 }
 
 // unwrap replaces the document at the end of the output by the value that it stands for, if any.
-// Deciding afterwards means that no text is parsed twice.
-func (p *parser) unwrap(start int) bson.Type {
+// Deciding afterwards means that no text is parsed twice. wrappedInteger says that the document has
+// a $numberInt or a $numberLong inside.
+func (p *parser) unwrap(start int, wrappedInteger bool) bson.Type {
 	end := len(p.out)
 	m := pairOf(bsoncore.Value{Type: bsoncore.TypeEmbeddedDocument, Data: p.out[start:]})
 	var out []byte
@@ -72,8 +73,43 @@ func (p *parser) unwrap(start int) bson.Type {
 	if !ok {
 		return bson.TypeEmbeddedDocument
 	}
+	spelling, written := spellingOf(t, &m, wrappedInteger)
+	if !written || spelling&^p.written != 0 {
+		return bson.TypeEmbeddedDocument
+	}
+	p.met |= spelling
+	if t == bson.TypeInt32 || t == bson.TypeInt64 {
+		p.integers++
+	}
 	p.out = out[:start+copy(out[start:], out[end:])]
 	return t
+}
+
+// spellingOf says which spelling a wrapper of a type is in, or 0 if both have it. It reports false for one that no writer makes.
+func spellingOf(t bson.Type, m *pair, wrappedInteger bool) (spelling Spellings, written bool) {
+	switch first := m.values[0]; t {
+	case bson.TypeDateTime:
+		if first.Type != bsoncore.TypeString && !wrappedInteger {
+			return Legacy, true
+		}
+		return Modern, first.Type != bsoncore.TypeInt32
+	case bson.TypeBinary, bson.TypeRegex:
+		if m.values[1].Type != 0 {
+			return Legacy, true
+		}
+		return Modern, true
+	case bson.TypeInt32, bson.TypeDouble, bson.TypeDBPointer:
+		return Modern, true
+	case bson.TypeMinKey, bson.TypeMaxKey, bson.TypeTimestamp:
+		return 0, !wrappedInteger
+	default:
+		return 0, true
+	}
+}
+
+// plainInteger reports whether digits, which parse as an integer, have no plus sign and no needless zero.
+func plainInteger(digits []byte) bool {
+	return string(digits) == "0" || bytes.TrimPrefix(digits, []byte("-"))[0] > '0'
 }
 
 func appendSingle(dst, name []byte, v bsoncore.Value) ([]byte, bson.Type, bool) {
@@ -81,13 +117,13 @@ func appendSingle(dst, name []byte, v bsoncore.Value) ([]byte, bson.Type, bool) 
 	switch string(name) {
 	case "$oid":
 		out, err := hex.AppendDecode(dst, s)
-		return out, bson.TypeObjectID, err == nil && len(s) == 24
+		return out, bson.TypeObjectID, err == nil && len(s) == 24 && !bytes.ContainsAny(s, "ABCDEF")
 	case "$numberInt":
 		n, err := strconv.ParseInt(string(s), 10, 32)
-		return le.AppendUint32(dst, uint32(n)), bson.TypeInt32, err == nil
+		return le.AppendUint32(dst, uint32(n)), bson.TypeInt32, err == nil && plainInteger(s)
 	case "$numberLong":
 		n, err := strconv.ParseInt(string(s), 10, 64)
-		return le.AppendUint64(dst, uint64(n)), bson.TypeInt64, err == nil
+		return le.AppendUint64(dst, uint64(n)), bson.TypeInt64, err == nil && plainInteger(s)
 	case "$numberDouble":
 		f, err := strconv.ParseFloat(string(s), 64)
 		return appendDouble(dst, f), bson.TypeDouble, err == nil

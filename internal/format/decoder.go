@@ -24,12 +24,18 @@ var (
 type Decoder struct {
 	// Format is the only one to accept. If it is empty, each record's is recognised.
 	Format string
-	Trail  Trail
+	// DocumentKey makes an event's ID and Key those of its whole document key. Without it, a record that its
+	// producer has keyed by a shard key is an error.
+	DocumentKey bool
+	Trail       Trail
 
 	outer, inner, text []byte
 	last               pipeline.Namespace // so that its strings are made once
 	kept               int
 	err                error
+	// met are the spellings of the wrappers in what was last parsed, and quoting those that a quoted document may have.
+	met, quoting extjson.Spellings
+	key          recordKey
 }
 
 // Trail is what a Decoder needs to know of the records before the next. Checkpoints store it.
@@ -38,6 +44,10 @@ type Trail struct {
 	Format string `json:"format,omitempty"`
 	// Deleted is the hash of the last record's key, if that record was a delete.
 	Deleted uint64 `json:"deleted,omitempty,string"`
+	// ByDocumentKey says that the last record was written under `id: document_key`, as far as it showed.
+	ByDocumentKey bool `json:"by_document_key,omitempty"`
+	// BareIDs says that an unwrapped document has had only its _id in its key. It is kept only for Decoder.DocumentKey.
+	BareIDs bool `json:"bare_ids,omitempty"`
 }
 
 // Decoded is a record's event, without its Position, Match and Defect. Its Op is empty if the record
@@ -54,7 +64,7 @@ type Decoded struct {
 func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 	*out = Decoded{}
 	deleted := d.Trail.Deleted
-	d.Trail.Deleted, d.kept, d.err = 0, 0, nil
+	d.Trail.Deleted, d.kept, d.err, d.key, d.quoting = 0, 0, nil, recordKey{}, extjson.Either
 	d.outer, d.inner, d.text = emptied(d.outer), emptied(d.inner), emptied(d.text)
 	switch {
 	case value != nil:
@@ -63,7 +73,7 @@ func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 		d.readTombstone(key, out) // compaction has taken its delete, or it never had one
 	}
 	if d.err == nil && out.Op != "" && out.Op.OnDocument() {
-		d.finish(out)
+		d.finish(key, value == nil, out)
 	}
 	if d.err != nil {
 		*out = Decoded{}
@@ -83,25 +93,34 @@ func (d *Decoder) fail(err error) {
 }
 
 func (d *Decoder) readValue(key, value []byte, out *Decoded) {
-	doc, err := d.open(value)
+	doc, err := d.open(value, extjson.Either)
 	if err != nil {
 		d.fail(err)
 		return
 	}
-	found := recognise(doc)
+	met, found := d.met, recognise(doc)
+	if found == MongoKafka && d.isBareDocument(key, doc) {
+		found = ""
+	}
 	switch {
 	case found == "":
-		d.readBare(key, doc, out)
+		d.readBare(key, value, doc, out)
 		return
 	case d.Format != "" && found != d.Format:
 		d.fail(fmt.Errorf("it is in the format %s, and the source is set to %s", found, d.Format))
 		return
 	case found == Tidemark:
+		if met&extjson.Legacy != 0 {
+			doc = d.reopen(value, extjson.Modern)
+		}
 		d.readTidemark(d.keep(doc), out)
 	case found == Debezium:
 		d.readDebezium(key, doc, out)
 	default:
-		d.readMongoKafka(d.keep(doc), out)
+		if met == extjson.Either {
+			doc = d.inFormattersSpelling(value, doc)
+		}
+		d.readMongoKafka(key, d.keep(doc), out)
 	}
 	if d.err == nil {
 		d.Trail.Format = found
@@ -110,18 +129,18 @@ func (d *Decoder) readValue(key, value []byte, out *Decoded) {
 
 // open returns the object in a key or a value, out of whatever Kafka Connect's converter has put around it.
 // It is valid until the next record.
-func (d *Decoder) open(text []byte) (bson.Raw, error) {
+func (d *Decoder) open(text []byte, written extjson.Spellings) (bson.Raw, error) {
 	if payload, ok := extjson.Payload(text); ok {
 		text = payload
 	}
-	v, err := parse(&d.outer, text)
+	v, err := d.parse(&d.outer, text, written)
 	if doc := asDocument(v); doc != nil {
 		if first := firstName(doc); (string(first) == "schema" || string(first) == "payload") && field(doc, "_id").Type == 0 {
 			v = field(doc, "payload")
 		}
 	}
 	if v.Type == bson.TypeString && bytes.HasPrefix(bsonjson.StringBytes(v), []byte("{")) {
-		v, err = parse(&d.outer, bsonjson.StringBytes(v))
+		v, err = d.parse(&d.outer, bsonjson.StringBytes(v), written)
 	}
 	if doc := asDocument(v); doc != nil {
 		return doc, nil
@@ -134,9 +153,9 @@ func firstName(doc bson.Raw) []byte {
 	return name
 }
 
-func parse(buffer *[]byte, text []byte) (v bson.RawValue, err error) {
+func (d *Decoder) parse(buffer *[]byte, text []byte, written extjson.Spellings) (v bson.RawValue, err error) {
 	start := len(*buffer)
-	*buffer, v.Type, err = extjson.Append(*buffer, text)
+	*buffer, v.Type, d.met, err = extjson.AppendSpelt(*buffer, text, written)
 	v.Value = (*buffer)[start:]
 	return v, err
 }
@@ -175,7 +194,7 @@ func recognise(doc bson.Raw) string {
 }
 
 // finish gives a change to a document its key, and refuses one that lacks what its op must have.
-func (d *Decoder) finish(out *Decoded) {
+func (d *Decoder) finish(key []byte, tombstone bool, out *Decoded) {
 	switch out.Op {
 	case pipeline.OpUpdate:
 		if out.Delta == nil {
@@ -197,12 +216,23 @@ func (d *Decoder) finish(out *Decoded) {
 		d.fail(errors.New("it has no _id"))
 		return
 	}
-	var err error
-	if d.text, err = bsonjson.AppendKey(d.text[:0], out.ID); err != nil {
-		d.fail(errors.New("its _id is nested too deeply"))
+	d.spell(out.ID)
+	if !tombstone {
+		d.noteKeying(key, out)
+	}
+	if d.DocumentKey || d.key.whole {
+		d.chooseID(tombstone, out)
 	}
 	out.Key = string(d.text)
 	d.kept += len(out.Key)
+}
+
+// spell puts an id's key into d.text.
+func (d *Decoder) spell(id bson.RawValue) {
+	var err error
+	if d.text, err = bsonjson.AppendKey(d.text[:0], id); err != nil {
+		d.fail(errors.New("its _id is nested too deeply"))
+	}
 }
 
 func (d *Decoder) keep(data []byte) []byte {

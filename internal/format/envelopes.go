@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"time"
@@ -42,6 +43,8 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 	var delta pipeline.Delta
 	each(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
+		case "id":
+			d.key.reread = isDerivedToken(v)
 		case "op":
 			out.Op = opNamed(d.str(name, v))
 		case "database":
@@ -51,7 +54,8 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 		case "to":
 			out.To = d.namespace(d.document(name, v), "database", "collection")
 		case "key":
-			out.ID = field(d.document(name, v), "_id")
+			d.key.doc = d.document(name, v)
+			out.ID = field(d.key.doc, "_id")
 		case "document":
 			out.Document = d.document(name, v)
 		case "before":
@@ -83,15 +87,19 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 // readDebezium keeps nothing of doc itself, since Debezium's documents are text within it.
 func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 	var op []byte
+	documents, deltas := debeziumSpellings(doc)
 	each(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "op":
 			op = d.str(name, v)
 		case "after":
+			d.quoting = documents
 			out.Document = d.quoted(name, v)
 		case "before":
+			d.quoting = documents
 			out.Before = d.quoted(name, v)
 		case "updateDescription":
+			d.quoting = deltas
 			out.Delta = d.description(asDocument(v), "size", d.quoted)
 		case "source":
 			d.readSource(asDocument(v), out)
@@ -116,7 +124,9 @@ func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 		out.ID = field(out.Before, "_id")
 	}
 	if out.ID.Type == 0 {
-		out.ID = d.debeziumID(key)
+		out.ID = d.keyedID(d.debeziumID(key))
+	} else if d.DocumentKey || bytes.Contains(key, []byte(`"_id`)) {
+		d.noteDebeziumKey(d.debeziumID(key), out.ID)
 	}
 }
 
@@ -145,12 +155,13 @@ func (d *Decoder) readSource(source bson.Raw, out *Decoded) {
 }
 
 // readMongoKafka leaves the op empty for the server's events that change no data.
-func (d *Decoder) readMongoKafka(doc bson.Raw, out *Decoded) {
-	var copied, verbatim bool
+func (d *Decoder) readMongoKafka(key []byte, doc bson.Raw, out *Decoded) {
+	var token bson.Raw
+	var verbatim bool
 	each(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "_id":
-			copied = field(d.document(name, v), "copyingData").Type != 0
+			token = d.document(name, v)
 		case "operationType":
 			out.Op = opNamed(d.str(name, v))
 		case "ns":
@@ -158,7 +169,8 @@ func (d *Decoder) readMongoKafka(doc bson.Raw, out *Decoded) {
 		case "to":
 			out.To = d.namespace(d.document(name, v), "db", "coll")
 		case "documentKey":
-			out.ID = field(d.document(name, v), "_id")
+			d.key.doc = d.document(name, v)
+			out.ID = field(d.key.doc, "_id")
 		case "fullDocument":
 			out.Document = d.document(name, v)
 		case "fullDocumentBeforeChange":
@@ -175,8 +187,13 @@ func (d *Decoder) readMongoKafka(doc bson.Raw, out *Decoded) {
 			}
 		}
 	})
-	if copied && out.Op == pipeline.OpInsert {
+	if out.Op == pipeline.OpInsert && field(token, "copyingData").Type != 0 {
 		out.Op = pipeline.OpCopy
+		// The connector's token holds the _id, and that of a sink with `id: document_key` the whole key.
+		d.key.whole = d.key.doc != nil && bytes.Equal(asDocument(field(token, "_id")), d.key.doc)
+	}
+	if !verbatim && d.hasSchemaValues(key, doc, out) {
+		d.fail(ErrSchemaValues)
 	}
 	if verbatim {
 		out.Raw = doc

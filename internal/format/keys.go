@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/extjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -19,7 +20,7 @@ func (d *Decoder) readTombstone(key []byte, out *Decoded) {
 	out.Op = pipeline.OpDelete
 	format := cmp.Or(d.Format, d.Trail.Format)
 	if format == Debezium || format == "" {
-		out.ID = d.debeziumID(key)
+		out.ID = d.keyedID(d.debeziumID(key))
 	}
 	// Our own key of an _id that is a document has no space.
 	if out.ID.Type == 0 && (format == MongoKafka || (format == "" && !bytes.HasPrefix(key, []byte(`{"_id":`))) || bytes.HasPrefix(key, []byte(`{"_id": `))) {
@@ -30,7 +31,7 @@ func (d *Decoder) readTombstone(key []byte, out *Decoded) {
 		}
 	}
 	if out.ID.Type == 0 && (format == Tidemark || format == "") && key != nil {
-		out.ID = d.tidemarkID(key)
+		out.ID = d.keyedID(d.tidemarkID(key))
 	}
 	if out.ID.Type == 0 {
 		d.fail(errors.New("it is a tombstone whose key gives no _id"))
@@ -44,11 +45,29 @@ func firstNameOf(v bson.RawValue) []byte {
 	return nil
 }
 
+// isBareDocument reports whether what looks like mongo-kafka's envelope is a document that has the same fields.
+// An envelope's _id is a resume token, and a document's is in the record's key.
+func (d *Decoder) isBareDocument(key []byte, doc bson.Raw) bool {
+	if string(firstName(doc)) != "_id" {
+		return false
+	}
+	id := field(doc, "_id")
+	token := asDocument(id)
+	if field(token, "_data").Type != 0 || field(token, "copyingData").Type != 0 || field(doc, "documentKey").Type == bson.TypeString {
+		return false
+	}
+	return field(d.keyObject(key), "_id").Equal(id)
+}
+
 // readBare reads what mongo-kafka writes under publish.full.document.only.
-func (d *Decoder) readBare(key []byte, doc bson.Raw, out *Decoded) {
+func (d *Decoder) readBare(key, value []byte, doc bson.Raw, out *Decoded) {
 	id, keyed := field(doc, "_id"), d.keyObject(key)
+	keyID, accepted := field(keyed, "_id"), d.Format == "" || d.Format == MongoKafka
 	switch {
-	case id.Type != 0 && field(keyed, "_id").Equal(id) && (d.Format == "" || d.Format == MongoKafka):
+	case id.Type != 0 && keyID.Type != 0 && accepted && isStruct(key, value, keyID):
+		d.fail(ErrSchemaValues)
+	case id.Type != 0 && keyID.Equal(id) && accepted:
+		d.key = recordKey{doc: d.keep(keyed), bare: true}
 		out.Op, out.Document = pipeline.OpReplace, d.keep(doc)
 		out.ID, d.Trail.Format = field(out.Document, "_id"), MongoKafka
 	case field(keyed, "id").Type != 0 && (id.Type != 0 || field(doc, deletedField).Type != 0):
@@ -61,33 +80,34 @@ func (d *Decoder) readBare(key []byte, doc bson.Raw, out *Decoded) {
 }
 
 func (d *Decoder) keyObject(key []byte) bson.Raw {
-	doc, _ := d.open(key) // nil has no fields
+	doc, _ := d.open(key, extjson.Either) // nil has no fields
 	return doc
 }
 
 // These return the zero value for a key that is not their format's.
 
 func (d *Decoder) mongoKafkaID(key []byte) bson.RawValue {
-	return d.keepValue(field(d.keyObject(key), "_id"))
+	d.key.doc = d.keep(d.keyObject(key))
+	return field(d.key.doc, "_id")
 }
 
 func (d *Decoder) debeziumID(key []byte) bson.RawValue {
-	text, isStruct := bytes.CutPrefix(key, []byte("Struct{id=")) // StringConverter's
-	if isStruct {
+	text, stringified := bytes.CutPrefix(key, []byte("Struct{id=")) // StringConverter's
+	if stringified {
 		text = bytes.TrimSuffix(text, []byte("}"))
-	} else if id := field(d.keyObject(key), "id"); id.Type == bson.TypeString {
-		text = bsonjson.StringBytes(id)
+	} else if doc := d.keyObject(key); field(doc, "id").Type == bson.TypeString && field(doc, "_id").Type == 0 {
+		text = bsonjson.StringBytes(field(doc, "id"))
 	} else {
 		return bson.RawValue{}
 	}
-	id, _ := parse(&d.inner, text)
+	id, _ := d.parse(&d.inner, text, extjson.Either)
 	return d.keepValue(id)
 }
 
 // tidemarkID returns an _id that has the key, though a number may have been of another type.
 func (d *Decoder) tidemarkID(key []byte) bson.RawValue {
 	text := string(key)
-	parsed, _ := parse(&d.inner, key)
+	parsed, _ := d.parse(&d.inner, key, extjson.Either)
 	candidates := []bson.RawValue{{Type: bson.TypeString, Value: bsoncore.AppendString(nil, text)}, parsed}
 	if id, err := bson.ObjectIDFromHex(text); err == nil {
 		candidates = append(candidates, bson.RawValue{Type: bson.TypeObjectID, Value: id[:]})

@@ -29,7 +29,7 @@ func (d *Decoder) document(name []byte, v bson.RawValue) bson.Raw {
 func (d *Decoder) quoted(name []byte, v bson.RawValue) bson.Raw {
 	if v.Type == bson.TypeString {
 		d.inner = d.inner[:0]
-		v, _ = parse(&d.inner, bsonjson.StringBytes(v)) // after an error it has no type
+		v, _ = d.parse(&d.inner, bsonjson.StringBytes(v), d.quoting) // after an error it has no type
 	}
 	if v.Type != bson.TypeEmbeddedDocument {
 		d.malformed(name)

@@ -1,0 +1,43 @@
+package format
+
+import (
+	"regexp"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/extjson"
+)
+
+// A producer writes wrappers in one spelling, so an object in the other is a subdocument of the user's.
+// This file finds which spelling a record has.
+
+// reopen reads a value again, which has been read once without an error.
+func (d *Decoder) reopen(value []byte, written extjson.Spellings) bson.Raw {
+	doc, _ := d.open(value, written)
+	return doc
+}
+
+// inFormattersSpelling returns a mongo-kafka event that has both spellings, read in that of its own wallTime.
+// A copied document has no wallTime, and stays as it was read.
+func (d *Decoder) inFormattersSpelling(value []byte, doc bson.Raw) bson.Raw {
+	if field(doc, "wallTime").Type != bson.TypeDateTime {
+		return doc
+	}
+	if legacy := d.reopen(value, extjson.Legacy); field(legacy, "wallTime").Type == bson.TypeDateTime {
+		return legacy
+	}
+	return d.reopen(value, extjson.Modern)
+}
+
+// fixedSpellings matches the releases of Debezium that are known to have no setting for their JSON. 3.7 adds one.
+var fixedSpellings = regexp.MustCompile(`^3\.[0-6]\.`)
+
+// debeziumSpellings returns how an envelope spells its documents and its delta.
+func debeziumSpellings(doc bson.Raw) (documents, deltas extjson.Spellings) {
+	version := field(asDocument(field(doc, "source")), "version")
+	if version.Type == bson.TypeString && fixedSpellings.Match(bsonjson.StringBytes(version)) {
+		return extjson.Legacy, extjson.Modern
+	}
+	return extjson.Either, extjson.Either
+}
