@@ -1,7 +1,9 @@
 package scenarios
 
 import (
+	"fmt"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -78,11 +80,23 @@ func (w *logWorld) haltsOnATopicCreatedAgain() {
 	w.must(err)
 	w.create(w.topic(), 1)
 	w.produce(w.topic(), 0, change("insert", 2, 0), change("insert", 3, 0)) // so that the stored offset is a valid one
-	w.wantText(w.wantHalt("source-changed"), "created again")
+	runbook := w.wantHalt("source-changed")
+	w.wantText(runbook, "created again")
 	w.wantRows("orders", "1=0")
-	w.skip()
+	w.obey(runbook, "checkpoint skip", time.Time{})
 	w.once()
 	w.wantRows("orders", "1=0 2=0 3=0")
+	w.obey(runbook, "rebuild", time.Time{})
+	w.wantRows("orders", "2=0 3=0")
+
+	_, err = w.admin.DeleteTopic(w.t.Context(), w.topic())
+	w.must(err)
+	w.create(w.topic(), 1)
+	w.produceKeyed(time.Now().Add(-time.Hour), "4", change("insert", 4, 0))
+	w.produceKeyed(time.Now(), "5", change("insert", 5, 0))
+	w.obey(w.wantHalt("source-changed"), "checkpoint set --time T", time.Now().Add(-10*time.Minute))
+	w.once()
+	w.wantRows("orders", "2=0 3=0 5=0")
 }
 
 func (w *logWorld) haltsOnMorePartitions() {
@@ -122,5 +136,20 @@ func (w *logWorld) meetsADropOnce() {
 	w.bridge.file.Documents = "none"
 	w.update(w.orders, 20, bson.M{"$set": bson.M{"n": 1}})
 	w.bridge.once()
-	w.wantText(w.tidemark(4, "run", "--once"), "has no document", "#missing-image")
+	halt := w.tidemark(4, "run", "--once")
+	w.wantText(halt, "has no document", "#missing-image")
+	w.obey(halt, "checkpoint skip", time.Time{})
+	w.once()
+}
+
+func (w *logWorld) saysThatADropReachedOnePartition() {
+	w.create(w.topic(), 2)
+	event := `{"_id": {"_data": "82AB"}, "operationType": %q, "ns": {"db": %q, "coll": "orders"}%s}`
+	w.produce(w.topic(), 0, fmt.Sprintf(event, "drop", w.db.Name(), ""),
+		fmt.Sprintf(event, "insert", w.db.Name(), `, "documentKey": {"_id": 1}, "fullDocument": {"_id": 1, "n": 0}`))
+	runbook := w.wantHalt("invalidated")
+	w.wantText(runbook, "a rebuild would keep the older rows")
+	w.obey(runbook, "checkpoint skip", time.Time{})
+	w.once()
+	w.wantRows("orders", "1=0")
 }

@@ -31,8 +31,9 @@ type logWorld struct {
 // The broker creates topics on demand, so that a reader which asks for one is found out.
 func TestKafkaSource(t *testing.T) {
 	t.Parallel()
-	broker := integration.StartKafka(t, integration.KafkaSetting("group.min.session.timeout.ms", "3000"))
+	broker := integration.StartKafka(t, integration.KafkaSetting("group.min.session.timeout.ms", "3000"), integration.KafkaSetting("log.cleaner.backoff.ms", "100"))
 	rs := integration.StartReplicaSet(t)
+	t.Run("a log that was cut", func(t *testing.T) { newLogWorld(t, broker, rs).haltsOnALogThatWasCutAndHasGrown() })
 	for name, scenario := range map[string]func(*logWorld){
 		"three readers under faults": (*logWorld).countsExactlyUnderFaults,
 		"formats":                    (*logWorld).readsEachFormat,
@@ -49,6 +50,14 @@ func TestKafkaSource(t *testing.T) {
 		"one replay":                 (*logWorld).replaysAPartitionOnce,
 		"a skip in a replay":         (*logWorld).skipsOneRecordOfAReplay,
 		"an interrupted rebuild":     (*logWorld).finishesAnInterruptedRebuild,
+		"a dropped delete":           (*logWorld).haltsWhenCompactionDropsADelete,
+		"lookups stop":               (*logWorld).haltsOrParksOnceLookupsStop,
+		"a wrapper's lookalike":      (*logWorld).keepsASubdocumentThatLooksLikeAWrapper,
+		"an inferred schema":         (*logWorld).refusesRecordsWithAnInferredSchema,
+		"a misspelt exclusion":       (*logWorld).refusesAMisspeltExclusion,
+		"document keys":              (*logWorld).readsByDocumentKey,
+		"a bridge's document keys":   (*logWorld).readsWhatABridgeWroteByDocumentKey,
+		"a drop in one partition":    (*logWorld).saysThatADropReachedOnePartition,
 		"a spare in an outage":       (*logWorld).waitsOutAnOutageWithItsFirstPartition,
 	} {
 		t.Run(name, func(t *testing.T) {

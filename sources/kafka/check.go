@@ -2,9 +2,6 @@ package kafka
 
 import (
 	"context"
-	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -26,14 +23,8 @@ func (f *feed) Check(ctx context.Context, c *pipeline.Checkup) {
 	if mark.Position.IsZero() {
 		mark, err = f.Start(ctx)
 	}
-	if c.Failed(err) || c.Failed(f.trial(ctx, mark, c)) || f.partition.Index > 0 {
-		return
-	}
-	counts, err := f.watched.topics(ctx)
-	for _, topic := range slices.Sorted(maps.Keys(f.watched.named)) {
-		if err == nil && counts[topic] == 0 && len(counts) > 0 && f.partition.Topic == slices.Min(slices.Collect(maps.Keys(counts))) {
-			c.Warn(fmt.Sprintf("its sink also needs the topic %s, which does not exist", topic), "Check the collection's name; the topic is read once it appears")
-		}
+	if !c.Failed(err) {
+		c.Failed(f.trial(ctx, mark, c))
 	}
 }
 
@@ -52,7 +43,11 @@ func (f *feed) trial(ctx context.Context, mark checkpoint.Checkpoint, c *pipelin
 		switch e := &events[i]; {
 		case e.Defect == nil || mark.MayPass(e.Position):
 		case e.Defect.Cause == recovery.BadEvent: // which the stream may be set to park
-			c.Warn(e.Defect.Err.Error(), "Check format and the topic's producer; a run halts there unless on_bad_event is park")
+			remedy := e.Defect.Remedy
+			if remedy == badRecordRemedy {
+				remedy = "Check format and the topic's producer"
+			}
+			c.Warn(e.Defect.Err.Error(), remedy+". A run halts there unless on_bad_event is park")
 			return nil
 		default:
 			return e.Defect

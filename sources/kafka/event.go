@@ -40,10 +40,27 @@ func (s *scanner) read(ctx context.Context, record *kafkawire.Stored, e *format.
 	case !e.Op.OnDocument():
 		return s.fillBarrier(&e.Event, w), nil
 	case w == nil: // a collection that shares the topic's name
+		s.warnOfOther(e.Namespace)
 		return false, nil
 	}
 	e.Match = w.match
+	if w.documentKey {
+		if err := s.watched.checkKeyIsPublic(&e.Event); err != nil {
+			return false, err
+		}
+	}
 	return true, s.checkImages(ctx, e, w, record)
+}
+
+// warnOfOther tells of the first record that is passed over because it is of another collection with the same topic.
+// A table that is named as the topic spells its collection would otherwise stay empty without a word.
+func (f *feed) warnOfOther(ns pipeline.Namespace) {
+	if f.warnedOfOther || f.watched.named[f.partition.Topic] == "" {
+		return
+	}
+	f.warnedOfOther = true
+	f.log.Warn("the topic holds changes of a collection that the sink does not name, and they are passed over; if they are wanted, use that name",
+		"topic", f.partition.Topic, "collection", ns.String())
 }
 
 func (s *scanner) watchOf(ns pipeline.Namespace) *watch {
@@ -84,7 +101,7 @@ func (f *feed) badRecord(offset int64, why error) pipeline.Event {
 	return pipeline.Event{
 		Op: pipeline.OpReplace, Match: f.request.Partition.Collection, Namespace: f.own,
 		Key: key, ID: bson.RawValue{Type: bson.TypeString, Value: bsoncore.AppendString(nil, key)},
-		Defect: &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("the record at %s cannot be read: %w", key, why), Remedy: badRecordRemedy},
+		Defect: &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("the record at %s cannot be read: %w", key, why), Remedy: unreadableRemedy(why)},
 	}
 }
 
@@ -110,6 +127,9 @@ func (s *scanner) fillBarrier(e *pipeline.Event, from *watch) bool {
 	e.Defect = &recovery.Fault{
 		Cause: recovery.Invalidated, Remedy: invalidatedRemedy,
 		Err: fmt.Errorf("%s at %s, which invalidates the stream", what, e.Time.Format(time.RFC3339)),
+	}
+	if s.decoder.Trail.Format == format.MongoKafka && s.at.Partitions > 1 {
+		e.Defect.Remedy = invalidatedInOnePartitionRemedy
 	}
 	return true
 }

@@ -7,6 +7,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -93,6 +94,20 @@ func (f *feed) trimmed(next, first int64, replaying bool) error {
 	return lost
 }
 
+// unreadableRemedy says what to do about a record that the decoder has refused.
+func unreadableRemedy(why error) string {
+	const passAll = "pass the records that are like it with `tidemark checkpoint set --time T`"
+	switch {
+	case errors.Is(why, format.ErrSchemaValues):
+		return "Set output.format.value=json on the connector, have it publish its copy again, and " + passAll
+	case errors.Is(why, format.ErrNoDocumentKey):
+		return "Leave id: document_key out, or read a topic that a tidemark sink has written with id: document_key from its first record"
+	case errors.Is(why, format.ErrShardKeyed):
+		return "Set id: document_key on each table or sink that reads this collection"
+	}
+	return badRecordRemedy
+}
+
 const (
 	badRecordRemedy = "Nothing of its span was applied. Mend its producer, and leave the record out with `tidemark checkpoint skip`, " +
 		"or set on_bad_event to park"
@@ -104,4 +119,6 @@ const (
 		missingImageRemedy + ", or set on_bad_event to park"
 	invalidatedRemedy = "The rows are as they were before it. Go on with `tidemark checkpoint skip`, which keeps them; `tidemark rebuild` " +
 		"then makes them match what the topic has after it. Or set recovery.on_invalidate to continue"
+	invalidatedInOnePartitionRemedy = "The format mongo-kafka tells only one partition of that, so a rebuild would keep the older rows of the others. " +
+		startAnew + ". To keep the rows and go on, run `tidemark checkpoint skip`, or set recovery.on_invalidate to continue"
 )

@@ -27,8 +27,8 @@ type feed struct {
 	replaying *scanner
 	chunked   bool // a chunk has been read since the Reader's last fetch, so the next must not wait
 
-	warnedOfSettings bool
-	gone             atomic.Int64
+	warnedOfSettings, warnedOfOther bool
+	gone                            atomic.Int64
 }
 
 var (
@@ -125,6 +125,9 @@ func (f *feed) Inspect(ctx context.Context, mark checkpoint.Checkpoint) (facts r
 	at, err := f.placeOf(mark)
 	if err == nil {
 		err = f.verify(ctx, at)
+	}
+	if err == nil {
+		err = f.checkCloseExclusions(ctx)
 	}
 	if err != nil {
 		return facts, err

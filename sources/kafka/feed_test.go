@@ -43,6 +43,9 @@ func TestOnABroker(t *testing.T) {
 		"recompact":  (*stage).knowsATrimmedTopicThatIsNowCompacted,
 		"released":   (*stage).goesOnFromAPlaceOfTheFirstRelease,
 		"restored":   (*stage).noticesAnotherRecordUnderTheSameEpoch,
+		"audit":      (*stage).auditsNamesPatternsAndExclusions,
+		"spelling":   (*stage).warnsOfRecordsThatSpellTheCollectionOtherwise,
+		"keys":       (*stage).refusesDocumentKeysThatCannotBeServed,
 		"rights":     (*stage).namesMissingRights,
 	} {
 		t.Run(name, func(t *testing.T) {

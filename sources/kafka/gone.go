@@ -54,7 +54,7 @@ func (s *scanner) wasGone(ctx context.Context, e *format.Decoded, record *kafkaw
 	key := xxhash.Sum64String(e.Key)
 	if s.ahead == nil || s.ahead.tracked <= record.Offset {
 		s.ahead = &lookahead{
-			decoder: format.Decoder{Format: s.decoder.Format, Trail: s.decoder.Trail},
+			decoder: format.Decoder{Format: s.decoder.Format, DocumentKey: s.decoder.DocumentKey, Trail: s.decoder.Trail},
 			records: s.page.Records[1:], next: s.page.Next, grew: time.Now(),
 			gone: map[uint64]int64{key: 0}, tracked: record.Offset + 1,
 		}

@@ -81,8 +81,8 @@ func (r *reader) warning() string {
 	case r.blockedSince.IsZero() || r.blockedAt != r.page.Stable:
 		r.blockedAt, r.blockedSince = r.page.Stable, time.Now()
 	case time.Since(r.blockedSince) >= r.patience:
-		return fmt.Sprintf("a Kafka transaction stays open at offset %d of %s, and no later record can be read until it ends "+
-			"(kafka-transactions.sh describe-producers shows whose)", r.blockedAt, r.request.Partition.Name)
+		return fmt.Sprintf("a Kafka transaction stays open at offset %d of %s, and no later record can be read until it ends; "+
+			"the broker aborts it after its producer's transaction.timeout.ms", r.blockedAt, r.request.Partition.Name)
 	}
 	return ""
 }

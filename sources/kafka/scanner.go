@@ -48,9 +48,10 @@ type scanner struct {
 }
 
 func (f *feed) scan(from place, base checkpoint.Position, replays bool) *scanner {
+	own := f.watched.find(f.own)
 	return &scanner{
-		feed: f, at: from, base: base, replays: replays, page: kafkawire.Page{Next: from.Next},
-		decoder: format.Decoder{Format: string(f.config.Format)}, lastNS: f.own, last: f.watched.find(f.own),
+		feed: f, at: from, base: base, replays: replays, page: kafkawire.Page{Next: from.Next}, lastNS: f.own, last: own,
+		decoder: format.Decoder{Format: string(f.config.Format), DocumentKey: own != nil && own.documentKey},
 	}
 }
 

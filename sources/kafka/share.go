@@ -152,9 +152,6 @@ func (m *member) join(ctx context.Context) error {
 			m.log.Warn("a topic has been deleted; if it is created again, its streams halt", "topic", topic)
 		}
 	}
-	if len(topics) == 0 && m.heard.IsZero() {
-		m.log.Info("waiting for topics", "named", slices.Sorted(maps.Keys(m.watched.named)))
-	}
 	share := make([]pipeline.Partition, len(assigned))
 	for i, p := range assigned {
 		share[i] = m.watched.describe(p)

@@ -57,6 +57,7 @@ type Source struct {
 	patience time.Duration // with an open transaction
 
 	cachedSettings settingsCache
+	samples        sampleCache
 
 	mu     sync.Mutex
 	groups map[string]*kafkawire.Group // by stream, while this process is a member

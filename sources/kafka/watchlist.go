@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,7 @@ type watch struct {
 	match             string // the sink's name for it
 	named             bool   // and not only selected by a pattern
 	documents, images bool
+	documentKey       bool
 }
 
 func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
@@ -41,6 +43,7 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 		err = errors.New("the sink needs no collection: give it a projector")
 	}
 	for _, need := range needs {
+		err = cmp.Or(err, checkSameKey(need, needs))
 		if need.Pattern != nil {
 			l.patterns = true
 			continue
@@ -85,7 +88,7 @@ func (l *watchlist) find(ns pipeline.Namespace) (w *watch) {
 	for _, need := range l.needs {
 		if need.Selects(name) && !need.Excludes(ns, name) {
 			if w == nil {
-				w = &watch{match: name}
+				w = &watch{match: name, documentKey: need.DocumentKey}
 			}
 			w.named, w.documents, w.images = w.named || need.Pattern == nil, w.documents || need.Documents, w.images || need.Images
 		}
@@ -99,14 +102,28 @@ func (l *watchlist) collection(topic string) string {
 	if name, ok := l.named[topic]; ok {
 		return name
 	}
+	if name := l.nameOf(topic); name != "" && l.find(l.namespace(name)) != nil {
+		return name
+	}
+	return ""
+}
+
+// topicStart returns what the names of the source's topics begin with.
+func (l *watchlist) topicStart() string {
 	start := l.topic(pipeline.Namespace{Database: l.config.Database})
 	if l.config.Database != "" {
 		start += "."
 	}
-	if name, ok := strings.CutPrefix(topic, start); ok && !notChanges.MatchString(topic) && l.find(l.namespace(name)) != nil {
-		return name
+	return start
+}
+
+// nameOf returns a topic's collection as the topic spells it, or "" if the topic is not one of the source's.
+func (l *watchlist) nameOf(topic string) string {
+	name, ok := strings.CutPrefix(topic, l.topicStart())
+	if !ok || notChanges.MatchString(topic) {
+		return ""
 	}
-	return ""
+	return name
 }
 
 // topics returns the number of partitions of each that exists and is needed.

@@ -1,0 +1,190 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/internal/audit"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+var _ pipeline.PartitionAuditor = (*Source)(nil)
+
+// AuditPartitions implements pipeline.PartitionAuditor. It warns of a topic that is missing, and of a pattern, an
+// exclusion or a path that matches nothing. It refuses a name that is most likely a misspelling.
+func (s *Source) AuditPartitions(ctx context.Context, request pipeline.Request) (warnings []string, err error) {
+	l, err := s.watchlist(request.Needs)
+	if err != nil {
+		return nil, err
+	}
+	exclusions := audit.ExclusionsOf(l.needs)
+	counts, err := l.topicsToAudit(ctx, len(exclusions) > 0)
+	if err != nil {
+		return nil, fault(err)
+	}
+	topics := slices.Sorted(maps.Keys(counts))
+	missing, err := l.auditNames(topics)
+	if err != nil {
+		return nil, err
+	}
+	unmatched, err := l.auditPatterns(topics)
+	if err != nil {
+		return nil, err
+	}
+	collections := l.collectionsOf(topics, exclusions)
+	unused, err := exclusions.Check(collections)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(missing, unmatched, unused, l.auditPaths(ctx, request, exclusions, collections, counts)), nil
+}
+
+// topicsToAudit returns each topic's number of partitions. It lists the whole cluster only if other topics matter.
+func (l *watchlist) topicsToAudit(ctx context.Context, hasExclusions bool) (map[string]int, error) {
+	if !l.patterns && !hasExclusions {
+		counts, err := l.topics(ctx)
+		if err != nil || len(counts) == len(l.named) {
+			return counts, err
+		}
+	}
+	return l.client.List(ctx, nil)
+}
+
+func (l *watchlist) auditNames(topics []string) (warnings []string, err error) {
+	others := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return l.named[topic] != "" })
+	var missing []string
+	for _, topic := range slices.Sorted(maps.Keys(l.named)) {
+		if _, exists := slices.BinarySearch(topics, topic); exists {
+			continue
+		}
+		missing = append(missing, topic)
+		// A topic's name has _ for a full-width letter, so the name is also tried as it was written.
+		for _, spelling := range []string{topic, l.writtenPrefix() + l.namespace(l.named[topic]).String()} {
+			if existing, ok := audit.Respelling(spelling, others); ok {
+				return nil, respelt(fmt.Sprintf("the topic %s, for the collection %s, does not exist", topic, l.named[topic]), existing)
+			}
+		}
+	}
+	if len(missing) == 0 {
+		return nil, nil
+	}
+	return []string{fmt.Sprintf("Kafka has no topic %s, so nothing is read from there. Check topic_prefix, database and the collection's name; "+
+		"a topic is read as soon as it appears.", audit.List(missing))}, nil
+}
+
+func (l *watchlist) auditPatterns(topics []string) (warnings []string, err error) {
+	var names, unmatched []string
+	for _, topic := range topics {
+		if name := l.spelling(topic, nil); name != "" {
+			names = append(names, name)
+		}
+	}
+	for _, need := range l.needs {
+		if need.Pattern == nil {
+			continue
+		}
+		text := "/" + need.Pattern.String() + "/"
+		if !slices.ContainsFunc(names, need.Selects) && !slices.Contains(unmatched, text) {
+			unmatched = append(unmatched, text)
+		}
+	}
+	if len(unmatched) == 0 {
+		return nil, nil
+	}
+	if len(names) == 0 {
+		if err := l.checkTopicStart(topics); err != nil {
+			return nil, err
+		}
+	}
+	return []string{fmt.Sprintf("Kafka has no topic %s* whose collection matches %s, so nothing is read for that. Check topic_prefix, database and "+
+		"the pattern, and that the user may read the topics; a topic is read as soon as it appears.", l.topicStart(), audit.List(unmatched))}, nil
+}
+
+// checkTopicStart refuses a prefix and a database that no topic has, if some topic has them in other letters.
+func (l *watchlist) checkTopicStart(topics []string) error {
+	written := l.writtenPrefix()
+	if l.config.Database != "" {
+		written += l.config.Database + "."
+	}
+	dots := strings.Count(written, ".")
+	for _, topic := range topics {
+		parts := strings.SplitAfterN(topic, ".", dots+1)
+		if len(parts) <= dots || notChanges.MatchString(topic) {
+			continue
+		}
+		if _, ok := audit.Respelling(written, []string{strings.Join(parts[:dots], "")}); ok {
+			return respelt("no topic starts with "+l.topicStart(), topic)
+		}
+	}
+	return nil
+}
+
+func (l *watchlist) writtenPrefix() string {
+	if l.config.TopicPrefix == "" {
+		return ""
+	}
+	return l.config.TopicPrefix + "."
+}
+
+func respelt(missing, existing string) error {
+	return &recovery.Fault{
+		Cause:  recovery.Misconfigured,
+		Err:    fmt.Errorf("%s, but there is the topic %s, which differs only in letter case or width", missing, existing),
+		Remedy: "Spell topic_prefix, database and the collection as that topic does. If another topic is meant, create it first",
+	}
+}
+
+// spelling returns the name of a topic's collection, or "" if it is not one of the source's. A topic has _ for
+// the characters that Kafka refuses, so a name in the configuration that gives the topic is preferred.
+func (l *watchlist) spelling(topic string, exclusions audit.Exclusions) string {
+	if name := l.named[topic]; name != "" {
+		return name
+	}
+	name := l.nameOf(topic)
+	if !strings.Contains(name, "_") {
+		return name
+	}
+	database := l.namespace(name).Database
+	for _, e := range exclusions {
+		collection := strings.TrimPrefix(e.Collection, database+".")
+		if ns := (pipeline.Namespace{Database: database, Collection: collection}); e.Pattern == nil && l.topic(ns) == topic {
+			if l.config.Database != "" {
+				return collection
+			}
+			return ns.String()
+		}
+	}
+	return name
+}
+
+// collectionsOf returns the collections that have topics, and those that the sink names.
+func (l *watchlist) collectionsOf(topics []string, exclusions audit.Exclusions) (collections []audit.Collection) {
+	all := slices.Concat(topics, slices.Collect(maps.Keys(l.named)))
+	slices.Sort(all)
+	for _, topic := range slices.Compact(all) {
+		if name := l.spelling(topic, exclusions); name != "" {
+			ns := l.namespace(name)
+			collections = append(collections, audit.Collection{Namespace: ns, Name: name, Selected: l.find(ns) != nil})
+		}
+	}
+	return collections
+}
+
+// checkCloseExclusions refuses a misspelt exclusion before anything of the partition is read. Its topic may have
+// appeared since the last audit.
+func (f *feed) checkCloseExclusions(ctx context.Context) error {
+	exclusions := audit.ExclusionsOf(f.watched.needs)
+	if !exclusions.CloseTo(audit.Collection{Namespace: f.own, Name: f.request.Partition.Collection, Selected: true}) {
+		return nil
+	}
+	counts, err := f.client.List(ctx, nil)
+	if err != nil {
+		return fault(err)
+	}
+	_, err = exclusions.Check(f.watched.collectionsOf(slices.Collect(maps.Keys(counts)), exclusions))
+	return err
+}
