@@ -30,6 +30,7 @@ func comparisonTests() map[string]func(*rig) {
 		"SuccessorBeginsAgain":      successorBeginsAgain,
 		"RenameKeepsDeletesBack":    renameKeepsDeletesBack,
 		"SharedTopicIsLeftAlone":    sharedTopicIsLeftAlone,
+		"OtherSinksKeysStay":        otherSinksKeysStay,
 		"UnpublishableIsAFinding":   unpublishableIsAFinding,
 		"ManyFindingsFitInARecord":  manyFindingsFitInARecord,
 		"OnlyComparisonsNeedToRead": onlyComparisonsNeedToRead,
@@ -275,6 +276,26 @@ func sharedTopicIsLeftAlone(r *rig) {
 	w.wantFound(w.run(repairWalk()), "", "Nothing was compared or deleted in "+w.topic())
 	if n := len(w.cluster.Records(w.topic())); n != 2 {
 		w.Fatalf("two bridges have published %d records of one document", n)
+	}
+}
+
+// otherSinksKeysStay has two sinks whose collections give one topic, with records that name no collection.
+func otherSinksKeysStay(r *rig) {
+	bridge := kafka.BridgeConfig{Format: kafka.FormatMongoKafka, Unwrap: kafka.UnwrapTombstone}
+	theirs := *r
+	theirs.name += "-theirs"
+	other := newWalkRig(&theirs, kafka.Config{}, bridge)
+	events := other.write(1)
+	events[0].Namespace.Database = r.name + " x"
+	other.publish(events)
+
+	ours := *r
+	ours.name += "_x"
+	w := newWalkRig(&ours, kafka.Config{}, bridge)
+	w.write(2)
+	w.wantFound(w.run(repairWalk()), "", "Nothing was compared or deleted in "+w.topic())
+	if marks := w.published(); len(marks) != 1 {
+		w.Fatalf("the other sink's document has become %v", marks)
 	}
 }
 

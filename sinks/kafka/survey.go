@@ -11,6 +11,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/internal/pulse"
@@ -155,6 +156,13 @@ func (a *attempt) listTopics(ctx context.Context, c *comparison, coverage pipeli
 		t.shared = slices.ContainsFunc(publishers[t.name], func(other bridgeCollection) bool {
 			return other.bridge != t.bridge || (other.namespace != t.collection.Namespace && !t.bridge.reader.NamesCollections())
 		})
+		if !t.shared && !t.bridge.reader.NamesCollections() {
+			shared, err := w.member.sharesTopic(ctx, t.name, t.collection.Namespace)
+			if err != nil {
+				return err
+			}
+			t.shared = shared
+		}
 		wanted[t.name] = true
 	}
 	var counts map[string]int
@@ -176,6 +184,34 @@ func (a *attempt) listTopics(ctx context.Context, c *comparison, coverage pipeli
 	}
 	c.listed, c.projected = true, projected
 	return nil
+}
+
+// sharesTopic reports whether another stream of the process has published another collection to the topic, and still
+// selects that. Reserve keeps it from going on, but its records are there.
+func (m *member) sharesTopic(ctx context.Context, topic string, ns pipeline.Namespace) (bool, error) {
+	process.Lock()
+	rivals := slices.DeleteFunc(m.others(), func(other *member) bool { return !other.sink.mayPublishTo(topic) })
+	reserved := slices.ContainsFunc(rivals, func(other *member) bool {
+		theirs, ok := other.reserved[foldTopic(topic)]
+		return ok && theirs != ns
+	})
+	process.Unlock()
+	if reserved { // its owner may be too new to have been read
+		return true, nil
+	}
+	for _, rival := range rivals {
+		o, found, err := rival.journal.ownerOf(ctx, topic, ownersMaxAge)
+		if _, refused := errors.AsType[*kafkawire.Error](err); refused || errors.Is(err, checkpoint.ErrFormat) {
+			continue // that stream cannot run, and must not hold this one back
+		}
+		if err != nil {
+			return false, err
+		}
+		if theirs := o.route(); found && theirs.namespace() != ns && rival.sink.takes(theirs) {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // surveyPage notes a page of a partition's records in the index, and moves on to the next partition after the last.
