@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -50,7 +53,27 @@ func (s *stream) check(ctx context.Context, c *Checkup) (answers bool, err error
 	if checker, ok := s.feed.(Checker); ok {
 		c.ask(ctx, checker, subjectSource)
 	}
-	return answers, nil
+	feed, err := s.newFeed() // a Checker is not used afterwards
+	if auditor, ok := feed.(Auditor); ok {
+		c.audit(ctx, auditor.Audit)
+	}
+	return answers, err
+}
+
+// audit adds an Auditor's findings, unless the source has been found not to answer.
+func (c *Checkup) audit(ctx context.Context, audit func(context.Context) ([]string, error)) {
+	silent := []recovery.Cause{recovery.SourceUnreachable, recovery.SourceRefused, recovery.SourceFailed}
+	if slices.ContainsFunc(c.remarks, func(r Remark) bool { return r.Subject == subjectSource && slices.Contains(silent, r.Cause) }) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkerTimeout)
+	defer cancel()
+	c.subject = subjectSource
+	warnings, err := audit(ctx)
+	c.Failed(err)
+	for _, warning := range warnings {
+		c.Warn(warning, "")
+	}
 }
 
 // check looks at each partition. There may be hundreds, so it keeps only what is amiss.
@@ -67,6 +90,7 @@ func (f *family) check(ctx context.Context, c *Checkup) (answers bool, err error
 	if checker, ok := f.splitter.(Checker); ok {
 		c.ask(ctx, checker, subjectSource)
 	}
+	c.audit(ctx, f.audit)
 	streams, err := f.streams(partitions, 1)
 	for i := 0; i < len(streams) && answers && err == nil; i++ {
 		own := &Checkup{Stream: streams[i].name, Collections: c.Collections}
@@ -102,15 +126,50 @@ func (s *stream) checkLedger(ctx context.Context, c *Checkup) bool {
 	if r, err := decodeReport(record.Report); !c.Failed(err) {
 		c.addStatus(newStatus(s.name, record, r))
 	}
-	p := planOf(record.Ledger)
-	remapped := s.targets.where(p.remaps)
-	for _, tg := range remapped {
-		c.Remapped = append(c.Remapped, tg.name)
-	}
-	if !c.Failed(s.checkDesigns(p, func(*target) bool { return false })) && len(remapped) > 0 {
-		c.Warn(fmt.Sprintf("the mapping or version of %s has changed since it was filled", remapped), "The next run deals with that by itself")
-	}
+	s.checkTargets(ctx, c, record)
 	return true
+}
+
+// checkTargets says what the next run would decide about the targets.
+func (s *stream) checkTargets(ctx context.Context, c *Checkup, record Record) {
+	p := planOf(record.Ledger)
+	for _, warning := range emptyWarnings(p) {
+		c.Warn(warning, "")
+	}
+	// What cannot be inspected or reserved for another reason is for the sink's own Checker to report.
+	destinations, _ := s.inspect(ctx, p)
+	process := s.process(nil, false)
+	process.Existing, _ = s.listIfNeeded(ctx, s.factsOf(record), process)
+	for i := range process.Targets {
+		t := &process.Targets[i]
+		found := destinations[t.Name]
+		t.Found = &reconcile.Found{Incarnation: p.Targets[t.Name].Incarnation, Damage: found.Damage}
+	}
+	decision := reconcile.Decide(s.factsOf(record), process)
+	for _, t := range s.targets.where(p.remaps) {
+		c.Remapped = append(c.Remapped, t.name)
+	}
+	if stops := decision.Stops(); len(stops) > 0 {
+		c.Failed(s.stopFault(stops))
+		return
+	}
+	for _, v := range decision.Verdicts {
+		if len(p.Targets) > 0 {
+			c.Warn(v.Why, strings.TrimSpace(nextRun[v.Action]+" "+v.Gap))
+		}
+	}
+	reservation := s.reservation(record.Ledger, len(record.Ledger) == 0)
+	reservation.DryRun = true
+	if err := s.reserve(ctx, reservation); takenByAnother(err) {
+		c.Failed(err)
+	}
+}
+
+var nextRun = map[reconcile.Action]string{
+	reconcile.GoOn:      "The next run goes on, with no copy.",
+	reconcile.Copy:      "The next run copies what is new.",
+	reconcile.Rebuild:   "The next run rebuilds it by itself.",
+	reconcile.RecordGap: "The next run records a gap and goes on.",
 }
 
 func (c *Checkup) addStatus(s Status) {

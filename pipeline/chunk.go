@@ -32,11 +32,17 @@ func (w *walker) readChunk(ctx context.Context, current *walk) (more bool, err e
 	w.pay(began, read)
 
 	id := current.Walk
+	var skipped []*Event
 	events := slices.DeleteFunc(chunk.Events, func(e Event) bool {
+		read := document{id.Target, collection, e.Key, e.record}
 		if e.record != "" {
-			return slices.Contains(current.Skipped, document{id.Target, e.Match, e.Key, e.record})
+			read.Collection = e.Match
 		}
-		return slices.Contains(current.Skipped, document{id.Target, collection, e.Key, ""})
+		if !slices.Contains(current.Skipped, read) {
+			return false
+		}
+		skipped = append(skipped, new(e))
+		return true
 	})
 	for i := range events {
 		events[i].Walk = &id
@@ -49,7 +55,7 @@ func (w *walker) readChunk(ctx context.Context, current *walk) (more bool, err e
 	if chunk.Last {
 		current.leaveCollection()
 	}
-	return chunk.Last, w.step(ctx, Span{Events: events, Bytes: chunk.Bytes}, &step{timed: func(took time.Duration) {
+	return chunk.Last, w.step(ctx, Span{Events: events, Bytes: chunk.Bytes}, &step{do: spare(id, skipped), timed: func(took time.Duration) {
 		if read == limit {
 			fitting := int64(chunkTime) * int64(read) / max(1, int64(took))
 			w.limit.Store(max(minChunk, min(fitting, 8*int64(limit), maxChunk)))
@@ -64,7 +70,7 @@ func (w *walker) nextCollection(current *walk) (next string) {
 	}
 	t := w.targets.find(current.Target)
 	for name := range w.collections {
-		if (next == "" || name < next) && current.pending(name) && t.selects(name) {
+		if (next == "" || name < next) && current.pending(name) && t.selects(name) && !w.leavesOut(current, name) {
 			next = name
 		}
 	}

@@ -19,6 +19,9 @@ func (c claims) findCulprit(ctx context.Context, d *delivery, refusal *recovery.
 	if d.projected {
 		return refusal // it came from the commit, which no trial makes
 	}
+	if d.pieces {
+		return c.suspect(d, refusal)
+	}
 	good, bad := 0, len(d.todo)+1 // the lengths of runs known to be taken and refused
 	for n := len(d.todo); good+1 < bad; n = (good + bad) / 2 {
 		err := c.withClaim(ctx, d, func(_ dedup.Outcome, attempt Attempt, _ checkpoint.Lane) error {
@@ -37,7 +40,10 @@ func (c claims) findCulprit(ctx context.Context, d *delivery, refusal *recovery.
 	if bad > len(d.todo) {
 		return &recovery.Fault{Cause: recovery.ProjectorFailed, Err: refusal.Err}
 	}
-	culprit := &d.todo[bad-1]
+	return blame(&d.todo[bad-1], refusal)
+}
+
+func blame(culprit *Event, refusal *recovery.Fault) *recovery.Fault {
 	return &recovery.Fault{
 		Cause: recovery.BadEvent, Event: culprit.Position, Remedy: refusal.Remedy,
 		Err: fmt.Errorf("%s cannot be applied: %w", culprit, refusal.Err),

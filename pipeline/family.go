@@ -64,6 +64,7 @@ type family struct {
 	splitter Splitter
 	options  []Option
 	members  map[string]*stream // by partition, so that each remembers what it has seen across assignments
+	warnings atomic.Pointer[[]string]
 }
 
 func newFamily(name string, splitter Splitter, sink Sink, options []Option) (*family, error) {
@@ -107,6 +108,7 @@ func (f *family) streams(partitions []Partition, together int) (streams []*strea
 			if s, err = newStream(own.Name, own.Source, f.sink, f.options); err != nil {
 				return nil, err
 			}
+			s.sharedWarnings = f.lastWarnings
 			f.members[p.Name] = s
 		}
 		s.room = min(max(familyRoom/together, leastRoom), maxQueuedBytes)
@@ -133,6 +135,10 @@ func (f *family) prepare(ctx context.Context) error {
 func (f *family) run(ctx context.Context) (err error) {
 	f.attachHooks(ctx)
 	defer func() { f.hooks.ended(ctx, err) }()
+	err = f.auditOnce(ctx)
+	if err != nil {
+		return fmt.Errorf("stream %s cannot start: %w", f.name, err)
+	}
 	err = f.prepare(ctx)
 	switch {
 	case err == nil && f.once:
@@ -150,7 +156,12 @@ func (f *family) run(ctx context.Context) (err error) {
 func (f *family) share(stop context.Context) error {
 	ctx, end := context.WithCancel(stop)
 	defer end()
-	var failure error
+	var failure, unwatchable error
+	var auditing sync.WaitGroup
+	auditing.Go(func() {
+		unwatchable = f.keepAuditing(ctx)
+		end()
+	})
 	err := f.splitter.Share(ctx, f.wants(), func(held context.Context, partitions []Partition) {
 		tell(f.hooks.StoodBy, "")
 		if len(partitions) == 0 {
@@ -176,9 +187,13 @@ func (f *family) share(stop context.Context) error {
 			end()
 		}
 	})
+	end()
+	auditing.Wait()
 	switch {
 	case stop.Err() != nil:
 		return nil
+	case unwatchable != nil:
+		return fmt.Errorf("stream %s %w: %w", f.name, ErrHalted, unwatchable)
 	case failure != nil:
 		return failure
 	}

@@ -47,6 +47,7 @@ type health struct {
 	stalled  bool                // the last session was open and got nowhere
 	stalls   int
 	warning  string
+	standing []string // an Auditor's warnings
 
 	reading bool      // a session has its ledger, and has turned to the source
 	heard   time.Time // when a span last came, or an attempt ended well
@@ -116,6 +117,18 @@ func (h *health) received(span Span) (warning string) {
 	}
 	h.review()
 	return warning
+}
+
+// audited replaces the Auditor's warnings, and returns those that are new.
+func (h *health) audited(warnings []string) (news []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	news = slices.DeleteFunc(slices.Clone(warnings), func(w string) bool { return slices.Contains(h.standing, w) })
+	if !slices.Equal(warnings, h.standing) {
+		h.standing = warnings
+		signal(h.changed)
+	}
+	return news
 }
 
 // sessionEnded reports whether the session moved the mark, or found nothing to move it for.
@@ -252,7 +265,7 @@ func (h *health) report() report {
 	} else if h.fault != nil {
 		r = reportOf(StateRecovering, h.fault)
 	}
-	r.Warning = h.warning
+	r.Warning, r.Standing = h.warning, h.standing
 	idle := h.caughtUp && time.Since(h.heard) < staleAfter && !h.lastWork.After(h.ledger.Mark().Position)
 	for i, l := range h.lanes {
 		if l.busy != nil {

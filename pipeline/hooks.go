@@ -20,7 +20,7 @@ type Probe struct {
 	Stream string
 	// Partition says that the stream is one of a Splitter's. The context ends when it falls to another process.
 	Partition bool
-	// Read is ReadStatus. It is nil for a Splitter as a whole, which has no ledger and is never Held: it
+	// Read is ReadStatusFor. It is nil for a Splitter as a whole, which has no ledger and is never Held: it
 	// has StoodBy, for no holder, once it knows which partitions are this process's.
 	Read func(context.Context) (Status, error)
 	// Oldest is the source's, or nil if that is no Retainer.
@@ -84,7 +84,7 @@ func (s *stream) attachHooks(ctx context.Context) {
 	}
 	probe := Probe{Stream: s.name, Partition: s.given != s.name}
 	if s.feed != nil { // a family has none, and no ledger
-		probe.Read = func(ctx context.Context) (Status, error) { return ReadStatus(ctx, s.name, s.sink) }
+		probe.Read = s.status
 	}
 	if retainer, ok := s.feed.(Retainer); ok {
 		probe.Oldest = retainer.Oldest
@@ -114,16 +114,19 @@ func (h Hooks) attempt(ctx context.Context, d *delivery) (_ context.Context, end
 	}
 	ctx, told := h.Attempt(ctx, d.lane, len(d.part.events))
 	return ctx, func(err error) {
+		if errors.Is(err, errTransactionCut) {
+			told(Tally{})
+			return
+		}
 		if err != nil {
 			told(Tally{Trouble: troubleOf(sinkFault(err))})
 			return
 		}
 		tally := Tally{Duplicates: len(d.part.events) - len(d.todo), Committed: d.projected, CommitTime: d.commitTime}
 		switch {
-		case len(d.todo) == 0, d.todo[0].Op.barrier():
 		case d.part.step == nil:
-			tally.Applied = len(d.todo)
-		case d.todo[0].Walk != nil && d.todo[0].Walk.Mode != WalkVerify:
+			tally.Applied = d.changes()
+		case len(d.todo) > 0 && d.todo[0].Walk != nil && d.todo[0].Walk.Mode != WalkVerify:
 			tally.Copied = len(d.todo)
 		}
 		told(tally)

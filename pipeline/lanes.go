@@ -201,6 +201,11 @@ func (l *lanes) done(lane int, p part) {
 	if p.step != nil {
 		l.steps--
 	}
+	l.free(p)
+}
+
+// free gives a part's memory back to the reader. The caller holds the lock.
+func (l *lanes) free(p part) {
 	for _, lent := range p.loans {
 		if lent.parts--; lent.parts == 0 {
 			l.bytes -= lent.bytes

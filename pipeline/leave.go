@@ -42,7 +42,7 @@ func (w *walker) leaveToCopies(ctx context.Context, events []Event) error {
 
 // leaveToCopy does that for one walk, if there is one, and one collection's changes.
 func (w *walker) leaveToCopy(ctx context.Context, copying *walk, changes []*Event) (err error) {
-	if copying == nil || copying.Mode != WalkCopy {
+	if copying == nil || copying.Mode != WalkCopy || w.leavesOut(copying, changes[0].Match) {
 		return nil
 	}
 	collection := walkedAs(w.documents, changes[0].Match)
@@ -86,8 +86,8 @@ func (w *walker) followRename(e *Event) (changed bool) {
 	for i := range w.plan.Walks {
 		current := &w.plan.Walks[i]
 		t := w.targets.find(current.Target)
-		unread := current.pending(from) || from == current.Collection
-		if t == nil || !t.selects(from) || !t.selects(to) || !unread || current.pending(to) {
+		unread := (current.pending(from) || from == current.Collection) && !w.leavesOut(current, from)
+		if t == nil || !t.selects(from) || !t.selects(to) || !unread || (current.pending(to) && !w.leavesOut(current, to)) {
 			continue
 		}
 		if to == current.Collection { // its cursor stood among the documents that the rename has replaced

@@ -2,22 +2,20 @@ package pipeline
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // load fences earlier holders and returns the ledger, which it starts, replans or reshapes if that is
 // due. It reports whether it has started it.
 func (t *term) load(ctx context.Context) (next checkpoint.Ledger, fresh bool, err error) {
-	stored, err := t.fence(ctx, t.held)
+	record, err := t.fence(ctx, t.held)
 	if err != nil {
 		return nil, false, err
 	}
+	stored := record.Ledger
 	if next, fresh = stored, len(stored) == 0; fresh && t.sawLedger {
 		return nil, false, t.ledgerGone(ctx)
 	}
@@ -29,7 +27,8 @@ func (t *term) load(ctx context.Context) (next checkpoint.Ledger, fresh bool, er
 		next = checkpoint.NewLedger(start, 1)
 	}
 	t.established = t.established || !fresh
-	p, gap, err := t.replan(ctx, next, fresh)
+	record.Ledger = next
+	p, gap, err := t.replan(ctx, record, fresh)
 	if err != nil {
 		return nil, false, err
 	}
@@ -45,6 +44,7 @@ func (t *term) load(ctx context.Context) (next checkpoint.Ledger, fresh bool, er
 		}
 		t.established = true
 	}
+	t.walkLost = false
 	return next, fresh, nil
 }
 
@@ -61,25 +61,14 @@ func (t *term) lanesFor(p *plan) int {
 	return t.lanes
 }
 
-// ledgerGone halts a stream whose checkpoint has vanished, if a second reading agrees.
-func (t *term) ledgerGone(ctx context.Context) error {
-	if again, err := t.read(ctx); err != nil || len(again.Ledger) > 0 {
-		return cmp.Or(err, errors.New("one reading of the ledger found nothing"))
-	}
-	return &recovery.Fault{Cause: recovery.UnreadableLedger, Err: errors.New("the stream's checkpoint has gone from the sink"),
-		Remedy: "Restore it, or choose where to go on with `tidemark checkpoint set --time T`. " +
-			"Otherwise the next run starts as a new stream, and may leave changes out"}
-}
-
-// fence returns the ledger as it stands once no earlier holder can change it.
-func (s *stream) fence(ctx context.Context, lease Lease) (checkpoint.Ledger, error) {
+// fence returns the record as it stands once no earlier holder can change it.
+func (s *stream) fence(ctx context.Context, lease Lease) (Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	if err := lease.Fence(ctx); err != nil {
-		return nil, fmt.Errorf("fence earlier holders: %w", err)
+		return Record{}, fmt.Errorf("fence earlier holders: %w", err)
 	}
-	record, err := s.read(ctx)
-	return record.Ledger, err
+	return s.read(ctx)
 }
 
 func rewrite(ctx context.Context, lease Lease, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {

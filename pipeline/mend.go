@@ -38,8 +38,37 @@ func (s *stream) rebuild(ctx context.Context, names []string) (advice []string, 
 	if err != nil {
 		return nil, notRebuilt(s.name, err)
 	}
+	if err := s.checkRemoval(ctx, chosen); err != nil {
+		return nil, err
+	}
+	if len(chosen) == len(s.targets) {
+		if err := s.replaceLostLedger(ctx); err != nil {
+			return nil, fmt.Errorf("stream %s: %w", s.name, err)
+		}
+	}
 	err = s.ask(ctx, newRequest(kindRebuild, chosen))
+	if err == nil {
+		err = s.checkDeletes(ctx, chosen)
+	}
 	return distinct(s.advice), err
+}
+
+// checkDeletes returns why a rebuild could not publish the deletes that a log lacks, if that is so.
+func (s *stream) checkDeletes(ctx context.Context, rebuilt targets) error {
+	verifier, ok := s.sink.(Verifier)
+	if !ok {
+		return nil
+	}
+	for _, t := range rebuilt.where(func(t *target) bool { return t.refill == RefillPublish && !t.noCopy }) {
+		found, _, err := verifier.Findings(ctx, s.name, Walk{Target: t.name, Mode: WalkRepair, Rebuild: true})
+		if err != nil {
+			return fmt.Errorf("stream %s: the documents of %s were published again, but not the deletes: %w", s.name, t.name, err)
+		}
+		for _, limit := range found.Limits {
+			s.log.Warn(limit, "target", t.name)
+		}
+	}
+	return nil
 }
 
 // distinct returns the texts in order, each once.
@@ -53,7 +82,7 @@ func notRebuilt(name string, err error) error {
 type Verification struct {
 	// Findings has an entry for each target that was compared.
 	Findings []Findings
-	// Unverified names the targets that cannot be compared with the source, such as topics, projectors,
+	// Unverified names the targets that cannot be compared with the source, such as projectors
 	// and all that a Splitter fills.
 	Unverified []string
 }
@@ -93,6 +122,11 @@ func compare(ctx context.Context, kind requestKind, name string, source Source, 
 	}
 	if record, err := s.read(ctx); err != nil || (len(record.Ledger) == 0 && record.Owner == "") {
 		return v, fmt.Errorf("stream %s: %w", name, cmp.Or(err, errors.New("it has not run yet, so there is nothing to compare; run it first")))
+	}
+	if kind == kindRepair {
+		if err := s.checkRemoval(ctx, chosen); err != nil {
+			return v, err
+		}
 	}
 	r := newRequest(kind, chosen)
 	if err := s.ask(ctx, r); err != nil {

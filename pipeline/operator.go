@@ -10,6 +10,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // Confirm is shown what an operator's decision will lose or repeat. If it returns an error, nothing
@@ -63,6 +65,11 @@ func (s *stream) decide(ctx context.Context, confirm Confirm, plan func(checkpoi
 	if err != nil {
 		return err
 	}
+	// A stream whose whole deployment is replaced is first moved to the new one, and then rebuilt.
+	stops := s.compareWith(record, nil, false).Stops()
+	if len(stops) > 0 && stops[0].Reason == reconcile.OtherDatabase && last.Cause != recovery.SourceChanged {
+		return s.stopFault(stops)
+	}
 	m, err := plan(record.Ledger, last)
 	if err != nil {
 		return err
@@ -81,7 +88,7 @@ func (s *stream) decide(ctx context.Context, confirm Confirm, plan func(checkpoi
 		return errors.New("it has changed since the question was asked, so nothing was done; look at its status again")
 	}
 	if last.State != StateHalted {
-		last = report{State: StateStopped}
+		last = report{State: StateStopped, HadCheckpoint: last.HadCheckpoint}
 	}
 	return s.overwrite(ctx, record.Ledger, m.to, &m.gap, last)
 }

@@ -8,10 +8,12 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 )
 
 const (
-	planFormat = 1
+	// planFormat 1 knows a target only by its name and mapping. A plan keeps that format until a holder replans.
+	planFormat = 2
 	maxTaken   = 32 // a request is asked for until it is taken, which its sender sees within a second
 )
 
@@ -24,23 +26,15 @@ const (
 // plan is the stored form of a lane's Plan.
 type plan struct {
 	Format int `json:"format"`
+	// Database is the one in which the targets' names were looked up. It is empty if they name their own.
+	Database string `json:"database,omitempty"`
 	// Targets is empty in a ledger that no holder has looked at yet. Its first takes the targets as they are.
-	Targets map[string]filling `json:"targets,omitempty"`
+	Targets map[string]reconcile.Filled `json:"targets,omitempty"`
 	// Walks go on one at a time, from the first.
 	Walks []walk `json:"walks,omitempty"`
 	// Taken holds the ids of the last requests that have become walks.
 	Taken  []string `json:"taken,omitempty"`
 	Copied int64    `json:"copied,omitempty"`
-}
-
-// filling says what has filled a target.
-type filling struct {
-	design
-	// Former are the mappings that were replaced. A process that has one is outdated.
-	Former      []string `json:"former,omitempty"`
-	Incarnation string   `json:"incarnation,omitempty"`
-	// Retired says that the stream has gone on without the target.
-	Retired bool `json:"retired,omitempty"`
 }
 
 // walk is a Walk, and how far it has come. It takes its collections in the order of their names.
@@ -50,10 +44,14 @@ type walk struct {
 	For []string `json:"for,omitempty"`
 	// Stale says that until then the target lacks changes that are behind the mark.
 	Stale bool `json:"stale,omitempty"`
+	// Except selects the collections that it leaves out, because the target has all of them already.
+	Except []reconcile.Source `json:"except,omitempty"`
 
 	// Gated says that the target is being emptied or swept, by the crew of the last request in For.
 	Gated bool `json:"gated,omitempty"`
 	Begun bool `json:"begun,omitempty"`
+	// Survey says how far a Surveyor has come with reading the target back.
+	Survey surveyState `json:"survey,omitempty"`
 	// Collection is the one that Cursor stands in, if any.
 	Collection string `json:"collection,omitempty"`
 	Cursor     []byte `json:"cursor,omitempty"`
@@ -168,6 +166,14 @@ func (w *walk) urgency() int {
 	return 2
 }
 
+// rewind makes the walk begin again.
+func (w *walk) rewind() {
+	*w = walk{Walk: w.Walk, For: w.For, Stale: w.Stale, Except: w.Except, Skipped: w.Skipped}
+}
+
+// removes reports whether the walk takes out of its target what the source does not have.
+func (w *walk) removes() bool { return w.Mode == WalkRepair || w.Gated }
+
 func (w *walk) onParked() bool { return w.Mode == walkRetry || w.Mode == walkDrop }
 
 // pending reports whether the walk has yet to begin on a collection. It never comes back to a name before
@@ -197,13 +203,13 @@ func (p *plan) serves(id string) bool {
 // has reports whether the target is filled as the process would fill it.
 func (p *plan) has(t *target) bool {
 	f, known := p.Targets[t.name]
-	return known && !f.Retired && f.design == t.design
+	return known && !f.Retired && f.Design == t.design
 }
 
 // remaps reports whether another mapping or version than the process's has filled the target.
 func (p *plan) remaps(t *target) bool {
 	f, known := p.Targets[t.name]
-	return known && f.design != t.design
+	return known && f.Design != t.design
 }
 
 func (p *plan) progress() (all []Progress) {

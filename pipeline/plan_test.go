@@ -47,7 +47,7 @@ func TestStoredPlanAndRequestNeverChange(t *testing.T) {
 }
 
 func TestUnreadablePlanIsRefused(t *testing.T) {
-	for _, data := range []string{`{"format":2}`, `{"format":2,"walks":{}}`, `{"format":1,"walks":{}}`, `{`} {
+	for _, data := range []string{`{"format":3}`, `{"format":2,"walks":{}}`, `{"format":1,"walks":{}}`, `{`} {
 		if _, err := decodePlan(withPlan(data)); !errors.Is(err, checkpoint.ErrFormat) {
 			t.Errorf("%s gave %v", data, err)
 		}

@@ -27,6 +27,8 @@ type part struct {
 	loans  []*loan
 	under  *rules
 	step   *step
+	// partial says that it ends inside a transaction of the source. Only a ledger of one lane has such parts.
+	partial bool
 }
 
 // rules are what a revision of the plan means for the spans that are made under it.
@@ -63,7 +65,7 @@ type step struct {
 	timed func(time.Duration)
 }
 
-func (p *part) onlyProgress() bool { return len(p.events) == 0 && p.step == nil }
+func (p *part) onlyProgress() bool { return len(p.events) == 0 && p.step == nil && !p.partial }
 
 // loan is a span's memory. The events of all its parts point into the same replies, so none of it is
 // free until every one of those parts is done.
@@ -76,7 +78,7 @@ type loan struct {
 func share(after checkpoint.Position, span Span, n int) []part {
 	parts := slices.Repeat([]part{{after: after, end: span.Checkpoint}}, n)
 	if n == 1 {
-		parts[0].events = span.Events
+		parts[0].events, parts[0].partial = span.Events, span.Partial
 	} else {
 		for i := range span.Events {
 			event := &span.Events[i]
@@ -99,7 +101,7 @@ type queue struct {
 // work, and cannot pile up behind it either.
 func (q *queue) push(p part) {
 	if last := len(q.parts) - 1; last >= 0 && p.onlyProgress() {
-		q.parts[last].end = p.end
+		q.parts[last].end, q.parts[last].partial = p.end, false
 		return
 	}
 	q.parts = append(q.parts, p)
@@ -109,7 +111,8 @@ func (q *queue) push(p part) {
 func (q *queue) onlyProgress() bool { return len(q.parts) == 1 && q.parts[0].onlyProgress() }
 
 // take removes the first part, joined with as many that follow as fit. An event that will halt the
-// stream is joined to nothing before it, so that those events are applied first.
+// stream is joined to nothing before it, so that those events are applied first. Nor is the first piece of
+// a large transaction, which may take long.
 func (q *queue) take() part {
 	joined, n := q.parts[0], 1
 	joined.events = slices.Clip(joined.events) // the array may go on with the source's next span
@@ -118,10 +121,10 @@ func (q *queue) take() part {
 		if joined.step != nil || next.step != nil {
 			break
 		}
-		if len(joined.events) > 0 && (tooLarge || slices.ContainsFunc(next.events, defective)) {
+		if len(joined.events) > 0 && (tooLarge || slices.ContainsFunc(next.events, defective) || (next.partial && !joined.partial)) {
 			break
 		}
-		joined.end = next.end
+		joined.end, joined.partial = next.end, next.partial
 		joined.events = append(joined.events, next.events...)
 		joined.bytes += next.bytes
 		joined.loans = append(joined.loans, next.loans...)

@@ -1,22 +1,20 @@
 package pipeline
 
 import (
-	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 const (
 	requestFormat = 1
-	listenEvery   = 500 * time.Millisecond
+	// requestLife is how long a posted request is good for. A sender that lives posts it several times a second.
+	requestLife = 5 * time.Second
 	// yieldFor is how long a holder that has made way leaves the lease alone: many of a standby's polls.
 	yieldFor = 2 * time.Second
 )
@@ -45,22 +43,26 @@ type request struct {
 	// Beat rises with each posting, which shows that the sender lives.
 	Beat int `json:"beat"`
 	// Targets says how the sender would fill those that it means.
-	Targets map[string]design `json:"targets,omitempty"`
-	Entries entries           `json:"entries,omitzero"`
+	Targets map[string]reconcile.Design `json:"targets,omitempty"`
+	Entries entries                     `json:"entries,omitzero"`
 	// Effect says what a drop loses.
 	Effect string `json:"effect,omitempty"`
-	// InPerson says that the sender needs the lease itself, to work in step with its crew.
+	// InPerson says that the sender needs the lease itself: to work in step with its crew, or because its
+	// configuration is not the holder's.
 	InPerson bool `json:"in_person,omitempty"`
-	crew     *crew
+	// Withdrawn says that the sender was interrupted, and no longer wants it.
+	Withdrawn bool `json:"withdrawn,omitempty"`
+	crew      *crew
 
-	own     bool     // this process is the sender
-	seen    bool     // the sender has seen it taken
-	earlier []string // than it in the plan's Taken, at that time
-	shown   State    // what the sender last said of the holder
+	heard   time.Time // when the holder last found it posted anew
+	own     bool      // this process is the sender
+	seen    bool      // the sender has seen it taken
+	earlier []string  // than it in the plan's Taken, at that time
+	shown   State     // what the sender last said of the holder
 }
 
 func newRequest(kind requestKind, ts targets) *request {
-	r := &request{Format: requestFormat, ID: rand.Text(), Kind: kind, Targets: map[string]design{}}
+	r := &request{Format: requestFormat, ID: rand.Text(), Kind: kind, Targets: map[string]reconcile.Design{}}
 	for _, t := range ts {
 		r.Targets[t.name] = t.design
 	}
@@ -110,7 +112,7 @@ func (r *request) take(p *plan, ts targets) *checkpoint.Gap {
 			p.start(walk{Walk: Walk{ID: r.ID, Target: t.name, Mode: WalkMode(r.Kind)}, For: waiting})
 			continue
 		}
-		if w := p.walkOf(t.name); w == nil || (!w.Rebuild && w.Mode != WalkCopy) || r.crew != nil {
+		if w := p.walkOf(t.name); w == nil || !w.rebuilds(t) || r.crew != nil {
 			p.rebuild(t, false)
 		}
 		if w := p.walkOf(t.name); w != nil {
@@ -127,109 +129,20 @@ func (r *request) take(p *plan, ts targets) *checkpoint.Gap {
 	return nil
 }
 
+// rebuilds reports whether the walk does all that a new rebuild of its target would.
+func (w *walk) rebuilds(t *target) bool {
+	if t.refill == RefillPublish && !t.replays && w.Mode != WalkRepair {
+		return false // it publishes no deletes
+	}
+	return (w.Rebuild || w.Mode == WalkCopy) && len(w.Except) == 0
+}
+
 // due returns the request that the holder should take now, or nil.
 func (t *term) due(p *plan) *request {
 	for _, r := range []*request{t.request, t.posted.Load()} {
-		if r != nil && r.canStart(p) {
+		if r != nil && r.canStart(p) && (r.own || time.Since(r.heard) < requestLife) {
 			return r
 		}
 	}
 	return nil
-}
-
-// listen watches the mailbox while the term lasts. It calls yield for a rebuild whose sender is waiting
-// with other mappings, or InPerson: only that sender can carry it out.
-func (t *term) listen(yield context.CancelCauseFunc) {
-	mailbox, ok := t.sink.(Mailbox)
-	if !ok || t.documents == nil {
-		return
-	}
-	var last *request
-	for pause.For(t.alive, listenEvery) == nil {
-		ctx, cancel := context.WithTimeout(t.alive, ledgerTimeout)
-		data, err := mailbox.Posted(ctx, t.name)
-		cancel()
-		r := new(request)
-		// A sink that fails is reported where the lease is renewed.
-		if err != nil {
-			continue
-		}
-		switch {
-		case json.Unmarshal(data, r) != nil, r.Format != requestFormat, t.request != nil && t.request.ID == r.ID:
-		case last == nil, r.ID == last.ID && r.Beat == last.Beat:
-			// What an earlier holder left in the mailbox counts only if it is posted again: its sender may have
-			// given up long ago.
-		case !slices.Contains([]requestKind{kindRebuild, kindVerify, kindRepair, kindRetry, kindDrop}, r.Kind):
-		case r.fits(t.targets) && !r.InPerson:
-			t.posted.Store(r)
-		case r.Kind == kindRebuild && t.request == nil && r.ID == last.ID:
-			t.log.Warn("making way for a rebuild")
-			yield(errYielded)
-			return
-		}
-		last = r
-	}
-}
-
-// press has another process, which holds the lease, carry out this one's request. It returns errServed
-// when that is done.
-func (s *stream) press(ctx context.Context) error {
-	r := s.request
-	if r == nil {
-		return nil
-	}
-	status, p, err := s.look(ctx)
-	if err != nil {
-		s.log.Warn("could not look at the stream", "error", err)
-		return nil
-	}
-	if s.observer != nil {
-		s.observer(status)
-	}
-	troubled := (status.State == StateRecovering || status.State == StateBlocked) && status.Cause != recovery.Starting
-	if troubled && status.State != r.shown {
-		s.log.Warn("waiting for the holder, which is "+string(status.State), "runbook", status.Runbook)
-	}
-	r.shown = status.State
-	if r.follow(p); r.seen && !p.serves(r.ID) {
-		return errServed
-	}
-	other := s.targets.where(func(t *target) bool { return r.means(t) && !p.has(t) })
-	if len(other) > 0 && r.Kind != kindRebuild && (status.State == StateRunning || status.State == StateCopying) {
-		return fmt.Errorf("%w: %w", ErrHalted, &recovery.Fault{Cause: recovery.MappingChanged,
-			Err:    fmt.Errorf("its holder, %s, does not fill %s as this process would", status.Owner, other),
-			Remedy: "Use the holder's configuration, or change to this one with " + s.rebuildCommand(other)})
-	}
-	if mailbox, ok := s.sink.(Mailbox); ok && !r.seen {
-		r.Beat++
-		data, _ := json.Marshal(r) // none of its types can fail
-		ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
-		defer cancel()
-		if err := mailbox.Post(ctx, s.name, data); err != nil {
-			if fault := sinkFault(err); fault.Cause == recovery.SinkRefused {
-				return fault
-			}
-			s.log.Warn("could not post the request", "error", err)
-		}
-	}
-	return nil
-}
-
-// follow notes whether the plan has taken the request. One that has gone from it was either pushed out by
-// later ones, or lost with the sink's last commits, and must then be posted again.
-func (r *request) follow(p *plan) {
-	if i := slices.Index(p.Taken, r.ID); i >= 0 {
-		r.seen, r.earlier = true, p.Taken[:i]
-	} else if len(p.Taken) < maxTaken || slices.ContainsFunc(r.earlier, p.served) {
-		r.seen = false
-	}
-}
-
-func (s *stream) look(ctx context.Context) (Status, *plan, error) {
-	record, err := s.read(ctx)
-	if err != nil {
-		return Status{}, nil, err
-	}
-	r, err := decodeReport(record.Report)
-	return newStatus(s.name, record, r), planOf(record.Ledger), err
 }

@@ -25,7 +25,7 @@ func newRouter(t *term, l *lanes, waived []checkpoint.Position) (*message.Router
 	if err != nil {
 		return nil, fmt.Errorf("make the router: %w", err)
 	}
-	c := claims{term: t, of: len(l.queues), waived: waived}
+	c := claims{term: t, lanes: l, of: len(l.queues), waived: waived}
 	router.AddMiddleware(c.middleware)
 	for lane := range l.queues {
 		name := "lane " + strconv.Itoa(lane)
@@ -43,7 +43,7 @@ func project(msg *message.Message) error {
 		}
 	}
 	ctx, s, began := msg.Context(), d.part.step, time.Now()
-	if err := projectEvents(ctx, d.attempt, d.todo); err != nil {
+	if err := d.project(ctx); err != nil {
 		return err
 	}
 	d.projected = true
@@ -78,9 +78,7 @@ func tellWalks(ctx context.Context, attempt Attempt, walks []targetWalk, events 
 }
 
 func projectEvents(ctx context.Context, attempt Attempt, events []Event) error {
-	if left := func(e Event) bool { return e.left }; slices.ContainsFunc(events, left) {
-		events = slices.DeleteFunc(slices.Clone(events), left)
-	}
+	events = withoutLeft(events)
 	if len(events) == 0 {
 		return nil
 	}
@@ -90,9 +88,19 @@ func projectEvents(ctx context.Context, attempt Attempt, events []Event) error {
 	return nil
 }
 
+// withoutLeft returns the events that are not left to copies.
+func withoutLeft(events []Event) []Event {
+	left := func(e Event) bool { return e.left }
+	if slices.ContainsFunc(events, left) {
+		return slices.DeleteFunc(slices.Clone(events), left)
+	}
+	return events
+}
+
 // claims is the middleware that makes a message take effect once.
 type claims struct {
 	*term
+	lanes  *lanes
 	of     int
 	waived []checkpoint.Position
 }
@@ -133,20 +141,21 @@ func (c claims) apply(msg *message.Message, handler message.HandlerFunc) error {
 			d.attempt = attempt
 			d.parks = c.policy.OnBadEvent == recovery.Park
 			d.todo = events[sort.Search(len(events), func(i int) bool { return events[i].Position.After(stored) }):]
-			if _, err := handler(msg); err != nil {
+			if err := c.handlePieces(msg, handler); err != nil {
 				return err
 			}
 			lane.Checkpoint = d.part.end
 			if s := d.part.step; s != nil {
 				lane.Plan, lane.Revision = s.plan, lane.Revision+1
-			} else if len(d.todo) > 0 && !d.todo[0].Op.barrier() {
-				lane.Applied += int64(len(d.todo))
+			} else {
+				lane.Applied += int64(d.changes())
 			}
 			began := time.Now()
 			if err := attempt.Commit(ctx, lane); err != nil {
 				return fmt.Errorf("commit lane %d: %w", d.lane, err)
 			}
 			d.commitTime = time.Since(began)
+			c.noteCommit(d)
 		}
 		c.health.applied(d.lane, lane, d.todo)
 		return nil

@@ -71,8 +71,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 	case ctx.Err() == nil:
 		return fmt.Errorf("stream %s cannot start: %w", name, err)
 	case s.request != nil:
-		return fmt.Errorf("stream %s: stopped waiting for the %s; if it has begun, it goes on when the stream runs: %w",
-			name, s.request.Kind, context.Cause(ctx))
+		return fmt.Errorf("stream %s: %s: %w", name, s.withdraw(ctx), context.Cause(ctx))
 	case s.once:
 		return fmt.Errorf("stream %s was stopped before it had caught up: %w", name, context.Cause(ctx))
 	}
@@ -84,21 +83,12 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 	retry := recovery.NewBackOff()
 	prepared, holder := false, ""
 	for {
-		var lease Lease
-		var err error
-		if !prepared {
-			err = s.sink.Prepare(ctx)
-		}
-		if prepared = err == nil; prepared {
-			lease, err = s.acquire(ctx, newHealth(s.lease).report())
-		}
+		lease, err := s.bid(ctx, prepared)
+		prepared = true
 		if err == nil {
 			return lease, nil
 		}
 		if held, ok := errors.AsType[*dedup.HeldError](err); ok {
-			if !s.sawLedger {
-				_, _ = s.read(ctx) // only so that a takeover notices if the ledger has gone
-			}
 			if held.Owner != holder {
 				holder = held.Owner
 				s.log.Info("standing by", "holder", holder)
@@ -123,16 +113,39 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 	}
 }
 
+// bid asks for the lease, unless the ledger shows that this process must leave the stream alone.
+func (s *stream) bid(ctx context.Context, prepared bool) (Lease, error) {
+	if !prepared {
+		// A process that is refused should create nothing. Prepare says better than a read what else is wrong.
+		if err := s.admit(ctx); isRefusal(err) {
+			return nil, err
+		}
+		if err := s.sink.Prepare(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if time.Since(s.admitted) >= admitEvery || (s.stoodBy && !s.sawLedger) {
+		if err := s.admit(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return s.acquire(ctx, newHealth(s.lease).report())
+}
+
 func (s *stream) acquire(ctx context.Context, r report) (Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.lease+ledgerTimeout) // a sink with no clock must watch a whole lease pass
 	defer cancel()
-	return s.sink.Acquire(ctx, Bid{Stream: s.name, Owner: s.owner, Lease: s.lease, Report: r.encode(), Park: s.policy.OnBadEvent == recovery.Park, Partition: s.given != s.name})
+	return s.sink.Acquire(ctx, Bid{
+		Stream: s.name, Owner: s.owner, Lease: s.lease, Report: s.encode(r),
+		Park: s.policy.OnBadEvent == recovery.Park, Partition: s.given != s.name,
+	})
 }
 
 func (s *stream) read(ctx context.Context) (Record, error) {
 	record, err := readRecord(ctx, s.name, s.sink)
 	if !s.sawLedger && len(record.Ledger) > 0 {
 		s.sawLedger, s.firstPlan = true, planOf(record.Ledger)
+		s.hadCheckpoint.Store(true)
 	}
 	return record, err
 }
@@ -144,7 +157,7 @@ func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backo
 		return fmt.Errorf("%w: %w", ErrHalted, fault)
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case s.likelyMistake(fault):
+	case isRefusal(fault), s.likelyMistake(fault):
 		return fault
 	}
 	wait := retry.NextBackOff()

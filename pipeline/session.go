@@ -25,18 +25,25 @@ type session struct {
 	sent checkpoint.Checkpoint
 	// reached is the reader's last position. Steps can take sent past it.
 	reached checkpoint.Position
-	walks   walker
+	// inTransaction says that the last span ended inside a transaction of the source.
+	inTransaction bool
+	walks         walker
 }
 
 // session opens the source from the ledger and applies its spans until something ends that.
 // No attempt is in flight when it returns. It returns nil only when a Once run or a request is done.
 func (t *term) session(ctx context.Context) error {
+	t.audited = time.Time{}
 	ledger, fresh, err := t.load(ctx)
 	if err != nil {
 		return err
 	}
+	t.hadCheckpoint.Store(true)
 	p := planOf(ledger)
 	t.health.sessionBegan(ledger, len(p.Walks) > 0)
+	if err := t.auditIfDue(ctx); err != nil {
+		return err
+	}
 	reader, err := t.open(ctx, ledger.Mark())
 	if err != nil {
 		return err
@@ -114,11 +121,15 @@ func (s *session) dispatch(ctx context.Context) error {
 			s.log.Warn(warning)
 		}
 		s.notePace(span)
-		if span.Checkpoint.Position.After(s.reached) {
-			err = s.send(ctx, span)
+		if err := s.forward(ctx, span); err != nil {
+			return sourceFault(err)
 		}
+		if s.inTransaction {
+			continue // nothing may come between its pieces
+		}
+		err = s.walks.advance(ctx)
 		if err == nil {
-			err = s.walks.advance(ctx)
+			err = s.auditIfDue(ctx)
 		}
 		switch {
 		case err != nil:
@@ -129,8 +140,8 @@ func (s *session) dispatch(ctx context.Context) error {
 			return nil
 		case s.once && !s.goal.After(s.sent.Position) && !s.plan.fills():
 			return nil
-		case s.due(s.plan) != nil:
-			return ErrReopen // requests are taken as the ledger is loaded
+		case s.due(s.plan) != nil, s.reload.Load():
+			return ErrReopen // requests are taken, and destinations compared, as the ledger is loaded
 		}
 	}
 }
@@ -152,6 +163,26 @@ func (s *session) inOrder(span Span) error {
 		return fmt.Errorf("the source's checkpoint went back from %s to %s", last, span.Checkpoint.Position)
 	}
 	return nil
+}
+
+// forward hands a span to the lanes, if it brings the stream further or ends a transaction.
+func (s *session) forward(ctx context.Context, span Span) error {
+	advances := span.Checkpoint.Position.After(s.reached)
+	barrier := len(span.Events) == 1 && span.Events[0].Op.barrier()
+	if s.inTransaction && (barrier || (!advances && !span.Partial)) {
+		s.inTransaction = false
+		if err := s.lanes.put(ctx, s.sent.Position, Span{Checkpoint: s.sent}); err != nil {
+			return err
+		}
+	}
+	if !advances {
+		return nil
+	}
+	if span.Partial && !s.inTransaction && len(s.ledger) > 1 {
+		s.noteSplit(span.Checkpoint.Time)
+	}
+	s.inTransaction = span.Partial && !barrier
+	return s.send(ctx, span)
 }
 
 func (s *session) send(ctx context.Context, span Span) error {

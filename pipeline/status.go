@@ -2,10 +2,8 @@ package pipeline
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -42,7 +40,7 @@ type Status struct {
 	Copied int64
 	// Walks are the copies, rebuilds and verifies that have not ended, in the order in which they go on.
 	Walks []Progress
-	// Parked counts the events that are parked. An observer does not get it.
+	// Parked counts the events that are parked. An observer's count is a few seconds old.
 	Parked int64
 	// Lanes is the number of lanes in the ledger.
 	Lanes int
@@ -51,7 +49,8 @@ type Status struct {
 	Runbook string
 	// Brief is the Runbook without anything that may come from a document, for those who may not see the data.
 	Brief string
-	// Warning says which guarantee is weakened for now, if any.
+	// Warning has a sentence or two for each thing that is amiss although the stream can run: parked events, a name
+	// that matches nothing, a table that stays empty, or a guarantee that is weakened for now.
 	Warning string
 	// Busy lists the claims that are waiting for another attempt.
 	Busy []BusyClaim
@@ -90,6 +89,31 @@ func ReadStatus(ctx context.Context, name string, sink Sink) (Status, error) {
 	return newStatus(name, record, r), nil
 }
 
+// ReadStatusFor is ReadStatus for a process with these arguments, as Run takes them. Its Warning also says how
+// the process would fill the sink differently. The source is asked only if it is a Splitter, which has no status
+// of its own but for its warnings.
+func ReadStatusFor(ctx context.Context, name string, source Source, sink Sink, options ...Option) (Status, error) {
+	r, err := newRunner(name, source, sink, options)
+	if err != nil {
+		return Status{}, err
+	}
+	return r.status(ctx)
+}
+
+func (s *stream) status(ctx context.Context) (Status, error) {
+	record, err := readRecord(ctx, s.name, s.sink)
+	if err != nil {
+		return Status{}, err
+	}
+	r, err := decodeReport(record.Report)
+	if err != nil {
+		return Status{}, err
+	}
+	status := newStatus(s.name, record, r)
+	status.Warning = strings.TrimSpace(status.Warning + " " + describeDifference(s.compareWith(record, nil, false)))
+	return status, nil
+}
+
 func readRecord(ctx context.Context, name string, sink Sink) (Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
@@ -108,8 +132,11 @@ func readRecord(ctx context.Context, name string, sink Sink) (Record, error) {
 
 func newStatus(name string, record Record, r report) Status {
 	mark, started := record.Ledger.Mark(), len(record.Ledger) > 0
+	if r.lostLedger(record) && r.State != StateHalted && record.Owner == "" {
+		r = reportOf(StateHalted, ledgerGoneFault(name))
+	}
 	if record.Owner == "" && r.State != StateHalted {
-		r = report{State: StateStopped} // what a dead holder last said of itself no longer holds, except for a halt
+		r = report{State: StateStopped, Standing: r.Standing} // what a dead holder last said of itself no longer holds, except for a halt
 	}
 	// A holder reports no lag until it has read its ledger, which a fault may keep it from.
 	if started && (record.Owner == "" || (r.Lag == 0 && r.Cause != "")) {
@@ -126,74 +153,7 @@ func newStatus(name string, record Record, r report) Status {
 		Copied: p.Copied, Walks: p.progress(), Parked: record.Parked,
 		Name: name, State: r.State, Owner: record.Owner, Mark: mark, Lag: r.Lag,
 		Applied: record.Ledger.Applied(), Lanes: len(record.Ledger),
-		Cause: r.Cause, Runbook: r.Runbook, Brief: r.brief(), Warning: r.Warning, Busy: r.Busy, Gaps: record.Gaps, Counters: r.Counters,
+		Cause: r.Cause, Runbook: r.Runbook, Brief: r.brief(), Warning: strings.Join(warningsOf(record, r, p), " "),
+		Busy: r.Busy, Gaps: record.Gaps, Counters: r.Counters,
 	}
-}
-
-const reportFormat = 1
-
-// report is what a holder stores of its stream's health.
-type report struct {
-	Format   int                 `json:"format"`
-	State    State               `json:"state"`
-	Cause    recovery.Cause      `json:"cause,omitempty"`
-	Runbook  string              `json:"runbook,omitempty"`
-	Brief    string              `json:"brief,omitempty"` // if it differs
-	Event    checkpoint.Position `json:"event,omitzero"`
-	Document *document           `json:"document,omitempty"`
-	Lag      time.Duration       `json:"lag_ns,omitempty"`
-	Warning  string              `json:"warning,omitempty"`
-	Busy     []BusyClaim         `json:"busy,omitempty"`
-	Counters map[string]int64    `json:"counters,omitempty"`
-
-	stuck *stuckError
-}
-
-func reportOf(state State, fault *recovery.Fault) report {
-	r := report{State: state, Cause: fault.Cause, Runbook: fault.Error(), Event: fault.Event}
-	if blamed, ok := errors.AsType[*documentError](fault); ok {
-		r.Document = &blamed.document
-	}
-	if short := brief(fault); short != r.Runbook {
-		r.Brief = short
-	}
-	return r
-}
-
-// with returns the report with another state and fault.
-func (r report) with(state State, fault *recovery.Fault) report {
-	next := reportOf(state, fault)
-	next.Lag, next.Warning, next.Busy, next.Counters = r.Lag, r.Warning, r.Busy, r.Counters
-	return next
-}
-
-func (r report) brief() string {
-	switch {
-	case r.Brief != "" || r.Runbook == "":
-		return r.Brief
-	case slices.Contains(plainCauses, r.Cause):
-		return r.Runbook
-	}
-	return brief(&recovery.Fault{Cause: r.Cause}) // the release that stored it has a plain cause that this one lacks
-}
-
-func (r report) encode() json.RawMessage {
-	r.Format = reportFormat
-	data, _ := json.Marshal(r) // none of its types can fail
-	return data
-}
-
-func decodeReport(data json.RawMessage) (report, error) {
-	var r report
-	if len(data) == 0 {
-		return r, nil
-	}
-	err := json.Unmarshal(data, &r)
-	if r.Format > reportFormat {
-		err = fmt.Errorf("a newer tidemark wrote it (format %d)", r.Format)
-	}
-	if err != nil {
-		return r, sinkFault(fmt.Errorf("%w: the stream's report: %w", checkpoint.ErrFormat, err))
-	}
-	return r, nil
 }

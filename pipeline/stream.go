@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -31,12 +32,25 @@ type stream struct {
 
 	hooks   Hooks
 	targets targets
+	// partition is set for one stream of a Splitter, and sharedWarnings then returns those of the whole source.
+	partition      Partition
+	sharedWarnings func() []string
 	// request is what this process was run for, if that is not the stream itself.
 	request *request
 	// firstPlan is the plan as this process first saw it. A target that is not in it is a newer process's.
 	firstPlan *plan
 	// advice is what a Fitter has said that an operator could remove.
 	advice []string
+
+	// admitted is when admit last let this process bid for the lease, and difference what it then logged.
+	admitted   time.Time
+	difference string
+	// sourceChecked says that a standby has compared its source with the checkpoint.
+	sourceChecked bool
+	// hadCheckpoint is sawLedger for the goroutines that store reports.
+	hadCheckpoint atomic.Bool
+	// splits counts the source's transactions that were applied in parts.
+	splits atomic.Int64
 
 	began       time.Time
 	established bool // the stream is known to have run, here or elsewhere
@@ -49,6 +63,7 @@ type stream struct {
 type runner interface {
 	run(ctx context.Context) error
 	wait(ctx context.Context) error
+	status(ctx context.Context) (Status, error)
 	rebuild(ctx context.Context, names []string) (advice []string, err error)
 	// check looks at the ledgers and the source, and reports whether the sink answers at all.
 	check(ctx context.Context, c *Checkup) (answers bool, err error)
@@ -69,20 +84,25 @@ func newStream(name string, source Source, sink Sink, options []Option) (*stream
 	if _, split := source.(Splitter); split {
 		return nil, misuse(name, errors.New("its source has a stream for each partition, and this works on one: see pipeline.Streams"))
 	}
-	request := s.wants()
 	if p, ok := source.(partitionSource); ok {
-		s.given, s.targets = p.given, s.targets.replaying(p.Partition)
-		request.Stream, request.Partition = p.given, p.Partition
-		request.MarkOf = s.markOf
+		s.given, s.partition, s.targets = p.given, p.Partition, s.targets.replaying(p.Partition)
 	}
-	if s.feed, err = source.Feed(request); err == nil {
-		s.documents = documentsOf(s.feed, request.Partition)
+	if s.feed, err = s.newFeed(); err == nil {
+		s.documents = documentsOf(s.feed, s.partition)
 		err = s.checkAbilities()
 	}
 	if err != nil {
 		return nil, misuse(name, err)
 	}
 	return s, nil
+}
+
+func (s *stream) newFeed() (Feed, error) {
+	request := s.wants()
+	if s.given != s.name {
+		request.Stream, request.Partition, request.MarkOf = s.given, s.partition, s.markOf
+	}
+	return s.source.Feed(request)
 }
 
 // newUnfed returns a stream that has all but its feed.

@@ -26,6 +26,12 @@ type delivery struct {
 	// attempt and todo are set by the claim for the handler: the events that the lane has not applied.
 	attempt Attempt
 	todo    []Event
+	// pieces says that the attempt holds a transaction of the source that is more than one part. Then part is the
+	// latest of them, and earlier counts the events of the others.
+	pieces  bool
+	earlier int
+	// suspects are the events that are projected one at a time.
+	suspects positions
 	// parks says that the sink sets an event that cannot be read aside.
 	parks bool
 	// projected says that the handler succeeded.
@@ -33,6 +39,14 @@ type delivery struct {
 	commitTime time.Duration
 	// err is why the message was not acknowledged.
 	err error
+}
+
+// changes counts the changes to documents that a delivery without a step applies.
+func (d *delivery) changes() int {
+	if len(d.todo) > 0 && d.todo[0].Op.barrier() {
+		return 0
+	}
+	return d.earlier + len(d.todo)
 }
 
 type deliveryKey struct{}
@@ -60,7 +74,6 @@ func (s subscriber) Subscribe(context.Context, string) (<-chan *message.Message,
 			if !ok || !s.deliver(out, p) {
 				return
 			}
-			s.lanes.done(s.lane, p)
 		}
 	}()
 	return out, nil
@@ -78,11 +91,15 @@ func (s subscriber) deliver(out chan<- *message.Message, p part) bool {
 		out <- msg
 		select {
 		case <-msg.Acked():
+			s.lanes.done(s.lane, d.part)
 			return true
 		case <-msg.Nacked():
 		}
+		if errors.Is(d.err, errTransactionCut) {
+			return false // whatever has ended the reading ends the session
+		}
 		if _, busy := errors.AsType[*dedup.BusyError](d.err); !busy {
-			s.health.laneFailed(p, sinkFault(d.err))
+			s.health.laneFailed(d.part, sinkFault(d.err))
 			s.lanes.fail(d.err)
 			return false
 		}

@@ -1,6 +1,15 @@
 package pipeline
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
 
 // Surveyor is a Walker that must read its target back before it can compare documents with it.
 type Surveyor interface {
@@ -30,4 +39,98 @@ type Coverage struct {
 	// Covers takes any collection, even one that has been dropped. It returns what a Need would call it, or "" if
 	// it is outside the source's scope, and whether the walk would read it if it existed.
 	Covers func(Namespace) (name string, covered bool)
+}
+
+// surveyState is stored with a walk. It is empty until the survey has ended.
+type surveyState string
+
+const (
+	surveyFinished surveyState = "finished"
+	surveyFailed   surveyState = "failed"
+	// surveyGap says that a rebuild's survey has failed, and that this is recorded as a gap.
+	surveyGap surveyState = "gap"
+)
+
+func (w *walker) needsSurvey(current *walk) bool {
+	return current.Survey == "" && current.Mode.Compares() && w.targets.find(current.Target).refill == RefillPublish
+}
+
+// survey has the sink do the next part of reading a target back.
+func (w *walker) survey(ctx context.Context, current *walk) error {
+	id, coverage := current.Walk, w.coverage(current)
+	var result atomic.Int64
+	result.Store(int64(SurveyFinished))
+	err := w.stepAndWait(ctx, func(ctx context.Context, attempt Attempt) error {
+		surveyor, ok := attempt.(Surveyor)
+		if !ok {
+			return nil
+		}
+		outcome, err := surveyor.Survey(ctx, id, coverage)
+		result.Store(int64(outcome))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	switch SurveyResult(result.Load()) {
+	case SurveyUnfinished:
+		return nil
+	case SurveyFinished:
+		current.Survey = surveyFinished
+	case SurveyFailed:
+		current.Survey, current.Read = surveyFailed, !id.Rebuild
+	}
+	if err := w.stepAndWait(ctx, nil); err != nil {
+		return err
+	}
+	if current.Survey == surveyFailed && id.Rebuild {
+		return ErrReopen // gaps are recorded as the ledger is loaded
+	}
+	return nil
+}
+
+func (w *walker) coverage(current *walk) (c Coverage) {
+	t, own := w.targets.find(current.Target), &walk{Except: current.Except}
+	c.Covers = func(ns Namespace) (string, bool) {
+		name := w.nameOf(ns)
+		return name, name != "" && t.selects(name) && !w.leavesOut(own, name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(w.collections)) {
+		if t.selects(name) && !w.leavesOut(own, name) {
+			c.Collections = append(c.Collections, w.namespaceOf(name))
+		}
+	}
+	return c
+}
+
+// reviewSurveys begins the walks again that the sink has lost, and returns the gap for rebuilds that cannot publish deletes.
+func (t *term) reviewSurveys(p *plan) (gap *checkpoint.Gap) {
+	for i := range p.Walks {
+		w := &p.Walks[i]
+		switch {
+		case t.walkLost && w.Begun && w.Mode.Compares():
+			t.log.Info("beginning again, because another process began this", "for", w.Mode, "target", w.Target)
+			w.rewind()
+		case w.Survey == surveyFailed && w.Rebuild:
+			w.Survey = surveyGap
+			effect := fmt.Sprintf("The rebuild of %s cannot read back what was published, so it publishes no delete for a document that is gone.", w.Target)
+			t.log.Warn(effect)
+			gap = joinGaps(gap, &checkpoint.Gap{Cause: string(recovery.SinkRefused), Effect: effect})
+		}
+	}
+	return gap
+}
+
+// spare returns what tells a Surveyor of the documents that an operator has had left out, so that it deletes none of them.
+func spare(id Walk, skipped []*Event) func(context.Context, Attempt) error {
+	if len(skipped) == 0 || !id.Mode.Compares() {
+		return nil
+	}
+	return func(ctx context.Context, attempt Attempt) error {
+		sink, walks := attempt.(Walker)
+		if _, surveys := attempt.(Surveyor); !walks || !surveys {
+			return nil
+		}
+		return sink.Met(ctx, id, skipped)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -18,17 +19,11 @@ const patternTarget = "*"
 type target struct {
 	name   string
 	needs  []Need
-	design design
+	design reconcile.Design
 	refill Refill
 	noCopy bool
 	// replays says that it is filled from one partition of a log, and by the others' streams too.
 	replays bool
-}
-
-// design is how a target is filled.
-type design struct {
-	Mapping string `json:"mapping,omitempty"`
-	Version int    `json:"version,omitempty"`
 }
 
 // targets are in the order of their names.
@@ -47,10 +42,14 @@ func targetsOf(needs []Need) (targets, error) {
 		if need.Target == "" && need.isPattern() {
 			name, need.Except = patternTarget, slices.Concat(need.Except, named)
 		}
-		t := &target{name: name, design: design{need.Mapping, need.Version}, refill: need.Refill, noCopy: true}
+		t := &target{name: name, design: reconcile.Design{Mapping: need.Mapping, Version: need.Version}, refill: need.Refill, noCopy: true}
 		i, found := slices.BinarySearchFunc(all, name, byName)
 		if !found {
 			all = slices.Insert(all, i, t)
+		}
+		if need.Target == "" { // several projectors may publish one collection, each in its own way
+			t.design.Mapping = joinMappings(append(slices.Clone(all[i].needs), need))
+			all[i].design.Mapping = t.design.Mapping
 		}
 		if all[i].design != t.design || all[i].refill != t.refill {
 			return nil, fmt.Errorf("the sink's needs for %s differ in their mapping, version or refill", name)
@@ -60,12 +59,27 @@ func targetsOf(needs []Need) (targets, error) {
 	return all, nil
 }
 
+func joinMappings(needs []Need) string {
+	var mappings []string
+	for _, need := range needs {
+		if need.Mapping != "" {
+			mappings = append(mappings, need.Mapping)
+		}
+	}
+	return strings.Join(distinct(mappings), "+")
+}
+
 func byName(t *target, name string) int { return cmp.Compare(t.name, name) }
 
 func (n Need) isPattern() bool { return n.Pattern != nil }
 
 // publishes reports whether the target is a log, which keeps what it was given.
 func (t *target) publishes() bool { return t.refill == RefillRepeat || t.refill == RefillPublish }
+
+// perCollection reports whether the target only selects collections, each of which has a destination of its own.
+func (t *target) perCollection() bool {
+	return t.needs[0].Target == "" && t.refill != RefillReset && t.refill != RefillCompare
+}
 
 func (t *target) selects(collection string) bool {
 	return slices.ContainsFunc(t.needs, func(n Need) bool { return n.Selects(collection) })

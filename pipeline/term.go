@@ -38,6 +38,19 @@ type term struct {
 	posted atomic.Pointer[request]
 	// shapes are what a Fitter has said of the targets in this term.
 	shapes map[string]Shape
+	// reserved says that a Reserver has been told of the targets in this term.
+	reserved bool
+	// reload asks the session to end, so that the next one looks at the destinations again.
+	reload atomic.Bool
+	// walkLost says that the sink has lost its record of the walks that compare.
+	walkLost bool
+	// audited is when an Auditor was last asked in this session.
+	audited time.Time
+	parking parkingLog
+	// suspects are the events of a large transaction among which the sink has refused one.
+	suspects positions
+	// splitting says that the last part that was committed ended inside a transaction.
+	splitting bool
 	// behind says that the changes need all of the sink's time, so that walks must wait.
 	behind bool
 	// invalidating is the drop or rename at which the last session ended, if it did.
@@ -60,13 +73,22 @@ func (s *stream) hold(ctx context.Context, lease Lease) error {
 	keeper.Go(t.keep)
 	keeper.Go(t.tellFollower)
 	keeper.Go(func() { t.listen(stop) })
+	keeper.Go(t.watchDestinations)
+	keeper.Go(t.watchParking)
 	err := t.recover(ctx)
+	if ctx.Err() != nil && !errors.Is(err, ErrHalted) && !errors.Is(context.Cause(ctx), dedup.ErrDeposed) {
+		t.storeDestinations(ctx)
+	}
 	t.depose(nil)
 	keeper.Wait()
 
 	last := report{State: StateStopped}
-	if fault, ok := errors.AsType[*recovery.Fault](err); ok && errors.Is(err, ErrHalted) {
+	if fault, ok := errors.AsType[*recovery.Fault](err); ok && errors.Is(err, ErrHalted) && !isRefusal(err) {
 		last = reportOf(StateHalted, fault)
+	}
+	last.Standing = t.health.report().Standing
+	if err == nil {
+		t.logParked(ctx, true)
 	}
 	if errors.Is(err, dedup.ErrDeposed) {
 		s.log.Warn("lost the lease to another process", "epoch", int64(lease.Epoch()))
@@ -86,8 +108,12 @@ func (t *term) recover(ctx context.Context) error {
 			reopens = 0
 			retry.Reset()
 		}
+		if err == nil {
+			err = t.conclude(ctx)
+		}
+		again := t.startsOver(err)
 		fault, ok := errors.AsType[*recovery.Fault](err)
-		if ok {
+		if ok && !again {
 			switch action := recovery.Decide(fault, t.policy); {
 			case action == recovery.Continue:
 				err = cmp.Or(t.passByPolicy(ctx, fault), ErrReopen)
@@ -102,12 +128,15 @@ func (t *term) recover(ctx context.Context) error {
 			return nil
 		case errors.Is(err, dedup.ErrDeposed), t.alive.Err() != nil:
 			return dedup.ErrDeposed
-		case errors.Is(err, ErrReopen) && ctx.Err() == nil:
-			if reopens++; reopens <= maxReopens {
+		case (again || errors.Is(err, ErrReopen)) && ctx.Err() == nil:
+			reopens++
+			if reopens <= maxReopens {
 				tell(t.hooks.Reopened, troubleOf(fault))
 				continue
 			}
-			err = &recovery.Fault{Cause: recovery.SourceFailed, Err: errors.New("the source is opened again and again, and gets no further")}
+			if !again {
+				err = &recovery.Fault{Cause: recovery.SourceFailed, Err: errors.New("the source is opened again and again, and gets no further")}
+			}
 		}
 		if fault = sinkFault(err); ctx.Err() == nil {
 			t.health.failed(fault)
@@ -119,6 +148,20 @@ func (t *term) recover(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// startsOver reports whether an error only says that the next session must look at the sink again, and sees to that.
+func (t *term) startsOver(err error) bool {
+	switch {
+	case errors.Is(err, ErrDestinationChanged):
+		t.log.Info("a destination has changed, and is checked again", "change", recovery.Classify(err, recovery.SinkFailed).Err)
+		t.reload.Store(true)
+	case errors.Is(err, ErrWalkLost):
+		t.walkLost = true
+	default:
+		return false
+	}
+	return true
 }
 
 // keep renews the lease, whatever the lanes are doing, and stores the report with it.
@@ -136,7 +179,7 @@ func (t *term) keep() {
 		r := t.diagnose(t.health.report())
 		r.Counters = t.counters()
 		ctx, cancel := context.WithTimeout(t.alive, min(t.lease, ledgerTimeout))
-		err := t.held.Renew(ctx, r.encode())
+		err := t.held.Renew(ctx, t.encode(r))
 		cancel()
 		if errors.Is(err, dedup.ErrDeposed) {
 			t.depose(dedup.ErrDeposed)
@@ -169,14 +212,14 @@ func (t *term) announce(r report, renewErr error) {
 
 func (t *term) observe(owner string, r report) {
 	if t.observer != nil || t.hooks.Held != nil {
-		status := newStatus(t.name, Record{Ledger: t.health.snapshot(), Owner: owner}, r)
+		status := newStatus(t.name, Record{Ledger: t.health.snapshot(), Owner: owner, Parked: t.parking.count.Load()}, r)
 		tell(t.observer, status)
 		tell(t.hooks.Held, status)
 	}
 }
 
 func (s *stream) counters() map[string]int64 {
-	all := map[string]int64{}
+	all := map[string]int64{"split_transactions": s.splits.Load()}
 	feed, _ := s.feed.(Counter)
 	sink, _ := s.sink.(Counter)
 	for _, counter := range []Counter{feed, sink} {
@@ -192,7 +235,7 @@ func (s *stream) counters() map[string]int64 {
 func (s *stream) release(ctx context.Context, lease Lease, last report) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
-	if err := lease.Release(ctx, last.encode()); err != nil && !errors.Is(err, dedup.ErrDeposed) {
+	if err := lease.Release(ctx, s.encode(last)); err != nil && !errors.Is(err, dedup.ErrDeposed) {
 		s.log.Warn("could not release the lease, which will run out by itself", "error", err)
 	}
 }

@@ -40,6 +40,9 @@ func (w *walker) unpark(ctx context.Context, current *walk) error {
 		w.plan.end(current.Target)
 		return w.stepAndWait(ctx, nil)
 	}
+	for i := range page {
+		w.respell(&page[i].Event)
+	}
 	last, mode := page[len(page)-1].Number, current.Mode
 	page = slices.DeleteFunc(page, func(p Parked) bool {
 		watched := slices.ContainsFunc(w.targets, func(t *target) bool { return t.selects(p.Event.Match) })

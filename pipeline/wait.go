@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -78,15 +79,25 @@ func (s *stream) wait(ctx context.Context) error {
 func (s *stream) await(ctx context.Context, farEnough func(Status) (bool, error)) error {
 	pacer, _ := s.feed.(Pacer)
 	why, nudged := errors.New("its ledger could not be read in time"), time.Time{}
+	var decision reconcile.Decision
+	compared := int64(-1) // the revision of the plan that the decision is about
 	for wait := firstWait; ; wait = min(wait+wait/4, maxWait) {
-		status, p, err := s.look(ctx)
+		status, record, err := s.look(ctx)
 		reached := false
 		if err == nil && !status.Mark.Position.IsZero() {
 			reached, err = farEnough(status)
 		}
+		if len(record.Ledger) > 0 && record.Ledger[0].Revision != compared {
+			compared = record.Ledger[0].Revision
+			decision = s.compareWith(record, nil, false)
+		}
+		if stops := decision.Stops(); len(stops) > 0 && stops[0].Reason == reconcile.OtherDatabase {
+			return fmt.Errorf("stream %s is %w for this configuration: %w", s.name, ErrHalted, s.stopFault(stops))
+		}
+		lacking := unfilled(decision)
 		fault, _ := errors.AsType[*recovery.Fault](err)
 		switch {
-		case err == nil && reached && s.filled(p):
+		case err == nil && reached && len(lacking) == 0 && !s.copying(planOf(record.Ledger)):
 			return nil
 		case status.State == StateHalted:
 			return fmt.Errorf("stream %s is %w: %w", s.name, ErrHalted, &recovery.Fault{
@@ -101,6 +112,9 @@ func (s *stream) await(ctx context.Context, farEnough func(Status) (bool, error)
 			if status.Runbook != "" {
 				why = fmt.Errorf("%w: %s", why, status.Runbook)
 			}
+			if len(lacking) > 0 {
+				why = fmt.Errorf("%w, but not as this configuration says: %s", why, reasons(lacking))
+			}
 			if pacer != nil && !reached && status.Owner != "" && time.Since(nudged) >= nudgeEvery {
 				nudged = time.Now()
 				pacer.Nudge(ctx)
@@ -112,12 +126,15 @@ func (s *stream) await(ctx context.Context, farEnough func(Status) (bool, error)
 	}
 }
 
-// filled reports whether the targets that the waiter knows hold all that is behind the mark. How they are
-// filled is the holder's business: in a rolling deploy a waiter may have the older mapping.
-func (s *stream) filled(p *plan) bool {
-	return !slices.ContainsFunc(s.targets, func(t *target) bool {
-		f, known := p.Targets[t.name]
-		w := p.walkOf(t.name)
-		return (len(p.Targets) > 0 && (!known || f.Retired)) || (w != nil && w.Stale)
+// unfilled returns the verdicts on the waiter's own targets that say that the stream does not fill them as the waiter
+// would. A newer mapping will do: in a rolling deploy a waiter may have the older one.
+func unfilled(decision reconcile.Decision) []reconcile.Verdict {
+	return slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool {
+		return v.Reason != reconcile.Added && v.Reason != reconcile.Returned && v.Reason != reconcile.Remapped
 	})
+}
+
+// copying reports whether one of the waiter's targets lacks changes that are behind the mark.
+func (s *stream) copying(p *plan) bool {
+	return slices.ContainsFunc(p.Walks, func(w walk) bool { return w.Stale && s.targets.find(w.Target) != nil })
 }

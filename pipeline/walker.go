@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 )
 
 const (
@@ -84,7 +85,7 @@ func (w *walker) prepare(ctx context.Context, s *session, fresh bool) (err error
 	}
 	for i := range s.plan.Walks {
 		if walk := &s.plan.Walks[i]; !walk.onParked() {
-			walk.Total = w.estimate(s.targets.find(walk.Target))
+			walk.Total = w.estimate(walk)
 		}
 	}
 	w.stepping = true
@@ -92,13 +93,22 @@ func (w *walker) prepare(ctx context.Context, s *session, fresh bool) (err error
 	return nil
 }
 
-func (w *walker) estimate(t *target) (documents int64) {
+func (w *walker) estimate(current *walk) (documents int64) {
+	t := w.targets.find(current.Target)
 	for name, n := range w.collections {
-		if t.selects(name) {
+		if t.selects(name) && !w.leavesOut(current, name) {
 			documents += n
 		}
 	}
 	return documents
+}
+
+// leavesOut reports whether a walk passes over a collection that its target selects.
+func (s *stream) leavesOut(current *walk, collection string) bool {
+	if len(current.Except) == 0 || collection == current.Collection || slices.Contains(current.Renamed, collection) {
+		return false
+	}
+	return reconcile.AnySelects(current.Except, s.qualify(collection))
 }
 
 // notePace notices a stream that falls behind, or has caught up.
@@ -169,6 +179,8 @@ func (w *walker) next(ctx context.Context, current *walk) (more bool, err error)
 			}
 			return nil
 		}})
+	case w.needsSurvey(current):
+		return true, w.survey(ctx, current)
 	case !current.Read:
 		return w.readChunk(ctx, current)
 	case id.Mode == WalkVerify && w.concluding != id:
@@ -181,12 +193,24 @@ func (w *walker) next(ctx context.Context, current *walk) (more bool, err error)
 			return true, err
 		}
 	}
-	documents := current.Done
-	w.plan.end(id.Target)
-	if err = w.stepAndWait(ctx, nil); err == nil {
-		w.log.Info("read all the documents", "for", id.Mode, "target", id.Target, "documents", documents)
+	return true, w.end(ctx, current)
+}
+
+// end takes a walk out of the plan, and logs what has come of it.
+func (w *walker) end(ctx context.Context, current *walk) error {
+	id, documents := current.Walk, current.Done
+	if err := w.noteEmpty(ctx, current); err != nil {
+		return err
 	}
-	return true, err
+	w.plan.end(id.Target)
+	if err := w.stepAndWait(ctx, nil); err != nil {
+		return err
+	}
+	w.log.Info("read all the documents", "for", id.Mode, "target", id.Target, "documents", documents)
+	if !w.plan.fills() && id.Mode != WalkVerify {
+		w.logParked(ctx, true)
+	}
+	return nil
 }
 
 func (w *walker) sweep(ctx context.Context, id Walk) (bool, error) {

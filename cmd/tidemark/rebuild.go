@@ -14,9 +14,10 @@ import (
 func (a *app) rebuildCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "rebuild [SINK[.TABLE]]",
-		Short: "Make the live tables right again from the source, or publish the copy again",
+		Short: "Make the live tables or topics right again from the source",
 		Long: "Copy the source again into the live tables, add the columns of a changed mapping, and remove the rows that are no " +
-			"longer there, while readers read and changes flow. A rebuild that is interrupted goes on where it was.",
+			"longer there, while readers read and changes flow. For Kafka, publish each document again, and a delete for " +
+			"each key whose document is gone. A rebuild that is interrupted goes on where it was.",
 		Example: "  tidemark rebuild\n  tidemark rebuild readmodel.orders",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -38,7 +39,7 @@ func (a *app) rebuildCommand() *cobra.Command {
 					parked, err := countParked(cmd.Context(), s, w.source())
 					if parked > 0 {
 						report += fmt.Sprintf("%s: parked events: %d. What their documents had in the sink stays as it was, "+
-							"even where the mapping or a mask is new; see `tidemark dlq list`\n", s.name, parked)
+							"except for masked values; see `tidemark dlq list`\n", s.name, parked)
 					}
 					return report, err
 				})

@@ -23,7 +23,13 @@ func (a *app) statusCommand() *cobra.Command {
 		Example: "  tidemark status\n  tidemark status --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.onLedgers(cmd.Context(), nil, false, func(streams []stream) error {
+			return a.wired(cmd.Context(), false, func(w *wiring) error {
+				// With the source's settings the status says how this file differs. It works without them too.
+				w.connected = w.connected || w.connectSource() == nil
+				streams, err := w.ledgers(cmd.Context())
+				if err != nil {
+					return err
+				}
 				statuses, failures := readStatuses(cmd.Context(), streams)
 				if asJSON {
 					return errors.Join(failures, writeStatusJSON(a.out, statuses))
@@ -39,13 +45,24 @@ func (a *app) statusCommand() *cobra.Command {
 // readStatuses returns the statuses that could be read, and why the others could not.
 func readStatuses(ctx context.Context, streams []stream) (statuses []pipeline.Status, failures error) {
 	for _, s := range streams {
-		if status, err := pipeline.ReadStatus(ctx, s.name, s.sink); err != nil {
+		status, err := s.status(ctx)
+		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("stream %s: %w", s.name, err))
 		} else {
 			statuses = append(statuses, status)
 		}
 	}
 	return statuses, failures
+}
+
+func (s stream) status(ctx context.Context) (pipeline.Status, error) {
+	if s.source != nil {
+		status, err := pipeline.ReadStatusFor(ctx, s.name, s.source, s.sink, s.options...)
+		if !misconfigured(err) {
+			return status, err
+		}
+	}
+	return pipeline.ReadStatus(ctx, s.name, s.sink)
 }
 
 func writeStatusText(out io.Writer, statuses []pipeline.Status) error {

@@ -22,6 +22,8 @@ type stream struct {
 	name     string
 	sinkName string
 	sink     pipeline.Sink
+	// publishes says that the sink has topics, and not tables.
+	publishes bool
 	// source is set in the streams that ledgers returns.
 	source  pipeline.Source
 	options []pipeline.Option
@@ -67,7 +69,7 @@ func (w *wiring) addSink(ctx context.Context, a *app, sink config.Sink) (err err
 	policy := w.file.Recovery
 	policy.OnBadEvent = sink.OnBadEvent
 	s := &stream{
-		name: w.file.Name + "/" + sink.Name, sinkName: sink.Name,
+		name: w.file.Name + "/" + sink.Name, sinkName: sink.Name, publishes: sink.Kafka != nil,
 		options: []pipeline.Option{
 			pipeline.WithLanes(sink.Lanes), pipeline.WithLease(w.file.Lease), pipeline.WithLogger(a.log),
 			pipeline.WithCopyRate(w.file.Source.MongoDB.CopyRate),

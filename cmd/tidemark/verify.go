@@ -21,8 +21,9 @@ func (a *app) verifyCommand() *cobra.Command {
 	var repair, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "verify [SINK]",
-		Short: "Compare the tables with the source, while writes go on",
-		Long: "Compare each mapped table with the source, and name the rows that are missing, extra or different. " +
+		Short: "Compare the tables or topics with the source, while writes go on",
+		Long: "Compare each mapped table, or each topic's last record for each key, with the source, and name what is missing, " +
+			"extra or different. " +
 			"The running process does the work; if there is none, this one brings the stream up to date and does it.",
 		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair",
 		Args:    cobra.MaximumNArgs(1),
@@ -34,7 +35,7 @@ func (a *app) verifyCommand() *cobra.Command {
 			return a.onStreams(cmd.Context(), args, func(w *wiring, streams []stream) error {
 				results, failures := each(a, streams, func(s stream) (verdict, error) {
 					v, err := compare(cmd.Context(), s.name, w.source(), s.sink, s.options...)
-					return newVerdict(s.name, v, repair), err
+					return newVerdict(s, v, repair), err
 				})
 				var problems error
 				for _, v := range results {
@@ -52,7 +53,7 @@ func (a *app) verifyCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&repair, "repair", false, "mend the rows that are found")
+	cmd.Flags().BoolVar(&repair, "repair", false, "mend what is found")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -62,6 +63,8 @@ type verdict struct {
 	Repaired   bool           `json:"repaired"`
 	Tables     []tableVerdict `json:"tables"`
 	Unverified []string       `json:"unverified,omitempty"`
+	// units is what the sink holds for each document: rows or keys.
+	units string
 }
 
 type tableVerdict struct {
@@ -72,6 +75,9 @@ type tableVerdict struct {
 	Different keys   `json:"different"`
 	Duplicate keys   `json:"duplicate"`
 	Unfit     keys   `json:"unfit"`
+	// Unrepaired are those of Missing, Extra and Different that a repair has left wrong.
+	Unrepaired keys     `json:"unrepaired"`
+	Limits     []string `json:"limits,omitempty"`
 }
 
 type keys struct {
@@ -79,11 +85,14 @@ type keys struct {
 	First []string `json:"ids,omitempty"`
 }
 
-func newVerdict(stream string, v pipeline.Verification, repaired bool) verdict {
-	all := verdict{Name: stream, Repaired: repaired, Tables: []tableVerdict{}, Unverified: v.Unverified}
+func newVerdict(s stream, v pipeline.Verification, repaired bool) verdict {
+	all := verdict{Name: s.name, Repaired: repaired, Tables: []tableVerdict{}, Unverified: v.Unverified, units: "rows"}
+	if s.publishes {
+		all.units = "keys"
+	}
 	for _, f := range v.Findings {
 		all.Tables = append(all.Tables, tableVerdict{
-			f.Target, f.Checked, keys(f.Missing), keys(f.Extra), keys(f.Different), keys(f.Duplicate), keys(f.Unfit),
+			f.Target, f.Checked, keys(f.Missing), keys(f.Extra), keys(f.Different), keys(f.Duplicate), keys(f.Unfit), keys(f.Unrepaired), f.Limits,
 		})
 	}
 	return all
@@ -93,7 +102,7 @@ func (t tableVerdict) mendable() int64 { return t.Missing.Count + t.Extra.Count 
 
 func (v verdict) hasProblems() bool {
 	for _, t := range v.Tables {
-		if t.Duplicate.Count+t.Unfit.Count > 0 || (t.mendable() > 0 && !v.Repaired) {
+		if t.Duplicate.Count+t.Unfit.Count+t.Unrepaired.Count > 0 || (t.mendable() > 0 && !v.Repaired) {
 			return true
 		}
 	}
@@ -102,24 +111,36 @@ func (v verdict) hasProblems() bool {
 
 func (v verdict) write(out io.Writer) {
 	if len(v.Unverified) > 0 {
-		fmt.Fprintf(out, "%s: cannot verify this sink: only Postgres tables that are filled from MongoDB can be compared with it\n", v.Name)
+		fmt.Fprintf(out, "%s: cannot verify this sink: only tables and topics that are filled from MongoDB itself can be compared with it\n", v.Name)
 	}
 	for _, t := range v.Tables {
 		outcome := "equal to the source"
 		switch {
+		case t.Unrepaired.Count > 0:
+			outcome = fmt.Sprintf("%d %s repaired, and %d still wrong", t.mendable()-t.Unrepaired.Count, v.units, t.Unrepaired.Count)
 		case t.mendable() > 0 && v.Repaired:
-			outcome = fmt.Sprintf("%d rows repaired", t.mendable())
+			outcome = fmt.Sprintf("%d %s repaired", t.mendable(), v.units)
 		case t.mendable() > 0:
-			outcome = fmt.Sprintf("%d rows are wrong; `tidemark verify --repair` mends them", t.mendable())
+			outcome = fmt.Sprintf("%d %s are wrong; `tidemark verify --repair` mends them", t.mendable(), v.units)
 		case t.Duplicate.Count+t.Unfit.Count > 0:
-			outcome = "some have no row of their own"
+			outcome = "some have no " + strings.TrimSuffix(v.units, "s") + " of their own"
+		case len(t.Limits) > 0:
+			outcome = "no difference in what can be compared"
 		}
-		fmt.Fprintf(out, "%s: %s: %d documents checked, %s\n", v.Name, printable(t.Table), t.Checked, outcome)
+		name := t.Table
+		if name == "*" && v.units == "keys" {
+			name = "the collections that patterns select"
+		}
+		fmt.Fprintf(out, "%s: %s: %d documents checked, %s\n", v.Name, printable(name), t.Checked, outcome)
 		t.Missing.write(out, "missing")
 		t.Extra.write(out, "extra")
 		t.Different.write(out, "different")
-		t.Duplicate.write(out, "duplicate (two shards each hold a document with this _id; give one of them another)")
+		t.Duplicate.write(out, "duplicate (two shards each hold a document with this _id; give one of them another, or set id: document_key)")
 		t.Unfit.write(out, "unfit (the document does not convert; correct it or the mapping)")
+		t.Unrepaired.write(out, "still wrong (a trigger or a row-level security policy undoes the repair; see `tidemark check`)")
+		for _, limit := range t.Limits {
+			fmt.Fprintf(out, "  not compared: %s\n", printable(limit))
+		}
 	}
 }
 

@@ -159,7 +159,7 @@ var mutants = []mutant{
 	},
 	{
 		name:   "deploy: an outdated process is let in",
-		edits:  []edit{{"pipeline/replan.go", "len(old) > 0 {", "false {"}},
+		edits:  []edit{{"pipeline/internal/reconcile/decide.go", "case was.outdates(t) && !t.Overruled:", "case false:"}},
 		suites: []suite{named("^TestOutdatedProcess", "back to its own mapping"), simulation("the outdated")},
 	},
 }

@@ -1,0 +1,86 @@
+package reconcile
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// maxFormer bounds the replaced mappings that are remembered for a target. Every commit stores them.
+const maxFormer = 32
+
+// filled returns what the ledger would say of a target that only this process had filled.
+func (t Target) filled() Filled {
+	f := Filled{Design: t.Design, Source: t.Source, Excluded: t.Excluded, PerCollection: t.PerCollection, NoCopy: t.NoCopy}
+	if len(t.Source.Patterns) == 0 {
+		f.Excluded = nil
+		for _, name := range t.Source.Names {
+			if paths := excludedPaths(t.Excluded, name); len(paths) > 0 {
+				f.Excluded = append(f.Excluded, Exclusion{Collection: name, Paths: paths})
+			}
+		}
+	}
+	return f
+}
+
+// mapping returns the mapping without the names of its collections, which a Postgres table appends as they are
+// spelt. The Source has them resolved.
+func (d Design) mapping() string {
+	mapping, _, _ := strings.Cut(d.Mapping, " from [")
+	return mapping
+}
+
+func (d Design) same(other Design) bool {
+	return d.Version == other.Version && d.mapping() == other.mapping()
+}
+
+func remapped(name string) string {
+	return fmt.Sprintf("the mapping or version of %s has changed since it was filled", name)
+}
+
+// difference says how a target that is filled as a whole would now be filled differently, or returns "".
+func (f Filled) difference(t Target) string {
+	switch {
+	case !f.same(t.Design), f.Source.IsZero() && f.Design != t.Design:
+		return remapped(t.Name)
+	case !f.Source.IsZero() && !f.Source.equal(t.Source):
+		return fmt.Sprintf("%s: it was filled from %s, and this process fills it from %s", remapped(t.Name), f.Source, t.Source)
+	case f.NoCopy && !t.NoCopy && t.Rebuilder != Nobody:
+		return remapped(t.Name) + ": it has had no copy until now"
+	}
+	return ""
+}
+
+// outdates reports whether the target's mapping is one that the stored one has replaced.
+func (f Filled) outdates(t Target) bool {
+	replaced := slices.Contains(f.Former, t.Mapping) || slices.Contains(f.Former, t.filled().variant())
+	return t.Version < f.Version || (t.Version == f.Version && replaced)
+}
+
+// formerAfter returns the mappings that have been replaced once the target is filled as t says.
+func (f Filled) formerAfter(t Target) []string {
+	next := t.filled()
+	former := slices.DeleteFunc(slices.Clone(f.Former), func(m string) bool { return m == t.Mapping || m == next.variant() })
+	switch {
+	case f.mapping() != t.mapping() && f.Mapping != "", f.Source.IsZero() && f.Mapping != t.Mapping && f.Mapping != "":
+		former = append(former, f.Mapping)
+	case !f.Source.IsZero() && f.variant() != next.variant() && f.Version == t.Version:
+		former = append(former, f.variant())
+	}
+	return former[max(0, len(former)-maxFormer):]
+}
+
+// variant tells apart the configurations that share a Mapping: by the excluded fields of a PerCollection target,
+// and by the source of any other.
+func (f Filled) variant() string {
+	source := f.Source
+	if f.PerCollection {
+		source = Source{}
+	}
+	data, _ := json.Marshal(Filled{Design: Design{Mapping: f.mapping()}, Source: source, Excluded: f.Excluded}) // none of its types can fail
+	sum := sha256.Sum256(data)
+	return "#" + hex.EncodeToString(sum[:6])
+}

@@ -1,0 +1,116 @@
+package reconcile
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Source is the collections that a target reads. A collection is always written DATABASE.COLLECTION here,
+// however the configuration spells it.
+type Source struct {
+	// Names is sorted.
+	Names    []string  `json:"names,omitempty"`
+	Patterns []Pattern `json:"patterns,omitempty"`
+}
+
+// Pattern selects the collections whose name Match matches and none of Except does.
+type Pattern struct {
+	// Database, if set, is the only one that is searched, and the expressions see names without it.
+	Database string   `json:"database,omitempty"`
+	Match    string   `json:"match"`
+	Except   []string `json:"except,omitempty"`
+}
+
+// everything stands for a selection that is not known.
+var everything = Source{Patterns: []Pattern{{}}}
+
+// Selects reports whether the source includes the collection.
+func (s Source) Selects(collection string) bool {
+	return slices.Contains(s.Names, collection) || slices.ContainsFunc(s.Patterns, func(p Pattern) bool { return p.selects(collection) })
+}
+
+// AnySelects reports whether one of the sources includes the collection.
+func AnySelects(sources []Source, collection string) bool {
+	return slices.ContainsFunc(sources, func(s Source) bool { return s.Selects(collection) })
+}
+
+func (p Pattern) selects(collection string) bool {
+	name, inDatabase := collection, true
+	if p.Database != "" {
+		name, inDatabase = strings.CutPrefix(collection, p.Database+".")
+	}
+	return inDatabase && matches(p.Match, name) && !slices.ContainsFunc(p.Except, func(except string) bool { return matches(except, name) })
+}
+
+func (s Source) equal(other Source) bool {
+	return slices.Equal(s.Names, other.Names) && slices.EqualFunc(s.Patterns, other.Patterns, func(a, b Pattern) bool {
+		return a.Database == b.Database && a.Match == b.Match && slices.Equal(a.Except, b.Except)
+	})
+}
+
+// IsZero reports whether the source is unknown, as it is in a ledger of plan format 1.
+func (s Source) IsZero() bool { return len(s.Names)+len(s.Patterns) == 0 }
+
+// String lists the names, and each pattern between slashes.
+func (s Source) String() string {
+	parts := slices.Clone(s.Names)
+	for _, p := range s.Patterns {
+		part := "/" + p.Match + "/"
+		if p.Match == "" {
+			part = "every collection"
+		}
+		if p.Database != "" {
+			part += " in " + p.Database
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Exclusion is a set of fields that are left out of the collections which it names or matches.
+type Exclusion struct {
+	// Collection is a name with or without its database. Pattern takes its place if it is empty.
+	Collection string   `json:"collection,omitempty"`
+	Pattern    string   `json:"pattern,omitempty"`
+	Paths      []string `json:"paths"`
+}
+
+func (e Exclusion) covers(collection string) bool {
+	_, name, _ := strings.Cut(collection, ".")
+	if e.Collection != "" {
+		return e.Collection == collection || e.Collection == name
+	}
+	return matches(e.Pattern, collection) || matches(e.Pattern, name)
+}
+
+// excludedPaths returns, sorted, the paths that are left out of one collection.
+func excludedPaths(all []Exclusion, collection string) []string {
+	var paths []string
+	for _, e := range all {
+		if e.covers(collection) {
+			paths = append(paths, e.Paths...)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// compiled holds a *regexp.Regexp for each expression that has been used. A copy asks about every span.
+var compiled sync.Map
+
+// matches reports false for an expression that does not compile, which only an edited ledger can hold.
+func matches(expression, name string) bool {
+	cached, _ := compiled.Load(expression)
+	re, ok := cached.(*regexp.Regexp)
+	if !ok {
+		var err error
+		re, err = regexp.Compile(expression)
+		if err != nil {
+			return false
+		}
+		compiled.Store(expression, re)
+	}
+	return re.MatchString(name)
+}
