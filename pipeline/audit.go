@@ -33,11 +33,3 @@ type Exclusion struct {
 	// Paths are the dotted paths that are left out or masked. Without any, the whole collection is left out.
 	Paths []string
 }
-
-// Covers reports whether the entry names or matches the collection, with or without its database.
-func (e Exclusion) Covers(ns Namespace) bool {
-	if e.Pattern != nil {
-		return e.Pattern.MatchString(ns.Collection) || e.Pattern.MatchString(ns.String())
-	}
-	return e.Collection == ns.Collection || e.Collection == ns.String()
-}

@@ -48,6 +48,9 @@ func (f *family) rebuild(ctx context.Context, names []string) (advice []string, 
 	if c.partitions, err = f.list(ctx); err != nil {
 		return nil, err
 	}
+	if err := c.checkReplayable(ctx, chosen); err != nil {
+		return nil, notRebuilt(f.name, err)
+	}
 	for _, t := range chosen.where(c.trimmed) {
 		if t.refill == RefillReset && !t.noCopy {
 			return nil, notRebuilt(f.name, fmt.Errorf("the log has lost its first changes, so %s could be emptied but not filled again", t.name))
@@ -181,6 +184,9 @@ func (w *walker) sweepLog(ctx context.Context, c *crew, target string) error {
 			err = w.meetLog(ctx, s, end, sweep)
 		}
 	}
+	if err == nil {
+		err = c.checkStillWhole(ctx, w.targets.find(target))
+	}
 	for done := false; err == nil && !done; {
 		done, err = w.sweep(ctx, sweep)
 	}
@@ -200,7 +206,8 @@ func (w *walker) meetLog(ctx context.Context, of *stream, end checkpoint.Checkpo
 		}
 		var met []*Event
 		for i := range chunk.Events {
-			if e := &chunk.Events[i]; e.Defect == nil || e.Defect.Cause == recovery.MissingImage {
+			// An update that cannot be applied still shows that its document exists.
+			if e := &chunk.Events[i]; e.Defect == nil || e.Defect.Cause == recovery.MissingImage || e.Op == OpUpdate {
 				met = append(met, e)
 			}
 		}

@@ -45,6 +45,8 @@ type Event struct {
 	// Defect is set by a source on an event that the stream may not pass without leave: a watched
 	// collection's drop, a change that lacks an image, or one that cannot be read. A sink gets only the
 	// last kind, of cause BadEvent, and only with Bid.Park: it parks the event as it is, and not Whole.
+	// A chunk's event has one if another shard holds a document with its _id. A WalkVerify always gets it, and
+	// counts it in Findings.Duplicate.
 	Defect *recovery.Fault
 
 	left bool // by all of its collection's targets

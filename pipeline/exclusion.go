@@ -3,6 +3,8 @@ package pipeline
 import (
 	"slices"
 	"strings"
+
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 )
 
 // Matches reports whether the entry is about a collection, which a Need calls name. An entry may give the
@@ -11,18 +13,7 @@ func (e Exclusion) Matches(ns Namespace, name string) bool {
 	if e.Pattern == nil {
 		return e.Collection == ns.Collection || e.Collection == ns.String()
 	}
-	return e.Pattern.MatchString(name) || e.Pattern.MatchString(ns.Collection) || e.spellsDatabase(ns)
-}
-
-// spellsDatabase reports whether the pattern was written for DATABASE.COLLECTION, and matches it. A match
-// alone is not enough: /log/ would then cover every collection of the database catalog.
-func (e Exclusion) spellsDatabase(ns Namespace) bool {
-	text := e.Pattern.String()
-	if !strings.Contains(text, `\.`) && !strings.Contains(text, "[.]") && !strings.Contains(text, ns.Database+".") {
-		return false
-	}
-	match := e.Pattern.FindStringIndex(ns.String())
-	return match != nil && match[0] == 0 && match[1] > len(ns.Database)
+	return reconcile.PatternMatches(e.Pattern, ns.Database, ns.Collection, name != ns.Collection)
 }
 
 // Excludes reports whether one of the need's Exclusions leaves the whole collection out. A source does not read

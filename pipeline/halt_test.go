@@ -1,6 +1,7 @@
 package pipeline_test
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -88,7 +89,13 @@ func TestAnotherClusterHalts(t *testing.T) {
 func TestUnreadableLedgerHalts(t *testing.T) {
 	play(t, func(s *stage) {
 		s.always(sim.Read, sim.Fate{Err: fmt.Errorf("lane 0: %w", checkpoint.ErrFormat)})
-		s.wantHalt(s.Run("a"), recovery.UnreadableLedger)
+		err := s.Run("a").Wait()
+		if fault, _ := errors.AsType[*recovery.Fault](err); !errors.Is(err, pipeline.ErrHalted) || fault.Cause != recovery.UnreadableLedger {
+			s.t.Errorf("Run returned %v", err)
+		}
+		if commits := s.Commits(); commits != 0 {
+			s.t.Errorf("a process that cannot read the ledger has written to the sink %d times", commits)
+		}
 	})
 }
 
@@ -123,8 +130,7 @@ func TestLedgerThatTheSinkHasLostHaltsWhateverThePolicy(t *testing.T) {
 		s.next(sim.Open, sim.Fate{Then: func() { s.Rewind(s.Commits() - 1) }}) // to just after the lease was taken
 		s.Drop("drop")
 		s.wantHalt(s.Run("a", passingDrops), recovery.UnreadableLedger)
-		s.Run("b", passingDrops) // to which the stream is new
-		s.wantApplied("drop")
+		s.wantHalt(s.Run("b", passingDrops), recovery.UnreadableLedger) // which has never seen the checkpoint
 	})
 }
 

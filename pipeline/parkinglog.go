@@ -4,7 +4,6 @@ import (
 	"context"
 	"regexp"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,9 +24,14 @@ const (
 type parkingLog struct {
 	count atomic.Int64
 
-	mu     sync.Mutex
+	// turn guards the rest. It is a channel so that whoever waits for it can give up.
+	turn   chan struct{}
 	after  int64 // the number of the last entry that was read
 	causes map[parkingCause]*parkingTally
+}
+
+func newParkingLog() *parkingLog {
+	return &parkingLog{turn: make(chan struct{}, 1), causes: map[parkingCause]*parkingTally{}}
 }
 
 // parkingCause is a reason without what differs from one document to the next.
@@ -43,9 +47,6 @@ var particulars = regexp.MustCompile(`"[^"]*"|'[^']*'|=\([^)]*\)|\d+`)
 
 func (l *parkingLog) add(p Parked) {
 	cause := parkingCause{p.Target, particulars.ReplaceAllString(strings.Replace(p.Reason, "_id "+p.Event.Key, "", 1), "")}
-	if l.causes == nil {
-		l.causes = map[parkingCause]*parkingTally{}
-	}
 	if l.causes[cause] == nil && len(l.causes) >= maxCauses {
 		cause = parkingCause{}
 	}
@@ -77,11 +78,15 @@ func (t *term) logParked(ctx context.Context, sumUp bool) {
 	if !ok {
 		return
 	}
-	l := &t.parking
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l := t.parking
 	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return
+	}
 	record, err := t.sink.Read(ctx, t.name)
 	if err != nil {
 		return

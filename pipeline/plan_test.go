@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"reflect"
 	"slices"
 	"strconv"
 	"testing"
@@ -24,9 +25,15 @@ const (
 
 func withPlan(data string) checkpoint.Ledger { return checkpoint.Ledger{{Plan: json.RawMessage(data)}} }
 
+// sameJSON ignores the order of fields, as Postgres does when it stores them.
+func sameJSON(a, b string) bool {
+	var first, second any
+	return json.Unmarshal([]byte(a), &first) == nil && json.Unmarshal([]byte(b), &second) == nil && reflect.DeepEqual(first, second)
+}
+
 func TestStoredPlanAndRequestNeverChange(t *testing.T) {
 	p, err := decodePlan(withPlan(storedPlan))
-	if again := string(p.encode()); err != nil || again != storedPlan {
+	if again := string(p.encode()); err != nil || !sameJSON(again, storedPlan) {
 		t.Errorf("the plan is stored again as %s, %v", again, err)
 	}
 	var r request

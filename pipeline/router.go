@@ -38,6 +38,9 @@ func newRouter(t *term, l *lanes, waived []checkpoint.Position) (*message.Router
 func project(msg *message.Message) error {
 	d := deliveryOf(msg)
 	for i := range d.todo {
+		if walk := d.todo[i].Walk; walk != nil && walk.Mode == WalkVerify {
+			break // a verify only reports what is wrong with a document
+		}
 		if defect := d.todo[i].Defect; defect != nil && (defect.Cause != recovery.BadEvent || !d.parks) {
 			return d.todo[i].fault()
 		}

@@ -91,9 +91,10 @@ func (w *walker) survey(ctx context.Context, current *walk) error {
 
 func (w *walker) coverage(current *walk) (c Coverage) {
 	t, own := w.targets.find(current.Target), &walk{Except: current.Except}
+	source := w.sourceOf(t)
 	c.Covers = func(ns Namespace) (string, bool) {
 		name := w.nameOf(ns)
-		return name, name != "" && t.selects(name) && !w.leavesOut(own, name)
+		return name, name != "" && source.Selects(w.qualify(name)) && !w.leavesOut(own, name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.collections)) {
 		if t.selects(name) && !w.leavesOut(own, name) {

@@ -46,7 +46,7 @@ type term struct {
 	walkLost bool
 	// audited is when an Auditor was last asked in this session.
 	audited time.Time
-	parking parkingLog
+	parking *parkingLog
 	// suspects are the events of a large transaction among which the sink has refused one.
 	suspects positions
 	// splitting says that the last part that was committed ended inside a transaction.
@@ -61,7 +61,7 @@ type term struct {
 // is done. Only for those two does it return nil.
 func (s *stream) hold(ctx context.Context, lease Lease) error {
 	s.log.Info("took the lease", "owner", s.owner, "epoch", int64(lease.Epoch()))
-	t := &term{stream: s, held: lease, health: newHealth(s.lease)}
+	t := &term{stream: s, held: lease, health: newHealth(s.lease), parking: newParkingLog()}
 	t.alive, t.depose = context.WithCancelCause(context.WithoutCancel(ctx))
 
 	ctx, stop := context.WithCancelCause(ctx)

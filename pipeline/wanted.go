@@ -63,8 +63,10 @@ func (s *stream) sourceOf(t *target) (source reconcile.Source) {
 	for _, need := range t.needs {
 		switch {
 		case !need.isPattern():
-			source.Names = append(source.Names, s.qualify(need.Collection))
-		case scope.Collection != "" && need.Selects(scope.Collection):
+			if !need.Excludes(s.namespaceOf(need.Collection), need.Collection) {
+				source.Names = append(source.Names, s.qualify(need.Collection))
+			}
+		case scope.Collection != "" && need.Selects(scope.Collection) && !need.Excludes(scope, scope.Collection):
 			source.Names = append(source.Names, scope.String())
 		default:
 			pattern := reconcile.Pattern{Database: scope.Database, Match: need.Pattern.String()}
@@ -72,6 +74,7 @@ func (s *stream) sourceOf(t *target) (source reconcile.Source) {
 				pattern.Except = append(pattern.Except, except.String())
 			}
 			pattern.Except = distinct(pattern.Except)
+			pattern.Without = s.exclusionsOf([]Need{need}, false)
 			source.Patterns = append(source.Patterns, pattern)
 		}
 	}
@@ -80,23 +83,22 @@ func (s *stream) sourceOf(t *target) (source reconcile.Source) {
 	return source
 }
 
-// excludedBy returns the fields that a target leaves out. Those of a named target are part of its mapping.
-func excludedBy(t *target) (excluded []reconcile.Exclusion) {
-	if !t.perCollection() {
-		return nil
-	}
+// exclusionsOf returns the exclusions of fields, or else those of whole collections, in an order that does not depend
+// on the configuration's.
+func (s *stream) exclusionsOf(needs []Need, ofFields bool) (excluded []reconcile.Exclusion) {
 	byKey := map[string]reconcile.Exclusion{}
-	for _, need := range t.needs {
+	for _, need := range needs {
 		for _, e := range need.Exclusions {
+			if (len(e.Paths) > 0) != ofFields {
+				continue
+			}
 			own := reconcile.Exclusion{Collection: e.Collection}
 			if e.Pattern != nil {
-				own = reconcile.Exclusion{Pattern: e.Pattern.String()}
+				own = reconcile.Exclusion{Pattern: e.Pattern.String(), Qualified: s.scope().Database == ""}
 			}
 			key := own.Collection + "\x00" + own.Pattern
 			own.Paths = distinct(slices.Concat(byKey[key].Paths, e.Paths))
-			if len(own.Paths) > 0 {
-				byKey[key] = own
-			}
+			byKey[key] = own
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
@@ -113,8 +115,12 @@ func (s *stream) process(own *request, fresh bool) reconcile.Process {
 		Copies: s.documents != nil, CopiesAtStart: fresh && s.documents != nil && s.documents.CopiesAtStart(),
 	}
 	for _, t := range s.targets {
+		var excluded []reconcile.Exclusion
+		if t.perCollection() { // a named target's masks are part of its mapping
+			excluded = s.exclusionsOf(t.needs, true)
+		}
 		process.Targets = append(process.Targets, reconcile.Target{
-			Name: t.name, Design: t.design, Source: s.sourceOf(t), Excluded: excludedBy(t),
+			Name: t.name, Design: t.design, Source: s.sourceOf(t), Excluded: excluded,
 			PerCollection: t.perCollection(), NoCopy: t.noCopy, Publishes: t.publishes(),
 			Rebuilder: s.rebuilderOf(t), KeepsDeleted: t.refill == RefillRepeat && !t.replays,
 			Overruled: own != nil && own.rebuilds(t),

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -32,7 +33,7 @@ type stream struct {
 	script  func() string
 }
 
-// wiring is a file turned into library calls. Making it sends nothing to any server.
+// wiring is a file turned into library calls. Making it sends nothing to any server, except as chooseMaskKey says.
 type wiring struct {
 	file   *config.File
 	client *mongo.Client
@@ -53,6 +54,7 @@ func (a *app) wired(ctx context.Context, needsSource bool, body func(*wiring) er
 	defer w.close()
 	for _, sink := range file.Sinks {
 		if err := w.addSink(ctx, a, sink); err != nil {
+			a.accepted = errors.Is(err, errLedgerUnread)
 			return fmt.Errorf("%s: sinks.%s.%w", a.path, sink.Name, err)
 		}
 	}

@@ -21,6 +21,8 @@ type Pattern struct {
 	Database string   `json:"database,omitempty"`
 	Match    string   `json:"match"`
 	Except   []string `json:"except,omitempty"`
+	// Without holds the exclusions of whole collections, which may be spelt with their database or without.
+	Without []Exclusion `json:"without,omitempty"`
 }
 
 // everything stands for a selection that is not known.
@@ -41,12 +43,15 @@ func (p Pattern) selects(collection string) bool {
 	if p.Database != "" {
 		name, inDatabase = strings.CutPrefix(collection, p.Database+".")
 	}
-	return inDatabase && matches(p.Match, name) && !slices.ContainsFunc(p.Except, func(except string) bool { return matches(except, name) })
+	return inDatabase && compile(p.Match).MatchString(name) &&
+		!slices.ContainsFunc(p.Except, func(except string) bool { return compile(except).MatchString(name) }) &&
+		!slices.ContainsFunc(p.Without, func(e Exclusion) bool { return e.covers(collection) })
 }
 
 func (s Source) equal(other Source) bool {
 	return slices.Equal(s.Names, other.Names) && slices.EqualFunc(s.Patterns, other.Patterns, func(a, b Pattern) bool {
-		return a.Database == b.Database && a.Match == b.Match && slices.Equal(a.Except, b.Except)
+		return a.Database == b.Database && a.Match == b.Match && slices.Equal(a.Except, b.Except) &&
+			slices.EqualFunc(a.Without, b.Without, func(x, y Exclusion) bool { return x.Collection == y.Collection && x.Pattern == y.Pattern })
 	})
 }
 
@@ -72,17 +77,35 @@ func (s Source) String() string {
 // Exclusion is a set of fields that are left out of the collections which it names or matches.
 type Exclusion struct {
 	// Collection is a name with or without its database. Pattern takes its place if it is empty.
-	Collection string   `json:"collection,omitempty"`
-	Pattern    string   `json:"pattern,omitempty"`
-	Paths      []string `json:"paths"`
+	Collection string `json:"collection,omitempty"`
+	Pattern    string `json:"pattern,omitempty"`
+	// Qualified says that the source names its collections with their databases.
+	Qualified bool     `json:"qualified,omitempty"`
+	Paths     []string `json:"paths,omitempty"`
 }
 
 func (e Exclusion) covers(collection string) bool {
-	_, name, _ := strings.Cut(collection, ".")
+	database, name, _ := strings.Cut(collection, ".")
 	if e.Collection != "" {
 		return e.Collection == collection || e.Collection == name
 	}
-	return matches(e.Pattern, collection) || matches(e.Pattern, name)
+	return PatternMatches(compile(e.Pattern), database, name, e.Qualified)
+}
+
+// PatternMatches reports whether an exclusion's pattern is about a collection. Unless the source's names are
+// qualified, a match of DATABASE.COLLECTION counts only if the pattern was written for that: /log/ would otherwise
+// cover every collection of the database catalog.
+func PatternMatches(pattern *regexp.Regexp, database, collection string, qualified bool) bool {
+	if pattern.MatchString(collection) {
+		return true
+	}
+	match := pattern.FindStringIndex(database + "." + collection)
+	if match == nil || qualified {
+		return match != nil
+	}
+	text := pattern.String()
+	spellsDot := strings.Contains(text, `\.`) || strings.Contains(text, "[.]") || strings.Contains(text, database+".")
+	return spellsDot && match[0] == 0 && match[1] > len(database)
 }
 
 // excludedPaths returns, sorted, the paths that are left out of one collection.
@@ -100,17 +123,19 @@ func excludedPaths(all []Exclusion, collection string) []string {
 // compiled holds a *regexp.Regexp for each expression that has been used. A copy asks about every span.
 var compiled sync.Map
 
-// matches reports false for an expression that does not compile, which only an edited ledger can hold.
-func matches(expression, name string) bool {
+var nothing = regexp.MustCompile(`[^\s\S]`)
+
+// compile returns what matches nothing for an expression that does not compile, which only an edited ledger can hold.
+func compile(expression string) *regexp.Regexp {
 	cached, _ := compiled.Load(expression)
 	re, ok := cached.(*regexp.Regexp)
-	if !ok {
-		var err error
-		re, err = regexp.Compile(expression)
-		if err != nil {
-			return false
-		}
-		compiled.Store(expression, re)
+	if ok {
+		return re
 	}
-	return re.MatchString(name)
+	re, err := regexp.Compile(expression)
+	if err != nil {
+		return nothing
+	}
+	compiled.Store(expression, re)
+	return re
 }
