@@ -70,11 +70,14 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/tidemark, readOnly: true}
             - {name: secrets, mountPath: /run/secrets/tidemark, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: config
           configMap: {name: tidemark}
         - name: secrets
           secret: {secretName: tidemark, defaultMode: 0440}
+        - name: tmp # for the index of a Kafka sink's verify or rebuild
+          emptyDir: {}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
