@@ -45,5 +45,14 @@ func (b *bridge) excludesByEverySpelling() {
 			b.t.Errorf("%s has the records:\n%s", collection, all)
 		}
 	}
+
+	b.file.Name += "-keyed"
+	b.use(b.kafka.Brokers(), `topic_prefix: keyed, id: document_key, exclude_fields: {Customers: [a]}`)
+	b.wantText(b.tidemark(2, "run", "--once"), "Customers", "customers")
+	b.file.More = strings.Replace(b.file.More, "Customers", "customers", 1)
+	b.once()
+	if records := b.kafka.Records("keyed." + b.db.Name() + ".customers"); len(records) != 1 || string(records[0].Key) != `{"_id":1}` {
+		b.t.Errorf("with id: document_key the records are %+v", records)
+	}
 	b.must(b.db.Drop(b.t.Context()))
 }

@@ -23,6 +23,7 @@ func TestTablesAreSafeByDefault(t *testing.T) {
 		"a mask needs a key":               aMaskNeedsAKey,
 		"a key file's bytes":               aKeyFileIsUsedAsItIs,
 		"a table masked with a key's text": aTableKeepsTheKeyThatMaskedIt,
+		"the document key":                 theDocumentKeyIsAnotherMapping,
 		"rounding halts":                   roundingHaltsUntilItIsAllowed,
 		"every column that rounds":         noColumnChangesAValueUnasked,
 		"init over whole totals":           initsFileTakesAFractionAndHalts,
@@ -87,6 +88,21 @@ func aTableKeepsTheKeyThatMaskedIt(w *world) {
 	w.wantRows(`select distinct pin from text_keyed`, keyedDigestRow("abc", "1234"))
 
 	w.wantText(w.runFile(w.fileWithKeyFile("text_keyed", "\xff\xfex\x00"), 4, "run", "--once"), "#mapping-changed")
+
+	// Without the ledger, no key is guessed, and the exit code is an outage's.
+	w.file.PostgresURL = "host=" + w.t.TempDir()
+	w.wantText(w.runFile(w.fileWithKeyFile("text_keyed", "\xff\xfex\x00"), 1, "run", "--once"), "mask_key", "the ledger cannot be read")
+}
+
+func theDocumentKeyIsAnotherMapping(w *world) {
+	w.put("keyed", bson.M{"_id": 1})
+	w.runFile(w.mappedFile("halt", "\n\t\ttables: {keyed: {}}"), 0, "run", "--once")
+	whole := w.mappedFile("halt", "\n\t\ttables: {keyed: {id: document_key}}")
+	w.wantText(w.runFile(whole, 4, "run", "--once"), "#mapping-changed")
+	w.runFile(whole, 0, "rebuild", "readmodel.keyed")
+	w.put("keyed", bson.M{"_id": 2})
+	w.runFile(whole, 0, "run", "--once")
+	wantValue(w, `select string_agg(id, ' ' order by id) from keyed`, `{"_id":1} {"_id":2}`)
 }
 
 func roundingHaltsUntilItIsAllowed(w *world) {
