@@ -80,7 +80,8 @@ func TestNamesThatMatchNothingAreRefusedOrWarnedOf(t *testing.T) {
 			p := w.start()
 			create(w)
 			w.wantExit(p, p.Wait(), 4)
-			w.wantText(w.wantHalt("unwatchable"), "later is a "+kind)
+			w.wantText(w.status().Runbook, "later is a "+kind, "runbooks.md#unwatchable")
+			w.wantText(w.tidemark(2, "run", "--once"), "later is a "+kind)
 			w.must(w.db.Collection("later").Drop(w.t.Context()))
 			w.file.OnInvalidate = "continue"
 			w.once()

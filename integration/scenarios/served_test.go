@@ -21,7 +21,11 @@ func TestHTTPServesNoIDInAnyEncoding(t *testing.T) {
 	w, _ := newWorld(t, integration.Auth())
 	w.asReader()
 	w.file.Lease = "5s"
-	w.file.More = fmt.Sprintf("  typed:\n    postgres:\n      url: %q\n      tables: {typed: {from: orders, columns: {n: integer}}}\nhttp: 127.0.0.1:0\n", w.pg.URL())
+	typed := func(name, onBadEvent string) string {
+		return fmt.Sprintf("  %s:\n    on_bad_event: %s\n    postgres:\n      url: %q\n      tables: {%[1]s: {from: orders, columns: {n: integer}}}\n",
+			name, onBadEvent, w.pg.URL())
+	}
+	w.file.More = typed("typed", "halt") + typed("parking", "park") + "http: 127.0.0.1:0\n"
 	var p *integration.Process
 	// await reads every route until /history has the text, and checks each reply on the way.
 	await := func(text string) {
@@ -48,6 +52,7 @@ func TestHTTPServesNoIDInAnyEncoding(t *testing.T) {
 	w.must(err)
 	await(`"applied":1`)
 	await(`"state":"halted"`)
+	await("tidemark dlq list") // in the warning of the stream that has parked it
 
 	w.stop(p)
 	w.tidemark(0, "checkpoint", "skip", "typed", "--yes")
