@@ -35,6 +35,7 @@ type Checkup struct {
 	Collections map[string]Namespace
 
 	policy  recovery.Policy
+	address func(*recovery.Fault) *recovery.Fault
 	subject string
 	remarks []Remark
 }
@@ -78,6 +79,9 @@ func (c *Checkup) Failed(err error) bool {
 	fault := sinkFault(err)
 	if c.subject == subjectSource {
 		fault = recovery.Classify(err, recovery.SourceFailed)
+	}
+	if c.address != nil {
+		fault = c.address(fault)
 	}
 	text := fmt.Sprint(fault.Err)
 	r := Remark{Severity: SeverityProblem, Text: text, Remedy: strings.TrimPrefix(fault.Error(), text+". "), Cause: fault.Cause}

@@ -3,7 +3,6 @@ package pipeline
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -101,28 +100,4 @@ func describeDifference(decision reconcile.Decision) string {
 		verdicts = verdicts[:1]
 	}
 	return "This configuration differs from the one that the stream last ran with: " + reasons(verdicts) + "."
-}
-
-// rebuildCommand names what rebuilds the targets, or all of them. The binary calls its streams NAME/SINK.
-func (s *stream) rebuildCommand(ts targets) string { return rebuildCommand(s.given, ts) }
-
-func rebuildCommand(stream string, ts targets) string {
-	_, sink, ok := strings.Cut(stream, "/")
-	switch {
-	case !ok:
-		return "pipeline.Rebuild"
-	case len(ts) == 1 && ts[0].name != patternTarget:
-		sink += "." + ts[0].name
-	}
-	return "`tidemark rebuild " + shellWord(sink) + "`"
-}
-
-var plainWord = regexp.MustCompile(`^\w[\w./-]*$`)
-
-// shellWord quotes a name, so that a shell passes it on as it is.
-func shellWord(name string) string {
-	if plainWord.MatchString(name) {
-		return name
-	}
-	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
 }

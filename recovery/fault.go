@@ -3,6 +3,7 @@
 package recovery
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -79,12 +80,11 @@ func Classify(err error, otherwise Cause) *Fault {
 
 // Error returns the runbook: what happened, what to do, and where to read more.
 func (f *Fault) Error() string {
-	remedy := f.Remedy
-	if remedy == "" {
-		remedy = remedies[f.Cause]
-	}
-	return fmt.Sprintf("%v. %s (docs/runbooks.md#%s)", f.Err, remedy, f.Cause)
+	return fmt.Sprintf("%v. %s (docs/runbooks.md#%s)", f.Err, f.Advice(), f.Cause)
 }
+
+// Advice returns the Remedy, or else the general advice for the cause.
+func (f *Fault) Advice() string { return cmp.Or(f.Remedy, remedies[f.Cause]) }
 
 // Unwrap returns Err.
 func (f *Fault) Unwrap() error { return f.Err }

@@ -28,6 +28,9 @@ func TestBridge(t *testing.T) {
 	for name, scenario := range map[string]func(*bridge){
 		"a frozen holder":       (*bridge).replacesAFrozenHolder,
 		"beside Postgres":       (*bridge).doesNotHoldPostgresBack,
+		"a changed database":    (*bridge).refusesAnotherDatabase,
+		"a respelt selection":   (*bridge).knowsACollectionHoweverItIsSpelt,
+		"a wider selection":     (*bridge).copiesWhatASelectionGains,
 		"patterns":              (*bridge).followsCollectionsThatComeAndGo,
 		"a whole cluster":       (*bridge).publishesAWholeCluster,
 		"excluded fields":       (*bridge).keepsExcludedFieldsBack,

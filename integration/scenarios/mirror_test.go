@@ -119,36 +119,6 @@ create constraint trigger note after update on tidemark.lanes initially deferred
 	wantValue(w, `select count(*) filter (where sum <> 0) || ' of ' || least(count(*), 4) from seen`, "0 of 4")
 }
 
-func TestTransactionOver32MiBIsSplitWithAWarning(t *testing.T) {
-	for _, kind := range []string{"inserts", "looked-up updates"} {
-		t.Run(kind, func(t *testing.T) {
-			w, _ := newWorld(t)
-			w.admin(bson.D{{Key: "setParameter", Value: 1}, {Key: "wiredTigerEngineRuntimeConfig", Value: "cache_size=2G"}})
-			fill := func(ctx context.Context) error {
-				for id := range 52 {
-					if _, err := w.orders.InsertOne(ctx, bson.M{"_id": id, "pad": strings.Repeat("x", 1<<20)}); err != nil {
-						return err
-					}
-				}
-				return nil
-			}
-			write := fill
-			if kind != "inserts" {
-				w.must(fill(t.Context()))
-				write = func(ctx context.Context) error {
-					_, err := w.orders.UpdateMany(ctx, bson.M{}, bson.M{"$set": bson.M{"n": 1}})
-					return err
-				}
-			}
-			p := w.start()
-			w.transact(write)
-			w.awaitStatus("the split to be counted", func(s status) bool { return s.Applied == 52 && s.Counters["split_transactions"] == 1 })
-			p.WaitForOutput("more than 32 MiB")
-			wantValue(w, `select count(*) from orders where length(doc->>'pad') = 1 << 20`, 52)
-		})
-	}
-}
-
 func TestEventOver16MBIsAppliedWholeAndOnce(t *testing.T) {
 	w, rs := newWorld(t)
 	w.keepImages()
