@@ -19,7 +19,7 @@ func (s *stream) admit(ctx context.Context) error {
 		return err
 	}
 	if r, err := decodeReport(record.Report); err == nil && r.lostLedger(record) && record.Owner == "" {
-		fault := ledgerGoneFault(s.given)
+		fault := ledgerGoneFault()
 		fault.Err = refusalError{fault.Err}
 		return fault
 	}

@@ -48,7 +48,7 @@ func (c *Checkup) ask(ctx context.Context, checker Checker, subject string) {
 }
 
 func (s *stream) check(ctx context.Context, c *Checkup) (answers bool, err error) {
-	c.policy, c.address = s.policy, s.addressed
+	c.policy = s.policy
 	answers = s.checkLedger(ctx, c)
 	if checker, ok := s.feed.(Checker); ok {
 		c.ask(ctx, checker, subjectSource)
@@ -78,7 +78,7 @@ func (c *Checkup) audit(ctx context.Context, audit func(context.Context) ([]stri
 
 // check looks at each partition. There may be hundreds, so it keeps only what is amiss.
 func (f *family) check(ctx context.Context, c *Checkup) (answers bool, err error) {
-	c.policy, c.address, c.subject, answers = f.policy, f.addressed, subjectSource, true
+	c.policy, c.subject, answers = f.policy, subjectSource, true
 	listing, cancel := context.WithTimeout(ctx, reachTimeout)
 	partitions, err := f.list(listing)
 	if cancel(); c.Failed(err) {

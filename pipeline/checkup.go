@@ -35,7 +35,6 @@ type Checkup struct {
 	Collections map[string]Namespace
 
 	policy  recovery.Policy
-	address func(*recovery.Fault) *recovery.Fault
 	subject string
 	remarks []Remark
 }
@@ -80,9 +79,7 @@ func (c *Checkup) Failed(err error) bool {
 	if c.subject == subjectSource {
 		fault = recovery.Classify(err, recovery.SourceFailed)
 	}
-	if c.address != nil {
-		fault = c.address(fault)
-	}
+	fault = addressed(c.Stream, fault)
 	text := fmt.Sprint(fault.Err)
 	r := Remark{Severity: SeverityProblem, Text: text, Remedy: strings.TrimPrefix(fault.Error(), text+". "), Cause: fault.Cause}
 	c.add(c.underPolicy(r))

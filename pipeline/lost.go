@@ -19,10 +19,10 @@ func (r report) lostLedger(record Record) bool {
 	return len(record.Ledger) == 0 && (r.HadCheckpoint || (r.State == StateHalted && r.Cause == recovery.UnreadableLedger))
 }
 
-func ledgerGoneFault(stream string) *recovery.Fault {
+func ledgerGoneFault() *recovery.Fault {
 	return &recovery.Fault{Cause: recovery.UnreadableLedger, Err: errors.New("the stream's checkpoint has gone from the sink"),
-		Remedy: "Restore it; or make the sink right again from the source with " + rebuildCommand(stream, nil) +
-			"; or choose where to go on with `tidemark checkpoint set --time T`"}
+		Remedy: "Restore it; or make the sink right again from the source with `tidemark rebuild`; " +
+			"or choose where to go on with `tidemark checkpoint set --time T`"}
 }
 
 // ledgerGone halts a stream whose checkpoint has vanished, if a second reading agrees.
@@ -30,7 +30,7 @@ func (t *term) ledgerGone(ctx context.Context) error {
 	if again, err := t.read(ctx); err != nil || len(again.Ledger) > 0 {
 		return cmp.Or(err, errors.New("one reading of the ledger found nothing"))
 	}
-	return ledgerGoneFault(t.given)
+	return ledgerGoneFault()
 }
 
 // replaceLostLedger gives a stream that has lost its checkpoint a new one at the present, with a rebuild of every

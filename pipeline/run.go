@@ -152,7 +152,7 @@ func (s *stream) read(ctx context.Context) (Record, error) {
 
 // backOff waits before the next try, or returns the error with which the run ends instead.
 func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backoff.BackOff) error {
-	fault = s.addressed(fault)
+	fault = addressed(s.name, fault)
 	switch {
 	case recovery.Decide(fault, s.policy) == recovery.Halt:
 		return fmt.Errorf("%w: %w", ErrHalted, fault)

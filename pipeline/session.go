@@ -44,6 +44,7 @@ func (t *term) session(ctx context.Context) error {
 	if err := t.auditIfDue(ctx); err != nil {
 		return err
 	}
+	t.showWarnings()
 	reader, err := t.open(ctx, ledger.Mark())
 	if err != nil {
 		return err

@@ -133,7 +133,7 @@ func readRecord(ctx context.Context, name string, sink Sink) (Record, error) {
 func newStatus(name string, record Record, r report) Status {
 	mark, started := record.Ledger.Mark(), len(record.Ledger) > 0
 	if r.lostLedger(record) && r.State != StateHalted && record.Owner == "" {
-		r = reportOf(StateHalted, ledgerGoneFault(name))
+		r = reportOf(StateHalted, addressed(name, ledgerGoneFault()))
 	}
 	if record.Owner == "" && r.State != StateHalted {
 		r = report{State: StateStopped, Standing: r.Standing} // what a dead holder last said of itself no longer holds, except for a halt

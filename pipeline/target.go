@@ -116,6 +116,8 @@ type Shape struct {
 	Incarnation string
 	// Advice says what an operator could remove, now that the mapping has changed.
 	Advice string
+	// Warning says how the target may go wrong although no write fails, with the remedy.
+	Warning string
 	// OneLane says that its documents compete for something, such as the values of a unique key, so their
 	// changes must be applied in the source's order. The stream then has one lane, whatever was asked for.
 	OneLane bool

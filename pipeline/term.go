@@ -44,7 +44,8 @@ type term struct {
 	reload atomic.Bool
 	// walkLost says that the sink has lost its record of the walks that compare.
 	walkLost bool
-	// audited is when an Auditor was last asked in this session.
+	// audited is when an Auditor was last asked in this session, and audit what it said.
+	audit   []string
 	audited time.Time
 	parking *parkingLog
 	// suspects are the events of a large transaction among which the sink has refused one.

@@ -50,14 +50,25 @@ func (t *term) auditIfDue(ctx context.Context) (err error) {
 	if time.Since(t.audited) < auditEvery {
 		return nil
 	}
-	var warnings []string
 	if auditor, ok := t.feed.(Auditor); ok {
-		warnings, err = auditor.Audit(ctx)
+		t.audit, err = auditor.Audit(ctx)
 	}
 	if err != nil {
 		return auditFault(err, t.opened)
 	}
 	t.audited = time.Now()
+	t.showWarnings()
+	return nil
+}
+
+// showWarnings puts what the source and the sink have last warned of into the report, and logs what is new.
+func (t *term) showWarnings() {
+	warnings := t.audit
+	for _, target := range t.targets {
+		if warning := t.shapes[target.name].Warning; warning != "" {
+			warnings = append(slices.Clip(warnings), warning)
+		}
+	}
 	var shared []string
 	if t.sharedWarnings != nil {
 		shared = t.sharedWarnings()
@@ -67,7 +78,6 @@ func (t *term) auditIfDue(ctx context.Context) (err error) {
 			t.log.Warn(warning)
 		}
 	}
-	return nil
 }
 
 // auditFault makes a halt of what would refuse a first start, if the stream is running.

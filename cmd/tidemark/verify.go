@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tidemark-cdc/tidemark/internal/shell"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -65,6 +66,8 @@ type verdict struct {
 	Unverified []string       `json:"unverified,omitempty"`
 	// units is what the sink holds for each document: rows or keys.
 	units string
+	// sink is its name as a command takes it.
+	sink string
 }
 
 type tableVerdict struct {
@@ -86,7 +89,7 @@ type keys struct {
 }
 
 func newVerdict(s stream, v pipeline.Verification, repaired bool) verdict {
-	all := verdict{Name: s.name, Repaired: repaired, Tables: []tableVerdict{}, Unverified: v.Unverified, units: "rows"}
+	all := verdict{Name: s.name, Repaired: repaired, Tables: []tableVerdict{}, Unverified: v.Unverified, units: "rows", sink: shell.Word(s.sinkName)}
 	if s.publishes {
 		all.units = "keys"
 	}
@@ -121,7 +124,7 @@ func (v verdict) write(out io.Writer) {
 		case t.mendable() > 0 && v.Repaired:
 			outcome = fmt.Sprintf("%d %s repaired", t.mendable(), v.units)
 		case t.mendable() > 0:
-			outcome = fmt.Sprintf("%d %s are wrong; `tidemark verify --repair` mends them", t.mendable(), v.units)
+			outcome = fmt.Sprintf("%d %s are wrong; `tidemark verify %s --repair` mends them", t.mendable(), v.units, v.sink)
 		case t.Duplicate.Count+t.Unfit.Count > 0:
 			outcome = "some have no " + strings.TrimSuffix(v.units, "s") + " of their own"
 		case len(t.Limits) > 0:

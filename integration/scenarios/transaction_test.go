@@ -8,13 +8,13 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Postgres stamps each row with the transaction that wrote it, so one stamp means that no reader saw a part.
+// Each row is stamped with the transaction that wrote it, so one stamp means that no reader saw a part.
 func TestLargeTransactionIsWholeInPostgres(t *testing.T) {
 	const documents = 40
 	w, _ := newWorld(t)
 	w.admin(bson.D{{Key: "setParameter", Value: 1}, {Key: "wiredTigerEngineRuntimeConfig", Value: "cache_size=2G"}})
 	w.file.Mappings = map[string]string{"orders": "columns: {n: integer}"}
-	w.sql(`create table orders (id text primary key, n integer constraint small check (n < 100))`)
+	w.sql(`create table orders (id text primary key, n integer constraint small check (n < 100), stamp bigint default txid_current())`)
 	w.once()
 	insert := func(from int, last bson.M) {
 		w.transact(func(ctx context.Context) error {
@@ -27,12 +27,14 @@ func TestLargeTransactionIsWholeInPostgres(t *testing.T) {
 			return err
 		})
 	}
-	summary := `select count(*) || ' rows, ' || count(distinct xmin::text) || ' commit, sum ' || sum(n) from orders`
+	summary := `select count(*) || ' rows, ' || count(distinct stamp) || ' commit, sum ' || sum(n) from orders`
 
 	insert(0, bson.M{"_id": documents - 1, "n": 0})
 	w.once()
 	wantValue(w, summary, "40 rows, 1 commit, sum 0")
 
+	w.sql(`create function stamp() returns trigger language plpgsql as 'begin new.stamp = txid_current(); return new; end';
+		create trigger stamp before update on orders for each row execute function stamp()`)
 	w.transact(func(ctx context.Context) error {
 		_, err := w.orders.UpdateMany(ctx, bson.M{}, bson.M{"$inc": bson.M{"n": 1}})
 		return err
