@@ -11,10 +11,11 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-const (
-	codeBadValue          = 2
-	codeNamespaceNotFound = 26
-)
+const codeNamespaceNotFound = 26
+
+// noIndexCodes are a shard's answers to a dataSize that it has no index for, as under a collation. mongos has
+// accepted the key pattern by then.
+var noIndexCodes = []int32{8, 96}
 
 // keyFieldsOf returns the fields of a collection's document keys, as the cluster has them now. It returns nil
 // if the server will not say. An answer is kept until the cursor shows a change to the collection itself.
@@ -96,14 +97,13 @@ func (f *feed) probeShardKey(ctx context.Context, ns pipeline.Namespace) (keyFie
 			{Key: "dataSize", Value: ns.String()}, {Key: "keyPattern", Value: pattern},
 			{Key: "min", Value: bound}, {Key: "max", Value: bound}, {Key: "estimate", Value: true},
 		})
-		if code(err) == codeBadValue {
-			continue
+		if err == nil || slices.Contains(noIndexCodes, code(err)) {
+			raw, err := bson.Marshal(pattern)
+			return fieldsOfPattern(raw), err
 		}
-		if err != nil {
+		if resumable(err) || unsupported(err) {
 			return nil, err
 		}
-		raw, err := bson.Marshal(pattern)
-		return fieldsOfPattern(raw), err
 	}
 	return nil, nil
 }
