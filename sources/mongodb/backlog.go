@@ -18,6 +18,7 @@ type backlog struct {
 	watched     *watchlist
 	uuids       map[string]string                // the evidence of identity, which a drop or a reshard outdates
 	shardKeys   map[pipeline.Namespace]keyFields // the feed's, which any change to a collection outdates
+	empty       map[pipeline.Namespace]bool      // those that were created since the cursor opened, and have had no change
 	scope       scope                            // the cursor's
 	sharded     bool
 	waived      []checkpoint.Position
@@ -69,7 +70,7 @@ type frontier struct {
 func newBacklog(f *feed, from checkpoint.Checkpoint, uuids map[string]string) backlog {
 	b := backlog{
 		watched: f.watched, uuids: uuids, sharded: f.server.sharded, dropThrough: from.Position,
-		shardKeys: f.shardKeys, scope: f.plan.scope, waived: from.Waived,
+		shardKeys: f.shardKeys, scope: f.plan.scope, waived: from.Waived, empty: map[pipeline.Namespace]bool{},
 		horizon: math.MaxUint64, closed: from.Through, frontier: frontier{time: from.Time},
 	}
 	b.given, _, _ = strings.Cut(from.Token, ".")
@@ -186,9 +187,10 @@ func (b *backlog) keep(e *rawEvent, at checkpoint.Time) error {
 	if b.sharded && (op == "" || !op.OnDocument()) {
 		delete(b.shardKeys, e.from.namespace())
 		delete(b.shardKeys, e.to.namespace())
-		if w != nil && w.byDocumentKey && e.changesKeys() {
-			b.keepKeyChange(e, w, at)
-		}
+		delete(b.empty, e.to.namespace())
+	}
+	if b.sharded && w != nil && w.byDocumentKey {
+		b.followKeys(e, op, w, at)
 	}
 	wanted := w != nil || target != nil || (op == pipeline.OpDropDatabase && b.watched.coversDatabase(e.from.database))
 	if op == "" || !wanted {

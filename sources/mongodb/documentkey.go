@@ -76,6 +76,18 @@ func (e *rawEvent) changesKeys() bool {
 	return false
 }
 
+// followKeys takes in each event of a collection whose documents are known by their document keys.
+func (b *backlog) followKeys(e *rawEvent, op pipeline.Op, w *watch, at checkpoint.Time) {
+	switch {
+	case op != "":
+		delete(b.empty, w.namespace)
+	case string(e.op) == "create" && len(b.empty) < maxMatched:
+		b.empty[w.namespace] = true
+	case e.changesKeys() && !b.empty[w.namespace]:
+		b.keepKeyChange(e, w, at)
+	}
+}
+
 // keepKeyChange adds a barrier for a new shard key, after which every key in the sink is out of date. No sink is
 // ever given it: the stream halts or rebuilds, and the next cursor has leave to pass it.
 func (b *backlog) keepKeyChange(e *rawEvent, w *watch, at checkpoint.Time) {
@@ -92,11 +104,16 @@ func (b *backlog) keepKeyChange(e *rawEvent, w *watch, at checkpoint.Time) {
 }
 
 // passHarmlessKeyChanges removes such barriers from the front of the backlog while their collections were empty.
-// That is how most collections are sharded.
+// It is for those that the cursor has not seen created.
 func (r *reader) passHarmlessKeyChanges(ctx context.Context) error {
 	for b := &r.backlog; len(b.events) > 0 && b.details[0].changesKeys; b.take(1) {
+		// mongos may have no snapshot at the event's own time. The documents stay as they are until their next change.
 		e := &b.events[0]
-		docs, _, err := r.feed.read(ctx, search{namespace: e.Namespace, at: e.ClusterTime, filter: bson.D{}, limit: 1})
+		at := max(e.ClusterTime, b.closed)
+		if next := slices.IndexFunc(b.events[1:], func(later pipeline.Event) bool { return later.Namespace == e.Namespace }); next >= 0 {
+			at = b.events[1+next].ClusterTime - 1
+		}
+		docs, _, err := r.feed.read(ctx, search{namespace: e.Namespace, at: at, filter: bson.D{}, limit: 1})
 		if len(docs) > 0 || errors.Is(err, pipeline.ErrNoSnapshot) {
 			return nil
 		}
