@@ -25,6 +25,7 @@ var (
 // plainGaps are the causes of the gaps whose effects are worded without a document.
 var plainGaps = []recovery.Cause{
 	"moved", recovery.Invalidated, recovery.HistoryLost, recovery.ShardRemoved, recovery.MappingChanged, recovery.DestinationChanged,
+	recovery.Misconfigured, recovery.UnreadableLedger,
 }
 
 // withheld returns the status as it may be served. A partition's token is an offset, which is kept.

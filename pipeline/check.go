@@ -72,7 +72,8 @@ func (c *Checkup) audit(ctx context.Context, audit func(context.Context) ([]stri
 	warnings, err := audit(ctx)
 	c.Failed(err)
 	for _, warning := range warnings {
-		c.Warn(warning, "")
+		text, remedy, _ := strings.Cut(warning, ". ") // the first sentence says what is amiss
+		c.Warn(text, remedy)
 	}
 }
 
@@ -134,7 +135,8 @@ func (s *stream) checkLedger(ctx context.Context, c *Checkup) bool {
 func (s *stream) checkTargets(ctx context.Context, c *Checkup, record Record) {
 	p := planOf(record.Ledger)
 	for _, warning := range emptyWarnings(p) {
-		c.Warn(warning, "")
+		text, remedy, _ := strings.Cut(warning, ". ") // the first sentence says what is amiss
+		c.Warn(text, remedy)
 	}
 	// What cannot be inspected or reserved for another reason is for the sink's own Checker to report.
 	destinations, _ := s.inspect(ctx, p)
