@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/tidemark-cdc/tidemark/internal/mapping"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -23,6 +21,8 @@ type changes struct {
 	manual, conflicts []string
 	// advice removes what is no longer mapped.
 	advice []string
+	// spoilt says that a column which a mapping has filled is gone, or has a type that does not hold its values.
+	spoilt bool
 }
 
 // compare finds what one table needs, and returns the columns that it has and that are no longer mapped.
@@ -33,15 +33,18 @@ func (c *changes) compare(r relation, stored map[string]storedColumn, past []str
 	leave := func(sql, why string) { c.manual, c.conflicts = append(c.manual, sql), append(c.conflicts, why) }
 	for i, wanted := range r.columns {
 		name := quote(wanted.Name)
-		switch column, ok := stored[wanted.Name]; {
+		column, ok := stored[wanted.Name]
+		c.spoilt = c.spoilt || (slices.Contains(past, wanted.Name) && (!ok || !column.holds(wanted)))
+		switch {
 		case !ok:
 			add(r.addColumn(wanted), "the table %s has no column %s", wanted.Name)
 		case column.computed:
 			leave(fmt.Sprintf("alter table %s alter column %s drop identity if exists, alter column %[2]s drop expression if exists;", r.name, name),
-				fmt.Sprintf("the column %s of %s is generated, so it cannot be written", name, r.name))
+				fmt.Sprintf("the column %s of %s is generated, so it cannot be written (the SQL below makes it an ordinary column)", name, r.name))
 		case !column.holds(wanted):
-			leave(r.changeType(column, wanted, i < r.keys),
-				fmt.Sprintf("the column %s of %s is %s, and the mapping needs %s", name, r.name, column.declared, wanted.SQLType))
+			statements, effect := r.changeType(column, wanted, i < r.keys)
+			leave(strings.Join(statements, " "),
+				fmt.Sprintf("the column %s of %s is %s, and the mapping needs %s (%s)", name, r.name, column.declared, wanted.SQLType, effect))
 		}
 	}
 	doc := stored[docColumn]
@@ -54,7 +57,7 @@ func (c *changes) compare(r relation, stored map[string]storedColumn, past []str
 		if !ok || slices.Contains(r.columnNames(), name) {
 			continue
 		}
-		former, c.advice = append(former, name), append(c.advice, fmt.Sprintf("alter table %s drop column %s;", r.name, quote(name)))
+		former, c.advice = append(former, name), append(c.advice, r.dropColumn(name))
 		const why = "the table %s needs a value for %s, which is no longer mapped"
 		if name == docColumn && ours {
 			add(r.allowNull(name), why, name)
@@ -74,7 +77,11 @@ func (c *changes) refusal(alter bool) error {
 	if len(whys) == 0 {
 		return nil
 	}
-	return &recovery.Fault{Cause: cause, Err: errors.New(strings.Join(whys, "; ")), Remedy: "Run: " + strings.Join(statements, " ")}
+	script := strings.Join(statements, " ")
+	if strings.Count(script, ";") > 1 { // if Postgres refuses one statement, no other may have destroyed anything
+		script = "begin; " + script + " commit;"
+	}
+	return &recovery.Fault{Cause: cause, Err: errors.New(strings.Join(whys, "; ")), Remedy: "Run: " + script}
 }
 
 func (r relation) addColumn(c mapping.SQLColumn) string {
@@ -85,22 +92,8 @@ func (r relation) allowNull(column string) string {
 	return fmt.Sprintf("alter table %s alter column %s drop not null;", r.name, quote(column))
 }
 
-// changeType returns SQL that works whatever the column holds. It keeps the values where each has an
-// equal in the new type, and otherwise leaves them to the rebuild.
-func (r relation) changeType(from storedColumn, to mapping.SQLColumn, key bool) string {
-	name := quote(to.Name)
-	change := fmt.Sprintf("alter table %s alter column %s type %s using ", r.name, name, to.SQLType)
-	switch {
-	case to.OID == pgtype.TextOID || (from.array == (to.ArrayOID == 0) && widens(from.scalar, scalarOf(to))):
-		return change + name + "::" + to.SQLType + ";"
-	case key && to.OID == pgtype.Int8OID:
-		return fmt.Sprintf("delete from %s where %s::text !~ '^(0|-?[1-9][0-9]{0,17})$'; %s%[2]s::text::bigint;", r.name, name, change)
-	case key:
-		return fmt.Sprintf("delete from %s; %snull;", r.name, change)
-	case from.required:
-		return r.allowNull(to.Name) + " " + change + "null;"
-	}
-	return change + "null;"
+func (r relation) dropColumn(column string) string {
+	return fmt.Sprintf("alter table %s drop column %s;", r.name, quote(column))
 }
 
 func alterFault(err error, name table, additions []string) error {

@@ -103,7 +103,16 @@ func parseRow(epoch, state []byte) (dedup.Row, error) {
 func (a *attempt) wire() *pgconn.PgConn { return a.conn.Conn().PgConn() }
 
 func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
-	return a.do(ctx, func(w *work) error { return w.project(ctx, events) })
+	return a.do(ctx, func(w *work) error {
+		if err := w.project(ctx, events); err != nil || len(events) == 0 || events[0].Walk == nil || !a.anyParked {
+			return err
+		}
+		chunk := make([]*pipeline.Event, len(events))
+		for i := range events {
+			chunk[i] = &events[i]
+		}
+		return w.blankParked(ctx, *events[0].Walk, chunk)
+	})
 }
 
 // do runs one of the attempt's calls, and sorts its error.

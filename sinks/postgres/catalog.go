@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -11,17 +12,27 @@ import (
 )
 
 func (t storedTable) check(r relation) error {
-	var lack, remedy string
+	var lack string
+	var statements []string
+	index := fmt.Sprintf("create unique index on %s (%s)", r.name, r.keyList())
 	switch {
+	case t.lacksKeyColumn:
+		lack = fmt.Sprintf("key %s, so no row can be matched with a document (the SQL below deletes all of its rows)", r.keyList())
+		statements = []string{"begin;", fmt.Sprintf("delete from %s;", r.name)}
+		for _, c := range r.columns[:r.keys] {
+			statements = append(statements, r.addColumn(c))
+		}
+		statements = append(statements, index+";", "commit")
 	case !t.hasKey:
-		lack, remedy = "unique key on just "+r.keyList(), fmt.Sprintf("Run: create unique index on %s (%s)", r.name, r.keyList())
-	case t.unlogged:
-		lack, remedy = "log, so a crash would empty it and keep the checkpoint", "Run alter table ... set logged on it and its partitions"
+		lack, statements = "unique key on just "+r.keyList(), []string{index}
+	case t.makeLogged != "":
+		lack, statements = "log, so a crash would empty it and keep the checkpoint", []string{t.makeLogged}
 	default:
 		return nil
 	}
 	return &recovery.Fault{
-		Cause: recovery.Misconfigured, Err: fmt.Errorf("the table %s exists, but has no %s", r.name, lack), Remedy: remedy + ", or name another table",
+		Cause: recovery.Misconfigured, Err: fmt.Errorf("the table %s exists, but has no %s", r.name, lack),
+		Remedy: "Run: " + strings.Join(statements, " ") + ", or name another table",
 	}
 }
 
@@ -29,14 +40,18 @@ func (t storedTable) check(r relation) error {
 const inspectColumns = `
 with recursive typed as (
     select attname, attnotnull and not atthasdef and attidentity = '' as required, attgenerated <> '' or attidentity = 'a' as computed,
-           format_type(atttypid, atttypmod) as declared, atttypid as base, atttypmod as modifier
+           format_type(atttypid, atttypmod) as declared, atttypid as base, atttypmod as modifier, attnum, attnotnull, atthasdef
     from pg_attribute where attrelid = to_regclass($1) and attnum > 0 and not attisdropped
   union all
-    select attname, required, computed, declared, typbasetype, typtypmod
+    select attname, required, computed, declared, typbasetype, typtypmod, attnum, attnotnull, atthasdef
     from typed, lateral (select * from pg_type where oid = base and typtype = 'd' limit 1) domain
 )
 select attname, required, computed, declared, format_type(base, modifier), format_type(base, -1), base, typcategory = 'A',
-       scalar, (select typcategory = 'S' from pg_type where oid = scalar)
+       scalar, (select typcategory = 'S' from pg_type where oid = scalar), attnotnull, atthasdef,
+       (select string_agg(distinct replace(pg_describe_object(classid, objid, objsubid), 'rule _RETURN on ', ''), ', ') from pg_depend
+        where refclassid = 'pg_class'::regclass and refobjid = to_regclass($1) and refobjsubid = attnum and (deptype = 'n' or (
+            classid = 'pg_class'::regclass and exists (select from pg_index where indexrelid = objid and not indisunique and (
+                indexprs is not null or indpred is not null or (select amname from pg_am join pg_class c on relam = pg_am.oid where c.oid = objid) <> 'btree')))))
 from typed, lateral (select typcategory, case when typcategory = 'A' then typelem else oid end as scalar
                      from pg_type where oid = base and typtype <> 'd' limit 1) t`
 
@@ -51,6 +66,10 @@ type storedColumn struct {
 	// scalar is its type or that of its elements, and textual says whether that holds strings.
 	scalar  uint32
 	textual bool
+
+	notNull, hasDefault bool
+	// dependents names the views, constraints, special indexes and so on that use it.
+	dependents string
 }
 
 func readColumns(rows result) map[string]storedColumn {
@@ -59,6 +78,7 @@ func readColumns(rows result) map[string]storedColumn {
 		columns[string(row[0])] = storedColumn{
 			required: isTrue(row[1]), computed: isTrue(row[2]), declared: string(row[3]), base: string(row[4]), bare: string(row[5]),
 			oid: uint32(integer(row[6])), array: isTrue(row[7]), scalar: uint32(integer(row[8])), textual: isTrue(row[9]),
+			notNull: isTrue(row[10]), hasDefault: isTrue(row[11]), dependents: string(row[12]),
 		}
 	}
 	return columns

@@ -61,20 +61,24 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 	for _, m := range s.mirrors {
 		var past history
 		if version >= targetsVersion {
-			past, err = k.history(ctx, m)
+			past, err = m.readHistory(ctx, k.session)
 			if errors.Is(err, checkpoint.ErrFormat) { // a right that is lacking is reported with its table
 				c.Failed(err)
 			}
 		}
+		remapped := slices.Contains(c.Remapped, m.target)
 		for i, r := range m.relations {
-			if err := k.table(ctx, r, past[historyKey(i, r)], slices.Contains(c.Remapped, m.target)); err != nil {
+			if err := k.table(ctx, r, past[historyKey(i, r)], remapped); err != nil {
 				c.Failed(ledgerFault(fmt.Errorf("check the table %s: %w", r.name, err)))
 			}
+		}
+		if past != nil {
+			c.Failed(ledgerFault(k.clearValues(ctx, s, m, past, remapped)))
 		}
 	}
 }
 
-// checker reads the catalog, and never a user's table, so that no lock holds it up.
+// checker reads the catalog rather than a user's tables, so that no lock holds it up.
 type checker struct {
 	*session
 	*pipeline.Checkup
@@ -128,12 +132,24 @@ func (k checker) ledger(ctx context.Context, version int) error {
 	return nil
 }
 
-func (k checker) history(ctx context.Context, m *mirror) (history, error) {
-	rows, err := k.query(ctx, readHistory, text(m.name().String()))
-	if err != nil || len(rows) == 0 {
-		return nil, err
+// clearValues makes Fit's check for what a mask would leave in the clear. That reads the tables, so it gives up on a lock.
+func (k checker) clearValues(ctx context.Context, sink *Sink, m *mirror, past history, remapped bool) error {
+	if len(m.mapping.MaskedPaths()) == 0 {
+		return nil
 	}
-	return parseHistory(rows[0][1])
+	columns, err := m.inspectColumns(ctx, k.session)
+	if err != nil {
+		return err
+	}
+	needed, former := m.compareColumns(columns, past)
+	if err = needed.formerChildren(ctx, k.session, sink, m.formerTables(past), past, former); err == nil {
+		_, _, _, err = m.settleLeftovers(ctx, k.session, sink, settling{former: former, repairs: remapped && !sink.targets[m.target].noCopy})
+	}
+	if code, _ := sqlState(err); code == codeLockTimeout {
+		k.Warn(fmt.Sprintf("the table %s is locked, so it was not searched for clear values", m.name()), "Run the check again")
+		return nil
+	}
+	return err
 }
 
 // table makes the checks of Prepare and Fit. remapped says that Fit would be allowed to alter it.
@@ -160,6 +176,16 @@ func (k checker) table(ctx context.Context, r relation, past []string, remapped 
 	if remapped && len(needed.additions) > 0 && !owns {
 		faults = append(faults, &recovery.Fault{Cause: recovery.SinkRefused, Remedy: "Have its owner run: " + strings.Join(needed.additions, " "),
 			Err: fmt.Errorf("the table %s must be altered for its new mapping, and the user does not own it", r.name)})
+	}
+	hindered, err := r.findHindrances(ctx, k.session)
+	if err != nil {
+		return err
+	}
+	if hindered.noPolicy != nil {
+		faults = append(faults, hindered.noPolicy)
+	}
+	for _, doubt := range hindered.doubts {
+		k.Warn(doubt, remedyVerify)
 	}
 	fit := true
 	for _, fault := range faults {

@@ -13,8 +13,6 @@ type chunk struct {
 	walk    *walkRow
 	mirror  *mirror
 	repairs bool
-	// duplicates holds the last of the events that share an _id.
-	duplicates map[*pipeline.Event]bool
 }
 
 // place is one of a document's rows: its parent's, at 0 in relation 0, or a child's.
@@ -45,29 +43,40 @@ func (w *work) compareChunk(ctx context.Context, walk pipeline.Walk, events []pi
 	if err != nil {
 		return err
 	}
-	w.chunk = &chunk{walk: row, mirror: m, repairs: walk.Mode == pipeline.WalkRepair, duplicates: map[*pipeline.Event]bool{}}
-	last := make(map[string]*pipeline.Event, len(events))
+	w.chunk = &chunk{walk: row, mirror: m, repairs: walk.Mode == pipeline.WalkRepair}
+	w.park = w.park && w.chunk.repairs
 	deliveries := make([]delivery, 0, len(events))
-	for i := range slices.Backward(events) {
-		e := &events[i]
-		if later := last[e.Key]; later != nil {
-			w.chunk.duplicates[later] = true
-			continue
-		}
-		last[e.Key] = e
-		for _, r := range w.sink.routes[e.Match] {
-			if r.target.mirror == m {
-				deliveries = append(deliveries, delivery{event: e, route: r})
+	var duplicates []delivery
+	for i := range events {
+		for _, r := range w.sink.routes[events[i].Match] {
+			switch d := (delivery{event: &events[i], route: r}); {
+			case r.target.mirror != m:
+			case d.event.Defect != nil: // in a chunk that compares, it is the second document with an _id
+				duplicates = append(duplicates, d)
+			default:
+				deliveries = append(deliveries, d)
 			}
 		}
 	}
-	slices.Reverse(deliveries)
-	w.park = w.park && w.chunk.repairs
+	if err := w.recordDuplicates(ctx, duplicates); err != nil {
+		return err
+	}
 	if err := w.deliver(ctx, deliveries); err != nil {
 		return err
 	}
 	const count = `update tidemark.walks set checked = checked + $2 where number = $1`
 	return ownFault("record a walk", w.exec(ctx, sql(count, row.number, bigint(int64(len(events))))))
+}
+
+func (w *work) recordDuplicates(ctx context.Context, duplicates []delivery) error {
+	events := make([]*pipeline.Event, len(duplicates))
+	for i, d := range duplicates {
+		events[i] = d.event
+	}
+	if err := w.record(ctx, events, func(*pipeline.Event) verdict { return duplicate }); err != nil || !w.park {
+		return err
+	}
+	return w.setAside(ctx, duplicates, func(d delivery) string { return reason(d.event.Defect) })
 }
 
 func (w *work) record(ctx context.Context, events []*pipeline.Event, judge func(*pipeline.Event) verdict) error {
@@ -94,11 +103,8 @@ func (w *writer) compare(ctx context.Context, r *route, events []*pipeline.Event
 		return err
 	}
 	judge := func(e *pipeline.Event) verdict {
-		switch {
-		case w.refused[e] != nil:
+		if w.refused[e] != nil {
 			return unfit
-		case w.chunk.duplicates[e]:
-			return duplicate
 		}
 		return found[e].verdict
 	}
@@ -120,10 +126,32 @@ func (w *writer) compare(ctx context.Context, r *route, events []*pipeline.Event
 	if err := w.write(ctx, wrong); err != nil {
 		return err
 	}
+	if err := w.recordUnrepaired(ctx, wrong, found); err != nil {
+		return err
+	}
 	if err := w.record(ctx, slices.DeleteFunc(wrong, func(e *pipeline.Event) bool { return w.refused[e] == nil }), judge); err != nil {
 		return err
 	}
 	return w.settle(ctx, r, events, w.refused)
+}
+
+// mayIgnoreWrites reports whether a statement can succeed on one of the tables without having its effect.
+func (l *layout) mayIgnoreWrites() bool {
+	return slices.ContainsFunc(l.tables, func(t *tableSQL) bool { return t.triggers || t.policies })
+}
+
+// recordUnrepaired compares the documents again after they were written, and records those that are still wrong.
+func (w *writer) recordUnrepaired(ctx context.Context, written []*pipeline.Event, found map[*pipeline.Event]difference) error {
+	if !w.layout.mayIgnoreWrites() {
+		return nil
+	}
+	written = slices.DeleteFunc(slices.Clone(written), func(e *pipeline.Event) bool { return w.refused[e] != nil })
+	left, err := w.differences(ctx, written)
+	if err != nil {
+		return err
+	}
+	wrong := slices.DeleteFunc(written, func(e *pipeline.Event) bool { return left[e].verdict == right })
+	return w.record(ctx, wrong, func(e *pipeline.Event) verdict { return found[e].verdict.unrepaired() })
 }
 
 // differences has an entry for each document whose rows are wrong. Those that can have none are refused,

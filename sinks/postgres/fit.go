@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
@@ -19,12 +17,17 @@ var (
 	readHistory = `select incarnation, mapped from tidemark.tables where name = ` + ownName
 	keepHistory = `insert into tidemark.tables (name, mapped) values (` + ownName + `, $2::json)
 on conflict (name) do update set mapped = excluded.mapped`
+	// The qualified name of a table, if it exists and none of the names in $2 leads to it.
+	unmappedTable = `select ` + ownName + `
+where to_regclass($1) is not null and not exists (select from unnest($2) name where to_regclass(name) = to_regclass($1))`
+	renewIncarnation = `update tidemark.tables set incarnation = $2 where name = ` + ownName
 )
 
 // Fit implements pipeline.Fitter. For a Mirror it checks that the tables have the mapped columns, in
 // types that hold their values. With alter it adds those that are missing, and lets a doc that is no
 // longer mapped be NULL. It never drops a column or changes a type: a column of another type is a fault
-// whose Remedy is the SQL, and then nothing is altered. Of Go projectors' tables it knows nothing.
+// whose Remedy is the SQL, and then nothing is altered. So is a column that may hold the clear values of a
+// mask, unless the rebuild that follows will empty it. Of Go projectors' tables it knows nothing.
 func (s *Sink) Fit(ctx context.Context, target string, alter bool) (pipeline.Shape, error) {
 	t, err := s.target(target)
 	if err != nil || t.mirror == nil {
@@ -37,7 +40,7 @@ func (s *Sink) Fit(ctx context.Context, target string, alter bool) (pipeline.Sha
 		return pipeline.Shape{}, err
 	}
 	defer conn.Release()
-	shape, err := t.mirror.fit(ctx, newSession(ctx, conn.Conn()), alter, s.fills)
+	shape, err := t.mirror.fit(ctx, newSession(ctx, conn.Conn()), alter, s)
 	if err != nil {
 		return pipeline.Shape{}, ledgerFault(fmt.Errorf("fit the table %s: %w", t.mirror.name(), err))
 	}
@@ -62,8 +65,20 @@ func historyKey(i int, r relation) string {
 	return r.name.String()
 }
 
-// fit's inUse holds the tables that are not to be dropped, whatever has filled them before.
-func (m *mirror) fit(ctx context.Context, s *session, alter bool, inUse map[string]bool) (shape pipeline.Shape, err error) {
+func (m *mirror) readHistory(ctx context.Context, s *session) (history, error) {
+	rows, err := s.query(ctx, readHistory, text(m.name().String()))
+	if err != nil || len(rows) == 0 {
+		return nil, err
+	}
+	return parseHistory(rows[0][1])
+}
+
+func (m *mirror) storeHistory(h history) statement {
+	mapped, _ := json.Marshal(h) // none of its types can fail
+	return sql(keepHistory, text(m.name().String()), text(string(mapped)))
+}
+
+func (m *mirror) fit(ctx context.Context, s *session, alter bool, sink *Sink) (shape pipeline.Shape, err error) {
 	if _, err := m.prepare(ctx, s); err != nil {
 		return shape, err
 	}
@@ -83,31 +98,37 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, inUse map[stri
 	if shape, past, err = m.readShape(ctx, s); err != nil {
 		return shape, err
 	}
-	var needed changes
-	now := history{}
-	for i, r := range m.relations {
-		key := historyKey(i, r)
-		now[key] = slices.Concat(r.columnNames(), needed.compare(r, columns[i], past[key]))
+	needed, former := m.compareColumns(columns, past)
+	if needed.spoilt && !alter {
+		// However the column is put right, it must be filled again, even by a stream that has no description of it.
+		if err := s.exec(ctx, sql(renewIncarnation, text(m.name().String()), text("altered "+stamp.digest))); err != nil {
+			return shape, err
+		}
 	}
 	if err := needed.refusal(alter); err != nil {
 		return shape, err
 	}
-	if err := needed.formerChildren(ctx, s, past, now, inUse); err != nil {
+	if err := needed.formerChildren(ctx, s, sink, m.formerTables(past), past, former); err != nil {
 		return shape, err
 	}
 	shape.Advice = strings.Join(needed.advice, " ")
-	if err := m.alter(ctx, s, needed.additions, past, now); err != nil {
+	at := settling{former: former, repairs: alter && !sink.targets[m.target].noCopy, occupied: shape.Occupied}
+	records, err := m.recordMapping(ctx, s, sink, past, at)
+	if err != nil {
+		return shape, err
+	}
+	if err := m.alter(ctx, s, needed.additions, records); err != nil {
 		return shape, err
 	}
 	if len(needed.additions) > 0 {
-		return m.fit(ctx, s, alter, inUse) // the catalog has changed
+		return m.fit(ctx, s, alter, sink) // the catalog has changed
 	}
 	found := m.newLayout(tables, columns)
 	found.stamp = stamp
 	if err := m.readLimits(ctx, s); err != nil {
 		return shape, err
 	}
-	if err := m.readDependencies(ctx, s, found, inUse); err != nil {
+	if err := m.readDependencies(ctx, s, found, sink.fills); err != nil {
 		return shape, err
 	}
 	m.layout.Store(found)
@@ -144,33 +165,58 @@ func (m *mirror) readShape(ctx context.Context, s *session) (shape pipeline.Shap
 	return shape, past, err
 }
 
-// formerChildren advises dropping the tables that were children, and keeps them in the history until they are.
-func (c *changes) formerChildren(ctx context.Context, s *session, past, now history, inUse map[string]bool) error {
-	for _, name := range slices.Sorted(maps.Keys(past)) {
-		if now[name] != nil || inUse[name] {
-			continue
+// compareColumns returns what the tables need, and their columns that were filled and are no longer mapped.
+func (m *mirror) compareColumns(columns []map[string]storedColumn, past history) (needed changes, former history) {
+	former = history{}
+	for i, r := range m.relations {
+		key := historyKey(i, r)
+		if names := needed.compare(r, columns[i], past[key]); len(names) > 0 {
+			former[key] = names
 		}
-		rows, err := s.query(ctx, `select to_regclass($1) is not null`, text(name))
+	}
+	return needed, former
+}
+
+// formerChildren adds to former those of the tables that were children, still exist, and are filled by nothing else.
+// It advises dropping them.
+func (c *changes) formerChildren(ctx context.Context, s *session, sink *Sink, tables []string, past, former history) error {
+	for _, name := range tables {
+		rows, err := s.query(ctx, unmappedTable, text(name), texts(slices.Collect(maps.Keys(sink.fills))))
 		if err != nil {
 			return err
 		}
-		if isTrue(rows[0][0]) {
-			now[name], c.advice = past[name], append(c.advice, "drop table "+name+";")
+		if len(rows) > 0 && !sink.reserved.filledByOthers(string(rows[0][0])) {
+			former[name], c.advice = past[name], append(c.advice, "drop table "+name+";")
 		}
 	}
 	return nil
 }
 
-// alter makes the additions and stores the history, all or nothing.
-func (m *mirror) alter(ctx context.Context, s *session, additions []string, past, now history) error {
-	if len(additions) == 0 && maps.EqualFunc(past, now, slices.Equal) {
+// recordMapping returns the statements that bring the history and the leftovers up to date, if they are not.
+func (m *mirror) recordMapping(ctx context.Context, s *session, sink *Sink, past history, at settling) (records []statement, err error) {
+	stored, next, empty, err := m.settleLeftovers(ctx, s, sink, at)
+	if err != nil {
+		return nil, err
+	}
+	now := m.mappedColumns()
+	for key, names := range at.former.except(empty) {
+		now[key] = append(now[key], names...)
+	}
+	if !maps.EqualFunc(past, now, slices.Equal) {
+		records = append(records, m.storeHistory(now))
+	}
+	if stored.encode() != next.encode() {
+		records = append(records, m.storeLeftovers(next))
+	}
+	return records, nil
+}
+
+// alter makes the additions and stores the records, all or nothing.
+func (m *mirror) alter(ctx context.Context, s *session, additions []string, records []statement) error {
+	if len(additions) == 0 && len(records) == 0 {
 		return nil
 	}
-	mapped, err := json.Marshal(now)
-	if err != nil {
-		return err
-	}
-	statements := []statement{sql(limitLocks), sql(keepHistory, text(m.name().String()), param{pgtype.TextOID, mapped})}
+	statements := append([]statement{sql(limitLocks)}, records...)
 	for _, addition := range additions {
 		statements = append(statements, sql(addition))
 	}

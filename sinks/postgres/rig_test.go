@@ -145,9 +145,13 @@ func (r *rig) span(events ...pipeline.Event) {
 
 func (r *rig) beginWalk(target string, mode pipeline.WalkMode) pipeline.Walk {
 	r.Helper()
-	walk := pipeline.Walk{ID: rand.Text(), Target: target, Mode: mode}
+	return r.begin(pipeline.Walk{ID: rand.Text(), Target: target, Mode: mode})
+}
+
+func (r *rig) begin(walk pipeline.Walk) pipeline.Walk {
+	r.Helper()
 	r.must(r.attempt(func(ctx context.Context, a fullAttempt) error { return a.BeginWalk(ctx, walk) }))
-	if r.comparing = nil; mode.Compares() {
+	if r.comparing = nil; walk.Mode.Compares() {
 		r.comparing = &walk
 	}
 	return walk

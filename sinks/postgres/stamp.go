@@ -80,7 +80,7 @@ func (w *work) layoutOf(ctx context.Context, m *mirror) (*layout, error) {
 		}
 	}
 	if m.layout.Load() == nil { // nobody has called Fit
-		if _, err := m.fit(ctx, w.session, false, w.sink.fills); err != nil {
+		if _, err := m.fit(ctx, w.session, false, w.sink); err != nil {
 			return nil, err
 		}
 	}

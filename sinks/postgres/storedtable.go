@@ -7,19 +7,23 @@ const inspectTable = `
 select exists (select from pg_index where indrelid = c.oid and indisunique and indisvalid and indimmediate and indpred is null
                  and $2 = array(select (select attname::text from pg_attribute where attrelid = indrelid and attnum = indkey[k])
                                 from generate_series(0, indnkeyatts - 1) k)),
-       relpersistence <> 'p' or (relkind = 'p' and exists (
-           select from pg_partition_tree(c.oid) where (select relpersistence from pg_class where oid = relid) <> 'p')),
+       (select string_agg(format('alter table %s set logged', oid::regclass), '; ') from pg_class
+        where oid = any(case c.relkind when 'p' then array(select relid::oid from pg_partition_tree(c.oid)) else array[c.oid] end)
+          and relkind = 'r' and relpersistence <> 'p'),
        (select count(*) > 1 from pg_index where indrelid = c.oid and (indisunique or indisexclusion)),
        not relrowsecurity and not relhasrules,
        relkind = 'r' and not relhassubclass and not relhastriggers and not exists (
            select from pg_attribute left join pg_collation k on k.oid = attcollation
-           where attrelid = c.oid and not attisdropped and ((atthasdef and attgenerated = '') or attidentity <> '' or not collisdeterministic))
+           where attrelid = c.oid and not attisdropped and ((atthasdef and attgenerated = '') or attidentity <> '' or not collisdeterministic)),
+       not $2 <@ array(select attname::text from pg_attribute where attrelid = c.oid)
 from pg_class c where oid = to_regclass($1)`
 
 // storedTable is what the catalog says of a table.
 type storedTable struct {
-	hasKey, unlogged, otherKeys bool
-	plain                       bool // no rule or policy tells a COPY from an insert
+	hasKey, lacksKeyColumn, otherKeys bool
+	// makeLogged is the SQL that it needs if it, or a partition, is unlogged.
+	makeLogged string
+	plain      bool // no rule or policy tells a COPY from an insert
 	// inert says that it has no trigger, and so no foreign key either; no default, which could number its
 	// rows; and no collation under which two ids are one.
 	inert bool
@@ -30,7 +34,10 @@ func (r relation) inspection() statement {
 }
 
 func readTable(row [][]byte) storedTable {
-	return storedTable{isTrue(row[0]), isTrue(row[1]), isTrue(row[2]), isTrue(row[3]), isTrue(row[4])}
+	return storedTable{
+		hasKey: isTrue(row[0]), makeLogged: string(row[1]), otherKeys: isTrue(row[2]), plain: isTrue(row[3]), inert: isTrue(row[4]),
+		lacksKeyColumn: isTrue(row[5]),
+	}
 }
 
 func (m *mirror) inspectTables(ctx context.Context, s *session) (tables []storedTable, missing bool, err error) {

@@ -20,6 +20,7 @@ const (
 
 	storeWalk   = `update tidemark.walks set state = $2, swept = $3, place = $4, found = $5::json where number = $1`
 	recordExtra = `insert into tidemark.met (walk, key, verdict) select $1, unnest($2), 'extra'`
+	recordKept  = `update tidemark.met set verdict = $3 where walk = $1 and key = any($2)`
 	nameFound   = `insert into tidemark.findings (walk, key, verdict) select $1, unnest($2), unnest($3)`
 
 	// takeMet deletes a page, and returns its keys that have a verdict. If it is full, it also returns its last.
@@ -42,9 +43,14 @@ func (a *attempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err
 			return err
 		}
 		wr, err := m.writer(ctx, w)
+		repairs := walk.Mode == pipeline.WalkRepair
+		var owed leftovers
+		if err == nil && repairs && row.state == comparing {
+			owed, err = w.owed(ctx, m)
+		}
 		for more := false; err == nil && !more && row.state != ended; {
 			if row.state == comparing {
-				more, err = wr.sweepPage(ctx, row, walk.Mode == pipeline.WalkRepair)
+				more, err = wr.sweepPage(ctx, row, repairs, owed)
 			} else if more, err = w.clearAbandoned(ctx, walk.Target); err == nil && !more {
 				more, err = w.sumPage(ctx, row)
 			}
@@ -63,11 +69,17 @@ func (a *attempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err
 	return done && err == nil, err
 }
 
-// sweepPage finds the extra rows in a page of a table, and reports whether the page was full.
-func (w *writer) sweepPage(ctx context.Context, walk *walkRow, repairs bool) (bool, error) {
+// sweepPage finds the extra rows in a page of a table, and reports whether the page was full. It also empties
+// what the repair owes.
+func (w *writer) sweepPage(ctx context.Context, walk *walkRow, repairs bool, owed leftovers) (bool, error) {
 	if walk.swept >= len(w.layout.tables) {
 		walk.state, walk.place = summing, nil
-		return false, nil
+		return false, w.forgetLeftovers(ctx, w.m, owed)
+	}
+	if walk.swept == 0 && walk.place == nil { // first, since their rows may refer to the parent's
+		if more, err := w.emptyFormerChildren(ctx, owed); more || err != nil {
+			return more, err
+		}
 	}
 	t := w.layout.tables[walk.swept]
 	page := sql(t.firstPage)
@@ -81,6 +93,9 @@ func (w *writer) sweepPage(ctx context.Context, walk *walkRow, repairs bool) (bo
 	ids := make([]string, len(rows))
 	for i, row := range rows {
 		ids[i] = string(row[0])
+	}
+	if err := w.emptyFormerColumns(ctx, owed, walk.swept, ids); err != nil {
+		return false, err
 	}
 	if walk.place = nil; len(ids) == pageRows {
 		walk.place = []byte(ids[pageRows-1])
@@ -105,7 +120,27 @@ func (w *writer) sweepPage(ctx context.Context, walk *walkRow, repairs bool) (bo
 			Remedy: "Remove what refers to them, and the repair goes on by itself",
 		}
 	}
+	if err == nil && repairs && w.layout.mayIgnoreWrites() {
+		err = ownFault("look for rows that were kept", w.recordKept(ctx, walk, ids))
+	}
 	return walk.place != nil, err
+}
+
+// recordKept records those of the extra ids that still have a row after they were deleted.
+func (w *writer) recordKept(ctx context.Context, walk *walkRow, ids []string) error {
+	var stays []string
+	for _, t := range w.layout.tables {
+		stays = append(stays, fmt.Sprintf("exists (select from %s t where t.%s = d.id::%s offset 0)", t.name, t.id, t.idType))
+	}
+	rows, err := w.query(ctx, "select d.id from unnest($1) d (id) where "+strings.Join(stays, " or "), texts(ids))
+	if err != nil {
+		return err
+	}
+	keys := newByteas()
+	for _, row := range rows {
+		keys.addText(metKey(string(row[0])))
+	}
+	return w.exec(ctx, sql(recordKept, walk.number, keys.param(), text(string(extra.unrepaired()))))
 }
 
 // takePage deletes the page of met keys at a place. It returns those with a verdict, in order, and the
@@ -184,17 +219,28 @@ func (s *Sink) Findings(ctx context.Context, stream string, walk pipeline.Walk) 
 	if err != nil {
 		return pipeline.Findings{}, false, ownFault("read a walk's findings", err)
 	}
-	f := pipeline.Findings{Target: walk.Target, Checked: row.checked}
-	for v, keys := range map[verdict]*pipeline.Keys{
-		missing: &f.Missing, extra: &f.Extra, different: &f.Different, duplicate: &f.Duplicate, unfit: &f.Unfit,
-	} {
+	keysOf := func(verdicts ...verdict) (keys pipeline.Keys) {
 		for _, one := range named {
-			if verdict(one[1]) == v {
+			if !slices.Contains(verdicts, verdict(one[1])) {
+				continue
+			}
+			if keys.Count++; len(keys.First) < maxNamed { // a change may have voided a named one since it was summed
 				key, _ := hex.AppendDecode(nil, one[0])
 				keys.First = append(keys.First, strings.TrimPrefix(string(key), rowless))
 			}
 		}
-		keys.Count = int64(len(keys.First)) + max(row.found[v]-maxNamed, 0) // a change may have voided a named one since
+		for _, v := range verdicts {
+			keys.Count += max(row.found[v]-maxNamed, 0)
+		}
+		return keys
 	}
-	return f, true, nil
+	return pipeline.Findings{
+		Target: walk.Target, Checked: row.checked,
+		Missing:    keysOf(missing, missing.unrepaired()),
+		Extra:      keysOf(extra, extra.unrepaired()),
+		Different:  keysOf(different, different.unrepaired()),
+		Duplicate:  keysOf(duplicate),
+		Unfit:      keysOf(unfit),
+		Unrepaired: keysOf(missing.unrepaired(), extra.unrepaired(), different.unrepaired()),
+	}, true, nil
 }

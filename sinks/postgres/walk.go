@@ -28,6 +28,9 @@ const (
 	evicted verdict = "evicted"
 )
 
+// unrepaired returns the verdict of a document that a repair has found wrong, and that is still wrong after it.
+func (v verdict) unrepaired() verdict { return v + ", unrepaired" }
+
 // The states of a walk, which are stored.
 const (
 	comparing = "comparing"
@@ -91,9 +94,9 @@ func (w *work) openWalk(ctx context.Context, walk pipeline.Walk) (*walkRow, *mir
 	w.due = append(w.due, "set local jit = off") // a plan of many lookups seems worth compiling, and is not
 	row, err := findWalk(ctx, w.session, w.stream, walk)
 	if err == nil && (row == nil || row.state == abandoned || t.mirror == nil) {
-		// To start it anew would take the rows that it had met for extra ones.
-		err = &recovery.Fault{Cause: recovery.SinkFailed, Remedy: "Begin another with `tidemark rebuild`",
-			Err: fmt.Errorf("tidemark.walks has no record of the walk %s that compares %s", walk.ID, walk.Target)}
+		// To go on with a new record would take the rows that it had met for extra ones.
+		err = &recovery.Fault{Cause: recovery.SinkFailed,
+			Err: fmt.Errorf("tidemark.walks has no record of the walk %s that compares %s: %w", walk.ID, walk.Target, pipeline.ErrWalkLost)}
 	}
 	return row, t.mirror, err
 }
@@ -113,8 +116,13 @@ func (a *attempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {
 		if resets {
 			statements = append(statements, sql(`delete from tidemark.parked where stream = $1 and target = $2`, w.stream, name))
 		}
-		if err := w.exec(ctx, statements...); err != nil || !resets {
+		switch err := w.exec(ctx, statements...); {
+		case err != nil:
 			return ownFault("begin a walk", err)
+		case t.mirror != nil:
+			return w.beginMaskedWalk(ctx, t.mirror, walk)
+		case !resets:
+			return nil
 		}
 		for _, reset := range t.resets {
 			if err := w.inspect(reset(ctx, w.tx)); isBad(err) { // no event is to blame
@@ -132,6 +140,9 @@ func (a *attempt) Met(ctx context.Context, walk pipeline.Walk, events []*pipelin
 	return a.do(ctx, func(w *work) error {
 		row, m, err := w.openWalk(ctx, walk)
 		if err != nil {
+			return err
+		}
+		if err := w.blankParked(ctx, walk, events); err != nil { // the walk will pass over these documents
 			return err
 		}
 		keys, seen := newByteas(), make(map[string]bool, len(events))

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -110,20 +111,22 @@ func duplicatesAndUnfit(r *rig) {
 	r.sql(`create table orders (id bigint primary key, n numeric(3), email text check (email <> 'no'))`)
 	r.start(halting, mirror(orders))
 	r.span(insert(1, "n", 1), insert(2, "n", 2), insert(3, "n", 3))
+	second := insert(bson.M{"shard": "b"}) // a source names it by its whole document key
+	second.Document, second.Defect = nil, &recovery.Fault{Cause: recovery.BadEvent, Err: errors.New("two shards hold its _id")}
 	documents := []pipeline.Event{
-		insert(1, "n", 1), insert(1, "n", 11), insert(2, "n", 2.5), insert("x"), insert(3, "n", 1000), insert(4, "email", "no"), insert(5, "n", 5),
+		insert(1, "n", 1), second, insert(2, "n", 2.5), insert("x"), insert(3, "n", 1000), insert(4, "email", "no"), insert(5, "n", 5),
 	}
-	r.wantFindings(r.compare(pipeline.WalkVerify, documents...), "missing 4 5; duplicate 1; unfit x 2 3")
+	r.wantFindings(r.compare(pipeline.WalkVerify, documents...), `missing 4 5; duplicate {"shard":"b"}; unfit x 2 3`)
 	r.wantFault(r.trySpan(chunkOf(r.beginWalk("orders", pipeline.WalkRepair), documents...)...), recovery.BadEvent, "_id 2")
 
 	r.start(parking, mirror(orders))
-	r.wantFindings(r.compare(pipeline.WalkVerify, documents...), "missing 4 5; duplicate 1; unfit x 2 3")
+	r.wantFindings(r.compare(pipeline.WalkVerify, documents...), `missing 4 5; duplicate {"shard":"b"}; unfit x 2 3`)
 	r.wantParked("")
-	r.wantFindings(r.compare(pipeline.WalkRepair, documents...), "missing 5; duplicate 1; unfit x 2 3 4")
-	r.want(allOrders, "1=11 2=2 3=3 5=5")
-	r.wantParked("2 x 3 4")
+	r.wantFindings(r.compare(pipeline.WalkRepair, documents...), `missing 5; duplicate {"shard":"b"}; unfit x 2 3 4`)
+	r.want(allOrders, "1=1 2=2 3=3 5=5")
+	r.wantParked(`{"shard":"b"} 2 x 3 4`)
 	r.compare(pipeline.WalkRepair, insert(2, "n", 2), insert(3, "n", 3))
-	r.wantParked("x 4")
+	r.wantParked(`{"shard":"b"} x 4`)
 }
 
 func staleRowsMakeWay(r *rig) {

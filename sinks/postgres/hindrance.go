@@ -1,0 +1,78 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// Postgres reports success for a delete that a policy, a trigger or a rule has kept from removing its row. This file
+// finds those in the catalog.
+
+const (
+	// Of a table whose row-level security binds the user: the user, the commands that no policy allows, and whether
+	// any policy has a condition on the rows that it finds.
+	inspectPolicies = `
+with own as (
+    select * from pg_policy where polrelid = to_regclass($1)
+    and exists (select from unnest(polroles) role where case role when 0 then true else pg_has_role(role, 'usage') end)
+)
+select quote_ident(current_user),
+       array_to_string(array(select name from (values ('select', 'r'), ('insert', 'a'), ('update', 'w'), ('delete', 'd')) commands (name, letter)
+                             where not exists (select from own where polpermissive and polcmd::text in (letter, '*'))), ', '),
+       exists (select from own where pg_get_expr(polqual, polrelid) <> 'true')
+where row_security_active(to_regclass($1))`
+
+	// Bits 0, 1 and 3 of tgtype mean FOR EACH ROW, BEFORE and DELETE.
+	inspectDeleteHooks = `
+with recursive tree (relid) as (select to_regclass($1)::oid union select inhrelid from pg_inherits join tree on inhparent = relid)
+select format('the trigger %I', tgname) from pg_trigger where tgrelid in (table tree) and tgtype & 11 = 11 and tgenabled in ('O', 'A')
+union select format('the rule %I', rulename) from pg_rewrite where ev_class = to_regclass($1) and ev_type = '4' and is_instead order by 1`
+
+	remedyVerify = "Make sure that this is meant. `tidemark verify` names the rows that are not what their documents give"
+)
+
+// hindrances is what may keep a table's rows from following their documents, without an error.
+type hindrances struct {
+	// noPolicy is set if row-level security allows one of the commands on no row.
+	noPolicy *recovery.Fault
+	// doubts has a sentence for each thing that may hold back some writes.
+	doubts []string
+}
+
+func (r relation) findHindrances(ctx context.Context, s *session) (found hindrances, err error) {
+	results, err := s.run(ctx, sql(inspectPolicies, text(r.name.String())), sql(inspectDeleteHooks, text(r.name.String())))
+	if err != nil {
+		return found, err
+	}
+	for _, row := range results[0] {
+		user, lacking := string(row[0]), string(row[1])
+		if lacking != "" {
+			found.noPolicy = r.noPolicyFault(user, lacking)
+		} else if isTrue(row[2]) {
+			found.doubts = append(found.doubts, fmt.Sprintf("row-level security may hide rows of %s from the user %s, who then cannot delete them", r.name, user))
+		}
+	}
+	for _, row := range results[1] {
+		found.doubts = append(found.doubts, fmt.Sprintf("%s on %s may keep a row whose document is deleted", row[0], r.name))
+	}
+	return found, nil
+}
+
+func (r relation) noPolicyFault(user, lacking string) *recovery.Fault {
+	var policies []string
+	for command := range strings.SplitSeq(lacking, ", ") {
+		clause := "using"
+		if command == "insert" {
+			clause = "with check"
+		}
+		policies = append(policies, fmt.Sprintf("create policy tidemark_%s on %s for %[1]s to %[3]s %[4]s (true);", command, r.name, user, clause))
+	}
+	return &recovery.Fault{
+		Cause:  recovery.SinkRefused,
+		Err:    fmt.Errorf("the table %s has row-level security with no policy for %s by the user %s, so its rows cannot follow their documents", r.name, lacking, user),
+		Remedy: "Have its owner allow that on every row, and then use `tidemark verify --repair`. Run: " + strings.Join(policies, " "),
+	}
+}
