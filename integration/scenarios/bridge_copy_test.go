@@ -117,7 +117,7 @@ func (b *bridge) publishesTheCopyAgain() {
 	b.once()
 	b.once()
 	b.wantOps("orders", map[string]int{"copy": 20})
-	b.wantText(b.tidemark(0, "verify"), "cannot verify this sink")
+	b.wantText(b.tidemark(0, "verify"), "orders: 20 documents checked, equal to the source")
 
 	b.remove(b.orders, 0)
 	b.tidemark(0, "rebuild")
@@ -129,7 +129,7 @@ func (b *bridge) publishesTheCopyAgain() {
 	b.wantOps("orders", map[string]int{"copy": 58, "delete": 1})
 	b.wantOps("log_a", map[string]int{"copy": 10})
 	b.stop(p)
-	b.wantText(p.Output(), "for=repeat")
+	b.wantText(p.Output(), "for=repair")
 
 	ids := map[string]bool{}
 	for _, r := range b.records("orders") {

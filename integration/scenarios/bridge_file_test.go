@@ -143,6 +143,11 @@ func (b *bridge) runsTheManualsFile() {
 		b.wantExit(p, p.Wait(), 0)
 	}
 	b.wantOps("orders", map[string]int{"copy": 1, "insert": 1})
+	for line := range strings.Lines(b.blocks("docs/kafka.md", "sh")[0]) {
+		p := enter(line)
+		b.wantExit(p, p.Wait(), 0)
+	}
+	b.wantOps("orders", map[string]int{"copy": 3, "insert": 1})
 }
 
 func TestBridgeLogsInFromTheFile(t *testing.T) {

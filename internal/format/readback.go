@@ -77,16 +77,8 @@ func (r *Reader) HasDeletes() bool { return r.options.Unwrap != DeletesDrop }
 // NamesCollections reports whether the format's records say which collection they are from.
 func (r *Reader) NamesCollections() bool { return !r.style.unwrapped }
 
-// LostTypes returns a sentence about the BSON types that the format spells alike, or "" if it tells them apart.
-func (r *Reader) LostTypes() string {
-	switch {
-	case r.style.format == Tidemark && !r.options.Canonical:
-		return "Relaxed JSON spells 32-bit and 64-bit integers alike, so a change from one of these types to the other is not seen."
-	case r.style.format == Debezium && r.style.unwrapped:
-		return "Unwrapped records spell ObjectIds, decimals and binary data as strings, and dates as numbers, so a change of type alone is not seen."
-	}
-	return ""
-}
+// LosesTypes reports whether the format spells values of unlike types alike, such as a date and a number.
+func (r *Reader) LosesTypes() bool { return r.style.format == Debezium && r.style.unwrapped }
 
 // Topic returns the name of a collection's topic.
 func (r *Reader) Topic(ns pipeline.Namespace) string { return TopicOf(r.options.TopicPrefix, ns) }

@@ -72,8 +72,11 @@ func comparesUnderWrites(r *rig, bridge kafka.BridgeConfig) {
 	w.write(1, 2, 5)
 	w.remove(3, 4)
 	want, limit := "missing 1 2; extra 3 4; different 5", ""
-	if bridge.Unwrap == kafka.UnwrapDrop {
+	switch bridge.Unwrap {
+	case kafka.UnwrapDrop:
 		want, limit = "missing 1; different 2 5", "deletes: drop"
+	case kafka.UnwrapRewrite:
+		limit = "a change of type alone is not seen"
 	}
 	w.wantFound(underWrites(verifyWalk(), 10), want, limit)
 	w.wantFound(underWrites(repairWalk(), 10), want)
@@ -149,7 +152,7 @@ func otherWritersAreLeftAlone(r *rig) {
 	w.produce("2", nil)
 	w.produce("theirs", []byte(`{"note": "keep"}`))
 	w.wantFound(w.run(repairWalk()), "missing 2; different 1",
-		"which are left alone: 1.", "only their existence was compared: 1.", "kafka.Project publishes for orders", "Relaxed JSON")
+		"which are left alone: 1.", "only their existence was compared: 1.", "kafka.Project publishes for orders")
 	w.wantKeys("1 2 3 3") // a repair gives a projector nothing
 	w.wantFound(w.run(rebuildWalk()), "")
 	w.wantKeys("1 2 3 3 1 2 3")

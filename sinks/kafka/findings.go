@@ -91,7 +91,7 @@ func (a *attempt) storeFindings(c *comparison, extra pipeline.Keys) error {
 
 // limits returns a sentence for each thing that the walk could not compare or remove.
 func (c *comparison) limits() []string {
-	var shared, undeletable, renamed, scattered, sentences []string
+	var shared, undeletable, renamed, scattered, untyped, sentences []string
 	for _, t := range c.topics {
 		switch {
 		case t.shared:
@@ -104,11 +104,10 @@ func (c *comparison) limits() []string {
 		if t.scattered && !c.walk.Rebuild {
 			scattered = append(scattered, t.name)
 		}
-		if lost := t.bridge.reader.LostTypes(); lost != "" && !c.walk.Rebuild {
-			sentences = append(sentences, lost)
+		if t.bridge.reader.LosesTypes() && !c.walk.Rebuild {
+			untyped = append(untyped, t.name)
 		}
 	}
-	sentences = slices.Compact(slices.Sorted(slices.Values(sentences)))
 	aboutNames := func(names []string, sentence string) {
 		if len(names) > 0 {
 			sentences = append(sentences, fmt.Sprintf(sentence, listOf(names)))
@@ -123,6 +122,7 @@ func (c *comparison) limits() []string {
 	aboutNames(shared, "Nothing was compared or deleted in %s, where the records of two collections or two bridges cannot be told apart.")
 	aboutNames(renamed, "Keys whose documents are gone were not looked for in the topic of %s, because a collection took that name meanwhile. Run the command again.")
 	aboutNames(scattered, "A document's records can be under several keys or in several partitions of %s, so only its newest by timestamp was compared.")
+	aboutNames(untyped, "The unwrapped records of %s spell ObjectIds, decimals and binary data as strings, and dates as numbers, so a change of type alone is not seen.")
 	aboutNames(c.projected, "What kafka.Project publishes for %s was neither compared nor deleted, since only that projector knows its keys.")
 	aboutCount(c.index.verdicts[onlyExists], "Documents whose last record is an update without the document, so that only their existence was compared: %d.")
 	aboutCount(c.index.verdicts[expired], "Documents whose last record retention may have removed, which is no finding: %d.")

@@ -62,7 +62,8 @@ func (s *Sink) Needs() []pipeline.Need {
 	var needs []pipeline.Need
 	for _, p := range s.projectors {
 		for _, need := range p.needs {
-			if need.Refill = pipeline.RefillRepeat; need.NoCopy {
+			need.Refill = s.refill(need)
+			if need.NoCopy {
 				need.Target = changesTarget(need.Collection)
 			}
 			needs = append(needs, need)
