@@ -72,13 +72,13 @@ func movedRowKeepsItsSubtree(documents, action string, padding int, addKeyLater 
 		}
 		const others = 10
 		writes := []mongo.WriteModel{
-			mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": "z"}).SetUpdate(bson.M{"$set": bson.M{"parent": "b"}}),
+			fieldUpdate("z", "parent", "b"),
 			mongo.NewDeleteOneModel().SetFilter(bson.M{"_id": "a"}),
 		}
 		for i := range others {
 			writes = append(writes, mongo.NewInsertOneModel().SetDocument(bson.M{"_id": fmt.Sprint("m", i), "pad": strings.Repeat("x", padding/others)}))
 		}
-		writes = append(writes, mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": "z"}).SetUpdate(bson.M{"$set": bson.M{"pad": "again"}}))
+		writes = append(writes, fieldUpdate("z", "pad", "again"))
 		w.transact(func(ctx context.Context) error {
 			_, err := w.orders.BulkWrite(ctx, writes)
 			return err
@@ -98,9 +98,14 @@ insert into orders values (1, 'a', 'first'), (2, 'b', 'second')`)
 }
 
 func swapEmails(w *world) {
-	w.update(w.orders, 1, bson.M{"$set": bson.M{"email": "spare"}})
-	w.update(w.orders, 2, bson.M{"$set": bson.M{"email": "a"}})
-	w.update(w.orders, 1, bson.M{"$set": bson.M{"email": "b"}})
+	w.transact(func(ctx context.Context) error {
+		_, err := w.orders.BulkWrite(ctx, []mongo.WriteModel{fieldUpdate(1, "email", "spare"), fieldUpdate(2, "email", "a"), fieldUpdate(1, "email", "b")})
+		return err
+	})
+}
+
+func fieldUpdate[ID int | string](id ID, field, value string) mongo.WriteModel {
+	return mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": id}).SetUpdate(bson.M{"$set": bson.M{field: value}})
 }
 
 const swappedWithNotes = "(1,b,first) (2,a,second)"

@@ -23,6 +23,7 @@ func TestRowsThatDependOnEachOther(t *testing.T) {
 		"do not cascade past a parked change":      parkedRowsAreSpared,
 		"do not cascade from a moved element":      childCascadeWaits,
 		"are named when a deferred key refuses":    deferredRefusalIsNamed,
+		"are read by a trigger as they were":       triggerReadsAPlainTable,
 		"keep to one lane":                         dependentTablesHaveOneLane,
 	})
 }
@@ -188,6 +189,27 @@ func deferredRefusalIsNamed(r *rig) {
 	if fault := r.fault(r.trySpan(events...), recovery.BadEvent, "_id 3 ", "orders_n_fkey"); fault.Event.IsZero() {
 		r.Fatal("the fault has no position")
 	}
+}
+
+func triggerReadsAPlainTable(r *rig) {
+	r.sql(`create table orders (id bigint primary key, n integer, email text, rate integer);
+create function stamp() returns trigger language plpgsql as $$ begin new.rate = (select n from rates); return new; end $$;
+create trigger stamp before insert on orders for each row execute function stamp()`)
+	r.start(halting, mirror(byID), postgres.Mirror("rates", pgx.Identifier{"rates"}, postgres.Mapped(byID)))
+	rate := func(n int) pipeline.Event {
+		e := replace(1, "n", n)
+		e.Match = "rates"
+		return e
+	}
+	r.span(rate(10), insert(1), rate(15), rate(20), insert(2), rate(30))
+	r.span(insert(3), rate(40))
+	r.want(`select rate from orders order by id`, "10 20 30")
+
+	// A table that no trigger reads is folded: its row is written before all of the others.
+	r.sql(`create or replace function stamp() returns trigger language plpgsql as $$ begin return new; end $$`)
+	r.start(halting, postgres.Mirror("rates", pgx.Identifier{"rates"}, postgres.Mapped(byID)), mirror(byID))
+	r.span(insert(4), rate(50), insert(5), rate(60))
+	r.want(`select n from rates where cmin::text::integer < all(select cmin::text::integer from orders where id >= 4)`, "60")
 }
 
 func dependentTablesHaveOneLane(r *rig) {

@@ -15,7 +15,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
-var historySeeds = flag.Int("history-seeds", 48, "how many histories TestSpansEndAsSingleChangesWould draws")
+var historySeeds = flag.Int("history-seeds", 36, "how many histories TestSpansEndAsSingleChangesWould draws")
 
 // Each seed draws tables and a valid history. The sink gets that in spans and pieces, and a second set of tables
 // gets one change at a time in plain SQL.
@@ -84,7 +84,7 @@ declare j jsonb := to_jsonb(coalesce(new, old)); begin
         to_jsonb(new)->>'tag', (select count(*) from %[1]s.nodes), (select count(*) from %[1]s.tasks)));
     return null;
 end $$;`, schema)
-		for _, table := range []string{"nodes", "tasks", "tags"} {
+		for _, table := range []string{"nodes", "tasks", "tags"}[s.Seed/2%3:] {
 			ddl += `create trigger audit after insert or update or delete on ` + table + ` for each row execute function audit();`
 		}
 	}

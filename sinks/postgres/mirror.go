@@ -34,6 +34,8 @@ type mirror struct {
 	layout    atomic.Pointer[layout]
 	replaced  atomic.Int64
 	wary      wariness
+	// readByTrigger says that a trigger on another table has been seen to read one of its tables.
+	readByTrigger atomic.Bool
 }
 
 // newMirror returns one even with an error, so that a sink can name its targets before it refuses to start.
@@ -78,16 +80,22 @@ func (m *mirror) writer(ctx context.Context, w *work) (*writer, error) {
 	return &writer{work: w, m: m, layout: found, refused: map[*pipeline.Event]error{}}, nil
 }
 
-// write stores the outcome of one collection's events, unless it reports that they must go through the queue.
-// That is so where order can show, and wherever a later call may bring another change to the same document.
-func (m *mirror) write(ctx context.Context, w *work, r *route, events []*pipeline.Event) (queued bool, err error) {
+// mayFold reports whether only each document's last state need be written. That is not so where order can show, or
+// while a change to the same document may be waiting or may come in a later call.
+func (w *work) mayFold(l *layout) bool {
+	return l.anyOrder && !w.attempt.queue.inPieces && len(w.attempt.queue.waiting) == 0
+}
+
+// write stores the outcome of one collection's events, unless it reports that they must go through the queue, as
+// they do if inOrder is set.
+func (m *mirror) write(ctx context.Context, w *work, r *route, events []*pipeline.Event, inOrder bool) (queued bool, err error) {
 	wr, err := m.writer(ctx, w)
-	switch q := &w.attempt.queue; {
+	switch {
 	case err != nil:
 		return false, err
 	case w.chunk != nil:
 		return false, wr.compare(ctx, r, events)
-	case !wr.layout.anyOrder || q.inPieces || len(q.waiting) > 0:
+	case inOrder || !w.mayFold(wr.layout):
 		return true, nil
 	}
 	return false, wr.fold(ctx, r, events)

@@ -172,6 +172,7 @@ func (o *orderedWriter) writePrefix(ctx context.Context, changes []*change, size
 			written, suspects = written+len(part), max(suspects-len(part), 0)
 		case len(part) == 1:
 			part[0].refusal = refusal
+			o.refusals++
 			return written, nil
 		default:
 			suspects = len(part)
@@ -197,7 +198,14 @@ func (o *orderedWriter) pass(ctx context.Context, changes []*change, size int) (
 
 // retryRecent tries the changes of a transaction that has ended, so that they come before those of the next.
 func (o *orderedWriter) retryRecent(ctx context.Context) error {
-	_, err := o.resolve(ctx, filtered(o.queue.takeRecent(), func(c *change) bool { return dependsOnOthers(c.refusal) }))
+	recent := filtered(o.queue.takeRecent(), func(c *change) bool { return dependsOnOthers(c.refusal) })
+	if len(recent) == 1 && len(o.stored) > 0 && o.stored[len(o.stored)-1].event.ClusterTime != recent[0].event.ClusterTime {
+		// It was alone in its transaction. Only a child's rows can be in each other's way then.
+		if key, _ := refusingKey(recent[0]); key.relation <= 0 && !o.queue.inPieces {
+			return nil
+		}
+	}
+	_, err := o.resolve(ctx, recent)
 	return err
 }
 

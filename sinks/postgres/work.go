@@ -23,6 +23,8 @@ type work struct {
 	held map[document]bool
 	// suspect is the event at which a Go projector seems to have failed last.
 	suspect *pipeline.Event
+	// refusals counts how often a change that was written in order has been refused.
+	refusals int
 	// chunk is set if the events are a chunk of a walk that compares.
 	chunk *chunk
 	// written holds the ids of the rows that were written to tables with unique keys of their own.
@@ -203,14 +205,34 @@ func (w *work) apply(ctx context.Context, deliveries []delivery, last bool) erro
 	for _, d := range deliveries {
 		byRoute[d.route] = append(byRoute[d.route], d.event)
 	}
-	// Mirrors on which order can show are written together, unless a batch projector stands between them.
+	scope, err := w.triggerScope(ctx, byRoute)
+	if err != nil {
+		return err
+	}
+	undone, err := w.unlessFoldedRead(ctx, scope.folded, func() error {
+		return w.applyBatches(ctx, deliveries, byRoute, last, func(m *mirror) bool { return scope.fires && m.readByTrigger.Load() })
+	})
+	if undone {
+		err = w.applyBatches(ctx, deliveries, byRoute, last, func(*mirror) bool { return true })
+	}
+	if err != nil || len(w.sink.perChange) == 0 {
+		return err
+	}
+	return w.applyEach(ctx, deliveries)
+}
+
+// applyBatches runs the mirrors and the batch projectors. The mirrors that are not folded, which include those for
+// which inOrder holds, are written together unless a batch projector stands between them.
+func (w *work) applyBatches(
+	ctx context.Context, deliveries []delivery, byRoute map[*route][]*pipeline.Event, last bool, inOrder func(*mirror) bool,
+) (err error) {
 	var ordered []*route
 	for i, p := range w.sink.projectors {
-		switch own := byRoute[p.route]; {
+		switch own, m := byRoute[p.route], p.route.target.mirror; {
 		case len(own) == 0:
 		case p.mirrors:
 			var queued bool
-			if queued, err = p.route.target.mirror.write(ctx, w, p.route, own); queued {
+			if queued, err = m.write(ctx, w, p.route, own, inOrder(m)); queued {
 				ordered = append(ordered, p.route)
 			}
 		case p.batch != nil:
@@ -224,10 +246,7 @@ func (w *work) apply(ctx context.Context, deliveries []delivery, last bool) erro
 			return err
 		}
 	}
-	if err := w.applyInOrder(ctx, deliveries, ordered, last); err != nil || len(w.sink.perChange) == 0 {
-		return err
-	}
-	return w.applyEach(ctx, deliveries)
+	return w.applyInOrder(ctx, deliveries, ordered, last)
 }
 
 // applyInOrder writes the deliveries of these mirrors' routes.
