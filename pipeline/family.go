@@ -164,6 +164,9 @@ func (f *family) share(stop context.Context) error {
 	})
 	err := f.splitter.Share(ctx, f.wants(), func(held context.Context, partitions []Partition) {
 		tell(f.hooks.StoodBy, "")
+		if len(partitions) > 0 && len(f.lastWarnings()) > 0 {
+			_ = f.auditOnce(held) // a missing topic may have come; keepAuditing halts for any error
+		}
 		if len(partitions) == 0 {
 			f.log.Info("ready", "partitions", 0)
 			f.established = true // as a standby is: an outage that it meets later is no wrong address

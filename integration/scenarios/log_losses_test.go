@@ -1,17 +1,24 @@
 package scenarios
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sources/kafka"
 )
 
 // These scenarios are about what a topic has lost, or never had, by the time that its reader comes to it.
@@ -105,13 +112,41 @@ func (w *logWorld) refusesARebuildFromATrimmedCompactedTopic() {
 	p := integration.StartProcess(w.t, w.command("rebuild"))
 	code := p.Wait()
 	w.wantRows("orders", "1=0 2=0")
-	w.wantExit(p, code, 1)
+	w.wantExit(p, code, 2)
 	w.wantText(p.Output(), "starts at offset 1", "set start: earliest")
 	w.once() // the refusal has left no replay behind
 
 	w.sql(`update orders set doc = '{"n": 9}' where id = '2'`)
 	w.read("start: earliest")
 	w.tidemark(0, "rebuild")
+	w.wantRows("orders", "1=0 2=0")
+}
+
+// logTrimmedOnceListed is a source whose log is trimmed just after it was first found whole.
+type logTrimmedOnceListed struct {
+	*kafka.Source
+	trim func()
+}
+
+func (s logTrimmedOnceListed) Partitions(ctx context.Context, request pipeline.Request) ([]pipeline.Partition, error) {
+	defer s.trim()
+	return s.Source.Partitions(ctx, request)
+}
+
+func (w *logWorld) removesNoRowIfTrimmedDuringARebuild() {
+	w.create(w.topic(), 1)
+	w.produce(w.topic(), 0, change("insert", 1, 0), change("insert", 2, 0))
+	source := kafka.Read(kafka.Config{Brokers: w.bridge.kafka.Brokers(), TopicPrefix: "cdc", Database: w.db.Name()}, kafka.StartEarliest())
+	defer source.Close()
+	sink, quiet := postgres.New(w.pg.Pool(), postgres.Mirror("orders", pgx.Identifier{"orders"})), pipeline.WithLogger(slog.New(slog.DiscardHandler))
+	w.must(pipeline.Run(w.t.Context(), w.file.Name, source, sink, pipeline.Once(), quiet))
+
+	trimmed := logTrimmedOnceListed{source, sync.OnceFunc(func() { w.trim(1) })}
+	_, err := pipeline.Rebuild(w.t.Context(), w.file.Name, trimmed, sink, nil, quiet)
+	w.wantRows("orders", "1=0 2=0")
+	w.wantText(fmt.Sprint(err), "retention has trimmed the log during the rebuild")
+	_, err = pipeline.Rebuild(w.t.Context(), w.file.Name, source, sink, nil, quiet)
+	w.must(err)
 	w.wantRows("orders", "1=0 2=0")
 }
 

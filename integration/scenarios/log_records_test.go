@@ -28,6 +28,7 @@ func (w *logWorld) refusesRecordsWithAnInferredSchema() {
 	w.create(w.topic(), 1)
 	w.produceKeyed(before, `{"_id": `+oid+`}`, fmt.Sprintf(`{"_id":{"_data":"82AB"},"clusterTime":1767323045000,"documentKey":{"_id":%q},`+
 		`"fullDocument":{"_id":%[1]q,"total":"B8Y="},"ns":{"coll":"orders","db":%q},"operationType":"insert","wallTime":1767323045678}`, oid, w.db.Name()))
+	w.wantText(w.tidemark(3, "check"), "output.schema.infer.value=true")
 	runbook := w.wantHalt("bad-event")
 	w.wantText(runbook, "output.schema.infer.value=true", "output.format.value=json")
 	wantValue(w.world, `select count(*) from orders`, 0)
@@ -120,7 +121,7 @@ func (w *logWorld) readsWhatABridgeWroteByDocumentKey() {
 	for i := range variants {
 		w.read(fmt.Sprint("topic_prefix: k", i))
 		for keys, want := range map[string]string{"id: document_key": `{"_id":0}=0 {"_id":1}=5`, "id: any": "0=0 1=5"} {
-			table := fmt.Sprint("orders", i, len(keys))
+			table := fmt.Sprintf("orders_%d_%s", i, strings.TrimPrefix(keys, "id: "))
 			w.file.Name, w.file.Tables, w.file.Mappings = w.db.Name()+table, map[string]string{table: "orders"}, map[string]string{table: keys}
 			w.once()
 			w.wantRows(table, want)

@@ -51,13 +51,17 @@ func TestKafkaSource(t *testing.T) {
 		"a skip in a replay":         (*logWorld).skipsOneRecordOfAReplay,
 		"an interrupted rebuild":     (*logWorld).finishesAnInterruptedRebuild,
 		"a dropped delete":           (*logWorld).haltsWhenCompactionDropsADelete,
+		"trimmed and compacted":      (*logWorld).refusesARebuildFromATrimmedCompactedTopic,
 		"lookups stop":               (*logWorld).haltsOrParksOnceLookupsStop,
+		"a parked update's row":      (*logWorld).keepsTheRowOfAParkedUpdateInARebuild,
 		"a wrapper's lookalike":      (*logWorld).keepsASubdocumentThatLooksLikeAWrapper,
 		"an inferred schema":         (*logWorld).refusesRecordsWithAnInferredSchema,
+		"a missing topic":            (*logWorld).namesAMissingTopic,
 		"a misspelt exclusion":       (*logWorld).refusesAMisspeltExclusion,
 		"document keys":              (*logWorld).readsByDocumentKey,
 		"a bridge's document keys":   (*logWorld).readsWhatABridgeWroteByDocumentKey,
 		"a drop in one partition":    (*logWorld).saysThatADropReachedOnePartition,
+		"trimmed in a rebuild":       (*logWorld).removesNoRowIfTrimmedDuringARebuild,
 		"a spare in an outage":       (*logWorld).waitsOutAnOutageWithItsFirstPartition,
 	} {
 		t.Run(name, func(t *testing.T) {

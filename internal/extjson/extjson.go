@@ -5,6 +5,7 @@
 package extjson
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -140,8 +141,7 @@ func (p *parser) elements(closer byte, depth int) bson.Type {
 	start := len(p.out)
 	p.out = append(p.out, 0, 0, 0, 0)
 	p.at++
-	escaped := p.space() == '"' && p.at+1 < len(p.text) && p.text[p.at+1] == '\\'
-	n, integers := 0, p.integers
+	n, members, integers := 0, p.at, p.integers
 	for ; p.err == nil && p.space() != closer; n++ {
 		if n > 0 && !p.word(",") {
 			p.fail("no comma")
@@ -165,11 +165,14 @@ func (p *parser) elements(closer byte, depth int) bson.Type {
 	switch {
 	case closer == ']':
 		return bson.TypeArray
-	case n == 0 || n > 2 || p.out[start+5] != '$' || escaped:
+	case n == 0 || n > 2 || p.out[start+5] != '$' || startsEscaped(p.text[members:]):
 		return bson.TypeEmbeddedDocument
 	}
 	return p.unwrap(start, p.integers > integers)
 }
+
+// startsEscaped reports whether the first name among an object's members starts with an escape.
+func startsEscaped(members []byte) bool { return members[bytes.IndexByte(members, '"')+1] == '\\' }
 
 func (p *parser) name() {
 	if p.space() != '"' {

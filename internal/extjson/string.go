@@ -8,12 +8,20 @@ import (
 
 var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
+// literal holds the bytes that stand for themselves in a string.
+var literal = func() (table [256]bool) {
+	for c := range table {
+		table[c] = c >= ' ' && c != '"' && c != '\\'
+	}
+	return table
+}()
+
 // unquote appends the contents of the string that starts here. Invalid UTF-8 passes, as it does in MongoDB.
 func (p *parser) unquote(isName bool) {
 	p.at++
 	for text := p.text; p.err == nil; {
 		end := p.at
-		for end < len(text) && text[end] != '"' && text[end] != '\\' && text[end] >= ' ' {
+		for end < len(text) && literal[text[end]] {
 			end++
 		}
 		p.out, p.at = append(p.out, text[p.at:end]...), end

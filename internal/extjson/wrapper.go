@@ -107,6 +107,15 @@ func spellingOf(t bson.Type, m *pair, wrappedInteger bool) (spelling Spellings, 
 	}
 }
 
+// lowerCase reports whether hex digits have no capital letter. Of those digits, only the capitals lack the bit 0x20.
+func lowerCase(digits []byte) bool {
+	all := byte(0x20)
+	for _, c := range digits {
+		all &= c
+	}
+	return all != 0
+}
+
 // plainInteger reports whether digits, which parse as an integer, have no plus sign and no needless zero.
 func plainInteger(digits []byte) bool {
 	return string(digits) == "0" || bytes.TrimPrefix(digits, []byte("-"))[0] > '0'
@@ -117,7 +126,7 @@ func appendSingle(dst, name []byte, v bsoncore.Value) ([]byte, bson.Type, bool) 
 	switch string(name) {
 	case "$oid":
 		out, err := hex.AppendDecode(dst, s)
-		return out, bson.TypeObjectID, err == nil && len(s) == 24 && !bytes.ContainsAny(s, "ABCDEF")
+		return out, bson.TypeObjectID, err == nil && len(s) == 24 && lowerCase(s)
 	case "$numberInt":
 		n, err := strconv.ParseInt(string(s), 10, 32)
 		return le.AppendUint32(dst, uint32(n)), bson.TypeInt32, err == nil && plainInteger(s)

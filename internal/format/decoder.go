@@ -33,9 +33,9 @@ type Decoder struct {
 	last               pipeline.Namespace // so that its strings are made once
 	kept               int
 	err                error
-	// met are the spellings of the wrappers in what was last parsed, and quoting those that a quoted document may have.
-	met, quoting extjson.Spellings
-	key          recordKey
+	// met are the spellings of the wrappers in what was last parsed.
+	met extjson.Spellings
+	key recordKey
 }
 
 // Trail is what a Decoder needs to know of the records before the next. Checkpoints store it.
@@ -64,7 +64,7 @@ type Decoded struct {
 func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 	*out = Decoded{}
 	deleted := d.Trail.Deleted
-	d.Trail.Deleted, d.kept, d.err, d.key, d.quoting = 0, 0, nil, recordKey{}, extjson.Either
+	d.Trail.Deleted, d.kept, d.err, d.key = 0, 0, nil, recordKey{}
 	d.outer, d.inner, d.text = emptied(d.outer), emptied(d.inner), emptied(d.text)
 	switch {
 	case value != nil:
@@ -218,7 +218,7 @@ func (d *Decoder) finish(key []byte, tombstone bool, out *Decoded) {
 	}
 	d.spell(out.ID)
 	if !tombstone {
-		d.noteKeying(key, out)
+		d.noteKeying(key)
 	}
 	if d.DocumentKey || d.key.whole {
 		d.chooseID(tombstone, out)

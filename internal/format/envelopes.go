@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/extjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -87,20 +88,18 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 // readDebezium keeps nothing of doc itself, since Debezium's documents are text within it.
 func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 	var op []byte
-	documents, deltas := debeziumSpellings(doc)
+	document := func(name []byte, v bson.RawValue) bson.Raw { return d.debeziumText(doc, name, v, extjson.Legacy) }
+	updatedFields := func(name []byte, v bson.RawValue) bson.Raw { return d.debeziumText(doc, name, v, extjson.Modern) }
 	each(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "op":
 			op = d.str(name, v)
 		case "after":
-			d.quoting = documents
-			out.Document = d.quoted(name, v)
+			out.Document = document(name, v)
 		case "before":
-			d.quoting = documents
-			out.Before = d.quoted(name, v)
+			out.Before = document(name, v)
 		case "updateDescription":
-			d.quoting = deltas
-			out.Delta = d.description(asDocument(v), "size", d.quoted)
+			out.Delta = d.description(asDocument(v), "size", updatedFields)
 		case "source":
 			d.readSource(asDocument(v), out)
 		}

@@ -58,7 +58,7 @@ func (d *Decoder) noteDebeziumKey(keyed, id bson.RawValue) {
 }
 
 // noteKeying finds how a record with a value is keyed. d.text is the key of its _id.
-func (d *Decoder) noteKeying(key []byte, out *Decoded) {
+func (d *Decoder) noteKeying(key []byte) {
 	if d.Trail.Format == Tidemark && bytes.HasPrefix(key, []byte("{")) && !bytes.Equal(key, d.text) {
 		whole, err := bsonjson.AppendKey(nil, documentValue(d.key.doc))
 		d.key.whole = err == nil && bytes.Equal(key, whole)

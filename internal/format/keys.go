@@ -48,12 +48,11 @@ func firstNameOf(v bson.RawValue) []byte {
 // isBareDocument reports whether what looks like mongo-kafka's envelope is a document that has the same fields.
 // An envelope's _id is a resume token, and a document's is in the record's key.
 func (d *Decoder) isBareDocument(key []byte, doc bson.Raw) bool {
-	if string(firstName(doc)) != "_id" {
+	id := doc.Lookup("_id") // which stops at the first member, where an envelope has it
+	if id.Type == 0 || string(firstNameOf(id)) == "_data" {
 		return false
 	}
-	id := field(doc, "_id")
-	token := asDocument(id)
-	if field(token, "_data").Type != 0 || field(token, "copyingData").Type != 0 || field(doc, "documentKey").Type == bson.TypeString {
+	if field(asDocument(id), "copyingData").Type != 0 || field(doc, "documentKey").Type == bson.TypeString {
 		return false
 	}
 	return field(d.keyObject(key), "_id").Equal(id)

@@ -4,6 +4,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/extjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -22,14 +23,14 @@ func (d *Decoder) document(name []byte, v bson.RawValue) bson.Raw {
 	if doc := asDocument(v); doc != nil {
 		return doc
 	}
-	return d.quoted(name, v)
+	return d.quoted(name, v, extjson.Either)
 }
 
 // quoted returns a copy of a document that may be given as text.
-func (d *Decoder) quoted(name []byte, v bson.RawValue) bson.Raw {
+func (d *Decoder) quoted(name []byte, v bson.RawValue, written extjson.Spellings) bson.Raw {
 	if v.Type == bson.TypeString {
 		d.inner = d.inner[:0]
-		v, _ = d.parse(&d.inner, bsonjson.StringBytes(v), d.quoting) // after an error it has no type
+		v, _ = d.parse(&d.inner, bsonjson.StringBytes(v), written) // after an error it has no type
 	}
 	if v.Type != bson.TypeEmbeddedDocument {
 		d.malformed(name)

@@ -33,11 +33,15 @@ func (d *Decoder) inFormattersSpelling(value []byte, doc bson.Raw) bson.Raw {
 // fixedSpellings matches the releases of Debezium that are known to have no setting for their JSON. 3.7 adds one.
 var fixedSpellings = regexp.MustCompile(`^3\.[0-6]\.`)
 
-// debeziumSpellings returns how an envelope spells its documents and its delta.
-func debeziumSpellings(doc bson.Raw) (documents, deltas extjson.Spellings) {
-	version := field(asDocument(field(doc, "source")), "version")
-	if version.Type == bson.TypeString && fixedSpellings.Match(bsonjson.StringBytes(version)) {
-		return extjson.Legacy, extjson.Modern
+// debeziumText reads a document that an envelope has as text, which those releases write in one spelling.
+func (d *Decoder) debeziumText(envelope bson.Raw, name []byte, text bson.RawValue, written extjson.Spellings) bson.Raw {
+	doc := d.quoted(name, text, extjson.Either)
+	if d.met&^written == 0 {
+		return doc
 	}
-	return extjson.Either, extjson.Either
+	version := field(asDocument(field(envelope, "source")), "version")
+	if version.Type != bson.TypeString || !fixedSpellings.Match(bsonjson.StringBytes(version)) {
+		return doc
+	}
+	return d.quoted(name, text, written)
 }

@@ -42,12 +42,8 @@ func (f *feed) trial(ctx context.Context, mark checkpoint.Checkpoint, c *pipelin
 	for i := range events {
 		switch e := &events[i]; {
 		case e.Defect == nil || mark.MayPass(e.Position):
-		case e.Defect.Cause == recovery.BadEvent: // which the stream may be set to park
-			remedy := e.Defect.Remedy
-			if remedy == badRecordRemedy {
-				remedy = "Check format and the topic's producer"
-			}
-			c.Warn(e.Defect.Err.Error(), remedy+". A run halts there unless on_bad_event is park")
+		case e.Defect.Cause == recovery.BadEvent && settingRemedy(e.Defect.Err) == "": // which the stream may be set to park
+			c.Warn(e.Defect.Err.Error(), "Check format and the topic's producer; a run halts there unless on_bad_event is park")
 			return nil
 		default:
 			return e.Defect

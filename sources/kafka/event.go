@@ -101,7 +101,7 @@ func (f *feed) badRecord(offset int64, why error) pipeline.Event {
 	return pipeline.Event{
 		Op: pipeline.OpReplace, Match: f.request.Partition.Collection, Namespace: f.own,
 		Key: key, ID: bson.RawValue{Type: bson.TypeString, Value: bsoncore.AppendString(nil, key)},
-		Defect: &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("the record at %s cannot be read: %w", key, why), Remedy: unreadableRemedy(why)},
+		Defect: &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("the record at %s cannot be read: %w", key, why), Remedy: cmp.Or(settingRemedy(why), badRecordRemedy)},
 	}
 }
 

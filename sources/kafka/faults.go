@@ -94,18 +94,19 @@ func (f *feed) trimmed(next, first int64, replaying bool) error {
 	return lost
 }
 
-// unreadableRemedy says what to do about a record that the decoder has refused.
-func unreadableRemedy(why error) string {
-	const passAll = "pass the records that are like it with `tidemark checkpoint set --time T`"
+// settingRemedy says what to do about a record that was refused for a setting of its producer's or the sink's, as
+// those after it will be. It returns "" for any other error.
+func settingRemedy(why error) string {
 	switch {
 	case errors.Is(why, format.ErrSchemaValues):
-		return "Set output.format.value=json on the connector, have it publish its copy again, and " + passAll
+		return "Set output.format.value=json on the connector, have it publish its copy again, " +
+			"and pass the records before that with `tidemark checkpoint set --time T`"
 	case errors.Is(why, format.ErrNoDocumentKey):
 		return "Leave id: document_key out, or read a topic that a tidemark sink has written with id: document_key from its first record"
 	case errors.Is(why, format.ErrShardKeyed):
 		return "Set id: document_key on each table or sink that reads this collection"
 	}
-	return badRecordRemedy
+	return ""
 }
 
 const (
