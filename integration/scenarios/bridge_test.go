@@ -46,6 +46,12 @@ func TestBridge(t *testing.T) {
 		"an outbox in a copy":   (*bridge).leavesNoneOfAnOutboxToTheCopy,
 		"check":                 (*bridge).isChecked,
 		"parking":               (*bridge).parksWhatIsTooLarge,
+		"edited formats":        (*bridge).haltsOnAChangedFormatPrefixOrExclusion,
+		"a deleted topic":       (*bridge).fillsADeletedTopicAgain,
+		"two sinks, one topic":  (*bridge).refusesASecondSinkOnOneTopic,
+		"a ledger under all":    (*bridge).neverPublishesALedger,
+		"no checkpoint topic":   (*bridge).staysHaltedWithoutItsCheckpointTopic,
+		"no checkpoint record":  (*bridge).goesOnAsAdvisedWithoutItsCheckpoint,
 		"the manual's file":     (*bridge).runsTheManualsFile,
 		"the migration's steps": (*bridge).takesOverFromAConnector,
 	} {

@@ -44,6 +44,7 @@ func TestKafkaSource(t *testing.T) {
 		"more partitions":            (*logWorld).haltsOnMorePartitions,
 		"replays":                    (*logWorld).replaysTheLog,
 		"into other topics":          (*logWorld).relaysInAnotherFormat,
+		"one transactional id":       (*logWorld).refusesOneTransactionalIDForAllPartitions,
 		"a drop":                     (*logWorld).meetsADropOnce,
 		"a projector's rebuild":      (*logWorld).rebuildsAProjector,
 		"a changed mapping":          (*logWorld).replaysForAChangedMapping,

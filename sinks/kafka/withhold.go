@@ -3,6 +3,7 @@ package kafka
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/pulse"
 	"github.com/tidemark-cdc/tidemark/internal/typed"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // withheld says what a parked event has lost, since no field that a bridge excludes is stored in the checkpoint topic.
@@ -62,6 +64,33 @@ func (w *writer) withhold(entry *pipeline.Parked) withheld {
 		}
 	}
 	return withheldUnused
+}
+
+// redactingErrors returns a projection whose errors quote no excluded value. They go to the log, and to the
+// checkpoint topic with the holder's report.
+func (w *writer) redactingErrors(project projection) projection {
+	return func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error {
+		err := project(ctx, e, emit)
+		if err == nil {
+			return nil
+		}
+		fault, classified := errors.AsType[*recovery.Fault](err)
+		quoting := err
+		if classified {
+			quoting = fault.Err
+		}
+		entry := pipeline.Parked{Event: *e, Reason: quoting.Error()}
+		w.withhold(&entry)
+		switch {
+		case entry.Reason == quoting.Error():
+			return err
+		case !classified:
+			return errors.New(entry.Reason)
+		}
+		redacted := *fault
+		redacted.Err = errors.New(entry.Reason)
+		return &redacted
+	}
 }
 
 // misses reports whether the projector is known to read something that an event has and its kept form lacks.

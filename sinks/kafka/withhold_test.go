@@ -96,10 +96,9 @@ func neededFieldIsNotLeftOut(r *rig) {
 	mended := false
 	v := r.valet(kafka.Config{}, bridgeWithout("ssn", "cards"), quoting[withSSN](r.name, &mended))
 	err := v.span(v.privateUpdate("a"))
-	r.must(isFault(err, recovery.BadEvent, "cannot bill", "cannot be parked"))
-	if strings.Contains(err.Error(), excludedSSN) {
-		r.Fatalf("the fault quotes the excluded value: %v", err)
-	}
+	r.must(isFault(err, recovery.BadEvent, "cannot bill {shown [excluded]}", "cannot be parked"))
+	v.restart(false)
+	r.must(isFault(v.span(v.privateUpdate("a")), recovery.BadEvent, "cannot bill {shown [excluded]}"))
 
 	otherBridge := kafka.Bridge(kafka.BridgeConfig{TopicPrefix: "clear"})
 	v.projectors = []kafka.Projector{bridgeWithout("ssn", "cards"), otherBridge, quoting[note](r.name, &mended)}

@@ -61,6 +61,9 @@ func (s *Sink) newWriter(m *member, checkpoint *kafkawire.Topic) (*writer, error
 		if err != nil {
 			return nil, err
 		}
+		if !p.bridge {
+			project = w.redactingErrors(project)
+		}
 		r := running{
 			needs: p.needs, project: w.recordingUsage(p.kind(), project), bridge: p.bridge, noCopy: p.kind() == kindChanges,
 			decodesDifferently: p.decodesDifferently,

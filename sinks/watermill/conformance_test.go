@@ -36,6 +36,7 @@ func TestOnRealServers(t *testing.T) {
 			t.Run("Conformance", func(t *testing.T) { conformance(t, newLedger) })
 			t.Run("CopyParkAndRebuild", func(t *testing.T) { copyParkAndRebuild(newShop(t, rs, newLedger(t))) })
 			t.Run("FailedCopyLosesNoChange", func(t *testing.T) { failedCopyLosesNoChange(newShop(t, rs, newLedger(t))) })
+			t.Run("ParksNoField", func(t *testing.T) { parksNoField(newShop(t, rs, newLedger(t))) })
 		})
 	}
 	for name, test := range map[string]func(*shop){
@@ -44,6 +45,7 @@ func TestOnRealServers(t *testing.T) {
 		"DeposedHolderStopsSoon":   deposedHolderStopsSoon,
 		"FormatsKeepTheID":         formatsKeepTheID,
 		"LateCommitCannotLand":     lateCommitCannotLand,
+		"ChangedMappingIsNoticed":  changedMappingIsNoticed,
 		"FullLotHalts":             fullLotHalts,
 		"UnreadableLedgersAreKept": unreadableLedgersAreKept,
 	} {

@@ -160,7 +160,7 @@ func laneAt(step int) checkpoint.Lane {
 func (s *shop) hold(sink pipeline.Sink, length time.Duration) (lease pipeline.Lease) {
 	s.Helper()
 	integration.Eventually(s, "the lease", func() (err error) {
-		lease, err = sink.Acquire(s.Context(), pipeline.Bid{Stream: s.stream, Owner: "test", Lease: length, Park: true})
+		lease, err = sink.Acquire(s.Context(), pipeline.Bid{Stream: s.stream, Owner: "test", Lease: length, Park: true, Report: []byte("{}")})
 		return err
 	})
 	s.must(lease.Fence(s.Context()))
