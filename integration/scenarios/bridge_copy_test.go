@@ -151,16 +151,13 @@ func (b *bridge) wantParked(want ...string) (numbers []string) {
 }
 
 func (b *bridge) parksWhatIsTooLarge() {
-	use := func(keys string) {
-		b.use(b.kafka.Brokers(), "collections: [orders], topic_config: {max.message.bytes: 20000}"+keys)
-		b.file.More += "    on_bad_event: park\n"
-	}
+	b.use(b.kafka.Brokers(), "collections: [orders], topic_config: {max.message.bytes: 20000}")
+	b.file.More += "    on_bad_event: park\n"
 	whale := func(id int) {
 		_, err := b.orders.InsertOne(b.t.Context(), bson.M{"_id": id, "n": 0, "noise": noise(30_000)})
 		b.must(err)
 	}
 	b.file.Start = ""
-	use("")
 	whale(1)
 	b.insert(b.orders, 10, 15)
 	b.once()
@@ -178,7 +175,7 @@ func (b *bridge) parksWhatIsTooLarge() {
 	b.wantText(b.tidemark(0, "dlq", "drop", "--number", numbers[2]), "3 now")
 	b.wantParked("1", "4", "5")
 
-	use(", exclude_fields: {orders: [noise]}")
+	b.raiseOrdersRecordLimit()
 	p := b.start()
 	b.wantText(b.tidemark(0, "dlq", "drop", "--number", numbers[4]), "2 now")
 	b.wantText(b.tidemark(0, "dlq", "retry"), "0 now")

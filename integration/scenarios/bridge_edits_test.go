@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,7 +51,29 @@ func (b *bridge) createKafkaTopic(topic string, partitions int32) {
 	})
 }
 
-func (b *bridge) eventsCheckpointTopic() string { return "tidemark." + b.file.Name + ".events.checkpoint" }
+// raiseOrdersRecordLimit waits for the setting that follows it, since a broker shows one before it heeds it.
+func (b *bridge) raiseOrdersRecordLimit() {
+	b.t.Helper()
+	b.administerKafka(func(_ *kgo.Client, admin *kadm.Client) {
+		const bytes = "1000000"
+		for _, name := range []string{"max.message.bytes", "index.interval.bytes"} {
+			_, err := admin.AlterTopicConfigs(b.t.Context(), []kadm.AlterConfig{{Name: name, Value: new(bytes)}}, b.topic("orders"))
+			b.must(err)
+			integration.Eventually(b.t, name, func() error {
+				configs, err := admin.DescribeTopicConfigs(b.t.Context(), b.topic("orders"))
+				b.must(err)
+				if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == bytes }) {
+					return errors.New("it is as it was")
+				}
+				return nil
+			})
+		}
+	})
+}
+
+func (b *bridge) eventsCheckpointTopic() string {
+	return "tidemark." + b.file.Name + ".events.checkpoint"
+}
 
 // wantKeysInOrdersTopic waits until the topic has records of that many documents.
 func (b *bridge) wantKeysInOrdersTopic(want int) {
@@ -147,7 +170,7 @@ func (b *bridge) refusesASecondSinkOnOneTopic() {
 
 	use("collections: [/^a.b$/], exclude_collections: [a_b]", "collections: [a_b]")
 	refusal := "the stream " + b.file.Name + "/events has that name for " + b.db.Name() + ".a b"
-	b.wantText(b.tidemark(1, "check"), refusal)
+	b.wantText(b.tidemark(3, "check"), refusal)
 	b.wantText(b.tidemark(1, "run", "--once"), refusal, "another topic_prefix")
 	b.wantOps("a_b", map[string]int{"copy": 2})
 
@@ -156,6 +179,28 @@ func (b *bridge) refusesASecondSinkOnOneTopic() {
 	if n := len(b.kafka.Records("apart." + b.db.Name() + ".a_b")); n != 3 {
 		b.t.Fatalf("under a prefix of its own, the second sink published %d records", n)
 	}
+}
+
+// The remedy for a record that is too large offers an exclusion, which is also a change of the mapping.
+func (b *bridge) getsPastALargeRecordByExcludingItsField() {
+	b.once()
+	_, err := b.orders.InsertOne(b.t.Context(), bson.M{"_id": 1, "noise": noise(2 << 20)})
+	b.must(err)
+	b.wantText(b.wantHalt("bad-event"), "exclude_fields")
+	b.use(b.kafka.Brokers(), "collections: [orders], exclude_fields: {orders: [noise]}")
+	b.runAdvisedCommand(b.wantHalt("mapping-changed"), "rebuild")
+	b.once()
+	b.wantOps("orders", map[string]int{"insert": 1, "copy": 1})
+}
+
+func (b *bridge) leavesAnUnfitCheckpointTopicAsAdvised() {
+	b.insert(b.orders, 0, 2)
+	b.createKafkaTopic(b.eventsCheckpointTopic(), 2)
+	message := b.tidemark(1, "run", "--once")
+	b.wantText(message, "has 2 partitions", "Set checkpoint_topic")
+	b.use(b.kafka.Brokers(), "collections: [orders], checkpoint_topic: "+b.file.Name)
+	b.runAdvisedCommand(message, "rebuild")
+	b.wantKeysInOrdersTopic(2)
 }
 
 func (b *bridge) neverPublishesALedger() {

@@ -49,6 +49,8 @@ func TestBridge(t *testing.T) {
 		"edited formats":        (*bridge).haltsOnAChangedFormatPrefixOrExclusion,
 		"a deleted topic":       (*bridge).fillsADeletedTopicAgain,
 		"two sinks, one topic":  (*bridge).refusesASecondSinkOnOneTopic,
+		"a halt, an exclusion":  (*bridge).getsPastALargeRecordByExcludingItsField,
+		"an unfit checkpoint":   (*bridge).leavesAnUnfitCheckpointTopicAsAdvised,
 		"a ledger under all":    (*bridge).neverPublishesALedger,
 		"no checkpoint topic":   (*bridge).staysHaltedWithoutItsCheckpointTopic,
 		"no checkpoint record":  (*bridge).goesOnAsAdvisedWithoutItsCheckpoint,

@@ -61,6 +61,7 @@ func TestOnARealBroker(t *testing.T) {
 			"HugeEventsComeBackInPages":   hugeEventsComeBackInPages,
 			"ParkSurvivesCompaction":      parkSurvivesCompaction,
 			"LostTopicsAreReportedOnce":   lostTopicsAreReportedOnce,
+			"EveryProjectorIsMapped":      everyProjectorCountsInTheMapping,
 			"OnlyUsedTopicsAreWatched":    onlyUsedTopicsAreWatched,
 			"ReleasesTopicsAreAdopted":    releasesTopicsAreAdopted,
 			"TopicHasOneStream":           topicHasOneStream,

@@ -69,7 +69,7 @@ func (s *Sink) Needs() []pipeline.Need {
 			needs = append(needs, need)
 		}
 	}
-	return needs
+	return withWholeMappings(needs)
 }
 
 func changesTarget(collection string) string { return "changes(" + collection + ")" }
