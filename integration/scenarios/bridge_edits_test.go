@@ -171,7 +171,7 @@ func (b *bridge) refusesASecondSinkOnOneTopic() {
 	use("collections: [/^a.b$/], exclude_collections: [a_b]", "collections: [a_b]")
 	refusal := "the stream " + b.file.Name + "/events has that name for " + b.db.Name() + ".a b"
 	b.wantText(b.tidemark(3, "check"), refusal)
-	b.wantText(b.tidemark(1, "run", "--once"), refusal, "another topic_prefix")
+	b.wantText(b.tidemark(2, "run", "--once"), refusal, "another topic_prefix")
 	b.wantOps("a_b", map[string]int{"copy": 2})
 
 	use("collections: [/^a.b$/], exclude_collections: [a_b]", "collections: [a_b], topic_prefix: apart")
@@ -196,7 +196,7 @@ func (b *bridge) getsPastALargeRecordByExcludingItsField() {
 func (b *bridge) leavesAnUnfitCheckpointTopicAsAdvised() {
 	b.insert(b.orders, 0, 2)
 	b.createKafkaTopic(b.eventsCheckpointTopic(), 2)
-	message := b.tidemark(1, "run", "--once")
+	message := b.tidemark(2, "run", "--once")
 	b.wantText(message, "has 2 partitions", "Set checkpoint_topic")
 	b.use(b.kafka.Brokers(), "collections: [orders], checkpoint_topic: "+b.file.Name)
 	b.runAdvisedCommand(message, "rebuild")

@@ -30,8 +30,8 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 	default:
 		c.OK(fmt.Sprintf("the checkpoint topic %s has one partition and is compacted", topic.Name))
 	}
-	m, err := s.join(ctx, j)
-	if c.Failed(fault(err)) {
+	m := j.member
+	if c.Failed(fault(m.identify(ctx))) {
 		return
 	}
 	for _, p := range s.projectors {

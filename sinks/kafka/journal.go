@@ -40,6 +40,7 @@ type journal struct {
 	mailbox mailbox
 	pager   pager
 
+	member    *member
 	inventory inventory
 	upkeep    atomic.Pointer[upkeep]
 	findings  findingsFollower

@@ -66,8 +66,8 @@ func (s *Sink) acquire(ctx context.Context, bid pipeline.Bid) (*lease, error) {
 			Remedy: "Leave both out of the sink's kafka.Config, so that each stream gets its own",
 		}
 	}
-	m, err := s.join(ctx, j)
-	if err != nil {
+	m := j.member
+	if err := m.identify(ctx); err != nil {
 		return nil, err
 	}
 	topic, err := j.ensure(ctx)

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -13,16 +14,16 @@ import (
 // who writes to a topic, so this is how one sink learns of another's.
 var process = struct {
 	sync.Mutex
-	members map[*journal]*member
-}{members: map[*journal]*member{}}
+	members map[*member]bool
+}{members: map[*member]bool{}}
 
 // member is a stream as the other streams of its process see it.
 type member struct {
 	sink    *Sink
 	journal *journal
-	cluster string // Kafka's id for itself
 
 	// The process's lock guards the rest.
+	cluster   string // Kafka's id for itself, once identify has asked
 	partition bool   // it is one of a Splitter's streams
 	group     string // the name that Run was given, once Reserve has said
 	source    string // the id of the deployment that it reads, if the source can tell
@@ -32,44 +33,60 @@ type member struct {
 	reserved, checked map[string]pipeline.Namespace
 }
 
-// join returns the stream's member, which lasts until the sink is closed.
-func (s *Sink) join(ctx context.Context, j *journal) (*member, error) {
+// join makes a stream known to the others until its sink is closed. It does no I/O, so streams that start together
+// know of each other before any of them can publish.
+func (s *Sink) join(j *journal) *member {
 	process.Lock()
-	m := process.members[j]
-	process.Unlock()
-	if m != nil {
-		return m, nil
+	defer process.Unlock()
+	m := &member{
+		sink: s, journal: j, leases: map[*lease]bool{},
+		reserved: map[string]pipeline.Namespace{}, checked: map[string]pipeline.Namespace{},
 	}
-	cluster, err := s.client.ClusterID(ctx)
+	process.members[m] = true
+	return m
+}
+
+// identify asks for the cluster's id, unless the member has it.
+func (m *member) identify(ctx context.Context) error {
+	process.Lock()
+	known := m.cluster != ""
+	process.Unlock()
+	if known {
+		return nil
+	}
+	cluster, err := m.sink.client.ClusterID(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	process.Lock()
 	defer process.Unlock()
-	if process.members[j] == nil {
-		process.members[j] = &member{
-			sink: s, journal: j, cluster: cluster, leases: map[*lease]bool{},
-			reserved: map[string]pipeline.Namespace{}, checked: map[string]pipeline.Namespace{},
-		}
+	m.cluster = cluster
+	return nil
+}
+
+// sharesCluster goes by the brokers' addresses until both members have been identified.
+func (m *member) sharesCluster(other *member) bool {
+	if m.cluster != "" && other.cluster != "" {
+		return m.cluster == other.cluster
 	}
-	return process.members[j], nil
+	return slices.ContainsFunc(m.sink.config.Brokers, func(broker string) bool { return slices.Contains(other.sink.config.Brokers, broker) })
 }
 
 // leave removes the members of the sink's streams.
 func (s *Sink) leave() {
 	process.Lock()
 	defer process.Unlock()
-	for j, m := range process.members {
+	for m := range process.members {
 		if m.sink == s {
-			delete(process.members, j)
+			delete(process.members, m)
 		}
 	}
 }
 
 // others returns the process's other streams in the same Kafka cluster. The caller holds the process's lock.
 func (m *member) others() (others []*member) {
-	for _, other := range process.members {
-		if other.cluster == m.cluster && other.journal.partition != m.journal.partition {
+	for other := range process.members {
+		if m.sharesCluster(other) && other.journal.partition != m.journal.partition {
 			others = append(others, other)
 		}
 	}

@@ -8,9 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/format"
-	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -27,8 +25,8 @@ func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
 	if err != nil || r.DryRun { // Check gives that verdict, and for the collections of patterns too
 		return err
 	}
-	m, err := s.join(ctx, j)
-	if err != nil {
+	m := j.member
+	if err := m.identify(ctx); err != nil {
 		return fault(err)
 	}
 	process.Lock()
@@ -119,7 +117,7 @@ func (m *member) checkReservation(ctx context.Context, r route) error {
 func (m *member) compareOwners(ctx context.Context, r route) (ours bool, err error) {
 	process.Lock()
 	rivals := slices.DeleteFunc(m.others(), func(other *member) bool {
-		return !other.sink.mayPublishTo(r.Topic) || (other.sink == m.sink && other.partition)
+		return !other.sink.mayPublishTo(r.Topic) || (other.sink == m.sink && m.partition)
 	})
 	process.Unlock()
 	if len(rivals) == 0 {
@@ -132,11 +130,11 @@ func (m *member) compareOwners(ctx context.Context, r route) (ours bool, err err
 	ours = ours && own.route() == r
 	for _, rival := range rivals {
 		o, found, err := rival.journal.ownerOf(ctx, r.Topic, ownersMaxAge)
-		if _, refused := errors.AsType[*kafkawire.Error](err); refused || errors.Is(err, checkpoint.ErrFormat) {
-			continue // that stream cannot run, and must not hold this one back
+		if ctx.Err() != nil {
+			return false, context.Cause(ctx)
 		}
 		if err != nil {
-			return false, err
+			continue // that stream cannot run, and must not hold this one back
 		}
 		theirs := o.route()
 		if found && theirs.namespace() != r.namespace() && rival.sink.takes(theirs) && (!ours || !own.at.Before(o.at)) {

@@ -129,6 +129,7 @@ func (s *Sink) journal(stream string) (*journal, error) {
 	defer s.mu.Unlock()
 	if s.journals[stream] == nil {
 		s.journals[stream] = &journal{config: &s.config, client: s.client, stream: stream, partition: kafkawire.Partition{Topic: topic}}
+		s.journals[stream].member = s.join(s.journals[stream])
 	}
 	return s.journals[stream], nil
 }
