@@ -17,10 +17,11 @@ import (
 // plan is the part of a stored plan that the checks read.
 type plan struct {
 	Targets map[string]struct {
-		Mapping string
-		Version int
-		Former  []string
-		Retired bool
+		Mapping     string
+		Version     int
+		Former      []string
+		Retired     bool
+		Destination string
 	}
 	Walks []walk
 
@@ -77,6 +78,10 @@ func (w *World) checkTargets(before state) {
 	}
 	for _, e := range w.log.entries {
 		e.wasSettled = e.wasSettled || e.index < counts[e.id().lane(len(ledger))] || (e.drop && e.index < counts[0])
+	}
+	if w.files {
+		w.checkFiles(counts)
+		return
 	}
 	p := w.planOf(ledger)
 	for name, filled := range p.Targets {

@@ -25,6 +25,7 @@ type state struct {
 	tables     map[string]*table
 	parked     []pipeline.Parked
 	lastParked int64
+	contents   contents
 
 	// Only the checks read these.
 	fenced    dedup.Epoch // of the last Fence that succeeded
@@ -169,6 +170,11 @@ func (w *World) storeLedger(l *lease, to checkpoint.Ledger, gap *checkpoint.Gap)
 	db.ledger, db.stamps = slices.Clone(to), slices.Repeat([]dedup.Epoch{l.epoch}, len(to))
 	if gap != nil {
 		db.gaps = append(slices.Clip(db.gaps), *gap)
+	}
+	if w.files {
+		w.noteRewrite(l.p, gap)
+		w.checkTargets(before)
+		return
 	}
 	if w.copies {
 		w.checkReplan(l.p, before, gap)

@@ -16,6 +16,9 @@ func (f feed) Feed(request pipeline.Request) (pipeline.Feed, error) {
 	f.p.w.mu.Lock()
 	defer f.p.w.mu.Unlock()
 	f.p.once = request.Hurry
+	if f.p.file != nil {
+		return fileFeed{copier{f}, f.p.file}, nil
+	}
 	if f.p.w.copies {
 		return copier{f}, nil
 	}

@@ -116,6 +116,9 @@ func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Ro
 	if err != nil {
 		return nil, dedup.Row{}, err
 	}
+	if l.p.file != nil {
+		return &fileAttempt{attempt: a}, row, nil
+	}
 	if l.p.w.copies {
 		return &targetAttempt{attempt: a}, row, nil
 	}

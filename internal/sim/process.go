@@ -18,6 +18,7 @@ type Process struct {
 	w       *World
 	name    string
 	targets []Target
+	file    *File
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -94,6 +95,9 @@ func (p *Process) Source() pipeline.Source { return feed{p} }
 
 // Sink returns the sink as this process reaches it.
 func (p *Process) Sink() pipeline.Sink {
+	if p.file != nil {
+		return fileSink{targetSink{sink{p}}}
+	}
 	if p.w.copies {
 		return targetSink{sink{p}}
 	}

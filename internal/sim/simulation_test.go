@@ -17,7 +17,7 @@ const (
 )
 
 // TestSimulation runs the seeds from 1 to TIDEMARK_SIM_SCHEDULES, or only TIDEMARK_SIM_SEED. All stream
-// changes, and the multiples of walkShare also copy, verify and rebuild.
+// changes, and the multiples of walkShare also copy, verify and rebuild. Those that follow a multiple edit the file.
 //
 // A seed fixes the writes, the processes, the jitter, and the delay and fate of each call. It cannot
 // fix which of two goroutines that wake at one instant runs first, so a failure may need a few tries.
@@ -35,9 +35,12 @@ func TestSimulation(t *testing.T) {
 	for ; seed <= last; seed++ {
 		rand.Seed(int64(seed)) //nolint:staticcheck // the library takes no generator
 		synctest.Test(t, func(t *testing.T) {
-			if seed%walkShare == 0 {
+			switch seed % walkShare {
+			case 0:
 				runWalkSchedule(t, seed)
-			} else {
+			case 1:
+				runEditSchedule(t, seed)
+			default:
 				runSchedule(t, seed)
 			}
 		})

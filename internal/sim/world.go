@@ -31,6 +31,8 @@ type World struct {
 	// copies says that the source has documents and the sink targets. What the targets hold is then checked,
 	// in place of what has become of each event.
 	copies bool
+	// files says that each process has a File in place of targets.
+	files bool
 
 	mu        sync.Mutex
 	script    func(Call) Fate
