@@ -162,4 +162,23 @@ var mutants = []mutant{
 		edits:  []edit{{"pipeline/internal/reconcile/decide.go", "case was.outdates(t) && !t.Overruled:", "case false:"}},
 		suites: []suite{named("^TestOutdatedProcess", "back to its own mapping"), simulation("the outdated")},
 	},
+	{
+		name: "edit: a changed database goes unnoticed",
+		edits: []edit{
+			{"pipeline/internal/reconcile/decide.go", `was == "" || now == "" || was == now`, `was == "" || true`},
+			{"pipeline/wanted.go", `return database + "." + name`, `return "shop." + name`},
+			{"pipeline/wanted.go", "Database: scope.Database, Match", `Database: strings.Replace(scope.Database, "staging", "shop", 1), Match`},
+		},
+		suites: []suite{simulation("after an edit, .* and the source has nothing")},
+	},
+	{
+		name:   "edit: a collection is known by its spelling",
+		edits:  []edit{{"pipeline/targets.go", `return t.needs[0].Target == "" &&`, "return false &&"}},
+		suites: []suite{simulation("after an edit, .* holds")},
+	},
+	{
+		name:   "edit: a truncated table is not rebuilt",
+		edits:  []edit{{"pipeline/internal/reconcile/decide.go", "why := t.Found.Damage", `why := ""`}},
+		suites: []suite{simulation("after an edit, table holds nothing")},
+	},
 }

@@ -118,9 +118,9 @@ func (f fileFeed) Collections(ctx context.Context, needs []pipeline.Need) (map[s
 		if need.Pattern == nil {
 			selected[need.Collection] = 0
 		}
-		for name, n := range all {
+		for _, name := range Collections {
 			if need.Selects(f.file.prefix()+name) && f.file.hasDocuments() {
-				selected[f.file.prefix()+name] = n
+				selected[f.file.prefix()+name] = all[name]
 			}
 		}
 	}

@@ -46,6 +46,10 @@ func (c *comparison) compareCollections(t Target) {
 
 	unchanged := !own.Retired && own.Source.equal(t.Source)
 	covered := len(t.Source.Patterns) == 0 && !slices.ContainsFunc(t.Source.Names, func(name string) bool { return !AnySelects(complete, name) })
+	if t.KeepsDeleted && !t.NoCopy && !unchanged && c.publishedBefore(t, slices.Concat(complete, unfinished)) {
+		c.add(Verdict{Target: t.Name, Action: RecordGap, Reason: Returned, Why: "the stream has run without some of " + t.Source.String(),
+			Gap: missedDeletes("some of "+t.Source.String(), "")})
+	}
 	switch {
 	case replaced != nil && c.remap(t, *replaced, why):
 	case !unchanged && c.stopsForSelection(t, own):
@@ -57,7 +61,7 @@ func (c *comparison) compareCollections(t Target) {
 	case len(unfinished) > 0:
 		c.refill(t, Filled{}, complete)
 	case c.publishedBefore(t, complete):
-		c.refill(t, Filled{Retired: true, RetiredAt: own.RetiredAt}, complete)
+		c.refill(t, Filled{RetiredAt: own.RetiredAt}, complete)
 	default:
 		c.copyNew(t, complete)
 	}
@@ -110,7 +114,11 @@ func (c *comparison) publishedBefore(t Target, complete []Source) bool {
 	if !c.Resolved && len(t.Source.Patterns) > 0 {
 		return len(earlier) > 0 // nobody has listed the collections
 	}
-	return slices.ContainsFunc(slices.Concat(t.Source.Names, c.process.Existing), func(name string) bool {
+	names := slices.Concat(t.Source.Names, c.process.Existing)
+	for _, source := range earlier {
+		names = append(names, source.Names...) // which may have been dropped since
+	}
+	return slices.ContainsFunc(names, func(name string) bool {
 		return t.Source.Selects(name) && !AnySelects(complete, name) && AnySelects(earlier, name)
 	})
 }

@@ -156,6 +156,9 @@ func (c *comparison) remap(t Target, was Filled, why string) bool {
 // refill decides about a target that has missed changes, because the stream has run without it.
 func (c *comparison) refill(t Target, was Filled, except []Source) {
 	v := Verdict{Target: t.Name, Action: Rebuild, Reason: Returned, Why: "the stream has run without " + t.Name, Except: except}
+	if t.Name == PatternTarget {
+		v.Why = "the stream has run without some of " + t.Source.String()
+	}
 	since := ""
 	if was.RetiredAt != 0 {
 		since = " since " + was.RetiredAt.Wall().Format("2006-01-02T15:04:05Z")
@@ -165,9 +168,13 @@ func (c *comparison) refill(t Target, was Filled, except []Source) {
 		v.Action = RecordGap
 		v.Gap = fmt.Sprintf("The stream has run without %s%s, which cannot be rebuilt and lacks the changes of that time.", t.Name, since)
 	case t.KeepsDeleted && was.Retired:
-		v.Gap = fmt.Sprintf("The stream has run without %s%s. Its documents are published again, but the deletes of that time are not.", t.Source, since)
+		v.Gap = missedDeletes(t.Source.String(), since)
 	}
 	c.add(v)
+}
+
+func missedDeletes(collections, since string) string {
+	return fmt.Sprintf("The stream has run without %s%s. The documents are published again, but the deletes of that time are not.", collections, since)
 }
 
 // compareDestination decides about a target whose destination may have lost what it was given.
