@@ -138,6 +138,9 @@ func newStatus(name string, record Record, r report) Status {
 	if record.Owner == "" && r.State != StateHalted {
 		r = report{State: StateStopped, Standing: r.Standing} // what a dead holder last said of itself no longer holds, except for a halt
 	}
+	if r.State == StateHalted {
+		r.Standing = nil // no audit follows a halt, so the last one's warnings would stay after their cause has gone
+	}
 	// A holder reports no lag until it has read its ledger, which a fault may keep it from.
 	if started && (record.Owner == "" || (r.Lag == 0 && r.Cause != "")) {
 		r.Lag = max(0, time.Since(mark.Time.Wall()))
