@@ -18,13 +18,14 @@ const (
 	// maxSavedBytes of waiting rows stay in memory between the pieces of a transaction. The rest go into a
 	// temporary table.
 	maxSavedBytes = 8 << 20
-	// maxWaiting bounds the changes that wait, each of which keeps about 700 bytes besides its rows.
-	maxWaiting = 100_000
 
 	createSpill = `create temporary table tidemark_waiting (number bigint primary key, data bytea not null) on commit drop`
 	addToSpill  = `insert into pg_temp.tidemark_waiting select unnest($1), unnest($2)`
 	readSpill   = `select encode(data, 'hex') from pg_temp.tidemark_waiting where number = $1`
 )
+
+// maxWaiting bounds the changes that wait, each of which keeps about 700 bytes besides its rows. A test lowers it.
+var maxWaiting = 100_000
 
 var _ pipeline.PartialProjector = (*attempt)(nil)
 
@@ -56,7 +57,7 @@ func (o *orderedWriter) shed(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
-	case len(bad) <= maxWaiting/2:
+	case len(bad) <= maxWaiting/2: // with more, the next piece would have them all tried again
 		return o.unparkStored(ctx)
 	case o.park || slices.ContainsFunc(bad, func(c *change) bool { return !dependsOnOthers(c.refusal) }):
 		return o.giveUp(ctx, bad)

@@ -78,11 +78,33 @@ func piecesMeetADeferredKey(r *rig) {
 	r.want(allOrders, "1=3 3=1")
 }
 
-// It is not parallel, since it measures the heap.
-func TestWaitingRowsLeaveMemory(t *testing.T) {
-	const documents = 48
+// It is not parallel, since it measures the heap and lowers a limit.
+func TestWaitingRowsAreBounded(t *testing.T) {
 	r := &rig{T: t, pool: integration.StartPostgres(t).Pool()}
 	defer r.release()
+	waitingRowsLeaveMemory(r)
+	tooManyWaitingRowsAreRefused(r)
+}
+
+func tooManyWaitingRowsAreRefused(r *rig) {
+	postgres.LimitWaiting(r.T, 10)
+	r.sql(`drop table orders, pins; create table orders (id bigint primary key, n integer references orders, email text)`)
+	pieces := [][]pipeline.Event{many(11, func(i int) pipeline.Event { return insert(i, "n", 100) }), {insert(100)}}
+	r.start(halting, mirror(byID))
+	r.wantFault(r.inPieces(pieces...), recovery.BadEvent, "_id 0 ", "11 changes", "initially deferred")
+	r.start(parking, mirror(byID))
+	r.must(r.inPieces(pieces...))
+	r.wantParked("0 1 2 3 4 5 6 7 8 9 10")
+
+	r.sql(`delete from orders; alter table orders alter constraint orders_n_fkey deferrable initially deferred`)
+	r.start(halting, mirror(byID))
+	r.must(r.inPieces(pieces...))
+	r.wantParked("")
+	r.want(`select count(*) from orders`, "12")
+}
+
+func waitingRowsLeaveMemory(r *rig) {
+	const documents = 48
 	r.sql(`create table orders (id bigint primary key, n integer references orders, email text, rank integer not null unique, note text);
 insert into orders select i, null, null, i, 'kept' from generate_series(0, 47) i;` + pinOrders)
 	r.start(halting, mirror(postgres.Mapping{ID: postgres.IDBigint, Columns: append([]postgres.Column{{Name: "rank", Type: "integer"}}, orders.Columns...)}))
@@ -103,7 +125,7 @@ insert into orders select i, null, null, i, 'kept' from generate_series(0, 47) i
 			}
 		}
 		if grown := heap() - before; grown > 20<<20 {
-			t.Errorf("%d MiB of rows are waiting, and the heap has grown by %d MiB", documents, grown>>20)
+			r.Errorf("%d MiB of rows are waiting, and the heap has grown by %d MiB", documents, grown>>20)
 		}
 		return a.Project(ctx, []pipeline.Event{insert(100, "rank", -1)})
 	}))
