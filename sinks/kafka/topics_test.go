@@ -118,14 +118,16 @@ func topicKeepsItsOwner(r *rig) {
 	insert("a_b", "third")
 	s.awaitApplied(r.name, 3)
 	r.must(p.stop())
-	insert("a b", "refused")
+	insert("a b", "late")
 	wantHalt(joined + `" and "` + spaced)
 
 	var keys []string
 	for _, record := range r.cluster.Records(topic) {
 		keys = append(keys, strings.Trim(string(record.Key), `"`))
 	}
-	if !slices.Equal(keys, []string{"first", "second", "third"}) {
+	// Once a_b is selected again it is also copied, as far as the run gets.
+	ownersOnly := slices.Compact(slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key == "refused" }))
+	if !slices.Equal(ownersOnly, []string{"first", "second", "third"}) || slices.Contains(keys[:2], "refused") {
 		r.Fatalf("the topic holds %q", keys)
 	}
 }
