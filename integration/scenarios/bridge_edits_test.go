@@ -199,6 +199,7 @@ func (b *bridge) leavesAnUnfitCheckpointTopicAsAdvised() {
 	message := b.tidemark(2, "run", "--once")
 	b.wantText(message, "has 2 partitions", "Set checkpoint_topic")
 	b.use(b.kafka.Brokers(), "collections: [orders], checkpoint_topic: "+b.file.Name)
+	b.wantText(b.tidemark(0, "migrate", "--print"), "--topic "+b.file.Name+" ") // as the messages about ACLs advise
 	b.runAdvisedCommand(message, "rebuild")
 	b.wantKeysInOrdersTopic(2)
 }

@@ -62,6 +62,7 @@ func TestOnARealBroker(t *testing.T) {
 			"ParkSurvivesCompaction":      parkSurvivesCompaction,
 			"LostTopicsAreReportedOnce":   lostTopicsAreReportedOnce,
 			"EveryProjectorIsMapped":      everyProjectorCountsInTheMapping,
+			"LostChangesAreAGap":          lostTopicOfChangesIsAGap,
 			"OnlyUsedTopicsAreWatched":    onlyUsedTopicsAreWatched,
 			"ReleasesTopicsAreAdopted":    releasesTopicsAreAdopted,
 			"TopicHasOneStream":           topicHasOneStream,

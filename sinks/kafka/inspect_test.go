@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"regexp"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
 // inspected drives a sink and keeps its descriptions, as the pipeline does.
@@ -160,6 +162,26 @@ func onlyUsedTopicsAreWatched(r *rig) {
 	s.takeOver(kafka.Bridge(config))
 	r.deleteTopicsAndWait(r.name + ".moved")
 	s.wantDamage()
+}
+
+// No copy can make a NoCopy projector's records again, so their loss is a gap.
+func lostTopicOfChangesIsAGap(r *rig) {
+	s := r.shop()
+	outbox := kafka.Project("orders", func(context.Context, pipeline.Change[bson.Raw]) ([]kafka.Record, error) {
+		return []kafka.Record{{Topic: r.name}}, nil
+	}, kafka.NoCopy())
+	sink := r.sink(kafka.Config{Partitions: 1}, outbox)
+	once := func() error {
+		return pipeline.Run(r.Context(), r.name, mongodb.Watch(s.db), sink, pipeline.Once(), pipeline.WithLogger(slog.New(slog.DiscardHandler)))
+	}
+	r.must(once())
+	r.must(s.place(r.Context(), 2))
+	r.must(once())
+	r.deleteTopicsAndWait(r.name)
+	r.must(errors.Join(once(), once()))
+	if gaps := r.read(sink).Gaps; len(gaps) != 1 || !strings.Contains(gaps[0].Effect, "the topic "+r.name+" was deleted") {
+		r.Fatalf("the gaps are %+v, want one that names the topic", gaps)
+	}
 }
 
 // An earlier release stored each topic's owner, and not its id.

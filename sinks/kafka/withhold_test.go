@@ -31,7 +31,8 @@ func quoting[T any](topic string, mended *bool) kafka.Projector {
 }
 
 // privateUpdate has the excluded value in every place where an event can hold one.
-func (v *valet) privateUpdate(key string) pipeline.Event {
+func (v *valet) privateUpdate() pipeline.Event {
+	const key = "a"
 	marshal := func(doc bson.M) bson.Raw {
 		data, err := bson.Marshal(doc)
 		v.must(err)
@@ -68,8 +69,8 @@ func (r *rig) keysWithSSN(compacted bool) (keys []string) {
 func excludedFieldIsNotParked(r *rig) {
 	mended := false
 	v := r.valet(kafka.Config{}, bridgeWithout("ssn", "cards.number"), quoting[bson.M](r.name, &mended))
-	e := v.privateUpdate("a")
-	r.must(v.span(e, v.privateUpdate("a")))
+	e := v.privateUpdate()
+	r.must(v.span(e, v.privateUpdate()))
 	entries := v.wantParked("1:a 2:a")
 	if reason := entries[0].Reason; !strings.Contains(reason, "shown") || !strings.Contains(reason, "without the sink's excluded fields") {
 		r.Fatalf("the reason is %q", reason)
@@ -95,19 +96,19 @@ type withSSN struct{ Text, SSN string }
 func neededFieldIsNotLeftOut(r *rig) {
 	mended := false
 	v := r.valet(kafka.Config{}, bridgeWithout("ssn", "cards"), quoting[withSSN](r.name, &mended))
-	err := v.span(v.privateUpdate("a"))
+	err := v.span(v.privateUpdate())
 	r.must(isFault(err, recovery.BadEvent, "cannot bill {shown [excluded]}", "cannot be parked"))
 	v.restart(false)
-	r.must(isFault(v.span(v.privateUpdate("a")), recovery.BadEvent, "cannot bill {shown [excluded]}"))
+	r.must(isFault(v.span(v.privateUpdate()), recovery.BadEvent, "cannot bill {shown [excluded]}"))
 
 	otherBridge := kafka.Bridge(kafka.BridgeConfig{TopicPrefix: "clear"})
 	v.projectors = []kafka.Projector{bridgeWithout("ssn", "cards"), otherBridge, quoting[note](r.name, &mended)}
 	v.restart(true)
-	r.must(isFault(v.span(v.privateUpdate("a")), recovery.BadEvent, "cannot be parked"))
+	r.must(isFault(v.span(v.privateUpdate()), recovery.BadEvent, "cannot be parked"))
 
 	v.projectors = []kafka.Projector{bridgeWithout("ssn", "cards"), quoting[note](r.name, &mended)}
 	v.restart(true)
-	r.must(v.span(v.privateUpdate("a")))
+	r.must(v.span(v.privateUpdate()))
 	v.wantParked("1:a")
 }
 
@@ -116,7 +117,7 @@ func newExclusionReachesParkedEvents(r *rig) {
 	project := quoting[withSSN](r.name, &mended)
 	v := r.valet(kafka.Config{}, bridgeWithout("other"), project)
 	long := v.change(insert, "b", bson.M{"text": "shown", "cards": bson.M{"number": excludedSSN, "scan": noise(200_000), "again": excludedSSN}})
-	r.must(v.span(v.privateUpdate("a"), long, v.change(insert, "c", bson.M{"text": "shown"})))
+	r.must(v.span(v.privateUpdate(), long, v.change(insert, "c", bson.M{"text": "shown"})))
 	if len(r.keysWithSSN(true)) < 2 {
 		r.Fatal("the value is not stored, though it is not excluded yet")
 	}
