@@ -1,7 +1,7 @@
 version: "2"
 run:
   tests: true
-  build-tags: [soak, peers]
+  build-tags: [soak, peers, upgrade]
   timeout: 10m
   allow-parallel-runners: true
 linters:

@@ -5,7 +5,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
 
-.PHONY: build dist demo test lint servers browser chart screenshot test-sharded mutants soak fuzz compare-formats bench bench-peers
+.PHONY: build dist demo test lint servers browser chart screenshot test-sharded test-upgrade fixtures mutants soak fuzz compare-formats bench bench-peers
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/tidemark ./cmd/tidemark
@@ -46,11 +46,18 @@ test: servers browser
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint:
 	go build ./...
-	go vet -tags soak,peers ./...
+	go vet -tags soak,peers,upgrade ./...
 	linter=$$($(INSTALL) golangci-lint=2.12) && "$$linter" run ./... && cd examples/redis && "$$linter" run ./...
 
 test-sharded: servers
 	go test -count=1 -timeout 30m -run TestSharded ./integration/scenarios
+
+# These two build the last release from git's history.
+test-upgrade: servers
+	go test -count=1 -timeout 10m -tags upgrade -run TestRollingDeploy ./integration/scenarios
+
+fixtures: servers
+	go test -count=1 -timeout 10m -tags upgrade -run TestRecordRelease ./integration/scenarios -args -record
 
 mutants: servers
 	go run ./internal/mutants

@@ -40,6 +40,8 @@ type ReplicaSetOptions struct {
 	Auth bool
 	// TLS refuses plain connections. URL then verifies the members against a CA of the set's own.
 	TLS bool
+	// Image, if set, is what a set of one member begins with.
+	Image *MongoImage
 }
 
 // ReplicaSet is a running replica set.
@@ -115,10 +117,17 @@ func (rs *ReplicaSet) start(ctx context.Context, program string, opts ReplicaSet
 		member.query = query
 		rs.members = append(rs.members, member)
 	}
+	begin := rs.initiate
+	if opts.Image != nil {
+		if err := rs.restore(ctx, program, opts.Image); err != nil {
+			return fmt.Errorf("restore the image: %w", err)
+		}
+		begin = rs.settle
+	}
 	if err := rs.open(ctx, rs.members); err != nil {
 		return err
 	}
-	if err := rs.initiate(ctx); err != nil {
+	if err := begin(ctx); err != nil {
 		return rs.members[0].withLog(err)
 	}
 	u := url.URL{Scheme: "mongodb", Host: rs.hosts(), Path: "/", RawQuery: "replicaSet=" + rs.name}

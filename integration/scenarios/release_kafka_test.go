@@ -1,0 +1,77 @@
+package scenarios
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tidemark-cdc/tidemark/integration"
+)
+
+// topicImage is a topic of one partition. Its values are text, so that a fixture can be read.
+type topicImage struct {
+	Name    string
+	Config  map[string]*string
+	Records []recordImage
+	// End is the offset after the last record or commit marker.
+	End int64
+}
+
+type recordImage struct {
+	Offset        int64
+	Transactional bool `json:",omitempty"`
+	Key           string
+	Value         *string
+	Headers       []kgo.RecordHeader `json:",omitempty"`
+}
+
+func (b *bridge) producer(options ...kgo.Opt) *kgo.Client {
+	options = append(options, kgo.SeedBrokers(b.kafka.Brokers()...), kgo.MetadataMinAge(10*time.Millisecond))
+	client, err := kgo.NewClient(options...)
+	b.must(err)
+	b.t.Cleanup(client.Close)
+	return client
+}
+
+// restoreTopic gives each record the offset that it had, since a checkpoint topic's records point to each other,
+// and a reader's lanes into its topic. An offset with no record is that of a commit marker.
+func (b *bridge) restoreTopic(image topicImage) {
+	b.t.Helper()
+	ctx, plain, transactional := b.t.Context(), b.producer(), b.producer(kgo.TransactionalID("restore-"+image.Name))
+	admin := kadm.NewClient(plain)
+	_, err := admin.CreateTopic(ctx, 1, 1, image.Config, image.Name)
+	b.must(err)
+	next, open := int64(0), false
+	reach := func(offset int64) {
+		if open && next < offset {
+			b.must(transactional.EndTransaction(ctx, kgo.TryCommit))
+			open = false
+		}
+		integration.Eventually(b.t, fmt.Sprintf("%s to reach the offset %d", image.Name, offset), func() error {
+			ends, err := admin.ListEndOffsets(ctx, image.Name)
+			if end, _ := ends.Lookup(image.Name, 0); err != nil || ends.Error() != nil || end.Offset != offset {
+				return fmt.Errorf("it ends at %d: %w", end.Offset, err)
+			}
+			return nil
+		})
+	}
+	for _, r := range image.Records {
+		reach(r.Offset)
+		record, client := &kgo.Record{Topic: image.Name, Key: []byte(r.Key), Headers: r.Headers}, plain
+		if r.Value != nil {
+			record.Value = []byte(*r.Value)
+		}
+		if r.Transactional {
+			client = transactional
+		}
+		if r.Transactional && !open {
+			b.must(transactional.BeginTransaction())
+			open = true
+		}
+		b.must(client.ProduceSync(ctx, record).FirstErr())
+		next = r.Offset + 1
+	}
+	reach(image.End)
+}
