@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -176,8 +177,10 @@ func TestTargetThatTakesNoCopyIsNeverPassedQuietly(t *testing.T) {
 func (b *bridge) wantHistory(collection, want string) {
 	b.t.Helper()
 	byKey := map[string][]string{}
-	for _, r := range b.records(collection) {
-		byKey[r.key] = append(byKey[r.key], r.Op)
+	for _, r := range b.kafka.Records(b.topic(collection)) {
+		var value struct{ Op string }
+		b.must(json.Unmarshal(r.Value, &value))
+		byKey[string(r.Key)] = append(byKey[string(r.Key)], value.Op)
 	}
 	if got := fmt.Sprint(byKey); got != "map["+want+"]" {
 		b.t.Fatalf("%s has %s, want %s", collection, got, want)
