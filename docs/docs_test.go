@@ -26,7 +26,7 @@ func matches(t *testing.T, pattern string, check func(page, text string)) {
 	t.Helper()
 	pages, _ := filepath.Glob("*.md")
 	found := 0
-	for _, page := range append(pages, "../README.md", "../CONTRIBUTING.md") {
+	for _, page := range append(pages, "../README.md", "../CONTRIBUTING.md", "../CHANGELOG.md") {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(read(t, page), -1) {
 			found++
 			check(page, match[1])
