@@ -27,7 +27,7 @@ var (
 	errClosed = errors.New("the map is closed")
 )
 
-// Key should be a hash. Its fixed size keeps an entry's memory small.
+// Key must be a hash, whose bits are evenly spread.
 type Key [16]byte
 
 // Map is safe for concurrent use.
@@ -37,10 +37,12 @@ type Map struct {
 	recent map[Key][]byte // nil once the map is closed
 	bytes  int            // the memory of recent
 	db     *bolt.DB       // nil until recent has passed the limit
-	reads  int            // since the file's pages were let go of
+	stored filter
+	reads  int // since the file's pages were let go of
 }
 
-// New returns a map that keeps about limit bytes in memory. It makes its file in os.TempDir once it has more.
+// New returns a map that keeps about limit bytes of entries in memory. Once it has more, it makes its file in
+// os.TempDir, and takes half as much memory again for a filter.
 func New(limit int) *Map { return &Map{limit: limit, recent: map[Key][]byte{}} }
 
 // Get returns nil for a key that the map lacks. The caller must not change the value.
@@ -50,7 +52,7 @@ func (m *Map) Get(key Key) (value []byte, err error) {
 	if m.recent == nil {
 		return nil, errClosed
 	}
-	if value, ok := m.recent[key]; ok || m.db == nil {
+	if value, ok := m.recent[key]; ok || m.db == nil || !m.stored.mayHave(key) {
 		return value, nil
 	}
 	err = m.db.View(func(tx *bolt.Tx) error {
@@ -93,13 +95,14 @@ func (m *Map) spill() error {
 		if err != nil {
 			return err
 		}
-		m.db = db
+		m.db, m.stored = db, newFilter(m.limit/2)
 	}
 	keys := slices.SortedFunc(maps.Keys(m.recent), func(a, b Key) int { return bytes.Compare(a[:], b[:]) })
 	for batch := range slices.Chunk(keys, batchSize) {
 		err := m.db.Update(func(tx *bolt.Tx) error {
 			entries := tx.Bucket(bucket)
 			for i := range batch {
+				m.stored.add(batch[i])
 				if err := entries.Put(batch[i][:], m.recent[batch[i]]); err != nil {
 					return err
 				}
@@ -149,5 +152,5 @@ func (m *Map) Close() {
 	if m.db != nil {
 		_ = m.db.Close() // its contents are not wanted
 	}
-	m.recent, m.db = nil, nil
+	m.recent, m.db, m.stored = nil, nil, nil
 }

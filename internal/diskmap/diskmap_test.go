@@ -91,7 +91,7 @@ func TestMemoryDoesNotGrowWithTheEntries(t *testing.T) {
 	m := New(1 << 20)
 	defer m.Close()
 	heap, mapped := fillAndRead(t, m, 60_000, 1000)
-	if heap > 2<<20 || mapped > 30<<20 {
+	if heap > 3<<20 || mapped > 30<<20 {
 		t.Fatalf("60 MB of entries take %d bytes of heap and %d of resident pages", heap, mapped)
 	}
 }

@@ -169,7 +169,7 @@ func (c *comparison) noteChange(e *pipeline.Event) {
 	if e.Op == pipeline.OpRename {
 		c.renamedTo[e.To] = true
 	}
-	if !e.Op.OnDocument() || c.failure != nil || c.progress.stage == summedUp {
+	if !e.Op.OnDocument() || c.failed() || c.progress.stage == summedUp {
 		return
 	}
 	for _, b := range c.bridges {
@@ -193,6 +193,8 @@ func (c *comparison) identify(b *comparedBridge, ns pipeline.Namespace, key []by
 	identity, sharded := b.reader.Identity(key)
 	return c.index.idOf(b.projector, ns, identity), sharded
 }
+
+func (c *comparison) failed() bool { return c.failure != nil }
 
 func (c *comparison) fail(failure *recovery.Fault) {
 	c.failure = failure

@@ -257,7 +257,7 @@ var versionMarks = regexp.MustCompile(`<\d+:\d+>`)
 func (w *walkRig) published() (marks []string) {
 	last := map[string][]byte{}
 	for _, r := range w.cluster.Records(w.topic()) {
-		last[fmt.Sprint(r.Partition, r.Key)] = r.Value
+		last[fmt.Sprintf("%d/%s", r.Partition, r.Key)] = r.Value
 	}
 	for _, value := range last {
 		if mark := versionMarks.Find(value); mark != nil {

@@ -67,7 +67,7 @@ func (a *attempt) storeFindings(c *comparison, extra pipeline.Keys) error {
 	w := a.writer
 	f := storedFindings{heading: w.heading(), Walk: c.walk.ID}
 	f.Format = findingsFormat
-	if c.failure != nil {
+	if c.failed() {
 		f.Failure = &storedFailure{Cause: c.failure.Cause, Text: shorten(c.failure.Err.Error()), Remedy: c.failure.Remedy}
 	} else {
 		f.Checked, f.Limits = c.index.checked(), c.limits()

@@ -30,7 +30,7 @@ func (a *attempt) compareChunk(ctx context.Context, walk pipeline.Walk, events [
 		}
 		for _, b := range c.bridges {
 			t := c.topics[bridgeCollection{b, e.Namespace}]
-			if c.failure != nil || !selects(b.needs, e.Namespace, e.Match) || (t != nil && t.shared) {
+			if c.failed() || !selects(b.needs, e.Namespace, e.Match) || (t != nil && t.shared) {
 				continue
 			}
 			if t == nil { // the collection is newer than the walk
@@ -71,7 +71,7 @@ func (a *attempt) judgeDocument(c *comparison, t *comparedTopic, e *pipeline.Eve
 	// A document that has no key of its own gets an entry under bytes that no key starts with.
 	keyless := func() entryID { return c.index.idOf(t.bridge.projector, e.Namespace, append([]byte{1}, e.Key...)) }
 	if e.Defect != nil { // in a chunk, that is a second document with the same _id
-		return keyless(), duplicate, nil
+		return keyless(), duplicate, nil //nolint:nilerr // the verdict reports it
 	}
 	reader := t.bridge.reader
 	key, keyErr := reader.KeyOf(e)
@@ -135,11 +135,9 @@ func (a *attempt) mend(ctx context.Context, c *comparison, b *comparedBridge, e 
 	w := a.writer
 	// A document that cannot be published is a finding of the repair, and no reason to halt the stream.
 	bad, err := a.publish(ctx, e, w.projectors[b.projector:b.projector+1], true)
-	if bad != nil {
-		return false, nil
-	}
-	if err == nil && len(c.bridges) == 1 { // with more, the parked entry may be another's
+	mended = bad == nil && err == nil
+	if mended && len(c.bridges) == 1 { // with more, the parked entry may be another's
 		w.lot.supersede(w.lot.of(e), e)
 	}
-	return err == nil, err
+	return mended, err
 }

@@ -26,12 +26,12 @@ func (a *attempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err
 	}
 	err = a.do(ctx, func(ctx context.Context) (err error) {
 		next := c.progress
-		if c.failure == nil {
+		if !c.failed() {
 			if done, err = a.removeKeys(ctx, c, isGone, &next); err != nil {
 				return err
 			}
 		}
-		done = done || c.failure != nil
+		done = done || c.failed()
 		if done {
 			next.stage = summedUp
 			err = a.storeFindings(c, next.extra)
@@ -59,7 +59,7 @@ func (a *attempt) removeKeys(ctx context.Context, c *comparison, kind removal, n
 			return false, a.readFailed(ctx, c, p.Topic, err)
 		}
 		for _, r := range page.Records {
-			if err := a.removeKey(ctx, c, kind, r, next); err != nil || c.failure != nil {
+			if err := a.removeKey(ctx, c, kind, r, next); err != nil || c.failed() {
 				return false, err
 			}
 		}

@@ -62,14 +62,14 @@ func (a *attempt) Survey(ctx context.Context, walk pipeline.Walk, coverage pipel
 	}
 	err = a.do(ctx, func(ctx context.Context) error {
 		next := c.progress
-		if c.failure == nil && next.stage == surveying {
+		if !c.failed() && next.stage == surveying {
 			if err := a.survey(ctx, c, coverage, &next); err != nil {
 				return err
 			}
 		}
 		a.writer.comparisons.proposal = &proposal{comparison: c, progress: next}
 		switch {
-		case c.failure != nil:
+		case c.failed():
 			result = pipeline.SurveyFailed
 		case next.stage == surveying:
 			result = pipeline.SurveyUnfinished
@@ -93,7 +93,7 @@ func (a *attempt) survey(ctx context.Context, c *comparison, coverage pipeline.C
 			return a.readFailed(ctx, c, p.Topic, err)
 		}
 		pulse.From(ctx).Beat()
-		if c.failure != nil || time.Now().After(deadline) {
+		if c.failed() || time.Now().After(deadline) {
 			return nil
 		}
 	}
@@ -107,7 +107,7 @@ func (a *attempt) survey(ctx context.Context, c *comparison, coverage pipeline.C
 
 // needSurvey has the walk begun again if the stream has gone on with it before the survey's end was committed.
 func (a *attempt) needSurvey(c *comparison) error {
-	if c.failure != nil || c.progress.stage != surveying {
+	if c.failed() || c.progress.stage != surveying {
 		return nil
 	}
 	a.writer.comparisons.forget(c.walk.Target)
