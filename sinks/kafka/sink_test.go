@@ -60,7 +60,7 @@ func TestChangesWithNoCopyAreATargetOfTheirOwn(t *testing.T) {
 		project("audit", kafka.NoCopy()), kafka.Bridge(kafka.BridgeConfig{Patterns: []*regexp.Regexp{regexp.MustCompile("^a")}}),
 	).Needs()
 	for _, need := range needs {
-		if need.NoCopy != (need.Target == "changes("+need.Collection+")") || need.Refill != pipeline.RefillRepeat {
+		if need.NoCopy != (need.Target == "changes("+need.Collection+")") || (need.Refill == pipeline.RefillPublish) != (need.Pattern != nil) {
 			t.Errorf("got %+v", need)
 		}
 	}
