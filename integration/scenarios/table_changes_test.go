@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -174,4 +175,25 @@ func aNewStreamCannotHideClearValues(w *world) {
 	w.wantText(w.tidemark(4, "run", "--once"), "`tidemark rebuild`")
 	w.tidemark(0, "rebuild")
 	w.wantNowhereInPostgres(email)
+}
+
+func (w *logWorld) refillsATruncatedTableFromOneSource() {
+	w.create(w.topic(), 2)
+	w.produce(w.topic(), 0, change("insert", 1, 0))
+	w.produce(w.topic(), 1, change("insert", 2, 0))
+	w.once()
+	w.sql(`vacuum full orders`)
+	w.once()
+	w.sql(`truncate orders`)
+	w.wantText(w.tidemark(0, "run", "--once"), "was truncated")
+	w.wantRows("orders", "1=0 2=0")
+
+	returns := w.bridge.topic("returns")
+	w.create(returns, 1)
+	w.produce(returns, 0, strings.Replace(change("insert", 3, 0), "orders", "returns", 1))
+	w.file.Tables = map[string]string{"orders": "returns"}
+	w.wantText(w.tidemark(2, "run", "--once"), "fills the table", "`tidemark rebuild")
+	w.tidemark(0, "rebuild")
+	w.once()
+	w.wantRows("orders", "3=0")
 }

@@ -131,6 +131,9 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, sink *Sink) (s
 	if err := m.readDependencies(ctx, s, found, sink.fills); err != nil {
 		return shape, err
 	}
+	if shape.Warning, err = m.policyWarning(ctx, s, found); err != nil {
+		return shape, err
+	}
 	m.layout.Store(found)
 	shape.OneLane = found.oneLane // lanes that hand values to each other would deadlock, or refuse good rows
 	return shape, nil

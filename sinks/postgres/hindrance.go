@@ -61,6 +61,23 @@ func (r relation) findHindrances(ctx context.Context, s *session) (found hindran
 	return found, nil
 }
 
+// policyWarning returns a warning for the first of the tables that lacks a policy, or "".
+func (m *mirror) policyWarning(ctx context.Context, s *session, l *layout) (string, error) {
+	for i, r := range m.relations {
+		if !l.tables[i].policies {
+			continue
+		}
+		found, err := r.findHindrances(ctx, s)
+		if err != nil {
+			return "", err
+		}
+		if found.noPolicy != nil {
+			return fmt.Sprintf("%s. %s", found.noPolicy.Err, found.noPolicy.Remedy), nil
+		}
+	}
+	return "", nil
+}
+
 func (r relation) noPolicyFault(user, lacking string) *recovery.Fault {
 	var policies []string
 	for command := range strings.SplitSeq(lacking, ", ") {

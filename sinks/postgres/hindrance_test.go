@@ -66,6 +66,9 @@ create policy for_others on orders for delete to pg_monitor using (true)`, user)
 	r.start(halting, mirror(orders))
 	r.span(insert(1), insert(2))
 	_, problem, _ := strings.Cut(r.checkRemarks(), `problem: the table "orders" has row-level security with no policy for delete by`)
+	if warning := r.fit("orders", false).Warning; !strings.Contains(warning, "no policy for delete") {
+		r.Fatalf("the stream's warning is %q", warning)
+	}
 	findings := r.compare(pipeline.WalkRepair, insert(1, "n", 1))
 	r.wantFindings(findings, "extra 2; different 1")
 	r.wantUnrepaired(findings, "2")
