@@ -38,6 +38,7 @@ func TestKafkaSource(t *testing.T) {
 		"three readers under faults": (*logWorld).countsExactlyUnderFaults,
 		"formats":                    (*logWorld).readsEachFormat,
 		"a new topic":                (*logWorld).picksUpANewTopic,
+		"a truncated table":          (*logWorld).refillsATruncatedTableFromOneSource,
 		"bad records":                (*logWorld).haltsOnABadRecordOrParksIt,
 		"retention":                  (*logWorld).haltsOnATrimmedLog,
 		"a topic created again":      (*logWorld).haltsOnATopicCreatedAgain,

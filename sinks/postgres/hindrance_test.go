@@ -11,6 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
 func TestARepairCountsWhatItChanged(t *testing.T) {
@@ -85,6 +87,11 @@ create policy for_others on orders for delete to pg_monitor using (true)`, user)
 	if remarks := r.checkRemarks(); !strings.Contains(remarks, "warning: row-level security may hide rows") {
 		r.Fatal(remarks)
 	}
+
+	r.must(r.prepare(mirror(postgres.Mapping{ID: orders.ID, Columns: []postgres.Column{wholeDoc}})))
+	_, err = r.sink.Fit(r.Context(), "orders", true)
+	owner.sql(strings.TrimPrefix(r.fault(err, recovery.SinkRefused).Remedy, "Have its owner run: "))
+	r.fit("orders", true)
 }
 
 func aKeepingTriggerIsNamed(r *rig) {

@@ -45,8 +45,9 @@ var _ interface {
 // New returns a sink that runs the projectors on connections from the pool. Each lane uses one while
 // it applies a span. The lease has one more, outside the pool and with its settings; many leases share two.
 //
-// In a span, the projectors made by ProjectBatch and Mirror run first, in the order given here. Then
-// those made by Project get the changes one by one, in the source's order across all collections.
+// In a span, the projectors made by ProjectBatch and Mirror run first, in the order given here. Mirrors
+// with keys or triggers that no ProjectBatch stands between are written together, in the source's order. Then
+// the projectors made by Project get the changes one by one, in the source's order across all collections.
 func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 	s := &Sink{
 		pool: pool, perChange: map[string][]routed{}, routes: map[string][]*route{}, targets: map[string]*target{}, fills: map[string]bool{},
