@@ -71,6 +71,9 @@ func connectFault(err error) error {
 
 // ledgerFault sorts the errors of our own statements.
 func ledgerFault(err error) error {
+	if fault, ok := errors.AsType[*recovery.Fault](err); ok && fault.Remedy != "" {
+		return err // its own remedy is more exact
+	}
 	switch code, _ := sqlState(err); code {
 	case codeNoPrivilege:
 		return &recovery.Fault{Cause: recovery.SinkRefused, Err: err, Remedy: remedyGrant}

@@ -72,7 +72,7 @@ func (m *mirror) policyWarning(ctx context.Context, s *session, l *layout) (stri
 			return "", err
 		}
 		if found.noPolicy != nil {
-			return fmt.Sprintf("%s. %s", found.noPolicy.Err, found.noPolicy.Remedy), nil
+			return fmt.Sprintf("%s. %s", found.noPolicy.Err, found.noPolicy.Remedy), nil //nolint:nilerr // it stops no stream
 		}
 	}
 	return "", nil
