@@ -103,7 +103,9 @@ func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, late
 	reading := mongo.NewSessionContext(ctx, session)
 	read := func(level, when string, more ...bson.E) error {
 		if q.idsOnly {
-			more = append(more, bson.E{Key: "projection", Value: field("_id", 1)})
+			// New _ids mostly rise. In a backlog, a shard that seeks upwards for one that it lacks steps over all the
+			// later inserts, which its snapshot does not show.
+			more = append(more, bson.E{Key: "projection", Value: field("_id", 1)}, bson.E{Key: "sort", Value: field("_id", -1)})
 		}
 		cursor, err := f.client.Database(q.watch.namespace.Database).RunCommandCursor(reading, append(bson.D{
 			{Key: "find", Value: q.watch.namespace.Collection},
