@@ -94,11 +94,12 @@ func (r *reader) settleDelete(i int, docs []bson.Raw, late bool) {
 	}
 	owner, recorded := known.choose(e.Namespace, e.Key, append(keys, deleted))
 	// Only a transaction moves a document, so outside one the survivor was there before.
-	if owner != deleted && (recorded || (!d.inTransaction && !late)) {
+	switch {
+	case owner != deleted && (recorded || (!d.inTransaction && !late)):
 		e.Before = nil // the sink never had this document, so a projector must not subtract it
-	} else if len(arriving) > 0 {
+	case len(arriving) > 0:
 		owner = slices.Min(arriving)
-	} else {
+	default:
 		owner = slices.Min(keys)
 	}
 	if len(docs) > 1 {

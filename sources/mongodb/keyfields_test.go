@@ -6,6 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -50,7 +51,7 @@ func TestOnlyAShardKeyBeyondTheIDAllowsDuplicates(t *testing.T) {
 func TestWithNoRoomForOwnersNeitherDocumentOverwritesTheOther(t *testing.T) {
 	docs := []bson.Raw{fromJSON(`{"_id": 1, "t": "a"}`), fromJSON(`{"_id": 1, "t": "z"}`)}
 	fields, orders := keyFields{"t", "_id"}, pipeline.Namespace{Database: "shop", Collection: "orders"}
-	r := readerFrom(100)
+	r := newReader(offlineFeed(), nil, checkpoint.Checkpoint{})
 	for i := range maxOwners + 10 {
 		r.notes.Owners.set(orders, fmt.Sprint("other ", i), "its key")
 	}

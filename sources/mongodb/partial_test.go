@@ -23,7 +23,7 @@ func TestSpanIsPartialExactlyWhenItEndsInsideATransaction(t *testing.T) {
 				writes = append(writes, w)
 			}
 		}
-		r, given := readerFrom(100), 0
+		r, given := readerFrom(101), 0
 		b := &r.backlog
 		takeAll := func() {
 			for more := true; more; more = b.ready() > 0 {
