@@ -118,6 +118,10 @@ func (t *term) carryOut(p *plan, decision reconcile.Decision) (gap *checkpoint.G
 		target := t.targets.find(v.Target)
 		switch v.Action {
 		case reconcile.Copy:
+			if t.shapes[v.Target].Inherited && target.refill == RefillCompare && !target.replays {
+				p.rebuild(target, true)
+				break
+			}
 			// What holds documents already must get every delete, so nothing is left to its copy.
 			mode := WalkCopy
 			if v.Occupied && !target.replays {

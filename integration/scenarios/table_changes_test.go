@@ -11,14 +11,15 @@ import (
 func TestTablesThatPeopleChange(t *testing.T) {
 	base, rs := newWorld(t)
 	for name, scenario := range map[string]func(*world){
-		"a column is narrowed under a running stream":  aNarrowedColumnHalts,
-		"a table is damaged under a running stream":    aDamagedTableIsRebuiltLive,
-		"a table is damaged or vacuumed between runs":  onlyDamageIsRebuiltAtTheNextRun,
-		"a column's type changes, or it is dropped":    thePrintedSQLLeadsToRightValues,
-		"two streams fill one table":                   aSecondSourceIsRefused,
-		"a policy or a trigger keeps a deleted row":    aKeptRowIsNotCalledRepaired,
-		"a table gains a mask":                         aNewMaskLeavesNoClearValue,
-		"a table gains a mask under a new stream name": aNewStreamCannotHideClearValues,
+		"a column is narrowed under a running stream":    aNarrowedColumnHalts,
+		"a table is damaged under a running stream":      aDamagedTableIsRebuiltLive,
+		"a table is damaged or vacuumed between runs":    onlyDamageIsRebuiltAtTheNextRun,
+		"a column's type changes, or it is dropped":      thePrintedSQLLeadsToRightValues,
+		"two streams fill one table":                     aSecondSourceIsRefused,
+		"a stream is renamed, or its checkpoint deleted": aSuccessorRemovesDeletedDocuments,
+		"a policy or a trigger keeps a deleted row":      aKeptRowIsNotCalledRepaired,
+		"a table gains a mask":                           aNewMaskLeavesNoClearValue,
+		"a table gains a mask under a new stream name":   aNewStreamCannotHideClearValues,
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := worldOn(t, rs, base.pg)
@@ -129,6 +130,25 @@ func aSecondSourceIsRefused(w *world) {
 	w.wantMirror(w.db.Collection("returns"), "orders")
 }
 
+func aSuccessorRemovesDeletedDocuments(w *world) {
+	w.insert(w.orders, 0, 4)
+	w.once()
+	w.remove(w.orders, 0)
+	w.sql(`delete from tidemark.streams`)
+	w.once()
+	w.wantMirror(w.orders, "orders")
+	w.remove(w.orders, 1)
+	w.file.Name = "renamed"
+	w.once()
+	w.wantMirror(w.orders, "orders")
+
+	w.sql(`create table own (id text primary key); insert into own values ('mine')`)
+	w.file.Name, w.file.Tables = "beginner", map[string]string{"own": "orders"}
+	w.runPrintedSQL(w.tidemark(2, "run", "--once")) // this start has reserved the table, and written nothing
+	w.once()
+	w.wantRows(`select id from own`, "(2) (3) (mine)")
+}
+
 func aKeptRowIsNotCalledRepaired(w *world) {
 	w.insert(w.orders, 0, 2)
 	w.once()
@@ -172,8 +192,7 @@ func aNewStreamCannotHideClearValues(w *world) {
 	w.remove(w.orders, 2)
 	w.file.Name = "renamed"
 	w.mapOrdersAs("columns: {email: {type: text, mask: unkeyed_sha256}}")
-	w.wantText(w.tidemark(4, "run", "--once"), "`tidemark rebuild`")
-	w.tidemark(0, "rebuild")
+	w.obey(w.tidemark(4, "run", "--once"), "rebuild", 0)
 	w.wantNowhereInPostgres(email)
 }
 

@@ -111,6 +111,7 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, sink *Sink) (s
 	if err := needed.formerChildren(ctx, s, sink, m.formerTables(past), past, former); err != nil {
 		return shape, err
 	}
+	shape.Inherited = shape.Occupied && sink.reserved.inherits(m)
 	shape.Advice = strings.Join(needed.advice, " ")
 	at := settling{former: former, repairs: alter && !sink.targets[m.target].noCopy, occupied: shape.Occupied}
 	records, err := m.recordMapping(ctx, s, sink, past, at)

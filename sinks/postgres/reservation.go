@@ -22,7 +22,7 @@ const (
 
 	// A reservation ends when its stream is deleted, or stops without ever having had a checkpoint.
 	listReservations = `
-select s.name, t.incarnation, t.mapped, case when t.name is null then l.state end
+select s.name, t.incarnation, t.mapped, case when t.name is null then l.state end, s.expires_at > clock_timestamp()
 from tidemark.streams s
 left join tidemark.tables t on t.name = '` + reservationPrefix + `' || s.name
 left join tidemark.lanes l on l.stream = s.name and l.lane = 0
@@ -37,8 +37,12 @@ type reservation struct {
 	Cluster string `json:"cluster,omitempty"`
 	// Tables are by their qualified names.
 	Tables map[string]tableSource `json:"tables"`
+	// Started says that the stream has had a checkpoint.
+	Started bool `json:"started,omitempty"`
 
 	stream, group string
+	// running says that the stream's lease is held, and deleted that the stream is gone from the ledger.
+	running, deleted bool
 	// inferred says that an earlier release has run the stream, and that this was made from its checkpoint.
 	inferred bool
 }
@@ -77,7 +81,8 @@ func (r reservation) inGroup(group string) bool {
 }
 
 func (r reservation) equal(other reservation) bool {
-	return r.Cluster == other.Cluster && r.group == other.group && r.inferred == other.inferred && maps.Equal(r.Tables, other.Tables)
+	return r.Cluster == other.Cluster && r.group == other.group && r.inferred == other.inferred && r.Started == other.Started &&
+		maps.Equal(r.Tables, other.Tables)
 }
 
 // readReservations returns those of all streams that count, and that of the named one. spellings gives the qualified
@@ -93,7 +98,7 @@ func readReservations(ctx context.Context, s *session, stream string, spellings 
 	}
 	var all []reservation
 	for _, row := range results[0] {
-		r := reservation{stream: string(row[0]), group: string(row[1])}
+		r := reservation{stream: string(row[0]), group: string(row[1]), running: isTrue(row[4])}
 		switch stored, lane := row[2], row[3]; {
 		case stored != nil:
 			if err = json.Unmarshal(stored, &r); r.Format > reservationFormat {

@@ -70,13 +70,15 @@ type tableRequest struct {
 	wanted   reservation
 	mirrors  []*mirror
 	sweeping map[string]bool
+	// parents has the qualified name of each of those mirrors' own table.
+	parents map[*mirror]string
 	// spellings gives each table's qualified name by the names that a target could have for it.
 	spellings map[string]string
 }
 
 func (s *Sink) locate(ctx context.Context, session *session, r pipeline.Reservation) (tableRequest, error) {
-	request := tableRequest{Reservation: r, sweeping: map[string]bool{}, spellings: map[string]string{}, wanted: reservation{
-		Format: reservationFormat, Cluster: r.Cluster, Tables: map[string]tableSource{}, stream: r.Stream, group: r.Group,
+	request := tableRequest{Reservation: r, sweeping: map[string]bool{}, parents: map[*mirror]string{}, spellings: map[string]string{}, wanted: reservation{
+		Format: reservationFormat, Cluster: r.Cluster, Tables: map[string]tableSource{}, Started: !r.New, stream: r.Stream, group: r.Group,
 	}}
 	var statements []statement
 	for _, m := range s.mirrors {
@@ -94,7 +96,7 @@ func (s *Sink) locate(ctx context.Context, session *session, r pipeline.Reservat
 		if len(sources) > 0 {
 			request.mirrors = append(request.mirrors, m)
 		}
-		for _, t := range m.relations {
+		for i, t := range m.relations {
 			row := results[0][0]
 			results = results[1:]
 			qualified, bare := string(row[0]), t.name[len(t.name)-1]
@@ -106,6 +108,9 @@ func (s *Sink) locate(ctx context.Context, session *session, r pipeline.Reservat
 			request.spellings[string(row[1])+"."+bare] = qualified
 			if isTrue(row[2]) {
 				request.spellings[bare] = qualified
+			}
+			if len(sources) > 0 && i == 0 {
+				request.parents[m] = qualified
 			}
 			if len(sources) > 0 {
 				request.wanted.Tables[qualified] = tableSource{Database: sources[0].Database, Collection: sources[0].Collection}
@@ -131,7 +136,11 @@ func (s *Sink) reserve(ctx context.Context, session *session, request tableReque
 	if err != nil || request.DryRun {
 		return err
 	}
-	s.reserved.note(request, all)
+	inherited, err := request.inherited(ctx, session, all)
+	if err != nil {
+		return err
+	}
+	s.reserved.note(request, all, inherited)
 	if len(changed) == 0 {
 		return nil
 	}
@@ -174,8 +183,10 @@ func (q tableRequest) decide(all []reservation) (changed []reservation, err erro
 			changed = append(changed, left)
 		}
 	}
-	if !own.equal(q.wanted) {
-		changed = append(changed, q.wanted)
+	wanted := q.wanted
+	wanted.Started = wanted.Started || (own.Started && maps.Equal(own.Tables, wanted.Tables)) // its checkpoint was deleted
+	if !own.equal(wanted) {
+		changed = append(changed, wanted)
 	}
 	return changed, nil
 }
@@ -234,15 +245,17 @@ type reservedTables struct {
 	mirrors map[string][]*mirror
 	// byOthers holds the qualified names of the tables that another group fills.
 	byOthers map[string]bool
+	// inherited holds the mirrors whose rows an earlier stream has written.
+	inherited map[*mirror]bool
 }
 
-func (t *reservedTables) note(request tableRequest, all []reservation) {
+func (t *reservedTables) note(request tableRequest, all []reservation, inherited map[*mirror]bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.mirrors == nil {
 		t.mirrors = map[string][]*mirror{}
 	}
-	t.mirrors[request.Stream], t.byOthers = request.mirrors, map[string]bool{}
+	t.mirrors[request.Stream], t.byOthers, t.inherited = request.mirrors, map[string]bool{}, inherited
 	for _, r := range all {
 		for table := range r.Tables {
 			t.byOthers[table] = t.byOthers[table] || !r.inGroup(request.Group)
