@@ -25,11 +25,8 @@ func (c *comparison) compareCollections(t Target) {
 	var complete, unfinished []Source
 	var replaced *Filled
 	why := ""
-	for _, name := range c.names {
+	for _, name := range c.stored.overlapping(t.Source) {
 		was := c.Targets[name]
-		if !was.PerCollection || was.Retired || !overlap(was.Source, t.Source) {
-			continue
-		}
 		if differs := was.recordDifference(t); differs != "" && why == "" {
 			why, replaced = differs, &was
 		}
@@ -43,6 +40,9 @@ func (c *comparison) compareCollections(t Target) {
 		}
 	}
 	c.keepCollections(t, own, replaced)
+	if len(complete) > 1 {
+		complete = []Source{union(complete)} // a walk asks it about every collection
+	}
 
 	unchanged := !own.Retired && own.Source.equal(t.Source)
 	covered := len(t.Source.Patterns) == 0 && !slices.ContainsFunc(t.Source.Names, func(name string) bool { return !AnySelects(complete, name) })
@@ -102,37 +102,23 @@ func (c *comparison) stopsForSelection(t Target, own Filled) bool {
 // publishedBefore reports whether the target has a collection that is not complete, and that the stream has
 // selected at some time.
 func (c *comparison) publishedBefore(t Target, complete []Source) bool {
-	var earlier []Source
-	for _, was := range c.Targets {
-		if was.PerCollection {
-			earlier = append(earlier, was.Earlier...)
+	names := t.Source.Names
+	if len(t.Source.Patterns) > 0 {
+		if !c.Resolved {
+			return !c.earlier.IsZero() // nobody has listed the collections
 		}
-		if was.PerCollection && was.Retired {
-			earlier = append(earlier, was.Source)
-		}
-	}
-	if !c.Resolved && len(t.Source.Patterns) > 0 {
-		return len(earlier) > 0 // nobody has listed the collections
-	}
-	names := slices.Concat(t.Source.Names, c.process.Existing)
-	for _, source := range earlier {
-		names = append(names, source.Names...) // which may have been dropped since
+		names = slices.Concat(names, c.process.Existing, c.earlier.Names) // the last may have been dropped since
 	}
 	return slices.ContainsFunc(names, func(name string) bool {
-		return t.Source.Selects(name) && !AnySelects(complete, name) && AnySelects(earlier, name)
+		return t.Source.Selects(name) && !AnySelects(complete, name) && c.earlier.Selects(name)
 	})
 }
 
 // stillSelected reports whether the process's PerCollection targets have all that a source names.
 func (c *comparison) stillSelected(s Source) bool {
 	return len(s.Patterns) == 0 && !slices.ContainsFunc(s.Names, func(name string) bool {
-		return !slices.ContainsFunc(c.process.Targets, func(t Target) bool { return t.PerCollection && t.Source.Selects(name) })
+		return len(c.selected.overlapping(Source{Names: []string{name}})) == 0
 	})
-}
-
-// overlap reports whether two sources may have a collection in common.
-func overlap(a, b Source) bool {
-	return (len(a.Patterns) > 0 && len(b.Patterns) > 0) || slices.ContainsFunc(a.Names, b.Selects) || slices.ContainsFunc(b.Names, a.Selects)
 }
 
 // recordDifference says how the records of the collections that f and t share would differ, or returns "".

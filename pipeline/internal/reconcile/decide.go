@@ -12,8 +12,16 @@ import (
 type comparison struct {
 	Ledger
 	process Process
-	// names holds the keys of Targets, sorted.
-	names []string
+	// names holds the keys of Targets, sorted, and wanted those of the process's targets.
+	names  []string
+	wanted map[string]bool
+	// stored finds the PerCollection targets that the stream fills, and selected the process's. earlier holds
+	// what such targets have selected at some time before.
+	stored, selected index
+	earlier          Source
+	// rebuildsChange says that the process is an operator's rebuild of something that would stop a run. The
+	// operator then cannot first run the stream in order to drop a target.
+	rebuildsChange bool
 	// renamed holds the stored targets that go on under another name.
 	renamed  map[string]bool
 	decision Decision
@@ -21,9 +29,7 @@ type comparison struct {
 
 // Decide compares the ledger with the process. It changes neither.
 func Decide(ledger Ledger, process Process) Decision {
-	c := &comparison{Ledger: adopt(ledger, process), process: process, renamed: map[string]bool{}}
-	c.names = slices.Sorted(maps.Keys(c.Targets))
-	c.decision.Targets = map[string]Filled{}
+	c := newComparison(adopt(ledger, process), process)
 	c.compareDatabases()
 	for _, t := range process.Targets {
 		if t.PerCollection {
@@ -41,7 +47,38 @@ func Decide(ledger Ledger, process Process) Decision {
 	return c.decision
 }
 
-func (c *comparison) add(v Verdict) { c.decision.Verdicts = append(c.decision.Verdicts, v) }
+func newComparison(ledger Ledger, process Process) *comparison {
+	c := &comparison{
+		Ledger: ledger, process: process, names: slices.Sorted(maps.Keys(ledger.Targets)),
+		wanted: map[string]bool{}, renamed: map[string]bool{}, decision: Decision{Targets: map[string]Filled{}},
+	}
+	for _, t := range process.Targets {
+		c.wanted[t.Name] = true
+		if t.PerCollection {
+			c.selected.add(t.Name, t.Source)
+		}
+	}
+	var earlier []Source
+	for _, name := range c.names {
+		switch was := c.Targets[name]; {
+		case !was.PerCollection:
+		case was.Retired:
+			earlier = append(append(earlier, was.Earlier...), was.Source)
+		default:
+			earlier = append(earlier, was.Earlier...)
+			c.stored.add(name, was.Source)
+		}
+	}
+	c.earlier = union(earlier)
+	return c
+}
+
+func (c *comparison) add(v Verdict) {
+	c.decision.Verdicts = append(c.decision.Verdicts, v)
+	if v.Overruled || (v.Reason == OtherDatabase && v.Action != Refuse) {
+		c.rebuildsChange = true
+	}
+}
 
 // compareDatabases refuses a process that reads another database, under any policy: two pipelines that share a
 // name by mistake would otherwise rebuild each other's targets in turn.
@@ -92,8 +129,7 @@ func (c *comparison) storedName(t Target) string {
 	_, bare, _ := strings.Cut(qualified, ".")
 	for _, other := range []string{respell(t.Name, bare, qualified), respell(t.Name, qualified, bare)} {
 		was, known := c.Targets[other]
-		wanted := slices.ContainsFunc(c.process.Targets, func(t Target) bool { return t.Name == other })
-		if known && !wanted && !was.Retired && (was.Source.IsZero() || was.Source.equal(t.Source)) {
+		if known && !c.wanted[other] && !was.Retired && (was.Source.IsZero() || was.Source.equal(t.Source)) {
 			c.renamed[other] = true
 			return other
 		}
@@ -147,7 +183,7 @@ func (c *comparison) remap(t Target, was Filled, why string) bool {
 		}
 		return false
 	case t.Overruled, c.process.RebuildsOnChange && t.Rebuilder == Stream:
-		v.Action = Rebuild
+		v.Action, v.Overruled = Rebuild, t.Overruled
 	}
 	c.add(v)
 	return true
@@ -193,7 +229,9 @@ func (c *comparison) compareDestination(t Target, was Filled) {
 	switch {
 	case t.NoCopy, t.Rebuilder == Nobody:
 		v.Action, v.Gap = RecordGap, fmt.Sprintf("%s cannot be rebuilt, and lacks what it was given until now: %s.", t.Name, why)
-	case t.Rebuilder == Operator && !t.Overruled:
+	case t.Rebuilder == Operator && t.Overruled:
+		v.Overruled = true
+	case t.Rebuilder == Operator:
 		v.Action = Halt
 	}
 	c.add(v)
@@ -217,23 +255,11 @@ func (c *comparison) retire(name string) {
 		v.Action, v.Reason, v.Why = Halt, Superseded, "a newer one has added "+name+" since it started"
 	case was.PerCollection && c.stillSelected(was.Source):
 		return
-	case c.process.Command && (was.NoCopy || !c.rebuildsChange()):
+	case c.process.Command && (was.NoCopy || !c.rebuildsChange):
 		v.Action, v.Reason = Refuse, Lacking
 	case was.NoCopy:
 		v.Action = RecordGap
 		v.Gap = fmt.Sprintf("The stream goes on without %s, which takes no copy. If it comes back, it will lack the changes from now until then.", name)
 	}
 	c.add(v)
-}
-
-// rebuildsChange reports whether the process is an operator's rebuild of something that would stop a run. The
-// operator then cannot first run the stream in order to drop a target.
-func (c *comparison) rebuildsChange() bool {
-	return slices.ContainsFunc(c.decision.Verdicts, func(v Verdict) bool {
-		return (v.Reason == Remapped && v.Action == Rebuild && c.overruled(v.Target)) || (v.Reason == OtherDatabase && v.Action != Refuse)
-	})
-}
-
-func (c *comparison) overruled(name string) bool {
-	return slices.ContainsFunc(c.process.Targets, func(t Target) bool { return t.Name == name && t.Overruled })
 }

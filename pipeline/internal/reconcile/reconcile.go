@@ -154,6 +154,8 @@ type Verdict struct {
 	Except []Source
 	// Occupied says that a Copy goes into a destination which may hold its documents already.
 	Occupied bool
+	// Overruled says that a Rebuild would be a Halt but for the operator who has asked for it.
+	Overruled bool
 }
 
 // Decision is the outcome of Decide.

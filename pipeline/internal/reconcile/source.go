@@ -30,12 +30,23 @@ var everything = Source{Patterns: []Pattern{{}}}
 
 // Selects reports whether the source includes the collection.
 func (s Source) Selects(collection string) bool {
-	return slices.Contains(s.Names, collection) || slices.ContainsFunc(s.Patterns, func(p Pattern) bool { return p.selects(collection) })
+	_, named := slices.BinarySearch(s.Names, collection)
+	return named || slices.ContainsFunc(s.Patterns, func(p Pattern) bool { return p.selects(collection) })
 }
 
 // AnySelects reports whether one of the sources includes the collection.
 func AnySelects(sources []Source, collection string) bool {
 	return slices.ContainsFunc(sources, func(s Source) bool { return s.Selects(collection) })
+}
+
+// union returns a source that selects what any of these does.
+func union(sources []Source) (all Source) {
+	for _, s := range sources {
+		all.Names, all.Patterns = append(all.Names, s.Names...), append(all.Patterns, s.Patterns...)
+	}
+	slices.Sort(all.Names)
+	all.Names = slices.Compact(all.Names)
+	return all
 }
 
 func (p Pattern) selects(collection string) bool {
