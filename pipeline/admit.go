@@ -18,12 +18,17 @@ func (s *stream) admit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r, err := decodeReport(record.Report); err == nil && r.lostLedger(record) && record.Owner == "" {
-		fault := ledgerGoneFault()
+	held := record.Owner != ""
+	last, _ := decodeReport(record.Report) // one that cannot be read says nothing, and the holder replaces it
+	s.foundHalt, s.lostLedger = haltIn(record, last), last.lostLedger(record)
+	if s.lostLedger {
+		s.hadCheckpoint.Store(true) // its own report must say so too, if the lease runs out before its bid
+	}
+	if s.lostLedger && !held {
+		fault := s.ledgerGoneFault()
 		fault.Err = refusalError{fault.Err}
 		return fault
 	}
-	held := record.Owner != ""
 	own := s.request
 	if held {
 		own = nil // not even a rebuild takes a stream to another database while that is running
@@ -31,7 +36,7 @@ func (s *stream) admit(ctx context.Context) error {
 	decision := s.compareWith(record, own, true)
 	stops := decision.Stops()
 	if len(stops) > 0 && (stops[0].Reason == reconcile.OtherDatabase || (stops[0].Action == reconcile.Refuse && !held)) {
-		return s.stopFault(stops)
+		return s.stopFault(decision)
 	}
 	s.admitted = time.Now()
 	if !held || s.request != nil || len(record.Ledger) == 0 {
@@ -44,6 +49,12 @@ func (s *stream) admit(ctx context.Context) error {
 		}
 	}
 	return s.checkStandbySource(ctx, record)
+}
+
+// admitIsDue reports whether a process that is standing by must look at the ledger before its next bid. One that
+// may be refused once it has the lease looks every time, so that it knows of a halt which its bid would replace.
+func (s *stream) admitIsDue() bool {
+	return time.Since(s.admitted) >= admitEvery || (s.stoodBy && (!s.sawLedger || s.request != nil || s.difference != ""))
 }
 
 // checkStandbySource refuses a standby whose source is another deployment than the holder's, so that it never counts

@@ -151,8 +151,8 @@ func (s *stream) checkTargets(ctx context.Context, c *Checkup, record Record) {
 	for _, t := range s.targets.where(p.remaps) {
 		c.Remapped = append(c.Remapped, t.name)
 	}
-	if stops := decision.Stops(); len(stops) > 0 {
-		c.Failed(s.stopFault(stops))
+	if len(decision.Stops()) > 0 {
+		c.Failed(s.stopFault(decision))
 		return
 	}
 	for _, v := range decision.Verdicts {

@@ -29,11 +29,9 @@ func (t *term) examine(ctx context.Context, p *plan, decision reconcile.Decision
 		t.shapes = map[string]Shape{}
 	}
 	found := map[string]*reconcile.Found{}
+	remapped := t.targetsIn(slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool { return v.Reason != reconcile.Remapped }))
 	for _, target := range t.targets {
-		remapped := p.remaps(target) || slices.ContainsFunc(decision.Verdicts, func(v reconcile.Verdict) bool {
-			return v.Target == target.name && v.Reason == reconcile.Remapped
-		})
-		alter := remapped || (due != nil && due.rebuilds(target))
+		alter := p.remaps(target) || remapped.find(target.name) != nil || (due != nil && due.rebuilds(target))
 		shape, err := t.fit(ctx, target, alter)
 		if err != nil {
 			return nil, alteredByHand(err, p.has(target) && !alter)

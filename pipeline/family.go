@@ -205,6 +205,10 @@ func (f *family) share(stop context.Context) error {
 
 // wait returns when every partition has what was committed to it, or at the first that cannot.
 func (f *family) wait(ctx context.Context) error {
+	// A name that matches no topic has no partition to wait for, so only the audit tells of it.
+	if err := f.auditOnce(ctx); err != nil {
+		return fmt.Errorf("stream %s: %w", f.name, err)
+	}
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	var first atomic.Pointer[error]

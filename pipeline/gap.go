@@ -24,11 +24,21 @@ type move struct {
 	gap checkpoint.Gap
 }
 
+// withMissedChanges returns the ledger from which a move that leaves changes out is made.
+func withMissedChanges(ledger checkpoint.Ledger) checkpoint.Ledger {
+	p := planOf(ledger)
+	if !p.noteMissed() {
+		return ledger
+	}
+	return ledger.Replan(p.encode())
+}
+
 // past returns the move that takes a stream past a fault. A policy and an operator share it.
 func (s *stream) past(ctx context.Context, ledger checkpoint.Ledger, cause recovery.Cause, event checkpoint.Position) (move, error) {
 	if len(ledger) == 0 {
 		return move{}, dedup.ErrRewound // the fault was met from a checkpoint, so there was one
 	}
+	ledger = withMissedChanges(ledger)
 	mark := ledger.Mark()
 	gap := checkpoint.Gap{Cause: string(cause), From: mark.Time, To: mark.Time}
 	if !event.IsZero() {
@@ -130,5 +140,5 @@ func (s *stream) at(ctx context.Context, ledger checkpoint.Ledger, t time.Time) 
 	if ledger.Furthest() != mark.Position {
 		gap.Effect += " Some lanes had gone further, and repeat what they applied after " + when + "."
 	}
-	return move{to: ledger.Move(to), gap: gap}, nil
+	return move{to: withMissedChanges(ledger).Move(to), gap: gap}, nil
 }

@@ -16,7 +16,7 @@ func (t *term) load(ctx context.Context) (next checkpoint.Ledger, fresh bool, er
 		return nil, false, err
 	}
 	stored := record.Ledger
-	if next, fresh = stored, len(stored) == 0; fresh && t.sawLedger {
+	if next, fresh = stored, len(stored) == 0; fresh && (t.sawLedger || t.lostLedger) {
 		return nil, false, t.ledgerGone(ctx)
 	}
 	if fresh {

@@ -25,12 +25,22 @@ func ledgerGoneFault() *recovery.Fault {
 			"or choose where to go on with `tidemark checkpoint set --time T`"}
 }
 
+// ledgerGoneFault is the fault for this stream. A rebuild gives no checkpoint to a log's partition.
+func (s *stream) ledgerGoneFault() *recovery.Fault {
+	fault := ledgerGoneFault()
+	if s.targets.replay() {
+		fault.Remedy = "Restore it; or choose where to go on with `tidemark checkpoint set --time T`, " +
+			"and then make the sink right again with `tidemark rebuild`"
+	}
+	return fault
+}
+
 // ledgerGone halts a stream whose checkpoint has vanished, if a second reading agrees.
 func (t *term) ledgerGone(ctx context.Context) error {
 	if again, err := t.read(ctx); err != nil || len(again.Ledger) > 0 {
 		return cmp.Or(err, errors.New("one reading of the ledger found nothing"))
 	}
-	return ledgerGoneFault()
+	return t.ledgerGoneFault()
 }
 
 // replaceLostLedger gives a stream that has lost its checkpoint a new one at the present, with a rebuild of every

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/pause"
-	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -126,16 +125,14 @@ func (s *stream) press(ctx context.Context) error {
 func (s *stream) compareWithHolder(status Status, record Record) error {
 	r, p := s.request, planOf(record.Ledger)
 	decision := s.compareWith(record, r, true)
-	other := s.targets.where(func(t *target) bool {
-		differs := slices.ContainsFunc(decision.Verdicts, func(v reconcile.Verdict) bool { return v.Target == t.name })
-		return r.means(t) && (differs || !p.has(t))
-	})
+	differing := s.targetsIn(decision.Verdicts)
+	other := s.targets.where(func(t *target) bool { return r.means(t) && (differing.find(t.name) != nil || !p.has(t)) })
 	settled := status.State == StateRunning || status.State == StateCopying
 	if r.Kind == kindRebuild {
 		differs := len(other) > 0 && len(p.Targets) > 0
 		r.InPerson = r.crew != nil || differs
-		if stops := decision.Stops(); differs && settled && len(stops) > 0 {
-			return endingFor(s.stopFault(stops)) // before the holder makes way for nothing
+		if differs && settled && len(decision.Stops()) > 0 {
+			return endingFor(s.stopFault(decision)) // before the holder makes way for nothing
 		}
 	} else if len(other) > 0 && settled {
 		return endingFor(&recovery.Fault{Cause: recovery.MappingChanged,
@@ -151,7 +148,11 @@ func (s *stream) post(ctx context.Context) error {
 		return nil
 	}
 	s.request.Beat++
-	data, _ := json.Marshal(s.request) // none of its types can fail
+	posted := s.request
+	if posted.Withdrawn { // without its kind, which a holder of the first release would take for the request itself
+		posted = &request{Format: requestFormat, ID: posted.ID, Beat: posted.Beat, Withdrawn: true}
+	}
+	data, _ := json.Marshal(posted) // none of its types can fail
 	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	return mailbox.Post(ctx, s.name, data)

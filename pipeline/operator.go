@@ -66,9 +66,10 @@ func (s *stream) decide(ctx context.Context, confirm Confirm, plan func(checkpoi
 		return err
 	}
 	// A stream whose whole deployment is replaced is first moved to the new one, and then rebuilt.
-	stops := s.compareWith(record, nil, false).Stops()
+	decision := s.compareWith(record, nil, false)
+	stops := decision.Stops()
 	if len(stops) > 0 && stops[0].Reason == reconcile.OtherDatabase && last.Cause != recovery.SourceChanged {
-		return s.stopFault(stops)
+		return s.stopFault(decision)
 	}
 	m, err := plan(record.Ledger, last)
 	if err != nil {

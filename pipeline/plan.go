@@ -44,6 +44,8 @@ type walk struct {
 	For []string `json:"for,omitempty"`
 	// Stale says that until then the target lacks changes that are behind the mark.
 	Stale bool `json:"stale,omitempty"`
+	// Missed says that the stream has left changes out since it began, so a new rebuild cannot wait for it instead.
+	Missed bool `json:"missed,omitempty"`
 	// Except selects the collections that it leaves out, because the target has all of them already.
 	Except []reconcile.Source `json:"except,omitempty"`
 
@@ -147,6 +149,17 @@ func (p *plan) rebuild(t *target, stale bool) {
 	} else {
 		p.start(walk{Walk: Walk{Target: t.name, Mode: modes[t.refill], Rebuild: true}, Stale: stale || t.refill == RefillReset})
 	}
+}
+
+// noteMissed notes that the stream leaves changes out, whose documents the walks may have passed. It reports
+// whether that has changed the plan.
+func (p *plan) noteMissed() (changed bool) {
+	for i := range p.Walks {
+		if w := &p.Walks[i]; w.Begun && !w.Missed {
+			w.Missed, changed = true, true
+		}
+	}
+	return changed
 }
 
 func (p *plan) end(target string) {

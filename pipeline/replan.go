@@ -56,8 +56,8 @@ func (t *term) decideOnTargets(ctx context.Context, record Record, due *request,
 		return decision, err
 	}
 	decision = reconcile.Decide(facts, process)
-	if stops := decision.Stops(); len(stops) > 0 {
-		return decision, t.stopFault(stops)
+	if len(decision.Stops()) > 0 {
+		return decision, t.stopFault(decision)
 	}
 	if !facts.Resolved || len(decision.Verdicts) > 0 {
 		if err := t.checkSourceFirst(ctx, record.Ledger, fresh); err != nil {
@@ -75,8 +75,8 @@ func (t *term) decideOnTargets(ctx context.Context, record Record, due *request,
 		process.Targets[i].Found = found[process.Targets[i].Name]
 	}
 	decision = reconcile.Decide(facts, process)
-	if stops := decision.Stops(); len(stops) > 0 {
-		return decision, t.stopFault(stops)
+	if len(decision.Stops()) > 0 {
+		return decision, t.stopFault(decision)
 	}
 	return decision, nil
 }
@@ -135,6 +135,9 @@ func (t *term) carryOut(p *plan, decision reconcile.Decision) (gap *checkpoint.G
 				v.Gap = fmt.Sprintf("The log has lost its first changes, so %s gets only the rest again: %s.", v.Target, v.Why)
 			}
 		default:
+		}
+		if v.Reason == reconcile.OtherDatabase {
+			p.noteMissed() // a ledger of format 1 cannot tell that its walks have read the other one
 		}
 		if started {
 			t.logVerdict(v)

@@ -124,6 +124,7 @@ func (r *request) take(p *plan, ts targets) *checkpoint.Gap {
 		p.start(walk{Walk: Walk{Mode: WalkMode(r.Kind)}, For: waiting, Entries: r.Entries})
 	}
 	if r.Kind == kindDrop {
+		p.noteMissed()
 		return &checkpoint.Gap{Cause: string(recovery.BadEvent), Effect: r.Effect}
 	}
 	return nil
@@ -134,7 +135,7 @@ func (w *walk) rebuilds(t *target) bool {
 	if t.refill == RefillPublish && !t.replays && w.Mode != WalkRepair {
 		return false // it publishes no deletes
 	}
-	return (w.Rebuild || w.Mode == WalkCopy) && len(w.Except) == 0
+	return (w.Rebuild || w.Mode == WalkCopy) && len(w.Except) == 0 && !w.Missed
 }
 
 // due returns the request that the holder should take now, or nil.

@@ -124,7 +124,7 @@ func (s *stream) bid(ctx context.Context, prepared bool) (Lease, error) {
 			return nil, err
 		}
 	}
-	if time.Since(s.admitted) >= admitEvery || (s.stoodBy && !s.sawLedger) {
+	if s.admitIsDue() {
 		if err := s.admit(ctx); err != nil {
 			return nil, err
 		}

@@ -12,6 +12,8 @@ import (
 
 // This file words the decisions that keep a process from writing.
 
+var errOutdated = errors.New("this process is outdated")
+
 // refusalError is the Err of a fault that is only this process's. It is not stored as the stream's halt.
 type refusalError struct{ error }
 
@@ -43,11 +45,27 @@ func causeOf(reason reconcile.Reason) recovery.Cause {
 	}
 }
 
-// stopFault returns the fault for verdicts that have one reason.
-func (s *stream) stopFault(stops []reconcile.Verdict) *recovery.Fault {
-	which := s.targets.where(func(t *target) bool {
-		return slices.ContainsFunc(stops, func(v reconcile.Verdict) bool { return v.Target == t.name })
-	})
+// targetsIn returns the targets that the verdicts are about.
+func (s *stream) targetsIn(verdicts []reconcile.Verdict) targets {
+	named := map[string]bool{}
+	for _, v := range verdicts {
+		named[v.Target] = true
+	}
+	return s.targets.where(func(t *target) bool { return named[t.name] })
+}
+
+// stopFault returns the fault for a decision that stops the process.
+func (s *stream) stopFault(decision reconcile.Decision) *recovery.Fault {
+	stops := decision.Stops()
+	which := s.targetsIn(stops)
+	// A rebuild stores nothing while another target halts it, so the advised one must cover them all.
+	rebuilt := s.targetsIn(slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool {
+		return v.Action != reconcile.Halt && !v.Overruled
+	}))
+	rebuild, unmapped := s.rebuildCommand(rebuilt), ""
+	if slices.ContainsFunc(rebuilt, func(t *target) bool { return t.refill == RefillCompare }) {
+		unmapped = ". The rebuild empties any column or child table that this configuration no longer maps"
+	}
 	fault := &recovery.Fault{Cause: causeOf(stops[0].Reason), Err: errors.New(reasons(stops))}
 	switch stops[0].Reason {
 	case reconcile.OtherDatabase:
@@ -55,17 +73,18 @@ func (s *stream) stopFault(stops []reconcile.Verdict) *recovery.Fault {
 			"stream's processes and run " + s.rebuildCommand(nil) + " with this configuration, which replaces the rows that came from the old database"
 	case reconcile.Lacking:
 		fault.Remedy = "Nothing was changed, because this command would move the stream past changes that it cannot apply. " +
-			"Use the stream's own configuration, or first run the stream with this one"
+			"Use the stream's own configuration, or first run the stream with this one. " +
+			"If that run halts too, put back what is missing for this command, and take it out afterwards"
 	case reconcile.Outdated:
-		fault.Err = fmt.Errorf("this process is outdated: its mapping or version of %s has been replaced by a newer one", which)
-		fault.Remedy = "Run the newer one in its place. To go back to this one, run " + s.rebuildCommand(which) + " with it"
+		fault.Err = fmt.Errorf("%w: its mapping or version of %s has been replaced by a newer one", errOutdated, which)
+		fault.Remedy = "Run the newer one in its place. To go back to this one, run " + rebuild + " with it" + unmapped
 	case reconcile.Superseded:
-		fault.Err = fmt.Errorf("this process is outdated: %w", fault.Err)
+		fault.Err = fmt.Errorf("%w: %w", errOutdated, fault.Err)
 		fault.Remedy = "Run the newer one in its place. To go back to this one, start it again"
 	case reconcile.Damaged:
-		fault.Remedy = "Run " + s.rebuildCommand(which) + " to fill it again from the source"
+		fault.Remedy = "Run " + rebuild + " to fill it again from the source"
 	default:
-		fault.Remedy = "Run " + s.rebuildCommand(which) + ", or set recovery.on_mapping_change to rebuild"
+		fault.Remedy = "Run " + rebuild + ", or set recovery.on_mapping_change to rebuild" + unmapped
 	}
 	if err := s.canRebuild(which); err != nil && stops[0].Reason == reconcile.Remapped {
 		fault.Remedy = "It cannot be rebuilt, because " + err.Error()

@@ -45,6 +45,9 @@ type stream struct {
 	// admitted is when admit last let this process bid for the lease, and difference what it then logged.
 	admitted   time.Time
 	difference string
+	// foundHalt is the halt that admit last found, if any. lostLedger says that it has found the checkpoint gone.
+	foundHalt  *earlierHalt
+	lostLedger bool
 	// sourceChecked says that a standby has compared its source with the checkpoint.
 	sourceChecked bool
 	// hadCheckpoint is sawLedger for the goroutines that store reports.

@@ -30,6 +30,8 @@ type delivery struct {
 	// latest of them, and earlier counts the events of the others.
 	pieces  bool
 	earlier int
+	// continued says that it has taken a piece from the lane's queue, so it cannot be made again.
+	continued bool
 	// suspects are the events that are projected one at a time.
 	suspects positions
 	// parks says that the sink sets an event that cannot be read aside.
@@ -98,7 +100,7 @@ func (s subscriber) deliver(out chan<- *message.Message, p part) bool {
 		if errors.Is(d.err, errTransactionCut) {
 			return false // whatever has ended the reading ends the session
 		}
-		if _, busy := errors.AsType[*dedup.BusyError](d.err); !busy {
+		if _, busy := errors.AsType[*dedup.BusyError](d.err); !busy || d.continued {
 			s.health.laneFailed(d.part, sinkFault(d.err))
 			s.lanes.fail(d.err)
 			return false

@@ -77,17 +77,15 @@ func (s *stream) hold(ctx context.Context, lease Lease) error {
 	keeper.Go(t.watchDestinations)
 	keeper.Go(t.watchParking)
 	err := t.recover(ctx)
-	if ctx.Err() != nil && !errors.Is(err, ErrHalted) && !errors.Is(context.Cause(ctx), dedup.ErrDeposed) {
+	stopped := ctx.Err() != nil
+	if stopped && !errors.Is(err, ErrHalted) && !errors.Is(context.Cause(ctx), dedup.ErrDeposed) {
 		t.storeDestinations(ctx)
 	}
 	t.depose(nil)
 	keeper.Wait()
 
-	last := report{State: StateStopped}
-	if fault, ok := errors.AsType[*recovery.Fault](err); ok && errors.Is(err, ErrHalted) && !isRefusal(err) {
-		last = reportOf(StateHalted, fault)
-	}
-	last.Standing = t.health.report().Standing
+	last := t.lastReport(err, stopped)
+	s.foundHalt = nil
 	if err == nil {
 		t.logParked(ctx, true)
 	}

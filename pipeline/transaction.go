@@ -43,7 +43,7 @@ func (c claims) handlePieces(msg *message.Message, handler message.HandlerFunc) 
 			return errTransactionCut
 		}
 		d.earlier += len(d.todo)
-		d.part, d.todo, d.projected = next, next.events, false
+		d.part, d.todo, d.projected, d.continued = next, next.events, false, true
 	}
 }
 

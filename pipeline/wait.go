@@ -92,7 +92,7 @@ func (s *stream) await(ctx context.Context, farEnough func(Status) (bool, error)
 			decision = s.compareWith(record, nil, false)
 		}
 		if stops := decision.Stops(); len(stops) > 0 && stops[0].Reason == reconcile.OtherDatabase {
-			return fmt.Errorf("stream %s is %w for this configuration: %w", s.name, ErrHalted, s.stopFault(stops))
+			return fmt.Errorf("stream %s is %w for this configuration: %w", s.name, ErrHalted, s.stopFault(decision))
 		}
 		lacking := unfilled(decision)
 		fault, _ := errors.AsType[*recovery.Fault](err)

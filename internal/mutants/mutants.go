@@ -181,4 +181,19 @@ var mutants = []mutant{
 		edits:  []edit{{"pipeline/internal/reconcile/decide.go", "why := t.Found.Damage", `why := ""`}},
 		suites: []suite{simulation("after an edit, table holds nothing")},
 	},
+	{
+		name:   "transaction: its pieces commit one by one",
+		edits:  []edit{{"pipeline/transaction.go", "d.pieces = whole && d.part.partial", "d.pieces = whole && false"}},
+		suites: []suite{named("^TestTransactionInPiecesCommitsOnce", "one lane committed"), simulation("one lane committed")},
+	},
+	{
+		name:   "transaction: a BUSY attempt is made again without the pieces that it had taken",
+		edits:  []edit{{"pipeline/subscriber.go", "!busy || d.continued", "!busy"}},
+		suites: []suite{named("^TestSinkThatIsBusyAfterTheFirstPiece", "the mark passed B")},
+	},
+	{
+		name:   "rebuild: it waits for a walk that has missed changes",
+		edits:  []edit{{"pipeline/request.go", " && !w.Missed", ""}},
+		suites: []suite{named("^TestRebuildDoesNotJoin", "what the rebuild has left")},
+	},
 }

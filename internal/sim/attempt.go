@@ -27,6 +27,9 @@ func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 
 func (a *attempt) project(ctx context.Context, events []pipeline.Event, refuses func() bool) error {
 	w := a.p.w
+	if len(events) == 0 { // the end of a transaction that came in pieces
+		return nil
+	}
 	a.chunk = events[0].Walk != nil
 	w.mu.Lock()
 	for i := range events {

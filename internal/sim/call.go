@@ -89,8 +89,12 @@ type Fate struct {
 	Take int
 	// Split ends the span of a Next inside its last transaction, at a checkpoint that has no snapshot.
 	Split bool
+	// Piece limits the span of a Next to this many events, and makes it Partial if it has that many.
+	Piece int
 	// Age is added to that of a Next's events, as when the stream has fallen behind.
 	Age time.Duration
+	// Unreadable makes the survey of a Walk fail.
+	Unreadable bool
 	// Stale makes a Read return what was stored this many changes of the ledger ago.
 	Stale int
 	// Mistake spoils the request of a Build.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/sim"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -41,6 +42,8 @@ type chaos struct {
 	calm   time.Time
 	// copies says that the World has documents.
 	copies bool
+	// pieces says that its sink takes a transaction in pieces.
+	pieces bool
 }
 
 func (c chaos) fate(call sim.Call) sim.Fate {
@@ -54,6 +57,9 @@ func (c chaos) fate(call sim.Call) sim.Fate {
 			fate.Age = time.Minute
 		}
 	}
+	if c.pieces && time.Now().Before(c.calm) && d.oneIn(2) {
+		fate.Piece = 1 + d.IntN(2)
+	}
 	rarity := c.rarity
 	if call.Op == sim.Renew || call.Op == sim.Acquire || call.Op == sim.Next || call.Op == sim.Posted {
 		rarity *= 2 // they are polled, and would get most of the faults
@@ -66,6 +72,14 @@ func (c chaos) fate(call sim.Call) sim.Fate {
 		spoil(d, call, &fate)
 	}
 	return fate
+}
+
+// drawPieces lets every third World's sink take transactions in pieces.
+func (c *chaos) drawPieces() {
+	c.pieces = newDice(c.seed, "pieces").oneIn(3)
+	if c.pieces {
+		c.world.TakePieces()
+	}
 }
 
 // disturb hits the process or the sink just before or just after a call.
@@ -114,6 +128,9 @@ func spoil(d dice, call sim.Call, fate *sim.Fate) {
 	case sim.Commit, sim.Rewrite:
 		if fate.Lands = !d.oneIn(3); fate.Lands && d.oneIn(2) {
 			fate.Late = d.upTo(2 * lease)
+		}
+		if call.Op == sim.Commit && !fate.Lands && d.oneIn(2) {
+			fate.Err = &dedup.BusyError{Holder: "a stranger"}
 		}
 	case sim.Project:
 		switch d.IntN(5) {

@@ -111,6 +111,17 @@ func (w *World) excuse(gap checkpoint.Gap) {
 	}
 }
 
+// markFor returns the mark by which a request is judged. The log of parked events reads the ledger at any time,
+// so a later reading than the one that checked the request does not count against it.
+func (p *Process) markFor(request recovery.Opening) checkpoint.Checkpoint {
+	for _, mark := range p.checked {
+		if mark.Position == request.DropThrough {
+			return mark
+		}
+	}
+	return p.mark
+}
+
 // checkOpen judges a request by what the source knows of its tokens, and by the mark that was stored
 // when the process last read the ledger.
 func (w *World) checkOpen(request recovery.Opening, mark checkpoint.Checkpoint) {
@@ -132,16 +143,16 @@ func (w *World) checkOpen(request recovery.Opening, mark checkpoint.Checkpoint) 
 }
 
 // checkMemory runs when a reader is asked for more, and returns those of its spans that still hold memory.
-func (w *World) checkMemory(given [][]*entry) [][]*entry {
+func (p *Process) checkMemory(given [][]*entry) [][]*entry {
 	given = slices.DeleteFunc(given, func(span []*entry) bool {
-		return !slices.ContainsFunc(span, func(e *entry) bool { return !e.wasSettled })
+		return !slices.ContainsFunc(span, func(e *entry) bool { return !e.wasSettled && !p.projected[e] })
 	})
 	var bytes int
 	for _, e := range slices.Concat(given...) {
 		bytes += e.Bytes
 	}
 	if len(given) > 1 && bytes > maxBytesInFlight {
-		w.violate("the reader was asked for more with %d bytes in flight, in %d spans", bytes, len(given))
+		p.w.violate("the reader was asked for more with %d bytes in flight, in %d spans", bytes, len(given))
 	}
 	return given
 }

@@ -64,6 +64,9 @@ func (f feed) Inspect(ctx context.Context, mark checkpoint.Checkpoint) (facts re
 }
 
 func (f feed) Reader(intent recovery.Intent) (pipeline.Reader, error) {
+	f.p.w.mu.Lock()
+	f.p.checked = nil
+	f.p.w.mu.Unlock()
 	fate := f.p.fateOf(Call{Op: Build})
 	w := f.p.w
 	w.mu.Lock()

@@ -152,12 +152,23 @@ func (a *fileAttempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {
 
 // Survey counts the keys of collections that the walk does not cover as met, so that its sweep leaves them.
 func (a *fileAttempt) Survey(ctx context.Context, walk pipeline.Walk, coverage pipeline.Coverage) (pipeline.SurveyResult, error) {
-	return pipeline.SurveyFinished, a.write(ctx, func(c *contents) {
-		for _, collection := range Collections {
-			_, covered := coverage.Covers(pipeline.Namespace{Database: namespace.Database, Collection: collection})
-			c.met[meetingPlace{walk.Target, place{collection: collection}}] = !covered
+	result := pipeline.SurveyFinished
+	err := a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(fate Fate) error {
+		if a.tx.ended {
+			return errEnded
 		}
+		if fate.Unreadable {
+			result = pipeline.SurveyFailed
+		}
+		a.writes = append(a.writes, func(c *contents) {
+			for _, collection := range Collections {
+				_, covered := coverage.Covers(pipeline.Namespace{Database: namespace.Database, Collection: collection})
+				c.met[meetingPlace{walk.Target, place{collection: collection}}] = !covered || fate.Unreadable
+			}
+		})
+		return nil
 	})
+	return result, err
 }
 
 func (a *fileAttempt) Met(ctx context.Context, walk pipeline.Walk, events []*pipeline.Event) error {

@@ -116,11 +116,15 @@ func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Ro
 	if err != nil {
 		return nil, dedup.Row{}, err
 	}
-	if l.p.file != nil {
+	switch w := l.p.w; {
+	case l.p.file != nil:
 		return &fileAttempt{attempt: a}, row, nil
-	}
-	if l.p.w.copies {
+	case w.copies && w.pieces:
+		return partialTargetAttempt{&targetAttempt{attempt: a}}, row, nil
+	case w.copies:
 		return &targetAttempt{attempt: a}, row, nil
+	case w.pieces:
+		return partialAttempt{a}, row, nil
 	}
 	return a, row, nil
 }

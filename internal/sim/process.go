@@ -33,13 +33,18 @@ type Process struct {
 	asks        bool // it is an operator's, and not a Run
 	frozenUntil time.Time
 	justFenced  bool
+	// projected holds the entries that an attempt has taken as a piece, since the reader last gave them.
+	projected map[*entry]bool
 	// mark is the truth at the process's last Read, whatever that returned.
 	mark checkpoint.Checkpoint
+	// checked holds the same for each Read since its last reader was built. Not all of them are for that reader.
+	checked []checkpoint.Checkpoint
 }
 
 // Process returns a process that runs nothing yet. Its name is the owner of its leases.
 func (w *World) Process(name string, targets ...Target) *Process {
 	p := &Process{w: w, name: name, targets: targets, killed: make(chan struct{}), done: make(chan struct{}), calls: map[callKind]int{}}
+	p.projected = map[*entry]bool{}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -43,11 +43,11 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 		r.caughtUp = nil
 	}
 	err = r.p.call(ctx, Call{Op: Next}, func(fate Fate) error {
-		r.given = r.p.w.checkMemory(r.given)
+		r.given = r.p.checkMemory(r.given)
 		if r.ended {
 			return pipeline.ErrReopen
 		}
-		span = r.cut(fate.Take, fate.Split)
+		span = r.cut(fate)
 		for i := range span.Events {
 			span.Events[i].Time = span.Events[i].Time.Add(-fate.Age)
 		}
@@ -61,7 +61,7 @@ func (r *reader) openCursor(Fate) error {
 	w, from := r.p.w, r.request.Time
 	w.note("%s opens with %s %s", r.p.name, r.request.Method, r.request.Token)
 	w.opens = append(w.opens, r.request)
-	w.checkOpen(r.request, r.p.mark)
+	w.checkOpen(r.request, r.p.markFor(r.request))
 	if r.request.Method != recovery.StartAt {
 		t := w.log.tokens[r.request.Token]
 		if from = t.time + 1; t.kind == dropToken {
@@ -77,8 +77,8 @@ func (r *reader) openCursor(Fate) error {
 	return nil
 }
 
-// cut returns the next span, of at most limit transactions if that is not 0.
-func (r *reader) cut(limit int, split bool) pipeline.Span {
+// cut returns the next span.
+func (r *reader) cut(fate Fate) pipeline.Span {
 	log, at := &r.p.w.log, r.last.Position
 	for ; r.invalidate == 0 && r.next < len(log.entries) && log.entries[r.next].within(r.request.DropThrough); r.next++ {
 		if e := log.entries[r.next]; e.drop {
@@ -100,15 +100,19 @@ func (r *reader) cut(limit int, split bool) pipeline.Span {
 		return pipeline.Span{Checkpoint: r.checkpoint(log.head, closedToken), CaughtUp: true}
 	}
 
-	entries := take(log.entries[r.next:], limit)
+	entries := take(log.entries[r.next:], fate.Take)
 	n := len(entries)
-	if split = split && n > 1 && entries[n-2].time == entries[n-1].time; split {
+	span := pipeline.Span{Partial: fate.Piece > 0 && fate.Piece <= n && !entries[0].drop}
+	split := fate.Split && n > 1 && entries[n-2].time == entries[n-1].time
+	if span.Partial {
+		entries = entries[:fate.Piece]
+	} else if split {
 		entries = entries[:n-1]
 	}
 	r.next += len(entries)
 	r.given = append(r.given, entries)
-	var span pipeline.Span
 	for _, e := range entries {
+		delete(r.p.projected, e)
 		span.Events, span.Bytes = append(span.Events, e.event(at)), span.Bytes+e.Bytes
 	}
 	if last := entries[len(entries)-1]; last.drop {
@@ -116,7 +120,7 @@ func (r *reader) cut(limit int, split bool) pipeline.Span {
 		span.Checkpoint.Position, span.Checkpoint.Through = last.position(at), last.time-1
 	} else {
 		span.Checkpoint = r.checkpoint(last.time, closedToken)
-		if split {
+		if split || span.Partial {
 			span.Checkpoint.Position, span.Checkpoint.Through, span.Checkpoint.Token = last.position(at), last.time-1, ""
 		}
 	}

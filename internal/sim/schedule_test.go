@@ -36,6 +36,7 @@ func runSchedule(t *testing.T, seed uint64) {
 	if !d.oneIn(4) {
 		s.policy.OnInvalidate = recovery.Continue
 	}
+	s.drawPieces()
 	s.world.Script(s.fate)
 
 	var weather, slots sync.WaitGroup

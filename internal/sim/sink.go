@@ -25,6 +25,7 @@ func (s sink) Read(ctx context.Context, _ string) (record pipeline.Record, err e
 	err = p.call(ctx, call, func(fate Fate) error {
 		seen := db.stale(fate.Stale)
 		record, p.mark = seen.record(), db.ledger.Mark()
+		p.checked = append(p.checked, p.mark)
 		return nil
 	})
 	return record, err

@@ -128,6 +128,14 @@ func (w *World) Cure() {
 	w.cured = true
 }
 
+// LoseLedger removes the stream's lanes, and leaves its lease and its report.
+func (w *World) LoseLedger() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.note("the ledger is lost")
+	w.db.ledger = nil
+}
+
 // ForgetPlan leaves the ledger with no plan, as one is that no holder has looked at yet.
 func (w *World) ForgetPlan() {
 	w.mu.Lock()

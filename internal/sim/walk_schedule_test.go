@@ -38,6 +38,7 @@ func runWalkSchedule(t *testing.T, seed uint64) {
 	for n := range d.IntN(3 * s.keys) {
 		s.world.Transact(s.change(d, "old"+strconv.Itoa(n), false))
 	}
+	s.drawPieces()
 	s.world.Script(s.fate)
 
 	var weather, slots sync.WaitGroup

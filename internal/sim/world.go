@@ -33,6 +33,8 @@ type World struct {
 	copies bool
 	// files says that each process has a File in place of targets.
 	files bool
+	// pieces says that the sink takes a large transaction in pieces.
+	pieces bool
 
 	mu        sync.Mutex
 	script    func(Call) Fate

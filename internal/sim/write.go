@@ -36,18 +36,19 @@ func (a *targetAttempt) write(name string, do func(*table, documents)) {
 func (a *targetAttempt) Project(ctx context.Context, events []pipeline.Event) error {
 	w := a.p.w
 	return a.project(ctx, events, func() (refused bool) {
+		versions := a.entries[len(a.entries)-len(events):]
 		for _, t := range a.p.targets {
 			var mine []int
 			for i := range events {
 				if e := &events[i]; e.Op.OnDocument() && t.Selects(e.Match) && e.For(t.Target) {
 					mine = append(mine, i)
-					refused = refused || (t.Refill == pipeline.RefillCompare && w.refuses(a.entries[i]) && !a.parks && !verifies(e))
+					refused = refused || (t.Refill == pipeline.RefillCompare && w.refuses(versions[i]) && !a.parks && !verifies(e))
 				}
 			}
 			if len(mine) > 0 {
 				a.write(t.Target, func(into *table, source documents) {
 					for _, i := range mine {
-						w.give(into, &events[i], a.entries[i], source)
+						w.give(into, &events[i], versions[i], source)
 					}
 				})
 			}
