@@ -86,7 +86,7 @@ func TestRollingDeploy(t *testing.T) {
 	flows()
 	b.stop(last)
 	b.wantMirror(b.orders, "orders")
-	b.wantEachRecordOnce()
+	b.wantOps("orders", map[string]int{"copy": documents, "update": changes})
 	for _, s := range b.statuses() {
 		b.wantUpgraded(s, documents)
 		if s.Applied != int64(changes) {
