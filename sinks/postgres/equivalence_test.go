@@ -15,7 +15,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
-var historySeeds = flag.Int("history-seeds", 36, "how many histories TestSpansEndAsSingleChangesWould draws")
+var historySeeds = flag.Int("history-seeds", 42, "how many histories TestSpansEndAsSingleChangesWould draws")
 
 // Each seed draws tables and a valid history. The sink gets that in spans and pieces, and a second set of tables
 // gets one change at a time in plain SQL.
@@ -43,15 +43,18 @@ type linkedShape struct {
 
 func newEquivalence(r *rig, seed uint64) *equivalence {
 	random := rand.New(rand.NewPCG(seed, 14))
+	references := []string{ // six seeds in a row share one, and give it each kind of history
+		"references nodes on delete cascade", "references nodes", "references nodes on delete set null", "references nodes on delete restrict",
+		"references nodes on delete cascade initially deferred", "references nodes initially deferred", "",
+	}
 	oneOf := func(options ...string) string { return options[random.IntN(len(options))] }
 	return &equivalence{r, &linkedSource{random: random, docs: map[linkedID]*linkedDoc{}}, linkedShape{
 		Seed: seed, Lookups: seed%2 == 1, Shuffled: seed%6 >= 4, Park: random.IntN(3) == 0,
-		Reference: oneOf("", "references nodes", "references nodes on delete cascade", "references nodes on delete cascade", "references nodes on delete restrict",
-			"references nodes on delete set null", "references nodes initially deferred", "references nodes on delete cascade initially deferred"),
-		Email:    oneOf("", "unique", "unique", "not null unique check (email like '%@%')", "unique deferrable"),
-		Tag:      oneOf("", "", "unique", "not null unique"),
-		Parent:   oneOf("", "references nodes", "references nodes on delete cascade"),
-		Triggers: random.IntN(2) == 0, OwnColumns: random.IntN(4) > 0, Pins: random.IntN(2) == 0, Swap: random.IntN(2) == 0,
+		Reference: references[int(seed/6)%len(references)],
+		Email:     oneOf("", "unique", "unique", "not null unique check (email like '%@%')", "unique deferrable"),
+		Tag:       oneOf("", "", "unique", "not null unique"),
+		Parent:    oneOf("", "references nodes", "references nodes on delete cascade"),
+		Triggers:  random.IntN(2) == 0, OwnColumns: random.IntN(4) > 0, Pins: random.IntN(2) == 0, Swap: random.IntN(2) == 0,
 	}}
 }
 

@@ -2,7 +2,6 @@ package postgres_test
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 
@@ -40,6 +39,8 @@ type linkedSource struct {
 	random       *rand.Rand
 	docs         map[linkedID]*linkedDoc
 	transactions uint32
+	// doomed is a node that is to be deleted once the documents that refer to it have moved, or zero.
+	doomed int
 }
 
 const linkedIDs = 7
@@ -53,13 +54,36 @@ func (s *linkedSource) used(is func(linkedID, *linkedDoc) bool) bool {
 	return false
 }
 
+// removal returns the next change towards deleting the doomed node.
+func (s *linkedSource) removal() linkedChange {
+	doomed := linkedID{"nodes", s.doomed}
+	for n := range 2 * linkedIDs {
+		id := linkedID{[]string{"nodes", "tasks"}[n%2], 1 + n/2}
+		if old := s.docs[id]; old != nil && old.node == s.doomed && id != doomed {
+			moved := *old
+			if moved.node = s.random.IntN(linkedIDs + 1); s.docs[linkedID{"nodes", moved.node}] == nil {
+				moved.node = 0
+			}
+			s.docs[id] = &moved
+			return linkedChange{id, pipeline.OpUpdate, &moved, s.transactions}
+		}
+	}
+	delete(s.docs, doomed)
+	s.doomed = 0
+	return linkedChange{doomed, pipeline.OpDelete, nil, s.transactions}
+}
+
 // step returns false if the change that it drew would not be valid.
 func (s *linkedSource) step() (linkedChange, bool) {
+	if s.doomed != 0 {
+		return s.removal(), true
+	}
 	id := linkedID{[]string{"nodes", "nodes", "tasks"}[s.random.IntN(3)], 1 + s.random.IntN(linkedIDs)}
 	c, old := linkedChange{linkedID: id, op: pipeline.OpInsert, transaction: s.transactions}, s.docs[id]
-	if old != nil && s.random.IntN(3) == 0 {
-		if id.collection == "nodes" && s.used(func(other linkedID, d *linkedDoc) bool { return other != id && d.node == id.id }) {
-			return c, false
+	if old != nil && s.random.IntN(5) == 0 {
+		if id.collection == "nodes" {
+			s.doomed = id.id
+			return s.removal(), true
 		}
 		c.op = pipeline.OpDelete
 		delete(s.docs, id)
@@ -72,7 +96,7 @@ func (s *linkedSource) step() (linkedChange, bool) {
 	if old == nil || s.random.IntN(2) == 0 {
 		doc.email = fmt.Sprintf("u%d@example.com", s.random.IntN(linkedIDs+1))
 	}
-	if s.random.IntN(2) == 0 {
+	if old == nil || s.random.IntN(2) == 0 {
 		doc.node = s.random.IntN(linkedIDs + 1)
 	}
 	if id.collection == "nodes" && s.random.IntN(3) == 0 {
@@ -151,7 +175,7 @@ func (d *linkedDoc) tagArray() bson.A {
 
 // rows returns what the tables should hold, as linkedRows spells it.
 func (s *linkedSource) rows() (rows []string) {
-	for id, doc := range maps.All(s.docs) {
+	for id, doc := range s.docs {
 		rows = append(rows, fmt.Sprintf("%s/%d/%d/%s", id.collection, id.id, doc.node, doc.email))
 		for position, tag := range doc.tags {
 			rows = append(rows, fmt.Sprintf("tags/%d/%d/%s", id.id, position, tag))
