@@ -95,7 +95,7 @@ func TestFieldsHaveAPathOrNameTheNearest(t *testing.T) {
 		"phone": "profile.phone", "email": "emailAddress", "years.pay": "years.*.pay", "token": "byUser.*.token",
 		"salary": "", "byUser.alice": "",
 	} {
-		if got, _ := fields.Nearest(path); got != want || fields.Has(path) {
+		if got, _ := fields.Nearest(path, nil); got != want || fields.Has(path) {
 			t.Errorf("%s: the nearest is %q, want %q; found: %t", path, got, want, fields.Has(path))
 		}
 	}

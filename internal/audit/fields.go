@@ -81,10 +81,18 @@ func (f *Fields) withoutIndexes(path string) string {
 
 // Nearest returns the path that is most like the given one, or "" if none ends in a similar name. A lower
 // distance is nearer. A field name on the way that may be data, such as an address, is returned as "*".
-func (f *Fields) Nearest(path string) (nearest string, distance int) {
+// It never returns a path inside one that hidden masks or leaves out, since the names there are a part of that value.
+func (f *Fields) Nearest(path string, hidden Exclusions) (nearest string, distance int) {
 	wanted := f.withoutIndexes(unescape.Replace(path))
+	var prefixes []string
+	for _, e := range hidden {
+		for _, p := range e.Paths {
+			prefixes = append(prefixes, f.withoutIndexes(p)+".", f.withoutIndexes(unescape.Replace(p))+".")
+		}
+	}
 	for _, candidate := range slices.Sorted(maps.Keys(f.isArray)) {
-		if !similar(lastStep(wanted), lastStep(candidate)) {
+		inside := slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(candidate, prefix) })
+		if inside || !similar(lastStep(wanted), lastStep(candidate)) {
 			continue
 		}
 		if d := levenshtein.ComputeDistance(fold(wanted), fold(candidate)); nearest == "" || d < distance {

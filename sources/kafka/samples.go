@@ -87,7 +87,7 @@ func (l *watchlist) auditPaths(ctx context.Context, request pipeline.Request, ex
 		}
 		wait := firstResample
 		if documents > 0 {
-			known.note(wanted, fields)
+			known.note(wanted, fields, exclusions)
 			wait = min(max(2*known.schedule[topic].wait, firstResample), lastResample)
 		}
 		known.schedule[topic] = resample{due: time.Now().Add(wait), wait: wait}
@@ -105,11 +105,11 @@ func (s *samples) unseen(exclusions audit.Exclusions, c audit.Collection) (paths
 	return slices.DeleteFunc(paths, func(p hiddenPath) bool { return s.paths[p].found })
 }
 
-func (s *samples) note(paths []hiddenPath, fields *audit.Fields) {
+func (s *samples) note(paths []hiddenPath, fields *audit.Fields, hidden audit.Exclusions) {
 	for _, p := range paths {
 		result := s.paths[p]
 		result.found = fields.Has(p.path)
-		if nearest, distance := fields.Nearest(p.path); nearest != "" && (result.nearest == "" || distance < result.distance) {
+		if nearest, distance := fields.Nearest(p.path, hidden); nearest != "" && (result.nearest == "" || distance < result.distance) {
 			result.nearest, result.distance = nearest, distance
 		}
 		s.paths[p] = result

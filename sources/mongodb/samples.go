@@ -83,7 +83,7 @@ func (s *sampler) check(ctx context.Context, f *feed, exclusions audit.Exclusion
 			break
 		}
 		if searches := s.openSearches(c); len(searches) > 0 {
-			s.sample(ctx, f, c.Namespace, searches)
+			s.sample(ctx, f, c.Namespace, searches, exclusions)
 		}
 	}
 	return s.warnings()
@@ -99,7 +99,7 @@ func (s *sampler) openSearches(c audit.Collection) (open []*pathSearch) {
 }
 
 // sample does not fail the stream if the collection cannot be read now, since that would stop it for a mere warning.
-func (s *sampler) sample(ctx context.Context, f *feed, ns pipeline.Namespace, searches []*pathSearch) {
+func (s *sampler) sample(ctx context.Context, f *feed, ns pipeline.Namespace, searches []*pathSearch, hidden audit.Exclusions) {
 	var fields audit.Fields
 	lacks := func(search *pathSearch) bool { return !fields.Has(search.path) }
 	read, err := f.readFields(ctx, ns, &fields, field("$sort", field("_id", -1)), field("$limit", newestDocuments))
@@ -115,7 +115,7 @@ func (s *sampler) sample(ctx context.Context, f *feed, ns pipeline.Namespace, se
 			continue
 		}
 		search.missed = true
-		if nearest, distance := fields.Nearest(search.path); nearest != "" && (search.nearest == "" || distance < search.distance) {
+		if nearest, distance := fields.Nearest(search.path, hidden); nearest != "" && (search.nearest == "" || distance < search.distance) {
 			search.nearest, search.distance = nearest, distance
 		}
 	}
