@@ -11,8 +11,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// plainCauses are those whose errors are never made from a document. Any other's may hold a key, a value
-// that a server has quoted, or whatever a projector chose to say.
+// plainCauses are those whose errors are never made from a document, apart from a message of Postgres in them. Any
+// other's may hold a key, a value that a server has quoted, or whatever a projector chose to say.
 var plainCauses = []recovery.Cause{
 	recovery.Starting, recovery.SourceUnreachable, recovery.SourceRefused, recovery.SinkUnreachable, recovery.SinkRefused,
 	recovery.Misconfigured, recovery.ResumeRejected, recovery.Busy, recovery.Stuck, recovery.Invalidated, recovery.HistoryLost,
@@ -33,7 +33,7 @@ var summaries = map[recovery.Cause]string{
 // brief returns a fault's runbook without anything from a document.
 func brief(fault *recovery.Fault) string {
 	if slices.Contains(plainCauses, fault.Cause) {
-		return fault.Error()
+		return withoutPostgresMessage(fault).Error()
 	}
 	summary, ok := summaries[fault.Cause]
 	if !ok {

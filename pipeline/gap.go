@@ -42,10 +42,10 @@ func (s *stream) past(ctx context.Context, ledger checkpoint.Ledger, cause recov
 	mark := ledger.Mark()
 	gap := checkpoint.Gap{Cause: string(cause), From: mark.Time, To: mark.Time}
 	if !event.IsZero() {
-		gap.Effect = fmt.Sprintf("The event at %s is left out, so its document stays out of date until it changes again.", event)
+		gap.Effect = fmt.Sprintf("The event at %s is left out, so its document stays out of date until it changes again.", abridged(event))
 		if cause == recovery.Invalidated {
 			gap.Effect = fmt.Sprintf("The drop or rename at %s is passed. What the sink has of that collection is kept, and "+
-				"documents that a rename brought are missing until they change. No later change is lost.", event)
+				"documents that a rename brought are missing until they change. No later change is lost.", abridged(event))
 		}
 		return move{to: ledger.Waive(event), gap: gap}, nil
 	}

@@ -100,7 +100,7 @@ func (t *term) open(ctx context.Context, mark checkpoint.Checkpoint) (Reader, er
 	if t.goal.IsZero() {
 		t.goal = facts.Head
 	}
-	t.log.Debug("opening the source", "method", intent.Method, "position", mark.Position)
+	t.log.Debug("opening the source", "method", intent.Method, "position", abridged(mark.Position))
 	return reader, nil
 }
 
@@ -161,7 +161,7 @@ func (s *session) inOrder(span Span) error {
 		last = event.Position
 	}
 	if last.After(span.Checkpoint.Position) {
-		return fmt.Errorf("the source's checkpoint went back from %s to %s", last, span.Checkpoint.Position)
+		return fmt.Errorf("the source's checkpoint went back from %s to %s", abridged(last), abridged(span.Checkpoint.Position))
 	}
 	return nil
 }
