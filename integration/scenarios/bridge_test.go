@@ -34,6 +34,8 @@ func TestBridge(t *testing.T) {
 		"patterns":              (*bridge).followsCollectionsThatComeAndGo,
 		"a whole cluster":       (*bridge).publishesAWholeCluster,
 		"excluded fields":       (*bridge).keepsExcludedFieldsBack,
+		"leaks with lookups":    (*bridge).leaksNothingWithLookups,
+		"leaks with images":     (*bridge).leaksNothingWithImages,
 		"a record too large":    (*bridge).haltsOnARecordTooLarge,
 		"a copy by name":        (*bridge).copiesNamedCollections,
 		"a copy by pattern":     (*bridge).copiesByPattern,
