@@ -25,7 +25,9 @@ func (a *app) statusCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.wired(cmd.Context(), false, func(w *wiring) error {
 				// With the source's settings the status says how this file differs. It works without them too.
-				w.connected = w.connected || w.connectSource() == nil
+				if !w.connected {
+					w.connectMongoDBIfQuick()
+				}
 				streams, err := w.ledgers(cmd.Context())
 				if err != nil {
 					return err

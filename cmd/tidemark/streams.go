@@ -16,7 +16,10 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-const closeTimeout = time.Second // for saying goodbye to servers that may not answer
+const (
+	closeTimeout          = time.Second // for saying goodbye to servers that may not answer
+	optionalLookupTimeout = 2 * time.Second
+)
 
 // stream is one sink of the file, ready to run.
 type stream struct {
@@ -90,15 +93,38 @@ func (w *wiring) addSink(ctx context.Context, a *app, sink config.Sink) (err err
 	return err
 }
 
-func (w *wiring) connectSource() (err error) {
+func (w *wiring) connectSource() error {
 	if k := w.file.Source.Kafka; k != nil {
 		return w.connectLog(k)
 	}
-	if w.client, err = connect.MongoDB(w.file.Source.MongoDB.URL.Reveal()); err != nil {
+	client, err := connect.MongoDB(w.file.Source.MongoDB.URL.Reveal())
+	if err != nil {
 		return fmt.Errorf("mongodb.url: %w", err)
 	}
-	w.closers = append(w.closers, func(ctx context.Context) { _ = w.client.Disconnect(ctx) }) // the process is ending
+	w.useMongoDB(client)
 	return nil
+}
+
+func (w *wiring) useMongoDB(client *mongo.Client) {
+	w.client, w.connected = client, true
+	w.closers = append(w.closers, func(ctx context.Context) { _ = client.Disconnect(ctx) }) // the process is ending
+}
+
+// connectMongoDBIfQuick is for a command that works without the source too. Making a client looks up the name in a
+// mongodb+srv:// URL, which takes long while DNS is down.
+func (w *wiring) connectMongoDBIfQuick() {
+	made := make(chan *mongo.Client, 1)
+	go func() {
+		client, _ := connect.MongoDB(w.file.Source.MongoDB.URL.Reveal()) // the commands that need it say what is wrong
+		made <- client
+	}()
+	select {
+	case client := <-made:
+		if client != nil {
+			w.useMongoDB(client)
+		}
+	case <-time.After(optionalLookupTimeout):
+	}
 }
 
 func (w *wiring) connectLog(k *config.KafkaSource) error {
