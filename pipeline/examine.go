@@ -4,20 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// This file asks a Fitter and an Inspector about the destinations, which others can change at any time.
-
-const (
-	inspectEvery = 5 * time.Second
-	// maxEmptyWait is the longest time between two looks at a table that has stayed empty.
-	maxEmptyWait = 10 * time.Minute
-)
+// This file asks a Fitter and an Inspector about the destinations, as the ledger is loaded.
 
 // examine returns what the sink says of each target's destination.
 func (t *term) examine(ctx context.Context, p *plan, decision reconcile.Decision, due *request) (map[string]*reconcile.Found, error) {
@@ -117,86 +109,4 @@ func differFrom(p *plan, destinations map[string]Destination) bool {
 		}
 	}
 	return false
-}
-
-// destinationsDiffer compares the destinations with the plan that was last committed. A sink that fails is reported
-// where the lease is renewed.
-func (t *term) destinationsDiffer(ctx context.Context) bool {
-	p := planOf(t.health.snapshot())
-	if len(p.Targets) == 0 {
-		return false
-	}
-	destinations, err := t.inspect(ctx, p)
-	return err == nil && differFrom(p, destinations)
-}
-
-// watchDestinations has the ledger loaded again when a destination has changed, and now and then while a table
-// that has stayed empty may have got its first row.
-func (t *term) watchDestinations() {
-	emptyWait, looked, applied := inspectEvery, time.Now(), int64(-1)
-	for pause.For(t.alive, inspectEvery) == nil {
-		if t.destinationsDiffer(t.alive) {
-			t.reload.Store(true)
-		}
-		ledger := t.health.snapshot()
-		if len(emptyWarnings(planOf(ledger))) > 0 && ledger.Applied() != applied && time.Since(looked) >= emptyWait {
-			emptyWait, looked, applied = min(2*emptyWait, maxEmptyWait), time.Now(), ledger.Applied()
-			t.reload.Store(true)
-		}
-	}
-}
-
-// conclude looks at the destinations once more when a Once run or a request is done. It returns ErrReopen if one
-// must be rebuilt first.
-func (t *term) conclude(ctx context.Context) error {
-	if !t.destinationsDiffer(ctx) && len(emptyWarnings(planOf(t.health.snapshot()))) == 0 {
-		return nil
-	}
-	t.reload.Store(true)
-	ledger, _, err := t.load(ctx)
-	if err != nil {
-		return err
-	}
-	t.health.sessionBegan(ledger, false)
-	if t.once && planOf(ledger).fills() {
-		return ErrReopen
-	}
-	return nil
-}
-
-// storeDestinations stores what is new of the destinations as a run stops, such as a topic that it has just created.
-func (t *term) storeDestinations(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
-	defer cancel()
-	if t.request == nil && t.destinationsDiffer(ctx) {
-		_, _, _ = t.load(ctx) // the next start compares them again
-	}
-}
-
-// noteEmpty notes in the plan whether a table is still empty after a walk that has given it documents.
-func (w *walker) noteEmpty(ctx context.Context, ended *walk) error {
-	target := w.targets.find(ended.Target)
-	fitter, ok := w.sink.(Fitter)
-	if !ok || target.refill != RefillCompare || target.replays || ended.Mode == WalkVerify {
-		return nil
-	}
-	filled := w.plan.Targets[target.name]
-	filled.Empty = false
-	if ended.Done > 0 {
-		if err := w.lanes.drain(ctx); err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
-		defer cancel()
-		shape, err := fitter.Fit(ctx, target.name, false)
-		if err != nil || shape.OneLane != w.shapes[target.name].OneLane {
-			w.reload.Store(true) // the next load finds out what has changed
-		}
-		filled.Empty = err == nil && !shape.Occupied
-	}
-	if filled.Empty {
-		w.log.Warn(emptyWarning(target.name))
-	}
-	w.plan.Targets[target.name] = filled
-	return nil
 }

@@ -182,3 +182,22 @@ func TestRequestThatANewerReleaseHasPostedIsLeftAlone(t *testing.T) {
 		s.wantCopied(8)
 	})
 }
+
+func TestInterruptedRequestIsWithdrawn(t *testing.T) {
+	playWalks(t, func(s *stage) {
+		s.filled(s.Process("a", sums))
+		lift := s.always(sim.Posted, sim.Fate{Err: errBoom})
+		sender := s.rebuild(sums)
+		time.Sleep(time.Second)
+		sender.Stop()
+		s.wantText(fmt.Sprint(s.result(sender)), "will not be carried out")
+		lift()
+		s.during(time.Minute, "nothing is rebuilt", func() bool { return s.Status().Copied == 4 })
+
+		// A holder of the first release knows of no withdrawal, and takes any new posting of a kind that it knows.
+		mailbox, _ := s.Process("reader").Sink().(pipeline.Mailbox)
+		posted, err := mailbox.Posted(s.t.Context(), sim.Stream)
+		s.must(err)
+		s.wantText(string(posted), `"kind":""`, `"withdrawn":true`)
+	})
+}

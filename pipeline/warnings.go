@@ -63,10 +63,10 @@ func (t *term) auditIfDue(ctx context.Context) (err error) {
 
 // showWarnings puts what the source and the sink have last warned of into the report, and logs what is new.
 func (t *term) showWarnings() {
-	warnings := t.audit
+	warnings := slices.Clone(t.audit)
 	for _, target := range t.targets {
 		if warning := t.shapes[target.name].Warning; warning != "" {
-			warnings = append(slices.Clip(warnings), warning)
+			warnings = append(warnings, warning)
 		}
 	}
 	var shared []string

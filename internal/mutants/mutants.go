@@ -149,7 +149,7 @@ var mutants = []mutant{
 	},
 	{
 		name:   "copy: it counts on coming back to a name that it has passed",
-		edits:  []edit{{"pipeline/plan.go", "collection > max(w.Passed, w.Collection)", "collection > w.Passed"}},
+		edits:  []edit{{"pipeline/walk.go", "collection > max(w.Passed, w.Collection)", "collection > w.Passed"}},
 		suites: []suite{named("^TestPatternCopy", "was never given"), simulation(".* was never given")},
 	},
 	{
