@@ -105,16 +105,17 @@ func (c *twins) haltsOnTheSecond() {
 	c.add(1, "a")
 	c.add(1, "z")
 	c.delete(1, "a")
-	c.wantText(c.wantHalt("bad-event"), `{"t":"a","_id":1}`, `{"t":"z","_id":1}`, "id: document_key", "`tidemark checkpoint skip`")
+	runbook := c.wantHalt("bad-event")
+	c.wantText(runbook, `{"t":"a","_id":1}`, `{"t":"z","_id":1}`, "id: document_key")
 	c.wantRows("1:a=0")
-	c.tidemark(0, "checkpoint", "skip", "--yes")
+	c.obey(runbook, "checkpoint skip", 0)
 	c.once()
 	c.wantRows("1:z=0") // the delete of the first has left the other a row
 
 	c.add(1, "b")
-	c.wantText(c.wantHalt("bad-event"), "`tidemark rebuild`")
+	runbook = c.wantHalt("bad-event")
 	c.useDocumentKey()
-	c.tidemark(0, "rebuild")
+	c.obey(runbook, "rebuild", 0)
 	c.wantRows(`{"t":"b","_id":1}:b=0`, `{"t":"z","_id":1}:z=0`)
 }
 
@@ -339,8 +340,9 @@ func (c *twins) rebuildsForANewShardKey() {
 	_, err := c.orders.Indexes().CreateOne(c.t.Context(), mongo.IndexModel{Keys: refined})
 	c.must(err)
 	c.admin(bson.D{{Key: "refineCollectionShardKey", Value: c.db.Name() + ".orders"}, {Key: "key", Value: refined}})
-	c.wantText(c.wantHalt("invalidated"), "another shard key", "`tidemark rebuild`")
-	c.tidemark(0, "rebuild")
+	runbook := c.wantHalt("invalidated")
+	c.wantText(runbook, "another shard key")
+	c.obey(runbook, "rebuild", 0)
 	c.wantRows(`{"t":"a","n":0,"_id":1}:a=0`)
 }
 
