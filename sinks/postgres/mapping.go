@@ -37,7 +37,7 @@ type Column struct {
 }
 
 // Child is a table with a row for each element of an array: parent_id, position from 0, then the
-// columns. A document's rows in it are replaced in the transaction that writes its parent row.
+// columns. A document's rows in it are written in the transaction that writes its parent row.
 type Child struct {
 	Table pgx.Identifier
 	// Path is the array's. "" is the field that is called as the table is.
