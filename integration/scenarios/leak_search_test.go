@@ -85,7 +85,7 @@ func TestLeakSearchFindsAValueInEachEncoding(t *testing.T) {
 		func(s string) string { return s },
 		func(s string) string { return hex.EncodeToString([]byte(s)) },
 		func(s string) string { return fmt.Sprintf("%X", s) },
-		func(s string) string { return fmt.Sprint([]byte(s)) },
+		func(s string) string { return fmt.Sprintf("%d", []byte(s)) },
 		func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) },
 		func(s string) string { return base64.StdEncoding.EncodeToString([]byte("a" + s)) },
 		func(s string) string { return base64.StdEncoding.EncodeToString([]byte("ab" + s)) },
