@@ -29,14 +29,18 @@ func (t *term) destinationsDiffer(ctx context.Context) bool {
 // watchDestinations has the ledger loaded again when a destination has changed, and now and then while a table
 // that has stayed empty may have got its first row.
 func (t *term) watchDestinations() {
-	emptyWait, looked, applied := inspectEvery, time.Now(), int64(-1)
+	emptyWait, looked, seen := inspectEvery, time.Now(), int64(-1)
 	for pause.For(t.alive, inspectEvery) == nil {
 		if t.destinationsDiffer(t.alive) {
 			t.reload.Store(true)
 		}
 		ledger := t.health.snapshot()
-		if len(emptyWarnings(planOf(ledger))) > 0 && ledger.Applied() != applied && time.Since(looked) >= emptyWait {
-			emptyWait, looked, applied = min(2*emptyWait, maxEmptyWait), time.Now(), ledger.Applied()
+		if len(emptyWarnings(planOf(ledger))) == 0 {
+			continue
+		}
+		writes := ledger.Applied() + ledger[0].Revision // a retry of parked events raises only the revision
+		if writes != seen && time.Since(looked) >= emptyWait {
+			emptyWait, looked, seen = min(2*emptyWait, maxEmptyWait), time.Now(), writes
 			t.reload.Store(true)
 		}
 	}

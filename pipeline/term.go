@@ -78,14 +78,14 @@ func (s *stream) hold(ctx context.Context, lease Lease) error {
 	if stopped && !errors.Is(err, ErrHalted) && !errors.Is(context.Cause(ctx), dedup.ErrDeposed) {
 		t.storeDestinations(ctx)
 	}
-	t.depose(nil)
+	if err == nil {
+		t.logParked(ctx, true)
+	}
+	t.depose(nil) // which ends ctx
 	keeper.Wait()
 
 	last := t.lastReport(err, stopped)
 	s.foundHalt = nil
-	if err == nil {
-		t.logParked(ctx, true)
-	}
 	if errors.Is(err, dedup.ErrDeposed) {
 		s.log.Warn("lost the lease to another process", "epoch", int64(lease.Epoch()))
 	}
