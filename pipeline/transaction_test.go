@@ -70,7 +70,7 @@ func TestTransactionThatIsCutInTheMiddleIsReadAgain(t *testing.T) {
 				lift()
 				s.next(sim.Next, sim.Fate{Err: cut})
 				s.inPieces(1)
-				s.untilOpens(2)
+				s.untilOpens(len(s.Opens()) + 1)
 				equal(s.t, "the effects after the cut", s.Applied(), nil)
 				s.wantApplied(all...)
 			})

@@ -26,7 +26,7 @@ func warningsOf(record Record, r report, p *plan) (all []string) {
 		all = append(all, fmt.Sprintf("Events are parked: %d. Their changes have not taken effect; see `tidemark dlq list`.", record.Parked))
 	}
 	all = slices.Concat(all, r.Standing, emptyWarnings(p))
-	for i := 0; i < len(all)-1; i++ {
+	for i := range len(all) - 1 {
 		all[i] = strings.TrimSuffix(all[i], ".") + "."
 	}
 	return all

@@ -18,6 +18,7 @@ func TestIndexFindsTheTargetsThatShareACollection(t *testing.T) {
 		{topic("", "shop.a").Source, []string{"a"}},
 		{topic("", "shop.c").Source, []string{PatternTarget}},
 		{topic("", "prod.a").Source, nil},
+		{topics("prod", "").Source, []string{PatternTarget}}, // nobody can tell what two patterns share
 		{topics("shop", "^b").Source, []string{PatternTarget, "b"}},
 	} {
 		if got := x.overlapping(c.source); !slices.Equal(got, c.want) {
