@@ -5,6 +5,7 @@ import (
 	"cmp"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/extjson"
@@ -83,9 +84,13 @@ func (r *Reader) LosesTypes() bool { return r.style.format == Debezium && r.styl
 // Topic returns the name of a collection's topic.
 func (r *Reader) Topic(ns pipeline.Namespace) string { return TopicOf(r.options.TopicPrefix, ns) }
 
-// Identity returns bytes that are equal for all the keys of one document. That is the key itself, except in
-// mongo-kafka, which adds the shard key to the key of a change and not to that of a copy. Sharded reports such a key.
+// Identity returns bytes that are equal for all the keys of one document. A document can have several in Debezium's
+// envelopes, and in mongo-kafka, which adds the shard key to the key of a change and not to that of a copy. Sharded
+// reports such a key.
 func (r *Reader) Identity(key []byte) (identity []byte, sharded bool) {
+	if r.style.format == Debezium && !r.style.unwrapped {
+		return r.debeziumIdentity(key), false
+	}
 	if r.style.format != MongoKafka || r.options.DocumentKey {
 		return key, false
 	}
@@ -107,6 +112,34 @@ func (r *Reader) Identity(key []byte) (identity []byte, sharded bool) {
 		return append([]byte{0}, id...), sharded
 	}
 	return identity, sharded
+}
+
+// debeziumIdentity goes by the value in the key. MongoDB holds 1 and 1.0 to be one _id, and the connector that a
+// topic was taken over from may have spaced its JSON differently.
+func (r *Reader) debeziumIdentity(key []byte) []byte {
+	text, schemas := withoutSchema(key)
+	identity, err := bsonjson.AppendKey([]byte{0}, parseValue(unquoted(memberText(text, "id"))))
+	if err != nil || schemas != r.style.schemas {
+		return key
+	}
+	return identity
+}
+
+// BareKeyOf returns the key that a copy of the event's document had before id: document_key was set, or nil unless that
+// can be taken for another document's present key. It can in mongo-kafka, whose copies then lacked the shard key.
+// It ends the life of RecordOf's results too.
+func (r *Reader) BareKeyOf(e *pipeline.Event) []byte {
+	documentKey := asDocument(e.ID)
+	if r.style.format != MongoKafka || !r.options.DocumentKey || !hasShardKey(documentKey) {
+		return nil
+	}
+	start, idAlone := bsoncore.AppendDocumentStart(nil)
+	idAlone = endDocument(appendElement(idAlone, []byte("_id"), field(documentKey, "_id")), start)
+	key, err := r.KeyOf(&pipeline.Event{Match: e.Match, Namespace: e.Namespace, ID: documentValue(idAlone), Key: e.Key})
+	if err != nil {
+		return nil
+	}
+	return key
 }
 
 // KeyOf returns the key that a copy of the event's document has. It ends the life of RecordOf's results too.

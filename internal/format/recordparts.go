@@ -28,7 +28,7 @@ type recordParts struct {
 	// key is the record's key without its schema.
 	key      []byte
 	document []byte
-	// documentKey is the one in a value of the tidemark format.
+	// documentKey is the one in an envelope of the tidemark or the mongo-kafka format.
 	documentKey []byte
 }
 
@@ -53,7 +53,7 @@ func (r *Reader) split(key, value []byte) recordParts {
 	return found
 }
 
-func splitEnvelope(_, value []byte) (found recordParts) {
+func splitEnvelope(key, value []byte) (found recordParts) {
 	var op, operationType, id, source, ns, database, collection []byte
 	isObject := eachMember(value, func(name, text []byte) {
 		switch string(name) {
@@ -71,7 +71,7 @@ func splitEnvelope(_, value []byte) (found recordParts) {
 			database = text
 		case "collection":
 			collection = text
-		case "key":
+		case "key", "documentKey":
 			found.documentKey = text
 		case "document", "after", "fullDocument":
 			found.document = text
@@ -101,19 +101,37 @@ func splitEnvelope(_, value []byte) (found recordParts) {
 	default:
 		found.state = Foreign
 	}
+	if found.state.Live() && !found.isKeyedByDocument(key) {
+		found.state = Foreign
+	}
 	return found
+}
+
+// isKeyedByDocument reports whether an envelope's key names its document as a bridge's would. A connector can be set
+// to write other keys, such as resume tokens, and that no document has such a key does not show that one is gone.
+func (p recordParts) isKeyedByDocument(key []byte) bool {
+	switch p.style.format {
+	case MongoKafka:
+		keyed, own := memberText(key, "_id"), memberText(p.documentKey, "_id")
+		return keyed != nil && (bytes.Equal(keyed, own) || sameKey(parseValue(keyed), parseValue(own)))
+	case Debezium:
+		return isJSONString(memberText(key, "id"))
+	}
+	return true
 }
 
 // splitUnwrapped knows an unwrapped record by its key, which repeats the value's _id.
 func (r *Reader) splitUnwrapped(key, value []byte) recordParts {
 	var id []byte
-	var deleted bool
+	var deleted, hasOperation bool
 	eachMember(value, func(name, text []byte) {
 		switch string(name) {
 		case "_id":
 			id = text
 		case deletedField:
 			deleted = string(text) == "true"
+		case "operationType":
+			hasOperation = true
 		}
 	})
 	debeziumID := memberText(key, "id")
@@ -125,6 +143,8 @@ func (r *Reader) splitUnwrapped(key, value []byte) recordParts {
 		found.state = Removed
 	case id == nil:
 		found.state = Foreign
+	case hasOperation && (memberText(id, "_data") != nil || memberText(id, "copyingData") != nil):
+		found.state = Foreign // a change event of MongoDB's connector, under its resume token
 	case bytes.Equal(memberText(key, "_id"), id):
 		found.style.format = MongoKafka
 	case !bytes.Equal(debeziumID, id) && !bytes.Equal(memberText(debeziumID, "_id"), id):

@@ -22,6 +22,10 @@ type Stored struct {
 	Offset int64
 	// Epoch is that of the leader which appended it, or -1 if the service keeps none.
 	Epoch int32
+	// Producer is the id of the producer that wrote it, or -1 if that was not idempotent.
+	Producer int64
+	// Transactional says that it was written in a transaction.
+	Transactional bool
 	// Time is the broker's, if the topic's message.timestamp.type is LogAppendTime.
 	Time       time.Time
 	Key, Value []byte
@@ -181,6 +185,7 @@ func visitBatch(batch []byte, from int64, see func(Stored)) (err error) {
 			millis = int64(be.Uint64(batch[atMaxTime:]))
 		}
 		r := Stored{Offset: int64(be.Uint64(batch)) + c.varint(), Epoch: epochOf(batch), Time: time.UnixMilli(millis)}
+		r.Producer, r.Transactional = int64(be.Uint64(batch[atProducerID:])), attributes&transactionalBit != 0
 		r.Key = c.nullable(c.varint())
 		if r.Value = c.nullable(c.varint()); c.bad {
 			return errMalformed

@@ -37,6 +37,10 @@ func (c *Client) NewProducer(transactionalID string) *Producer {
 // Ready reports whether Init has succeeded and nothing has failed since.
 func (p *Producer) Ready() bool { return p.ready }
 
+// ID returns the id that its records have since the last Init. Kafka gives a transactional id the same one again, until
+// that has been unused for a week or has run out of epochs. Without a transactional id, each Init gives another.
+func (p *Producer) ID() int64 { return p.who.id }
+
 // Abandoned reports whether a transaction is open that Abort will not end, and Init will.
 func (p *Producer) Abandoned() bool { return p.abandoned }
 

@@ -70,7 +70,7 @@ func (f *fetched) page(from int64) (page Page, err error) {
 		}
 	}
 	page.Next, err = f.visit(from, true, func(r Stored) {
-		const overhead = 96 // of a Stored
+		const overhead = 104 // of a Stored
 		present(r.Offset, r.Offset+1)
 		size += overhead + len(r.Key) + len(r.Value)
 		page.Records, f.enough = append(page.Records, r), size >= pageBytes

@@ -98,7 +98,7 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	err := a.do(ctx, func(ctx context.Context) error {
 		next := a.writer.state
 		next.Lane, next.Parked = &lane, a.writer.lot.tally()
-		a.writer.comparisons.committing(lane)
+		next.addGap(a.writer.comparisons.committing(lane))
 		err := a.lease.stillHeld(ctx)
 		if err == nil {
 			err = a.writer.commit(ctx, next, nil)

@@ -22,7 +22,7 @@ import (
 //
 // The stream's changes go on throughout. A change marks its document in the index, and the walk then leaves that
 // document's keys alone. So a key is deleted only if its document was absent from the walk and has had no change
-// since the walk began.
+// since the walk began. Keys that another pipeline has written are never deleted (producers.go).
 
 var (
 	_ pipeline.Walker   = (*attempt)(nil)
@@ -71,6 +71,8 @@ type progress struct {
 	partition int
 	offset    int64
 	extra     pipeline.Keys
+	// othersKeys counts the keys that would have been removed, had another pipeline not written them.
+	othersKeys int64
 }
 
 type walkStage int
@@ -99,6 +101,8 @@ type proposal struct {
 	progress   progress
 	// position is the one that the attempt has tried to commit, if it has.
 	position checkpoint.Position
+	// gap, if set, is stored in the ledger by the same commit.
+	gap *checkpoint.Gap
 }
 
 func newComparisons(projectors []Projector) *comparisons {
@@ -185,6 +189,26 @@ func (c *comparison) noteChange(e *pipeline.Event) {
 			c.failOnDisk(err)
 			return
 		}
+		if e.Op != pipeline.OpDelete {
+			c.keepBareKey(b, e)
+		}
+	}
+}
+
+// keepBareKey keeps the walk from deleting the key that an existing document had before id: document_key was set.
+// That key has only the _id, so a consumer could take its delete for the document's.
+func (c *comparison) keepBareKey(b *comparedBridge, e *pipeline.Event) {
+	key := b.reader.BareKeyOf(e)
+	if key == nil || c.failed() {
+		return
+	}
+	id, _ := c.identify(b, e.Namespace, key)
+	known, err := c.index.get(id)
+	if err == nil && (len(known.records) > 0 || c.progress.stage == surveying) {
+		err = c.index.noteChange(id, false)
+	}
+	if err != nil {
+		c.failOnDisk(err)
 	}
 }
 
@@ -237,11 +261,13 @@ func (all *comparisons) close() {
 	clear(all.byTarget)
 }
 
-// committing notes the position that the open attempt is about to commit.
-func (all *comparisons) committing(lane checkpoint.Lane) {
-	if all.proposal != nil {
-		all.proposal.position = lane.Checkpoint.Position
+// committing notes the position that the open attempt is about to commit, and returns any gap to store with it.
+func (all *comparisons) committing(lane checkpoint.Lane) *checkpoint.Gap {
+	if all.proposal == nil {
+		return nil
 	}
+	all.proposal.position = lane.Checkpoint.Position
+	return all.proposal.gap
 }
 
 // settle is given the ledger's lane before each attempt. Even if the reply to the last commit was lost, the lane

@@ -31,6 +31,12 @@ func comparisonTests() map[string]func(*rig) {
 		"RenameKeepsDeletesBack":    renameKeepsDeletesBack,
 		"SharedTopicIsLeftAlone":    sharedTopicIsLeftAlone,
 		"OtherSinksKeysStay":        otherSinksKeysStay,
+		"OtherPipelinesKeysStay":    otherPipelinesKeysStay,
+		"LaterWritersKeysStay":      laterWritersKeysStay,
+		"TakenOverKeysAreDeleted":   takenOverKeysAreDeleted,
+		"ConnectorsOwnKeysStay":     connectorsOwnKeysStay,
+		"DocumentKeyDeletesNoOne":   documentKeyDeletesNoOne,
+		"LateFailureIsAGap":         lateFailureIsAGap,
 		"UnpublishableIsAFinding":   unpublishableIsAFinding,
 		"ManyFindingsFitInARecord":  manyFindingsFitInARecord,
 		"OnlyComparisonsNeedToRead": onlyComparisonsNeedToRead,
@@ -271,6 +277,7 @@ func renameKeepsDeletesBack(r *rig) {
 	if n := w.countRecords(`"op":"delete"`); n > 0 {
 		w.Fatal("a live document was deleted")
 	}
+	w.wantGap("no deletes for orders")
 }
 
 func sharedTopicIsLeftAlone(r *rig) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -159,9 +158,7 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 	if next.Lane = nil; len(to) == 1 {
 		next.Lane = new(to[0])
 	}
-	if gap != nil {
-		next.Gaps = append(slices.Clone(next.Gaps[max(0, len(next.Gaps)+1-maxGaps):]), *gap)
-	}
+	next.addGap(gap)
 	return l.explain(ctx, l.store(ctx, next, nil))
 }
 

@@ -63,14 +63,14 @@ func findingsKey(walk pipeline.Walk) string {
 }
 
 // storeFindings buffers a comparison's outcome, with as many names as fit in one record.
-func (a *attempt) storeFindings(c *comparison, extra pipeline.Keys) error {
-	w := a.writer
+func (a *attempt) storeFindings(c *comparison, end progress) error {
+	w, extra := a.writer, end.extra
 	f := storedFindings{heading: w.heading(), Walk: c.walk.ID}
 	f.Format = findingsFormat
 	if c.failed() {
 		f.Failure = &storedFailure{Cause: c.failure.Cause, Text: shorten(c.failure.Err.Error()), Remedy: c.failure.Remedy}
 	} else {
-		f.Checked, f.Limits = c.index.checked(), c.limits()
+		f.Checked, f.Limits = c.index.checked(), c.limits(end)
 		f.Missing, f.Different = storedKeys(c.index.keys(missing)), storedKeys(c.index.keys(different))
 		f.Duplicate, f.Unfit = storedKeys(c.index.keys(duplicate)), storedKeys(c.index.keys(unfit))
 		f.Extra = storedKeys{Count: extra.Count, First: slices.Sorted(slices.Values(extra.First))}
@@ -90,7 +90,7 @@ func (a *attempt) storeFindings(c *comparison, extra pipeline.Keys) error {
 }
 
 // limits returns a sentence for each thing that the walk could not compare or remove.
-func (c *comparison) limits() []string {
+func (c *comparison) limits(end progress) []string {
 	var shared, undeletable, renamed, scattered, untyped, sentences []string
 	for _, t := range c.topics {
 		switch {
@@ -126,7 +126,7 @@ func (c *comparison) limits() []string {
 	aboutNames(c.projected, "What kafka.Project publishes for %s was neither compared nor deleted, since only that projector knows its keys.")
 	aboutCount(c.index.verdicts[onlyExists], "Documents whose last record is an update without the document, so that only their existence was compared: %d.")
 	aboutCount(c.index.verdicts[expired], "Documents whose last record retention may have removed, which is no finding: %d.")
-	aboutCount(c.index.foreign, "Keys that have no document and whose last record this sink did not write, which are left alone: %d.")
+	aboutCount(c.index.foreign+end.othersKeys, "Keys that have no document and whose last record this sink did not write, which are left alone: %d.")
 	return sentences
 }
 

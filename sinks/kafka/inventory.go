@@ -26,6 +26,8 @@ type inventory struct {
 	// Both are by the record's key.
 	owners map[string]storedOwner
 	usages map[string]storedUsage
+
+	producers producerIDs
 }
 
 type storedOwner struct {
@@ -79,6 +81,7 @@ func (v *inventory) scan(ctx context.Context, j *journal) error {
 	}
 	if end < v.next || time.Since(v.scanned) > inventoryMaxAge {
 		v.next, v.owners, v.usages = 0, map[string]storedOwner{}, map[string]storedUsage{}
+		v.producers = newProducerIDs()
 	}
 	v.scanned, v.finished = time.Now(), !exists
 	if !exists {
@@ -111,6 +114,13 @@ func (v *inventory) apply(r kafkawire.Stored) error {
 	case strings.HasPrefix(key, ownerKeys):
 		stored, err := decode[ownership](r)
 		v.owners[key] = storedOwner{owner: stored.owner, at: r.Time}
+		if r.Producer >= 0 {
+			v.producers.ofOwners[r.Producer] = true
+		}
+		return err
+	case strings.HasPrefix(key, producerKeys):
+		stored, err := decode[producerUse](r)
+		v.producers.stored[stored.ID] = true
 		return err
 	case strings.HasPrefix(key, usageKeys):
 		stored, err := decode[usage](r)

@@ -39,6 +39,7 @@ func (a *attempt) compareChunk(ctx context.Context, walk pipeline.Walk, events [
 			if err := a.compareDocument(ctx, c, t, e); err != nil {
 				return err
 			}
+			c.keepBareKey(b, e)
 		}
 		alive.Beat()
 	}

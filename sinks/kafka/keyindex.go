@@ -60,6 +60,7 @@ type lastRecord struct {
 	offset, millis int64
 	partition      uint32 // its place in the comparison's partitions
 	state          format.State
+	author         author
 }
 
 // removal says in which stage of a walk a key is removed, if in any.
@@ -235,7 +236,7 @@ func (e *entry) newest() []lastRecord {
 
 const (
 	entryBytes      = 1 + 1 + 8
-	lastRecordBytes = 8 + 8 + 8 + 8 + 4 + 1
+	lastRecordBytes = 8 + 8 + 8 + 8 + 4 + 1 + 1
 )
 
 func (e *entry) encode() []byte {
@@ -248,7 +249,7 @@ func (e *entry) encode() []byte {
 	for _, r := range e.records {
 		data = be.AppendUint64(be.AppendUint64(data, r.key), r.content)
 		data = be.AppendUint64(be.AppendUint64(data, uint64(r.offset)), uint64(r.millis))
-		data = append(be.AppendUint32(data, r.partition), byte(r.state))
+		data = append(be.AppendUint32(data, r.partition), byte(r.state), byte(r.author))
 	}
 	return data
 }
@@ -262,7 +263,7 @@ func decodeEntry(data []byte) entry {
 	for r := range slices.Chunk(data[entryBytes:], lastRecordBytes) {
 		e.records = append(e.records, lastRecord{
 			key: be.Uint64(r), content: be.Uint64(r[8:]), offset: int64(be.Uint64(r[16:])), millis: int64(be.Uint64(r[24:])),
-			partition: be.Uint32(r[32:]), state: format.State(r[36]),
+			partition: be.Uint32(r[32:]), state: format.State(r[36]), author: author(r[37]),
 		})
 	}
 	return e

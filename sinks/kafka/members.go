@@ -10,8 +10,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// process holds a member for each stream of each Kafka sink that is open in this process. Kafka keeps no record of
-// who writes to a topic, so this is how one sink learns of another's.
+// process holds a member for each stream of each Kafka sink that is open in this process. Kafka cannot say which
+// streams write to a topic, so this is how one sink learns of another's.
 var process = struct {
 	sync.Mutex
 	members map[*member]bool

@@ -14,6 +14,7 @@ type owners struct {
 	inherited []owner
 	known     map[owner]bool // stored or pending; nil until inherited has been read
 	pending   []owner        // in the attempt that has not ended
+	producers producerIDs    // read together with inherited
 }
 
 // inheritedOwners must be called after a Fence, which settles the transactions of earlier holders.
@@ -25,7 +26,7 @@ func (w *writer) inheritedOwners(ctx context.Context) ([]owner, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.owners = owners{known: map[owner]bool{}}
+	w.owners = owners{known: map[owner]bool{}, producers: w.journal.inventory.producerIDs()}
 	for _, o := range stored {
 		w.owners.inherited, w.owners.known[o.owner] = append(w.owners.inherited, o.owner), true
 	}
@@ -86,6 +87,9 @@ func (b *bridge) project(ctx context.Context, e *pipeline.Event, emit func(forma
 // takeTopic makes the route's collection the owner of its topic, unless another stream of the process has that.
 func (b *bridge) takeTopic(ctx context.Context, r route) error {
 	if err := b.writer.member.reserve(ctx, r); err != nil {
+		return fault(err)
+	}
+	if err := b.writer.storeProducerID(ctx); err != nil {
 		return fault(err)
 	}
 	return b.writer.own(owner{Topic: r.Topic, Prefix: b.prefix, Database: r.Database, Collection: r.Collection})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/internal/pulse"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -32,14 +33,43 @@ func (a *attempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err
 			}
 		}
 		done = done || c.failed()
+		var gap *checkpoint.Gap
 		if done {
-			next.stage = summedUp
-			err = a.storeFindings(c, next.extra)
+			next.stage, gap = summedUp, c.missedDeletes(a.writer.state.Lane.Checkpoint.Time)
+			err = a.storeFindings(c, next)
 		}
-		a.writer.comparisons.proposal = &proposal{comparison: c, progress: next}
+		a.writer.comparisons.proposal = &proposal{comparison: c, progress: next, gap: gap}
 		return err
 	})
 	return done && err == nil, err
+}
+
+// missedDeletes returns the gap for a rebuild that ends without deletes which it should have published, or nil. A
+// rebuild that the stream has begun by itself has no command to read its findings.
+func (c *comparison) missedDeletes(now checkpoint.Time) *checkpoint.Gap {
+	if !c.walk.Rebuild || c.progress.stage == surveying { // the pipeline has recorded a survey that failed
+		return nil
+	}
+	var renamed []string
+	for i, p := range c.partitions {
+		if t := p.topic; t.bridge.reader.HasDeletes() && c.renamedTo[t.collection.Namespace] && c.index.toRemove(i, isGone) > 0 {
+			renamed = append(renamed, t.collection.Match)
+		}
+	}
+	gap := &checkpoint.Gap{By: "policy", From: now, To: now, At: time.Now().UTC()}
+	switch {
+	case c.failed():
+		gap.Cause = string(c.failure.Cause)
+		gap.Effect = fmt.Sprintf("The rebuild of %s has not published a delete for each document that is gone: %s. Mend that, and rebuild it again.",
+			c.walk.Target, shorten(c.failure.Err.Error()))
+	case len(renamed) > 0:
+		gap.Cause = string(recovery.Invalidated)
+		gap.Effect = fmt.Sprintf("The rebuild of %s has published no deletes for %s, because a collection took that name meanwhile. Rebuild it again.",
+			c.walk.Target, listOf(renamed))
+	default:
+		return nil
+	}
+	return gap
 }
 
 // removeKeys does a step of finding the keys of one kind, and reports whether it has found them all. Unless the walk
@@ -92,8 +122,14 @@ func (a *attempt) removeKey(ctx context.Context, c *comparison, kind removal, r 
 		return nil
 	}
 	due := slices.DeleteFunc(slices.Clone(known.records), func(last lastRecord) bool { return c.index.removalOf(&known, last) != kind })
-	i := slices.IndexFunc(due, func(last lastRecord) bool { return int(last.partition) == next.partition && last.offset == r.Offset })
+	isThisRecord := func(last lastRecord) bool { return int(last.partition) == next.partition && last.offset == r.Offset }
+	if !slices.ContainsFunc(due, isThisRecord) {
+		return nil
+	}
+	due = slices.DeleteFunc(due, func(last lastRecord) bool { return !t.mayRemove(last) })
+	i := slices.IndexFunc(due, isThisRecord)
 	if i < 0 {
+		next.othersKeys++
 		return nil
 	}
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -91,6 +92,13 @@ func (s *state) ledger() checkpoint.Ledger {
 	return checkpoint.Ledger{*s.Lane}
 }
 
+// addGap does nothing for nil. It leaves the earlier slice as it is, which the committed state shares.
+func (s *state) addGap(gap *checkpoint.Gap) {
+	if gap != nil {
+		s.Gaps = append(slices.Clone(s.Gaps[max(0, len(s.Gaps)+1-maxGaps):]), *gap)
+	}
+}
+
 // requestKey is the key of a letter.
 const requestKey = "request"
 
@@ -143,7 +151,7 @@ func encode[T claim | state](k kind, epoch dedup.Epoch, value T) (kafkawire.Reco
 }
 
 // decode refuses a newer format even if its fields happen to fit.
-func decode[T claim | state | ownership | usage | letter | piece](r kafkawire.Stored) (value T, err error) {
+func decode[T claim | state | ownership | usage | producerUse | letter | piece](r kafkawire.Stored) (value T, err error) {
 	var h heading
 	newest := storedFormat
 	if _, ledger := any(&value).(*state); ledger {

@@ -42,6 +42,8 @@ type comparedTopic struct {
 	trimmedMillis int64
 	// scattered says that a document's records may be in more than one partition.
 	scattered bool
+	// hasOtherWriter says that an unknown author has published a document of the collection after this stream began to.
+	hasOtherWriter bool
 }
 
 // comparedPartition is read from its start up to end. Later records are of changes, which the index is told of.
@@ -52,6 +54,8 @@ type comparedPartition struct {
 	start, next, end int64
 	// trimmedMillis is the time of the first record after any that have been removed, or 0 before that is read.
 	trimmedMillis int64
+	// afterOwnRecord says that the survey has passed a record with one of the stream's stored producer ids.
+	afterOwnRecord bool
 }
 
 // Survey implements pipeline.Surveyor.
@@ -232,10 +236,11 @@ func (a *attempt) surveyPage(ctx context.Context, c *comparison, p *comparedPart
 		}
 		for _, r := range page.Records {
 			p.trimmedMillis = cmp.Or(p.trimmedMillis, r.Time.UnixMilli())
-			if err := c.noteRecord(p, r); err != nil {
+			if err := c.noteRecord(p, r, a.writer.authorOf(r)); err != nil {
 				c.failOnDisk(err)
 				return nil
 			}
+			p.afterOwnRecord = p.afterOwnRecord || a.writer.owners.producers.stored[r.Producer]
 		}
 		p.next = page.Next
 	}
@@ -269,7 +274,7 @@ func (p *comparedPartition) open(ctx context.Context, client *kafkawire.Client) 
 	return nil
 }
 
-func (c *comparison) noteRecord(p *comparedPartition, r kafkawire.Stored) error {
+func (c *comparison) noteRecord(p *comparedPartition, r kafkawire.Stored, by author) error {
 	t := p.topic
 	if r.Key == nil || r.Offset >= p.end {
 		return nil
@@ -278,9 +283,15 @@ func (c *comparison) noteRecord(p *comparedPartition, r kafkawire.Stored) error 
 	if reading.State == format.NoDocument {
 		return nil
 	}
+	if by == unknownAuthor && p.afterOwnRecord && reading.State.Live() {
+		t.hasOtherWriter = true
+	}
+	if by == otherPipeline && reading.State == format.OldKey {
+		reading.State = format.Foreign // it gets no tombstone, so it says nothing about this stream's document
+	}
 	last := lastRecord{
 		key: c.index.digest(r.Key), content: c.index.digest(reading.Content),
-		offset: r.Offset, millis: r.Time.UnixMilli(), partition: uint32(c.surveyed), state: reading.State,
+		offset: r.Offset, millis: r.Time.UnixMilli(), partition: uint32(c.surveyed), state: reading.State, author: by,
 	}
 	id, sharded := c.identify(t.bridge, t.collection.Namespace, r.Key)
 	if reading.State.Live() && (sharded || kafkawire.PartitionOf(r.Key, t.partitions) != p.Index) {
