@@ -15,8 +15,8 @@ import (
 )
 
 // obey finds the command that a message advises by its first words, and runs it in a shell as it is printed, with
-// "yes" as the answer to any question. A T in it stands for the present.
-func (w *world) obey(message, begins string, code int) string {
+// "yes" as the answer to any question. A T in it stands for the present. It must succeed.
+func (w *world) obey(message, begins string) string {
 	w.t.Helper()
 	match := regexp.MustCompile("`(tidemark " + begins + "[^`]*)`").FindStringSubmatch(message)
 	if match == nil {
@@ -29,7 +29,7 @@ func (w *world) obey(message, begins string, code int) string {
 	cmd := exec.Command("sh", "-c", "echo yes | ./"+line)
 	cmd.Dir, cmd.Env = dir, prepared.Env
 	p := integration.StartProcess(w.t, cmd)
-	w.wantExit(p, p.Wait(), code)
+	w.wantExit(p, p.Wait(), 0)
 	return p.Output()
 }
 
@@ -51,34 +51,34 @@ func TestAdvisedCommandsWorkAsPrintedAndSpareOtherSinks(t *testing.T) {
 	rows := `select coalesce(string_agg(id, ' ' order by id), '') from "it's $(odd)"`
 	w.once()
 	w.put("orders", bson.M{"_id": 1, "n": "one"}, bson.M{"_id": 2, "n": 2})
-	w.obey(halts("bad-event"), "checkpoint skip", 0)
+	w.obey(halts("bad-event"), "checkpoint skip")
 
 	w.must(w.orders.Drop(t.Context()))
 	w.insert(w.orders, 3, 4)
 	runbook := halts("invalidated")
 	wantValue(w, rows, "2")
-	w.obey(runbook, "rebuild", 0)
+	w.obey(runbook, "rebuild")
 	wantValue(w, rows, "3")
 
 	w.file.Mappings[table] = "columns: {n: integer, m: text}"
-	w.obey(halts("mapping-changed"), "rebuild", 0)
+	w.obey(halts("mapping-changed"), "rebuild")
 
 	w.nextSecond()
 	w.sql(`delete from tidemark.lanes where stream = 'shop/readmodel'`)
 	w.remove(w.orders, 3)
 	w.insert(w.orders, 4, 5)
 	halts("unreadable-ledger")
-	w.obey(halts("unreadable-ledger"), "rebuild", 0)
+	w.obey(halts("unreadable-ledger"), "rebuild")
 	wantValue(w, rows, "4")
 
 	w.sql(`delete from tidemark.lanes where stream = 'shop/readmodel'`)
-	w.obey(halts("unreadable-ledger"), "checkpoint set", 0)
+	w.obey(halts("unreadable-ledger"), "checkpoint set")
 	w.insert(w.orders, 5, 6)
 	halts("")
 	wantValue(w, rows, "4 5")
 
 	w.sql(`delete from "it's $(odd)" where id = '4'`)
-	w.obey(w.tidemark(3, "verify", "readmodel"), "verify", 0)
+	w.obey(w.tidemark(3, "verify", "readmodel"), "verify")
 	halts("")
 	wantValue(w, rows, "4 5")
 }

@@ -108,14 +108,14 @@ func (c *twins) haltsOnTheSecond() {
 	runbook := c.wantHalt("bad-event")
 	c.wantText(runbook, `{"t":"a","_id":1}`, `{"t":"z","_id":1}`, "id: document_key")
 	c.wantRows("1:a=0")
-	c.obey(runbook, "checkpoint skip", 0)
+	c.obey(runbook, "checkpoint skip")
 	c.once()
 	c.wantRows("1:z=0") // the delete of the first has left the other a row
 
 	c.add(1, "b")
 	runbook = c.wantHalt("bad-event")
 	c.useDocumentKey()
-	c.obey(runbook, "rebuild", 0)
+	c.obey(runbook, "rebuild")
 	c.wantRows(`{"t":"b","_id":1}:b=0`, `{"t":"z","_id":1}:z=0`)
 }
 
@@ -342,7 +342,7 @@ func (c *twins) rebuildsForANewShardKey() {
 	c.admin(bson.D{{Key: "refineCollectionShardKey", Value: c.db.Name() + ".orders"}, {Key: "key", Value: refined}})
 	runbook := c.wantHalt("invalidated")
 	c.wantText(runbook, "another shard key")
-	c.obey(runbook, "rebuild", 0)
+	c.obey(runbook, "rebuild")
 	c.wantRows(`{"t":"a","n":0,"_id":1}:a=0`)
 }
 

@@ -43,7 +43,7 @@ func TestChangedDatabaseHaltsAndNamesTheWayOn(t *testing.T) {
 	w.wantText(w.tidemark(1, "checkpoint", "set", "--yes", "--time", "2020-01-01T00:00:00Z"), both)
 	w.wantMirror(w.orders, "orders")
 
-	w.obey(out, "rebuild", 0)
+	w.obey(out, "rebuild")
 	w.wantMirror(prod, "orders")
 	w.insert(prod, 6, 7)
 	w.once()
@@ -196,7 +196,7 @@ func (b *bridge) refusesAnotherDatabase() {
 	b.file.Database = prod.Database().Name()
 	out := b.tidemark(4, "run", "--once")
 	b.wantText(out, b.db.Name()+",", b.file.Database)
-	b.obey(out, "rebuild", 0)
+	b.obey(out, "rebuild")
 	b.wantHistory("orders", "0:[copy]")
 	b.db = prod.Database()
 	b.wantHistory("orders", "0:[copy] 1:[copy]")

@@ -59,7 +59,7 @@ func (w *logWorld) movesATableToAnotherTopic() {
 	w.file.Tables["orders"] = "items"
 	refusal := w.tidemark(2, "run", "--once")
 	w.wantRows("orders", "1=0")
-	w.world.obey(refusal, "rebuild", 0)
+	w.world.obey(refusal, "rebuild")
 	w.wantRows("orders", "2=0")
 	w.file.Tables["orders"] = "orders"
 	w.tidemark(4, "run", "--once")
@@ -76,8 +76,8 @@ func (w *logWorld) goesOnAfterAPartitionHasLostItsCheckpoint() {
 	// A rebuild alone gives a partition no checkpoint, so its refusal must advise something else first.
 	refusal := w.tidemark(4, "rebuild")
 	w.wantText(refusal, "--time T`, and then")
-	w.world.obey(refusal, "checkpoint set", 0)
-	w.world.obey(refusal, "rebuild", 0)
+	w.world.obey(refusal, "checkpoint set")
+	w.world.obey(refusal, "rebuild")
 	w.once()
 	w.wantRows("orders", "1=0 2=0")
 }

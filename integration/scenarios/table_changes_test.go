@@ -192,7 +192,7 @@ func aNewStreamCannotHideClearValues(w *world) {
 	w.remove(w.orders, 2)
 	w.file.Name = "renamed"
 	w.mapOrdersAs("columns: {email: {type: text, mask: unkeyed_sha256}}")
-	w.obey(w.tidemark(4, "run", "--once"), "rebuild", 0)
+	w.obey(w.tidemark(4, "run", "--once"), "rebuild")
 	w.wantNowhereInPostgres(email)
 }
 

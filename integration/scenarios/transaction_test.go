@@ -48,7 +48,7 @@ func TestLargeTransactionIsWholeInPostgres(t *testing.T) {
 	runbook := w.wantHalt("bad-event")
 	w.wantText(runbook, "_id 999")
 	wantValue(w, summary, "40 rows, 1 commit, sum 40")
-	w.obey(runbook, "checkpoint skip", 0)
+	w.obey(runbook, "checkpoint skip")
 	w.once()
 	wantValue(w, summary, "79 rows, 2 commit, sum 40")
 }

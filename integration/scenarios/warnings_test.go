@@ -22,7 +22,7 @@ func TestParkingIsLoggedOnceForEachCauseAndCounted(t *testing.T) {
 	}
 	warning := w.status().Warning
 	w.wantText(warning, "Events are parked: 501", "orders is empty")
-	w.wantText(w.obey(warning, "dlq list", 0), "500")
+	w.wantText(w.obey(warning, "dlq list"), "500")
 	w.wantText(w.tidemark(0, "check"), "events are parked: 501", "orders is empty")
 
 	p := w.start()
