@@ -112,7 +112,7 @@ type Fitter interface {
 type Shape struct {
 	// Occupied says that it holds something.
 	Occupied bool
-	// Inherited says that what it holds came from the same source, through a stream that is no longer running. Its
+	// Inherited says that what it holds came from the same source, through an earlier stream. Its
 	// first copy is then a rebuild, which also removes the documents that have been deleted since.
 	Inherited bool
 	// Incarnation changes whenever the sink has had to create it, so that a lost target is filled again.

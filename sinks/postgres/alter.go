@@ -38,6 +38,9 @@ func (c *changes) compare(r relation, stored map[string]storedColumn, past []str
 		switch {
 		case !ok:
 			add(r.addColumn(wanted), "the table %s has no column %s", wanted.Name)
+		case column.virtual: // which Postgres cannot make an ordinary column
+			leave(r.dropColumn(wanted.Name)+" "+r.addColumn(wanted),
+				fmt.Sprintf("the column %s of %s is generated, so it cannot be written (the SQL below replaces it with an empty, ordinary column)", name, r.name))
 		case column.computed:
 			leave(fmt.Sprintf("alter table %s alter column %s drop identity if exists, alter column %[2]s drop expression if exists;", r.name, name),
 				fmt.Sprintf("the column %s of %s is generated, so it cannot be written (the SQL below makes it an ordinary column)", name, r.name))

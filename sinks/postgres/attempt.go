@@ -49,6 +49,9 @@ type attempt struct {
 	xid   []byte
 	// layouts are those of the mirrors that the attempt has used.
 	layouts []usedLayout
+	// checkedEarly counts the first layouts, which need no check at the commit. begun is set by the first call.
+	checkedEarly int
+	begun        bool
 	// anyParked is false if none of the lane's documents has a parked event.
 	anyParked bool
 	// queue holds the changes that wait for later ones.
@@ -125,6 +128,9 @@ func (a *attempt) do(ctx context.Context, call func(*work) error) error {
 	defer w.tx.scope.ended.Store(true)
 	err := w.sink.invalid
 	if err == nil {
+		err = w.checkEarly(ctx)
+	}
+	if err == nil {
 		err = w.whole(func() error { return call(w) })
 	}
 	if err == nil {
@@ -144,8 +150,9 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	}
 	return a.lease.patience.do(ctx, func(ctx context.Context) error {
 		var batch pgconn.Batch
-		for _, used := range a.layouts {
-			used.layout.stamp.check().addTo(&batch)
+		checks := stampChecks(a.layouts[a.checkedEarly:]...)
+		for _, check := range checks {
+			check.addTo(&batch)
 		}
 		empty := &a.lease.sink.empty
 		counting, counts := empty.counting(a.layouts)
@@ -157,13 +164,13 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 		results, err := a.wire().ExecBatch(ctx, &batch).ReadAll()
 		if err == nil {
 			if counts {
-				empty.forget(results[len(a.layouts)].Rows)
+				empty.forget(a.layouts, results[len(checks)].Rows)
 			}
 			return nil
 		}
 		if code, _ := sqlState(err); code == codeDivisionByZero && a.wire().TxStatus() == 'E' {
-			if passed := succeeded(results); passed < len(a.layouts) {
-				return a.layouts[passed].changed()
+			if succeeded(results) < len(checks) {
+				return a.explainFailedCheck(ctx)
 			}
 			return errLeftTransaction
 		}

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/mapping"
 )
 
 // A delete that cascades to mapped rows would remove them for good, although a later change may point them at
@@ -17,7 +20,7 @@ var errReferred = errors.New("a foreign key would delete or change rows of docum
 const findReferring = `
 select from %[1]s t join %[2]s r on %[3]s
 where t.%[4]s = any((select $1)::%[5]s[]) and r.%[6]s <> all($2::%[7]s[]) %[8]s
-  and ($3 or r.%[6]s = any($4::%[7]s[]) or exists (select from tidemark.parked p where p.stream = $5 and p.target = $6 and p.key = r.%[6]s::text))
+  and ($3 or r.%[6]s = any($4::%[7]s[]) or %[9]s)
 limit 1`
 
 // Of a child, only the rows beyond its array's new length go.
@@ -86,7 +89,31 @@ func (o *orderedWriter) referringQuery(ctx context.Context, all []encoded, p *pi
 		params[0] = p.lengths.ids.param()
 		params = append(params, p.lengths.of[relation].param())
 	}
-	return statement{fmt.Sprintf(findReferring, t.name, referring.name, key.join, t.id, t.idType, referring.id, referring.idType, limit), params}, nil
+	parked := from.isParked("r." + referring.id)
+	return statement{fmt.Sprintf(findReferring, t.name, referring.name, key.join, t.id, t.idType, referring.id, referring.idType, limit, parked), params}, nil
+}
+
+// isParked returns the condition under which the document of the row with this id has a parked change. Such a change
+// is stored under its event's Key, which is spelt as `id: any` is.
+func (m *mirror) isParked(id string) string {
+	const entry = "exists (select from tidemark.parked p where p.stream = $5 and p.target = $6 and %s)"
+	switch m.mapping.ID() {
+	case mapping.IDUUID:
+		return fmt.Sprintf(entry, `p.key = '{"$binary":{"base64":"' || encode(uuid_send(`+id+`), 'base64') || '","subType":"04"}}'`)
+	case mapping.IDBigint:
+		return fmt.Sprintf(entry, "p.key = "+id+"::bigint::text")
+	case mapping.IDString:
+		// A string that could be taken for another type is quoted. One that is then escaped or cut is not spelt out
+		// here: any parked key that is escaped or cut counts as its own.
+		quoted := "to_json(" + id + "::text)::text"
+		irregular := func(key string) string {
+			return fmt.Sprintf("(strpos(%s, chr(92)) > 0 or octet_length(%[1]s) >= %d)", key, bsonjson.MaxKeySize)
+		}
+		return fmt.Sprintf(entry, "p.key in ("+id+"::text, "+quoted+")") +
+			" or (" + irregular(quoted) + " and " + fmt.Sprintf(entry, irregular("p.key")) + ")"
+	default:
+		return fmt.Sprintf(entry, "p.key = "+id+"::text")
+	}
 }
 
 // mappedTable returns the mirror that fills the table with this quoted name, and the table.

@@ -40,10 +40,11 @@ func (t storedTable) check(r relation) error {
 const inspectColumns = `
 with recursive typed as (
     select attname, attnotnull and not atthasdef and attidentity = '' as required, attgenerated <> '' or attidentity = 'a' as computed,
-           format_type(atttypid, atttypmod) as declared, atttypid as base, atttypmod as modifier, attnum, attnotnull, atthasdef
+           format_type(atttypid, atttypmod) as declared, atttypid as base, atttypmod as modifier, attnum, attnotnull, atthasdef,
+           attgenerated = 'v' as is_virtual
     from pg_attribute where attrelid = to_regclass($1) and attnum > 0 and not attisdropped
   union all
-    select attname, required, computed, declared, typbasetype, typtypmod, attnum, attnotnull, atthasdef
+    select attname, required, computed, declared, typbasetype, typtypmod, attnum, attnotnull, atthasdef, is_virtual
     from typed, lateral (select * from pg_type where oid = base and typtype = 'd' limit 1) domain
 )
 select attname, required, computed, declared, format_type(base, modifier), format_type(base, -1), base, typcategory = 'A',
@@ -51,7 +52,8 @@ select attname, required, computed, declared, format_type(base, modifier), forma
        (select string_agg(distinct replace(pg_describe_object(classid, objid, objsubid), 'rule _RETURN on ', ''), ', ') from pg_depend
         where refclassid = 'pg_class'::regclass and refobjid = to_regclass($1) and refobjsubid = attnum and (deptype = 'n' or (
             classid = 'pg_class'::regclass and exists (select from pg_index where indexrelid = objid and not indisunique and (
-                indexprs is not null or indpred is not null or (select amname from pg_am join pg_class c on relam = pg_am.oid where c.oid = objid) <> 'btree')))))
+                indexprs is not null or indpred is not null or (select amname from pg_am join pg_class c on relam = pg_am.oid where c.oid = objid) <> 'btree'))))),
+       is_virtual
 from typed, lateral (select typcategory, case when typcategory = 'A' then typelem else oid end as scalar
                      from pg_type where oid = base and typtype <> 'd' limit 1) t`
 
@@ -59,6 +61,7 @@ from typed, lateral (select typcategory, case when typcategory = 'A' then typele
 type storedColumn struct {
 	required bool // an insert must give it a value
 	computed bool // an insert may not
+	virtual  bool // it is computed when it is read, as Postgres 18 allows
 	// Its type as declared, without domains, and without a length or a precision either.
 	declared, base, bare string
 	oid                  uint32
@@ -78,7 +81,7 @@ func readColumns(rows result) map[string]storedColumn {
 		columns[string(row[0])] = storedColumn{
 			required: isTrue(row[1]), computed: isTrue(row[2]), declared: string(row[3]), base: string(row[4]), bare: string(row[5]),
 			oid: uint32(integer(row[6])), array: isTrue(row[7]), scalar: uint32(integer(row[8])), textual: isTrue(row[9]),
-			notNull: isTrue(row[10]), hasDefault: isTrue(row[11]), dependents: string(row[12]),
+			notNull: isTrue(row[10]), hasDefault: isTrue(row[11]), dependents: string(row[12]), virtual: isTrue(row[13]),
 		}
 	}
 	return columns

@@ -2,8 +2,6 @@ package postgres
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 )
 
@@ -75,12 +73,12 @@ func (e *emptyHeaps) counting(layouts []usedLayout) (statement, bool) {
 }
 
 // forget takes the rows that the statement of counting returned, once it has committed.
-func (e *emptyHeaps) forget(filled result) {
+func (e *emptyHeaps) forget(layouts []usedLayout, filled result) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, heaps := range e.heaps {
-		maps.DeleteFunc(heaps, func(name string, _ int64) bool {
-			return slices.ContainsFunc(filled, func(row [][]byte) bool { return string(row[0]) == name })
-		})
+	for _, used := range layouts {
+		for _, row := range filled {
+			delete(e.heaps[used.mirror], string(row[0]))
+		}
 	}
 }

@@ -103,12 +103,23 @@ func (o *orderedWriter) releaseAndRetry(ctx context.Context, changes []*change, 
 	if err != nil {
 		return nil, nil, err
 	}
-	if t := w.layout.tables[key.relation]; !t.triggers && !t.deleteActs && !t.policies {
-		releases = slices.Insert(releases, 0, t.reinsertion())
+	t := w.layout.tables[key.relation]
+	reinsertion := t.reinsertion()
+	switch {
+	case t.triggers || t.deleteActs || t.policies:
+	case t.keepsRows():
+		releases = append(releases, reinsertion) // last, since it needs the lock below
+	default:
+		releases = slices.Insert(releases, 0, reinsertion)
 	}
 	fewest := len(changes)
 	for _, release := range releases {
 		refusal, err := o.try(isUndone, func() error {
+			if release == reinsertion && t.keepsRows() {
+				// A user's update that waited for a deleted row would change nothing, and a foreign key's check would
+				// fail. One that waits for the table finds the new row. Readers do not wait.
+				o.due = append(o.due, "lock table "+t.name.String()+" in exclusive mode")
+			}
 			touched, err := o.release(ctx, key, release, changes)
 			if err != nil {
 				return err
@@ -174,8 +185,8 @@ func (o *orderedWriter) release(ctx context.Context, key uniqueKey, query string
 }
 
 // reinsertion returns a statement that deletes rows and inserts them again as they should be, with the user's own
-// columns as they were. Nothing can tell that from an update, unless the table has a trigger, a policy or a foreign
-// key that acts on a delete. Its parameters and its result are those of temporaryUpdates.
+// columns as they were. Nothing that comes later can tell that from an update, unless the table has a trigger,
+// a policy or a foreign key that acts on a delete. Its parameters and its result are those of temporaryUpdates.
 func (t *tableSQL) reinsertion() string {
 	values, from, params := t.source()
 	names := slices.Concat(t.quotedColumns(), t.ownColumns)

@@ -132,7 +132,7 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, sink *Sink) (s
 	if err := m.readDependencies(ctx, s, found, sink.fills); err != nil {
 		return shape, err
 	}
-	if shape.Warning, err = m.policyWarning(ctx, s, found); err != nil {
+	if shape.Warning, err = m.readPolicies(ctx, s, found); err != nil {
 		return shape, err
 	}
 	m.layout.Store(found)

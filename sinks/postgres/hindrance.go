@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -38,6 +39,8 @@ union select format('the rule %I', rulename) from pg_rewrite where ev_class = to
 type hindrances struct {
 	// noPolicy is set if row-level security allows one of the commands on no row.
 	noPolicy *recovery.Fault
+	// noDelete says that DELETE is among them, the only one that then fails without an error.
+	noDelete bool
 	// doubts has a sentence for each thing that may hold back some writes.
 	doubts []string
 }
@@ -50,7 +53,7 @@ func (r relation) findHindrances(ctx context.Context, s *session) (found hindran
 	for _, row := range results[0] {
 		user, lacking := string(row[0]), string(row[1])
 		if lacking != "" {
-			found.noPolicy = r.noPolicyFault(user, lacking)
+			found.noPolicy, found.noDelete = r.noPolicyFault(user, lacking), strings.Contains(lacking, "delete")
 		} else if isTrue(row[2]) {
 			found.doubts = append(found.doubts, fmt.Sprintf("row-level security may hide rows of %s from the user %s, who then cannot delete them", r.name, user))
 		}
@@ -61,8 +64,9 @@ func (r relation) findHindrances(ctx context.Context, s *session) (found hindran
 	return found, nil
 }
 
-// policyWarning returns a warning for the first of the tables that lacks a policy, or "".
-func (m *mirror) policyWarning(ctx context.Context, s *session, l *layout) (string, error) {
+// readPolicies notes the tables from which no row can be deleted. It returns a warning for the first table that
+// lacks a policy, or "".
+func (m *mirror) readPolicies(ctx context.Context, s *session, l *layout) (warning string, err error) {
 	for i, r := range m.relations {
 		if !l.tables[i].policies {
 			continue
@@ -71,11 +75,68 @@ func (m *mirror) policyWarning(ctx context.Context, s *session, l *layout) (stri
 		if err != nil {
 			return "", err
 		}
-		if found.noPolicy != nil {
-			return fmt.Sprintf("%s. %s", found.noPolicy.Err, found.noPolicy.Remedy), nil //nolint:nilerr // it stops no stream
+		if found.noDelete {
+			l.undeletable = append(l.undeletable, i)
+		}
+		if found.noPolicy != nil && warning == "" {
+			warning = fmt.Sprintf("%s. %s", found.noPolicy.Err, found.noPolicy.Remedy)
 		}
 	}
-	return "", nil
+	return warning, nil
+}
+
+// refuseLostDeletes returns a fault if the events would delete a row from a table that has no policy for that.
+// A table that only ever gains and updates rows needs none.
+func (w *writer) refuseLostDeletes(ctx context.Context, events []*pipeline.Event) error {
+	for _, i := range w.layout.undeletable {
+		t := w.layout.tables[i]
+		deletes, err := w.deletesFrom(ctx, i, events)
+		if err != nil {
+			return ownFault("read the table "+t.name.String(), err)
+		}
+		if !deletes {
+			continue
+		}
+		found, err := t.findHindrances(ctx, w.session) // the user's roles may have changed, which no stamp shows
+		if err != nil {
+			return ownFault("read the policies of "+t.name.String(), err)
+		}
+		if found.noDelete {
+			return found.noPolicy
+		}
+	}
+	return nil
+}
+
+// deletesFrom reports whether writing the events may delete a row from one of the tables. Any change to a document
+// may replace its children's rows.
+func (w *writer) deletesFrom(ctx context.Context, relation int, events []*pipeline.Event) (bool, error) {
+	var ids []string
+	written := map[string]bool{}
+	for _, e := range events {
+		state := stateAfter(e)
+		gone := e.Op == pipeline.OpDelete
+		if state != nil {
+			gone = !w.m.mapping.Matches(state)
+		}
+		id, hasID := w.m.rowID(e)
+		if !hasID {
+			continue
+		}
+		if gone || relation > 0 {
+			if written[id] {
+				return true, nil
+			}
+			ids = append(ids, id)
+		}
+		written[id] = written[id] || !gone
+	}
+	if len(ids) == 0 {
+		return false, nil
+	}
+	t := w.layout.tables[relation]
+	rows, err := w.query(ctx, fmt.Sprintf("select from %s where %s = any((select $1)::%s[]) limit 1", t.name, t.id, t.idType), texts(ids))
+	return len(rows) > 0, err
 }
 
 func (r relation) noPolicyFault(user, lacking string) *recovery.Fault {

@@ -8,14 +8,14 @@ import (
 )
 
 // A stream under a new name, or one whose checkpoint was deleted, finds a table with the rows of an earlier stream.
-// Documents may have been deleted since that one stopped, so the table needs a rebuild and not only a copy. Rows
-// that no stream has written are the user's, and a copy leaves them.
+// Documents may have been deleted since that one stopped, so the table needs a rebuild and not only a copy. The
+// rows of a table that no stream has filled are the user's, and a copy leaves them.
 
 const listDeletedReservations = `
 select mapped from tidemark.tables t
 where name like '` + reservationPrefix + `%' and not exists (select from tidemark.streams s where t.name = '` + reservationPrefix + `' || s.name)`
 
-// inherited returns the mirrors whose tables were filled from the same collection by a stream that is not running.
+// inherited returns the mirrors whose tables an earlier stream has filled from the same collection.
 func (q tableRequest) inherited(ctx context.Context, s *session, all []reservation) (map[*mirror]bool, error) {
 	rows, err := s.query(ctx, listDeletedReservations)
 	if err != nil {
@@ -43,8 +43,10 @@ func (q tableRequest) inherited(ctx context.Context, s *session, all []reservati
 			case r.deleted || (r.stream == q.Stream && q.New):
 				earlier = earlier || r.Started || fills[table] > 0
 			case r.stream == q.Stream:
-			case r.running: // it gets the deletes itself
+			case r.running && (r.Cluster == "" || q.Cluster == ""): // it may be writing rows of another deployment
 				doubtful = true
+			case r.running: // it may be behind, or have crashed with its lease held, and never apply its deletes
+				earlier = earlier || r.Started || r.inferred || fills[table] > 0
 			default:
 				earlier = true
 			}

@@ -123,25 +123,30 @@ func (in *inspection) damage(ctx context.Context, now tableState) (string, error
 	if len(now.columns) == 0 && len(now.heaps) == 0 {
 		return fmt.Sprintf("the table %s was dropped or renamed", now.name), nil
 	}
+	byOID, byName := map[int64]*heapState{}, map[string]*heapState{}
+	for i, h := range now.heaps {
+		byOID[h.OID], byName[h.Name] = &now.heaps[i], &now.heaps[i]
+	}
 	var rewritten bool
 	for _, old := range was.Heaps {
 		if old.knownEmpty(in.fills) {
 			continue
 		}
-		at := slices.IndexFunc(now.heaps, func(h heapState) bool {
-			return (in.sameCatalog && h.OID == old.OID) || (!in.sameCatalog && h.Name == old.Name)
-		})
+		heap := byName[old.Name]
+		if in.sameCatalog {
+			heap = byOID[old.OID]
+		}
 		switch {
-		case at < 0 && slices.ContainsFunc(now.heaps, func(h heapState) bool { return h.Name == old.Name }):
+		case heap == nil && byName[old.Name] != nil:
 			return fmt.Sprintf("the table %s was dropped and made again", old.Name), nil
-		case at < 0:
+		case heap == nil:
 			return fmt.Sprintf("the rows of %s were in %s, which is no longer that table or a partition of it", now.name, old.Name), nil
-		case !in.sameCatalog && !now.heaps[at].hasRows:
+		case !in.sameCatalog && !heap.hasRows:
 			return fmt.Sprintf("the table %s was truncated, or restored without its rows", old.Name), nil
-		case in.sameCatalog && now.heaps[at].File != old.File && !now.heaps[at].hasRows:
+		case in.sameCatalog && heap.File != old.File && !heap.hasRows:
 			return fmt.Sprintf("the table %s was truncated", old.Name), nil
-		case in.sameCatalog && now.heaps[at].File != old.File:
-			kept, err := now.heaps[at].keptItsRows(ctx, in.session)
+		case in.sameCatalog && heap.File != old.File:
+			kept, err := heap.keptItsRows(ctx, in.session)
 			if err != nil {
 				return "", err
 			}

@@ -27,6 +27,9 @@ type layout struct {
 	oneLane       bool // changes to different documents must keep the source's order
 	// deferrable holds the qualified names of the tables' keys and foreign keys that can be deferred.
 	deferrable []string
+
+	// undeletable holds the places of the tables whose row-level security has no policy for DELETE.
+	undeletable []int
 }
 
 // tableSQL holds the statements for one table. Names come into them quoted, and only as arguments of a

@@ -26,6 +26,16 @@ from (select ` + ownName + ` own) named`
 on conflict (name) do update set mapped = excluded.mapped`
 )
 
+const (
+	foreignKeysTo = `
+from pg_constraint where contype = 'f' and (confrelid = to_regclass($1) or confrelid in (select relid from pg_partition_tree(to_regclass($1))))`
+	// $2 has the columns that mappings have filled.
+	isBuiltOn = `
+select exists (select from pg_attribute where attrelid = to_regclass($1) and attnum > 0 and not attisdropped and attgenerated = '' and attname <> all($2))
+    or exists (select ` + foreignKeysTo + `)`
+	referredColumns = `select attname from pg_attribute where (attrelid, attnum) in (select confrelid, unnest(confkey) ` + foreignKeysTo + `)`
+)
+
 // leftovers is stored for each mirror by Fit.
 type leftovers struct {
 	Format int `json:"format"`
@@ -112,13 +122,47 @@ func (m *mirror) settleLeftovers(ctx context.Context, s *session, sink *Sink, at
 			kept = kept.except(stored.Mapped)
 		}
 	}
-	next.Unmapped = at.former.except(kept)
+	builtOn, err := m.builtOn(ctx, s, at.former.except(kept))
+	if err != nil {
+		return stored, next, nil, err
+	}
+	next.Unmapped = at.former.except(kept).except(builtOn)
+	kept = at.former.except(next.Unmapped)
 	if len(next.Masks) == 0 {
 		return stored, next, nil, nil
 	}
 	newMask := stored.Format > 0 && slices.ContainsFunc(next.Masks, func(path string) bool { return !slices.Contains(stored.Masks, path) })
 	next.Unmasked = at.occupied && (stored.Unmasked || (newMask && at.repairs))
 	return stored, next, kept, m.refuseClearValues(ctx, s, kept, newMask && !at.repairs, sink.targets[m.target].noCopy)
+}
+
+// builtOn returns what cannot be emptied without harm to the user's own data: a child table that has a column of
+// theirs, and a child table or a column that a foreign key points at, since its action would change their rows.
+func (m *mirror) builtOn(ctx context.Context, s *session, former history) (history, error) {
+	found := history{}
+	for _, name := range m.formerTables(former) {
+		rows, err := s.query(ctx, isBuiltOn, text(name), texts(former[name]))
+		if err != nil {
+			return nil, err
+		}
+		if isTrue(rows[0][0]) {
+			found[name] = former[name]
+		}
+	}
+	for i, r := range m.relations {
+		key := historyKey(i, r)
+		if len(former[key]) == 0 {
+			continue
+		}
+		rows, err := s.query(ctx, referredColumns, text(r.name.String()))
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			found[key] = append(found[key], string(row[0]))
+		}
+	}
+	return found, nil
 }
 
 // owed reads what the next repair must do, inside an attempt.

@@ -95,7 +95,11 @@ func (m *mirror) write(ctx context.Context, w *work, r *route, events []*pipelin
 		return false, err
 	case w.chunk != nil:
 		return false, wr.compare(ctx, r, events)
-	case inOrder || !w.mayFold(wr.layout):
+	}
+	if err := wr.refuseLostDeletes(ctx, events); err != nil {
+		return false, err
+	}
+	if inOrder || !w.mayFold(wr.layout) {
 		return true, nil
 	}
 	return false, wr.fold(ctx, r, events)

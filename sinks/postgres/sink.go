@@ -7,6 +7,7 @@ package postgres
 import (
 	"cmp"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -31,6 +32,8 @@ type Sink struct {
 	renewals renewals
 	reserved reservedTables
 	empty    emptyHeaps
+	// altersOwnTables says that a projector or a trigger has altered a mirror's table inside an attempt.
+	altersOwnTables atomic.Bool
 }
 
 var _ interface {
