@@ -37,6 +37,7 @@ func comparisonTests() map[string]func(*rig) {
 		"ConnectorsOwnKeysStay":     connectorsOwnKeysStay,
 		"DocumentKeyDeletesNoOne":   documentKeyDeletesNoOne,
 		"LateFailureIsAGap":         lateFailureIsAGap,
+		"ShorterTopicEndsTheWalk":   shorterTopicEndsTheWalk,
 		"UnpublishableIsAFinding":   unpublishableIsAFinding,
 		"ManyFindingsFitInARecord":  manyFindingsFitInARecord,
 		"OnlyComparisonsNeedToRead": onlyComparisonsNeedToRead,

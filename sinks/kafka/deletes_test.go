@@ -1,10 +1,12 @@
 package kafka_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 )
@@ -142,4 +144,33 @@ func lateFailureIsAGap(r *rig) {
 	w.sweep(walk)
 	w.sweep(walk)
 	w.wantGap("has not published a delete for each document that is gone")
+}
+
+// shorterTopicEndsTheWalk replaces the topic with an empty one, which will never reach the end that the survey saw.
+func shorterTopicEndsTheWalk(r *rig) {
+	w := newWalkRig(r, kafka.Config{Partitions: 1}, kafka.BridgeConfig{})
+	w.publish(w.write(1))
+	w.remove(1)
+	walk := verifyWalk()
+	w.survey(walk)
+	_, err := w.admin.DeleteTopic(w.Context(), w.topic())
+	w.must(err)
+	integration.Eventually(w, "the new topic", func() error {
+		_, err := w.admin.CreateTopic(w.Context(), 1, -1, nil, w.topic())
+		return err
+	})
+	integration.Eventually(w, "the new topic's leader", func() error {
+		ends, err := w.admin.ListEndOffsets(w.Context(), w.topic())
+		if end, listed := ends.Lookup(w.topic(), 0); err == nil && (!listed || end.Offset != 0) {
+			return fmt.Errorf("the topic ends at %v", ends)
+		}
+		return errors.Join(err, ends.Error())
+	})
+	err = w.try(func(a pipeline.Attempt) error {
+		_, err := a.(pipeline.Walker).Sweep(w.Context(), walk)
+		return err
+	}, true)
+	if !errors.Is(err, pipeline.ErrWalkLost) {
+		w.Fatalf("the sweep gives %v, and would wait for records that never come", err)
+	}
 }

@@ -84,7 +84,7 @@ func (a *attempt) removeKeys(ctx context.Context, c *comparison, kind removal, n
 			next.partition, next.offset = next.partition+1, 0
 			continue
 		}
-		page, _, err := readPage(ctx, a.writer.client, p.Partition, from)
+		page, _, err := p.readPage(ctx, a.writer.client, from)
 		if err != nil {
 			return false, a.readFailed(ctx, c, p.Topic, err)
 		}

@@ -227,7 +227,7 @@ func (a *attempt) surveyPage(ctx context.Context, c *comparison, p *comparedPart
 		}
 	}
 	if p.next < p.end {
-		page, trimmed, err := readPage(ctx, client, p.Partition, p.next)
+		page, trimmed, err := p.readPage(ctx, client, p.next)
 		if err != nil {
 			return err
 		}
@@ -301,16 +301,29 @@ func (c *comparison) noteRecord(p *comparedPartition, r kafkawire.Stored, by aut
 }
 
 // readPage reports whether retention has removed the offset. The page is then empty, and its Next is the new start.
-func readPage(ctx context.Context, client *kafkawire.Client, p kafkawire.Partition, from int64) (page kafkawire.Page, trimmed bool, err error) {
-	page, err = client.Read(ctx, p, from, pageWait)
+func (p *comparedPartition) readPage(ctx context.Context, client *kafkawire.Client, from int64) (page kafkawire.Page, trimmed bool, err error) {
+	page, err = client.Read(ctx, p.Partition, from, pageWait)
+	if err == nil && page.End < p.end {
+		return page, false, p.checkEnd(ctx, client)
+	}
 	if !errors.Is(err, kafkago.OffsetOutOfRange) {
 		return page, false, err
 	}
-	start, startErr := client.Start(ctx, p)
+	start, startErr := client.Start(ctx, p.Partition)
 	if startErr != nil || start <= from {
 		return page, false, cmp.Or(startErr, err)
 	}
 	return kafkawire.Page{Next: start}, true, nil
+}
+
+// checkEnd returns OffsetOutOfRange if the log has become shorter, so that it might never be read up to its old end.
+// It asks again because a new leader's reply to a fetch can show an end that is only late.
+func (p *comparedPartition) checkEnd(ctx context.Context, client *kafkawire.Client) error {
+	end, err := client.End(ctx, p.Partition)
+	if err == nil && end < p.end {
+		return kafkago.OffsetOutOfRange
+	}
+	return err
 }
 
 // readFailed returns an error if the stream should try again. Any other ends the comparison and not the stream,
@@ -321,7 +334,7 @@ func (a *attempt) readFailed(ctx context.Context, c *comparison, topic string, e
 	switch {
 	case errors.Is(err, kafkago.OffsetOutOfRange), errors.Is(err, kafkago.UnknownTopicOrPartition):
 		a.writer.comparisons.forget(c.walk.Target)
-		return fmt.Errorf("the topic %s was deleted while it was read: %w", topic, pipeline.ErrWalkLost)
+		return fmt.Errorf("the topic %s was deleted or truncated while it was read: %w", topic, pipeline.ErrWalkLost)
 	case ctx.Err() != nil, unanswered, answered && refused.Code.Temporary():
 		return fault(err)
 	case answered && refused.Code == kafkago.TopicAuthorizationFailed && refused.Op == kafkawire.OpRead:
