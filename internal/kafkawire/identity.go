@@ -80,24 +80,33 @@ func (cn *conn) identify(topic string) (id Identity, code int16, err error) {
 		}
 		return Identity{Cluster: reply.ClusterID, Partitions: len(reply.Topics[0].Partitions)}, reply.Topics[0].ErrorCode, nil
 	}
-	request := be.AppendUint16(be.AppendUint16(make([]byte, 4), uint16(protocol.Metadata)), topicIDVersion)
-	request = append(be.AppendUint16(be.AppendUint32(request, rawCorrelation), uint16(len(clientID))), clientID...)
-	request = append(append(request, 0, 1+1), make([]byte, 16)...) // no tags, one topic, and not by its id
-	request = append(binary.AppendUvarint(request, uint64(len(topic)+1)), topic...)
-	request = append(request, 0, 0, 0, 0, 0) // no tags, no creating it, neither list of rights, no tags
-	be.PutUint32(request, uint32(len(request)-4))
-	if _, err := cn.Write(request); err != nil {
-		return id, 0, err
-	}
-	body, err := cn.rawReply()
+	body, err := cn.askMetadata([]string{topic})
 	if err != nil {
 		return id, 0, err
 	}
 	return parseIdentity(body)
 }
 
-func parseIdentity(body []byte) (id Identity, code int16, err error) {
-	c := cursor{rest: body}
+// askMetadata returns the reply to version 10 of Metadata, which has the topics' ids.
+func (cn *conn) askMetadata(topics []string) ([]byte, error) {
+	request := be.AppendUint16(be.AppendUint16(make([]byte, 4), uint16(protocol.Metadata)), topicIDVersion)
+	request = append(be.AppendUint16(be.AppendUint32(request, rawCorrelation), uint16(len(clientID))), clientID...)
+	request = binary.AppendUvarint(append(request, 0), uint64(len(topics)+1)) // no tags, and the number of topics
+	for _, topic := range topics {
+		request = append(request, make([]byte, 16)...) // not by its id
+		request = append(binary.AppendUvarint(request, uint64(len(topic)+1)), topic...)
+		request = append(request, 0) // no tags
+	}
+	request = append(request, 0, 0, 0, 0) // no creating them, neither list of rights, no tags
+	be.PutUint32(request, uint32(len(request)-4))
+	if _, err := cn.Write(request); err != nil {
+		return nil, err
+	}
+	return cn.rawReply()
+}
+
+// metadataHead reads such a reply up to its topics, and returns the cluster's id.
+func (c *cursor) metadataHead() (cluster string) {
 	c.tags()
 	c.take(4) // the throttle time
 	for brokers := c.compact(); brokers > 0 && !c.bad; brokers-- {
@@ -107,8 +116,14 @@ func parseIdentity(body []byte) (id Identity, code int16, err error) {
 		c.nullable(c.compact())
 		c.tags()
 	}
-	id.Cluster = string(c.nullable(c.compact()))
+	cluster = string(c.nullable(c.compact()))
 	c.take(4) // the controller
+	return cluster
+}
+
+func parseIdentity(body []byte) (id Identity, code int16, err error) {
+	c := cursor{rest: body}
+	id.Cluster = c.metadataHead()
 	topics := c.compact()
 	code = int16(c.fixed(2))
 	c.nullable(c.compact()) // the name

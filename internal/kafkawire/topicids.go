@@ -3,7 +3,6 @@ package kafkawire
 import (
 	"context"
 	"encoding/base64"
-	"encoding/binary"
 
 	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
@@ -78,20 +77,7 @@ func (cn *conn) askTopicIDs(topics []string) (TopicIDs, error) {
 		}
 		return ids, nil
 	}
-	request := be.AppendUint16(be.AppendUint16(make([]byte, 4), uint16(protocol.Metadata)), topicIDVersion)
-	request = append(be.AppendUint16(be.AppendUint32(request, rawCorrelation), uint16(len(clientID))), clientID...)
-	request = binary.AppendUvarint(append(request, 0), uint64(len(topics)+1)) // no tags, and the number of topics
-	for _, topic := range topics {
-		request = append(request, make([]byte, 16)...) // not by its id
-		request = append(binary.AppendUvarint(request, uint64(len(topic)+1)), topic...)
-		request = append(request, 0) // no tags
-	}
-	request = append(request, 0, 0, 0, 0) // no creating them, neither list of rights, no tags
-	be.PutUint32(request, uint32(len(request)-4))
-	if _, err := cn.Write(request); err != nil {
-		return nil, err
-	}
-	body, err := cn.rawReply()
+	body, err := cn.askMetadata(topics)
 	if err != nil {
 		return nil, err
 	}
@@ -101,17 +87,7 @@ func (cn *conn) askTopicIDs(topics []string) (TopicIDs, error) {
 // parseTopicIDs reads a reply to version 10 of Metadata.
 func parseTopicIDs(body []byte, asked int) (TopicIDs, error) {
 	c := cursor{rest: body}
-	c.tags()
-	c.take(4) // the throttle time
-	for brokers := c.compact(); brokers > 0 && !c.bad; brokers-- {
-		c.take(4) // its id, host, port and rack
-		c.nullable(c.compact())
-		c.take(4)
-		c.nullable(c.compact())
-		c.tags()
-	}
-	c.nullable(c.compact()) // the cluster
-	c.take(4)               // the controller
+	c.metadataHead()
 	if c.compact() != int64(asked) {
 		return nil, errIncomplete
 	}
