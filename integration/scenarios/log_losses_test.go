@@ -56,11 +56,16 @@ func (w *logWorld) configureTopic(pairs ...string) {
 	})
 }
 
-// obey runs a command that a message has printed. The message must have it as it is given, with T for a time.
+// obey runs a command that a message has printed. The message must have it as it is given, with T for a time,
+// but for the name of its sink or stream.
 func (w *logWorld) obey(message, command string, t time.Time) {
 	w.t.Helper()
-	w.wantText(message, "`tidemark "+command+"`")
-	args := strings.Fields(regexp.MustCompile(` T$`).ReplaceAllString(command, " "+t.UTC().Format(time.RFC3339)))
+	verb := strings.TrimSuffix(command, " --time T")
+	printed := regexp.MustCompile("`tidemark (" + verb + " [^ `]+" + command[len(verb):] + ")`").FindStringSubmatch(message)
+	if printed == nil {
+		w.t.Fatalf("the message does not advise tidemark %s:\n%s", command, message)
+	}
+	args := strings.Fields(regexp.MustCompile(` T$`).ReplaceAllString(printed[1], " "+t.UTC().Format(time.RFC3339)))
 	if args[0] == "checkpoint" {
 		args = append(args, "--yes") // in place of the answer on a terminal
 	}
