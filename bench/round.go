@@ -160,5 +160,7 @@ func (r *round) clear(ctx context.Context) error {
 	if err := r.orders.Database().Drop(ctx); err != nil {
 		return fmt.Errorf("drop the database %s: %w", r.name, err)
 	}
-	return r.exec(ctx, "drop table if exists "+childTable+", "+mirrorTable+", "+baselineTable+" cascade; drop function if exists "+announcer+" cascade")
+	// A stream keeps its tables for as long as it has a ledger.
+	const forget = `do $$ begin if to_regclass('tidemark.streams') is not null then delete from tidemark.streams; end if; end $$; `
+	return r.exec(ctx, forget+"drop table if exists "+childTable+", "+mirrorTable+", "+baselineTable+" cascade; drop function if exists "+announcer+" cascade")
 }

@@ -64,13 +64,13 @@ func (s *stream) checkStandbySource(ctx context.Context, record Record) error {
 	if !ok || s.sourceChecked {
 		return nil
 	}
-	s.sourceChecked = true
 	if cluster, _ := resolver.Origin(record.Ledger.Mark()); cluster == "" {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	fault := s.inspectSource(ctx, record.Ledger.Mark())
+	s.sourceChecked = fault == nil || recovery.Decide(fault, s.policy) != recovery.Retry // after an outage it asks again
 	if fault == nil || fault.Cause != recovery.SourceChanged {
 		return nil
 	}

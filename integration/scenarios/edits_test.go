@@ -225,6 +225,12 @@ func (b *bridge) knowsACollectionHoweverItIsSpelt() {
 	if gaps := b.status().Gaps; len(gaps) > 0 {
 		b.t.Fatalf("the gaps are %+v", gaps)
 	}
+
+	// Nor does a new spelling hide that its topic was deleted.
+	b.deleteKafkaTopic(b.topic("orders"))
+	b.use(b.kafka.Brokers(), "collections: [/^o/]")
+	b.wantText(b.tidemark(0, "run", "--once"), "was deleted")
+	b.wantHistory("orders", "4:[copy]")
 }
 
 func (b *bridge) copiesWhatASelectionGains() {

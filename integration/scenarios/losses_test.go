@@ -146,12 +146,14 @@ type misled struct {
 
 type misledFeed struct {
 	pipeline.Feed
+	pipeline.Resolver
 	tamper func(*recovery.Intent)
 }
 
 func (m misled) Feed(r pipeline.Request) (pipeline.Feed, error) {
 	feed, err := m.Source.Feed(r)
-	return misledFeed{feed, m.tamper}, err
+	resolver, _ := feed.(pipeline.Resolver)
+	return misledFeed{feed, resolver, m.tamper}, err
 }
 
 func (m misledFeed) Reader(intent recovery.Intent) (pipeline.Reader, error) {
@@ -159,15 +161,20 @@ func (m misledFeed) Reader(intent recovery.Intent) (pipeline.Reader, error) {
 	return m.Feed.Reader(intent)
 }
 
-// staleOnce is a sink whose first reading of the ledger is an old one.
+// staleOnce is a sink whose first reading of the ledger after a bid for the lease is an old one.
 type staleOnce struct {
 	pipeline.Sink
-	old  pipeline.Record
-	used atomic.Bool
+	old pipeline.Record
+	due atomic.Bool
+}
+
+func (s *staleOnce) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {
+	s.due.Store(true)
+	return s.Sink.Acquire(ctx, bid)
 }
 
 func (s *staleOnce) Read(ctx context.Context, stream string) (pipeline.Record, error) {
-	if !s.used.Swap(true) {
+	if s.due.Swap(false) {
 		return s.old, nil
 	}
 	return s.Sink.Read(ctx, stream)

@@ -151,6 +151,7 @@ func TestMigratePrintLetsARoleRunThatCanCreateNothing(t *testing.T) {
 func TestProcessesThatStartTogetherShareOneLedger(t *testing.T) {
 	w, _ := newWorld(t)
 	w.file.Lease = "10m" // so that each hands it on, and none is replaced for a pause
+	w.insertOne(1)
 	var all []*integration.Process
 	for range 4 {
 		all = append(all, w.launch("--once"))

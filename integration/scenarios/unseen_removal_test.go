@@ -42,7 +42,7 @@ func TestShardedRemovalHaltsAUserWhoMayNotListTheShards(t *testing.T) {
 	c.moveChunk(c.db, 1, added)
 	kept, lost := c.put(c.db, -1), c.put(c.db, 1)
 	c.shards.RemoveShard(added, "s0")
-	c.wantText(c.wantHalt("shard-removed"), "had lost a shard", "`tidemark rebuild`", "`tidemark checkpoint skip`")
+	c.wantText(c.wantHalt("shard-removed"), "had lost a shard", "`tidemark rebuild readmodel`", "`tidemark checkpoint skip readmodel`")
 	wantValue(c.world, ids, fmt.Sprint(first))
 
 	// Nor does a passing fault hide the removal from a user who may list the shards.
