@@ -1,5 +1,5 @@
 # The servers and the linter are taken from PATH, or else installed from conda-forge into a cache.
-INSTALL := go run ./internal/servers/install
+INSTALL := go run ./internal/testing/servers/install
 FUZZTIME ?= 20s
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo devel))
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -20,7 +20,7 @@ dist:
 	cd "$(DIST)" && $$(command -v sha256sum || echo shasum -a 256) tidemark-*-* >SHA256SUMS
 
 demo:
-	@go run ./internal/demo
+	@go run ./internal/testing/demo
 
 servers:
 	@$(INSTALL) postgres pgbouncer mongodb mongodb=6.0 mongodb=8.0 mongodb=8.3 kafka redis >/dev/null
@@ -60,10 +60,10 @@ fixtures: servers
 	go test -count=1 -timeout 10m -tags upgrade -run TestRecordRelease ./integration/scenarios -args -record
 
 mutants: servers
-	go run ./internal/mutants
+	go run ./internal/testing/mutants
 
 soak: servers fuzz
-	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/sim
+	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/testing/sim
 	go test -count=1 -p 1 -timeout 30m -tags soak ./sinks/kafka ./integration
 	go test -count=1 -timeout 30m -tags soak -run TestSoak ./monitor
 	TIDEMARK_MONGODB_VERSION=6.0 go test -count=1 -timeout 30m ./integration/scenarios
@@ -81,7 +81,7 @@ fuzz:
 	done
 
 compare-formats: servers
-	go test -count=1 -timeout 30m -tags peers -v ./internal/peers
+	go test -count=1 -timeout 30m -tags peers -v ./internal/testing/peers
 
 bench:
 	@go run ./bench $(if $(CASE),-case $(CASE))

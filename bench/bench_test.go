@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/rig"
-	"github.com/tidemark-cdc/tidemark/internal/supervise"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
+	"github.com/tidemark-cdc/tidemark/internal/testing/supervise"
 )
 
 func TestMain(m *testing.M) {

@@ -10,7 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
-	"github.com/tidemark-cdc/tidemark/internal/rig"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
 
 const (

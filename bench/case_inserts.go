@@ -9,7 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tidemark-cdc/tidemark/internal/rig"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
 
 var insertsCase = benchCase{

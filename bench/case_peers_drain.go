@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 const (
@@ -97,7 +97,7 @@ func (w worker) runConnector(ctx context.Context, label string, backlog peerBack
 func (r peerRun) await(ctx context.Context) error {
 	var written int64
 	for progressed := time.Now(); written < int64(r.orders); {
-		if err := pause.For(ctx, peerWatchInterval); err != nil {
+		if err := sleep.For(ctx, peerWatchInterval); err != nil {
 			return err
 		}
 		ends, err := r.admin.ListCommittedOffsets(ctx, r.topic)

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"strconv"
 
-	"github.com/tidemark-cdc/tidemark/internal/peers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/peers"
 )
 
 // properties are a worker's or a connector's.

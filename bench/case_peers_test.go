@@ -10,9 +10,9 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/tidemark-cdc/tidemark/internal/peers"
-	"github.com/tidemark-cdc/tidemark/internal/rig"
-	"github.com/tidemark-cdc/tidemark/internal/supervise"
+	"github.com/tidemark-cdc/tidemark/internal/testing/peers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
+	"github.com/tidemark-cdc/tidemark/internal/testing/supervise"
 )
 
 func peerRecord(t *testing.T, p peer, order rig.Order) string {

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/peers"
-	"github.com/tidemark-cdc/tidemark/internal/rig"
-	"github.com/tidemark-cdc/tidemark/internal/servers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/peers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
+	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 )
 
 const peersMethod = `  tidemark has its default settings. Its time and CPU are those of the whole process, from start to exit.

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
-	"github.com/tidemark-cdc/tidemark/internal/rig"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
 
 // commitGap lets a broker finish one transaction before the next begins. Without it, the time of a commit
@@ -112,7 +112,7 @@ func (r *round) timeCommits(ctx context.Context, l load, client committer) (late
 		return err
 	})
 	group.Go(func() error {
-		for more := true; more; more = pause.For(writing, commitGap) == nil {
+		for more := true; more; more = sleep.For(writing, commitGap) == nil {
 			took, err := client.timeCommit(working, 1+len(all))
 			if err != nil {
 				return err

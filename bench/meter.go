@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/rig"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
 
 // meterEnv makes this program the meter of the command in its arguments.

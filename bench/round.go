@@ -8,7 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
-	"github.com/tidemark-cdc/tidemark/internal/rig"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
 
 const (

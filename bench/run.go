@@ -11,8 +11,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/tidemark-cdc/tidemark/internal/rig"
-	"github.com/tidemark-cdc/tidemark/internal/servers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
+	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 )
 
 const (

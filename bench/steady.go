@@ -11,8 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
-	"github.com/tidemark-cdc/tidemark/internal/rig"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
 
 const (
@@ -77,7 +77,7 @@ func (r *round) writeSteadily(ctx context.Context, l load) (sent []time.Time, pe
 			_, err := r.orders.InsertOne(ctx, order)
 			return err
 		})
-		if pause.For(ctx, time.Until(began.Add(time.Duration(i+1)*interval))) != nil {
+		if sleep.For(ctx, time.Until(began.Add(time.Duration(i+1)*interval))) != nil {
 			break
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
+	"github.com/tidemark-cdc/tidemark/internal/configgen"
 	"github.com/tidemark-cdc/tidemark/internal/sample"
-	"github.com/tidemark-cdc/tidemark/internal/starter"
 )
 
 func compileSchema(t *testing.T) *jsonschema.Schema {
@@ -67,8 +67,8 @@ func TestSchemaAcceptsTheExamplesAndWhatInitPrints(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	text, err := starter.Setup{
-		MongoDB: starter.URL{Literal: "mongodb://m"}, Database: "shop", Postgres: starter.URL{Variable: starter.PostgresVariable}, Brokers: []string{"k:1"},
+	text, err := configgen.Setup{
+		MongoDB: configgen.URL{Literal: "mongodb://m"}, Database: "shop", Postgres: configgen.URL{Variable: configgen.PostgresVariable}, Brokers: []string{"k:1"},
 	}.File([]*sample.Collection{files, {Name: "empty"}, {Name: "fs_files"}})
 	if err == nil {
 		err = validate(t, schema, string(text))

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 const (
@@ -36,7 +36,7 @@ func eventually(ctx context.Context, what string, check func() error) error {
 		if err == nil {
 			return nil
 		}
-		if pause.For(ctx, waitInterval) != nil {
+		if sleep.For(ctx, waitInterval) != nil {
 			return fmt.Errorf("gave up waiting for %s: %w", what, err)
 		}
 	}
@@ -66,7 +66,7 @@ func cleanUp(t testing.TB, what string, step func(context.Context) error) {
 
 // until reports whether done came true before ctx ended.
 func until(ctx context.Context, done func() bool) bool {
-	for ; ctx.Err() == nil; _ = pause.For(ctx, waitInterval) {
+	for ; ctx.Err() == nil; _ = sleep.For(ctx, waitInterval) {
 		if done() {
 			return true
 		}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -65,7 +65,7 @@ func (s strike) cutLinks(ctx context.Context) (string, error) {
 	defer s.onLinks((*Link).Heal)
 	s.onLinks((*Link).Cut)
 	err := s.felt(ctx)
-	_ = pause.For(ctx, s.lasts) // the fault is lifted either way
+	_ = sleep.For(ctx, s.lasts) // the fault is lifted either way
 	return fmt.Sprintf("cut the links until %s after it noticed", s.lasts), err
 }
 
@@ -74,7 +74,7 @@ func (s strike) slowLinks(ctx context.Context) (string, error) {
 	s.onLinks(func(l *Link) { l.Slow(s.delay) })
 	before := s.gate.count()
 	s.release()
-	_ = pause.For(ctx, s.lasts) // the fault is lifted either way
+	_ = sleep.For(ctx, s.lasts) // the fault is lifted either way
 	late := s.gate.count()
 	err := s.await(ctx, "a change to cross the slow link", func() bool { return s.gate.count() > late })
 	return fmt.Sprintf("delayed the links by %s each way for %d changes", s.delay, s.gate.count()-before), err

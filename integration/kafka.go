@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tidemark-cdc/tidemark/internal/servers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 )
 
 // Kafka is a real Apache Kafka cluster. A method that cannot do its job fails

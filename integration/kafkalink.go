@@ -3,7 +3,7 @@ package integration
 import (
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/faultnet"
+	"github.com/tidemark-cdc/tidemark/internal/testing/faultnet"
 )
 
 // KafkaLink is what a [Link] is, for all the brokers of a Kafka cluster at once.

@@ -3,7 +3,7 @@ package integration
 import (
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/faultnet"
+	"github.com/tidemark-cdc/tidemark/internal/testing/faultnet"
 )
 
 // Link is a network path to a server that a test can break: a TCP proxy on

@@ -7,7 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/tidemark-cdc/tidemark/internal/faultnet"
+	"github.com/tidemark-cdc/tidemark/internal/testing/faultnet"
 )
 
 // mongoAccess is the way into a replica set or a cluster.

@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/tidemark-cdc/tidemark/internal/faultnet"
-	"github.com/tidemark-cdc/tidemark/internal/servers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/faultnet"
+	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 )
 
 // testPoolConns is a floor under pgx's default, which on a small machine is too

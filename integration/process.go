@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tidemark-cdc/tidemark/internal/supervise"
+	"github.com/tidemark-cdc/tidemark/internal/testing/supervise"
 )
 
 // failureOutputBytes is how much of a process's output a failed test logs.

@@ -6,7 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
-	"github.com/tidemark-cdc/tidemark/internal/servers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 )
 
 // ReplicaSet is a MongoDB replica set for one test. A method that cannot do its

@@ -12,7 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 const (
@@ -56,7 +56,7 @@ func (tr *trial) startWorkload(ctx context.Context) *workload {
 func (w *workload) run(ctx context.Context, tr *trial) error {
 	db := tr.databases.MongoDB
 	var window checkpoint.Time // the end of the last one
-	for ; ctx.Err() == nil && !w.finishing.Load(); _ = pause.For(ctx, roundInterval) {
+	for ; ctx.Err() == nil && !w.finishing.Load(); _ = sleep.For(ctx, roundInterval) {
 		before := w.elections.Load()
 		err := tr.Workload(ctx, Round{MongoDB: db, N: w.rounds, Rand: rand.New(rand.NewPCG(tr.seed, uint64(w.rounds)+1))})
 		if err != nil {

@@ -17,7 +17,7 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/sim"
+	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 

@@ -35,7 +35,7 @@ func (s *site) connections() (toMongoDB, toPostgres int) {
 func goroutines() []string {
 	dump := make([]byte, 1<<23)
 	stacks := strings.Split(string(dump[:runtime.Stack(dump, true)]), "\n\n")
-	return slices.DeleteFunc(stacks, func(stack string) bool { return strings.Contains(stack, "internal/faultnet") })
+	return slices.DeleteFunc(stacks, func(stack string) bool { return strings.Contains(stack, "internal/testing/faultnet") })
 }
 
 func (s *site) noLeaksOver200Recoveries() {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -34,7 +34,7 @@ type Diagnoser interface {
 type stuckError struct {
 	lane    int
 	since   time.Time
-	pulse   *pulse.Pulse
+	pulse   *heartbeat.Pulse
 	looping bool
 }
 
@@ -125,7 +125,7 @@ func (t *term) diagnose(r report) report {
 	if !ok || r.stuck == nil || r.stuck.looping {
 		return r
 	}
-	ctx, cancel := context.WithTimeout(pulse.With(t.alive, r.stuck.pulse), min(diagnoseTimeout, t.lease/6))
+	ctx, cancel := context.WithTimeout(heartbeat.With(t.alive, r.stuck.pulse), min(diagnoseTimeout, t.lease/6))
 	defer cancel()
 	finding, err := diagnoser.Diagnose(ctx, r.stuck.lane)
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -60,7 +60,7 @@ type laneHealth struct {
 	reached  time.Time // the source's clock at the lane's position
 	busy     *BusyClaim
 	busySeen time.Time
-	pulse    *pulse.Pulse // set during an attempt
+	pulse    *heartbeat.Pulse // set during an attempt
 	beats    uint64
 	beatAt   time.Time
 	sent     uint64
@@ -182,11 +182,11 @@ func (h *health) owe(position checkpoint.Position, revision int64) {
 	}
 }
 
-func (h *health) attemptBegan(lane int) *pulse.Pulse {
+func (h *health) attemptBegan(lane int) *heartbeat.Pulse {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	l := &h.lanes[lane]
-	l.pulse, l.beats, l.beatAt = new(pulse.Pulse), 0, time.Now()
+	l.pulse, l.beats, l.beatAt = new(heartbeat.Pulse), 0, time.Now()
 	l.sent, l.sentAt = 0, l.beatAt
 	return l.pulse
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -97,7 +97,7 @@ func (s *stream) release(ctx context.Context, lease Lease, last report) {
 func (t *term) tellFollower() {
 	follower, more := t.feed.(Follower)
 	for more {
-		more = pause.For(t.alive, followEvery) == nil
+		more = sleep.For(t.alive, followEvery) == nil
 		if ledger := t.health.snapshot(); len(ledger) > 0 && !errors.Is(context.Cause(t.alive), dedup.ErrDeposed) {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(t.alive), closeTimeout)
 			follower.Applied(ctx, ledger.Mark())

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 const (
@@ -66,7 +66,7 @@ func startLanes(ctx context.Context, t *term, ledger checkpoint.Ledger, first *r
 	l.waiting, l.stopWaiting = context.WithCancel(l.reading)
 	l.working, l.stopWorking = context.WithCancel(t.alive)
 	context.AfterFunc(l.reading, func() {
-		_ = pause.For(l.working, stopGrace) // ends early if the work does
+		_ = sleep.For(l.working, stopGrace) // ends early if the work does
 		l.stopWorking()
 	})
 	go func() {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -26,7 +26,7 @@ func (t *term) listen(yield context.CancelCauseFunc) {
 		return
 	}
 	var last *request
-	for pause.For(t.alive, listenEvery) == nil {
+	for sleep.For(t.alive, listenEvery) == nil {
 		r, err := t.readMailbox(t.alive)
 		if err != nil {
 			continue // a sink that fails is reported where the lease is renewed
@@ -168,7 +168,7 @@ func (s *stream) withdraw(ctx context.Context) string {
 		r.Withdrawn = true
 		err = s.post(ctx)
 		if err == nil {
-			err = pause.For(ctx, withdrawWait)
+			err = sleep.For(ctx, withdrawWait)
 		}
 	}
 	var record Record

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -126,7 +126,7 @@ func (s *stream) readUnheld(ctx context.Context) (Record, error) {
 		if time.Now().After(deadline) {
 			return Record{}, fmt.Errorf("%w; stop that process first", &dedup.HeldError{Owner: record.Owner})
 		}
-		if err := pause.For(ctx, standbyPoll); err != nil {
+		if err := sleep.For(ctx, standbyPoll); err != nil {
 			return Record{}, err
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -64,7 +64,7 @@ func (t *term) watchParking() {
 		return
 	}
 	// A stream that does not park may still have entries from a run that did.
-	for first := true; pause.For(t.alive, parkingPoll) == nil; first = false {
+	for first := true; sleep.For(t.alive, parkingPoll) == nil; first = false {
 		if first || t.policy.OnBadEvent == recovery.Park || t.parking.count.Load() > 0 {
 			t.logParked(t.alive, false)
 		}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 // This file looks at the destinations again while a stream runs, as a walk ends, and as the stream stops.
@@ -30,7 +30,7 @@ func (t *term) destinationsDiffer(ctx context.Context) bool {
 // that has stayed empty may have got its first row.
 func (t *term) watchDestinations() {
 	emptyWait, looked, seen := inspectEvery, time.Now(), int64(-1)
-	for pause.For(t.alive, inspectEvery) == nil {
+	for sleep.For(t.alive, inspectEvery) == nil {
 		if t.destinationsDiffer(t.alive) {
 			t.reload.Store(true)
 		}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -113,7 +113,7 @@ func (c claims) middleware(handler message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) (_ []*message.Message, err error) {
 		d := deliveryOf(msg)
 		ctx, ended := c.hooks.attempt(msg.Context(), d)
-		msg.SetContext(pulse.With(ctx, c.health.attemptBegan(d.lane)))
+		msg.SetContext(heartbeat.With(ctx, c.health.attemptBegan(d.lane)))
 		// Stands if the handler never returns, as with runtime.Goexit, which the router does not survive.
 		err = &recovery.Fault{Cause: recovery.ProjectorFailed, Err: errors.New("the projector ended its goroutine")}
 		defer func() {

@@ -15,7 +15,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -60,7 +60,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 			err = s.hold(ctx, lease)
 		}
 		if errors.Is(err, errYielded) {
-			err = cmp.Or(pause.For(ctx, yieldFor), dedup.ErrDeposed)
+			err = cmp.Or(sleep.For(ctx, yieldFor), dedup.ErrDeposed)
 		}
 	}
 	switch name := s.name; {
@@ -97,7 +97,7 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 			tell(s.hooks.StoodBy, holder)
 			retry.Reset()
 			if err = s.press(ctx); err == nil {
-				err = pause.For(ctx, standbyPoll)
+				err = sleep.For(ctx, standbyPoll)
 			}
 		} else {
 			prepared = false
@@ -163,7 +163,7 @@ func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backo
 	}
 	wait := retry.NextBackOff()
 	s.log.Warn("recovering", "cause", fault.Cause, "retry_in", wait.Round(time.Millisecond), "runbook", fault.Error())
-	return pause.For(ctx, wait)
+	return sleep.For(ctx, wait)
 }
 
 // likelyMistake reports whether a fault is better answered by ending the run than by retrying:

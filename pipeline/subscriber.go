@@ -9,7 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 // A held claim is tried again after firstBusyWait, and then half as often each time.
@@ -105,7 +105,7 @@ func (s subscriber) deliver(out chan<- *message.Message, p part) bool {
 			s.lanes.fail(d.err)
 			return false
 		}
-		if pause.For(s.lanes.waiting, wait) != nil {
+		if sleep.For(s.lanes.waiting, wait) != nil {
 			s.lanes.abandon()
 			return false
 		}

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/tidemark-cdc/tidemark/internal/sim"
+	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )

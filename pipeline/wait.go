@@ -10,7 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -120,7 +120,7 @@ func (s *stream) await(ctx context.Context, farEnough func(Status) (bool, error)
 				pacer.Nudge(ctx)
 			}
 		}
-		if err := pause.For(ctx, wait); err != nil {
+		if err := sleep.For(ctx, wait); err != nil {
 			return fmt.Errorf("stream %s has not caught up (%w): %w", s.name, why, err)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -120,7 +120,7 @@ func (f *family) auditOnce(ctx context.Context) error {
 
 // keepAuditing returns when ctx ends, or with the fault that halts every partition.
 func (f *family) keepAuditing(ctx context.Context) error {
-	for pause.For(ctx, auditEvery) == nil {
+	for sleep.For(ctx, auditEvery) == nil {
 		if err := f.auditOnce(ctx); err != nil {
 			return auditFault(err, true)
 		}

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
+	"github.com/tidemark-cdc/tidemark/internal/configgen"
 	"github.com/tidemark-cdc/tidemark/internal/connect"
 	"github.com/tidemark-cdc/tidemark/internal/sample"
-	"github.com/tidemark-cdc/tidemark/internal/starter"
 )
 
 type initFlags struct{ mongodb, database, postgres, kafka string }
@@ -34,9 +34,9 @@ func (a *app) initCommand() *cobra.Command {
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.printStarter(cmd.Context(), flags) },
 	}
-	cmd.Flags().StringVar(&flags.mongodb, "mongodb", "", "the source's `URL` (default $"+starter.MongoDBVariable+")")
+	cmd.Flags().StringVar(&flags.mongodb, "mongodb", "", "the source's `URL` (default $"+configgen.MongoDBVariable+")")
 	cmd.Flags().StringVar(&flags.database, "database", "", "the `DB` to sample")
-	cmd.Flags().StringVar(&flags.postgres, "postgres", "", "a Postgres sink's `URL`; without --kafka, the default is ${"+starter.PostgresVariable+"}")
+	cmd.Flags().StringVar(&flags.postgres, "postgres", "", "a Postgres sink's `URL`; without --kafka, the default is ${"+configgen.PostgresVariable+"}")
 	cmd.Flags().StringVar(&flags.kafka, "kafka", "", "a Kafka sink's `BROKERS`, as HOST:PORT,HOST:PORT")
 	return cmd
 }
@@ -46,7 +46,7 @@ func (a *app) printStarter(ctx context.Context, flags initFlags) error {
 	if err != nil {
 		return err
 	}
-	client, err := connect.MongoDB(strings.TrimSpace(cmp.Or(flags.mongodb, os.Getenv(starter.MongoDBVariable))))
+	client, err := connect.MongoDB(strings.TrimSpace(cmp.Or(flags.mongodb, os.Getenv(configgen.MongoDBVariable))))
 	if err != nil {
 		return fmt.Errorf("--mongodb: %w", err)
 	}
@@ -75,14 +75,14 @@ func (a *app) printStarter(ctx context.Context, flags initFlags) error {
 }
 
 // setup checks the flags without asking any server.
-func (f initFlags) setup(ctx context.Context) (s starter.Setup, err error) {
-	if f.database == "" || cmp.Or(f.mongodb, os.Getenv(starter.MongoDBVariable)) == "" {
+func (f initFlags) setup(ctx context.Context) (s configgen.Setup, err error) {
+	if f.database == "" || cmp.Or(f.mongodb, os.Getenv(configgen.MongoDBVariable)) == "" {
 		return s, errors.New("init needs --mongodb URL and --database DB")
 	}
 	if err := config.CheckDatabase(f.database); err != nil {
 		return s, fmt.Errorf("--database: %w", err)
 	}
-	s.Database, s.MongoDB = f.database, inFile(f.mongodb, starter.MongoDBVariable)
+	s.Database, s.MongoDB = f.database, inFile(f.mongodb, configgen.MongoDBVariable)
 	if f.postgres != "" {
 		pool, err := connect.Postgres(ctx, strings.TrimSpace(f.postgres), 1)
 		if err != nil {
@@ -91,7 +91,7 @@ func (f initFlags) setup(ctx context.Context) (s starter.Setup, err error) {
 		pool.Close()
 	}
 	if f.postgres != "" || f.kafka == "" {
-		s.Postgres = inFile(f.postgres, starter.PostgresVariable)
+		s.Postgres = inFile(f.postgres, configgen.PostgresVariable)
 	}
 	if f.kafka != "" {
 		if s.Brokers, err = config.SplitBrokers(f.kafka); err != nil {
@@ -101,9 +101,9 @@ func (f initFlags) setup(ctx context.Context) (s starter.Setup, err error) {
 	return s, nil
 }
 
-func inFile(url, variable string) starter.URL {
+func inFile(url, variable string) configgen.URL {
 	if url = strings.TrimSpace(url); url == "" || connect.MayHoldSecret(url) {
-		return starter.URL{Variable: variable}
+		return configgen.URL{Variable: variable}
 	}
-	return starter.URL{Literal: url}
+	return configgen.URL{Literal: url}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 )
 
 const maskKeyTimeout = 30 * time.Second
@@ -52,11 +52,11 @@ func fingerprintsWithTextKey(p config.Postgres) (fingerprints []string) {
 	}
 	for _, table := range p.Tables {
 		spec := table.Mapping
-		if _, err := mapping.Compile(spec); !errors.Is(err, mapping.ErrNoMaskKey) {
+		if _, err := mapper.Compile(spec); !errors.Is(err, mapper.ErrNoMaskKey) {
 			continue
 		}
 		spec.MaskKey = []byte(p.MaskKeyAsText.Reveal())
-		compiled, _ := mapping.Compile(spec) // package config has checked it
+		compiled, _ := mapper.Compile(spec) // package config has checked it
 		fingerprints = append(fingerprints, compiled.Fingerprint())
 	}
 	return fingerprints

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -68,7 +68,7 @@ func (a *app) run(signalled context.Context, w *wiring, once bool) error {
 				if once || errors.Is(err, pipeline.ErrHalted) {
 					return
 				}
-				if pause.For(ctx, restartWait) != nil {
+				if sleep.For(ctx, restartWait) != nil {
 					return
 				}
 				running.Add(1)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
 	"github.com/tidemark-cdc/tidemark/internal/connect"
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
@@ -29,7 +28,8 @@ func (w *wiring) usePostgres(ctx context.Context, s *stream, sink config.Sink) e
 		if w.file.Source.Database() == "" {
 			from = table.Database + "." + table.Collection
 		}
-		mirrors[i] = postgres.Mirror(from, identifier(table.Schema, table.Name), mapped(table.Mapping, maskKey))
+		table.Mapping.MaskKey = []byte(maskKey.Reveal())
+		mirrors[i] = postgres.Mirror(from, identifier(table.Schema, table.Name), postgres.Mapped(table.Mapping))
 	}
 	tables := postgres.New(pool, mirrors...)
 	s.sink, s.migrate = tables, tables.Prepare
@@ -44,24 +44,6 @@ func identifier(schema, table string) pgx.Identifier {
 		return pgx.Identifier{table}
 	}
 	return pgx.Identifier{schema, table}
-}
-
-func mapped(spec mapping.Spec, maskKey config.Secret) postgres.ProjectorOption {
-	m := postgres.Mapping{ID: postgres.IDKind(spec.ID), JSON: postgres.JSONMode(spec.JSON), Where: spec.Where, Columns: columns(spec.Columns)}
-	for _, c := range spec.Children {
-		m.Children = append(m.Children, postgres.Child{Table: identifier(c.Schema, c.Table), Path: c.Path, Columns: columns(c.Columns)})
-	}
-	if maskKey != "" {
-		m.MaskKey = []byte(maskKey.Reveal())
-	}
-	return postgres.Mapped(m)
-}
-
-func columns(specs []mapping.Column) (all []postgres.Column) {
-	for _, c := range specs {
-		all = append(all, postgres.Column{Name: c.Name, Path: c.Path, Type: postgres.Type(c.Type), Mask: postgres.Mask(c.Mask), Round: c.Round})
-	}
-	return all
 }
 
 func (w *wiring) useKafka(s *stream, k *config.Kafka) error {

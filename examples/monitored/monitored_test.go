@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"go.opentelemetry.io/otel/trace/noop"
 
-	"github.com/tidemark-cdc/tidemark/internal/sim"
+	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
 )
 
 func TestServiceShowsItsStream(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/integration"
-	"github.com/tidemark-cdc/tidemark/internal/servers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/watermill"
 )

@@ -15,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestTablesAreSafeByDefault(t *testing.T) {
@@ -47,7 +48,7 @@ func aMaskNeedsAKey(w *world) {
 	w.wantRows(`select pin from pins`, keyedDigestRow("pepper", "1234"))
 
 	mirror := postgres.Mirror("pins", pgx.Identifier{"pins"},
-		postgres.Mapped(postgres.Mapping{Columns: []postgres.Column{{Name: "pin", Type: postgres.TypeText, Mask: postgres.MaskSHA256}}}))
+		postgres.Mapped(mapping.Spec{Columns: []mapping.Column{{Name: "pin", Type: mapping.TypeText, Mask: mapping.MaskSHA256}}}))
 	w.wantText(fmt.Sprint(postgres.New(w.pg.Pool(), mirror).Prepare(w.t.Context())), "Mapping.MaskKey", "MaskUnkeyedSHA256")
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/tidemark-cdc/tidemark/internal/faultnet"
+	"github.com/tidemark-cdc/tidemark/internal/testing/faultnet"
 )
 
 func TestEventFromAnotherDatabaseThanTheCursorsHalts(t *testing.T) {

@@ -8,8 +8,8 @@ package config
 import (
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 // File is a valid configuration with its defaults filled in.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 )
 
 func FuzzParseGivesAUsableFileOrPlacedErrors(f *testing.F) {
@@ -37,7 +37,7 @@ func FuzzParseGivesAUsableFileOrPlacedErrors(f *testing.F) {
 			usable = usable && sink.Name != "" && sink.Lanes >= 1 && (sink.Kafka != nil || sink.Postgres.URL != "" && len(sink.Postgres.Tables) > 0)
 			for _, table := range sink.Postgres.Tables {
 				table.Mapping.MaskKey = []byte(sink.Postgres.MaskKey)
-				_, err := mapping.Compile(table.Mapping)
+				_, err := mapper.Compile(table.Mapping)
 				usable = usable && err == nil && table.Name != "" && table.Database != "" && table.Collection != ""
 			}
 		}

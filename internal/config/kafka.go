@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 const (

@@ -9,12 +9,13 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 const wantPath = `a dotted path with \. for a dot in a name, or . for the whole`
 
-var wantType = orList(mapping.Types()) + ", with [] after it for an array"
+var wantType = orList(mapper.Types()) + ", with [] after it for an array"
 
 // tableLines has the line of each of a sink's tables, children among them, by schema and name.
 type tableLines map[[2]string]int
@@ -40,7 +41,7 @@ func (lines tableLines) claim(f field) (schema, name string, ok bool) {
 // places has the field of each part of a mapping.Spec, so that its refusal gets a line.
 type places map[place]field
 
-// place names a part as mapping.SpecError does.
+// place names a part as mapper.SpecError does.
 type place struct {
 	child, column int
 	key           string
@@ -138,7 +139,7 @@ func decodeColumns(f field, child int, p places) []mapping.Column {
 
 func (f field) columnType() mapping.Type {
 	text, ok := f.text(wantType)
-	t, err := mapping.ParseType(text)
+	t, err := mapper.ParseType(text)
 	if ok && err != nil {
 		f.fail("unknown type", wantType)
 	}
@@ -147,7 +148,7 @@ func (f field) columnType() mapping.Type {
 
 func (f field) fieldPath() string {
 	text, ok := f.text(wantPath)
-	if ok && f.report(checkName("path", text)) && mapping.CheckPath(text) != nil {
+	if ok && f.report(checkName("path", text)) && mapper.CheckPath(text) != nil {
 		f.fail("has an empty part, too many, or a stray backslash", wantPath)
 	}
 	return text
@@ -158,8 +159,8 @@ func (p places) check(spec mapping.Spec, hasMaskKey bool) {
 	if hasMaskKey {
 		spec.MaskKey = []byte(hidden) // any key will do for these rules
 	}
-	_, err := mapping.Compile(spec)
-	refusal, refused := errors.AsType[*mapping.SpecError](err)
+	_, err := mapper.Compile(spec)
+	refusal, refused := errors.AsType[*mapper.SpecError](err)
 	if !refused {
 		return
 	}
@@ -167,8 +168,8 @@ func (p places) check(spec mapping.Spec, hasMaskKey bool) {
 	if !ok {
 		f = p[place{refusal.Child, refusal.Column, ""}]
 	}
-	if errors.Is(err, mapping.ErrNoMaskKey) {
-		f.fail(mapping.ErrNoMaskKey.Error(), "a mask_key beside tables (a table that is filled must then be rebuilt), "+
+	if errors.Is(err, mapper.ErrNoMaskKey) {
+		f.fail(mapper.ErrNoMaskKey.Error(), "a mask_key beside tables (a table that is filled must then be rebuilt), "+
 			"or mask: unkeyed_sha256, which keeps plain digests and rebuilds nothing")
 		return
 	}

@@ -9,7 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 var mappedFile = edit("      tables:", "      mask_key: ${POSTGRES_URL}\n      tables:") + `          id: objectid

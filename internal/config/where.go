@@ -7,7 +7,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 const wantFilter = "a filter such as {status: {$ne: draft}}"
@@ -37,7 +38,7 @@ func decodeWhere(f field) bson.Raw {
 func compileFilter(filter bson.D) (bson.Raw, *flaw) {
 	raw, err := bson.Marshal(filter)
 	if err == nil {
-		_, err = mapping.Compile(mapping.Spec{Where: raw})
+		_, err = mapper.Compile(mapping.Spec{Where: raw})
 	}
 	for errors.Unwrap(err) != nil { // down to the reason, since the problem has a place of its own
 		err = errors.Unwrap(err)

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
-	"github.com/tidemark-cdc/tidemark/internal/servers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 )
 
 // The output is saved as Windows PowerShell redirects it: in UTF-16, with CRLF.

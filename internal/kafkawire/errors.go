@@ -8,7 +8,7 @@ import (
 
 	kafka "github.com/segmentio/kafka-go"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 const (
@@ -123,7 +123,7 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 		if !retriable(err) || time.Since(failingSince) > patience {
 			return err
 		}
-		if pause.For(ctx, wait) != nil {
+		if sleep.For(ctx, wait) != nil {
 			return err
 		}
 	}

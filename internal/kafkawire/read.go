@@ -6,7 +6,7 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
 
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 const (
@@ -95,7 +95,7 @@ func (c *Client) Committed(ctx context.Context, p Partition) (int64, error) {
 		if time.Since(began) > markerGrace {
 			break
 		}
-		if pause.For(ctx, wait) != nil {
+		if sleep.For(ctx, wait) != nil {
 			return 0, ctx.Err()
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -80,7 +80,7 @@ func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 		if len(events) > 0 && events[0].Walk != nil && events[0].Walk.Mode.Compares() {
 			return a.compareChunk(ctx, *events[0].Walk, events)
 		}
-		alive := pulse.From(ctx)
+		alive := heartbeat.From(ctx)
 		for i := range events {
 			if events[i].Op == pipeline.OpRename {
 				a.noteChange(&events[i])

@@ -9,7 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -110,7 +110,7 @@ func (j *journal) settle(ctx context.Context, v *view, patience time.Duration) (
 				"a Kafka transaction that is open in the topic %s at offset %d, until its producer ends it or it times out",
 				j.partition.Topic, v.Stable)}
 		}
-		if err := pause.For(ctx, settleInterval+time.Since(began)/4); err != nil {
+		if err := sleep.For(ctx, settleInterval+time.Since(began)/4); err != nil {
 			return nil, err
 		}
 		if v, err = j.read(ctx); err != nil {

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
 )
 
 // inventoryMaxAge is how long after one scan the next may build on it. It is far under the time for which the
@@ -87,7 +87,7 @@ func (v *inventory) scan(ctx context.Context, j *journal) error {
 	if !exists {
 		return nil
 	}
-	alive := pulse.From(ctx)
+	alive := heartbeat.From(ctx)
 	var unreadable error
 	extent, err := j.client.Scan(ctx, j.partition, v.next, end, func(r kafkawire.Stored) {
 		alive.Beat()

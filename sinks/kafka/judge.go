@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -20,7 +20,7 @@ func (a *attempt) compareChunk(ctx context.Context, walk pipeline.Walk, events [
 	if err := a.needSurvey(c); err != nil {
 		return err
 	}
-	alive := pulse.From(ctx)
+	alive := heartbeat.From(ctx)
 	for i := range events {
 		e := &events[i]
 		if walk.Rebuild || (e.Defect != nil && walk.Mode == pipeline.WalkRepair) { // apply parks one with a defect

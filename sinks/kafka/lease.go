@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
 	"github.com/tidemark-cdc/tidemark/internal/renewal"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -118,7 +118,7 @@ func (j *journal) awaitFree(ctx context.Context) (*view, error) {
 		if v.holder.offset != first || time.Since(v.holder.at) < v.holder.lease() || (limited && time.Until(deadline) < bidTime) {
 			return nil, &dedup.HeldError{Owner: v.holder.Owner}
 		}
-		if err := pause.For(ctx, watchInterval); err != nil {
+		if err := sleep.For(ctx, watchInterval); err != nil {
 			return nil, err
 		}
 	}

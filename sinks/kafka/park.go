@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -63,7 +63,7 @@ func (a *attempt) park(ctx context.Context, e *pipeline.Event, reason string) er
 		}
 	}
 	if entry.Number > lot.last && len(lot.slots) >= w.maxParked {
-		full := typed.BadEvent(e, fmt.Errorf("%d events are parked, which is the most that a Kafka sink keeps, and this one would join them: %s", len(lot.slots), shorten(entry.Reason)))
+		full := decoding.BadEvent(e, fmt.Errorf("%d events are parked, which is the most that a Kafka sink keeps, and this one would join them: %s", len(lot.slots), shorten(entry.Reason)))
 		full.Remedy = "Mend their cause and run `tidemark dlq retry`, or give them up with `tidemark dlq drop`"
 		return full
 	}
@@ -92,7 +92,7 @@ func (w *writer) shelve(entry *pipeline.Parked, lost withheld) error {
 
 func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
 	return a.do(ctx, func(ctx context.Context) error {
-		alive := pulse.From(ctx)
+		alive := heartbeat.From(ctx)
 		for _, entry := range entries {
 			if err := a.retry(ctx, entry); err != nil {
 				return err

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -82,13 +82,13 @@ func Project[T any](collection string, f func(context.Context, pipeline.Change[T
 		if !e.Op.OnDocument() {
 			return nil
 		}
-		change, err := typed.Decoder[T]{}.Change(e)
+		change, err := decoding.Decoder[T]{}.Change(e)
 		if err != nil {
 			return err
 		}
 		records, err := f(ctx, change)
-		if permanent := typed.AsBadEvent(err); permanent != nil {
-			return typed.BadEvent(e, permanent.Err)
+		if permanent := decoding.AsBadEvent(err); permanent != nil {
+			return decoding.BadEvent(e, permanent.Err)
 		} else if err != nil {
 			return fmt.Errorf("project %s: %w", e, err)
 		}

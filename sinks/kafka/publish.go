@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -69,7 +69,7 @@ func (a *attempt) publish(ctx context.Context, e *pipeline.Event, projectors []r
 	emit := func(r format.Record) error { return a.admit(ctx, e, r) }
 	for i := range projectors {
 		if err := projectors[i].offer(ctx, e, emit); err != nil {
-			if bad := typed.AsBadEvent(err); bad != nil && parkable {
+			if bad := decoding.AsBadEvent(err); bad != nil && parkable {
 				return bad, nil
 			}
 			return nil, err
@@ -155,7 +155,7 @@ func raiseLimit(topic string) string {
 }
 
 func badRecord(e *pipeline.Event, err error, mend string) *recovery.Fault {
-	bad := typed.BadEvent(e, err)
+	bad := decoding.BadEvent(e, err)
 	bad.Remedy = mend + " and run again, set on_bad_event: park, or leave the event out with `tidemark checkpoint skip`"
 	return bad
 }

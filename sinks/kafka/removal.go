@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -94,7 +94,7 @@ func (a *attempt) removeKeys(ctx context.Context, c *comparison, kind removal, n
 			}
 		}
 		next.offset = page.Next
-		pulse.From(ctx).Beat()
+		heartbeat.From(ctx).Beat()
 		if time.Now().After(deadline) {
 			return false, nil
 		}

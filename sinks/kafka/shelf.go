@@ -12,9 +12,9 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -56,7 +56,7 @@ func (s *shelf) scan(ctx context.Context, j *journal, v *view) error {
 	if s.slots == nil {
 		s.slots = map[int64]slot{}
 	}
-	alive, began := pulse.From(ctx), time.Now()
+	alive, began := heartbeat.From(ctx), time.Now()
 	var unreadable error
 	extent, err := j.client.Scan(ctx, j.partition, s.next, v.End, func(r kafkawire.Stored) {
 		alive.Beat()

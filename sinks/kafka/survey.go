@@ -13,8 +13,8 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -96,7 +96,7 @@ func (a *attempt) survey(ctx context.Context, c *comparison, coverage pipeline.C
 		if err := a.surveyPage(ctx, c, p); err != nil {
 			return a.readFailed(ctx, c, p.Topic, err)
 		}
-		pulse.From(ctx).Beat()
+		heartbeat.From(ctx).Beat()
 		if c.failed() || time.Now().After(deadline) {
 			return nil
 		}

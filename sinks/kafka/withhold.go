@@ -8,9 +8,9 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -111,14 +111,14 @@ func decodesDifferently[T any](e, kept *pipeline.Event) bool {
 	if reflect.TypeFor[T]().Kind() != reflect.Struct {
 		return false
 	}
-	a, errA := typed.Decoder[T]{}.Change(e)
-	b, errB := typed.Decoder[T]{}.Change(kept)
+	a, errA := decoding.Decoder[T]{}.Change(e)
+	b, errB := decoding.Decoder[T]{}.Change(kept)
 	return (errA == nil) != (errB == nil) || !reflect.DeepEqual([]*T{a.Document, a.Before, a.Survivor}, []*T{b.Document, b.Before, b.Survivor})
 }
 
 // cannotPark is the fault for an event whose retry would lack a field that it needs. The source still has all of it.
 func cannotPark(e *pipeline.Event, reason string) error {
-	bad := typed.BadEvent(e, fmt.Errorf("%s; it cannot be parked, because a projector reads an excluded field of it, and those are never stored", reason))
+	bad := decoding.BadEvent(e, fmt.Errorf("%s; it cannot be parked, because a projector reads an excluded field of it, and those are never stored", reason))
 	bad.Remedy = "Mend the cause and run again, or leave the event out with pipeline.Skip. To park such events, give that projector a sink of its own"
 	return bad
 }
@@ -151,7 +151,7 @@ func (l *lease) withholdFromParked(ctx context.Context, found *shelf) error {
 				return err
 			}
 		}
-		pulse.From(ctx).Beat()
+		heartbeat.From(ctx).Beat()
 		if err := l.flushIfFull(ctx); err != nil {
 			return err
 		}

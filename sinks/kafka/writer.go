@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
 )
 
 const (
@@ -108,7 +108,7 @@ func (w *writer) flush(ctx context.Context) error {
 	if w.opened.IsZero() {
 		w.opened = time.Now()
 	}
-	defer pulse.From(ctx).Beat()
+	defer heartbeat.From(ctx).Beat()
 	return w.producer.Send(ctx, batches)
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -87,7 +87,7 @@ func (c *changes) refusal(alter bool) error {
 	return &recovery.Fault{Cause: cause, Err: errors.New(strings.Join(whys, "; ")), Remedy: "Run: " + script}
 }
 
-func (r relation) addColumn(c mapping.SQLColumn) string {
+func (r relation) addColumn(c mapper.SQLColumn) string {
 	return fmt.Sprintf("alter table %s add column if not exists %s %s;", r.name, quote(c.Name), c.SQLType)
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -123,7 +123,7 @@ func (a *attempt) do(ctx context.Context, call func(*work) error) error {
 	bid := a.lease.bid
 	w := &work{
 		session: newSession(ctx, a.conn.Conn()), attempt: a, sink: a.lease.sink, stream: text(bid.Stream), park: bid.Park,
-		tx: Tx{scope: &scope{conn: a.conn.Conn(), pulse: pulse.From(ctx)}}, held: map[document]bool{}, written: map[*mirror]map[string]bool{},
+		tx: Tx{scope: &scope{conn: a.conn.Conn(), pulse: heartbeat.From(ctx)}}, held: map[document]bool{}, written: map[*mirror]map[string]bool{},
 	}
 	defer w.tx.scope.ended.Store(true)
 	err := w.sink.invalid

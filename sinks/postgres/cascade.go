@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 // A delete that cascades to mapped rows would remove them for good, although a later change may point them at

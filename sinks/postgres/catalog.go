@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -87,10 +87,10 @@ func readColumns(rows result) map[string]storedColumn {
 	return columns
 }
 
-func scalarOf(c mapping.SQLColumn) uint32 { return cmp.Or(elementOIDs[c.OID], c.OID) }
+func scalarOf(c mapper.SQLColumn) uint32 { return cmp.Or(elementOIDs[c.OID], c.OID) }
 
 // holds reports whether the column takes every value of a mapped one, but for limits of the user's choice.
-func (s storedColumn) holds(c mapping.SQLColumn) bool {
+func (s storedColumn) holds(c mapper.SQLColumn) bool {
 	if s.computed || s.array != (c.ArrayOID == 0) {
 		return false
 	}
@@ -106,13 +106,13 @@ func widens(from, to uint32) bool {
 }
 
 // takesBinary reports whether a binary COPY reads the mapped column's values rightly.
-func (s storedColumn) takesBinary(c mapping.SQLColumn) bool {
+func (s storedColumn) takesBinary(c mapper.SQLColumn) bool {
 	return s.oid == c.OID || (c.OID == pgtype.TextOID && s.oid == pgtype.VarcharOID)
 }
 
 // comparedAs returns the type in which a stored value equals the mapped one that it was written from.
 // A cast rounds a number as an insert does, but it would cut a string that an insert refuses.
-func (s storedColumn) comparedAs(c mapping.SQLColumn) string {
+func (s storedColumn) comparedAs(c mapper.SQLColumn) string {
 	if s.textual || s.scalar == pgtype.JSONOID {
 		return c.SQLType
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -73,7 +73,7 @@ func (s *rowStream) Read(buffer []byte) (n int, err error) {
 	parent := &s.piece.rows[0]
 	for n < len(buffer) {
 		if len(s.unread) == 0 {
-			if *parent = (mapping.Rows{Data: parent.Data[:0]}); s.stopped || s.refusal != nil || len(s.events) == 0 || s.piece.full() {
+			if *parent = (mapper.Rows{Data: parent.Data[:0]}); s.stopped || s.refusal != nil || len(s.events) == 0 || s.piece.full() {
 				return n, io.EOF
 			}
 			s.refusal = s.writer.encode(s.piece, s.events[0])

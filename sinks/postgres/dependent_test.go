@@ -10,6 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestRowsThatDependOnEachOther(t *testing.T) {
@@ -29,13 +30,13 @@ func TestRowsThatDependOnEachOther(t *testing.T) {
 }
 
 // byID is orders without its filter and its child.
-var byID = postgres.Mapping{ID: postgres.IDBigint, Columns: orders.Columns}
+var byID = mapping.Spec{ID: mapping.IDBigint, Columns: orders.Columns}
 
 const pinOrders = `create table pins (id bigint references orders on delete cascade); insert into pins select id from orders`
 
 func valuesAreExchanged(r *rig) {
 	for _, c := range []struct {
-		kind        postgres.Type
+		kind        mapping.Type
 		column, key string
 		a, b        any
 		pins        bool
@@ -54,7 +55,7 @@ func valuesAreExchanged(r *rig) {
 	} {
 		r.sql(fmt.Sprintf(`drop table if exists orders, pins;
 create table orders (id bigint primary key, tenant integer not null default 1, v %s, note text); create unique index on orders %s`, c.column, c.key))
-		projector := mirror(postgres.Mapping{ID: postgres.IDBigint, Columns: []postgres.Column{{Name: "v", Type: c.kind}}})
+		projector := mirror(mapping.Spec{ID: mapping.IDBigint, Columns: []mapping.Column{{Name: "v", Type: c.kind}}})
 		r.start(halting, projector)
 		r.span(insert(1, "v", c.a), insert(2, "v", c.b))
 		want := r.value(`select v from orders order by id desc`)
@@ -124,8 +125,8 @@ insert into items select i, 0, 's' || i, 'i' || i from generate_series(1, 5) i;`
 
 func unchangedChildrenStay(r *rig) {
 	r.sql(`create table items (parent_id bigint, position integer, sku numeric, note text, primary key (parent_id, position))`)
-	prices := postgres.Mapping{ID: postgres.IDBigint, Columns: orders.Columns, Children: []postgres.Child{
-		{Table: pgx.Identifier{"items"}, Columns: []postgres.Column{{Name: "sku", Path: ".", Type: postgres.TypeNumeric}}},
+	prices := mapping.Spec{ID: mapping.IDBigint, Columns: orders.Columns, Children: []mapping.Child{
+		{Table: "items", Columns: []mapping.Column{{Name: "sku", Path: ".", Type: mapping.TypeNumeric}}},
 	}}
 	r.start(halting, mirror(prices))
 	documents := many(150, func(i int) pipeline.Event { return insert(i, "items", bson.A{"1.0", nil, "3", "4"}) })

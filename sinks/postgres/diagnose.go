@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -28,7 +28,7 @@ func (l *lease) Diagnose(ctx context.Context, lane int) (string, error) {
 	var pid int
 	var active bool
 	var waitEvent, blockers, locked string
-	expecting := pulse.From(ctx).Expecting()
+	expecting := heartbeat.From(ctx).Expecting()
 	err := l.own.QueryRow(ctx, inspectAttempt, unprepared, l.bid.Stream, lane).Scan(&pid, &active, &waitEvent, &blockers, &locked)
 	gone := errors.Is(err, pgx.ErrNoRows)
 	switch pool := l.sink.pool.Stat(); {

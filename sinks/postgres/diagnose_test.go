@@ -11,15 +11,15 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
 func TestDiagnoseSaysWhatAnAttemptWaitsFor(t *testing.T) {
 	t.Parallel()
-	pg, signs := integration.StartPostgres(t), new(pulse.Pulse)
-	ctx := pulse.With(t.Context(), signs)
+	pg, signs := integration.StartPostgres(t), new(heartbeat.Pulse)
+	ctx := heartbeat.With(t.Context(), signs)
 	_, err := pg.Pool().Exec(ctx, `create table totals (n int); insert into totals values (0)`)
 	check(t, err)
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 var historySeeds = flag.Int("history-seeds", 42, "how many histories TestSpansEndAsSingleChangesWould draws")
@@ -96,11 +97,11 @@ end $$;`, schema)
 
 func (e *equivalence) run() {
 	e.sql(e.ddl("spans") + e.ddl("single"))
-	columns := []postgres.Column{{Name: "node", Type: postgres.TypeBigint}, {Name: "email", Type: postgres.TypeText}}
-	tags := postgres.Child{Table: pgx.Identifier{"spans", "tags"}, Columns: []postgres.Column{{Name: "tag", Path: ".", Type: postgres.TypeText}}}
+	columns := []mapping.Column{{Name: "node", Type: mapping.TypeBigint}, {Name: "email", Type: mapping.TypeText}}
+	tags := mapping.Child{Schema: "spans", Table: "tags", Columns: []mapping.Column{{Name: "tag", Path: ".", Type: mapping.TypeText}}}
 	mirrors := []postgres.Projector{
-		postgres.Mirror("nodes", pgx.Identifier{"spans", "nodes"}, postgres.Mapped(postgres.Mapping{ID: postgres.IDBigint, Columns: columns, Children: []postgres.Child{tags}})),
-		postgres.Mirror("tasks", pgx.Identifier{"spans", "tasks"}, postgres.Mapped(postgres.Mapping{ID: postgres.IDBigint, Columns: columns})),
+		postgres.Mirror("nodes", pgx.Identifier{"spans", "nodes"}, postgres.Mapped(mapping.Spec{ID: mapping.IDBigint, Columns: columns, Children: []mapping.Child{tags}})),
+		postgres.Mirror("tasks", pgx.Identifier{"spans", "tasks"}, postgres.Mapped(mapping.Spec{ID: mapping.IDBigint, Columns: columns})),
 	}
 	if e.shape.Swap {
 		slices.Reverse(mirrors)

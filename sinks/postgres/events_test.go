@@ -7,6 +7,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func marshal(document any) bson.Raw {
@@ -50,15 +51,15 @@ func many(n int, one func(i int) pipeline.Event) (events []pipeline.Event) {
 	return events
 }
 
-func mirror(m postgres.Mapping) postgres.Projector {
+func mirror(m mapping.Spec) postgres.Projector {
 	return postgres.Mirror("orders", pgx.Identifier{"orders"}, postgres.Mapped(m))
 }
 
 // orders has a filter, typed columns and a child.
-var orders = postgres.Mapping{
-	ID: postgres.IDBigint, Where: marshal(bson.M{"draft": bson.M{"$ne": true}}),
-	Columns:  []postgres.Column{{Name: "n", Type: postgres.TypeInteger}, {Name: "email", Type: postgres.TypeText}},
-	Children: []postgres.Child{{Table: pgx.Identifier{"items"}, Columns: []postgres.Column{{Name: "sku", Path: ".", Type: postgres.TypeText}}}},
+var orders = mapping.Spec{
+	ID: mapping.IDBigint, Where: marshal(bson.M{"draft": bson.M{"$ne": true}}),
+	Columns:  []mapping.Column{{Name: "n", Type: mapping.TypeInteger}, {Name: "email", Type: mapping.TypeText}},
+	Children: []mapping.Child{{Table: "items", Columns: []mapping.Column{{Name: "sku", Path: ".", Type: mapping.TypeText}}}},
 }
 
 const (

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -110,7 +110,7 @@ func (o *orderedWriter) releaseHolder(ctx context.Context, c *change, h holder) 
 	if err != nil {
 		return false, err
 	}
-	params := append(w.m.relations[h.key.relation].params(mapping.Rows{}), texts([]string{h.id}))
+	params := append(w.m.relations[h.key.relation].params(mapper.Rows{}), texts([]string{h.id}))
 	for _, update := range updates {
 		refusal, err := o.try(isUndone, func() error {
 			if err := o.exec(ctx, statement{update, params}); err != nil {

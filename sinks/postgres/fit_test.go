@@ -12,6 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestSchema(t *testing.T) {
@@ -36,10 +37,10 @@ func (r *rig) runRemedy(fault *recovery.Fault) {
 }
 
 func columnsAreOnlyAdded(r *rig) {
-	r.start(halting, mirror(postgres.Mapping{}))
+	r.start(halting, mirror(mapping.Spec{}))
 	r.span(insert(1))
 	typed := orders
-	typed.ID = postgres.IDAny
+	typed.ID = mapping.IDAny
 	r.must(r.prepare(mirror(typed)))
 	_, err := r.sink.Fit(r.Context(), "orders", false)
 	r.wantFault(err, recovery.Misconfigured, `alter table "orders" add column if not exists "n" integer;`, `"doc" drop not null;`)
@@ -60,12 +61,12 @@ func columnsAreOnlyAdded(r *rig) {
 }
 
 func typesAreNeverChanged(r *rig) {
-	columns := func(a, b postgres.Type) []postgres.Column {
-		return []postgres.Column{{Name: "a", Type: a}, {Name: "b", Type: b}}
+	columns := func(a, b mapping.Type) []mapping.Column {
+		return []mapping.Column{{Name: "a", Type: a}, {Name: "b", Type: b}}
 	}
-	r.start(halting, mirror(postgres.Mapping{Columns: columns("integer", "text"), Children: orders.Children}))
+	r.start(halting, mirror(mapping.Spec{Columns: columns("integer", "text"), Children: orders.Children}))
 	r.span(insert(1, "a", 1, "b", "no date", "items", bson.A{"x"}), insert("one", "items", bson.A{"x"}), insert("01"))
-	m := postgres.Mapping{ID: "bigint", Columns: append(columns("bigint", "date[]"), postgres.Column{Name: "c", Type: "text"}), Children: orders.Children}
+	m := mapping.Spec{ID: "bigint", Columns: append(columns("bigint", "date[]"), mapping.Column{Name: "c", Type: "text"}), Children: orders.Children}
 	r.must(r.prepare(mirror(m)))
 	_, err := r.sink.Fit(r.Context(), "orders", true)
 	fault := r.fault(err, recovery.MappingChanged, `"a" of "orders" is integer, and the mapping needs bigint`, `"parent_id" of "items"`)
@@ -75,7 +76,7 @@ func typesAreNeverChanged(r *rig) {
 	r.want(allColumns, "id:bigint a:bigint b:date[] c:text")
 	r.want(`select o from orders o`, "(1,1,,)")
 
-	m.ID = postgres.IDUUID
+	m.ID = mapping.IDUUID
 	r.sql(`alter table orders drop c, add c text generated always as ('x') stored`)
 	r.must(r.prepare(mirror(m)))
 	_, err = r.sink.Fit(r.Context(), "orders", true)
@@ -111,20 +112,20 @@ func incarnations(r *rig) {
 }
 
 func alterWaitsBriefly(r *rig) {
-	r.start(halting, mirror(postgres.Mapping{}))
+	r.start(halting, mirror(mapping.Spec{}))
 	reader, err := r.pool.Begin(r.Context())
 	r.must(err)
 	defer reader.Rollback(r.Context()) //nolint:errcheck // it wrote nothing
 	_, err = reader.Exec(r.Context(), `select from orders`)
 	r.must(err)
-	r.must(r.prepare(mirror(postgres.Mapping{Columns: orders.Columns})))
+	r.must(r.prepare(mirror(mapping.Spec{Columns: orders.Columns})))
 	_, err = r.sink.Fit(r.Context(), "orders", true)
 	r.wantFault(err, recovery.SinkFailed, "55P03")
 }
 
 func firstReleaseIsUpgraded(r *rig) {
 	ctx := r.Context()
-	r.start(halting, mirror(postgres.Mapping{}))
+	r.start(halting, mirror(mapping.Spec{}))
 	r.span(insert(1))
 	r.sql(`drop table tidemark.tables, tidemark.requests, tidemark.findings, tidemark.walks, tidemark.met, tidemark.parked;
 delete from tidemark.migrations where version > 1`)
@@ -137,7 +138,7 @@ delete from tidemark.migrations where version > 1`)
 	}
 	wantPosted("")
 
-	r.start(halting, mirror(postgres.Mapping{Columns: orders.Columns}))
+	r.start(halting, mirror(mapping.Spec{Columns: orders.Columns}))
 	r.span(insert(2))
 	if shape := r.fit("orders", false); shape.Incarnation != "" || !strings.Contains(shape.Advice, `drop column "doc"`) {
 		r.Fatalf("the shape is %+v", shape)
@@ -188,8 +189,8 @@ func TestContradictionsAreRefused(t *testing.T) {
 		"only a Mirror":      {nothing("a", postgres.Mapped(orders))},
 		"is not *":           {nothing("a", postgres.Named(""))},
 		"0 parts":            {plain(nil)},
-		"money":              {mirror(postgres.Mapping{Columns: []postgres.Column{{Name: "a", Type: "money"}}})},
-		"a child":            {mirror(postgres.Mapping{Children: []postgres.Child{{}}})},
+		"money":              {mirror(mapping.Spec{Columns: []mapping.Column{{Name: "a", Type: "money"}}})},
+		"a child":            {mirror(mapping.Spec{Children: []mapping.Child{{}}})},
 	} {
 		sink := postgres.New(nil, projectors...)
 		if len(sink.Needs()) != len(projectors) {

@@ -9,6 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestStatementsInFlight(t *testing.T) {
@@ -63,7 +64,7 @@ create trigger audit after insert on orders for each row execute function audit(
 // A span has only the last state of each document, so a row can come before the one that it refers to.
 func foreignKeysSeeTheWholeSpan(r *rig) {
 	r.sql(`create table orders (id bigint primary key, n integer references orders, email text)`)
-	r.start(halting, mirror(postgres.Mapping{ID: postgres.IDBigint, Columns: orders.Columns}))
+	r.start(halting, mirror(mapping.Spec{ID: mapping.IDBigint, Columns: orders.Columns}))
 	const last = 999
 	r.span(many(last+1, func(i int) pipeline.Event { return replace(i, "n", last, "email", strings.Repeat("x", 1000)) })...)
 	r.want(`select count(*) from orders`, "1000")

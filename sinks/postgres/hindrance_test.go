@@ -12,7 +12,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestARepairCountsWhatItChanged(t *testing.T) {
@@ -88,7 +88,7 @@ create policy for_others on orders for delete to pg_monitor using (true)`, user)
 		r.Fatal(remarks)
 	}
 
-	r.must(r.prepare(mirror(postgres.Mapping{ID: orders.ID, Columns: []postgres.Column{wholeDoc}})))
+	r.must(r.prepare(mirror(mapping.Spec{ID: orders.ID, Columns: []mapping.Column{wholeDoc}})))
 	_, err = r.sink.Fit(r.Context(), "orders", true)
 	owner.sql(strings.TrimPrefix(r.fault(err, recovery.SinkRefused).Remedy, "Have its owner run: "))
 	r.fit("orders", true)

@@ -9,9 +9,9 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/tidemark-cdc/tidemark/internal/servers"
+	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestInspectTellsDamageFromUpkeep(t *testing.T) {
@@ -31,7 +31,7 @@ type inspected struct {
 	stored map[string]string
 }
 
-func (r *rig) startInspected(m postgres.Mapping) *inspected {
+func (r *rig) startInspected(m mapping.Spec) *inspected {
 	r.Helper()
 	r.start(halting, mirror(m))
 	i := &inspected{r, map[string]string{}}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 )
 
 // layout is what a mirror must know of its tables, as they are, in order to write them.
@@ -147,7 +147,7 @@ left join (select n, array_agg(v order by i) v from unnest($%d, $%d) with ordina
 }
 
 // params turns rows into what source reads.
-func (r relation) params(rows mapping.Rows) []param {
+func (r relation) params(rows mapper.Rows) []param {
 	sizes := make([]int, len(r.columns))
 	r.eachField(rows, func(_, column int, field []byte) { sizes[column] += len(field) })
 	arrays := make([][]*array, len(r.columns))
@@ -182,7 +182,7 @@ func (r relation) params(rows mapping.Rows) []param {
 	return params
 }
 
-func (r relation) eachField(rows mapping.Rows, visit func(row, column int, field []byte)) {
+func (r relation) eachField(rows mapper.Rows, visit func(row, column int, field []byte)) {
 	rest := rows.Data
 	for row := range rows.Count {
 		rest = rest[countBytes:]

@@ -12,6 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestAnEarlierMappingLeavesNothing(t *testing.T) {
@@ -29,14 +30,14 @@ func TestAnEarlierMappingLeavesNothing(t *testing.T) {
 const clearEmail = "ada@example.com"
 
 var (
-	openEmail   = postgres.Column{Name: "email", Type: postgres.TypeText}
-	maskedEmail = postgres.Column{Name: "email", Type: postgres.TypeText, Mask: postgres.MaskUnkeyedSHA256}
-	wholeDoc    = postgres.Column{Name: "doc", Path: ".", Type: postgres.TypeJSONB}
-	numberN     = postgres.Column{Name: "n", Type: postgres.TypeInteger}
+	openEmail   = mapping.Column{Name: "email", Type: mapping.TypeText}
+	maskedEmail = mapping.Column{Name: "email", Type: mapping.TypeText, Mask: mapping.MaskUnkeyedSHA256}
+	wholeDoc    = mapping.Column{Name: "doc", Path: ".", Type: mapping.TypeJSONB}
+	numberN     = mapping.Column{Name: "n", Type: mapping.TypeInteger}
 )
 
-func ofColumns(columns ...postgres.Column) postgres.Projector {
-	return mirror(postgres.Mapping{Columns: columns})
+func ofColumns(columns ...mapping.Column) postgres.Projector {
+	return mirror(mapping.Spec{Columns: columns})
 }
 
 func (r *rig) beginRebuild() pipeline.Walk {
@@ -60,7 +61,7 @@ and query_to_xml(format('select r::text from %I.%I r', schemaname, tablename), f
 
 func unmappedValuesAreEmptiedOnce(r *rig) {
 	documents := many(5100, func(i int) pipeline.Event { return insert(i, "n", i, "email", clearEmail, "items", bson.A{clearEmail}) })
-	r.start(halting, mirror(postgres.Mapping{Children: orders.Children}))
+	r.start(halting, mirror(mapping.Spec{Children: orders.Children}))
 	r.span(documents...)
 	r.sql(`alter table orders add own text default 'mine'`)
 	r.start(halting, ofColumns(numberN))
@@ -84,13 +85,13 @@ func othersValuesAreKept(r *rig) {
 	r.span(document)
 
 	respelt := orders
-	respelt.Children = []postgres.Child{orders.Children[0]}
-	respelt.Children[0].Table = pgx.Identifier{"public", "items"}
+	respelt.Children = []mapping.Child{orders.Children[0]}
+	respelt.Children[0].Schema, respelt.Children[0].Table = "public", "items"
 	r.start(halting, mirror(respelt))
 	r.rebuildWith(document)
 	r.want(values, "a x")
 
-	fewer := postgres.Mapping{ID: orders.ID, Columns: orders.Columns[:1]}
+	fewer := mapping.Spec{ID: orders.ID, Columns: orders.Columns[:1]}
 	r.start(halting, mirror(fewer), nothing("orders"))
 	r.rebuildWith(document)
 	r.want(values, "a x")
@@ -115,11 +116,11 @@ func parkedRowsLoseClearValues(r *rig) {
 		return insert(id, "n", id, "email", clearEmail, "items", bson.A{bson.M{"to": clearEmail}})
 	}
 	bad := func(id int) pipeline.Event { return replace(id, "n", 0.5, "email", clearEmail) }
-	mapping := func(email postgres.Column) postgres.Projector {
+	mapping := func(email mapping.Column) postgres.Projector {
 		to := email
 		to.Name = "to"
-		return mirror(postgres.Mapping{
-			Columns: []postgres.Column{numberN, email, wholeDoc}, Children: []postgres.Child{{Table: pgx.Identifier{"items"}, Columns: []postgres.Column{to}}},
+		return mirror(mapping.Spec{
+			Columns: []mapping.Column{numberN, email, wholeDoc}, Children: []mapping.Child{{Table: "items", Columns: []mapping.Column{to}}},
 		})
 	}
 	r.sql(`create table orders (id text primary key, n integer, email text, doc jsonb not null, own text default 'mine')`)
@@ -142,7 +143,7 @@ func parkedRowsLoseClearValues(r *rig) {
 }
 
 func anOlderFormerColumnHalts(r *rig) {
-	r.start(halting, mirror(postgres.Mapping{Children: orders.Children}))
+	r.start(halting, mirror(mapping.Spec{Children: orders.Children}))
 	r.span(insert(1, "email", clearEmail, "items", bson.A{clearEmail}))
 	r.sql(`delete from tidemark.tables where name like 'mapping of %'; alter table orders add email text, alter doc drop not null`)
 	r.must(r.prepare(ofColumns(maskedEmail)))
@@ -166,7 +167,7 @@ func aMaskWithoutARepairHalts(r *rig) {
 		},
 		func() error {
 			r.must(r.prepare(postgres.Mirror("orders", pgx.Identifier{"orders"}, postgres.NoCopy(),
-				postgres.Mapped(postgres.Mapping{Columns: []postgres.Column{numberN, maskedEmail, wholeDoc}}))))
+				postgres.Mapped(mapping.Spec{Columns: []mapping.Column{numberN, maskedEmail, wholeDoc}}))))
 			_, err := r.sink.Fit(r.Context(), "orders", true)
 			return err
 		},

@@ -11,6 +11,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
@@ -22,7 +23,7 @@ func TestStreamCopiesParksVerifiesAndRebuilds(t *testing.T) {
 	options := []pipeline.Option{
 		pipeline.WithPolicy(recovery.Policy{OnBadEvent: recovery.Park}), pipeline.WithLogger(slog.New(slog.DiscardHandler)),
 	}
-	deploy := func(m postgres.Mapping, version int) {
+	deploy := func(m mapping.Spec, version int) {
 		r.sink = postgres.New(r.pool, mirror(m), journal("a", postgres.Version(version), postgres.OnReset(func(ctx context.Context, tx postgres.Tx) error {
 			_, err := tx.Exec(ctx, `delete from journal`)
 			return err
@@ -44,7 +45,7 @@ func TestStreamCopiesParksVerifiesAndRebuilds(t *testing.T) {
 	}
 	_, err := collection.InsertMany(ctx, documents)
 	r.must(err)
-	deploy(postgres.Mapping{}, 1)
+	deploy(mapping.Spec{}, 1)
 	r.must(once())
 	r.want(counts, "1000 999")
 	r.wantParked("0")
@@ -55,7 +56,7 @@ func TestStreamCopiesParksVerifiesAndRebuilds(t *testing.T) {
 	verify("missing 5; extra x")
 
 	typed := orders
-	typed.ID = postgres.IDAny
+	typed.ID = mapping.IDAny
 	deploy(typed, 2)
 	r.wantFault(once(), recovery.MappingChanged)
 	if advice, err := pipeline.Rebuild(ctx, "s", source, r.sink, nil, options...); err != nil || len(advice) == 0 {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 )
 
 // Each column is followed through domains and arrays, in any order, to the type of its single values. An array
@@ -31,9 +31,9 @@ func (m *mirror) readLimits(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	tables := make([][]mapping.Limit, len(m.relations))
+	tables := make([][]mapper.Limit, len(m.relations))
 	for i, r := range m.relations {
-		byName := map[string]mapping.Limit{}
+		byName := map[string]mapper.Limit{}
 		for _, row := range results[i] {
 			byName[string(row[0])] = limitOf(uint32(integer(row[1])), int(integer(row[2])), string(row[3]))
 		}
@@ -55,22 +55,22 @@ const (
 )
 
 // limitOf reads a type's modifier, which is negative if there is none.
-func limitOf(oid uint32, modifier int, declared string) mapping.Limit {
-	limit := mapping.Limit{Declared: declared}
+func limitOf(oid uint32, modifier int, declared string) mapper.Limit {
+	limit := mapper.Limit{Declared: declared}
 	switch {
 	case oid == pgtype.BPCharOID:
-		limit.Kind = mapping.LimitPadded
+		limit.Kind = mapper.LimitPadded
 	case oid == pgtype.NameOID:
-		limit.Kind, limit.Size = mapping.LimitBytes, nameBytes
+		limit.Kind, limit.Size = mapper.LimitBytes, nameBytes
 	case oid == pgtype.QCharOID:
-		limit.Kind, limit.Size = mapping.LimitBytes, 1
+		limit.Kind, limit.Size = mapper.LimitBytes, 1
 	case modifier < 0:
 	case oid == pgtype.VarcharOID:
-		limit.Kind, limit.Size = mapping.LimitCharacters, modifier-modifierOffset
+		limit.Kind, limit.Size = mapper.LimitCharacters, modifier-modifierOffset
 	case oid == pgtype.NumericOID:
-		limit.Kind, limit.Size = mapping.LimitDecimals, ((modifier-modifierOffset)&scaleBits^scaleSign)-scaleSign
+		limit.Kind, limit.Size = mapper.LimitDecimals, ((modifier-modifierOffset)&scaleBits^scaleSign)-scaleSign
 	case oid == pgtype.TimestamptzOID:
-		limit.Kind, limit.Size = mapping.LimitSecondDigits, modifier
+		limit.Kind, limit.Size = mapper.LimitSecondDigits, modifier
 	}
 	return limit
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 // Mirror returns a projector that keeps one row for each document of the collection: id text primary
@@ -28,7 +29,7 @@ func Mirror(collection string, into pgx.Identifier, options ...ProjectorOption) 
 // mirror is a mapping and the tables that it fills.
 type mirror struct {
 	target  string
-	mapping *mapping.Mapping
+	mapping *mapper.Mapping
 	// relations holds the parent, and then its children.
 	relations []relation
 	layout    atomic.Pointer[layout]
@@ -39,10 +40,10 @@ type mirror struct {
 }
 
 // newMirror returns one even with an error, so that a sink can name its targets before it refuses to start.
-func newMirror(into table, spec *Mapping) (*mirror, error) {
-	compiled, err := cmp.Or(spec, &Mapping{}).compile()
+func newMirror(into table, spec *mapping.Spec) (*mirror, error) {
+	compiled, err := compileMapping(*cmp.Or(spec, &mapping.Spec{}))
 	if err != nil {
-		compiled, _ = Mapping{}.compile()
+		compiled, _ = compileMapping(mapping.Spec{})
 	}
 	m := &mirror{target: strings.Join(into, "."), mapping: compiled}
 	for i, t := range compiled.Tables() {

@@ -13,6 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestMirror(t *testing.T) {
@@ -39,15 +40,15 @@ func childrenFollowTheirParent(r *rig) {
 
 // COPY and the upsert read the same bytes in different ways, and so does the comparison.
 func everyTypeIsWrittenAlike(r *rig) {
-	var m postgres.Mapping
+	var m mapping.Spec
 	var full, empty []any
-	for kind, value := range map[postgres.Type]any{
+	for kind, value := range map[mapping.Type]any{
 		"id": 7, "text": `a,"{b}`, "boolean": true, "integer": -3, "bigint": int64(1) << 60, "numeric": 0.125, "double": 1e300,
 		"timestamptz": time.Unix(1e9, 0), "date": "2026-01-02", "uuid": "00112233-4455-6677-8899-aabbccddeeff",
 		"bytea": []byte{0, 255}, "jsonb": bson.M{"a": bson.A{1}},
 	} {
 		one, list := "one_"+string(kind), "list_"+string(kind)
-		m.Columns = append(m.Columns, postgres.Column{Name: one, Type: kind}, postgres.Column{Name: list, Type: kind + "[]"})
+		m.Columns = append(m.Columns, mapping.Column{Name: one, Type: kind}, mapping.Column{Name: list, Type: kind + "[]"})
 		full, empty = append(full, one, value, list, bson.A{value, nil, value}), append(empty, list, bson.A{})
 	}
 	documents := many(300, func(i int) pipeline.Event { return insert(i, [][]any{full, empty, nil}[i%3]...) })
@@ -65,17 +66,17 @@ func everyTypeIsWrittenAlike(r *rig) {
 
 func namesStayNames(r *rig) {
 	odd := []string{"order", `a"b`, "%s %[1]d%", "$1", "$tidemark$", `it's\`, "c0", "n", "same", "t", "excluded", "x;--\ny"}
-	var columns []postgres.Column
+	var columns []mapping.Column
 	element := bson.D{}
 	for _, name := range odd {
-		columns, element = append(columns, postgres.Column{Name: name, Path: "v." + fmt.Sprint(len(columns)), Type: postgres.TypeText}),
+		columns, element = append(columns, mapping.Column{Name: name, Path: "v." + fmt.Sprint(len(columns)), Type: mapping.TypeText}),
 			append(element, bson.E{Key: fmt.Sprint(len(element)), Value: name})
 	}
 	parent, child := pgx.Identifier{`s'%d\`, `a"b $tidemark$ %s`}, pgx.Identifier{`%v'; --`}
 	target := strings.Join(parent, ".")
-	projector := func(columns []postgres.Column) postgres.Projector {
-		return postgres.Mirror("orders", parent, postgres.Mapped(postgres.Mapping{
-			Columns: columns, Children: []postgres.Child{{Table: child, Path: "items", Columns: columns}},
+	projector := func(columns []mapping.Column) postgres.Projector {
+		return postgres.Mirror("orders", parent, postgres.Mapped(mapping.Spec{
+			Columns: columns, Children: []mapping.Child{{Table: child[0], Path: "items", Columns: columns}},
 		}))
 	}
 	r.sql(postgres.New(r.pool, projector(nil)).Script())

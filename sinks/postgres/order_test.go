@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestQuickWritesDoNotShow(t *testing.T) {
@@ -22,7 +22,7 @@ func TestQuickWritesDoNotShow(t *testing.T) {
 func numberedInOrder(column string) func(*rig) {
 	return func(r *rig) {
 		r.sql(`create table orders (id text primary key, doc jsonb, arrival ` + column + `)`)
-		r.start(halting, mirror(postgres.Mapping{}))
+		r.start(halting, mirror(mapping.Spec{}))
 		r.span(insert(3), insert(1), insert(2))
 		r.want(`select id from orders order by arrival`, "3 1 2")
 	}
@@ -32,7 +32,7 @@ func numberedInOrder(column string) func(*rig) {
 func respeltIDKeepsItsRow(setup, column string) func(*rig) {
 	return func(r *rig) {
 		r.sql(setup + `; create table orders (id ` + column + ` primary key, doc jsonb)`)
-		r.start(halting, mirror(postgres.Mapping{ID: postgres.IDString}))
+		r.start(halting, mirror(mapping.Spec{ID: mapping.IDString}))
 		r.span(insert("bob"))
 		between := many(10, func(i int) pipeline.Event { return insert(fmt.Sprint("a", i), "note", strings.Repeat("x", 100<<10)) })
 		r.span(append(between, remove("bob"), insert("Bob"))...)
@@ -42,7 +42,7 @@ func respeltIDKeepsItsRow(setup, column string) func(*rig) {
 
 func refusedRowsAreNotCounted(r *rig) {
 	r.sql(`create table orders (id text primary key, doc jsonb check (doc->>'bad' is null))`)
-	r.start(parking, mirror(postgres.Mapping{}))
+	r.start(parking, mirror(mapping.Spec{}))
 	r.span(insert(1, "note", "\x00"), insert(2, "bad", true), insert(3))
 	r.want(`select id from orders order by id`, "1 3")
 	if got := r.sink.Counters()["replaced_characters"]; got != 1 {

@@ -17,6 +17,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestWhatUsersAddToATable(t *testing.T) {
@@ -43,7 +44,7 @@ func aFormerChildKeepsOwnColumns(r *rig) {
 	r.rebuildWith(document)
 	r.want(`select note from items`, "mine")
 
-	r.must(r.prepare(mirror(postgres.Mapping{ID: orders.ID, Columns: []postgres.Column{numberN, maskedEmail}})))
+	r.must(r.prepare(mirror(mapping.Spec{ID: orders.ID, Columns: []mapping.Column{numberN, maskedEmail}})))
 	_, err := r.sink.Fit(r.Context(), "orders", true)
 	r.wantFault(err, recovery.MappingChanged, `the table "items", which is no longer mapped`)
 }
@@ -56,7 +57,7 @@ func emptyingSetsOffNoForeignKey(r *rig) {
 create table letters (email text references orders (email) on update cascade); insert into letters values ('a');
 create table picks (parent_id bigint, position integer, foreign key (parent_id, position) references items on delete cascade);
 insert into picks values (1, 0)`)
-	r.start(halting, mirror(postgres.Mapping{ID: orders.ID, Columns: []postgres.Column{wholeDoc}}))
+	r.start(halting, mirror(mapping.Spec{ID: orders.ID, Columns: []mapping.Column{wholeDoc}}))
 	r.rebuildWith(document)
 	r.want(`select email from letters union all select count(*)::text from picks union all select count(n)::text from orders`, "a 1 0")
 }
@@ -89,21 +90,21 @@ func aCascadeSparesEveryKindOfID(r *rig) {
 		return bson.Binary{Subtype: bson.TypeBinaryUUID, Data: bytes.Repeat([]byte{b}, 16)}
 	}
 	for _, c := range []struct {
-		kind               postgres.IDKind
+		kind               mapping.IDKind
 		column             string
 		referred, referrer any
 	}{
-		{postgres.IDUUID, "uuid", uuid(1), uuid(0xfb)},
-		{postgres.IDBigint, "numeric(10, 2)", 1, 2.0},
-		{postgres.IDObjectID, "text", bson.NewObjectID(), bson.NewObjectID()},
-		{postgres.IDString, "text", "a", "b"},
-		{postgres.IDString, "text", "a", "123"},
-		{postgres.IDString, "text", "a", "{\"\\/\b\f\n\r\t\x01\x1f\x7f\u2028é<"},
-		{postgres.IDString, "text", "a", strings.Repeat("x", 2500)},
+		{mapping.IDUUID, "uuid", uuid(1), uuid(0xfb)},
+		{mapping.IDBigint, "numeric(10, 2)", 1, 2.0},
+		{mapping.IDObjectID, "text", bson.NewObjectID(), bson.NewObjectID()},
+		{mapping.IDString, "text", "a", "b"},
+		{mapping.IDString, "text", "a", "123"},
+		{mapping.IDString, "text", "a", "{\"\\/\b\f\n\r\t\x01\x1f\x7f\u2028é<"},
+		{mapping.IDString, "text", "a", strings.Repeat("x", 2500)},
 	} {
 		r.sql(`drop table if exists orders; create table orders (id ` + c.column + ` primary key, n integer unique,
 up integer references orders (n) on delete cascade)`)
-		r.start(parking, mirror(postgres.Mapping{ID: c.kind, Columns: []postgres.Column{numberN, {Name: "up", Type: postgres.TypeInteger}}}))
+		r.start(parking, mirror(mapping.Spec{ID: c.kind, Columns: []mapping.Column{numberN, {Name: "up", Type: mapping.TypeInteger}}}))
 		r.sql(`delete from tidemark.parked`)
 		r.span(insert(c.referred, "n", 1), insert(c.referrer, "n", 2, "up", 1))
 		r.span(replace(c.referrer, "n", 0.5))
@@ -209,7 +210,7 @@ func aVirtualColumnIsReplaced(r *rig) {
 }
 
 func aHeldLeaseIsInherited(r *rig) {
-	r.must(r.prepare(mirror(postgres.Mapping{})))
+	r.must(r.prepare(mirror(mapping.Spec{})))
 	r.sql(`insert into orders values ('1', '{}')`)
 	inherits := func(earlier contender, cluster string) bool {
 		earlier.Cluster = cluster

@@ -14,6 +14,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestParking(t *testing.T) {
@@ -78,8 +79,8 @@ func mirrorParksOnlyTheBad(r *rig) {
 }
 
 func mirrorKeepsKeyAndCause(r *rig) {
-	masked := mirror(postgres.Mapping{Columns: []postgres.Column{
-		{Name: "n", Type: "integer"}, {Name: "note", Type: "text"}, {Name: "email", Type: "text", Mask: postgres.MaskUnkeyedSHA256},
+	masked := mirror(mapping.Spec{Columns: []mapping.Column{
+		{Name: "n", Type: "integer"}, {Name: "note", Type: "text"}, {Name: "email", Type: "text", Mask: mapping.MaskUnkeyedSHA256},
 	}})
 	r.start(parking, masked)
 	r.sql(`alter table orders add check (n >= 0)`)

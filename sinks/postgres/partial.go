@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -189,7 +189,7 @@ func (o *orderedWriter) encodeChange(ctx context.Context, p *piece, c *change) (
 		count := int(binary.BigEndian.Uint32(data))
 		var field []byte
 		field, data = cutField(data[lengthBytes:])
-		p.rows[i] = mapping.Rows{Data: append(rows.Data, field[lengthBytes:]...), Count: rows.Count + count}
+		p.rows[i] = mapper.Rows{Data: append(rows.Data, field[lengthBytes:]...), Count: rows.Count + count}
 	}
 	return true, nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestTransactionInPieces(t *testing.T) {
@@ -107,7 +108,7 @@ func waitingRowsLeaveMemory(r *rig) {
 	const documents = 48
 	r.sql(`create table orders (id bigint primary key, n integer references orders, email text, rank integer not null unique, note text);
 insert into orders select i, null, null, i, 'kept' from generate_series(0, 47) i;` + pinOrders)
-	r.start(halting, mirror(postgres.Mapping{ID: postgres.IDBigint, Columns: append([]postgres.Column{{Name: "rank", Type: "integer"}}, orders.Columns...)}))
+	r.start(halting, mirror(mapping.Spec{ID: mapping.IDBigint, Columns: append([]mapping.Column{{Name: "rank", Type: "integer"}}, orders.Columns...)}))
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()

@@ -8,8 +8,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -24,7 +24,7 @@ const (
 // piece holds the rows of some documents, in Postgres's binary form.
 type piece struct {
 	m    *mirror
-	rows []mapping.Rows // for each relation
+	rows []mapper.Rows // for each relation
 	// gone are the ids that are to have no row, and cleared those whose children's rows are all replaced.
 	gone, cleared *array
 	// stale names single rows of children to delete: for each relation, parent_ids and positions.
@@ -34,7 +34,7 @@ type piece struct {
 	replaced int
 	// id is the last document's, as a field, and from says where its rows begin.
 	id   []byte
-	from []mapping.Rows
+	from []mapper.Rows
 }
 
 // lengths says how many rows some documents are to have: their ids and, for each relation, the numbers.
@@ -46,7 +46,7 @@ type lengths struct {
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (m *mirror) newPiece() *piece {
-	p := &piece{m: m, rows: make([]mapping.Rows, len(m.relations)), from: make([]mapping.Rows, len(m.relations))}
+	p := &piece{m: m, rows: make([]mapper.Rows, len(m.relations)), from: make([]mapper.Rows, len(m.relations))}
 	for i := range p.rows {
 		buffer, _ := buffers.Get().(*[]byte)
 		p.rows[i].Data = *buffer
@@ -57,7 +57,7 @@ func (m *mirror) newPiece() *piece {
 
 func (p *piece) empty() {
 	for i := range p.rows {
-		p.rows[i] = mapping.Rows{Data: p.rows[i].Data[:0]}
+		p.rows[i] = mapper.Rows{Data: p.rows[i].Data[:0]}
 	}
 }
 
@@ -96,7 +96,7 @@ func (p *piece) add(e *pipeline.Event) (hasID bool, refusal error) {
 		replaced, err = p.m.mapping.AppendRows(p.rows, p.id, doc)
 	}
 	if err != nil {
-		return false, typed.BadEvent(e, p.m.failed(err))
+		return false, decoding.BadEvent(e, p.m.failed(err))
 	}
 	if p.replaced += replaced; !wanted {
 		p.gone.addField(p.id)
@@ -142,7 +142,7 @@ func (p *piece) only(places mend) {
 		for position := int64(0); len(rest) > 0; position++ {
 			var row []byte
 			if row, rest = cutRow(rest); places[place{i, position}] {
-				kept = mapping.Rows{Data: append(kept.Data, row...), Count: kept.Count + 1}
+				kept = mapper.Rows{Data: append(kept.Data, row...), Count: kept.Count + 1}
 			}
 		}
 		p.rows[i] = kept

@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/tidemark-cdc/tidemark/internal/typed"
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 // Projector turns one collection's changes into writes. Make one with Project, ProjectBatch or Mirror.
@@ -17,7 +18,7 @@ type Projector struct {
 	mirrors bool
 
 	into    table
-	mapping *Mapping
+	mapping *mapping.Spec
 	named   bool
 	reset   func(context.Context, Tx) error
 }
@@ -63,7 +64,7 @@ func Project[T any](collection string, f func(context.Context, Tx, pipeline.Chan
 	return configure(Projector{
 		need: pipeline.Need{Collection: collection},
 		one: func(ctx context.Context, tx Tx, event *pipeline.Event) error {
-			change, err := typed.Decoder[T]{}.Change(event)
+			change, err := decoding.Decoder[T]{}.Change(event)
 			if err != nil {
 				return err
 			}
@@ -82,7 +83,7 @@ func ProjectBatch[T any](collection string, f func(context.Context, Tx, []pipeli
 	return configure(Projector{
 		need: pipeline.Need{Collection: collection},
 		batch: func(ctx context.Context, tx Tx, events []*pipeline.Event) error {
-			changes, shared := make([]pipeline.Change[T], len(events)), typed.Decoder[T]{}
+			changes, shared := make([]pipeline.Change[T], len(events)), decoding.Decoder[T]{}
 			for i, event := range events {
 				var err error
 				if changes[i], err = shared.Change(event); err != nil {

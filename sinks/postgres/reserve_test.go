@@ -13,6 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestATableHasOneSource(t *testing.T) {
@@ -30,7 +31,7 @@ func TestATableHasOneSource(t *testing.T) {
 type contender struct {
 	stream, from, table string
 	pipeline.Reservation
-	mapping postgres.Mapping
+	mapping mapping.Spec
 }
 
 // reserveAs leaves the stream's lease taken, so that its reservation counts.
@@ -126,7 +127,7 @@ func aRebuildMovesPartitions(r *rig) {
 }
 
 func anOlderPairKeepsItsRows(r *rig) {
-	r.must(r.prepare(mirror(postgres.Mapping{})))
+	r.must(r.prepare(mirror(mapping.Spec{})))
 	olderStream := func(name, targets string) {
 		r.sql(fmt.Sprintf(`insert into tidemark.streams values ('%s', 1, '', '-infinity', '{}'); insert into tidemark.lanes values ('%[1]s', 0, 1,
 '{"notes": {"format": 1, "uuids": {"shop.orders": "x"}}, "plan": {"format": 1, "targets": {%s}}}')`, name, targets))

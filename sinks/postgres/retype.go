@@ -7,12 +7,12 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 )
 
 // changeType returns SQL that gives a column its mapped type whatever it holds, and says what that does to the
 // table. The values are kept wherever their conversion cannot fail.
-func (r relation) changeType(from storedColumn, to mapping.SQLColumn, key bool) (statements []string, effect string) {
+func (r relation) changeType(from storedColumn, to mapper.SQLColumn, key bool) (statements []string, effect string) {
 	name := quote(to.Name)
 	using, keeps := conversion(name, from, to)
 	effects := []string{"keeps its values"}
@@ -48,7 +48,7 @@ func (s storedColumn) obstacles() string {
 }
 
 // conversion returns an expression that gives a column's values in the mapped type, and false if it could fail.
-func conversion(name string, from storedColumn, to mapping.SQLColumn) (string, bool) {
+func conversion(name string, from storedColumn, to mapper.SQLColumn) (string, bool) {
 	toArray, element := to.ArrayOID == 0, strings.TrimSuffix(to.SQLType, "[]")
 	switch {
 	case !from.array:
@@ -105,7 +105,7 @@ func isNumber(oid uint32) bool { return isFloat(oid) || widens(oid, pgtype.Numer
 
 // keyConversion returns the condition under which a key has an equal in the mapped type, and that equal. No two
 // keys have the same one.
-func keyConversion(name string, to mapping.SQLColumn) (fits, using string) {
+func keyConversion(name string, to mapper.SQLColumn) (fits, using string) {
 	spelt := name + "::text"
 	switch to.OID {
 	case pgtype.UUIDOID: // as `id: any` spells one

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestThePrintedSQLRuns(t *testing.T) {
@@ -23,7 +24,7 @@ func TestThePrintedSQLRuns(t *testing.T) {
 }
 
 // refit returns the fault for a table, or nil. It never alters the table.
-func (r *rig) refit(table string, m postgres.Mapping) *recovery.Fault {
+func (r *rig) refit(table string, m mapping.Spec) *recovery.Fault {
 	r.Helper()
 	r.sink = postgres.New(r.pool, postgres.Mirror("orders", pgx.Identifier{table}, postgres.Mapped(m)))
 	_, err := r.sink.Fit(r.Context(), table, false)
@@ -48,11 +49,11 @@ func everyTypeCanBeChanged(r *rig) {
 	}
 	for _, scalar := range strings.Fields("text boolean integer bigint numeric double timestamptz date uuid bytea jsonb") {
 		for _, to := range []string{scalar, scalar + "[]"} {
-			var m postgres.Mapping
+			var m mapping.Spec
 			create := "drop table if exists t; create table t (id text primary key"
 			for i, definition := range definitions {
 				create += fmt.Sprintf(", c%d %s", i, definition)
-				m.Columns = append(m.Columns, postgres.Column{Name: fmt.Sprint("c", i), Type: postgres.Type(to)})
+				m.Columns = append(m.Columns, mapping.Column{Name: fmt.Sprint("c", i), Type: mapping.Type(to)})
 			}
 			r.sql(create + "); insert into t (id) values (1)")
 			fault := r.refit("t", m)
@@ -86,7 +87,7 @@ func conversionsKeepValues(r *rig) {
 		{"timestamptz", "2026-01-02 00:00Z", "date", "2026-01-02"},
 	} {
 		r.sql(fmt.Sprintf(`drop table if exists t; create table t (id text primary key, c %s); insert into t values (1, '%s'), (2, null)`, c.from, c.value))
-		fault := r.refit("t", postgres.Mapping{Columns: []postgres.Column{{Name: "c", Type: postgres.Type(c.to)}}})
+		fault := r.refit("t", mapping.Spec{Columns: []mapping.Column{{Name: "c", Type: mapping.Type(c.to)}}})
 		r.runRemedy(r.fault(fault, recovery.Misconfigured, "keeps its values"))
 		r.want(`select coalesce(c::text, 'null') from t order by id`, c.want+" null")
 	}
@@ -94,13 +95,13 @@ func conversionsKeepValues(r *rig) {
 
 func keysAreConverted(r *rig) {
 	r.must(r.prepare())
-	for kind, want := range map[postgres.IDKind]string{
-		postgres.IDBigint: "-9223372036854775808=mine 7=mine", postgres.IDUUID: "123e4567-e89b-12d3-a456-426614174000=mine",
+	for kind, want := range map[mapping.IDKind]string{
+		mapping.IDBigint: "-9223372036854775808=mine 7=mine", mapping.IDUUID: "123e4567-e89b-12d3-a456-426614174000=mine",
 	} {
 		r.sql(`drop table if exists t; create table t (id text primary key, doc jsonb, own text default 'mine');
 insert into t (id) values ('7'), ('07'), ('x'), ('-9223372036854775808'), ('9223372036854775808'),
 ('{"$binary":{"base64":"Ej5FZ+ibEtOkVkJmFBdAAA==","subType":"04"}}')`)
-		r.runRemedy(r.fault(r.refit("t", postgres.Mapping{ID: kind}), recovery.Misconfigured, `deletes every row whose "id" is no `+string(kind)))
+		r.runRemedy(r.fault(r.refit("t", mapping.Spec{ID: kind}), recovery.Misconfigured, `deletes every row whose "id" is no `+string(kind)))
 		r.want(`select id || '=' || own from t order by id`, want)
 	}
 }
@@ -108,7 +109,7 @@ insert into t (id) values ('7'), ('07'), ('x'), ('-9223372036854775808'), ('9223
 func dependentsAreNamed(r *rig) {
 	r.must(r.prepare())
 	r.sql(`create table t (id text primary key, doc jsonb); insert into t values ('x'); create view report as select id from t`)
-	fault := r.fault(r.refit("t", postgres.Mapping{ID: postgres.IDBigint}), recovery.Misconfigured, "depends on the column: view report")
+	fault := r.fault(r.refit("t", mapping.Spec{ID: mapping.IDBigint}), recovery.Misconfigured, "depends on the column: view report")
 	if _, err := r.pool.Exec(r.Context(), strings.TrimPrefix(fault.Remedy, "Run: ")); err == nil {
 		r.Fatal("Postgres has changed a type under a view")
 	}
@@ -127,12 +128,12 @@ func unusableTablesAreMended(r *rig) {
 create unlogged table c partition of t for values in ('c')`: "1",
 	} {
 		r.sql(`drop table if exists t;` + create + `; insert into t values ('1')`)
-		fault := r.refit("t", postgres.Mapping{})
+		fault := r.refit("t", mapping.Spec{})
 		r.runRemedy(&recovery.Fault{Remedy: strings.TrimSuffix(fault.Remedy, ", or name another table")})
 		if r.want(`select count(*) from t`, rows); (rows == "0") != strings.Contains(fault.Error(), "deletes all of its rows") {
 			r.Fatalf("%s rows are left after: %v", rows, fault)
 		}
-		if fault := r.refit("t", postgres.Mapping{}); fault != nil {
+		if fault := r.refit("t", mapping.Spec{}); fault != nil {
 			r.Fatal(fault)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 )
 
 // param is a value in binary form or, without an OID, as text of whatever type its place has.
@@ -60,7 +60,7 @@ func integer(value []byte) int64 {
 // session sends our own statements, many to a round trip, and leaves nothing in the server's session.
 type session struct {
 	wire  *pgconn.PgConn
-	pulse *pulse.Pulse
+	pulse *heartbeat.Pulse
 	// due are commands that go with the next statement, so that a savepoint costs no round trip.
 	due    []string
 	depth  int
@@ -68,7 +68,7 @@ type session struct {
 }
 
 func newSession(ctx context.Context, conn *pgx.Conn) *session {
-	return &session{wire: conn.PgConn(), pulse: pulse.From(ctx)}
+	return &session{wire: conn.PgConn(), pulse: heartbeat.From(ctx)}
 }
 
 // withDue takes the commands that are due, and returns them before the statements.

@@ -11,6 +11,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestAnAttemptChecksTheCatalogThatItReliesOn(t *testing.T) {
@@ -63,7 +64,7 @@ func catalogChangesAreNoticed(r *rig) {
 }
 
 func aNarrowedColumnRoundsNothing(r *rig) {
-	r.start(halting, mirror(postgres.Mapping{Columns: []postgres.Column{{Name: "total", Type: postgres.TypeNumeric}}}))
+	r.start(halting, mirror(mapping.Spec{Columns: []mapping.Column{{Name: "total", Type: mapping.TypeNumeric}}}))
 	r.wantChangedBy(`alter table orders alter total type integer`, insert(1, "total", 2.5))
 	_, err := r.sink.Fit(r.Context(), "orders", false)
 	r.wantFault(err, recovery.Misconfigured, "is integer, and the mapping needs numeric")
@@ -72,7 +73,7 @@ func aNarrowedColumnRoundsNothing(r *rig) {
 
 func aPartitionsTriggerIsNoticed(r *rig) {
 	r.sql(passingTrigger + `create table orders (id text primary key, doc jsonb) partition by list (id); create table rest partition of orders default`)
-	r.start(halting, mirror(postgres.Mapping{}))
+	r.start(halting, mirror(mapping.Spec{}))
 	r.wantChangedBy(`create trigger t before insert on rest for each row execute function pass_row()`, insert(1))
 	r.fit("orders", false)
 	r.wantChangedBy(`create table first partition of orders for values in ('1')`, insert(1))

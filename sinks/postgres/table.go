@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 )
 
 // table is a table's name: TABLE or SCHEMA, TABLE.
@@ -26,7 +26,7 @@ func (t table) validate() error {
 		return fmt.Errorf("the table name %q has %d parts; it may have a schema and a table", []string(t), len(t))
 	}
 	for _, name := range t {
-		if err := mapping.CheckName(name); err != nil {
+		if err := mapper.CheckName(name); err != nil {
 			return err
 		}
 	}
@@ -36,7 +36,7 @@ func (t table) validate() error {
 // relation is one of a mirror's tables, as its mapping wants it.
 type relation struct {
 	name    table
-	columns []mapping.SQLColumn
+	columns []mapper.SQLColumn
 	keys    int // how many of the first columns are its key
 }
 

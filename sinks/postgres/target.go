@@ -9,9 +9,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapping"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 // target is what is copied, rebuilt and parked as one: a mirror's table, or what Go projectors fill.

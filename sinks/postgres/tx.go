@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 )
 
 // Tx is the transaction in which a span's checkpoint will commit. Its methods are those of pgx.Tx,
@@ -17,12 +17,12 @@ type Tx struct{ scope *scope }
 
 type scope struct {
 	conn  *pgx.Conn
-	pulse *pulse.Pulse
+	pulse *heartbeat.Pulse
 	ended atomic.Bool
 }
 
 // send guards the connection, which goes on to hold other transactions, and records a request on it.
-func (tx Tx) send() *pulse.Pulse {
+func (tx Tx) send() *heartbeat.Pulse {
 	if tx.scope == nil || tx.scope.ended.Load() {
 		panic("postgres.Tx was used outside the projector that it was passed to")
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/tidemark-cdc/tidemark/internal/typed"
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -174,5 +174,5 @@ func firstFault(bad []*change) *recovery.Fault {
 		named.Event = c.event.Position
 		return &named
 	}
-	return typed.BadEvent(c.event, c.refusal)
+	return decoding.BadEvent(c.event, c.refusal)
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestWalk(t *testing.T) {
@@ -164,7 +164,7 @@ func rightRowsStay(r *rig) {
 func ownTypesCompareEqual(r *rig) {
 	r.sql(`create domain short as varchar(9); create domain shorter as short check (value <> '');
 create table orders (serial serial primary key, id shorter unique, doc json, n bigint, price numeric(6, 2), tags varchar[], sizes bigint[], own text default 'own')`)
-	r.start(halting, mirror(postgres.Mapping{Columns: []postgres.Column{
+	r.start(halting, mirror(mapping.Spec{Columns: []mapping.Column{
 		{Name: "doc", Path: ".", Type: "jsonb"}, {Name: "n", Type: "integer"}, {Name: "price", Type: "numeric", Round: true},
 		{Name: "tags", Type: "text[]"}, {Name: "sizes", Type: "integer[]"},
 	}}))
@@ -179,15 +179,15 @@ create table orders (serial serial primary key, id shorter unique, doc json, n b
 
 func idKindsAreSwept(r *rig) {
 	long := strings.Repeat("é", 1000)
-	for kind, id := range map[postgres.IDKind]func(byte) any{
-		postgres.IDAny:      func(n byte) any { return bson.M{"a": n} },
-		postgres.IDObjectID: func(n byte) any { return bson.ObjectID{n, 0xab} },
-		postgres.IDString:   func(n byte) any { return []string{"", long + "a", long + "b"}[n] },
-		postgres.IDBigint:   func(n byte) any { return float64(n) - 1 },
-		postgres.IDUUID:     func(n byte) any { return bson.Binary{Subtype: 4, Data: append(make([]byte, 15), 0xa0+n)} },
+	for kind, id := range map[mapping.IDKind]func(byte) any{
+		mapping.IDAny:      func(n byte) any { return bson.M{"a": n} },
+		mapping.IDObjectID: func(n byte) any { return bson.ObjectID{n, 0xab} },
+		mapping.IDString:   func(n byte) any { return []string{"", long + "a", long + "b"}[n] },
+		mapping.IDBigint:   func(n byte) any { return float64(n) - 1 },
+		mapping.IDUUID:     func(n byte) any { return bson.Binary{Subtype: 4, Data: append(make([]byte, 15), 0xa0+n)} },
 	} {
 		r.sql(`drop table if exists orders`)
-		r.start(halting, mirror(postgres.Mapping{ID: kind}))
+		r.start(halting, mirror(mapping.Spec{ID: kind}))
 		r.span(insert(id(0)), insert(id(1)), insert(id(2)))
 		found := r.compare(pipeline.WalkRepair, insert(id(0)), insert(id(1)))
 		if found.Extra.Count != 1 || found.Missing.Count+found.Different.Count != 0 {
@@ -199,7 +199,7 @@ func idKindsAreSwept(r *rig) {
 
 func scaledIDsAreKept(r *rig) {
 	r.sql(`create table orders (id numeric(20, 2) primary key, doc jsonb); insert into orders values (1.5)`)
-	r.start(halting, mirror(postgres.Mapping{ID: postgres.IDBigint}))
+	r.start(halting, mirror(mapping.Spec{ID: mapping.IDBigint}))
 	r.span(insert(1), insert(10), insert(20))
 	r.wantFindings(r.compare(pipeline.WalkRepair, insert(1), insert(10)), "extra 1.5 20")
 	r.want(`select id from orders order by id`, "1.00 10.00")

@@ -7,13 +7,13 @@ import (
 	"math"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 var errOutage = errors.New("the suite has made this effect fail")
 
-func isBadEvent(err error) bool { return typed.AsBadEvent(err) != nil }
+func isBadEvent(err error) bool { return decoding.AsBadEvent(err) != nil }
 
 func (t *trial) showsLedger(want checkpoint.Ledger) {
 	t.shows(func(r pipeline.Record) error { return sameLedger(r.Ledger, want) })

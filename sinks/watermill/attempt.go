@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
-	"github.com/tidemark-cdc/tidemark/internal/pulse"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -89,7 +89,7 @@ func (b *batch) flush(ctx context.Context) error {
 	events, letters := b.events, b.letters
 	b.events, b.letters, b.bytes = nil, nil, 0
 	err := b.send(ctx, events, letters)
-	if typed.AsBadEvent(err) == nil {
+	if decoding.AsBadEvent(err) == nil {
 		return err
 	}
 	if len(events) == 1 {
@@ -115,7 +115,7 @@ func (b *batch) send(ctx context.Context, events []*pipeline.Event, letters []le
 			return err
 		}
 	}
-	pulse.From(ctx).Beat()
+	heartbeat.From(ctx).Beat()
 	return b.lot.Clear(ctx, slices.DeleteFunc(slices.Clone(events), func(e *pipeline.Event) bool {
 		return e.After() == nil && e.Op != pipeline.OpDelete
 	}))
@@ -123,15 +123,15 @@ func (b *batch) send(ctx context.Context, events []*pipeline.Event, letters []le
 
 // blame deals with the result of sending one event alone.
 func (b *batch) blame(ctx context.Context, e *pipeline.Event, err error) error {
-	if bad := typed.AsBadEvent(err); bad != nil {
-		return b.refuse(ctx, e, typed.BadEvent(e, bad.Err))
+	if bad := decoding.AsBadEvent(err); bad != nil {
+		return b.refuse(ctx, e, decoding.BadEvent(e, bad.Err))
 	}
 	return err
 }
 
 // refuse parks a bad event, or returns its fault. A drop or a rename has no document by which it could be retried.
 func (b *batch) refuse(ctx context.Context, e *pipeline.Event, refusal error) error {
-	bad := typed.AsBadEvent(refusal)
+	bad := decoding.AsBadEvent(refusal)
 	if bad == nil || !b.park || !e.Op.OnDocument() {
 		return refusal
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -81,7 +81,7 @@ func (c *courier) deliver(ctx context.Context, stream string, letters []letter) 
 	if ctx.Err() != nil {
 		err = context.Cause(ctx) // and no bad event, even if the publisher calls it permanent
 	}
-	if bad := typed.AsBadEvent(err); bad != nil {
+	if bad := decoding.AsBadEvent(err); bad != nil {
 		return &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("publish to %s: %w", this.topic, bad.Err)}
 	}
 	return &recovery.Fault{

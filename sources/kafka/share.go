@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/pause"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -132,7 +132,7 @@ func (m *member) belong(ctx context.Context) error {
 			warned = time.Now()
 			m.log.Warn("cannot join the consumer group, and so reads nothing; trying again", "runbook", problem.Error())
 		}
-		if pause.For(ctx, min(wait, 2*time.Second)) != nil {
+		if sleep.For(ctx, min(wait, 2*time.Second)) != nil {
 			return nil //nolint:nilerr // it was asked to stop
 		}
 	}
@@ -172,7 +172,7 @@ func (m *member) list(ctx context.Context) (map[string]int, error) {
 
 // stay returns when it is time to join again.
 func (m *member) stay(ctx context.Context) error {
-	for listed := time.Now(); pause.For(ctx, beatEvery) == nil; {
+	for listed := time.Now(); sleep.For(ctx, beatEvery) == nil; {
 		if err := m.group.Beat(ctx); err != nil {
 			return err
 		}

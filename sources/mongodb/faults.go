@@ -9,7 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 
-	"github.com/tidemark-cdc/tidemark/internal/trust"
+	"github.com/tidemark-cdc/tidemark/internal/tlserr"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -80,7 +80,7 @@ func resumable(err error) bool {
 func untrusted(err error) error {
 	selection, _ := errors.AsType[topology.ServerSelectionError](err)
 	for _, member := range selection.Desc.Servers {
-		if trust.Refused(member.LastError) {
+		if tlserr.Refused(member.LastError) {
 			return member.LastError
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
-	"github.com/tidemark-cdc/tidemark/internal/typed"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -96,7 +96,7 @@ func (a *attempt) Keep(_ context.Context, target string, e *pipeline.Event, reas
 	}
 	// An entry that is replaced has more room, so that a retry in a full lot can give a longer reason.
 	if limit := maxParkedBytes * (1 + int(min(number, 1))); growth > 0 && lot.bytes+growth > limit {
-		full := typed.BadEvent(e, fmt.Errorf("the parked events fill the %d MiB that a ledger in MongoDB keeps, and this one would join them: %s",
+		full := decoding.BadEvent(e, fmt.Errorf("the parked events fill the %d MiB that a ledger in MongoDB keeps, and this one would join them: %s",
 			maxParkedBytes>>20, s.Reason))
 		full.Remedy = "Mend their cause and call pipeline.RetryParked, or give them up with pipeline.DropParked"
 		return full

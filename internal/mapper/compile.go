@@ -1,0 +1,163 @@
+package mapper
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/where"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
+)
+
+const maxColumns = 1600 // Postgres's limit for a table
+
+var (
+	systemColumns  = []string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+	roundedTypes   = []mapping.Type{mapping.TypeInteger, mapping.TypeBigint, mapping.TypeNumeric, mapping.TypeDouble, mapping.TypeTimestamptz, mapping.TypeText}
+	defaultColumns = []mapping.Column{{Name: "doc", Path: ".", Type: mapping.TypeJSONB}}
+	jsonModes      = map[mapping.JSONMode]bsonjson.Mode{mapping.JSONPlain: bsonjson.Plain, mapping.JSONRelaxed: bsonjson.Relaxed, mapping.JSONCanonical: bsonjson.Canonical}
+)
+
+// Compile checks a Spec. Every error is a *SpecError.
+func Compile(spec mapping.Spec) (*Mapping, error) {
+	m := new(Mapping)
+	var err error
+	if m.id, err = parseIDKind(string(cmp.Or(spec.ID, mapping.IDAny))); err != nil {
+		return nil, specError(spec, -1, -1, "id", err)
+	}
+	mode, err := parseJSONMode(string(cmp.Or(spec.JSON, mapping.JSONPlain)))
+	if err != nil {
+		return nil, specError(spec, -1, -1, "json", err)
+	}
+	if m.filter, err = where.Compile(spec.Where); err != nil {
+		return nil, specError(spec, -1, -1, "where", err)
+	}
+	m.tables = []Table{{Columns: []SQLColumn{sqlColumn(idColumnType(m.id), "id", true)}}}
+	if err := m.addColumns(spec, -1, &m.parent, spec.Columns); err != nil {
+		return nil, err
+	}
+	for i := range spec.Children {
+		if err := m.addChild(spec, i); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.addMasks(spec); err != nil {
+		return nil, err
+	}
+	m.fingerprint = m.digest(spec, mode)
+	key := slices.Clone(spec.MaskKey)
+	m.writers.New = func() any { return m.newWriter(jsonModes[mode], key) }
+	return m, nil
+}
+
+func (m *Mapping) addChild(spec mapping.Spec, i int) error {
+	child := spec.Children[i]
+	err := CheckName(child.Table)
+	if err == nil && child.Schema != "" {
+		err = CheckName(child.Schema)
+	}
+	if err == nil && slices.ContainsFunc(m.tables, func(t Table) bool { return t.Schema == child.Schema && t.Name == child.Table }) {
+		err = errors.New("another child has that name")
+	}
+	if err != nil {
+		return specError(spec, i, -1, "", err)
+	}
+	t := table{name: child.Table}
+	if t.array, err = parsePath(child.Path, child.Table); err == nil && len(t.array) == 0 {
+		err = errors.New("a child needs the path of an array, and . is the whole document")
+	}
+	if err != nil {
+		return specError(spec, i, -1, "path", err)
+	}
+	t.arraySlot = m.parent.fields.add(t.array)
+	keys := []SQLColumn{sqlColumn(idColumnType(m.id), "parent_id", true), sqlColumn(mapping.TypeInteger, "position", true)}
+	m.tables = append(m.tables, Table{Schema: child.Schema, Name: child.Table, Columns: keys})
+	if err := m.addColumns(spec, i, &t, child.Columns); err != nil {
+		return err
+	}
+	m.children = append(m.children, t)
+	return nil
+}
+
+func (m *Mapping) addColumns(spec mapping.Spec, child int, t *table, columns []mapping.Column) error {
+	if len(columns) == 0 {
+		columns = defaultColumns
+	}
+	described := &m.tables[child+1]
+	keys := len(described.Columns)
+	for i, given := range columns {
+		if err := checkColumnName(given.Name, described.Columns, keys); err != nil {
+			return specError(spec, child, i, "", err)
+		}
+		c, key, err := compileColumn(given)
+		if err != nil {
+			return specError(spec, child, i, key, err)
+		}
+		document := child < 0 && len(c.path) == 0
+		if document && c.typ != mapping.TypeJSONB {
+			return specError(spec, child, i, "type", errors.New("the path . is the whole document, which only jsonb holds"))
+		}
+		c.slot, c.number = t.fields.add(c.path), m.columnCount
+		m.columnCount++
+		t.columns, t.whole = append(t.columns, c), t.whole || len(c.path) == 0
+		described.Columns = append(described.Columns, sqlColumn(c.typ, c.name, document))
+	}
+	return nil
+}
+
+// checkColumnName is given the table's columns so far, of which the first few are its keys.
+func checkColumnName(name string, earlier []SQLColumn, keys int) error {
+	switch at := slices.IndexFunc(earlier, func(c SQLColumn) bool { return c.Name == name }); {
+	case at >= keys:
+		return errors.New("another column has that name")
+	case at >= 0:
+		return fmt.Errorf("that name is taken by the table's key; choose another, with path: %s", name)
+	case slices.Contains(systemColumns, name):
+		return fmt.Errorf("that name is taken by a system column of Postgres; choose another, with path: %s", name)
+	case len(earlier) == maxColumns:
+		return fmt.Errorf("a Postgres table has at most %d columns", maxColumns)
+	}
+	return CheckName(name)
+}
+
+// compileColumn returns the key that an error is about.
+func compileColumn(given mapping.Column) (c column, key string, err error) {
+	c = column{name: given.Name, masked: given.Mask != "", round: given.Round}
+	if c.typ, err = ParseType(string(given.Type)); err != nil {
+		return c, "type", err
+	}
+	c.element, c.array = splitType(c.typ)
+	if c.path, err = parsePath(given.Path, given.Name); err != nil {
+		return c, "path", err
+	}
+	if c.round && !slices.Contains(roundedTypes, c.element.name) {
+		return c, "round", fmt.Errorf("%s has nothing to round; expected round on a number, a timestamptz or text", c.typ)
+	}
+	if !c.masked {
+		return c, "", nil
+	}
+	mask, err := parseMask(string(given.Mask))
+	if err == nil && c.element.name != mapping.TypeText {
+		err = fmt.Errorf("a mask gives 64 hex digits, so the type must be text or text[], not %s", c.typ)
+	}
+	c.keyed = mask == mapping.MaskSHA256
+	return c, "mask", err
+}
+
+func specError(s mapping.Spec, child, column int, key string, err error) error {
+	columns, place := s.Columns, key
+	if child >= 0 {
+		columns, place = s.Children[child].Columns, fmt.Sprintf("child %q", s.Children[child].Table)
+	}
+	switch {
+	case column < 0 || len(columns) == 0:
+		column = -1
+	case child >= 0:
+		place = fmt.Sprintf("column %q of %s", columns[column].Name, place)
+	default:
+		place = fmt.Sprintf("column %q", columns[column].Name)
+	}
+	return &SpecError{Child: child, Column: column, Key: key, Err: err, place: place}
+}

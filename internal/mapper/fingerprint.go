@@ -1,0 +1,63 @@
+package mapper
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
+)
+
+// defaultFingerprint is the Fingerprint of the zero Spec, and of any that says the same.
+const defaultFingerprint = "default"
+
+const fingerprintBytes = 8
+
+// digest hashes a sorted line for each thing that differs from the default. These lines can never
+// change. A new setting adds a line when it is used.
+func (m *Mapping) digest(spec mapping.Spec, mode mapping.JSONMode) string {
+	var lines []string
+	if m.id != mapping.IDAny {
+		lines = append(lines, "id "+string(m.id))
+	}
+	for c := bsonjson.Open(spec.Where); c.Next(); {
+		key, _ := bsonjson.AppendKey(nil, c.Value) // where.Compile has checked it
+		lines = append(lines, fmt.Sprintf("where %x %s", c.Name, key))
+	}
+	var hasJSON bool
+	keyed := slices.ContainsFunc(m.masked, func(p maskedPath) bool { return p.keyed })
+	for i, t := range m.plans() {
+		for _, c := range t.columns {
+			hasJSON = hasJSON || c.element.name == mapping.TypeJSONB
+			if i > 0 || len(t.columns) > 1 || c.name != "doc" || len(c.path) > 0 {
+				lines = append(lines, fmt.Sprintf("column %x %x %x %x %x %s %t",
+					m.tables[i].Schema, t.name, t.array.String(), c.name, c.path.String(), c.typ, c.masked))
+			}
+			// Without a keyed mask beside it, the lack of a key's line says that a mask is plain.
+			if keyed && c.masked && !c.keyed {
+				lines = append(lines, fmt.Sprintf("unkeyed %x %x %x", m.tables[i].Schema, t.name, c.name))
+			}
+		}
+	}
+	if hasJSON && mode != mapping.JSONPlain {
+		lines = append(lines, "json "+string(mode))
+	}
+	if keyed {
+		mac := hmac.New(sha256.New, spec.MaskKey)
+		mac.Write([]byte("\x00fingerprint")) // no masked text holds a NUL
+		lines = append(lines, fmt.Sprintf("key %x", mac.Sum(nil)))
+	}
+	if len(lines) == 0 {
+		return defaultFingerprint
+	}
+	slices.Sort(lines)
+	sum := sha256.Sum256([]byte(strings.Join(lines, "\x00")))
+	return hex.EncodeToString(sum[:fingerprintBytes])
+}
+
+// plans is in the order of Tables.
+func (m *Mapping) plans() []table { return append([]table{m.parent}, m.children...) }

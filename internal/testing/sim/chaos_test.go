@@ -1,0 +1,145 @@
+package sim_test
+
+import (
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+var errInjected = errors.New("an injected fault")
+
+type dice struct{ *rand.Rand }
+
+// newDice returns dice that depend only on the seed and on what they are for, so that the order in
+// which goroutines come to roll them changes nothing.
+func newDice(seed uint64, purpose string) dice {
+	return dice{rand.New(rand.NewPCG(seed, xxhash.Sum64String(purpose)))}
+}
+
+func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+
+// upTo is exact to the nanosecond, so that two steps seldom fall on one instant, where their order
+// would be the scheduler's choice.
+func (d dice) upTo(limit time.Duration) time.Duration {
+	return 1 + time.Duration(d.Int64N(int64(limit)))
+}
+
+// chaos decides the fate of calls.
+type chaos struct {
+	seed  uint64
+	world *sim.World
+	// One call in rarity has a fault, until calm.
+	rarity int
+	calm   time.Time
+	// copies says that the World has documents.
+	copies bool
+	// pieces says that its sink takes a transaction in pieces.
+	pieces bool
+}
+
+func (c chaos) fate(call sim.Call) sim.Fate {
+	d := newDice(c.seed, call.Process.Name()+string(call.Op)+strconv.Itoa(call.Lane)+"/"+strconv.Itoa(call.N))
+	fate := sim.Fate{Delay: d.upTo(4 * time.Millisecond), Take: d.IntN(4)}
+	if call.Op == sim.Project && d.oneIn(3) {
+		fate.Delay = d.upTo(400 * time.Millisecond)
+	}
+	if c.copies && time.Now().Before(c.calm) {
+		if fate.Split = d.oneIn(4); d.oneIn(8) {
+			fate.Age = time.Minute
+		}
+	}
+	if c.pieces && time.Now().Before(c.calm) && d.oneIn(2) {
+		fate.Piece = 1 + d.IntN(2)
+	}
+	rarity := c.rarity
+	if call.Op == sim.Renew || call.Op == sim.Acquire || call.Op == sim.Next || call.Op == sim.Posted {
+		rarity *= 2 // they are polled, and would get most of the faults
+	}
+	switch {
+	case !time.Now().Before(c.calm) || !d.oneIn(rarity):
+	case d.oneIn(4):
+		c.disturb(d, call.Process, &fate)
+	default:
+		spoil(d, call, &fate)
+	}
+	return fate
+}
+
+// drawPieces lets every third World's sink take transactions in pieces.
+func (c *chaos) drawPieces() {
+	c.pieces = newDice(c.seed, "pieces").oneIn(3)
+	if c.pieces {
+		c.world.TakePieces()
+	}
+}
+
+// disturb hits the process or the sink just before or just after a call.
+func (c chaos) disturb(d dice, p *sim.Process, fate *sim.Fate) {
+	length, commits := d.upTo(3*lease), 1+d.IntN(6)
+	freeze := func() { p.Freeze(length) }
+	blows := []func(){
+		freeze, freeze, freeze, p.Kill, p.Stop,
+		func() { c.world.Outage(length / 2) },
+		func() { c.world.Rewind(min(commits, c.world.CommitsSinceStart())) },
+		func() { c.world.Rewind(min(commits, c.world.CommitsSinceStart())) },
+	}
+	if blow := blows[d.IntN(len(blows))]; d.oneIn(2) {
+		blow()
+	} else {
+		fate.Then = blow
+	}
+}
+
+// spoil makes the call itself go wrong.
+func spoil(d dice, call sim.Call, fate *sim.Fate) {
+	fate.Err = errInjected
+	switch call.Op {
+	case sim.Build:
+		mistakes := []func(*recovery.Opening){
+			func(o *recovery.Opening) { o.Method = recovery.ResumeAfter },
+			func(o *recovery.Opening) { o.Token, o.Time = "stale", o.Time+1 },
+			func(o *recovery.Opening) { o.DropThrough = o.DropThrough.Next() },
+		}
+		fate.Mistake = mistakes[d.IntN(len(mistakes))]
+	case sim.Next:
+		if d.oneIn(3) {
+			fate.Err = pipeline.ErrReopen
+		}
+	case sim.Chunk, sim.Find:
+		if d.oneIn(2) {
+			fate.Err = pipeline.ErrNoSnapshot
+		}
+	case sim.Read:
+		// Nothing could notice two readings that are stale alike.
+		if call.AfterFence && !d.oneIn(3) {
+			fate.Err, fate.Stale = nil, 1+d.IntN(3)
+		}
+	case sim.Acquire, sim.Fence, sim.Renew, sim.Release, sim.Post:
+		fate.Lands = d.oneIn(2)
+	case sim.Commit, sim.Rewrite:
+		if fate.Lands = !d.oneIn(3); fate.Lands && d.oneIn(2) {
+			fate.Late = d.upTo(2 * lease)
+		}
+		if call.Op == sim.Commit && !fate.Lands && d.oneIn(2) {
+			fate.Err = &dedup.BusyError{Holder: "a stranger"}
+		}
+	case sim.Project:
+		switch d.IntN(5) {
+		case 0:
+			panic(errInjected)
+		case 1:
+			runtime.Goexit()
+		case 2:
+			fate.Err, fate.Delay = nil, d.upTo(7*time.Second) // at times beyond the grace of a stop
+		}
+	}
+}

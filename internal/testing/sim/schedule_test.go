@@ -1,0 +1,182 @@
+package sim_test
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	lease    = time.Second
+	storm    = 8 * time.Second // how long faults and writes go on
+	patience = 2 * time.Minute // for everything to be applied afterwards
+	maxLanes = 4
+)
+
+// schedule is one seed's run: writers, lock holders and competing processes under faults, and then a calm.
+type schedule struct {
+	chaos
+	t       *testing.T
+	policy  recovery.Policy
+	settled chan struct{}
+}
+
+func runSchedule(t *testing.T, seed uint64) {
+	d := newDice(seed, "schedule")
+	s := &schedule{t: t, settled: make(chan struct{})}
+	s.chaos = chaos{seed: seed, world: sim.New(t), rarity: 6 << d.IntN(4), calm: time.Now().Add(storm)}
+	if !d.oneIn(4) {
+		s.policy.OnInvalidate = recovery.Continue
+	}
+	s.drawPieces()
+	s.world.Script(s.fate)
+
+	var weather, slots sync.WaitGroup
+	weather.Go(s.write)
+	weather.Go(s.holdLanes)
+	for slot := range 1 + d.IntN(3) {
+		slots.Go(func() { s.supervise(slot) })
+	}
+	weather.Wait()
+	s.settle()
+	close(s.settled)
+	slots.Wait()
+}
+
+func (s *schedule) stormy() bool { return time.Now().Before(s.calm) }
+
+func (s *schedule) write() {
+	d := newDice(s.seed, "writes")
+	heavy, flawed, keys := d.oneIn(4), d.oneIn(4), 1+d.IntN(8)
+	for n := 0; s.stormy(); n++ {
+		switch d.IntN(20) {
+		case 0:
+			s.world.Drop("drop" + strconv.Itoa(n))
+		case 1:
+			s.world.Refilter()
+		case 2:
+			s.world.DropHarmless("drop" + strconv.Itoa(n))
+		case 3, 4, 5:
+			s.world.Tick()
+		default:
+			changes := make([]sim.Change, 1+d.IntN(3))
+			for i := range changes {
+				c := sim.Change{Name: fmt.Sprintf("%d.%d", n, i), Key: strconv.Itoa(d.IntN(keys))}
+				if heavy {
+					c.Bytes = d.IntN(6 << 20)
+				}
+				c.Bad, c.NoImage = flawed && d.oneIn(30), flawed && d.oneIn(30)
+				changes[i] = c
+			}
+			s.world.Transact(changes...)
+		}
+		if !d.oneIn(3) {
+			time.Sleep(d.upTo(800 * time.Millisecond))
+		}
+	}
+}
+
+func (s *schedule) holdLanes() {
+	d := newDice(s.seed, "holders")
+	for time.Sleep(d.upTo(storm / 2)); s.stormy(); time.Sleep(d.upTo(storm / 4)) {
+		lane, length, commits := d.IntN(maxLanes)/(1+d.IntN(2)), d.upTo(2*lease), d.oneIn(2)
+		if holder, ok := s.world.Hold(lane, "a stranger"); ok {
+			if time.Sleep(length); commits {
+				holder.Commit()
+			} else {
+				holder.Rollback()
+			}
+		}
+	}
+}
+
+// supervise starts one process after another, each with its own number of lanes. Only slot 0 goes on
+// doing so in the calm, since processes that halt in turn leave an operator no moment to skip.
+func (s *schedule) supervise(slot int) {
+	for n := 0; s.stormy() || slot == 0; n++ {
+		name := fmt.Sprintf("%c%d", 'a'+slot, n)
+		d := newDice(s.seed, name)
+		select {
+		case <-s.settled:
+			return
+		case <-time.After(d.upTo(300 * time.Millisecond)):
+		}
+		options := []pipeline.Option{pipeline.WithLease(lease), pipeline.WithPolicy(s.policy), pipeline.WithLanes(1 + d.IntN(maxLanes))}
+		once := s.stormy() && d.oneIn(5)
+		if once {
+			options = append(options, pipeline.Once())
+		}
+		p := s.world.Run(name, options...)
+		s.outlive(d, p, false)
+		s.judge(p, once)
+	}
+}
+
+// outlive returns when a process has ended or has been told to. Unless it is doomed, it may last into the calm.
+func (s *schedule) outlive(d dice, p *sim.Process, doomed bool) {
+	var lifetime <-chan time.Time
+	if life := d.upTo(storm); doomed || time.Now().Add(life).Before(s.calm) {
+		lifetime = time.After(life)
+	}
+	select {
+	case <-p.Done():
+	case <-s.settled:
+		p.Stop()
+	case <-lifetime:
+		[]func(){p.Stop, p.Kill}[d.IntN(2)]()
+	}
+}
+
+// judge waits for a process to end, and plays the operator if it has halted.
+func (s *schedule) judge(p *sim.Process, once bool) {
+	err := p.Wait()
+	if err == nil || (once && p.Stopped()) {
+		return
+	}
+	fault, _ := errors.AsType[*recovery.Fault](err)
+	if !errors.Is(err, pipeline.ErrHalted) || fault.Event.IsZero() ||
+		(fault.Cause == recovery.Invalidated && s.policy.OnInvalidate == recovery.Continue) {
+		s.t.Errorf("Run of %s gave up: %v", p.Name(), err)
+		return
+	}
+	operator := s.world.Process(p.Name() + "'s operator")
+	agree := func(pipeline.Status, checkpoint.Gap) error { return nil }
+	// It fails if another process has taken over or a fault hits it. The stream then halts again.
+	_ = pipeline.Skip(s.t.Context(), sim.Stream, operator.Source(), operator.Sink(), agree, sim.Quiet, pipeline.WithLease(lease))
+}
+
+// settle waits for the stream to catch up and say so. The source's time goes on as a server's does:
+// only a commit can find that the sink has lost earlier ones.
+func (s *schedule) settle() {
+	for deadline := time.Now().Add(patience); !s.t.Failed(); time.Sleep(500 * time.Millisecond) {
+		status, pending := s.world.Status(), s.world.Pending()
+		if len(pending) == 0 && status.State == pipeline.StateRunning && status.Lag == 0 && len(status.Busy) == 0 {
+			s.wantExactCount()
+			return
+		}
+		if time.Now().After(deadline) {
+			s.t.Errorf("%s after the last fault, %v are not applied and the status is %+v", patience, pending, status)
+		}
+		s.world.Tick()
+	}
+}
+
+func (s *schedule) wantExactCount() {
+	var changes int64
+	for _, name := range s.world.Applied() {
+		if name[0] != 'd' {
+			changes++
+		}
+	}
+	if got := s.world.Status().Applied; got != changes {
+		s.t.Errorf("Applied = %d, want %d", got, changes)
+	}
+}

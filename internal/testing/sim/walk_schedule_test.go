@@ -1,0 +1,212 @@
+package sim_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const collections = "abcd" // those that the topic takes
+
+// walkSchedule is a schedule with documents: it begins with a copy, and has deploys that add and change
+// targets, operators who verify and rebuild, and losses that the policy makes up for.
+type walkSchedule struct {
+	schedule
+	keys int
+	// releases holds the targets of each release, and deploys when those after the first come out.
+	releases [][]sim.Target
+	deploys  []time.Time
+}
+
+func runWalkSchedule(t *testing.T, seed uint64) {
+	d := newDice(seed, "schedule")
+	s := &walkSchedule{schedule: schedule{t: t, settled: make(chan struct{})}, keys: 2 + d.IntN(10)}
+	s.chaos = chaos{seed: seed, world: sim.NewWithDocuments(t), rarity: 12 << d.IntN(4), calm: time.Now().Add(storm), copies: true}
+	s.policy = recovery.Policy{
+		OnInvalidate: recovery.Rebuild, OnHistoryLost: recovery.Rebuild, OnMappingChange: recovery.Rebuild, OnBadEvent: recovery.Park,
+	}
+	s.planReleases(d)
+	for n := range d.IntN(3 * s.keys) {
+		s.world.Transact(s.change(d, "old"+strconv.Itoa(n), false))
+	}
+	s.drawPieces()
+	s.world.Script(s.fate)
+
+	var weather, slots sync.WaitGroup
+	weather.Go(s.write)
+	weather.Go(s.holdLanes)
+	weather.Go(s.operate)
+	for slot := range 1 + d.IntN(3) {
+		slots.Go(func() { s.supervise(slot) })
+	}
+	weather.Wait()
+	s.settle()
+	close(s.settled)
+	slots.Wait()
+}
+
+// planReleases makes each release add a target, or raise one's version.
+func (s *walkSchedule) planReleases(d dice) {
+	all := []sim.Target{sim.Sums("sums"), sim.Mirror("mirror"), sim.Topic("topic")}
+	d.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	n := 1 + d.IntN(len(all))
+	for at := time.Now(); at.Before(s.calm); at = at.Add(d.upTo(storm)) {
+		s.releases, s.deploys = append(s.releases, append([]sim.Target(nil), all[:n]...)), append(s.deploys, at)
+		if n < len(all) && !d.oneIn(3) {
+			n++
+		} else {
+			all[d.IntN(n)].Version++
+		}
+	}
+}
+
+func (s *walkSchedule) newest() (release int) {
+	for release+1 < len(s.deploys) && !s.deploys[release+1].After(time.Now()) {
+		release++
+	}
+	return release
+}
+
+func (s *walkSchedule) change(d dice, name string, flawed bool) sim.Change {
+	c := sim.Change{Name: name, Key: strconv.Itoa(d.IntN(s.keys)), Delete: d.oneIn(5), Bad: flawed && d.oneIn(6)}
+	if d.oneIn(3) {
+		c.Collection = string(collections[d.IntN(len(collections))])
+	}
+	return c
+}
+
+func (s *walkSchedule) write() {
+	d := newDice(s.seed, "writes")
+	flawed, lossy := d.oneIn(3), d.oneIn(2)
+	for n := 0; s.stormy(); n++ {
+		switch roll := d.IntN(40); {
+		case roll == 0 && lossy:
+			s.world.Drop("drop" + strconv.Itoa(n))
+		case roll <= 2 && lossy:
+			s.world.Forget()
+		case roll == 3:
+			s.world.Refilter()
+		case roll == 4, roll == 5:
+			s.world.Expire()
+		case roll <= 9:
+			from := d.IntN(len(collections))
+			to := (from + 1 + d.IntN(len(collections)-1)) % len(collections)
+			s.world.Rename(string(collections[from]), string(collections[to]))
+		case roll <= 15:
+			s.world.Tick()
+		default:
+			changes := make([]sim.Change, 1+d.IntN(3))
+			for i := range changes {
+				changes[i] = s.change(d, fmt.Sprintf("%d.%d", n, i), flawed)
+			}
+			s.world.Transact(changes...)
+		}
+		time.Sleep(d.upTo(400 * time.Millisecond >> (2 * d.IntN(2))))
+	}
+}
+
+func (s *walkSchedule) options(d dice) []pipeline.Option {
+	return []pipeline.Option{
+		sim.Quiet, pipeline.WithLease(lease), pipeline.WithPolicy(s.policy), pipeline.WithLanes(1 + d.IntN(maxLanes)),
+		pipeline.WithCopyRate(8 * d.IntN(3)),
+	}
+}
+
+// supervise starts one process after another, at times of an earlier release. Only the last release outlasts the storm.
+func (s *walkSchedule) supervise(slot int) {
+	for n := 0; s.stormy() || slot == 0; n++ {
+		name := fmt.Sprintf("%c%d", 'a'+slot, n)
+		d := newDice(s.seed, name)
+		select {
+		case <-s.settled:
+			return
+		case <-time.After(d.upTo(300 * time.Millisecond)):
+		}
+		release, options := s.newest(), s.options(d)
+		if s.stormy() && d.oneIn(5) {
+			release = d.IntN(release + 1)
+		}
+		once := s.stormy() && d.oneIn(5)
+		if once {
+			options = append(options, pipeline.Once())
+		}
+		p := s.world.Process(name, s.releases[release]...).Run(options...)
+		s.outlive(d, p, release < len(s.releases)-1)
+		if err := p.Wait(); err != nil && (!once || !p.Stopped()) && !s.outdated(release, err) {
+			s.t.Errorf("Run of %s gave up: %v", name, err)
+		}
+	}
+}
+
+func (s *walkSchedule) outdated(release int, err error) bool {
+	fault, ok := errors.AsType[*recovery.Fault](err)
+	return ok && fault.Cause == recovery.MappingChanged && release < s.newest()
+}
+
+// operate damages the mirror and runs one command after another. What they find is checked by the World.
+func (s *walkSchedule) operate() {
+	d := newDice(s.seed, "operator")
+	damages := d.oneIn(2)
+	for n := 0; ; n++ {
+		if time.Sleep(d.upTo(storm / 4)); !s.stormy() {
+			return
+		}
+		targets, options, roll := s.releases[s.newest()], s.options(d), d.IntN(8)
+		if damages && len(s.world.Holds("mirror")) > 0 {
+			s.world.Damage("mirror", strconv.Itoa(d.IntN(s.keys)))
+		}
+		chosen := []string{targets[d.IntN(len(targets))].Target}[:d.IntN(2)]
+		p := s.world.Process("operator "+strconv.Itoa(n), targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) (err error) {
+			switch roll {
+			case 0, 1, 2:
+				_, err = pipeline.Verify(ctx, sim.Stream, source, sink, options...)
+			case 3:
+				_, err = pipeline.Repair(ctx, sim.Stream, source, sink, options...)
+			case 4, 5:
+				_, err = pipeline.Rebuild(ctx, sim.Stream, source, sink, chosen, options...)
+			case 6:
+				err = pipeline.RetryParked(ctx, sim.Stream, source, sink, nil, options...)
+			default:
+				err = pipeline.DropParked(ctx, sim.Stream, source, sink, nil, options...)
+			}
+			return err
+		})
+		// A command may fail for a fault or a deploy. One of the last release must end by itself.
+		if d.oneIn(2) || s.newest() < len(s.releases)-1 {
+			s.outlive(d, p, true)
+		}
+		select {
+		case <-p.Done():
+		case <-time.After(patience):
+			s.t.Errorf("%s has not ended after %s, and the status is %+v", p.Name(), patience, s.world.Status())
+		}
+	}
+}
+
+// settle waits until the last release has filled its targets and says that it runs.
+func (s *walkSchedule) settle() {
+	last := s.releases[len(s.releases)-1]
+	for deadline := time.Now().Add(patience); !s.t.Failed(); time.Sleep(500 * time.Millisecond) {
+		var wrong []string
+		for _, t := range last {
+			wrong = append(wrong, s.world.Differences(t.Target)...)
+		}
+		status := s.world.Status()
+		if len(wrong) == 0 && status.State == pipeline.StateRunning && len(status.Walks) == 0 && status.Lag == 0 && len(status.Busy) == 0 {
+			return
+		}
+		if time.Now().After(deadline) {
+			s.t.Errorf("%s after the last fault, the status is %+v\n%s", patience, status, strings.Join(wrong, "\n"))
+		}
+		s.world.Tick()
+	}
+}

@@ -1,0 +1,16 @@
+// Package tlserr recognises a server's certificate that a client would not accept.
+package tlserr
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+)
+
+// Refused reports whether err comes from verifying a certificate, in crypto/tls or in a driver's own callback.
+func Refused(err error) bool {
+	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
+	_, unknown := errors.AsType[x509.UnknownAuthorityError](err)
+	_, invalid := errors.AsType[x509.CertificateInvalidError](err)
+	return unverified || unknown || invalid
+}
