@@ -45,7 +45,8 @@ func inBatches(ctx context.Context, count, size int, order func(n int) rig.Order
 		orders := make([]bson.Raw, min(size, count-first))
 		for i := range orders {
 			var err error
-			if orders[i], err = bson.Marshal(order(first + i)); err != nil {
+			orders[i], err = bson.Marshal(order(first + i))
+			if err != nil {
 				return errors.Join(err, writes.Wait())
 			}
 		}

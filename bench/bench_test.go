@@ -42,7 +42,8 @@ func TestEveryCaseWritesTheRightRows(t *testing.T) {
 	var out, progress strings.Builder
 	brief, rounds := slices.Clone(cases), 0
 	for i, c := range brief {
-		if brief[i].rounds = 1; slices.Contains([]string{"inserts", "updates", "kafka", "copy"}, c.name) {
+		brief[i].rounds = 1
+		if slices.Contains([]string{"inserts", "updates", "kafka", "copy"}, c.name) {
 			brief[i].rounds = 2
 		}
 		rounds += brief[i].rounds

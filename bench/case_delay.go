@@ -58,7 +58,8 @@ func (d *distance) measure(ctx context.Context, direct *round, name string, dela
 		return err
 	}
 	defer proxies.Close()
-	if d.roundTrip, err = timeRoundTrip(ctx, proxies); err != nil {
+	d.roundTrip, err = timeRoundTrip(ctx, proxies)
+	if err != nil {
 		return err
 	}
 	r := newRound(proxies.Rig, direct.name+"_"+name, direct.events, false)

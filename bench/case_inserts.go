@@ -73,7 +73,8 @@ func readyMadeBatches(count, noteBytes int) ([]batch, error) {
 		rows := make([]rig.Row, min(size, count-first))
 		for i := range rows {
 			var err error
-			if rows[i], err = readyMadeRow(first+i, noteBytes); err != nil {
+			rows[i], err = readyMadeRow(first+i, noteBytes)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -115,7 +115,8 @@ func (r *round) checkTopic(ctx context.Context) error {
 	}
 	want := map[string][]byte{}
 	for cursor.Next(ctx) {
-		if want[cursor.Current.Lookup("_id").ObjectID().Hex()], err = bson.MarshalExtJSON(cursor.Current, false, false); err != nil {
+		want[cursor.Current.Lookup("_id").ObjectID().Hex()], err = bson.MarshalExtJSON(cursor.Current, false, false)
+		if err != nil {
 			return err
 		}
 	}

@@ -62,7 +62,8 @@ func (r *round) drainWithBadEvents(ctx context.Context, badWeight float64) (usag
 	var bad []string
 	if err := r.insert(ctx, r.events, writeDocuments, func(n int) rig.Order {
 		order := rig.NewOrder(n, 0)
-		if order.WeightKg = 1; badWeight != 0 && n%badEvery == badEvery/2 {
+		order.WeightKg = 1
+		if badWeight != 0 && n%badEvery == badEvery/2 {
 			order.WeightKg, bad = badWeight, append(bad, order.ID.Hex())
 		}
 		return order

@@ -44,7 +44,8 @@ func (c *contest) measure(ctx context.Context, r *round) ([]figure, error) {
 		return nil, err
 	}
 	if c.rig != r.Rig {
-		if c.workers, err = startWorkers(ctx, r.Rig, tunedPeers, backlog, c.out); err != nil {
+		c.workers, err = startWorkers(ctx, r.Rig, tunedPeers, backlog, c.out)
+		if err != nil {
 			return nil, err
 		}
 		c.rig = r.Rig
@@ -56,7 +57,8 @@ func (c *contest) measure(ctx context.Context, r *round) ([]figure, error) {
 		if err := r.settle(ctx); err != nil {
 			return err
 		}
-		if ours, err = meter(ctx, r.Rig, r.Binary(), "run", "--once"); err != nil {
+		ours, err = meter(ctx, r.Rig, r.Binary(), "run", "--once")
+		if err != nil {
 			return err
 		}
 		return r.checkTopic(ctx)

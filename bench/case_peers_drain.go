@@ -51,7 +51,8 @@ func (w worker) drain(ctx context.Context, backlog peerBacklog) (used usage, err
 		if err := run.await(ctx); err != nil {
 			return err
 		}
-		if used, err = usageSoFar(w.connect.PID()); err != nil {
+		used, err = usageSoFar(w.connect.PID())
+		if err != nil {
 			return err
 		}
 		used.CPU -= before.CPU

@@ -89,7 +89,8 @@ func (p properties) String() string {
 	for _, name := range slices.Sorted(maps.Keys(p)) {
 		setting := name + "=" + p[name]
 		separator := " "
-		if column += 1 + len(setting); column > width {
+		column += 1 + len(setting)
+		if column > width {
 			separator, column = indent, len(setting)
 		}
 		text.WriteString(separator + setting)

@@ -110,7 +110,8 @@ func (r *round) readLookups(ctx context.Context, start bson.Raw, batches chan<- 
 			if !ok {
 				return fmt.Errorf("an event has no document: %s", stream.Current)
 			}
-			if rows[i], err = rig.RowOf(doc); err != nil {
+			rows[i], err = rig.RowOf(doc)
+			if err != nil {
 				return err
 			}
 		}

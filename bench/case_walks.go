@@ -24,7 +24,8 @@ func measureLongWalks(ctx context.Context, r *round) ([]figure, error) {
 			if err := part.beginCopy(ctx, count, 0); err != nil {
 				return err
 			}
-			if used.copy, err = part.copy(ctx, count); err != nil {
+			used.copy, err = part.copy(ctx, count)
+			if err != nil {
 				return err
 			}
 			used.verify, err = part.verify(ctx, count)

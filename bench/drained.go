@@ -24,7 +24,8 @@ func (r *round) drainIntoSinks(ctx context.Context, collections []string, partit
 		return results, err
 	}
 	for i, s := range sinks {
-		if results[i], err = r.drainInto(ctx, s, collections); err != nil {
+		results[i], err = r.drainInto(ctx, s, collections)
+		if err != nil {
 			return results, fmt.Errorf("to %s: %w", s.name, err)
 		}
 	}
@@ -35,10 +36,12 @@ func (r *round) drainInto(ctx context.Context, s sink, collections []string) (re
 	if err := s.configure(r, collections); err != nil {
 		return drained{}, err
 	}
-	if result.backlog, err = r.apply(ctx, r.events); err != nil {
+	result.backlog, err = r.apply(ctx, r.events)
+	if err != nil {
 		return drained{}, err
 	}
-	if result.empty, err = meter(ctx, r.Rig, r.Binary(), "run", "--once"); err != nil {
+	result.empty, err = meter(ctx, r.Rig, r.Binary(), "run", "--once")
+	if err != nil {
 		return drained{}, err
 	}
 	checks, ctx := errgroup.WithContext(ctx)

@@ -65,7 +65,8 @@ func run(ctx context.Context, s settings, out, progress io.Writer) (err error) {
 		for n := range results {
 			began := time.Now()
 			this := newRound(r, fmt.Sprintf("case%d_round%d", i, n), s.events, n%2 == 1)
-			if results[n], err = c.measure(ctx, this); err == nil {
+			results[n], err = c.measure(ctx, this)
+			if err == nil {
 				err = this.clear(ctx)
 			}
 			if err != nil {

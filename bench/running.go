@@ -38,11 +38,13 @@ func (r *round) whileRunning(ctx context.Context, work func(ctx context.Context,
 		stopping, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		var code int
-		if code, err = process.Stop(stopping, syscall.SIGTERM); err == nil && code != 0 {
+		code, err = process.Stop(stopping, syscall.SIGTERM)
+		if err == nil && code != 0 {
 			err = fmt.Errorf("tidemark stopped with the exit code %d", code)
 		}
 	}
-	if process.Kill(); err != nil {
+	process.Kill()
+	if err != nil {
 		return fmt.Errorf("%w\ntidemark's log:\n%s", err, &log)
 	}
 	return nil

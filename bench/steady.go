@@ -65,7 +65,8 @@ func leastRate(turns ...latency) figure {
 func (r *round) writeSteadily(ctx context.Context, l load) (sent []time.Time, perSecond float64, err error) {
 	orders := make([]bson.Raw, l.writes())
 	for i := range orders {
-		if orders[i], err = bson.Marshal(rig.NewOrder(1+i, l.noteBytes)); err != nil {
+		orders[i], err = bson.Marshal(rig.NewOrder(1+i, l.noteBytes))
+		if err != nil {
 			return nil, 0, err
 		}
 	}

@@ -153,7 +153,8 @@ func TestSchemaHasExactlyTheLoadersKeysAndWords(t *testing.T) {
 		want := slices.DeleteFunc(expected(path, nonsense, ": unknown (?:value|type)"), func(word string) bool {
 			return word == "true" || word == "false" || strings.Contains(word, " ") // which the schema has as types and patterns
 		})
-		if slices.Sort(words); !slices.Equal(slices.Compact(words), want) {
+		slices.Sort(words)
+		if !slices.Equal(slices.Compact(words), want) {
 			t.Errorf("%s has the words %s, and the loader %s", path, words, want)
 		}
 	}

@@ -113,7 +113,8 @@ func (tr *trial) owedUnderCopy(ctx context.Context, source, got []change) ([]cha
 	taps := tr.taps()
 	for _, c := range source {
 		for _, t := range taps {
-			if c.target = t.target; t.collection == c.collection {
+			c.target = t.target
+			if t.collection == c.collection {
 				all = append(all, c)
 			}
 		}

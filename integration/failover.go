@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
@@ -88,8 +89,8 @@ func (s *Scenario) complete(t testing.TB) error {
 	switch {
 	case len(s.Projectors) == 0 || s.Workload == nil:
 		return errors.New("a Scenario needs Projectors and a Workload")
-	case s.Lanes < 1 || s.Lanes > maxLanes:
-		return fmt.Errorf("a Scenario has 1 to %d lanes, not %d", maxLanes, s.Lanes)
+	case s.Lanes < 1 || s.Lanes > limits.MaxLanes:
+		return fmt.Errorf("a Scenario has 1 to %d lanes, not %d", limits.MaxLanes, s.Lanes)
 	}
 	if s.MongoDB == nil {
 		var size Option
@@ -141,7 +142,8 @@ func (tr *trial) run(steps schedule) error {
 // changes. Nothing runs any more when it returns.
 func (tr *trial) play(ctx context.Context, steps schedule) (want []change, err error) {
 	tr.t.Helper()
-	if tr.record, err = newRecord(ctx, tr.databases.Postgres); err != nil {
+	tr.record, err = newRecord(ctx, tr.databases.Postgres)
+	if err != nil {
 		return nil, err
 	}
 	if tr.Copy {

@@ -30,7 +30,8 @@ func awaitFired(t *testing.T, fired <-chan struct{}) {
 func streamError(t *testing.T, stream *mongo.ChangeStream) error {
 	t.Helper()
 	Eventually(t, "the stream to fail", func() error {
-		if stream.TryNext(t.Context()); stream.Err() == nil {
+		stream.TryNext(t.Context())
+		if stream.Err() == nil {
 			return errors.New("it is healthy")
 		}
 		return nil

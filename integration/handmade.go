@@ -159,7 +159,8 @@ func spansOf(events []pipeline.Event, needs []pipeline.Need) (spans [][]pipeline
 			n++
 		}
 		run := events[:n]
-		if events = events[n:]; !isCopy {
+		events = events[n:]
+		if !isCopy {
 			spans = append(spans, run)
 			continue
 		}

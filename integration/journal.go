@@ -129,7 +129,8 @@ func (tr *trial) watchProjectors(ctx context.Context) func(entry) {
 		if status.Mark.Position != place {
 			place, failures = status.Mark.Position, 0
 		}
-		if failures++; failures >= maxProjectorFailures {
+		failures++
+		if failures >= maxProjectorFailures {
 			tr.abort(fmt.Errorf("a projector failed %d times in a row: %s", failures, e.runbook))
 		}
 	}

@@ -22,7 +22,8 @@ func connectMongo(t testing.TB, url string, named bool) mongoAccess {
 	t.Helper()
 	m := mongoAccess{t: t, url: url, named: named}
 	must(t, "connect to MongoDB", func(ctx context.Context) (err error) {
-		if m.client, err = mongo.Connect(options.Client().ApplyURI(url)); err != nil {
+		m.client, err = mongo.Connect(options.Client().ApplyURI(url))
+		if err != nil {
 			return err
 		}
 		cleanUp(t, "disconnect from MongoDB", m.disconnect)

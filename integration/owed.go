@@ -46,7 +46,8 @@ func owed(existing []document, source, got []change, copies func(document) bool,
 		case pipeline.OpInsert:
 			present[c.document]++
 		case pipeline.OpDelete:
-			if present[c.document]--; present[c.document] == 0 {
+			present[c.document]--
+			if present[c.document] == 0 {
 				absentFrom[c.document] = c.at
 			}
 		}

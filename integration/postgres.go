@@ -45,7 +45,8 @@ func StartPostgres(t testing.TB, opts ...Option) *Postgres {
 			return pg.createDatabase(ctx, settings.namedURL)
 		})
 	} else {
-		if pg.server, err = servers.StartPostgres(t.Context(), settings.postgres); err != nil {
+		pg.server, err = servers.StartPostgres(t.Context(), settings.postgres)
+		if err != nil {
 			t.Fatalf("start Postgres: %v", err)
 		}
 		cleanUp(t, "remove Postgres", func(context.Context) error { return pg.server.Close() })
@@ -86,7 +87,8 @@ func (pg *Postgres) connect(ctx context.Context) error {
 		return err
 	}
 	config.MaxConns = max(config.MaxConns, testPoolConns)
-	if pg.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+	pg.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	if err != nil {
 		return err
 	}
 	cleanUp(pg.t, "close the Postgres pool", pg.closePool)

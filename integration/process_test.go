@@ -70,7 +70,8 @@ func TestEventuallyReportsTheLastError(t *testing.T) {
 	defer cancel()
 	tries := 0
 	err := eventually(ctx, "rain", func() error {
-		if tries++; tries < 3 {
+		tries++
+		if tries < 3 {
 			return errors.New("sunny")
 		}
 		cancel()

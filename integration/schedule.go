@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 )
 
 // Fault is something that [Failover] does to a stream. Each begins while a transaction is open in
@@ -53,8 +55,7 @@ var allFaults = []Fault{
 }
 
 const (
-	seedEnv  = "TIDEMARK_SEED"
-	maxLanes = 64 // the pipeline's limit
+	seedEnv = "TIDEMARK_SEED"
 )
 
 // step is one fault with all that the seed decides about it. A fault uses what applies to it.
@@ -86,7 +87,7 @@ func newSchedule(seed uint64, faults []Fault, lanes int) schedule {
 	now := lanes
 	for _, i := range draw.Perm(len(faults)) {
 		for was := now; faults[i] == RestartStream && lanes > 1 && now == was; {
-			now = between(2, min(lanes+1, maxLanes))
+			now = between(2, min(lanes+1, limits.MaxLanes))
 		}
 		s = append(s, step{
 			fault: faults[i],

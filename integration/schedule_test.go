@@ -3,6 +3,8 @@ package integration
 import (
 	"slices"
 	"testing"
+
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 )
 
 func TestSeedFixesTheSchedule(t *testing.T) {
@@ -16,10 +18,10 @@ func TestSeedFixesTheSchedule(t *testing.T) {
 }
 
 func TestRestartChangesTheLanesOnlyIfThereAreSeveral(t *testing.T) {
-	for _, lanes := range []int{1, 2, maxLanes} {
+	for _, lanes := range []int{1, 2, limits.MaxLanes} {
 		was := lanes
 		for _, s := range newSchedule(7, slices.Repeat([]Fault{RestartStream}, 500), lanes) {
-			if (s.lanes == was) != (lanes == 1) || s.lanes > maxLanes {
+			if (s.lanes == was) != (lanes == 1) || s.lanes > limits.MaxLanes {
 				t.Fatalf("a scenario with %d lanes went from %d to %d", lanes, was, s.lanes)
 			}
 			was = s.lanes

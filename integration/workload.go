@@ -65,7 +65,8 @@ func (w *workload) run(ctx context.Context, tr *trial) error {
 			}
 			w.excused++
 		}
-		if w.rounds++; w.rounds%windowRounds != 0 {
+		w.rounds++
+		if w.rounds%windowRounds != 0 {
 			continue
 		}
 		until(ctx, func() bool { return w.finishing.Load() || w.elections.Load()%2 == 1 || tr.passed(ctx, window) })

@@ -50,7 +50,8 @@ func ask[T any](s *stream, q *question, every time.Duration, get func(context.Co
 		answer, err := get(ctx)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if q.open = false; err == nil {
+		q.open = false
+		if err == nil {
 			*into, q.answered = answer, time.Now()
 		}
 	})

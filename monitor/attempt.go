@@ -8,7 +8,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -23,11 +23,11 @@ const (
 	outcomeRolledBack = "rolled_back"
 )
 
-func outcomeOf(tally pipeline.Tally) string {
+func outcomeOf(tally hooks.AttemptResult) string {
 	switch {
-	case tally.Trouble.Cause == recovery.Busy:
+	case tally.Failure.Cause == recovery.Busy:
 		return outcomeBusy
-	case tally.Trouble.Cause != "":
+	case tally.Failure.Cause != "":
 		return outcomeFailed
 	case tally.Committed:
 		return outcomeCommitted
@@ -37,14 +37,14 @@ func outcomeOf(tally pipeline.Tally) string {
 
 // attempt measures one transaction. One that only moves the position has no span, since an idle stream
 // would make them all day.
-func (s *stream) attempt(ctx context.Context, tracer trace.Tracer, lane, events int) (context.Context, func(pipeline.Tally)) {
+func (s *stream) attempt(ctx context.Context, tracer trace.Tracer, lane, events int) (context.Context, func(hooks.AttemptResult)) {
 	var span trace.Span
 	if tracer != nil && events > 0 {
 		ctx, span = tracer.Start(ctx, "tidemark.attempt", trace.WithNewRoot(), trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
 			attribute.String("tidemark.stream", s.name), attribute.Int("tidemark.lane", lane), attribute.Int("tidemark.events", events)))
 	}
 	began := time.Now()
-	return ctx, func(tally pipeline.Tally) {
+	return ctx, func(tally hooks.AttemptResult) {
 		outcome := outcomeOf(tally)
 		s.meter.attempted(outcome, events, tally, time.Since(began))
 		if span == nil {
@@ -52,8 +52,8 @@ func (s *stream) attempt(ctx context.Context, tracer trace.Tracer, lane, events 
 		}
 		span.SetAttributes(attribute.String("tidemark.outcome", outcome))
 		if outcome == outcomeFailed {
-			span.SetAttributes(attribute.String("error.type", string(tally.Trouble.Cause)))
-			span.SetStatus(codes.Error, withoutTokens(tally.Trouble.Brief))
+			span.SetAttributes(attribute.String("error.type", string(tally.Failure.Cause)))
+			span.SetStatus(codes.Error, withoutTokens(tally.Failure.Message))
 		}
 		span.End()
 	}

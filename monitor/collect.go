@@ -82,7 +82,8 @@ func (v view) collect(out chan<- prometheus.Metric) {
 	}
 	if v.read {
 		gauge(parkedDesc, float64(v.Parked))
-		if gauge(gapsDesc, float64(len(v.Gaps))); len(v.Gaps) > 0 {
+		gauge(gapsDesc, float64(len(v.Gaps)))
+		if len(v.Gaps) > 0 {
 			gauge(lastGapDesc, float64(v.Gaps[len(v.Gaps)-1].At.Unix()))
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -34,10 +35,10 @@ func everything(t *testing.T) *Monitor {
 	status.Gaps, status.Parked = []checkpoint.Gap{{At: time.Now()}}, 3
 	status.Walks = []pipeline.Progress{{Target: "orders\xff", Mode: pipeline.WalkCopy, Done: 1, Total: 2}}
 	status.Counters = map[string]int64{"late_lookups": 1, "split_transactions": 1, "replaced_characters": 1, "duplicate_ids": 1, "a sink's own": 1}
-	hooks := fake(t, m, pipeline.Probe{Stream: "s", Read: stored(status), Oldest: func(context.Context) (checkpoint.Time, error) { return 1, nil }})
-	hooks.Held(status)
-	_, ended := hooks.Attempt(t.Context(), 0, 1)
-	ended(pipeline.Tally{Applied: 1, Committed: true})
+	attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "s", Read: stored(status), Oldest: func(context.Context) (checkpoint.Time, error) { return 1, nil }})
+	attached.Holding(status)
+	_, ended := attached.Attempt(t.Context(), 0, 1)
+	ended(hooks.AttemptResult{Applied: 1, Committed: true})
 	m.streams["s"].asking.Wait()
 	return m
 }

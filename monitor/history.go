@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -46,7 +47,7 @@ func (h *history) note(status pipeline.Status) {
 	case recovery.Starting:
 		return
 	default:
-		h.open(pipeline.Trouble{Cause: status.Cause, Brief: status.Brief})
+		h.open(hooks.Failure{Cause: status.Cause, Message: status.Brief})
 	}
 	if status.Lanes == 0 {
 		return
@@ -65,8 +66,8 @@ func (h *history) note(status pipeline.Status) {
 }
 
 // open returns the episode that a trouble belongs to.
-func (h *history) open(trouble pipeline.Trouble) *episode {
-	runbook := withoutTokens(trouble.Brief)
+func (h *history) open(trouble hooks.Failure) *episode {
+	runbook := withoutTokens(trouble.Message)
 	if n := len(h.episodes); n > 0 {
 		if e := &h.episodes[n-1]; e.Cause == trouble.Cause && (e.Ended.IsZero() || time.Since(e.Ended) < relapse) {
 			e.Runbook, e.Ended = runbook, time.Time{}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -87,9 +88,9 @@ func shows(t *testing.T, m *Monitor, role role, state pipeline.State, cause stri
 	return nil
 }
 
-// fake attaches a stream that the test drives by its hooks.
-func fake(t *testing.T, m *Monitor, probe pipeline.Probe) pipeline.Hooks {
-	hooks := m.attach(t.Context(), probe)
-	t.Cleanup(func() { hooks.Ended(pipeline.Trouble{}, false) })
-	return hooks
+// fake attaches a stream that the test drives by its attached.
+func fake(t *testing.T, m *Monitor, probe hooks.Probe[pipeline.Status]) hooks.Hooks[pipeline.Status] {
+	attached := m.attach(t.Context(), probe)
+	t.Cleanup(func() { attached.Ended(hooks.Failure{}, false) })
+	return attached
 }

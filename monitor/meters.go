@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -89,7 +89,7 @@ func (m meter) reopened(cause recovery.Cause) {
 	m.reopens.WithLabelValues(label(cmp.Or(cause, planned))).Inc()
 }
 
-func (m meter) attempted(outcome string, events int, tally pipeline.Tally, took time.Duration) {
+func (m meter) attempted(outcome string, events int, tally hooks.AttemptResult, took time.Duration) {
 	m.attempts[outcome].Inc()
 	m.events[outcomeApplied].Add(float64(tally.Applied))
 	m.events[outcomeCopied].Add(float64(tally.Copied))
@@ -98,7 +98,8 @@ func (m meter) attempted(outcome string, events int, tally pipeline.Tally, took 
 	case outcomeFailed:
 		m.events[outcomeRolledBack].Add(float64(events))
 	case outcomeCommitted:
-		if m.commitTime.Observe(tally.CommitTime.Seconds()); events > 0 {
+		m.commitTime.Observe(tally.CommitTime.Seconds())
+		if events > 0 {
 			m.attemptTime.Observe(took.Seconds())
 		}
 	}

@@ -15,6 +15,8 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
+	"github.com/tidemark-cdc/tidemark/internal/runconfig"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -53,22 +55,25 @@ func New(options ...Option) *Monitor {
 
 // Option attaches the streams of a pipeline.Run. Each is shown while it runs. One that halts or cannot start
 // is shown until it is run again, and its servers are still asked about it until Run's context ends.
-func (m *Monitor) Option() pipeline.Option { return pipeline.WithHooks(m.attach) }
+func (m *Monitor) Option() pipeline.Option {
+	return func(s *runconfig.Settings[pipeline.Status]) { s.Attach = m.attach }
+}
 
-func (m *Monitor) attach(ctx context.Context, probe pipeline.Probe) pipeline.Hooks {
+func (m *Monitor) attach(ctx context.Context, probe hooks.Probe[pipeline.Status]) hooks.Hooks[pipeline.Status] {
 	s := m.add(ctx, probe)
 	s.refresh()
-	return pipeline.Hooks{
-		Held: s.held, StoodBy: s.stoodBy, Unheld: s.unheld, Reopened: s.reopened,
-		Attempt: func(ctx context.Context, lane, events int) (context.Context, func(pipeline.Tally)) {
+	return hooks.Hooks[pipeline.Status]{
+		Holding: s.held, Standby: s.stoodBy, AcquireFailed: s.unheld, Reopened: s.reopened,
+		Attempt: func(ctx context.Context, lane, events int) (context.Context, func(hooks.AttemptResult)) {
 			return s.attempt(ctx, m.tracer, lane, events)
 		},
-		Ended: func(trouble pipeline.Trouble, halted bool) {
+		Ended: func(trouble hooks.Failure, halted bool) {
 			if trouble.Cause == "" {
 				m.remove(s)
 				return
 			}
-			if s.ended(trouble, halted); probe.Partition {
+			s.ended(trouble, halted)
+			if probe.Partition {
 				context.AfterFunc(ctx, func() { m.remove(s) }) // it is then another process's to show
 			}
 		},
@@ -77,7 +82,7 @@ func (m *Monitor) attach(ctx context.Context, probe pipeline.Probe) pipeline.Hoo
 
 // add numbers a stream whose name is in use, as by the same name in another sink, since two series may not
 // have the same labels.
-func (m *Monitor) add(ctx context.Context, probe pipeline.Probe) *stream {
+func (m *Monitor) add(ctx context.Context, probe hooks.Probe[pipeline.Status]) *stream {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	name := probe.Stream

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -155,7 +156,7 @@ func TestNothingOfADocumentIsServed(t *testing.T) {
 		wantNoSecret()
 
 		gaps := []checkpoint.Gap{{Cause: "bad-event", Effect: "The document " + secret + " is left out"}}
-		fake(t, m, pipeline.Probe{Stream: "other", Read: stored(pipeline.Status{Gaps: gaps})})
+		fake(t, m, hooks.Probe[pipeline.Status]{Stream: "other", Read: stored(pipeline.Status{Gaps: gaps})})
 		time.Sleep(time.Second)
 		wantNoSecret()
 		wantMetric(t, m, 1, "tidemark_gaps", "stream=other")
@@ -178,17 +179,18 @@ func TestHeadroomShrinksUnderAHaltAndGoesWhenItCannotBeRead(t *testing.T) {
 		m, status := New(), running(time.Now())
 		var down atomic.Bool
 		var asked atomic.Int32
-		hooks := fake(t, m, pipeline.Probe{Stream: "s", Read: stored(status), Oldest: func(ctx context.Context) (checkpoint.Time, error) {
-			if asked.Add(1); down.Load() {
+		attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "s", Read: stored(status), Oldest: func(ctx context.Context) (checkpoint.Time, error) {
+			asked.Add(1)
+			if down.Load() {
 				<-ctx.Done()
 				return 0, ctx.Err()
 			}
 			return checkpoint.NewTime(uint32(time.Now().Add(-time.Hour).Unix()), 1), nil
 		}})
-		hooks.Held(status)
+		attached.Holding(status)
 		synctest.Wait()
 		wantMetric(t, m, 3600, "tidemark_oplog_headroom_seconds")
-		hooks.Ended(pipeline.Trouble{Cause: recovery.Invalidated, Brief: "Dropped"}, true)
+		attached.Ended(hooks.Failure{Cause: recovery.Invalidated, Message: "Dropped"}, true)
 		scrape := func(seconds int) {
 			for range seconds {
 				time.Sleep(time.Second)
@@ -223,16 +225,16 @@ func TestStreamsComeAndGoAndMemoryIsBounded(t *testing.T) {
 				t.Errorf("there are %q with %d and %d, want %q with %d", got, ready, scraped, names, code)
 			}
 		}
-		family := fake(t, m, pipeline.Probe{Stream: "log"})
+		family := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "log"})
 		want(http.StatusServiceUnavailable, "log")
-		family.StoodBy("")
+		family.Standby("")
 		want(http.StatusOK, "")
 
 		assigned, revoke := context.WithCancel(t.Context())
-		m.attach(assigned, pipeline.Probe{Stream: "log/0", Partition: true, Read: stored(status)}).Ended(pipeline.Trouble{Cause: recovery.BadEvent}, true)
-		hooks := fake(t, m, pipeline.Probe{Stream: "log/1", Read: stored(status)})
-		hooks.Held(status)
-		fake(t, m, pipeline.Probe{Stream: "log/1", Read: func(context.Context) (pipeline.Status, error) { return status, errors.New("down") }}).StoodBy("x")
+		m.attach(assigned, hooks.Probe[pipeline.Status]{Stream: "log/0", Partition: true, Read: stored(status)}).Ended(hooks.Failure{Cause: recovery.BadEvent}, true)
+		attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "log/1", Read: stored(status)})
+		attached.Holding(status)
+		fake(t, m, hooks.Probe[pipeline.Status]{Stream: "log/1", Read: func(context.Context) (pipeline.Status, error) { return status, errors.New("down") }}).Standby("x")
 		want(http.StatusServiceUnavailable, "log/0 log/1 log/1#2")
 		revoke()
 		want(http.StatusOK, "log/1 log/1#2")
@@ -240,8 +242,8 @@ func TestStreamsComeAndGoAndMemoryIsBounded(t *testing.T) {
 		for range 400 {
 			time.Sleep(time.Minute)
 			status.Applied += 600
-			hooks.Reopened(pipeline.Trouble{Cause: recovery.SourceFailed})
-			hooks.Held(status)
+			attached.Reopened(hooks.Failure{Cause: recovery.SourceFailed})
+			attached.Holding(status)
 		}
 		if s := read(t, m, "/history")[0]; len(s.Points) != maxPoints || s.Points[0][2] != 10 || len(s.Recoveries) != maxEpisodes {
 			t.Errorf("there are %d points, from %v, and %d recoveries", len(s.Points), s.Points[0], len(s.Recoveries))
@@ -255,7 +257,8 @@ func TestRoutesAreReadOnlyAndWorkUnderAPrefix(t *testing.T) {
 		for _, path := range []string{"", "metrics", "healthz", "status", "history"} {
 			for method, want := range map[string]int{"GET": 200, "HEAD": 200, "POST": 405, "PUT": 405, "DELETE": 405} {
 				w := httptest.NewRecorder()
-				if h.ServeHTTP(w, httptest.NewRequest(method, "/ops/"+path, nil)); w.Code != want {
+				h.ServeHTTP(w, httptest.NewRequest(method, "/ops/"+path, nil))
+				if w.Code != want {
 					t.Errorf("%s /%s: %d", method, path, w.Code)
 				}
 			}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -108,18 +109,18 @@ func (b *tab) prefer(scheme string) {
 // shop returns a monitor with a quarter of an hour of made-up history, and the function that ends its block.
 func shop(t *testing.T) (m *Monitor, unblock func()) {
 	m, now := New(), time.Now()
-	add := func(name string, status pipeline.Status, lag, rate func(age float64) float64, episodes ...episode) pipeline.Hooks {
-		hooks := fake(t, m, pipeline.Probe{Stream: name, Read: stored(status), Oldest: func(context.Context) (checkpoint.Time, error) {
+	add := func(name string, status pipeline.Status, lag, rate func(age float64) float64, episodes ...episode) hooks.Hooks[pipeline.Status] {
+		attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: name, Read: stored(status), Oldest: func(context.Context) (checkpoint.Time, error) {
 			return checkpoint.NewTime(uint32(now.Add(-31*time.Hour).Unix()), 0), nil
 		}})
-		hooks.Held(status)
+		attached.Holding(status)
 		s := m.streams[name]
 		s.asking.Wait()
 		s.history.episodes = episodes
 		for age := 895.; age >= 0; age -= 5 {
 			s.history.points = append(s.history.points, point{float64(now.Unix()) - age, lag(age), rate(age)})
 		}
-		return hooks
+		return attached
 	}
 	wave := func(age float64) float64 { return 1 + .15*math.Sin(age/47) + .06*math.Sin(age/7) }
 
@@ -127,7 +128,7 @@ func shop(t *testing.T) (m *Monitor, unblock func()) {
 	blocked.State, blocked.Cause, blocked.Lag, blocked.Applied, blocked.Copied = pipeline.StateBlocked, recovery.Stuck, 95*time.Second, 18204113, 2400000
 	blocked.Brief = (&recovery.Fault{Cause: recovery.Stuck, Err: fmt.Errorf("lane 0's transaction has got nothing done since %s: its backend 5120 waits "+
 		"for a lock on orders, behind Postgres backend 4977 (user deploy, application 'psql')", blocked.Mark.Time.Wall().Format(time.RFC3339))}).Error()
-	hooks := add("shop/readmodel", blocked, func(age float64) float64 { return max(.2, 95-age) },
+	attached := add("shop/readmodel", blocked, func(age float64) float64 { return max(.2, 95-age) },
 		func(age float64) float64 { return 2100 * wave(age) * min(1, max(0, age-95)) },
 		episode{Cause: recovery.Stuck, Runbook: blocked.Brief, Began: now.Add(-65 * time.Second)})
 
@@ -137,7 +138,7 @@ func shop(t *testing.T) (m *Monitor, unblock func()) {
 	add("shop/events", copying, func(age float64) float64 { return max(.3*wave(age), 12-math.Abs(age-500)) },
 		func(age float64) float64 { return 3900 * wave(age+90) * min(1, math.Abs(age-505)/15) },
 		episode{Cause: recovery.SourceFailed, Began: now.Add(-512 * time.Second), Ended: now.Add(-500 * time.Second), Reopens: 3})
-	return m, func() { hooks.Held(running(now)) }
+	return m, func() { attached.Holding(running(now)) }
 }
 
 func TestPageInChromium(t *testing.T) {
@@ -174,7 +175,7 @@ func TestPageInChromium(t *testing.T) {
 	marked.State, marked.Owner, marked.Cause, marked.Brief, marked.Warning = pipeline.StateBlocked, markup, markup, markup, markup
 	marked.Walks, marked.Busy = []pipeline.Progress{{Target: markup}}, []pipeline.BusyClaim{{Holder: markup, Since: time.Now()}}
 	marked.Gaps = []checkpoint.Gap{{Cause: markup, By: markup, Effect: markup, At: time.Now()}}
-	fake(t, m, pipeline.Probe{Stream: markup, Read: stored(marked)}).Held(marked)
+	fake(t, m, hooks.Probe[pipeline.Status]{Stream: markup, Read: stored(marked)}).Holding(marked)
 	unblock()
 	b.await(`document.title`, "1 blocked, 1 copying, 1 running")
 	b.await(`[...document.querySelectorAll("section:first-child :is(h2, .holder, .note, .walk, summary)")].map(e => e.textContent.includes(`+

@@ -20,6 +20,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -69,7 +70,7 @@ func TestSoakPrometheusEvaluatesTheRulesAndTheDashboard(t *testing.T) {
 		}
 		query(strings.NewReplacer("$stream", ".+", "$__rate_interval", "1m").Replace(target.Expr), want)
 	}
-	m.streams["s"].ended(pipeline.Trouble{Cause: recovery.BadEvent}, true)
+	m.streams["s"].ended(hooks.Failure{Cause: recovery.BadEvent}, true)
 	query(`ALERTS{alertname="TidemarkHalted", cause="bad-event"}`, "firing")
 	scraped.Close()
 	query(`ALERTS{alertname="TidemarkNoHolder", stream="s"}`, "pending")
@@ -134,7 +135,7 @@ func TestSoakMongosGivesNoOldestEntry(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if oldest, err := feed.(pipeline.Retainer).Oldest(t.Context()); oldest != 0 || err != nil {
+	if oldest, err := feed.(pipeline.OldestReader).Oldest(t.Context()); oldest != 0 || err != nil {
 		t.Errorf("Oldest = %v, %v", oldest, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -23,7 +24,7 @@ const (
 // stream is what is remembered of one stream.
 type stream struct {
 	name  string
-	probe pipeline.Probe
+	probe hooks.Probe[pipeline.Status]
 	meter meter
 
 	ctx    context.Context // of the requests to its servers
@@ -36,7 +37,7 @@ type stream struct {
 	own, stored pipeline.Status
 	ownAt       time.Time
 	holder      string
-	trouble     pipeline.Trouble // why it is seeking, or has ended
+	trouble     hooks.Failure // why it is seeking, or has ended
 	halted      bool
 	oldest      checkpoint.Time
 	ledger      question
@@ -44,7 +45,7 @@ type stream struct {
 	history     history
 }
 
-func newStream(ctx context.Context, name string, probe pipeline.Probe) *stream {
+func newStream(ctx context.Context, name string, probe hooks.Probe[pipeline.Status]) *stream {
 	s := &stream{name: name, probe: probe, role: roleSeeking}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	return s
@@ -81,7 +82,7 @@ func (s *stream) held(status pipeline.Status) {
 			s.role = roleHolder
 			s.meter.terms.Inc()
 		}
-		s.own, s.ownAt, s.trouble = status, time.Now(), pipeline.Trouble{}
+		s.own, s.ownAt, s.trouble = status, time.Now(), hooks.Failure{}
 	})
 }
 
@@ -90,15 +91,15 @@ func (s *stream) stoodBy(holder string) {
 		if s.role != roleStandby || s.holder != holder {
 			s.ledger.due = time.Time{}
 		}
-		s.role, s.holder, s.trouble = roleStandby, holder, pipeline.Trouble{}
+		s.role, s.holder, s.trouble = roleStandby, holder, hooks.Failure{}
 	})
 }
 
-func (s *stream) unheld(trouble pipeline.Trouble) {
+func (s *stream) unheld(trouble hooks.Failure) {
 	s.change(func() { s.role, s.trouble = roleSeeking, trouble })
 }
 
-func (s *stream) ended(trouble pipeline.Trouble, halted bool) {
+func (s *stream) ended(trouble hooks.Failure, halted bool) {
 	s.change(func() { s.role, s.trouble, s.halted = roleEnded, trouble, halted })
 }
 
@@ -108,7 +109,7 @@ func (s *stream) hasEnded() bool {
 	return s.role == roleEnded
 }
 
-func (s *stream) reopened(trouble pipeline.Trouble) {
+func (s *stream) reopened(trouble hooks.Failure) {
 	s.meter.reopened(trouble.Cause)
 	if trouble.Cause != "" {
 		s.mu.Lock()

@@ -5,11 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-var starting = pipeline.Trouble{Cause: recovery.Starting, Brief: (&recovery.Fault{
+var starting = hooks.Failure{Cause: recovery.Starting, Message: (&recovery.Fault{
 	Cause: recovery.Starting, Err: errors.New("this process is reading the stream's lease and checkpoint"), Remedy: "It needs nothing from you",
 }).Error()}
 
@@ -50,7 +51,7 @@ func (s *stream) status() pipeline.Status {
 		status.Parked, status.Gaps = s.stored.Parked, s.stored.Gaps
 		return status
 	case s.role == roleHolder && s.own.Cause != "": // it has not got as far as its ledger
-		return troubled(status, s.own.State, s.own.Owner, pipeline.Trouble{Cause: s.own.Cause, Brief: s.own.Brief})
+		return troubled(status, s.own.State, s.own.Owner, hooks.Failure{Cause: s.own.Cause, Message: s.own.Brief})
 	case s.role == roleHolder:
 		return troubled(status, pipeline.StateRecovering, s.own.Owner, starting)
 	case s.role == roleStandby && status.Owner == s.holder:
@@ -68,8 +69,8 @@ func (s *stream) status() pipeline.Status {
 }
 
 // troubled keeps what the ledger holds of a status, and none of what a holder said.
-func troubled(s pipeline.Status, state pipeline.State, owner string, trouble pipeline.Trouble) pipeline.Status {
-	s.State, s.Owner, s.Cause, s.Brief = state, owner, trouble.Cause, trouble.Brief
+func troubled(s pipeline.Status, state pipeline.State, owner string, trouble hooks.Failure) pipeline.Status {
+	s.State, s.Owner, s.Cause, s.Brief = state, owner, trouble.Cause, trouble.Message
 	s.Warning, s.Busy, s.Counters = "", nil, nil
 	if s.Lanes > 0 && trouble != starting {
 		s.Lag = max(0, time.Since(s.Mark.Time.Wall()))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -31,9 +32,9 @@ func TestNoRouteServesATokenOrAnID(t *testing.T) {
 	status.State, status.Cause, status.Runbook, status.Brief, status.Warning = pipeline.StateRecovering, recovery.ResumeRejected, address, text, text
 	status.Gaps = []checkpoint.Gap{{Cause: "invalidated", Effect: text}, {Cause: "source-changed", Effect: address}, {Cause: "of a later release", Effect: address}}
 	m := New()
-	hooks := fake(t, m, pipeline.Probe{Stream: "s", Read: stored(status)})
-	hooks.Held(status)
-	hooks.Reopened(pipeline.Trouble{Cause: recovery.SourceRefused, Brief: text})
+	attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "s", Read: stored(status)})
+	attached.Holding(status)
+	attached.Reopened(hooks.Failure{Cause: recovery.SourceRefused, Message: text})
 	m.streams["s"].asking.Wait()
 
 	for route := range m.routes {
@@ -54,7 +55,7 @@ func TestNoRouteServesATokenOrAnID(t *testing.T) {
 func TestAPartitionsOffsetIsServed(t *testing.T) {
 	m, status := New(), running(time.Now())
 	status.Mark.Token = "4711"
-	fake(t, m, pipeline.Probe{Stream: "s", Partition: true, Read: stored(status)}).Held(status)
+	fake(t, m, hooks.Probe[pipeline.Status]{Stream: "s", Partition: true, Read: stored(status)}).Holding(status)
 	if got := read(t, m, "/status")[0].Mark.Token; got != "4711" {
 		t.Errorf("the token is %q", got)
 	}
@@ -62,10 +63,10 @@ func TestAPartitionsOffsetIsServed(t *testing.T) {
 
 func TestWarningMetricFollowsTheStatus(t *testing.T) {
 	m, status := New(), running(time.Now())
-	hooks := fake(t, m, pipeline.Probe{Stream: "s", Read: stored(status)})
+	attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "s", Read: stored(status)})
 	for want, warning := range []string{"", "The collection shop.orders does not exist."} {
 		status.Warning = warning
-		hooks.Held(status)
+		attached.Holding(status)
 		integration.Eventually(t, "the metric", func() error {
 			if got, found := metric(m, "tidemark_warning"); !found || got != float64(want) {
 				return fmt.Errorf("it is %v (served: %t)", got, found)
@@ -80,10 +81,10 @@ func TestPageIsNotGreenWhileAWarningStandsOrEventsAreParked(t *testing.T) {
 	m := New()
 	well, warned, parked := running(time.Now()), running(time.Now()), running(time.Now())
 	warned.Warning, parked.Parked = "The collection shop.a does not exist. No sampled document has ssn.", 6
-	hooks := map[string]pipeline.Hooks{}
+	attached := map[string]hooks.Hooks[pipeline.Status]{}
 	for name, status := range map[string]pipeline.Status{"a-well": well, "b-warned": warned, "c-parked": parked} {
-		hooks[name] = fake(t, m, pipeline.Probe{Stream: name, Read: stored(status)})
-		hooks[name].Held(status)
+		attached[name] = fake(t, m, hooks.Probe[pipeline.Status]{Stream: name, Read: stored(status)})
+		attached[name].Holding(status)
 	}
 	server := httptest.NewServer(m)
 	t.Cleanup(server.Close)
@@ -94,6 +95,6 @@ func TestPageIsNotGreenWhileAWarningStandsOrEventsAreParked(t *testing.T) {
 	b.await(tones, "warn,warn,warn,good")
 	b.await(`document.title`, "2 running with warnings, 1 running")
 	b.await(`document.body.innerText`, warned.Warning, "parked events: 6", "tidemark dlq list")
-	hooks["b-warned"].Held(well)
+	attached["b-warned"].Holding(well)
 	b.await(tones, "warn,warn,good,good")
 }

@@ -70,7 +70,7 @@ func (s *stream) checkStandbySource(ctx context.Context, record Record) error {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	fault := s.inspectSource(ctx, record.Ledger.Mark())
-	s.sourceChecked = fault == nil || recovery.Decide(fault, s.policy) != recovery.Retry // after an outage it asks again
+	s.sourceChecked = fault == nil || recovery.Decide(fault, s.Policy) != recovery.Retry // after an outage it asks again
 	if fault == nil || fault.Cause != recovery.SourceChanged {
 		return nil
 	}

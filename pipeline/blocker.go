@@ -34,7 +34,7 @@ type Diagnoser interface {
 type stuckError struct {
 	lane    int
 	since   time.Time
-	pulse   *heartbeat.Pulse
+	pulse   *heartbeat.Counter
 	looping bool
 }
 
@@ -79,10 +79,10 @@ func (l *laneHealth) stuck(lane int) *stuckError {
 	if l.pulse == nil {
 		return nil
 	}
-	if beats := l.pulse.Count(); beats != l.beats {
+	if beats := l.pulse.Beats(); beats != l.beats {
 		l.beats, l.beatAt, l.sentAt = beats, time.Now(), time.Now()
 	}
-	if sent := l.pulse.Sent(); sent != l.sent {
+	if sent := l.pulse.Requests(); sent != l.sent {
 		l.sent, l.sentAt = sent, time.Now()
 	}
 	silent := time.Since(l.sentAt) >= stuckAfter
@@ -125,7 +125,7 @@ func (t *term) diagnose(r report) report {
 	if !ok || r.stuck == nil || r.stuck.looping {
 		return r
 	}
-	ctx, cancel := context.WithTimeout(heartbeat.With(t.alive, r.stuck.pulse), min(diagnoseTimeout, t.lease/6))
+	ctx, cancel := context.WithTimeout(heartbeat.With(t.alive, r.stuck.pulse), min(diagnoseTimeout, t.Lease/6))
 	defer cancel()
 	finding, err := diagnoser.Diagnose(ctx, r.stuck.lane)
 	if err != nil {

@@ -48,7 +48,7 @@ func (c *Checkup) ask(ctx context.Context, checker Checker, subject string) {
 }
 
 func (s *stream) check(ctx context.Context, c *Checkup) (answers bool, err error) {
-	c.policy = s.policy
+	c.policy = s.Policy
 	answers = s.checkLedger(ctx, c)
 	if checker, ok := s.feed.(Checker); ok {
 		c.ask(ctx, checker, subjectSource)
@@ -79,13 +79,15 @@ func (c *Checkup) audit(ctx context.Context, audit func(context.Context) ([]stri
 
 // check looks at each partition. There may be hundreds, so it keeps only what is amiss.
 func (f *family) check(ctx context.Context, c *Checkup) (answers bool, err error) {
-	c.policy, c.subject, answers = f.policy, subjectSource, true
+	c.policy, c.subject, answers = f.Policy, subjectSource, true
 	listing, cancel := context.WithTimeout(ctx, reachTimeout)
 	partitions, err := f.list(listing)
-	if cancel(); c.Failed(err) {
+	cancel()
+	if c.Failed(err) {
 		return answers, nil
 	}
-	if c.OK(fmt.Sprintf("partitions: %d", len(partitions))); len(partitions) == 0 {
+	c.OK(fmt.Sprintf("partitions: %d", len(partitions)))
+	if len(partitions) == 0 {
 		c.Warn("nothing holds the changes that the sink needs yet", "Check the source's names; a partition is followed once it appears")
 	}
 	if checker, ok := f.splitter.(Checker); ok {
@@ -98,7 +100,8 @@ func (f *family) check(ctx context.Context, c *Checkup) (answers bool, err error
 		answers, err = streams[i].check(ctx, own)
 		c.Remapped = distinct(append(c.Remapped, own.Remapped...))
 		for _, r := range own.remarks {
-			if c.subject = r.Subject; r.Subject != subjectSink {
+			c.subject = r.Subject
+			if r.Subject != subjectSink {
 				r.Text = partitions[i].Name + ": " + r.Text
 			}
 			if r.Severity != SeverityOK {

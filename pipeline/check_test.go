@@ -30,7 +30,8 @@ type checkedPartition struct {
 }
 
 func (p checkedPartition) Check(_ context.Context, c *pipeline.Checkup) {
-	if c.OK("it is there"); p.name == "p0" {
+	c.OK("it is there")
+	if p.name == "p0" {
 		c.Warn("it is trimmed", "Keep more")
 	}
 }

@@ -10,14 +10,15 @@ import (
 func (w *walker) readChunk(ctx context.Context, current *walk) (more bool, err error) {
 	collection := current.Collection
 	if collection == "" {
-		if collection = w.nextCollection(current); collection == "" {
+		collection = w.nextCollection(current)
+		if collection == "" {
 			current.Read = true
 			return true, w.step(ctx, Span{}, &step{})
 		}
 	}
 	limit := int(w.limit.Load())
-	if w.copyRate > 0 {
-		limit = min(limit, max(1, w.copyRate/2))
+	if w.CopyRate > 0 {
+		limit = min(limit, max(1, w.CopyRate/2))
 	}
 	if time.Now().Before(w.paidUntil) || (w.behind && time.Since(w.lastChunk) < behindPause) {
 		return false, nil
@@ -47,7 +48,8 @@ func (w *walker) readChunk(ctx context.Context, current *walk) (more bool, err e
 	for i := range events {
 		events[i].Walk = &id
 	}
-	if current.Done += int64(read); id.Mode != WalkVerify {
+	current.Done += int64(read)
+	if id.Mode != WalkVerify {
 		w.plan.Copied += int64(len(events))
 	}
 	current.Collection, current.Cursor = collection, chunk.Cursor
@@ -80,7 +82,7 @@ func (w *walker) nextCollection(current *walk) (next string) {
 // pay charges documents to the copy rate. The reader's waits make a chunk late, so up to half a second of
 // that is made up for.
 func (w *walker) pay(at time.Time, documents int) {
-	if w.copyRate == 0 {
+	if w.CopyRate == 0 {
 		return
 	}
 	if earliest := at.Add(-time.Second / 2); w.paidUntil.IsZero() {
@@ -88,5 +90,5 @@ func (w *walker) pay(at time.Time, documents int) {
 	} else if w.paidUntil.Before(earliest) {
 		w.paidUntil = earliest
 	}
-	w.paidUntil = w.paidUntil.Add(time.Duration(documents) * time.Second / time.Duration(w.copyRate))
+	w.paidUntil = w.paidUntil.Add(time.Duration(documents) * time.Second / time.Duration(w.CopyRate))
 }

@@ -26,7 +26,7 @@ func addressed(stream string, fault *recovery.Fault) *recovery.Fault {
 		if len(names) == 3 && parts[1] != "rebuild" { // only a rebuild needs all of a log's partitions
 			which = stream
 		}
-		return "`tidemark " + parts[1] + " " + shell.Word(which) + parts[2] + "`"
+		return "`tidemark " + parts[1] + " " + shell.Quote(which) + parts[2] + "`"
 	})
 	return &named
 }
@@ -40,5 +40,5 @@ func (s *stream) rebuildCommand(ts targets) string {
 	case len(ts) == 1 && ts[0].name != patternTarget:
 		sink += "." + ts[0].name
 	}
-	return "`tidemark rebuild " + shell.Word(sink) + "`"
+	return "`tidemark rebuild " + shell.Quote(sink) + "`"
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 )
 
-// Pacer is a Feed that can say how far its source has come.
-type Pacer interface {
+// HeadReader is a Feed that can say how far its source has come.
+type HeadReader interface {
 	// Head returns a position, in the mark's generation, that a reader reaches once it has delivered all
 	// that is committed now.
 	Head(ctx context.Context, mark checkpoint.Checkpoint) (checkpoint.Position, error)
@@ -21,7 +21,7 @@ type Pacer interface {
 // Copier is a Feed that can read the documents that exist, as they were at a checkpoint that its Reader
 // has given. It calls collections what a Need would.
 type Copier interface {
-	Pacer
+	HeadReader
 	// CopiesAtStart reports whether a new stream copies its targets.
 	CopiesAtStart() bool
 	// Now returns the checkpoint after all that is committed now.

@@ -45,7 +45,8 @@ func (f *family) rebuild(ctx context.Context, names []string) (advice []string, 
 		return nil, notRebuilt(f.name, err)
 	}
 	c := &crew{family: f, led: make(chan struct{}), gated: map[post]checkpoint.Checkpoint{}, cleared: map[post]bool{}}
-	if c.partitions, err = f.list(ctx); err != nil {
+	c.partitions, err = f.list(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := c.checkReplayable(ctx, chosen); err != nil {
@@ -58,7 +59,8 @@ func (f *family) rebuild(ctx context.Context, names []string) (advice []string, 
 		f.log.Warn("the log has lost its first changes, so the rebuild removes no row that it does not mention", "target", t.name)
 	}
 	needed := slices.DeleteFunc(slices.Clone(c.partitions), func(p Partition) bool { return len(chosen.replaying(p)) == 0 })
-	if c.streams, err = f.streams(needed, max(1, len(needed))); err != nil {
+	c.streams, err = f.streams(needed, max(1, len(needed)))
+	if err != nil {
 		return nil, err
 	}
 
@@ -201,7 +203,8 @@ func (w *walker) meetLog(ctx context.Context, of *stream, end checkpoint.Checkpo
 		_, err = reader.feed.Inspect(ctx, end)
 	}
 	for chunk := (Chunk{}); err == nil && !chunk.Last; {
-		if chunk, err = reader.documents.Chunk(ctx, end, "", chunk.Cursor, maxChunk); err != nil {
+		chunk, err = reader.documents.Chunk(ctx, end, "", chunk.Cursor, maxChunk)
+		if err != nil {
 			break
 		}
 		var met []*Event

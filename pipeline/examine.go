@@ -71,7 +71,7 @@ func (t *term) fit(ctx context.Context, tg *target, alter bool) (Shape, error) {
 		t.log.Warn("the mapping no longer fills all that it did", "target", tg.name, "advice", shape.Advice)
 		t.advice = append(t.advice, shape.Advice)
 	}
-	if shape.OneLane && t.lanes > 1 {
+	if shape.OneLane && t.Lanes > 1 {
 		t.log.Warn("the stream keeps to one lane, because a key or a trigger needs all changes in their order", "target", tg.name)
 	}
 	t.shapes[tg.name] = shape

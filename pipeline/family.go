@@ -72,7 +72,7 @@ func newFamily(name string, splitter Splitter, sink Sink, options []Option) (*fa
 	if err != nil {
 		return nil, err
 	}
-	if observe := s.observer; observe != nil {
+	if observe := s.Observer; observe != nil {
 		var turn sync.Mutex
 		options = append(slices.Clone(options), WithObserver(func(status Status) {
 			turn.Lock()
@@ -105,7 +105,8 @@ func (f *family) streams(partitions []Partition, together int) (streams []*strea
 		s := f.members[p.Name]
 		if s == nil {
 			own := f.streamOf(p)
-			if s, err = newStream(own.Name, own.Source, f.sink, f.options); err != nil {
+			s, err = newStream(own.Name, own.Source, f.sink, f.options)
+			if err != nil {
 				return nil, err
 			}
 			s.sharedWarnings = f.lastWarnings
@@ -125,7 +126,7 @@ func (f *family) prepare(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		tell(f.hooks.Unheld, troubleOf(sinkFault(err)))
+		tell(f.hooks.AcquireFailed, failureOf(sinkFault(err)))
 		if err = f.backOff(ctx, sinkFault(err), retry); err != nil {
 			return fmt.Errorf("stream %s cannot start: %w", f.name, err)
 		}
@@ -141,12 +142,12 @@ func (f *family) run(ctx context.Context) (err error) {
 	}
 	err = f.prepare(ctx)
 	switch {
-	case err == nil && f.once:
-		tell(f.hooks.StoodBy, "")
+	case err == nil && f.Once:
+		tell(f.hooks.Standby, "")
 		return f.onEach(ctx, func(s *stream) error { return s.run(ctx) })
 	case err == nil:
 		return f.share(ctx)
-	case ctx.Err() != nil && !f.once:
+	case ctx.Err() != nil && !f.Once:
 		return nil
 	}
 	return err
@@ -163,7 +164,7 @@ func (f *family) share(stop context.Context) error {
 		end()
 	})
 	err := f.splitter.Share(ctx, f.wants(), func(held context.Context, partitions []Partition) {
-		tell(f.hooks.StoodBy, "")
+		tell(f.hooks.Standby, "")
 		if len(partitions) > 0 && len(f.lastWarnings()) > 0 {
 			_ = f.auditOnce(held) // a missing topic may have come; keepAuditing halts for any error
 		}

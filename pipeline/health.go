@@ -60,7 +60,7 @@ type laneHealth struct {
 	reached  time.Time // the source's clock at the lane's position
 	busy     *BusyClaim
 	busySeen time.Time
-	pulse    *heartbeat.Pulse // set during an attempt
+	pulse    *heartbeat.Counter // set during an attempt
 	beats    uint64
 	beatAt   time.Time
 	sent     uint64
@@ -82,7 +82,8 @@ func (h *health) sessionBegan(ledger checkpoint.Ledger, walks bool) {
 	defer h.mu.Unlock()
 	// Steps are not counted the same way twice, and the sink may have lost some. So the next one is the proof.
 	owed := len(h.ledger) > 0 && h.proofRevision > h.ledger[0].Revision
-	if h.proofRevision = 0; owed && walks {
+	h.proofRevision = 0
+	if owed && walks {
 		h.proofRevision = ledger[0].Revision + 1
 	}
 	if len(h.lanes) != len(ledger) {
@@ -177,16 +178,17 @@ func (h *health) laneFailed(p part, fault *recovery.Fault) {
 func (h *health) owe(position checkpoint.Position, revision int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.proofRevision = max(h.proofRevision, revision); position.After(h.proof) {
+	h.proofRevision = max(h.proofRevision, revision)
+	if position.After(h.proof) {
 		h.proof = position
 	}
 }
 
-func (h *health) attemptBegan(lane int) *heartbeat.Pulse {
+func (h *health) attemptBegan(lane int) *heartbeat.Counter {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	l := &h.lanes[lane]
-	l.pulse, l.beats, l.beatAt = new(heartbeat.Pulse), 0, time.Now()
+	l.pulse, l.beats, l.beatAt = new(heartbeat.Counter), 0, time.Now()
 	l.sent, l.sentAt = 0, l.beatAt
 	return l.pulse
 }

@@ -32,8 +32,9 @@ func (s *stream) init(ctx context.Context) (start checkpoint.Checkpoint, err err
 	if err != nil {
 		return start, err
 	}
-	if start, err = s.feed.Start(ctx); err != nil {
+	start, err = s.feed.Start(ctx)
+	if err != nil {
 		return start, sourceFault(err)
 	}
-	return start, s.overwrite(ctx, nil, checkpoint.NewLedger(start, s.lanes), nil, report{State: StateStopped})
+	return start, s.overwrite(ctx, nil, checkpoint.NewLedger(start, s.Lanes), nil, report{State: StateStopped})
 }

@@ -19,7 +19,7 @@ const (
 
 // keep renews the lease, whatever the lanes are doing, and stores the report with it.
 func (t *term) keep() {
-	ticker := time.NewTicker(min(t.lease/3, maxRenewInterval))
+	ticker := time.NewTicker(min(t.Lease/3, maxRenewInterval))
 	defer ticker.Stop()
 	var shown State
 	for {
@@ -31,7 +31,7 @@ func (t *term) keep() {
 		}
 		r := t.diagnose(t.health.report())
 		r.Counters = t.counters()
-		ctx, cancel := context.WithTimeout(t.alive, min(t.lease, ledgerTimeout))
+		ctx, cancel := context.WithTimeout(t.alive, min(t.Lease, ledgerTimeout))
 		err := t.held.Renew(ctx, t.encode(r))
 		cancel()
 		if errors.Is(err, dedup.ErrDeposed) {
@@ -48,7 +48,7 @@ func (t *term) keep() {
 			shown = r.State
 			t.announce(r, err)
 		}
-		t.observe(t.owner, r)
+		t.observe(t.Owner, r)
 	}
 }
 
@@ -56,7 +56,7 @@ func (t *term) keep() {
 func (t *term) announce(r report, renewErr error) {
 	switch {
 	case r.State == StateRunning:
-		status := newStatus(t.name, Record{Ledger: t.health.snapshot(), Owner: t.owner}, r)
+		status := newStatus(t.name, Record{Ledger: t.health.snapshot(), Owner: t.Owner}, r)
 		t.log.Info("ready", "state", status.State, "position", status.Mark.Time)
 	case r.State == StateBlocked, renewErr != nil:
 		t.log.Warn(string(r.State), "cause", r.Cause, "runbook", r.Runbook)
@@ -64,10 +64,10 @@ func (t *term) announce(r report, renewErr error) {
 }
 
 func (t *term) observe(owner string, r report) {
-	if t.observer != nil || t.hooks.Held != nil {
+	if t.Observer != nil || t.hooks.Holding != nil {
 		status := newStatus(t.name, Record{Ledger: t.health.snapshot(), Owner: owner, Parked: t.parking.count.Load()}, r)
-		tell(t.observer, status)
-		tell(t.hooks.Held, status)
+		tell(t.Observer, status)
+		tell(t.hooks.Holding, status)
 	}
 }
 
@@ -95,7 +95,7 @@ func (s *stream) release(ctx context.Context, lease Lease, last report) {
 
 // tellFollower passes the mark on while the term lasts, and once more at its end.
 func (t *term) tellFollower() {
-	follower, more := t.feed.(Follower)
+	follower, more := t.feed.(MarkListener)
 	for more {
 		more = sleep.For(t.alive, followEvery) == nil
 		if ledger := t.health.snapshot(); len(ledger) > 0 && !errors.Is(context.Cause(t.alive), dedup.ErrDeposed) {

@@ -207,7 +207,8 @@ func (l *lanes) done(lane int, p part) {
 // free gives a part's memory back to the reader. The caller holds the lock.
 func (l *lanes) free(p part) {
 	for _, lent := range p.loans {
-		if lent.parts--; lent.parts == 0 {
+		lent.parts--
+		if lent.parts == 0 {
 			l.bytes -= lent.bytes
 		}
 	}

@@ -32,7 +32,8 @@ func (w *walker) leaveToCopies(ctx context.Context, events []Event) error {
 			}
 		}
 		for _, e := range changes {
-			if e.left = len(takers) > 0 && len(e.Except) == len(takers); e.left {
+			e.left = len(takers) > 0 && len(e.Except) == len(takers)
+			if e.left {
 				e.Defect = nil // the copy needs no images, and a replay meets it again
 			}
 		}
@@ -52,7 +53,8 @@ func (w *walker) leaveToCopy(ctx context.Context, copying *walk, changes []*Even
 		for i, e := range changes {
 			ids[i] = e.ID
 		}
-		if beyond, err = w.documents.Beyond(ctx, collection, copying.Cursor, ids); err != nil {
+		beyond, err = w.documents.Beyond(ctx, collection, copying.Cursor, ids)
+		if err != nil {
 			return err
 		}
 		if len(beyond) != len(ids) {

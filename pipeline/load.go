@@ -16,7 +16,8 @@ func (t *term) load(ctx context.Context) (next checkpoint.Ledger, fresh bool, er
 		return nil, false, err
 	}
 	stored := record.Ledger
-	if next, fresh = stored, len(stored) == 0; fresh && (t.sawLedger || t.lostLedger) {
+	next, fresh = stored, len(stored) == 0
+	if fresh && (t.sawLedger || t.lostLedger) {
 		return nil, false, t.ledgerGone(ctx)
 	}
 	if fresh {
@@ -58,7 +59,7 @@ func (t *term) lanesFor(p *plan) int {
 			return 1
 		}
 	}
-	return t.lanes
+	return t.Lanes
 }
 
 // fence returns the record as it stands once no earlier holder can change it.

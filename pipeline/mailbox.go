@@ -94,8 +94,8 @@ func (s *stream) press(ctx context.Context) error {
 		s.log.Warn("could not look at the stream", "error", err)
 		return nil
 	}
-	if s.observer != nil {
-		s.observer(status)
+	if s.Observer != nil {
+		s.Observer(status)
 	}
 	troubled := (status.State == StateRecovering || status.State == StateBlocked) && status.Cause != recovery.Starting
 	if troubled && status.State != r.shown {

@@ -156,7 +156,8 @@ func ReadParked(ctx context.Context, name string, sink Sink) iter.Seq2[Parked, e
 				return
 			}
 			for _, p := range page {
-				if after = p.Number; !yield(p, nil) {
+				after = p.Number
+				if !yield(p, nil) {
 					return
 				}
 			}
@@ -212,6 +213,6 @@ func unpark(ctx context.Context, kind requestKind, name string, source Source, s
 
 // ask returns when the request has been carried out, here or by another holder.
 func (s *stream) ask(ctx context.Context, r *request) error {
-	s.request, s.once, r.own = r, false, true
+	s.request, s.Once, r.own = r, false, true
 	return s.run(ctx)
 }

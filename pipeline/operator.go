@@ -117,7 +117,7 @@ func (s *stream) overwrite(ctx context.Context, from, to checkpoint.Ledger, gap 
 
 // readUnheld returns the record once nobody holds the lease, waiting out one that a dead process left.
 func (s *stream) readUnheld(ctx context.Context) (Record, error) {
-	deadline := time.Now().Add(s.lease + standbyPoll)
+	deadline := time.Now().Add(s.Lease + standbyPoll)
 	for {
 		record, err := s.read(ctx)
 		if err != nil || record.Owner == "" {

@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,81 +8,72 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/limits"
+	"github.com/tidemark-cdc/tidemark/internal/runconfig"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-const (
-	maxLanes = 64          // each has a row in the ledger and commits on its own
-	minLease = time.Second // below it, a pause of the garbage collector or the network would depose a holder
-)
-
 // Option changes how a stream runs.
-type Option func(*settings)
-
-type settings struct {
-	lanes    int
-	lease    time.Duration
-	policy   recovery.Policy
-	once     bool
-	copyRate int
-	owner    string
-	logger   *slog.Logger
-	observer func(Status)
-	attach   func(context.Context, Probe) Hooks
-}
+type Option func(*runconfig.Settings[Status])
 
 // WithLanes applies changes in n parallel lanes, from 1 (the default) to 64. With more than one, each
 // document's changes stay in order, but the source's transactions are no longer applied whole.
 // The number may change between runs.
-func WithLanes(n int) Option { return func(s *settings) { s.lanes = n } }
+func WithLanes(n int) Option { return func(s *runconfig.Settings[Status]) { s.Lanes = n } }
 
 // WithLease sets how long a silent process keeps the stream from a standby: 10 s by default, and at
 // least 1 s.
-func WithLease(d time.Duration) Option { return func(s *settings) { s.lease = d } }
+func WithLease(d time.Duration) Option { return func(s *runconfig.Settings[Status]) { s.Lease = d } }
 
 // WithPolicy says which losses the stream may accept instead of halting. By default it accepts none.
-func WithPolicy(p recovery.Policy) Option { return func(s *settings) { s.policy = p } }
+func WithPolicy(p recovery.Policy) Option {
+	return func(s *runconfig.Settings[Status]) { s.Policy = p }
+}
 
 // WithCopyRate limits how many documents a second a copy, a verify or a rebuild reads, to spare a busy
 // source. Zero, the default, is no limit.
-func WithCopyRate(documents int) Option { return func(s *settings) { s.copyRate = documents } }
+func WithCopyRate(documents int) Option {
+	return func(s *runconfig.Settings[Status]) { s.CopyRate = documents }
+}
 
 // WithLogger replaces slog.Default.
-func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.logger = l } }
+func WithLogger(l *slog.Logger) Option { return func(s *runconfig.Settings[Status]) { s.Logger = l } }
 
 // WithObserver has f called with the stream's status when its state changes, and every few seconds,
 // while this process holds the lease. It works while the sink is down, as ReadStatus cannot.
 // Calls do not overlap, and f must return quickly.
-func WithObserver(f func(Status)) Option { return func(s *settings) { s.observer = f } }
+func WithObserver(f func(Status)) Option {
+	return func(s *runconfig.Settings[Status]) { s.Observer = f }
+}
 
 // Once makes Run return when all that the source had committed at the start is applied, and any
 // copy or rebuild has ended.
-func Once() Option { return func(s *settings) { s.once = true } }
+func Once() Option { return func(s *runconfig.Settings[Status]) { s.Once = true } }
 
-func newSettings(options []Option) (settings, error) {
+func newSettings(options []Option) (runconfig.Settings[Status], error) {
 	host, err := os.Hostname()
 	if err != nil {
 		host = "unknown"
 	}
-	s := settings{lanes: 1, lease: 10 * time.Second, owner: fmt.Sprintf("%s/%d", host, os.Getpid())}
+	s := runconfig.Settings[Status]{Lanes: 1, Lease: 10 * time.Second, Owner: fmt.Sprintf("%s/%d", host, os.Getpid())}
 	for _, option := range options {
 		if option == nil {
 			return s, errors.New("an option is nil")
 		}
 		option(&s)
 	}
-	if s.logger == nil {
-		s.logger = slog.Default()
+	if s.Logger == nil {
+		s.Logger = slog.Default()
 	}
 	switch {
-	case s.lanes < 1 || s.lanes > maxLanes:
-		return s, fmt.Errorf("%d lanes were asked for; a stream has from 1 to %d", s.lanes, maxLanes)
-	case s.lease < minLease:
-		return s, fmt.Errorf("a lease of %s was asked for; the least is %s", s.lease, minLease)
-	case s.copyRate < 0:
-		return s, fmt.Errorf("a copy rate of %d was asked for; it is a number of documents a second, or 0 for no limit", s.copyRate)
+	case s.Lanes < 1 || s.Lanes > limits.MaxLanes:
+		return s, fmt.Errorf("%d lanes were asked for; a stream has from 1 to %d", s.Lanes, limits.MaxLanes)
+	case s.Lease < limits.MinLease:
+		return s, fmt.Errorf("a lease of %s was asked for; the least is %s", s.Lease, limits.MinLease)
+	case s.CopyRate < 0:
+		return s, fmt.Errorf("a copy rate of %d was asked for; it is a number of documents a second, or 0 for no limit", s.CopyRate)
 	}
-	return s, checkPolicy(s.policy)
+	return s, checkPolicy(s.Policy)
 }
 
 func checkPolicy(p recovery.Policy) error {

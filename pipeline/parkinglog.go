@@ -65,7 +65,7 @@ func (t *term) watchParking() {
 	}
 	// A stream that does not park may still have entries from a run that did.
 	for first := true; sleep.For(t.alive, parkingPoll) == nil; first = false {
-		if first || t.policy.OnBadEvent == recovery.Park || t.parking.count.Load() > 0 {
+		if first || t.Policy.OnBadEvent == recovery.Park || t.parking.count.Load() > 0 {
 			t.logParked(t.alive, false)
 		}
 	}

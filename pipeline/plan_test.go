@@ -71,10 +71,12 @@ func TestLongRequestIsRememberedPastManyShortOnes(t *testing.T) {
 		p.end("")
 		(&request{ID: strconv.Itoa(i), Kind: kindRetry}).take(p, ts)
 	}
-	if first.follow(p); !first.seen {
+	first.follow(p)
+	if !first.seen {
 		t.Error("a request that later ones have pushed out counts as lost")
 	}
-	if p.end("orders"); !p.served(long.ID) || len(p.Taken) != maxTaken {
+	p.end("orders")
+	if !p.served(long.ID) || len(p.Taken) != maxTaken {
 		t.Errorf("Taken = %v, and the rebuild is %s", p.Taken, long.ID)
 	}
 }

@@ -58,7 +58,7 @@ func (t *term) conclude(ctx context.Context) error {
 		return err
 	}
 	t.health.sessionBegan(ledger, false)
-	if t.once && planOf(ledger).fills() {
+	if t.Once && planOf(ledger).fills() {
 		return ErrReopen
 	}
 	return nil

@@ -86,7 +86,7 @@ func (t *term) decideOnTargets(ctx context.Context, record Record, due *request,
 func (t *term) checkSourceFirst(ctx context.Context, ledger checkpoint.Ledger, fresh bool) error {
 	if !fresh {
 		fault := t.inspectSource(ctx, ledger.Mark())
-		if fault != nil && (fault.Cause == recovery.SourceChanged || recovery.Decide(fault, t.policy) == recovery.Retry) {
+		if fault != nil && (fault.Cause == recovery.SourceChanged || recovery.Decide(fault, t.Policy) == recovery.Retry) {
 			return fault
 		}
 	}

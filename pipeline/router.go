@@ -123,7 +123,8 @@ func (c claims) middleware(handler message.HandlerFunc) message.HandlerFunc {
 			}
 			c.health.attemptEnded(d.lane, err)
 			ended(err)
-			if d.err = err; err != nil {
+			d.err = err
+			if err != nil {
 				msg.Nack()
 			}
 		}()
@@ -142,7 +143,7 @@ func (c claims) apply(msg *message.Message, handler message.HandlerFunc) error {
 			// After a fault spans are cut differently, so the lane may stand inside this one.
 			events, stored := d.part.events, lane.Checkpoint.Position
 			d.attempt = attempt
-			d.parks = c.policy.OnBadEvent == recovery.Park
+			d.parks = c.Policy.OnBadEvent == recovery.Park
 			d.todo = events[sort.Search(len(events), func(i int) bool { return events[i].Position.After(stored) }):]
 			if err := c.handlePieces(msg, handler); err != nil {
 				return err

@@ -56,7 +56,8 @@ func (s *stream) run(ctx context.Context) (err error) {
 	err = dedup.ErrDeposed
 	for errors.Is(err, dedup.ErrDeposed) && ctx.Err() == nil {
 		var lease Lease
-		if lease, err = s.standBy(ctx); err == nil {
+		lease, err = s.standBy(ctx)
+		if err == nil {
 			err = s.hold(ctx, lease)
 		}
 		if errors.Is(err, errYielded) {
@@ -72,7 +73,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 		return fmt.Errorf("stream %s cannot start: %w", name, err)
 	case s.request != nil:
 		return fmt.Errorf("stream %s: %s: %w", name, s.withdraw(ctx), context.Cause(ctx))
-	case s.once:
+	case s.Once:
 		return fmt.Errorf("stream %s was stopped before it had caught up: %w", name, context.Cause(ctx))
 	}
 	return nil
@@ -94,7 +95,7 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 				s.log.Info("standing by", "holder", holder)
 			}
 			s.established, s.stoodBy = true, true
-			tell(s.hooks.StoodBy, holder)
+			tell(s.hooks.Standby, holder)
 			retry.Reset()
 			if err = s.press(ctx); err == nil {
 				err = sleep.For(ctx, standbyPoll)
@@ -103,7 +104,7 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 			prepared = false
 			fault := recovery.Classify(err, recovery.SinkFailed)
 			if ctx.Err() == nil {
-				tell(s.hooks.Unheld, troubleOf(fault))
+				tell(s.hooks.AcquireFailed, failureOf(fault))
 			}
 			err = s.backOff(ctx, fault, retry)
 		}
@@ -129,15 +130,15 @@ func (s *stream) bid(ctx context.Context, prepared bool) (Lease, error) {
 			return nil, err
 		}
 	}
-	return s.acquire(ctx, newHealth(s.lease).report())
+	return s.acquire(ctx, newHealth(s.Lease).report())
 }
 
 func (s *stream) acquire(ctx context.Context, r report) (Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.lease+ledgerTimeout) // a sink with no clock must watch a whole lease pass
+	ctx, cancel := context.WithTimeout(ctx, s.Lease+ledgerTimeout) // a sink with no clock must watch a whole lease pass
 	defer cancel()
 	return s.sink.Acquire(ctx, Bid{
-		Stream: s.name, Owner: s.owner, Lease: s.lease, Report: s.encode(r),
-		Park: s.policy.OnBadEvent == recovery.Park, Partition: s.given != s.name,
+		Stream: s.name, Owner: s.Owner, Lease: s.Lease, Report: s.encode(r),
+		Park: s.Policy.OnBadEvent == recovery.Park, Partition: s.given != s.name,
 	})
 }
 
@@ -154,7 +155,7 @@ func (s *stream) read(ctx context.Context) (Record, error) {
 func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backoff.BackOff) error {
 	fault = addressed(s.name, fault)
 	switch {
-	case recovery.Decide(fault, s.policy) == recovery.Halt:
+	case recovery.Decide(fault, s.Policy) == recovery.Halt:
 		return fmt.Errorf("%w: %w", ErrHalted, fault)
 	case ctx.Err() != nil:
 		return context.Cause(ctx)

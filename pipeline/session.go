@@ -59,7 +59,8 @@ func (t *term) session(ctx context.Context) error {
 	if err := s.walks.prepare(ctx, s, fresh); err != nil {
 		return sourceFault(err)
 	}
-	if s.lanes, err = startLanes(ctx, t, ledger, s.rules(ledger[0].Revision, ledger[0].Plan)); err != nil {
+	s.lanes, err = startLanes(ctx, t, ledger, s.rules(ledger[0].Revision, ledger[0].Plan))
+	if err != nil {
 		return err
 	}
 	err = s.dispatch(s.lanes.reading)
@@ -67,7 +68,7 @@ func (t *term) session(ctx context.Context) error {
 	// What has been read is good, and after lost history it cannot be read again. So the lanes finish
 	// it, and wait for a held claim unless the next session could do that as well.
 	fault, isFault := errors.AsType[*recovery.Fault](err)
-	patient := !isFault || recovery.Decide(fault, t.policy) != recovery.Retry
+	patient := !isFault || recovery.Decide(fault, t.Policy) != recovery.Retry
 	unfinished := s.lanes.finish(patient)
 	if unfinished == nil || (errors.Is(unfinished, errAbandoned) && !patient) {
 		return err
@@ -139,7 +140,7 @@ func (s *session) dispatch(ctx context.Context) error {
 			return ErrReopen // every lane will stand at one position, so the next session can reshape them
 		case s.request != nil && s.plan.served(s.request.ID):
 			return nil
-		case s.once && !s.goal.After(s.sent.Position) && !s.plan.fills():
+		case s.Once && !s.goal.After(s.sent.Position) && !s.plan.fills():
 			return nil
 		case s.due(s.plan) != nil, s.reload.Load():
 			return ErrReopen // requests are taken, and destinations compared, as the ledger is loaded
@@ -195,7 +196,8 @@ func (s *session) send(ctx context.Context, span Span) error {
 		}
 	}
 	after := s.sent.Position
-	if s.reached = span.Checkpoint.Position; !s.reached.After(after) {
+	s.reached = span.Checkpoint.Position
+	if !s.reached.After(after) {
 		span.Checkpoint.Position = after.Next()
 	}
 	s.sent = span.Checkpoint

@@ -33,7 +33,7 @@ type Partition struct {
 // Replayer is the Feed of a log, which can give its changes again. That is how a target is filled later than
 // the others, or rebuilt.
 type Replayer interface {
-	Pacer
+	HeadReader
 	// Replay returns the next changes to documents after a cursor, up to about limit of them and none after
 	// the checkpoint. A nil cursor is at the log's start. The chunk is Last once it reaches the checkpoint.
 	// An event's Position need only tell it from its document's others, and be the same in every replay.
@@ -44,8 +44,8 @@ type Replayer interface {
 	Find(ctx context.Context, at checkpoint.Checkpoint, collection string, ids []bson.RawValue) (found map[string]bson.Raw, n int, err error)
 }
 
-// Follower is a Feed that wants to know how far its stream has come, to tell others. Nothing may depend on it.
-type Follower interface {
+// MarkListener is a Feed that wants to know how far its stream has come, to tell others. Nothing may depend on it.
+type MarkListener interface {
 	// Applied is called with the mark every few seconds while the lease is held, and before it is released.
 	// It is called beside the Feed's other methods, and should return when ctx ends.
 	Applied(ctx context.Context, mark checkpoint.Checkpoint)

@@ -147,7 +147,8 @@ func (s *stage) until(what string, holds func() bool) time.Duration {
 func (s *stage) during(d time.Duration, what string, holds func() bool) {
 	s.t.Helper()
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(max(time.Millisecond, d/1000)) {
-		if synctest.Wait(); !holds() {
+		synctest.Wait()
+		if !holds() {
 			s.t.Fatalf("it is not so that %s: applied %v, status %+v", what, s.Applied(), s.Status())
 		}
 	}

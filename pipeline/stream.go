@@ -12,12 +12,13 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/tidemark-cdc/tidemark/internal/runconfig"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // stream is what one call of Run keeps across its terms as the holder.
 type stream struct {
-	settings
+	runconfig.Settings[Status]
 	name string
 	// given is the name that Run was given. A partition's stream has a longer one.
 	given  string
@@ -30,7 +31,7 @@ type stream struct {
 	sink Sink
 	log  *slog.Logger
 
-	hooks   Hooks
+	hooks   streamHooks
 	targets targets
 	// partition is set for one stream of a Splitter, and sharedWarnings then returns those of the whole source.
 	partition      Partition
@@ -90,7 +91,8 @@ func newStream(name string, source Source, sink Sink, options []Option) (*stream
 	if p, ok := source.(partitionSource); ok {
 		s.given, s.partition, s.targets = p.given, p.Partition, s.targets.replaying(p.Partition)
 	}
-	if s.feed, err = s.newFeed(); err == nil {
+	s.feed, err = s.newFeed()
+	if err == nil {
 		s.documents = documentsOf(s.feed, s.partition)
 		err = s.checkAbilities()
 	}
@@ -114,8 +116,8 @@ func newUnfed(name string, source Source, sink Sink, options []Option) (*stream,
 	var err error
 	if source == nil || sink == nil {
 		err = errors.New("a stream needs a source and a sink")
-	} else if s.settings, err = newSettings(options); err == nil {
-		s.log = s.logger.With("stream", name)
+	} else if s.Settings, err = newSettings(options); err == nil {
+		s.log = s.Logger.With("stream", name)
 		s.targets, err = targetsOf(sink.Needs())
 	}
 	if name == "" || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
@@ -132,12 +134,12 @@ func misuse(name string, err error) error {
 }
 
 func (s *stream) wants() Request {
-	return Request{Stream: s.name, Needs: s.sink.Needs(), Hurry: s.once, Logger: s.log}
+	return Request{Stream: s.name, Needs: s.sink.Needs(), Hurry: s.Once, Logger: s.log}
 }
 
 // checkAbilities refuses a policy that the source or the sink could not carry out when it is needed.
 func (s *stream) checkAbilities() error {
-	p := s.policy
+	p := s.Policy
 	if _, ok := s.sink.(Parker); !ok && p.OnBadEvent == recovery.Park {
 		return errors.New("the policy is to park bad events, which this sink cannot do")
 	}

@@ -11,25 +11,25 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// Surveyor is a Walker that must read its target back before it can compare documents with it.
-type Surveyor interface {
-	// Survey is called after BeginWalk and before the first chunk of a walk that compares, for as long as it
-	// returns SurveyUnfinished. Each call does a bounded part of the work, and changes are applied between calls.
+// TargetReader is a Walker that must read its target back before it can compare documents with it.
+type TargetReader interface {
+	// ReadTarget is called after BeginWalk and before the first chunk of a walk that compares, for as long as it
+	// returns ReadTargetUnfinished. Each call does a bounded part of the work, and changes are applied between calls.
 	//
-	// A Surveyor's Met is also told of each document that an operator has had left out of the walk.
-	Survey(ctx context.Context, walk Walk, coverage Coverage) (SurveyResult, error)
+	// A TargetReader's Met is also told of each document that an operator has had left out of the walk.
+	ReadTarget(ctx context.Context, walk Walk, coverage Coverage) (ReadTargetResult, error)
 }
 
-// SurveyResult says how a walk goes on after a call of Survey.
-type SurveyResult int
+// ReadTargetResult says how a walk goes on after a call of ReadTarget.
+type ReadTargetResult int
 
-// The results of Survey.
+// The results of ReadTarget.
 const (
-	SurveyUnfinished SurveyResult = iota
-	SurveyFinished
-	// SurveyFailed says that the target cannot be read, and Verifier.Findings returns why. A rebuild still gives
+	ReadTargetUnfinished ReadTargetResult = iota
+	ReadTargetFinished
+	// ReadTargetFailed says that the target cannot be read, and Verifier.Findings returns why. A rebuild still gives
 	// every document. Any other walk goes straight to Sweep.
-	SurveyFailed
+	ReadTargetFailed
 )
 
 // Coverage says which collections a walk is for.
@@ -52,38 +52,38 @@ const (
 )
 
 func (w *walker) needsSurvey(current *walk) bool {
-	return current.Survey == "" && current.Mode.Compares() && w.targets.find(current.Target).refill == RefillPublish
+	return current.ReadTarget == "" && current.Mode.Compares() && w.targets.find(current.Target).refill == RefillPublish
 }
 
 // survey has the sink do the next part of reading a target back.
 func (w *walker) survey(ctx context.Context, current *walk) error {
 	id, coverage := current.Walk, w.coverage(current)
 	var result atomic.Int64
-	result.Store(int64(SurveyFinished))
+	result.Store(int64(ReadTargetFinished))
 	err := w.stepAndWait(ctx, func(ctx context.Context, attempt Attempt) error {
-		surveyor, ok := attempt.(Surveyor)
+		surveyor, ok := attempt.(TargetReader)
 		if !ok {
 			return nil
 		}
-		outcome, err := surveyor.Survey(ctx, id, coverage)
+		outcome, err := surveyor.ReadTarget(ctx, id, coverage)
 		result.Store(int64(outcome))
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	switch SurveyResult(result.Load()) {
-	case SurveyUnfinished:
+	switch ReadTargetResult(result.Load()) {
+	case ReadTargetUnfinished:
 		return nil
-	case SurveyFinished:
-		current.Survey = surveyFinished
-	case SurveyFailed:
-		current.Survey, current.Read = surveyFailed, !id.Rebuild
+	case ReadTargetFinished:
+		current.ReadTarget = surveyFinished
+	case ReadTargetFailed:
+		current.ReadTarget, current.Read = surveyFailed, !id.Rebuild
 	}
 	if err := w.stepAndWait(ctx, nil); err != nil {
 		return err
 	}
-	if current.Survey == surveyFailed && id.Rebuild {
+	if current.ReadTarget == surveyFailed && id.Rebuild {
 		return ErrReopen // gaps are recorded as the ledger is loaded
 	}
 	return nil
@@ -112,8 +112,8 @@ func (t *term) reviewSurveys(p *plan) (gap *checkpoint.Gap) {
 		case t.walkLost && w.Begun && w.Mode.Compares():
 			t.log.Info("beginning again, because another process began this", "for", w.Mode, "target", w.Target)
 			w.rewind()
-		case w.Survey == surveyFailed && w.Rebuild:
-			w.Survey = surveyGap
+		case w.ReadTarget == surveyFailed && w.Rebuild:
+			w.ReadTarget = surveyGap
 			effect := fmt.Sprintf("The rebuild of %s cannot read back what was published, so it publishes no delete for a document that is gone.", w.Target)
 			t.log.Warn(effect)
 			gap = joinGaps(gap, &checkpoint.Gap{Cause: string(recovery.SinkRefused), Effect: effect})
@@ -122,14 +122,14 @@ func (t *term) reviewSurveys(p *plan) (gap *checkpoint.Gap) {
 	return gap
 }
 
-// spare returns what tells a Surveyor of the documents that an operator has had left out, so that it deletes none of them.
+// spare returns what tells a TargetReader of the documents that an operator has had left out, so that it deletes none of them.
 func spare(id Walk, skipped []*Event) func(context.Context, Attempt) error {
 	if len(skipped) == 0 || !id.Mode.Compares() {
 		return nil
 	}
 	return func(ctx context.Context, attempt Attempt) error {
 		sink, walks := attempt.(Walker)
-		if _, surveys := attempt.(Surveyor); !walks || !surveys {
+		if _, surveys := attempt.(TargetReader); !walks || !surveys {
 			return nil
 		}
 		return sink.Met(ctx, id, skipped)

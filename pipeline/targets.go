@@ -138,7 +138,7 @@ func (s *stream) canRebuild(ts targets) error {
 
 // canRebuildAlone is canRebuild for a stream that has no operator's rebuild beside it.
 func (s *stream) canRebuildAlone(ts targets) error {
-	p := s.policy
+	p := s.Policy
 	if ts.replay() && slices.Contains([]recovery.Action{p.OnInvalidate, p.OnHistoryLost, p.OnShardRemoved}, recovery.Rebuild) {
 		return errors.New("replaying a log cannot make up for what it lacks; only a changed mapping may be rebuilt")
 	}

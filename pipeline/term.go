@@ -58,15 +58,15 @@ type term struct {
 // hold runs the stream until ctx ends, the lease is lost, it cannot go on, or a Once run or a request
 // is done. Only for those two does it return nil.
 func (s *stream) hold(ctx context.Context, lease Lease) error {
-	s.log.Info("took the lease", "owner", s.owner, "epoch", int64(lease.Epoch()))
-	t := &term{stream: s, held: lease, health: newHealth(s.lease), parking: newParkingLog()}
+	s.log.Info("took the lease", "owner", s.Owner, "epoch", int64(lease.Epoch()))
+	t := &term{stream: s, held: lease, health: newHealth(s.Lease), parking: newParkingLog()}
 	t.alive, t.depose = context.WithCancelCause(context.WithoutCancel(ctx))
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	context.AfterFunc(t.alive, func() { stop(context.Cause(t.alive)) })
 
-	tell(s.hooks.Held, newStatus(s.name, Record{Owner: s.owner}, t.health.report()))
+	tell(s.hooks.Holding, newStatus(s.name, Record{Owner: s.Owner}, t.health.report()))
 	var keeper sync.WaitGroup
 	keeper.Go(t.keep)
 	keeper.Go(t.tellFollower)
@@ -110,7 +110,7 @@ func (t *term) recover(ctx context.Context) error {
 		again := t.startsOver(err)
 		fault, ok := errors.AsType[*recovery.Fault](err)
 		if ok && !again {
-			switch action := recovery.Decide(fault, t.policy); {
+			switch action := recovery.Decide(fault, t.Policy); {
 			case action == recovery.Continue:
 				err = cmp.Or(t.passByPolicy(ctx, fault), ErrReopen)
 			case action == recovery.Rebuild:
@@ -127,17 +127,18 @@ func (t *term) recover(ctx context.Context) error {
 		case (again || errors.Is(err, ErrReopen)) && ctx.Err() == nil:
 			reopens++
 			if reopens <= maxReopens {
-				tell(t.hooks.Reopened, troubleOf(fault))
+				tell(t.hooks.Reopened, failureOf(fault))
 				continue
 			}
 			if !again {
 				err = &recovery.Fault{Cause: recovery.SourceFailed, Err: errors.New("the source is opened again and again, and gets no further")}
 			}
 		}
-		if fault = sinkFault(err); ctx.Err() == nil {
+		fault = sinkFault(err)
+		if ctx.Err() == nil {
 			t.health.failed(fault)
-			if recovery.Decide(fault, t.policy) != recovery.Halt {
-				tell(t.hooks.Reopened, troubleOf(fault))
+			if recovery.Decide(fault, t.Policy) != recovery.Halt {
+				tell(t.hooks.Reopened, failureOf(fault))
 			}
 		}
 		if err := t.backOff(ctx, fault, retry); err != nil {

@@ -106,7 +106,8 @@ func (w *walker) readAgain(ctx context.Context, page []Parked) (n int, err error
 	var asking []int
 	for ; n < len(page); n++ {
 		if p := &page[n]; !p.Whole {
-			if collection = cmp.Or(collection, p.Event.Match); p.Event.Match != collection {
+			collection = cmp.Or(collection, p.Event.Match)
+			if p.Event.Match != collection {
 				break
 			}
 			ids, asking = append(ids, p.Event.ID), append(asking, n)

@@ -53,7 +53,7 @@ func Wait(ctx context.Context, name string, source Source, sink Sink, options ..
 
 // wait returns once the mark has passed all that the source has committed by now.
 func (s *stream) wait(ctx context.Context) error {
-	pacer, ok := s.feed.(Pacer)
+	pacer, ok := s.feed.(HeadReader)
 	if !ok {
 		return fmt.Errorf("stream %s: its source cannot say how far it has come", s.name)
 	}
@@ -77,7 +77,7 @@ func (s *stream) wait(ctx context.Context) error {
 
 // await reads the ledger until its mark has come far enough. An outage is waited out.
 func (s *stream) await(ctx context.Context, farEnough func(Status) (bool, error)) error {
-	pacer, _ := s.feed.(Pacer)
+	pacer, _ := s.feed.(HeadReader)
 	why, nudged := errors.New("its ledger could not be read in time"), time.Time{}
 	var decision reconcile.Decision
 	compared := int64(-1) // the revision of the plan that the decision is about

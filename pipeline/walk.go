@@ -29,8 +29,8 @@ type walk struct {
 	// Gated says that the target is being emptied or swept, by the crew of the last request in For.
 	Gated bool `json:"gated,omitempty"`
 	Begun bool `json:"begun,omitempty"`
-	// Survey says how far a Surveyor has come with reading the target back.
-	Survey surveyState `json:"survey,omitempty"`
+	// ReadTarget says how far a TargetReader has come with reading the target back.
+	ReadTarget surveyState `json:"survey,omitempty"`
 	// Collection is the one that Cursor stands in, if any.
 	Collection string `json:"collection,omitempty"`
 	Cursor     []byte `json:"cursor,omitempty"`

@@ -61,7 +61,8 @@ type walker struct {
 }
 
 func (w *walker) prepare(ctx context.Context, s *session, fresh bool) (err error) {
-	if w.session = s; len(s.plan.Walks) == 0 {
+	w.session = s
+	if len(s.plan.Walks) == 0 {
 		return nil
 	}
 	if s.documents == nil {
@@ -74,12 +75,14 @@ func (w *walker) prepare(ctx context.Context, s *session, fresh bool) (err error
 	for _, t := range s.targets.where(func(t *target) bool { return s.plan.walkOf(t.name) != nil }) {
 		needs = append(needs, t.needs...)
 	}
-	if w.collections, err = s.documents.Collections(ctx, needs); err != nil {
+	w.collections, err = s.documents.Collections(ctx, needs)
+	if err != nil {
 		return err
 	}
 	// A collection that is not in the list has gone by the head, or shows itself by an event.
 	if !fresh || slices.ContainsFunc(needs, Need.isPattern) {
-		if w.ready, err = s.documents.Head(ctx, s.sent); err != nil {
+		w.ready, err = s.documents.Head(ctx, s.sent)
+		if err != nil {
 			return err
 		}
 	}
@@ -138,7 +141,8 @@ func (w *walker) advance(ctx context.Context) error {
 			}
 			return nil
 		}
-		if w.refused, w.refusal = (time.Time{}), nil; err != nil && ctx.Err() == nil {
+		w.refused, w.refusal = (time.Time{}), nil
+		if err != nil && ctx.Err() == nil {
 			w.health.owe(checkpoint.Position{}, w.lanes.rules.revision+1)
 		}
 		if err != nil || !more {

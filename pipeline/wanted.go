@@ -111,7 +111,7 @@ func (s *stream) exclusionsOf(needs []Need, ofFields bool) (excluded []reconcile
 // operator's own process overrules a policy, since a posted request may be older than it looks.
 func (s *stream) process(own *request, fresh bool) reconcile.Process {
 	process := reconcile.Process{
-		Database: s.scope().Database, Command: s.request != nil, RebuildsOnChange: s.policy.OnMappingChange == recovery.Rebuild,
+		Database: s.scope().Database, Command: s.request != nil, RebuildsOnChange: s.Policy.OnMappingChange == recovery.Rebuild,
 		Copies: s.documents != nil, CopiesAtStart: fresh && s.documents != nil && s.documents.CopiesAtStart(),
 	}
 	for _, t := range s.targets {

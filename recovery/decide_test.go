@@ -84,7 +84,8 @@ func TestBackOffIsCappedAndNeverGivesUp(t *testing.T) {
 		retry, waits := recovery.NewBackOff(), map[time.Duration]bool{}
 		var wait time.Duration
 		for began := time.Now(); time.Since(began) < 24*time.Hour; time.Sleep(wait) {
-			if wait = retry.NextBackOff(); wait <= 0 || wait > 8*time.Second {
+			wait = retry.NextBackOff()
+			if wait <= 0 || wait > 8*time.Second {
 				t.Fatalf("after %s the wait is %s", time.Since(began), wait)
 			}
 			waits[wait] = true
@@ -92,7 +93,8 @@ func TestBackOffIsCappedAndNeverGivesUp(t *testing.T) {
 		if wait < 2*time.Second || len(waits) < 1000 {
 			t.Errorf("the waits should grow, with jitter: the last is %s, and %d differ", wait, len(waits))
 		}
-		if retry.Reset(); retry.NextBackOff() > 100*time.Millisecond {
+		retry.Reset()
+		if retry.NextBackOff() > 100*time.Millisecond {
 			t.Error("the first wait after a reset is long")
 		}
 	})

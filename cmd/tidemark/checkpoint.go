@@ -70,7 +70,8 @@ func (a *app) decide(ctx context.Context, args []string, yes, forHalts bool, act
 				if status.State == pipeline.StateHalted {
 					fmt.Fprintf(a.out, "%s is halted: %s\n\n", s.name, printable(status.Runbook))
 				}
-				if fmt.Fprintln(a.out, printable(gap.Effect)); yes {
+				fmt.Fprintln(a.out, printable(gap.Effect))
+				if yes {
 					return nil
 				}
 				return a.ask(ctx, answers)

@@ -91,7 +91,8 @@ type parkedJSON struct {
 func readParked(ctx context.Context, streams []stream) (entries []parkedJSON, failures error) {
 	for _, s := range streams {
 		for p, err := range pipeline.ReadParked(ctx, s.name, s.sink) {
-			if failures = errors.Join(failures, err); err == nil {
+			failures = errors.Join(failures, err)
+			if err == nil {
 				e := p.Event
 				entries = append(entries, parkedJSON{
 					s.name, p.Number, p.Target, e.Op, e.Namespace.Database, e.Namespace.Collection, e.Key, e.ClusterTime.String(), p.Reason, p.At.UTC(),

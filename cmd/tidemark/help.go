@@ -46,7 +46,8 @@ func (a *app) completeCommand(cmd *cobra.Command) {
 	if cmd.Example == "" {
 		cmd.Example = strings.Join(examples, "\n")
 	}
-	if cmd.ValidArgsFunction = cobra.NoFileCompletions; strings.Contains(cmd.Use, "[SINK") {
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	if strings.Contains(cmd.Use, "[SINK") {
 		cmd.ValidArgsFunction = a.completeSink
 	}
 }

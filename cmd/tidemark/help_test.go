@@ -23,7 +23,8 @@ func TestEveryCommandHasExamplesWithFlagsThatExist(t *testing.T) {
 	visit = func(path ...string) {
 		help := output(t, append(path, "--help")...)
 		_, examples, _ := strings.Cut(help, "Examples:\n")
-		if examples, _, _ = strings.Cut(examples, "\n\n"); !strings.Contains(examples, strings.Join(append([]string{"tidemark"}, path...), " ")) {
+		examples, _, _ = strings.Cut(examples, "\n\n")
+		if !strings.Contains(examples, strings.Join(append([]string{"tidemark"}, path...), " ")) {
 			t.Errorf("%s has no example:\n%s", path, help)
 		}
 		for _, example := range regexp.MustCompile(`tidemark ([a-z][^|>)\n]*)`).FindAllStringSubmatch(examples, -1) {

@@ -94,7 +94,8 @@ func (f initFlags) setup(ctx context.Context) (s configgen.Setup, err error) {
 		s.Postgres = inFile(f.postgres, configgen.PostgresVariable)
 	}
 	if f.kafka != "" {
-		if s.Brokers, err = config.SplitBrokers(f.kafka); err != nil {
+		s.Brokers, err = config.SplitBrokers(f.kafka)
+		if err != nil {
 			return s, fmt.Errorf("--kafka: %w", err)
 		}
 	}
@@ -102,7 +103,8 @@ func (f initFlags) setup(ctx context.Context) (s configgen.Setup, err error) {
 }
 
 func inFile(url, variable string) configgen.URL {
-	if url = strings.TrimSpace(url); url == "" || connect.MayHoldSecret(url) {
+	url = strings.TrimSpace(url)
+	if url == "" || connect.MayHoldSecret(url) {
 		return configgen.URL{Variable: variable}
 	}
 	return configgen.URL{Literal: url}

@@ -70,7 +70,8 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 	a.addHelp(root)
 
 	err := root.ExecuteContext(ctx)
-	if a.bar.clear(); err == nil {
+	a.bar.clear()
+	if err == nil {
 		return 0
 	}
 	for line := range strings.Lines(err.Error()) {
@@ -105,7 +106,8 @@ func (a *app) load() (*config.File, error) {
 	}
 	switch options := (&slog.HandlerOptions{Level: level}); strings.ToLower(a.logFormat) {
 	case "text":
-		if a.bar = newProgressBar(a.err); a.bar != nil {
+		a.bar = newProgressBar(a.err)
+		if a.bar != nil {
 			a.err = a.bar
 		}
 		a.log = slog.New(slog.NewTextHandler(a.err, options))

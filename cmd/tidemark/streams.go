@@ -61,7 +61,8 @@ func (a *app) wired(ctx context.Context, needsSource bool, body func(*wiring) er
 			return fmt.Errorf("%s: sinks.%s.%w", a.path, sink.Name, err)
 		}
 	}
-	if w.connected = needsSource || file.Source.Kafka != nil; w.connected { // only a log knows its streams
+	w.connected = needsSource || file.Source.Kafka != nil
+	if w.connected { // only a log knows its streams
 		if err := w.connectSource(); err != nil {
 			return fmt.Errorf("%s: source.%w", a.path, err)
 		}
@@ -161,7 +162,8 @@ func (w *wiring) source(overrides ...mongodb.Option) pipeline.Source {
 	case config.StartCopy:
 		options = append(options, mongodb.StartCopy())
 	}
-	if options = append(options, overrides...); c.Database == "" {
+	options = append(options, overrides...)
+	if c.Database == "" {
 		return mongodb.WatchCluster(w.client, options...)
 	}
 	return mongodb.Watch(w.client.Database(c.Database), options...)

@@ -89,7 +89,7 @@ type keys struct {
 }
 
 func newVerdict(s stream, v pipeline.Verification, repaired bool) verdict {
-	all := verdict{Name: s.name, Repaired: repaired, Tables: []tableVerdict{}, Unverified: v.Unverified, units: "rows", sink: shell.Word(s.sinkName)}
+	all := verdict{Name: s.name, Repaired: repaired, Tables: []tableVerdict{}, Unverified: v.Unverified, units: "rows", sink: shell.Quote(s.sinkName)}
 	if s.publishes {
 		all.units = "keys"
 	}

@@ -107,7 +107,8 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 		if !st.Ledger.Same(from) {
 			return errors.New("the ledger has changed since it was read")
 		}
-		if st.Ledger = slices.Clone(to); gap != nil {
+		st.Ledger = slices.Clone(to)
+		if gap != nil {
 			st.Gaps = append(st.Gaps[max(0, len(st.Gaps)+1-maxGaps):], *gap)
 		}
 		return nil

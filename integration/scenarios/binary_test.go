@@ -101,7 +101,8 @@ func (w *world) tidemark(code int, args ...string) string {
 func (w *world) awaitText(text string, code int, args ...string) (out string) {
 	w.t.Helper()
 	integration.Eventually(w.t, fmt.Sprintf("%s to print %q", args[0], text), func() error {
-		if out = w.tidemark(code, args...); !strings.Contains(out, text) {
+		out = w.tidemark(code, args...)
+		if !strings.Contains(out, text) {
 			return fmt.Errorf("it printed:\n%s", out)
 		}
 		return nil
@@ -171,7 +172,8 @@ func (w *world) awaitStatus(what string, holds func(status) bool) status {
 	w.t.Helper()
 	var s status
 	integration.Eventually(w.t, what, func() error {
-		if s = w.status(); !holds(s) {
+		s = w.status()
+		if !holds(s) {
 			return fmt.Errorf("the status is %+v", s)
 		}
 		return nil

@@ -48,7 +48,8 @@ func (b *bridge) wantEachDocumentOnce(c *mongo.Collection) {
 		if first := r.Op == "copy" || r.Op == "insert"; first == exists || ids[r.ID] || r.Op == "update" && r.Updated.N != n+1 {
 			b.t.Fatalf("%s: %+v follows n = %d (known: %t; its id is known: %t)", c.Name(), r, n, exists, ids[r.ID])
 		}
-		switch ids[r.ID] = true; r.Op {
+		ids[r.ID] = true
+		switch r.Op {
 		case "update":
 			have[r.key]++
 		case "delete":

@@ -199,7 +199,8 @@ func (s *clusterStream) awaitCursorsOn(want []string) {
 		for _, cursor := range s.cursors() {
 			have = append(have, cursor.Shard)
 		}
-		if slices.Sort(have); !slices.Equal(slices.Compact(have), want) {
+		slices.Sort(have)
+		if !slices.Equal(slices.Compact(have), want) {
 			return fmt.Errorf("it has them on %v", have)
 		}
 		return nil

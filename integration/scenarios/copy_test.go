@@ -54,8 +54,10 @@ func (w *world) killWhenCopied(processes map[string]*integration.Process, n int6
 	integration.Eventually(w.t, fmt.Sprintf("%d documents to be copied", n), func() error {
 		for stream, p := range processes {
 			s, err := pipeline.ReadStatus(w.t.Context(), stream, w.sink())
-			if w.must(err); s.Copied >= n {
-				if p.Kill(); len(s.Walks) == 0 {
+			w.must(err)
+			if s.Copied >= n {
+				p.Kill()
+				if len(s.Walks) == 0 {
 					w.t.Fatalf("%s finished its copy before it could be killed", stream)
 				}
 				delete(processes, stream)

@@ -195,7 +195,8 @@ func (r *restorable) start(dir string) {
 	_, port, _ := net.SplitHostPort(r.address)
 	r.process = integration.StartProcess(r.t, exec.Command(mongod, "--dbpath", dir, "--port", port, "--bind_ip", "127.0.0.1",
 		"--replSet", "rs0", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25", "--oplogSize", "50", "--setParameter", "enableTestCommands=1"))
-	if r.client, err = mongo.Connect(options.Client().ApplyURI(r.URL())); err != nil {
+	r.client, err = mongo.Connect(options.Client().ApplyURI(r.URL()))
+	if err != nil {
 		r.t.Fatal(err)
 	}
 	client := r.client

@@ -114,7 +114,8 @@ func (r *running) await(what string, holds func(pipeline.Status) bool) (s pipeli
 	integration.Eventually(r.t, what, func() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if s = r.status; !holds(s) {
+		s = r.status
+		if !holds(s) {
 			return fmt.Errorf("the status is %+v", s)
 		}
 		return nil

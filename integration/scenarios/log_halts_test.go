@@ -13,7 +13,8 @@ func (w *logWorld) haltsOnABadRecordOrParksIt() {
 	w.create(w.topic(), 1)
 	w.produce(w.topic(), 0, change("insert", 1, 0), `{"card": "4111`, change("insert", 2, 0))
 	runbook := w.wantHalt("bad-event")
-	if w.wantText(runbook, w.topic(), "partition 0, offset 1"); strings.Contains(runbook, "card") {
+	w.wantText(runbook, w.topic(), "partition 0, offset 1")
+	if strings.Contains(runbook, "card") {
 		w.t.Fatal("the runbook shows the record: " + runbook)
 	}
 	w.skip()
@@ -29,7 +30,8 @@ func (w *logWorld) haltsOnABadRecordOrParksIt() {
 	w.sql(`alter table orders drop constraint small`)
 	w.command("dlq", "retry").Run() //nolint:errcheck // what is left parked says more than its exit code
 	w.wantRows("orders", "1=0 2=5 3=0")
-	if w.wantText(w.tidemark(0, "dlq", "list"), "partition 0, offset 3"); w.status().Parked != 1 {
+	w.wantText(w.tidemark(0, "dlq", "list"), "partition 0, offset 3")
+	if w.status().Parked != 1 {
 		w.t.Fatalf("the status is %+v", w.status())
 	}
 	w.tidemark(0, "dlq", "drop")

@@ -209,7 +209,8 @@ func TestLossDWrongIntentAfterAnInvalidateIsRejected(t *testing.T) {
 	r.awaitLog("needs startAfter", 1)
 	wrong.Store(&staleToken)
 	r.awaitLog("its token is not the stored one", 1)
-	if r.awaitRecovering(recovery.ResumeRejected); !sawInvalidate.Load() {
+	r.awaitRecovering(recovery.ResumeRejected)
+	if !sawInvalidate.Load() {
 		t.Fatal("no intent followed the invalidate")
 	}
 	r.stop()

@@ -64,7 +64,8 @@ func TestReadmeGetsToAFirstRow(t *testing.T) {
 	integration.Eventually(t, "the copy to end", func() error {
 		status := enter(lines[1])
 		w.wantExit(status, status.Wait(), 0)
-		if w.wantText(status.Output(), "shop/readmodel"); !strings.Contains(status.Output(), "running") {
+		w.wantText(status.Output(), "shop/readmodel")
+		if !strings.Contains(status.Output(), "running") {
 			return errors.New(status.Output())
 		}
 		return nil

@@ -106,7 +106,8 @@ create constraint trigger note after update on tidemark.lanes initially deferred
 	}
 	work := func() {
 		for i := range 60 {
-			if transfer(bson.M{"_id": i % 7}); i%30 == 10 {
+			transfer(bson.M{"_id": i % 7})
+			if i%30 == 10 {
 				transfer(bson.M{}) // 6,000 changes
 			}
 		}

@@ -36,7 +36,8 @@ func TestRunServesAHaltedStreamBesideARunningOne(t *testing.T) {
 		t.Helper()
 		integration.Eventually(t, path+" to have "+part, func() error {
 			var got int
-			if got, body = w.fetch("http://" + address + path); got != code || !strings.Contains(body, part) {
+			got, body = w.fetch("http://" + address + path)
+			if got != code || !strings.Contains(body, part) {
 				return fmt.Errorf("%d: %s", got, body)
 			}
 			return nil

@@ -108,7 +108,8 @@ func TestWorksOverTLSWithTheLeastPrivileges(t *testing.T) {
 		cmd := exec.Command(binary, append(args, "--log-level", "debug")...)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), raceSettings)
 		p := integration.StartProcess(t, cmd)
-		if w.wantExit(p, p.Wait(), code); strings.Contains(p.Output(), password) {
+		w.wantExit(p, p.Wait(), code)
+		if strings.Contains(p.Output(), password) {
 			t.Errorf("the password shows in:\n%s", p.Output())
 		}
 		return p.Output()

@@ -190,7 +190,8 @@ func TestShardedKeyChangeLeavesOneRowWithTheNewValue(t *testing.T) {
 		ops, insertFirst := map[pipeline.Op]int{}, 0
 		inserts := map[string]int{}
 		for _, change := range seen.changes {
-			if ops[change.Op]++; change.Op == pipeline.OpInsert {
+			ops[change.Op]++
+			if change.Op == pipeline.OpInsert {
 				inserts[change.Key]++
 			} else if change.Op == pipeline.OpMoved && inserts[change.Key] == 2 {
 				insertFirst++

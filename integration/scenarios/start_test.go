@@ -51,7 +51,8 @@ func TestStartAtATimeIsReadOnlyByANewStream(t *testing.T) {
 	early := w.insertOne(0)
 	from, id := early, 0
 	integration.Eventually(t, "the next second", func() error {
-		if id++; from.Seconds() == early.Seconds() {
+		id++
+		if from.Seconds() == early.Seconds() {
 			from = w.insertOne(id)
 			return errors.New("it is the same")
 		}

@@ -83,7 +83,8 @@ func onlyDamageIsRebuiltAtTheNextRun(w *world) {
 	for _, upkeep := range []string{`vacuum full orders, lines, unused`, `cluster orders using orders_pkey`, `create index on orders (n)`, `alter table orders add note text`} {
 		w.sql(upkeep)
 	}
-	if w.once(); w.status().Copied != 1 {
+	w.once()
+	if w.status().Copied != 1 {
 		w.t.Fatalf("the status is %+v, want no second copy", w.status())
 	}
 	for _, damage := range []string{`truncate lines`, `alter table orders drop n, add n integer`} {

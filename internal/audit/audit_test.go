@@ -111,7 +111,8 @@ func TestFieldsKeepWhatTheyHaveWhenNamesAreEndless(t *testing.T) {
 		t.Fatal(err)
 	}
 	var fields audit.Fields
-	if fields.Add(raw); !fields.Has("ssn") || fields.Has("k29999") {
+	fields.Add(raw)
+	if !fields.Has("ssn") || fields.Has("k29999") {
 		t.Error("the first field should be kept, and the last should be past the limit")
 	}
 }

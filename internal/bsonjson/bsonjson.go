@@ -60,7 +60,8 @@ func appendWith(e encoder, dst []byte, v bson.RawValue) (out []byte, replaced in
 	if err := checkValue(v.Type, v.Value); err != nil {
 		return dst, 0, err
 	}
-	if out, err = e.value(dst, v.Type, v.Value); err != nil {
+	out, err = e.value(dst, v.Type, v.Value)
+	if err != nil {
 		return dst, 0, err
 	}
 	return out, e.replaced, nil

@@ -57,7 +57,8 @@ func DoubleNumber(buf []byte, f float64, precision int) Number {
 	if text[e+1] == '-' {
 		n.Exponent = -n.Exponent
 	}
-	if n.Digits = text[:e]; e > 1 {
+	n.Digits = text[:e]
+	if e > 1 {
 		text[1] = text[0]
 		n.Digits = text[1:e]
 	}

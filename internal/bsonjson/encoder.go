@@ -76,7 +76,8 @@ func (e *encoder) value(dst []byte, t bson.Type, b []byte) ([]byte, error) {
 
 // elements appends a document or an array, which BSON lays out alike.
 func (e *encoder) elements(dst, doc []byte, opener, closer byte) ([]byte, error) {
-	if e.depth++; e.depth > MaxDepth {
+	e.depth++
+	if e.depth > MaxDepth {
 		return nil, errTooDeep
 	}
 	dst = append(dst, opener)
@@ -96,10 +97,12 @@ func (e *encoder) elements(dst, doc []byte, opener, closer byte) ([]byte, error)
 			return nil, malformed(t)
 		}
 		var err error
-		if dst, err = e.value(dst, t, rest[:size]); err != nil {
+		dst, err = e.value(dst, t, rest[:size])
+		if err != nil {
 			return nil, err
 		}
-		if rest = rest[size:]; len(rest) > 0 {
+		rest = rest[size:]
+		if len(rest) > 0 {
 			dst = append(dst, ',')
 		}
 		if e.mode == keyMode {

@@ -70,7 +70,8 @@ func TestFieldsComeInTheOrderOfJSONB(t *testing.T) {
 func holdsEscapeThatJSONBRefuses(text []byte) bool {
 	for i := 0; i < len(text); i++ {
 		if text[i] == '\\' {
-			if i++; text[i] == 'u' && (string(text[i+1:i+5]) == "0000" || text[i+1]|0x20 == 'd') {
+			i++
+			if text[i] == 'u' && (string(text[i+1:i+5]) == "0000" || text[i+1]|0x20 == 'd') {
 				return true
 			}
 		}

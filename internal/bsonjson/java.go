@@ -70,7 +70,8 @@ func (j Java) elements(dst, doc []byte, opener, closer byte, depth int) ([]byte,
 
 // next appends a comma and the text that follows it.
 func (j Java) next(dst []byte, text string) []byte {
-	if dst = append(dst, ','); j.Spaced {
+	dst = append(dst, ',')
+	if j.Spaced {
 		dst = append(dst, ' ')
 	}
 	return append(dst, text...)

@@ -85,7 +85,8 @@ func appendUTF16String(dst, s []byte, digits string, keep func(rune) bool) []byt
 		for n < len(s) && verbatim[s[n]] && s[n] != del {
 			n++
 		}
-		if dst = append(dst, s[:n]...); n == len(s) {
+		dst = append(dst, s[:n]...)
+		if n == len(s) {
 			return append(dst, '"')
 		}
 		r, size := utf8.DecodeRune(s[n:])

@@ -42,7 +42,8 @@ func (e *encoder) ordered(dst, doc []byte) ([]byte, error) {
 		}
 		members[i], at = next, int(next.end)
 	}
-	if e.depth++; e.depth > MaxDepth {
+	e.depth++
+	if e.depth > MaxDepth {
 		return nil, errTooDeep
 	}
 	dst = append(dst, '{')
@@ -52,7 +53,8 @@ func (e *encoder) ordered(dst, doc []byte) ([]byte, error) {
 		}
 		dst = append(append(append(dst, '"'), m.name(body)...), '"', ':')
 		var err error
-		if dst, err = e.value(dst, bson.Type(body[m.start]), body[m.value:m.end]); err != nil {
+		dst, err = e.value(dst, bson.Type(body[m.start]), body[m.value:m.end])
+		if err != nil {
 			return nil, err
 		}
 	}

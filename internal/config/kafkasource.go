@@ -31,14 +31,16 @@ func decodeKafkaSource(f field) (*KafkaSource, scope) {
 		optional("database", func(f field) { k.Database = f.checked(checkDatabase) }).ifAbsent(func(field) { cluster = true }),
 		optional("format", oneOf("auto", format.Tidemark, format.Debezium, format.MongoKafka).into(&k.Format)),
 		optional("topic_prefix", func(f field) {
-			if k.TopicPrefix = f.name(); format.CheckPrefix(k.TopicPrefix) != nil {
+			k.TopicPrefix = f.name()
+			if format.CheckPrefix(k.TopicPrefix) != nil {
 				f.fail("cannot start a topic's name", "at most 160 of the characters A-Z a-z 0-9 . _ -")
 			}
 		}).ifAbsent(func(field) { k.TopicPrefix = defaultPrefix(k.Format) }),
 		optional("group_id", func(f field) { k.GroupID = f.name() }),
 		optional("start", oneOf("beginning", "earliest").into(&start)),
 	)
-	if k.Earliest = start == "earliest"; k.Format == "auto" {
+	k.Earliest = start == "earliest"
+	if k.Format == "auto" {
 		k.Format = ""
 	}
 	return k, scope{database: k.Database, cluster: cluster}

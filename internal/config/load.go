@@ -8,12 +8,12 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 const (
 	defaultLease = 10 * time.Second
-	minLease     = time.Second
 )
 
 // Load reads the file at path, with variables from the process's environment.
@@ -66,7 +66,7 @@ func decodeFile(f field) *File {
 			file.Source, watched = decodeSource(f)
 		}),
 		optional("recovery", func(f field) { decodeRecovery(f, &file.Recovery) }),
-		optional("lease", func(f field) { file.Lease = f.duration(minLease) }),
+		optional("lease", func(f field) { file.Lease = f.duration(limits.MinLease) }),
 		optional("http", func(f field) { file.HTTP = f.address() }),
 		required("sinks", "at least one sink", func(f field) { file.Sinks = decodeSinks(f, watched) }),
 	)

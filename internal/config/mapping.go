@@ -79,7 +79,8 @@ func (f field) mergedEntries(merge field) []field {
 	}
 	var fields []field
 	for _, source := range sources {
-		if f.node = followAlias(source); f.node.Kind != yaml.MappingNode {
+		f.node = followAlias(source)
+		if f.node.Kind != yaml.MappingNode {
 			merge.fail(describe(f.node), "a mapping to merge, or a list of them")
 			continue
 		}

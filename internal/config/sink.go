@@ -6,12 +6,11 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 const (
-	maxLanes = 64
-
 	wantPostgresURL = "a URL that starts with postgres:// or postgresql://, or keyword=value pairs"
 	wantQualified   = "DATABASE.COLLECTION, because source.mongodb.database is left out"
 )
@@ -30,11 +29,12 @@ func decodeSinks(f field, watched scope) []Sink {
 func decodeSink(f field, watched scope) Sink {
 	sink := Sink{Name: norm.NFC.String(f.key), Lanes: 1, OnBadEvent: recovery.Halt}
 	f.decode(
-		optional("lanes", func(f field) { sink.Lanes = f.integer(1, maxLanes) }),
+		optional("lanes", func(f field) { sink.Lanes = f.integer(1, limits.MaxLanes) }),
 		optional("on_bad_event", oneOf(recovery.Halt, recovery.Park).into(&sink.OnBadEvent)),
 		required("postgres", "the keys url and tables under it", func(f field) { sink.Postgres = decodePostgres(f, watched) }).unless("kafka"),
 		optional("kafka", func(f field) {
-			switch sink.Kafka = decodeKafka(f, watched); {
+			sink.Kafka = decodeKafka(f, watched)
+			switch {
 			case sink.Postgres.URL != "":
 				f.fail("stands beside postgres", "a sink of its own for each")
 			case sink.Lanes > 1:
@@ -64,7 +64,8 @@ func (s scope) resolve(f field, name string) (database, collection string) {
 	database, collection = s.database, name
 	if s.cluster {
 		var ok bool
-		if database, collection, ok = strings.Cut(name, "."); !ok {
+		database, collection, ok = strings.Cut(name, ".")
+		if !ok {
 			f.fail("names no database", wantQualified)
 			return "", ""
 		}

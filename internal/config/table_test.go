@@ -97,7 +97,8 @@ func TestWhereKeepsItsOrderAndTypes(t *testing.T) {
 	} {
 		where := mustParse(t, withWhere("{z: {$eq: "+text+"}, a: b}")).Sinks[0].Postgres.Tables[0].Mapping.Where
 		got, err := bson.MarshalExtJSON(where, true, false)
-		if want = `{"z":{"$eq":` + want + `},"a":"b"}`; err != nil || string(got) != want {
+		want = `{"z":{"$eq":` + want + `},"a":"b"}`
+		if err != nil || string(got) != want {
 			t.Errorf("%s\n got %s, %v\nwant %s", text, got, err, want)
 		}
 	}

@@ -163,7 +163,8 @@ func TestAnyNamesGiveAFileThatReadsTheirFields(t *testing.T) {
 				t.Fatalf("no column has %q:\n%s", field, text)
 			}
 		}
-		if wantRows(t, tables[0].Mapping, doc); strings.Contains(text, "secret") {
+		wantRows(t, tables[0].Mapping, doc)
+		if strings.Contains(text, "secret") {
 			t.Fatalf("a value is in the file:\n%s", text)
 		}
 	})

@@ -40,7 +40,8 @@ func tlsConfig(files *config.TLS) (*tls.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		if c.RootCAs = x509.NewCertPool(); !c.RootCAs.AppendCertsFromPEM(pem) {
+		c.RootCAs = x509.NewCertPool()
+		if !c.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, errors.New("ca_file holds no PEM certificate; `keytool -list -rfc -keystore FILE` prints those of a Java keystore in that form")
 		}
 	}

@@ -21,7 +21,8 @@ func (d Decoder[T]) Change(e *pipeline.Event) (pipeline.Change[T], error) {
 		Op: e.Op, Namespace: e.Namespace, Key: e.Key, ID: e.ID, ClusterTime: e.ClusterTime, Time: e.Time, Delta: e.Delta,
 	}
 	var err error
-	if c.Document, err = d.decode(&e.Document, e.Op == pipeline.OpUpdate); err == nil {
+	c.Document, err = d.decode(&e.Document, e.Op == pipeline.OpUpdate)
+	if err == nil {
 		c.Before, err = d.decode(&e.Before, false)
 	}
 	if err == nil {

@@ -48,7 +48,8 @@ func Append(dst, text []byte) ([]byte, bson.Type, error) {
 func AppendSpelt(dst, text []byte, written Spellings) (_ []byte, _ bson.Type, met Spellings, _ error) {
 	p := parser{text: text, out: dst, written: written}
 	t := p.value(0)
-	if p.space(); p.at < len(text) {
+	p.space()
+	if p.at < len(text) {
 		p.fail("text after the value")
 	}
 	if p.err != nil {
@@ -147,7 +148,8 @@ func (p *parser) elements(closer byte, depth int) bson.Type {
 			p.fail("no comma")
 		}
 		kind := len(p.out)
-		if p.out = append(p.out, 0); closer == ']' {
+		p.out = append(p.out, 0)
+		if closer == ']' {
 			p.out = strconv.AppendInt(p.out, int64(n), 10)
 		} else {
 			p.name()
@@ -180,7 +182,8 @@ func (p *parser) name() {
 		return
 	}
 	p.unquote(true)
-	if p.space(); !p.word(":") {
+	p.space()
+	if !p.word(":") {
 		p.fail("no colon")
 	}
 }

@@ -50,9 +50,11 @@ func (p *parser) codePoint(isName bool) {
 		p.fail("a NUL in a field name")
 		return
 	}
-	if p.at += 6; utf16.IsSurrogate(r) {
+	p.at += 6
+	if utf16.IsSurrogate(r) {
 		low, _ := unit(p.text[p.at:])
-		if r = utf16.DecodeRune(r, low); r != utf8.RuneError {
+		r = utf16.DecodeRune(r, low)
+		if r != utf8.RuneError {
 			p.at += 6
 		}
 	}

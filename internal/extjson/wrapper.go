@@ -217,7 +217,8 @@ func appendBinary(dst []byte, data, subtype bsoncore.Value) ([]byte, bson.Type, 
 	}
 	dst, err = base64.StdEncoding.AppendDecode(dst, encoded)
 	size := uint32(len(dst) - start - 5)
-	if le.PutUint32(dst[start:], size); old {
+	le.PutUint32(dst[start:], size)
+	if old {
 		le.PutUint32(dst[start+5:], size-4)
 	}
 	return dst, bson.TypeBinary, err == nil

@@ -74,11 +74,13 @@ func (d *debezium) envelope(c *change, topic string, out *output) (err error) {
 		out.key = append(append(append(out.key, keySchemaStart...), topic...), `.Key"},"payload":`...)
 		out.value = append(append(append(out.value, envelopeSchemaStart...), topic...), `.Envelope"},"payload":`...)
 	}
-	if out.key, err = out.appendQuoted(append(out.key, `{"id":`...), debeziumKeyJSON, c.event.ID); err != nil {
+	out.key, err = out.appendQuoted(append(out.key, `{"id":`...), debeziumKeyJSON, c.event.ID)
+	if err != nil {
 		return err
 	}
 	out.key = append(out.key, '}')
-	if out.value, err = d.appendEnvelope(out.value, c, out); err != nil {
+	out.value, err = d.appendEnvelope(out.value, c, out)
+	if err != nil {
 		return err
 	}
 	if d.schemas {
@@ -101,16 +103,20 @@ func (d *debezium) appendEnvelope(dst []byte, c *change, out *output) (_ []byte,
 	default:
 		return nil, fmt.Errorf("the debezium format has no op for %q", c.event.Op)
 	}
-	if dst, err = appendDocumentOrNull(append(dst, `{"before":`...), c.before, out); err != nil {
+	dst, err = appendDocumentOrNull(append(dst, `{"before":`...), c.before, out)
+	if err != nil {
 		return nil, err
 	}
-	if dst, err = appendDocumentOrNull(append(dst, `,"after":`...), c.document, out); err != nil {
+	dst, err = appendDocumentOrNull(append(dst, `,"after":`...), c.document, out)
+	if err != nil {
 		return nil, err
 	}
-	if dst, err = appendDelta(append(dst, `,"updateDescription":`...), c, out); err != nil {
+	dst, err = appendDelta(append(dst, `,"updateDescription":`...), c, out)
+	if err != nil {
 		return nil, err
 	}
-	if dst, err = d.appendSource(append(dst, `,"source":`...), c, out); err != nil {
+	dst, err = d.appendSource(append(dst, `,"source":`...), c, out)
+	if err != nil {
 		return nil, err
 	}
 	dst = append(append(append(dst, `,"op":"`...), op), `","ts_ms":`...)
@@ -128,13 +134,15 @@ func appendDelta(dst []byte, c *change, out *output) ([]byte, error) {
 	if c.event.Op != pipeline.OpUpdate {
 		return append(dst, "null"...), nil
 	}
-	if dst = append(dst, `{"removedFields":`...); len(c.delta.Removed) == 0 {
+	dst = append(dst, `{"removedFields":`...)
+	if len(c.delta.Removed) == 0 {
 		dst = append(dst, "null"...)
 	} else {
 		dst = appendPaths(dst, c.delta.Removed, appendConnectString)
 	}
 	dst, err := out.appendQuoted(append(dst, `,"updatedFields":`...), debeziumDeltaJSON, documentValue(c.delta.Updated))
-	if dst = append(dst, `,"truncatedArrays":`...); len(c.delta.Truncated) == 0 {
+	dst = append(dst, `,"truncatedArrays":`...)
+	if len(c.delta.Truncated) == 0 {
 		dst = append(dst, "null"...)
 	} else {
 		dst = appendTruncations(dst, c.delta.Truncated, `{"field":`, appendConnectString)
@@ -157,7 +165,8 @@ func (d *debezium) appendSource(dst []byte, c *change, out *output) ([]byte, err
 	dst = appendConnectString(append(dst, `,"collection":`...), e.Namespace.Collection)
 	dst = strconv.AppendInt(append(dst, `,"ord":`...), int64(ord), 10)
 	dst, err := appendDocumentOrNull(append(dst, `,"lsid":`...), c.session, out)
-	if dst = append(dst, `,"txnNumber":`...); c.session == nil {
+	dst = append(dst, `,"txnNumber":`...)
+	if c.session == nil {
 		dst = append(dst, "null"...)
 	} else {
 		dst = strconv.AppendInt(dst, c.txnNumber, 10)

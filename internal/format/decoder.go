@@ -208,7 +208,8 @@ func (d *Decoder) finish(key []byte, tombstone bool, out *Decoded) {
 	case pipeline.OpDelete:
 		out.Document, out.Delta = nil, nil
 	default:
-		if out.Delta = nil; out.Document == nil {
+		out.Delta = nil
+		if out.Document == nil {
 			d.fail(fmt.Errorf("its %s has no document", out.Op))
 		}
 	}
@@ -230,7 +231,8 @@ func (d *Decoder) finish(key []byte, tombstone bool, out *Decoded) {
 // spell puts an id's key into d.text.
 func (d *Decoder) spell(id bson.RawValue) {
 	var err error
-	if d.text, err = bsonjson.AppendKey(d.text[:0], id); err != nil {
+	d.text, err = bsonjson.AppendKey(d.text[:0], id)
+	if err != nil {
 		d.fail(errors.New("its _id is nested too deeply"))
 	}
 }

@@ -110,7 +110,8 @@ func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 	case "c":
 		out.Op = pipeline.OpInsert
 	case "u":
-		if out.Op = pipeline.OpUpdate; out.Delta == nil && out.Document != nil {
+		out.Op = pipeline.OpUpdate
+		if out.Delta == nil && out.Document != nil {
 			out.Op = pipeline.OpReplace
 		}
 	case "d":
@@ -119,7 +120,8 @@ func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 		d.fail(errUnknownOp)
 	}
 	// A document's _id keeps an int64, and the key's does not.
-	if out.ID = field(out.Document, "_id"); out.ID.Type == 0 {
+	out.ID = field(out.Document, "_id")
+	if out.ID.Type == 0 {
 		out.ID = field(out.Before, "_id")
 	}
 	if out.ID.Type == 0 {

@@ -24,7 +24,8 @@ func (d *Decoder) readTombstone(key []byte, out *Decoded) {
 	}
 	// Our own key of an _id that is a document has no space.
 	if out.ID.Type == 0 && (format == MongoKafka || (format == "" && !bytes.HasPrefix(key, []byte(`{"_id":`))) || bytes.HasPrefix(key, []byte(`{"_id": `))) {
-		if out.ID = d.mongoKafkaID(key); string(firstNameOf(out.ID)) == "_data" {
+		out.ID = d.mongoKafkaID(key)
+		if string(firstNameOf(out.ID)) == "_data" {
 			// A resume token keys the events of a collection as a whole, of which no more is said.
 			out.Op, out.ID = pipeline.OpDrop, bson.RawValue{}
 			return

@@ -38,7 +38,8 @@ func (m *mongoKafka) encode(c *change, topic string, out *output) (err error) {
 		out.doc = endDocument(bsoncore.AppendDocumentElement(doc, "_id", c.token), start)
 		key = out.doc
 	}
-	if out.key, err = m.appendText(out.key, key, out); err != nil {
+	out.key, err = m.appendText(out.key, key, out)
+	if err != nil {
 		return err
 	}
 	value := c.document
@@ -49,7 +50,8 @@ func (m *mongoKafka) encode(c *change, topic string, out *output) (err error) {
 		case c.event.Raw == nil:
 			out.doc = appendRereadEvent(out.doc[:0], c)
 		default:
-			if out.doc, err = appendChangeEvent(out.doc[:0], c); err != nil {
+			out.doc, err = appendChangeEvent(out.doc[:0], c)
+			if err != nil {
 				return err
 			}
 		}
@@ -57,7 +59,8 @@ func (m *mongoKafka) encode(c *change, topic string, out *output) (err error) {
 	}
 	record := Record{Topic: topic, Key: out.key}
 	if value != nil {
-		if out.value, err = m.appendText(out.value, value, out); err != nil {
+		out.value, err = m.appendText(out.value, value, out)
+		if err != nil {
 			return err
 		}
 		record.Value = out.value

@@ -12,7 +12,8 @@ import (
 // reread returns a document that was read and not changed, as a retry brings it.
 func reread(op pipeline.Op) *pipeline.Event {
 	e := inserted(`{"_id": 7, "n": {"$numberLong": "12"}, "ssn": "secret"}`)
-	if e.Op, e.Key, e.Raw = op, "7", nil; op == pipeline.OpDelete {
+	e.Op, e.Key, e.Raw = op, "7", nil
+	if op == pipeline.OpDelete {
 		e.Document = nil
 	}
 	return e

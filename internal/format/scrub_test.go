@@ -107,7 +107,8 @@ func TestAnExcludedValueAppearsInNoRecord(t *testing.T) {
 			for _, e := range []*pipeline.Event{update, gone, move, event(pipeline.OpDelete, members)} {
 				records, err := encode(enc, e)
 				if err != nil {
-					if all = append(all, err.Error()...); !strings.Contains(err.Error(), "several types") {
+					all = append(all, err.Error()...)
+					if !strings.Contains(err.Error(), "several types") {
 						rt.Fatal(err)
 					}
 				}

@@ -90,7 +90,8 @@ func (s *shape) include(value bson.RawValue, relaxed bool, depth int) error {
 	case kind != kindUnknown && kind != s.kind:
 		s.kind = kindMixed
 	}
-	switch value = asStruct(value); value.Type {
+	value = asStruct(value)
+	switch value.Type {
 	case bson.TypeArray:
 		if s.items == nil {
 			s.items = new(shape)
@@ -123,7 +124,8 @@ func (s *shape) field(name []byte) *shape {
 
 func (s *shape) appendRootSchema(dst []byte, name string) ([]byte, error) {
 	dst, err := s.appendFields(dst, name)
-	if dst = append(dst, `,"optional":false`...); name != "" {
+	dst = append(dst, `,"optional":false`...)
+	if name != "" {
 		dst = appendConnectString(append(dst, `,"name":`...), name)
 	}
 	return append(dst, '}'), err
@@ -135,7 +137,8 @@ func (s *shape) appendFields(dst []byte, path string) (_ []byte, err error) {
 	}
 	dst = append(dst, `{"type":"struct","fields":[`...)
 	for _, f := range s.fields {
-		if dst, err = f.appendSchema(separate(dst), path+"."+f.name); err != nil {
+		dst, err = f.appendSchema(separate(dst), path+"."+f.name)
+		if err != nil {
 			return nil, err
 		}
 		dst = append(appendConnectString(append(dst, `,"field":`...), f.name), '}')
@@ -166,7 +169,8 @@ func (s *shape) appendSchema(dst []byte, path string) (_ []byte, err error) {
 		return append(dst, `,"optional":true,"name":"io.debezium.mongodb.regex"`...), err
 	case kindStruct:
 		dst, err = s.appendFields(dst, path)
-		if dst = append(dst, `,"optional":true`...); path != "" && len(s.fields) > 0 {
+		dst = append(dst, `,"optional":true`...)
+		if path != "" && len(s.fields) > 0 {
 			dst = appendConnectString(append(dst, `,"name":`...), path)
 		}
 		return dst, err

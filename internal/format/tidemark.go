@@ -23,7 +23,8 @@ func (*tidemark) subject(c *change) (pipeline.Namespace, bool) {
 
 func (t *tidemark) encode(c *change, topic string, out *output) (err error) {
 	e := c.event
-	if out.value, err = t.appendValue(out.value, c); err != nil {
+	out.value, err = t.appendValue(out.value, c)
+	if err != nil {
 		return err
 	}
 	if e.Op.OnDocument() {
@@ -65,7 +66,8 @@ func (t *tidemark) appendValue(dst []byte, c *change) (_ []byte, err error) {
 		if member.doc == nil {
 			continue
 		}
-		if dst, err = bsonjson.AppendExtended(append(dst, member.name...), documentValue(member.doc), t.canonical); err != nil {
+		dst, err = bsonjson.AppendExtended(append(dst, member.name...), documentValue(member.doc), t.canonical)
+		if err != nil {
 			return nil, err
 		}
 	}

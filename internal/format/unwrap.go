@@ -29,7 +29,8 @@ func (d *debezium) unwrapped(c *change, topic string, out *output) (err error) {
 	e := c.event
 	start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
 	out.doc = endDocument(appendElement(doc, []byte("id"), e.ID), start)
-	if out.key, err = d.appendStruct(out.key, out.doc, "", true); err != nil {
+	out.key, err = d.appendStruct(out.key, out.doc, "", true)
+	if err != nil {
 		return err
 	}
 	deleted, rewrite := e.Op == pipeline.OpDelete, d.unwrap == DeletesRewrite

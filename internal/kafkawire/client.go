@@ -113,7 +113,8 @@ func (c *Client) exchange(ctx context.Context, addr string, key protocol.ApiKey,
 	defer c.mu.Unlock()
 	if err == nil {
 		cn.lastUsed = time.Now()
-		if c.idle[addr] = append(c.idle[addr], cn); c.closed {
+		c.idle[addr] = append(c.idle[addr], cn)
+		if c.closed {
 			c.dropIdle(addr)
 		}
 		return nil

@@ -131,7 +131,8 @@ func (cn *conn) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
 	}
 	session, answer, err := mechanism.Start(ctx)
 	for done := false; err == nil && !done; {
-		if reply, err = cn.RoundTrip(&saslauthenticate.Request{AuthBytes: answer}); err != nil {
+		reply, err = cn.RoundTrip(&saslauthenticate.Request{AuthBytes: answer})
+		if err != nil {
 			return err
 		}
 		r := reply.(*saslauthenticate.Response)

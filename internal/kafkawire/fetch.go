@@ -47,10 +47,12 @@ func (c *Client) Scan(ctx context.Context, p Partition, from, reached int64, see
 		if err != nil {
 			return extent, err
 		}
-		if from = next; readCommitted && from >= f.stable {
+		from = next
+		if readCommitted && from >= f.stable {
 			extent.Stable, readCommitted = f.stable, false
 		}
-		if extent.End = f.end; from >= f.end {
+		extent.End = f.end
+		if from >= f.end {
 			return extent, nil
 		}
 	}
@@ -95,7 +97,8 @@ func (c *Client) fetch(ctx context.Context, p Partition, from, reached int64, li
 		if f.end < reached {
 			return errIncomplete
 		}
-		if next, err = f.visit(from, readCommitted, see); err == nil && next == from && from < f.stable {
+		next, err = f.visit(from, readCommitted, see)
+		if err == nil && next == from && from < f.stable {
 			return errIncomplete
 		}
 		return err

@@ -52,7 +52,8 @@ func (g *Group) Join(ctx context.Context, topics map[string]int) ([]Partition, e
 	offer, err := encodeOffer(topics)
 	for err == nil {
 		var share []Partition
-		switch share, err = g.joinOnce(ctx, offer); {
+		share, err = g.joinOnce(ctx, offer)
+		switch {
 		case errors.Is(err, kafka.InvalidSessionTimeout) && g.session < longestSession:
 			g.session, err = 2*g.session, nil
 		case errors.Is(err, kafka.MemberIDRequired), errors.Is(err, kafka.RebalanceInProgress), Expelled(err):
@@ -177,7 +178,8 @@ func ask[Reply protocol.Message](ctx context.Context, g *Group, request protocol
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.coordinator = addr; retriable(err) {
+	g.coordinator = addr
+	if retriable(err) {
 		g.coordinator = ""
 	}
 	if errors.Is(err, kafka.UnknownMemberId) && request.ApiKey() != protocol.OffsetCommit { // whose answer may be to an earlier member

@@ -129,7 +129,8 @@ func parseIdentity(body []byte) (id Identity, code int16, err error) {
 	c.nullable(c.compact()) // the name
 	uuid := c.take(16)
 	c.take(1) // whether it is internal
-	if id.Partitions = int(c.compact()); c.bad || topics != 1 {
+	id.Partitions = int(c.compact())
+	if c.bad || topics != 1 {
 		return Identity{}, 0, errIncomplete
 	}
 	if [16]byte(uuid) != [16]byte{} {

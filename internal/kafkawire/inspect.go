@@ -17,7 +17,8 @@ var aclCodes = map[Op]int{OpRead: 3, OpWrite: 4}
 func (c *Client) Inspect(ctx context.Context, spec TopicSpec, rights ...Op) (topic *Topic, err error) {
 	err = c.retry(ctx, func() error {
 		leaders, controller, err := c.lookUp(ctx, spec.Name)
-		if topic = nil; errors.Is(err, kafka.UnknownTopicOrPartition) && controller != "" {
+		topic = nil
+		if errors.Is(err, kafka.UnknownTopicOrPartition) && controller != "" {
 			return c.create(ctx, controller, spec, true)
 		}
 		if err != nil {

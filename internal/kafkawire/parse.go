@@ -113,7 +113,8 @@ func parseFetch(body []byte) (f fetched, err error) {
 	for n := c.fixed(4); n > 0 && !c.bad; n-- {
 		f.aborted = append(f.aborted, abortedTransaction{producer: c.fixed(8), first: c.fixed(8)})
 	}
-	if f.batches = c.nullable(c.fixed(4)); c.bad {
+	f.batches = c.nullable(c.fixed(4))
+	if c.bad {
 		return f, errMalformed
 	}
 	return f, nil
@@ -173,7 +174,8 @@ func visitBatch(batch []byte, from int64, see func(Stored)) (err error) {
 	attributes, count := be.Uint16(batch[atAttributes:]), be.Uint32(batch[atCount:])
 	records := cursor{rest: batch[headerBytes:]}
 	if codec := compress.Compression(attributes & codecMask); codec != compress.None && count > 0 {
-		if records.rest, err = inflate(records.rest, codec); err != nil {
+		records.rest, err = inflate(records.rest, codec)
+		if err != nil {
 			return err
 		}
 	}
@@ -187,7 +189,8 @@ func visitBatch(batch []byte, from int64, see func(Stored)) (err error) {
 		r := Stored{Offset: int64(be.Uint64(batch)) + c.varint(), Epoch: epochOf(batch), Time: time.UnixMilli(millis)}
 		r.Producer, r.Transactional = int64(be.Uint64(batch[atProducerID:])), attributes&transactionalBit != 0
 		r.Key = c.nullable(c.varint())
-		if r.Value = c.nullable(c.varint()); c.bad {
+		r.Value = c.nullable(c.varint())
+		if c.bad {
 			return errMalformed
 		}
 		if r.Offset >= from {

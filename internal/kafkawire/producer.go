@@ -59,7 +59,8 @@ func (p *Producer) Init(ctx context.Context, timeout time.Duration, entitled fun
 	}
 	for {
 		err := p.client.retry(ctx, func() error { return p.tryInit(ctx, timeout, entitled) })
-		if timeout /= 2; !errors.Is(err, kafka.InvalidTransactionTimeout) || timeout < time.Second {
+		timeout /= 2
+		if !errors.Is(err, kafka.InvalidTransactionTimeout) || timeout < time.Second {
 			p.ready, p.abandoned = err == nil, p.abandoned && err != nil
 			return err
 		}
@@ -77,7 +78,8 @@ func (p *Producer) tryInit(ctx context.Context, timeout time.Duration, entitled 
 	} else {
 		op = OpTransact
 		var addr string
-		if addr, err = p.client.coordinator(ctx, p.id); err != nil {
+		addr, err = p.client.coordinator(ctx, p.id)
+		if err != nil {
 			return err
 		}
 		if err := entitled(); err != nil {

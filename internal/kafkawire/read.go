@@ -89,7 +89,8 @@ func (c *Client) Committed(ctx context.Context, p Partition) (int64, error) {
 	var stable int64
 	for began, wait := time.Now(), firstWait; ; wait = min(2*wait, longestWait/4) {
 		found, err := c.listOffset(ctx, p, latest, true)
-		if stable = found.Offset; err != nil || stable >= end {
+		stable = found.Offset
+		if err != nil || stable >= end {
 			return end, err
 		}
 		if time.Since(began) > markerGrace {

@@ -59,7 +59,8 @@ func (c *Client) leader(ctx context.Context, p Partition) (addr string, err erro
 	leaders := c.leaders[p.Topic]
 	c.mu.Unlock()
 	if leaders == nil {
-		if leaders, _, err = c.lookUp(ctx, p.Topic); err != nil {
+		leaders, _, err = c.lookUp(ctx, p.Topic)
+		if err != nil {
 			return "", err
 		}
 	}

@@ -43,7 +43,8 @@ type TopicSpec struct {
 func (c *Client) Exists(ctx context.Context, topic string) (exists bool, err error) {
 	err = c.retry(ctx, func() error {
 		_, _, err := c.lookUp(ctx, topic)
-		if exists = err == nil; errors.Is(err, kafka.UnknownTopicOrPartition) {
+		exists = err == nil
+		if errors.Is(err, kafka.UnknownTopicOrPartition) {
 			return nil
 		}
 		return err
@@ -108,7 +109,8 @@ func (c *Client) describe(ctx context.Context, topic *Topic) error {
 	for _, entry := range reply.Resources[0].ConfigEntries {
 		switch entry.ConfigName {
 		case "max.message.bytes":
-			if topic.MaxBatchBytes, err = strconv.Atoi(entry.ConfigValue); err != nil {
+			topic.MaxBatchBytes, err = strconv.Atoi(entry.ConfigValue)
+			if err != nil {
 				return fmt.Errorf("max.message.bytes of the topic %s: %w", topic.Name, err)
 			}
 		case "cleanup.policy":

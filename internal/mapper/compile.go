@@ -24,14 +24,16 @@ var (
 func Compile(spec mapping.Spec) (*Mapping, error) {
 	m := new(Mapping)
 	var err error
-	if m.id, err = parseIDKind(string(cmp.Or(spec.ID, mapping.IDAny))); err != nil {
+	m.id, err = parseIDKind(string(cmp.Or(spec.ID, mapping.IDAny)))
+	if err != nil {
 		return nil, specError(spec, -1, -1, "id", err)
 	}
 	mode, err := parseJSONMode(string(cmp.Or(spec.JSON, mapping.JSONPlain)))
 	if err != nil {
 		return nil, specError(spec, -1, -1, "json", err)
 	}
-	if m.filter, err = where.Compile(spec.Where); err != nil {
+	m.filter, err = where.Compile(spec.Where)
+	if err != nil {
 		return nil, specError(spec, -1, -1, "where", err)
 	}
 	m.tables = []Table{{Columns: []SQLColumn{sqlColumn(idColumnType(m.id), "id", true)}}}
@@ -65,7 +67,8 @@ func (m *Mapping) addChild(spec mapping.Spec, i int) error {
 		return specError(spec, i, -1, "", err)
 	}
 	t := table{name: child.Table}
-	if t.array, err = parsePath(child.Path, child.Table); err == nil && len(t.array) == 0 {
+	t.array, err = parsePath(child.Path, child.Table)
+	if err == nil && len(t.array) == 0 {
 		err = errors.New("a child needs the path of an array, and . is the whole document")
 	}
 	if err != nil {
@@ -125,11 +128,13 @@ func checkColumnName(name string, earlier []SQLColumn, keys int) error {
 // compileColumn returns the key that an error is about.
 func compileColumn(given mapping.Column) (c column, key string, err error) {
 	c = column{name: given.Name, masked: given.Mask != "", round: given.Round}
-	if c.typ, err = ParseType(string(given.Type)); err != nil {
+	c.typ, err = ParseType(string(given.Type))
+	if err != nil {
 		return c, "type", err
 	}
 	c.element, c.array = splitType(c.typ)
-	if c.path, err = parsePath(given.Path, given.Name); err != nil {
+	c.path, err = parsePath(given.Path, given.Name)
+	if err != nil {
 		return c, "path", err
 	}
 	if c.round && !slices.Contains(roundedTypes, c.element.name) {

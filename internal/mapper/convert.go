@@ -26,7 +26,8 @@ var (
 // TypeAccepts reports whether a column of this type can hold the value.
 func TypeAccepts(t mapping.Type, v bson.RawValue) bool {
 	var c column
-	if c.element, c.array = splitType(t); c.element == nil || v.Type != missing && bsonjson.Check(v) != nil {
+	c.element, c.array = splitType(t)
+	if c.element == nil || v.Type != missing && bsonjson.Check(v) != nil {
 		return false
 	}
 	_, err := new(writer).column(nil, &c, &found{value: v})
@@ -90,7 +91,8 @@ func (*writer) uuid(dst []byte, v bson.RawValue) ([]byte, error) {
 	}
 	for _, group := range [...][]byte{s[:8], s[9:13], s[14:18], s[19:23], s[24:]} {
 		var err error
-		if dst, err = hex.AppendDecode(dst, group); err != nil {
+		dst, err = hex.AppendDecode(dst, group)
+		if err != nil {
 			return nil, errNoUUID
 		}
 	}

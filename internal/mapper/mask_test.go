@@ -108,7 +108,8 @@ func TestAMaskedValueAppearsNowhere(t *testing.T) {
 		shown, _ := everything(m, document)
 		for ; s.leaves > 0; s.leaves-- {
 			if leaf := fmt.Appendf(nil, "<%d>", s.leaves); !refused && bytes.Contains(secrets, leaf) {
-				if checked++; bytes.Contains(shown, leaf) {
+				checked++
+				if bytes.Contains(shown, leaf) {
 					t.Fatalf("%+v shows %s of %s in %q", spec, leaf, document, shown)
 				}
 			}

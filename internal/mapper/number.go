@@ -116,7 +116,8 @@ func (w *writer) double(dst []byte, v bson.RawValue) ([]byte, error) {
 		}
 	default:
 		var n bsonjson.Number
-		if n, err = numberOf(w.digits[:], v); err == nil {
+		n, err = numberOf(w.digits[:], v)
+		if err == nil {
 			f, err = nearestDouble(n, w.round)
 		}
 	}
@@ -134,7 +135,8 @@ func nearestDouble(n bsonjson.Number, round bool) (f float64, err error) {
 		f = math.Inf(1)
 	case len(n.Digits) > 0:
 		text := strconv.AppendInt(append(append(buf[:0], n.Digits...), 'e'), int64(n.Exponent), 10)
-		if f, err = strconv.ParseFloat(string(text), 64); err != nil {
+		f, err = strconv.ParseFloat(string(text), 64)
+		if err != nil {
 			return 0, errRange
 		}
 	}
@@ -198,7 +200,8 @@ func numberOf(buf []byte, v bson.RawValue) (bsonjson.Number, error) {
 func parseNumber(buf, text []byte) (n bsonjson.Number, err error) {
 	s := scanner{rest: text}
 	n.Negative = s.take("-") != 0
-	if n.NaN, n.Infinite = string(text) == "NaN", string(s.rest) == "Infinity"; n.NaN || n.Infinite {
+	n.NaN, n.Infinite = string(text) == "NaN", string(s.rest) == "Infinity"
+	if n.NaN || n.Infinite {
 		return n, nil
 	}
 	whole := s.digits()

@@ -53,7 +53,8 @@ func parsePath(text, otherwise string) (path, error) {
 			steps, name = append(steps, named(string(name))), name[:0]
 			continue
 		case text[i] == '\\':
-			if i++; i == len(text) || text[i] != '.' && text[i] != '\\' {
+			i++
+			if i == len(text) || text[i] != '.' && text[i] != '\\' {
 				return nil, fmt.Errorf("in the path %q, a backslash must come before a dot or another backslash", text)
 			}
 		}

@@ -71,7 +71,8 @@ func (w *writer) reset() {
 
 func (m *Mapping) write(w *writer, rows []Rows, id, doc []byte) (err error) {
 	if m.masks() {
-		if doc, err = w.redact(doc, m.masked); err != nil {
+		doc, err = w.redact(doc, m.masked)
+		if err != nil {
 			return m.explainMask(err)
 		}
 	}
@@ -81,7 +82,8 @@ func (m *Mapping) write(w *writer, rows []Rows, id, doc []byte) (err error) {
 	data := append(binary.BigEndian.AppendUint16(rows[0].Data, uint16(1+len(m.parent.columns))), id...)
 	for i := range m.parent.columns {
 		c := &m.parent.columns[i]
-		if data, err = w.column(data, c, &w.parent[c.slot]); err != nil {
+		data, err = w.column(data, c, &w.parent[c.slot])
+		if err != nil {
 			return explain(err, m.parent.describe(c), c.masked)
 		}
 	}
@@ -121,7 +123,8 @@ func (m *Mapping) writeChild(w *writer, rows *Rows, t *table, id []byte) (err er
 		data = binary.BigEndian.AppendUint32(append(data, 0, 0, 0, 4), uint32(position))
 		for i := range t.columns {
 			c := &t.columns[i]
-			if data, err = w.column(data, c, &w.child[c.slot]); err != nil {
+			data, err = w.column(data, c, &w.child[c.slot])
+			if err != nil {
 				return explain(within(err, t.element(position)...), t.describe(c), c.masked)
 			}
 		}

@@ -89,7 +89,8 @@ func momentOf(v bson.RawValue) (moment, bool) {
 // Package time has no layout for signed years, and drops digits that it cannot hold.
 func parseMoment(text []byte) (m moment, ok bool) {
 	s := scanner{rest: text}
-	if m.seconds = s.day(); s.take("Tt ") == 0 {
+	m.seconds = s.day()
+	if s.take("Tt ") == 0 {
 		return m, s.done()
 	}
 	hour := s.number(2, 2, 24)
@@ -106,7 +107,8 @@ func parseMoment(text []byte) (m moment, ok bool) {
 		}
 	}
 	sign := s.take("Zz+-")
-	if m.zoned = sign != 0; sign == '+' || sign == '-' {
+	m.zoned = sign != 0
+	if sign == '+' || sign == '-' {
 		m.offset = int64(s.number(2, 2, 24)) * 3600
 		if s.take(":") != 0 || len(s.rest) > 0 {
 			m.offset += int64(s.number(2, 2, 60)) * 60

@@ -60,7 +60,8 @@ func readLines(text []byte) ([]entry, error) {
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
-		if line = bytes.TrimSpace(line); len(line) == 0 || consumerSummary.Match(line) {
+		line = bytes.TrimSpace(line)
+		if len(line) == 0 || consumerSummary.Match(line) {
 			continue
 		}
 		key, value, ok := readLine(line)

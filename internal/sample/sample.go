@@ -97,7 +97,8 @@ func list(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, collectionTime)
 	defer cancel()
-	if c.Estimated, err = from.EstimatedDocumentCount(ctx); err != nil {
+	c.Estimated, err = from.EstimatedDocumentCount(ctx)
+	if err != nil {
 		return err
 	}
 	// The index on _id is ordered by type, so a single odd _id among millions is at one of its ends.

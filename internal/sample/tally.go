@@ -107,7 +107,8 @@ func (c *Collection) Add(doc bson.Raw) error {
 	if err != nil {
 		return err
 	}
-	if c.Documents++; c.ID == nil {
+	c.Documents++
+	if c.ID == nil {
 		c.ID, c.byName = Tally{}, map[string]*Field{}
 	}
 	c.bytes += len(doc)

@@ -8,8 +8,8 @@ import (
 
 var plainWord = regexp.MustCompile(`^\w[\w./-]*$`)
 
-// Word quotes a name where that is needed, so that a POSIX shell passes it on as it is.
-func Word(name string) string {
+// Quote quotes a name where that is needed, so that a POSIX shell passes it on as it is.
+func Quote(name string) string {
 	if plainWord.MatchString(name) {
 		return name
 	}

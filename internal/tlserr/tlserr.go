@@ -7,8 +7,8 @@ import (
 	"errors"
 )
 
-// Refused reports whether err comes from verifying a certificate, in crypto/tls or in a driver's own callback.
-func Refused(err error) bool {
+// IsUntrustedCertificate reports whether err comes from verifying a certificate, in crypto/tls or in a driver's own callback.
+func IsUntrustedCertificate(err error) bool {
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	_, unknown := errors.AsType[x509.UnknownAuthorityError](err)
 	_, invalid := errors.AsType[x509.CertificateInvalidError](err)

@@ -100,7 +100,8 @@ func (j *judge) check(filter bson.D) {
 	for i, doc := range j.docs {
 		if want := found[int32(i)]; compiled.Match(doc) != want {
 			j.t.Errorf("MongoDB says %t to %s for %s", want, raw, doc)
-			if j.wrong++; j.wrong == 20 {
+			j.wrong++
+			if j.wrong == 20 {
 				j.t.FailNow()
 			}
 			return

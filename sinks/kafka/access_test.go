@@ -107,7 +107,8 @@ func commands(script, dir string, env ...string) (all []command, err error) {
 func (r *rig) grant(c command, operations ...string) {
 	r.Helper()
 	acl := kadm.NewACLs().Allow(c["--allow-principal"]...).MaybeTopics(c["--topic"]...).MaybeTransactionalIDs(c["--transactional-id"]...)
-	if acl.ResourcePatternType(kadm.ACLPatternLiteral); c["--resource-pattern-type"] != nil {
+	acl.ResourcePatternType(kadm.ACLPatternLiteral)
+	if c["--resource-pattern-type"] != nil {
 		acl.ResourcePatternType(kadm.ACLPatternPrefixed)
 	}
 	for _, name := range operations {

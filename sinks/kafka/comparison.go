@@ -25,8 +25,8 @@ import (
 // since the walk began. Keys that another pipeline has written are never deleted (producers.go).
 
 var (
-	_ pipeline.Walker   = (*attempt)(nil)
-	_ pipeline.Surveyor = (*attempt)(nil)
+	_ pipeline.Walker       = (*attempt)(nil)
+	_ pipeline.TargetReader = (*attempt)(nil)
 )
 
 // comparison is what a holder remembers of one walk that compares. It is lost with the lease.

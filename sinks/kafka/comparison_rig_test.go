@@ -160,13 +160,13 @@ func (w *walkRig) coverage() pipeline.Coverage {
 	return c
 }
 
-func (w *walkRig) survey(walk pipeline.Walk) (result pipeline.SurveyResult) {
+func (w *walkRig) survey(walk pipeline.Walk) (result pipeline.ReadTargetResult) {
 	w.Helper()
 	w.commit(func(a pipeline.Attempt) error { return a.(pipeline.Walker).BeginWalk(w.Context(), walk) })
-	for result == pipeline.SurveyUnfinished {
+	for result == pipeline.ReadTargetUnfinished {
 		w.between()
 		w.commit(func(a pipeline.Attempt) (err error) {
-			result, err = a.(pipeline.Surveyor).Survey(w.Context(), walk, w.coverage())
+			result, err = a.(pipeline.TargetReader).ReadTarget(w.Context(), walk, w.coverage())
 			return err
 		})
 	}

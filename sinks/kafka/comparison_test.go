@@ -385,7 +385,7 @@ func onlyComparisonsNeedToRead(r *rig) {
 		w.Fatal("check does not name the ACL")
 	}
 	walk := rebuildWalk()
-	if result := w.survey(walk); result != pipeline.SurveyFailed {
+	if result := w.survey(walk); result != pipeline.ReadTargetFailed {
 		w.Fatalf("the survey's result is %d", result)
 	}
 	w.publish(w.write(3), walk)
@@ -430,7 +430,7 @@ func missingDiskEndsOnlyTheWalk(r *rig) {
 	w.publish(w.write(idsUpTo(30)...))
 	r.Setenv("TMPDIR", filepath.Join(r.TempDir(), "missing"))
 	walk := verifyWalk()
-	if result := w.survey(walk); result != pipeline.SurveyFailed {
+	if result := w.survey(walk); result != pipeline.ReadTargetFailed {
 		w.Fatalf("the survey's result is %d", result)
 	}
 	w.publish(w.write(1), walk)

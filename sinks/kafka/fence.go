@@ -113,7 +113,8 @@ func (j *journal) settle(ctx context.Context, v *view, patience time.Duration) (
 		if err := sleep.For(ctx, settleInterval+time.Since(began)/4); err != nil {
 			return nil, err
 		}
-		if v, err = j.read(ctx); err != nil {
+		v, err = j.read(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -155,7 +156,8 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 	if !next.ledger().Same(from) {
 		return errors.New("the ledger has changed since it was read")
 	}
-	if next.Lane = nil; len(to) == 1 {
+	next.Lane = nil
+	if len(to) == 1 {
 		next.Lane = new(to[0])
 	}
 	next.addGap(gap)

@@ -200,7 +200,8 @@ func explainLoss(losses []storedUsage) string {
 		topics[i] = u.Topic
 	}
 	slices.Sort(topics)
-	switch topics = slices.Compact(topics); {
+	topics = slices.Compact(topics)
+	switch {
 	case len(topics) == 1:
 		return "the topic " + topics[0] + " was deleted"
 	case len(topics) > maxNamedTopics:

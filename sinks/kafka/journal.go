@@ -111,11 +111,13 @@ func (j *journal) read(ctx context.Context) (*view, error) {
 				if err != nil {
 					return nil, err
 				}
-				if v.record = &record; !found {
+				v.record = &record
+				if !found {
 					continue
 				}
 			}
-			if v.state, err = decode[state](*v.record); err != nil {
+			v.state, err = decode[state](*v.record)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -162,7 +164,8 @@ type silence struct {
 // process from reading will have kept the holder from writing.
 func (j *journal) watch(ctx context.Context) (v *view, silent bool, err error) {
 	began := time.Now()
-	if v, err = j.read(ctx); err != nil {
+	v, err = j.read(ctx)
+	if err != nil {
 		return nil, false, err
 	}
 	j.mu.Lock()

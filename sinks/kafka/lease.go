@@ -83,7 +83,8 @@ func (s *Sink) acquire(ctx context.Context, bid pipeline.Bid) (*lease, error) {
 		Owner:   bid.Owner, Token: rand.Text(), LeaseMillis: bid.Lease.Milliseconds(),
 	}}
 	l.report.Store(&bid.Report)
-	if l.writer, err = s.newWriter(m, topic); err != nil {
+	l.writer, err = s.newWriter(m, topic)
+	if err != nil {
 		return nil, err
 	}
 	if err := m.addLease(l, bid); err != nil {
@@ -91,7 +92,8 @@ func (s *Sink) acquire(ctx context.Context, bid pipeline.Bid) (*lease, error) {
 	}
 	j.inventory.forget()
 	j.upkeep.Store(nil)
-	if v, err = l.assert(ctx, kindBid, v); err == nil {
+	v, err = l.assert(ctx, kindBid, v)
+	if err == nil {
 		v, err = l.assert(ctx, kindHeartbeat, v)
 	}
 	if err != nil {

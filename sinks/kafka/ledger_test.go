@@ -43,7 +43,8 @@ func ledgerSurvivesCompaction(r *rig) {
 				keys = append(keys, key)
 			}
 		}
-		if slices.Sort(keys); !slices.Equal(keys, []string{"bid", "heartbeat/5", "ledger/5", "release/5"}) {
+		slices.Sort(keys)
+		if !slices.Equal(keys, []string{"bid", "heartbeat/5", "ledger/5", "release/5"}) {
 			return fmt.Errorf("the topic holds %q", keys)
 		}
 		return nil

@@ -69,7 +69,8 @@ func (j *journal) posted(ctx context.Context) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.next = max(m.next, extent.End); m.last == nil || m.last.Value == nil {
+	m.next = max(m.next, extent.End)
+	if m.last == nil || m.last.Value == nil {
 		return nil, nil
 	}
 	posted, err := decode[letter](*m.last)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
@@ -21,8 +22,7 @@ const (
 	// pieceKeys begins the key of a piece. It goes on with the entry's number and, after the first, /INDEX.
 	pieceKeys = "parked/"
 	// maxPieceBytes keeps the topic's last offsets, with which every read begins, to a few megabytes.
-	maxPieceBytes  = 96 << 10
-	maxReasonBytes = 2000
+	maxPieceBytes = 96 << 10
 )
 
 // piece is the value of a record that holds all or part of a parked entry, since an event can be many
@@ -98,7 +98,8 @@ func cut(h heading, entry *pipeline.Parked, lost withheld, limit int) ([]kafkawi
 			p.Target, p.Reason, p.At, p.Withheld = entry.Target, shorten(entry.Reason), entry.At, lost
 		}
 		records[i].Key = pieceKey(entry.Number, i)
-		if records[i].Value, err = json.Marshal(p); err != nil {
+		records[i].Value, err = json.Marshal(p)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -106,8 +107,8 @@ func cut(h heading, entry *pipeline.Parked, lost withheld, limit int) ([]kafkawi
 }
 
 func shorten(reason string) string {
-	if len(reason) > maxReasonBytes {
-		reason = reason[:maxReasonBytes] + "…"
+	if len(reason) > limits.MaxReasonBytes {
+		reason = reason[:limits.MaxReasonBytes] + "…"
 	}
 	return strings.ToValidUTF8(reason, "")
 }

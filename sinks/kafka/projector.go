@@ -178,7 +178,8 @@ func (r *running) offer(ctx context.Context, e *pipeline.Event, emit func(format
 		// Match is the old name, for another projector's sake. This one may want the new.
 		renamed := *e
 		_, renamed.Match = e.Names()
-		if e = &renamed; !r.selects(e) {
+		e = &renamed
+		if !r.selects(e) {
 			return nil
 		}
 	default:

@@ -28,7 +28,8 @@ func (a *attempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err
 	err = a.do(ctx, func(ctx context.Context) (err error) {
 		next := c.progress
 		if !c.failed() {
-			if done, err = a.removeKeys(ctx, c, isGone, &next); err != nil {
+			done, err = a.removeKeys(ctx, c, isGone, &next)
+			if err != nil {
 				return err
 			}
 		}

@@ -209,7 +209,8 @@ func assemble(number int64, records []kafkawire.Stored) (entry pipeline.Parked, 
 		if err != nil {
 			return entry, err
 		}
-		if event = append(event, p.Event...); i == 0 {
+		event = append(event, p.Event...)
+		if i == 0 {
 			entry = pipeline.Parked{Number: number, Target: p.Target, Reason: p.Reason, At: p.At}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 )
 
 const (
@@ -19,7 +20,6 @@ const (
 	// parkingFormat is that of a ledger while events are parked. It stops a release that knows nothing of
 	// them, and would let their documents' later events pass.
 	parkingFormat = 2
-	maxGaps       = 20
 	nowhere       = -1 // the offset of a record that does not exist
 )
 
@@ -95,7 +95,7 @@ func (s *state) ledger() checkpoint.Ledger {
 // addGap does nothing for nil. It leaves the earlier slice as it is, which the committed state shares.
 func (s *state) addGap(gap *checkpoint.Gap) {
 	if gap != nil {
-		s.Gaps = append(slices.Clone(s.Gaps[max(0, len(s.Gaps)+1-maxGaps):]), *gap)
+		s.Gaps = append(slices.Clone(s.Gaps[max(0, len(s.Gaps)+1-limits.MaxGaps):]), *gap)
 	}
 }
 

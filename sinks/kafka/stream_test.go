@@ -96,7 +96,8 @@ func (s *shop) awaitApplied(stream string, n int) (applied int) {
 	sink := s.sink(kafka.Config{})
 	integration.Eventually(s, fmt.Sprintf("%d changes", n), func() error {
 		status, err := pipeline.ReadStatus(s.Context(), stream, sink)
-		if applied = int(status.Applied); err == nil && (status.State != pipeline.StateRunning || applied < n) {
+		applied = int(status.Applied)
+		if err == nil && (status.State != pipeline.StateRunning || applied < n) {
 			err = fmt.Errorf("%s with %d applied: %s", status.State, applied, status.Runbook)
 		}
 		return err

@@ -58,8 +58,8 @@ type comparedPartition struct {
 	afterOwnRecord bool
 }
 
-// Survey implements pipeline.Surveyor.
-func (a *attempt) Survey(ctx context.Context, walk pipeline.Walk, coverage pipeline.Coverage) (result pipeline.SurveyResult, err error) {
+// ReadTarget implements pipeline.TargetReader.
+func (a *attempt) ReadTarget(ctx context.Context, walk pipeline.Walk, coverage pipeline.Coverage) (result pipeline.ReadTargetResult, err error) {
 	c, err := a.writer.comparisons.of(walk)
 	if err != nil {
 		return result, err
@@ -74,11 +74,11 @@ func (a *attempt) Survey(ctx context.Context, walk pipeline.Walk, coverage pipel
 		a.writer.comparisons.proposal = &proposal{comparison: c, progress: next}
 		switch {
 		case c.failed():
-			result = pipeline.SurveyFailed
+			result = pipeline.ReadTargetFailed
 		case next.stage == surveying:
-			result = pipeline.SurveyUnfinished
+			result = pipeline.ReadTargetUnfinished
 		default:
-			result = pipeline.SurveyFinished
+			result = pipeline.ReadTargetFinished
 		}
 		return nil
 	})
@@ -172,7 +172,8 @@ func (a *attempt) listTopics(ctx context.Context, c *comparison, coverage pipeli
 	var counts map[string]int
 	if len(wanted) > 0 { // or every topic would be listed
 		var err error
-		if counts, err = w.client.List(ctx, slices.Collect(maps.Keys(wanted))); err != nil {
+		counts, err = w.client.List(ctx, slices.Collect(maps.Keys(wanted)))
+		if err != nil {
 			return err
 		}
 	}

@@ -149,7 +149,8 @@ func ownerCommitsWithItsRecord(r *rig) {
 		if err := attempt.Project(ctx, events); err != nil {
 			return err
 		}
-		if step++; commit {
+		step++
+		if commit {
 			return attempt.Commit(ctx, laneAt(step))
 		}
 		return kafka.Flush(ctx, attempt)

@@ -99,7 +99,8 @@ func (v *valet) wantParked(want string) (entries []pipeline.Parked) {
 	s := v.sink(kafka.Config{})
 	for after := int64(0); ; after = entries[len(entries)-1].Number {
 		page, err := s.Parked(v.Context(), v.name, after)
-		if v.must(err); len(page) == 0 {
+		v.must(err)
+		if len(page) == 0 {
 			break
 		}
 		for _, entry := range page {

@@ -69,7 +69,8 @@ func (s *Sink) newWriter(m *member, checkpoint *kafkawire.Topic) (*writer, error
 			decodesDifferently: p.decodesDifferently,
 		}
 		if len(p.format.ExcludeFields) > 0 {
-			if r.excluder, err = format.New(p.format); err != nil {
+			r.excluder, err = format.New(p.format)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -114,7 +115,8 @@ func (w *writer) flush(ctx context.Context) error {
 
 // commit stores a ledger, and the records that follow it in the checkpoint topic, with all that is buffered.
 func (w *writer) commit(ctx context.Context, next state, after []kafkawire.Record) error {
-	if next.Format = storedFormat; next.Parked.Count > 0 {
+	next.Format = storedFormat
+	if next.Parked.Count > 0 {
 		next.Format = parkingFormat
 	}
 	record, err := encode(kindLedger, next.Epoch, next)

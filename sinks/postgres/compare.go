@@ -118,7 +118,8 @@ func (w *writer) compare(ctx context.Context, r *route, events []*pipeline.Event
 			return w.refused[e]
 		}
 		if d := found[e]; d.verdict != right && w.refused[e] == nil {
-			if wrong = append(wrong, e); d.verdict == different {
+			wrong = append(wrong, e)
+			if d.verdict == different {
 				w.mends[e] = d.places
 			}
 		}
@@ -190,7 +191,8 @@ func (w *writer) comparePiece(
 		if !hasID {
 			continue
 		}
-		if byID[w.m.idText(p.id)] = e; p.added(0) == 0 {
+		byID[w.m.idText(p.id)] = e
+		if p.added(0) == 0 {
 			unwanted[e] = true
 		}
 		for i := range p.rows {

@@ -34,7 +34,8 @@ func (w *writer) copies(events []*pipeline.Event) bool {
 func (w *writer) copyPiece(ctx context.Context, p *piece, events []*pipeline.Event) ([]*pipeline.Event, error) {
 	stream := &rowStream{writer: w, piece: p, events: events}
 	err := w.copyRows(ctx, 0, stream)
-	if stream.stop(); err != nil || stream.refusal != nil {
+	stream.stop()
+	if err != nil || stream.refusal != nil {
 		return nil, cmp.Or(err, stream.refusal)
 	}
 	statements := w.clearChildren(p) // rows may have outlived an earlier parent
@@ -73,7 +74,8 @@ func (s *rowStream) Read(buffer []byte) (n int, err error) {
 	parent := &s.piece.rows[0]
 	for n < len(buffer) {
 		if len(s.unread) == 0 {
-			if *parent = (mapper.Rows{Data: parent.Data[:0]}); s.stopped || s.refusal != nil || len(s.events) == 0 || s.piece.full() {
+			*parent = (mapper.Rows{Data: parent.Data[:0]})
+			if s.stopped || s.refusal != nil || len(s.events) == 0 || s.piece.full() {
 				return n, io.EOF
 			}
 			s.refusal = s.writer.encode(s.piece, s.events[0])

@@ -28,7 +28,7 @@ func (l *lease) Diagnose(ctx context.Context, lane int) (string, error) {
 	var pid int
 	var active bool
 	var waitEvent, blockers, locked string
-	expecting := heartbeat.From(ctx).Expecting()
+	expecting := heartbeat.From(ctx).AwaitingReply()
 	err := l.own.QueryRow(ctx, inspectAttempt, unprepared, l.bid.Stream, lane).Scan(&pid, &active, &waitEvent, &blockers, &locked)
 	gone := errors.Is(err, pgx.ErrNoRows)
 	switch pool := l.sink.pool.Stat(); {

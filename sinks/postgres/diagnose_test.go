@@ -18,7 +18,7 @@ import (
 
 func TestDiagnoseSaysWhatAnAttemptWaitsFor(t *testing.T) {
 	t.Parallel()
-	pg, signs := integration.StartPostgres(t), new(heartbeat.Pulse)
+	pg, signs := integration.StartPostgres(t), new(heartbeat.Counter)
 	ctx := heartbeat.With(t.Context(), signs)
 	_, err := pg.Pool().Exec(ctx, `create table totals (n int); insert into totals values (0)`)
 	check(t, err)

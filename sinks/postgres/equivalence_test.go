@@ -63,7 +63,8 @@ func newEquivalence(r *rig, seed uint64) *equivalence {
 func (e *equivalence) ddl(schema string) string {
 	s := e.shape
 	if schema == "single" {
-		if s.Tag = ""; s.Shuffled {
+		s.Tag = ""
+		if s.Shuffled {
 			s.Reference, s.Email = "", ""
 		}
 	}

@@ -84,7 +84,8 @@ func (o *orderedWriter) evictFor(ctx context.Context, c *change, walk *walkRow, 
 		return false, err
 	}
 	holders = slices.DeleteFunc(holders, func(h holder) bool { return waiting[h.id] || w.written[w.m][h.id] })
-	if holders, err = unmet(ctx, o.work, walk, holders, func(h holder) string { return metKey(h.id) }, true); err != nil {
+	holders, err = unmet(ctx, o.work, walk, holders, func(h holder) string { return metKey(h.id) }, true)
+	if err != nil {
 		return false, err
 	}
 	keepsRows := slices.ContainsFunc(w.layout.tables, func(t *tableSQL) bool { return t.keepsRows() })

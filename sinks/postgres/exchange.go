@@ -127,11 +127,13 @@ func (o *orderedWriter) releaseAndRetry(ctx context.Context, changes []*change, 
 			if len(touched) == 0 {
 				return errUndo
 			}
-			if left, err = o.retry(ctx, changes); err != nil {
+			left, err = o.retry(ctx, changes)
+			if err != nil {
 				return err
 			}
 			var later []*change
-			if left, later, err = o.releaseAndRetry(ctx, left, append(slices.Clip(released), key)); err != nil {
+			left, later, err = o.releaseAndRetry(ctx, left, append(slices.Clip(released), key))
+			if err != nil {
 				return err
 			}
 			unfinished := filtered(left, func(c *change) bool { return touched[c] })

@@ -60,7 +60,7 @@ func connectFault(err error) error {
 		fault.Cause, fault.Remedy = recovery.SinkRefused, "Grant the user CONNECT on that database"
 	case code == codeProtocol: // PgBouncer's one code for every refusal, also for those that pass
 		fault.Cause, fault.Remedy = recovery.SinkUnreachable, "Check the user, password and database in the Postgres URL, and the pooler's log"
-	case tlserr.Refused(err):
+	case tlserr.IsUntrustedCertificate(err):
 		fault.Cause, fault.Err = recovery.SinkRefused, fmt.Errorf("the certificate of Postgres is not trusted: %w", err)
 		fault.Remedy = "Set sslrootcert in the Postgres URL to the CA that signed it. It must also be in date, and name the host"
 	case code == "":

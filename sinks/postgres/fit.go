@@ -95,7 +95,8 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, sink *Sink) (s
 		return shape, err
 	}
 	var past history
-	if shape, past, err = m.readShape(ctx, s); err != nil {
+	shape, past, err = m.readShape(ctx, s)
+	if err != nil {
 		return shape, err
 	}
 	needed, former := m.compareColumns(columns, past)
@@ -132,7 +133,8 @@ func (m *mirror) fit(ctx context.Context, s *session, alter bool, sink *Sink) (s
 	if err := m.readDependencies(ctx, s, found, sink.fills); err != nil {
 		return shape, err
 	}
-	if shape.Warning, err = m.readPolicies(ctx, s, found); err != nil {
+	shape.Warning, err = m.readPolicies(ctx, s, found)
+	if err != nil {
 		return shape, err
 	}
 	m.layout.Store(found)

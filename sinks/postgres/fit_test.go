@@ -55,7 +55,8 @@ func columnsAreOnlyAdded(r *rig) {
 	if want := `alter table "orders" drop column "email"; alter table "orders" drop column "doc"; drop table "items";`; advice != want {
 		r.Fatalf("the advice is %s", advice)
 	}
-	if r.sql(advice); r.fit("orders", false).Advice != "" {
+	r.sql(advice)
+	if r.fit("orders", false).Advice != "" {
 		r.Fatal("advice that was taken is given again")
 	}
 }

@@ -39,7 +39,7 @@ func (s *session) send(ctx context.Context, blame func(error) error, statements 
 		s.flight.blames = append(s.flight.blames, blame)
 	}
 	s.pulse.Beat()
-	defer s.pulse.Send().Answered()
+	defer s.pulse.RequestSent().RequestAnswered()
 	if err := s.flight.pipeline.Flush(); err != nil {
 		s.flight = flight{failure: blame(err)}
 	}
@@ -53,7 +53,7 @@ func (s *session) collect() error {
 		return p.failure
 	}
 	s.flight = flight{}
-	defer s.pulse.Send().Answered()
+	defer s.pulse.RequestSent().RequestAnswered()
 	err := p.pipeline.Sync()
 	blame := p.blames[0]
 	for i := 0; err == nil && i < len(p.blames); i++ {

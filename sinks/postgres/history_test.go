@@ -61,7 +61,8 @@ func (s *linkedSource) removal() linkedChange {
 		id := linkedID{[]string{"nodes", "tasks"}[n%2], 1 + n/2}
 		if old := s.docs[id]; old != nil && old.node == s.doomed && id != doomed {
 			moved := *old
-			if moved.node = s.random.IntN(linkedIDs + 1); s.docs[linkedID{"nodes", moved.node}] == nil {
+			moved.node = s.random.IntN(linkedIDs + 1)
+			if s.docs[linkedID{"nodes", moved.node}] == nil {
 				moved.node = 0
 			}
 			s.docs[id] = &moved

@@ -101,7 +101,8 @@ func (in *inspection) watchEmptyHeaps(ctx context.Context) (calledEmpty map[stri
 	if len(heaps) == 0 {
 		return nil, nil
 	}
-	if in.fills, err = readFillCounts(ctx, in.session, names); err != nil {
+	in.fills, err = readFillCounts(ctx, in.session, names)
+	if err != nil {
 		return nil, err
 	}
 	calledEmpty = map[string]bool{}

@@ -50,7 +50,8 @@ func (i *inspected) wantDamage(want string) {
 	}
 	i.stored["orders"] = got.Description
 	again, err := i.sink.Inspect(i.Context(), "s", i.stored)
-	if i.must(err); again["orders"] != (pipeline.Destination{Description: got.Description}) {
+	i.must(err)
+	if again["orders"] != (pipeline.Destination{Description: got.Description}) {
 		i.Fatalf("%+v follows %+v", again["orders"], got)
 	}
 }
@@ -100,7 +101,8 @@ func upkeepIsNoDamage(r *rig) {
 	first := i.stored["orders"]
 	i.fill()
 	i.each(`vacuum (freeze, analyze) orders | create index on orders (n) | reindex table orders | alter table orders add note text`)
-	if i.wantDamage(""); i.stored["orders"] != first {
+	i.wantDamage("")
+	if i.stored["orders"] != first {
 		r.Fatal("the description has changed, which reopens the stream")
 	}
 	for _, upkeep := range []string{

@@ -118,7 +118,8 @@ func (m *mirror) settleLeftovers(ctx context.Context, s *session, sink *Sink, at
 	// emptied where another stream, or a Go projector, may be filling it.
 	kept := at.former
 	if onlyMirrors := len(sink.targets) == len(sink.mirrors); onlyMirrors && !sink.reserved.filledByOthers(qualified) {
-		if kept = kept.except(stored.Unmapped); at.repairs {
+		kept = kept.except(stored.Unmapped)
+		if at.repairs {
 			kept = kept.except(stored.Mapped)
 		}
 	}

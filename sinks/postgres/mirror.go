@@ -49,7 +49,8 @@ func newMirror(into table, spec *mapping.Spec) (*mirror, error) {
 	for i, t := range compiled.Tables() {
 		r := relation{name: into, columns: t.Columns, keys: 1}
 		if i > 0 {
-			if r.name, r.keys = (table{t.Schema, t.Name}), 2; t.Schema == "" {
+			r.name, r.keys = (table{t.Schema, t.Name}), 2
+			if t.Schema == "" {
 				r.name = r.name[1:]
 			}
 		}

@@ -93,7 +93,8 @@ func (o *orderedWriter) write(ctx context.Context, changes []*change) error {
 				o.done(changes[i : i+1])
 			}
 		}
-		if changes = changes[n:]; len(changes) > 0 {
+		changes = changes[n:]
+		if len(changes) > 0 {
 			if err := o.retryRecent(ctx); err != nil {
 				return err
 			}
@@ -169,7 +170,8 @@ func (o *orderedWriter) writePrefix(ctx context.Context, changes []*change, size
 		default:
 			suspects = len(part)
 		}
-		if size = 2 * len(part); suspects > 0 {
+		size = 2 * len(part)
+		if suspects > 0 {
 			size = max(suspects/2, 1)
 		}
 	}
@@ -181,7 +183,8 @@ func (o *orderedWriter) writePrefix(ctx context.Context, changes []*change, size
 func (o *orderedWriter) writeNew(ctx context.Context, changes []*change, size int) (written int, err error) {
 	for ; written < len(changes); written, size = written+1, 1 {
 		n, err := o.writePrefix(ctx, changes[written:], size)
-		if written += n; err != nil || written == len(changes) {
+		written += n
+		if err != nil || written == len(changes) {
 			return written, err
 		}
 		if key, ok := refusingKey(changes[written]); !ok || key.relation == 0 {

@@ -6,14 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 const (
-	maxReasonBytes = 2000
-	waitsBehind    = "it waits behind an earlier change to its document"
+	waitsBehind = "it waits behind an earlier change to its document"
 
 	// An entry that is replaced keeps its number, so that one pass over the entries meets it once.
 	parkEvents = `
@@ -35,8 +35,8 @@ func reason(refusal error) string {
 		refusal = fault.Err
 	}
 	why := refusal.Error()
-	if len(why) > maxReasonBytes {
-		why = why[:maxReasonBytes] + "..."
+	if len(why) > limits.MaxReasonBytes {
+		why = why[:limits.MaxReasonBytes] + "..."
 	}
 	return strings.ToValidUTF8(strings.ReplaceAll(why, "\x00", "\uFFFD"), "\uFFFD")
 }

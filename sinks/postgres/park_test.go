@@ -34,7 +34,8 @@ func (r *rig) parked() (all []pipeline.Parked) {
 	r.Helper()
 	for after := int64(0); ; after = all[len(all)-1].Number {
 		page, err := r.sink.Parked(r.Context(), "s", after)
-		if r.must(err); len(page) == 0 {
+		r.must(err)
+		if len(page) == 0 {
 			return all
 		}
 		all = append(all, page...)
@@ -49,7 +50,8 @@ func (r *rig) wantParked(keys string) []pipeline.Parked {
 		got = append(got, entry.Event.Key)
 	}
 	record, err := r.sink.Read(r.Context(), "s")
-	if r.must(err); strings.Join(got, " ") != keys || record.Parked != int64(len(got)) {
+	r.must(err)
+	if strings.Join(got, " ") != keys || record.Parked != int64(len(got)) {
 		r.Fatalf("parked are %q, counted as %d; want %q", got, record.Parked, keys)
 	}
 	return entries

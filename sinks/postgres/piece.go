@@ -88,7 +88,8 @@ func (p *piece) add(e *pipeline.Event) (hasID bool, refusal error) {
 	wanted := doc != nil && p.m.mapping.Matches(doc)
 	copy(p.from, p.rows)
 	var err error
-	if p.id, err = p.m.mapping.AppendID(p.id[:0], e.ID, e.Key); err != nil && !wanted {
+	p.id, err = p.m.mapping.AppendID(p.id[:0], e.ID, e.Key)
+	if err != nil && !wanted {
 		return false, nil // it wants no row, and has none
 	}
 	var replaced int
@@ -98,7 +99,8 @@ func (p *piece) add(e *pipeline.Event) (hasID bool, refusal error) {
 	if err != nil {
 		return false, decoding.BadEvent(e, p.m.failed(err))
 	}
-	if p.replaced += replaced; !wanted {
+	p.replaced += replaced
+	if !wanted {
 		p.gone.addField(p.id)
 	}
 	return true, nil
@@ -141,7 +143,8 @@ func (p *piece) only(places mend) {
 		kept.Data = p.rows[i].Data[:len(kept.Data)]
 		for position := int64(0); len(rest) > 0; position++ {
 			var row []byte
-			if row, rest = cutRow(rest); places[place{i, position}] {
+			row, rest = cutRow(rest)
+			if places[place{i, position}] {
 				kept = mapper.Rows{Data: append(kept.Data, row...), Count: kept.Count + 1}
 			}
 		}

@@ -84,7 +84,8 @@ func (m *mirror) creation() string {
 		}
 		fmt.Fprintf(&body, "    create table if not exists %s (", r.name)
 		for _, c := range r.columns {
-			if body.WriteString(quote(c.Name) + " " + c.SQLType); c.NotNull {
+			body.WriteString(quote(c.Name) + " " + c.SQLType)
+			if c.NotNull {
 				body.WriteString(" not null")
 			}
 			body.WriteString(", ")

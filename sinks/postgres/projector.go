@@ -86,7 +86,8 @@ func ProjectBatch[T any](collection string, f func(context.Context, Tx, []pipeli
 			changes, shared := make([]pipeline.Change[T], len(events)), decoding.Decoder[T]{}
 			for i, event := range events {
 				var err error
-				if changes[i], err = shared.Change(event); err != nil {
+				changes[i], err = shared.Change(event)
+				if err != nil {
 					return err
 				}
 			}

@@ -24,7 +24,8 @@ func (r *renewals) join(ctx context.Context, like *pgxpool.Pool) (pool *pgxpool.
 	if r.leases == 0 {
 		config := like.Config()
 		config.MaxConns, config.MinConns, config.MinIdleConns = renewalConnections, 0, 0
-		if r.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+		r.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -32,7 +33,8 @@ func (r *renewals) join(ctx context.Context, like *pgxpool.Pool) (pool *pgxpool.
 	return r.pool, sync.OnceFunc(func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.leases--; r.leases == 0 {
+		r.leases--
+		if r.leases == 0 {
 			go r.pool.Close() // it waits for a cancel request to a server that may not answer, and a stop must not
 		}
 	}), nil

@@ -104,7 +104,8 @@ func oneOfManyGetsTheTable(r *rig) {
 				}
 			})
 		}
-		if all.Wait(); winners.Load() != 1 {
+		all.Wait()
+		if winners.Load() != 1 {
 			r.Fatalf("%d streams have the table", winners.Load())
 		}
 	}

@@ -130,7 +130,8 @@ create unlogged table c partition of t for values in ('c')`: "1",
 		r.sql(`drop table if exists t;` + create + `; insert into t values ('1')`)
 		fault := r.refit("t", mapping.Spec{})
 		r.runRemedy(&recovery.Fault{Remedy: strings.TrimSuffix(fault.Remedy, ", or name another table")})
-		if r.want(`select count(*) from t`, rows); (rows == "0") != strings.Contains(fault.Error(), "deletes all of its rows") {
+		r.want(`select count(*) from t`, rows)
+		if (rows == "0") != strings.Contains(fault.Error(), "deletes all of its rows") {
 			r.Fatalf("%s rows are left after: %v", rows, fault)
 		}
 		if fault := r.refit("t", mapping.Spec{}); fault != nil {

@@ -151,7 +151,8 @@ func (r *rig) beginWalk(target string, mode pipeline.WalkMode) pipeline.Walk {
 func (r *rig) begin(walk pipeline.Walk) pipeline.Walk {
 	r.Helper()
 	r.must(r.attempt(func(ctx context.Context, a fullAttempt) error { return a.BeginWalk(ctx, walk) }))
-	if r.comparing = nil; walk.Mode.Compares() {
+	r.comparing = nil
+	if walk.Mode.Compares() {
 		r.comparing = &walk
 	}
 	return walk

@@ -39,7 +39,8 @@ func sql(query string, params ...param) statement { return statement{query, para
 func (st statement) wireParams() (values [][]byte, oids []uint32, formats []int16) {
 	values, oids, formats = make([][]byte, len(st.params)), make([]uint32, len(st.params)), make([]int16, len(st.params))
 	for i, p := range st.params {
-		if values[i], oids[i] = p.value, p.oid; p.oid != 0 {
+		values[i], oids[i] = p.value, p.oid
+		if p.oid != 0 {
 			formats[i] = pgx.BinaryFormatCode
 		}
 	}
@@ -60,7 +61,7 @@ func integer(value []byte) int64 {
 // session sends our own statements, many to a round trip, and leaves nothing in the server's session.
 type session struct {
 	wire  *pgconn.PgConn
-	pulse *heartbeat.Pulse
+	pulse *heartbeat.Counter
 	// due are commands that go with the next statement, so that a savepoint costs no round trip.
 	due    []string
 	depth  int
@@ -96,7 +97,7 @@ func (s *session) run(ctx context.Context, statements ...statement) ([]result, e
 		batch.ExecParams(st.sql, values, oids, formats, nil)
 	}
 	s.pulse.Beat()
-	defer s.pulse.Send().Answered()
+	defer s.pulse.RequestSent().RequestAnswered()
 	replies, err := s.wire.ExecBatch(ctx, &batch).ReadAll()
 	if err != nil {
 		return nil, unlessLeft(err)
@@ -139,7 +140,7 @@ func (s *session) copyFrom(ctx context.Context, command string, data io.Reader) 
 	commands := strings.Join(append(s.due, command), ";")
 	s.due = nil
 	s.pulse.Beat()
-	defer s.pulse.Send().Answered()
+	defer s.pulse.RequestSent().RequestAnswered()
 	_, err := s.wire.CopyFrom(ctx, data, commands)
 	return unlessLeft(err)
 }
@@ -161,7 +162,8 @@ func (s *session) try(refuses func(error) bool, write func() error) (refusal, er
 	defer func() { s.depth-- }()
 	name := "tidemark_" + strconv.Itoa(s.depth)
 	s.due = append(s.due, "savepoint "+name)
-	if refusal = s.whole(write); refusal != nil {
+	refusal = s.whole(write)
+	if refusal != nil {
 		if s.wire.IsClosed() || s.wire.IsBusy() || !refuses(refusal) {
 			return nil, refusal
 		}

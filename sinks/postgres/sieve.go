@@ -50,7 +50,8 @@ func (s sieve[T]) sift(items []T) error {
 	for len(items) > 0 {
 		n := len(items)
 		if n > 2*size {
-			if n = size; s.block != nil {
+			n = size
+			if s.block != nil {
 				n = s.block(items, size)
 			}
 		}
@@ -99,7 +100,8 @@ func (s sieve[T]) bisect(items []T, doomed bool) (passed bool, err error) {
 	if s.cut != nil {
 		at = s.cut(items)
 	}
-	if passed, err = s.bisect(items[:at], false); err == nil {
+	passed, err = s.bisect(items[:at], false)
+	if err == nil {
 		_, err = s.bisect(items[at:], passed)
 	}
 	return false, err

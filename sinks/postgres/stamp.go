@@ -174,7 +174,8 @@ func (w *work) checkEarly(ctx context.Context) error {
 			a.layouts, tables = append(a.layouts, usedLayout{m, fitted}), append(tables, m.tableNames()...)
 		}
 	}
-	if a.checkedEarly = len(a.layouts); a.checkedEarly == 0 {
+	a.checkedEarly = len(a.layouts)
+	if a.checkedEarly == 0 {
 		return nil
 	}
 	w.due = append(w.due, "lock table "+strings.Join(tables, ", ")+" in row exclusive mode")

@@ -52,7 +52,8 @@ func (m *mirror) suspectAmong(n int, refusal error, encode func(p *piece, i int)
 		p.empty()
 		encode(p, i)
 		if line > 0 {
-			if line -= p.rows[at].Count; line <= 0 {
+			line -= p.rows[at].Count
+			if line <= 0 {
 				return i
 			}
 			continue

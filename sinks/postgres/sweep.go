@@ -97,12 +97,14 @@ func (w *writer) sweepPage(ctx context.Context, walk *walkRow, repairs bool, owe
 	if err := w.emptyFormerColumns(ctx, owed, walk.swept, ids); err != nil {
 		return false, err
 	}
-	if walk.place = nil; len(ids) == pageRows {
+	walk.place = nil
+	if len(ids) == pageRows {
 		walk.place = []byte(ids[pageRows-1])
 	} else {
 		walk.swept++
 	}
-	if ids, err = unmet(ctx, w.work, walk, slices.Compact(ids), metKey, true); err != nil || len(ids) == 0 {
+	ids, err = unmet(ctx, w.work, walk, slices.Compact(ids), metKey, true)
+	if err != nil || len(ids) == 0 {
 		return walk.place != nil, err
 	}
 	keys := newByteas()
@@ -146,11 +148,13 @@ func (w *writer) recordKept(ctx context.Context, walk *walkRow, ids []string) er
 // takePage deletes the page of met keys at a place. It returns those with a verdict, in order, and the
 // next place, which is nil after the last page.
 func (w *work) takePage(ctx context.Context, walk param, place []byte) (rows result, next []byte, err error) {
-	if rows, err = w.byIndex(ctx, takeMet, walk, bytea(append([]byte{}, place...)), bigint(pageRows)); err != nil {
+	rows, err = w.byIndex(ctx, takeMet, walk, bytea(append([]byte{}, place...)), bigint(pageRows))
+	if err != nil {
 		return nil, nil, ownFault("sum up a walk", err)
 	}
 	rows = slices.DeleteFunc(rows, func(row [][]byte) bool {
-		if row[0], _ = hex.AppendDecode([]byte{}, row[0]); row[1] == nil {
+		row[0], _ = hex.AppendDecode([]byte{}, row[0])
+		if row[1] == nil {
 			next = row[0]
 		}
 		return row[1] == nil
@@ -170,12 +174,14 @@ func (w *work) sumPage(ctx context.Context, walk *walkRow) (more bool, err error
 		if v == evicted { // and its document never came
 			v = extra
 		}
-		if walk.found[v]++; walk.found[v] <= maxNamed {
+		walk.found[v]++
+		if walk.found[v] <= maxNamed {
 			keys.addBytes(row[0])
 			verdicts.addText(string(v))
 		}
 	}
-	if walk.place = next; next == nil {
+	walk.place = next
+	if next == nil {
 		walk.state = ended
 	}
 	return next != nil, ownFault("sum up a walk", w.exec(ctx, sql(nameFound, walk.number, keys.param(), verdicts.param())))
@@ -189,7 +195,8 @@ func (w *work) clearAbandoned(ctx context.Context, target string) (bool, error) 
 	}
 	number := bigint(integer(rows[0][0]))
 	place, _ := hex.AppendDecode(nil, rows[0][1])
-	if _, place, err = w.takePage(ctx, number, place); err != nil {
+	_, place, err = w.takePage(ctx, number, place)
+	if err != nil {
 		return false, err
 	}
 	next := sql(`update tidemark.walks set place = $2 where number = $1`, number, bytea(place))
@@ -224,7 +231,8 @@ func (s *Sink) Findings(ctx context.Context, stream string, walk pipeline.Walk) 
 			if !slices.Contains(verdicts, verdict(one[1])) {
 				continue
 			}
-			if keys.Count++; len(keys.First) < maxNamed { // a change may have voided a named one since it was summed
+			keys.Count++
+			if len(keys.First) < maxNamed { // a change may have voided a named one since it was summed
 				key, _ := hex.AppendDecode(nil, one[0])
 				keys.First = append(keys.First, strings.TrimPrefix(string(key), rowless))
 			}

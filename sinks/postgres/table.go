@@ -61,7 +61,8 @@ func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
 // literal quotes a string, whatever standard_conforming_strings is.
 func literal(s string) string {
-	if s = "'" + strings.ReplaceAll(s, "'", "''") + "'"; strings.Contains(s, `\`) {
+	s = "'" + strings.ReplaceAll(s, "'", "''") + "'"
+	if strings.Contains(s, `\`) {
 		return "E" + strings.ReplaceAll(s, `\`, `\\`)
 	}
 	return s

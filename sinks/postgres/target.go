@@ -83,7 +83,8 @@ func (s *Sink) add(p Projector) error {
 	t := s.targets[name]
 	if t == nil {
 		t = &target{name: name, mirror: m}
-		if s.targets[name] = t; m != nil {
+		s.targets[name] = t
+		if m != nil {
 			s.mirrors = append(s.mirrors, m)
 		}
 	}
@@ -111,12 +112,14 @@ func (s *Sink) add(p Projector) error {
 // fills returns the name of the projector's target, and its mirror if it is one.
 func (p Projector) fills() (name string, m *mirror, err error) {
 	if p.mirrors {
-		if m, err = newMirror(p.into, p.mapping); err == nil && (p.named || p.reset != nil) {
+		m, err = newMirror(p.into, p.mapping)
+		if err == nil && (p.named || p.reset != nil) {
 			err = errors.New("a Mirror is named after its table and is rebuilt in place, so it takes neither Named nor OnReset")
 		}
 		return m.target, m, err
 	}
-	if name = p.need.Target; !p.named {
+	name = p.need.Target
+	if !p.named {
 		name = "projector(" + p.need.Collection + ")"
 	}
 	switch {

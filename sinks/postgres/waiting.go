@@ -31,10 +31,12 @@ func (o *orderedWriter) retryRecent(ctx context.Context) error {
 func (o *orderedWriter) resolve(ctx context.Context, changes []*change) (left []*change, err error) {
 	for left = changes; len(left) > 0; {
 		before := left
-		if left, err = o.retry(ctx, before); err != nil {
+		left, err = o.retry(ctx, before)
+		if err != nil {
 			return nil, err
 		}
-		if left, err = o.exchange(ctx, left); err != nil {
+		left, err = o.exchange(ctx, left)
+		if err != nil {
 			return nil, err
 		}
 		o.done(without(before, left))
@@ -62,7 +64,8 @@ func (o *orderedWriter) retry(ctx context.Context, changes []*change) ([]*change
 		if err != nil {
 			return nil, err
 		}
-		if left, err = o.writeTogether(ctx, inSourceOrder(left)); err != nil || len(left) == len(changes) {
+		left, err = o.writeTogether(ctx, inSourceOrder(left))
+		if err != nil || len(left) == len(changes) {
 			return left, err
 		}
 		changes = left
@@ -119,7 +122,8 @@ func (o *orderedWriter) drain(ctx context.Context) ([]*change, error) {
 	for err == nil && slices.ContainsFunc(left, wasReferred) {
 		before := len(left)
 		o.cascading, o.spared = true, left
-		if left, err = o.resolve(ctx, left); len(left) == before {
+		left, err = o.resolve(ctx, left)
+		if len(left) == before {
 			break
 		}
 	}

@@ -63,7 +63,8 @@ create trigger touch before insert or update or delete on items for each row exe
 	const damage, touched = "missing 1; extra 20 21 7 8; different 2 3 4 5", `select distinct what collate "C" from touched order by 1`
 	found := r.compare(pipeline.WalkVerify, documents...)
 	r.wantFindings(found, damage)
-	if r.want(touched, ""); found.Checked != 9 || found.Target != "orders" {
+	r.want(touched, "")
+	if found.Checked != 9 || found.Target != "orders" {
 		r.Fatalf("the findings are %+v", found)
 	}
 	r.wantFindings(r.compare(pipeline.WalkRepair, documents...), damage)
@@ -102,7 +103,8 @@ func sweepIsPaged(r *rig) {
 	found := r.finish(walk)
 	r.want(allOrders, "1=1 10000=0 10002=0 20001=2 20002=3")
 	r.want(allItems, "")
-	if r.want(`select count(*) from tidemark.met`, "0"); found.Extra.Count != 11998 || len(found.Extra.First) != 1000 {
+	r.want(`select count(*) from tidemark.met`, "0")
+	if found.Extra.Count != 11998 || len(found.Extra.First) != 1000 {
 		r.Fatalf("it counts %d extra rows and names %d", found.Extra.Count, len(found.Extra.First))
 	}
 }

@@ -69,7 +69,8 @@ func (w *work) project(ctx context.Context, events []pipeline.Event) error {
 			case d.event.Defect != nil:
 				defective, superseded[d.document()] = append(defective, d), false
 			default:
-				if deliveries = append(deliveries, d); len(defective) > 0 {
+				deliveries = append(deliveries, d)
+				if len(defective) > 0 {
 					superseded[d.document()] = true
 				}
 			}
@@ -167,7 +168,8 @@ func (w *work) siftDeliveries(ctx context.Context, deliveries []delivery, apply 
 // tryQueued is try for a write that may change the attempt's queue, which a refusal then undoes too.
 func (w *work) tryQueued(refuses func(error) bool, write func() error) (refusal, err error) {
 	before := w.attempt.queue.snapshot()
-	if refusal, err = w.try(refuses, write); refusal != nil {
+	refusal, err = w.try(refuses, write)
+	if refusal != nil {
 		w.attempt.queue = before
 	}
 	return refusal, err
@@ -232,7 +234,8 @@ func (w *work) applyBatches(
 		case len(own) == 0:
 		case p.mirrors:
 			var queued bool
-			if queued, err = m.write(ctx, w, p.route, own, inOrder(m)); queued {
+			queued, err = m.write(ctx, w, p.route, own, inOrder(m))
+			if queued {
 				ordered = append(ordered, p.route)
 			}
 		case p.batch != nil:

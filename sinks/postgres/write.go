@@ -87,7 +87,8 @@ type sender func(context.Context, *piece, []*pipeline.Event) ([]*pipeline.Event,
 func (w *writer) inPieces(ctx context.Context, events []*pipeline.Event, send sender) (err error) {
 	p := w.m.newPiece()
 	for len(events) > 0 {
-		if events, err = send(ctx, p, events); err != nil {
+		events, err = send(ctx, p, events)
+		if err != nil {
 			return err
 		}
 		p.reset()

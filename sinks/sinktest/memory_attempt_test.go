@@ -58,7 +58,8 @@ func (a *memoryAttempt) Project(_ context.Context, events []pipeline.Event) erro
 }
 
 func (a *memoryAttempt) park(e pipeline.Event, reason string) {
-	if a.s.last++; a.has(losesID) {
+	a.s.last++
+	if a.has(losesID) {
 		e.ID.Value = nil
 	}
 	a.parked = append(a.parked, pipeline.Parked{Number: a.s.last, Target: Collection, Event: e, Whole: e.Defect == nil, Reason: reason, At: time.Now()})
@@ -112,7 +113,8 @@ func (a *memoryAttempt) Commit(_ context.Context, lane checkpoint.Lane) error {
 
 func (a *memoryAttempt) Rollback(context.Context) {
 	defer a.lock()()
-	if delete(a.open, a.lane); a.has(keepsEffectsOfRollback) {
+	delete(a.open, a.lane)
+	if a.has(keepsEffectsOfRollback) {
 		a.effects = append(a.effects, a.keys...)
 	}
 }

@@ -55,7 +55,8 @@ func (m *memory) Needs() []pipeline.Need { return []pipeline.Need{{Collection: C
 
 func (m *memory) Prepare(context.Context) error {
 	defer m.lock()()
-	if m.prepared = true; m.has(preparesAnew) {
+	m.prepared = true
+	if m.has(preparesAnew) {
 		m.effects = nil
 	}
 	return nil
@@ -68,7 +69,8 @@ func (m *memory) Read(_ context.Context, name string) (pipeline.Record, error) {
 	}
 	s := m.stream(name)
 	r := s.Record
-	if r.Ledger, r.Parked = slices.Clone(r.Ledger), int64(len(s.parked)); !time.Now().Before(s.expires) {
+	r.Ledger, r.Parked = slices.Clone(r.Ledger), int64(len(s.parked))
+	if !time.Now().Before(s.expires) {
 		r.Owner = ""
 	}
 	return r, nil
@@ -112,10 +114,12 @@ func (m *memory) Acquire(_ context.Context, bid pipeline.Bid) (pipeline.Lease, e
 	if time.Now().Before(s.expires) && !m.has(grantsEveryBid) {
 		return nil, &dedup.HeldError{Owner: s.Owner}
 	}
-	if s.epoch++; m.has(forgetsEpoch) && s.Owner == "" {
+	s.epoch++
+	if m.has(forgetsEpoch) && s.Owner == "" {
 		s.epoch = 1
 	}
-	if s.Owner, s.Report, s.expires = bid.Owner, bid.Report, time.Now().Add(bid.Lease); m.has(neverExpires) {
+	s.Owner, s.Report, s.expires = bid.Owner, bid.Report, time.Now().Add(bid.Lease)
+	if m.has(neverExpires) {
 		s.expires = s.expires.Add(time.Hour)
 	}
 	return &memoryLease{memory: m, s: s, bid: bid, epoch: s.epoch}, nil
@@ -155,7 +159,8 @@ func (l *memoryLease) Release(_ context.Context, report json.RawMessage) error {
 	if l.deposed() {
 		return dedup.ErrDeposed
 	}
-	if l.released = true; !l.has(releaseKeepsLease) {
+	l.released = true
+	if !l.has(releaseKeepsLease) {
 		l.s.Owner, l.s.expires = "", time.Time{}
 	}
 	if !l.has(losesLastReport) {
@@ -177,7 +182,8 @@ func (l *memoryLease) Rewrite(_ context.Context, from, to checkpoint.Ledger, gap
 	if l.has(keepsSurplusLanes) && len(to) < len(s.Ledger) {
 		to = slices.Concat(to, s.Ledger[len(to):])
 	}
-	if s.Ledger = slices.Clone(to); gap != nil && l.has(listsNewestGapFirst) {
+	s.Ledger = slices.Clone(to)
+	if gap != nil && l.has(listsNewestGapFirst) {
 		s.Gaps = slices.Insert(s.Gaps, 0, *gap)
 	} else if gap != nil {
 		s.Gaps = append(s.Gaps, *gap)

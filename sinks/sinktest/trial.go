@@ -132,7 +132,8 @@ func (t *trial) hold(owner string, length time.Duration) *holder {
 	sink := t.process()
 	var lease pipeline.Lease
 	t.eventually(func() (err error) {
-		if lease, err = t.acquire(sink, owner, length); !isHeld(err) {
+		lease, err = t.acquire(sink, owner, length)
+		if !isHeld(err) {
 			t.must("Acquire", err)
 		}
 		return err

@@ -41,7 +41,8 @@ func (s *Sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, e
 	l := &lease{sink: s, bid: bid, encoder: encoder}
 	l.report.Store(&bid.Report)
 	l.renewed.Confirm(renewal.Now())
-	if l.Lease, err = s.ledger.Acquire(ctx, bid); err != nil {
+	l.Lease, err = s.ledger.Acquire(ctx, bid)
+	if err != nil {
 		return nil, err
 	}
 	return l, nil

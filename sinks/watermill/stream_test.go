@@ -86,7 +86,8 @@ func idleStreamOnlyRenews(s *shop) {
 			Whole bson.M `bson:"fullDocument"`
 		}
 		s.must(writes.Decode(&write))
-		if renewals++; write.Description.Updated["expires_at"] == nil && write.Whole == nil {
+		renewals++
+		if write.Description.Updated["expires_at"] == nil && write.Whole == nil {
 			renewals = 0
 		}
 	}

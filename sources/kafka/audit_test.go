@@ -80,7 +80,8 @@ func (s *stage) refusesDocumentKeysThatCannotBeServed() {
 
 	s.request.Needs[0].Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: "orders", Paths: []string{"pin"}}}
 	_, err := s.follow().next()
-	if s.wantCause(err, recovery.Misconfigured, "pin is in the shard key"); strings.Contains(err.Error(), "4711") {
+	s.wantCause(err, recovery.Misconfigured, "pin is in the shard key")
+	if strings.Contains(err.Error(), "4711") {
 		s.t.Fatal(err)
 	}
 

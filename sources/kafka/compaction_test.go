@@ -79,7 +79,8 @@ func (f *follower) wantBut9(want string) {
 func (f *follower) skip(cause recovery.Cause, effect string) {
 	f.t.Helper()
 	to, lost, err := f.feed.(pipeline.Seeker).Past(f.t.Context(), cause, f.mark)
-	if f.must(err); !strings.Contains(lost, effect) {
+	f.must(err)
+	if !strings.Contains(lost, effect) {
 		f.t.Fatalf("the gap says %q, want %q", lost, effect)
 	}
 	f.mark = to
@@ -140,7 +141,8 @@ func (s *stage) storesThatAnIdleReaderWasNotBehind() {
 		position := f.mark.Position
 		notes := f.mark.Notes
 		_, err := f.next()
-		if s.must(err); f.mark.Position == position {
+		s.must(err)
+		if f.mark.Position == position {
 			f.mark.Notes = notes // as in a ledger, which stores nothing at the same position
 			return errors.New("none yet")
 		}

@@ -32,9 +32,9 @@ type feed struct {
 }
 
 var (
-	_ pipeline.Replayer = (*feed)(nil)
-	_ pipeline.Seeker   = (*feed)(nil)
-	_ pipeline.Follower = (*feed)(nil)
+	_ pipeline.Replayer     = (*feed)(nil)
+	_ pipeline.Seeker       = (*feed)(nil)
+	_ pipeline.MarkListener = (*feed)(nil)
 )
 
 // Counters implements pipeline.Counter.
@@ -142,7 +142,7 @@ func (f *feed) Inspect(ctx context.Context, mark checkpoint.Checkpoint) (facts r
 	return recovery.Facts{Source: at.Source, Head: before(mark.Position, end)}, fault(err)
 }
 
-// Head implements pipeline.Pacer.
+// Head implements pipeline.HeadReader.
 func (f *feed) Head(ctx context.Context, mark checkpoint.Checkpoint) (checkpoint.Position, error) {
 	end, err := f.client.Committed(ctx, f.partition)
 	if err != nil {
@@ -156,10 +156,10 @@ func (f *feed) Head(ctx context.Context, mark checkpoint.Checkpoint) (checkpoint
 	return before(mark.Position, end), err
 }
 
-// Nudge implements pipeline.Pacer. A broker answers a waiting fetch as soon as there are records.
+// Nudge implements pipeline.HeadReader. A broker answers a waiting fetch as soon as there are records.
 func (*feed) Nudge(context.Context) {}
 
-// Applied implements pipeline.Follower.
+// Applied implements pipeline.MarkListener.
 func (f *feed) Applied(ctx context.Context, mark checkpoint.Checkpoint) {
 	at, err := decodePlace(mark.Notes)
 	if err != nil {

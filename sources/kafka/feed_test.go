@@ -106,7 +106,8 @@ func (s *stage) warnsOfATransactionThatStaysOpen() {
 	await := func(what string, holds func(pipeline.Span) bool) {
 		integration.Eventually(s.t, what, func() error {
 			span, err := reader.Next(s.t.Context())
-			if s.must(err); !holds(span) {
+			s.must(err)
+			if !holds(span) {
 				return fmt.Errorf("the span is %+v", span)
 			}
 			return nil

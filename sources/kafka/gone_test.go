@@ -36,7 +36,8 @@ func (s *stage) waitsForADeleteThatIsWrittenLate() {
 	s.produce(c, "bare 1")
 	integration.Eventually(s.t, "the warning", func() error {
 		span, err := f.next()
-		if s.must(err); len(span.Events) > 0 {
+		s.must(err)
+		if len(span.Events) > 0 {
 			s.t.Fatalf("the update was given before its delete: %+v", span.Events[0].Defect)
 		}
 		if !strings.Contains(span.Warning, "the update at offset 1 of "+s.topic()+"-0 has no document") {

@@ -125,7 +125,8 @@ func (f *follower) open() (pipeline.Reader, error) {
 
 func (f *follower) next() (span pipeline.Span, err error) {
 	if f.reader == nil {
-		if f.reader, err = f.open(); err != nil {
+		f.reader, err = f.open()
+		if err != nil {
 			return span, err
 		}
 	}
@@ -140,7 +141,7 @@ func (f *follower) next() (span pipeline.Span, err error) {
 }
 
 func (f *follower) head() checkpoint.Position {
-	head, err := f.feed.(pipeline.Pacer).Head(f.t.Context(), f.mark)
+	head, err := f.feed.(pipeline.HeadReader).Head(f.t.Context(), f.mark)
 	f.must(err)
 	return head
 }
@@ -151,11 +152,13 @@ func (f *follower) toHead() string {
 	var all []string
 	for head, began := f.head(), time.Now(); head.After(f.mark.Position); {
 		span, err := f.next()
-		if f.must(err); time.Since(began) > time.Minute {
+		f.must(err)
+		if time.Since(began) > time.Minute {
 			f.t.Fatalf("it stands at %s, and the head is %s", f.mark.Position, head)
 		}
 		for _, e := range span.Events {
-			if all = append(all, fmt.Sprint(e.Op, " ", e.Key)); e.Defect != nil {
+			all = append(all, fmt.Sprint(e.Op, " ", e.Key))
+			if e.Defect != nil {
 				all[len(all)-1] += " " + string(e.Defect.Cause)
 			}
 		}

@@ -54,7 +54,8 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 	if err := r.fetch(ctx, wait); err != nil {
 		return span, err
 	}
-	if span.Events, span.Bytes, err = r.take(ctx, noEnd, maxSpanEvents); err != nil {
+	span.Events, span.Bytes, err = r.take(ctx, noEnd, maxSpanEvents)
+	if err != nil {
 		return span, err
 	}
 	span.Checkpoint, span.CaughtUp = r.at.checkpoint(r.base), r.at.Next >= r.page.Stable

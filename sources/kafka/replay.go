@@ -29,7 +29,8 @@ func (f *feed) Replay(ctx context.Context, at checkpoint.Checkpoint, cursor []by
 		return chunk, err
 	}
 	s := f.replaying
-	if f.replaying, f.chunked = nil, true; s == nil || s.at != from {
+	f.replaying, f.chunked = nil, true
+	if s == nil || s.at != from {
 		// The stream has its own halt for a truncation. Once it is past that, the replay goes back as it did.
 		cut, truncated, err := f.findCut(ctx, from)
 		if err != nil {
@@ -40,10 +41,12 @@ func (f *feed) Replay(ctx context.Context, at checkpoint.Checkpoint, cursor []by
 		}
 		s = f.scan(from, checkpoint.Position{}, true) // in no generation, so that a record keeps its position
 	}
-	if chunk.Events, chunk.Bytes, err = s.replay(ctx, end.Next, limit); err != nil {
+	chunk.Events, chunk.Bytes, err = s.replay(ctx, end.Next, limit)
+	if err != nil {
 		return chunk, err
 	}
-	if chunk.Cursor, chunk.Last = s.at.encode(), s.at.Next >= end.Next; !chunk.Last {
+	chunk.Cursor, chunk.Last = s.at.encode(), s.at.Next >= end.Next
+	if !chunk.Last {
 		f.replaying = s
 	}
 	return chunk, nil
@@ -52,7 +55,8 @@ func (f *feed) Replay(ctx context.Context, at checkpoint.Checkpoint, cursor []by
 // resume returns where a replay up to end goes on. A cursor in a topic that is no more starts again.
 func (f *feed) resume(ctx context.Context, end place, cursor []byte) (from place, err error) {
 	if cursor != nil {
-		if from, err = decodePlace(cursor); err != nil {
+		from, err = decodePlace(cursor)
+		if err != nil {
 			return from, err
 		}
 	}
@@ -120,7 +124,8 @@ func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, _ string, ids
 			}
 			for size > maxFoundBytes && len(keys) > 1 {
 				last := keys[len(keys)-1]
-				if keys = keys[:len(keys)-1]; !slices.Contains(keys, last) {
+				keys = keys[:len(keys)-1]
+				if !slices.Contains(keys, last) {
 					size -= len(found[last])
 					delete(found, last)
 				}

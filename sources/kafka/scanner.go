@@ -86,10 +86,12 @@ func (s *scanner) fetch(ctx context.Context, wait time.Duration) error {
 		}
 		s.continuous = true
 	}
-	if s.settings, err = s.settingsFor(ctx, page); err != nil {
+	s.settings, err = s.settingsFor(ctx, page)
+	if err != nil {
 		return err
 	}
-	if page, err = s.beforeLostDeletes(page); err != nil {
+	page, err = s.beforeLostDeletes(page)
+	if err != nil {
 		return err
 	}
 	s.page, s.fetchedAt = page, asked
@@ -147,7 +149,8 @@ func (s *scanner) take(ctx context.Context, end int64, limit int) (events []pipe
 		if wanted && (barrier || e.Op.OnDocument()) {
 			events, size, s.at.Time = append(events, e.Event), size+e.Bytes+eventBytes, e.ClusterTime
 		}
-		if s.page.Records = s.page.Records[1:]; barrier {
+		s.page.Records = s.page.Records[1:]
+		if barrier {
 			s.at.Floor = s.at.Next
 			return events, size, nil
 		}

@@ -75,7 +75,8 @@ func (m *member) holdShares(ctx context.Context, hold func(context.Context, []pi
 			release()
 			return
 		case share := <-m.shares:
-			if release(); share == nil || len(m.shares) > 0 {
+			release()
+			if share == nil || len(m.shares) > 0 {
 				continue
 			}
 			held, cancel := context.WithCancel(ctx)
@@ -176,7 +177,8 @@ func (m *member) stay(ctx context.Context) error {
 		if err := m.group.Beat(ctx); err != nil {
 			return err
 		}
-		if m.heard = time.Now(); time.Since(listed) >= listEvery {
+		m.heard = time.Now()
+		if time.Since(listed) >= listEvery {
 			if topics, err := m.list(ctx); err == nil && !maps.Equal(topics, m.topics) {
 				return nil
 			}

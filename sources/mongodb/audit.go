@@ -36,7 +36,8 @@ func (f *feed) Audit(ctx context.Context) (warnings []string, err error) {
 		return nil, err
 	}
 	a := f.auditor
-	if warnings, err = a.checkNames(ctx); err != nil {
+	warnings, err = a.checkNames(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := f.noteShards(ctx); err != nil {

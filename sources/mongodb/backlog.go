@@ -146,14 +146,16 @@ func (b *backlog) addEvent(doc bson.Raw) error {
 	at := b.frontier.time
 	if expected == 1 {
 		var err error
-		if b.order, at, err = tokenOrder(b.order[:0], e.token); err != nil {
+		b.order, at, err = tokenOrder(b.order[:0], e.token)
+		if err != nil {
 			return err
 		}
 	}
 	if e.of > 0 {
 		// Whether an event is split can change between cursors, as its images expire. Its position must
 		// not, and a fragment's token is refused by a cursor that does not split it the same way.
-		if e.token = nil; expected == 1 {
+		e.token = nil
+		if expected == 1 {
 			b.order = unsplit(b.order)
 		}
 	}
@@ -161,15 +163,18 @@ func (b *backlog) addEvent(doc bson.Raw) error {
 		return nil
 	}
 	if e.of > 0 {
-		if e.pieces = append(e.pieces, doc); e.fragment < e.of {
+		e.pieces = append(e.pieces, doc)
+		if e.fragment < e.of {
 			b.partial = e
 			return nil
 		}
 		whole, err := join(e.pieces, b.order)
-		if e = (rawEvent{}); err == nil {
+		e = (rawEvent{})
+		if err == nil {
 			err = e.read(whole)
 		}
-		if e.token = nil; err != nil {
+		e.token = nil
+		if err != nil {
 			return err
 		}
 	}

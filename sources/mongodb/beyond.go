@@ -52,7 +52,8 @@ func (f *feed) compare(ctx context.Context, ns pipeline.Namespace, ids []bson.Ra
 	var places []int
 	for i, id := range ids {
 		var known bool
-		if beyond[i], known = greater(id, last); !known {
+		beyond[i], known = greater(id, last)
+		if !known {
 			hard, places = append(hard, id), append(places, i)
 		}
 	}

@@ -12,7 +12,8 @@ func (f *feed) Collections(ctx context.Context, needs []pipeline.Need) (_ map[st
 	defer func() { err = f.classify(err) }()
 	var names []string
 	if slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
-		if names, err = f.inScope(ctx); err != nil {
+		names, err = f.inScope(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}

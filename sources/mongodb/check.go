@@ -20,7 +20,8 @@ var _ pipeline.Checker = (*feed)(nil)
 // Check implements pipeline.Checker.
 func (f *feed) Check(ctx context.Context, c *pipeline.Checkup) {
 	var err error
-	if f.server, err = f.describe(ctx); c.Failed(f.classify(err)) {
+	f.server, err = f.describe(ctx)
+	if c.Failed(f.classify(err)) {
 		return
 	}
 	c.OK(fmt.Sprintf("MongoDB %d, %s", f.server.version, f.server.name))

@@ -86,7 +86,8 @@ func (f *feed) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection s
 func (f *feed) giveKeys(ctx context.Context, at checkpoint.Checkpoint, w *watch, events []pipeline.Event) (err error) {
 	var fields keyFields
 	if w.byDocumentKey {
-		if fields, err = f.requireKeyFields(ctx, w.namespace); err != nil {
+		fields, err = f.requireKeyFields(ctx, w.namespace)
+		if err != nil {
 			return err
 		}
 		if err := w.checkVisible(fields); err != nil {
@@ -96,10 +97,12 @@ func (f *feed) giveKeys(ctx context.Context, at checkpoint.Checkpoint, w *watch,
 	var key []byte
 	for i := range events {
 		e := &events[i]
-		if e.ID = e.Document.Lookup("_id"); w.byDocumentKey {
+		e.ID = e.Document.Lookup("_id")
+		if w.byDocumentKey {
 			e.ID = asValue(fields.keyOf(e.Document))
 		}
-		if key, err = bsonjson.AppendKey(key[:0], e.ID); err != nil {
+		key, err = bsonjson.AppendKey(key[:0], e.ID)
+		if err != nil {
 			return fmt.Errorf("a document has no usable _id: %w", err)
 		}
 		e.Key = string(key)
@@ -111,7 +114,8 @@ func (f *feed) giveKeys(ctx context.Context, at checkpoint.Checkpoint, w *watch,
 	if len(groups) == 0 {
 		return nil
 	}
-	if fields, err = f.requireKeyFields(ctx, w.namespace); err != nil {
+	fields, err = f.requireKeyFields(ctx, w.namespace)
+	if err != nil {
 		return err
 	}
 	known := ownersIn(at.Notes)

@@ -80,7 +80,7 @@ func resumable(err error) bool {
 func untrusted(err error) error {
 	selection, _ := errors.AsType[topology.ServerSelectionError](err)
 	for _, member := range selection.Desc.Servers {
-		if tlserr.Refused(member.LastError) {
+		if tlserr.IsUntrustedCertificate(member.LastError) {
 			return member.LastError
 		}
 	}

@@ -85,16 +85,20 @@ func (f *feed) Counters() map[string]int64 {
 // Inspect implements pipeline.Feed.
 func (f *feed) Inspect(ctx context.Context, mark checkpoint.Checkpoint) (_ recovery.Facts, err error) {
 	defer func() { err = f.classify(err) }()
-	if f.server, err = f.describe(ctx); err != nil {
+	f.server, err = f.describe(ctx)
+	if err != nil {
 		return recovery.Facts{}, err
 	}
-	if f.identity, f.notes, err = f.recognise(ctx, mark); err != nil || f.identity != mark.Source {
+	f.identity, f.notes, err = f.recognise(ctx, mark)
+	if err != nil || f.identity != mark.Source {
 		return recovery.Facts{Source: f.identity}, err
 	}
-	if f.plan, err = f.choosePlan(ctx, mark); err != nil {
+	f.plan, err = f.choosePlan(ctx, mark)
+	if err != nil {
 		return recovery.Facts{}, err
 	}
-	if f.caveat, err = f.checkShards(ctx, mark); err != nil {
+	f.caveat, err = f.checkShards(ctx, mark)
+	if err != nil {
 		return recovery.Facts{}, err
 	}
 	return recovery.Facts{Source: f.identity, Fingerprint: f.plan.fingerprint(), Head: after(mark.Position, f.server.now)}, nil
@@ -119,7 +123,8 @@ func (f *feed) choosePlan(ctx context.Context, mark checkpoint.Checkpoint) (plan
 	// Sampling costs a dense stream a fifth of its speed, and mongos holds the stubs back.
 	behind := f.server.clock.Sub(mark.Time.Wall()) >= scanFrom
 	if behind && !f.skipScan && !p.limit && !f.server.sharded && len(f.scanScopes) > 0 {
-		if p.trial = !f.opened; !p.trial {
+		p.trial = !f.opened
+		if !p.trial {
 			p.scan, p.singly, p.scope = true, f.server.version < batchedScanVersion, f.scanScopes[0]
 		}
 	}

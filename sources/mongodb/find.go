@@ -43,7 +43,8 @@ func (f *feed) fetchQuery(ctx context.Context, events []pipeline.Event, l *looku
 	// Under a collation, $in can return an _id that differs from the one asked for.
 	var key []byte
 	keep := func(doc bson.Raw) (err error) {
-		if key, err = bsonjson.AppendKey(key[:0], doc.Lookup("_id")); err != nil {
+		key, err = bsonjson.AppendKey(key[:0], doc.Lookup("_id"))
+		if err != nil {
 			return err
 		}
 		switch place := asked.documents[string(key)]; {
@@ -53,7 +54,8 @@ func (f *feed) fetchQuery(ctx context.Context, events []pipeline.Event, l *looku
 		default:
 			asked.more[string(key)] = append(asked.more[string(key)], doc)
 		}
-		if l.count, l.bytes = l.count+1, l.bytes+len(doc); l.bytes > budget && l.events > 1 {
+		l.count, l.bytes = l.count+1, l.bytes+len(doc)
+		if l.bytes > budget && l.events > 1 {
 			return errOverflow
 		}
 		return nil
@@ -139,7 +141,8 @@ func (f *feed) find(ctx context.Context, q query, ids bson.RawValue, n int, late
 	err = read("majority", "afterClusterTime", bson.E{Key: "collectionUUID", Value: bson.Binary{Subtype: bson.TypeBinaryUUID, Data: []byte(q.uuid)}})
 	if code(err) == codeOtherCollection {
 		var ended bool
-		if ended, err = f.hasEnded(ctx, q); err == nil && !ended {
+		ended, err = f.hasEnded(ctx, q)
+		if err == nil && !ended {
 			err = read("majority", "afterClusterTime")
 		}
 	}
@@ -162,7 +165,8 @@ func (f *feed) hasEnded(ctx context.Context, q query) (bool, error) {
 		return ended, nil
 	}
 	ns := q.watch.namespace
-	if ended = !f.server.sharded; !ended {
+	ended = !f.server.sharded
+	if !ended {
 		now, err := f.clusterNow(ctx)
 		if err == nil {
 			ends := field("operationType", field("$in", []string{"drop", "rename", "invalidate"}))
@@ -172,7 +176,8 @@ func (f *feed) hasEnded(ctx context.Context, q query) (bool, error) {
 			return false, err
 		}
 	}
-	if f.ended[q.uuid] = ended; ended {
+	f.ended[q.uuid] = ended
+	if ended {
 		f.log.Warn("the collection has since been dropped or renamed, so its last updates come without their documents",
 			"collection", ns.String(), "from", q.at)
 	}

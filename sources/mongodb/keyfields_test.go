@@ -61,7 +61,8 @@ func TestWithNoRoomForOwnersNeitherDocumentOverwritesTheOther(t *testing.T) {
 	for _, doc := range docs {
 		r.backlog.events = []pipeline.Event{{Op: pipeline.OpReplace, Namespace: orders, Key: "1", Document: doc}}
 		r.backlog.details = []detail{{watch: r.feed.watched.of(orders), key: fields.keyOf(doc), fields: fields}}
-		if r.settle(0, docs, false); r.backlog.events[0].Defect == nil {
+		r.settle(0, docs, false)
+		if r.backlog.events[0].Defect == nil {
 			t.Errorf("the replacement of %s is applied", doc)
 		}
 	}

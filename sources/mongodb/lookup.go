@@ -75,7 +75,8 @@ func (r *reader) lookUp(ctx context.Context, n int) (int, *lookups, error) {
 		end := n
 		if len(wanted) > r.lookupLimit {
 			over := wanted[r.lookupLimit]
-			switch end = b.through(b.events[over].ClusterTime - 1); {
+			end = b.through(b.events[over].ClusterTime - 1)
+			switch {
 			case end > 0:
 			case whole:
 				end = firstTime
@@ -126,11 +127,13 @@ func (r *reader) learnKeyFields(ctx context.Context, n int) error {
 		}
 		if d.watch != last {
 			ask := r.feed.keyFieldsOf
-			if last = d.watch; last.byDocumentKey {
+			last = d.watch
+			if last.byDocumentKey {
 				ask = r.feed.requireKeyFields
 			}
 			var err error
-			if fields, err = ask(ctx, e.Namespace); err != nil {
+			fields, err = ask(ctx, e.Namespace)
+			if err != nil {
 				return err
 			}
 		}

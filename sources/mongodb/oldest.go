@@ -9,9 +9,9 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-var _ pipeline.Retainer = (*feed)(nil)
+var _ pipeline.OldestReader = (*feed)(nil)
 
-// Oldest implements pipeline.Retainer. mongos, and a server whose user may not read local.oplog.rs, refuse.
+// Oldest implements pipeline.OldestReader. mongos, and a server whose user may not read local.oplog.rs, refuse.
 // Of the feed it uses only the client, so it is safe beside the reader.
 func (f *feed) Oldest(ctx context.Context) (checkpoint.Time, error) {
 	reply, err := run[struct {

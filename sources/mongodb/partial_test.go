@@ -50,7 +50,8 @@ func TestSpanIsPartialExactlyWhenItEndsInsideATransaction(t *testing.T) {
 			}
 		}
 		b.exhausted()
-		if takeAll(); given != len(writes) {
+		takeAll()
+		if given != len(writes) {
 			rt.Fatalf("%d of %d events came without a further write", given, len(writes))
 		}
 	})

@@ -43,7 +43,8 @@ func (f *feed) firstEvent(ctx context.Context, on scope, filter bson.D, from, un
 			return at, err == nil, err
 		}
 		// mongos replies when the time is up, whether or not its shards have.
-		if _, at, err = tokenOrder(nil, b.token); err != nil || at > until || !f.server.sharded || b.last {
+		_, at, err = tokenOrder(nil, b.token)
+		if err != nil || at > until || !f.server.sharded || b.last {
 			return 0, false, err
 		}
 	}

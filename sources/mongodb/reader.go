@@ -141,7 +141,8 @@ func (r *reader) fetch(ctx context.Context) error {
 	}
 	count := b.count()
 	full := count == r.batchSize
-	if r.await = idleAwait; count > 0 {
+	r.await = idleAwait
+	if count > 0 {
 		r.await = closingAwait
 		// It grows by steps, so that the sink has work while the first large reply is read.
 		r.batchSize = min(max(1, batchBytes/(len(b.events)/count)), max(2*r.batchSize, scanBatch), maxBatch)
@@ -203,7 +204,8 @@ func (r *reader) receive(ctx context.Context) (batch, error) {
 // events that it held back are too few to make the next sampling cursor leave again.
 func (r *reader) steerScan(watched, count int) {
 	r.batchSize = min(r.batchSize, scanBatch)
-	if r.dense += watched; watched*10 < count*9 {
+	r.dense += watched
+	if watched*10 < count*9 {
 		r.dense = 0
 	}
 	if r.feed.plan.singly {

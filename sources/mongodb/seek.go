@@ -34,13 +34,13 @@ func (f *feed) Now(ctx context.Context) (checkpoint.Checkpoint, error) {
 	})
 }
 
-// Head implements pipeline.Pacer.
+// Head implements pipeline.HeadReader.
 func (f *feed) Head(ctx context.Context, mark checkpoint.Checkpoint) (checkpoint.Position, error) {
 	s, err := f.describe(ctx)
 	return after(mark.Position, s.now), f.classify(err)
 }
 
-// Nudge implements pipeline.Pacer. A replica set's cursor needs none.
+// Nudge implements pipeline.HeadReader. A replica set's cursor needs none.
 func (f *feed) Nudge(ctx context.Context) {
 	if f.server.name == "" {
 		ctx, cancel := context.WithTimeout(ctx, nudgeTimeout)
@@ -126,7 +126,8 @@ func (f *feed) place(ctx context.Context, where func(server) (checkpoint.Checkpo
 // Past implements pipeline.Seeker.
 func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.Checkpoint) (to checkpoint.Checkpoint, lost string, err error) {
 	defer func() { err = f.classify(err) }()
-	if f.server, err = f.describe(ctx); err != nil {
+	f.server, err = f.describe(ctx)
+	if err != nil {
 		return to, "", err
 	}
 	identity, evidence, err := f.recognise(ctx, mark)

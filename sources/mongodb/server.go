@@ -83,7 +83,8 @@ func (f *feed) describe(ctx context.Context) (server, error) {
 			Err: fmt.Errorf("MongoDB is at version %v", build.Version), Remedy: "Upgrade it to 6.0 or later"}
 	}
 	s := h.server()
-	if s.version = build.Version[0]; s.sharded {
+	s.version = build.Version[0]
+	if s.sharded {
 		s.now, err = f.clusterNow(ctx)
 	} else {
 		s.now, err = f.majorityNow(ctx, h)
@@ -127,7 +128,8 @@ func (f *feed) majorityNow(ctx context.Context, h hello) (checkpoint.Time, error
 		}
 		time.Sleep(majorityPoll)
 		var err error
-		if h, err = f.hello(ctx); err != nil {
+		h, err = f.hello(ctx)
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -70,7 +70,8 @@ func TestSpansEndAtClosedTimesHoweverRepliesAreCut(t *testing.T) {
 			add(t, r, reply(last, events...))
 		}
 		r.backlog.exhausted()
-		if take(); next != len(times) || r.last.Through != times[next-1] {
+		take()
+		if next != len(times) || r.last.Through != times[next-1] {
 			rt.Fatalf("%d of %d events came, through %s", next, len(times), r.last.Through)
 		}
 	})

@@ -82,7 +82,8 @@ func parseToken(text string) (bson.Raw, error) {
 	token := bson.Raw(bsoncore.NewDocumentBuilder().AppendString("_data", data).Build())
 	var err error
 	if hasWhole {
-		if token, err = base64.StdEncoding.DecodeString(whole); err == nil {
+		token, err = base64.StdEncoding.DecodeString(whole)
+		if err == nil {
 			err = bsonjson.Walk(token, func([]byte, bson.RawValue) error { return nil })
 		}
 	}

@@ -45,7 +45,8 @@ func run(ctx context.Context, in io.Reader, out io.Writer, keep bool) (err error
 	d := &demo{out: out}
 	d.step("Build tidemark, and start MongoDB and Postgres on loopback ports.")
 	d.say("The first run may have to install the servers, which takes a few minutes.")
-	if d.rig, err = rig.Start(ctx, rig.Options{}); err != nil {
+	d.rig, err = rig.Start(ctx, rig.Options{})
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.close()) }()

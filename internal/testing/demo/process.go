@@ -53,7 +53,8 @@ func (d *demo) awaitChanges(ctx context.Context, count int64) error {
 func (d *demo) awaitStatus(ctx context.Context, what string, holds func(rig.Status) bool) (rig.Status, error) {
 	var status rig.Status
 	err := d.await(ctx, what, func() (done bool, err error) {
-		if status, err = d.rig.Status(ctx); err == nil && status.State == "halted" {
+		status, err = d.rig.Status(ctx)
+		if err == nil && status.State == "halted" {
 			err = errors.New("the stream has halted")
 		}
 		return holds(status), err

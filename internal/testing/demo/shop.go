@@ -103,7 +103,8 @@ func (s *shop) exchange(ctx context.Context, n int) error {
 	// The driver may run the function again, so nothing is counted before the commit.
 	var returned *mongo.UpdateResult
 	if _, err := session.WithTransaction(ctx, func(ctx context.Context) (_ any, err error) {
-		if returned, err = s.orders.UpdateByID(ctx, rig.OrderID(n), rig.SetStatus("returned")); err != nil {
+		returned, err = s.orders.UpdateByID(ctx, rig.OrderID(n), rig.SetStatus("returned"))
+		if err != nil {
 			return nil, err
 		}
 		return s.orders.InsertOne(ctx, rig.NewOrder(s.next, 0))

@@ -45,7 +45,8 @@ type demo struct {
 
 // step begins a numbered part of the story.
 func (d *demo) step(title string) {
-	if d.steps++; d.steps > 1 {
+	d.steps++
+	if d.steps > 1 {
 		fmt.Fprintln(d.out)
 	}
 	fmt.Fprintf(d.out, "%d. %s\n", d.steps, title)
@@ -64,7 +65,8 @@ func (d *demo) quote(text string) {
 
 func (d *demo) tell(ctx context.Context) error {
 	file := configuration
-	if d.streams = 1; d.startKafka(ctx) {
+	d.streams = 1
+	if d.startKafka(ctx) {
 		file, d.streams = file+bridgeConfiguration, 2
 	}
 	if err := d.shop.stock(ctx, existing); err != nil {

@@ -85,7 +85,8 @@ func (l *KafkaLink) reroute(reply kmsg.Response) (changed bool, err error) {
 			return
 		}
 		var address string
-		if address, err = l.route(net.JoinHostPort(*host, strconv.Itoa(int(*port)))); err == nil {
+		address, err = l.route(net.JoinHostPort(*host, strconv.Itoa(int(*port))))
+		if err == nil {
 			own := netip.MustParseAddrPort(address)
 			*host, *port, changed = own.Addr().String(), int32(own.Port()), true
 		}

@@ -124,7 +124,8 @@ func (l *Link) route(server string) (string, error) {
 	listener, ok := l.listeners[server]
 	if !ok {
 		var err error
-		if listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+		listener, err = net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
 			return "", fmt.Errorf("open a link: %w", err)
 		}
 		l.listeners[server] = listener

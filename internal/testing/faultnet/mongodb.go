@@ -46,7 +46,8 @@ func NewMongoDB(serverURL string) (*Link, error) {
 	l.newReaders = func() (requests, replies messageReader) { return readBytes, l.readMongoReply }
 	for i, host := range hosts {
 		var err error
-		if hosts[i], err = l.routeMember(host); err != nil {
+		hosts[i], err = l.routeMember(host)
+		if err != nil {
 			l.Close()
 			return nil, err
 		}
@@ -86,7 +87,8 @@ func (l *Link) readMongoReply(buf []byte, r *bufio.Reader) ([]byte, error) {
 	var rewritten []byte
 	switch {
 	case isHello(reply):
-		if rewritten, err = l.rewriteHello(reply); err != nil {
+		rewritten, err = l.rewriteHello(reply)
+		if err != nil {
 			return buf, err
 		}
 	case reply != nil && rewrite != nil:

@@ -50,7 +50,8 @@ func NewPostgres(serverURL string) (*PostgresLink, error) {
 	l := &PostgresLink{Link: newLink()}
 	l.newReaders = func() (requests, replies messageReader) { return readBytes, (&postgresReplies{link: l}).read }
 	var err error
-	if u.Host, err = l.route(net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port)))); err != nil {
+	u.Host, err = l.route(net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))))
+	if err != nil {
 		l.Close()
 		return nil, err
 	}

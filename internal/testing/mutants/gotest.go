@@ -46,7 +46,8 @@ func goTest(ctx context.Context, root string, s suite, flags ...string) (result,
 			r.failed = append(r.failed, event.Test)
 		}
 	}
-	switch r.output = output.String(); {
+	r.output = output.String()
+	switch {
 	case !built:
 		return r, fmt.Errorf("%s does not compile:\n%s", s, r.output)
 	case len(r.failed) > 0:

@@ -68,7 +68,8 @@ func TestFormatsMatchTheRealConnectors(t *testing.T) {
 			checkOffsetsTopic(t, theirBrokers, v, end)
 			bridge(t, db, ourBrokers, v, mongodb.StartAfter(start))
 			compared := compare(t, readTopics(t, theirBrokers, v.name+"."), readTopics(t, ourBrokers, v.name+"."))
-			if t.Logf("%d records compared", compared); compared == 0 {
+			t.Logf("%d records compared", compared)
+			if compared == 0 {
 				t.Fail()
 			}
 		})

@@ -59,7 +59,8 @@ func compareSnapshots(t *testing.T, db *mongo.Database, url string, w *servers.C
 				return nil
 			})
 			compared := compare(t, unordered(theirs), unordered(readTopics(t, ourBrokers, v.name+".")))
-			if t.Logf("%d records compared", compared); compared == 0 {
+			t.Logf("%d records compared", compared)
+			if compared == 0 {
 				t.Fail()
 			}
 		})

@@ -61,7 +61,8 @@ func (v variant) collections() []string {
 func (v variant) settings(mongoURL string) settings {
 	converter, s := "org.apache.kafka.connect.json.JsonConverter", v.debeziumSettings(mongoURL)
 	if v.ours.Format == kafka.FormatMongoKafka {
-		if s = v.mongoKafkaSettings(mongoURL); !v.ours.Schemas {
+		s = v.mongoKafkaSettings(mongoURL)
+		if !v.ours.Schemas {
 			converter = "org.apache.kafka.connect.storage.StringConverter"
 		}
 	}

@@ -87,10 +87,12 @@ func (r *Rig) startServers(ctx context.Context, opts Options) error {
 	r.mongoURL = set.URL()
 	r.Env = []string{"MONGODB_URL=" + set.URL(), "POSTGRES_URL=" + postgres.URL()}
 
-	if r.MongoDB, err = mongo.Connect(options.Client().ApplyURI(set.URL())); err != nil {
+	r.MongoDB, err = mongo.Connect(options.Client().ApplyURI(set.URL()))
+	if err != nil {
 		return fmt.Errorf("connect to MongoDB: %w", err)
 	}
-	if r.Postgres, err = pgxpool.New(ctx, postgres.URL()); err != nil {
+	r.Postgres, err = pgxpool.New(ctx, postgres.URL())
+	if err != nil {
 		return fmt.Errorf("connect to Postgres: %w", err)
 	}
 	return nil

@@ -64,7 +64,8 @@ func appendMembers(out []byte, container bson.Raw, named bool) ([]byte, error) {
 		if named {
 			out = append(appendString(out, member.Key()), ':')
 		}
-		if out, err = appendValue(out, member.Value()); err != nil {
+		out, err = appendValue(out, member.Value())
+		if err != nil {
 			return nil, err
 		}
 	}

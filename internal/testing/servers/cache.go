@@ -50,7 +50,8 @@ func (w wanted) fromCache(ctx context.Context) (string, error) {
 	}
 	installer, ok := findInstaller()
 	if w.debian {
-		if installer, err = exec.LookPath(debianInstaller); err != nil {
+		installer, err = exec.LookPath(debianInstaller)
+		if err != nil {
 			return "", fmt.Errorf("%s was not found: put %s on PATH, as with brew install %s", w.title, w.programs[0], w.pkg)
 		}
 		ok = true

@@ -109,7 +109,8 @@ func (c *Cluster) startRouting(ctx context.Context) (err error) {
 	opts := c.mongodOptions("--configsvr",
 		// Resharding otherwise takes minutes, however little data there is.
 		"--setParameter", "reshardingMinimumOperationDurationMillis=0")
-	if c.config, err = startReplicaSet(ctx, c.program, "config", opts); err != nil {
+	c.config, err = startReplicaSet(ctx, c.program, "config", opts)
+	if err != nil {
 		return err
 	}
 	// If the shards have no estimate ready when resharding first asks for one,

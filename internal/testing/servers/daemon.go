@@ -93,7 +93,8 @@ func (d *daemon) launch(ctx context.Context) error {
 	defer func() { _ = log.Close() }()
 	cmd := d.command(d.port)
 	cmd.Stdout, cmd.Stderr = log, log
-	if d.proc, err = supervise.Start(cmd, d.cleanup); err != nil {
+	d.proc, err = supervise.Start(cmd, d.cleanup)
+	if err != nil {
 		return fmt.Errorf("start %s: %w", d.name, err)
 	}
 	err = poll(ctx, d.name+" to start", func(context.Context) error {

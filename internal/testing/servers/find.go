@@ -78,7 +78,8 @@ func Find(ctx context.Context, name, version string) (string, error) {
 	}
 	if p.refuseRoot {
 		var err error
-		if w.user, err = unprivileged(); err != nil {
+		w.user, err = unprivileged()
+		if err != nil {
 			return "", err
 		}
 	}

@@ -50,7 +50,8 @@ func StartKafka(ctx context.Context, opts KafkaOptions) (*Kafka, error) {
 	}
 	var k *Kafka
 	for range portAttempts {
-		if k, err = startKafka(ctx, release, opts); !errors.Is(err, errPortTaken) {
+		k, err = startKafka(ctx, release, opts)
+		if !errors.Is(err, errPortTaken) {
 			break
 		}
 	}
@@ -81,7 +82,8 @@ func startKafka(ctx context.Context, release kafkaRelease, opts KafkaOptions) (*
 
 func (k *Kafka) configure(release kafkaRelease, opts KafkaOptions) (err error) {
 	if opts.Auth {
-		if k.login, err = k.newLogin(); err != nil {
+		k.login, err = k.newLogin()
+		if err != nil {
 			return fmt.Errorf("make certificates for Kafka: %w", err)
 		}
 	}

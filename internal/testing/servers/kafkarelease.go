@@ -34,10 +34,12 @@ func findKafka(ctx context.Context, version string) (r kafkaRelease, err error) 
 	if !kafkaVersion.MatchString(version) {
 		return r, fmt.Errorf("%q is not a whole version of Kafka 4, such as %s", version, defaultKafkaVersion)
 	}
-	if r.java, err = Java(ctx); err != nil {
+	r.java, err = Java(ctx)
+	if err != nil {
 		return r, err
 	}
-	if r.jars, err = MavenJars(ctx, "kafka-"+version, "org.apache.kafka:kafka_2.13:"+version, kafkaLogger); err != nil {
+	r.jars, err = MavenJars(ctx, "kafka-"+version, "org.apache.kafka:kafka_2.13:"+version, kafkaLogger)
+	if err != nil {
 		return r, err
 	}
 	if err := buildOnce(ctx, r.template(), func(work, result string) error { return r.format(ctx, work, result) }); err != nil {

@@ -127,7 +127,8 @@ func TestTakenPortIsGivenUp(t *testing.T) {
 	defer func() { _ = taken.Close() }()
 	picks := 0
 	takenFirst := func() int {
-		if picks++; picks == 1 {
+		picks++
+		if picks == 1 {
 			return taken.Addr().(*net.TCPAddr).Port
 		}
 		return freePort()

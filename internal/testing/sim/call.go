@@ -170,7 +170,7 @@ func delay(ctx context.Context, fate Fate) error {
 			heartbeat.From(ctx).Beat()
 		}
 		if fate.Looping {
-			heartbeat.From(ctx).Send().Answered()
+			heartbeat.From(ctx).RequestSent().RequestAnswered()
 		}
 	}
 	return ctx.Err()

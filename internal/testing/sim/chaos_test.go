@@ -53,7 +53,8 @@ func (c chaos) fate(call sim.Call) sim.Fate {
 		fate.Delay = d.upTo(400 * time.Millisecond)
 	}
 	if c.copies && time.Now().Before(c.calm) {
-		if fate.Split = d.oneIn(4); d.oneIn(8) {
+		fate.Split = d.oneIn(4)
+		if d.oneIn(8) {
 			fate.Age = time.Minute
 		}
 	}
@@ -126,7 +127,8 @@ func spoil(d dice, call sim.Call, fate *sim.Fate) {
 	case sim.Acquire, sim.Fence, sim.Renew, sim.Release, sim.Post:
 		fate.Lands = d.oneIn(2)
 	case sim.Commit, sim.Rewrite:
-		if fate.Lands = !d.oneIn(3); fate.Lands && d.oneIn(2) {
+		fate.Lands = !d.oneIn(3)
+		if fate.Lands && d.oneIn(2) {
 			fate.Late = d.upTo(2 * lease)
 		}
 		if call.Op == sim.Commit && !fate.Lands && d.oneIn(2) {

@@ -103,7 +103,8 @@ func (w *World) excuse(gap checkpoint.Gap) {
 			is.jumped = true
 		}
 		if slices.Contains(mark.Waived, e.position(mark.Position)) {
-			if is.waived = true; e.plain() {
+			is.waived = true
+			if e.plain() {
 				w.violate("%s was waived, though nothing is wrong with it", e.Name)
 			}
 		}

@@ -72,7 +72,8 @@ func (w *World) checkTargets(before state) {
 	}
 	counts := make([]int, len(ledger))
 	for i, lane := range ledger {
-		if counts[i] = w.log.count(lane.Checkpoint.Position); !bytes.Equal(lane.Plan, ledger[0].Plan) {
+		counts[i] = w.log.count(lane.Checkpoint.Position)
+		if !bytes.Equal(lane.Plan, ledger[0].Plan) {
 			w.violate("the plan has changed in one of %d lanes", len(ledger))
 		}
 	}

@@ -133,7 +133,8 @@ func (w *World) finish(tx *transaction, late time.Duration, store func()) error 
 	if tx.ended {
 		return errEnded
 	}
-	if tx.inFlight = late > 0; tx.inFlight {
+	tx.inFlight = late > 0
+	if tx.inFlight {
 		time.AfterFunc(late, func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()

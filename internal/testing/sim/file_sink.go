@@ -102,7 +102,7 @@ type fileAttempt struct {
 
 var _ interface {
 	pipeline.Walker
-	pipeline.Surveyor
+	pipeline.TargetReader
 } = (*fileAttempt)(nil)
 
 // write queues a change that is made on commit.
@@ -150,15 +150,15 @@ func (a *fileAttempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {
 	})
 }
 
-// Survey counts the keys of collections that the walk does not cover as met, so that its sweep leaves them.
-func (a *fileAttempt) Survey(ctx context.Context, walk pipeline.Walk, coverage pipeline.Coverage) (pipeline.SurveyResult, error) {
-	result := pipeline.SurveyFinished
+// ReadTarget counts the keys of collections that the walk does not cover as met, so that its sweep leaves them.
+func (a *fileAttempt) ReadTarget(ctx context.Context, walk pipeline.Walk, coverage pipeline.Coverage) (pipeline.ReadTargetResult, error) {
+	result := pipeline.ReadTargetFinished
 	err := a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(fate Fate) error {
 		if a.tx.ended {
 			return errEnded
 		}
 		if fate.Unreadable {
-			result = pipeline.SurveyFailed
+			result = pipeline.ReadTargetFailed
 		}
 		a.writes = append(a.writes, func(c *contents) {
 			for _, collection := range Collections {

@@ -64,7 +64,8 @@ func (r *reader) openCursor(Fate) error {
 	w.checkOpen(r.request, r.p.markFor(r.request))
 	if r.request.Method != recovery.StartAt {
 		t := w.log.tokens[r.request.Token]
-		if from = t.time + 1; t.kind == dropToken {
+		from = t.time + 1
+		if t.kind == dropToken {
 			r.invalidate = t.time
 		}
 	}
@@ -87,7 +88,8 @@ func (r *reader) cut(fate Fate) pipeline.Span {
 	}
 	if r.invalidate != 0 {
 		c := r.checkpoint(r.invalidate, invalidateToken)
-		if r.ended = true; !c.Position.After(at) {
+		r.ended = true
+		if !c.Position.After(at) {
 			c.Position = at.Next()
 		}
 		return pipeline.Span{Checkpoint: c}
@@ -137,7 +139,8 @@ func take(entries []*entry, limit int) []*entry {
 		if entries[i].time == entries[i-1].time {
 			continue
 		}
-		if limit--; limit == 0 || entries[i].drop || entries[i-1].drop {
+		limit--
+		if limit == 0 || entries[i].drop || entries[i-1].drop {
 			return entries[:i]
 		}
 	}

@@ -89,7 +89,8 @@ func (s *schedule) holdLanes() {
 	for time.Sleep(d.upTo(storm / 2)); s.stormy(); time.Sleep(d.upTo(storm / 4)) {
 		lane, length, commits := d.IntN(maxLanes)/(1+d.IntN(2)), d.upTo(2*lease), d.oneIn(2)
 		if holder, ok := s.world.Hold(lane, "a stranger"); ok {
-			if time.Sleep(length); commits {
+			time.Sleep(length)
+			if commits {
 				holder.Commit()
 			} else {
 				holder.Rollback()

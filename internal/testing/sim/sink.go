@@ -40,7 +40,8 @@ func (s sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, er
 		}
 		db.save()
 		db.epoch, db.owner, db.expires, db.report = db.epoch+1, s.p.name, time.Now().Add(bid.Lease), bid.Report
-		if l.epoch = db.epoch; len(db.stamps) == 0 {
+		l.epoch = db.epoch
+		if len(db.stamps) == 0 {
 			db.stamps = []dedup.Epoch{l.epoch}
 		}
 		w.note("%s takes the lease in epoch %d", s.p.name, l.epoch)

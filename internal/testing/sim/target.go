@@ -92,7 +92,8 @@ func own[K comparable, V any](m map[K]V) map[K]V {
 }
 
 func (t *table) set(d id, value int) {
-	if t.rows[d] = value; value == 0 {
+	t.rows[d] = value
+	if value == 0 {
 		delete(t.rows, d)
 	}
 }
@@ -106,7 +107,8 @@ func (w *World) Damage(target, key string) {
 	w.note("%s is damaged in %s", key, target)
 	w.db.save()
 	t, d := w.db.edit(target), id{namespace.Collection, key}
-	if t.excuse(d); t.rows[d] == 0 {
+	t.excuse(d)
+	if t.rows[d] == 0 {
 		t.set(d, -1)
 	} else {
 		t.set(d, 0)

@@ -157,7 +157,8 @@ func (s *walkSchedule) operate() {
 	d := newDice(s.seed, "operator")
 	damages := d.oneIn(2)
 	for n := 0; ; n++ {
-		if time.Sleep(d.upTo(storm / 4)); !s.stormy() {
+		time.Sleep(d.upTo(storm / 4))
+		if !s.stormy() {
 			return
 		}
 		targets, options, roll := s.releases[s.newest()], s.options(d), d.IntN(8)

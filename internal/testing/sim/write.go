@@ -90,7 +90,8 @@ func (w *World) give(t *table, e *pipeline.Event, version *entry, source documen
 }
 
 func (t *table) compare(d id, value int) {
-	switch t.checked++; {
+	t.checked++
+	switch {
 	case t.met[d] == void:
 	case t.rows[d] == value:
 		t.met[d] = agrees
@@ -158,11 +159,13 @@ func (a *targetAttempt) Sweep(ctx context.Context, walk pipeline.Walk) (done boo
 		a.write(walk.Target, func(t *table, _ documents) {
 			w.checkWalk(t, walk)
 			for _, d := range left[:min(len(left), sweptAtOnce)] {
-				if t.met[d] = extra; walk.Mode == pipeline.WalkRepair {
+				t.met[d] = extra
+				if walk.Mode == pipeline.WalkRepair {
 					t.set(d, 0)
 				}
 			}
-			if t.swept = last; last && walk.Mode == pipeline.WalkRepair {
+			t.swept = last
+			if last && walk.Mode == pipeline.WalkRepair {
 				t.spoiled = false
 				maps.DeleteFunc(t.excused, func(_ id, during string) bool { return during != walk.ID })
 			} else if last {
@@ -182,7 +185,8 @@ func (a *targetAttempt) Retry(ctx context.Context, entries []pipeline.Parked) er
 				if p.Event.Op != pipeline.OpDelete {
 					version = w.log.entryOf(&p.Event)
 				}
-				if w.checkRead(t, idOf(&p.Event), version, source); w.upsert(t, idOf(&p.Event), version) {
+				w.checkRead(t, idOf(&p.Event), version, source)
+				if w.upsert(t, idOf(&p.Event), version) {
 					w.db.unpark(p.Number)
 				}
 			})

@@ -47,7 +47,8 @@ func startAndReadID(cmd *exec.Cmd, opts Options) (p *Process, id int, err error)
 	}
 	defer func() { _, _ = r.Close(), w.Close() }()
 	cmd.Stdout = w
-	if p, err = Start(cmd, opts); err == nil {
+	p, err = Start(cmd, opts)
+	if err == nil {
 		_, err = fmt.Fscan(r, &id)
 	}
 	return p, id, err

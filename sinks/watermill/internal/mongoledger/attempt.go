@@ -107,7 +107,8 @@ func (a *attempt) postpone(lane checkpoint.Lane) (before string, fenced, postpon
 	}
 	state := &l.lanes[a.lane]
 	a.mattered = a.mattered || len(a.kept) > 0 || lane.Revision != state.now.Revision || lane.Applied != state.now.Applied
-	if postponed = !a.mattered && time.Since(l.active) > idleAfter; postponed {
+	postponed = !a.mattered && time.Since(l.active) > idleAfter
+	if postponed {
 		state.now, state.unsaved = lane, true
 	}
 	return state.stored, true, postponed

@@ -76,7 +76,8 @@ func (l *Ledger) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease,
 		}}},
 		options.FindOneAndUpdate().SetReturnDocument(options.After).SetProjection(bson.M{"format": 1, "epoch": 1})))
 	if errors.Is(err, mongo.ErrNoDocuments) {
-		if doc, err = find(ctx, l.latest, bid.Stream, bson.M{"owner": 1}); err == nil {
+		doc, err = find(ctx, l.latest, bid.Stream, bson.M{"owner": 1})
+		if err == nil {
 			err = &dedup.HeldError{Owner: cmp.Or(doc.Owner, "another process")}
 		}
 	}

@@ -86,10 +86,12 @@ func (l *Ledger) Read(ctx context.Context, stream string) (record pipeline.Recor
 	if err != nil {
 		return record, err
 	}
-	if record.Report, record.Parked = raw(doc.Report), doc.CountParked; doc.Held {
+	record.Report, record.Parked = raw(doc.Report), doc.CountParked
+	if doc.Held {
 		record.Owner = doc.Owner
 	}
-	if record.Ledger, err = decodeAll[checkpoint.Lane]("a lane", doc.Lanes); err == nil {
+	record.Ledger, err = decodeAll[checkpoint.Lane]("a lane", doc.Lanes)
+	if err == nil {
 		record.Gaps, err = decodeAll[checkpoint.Gap]("a gap", doc.Gaps)
 	}
 	return record, err

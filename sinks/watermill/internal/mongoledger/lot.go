@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
@@ -17,7 +18,6 @@ import (
 const (
 	// maxParkedBytes keeps the stream's document far below MongoDB's 16 MiB. It is about 10,000 entries.
 	maxParkedBytes = 4 << 20
-	maxReasonBytes = 2000
 )
 
 var _ parking.Lot = (*attempt)(nil)
@@ -81,8 +81,8 @@ func (a *attempt) Keep(_ context.Context, target string, e *pipeline.Event, reas
 		return err
 	}
 	why := reason.Error()
-	if len(why) > maxReasonBytes {
-		why = why[:maxReasonBytes] + "..."
+	if len(why) > limits.MaxReasonBytes {
+		why = why[:limits.MaxReasonBytes] + "..."
 	}
 	s := &slot{entry{Target: target, Event: event, Reason: strings.ToValidUTF8(why, "\uFFFD"), At: time.Now()}, document{e.Match, e.Key}}
 

@@ -11,8 +11,7 @@ import (
 )
 
 const (
-	format  = 1
-	maxGaps = 20
+	format = 1
 )
 
 // stored is a stream's document. All that must commit together is in it, so that no write needs a

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 )
 
 var errOwnAttempt = &dedup.BusyError{Holder: "an attempt of this process that has not ended"}
@@ -88,7 +89,7 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 		if err != nil {
 			return err
 		}
-		update["$push"] = bson.M{"gaps": bson.M{"$each": gaps, "$slice": -maxGaps}}
+		update["$push"] = bson.M{"gaps": bson.M{"$each": gaps, "$slice": -limits.MaxGaps}}
 	}
 	if done, err := swap(ctx, l, fence, "lanes", before, update); err != nil {
 		return err
