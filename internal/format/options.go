@@ -21,9 +21,37 @@ const (
 	DeletesRewrite   = "rewrite"
 )
 
-// CheckName returns an error unless the name is empty or a format's.
+// Names lists the values of Options.Format, and UnwrapModes those of Options.Unwrap.
+var (
+	Names       = []string{Tidemark, Debezium, MongoKafka}
+	UnwrapModes = []string{DeletesTombstone, DeletesDrop, DeletesRewrite}
+)
+
+// DefaultTopicPrefix returns a format's topic prefix for a configuration file that gives none.
+func DefaultTopicPrefix(name string) string {
+	if name == MongoKafka {
+		return ""
+	}
+	return "cdc"
+}
+
+// DefaultUnwrap returns what the format's connector does with a delete when it unwraps documents.
+func DefaultUnwrap(name string) string {
+	if name == MongoKafka {
+		return DeletesDrop
+	}
+	return DeletesTombstone
+}
+
+// Validate returns an error if an option is invalid, or contradicts another.
+func (o Options) Validate() error {
+	_, err := New(o)
+	return err
+}
+
+// CheckName returns an error unless the name is empty or one of Names.
 func CheckName(name string) error {
-	if name != "" && name != Tidemark && name != Debezium && name != MongoKafka {
+	if name != "" && !slices.Contains(Names, name) {
 		return fmt.Errorf("unknown format %q: use tidemark, debezium or mongo-kafka", name)
 	}
 	return nil

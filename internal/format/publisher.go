@@ -7,16 +7,18 @@ import (
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 // This file has what the sinks that publish in these formats must agree on.
 
-// Needs selects collections by name and by pattern, or with neither all of them, less those that match one of
-// exclude or of ExcludeCollections. Each need has all the exclusions, for the source to apply and to check.
-func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp) (needs []pipeline.Need) {
-	_, err := New(o) // which the sink reports
-	shared := pipeline.Need{Documents: err == nil && o.Unwrap != "", DocumentKey: o.DocumentKey}
+// Needs selects the named collections and those that match a pattern, or all collections if both lists are empty. It
+// omits those that match exclude or ExcludeCollections, and no pattern selects the collection of MongoDB ledgers.
+// Each need has all the exclusions, for the source to apply and to check, and the Fingerprint as its Mapping.
+func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp, sinkSettings ...string) (needs []pipeline.Need) {
+	// Invalid options are reported by the sink, so they are ignored here.
+	shared := pipeline.Need{Documents: o.Unwrap != "" && o.Validate() == nil, DocumentKey: o.DocumentKey, Mapping: o.Fingerprint(sinkSettings...)}
 	shared.Exclusions, _ = o.exclusions()
 	for _, pattern := range exclude {
 		shared.Exclusions = append(shared.Exclusions, pipeline.Exclusion{Setting: excludeCollections, Pattern: pattern})
@@ -35,6 +37,7 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp)
 	for _, pattern := range patterns {
 		need := shared
 		need.Pattern, need.Except = pattern, except
+		ledgercollection.Exclude(&need)
 		needs = append(needs, need)
 	}
 	return needs

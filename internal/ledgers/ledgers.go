@@ -23,7 +23,7 @@ func Matches(name string) bool {
 
 // Exclude keeps a need's pattern, if it has one, from selecting a ledger's collection.
 func Exclude(need *pipeline.Need) {
-	if need.Pattern != nil {
+	if need.Pattern != nil && !slices.ContainsFunc(need.Except, func(re *regexp.Regexp) bool { return re.String() == patterns[1].String() }) {
 		need.Except = slices.Concat(need.Except, patterns)
 	}
 }

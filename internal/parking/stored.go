@@ -1,4 +1,3 @@
-// Package parking holds the form in which sinks store a parked event.
 package parking
 
 import (

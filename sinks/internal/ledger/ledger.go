@@ -1,0 +1,29 @@
+// Package ledger declares what a ledger does for an at-least-once sink, beyond what any pipeline.Sink does: it parks
+// the events that the sink could not write. The Postgres sink and mongoledger implement it.
+package ledger
+
+import (
+	"context"
+
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// Lease is a lease whose attempts can park events for another sink.
+type Lease interface {
+	pipeline.Lease
+	// BeginAsLedger is Begin with a more precise result.
+	BeginAsLedger(ctx context.Context, lane int) (Attempt, dedup.Row, error)
+}
+
+// Attempt parks events by reference, so it keeps at most one entry for each document. Its changes take effect only
+// on Commit.
+type Attempt interface {
+	pipeline.Attempt
+	// Park stores an entry for the event. If its document has one, the new entry replaces it and keeps its number.
+	Park(ctx context.Context, target string, e *pipeline.Event, reason error) error
+	// Supersede removes the entries of the events' documents.
+	Supersede(ctx context.Context, events []*pipeline.Event) error
+	// Drop removes the entries with these numbers.
+	Drop(ctx context.Context, numbers []int64) error
+}
