@@ -76,17 +76,18 @@ type Table struct {
 
 // SQLColumn is a column as Postgres knows it.
 type SQLColumn struct {
-	Name     string
-	SQLType  string // as written in create table
-	OID      uint32 // of SQLType
-	ArrayOID uint32 // of an array of SQLType; 0 if that is an array itself
-	NotNull  bool
+	Name       string
+	SQLType    string // the type as CREATE TABLE spells it
+	OID        uint32 // the OID of SQLType
+	ArrayOID   uint32 // the OID of an array of SQLType, or 0 if SQLType is an array
+	ElementOID uint32 // the OID of SQLType's elements, or 0 if SQLType is not an array
+	NotNull    bool
 }
 
 func sqlColumn(t mapping.Type, name string, notNull bool) SQLColumn {
 	element, array := splitType(t)
 	if array {
-		return SQLColumn{Name: name, SQLType: element.sql + arraySuffix, OID: element.arrayOID, NotNull: notNull}
+		return SQLColumn{Name: name, SQLType: element.sql + arraySuffix, OID: element.arrayOID, ElementOID: element.oid, NotNull: notNull}
 	}
 	return SQLColumn{Name: name, SQLType: element.sql, OID: element.oid, ArrayOID: element.arrayOID, NotNull: notNull}
 }
