@@ -3,18 +3,33 @@ package postgres
 import (
 	"context"
 
+	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
 )
 
 const unparkDocuments = `
 delete from tidemark.parked
 where stream = $1 and key = any($2) and not whole and (key, collection) in (select unnest($2), unnest($3))`
 
-var _ parking.Lot = (*attempt)(nil)
+// AcquireAsLedger makes the sink an atleastonce.Ledger. Programs do not call it.
+func (s *Sink) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (ledger.Lease, error) {
+	l, err := s.Acquire(ctx, bid)
+	held, _ := l.(ledger.Lease)
+	return held, err
+}
 
-// Keep implements parking.Lot, for a sink that has its ledger here.
-func (a *attempt) Keep(ctx context.Context, target string, e *pipeline.Event, refusal error) error {
+func (l *lease) BeginAsLedger(ctx context.Context, lane int) (ledger.Attempt, dedup.Row, error) {
+	a, row, err := l.Begin(ctx, lane)
+	begun, _ := a.(ledger.Attempt)
+	return begun, row, err
+}
+
+var _ ledger.Attempt = (*attempt)(nil)
+
+// Park implements ledger.Attempt, for a sink that has its ledger here.
+func (a *attempt) Park(ctx context.Context, target string, e *pipeline.Event, refusal error) error {
 	event, err := parking.Encode(e, false)
 	if err != nil {
 		return err
@@ -32,8 +47,8 @@ func (a *attempt) Keep(ctx context.Context, target string, e *pipeline.Event, re
 	})
 }
 
-// Clear implements parking.Lot.
-func (a *attempt) Clear(ctx context.Context, events []*pipeline.Event) error {
+// Supersede implements ledger.Attempt.
+func (a *attempt) Supersede(ctx context.Context, events []*pipeline.Event) error {
 	if !a.anyParked || len(events) == 0 {
 		return nil
 	}
