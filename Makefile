@@ -4,8 +4,10 @@ FUZZTIME ?= 20s
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo devel))
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
+# These are modules of their own, so that the library does not depend on what only they need.
+MODULES := examples/redis monitor/browsertest
 
-.PHONY: build dist demo test lint servers browser chart screenshot test-sharded test-upgrade fixtures mutants soak fuzz compare-formats bench bench-peers
+.PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-upgrade fixtures mutants soak fuzz compare-formats bench bench-peers
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/tidemark ./cmd/tidemark
@@ -35,19 +37,22 @@ chart:
 	go test -count=1 -run TestChart ./docs -args -redraw
 
 screenshot: browser
-	go test -count=1 -run TestPageInChromium ./monitor -args -screenshot "$(CURDIR)/docs/status-page.png"
+	go -C monitor/browsertest test -count=1 . -args -screenshot "$(CURDIR)/docs/status-page.png"
 
 # Two packages at a time: the scenarios, and the others beside them. More would start too many servers.
 test: servers browser
 	TIDEMARK_SIM_SCHEDULES=800 go test -race -p 2 -count=1 -timeout 40m ./...
-	go -C examples/redis test -race -count=1 ./...
+	set -e; for module in $(MODULES); do go -C $$module test -race -count=1 ./...; done
 
 # The linter's cache holds paths, so one that another checkout has filled gives false findings.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint:
 	go build ./...
 	go vet -tags soak,peers,upgrade ./...
-	linter=$$($(INSTALL) golangci-lint=2.12) && "$$linter" run ./... && cd examples/redis && "$$linter" run ./...
+	linter=$$($(INSTALL) golangci-lint=2.12) && for module in . $(MODULES); do (cd $$module && "$$linter" run ./...) || exit 1; done
+
+tidy:
+	set -e; for module in . $(MODULES); do go -C $$module mod tidy $(TIDYFLAGS); done
 
 test-sharded: servers
 	go test -count=1 -timeout 30m -run TestSharded ./integration/scenarios

@@ -15,7 +15,7 @@ type Checkpoint struct {
 	// Time is where to open the source when Token cannot be used. No event after Position is
 	// earlier. Events at Time may be on either side of Position.
 	Time Time `json:"time"`
-	// Through is the closed time: every event up to and at it is at or before Position.
+	// Through is a closed time: no event at or before that time comes after Position.
 	Through Time `json:"through"`
 	// Token is the source's whole resume token, or empty when there is none to resume from.
 	Token string `json:"token,omitempty"`
@@ -28,7 +28,7 @@ type Checkpoint struct {
 	// Notes belong to the source, which gets them back when it is opened.
 	Notes json.RawMessage `json:"notes,omitempty"`
 	// Waived lists events after Position that would halt the stream, and that a policy or an
-	// operator has let it pass. A source leaves it empty.
+	// operator has let it skip. A source leaves it empty.
 	Waived []Position `json:"waived,omitempty"`
 }
 
@@ -37,7 +37,7 @@ func (c Checkpoint) MayPass(p Position) bool {
 	return !p.After(c.Position) || slices.Contains(c.Waived, p)
 }
 
-// Gap records that a stream passed over something, or went back, because it was told to.
+// Gap records that a stream skipped something, or went back, because it was told to.
 type Gap struct {
 	// Cause is the name of the fault that was passed, or "moved".
 	Cause string `json:"cause"`

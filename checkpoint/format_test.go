@@ -22,8 +22,9 @@ const (
 
 func wantStoredAs[T checkpoint.Lane | checkpoint.Gap](t *testing.T, value T, stored string) {
 	t.Helper()
-	if data, err := json.Marshal(value); err != nil || string(data) != stored {
-		t.Errorf("stored as %s, %v\nwant      %s", data, err, stored)
+	written := strings.Replace(stored, `{"format":1,`, `{"format":2,`, 1) // a lane is always written in the current format
+	if data, err := json.Marshal(value); err != nil || string(data) != written {
+		t.Errorf("stored as %s, %v\nwant      %s", data, err, written)
 	}
 	var read T
 	if err := json.Unmarshal([]byte(stored), &read); err != nil || !reflect.DeepEqual(read, value) {

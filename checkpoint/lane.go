@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	laneFormat = 2 // the JSON of a Lane. Format 1 has no plan.
+	laneFormat = 2 // the JSON of a Lane. Format 1, which has no plan, is still read.
 	laneHash   = 1 // the function in LaneOf
 )
 
@@ -25,8 +25,8 @@ type Lane struct {
 	Of int
 	// Applied counts the changes that the lane has applied.
 	Applied int64
-	// Plan belongs to the pipeline, which keeps there what has filled each target, and how far each copy
-	// has come. Revision rises whenever it changes. All lanes of a ledger have the same.
+	// Plan belongs to the pipeline, which records in it how each target was filled and how far each copy
+	// has come. Revision rises whenever it changes. All lanes of a ledger have the same plan.
 	Plan     json.RawMessage
 	Revision int64
 }
@@ -57,13 +57,9 @@ type storedLane struct {
 
 // MarshalJSON returns the stored form.
 func (l Lane) MarshalJSON() ([]byte, error) {
-	stored := storedLane{
+	return json.Marshal(storedLane{
 		Format: laneFormat, Hash: laneHash, Of: l.Of, Applied: l.Applied, Checkpoint: l.Checkpoint, Revision: l.Revision, Plan: l.Plan,
-	}
-	if len(l.Plan) == 0 {
-		stored.Format = 1
-	}
-	return json.Marshal(stored)
+	})
 }
 
 // UnmarshalJSON reads the stored form. Its error wraps ErrFormat.

@@ -52,7 +52,7 @@ func (l Ledger) Applied() int64 {
 	return sum
 }
 
-// Same reports whether every lane of l stands where it does in other, under the same plan.
+// Same reports whether every lane has the same position and the same revision of the plan in l and in other.
 func (l Ledger) Same(other Ledger) bool {
 	return slices.EqualFunc(l, other, func(a, b Lane) bool { return byPosition(a, b) == 0 && a.Revision == b.Revision })
 }
@@ -94,7 +94,7 @@ func (l Ledger) Move(to Checkpoint) Ledger {
 	return l.restart(to, max(len(l), 1))
 }
 
-// Waive returns the ledger with leave to pass the event at p.
+// Waive returns the ledger with permission to skip the event at p.
 func (l Ledger) Waive(p Position) Ledger {
 	next := slices.Clone(l)
 	for i := range next {
@@ -105,8 +105,8 @@ func (l Ledger) Waive(p Position) Ledger {
 	return next
 }
 
-// Waived returns the events after the mark that the stream has leave to pass: those that every lane
-// which has yet to pass them lists.
+// Waived returns the events after the mark that the stream may skip. Every lane that has not
+// passed such an event yet must list it.
 func (l Ledger) Waived() []Position {
 	return slices.DeleteFunc(slices.Clone(l.Mark().Waived), func(p Position) bool {
 		return slices.ContainsFunc(l, func(lane Lane) bool { return !lane.Checkpoint.MayPass(p) })

@@ -9,9 +9,9 @@ import (
 )
 
 // Position is a place in a stream. Positions are totally ordered, can be compared with ==,
-// and owe nothing to any client's clock. The zero Position is before all others.
+// and do not depend on any client's clock. The zero Position is before all others.
 type Position struct {
-	generation uint64 // raised when an operator moves the stream, so that a move back is still a move on
+	generation uint64 // raised when an operator moves the stream, so that positions still rise after a move back
 	order      string // bytes that sort as the source orders its events
 	step       uint64 // tells apart checkpoints at one place in the source
 }

@@ -26,7 +26,7 @@ const (
 
 // ErrRewound says that a lane is not as its holder left it: the sink has lost commits, as a crash
 // or a failover to a lagging replica can make it. The effects went with them, so reading the ledger
-// again and replaying from it mends all.
+// again and replaying from it repairs everything.
 var ErrRewound = errors.New("the ledger is behind what was committed to it")
 
 // BusyError is how a sink says that a live attempt holds a lane.
@@ -49,12 +49,12 @@ type Claim struct {
 	// Of is the number of lanes among which the events were shared.
 	Of         int
 	After, End checkpoint.Position
-	// Waived lists the events that the claimant means to pass by leave. That leave moved no position,
-	// so only its absence from the lane shows that the sink has lost it, and the gap with it.
+	// Waived lists the events that the holder has permission to skip. Storing that permission moved no position,
+	// so only its absence from the lane shows that the sink has lost it, together with its gap.
 	Waived []checkpoint.Position
-	// Revision is that of the plan under which the span was made, which decides what a copy is left.
+	// Revision identifies the plan under which the span was made. The plan decides which changes are left to a copy.
 	Revision int64
-	// Exact says that the span holds for one place in the stream alone, as a chunk of a copy does. Such
+	// Exact says that the span is valid only at one position, as a chunk of a copy is. Such
 	// spans are not cut the same way twice, so none is ever found APPLIED, whole or in part.
 	Exact bool
 }
@@ -71,12 +71,12 @@ func (c Claim) Decide(row Row, lockErr error) (Outcome, error) {
 		return "", err
 	}
 	stored := row.Lane.Checkpoint.Position
-	leaveLost := slices.ContainsFunc(c.Waived, func(p checkpoint.Position) bool { return !row.Lane.Checkpoint.MayPass(p) })
+	waiverLost := slices.ContainsFunc(c.Waived, func(p checkpoint.Position) bool { return !row.Lane.Checkpoint.MayPass(p) })
 	switch {
-	case row.Lane.Of != c.Of, c.After.After(stored), leaveLost:
+	case row.Lane.Of != c.Of, c.After.After(stored), waiverLost:
 		return "", ErrRewound
 	case row.Lane.Revision != c.Revision, c.Exact && stored != c.After:
-		return "", fmt.Errorf("%w, or a commit that was given up has landed since", ErrRewound)
+		return "", fmt.Errorf("%w, or a commit that the stream had abandoned has taken effect since", ErrRewound)
 	case c.End.After(stored):
 		return Claimed, nil
 	}

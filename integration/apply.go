@@ -17,7 +17,7 @@ import (
 // Apply gives hand-made changes to projectors, through the real sink and in one transaction. It
 // needs no MongoDB, and can be called any number of times on one pool.
 //
-// If a projector fails, or Postgres refuses the commit, nothing takes effect and Apply returns an
+// If a projector fails, or Postgres rejects the commit, nothing takes effect and Apply returns an
 // error that wraps theirs. It does not retry. A change that no stream could give these projectors,
 // such as one to a collection that none of them names, fails the test.
 //
@@ -40,17 +40,17 @@ func Apply[T any](t testing.TB, pool *pgxpool.Pool, changes []pipeline.Change[T]
 	if err != nil {
 		t.Fatal(err)
 	}
-	var refusal error
+	var rejection error
 	must(t, "apply the changes", func(ctx context.Context) (err error) {
-		refusal, err = applyEvents(ctx, sink, events)
+		rejection, err = applyEvents(ctx, sink, events)
 		return err
 	})
-	return refusal
+	return rejection
 }
 
 // applyEvents does for one span what the holder of a new stream would. It keeps the span's own
 // failure apart from any other, which a test that expects an error must not mistake for it.
-func applyEvents(ctx context.Context, sink pipeline.Sink, events []pipeline.Event) (refusal, err error) {
+func applyEvents(ctx context.Context, sink pipeline.Sink, events []pipeline.Event) (rejection, err error) {
 	if err := sink.Prepare(ctx); err != nil {
 		return nil, err
 	}

@@ -30,8 +30,8 @@ func StartShardedCluster(t testing.TB, opts ...Option) *ShardedCluster {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if settings.namedURL != "" {
-		return &ShardedCluster{t: t, access: connectMongo(t, settings.namedURL, true)}
+	if settings.externalURL != "" {
+		return &ShardedCluster{t: t, access: connectMongo(t, settings.externalURL, true)}
 	}
 	server, err := servers.StartCluster(t.Context(), settings.cluster)
 	if err != nil {
@@ -107,42 +107,42 @@ func (c *ShardedCluster) FailNextGetMore(code int, labels ...string) (fired <-ch
 
 func (c *ShardedCluster) addShard(ctx context.Context) (string, error) {
 	if c.server == nil {
-		return "", clusterKind.errNamed("a change of shards")
+		return "", clusterKind.errExternal("a change of shards")
 	}
 	return c.server.AddShard(ctx)
 }
 
 func (c *ShardedCluster) removeShard(ctx context.Context, name, into string) error {
 	if c.server == nil {
-		return clusterKind.errNamed("a change of shards")
+		return clusterKind.errExternal("a change of shards")
 	}
 	return c.server.RemoveShard(ctx, name, into)
 }
 
 func (c *ShardedCluster) detachShard(ctx context.Context, name, into string) error {
 	if c.server == nil {
-		return clusterKind.errNamed("a change of shards")
+		return clusterKind.errExternal("a change of shards")
 	}
 	return c.server.DetachShard(ctx, name, into)
 }
 
 func (c *ShardedCluster) stepDown(ctx context.Context) error {
 	if c.server == nil {
-		return clusterKind.errNamed("this fault")
+		return clusterKind.errExternal("this fault")
 	}
 	return c.server.StepDown(ctx)
 }
 
 func (c *ShardedCluster) wrapOplog(ctx context.Context) error {
 	if c.server == nil {
-		return clusterKind.errNamed("this fault")
+		return clusterKind.errExternal("this fault")
 	}
 	return c.server.WrapOplog(ctx)
 }
 
 func (c *ShardedCluster) failNextGetMore(ctx context.Context, code int, labels ...string) (<-chan struct{}, error) {
 	if c.server == nil {
-		return nil, clusterKind.errNamed("this fault")
+		return nil, clusterKind.errExternal("this fault")
 	}
 	return c.server.FailNextGetMore(ctx, code, labels...)
 }

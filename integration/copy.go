@@ -14,43 +14,43 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
-// chunksPerFault is what a fault takes of a copy: one that commits, and the one that it strikes in.
+// chunksPerFault is how many chunks of a copy each fault uses: one that commits, and one that the fault interrupts.
 const chunksPerFault = 2
 
-// tap is where a recorder stands: at one collection, within one of the sink's targets.
-type tap struct {
+// recordedTarget is one collection within one of the sink's targets, for which changes are recorded.
+type recordedTarget struct {
 	target, collection string
-	// named says that the recorder must ask for the target.
+	// named says that the recorder joins the target by its name.
 	named, noCopy bool
 }
 
-// taps returns one for each collection. Under a copy the targets get different changes, at different
+// recordedTargets returns one for each collection. Under a copy the targets get different changes, at different
 // times, so there is then one for each collection of each target.
-func (s *Scenario) taps() (taps []tap) {
+func (s *Scenario) recordedTargets() (recordedTargets []recordedTarget) {
 	if !s.Copy {
 		for _, collection := range s.collections() {
-			taps = append(taps, tap{collection: collection, noCopy: true})
+			recordedTargets = append(recordedTargets, recordedTarget{collection: collection, noCopy: true})
 		}
-		return taps
+		return recordedTargets
 	}
 	needs := postgres.New(nil, s.Projectors...).Needs()
 	for _, need := range needs {
 		unnamed := postgres.New(nil, postgres.Project[bson.Raw](need.Collection, nil)).Needs()[0].Target
-		t := tap{target: unnamed, collection: need.Collection}
+		t := recordedTarget{target: unnamed, collection: need.Collection}
 		if need.Target != unnamed && need.Refill != pipeline.RefillCompare { // nothing can join a Mirror's target
 			t.target, t.named = need.Target, true
 		}
 		t.noCopy = slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Target == t.target && n.NoCopy })
-		if !slices.Contains(taps, t) {
-			taps = append(taps, t)
+		if !slices.Contains(recordedTargets, t) {
+			recordedTargets = append(recordedTargets, t)
 		}
 	}
-	return taps
+	return recordedTargets
 }
 
-// initialCopy is what a trial knows of its stream's copy. Without one it is the zero value.
+// initialCopy is what a run knows of its stream's copy. Without one it is the zero value.
 type initialCopy struct {
-	// existing lists the documents that Setup has left, for each tap that is to get them.
+	// existing lists the documents that Setup has left, once for each target that copies them.
 	existing []document
 	// chunk is the number of documents that the copy may read in half a second, or 0 for any.
 	chunk int
@@ -59,60 +59,60 @@ type initialCopy struct {
 }
 
 // planCopy sizes the chunks so that the copy lasts about as long as the faults.
-func (tr *trial) planCopy(ctx context.Context, faults int) error {
-	for _, t := range tr.taps() {
+func (run *failoverRun) planCopy(ctx context.Context, faults int) error {
+	for _, t := range run.scenario.recordedTargets() {
 		if t.noCopy {
 			continue
 		}
-		documents, err := readDocuments(ctx, tr.databases.MongoDB.Collection(t.collection), bson.M{})
+		documents, err := readDocuments(ctx, run.databases.MongoDB.Collection(t.collection), bson.M{})
 		if err != nil {
 			return fmt.Errorf("list the documents of %s: %w", t.collection, err)
 		}
 		for key := range documents {
-			tr.copy.existing = append(tr.copy.existing, document{t.target, t.collection, key})
+			run.copy.existing = append(run.copy.existing, document{t.target, t.collection, key})
 		}
 	}
-	if len(tr.copy.existing) == 0 {
+	if len(run.copy.existing) == 0 {
 		return errors.New("the Scenario has Copy, but its Setup wrote no document that a projector would be given")
 	}
-	slices.SortFunc(tr.copy.existing, document.compare)
-	tr.copy.chunk = max(1, len(tr.copy.existing)/(chunksPerFault*(faults+1)))
+	slices.SortFunc(run.copy.existing, document.compare)
+	run.copy.chunk = max(1, len(run.copy.existing)/(chunksPerFault*(faults+1)))
 	return nil
 }
 
 // watchCopy returns when the copy or ctx has ended.
-func (tr *trial) watchCopy(ctx context.Context) {
+func (run *failoverRun) watchCopy(ctx context.Context) {
 	until(ctx, func() bool {
-		status, err := tr.status(ctx)
+		status, err := run.status(ctx)
 		if err == nil && len(status.Walks) == 0 {
-			tr.copy.end.Store(uint64(status.Mark.Through))
+			run.copy.end.Store(uint64(status.Mark.Through))
 		}
-		return !tr.copying()
+		return !run.copying()
 	})
 }
 
-// copying is for any goroutine.
-func (tr *trial) copying() bool { return tr.Copy && tr.copy.end.Load() == 0 }
+// copying reports whether the copy is still under way. Any goroutine may call it.
+func (run *failoverRun) copying() bool { return run.scenario.Copy && run.copy.end.Load() == 0 }
 
 // finishCopy lifts the copy's rate limit, at which it might never overtake the workload's inserts.
-func (tr *trial) finishCopy(ctx context.Context, lanes int) error {
-	if !tr.copying() {
+func (run *failoverRun) finishCopy(ctx context.Context, lanes int) error {
+	if !run.copying() {
 		return nil
 	}
-	tr.stopContenders()
-	tr.copy.chunk = 0
-	if err := tr.startContenders(ctx, lanes); err != nil {
+	run.stopRunners()
+	run.copy.chunk = 0
+	if err := run.startRunners(ctx, lanes); err != nil {
 		return err
 	}
-	return tr.await(ctx, "the copy to end", func() bool { return !tr.copying() })
+	return run.await(ctx, "the copy to end", func() bool { return !run.copying() })
 }
 
-// owedUnderCopy returns what the taps should have got, given the source's changes and the copies that they did get.
-func (tr *trial) owedUnderCopy(ctx context.Context, source, got []change) ([]change, error) {
+// expectedWithCopy returns what the targets should have received, given the source's changes and the copies that they received.
+func (run *failoverRun) expectedWithCopy(ctx context.Context, source, got []change) ([]change, error) {
 	var all []change
-	taps := tr.taps()
+	targets := run.scenario.recordedTargets()
 	for _, c := range source {
-		for _, t := range taps {
+		for _, t := range targets {
 			c.target = t.target
 			if t.collection == c.collection {
 				all = append(all, c)
@@ -120,11 +120,11 @@ func (tr *trial) owedUnderCopy(ctx context.Context, source, got []change) ([]cha
 		}
 	}
 	copies := func(d document) bool {
-		return slices.ContainsFunc(taps, func(t tap) bool { return t.target == d.target && !t.noCopy })
+		return slices.ContainsFunc(targets, func(t recordedTarget) bool { return t.target == d.target && !t.noCopy })
 	}
-	want, err := owed(tr.copy.existing, all, got, copies, checkpoint.Time(tr.copy.end.Load()))
+	want, err := expectedChanges(run.copy.existing, all, got, copies, checkpoint.Time(run.copy.end.Load()))
 	if err == nil {
-		err = tr.checkSnapshots(ctx)
+		err = run.checkSnapshots(ctx)
 	}
 	return want, err
 }

@@ -25,7 +25,7 @@ func historyOf(script string) (changes []change) {
 	return changes
 }
 
-func TestJudgeKnowsWhatACopyOwes(t *testing.T) {
+func TestExpectedChangesFollowFromTheCopy(t *testing.T) {
 	// The document a exists at the start, and the copy has ended by second 5.
 	for _, c := range []struct{ source, got, want string }{
 		{"~a1 ~a2 ~a3", "=a2 ~a3", ""},
@@ -50,9 +50,9 @@ func TestJudgeKnowsWhatACopyOwes(t *testing.T) {
 	} {
 		t.Run(c.source+" as "+c.got, func(t *testing.T) {
 			got := historyOf(c.got)
-			want, err := owed([]document{{collection: "c", key: "a"}}, historyOf(c.source), got, func(document) bool { return true }, checkpoint.NewTime(5, 0))
+			want, err := expectedChanges([]document{{collection: "c", key: "a"}}, historyOf(c.source), got, func(document) bool { return true }, checkpoint.NewTime(5, 0))
 			if err == nil {
-				err = judge(want, got, true)
+				err = compareChanges(want, got, true)
 			}
 			if c.want == "" {
 				noError(t, err)

@@ -20,12 +20,20 @@ import (
 // Failover runs a scenario's projectors through pipeline.Run, with a standby competing for the
 // lease, while its workload writes and its faults strike. It logs the seed and what each fault did.
 //
-// Beside the projectors, and in their transaction, it records each change. Once the stream has caught
+// It records each change in the projectors' own transaction. Once the stream has caught
 // up, it compares that record with the change stream as the plain driver reads it, and then runs the
 // scenario's Check. It fails the test with the seed, the schedule and the first change that was lost,
 // doubled or out of order: among all changes with one lane, and among its document's with several.
 // With Copy, each document must come once, as it was at the copy's time, and then each later change.
 // A stream that halts, or a projector that keeps failing, fails the test with the runbook.
+//
+// A failure that begins with "lost", "doubled", "out of order" or "invented" is a bug in tidemark; please report it
+// with the seed. A seed repeats the schedule but not the servers' timing, so a failure can take several runs to
+// come back. Each copied document is also compared with MongoDB's snapshot at its time, unless the server has
+// dropped that snapshot, as it does after five minutes.
+//
+// The kit adds the collection tidemark_end to the database, and one schema to Postgres. The oplog must hold the
+// whole run, so do not use [SmallOplog]. A Mirror's copy is not recorded, so only Check can judge it.
 //
 // The record shows what committed. Only Check can show that the projectors did the right thing with
 // it, and did nothing outside their transaction.
@@ -36,24 +44,24 @@ func Failover(t testing.TB, s Scenario) {
 	}
 }
 
-// trial is one run of a Scenario. Its methods are for the test's goroutine unless they say otherwise.
-type trial struct {
-	Scenario
+// failoverRun is one run of a Scenario. Only the test's goroutine calls its methods, unless they say otherwise.
+type failoverRun struct {
+	scenario  Scenario
 	t         testing.TB
 	seed      uint64
 	databases Databases
 	stream    string
-	record    *record
+	applied   *appliedTable
 	gate      gate
-	journal   journal
+	reports   reports
 	copy      initialCopy
-	load      *workload
-	// abort ends the trial's context with the reason that it cannot go on.
+	workload  *workload
+	// abort ends the run's context with the reason that it cannot go on.
 	abort context.CancelCauseFunc
 
-	contenders []*contender
-	started    int  // contenders, in all
-	strayed    bool // the cursor may be on a member that is no longer the primary
+	runners          []*runner
+	started          int  // how many runners have been started
+	cursorOffPrimary bool // the cursor may be on a member that is no longer the primary
 }
 
 func failover(t testing.TB, s Scenario) error {
@@ -73,10 +81,10 @@ func failover(t testing.TB, s Scenario) error {
 	// Logged first, so that go test -v shows it even if a projector hangs or panics.
 	t.Logf("seed %d, schedule: %s", seed, steps)
 
-	tr := &trial{Scenario: s, t: t, seed: seed, stream: freshDatabaseName()}
-	tr.databases = Databases{MongoDB: s.MongoDB.Database(), Postgres: s.Postgres.Pool()}
-	if err := tr.run(steps); err != nil {
-		t.Logf("the stream's log ends:\n%s", tr.journal.tail())
+	run := &failoverRun{scenario: s, t: t, seed: seed, stream: freshDatabaseName()}
+	run.databases = Databases{MongoDB: s.MongoDB.Database(), Postgres: s.Postgres.Pool()}
+	if err := run.execute(steps); err != nil {
+		t.Logf("the stream's log ends:\n%s", run.reports.logTail())
 		return fmt.Errorf("%w\nseed: %d (to repeat, set %s=%[2]d)\nschedule: %[4]s", err, seed, seedEnv, steps)
 	}
 	return nil
@@ -105,90 +113,90 @@ func (s *Scenario) complete(t testing.TB) error {
 	return nil
 }
 
-func (tr *trial) run(steps schedule) error {
-	tr.t.Helper()
-	ctx, abort := context.WithCancelCause(tr.t.Context())
+func (run *failoverRun) execute(steps schedule) error {
+	run.t.Helper()
+	ctx, abort := context.WithCancelCause(run.t.Context())
 	defer abort(nil)
-	tr.abort = abort
-	if tr.Setup != nil {
-		if err := tr.Setup(ctx, tr.databases); err != nil {
+	run.abort = abort
+	if run.scenario.Setup != nil {
+		if err := run.scenario.Setup(ctx, run.databases); err != nil {
 			return fmt.Errorf("the scenario's Setup failed: %w", err)
 		}
 	}
-	want, err := tr.play(ctx, steps)
+	want, err := run.runSchedule(ctx, steps)
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err) // an abort makes other things fail
 	}
-	got, err := tr.record.read(ctx)
-	if err == nil && tr.Copy {
-		want, err = tr.owedUnderCopy(ctx, want, got)
+	got, err := run.applied.read(ctx)
+	if err == nil && run.scenario.Copy {
+		want, err = run.expectedWithCopy(ctx, want, got)
 	}
 	if err == nil {
-		err = judge(want, got, tr.Lanes == 1)
+		err = compareChanges(want, got, run.scenario.Lanes == 1)
 	}
 	if err != nil {
 		return err
 	}
-	tr.t.Logf("%d changes took effect once and in order; %s", len(want), tr.load)
-	if tr.Check != nil {
-		if err := tr.Check(ctx, tr.databases); err != nil {
+	run.t.Logf("%d changes took effect once and in order; %s", len(want), run.workload)
+	if run.scenario.Check != nil {
+		if err := run.scenario.Check(ctx, run.databases); err != nil {
 			return fmt.Errorf("each change committed once, but the scenario's Check failed: %w", err)
 		}
 	}
 	return nil
 }
 
-// play runs the stream through the schedule until it has caught up, and returns the source's
+// runSchedule runs the stream through the schedule until it has caught up, and returns the source's
 // changes. Nothing runs any more when it returns.
-func (tr *trial) play(ctx context.Context, steps schedule) (want []change, err error) {
-	tr.t.Helper()
-	tr.record, err = newRecord(ctx, tr.databases.Postgres)
+func (run *failoverRun) runSchedule(ctx context.Context, steps schedule) (want []change, err error) {
+	run.t.Helper()
+	run.applied, err = newAppliedTable(ctx, run.databases.Postgres)
 	if err != nil {
 		return nil, err
 	}
-	if tr.Copy {
-		if err := tr.planCopy(ctx, len(steps)); err != nil {
+	if run.scenario.Copy {
+		if err := run.planCopy(ctx, len(steps)); err != nil {
 			return nil, err
 		}
 		var watcher sync.WaitGroup
 		watching, stop := context.WithCancel(ctx)
-		watcher.Go(func() { tr.watchCopy(watching) })
+		watcher.Go(func() { run.watchCopy(watching) })
 		defer watcher.Wait()
 		defer stop()
 	}
-	defer tr.stopContenders()
-	if err := tr.startContenders(ctx, tr.Lanes); err != nil {
+	defer run.stopRunners()
+	if err := run.startRunners(ctx, run.scenario.Lanes); err != nil {
 		return nil, err
 	}
-	start, err := clusterTime(ctx, tr.databases.MongoDB)
+	start, err := clusterTime(ctx, run.databases.MongoDB)
 	if err != nil {
 		return nil, err
 	}
-	tr.load = tr.startWorkload(ctx)
-	defer tr.load.kill()
+	run.workload = run.startWorkload(ctx)
+	defer run.workload.kill()
 
 	for i, s := range steps {
 		began := time.Now()
-		did, err := tr.inject(ctx, s)
+		did, err := run.inject(ctx, s)
 		if err != nil {
 			return nil, fmt.Errorf("fault %d, %s: %w", i+1, s.fault, err)
 		}
-		tr.t.Logf("fault %d, %s (%.1f s): %s", i+1, s.fault, time.Since(began).Seconds(), did)
+		run.t.Logf("fault %d, %s (%.1f s): %s", i+1, s.fault, time.Since(began).Seconds(), did)
 	}
-	if err := tr.finishCopy(ctx, steps[len(steps)-1].lanes); err != nil {
+	if err := run.finishCopy(ctx, steps[len(steps)-1].lanes); err != nil {
 		return nil, err
 	}
-	if err := tr.awaitCommit(ctx, tr.contenders...); err != nil {
+	if err := run.awaitCommit(ctx, run.runners...); err != nil {
 		return nil, err
 	}
-	if err := tr.await(ctx, "the Workload to return", tr.load.finish()); err != nil {
+	if err := run.await(ctx, "the Workload to return", run.workload.finish()); err != nil {
 		return nil, err
 	}
-	want, end, err := readStream(ctx, tr.databases.MongoDB, tr.collections(), start)
+	want, end, err := readStream(ctx, run.databases.MongoDB, run.scenario.collections(), start)
 	if err != nil {
 		return nil, fmt.Errorf("read the change stream with the plain driver: %w", err)
 	}
-	return want, tr.await(ctx, "the stream to catch up", func() bool { return tr.passed(ctx, end) })
+	return want, run.await(ctx, "the stream to catch up", func() bool { return run.passed(ctx, end) })
 }
 
 // collections returns those that the projectors name, each once.
@@ -201,25 +209,25 @@ func (s *Scenario) collections() []string {
 	return slices.Compact(names)
 }
 
-// status is for any goroutine.
-func (tr *trial) status(ctx context.Context) (pipeline.Status, error) {
-	return pipeline.ReadStatus(ctx, tr.stream, postgres.New(tr.databases.Postgres))
+// status reads the stream's status. Any goroutine may call it.
+func (run *failoverRun) status(ctx context.Context) (pipeline.Status, error) {
+	return pipeline.ReadStatus(ctx, run.stream, postgres.New(run.databases.Postgres))
 }
 
-// passed reports whether the ledger is complete through a time. It is for any goroutine.
-func (tr *trial) passed(ctx context.Context, at checkpoint.Time) bool {
-	status, err := tr.status(ctx)
+// passed reports whether the ledger is complete through a time. Any goroutine may call it.
+func (run *failoverRun) passed(ctx context.Context, at checkpoint.Time) bool {
+	status, err := run.status(ctx)
 	return err == nil && status.Mark.Through >= at
 }
 
 // await waits for a condition. If that takes too long, it says how the stream is doing.
-func (tr *trial) await(ctx context.Context, what string, done func() bool) error {
+func (run *failoverRun) await(ctx context.Context, what string, done func() bool) error {
 	limited, cancel := context.WithTimeout(ctx, waitLimit)
 	defer cancel()
 	if until(limited, done) || ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	status, err := tr.status(ctx)
+	status, err := run.status(ctx)
 	if err != nil {
 		return fmt.Errorf("gave up waiting for %s: %w", what, err)
 	}

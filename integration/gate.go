@@ -7,21 +7,21 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// gate stands at the end of the projectors' work on each change. It can hold one transaction open
+// gate is passed at the end of the projectors' work on each change. It can hold one transaction open
 // there, so that a fault finds work in flight however quick the stream is.
 type gate struct {
 	mu     sync.Mutex
 	passed int
-	armed  *hold
+	armed  *heldTransaction
 }
 
-// hold is one stop at the gate.
-type hold struct {
-	// It closes when either runs out. Changes do not count while a copy is under way.
+// heldTransaction is a transaction that the gate keeps open.
+type heldTransaction struct {
+	// The gate closes when either count reaches zero. Changes do not count while a copy is under way.
 	changes, copies int
-	// Closing reached publishes by and change.
+	// by and change may be read once reached is closed.
 	reached chan struct{}
-	by      *contender
+	by      *runner
 	change  change
 
 	released <-chan struct{}
@@ -30,16 +30,16 @@ type hold struct {
 
 // arm holds the transaction of the nth change from now or, during a copy with chunks of that size, of the
 // chunk after the next. The caller must release it.
-func (g *gate) arm(ctx context.Context, n, chunk int) *hold {
+func (g *gate) arm(ctx context.Context, n, chunk int) *heldTransaction {
 	ctx, release := context.WithCancel(ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.armed = &hold{changes: n, copies: chunk + 1 + n%max(1, chunk), reached: make(chan struct{}), released: ctx.Done(), release: release}
+	g.armed = &heldTransaction{changes: n, copies: chunk + 1 + n%max(1, chunk), reached: make(chan struct{}), released: ctx.Done(), release: release}
 	return g.armed
 }
 
 // pass is called inside a change's transaction.
-func (g *gate) pass(by *contender, c change, copying bool) {
+func (g *gate) pass(by *runner, c change, copying bool) {
 	g.mu.Lock()
 	g.passed++
 	h := g.armed

@@ -10,50 +10,50 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// strike is one fault on its way: a step, and the transaction that is held open for it.
-type strike struct {
-	*trial
-	step
-	*hold
-	logged int // the journal's length when the transaction was held
+// injection is one fault in progress.
+type injection struct {
+	run      *failoverRun
+	step     step
+	held     *heldTransaction
+	reported int // the number of reports when the transaction was held
 }
 
 // inject carries out one step, heals what it broke, and says what happened.
-func (tr *trial) inject(ctx context.Context, next step) (did string, err error) {
-	if next.fault == KillPrimary && tr.strayed {
-		// A cursor outlives a step-down. It has to be opened again, on the primary, to feel the kill.
-		if _, err := tr.inject(ctx, step{fault: CutMongoDB, after: 1}); err != nil {
+func (run *failoverRun) inject(ctx context.Context, next step) (did string, err error) {
+	if next.fault == KillPrimary && run.cursorOffPrimary {
+		// A cursor outlives a step-down. It has to be opened again, on the primary, for the kill to affect it.
+		if _, err := run.inject(ctx, step{fault: CutMongoDB, after: 1}); err != nil {
 			return "", err
 		}
 	}
-	s := strike{trial: tr, step: next, hold: tr.gate.arm(ctx, next.after, tr.copy.chunk)}
-	defer s.release()
-	if err := tr.await(ctx, "changes to reach the projectors", closed(s.reached)); err != nil {
+	s := injection{run: run, step: next, held: run.gate.arm(ctx, next.after, run.copy.chunk)}
+	defer s.held.release()
+	if err := run.await(ctx, "changes to reach the projectors", closed(s.held.reached)); err != nil {
 		return "", err
 	}
-	s.logged = tr.journal.len()
+	s.reported = run.reports.len()
 	did, err = map[Fault]func(context.Context) (string, error){
 		CutMongoDB: s.cutLinks, CutPostgres: s.cutLinks, SlowMongoDB: s.slowLinks, SlowPostgres: s.slowLinks,
 		LoseCommitReply: s.loseCommitReply, FreezeHolder: s.freezeHolder, RestartStream: s.restartStream,
 		StepDown: s.stepDown, KillPrimary: s.killPrimary, FailGetMore: s.failGetMore, CrashPostgres: s.crashPostgres,
 	}[next.fault](ctx)
-	did = fmt.Sprintf("with %s inside the transaction of %s, %s", s.by.name, s.change, did)
-	if causes := tr.journal.causes(s.by, s.logged); len(causes) > 0 {
+	did = fmt.Sprintf("with %s inside the transaction of %s, %s", s.held.by.name, s.held.change, did)
+	if causes := run.reports.causes(s.held.by, s.reported); len(causes) > 0 {
 		did += "; it reported " + strings.Join(causes, ", ")
 	}
 	return did, err
 }
 
-// felt lets the held transaction go on, and waits for the proof that the fault has hit the holder.
-func (s strike) felt(ctx context.Context) error {
-	s.release()
-	return s.await(ctx, s.by.name+" to notice", func() bool { return s.journal.says(s.by, s.logged, logRecovering, logDeposed) })
+// awaitNoticed lets the held transaction go on, and waits for the proof that the fault has hit the holder.
+func (s injection) awaitNoticed(ctx context.Context) error {
+	s.held.release()
+	return s.run.await(ctx, s.held.by.name+" to notice", func() bool { return s.run.reports.has(s.held.by, s.reported, reportFault, reportLeaseEnded) })
 }
 
-// onLinks acts on each contender's link to the server that the fault is for.
-func (s strike) onLinks(act func(*Link)) {
-	for _, c := range s.contenders {
-		if s.fault == CutMongoDB || s.fault == SlowMongoDB {
+// onLinks acts on each runner's link to the server that the fault is for.
+func (s injection) onLinks(act func(*Link)) {
+	for _, c := range s.run.runners {
+		if s.step.fault == CutMongoDB || s.step.fault == SlowMongoDB {
 			act(c.mongodb)
 		} else {
 			act(c.postgres.Link)
@@ -61,107 +61,107 @@ func (s strike) onLinks(act func(*Link)) {
 	}
 }
 
-func (s strike) cutLinks(ctx context.Context) (string, error) {
+func (s injection) cutLinks(ctx context.Context) (string, error) {
 	defer s.onLinks((*Link).Heal)
 	s.onLinks((*Link).Cut)
-	err := s.felt(ctx)
-	_ = sleep.For(ctx, s.lasts) // the fault is lifted either way
-	return fmt.Sprintf("cut the links until %s after it noticed", s.lasts), err
+	err := s.awaitNoticed(ctx)
+	_ = sleep.For(ctx, s.step.lasts) // the fault is lifted either way
+	return fmt.Sprintf("cut the links until %s after it noticed", s.step.lasts), err
 }
 
-func (s strike) slowLinks(ctx context.Context) (string, error) {
+func (s injection) slowLinks(ctx context.Context) (string, error) {
 	defer s.onLinks((*Link).Heal)
-	s.onLinks(func(l *Link) { l.Slow(s.delay) })
-	before := s.gate.count()
-	s.release()
-	_ = sleep.For(ctx, s.lasts) // the fault is lifted either way
-	late := s.gate.count()
-	err := s.await(ctx, "a change to cross the slow link", func() bool { return s.gate.count() > late })
-	return fmt.Sprintf("delayed the links by %s each way for %d changes", s.delay, s.gate.count()-before), err
+	s.onLinks(func(l *Link) { l.Slow(s.step.delay) })
+	before := s.run.gate.count()
+	s.held.release()
+	_ = sleep.For(ctx, s.step.lasts) // the fault is lifted either way
+	late := s.run.gate.count()
+	err := s.run.await(ctx, "a change to cross the slow link", func() bool { return s.run.gate.count() > late })
+	return fmt.Sprintf("delayed the links by %s each way for %d changes", s.step.delay, s.run.gate.count()-before), err
 }
 
-func (s strike) loseCommitReply(ctx context.Context) (string, error) {
-	lost := s.by.postgres.postgres.LoseInsertCommitReply() // the record's insert marks a transaction with changes
-	s.release()
-	if err := s.await(ctx, "a commit", closed(lost)); err != nil {
+func (s injection) loseCommitReply(ctx context.Context) (string, error) {
+	lost := s.held.by.postgres.postgres.LoseInsertCommitReply() // the record's insert marks a transaction with changes
+	s.held.release()
+	if err := s.run.await(ctx, "a commit", closed(lost)); err != nil {
 		return "", err
 	}
-	return "dropped the reply to a commit that took effect", s.felt(ctx)
+	return "dropped the reply to a commit that took effect", s.awaitNoticed(ctx)
 }
 
-func (s strike) freezeHolder(ctx context.Context) (string, error) {
-	standby := s.rivalOf(s.by)
-	s.by.mongodb.Stall()
-	s.by.postgres.Stall()
-	s.release()
-	err := s.awaitCommit(ctx, standby)
-	s.by.mongodb.Heal()
-	s.by.postgres.Heal()
+func (s injection) freezeHolder(ctx context.Context) (string, error) {
+	standby := s.run.otherRunner(s.held.by)
+	s.held.by.mongodb.Stall()
+	s.held.by.postgres.Stall()
+	s.held.release()
+	err := s.run.awaitCommit(ctx, standby)
+	s.held.by.mongodb.Heal()
+	s.held.by.postgres.Heal()
 	if err == nil {
-		err = s.await(ctx, s.by.name+" to learn that it was replaced", func() bool { return s.journal.says(s.by, s.logged, logDeposed) })
+		err = s.run.await(ctx, s.held.by.name+" to learn that it was replaced", func() bool { return s.run.reports.has(s.held.by, s.reported, reportLeaseEnded) })
 	}
 	return fmt.Sprintf("stalled its links until %s had taken over and committed changes", standby.name), err
 }
 
-func (s strike) restartStream(ctx context.Context) (string, error) {
-	for _, c := range s.contenders {
+func (s injection) restartStream(ctx context.Context) (string, error) {
+	for _, c := range s.run.runners {
 		c.cut() // or a stop would finish the work in flight, and leave every lane at one position
 		c.stop()
 	}
-	s.release()
-	s.stopContenders()
-	err := s.startContenders(ctx, s.lanes)
+	s.held.release()
+	s.run.stopRunners()
+	err := s.run.startRunners(ctx, s.step.lanes)
 	if err == nil {
-		err = s.await(ctx, "the new number of lanes", func() bool {
-			status, err := s.status(ctx)
-			return err == nil && (status.Lanes == s.lanes || status.State == pipeline.StateCopying) // a copy goes on in one
+		err = s.run.await(ctx, "the new number of lanes", func() bool {
+			status, err := s.run.status(ctx)
+			return err == nil && (status.Lanes == s.step.lanes || status.State == pipeline.StateCopying) // a copy goes on in one
 		})
 	}
-	return fmt.Sprintf("stopped both processes and started two with lanes=%d", s.lanes), err
+	return fmt.Sprintf("stopped both processes and started two with lanes=%d", s.step.lanes), err
 }
 
-func (s strike) stepDown(ctx context.Context) (string, error) {
-	defer s.load.election()()
-	s.strayed = true
-	return "made the primary step down", whole(ctx, s.MongoDB.stepDown)
+func (s injection) stepDown(ctx context.Context) (string, error) {
+	defer s.run.workload.election()()
+	s.run.cursorOffPrimary = true
+	return "made the primary step down", runToEnd(ctx, s.run.scenario.MongoDB.stepDown)
 }
 
-func (s strike) killPrimary(ctx context.Context) (string, error) {
-	defer s.load.election()()
-	rs, ok := s.MongoDB.(*ReplicaSet)
+func (s injection) killPrimary(ctx context.Context) (string, error) {
+	defer s.run.workload.election()()
+	rs, ok := s.run.scenario.MongoDB.(*ReplicaSet)
 	if !ok {
-		return "", fmt.Errorf("a %T has no primary to kill", s.MongoDB)
+		return "", fmt.Errorf("a %T has no primary to kill", s.run.scenario.MongoDB)
 	}
-	s.strayed = false
-	err := whole(ctx, rs.killPrimary)
+	s.run.cursorOffPrimary = false
+	err := runToEnd(ctx, rs.killPrimary)
 	if err == nil {
-		err = s.felt(ctx)
+		err = s.awaitNoticed(ctx)
 	}
-	return "killed the primary and restarted it", errors.Join(err, whole(ctx, rs.restart))
+	return "killed the primary and restarted it", errors.Join(err, runToEnd(ctx, rs.restart))
 }
 
-func (s strike) failGetMore(ctx context.Context) (string, error) {
-	fired, err := s.MongoDB.failNextGetMore(ctx, s.code)
+func (s injection) failGetMore(ctx context.Context) (string, error) {
+	fired, err := s.run.scenario.MongoDB.failNextGetMore(ctx, s.step.code)
 	if err == nil {
-		err = s.felt(ctx)
+		err = s.awaitNoticed(ctx)
 	}
 	if err == nil {
-		err = s.await(ctx, "a getMore to fail", closed(fired))
+		err = s.run.await(ctx, "a getMore to fail", closed(fired))
 	}
-	return fmt.Sprintf("failed a getMore with code %d", s.code), err
+	return fmt.Sprintf("failed a getMore with code %d", s.step.code), err
 }
 
-func (s strike) crashPostgres(ctx context.Context) (string, error) {
-	err := whole(ctx, s.Postgres.crash)
+func (s injection) crashPostgres(ctx context.Context) (string, error) {
+	err := runToEnd(ctx, s.run.scenario.Postgres.crash)
 	if err == nil {
-		err = s.felt(ctx)
+		err = s.awaitNoticed(ctx)
 	}
-	return "killed Postgres and restarted it", errors.Join(err, whole(ctx, s.Postgres.restart))
+	return "killed Postgres and restarted it", errors.Join(err, runToEnd(ctx, s.run.scenario.Postgres.restart))
 }
 
-// whole runs a step on a server to its end even if the trial is aborted, since the server may be the
-// test's own and have more to do.
-func whole(ctx context.Context, step func(context.Context) error) error {
+// runToEnd finishes a step on a server even if the run is aborted, because the test may
+// use that server again.
+func runToEnd(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), faultLimit)
 	defer cancel()
 	return step(ctx)

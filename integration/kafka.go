@@ -29,8 +29,8 @@ func StartKafka(t testing.TB, opts ...Option) *Kafka {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if settings.namedURL != "" {
-		return &Kafka{t: t, brokers: strings.Fields(strings.ReplaceAll(settings.namedURL, ",", " "))}
+	if settings.externalURL != "" {
+		return &Kafka{t: t, brokers: strings.Fields(strings.ReplaceAll(settings.externalURL, ",", " "))}
 	}
 	server, err := servers.StartKafka(t.Context(), settings.kafka)
 	if err != nil {
@@ -48,7 +48,7 @@ func (k *Kafka) For(t testing.TB) *Kafka { return &Kafka{t: t, brokers: k.broker
 // faults. Under [Auth], a client of these is a super user.
 func (k *Kafka) Brokers() []string { return slices.Clone(k.brokers) }
 
-// KafkaLogin is the way into Kafka for an ordinary user, who starts with no ACLs.
+// KafkaLogin has the credentials of an ordinary user, who starts with no ACLs.
 // The principal to grant them to is "User:" followed by User.
 type KafkaLogin struct {
 	// Brokers speak TLS, and then SASL PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
@@ -60,7 +60,7 @@ type KafkaLogin struct {
 	CAFile, CertFile, KeyFile string
 }
 
-// Login returns the way in for the ordinary user. It needs [Auth].
+// Login returns the ordinary user's credentials. It needs [Auth].
 func (k *Kafka) Login() KafkaLogin {
 	k.t.Helper()
 	if k.server == nil || k.server.Login() == nil {
@@ -95,7 +95,7 @@ func (k *Kafka) KillLeader(topic string, partition int32) {
 
 func (k *Kafka) crash(context.Context) error {
 	if k.server == nil {
-		return kafkaKind.errNamed("this fault")
+		return kafkaKind.errExternal("this fault")
 	}
 	k.server.Crash()
 	return nil
@@ -103,14 +103,14 @@ func (k *Kafka) crash(context.Context) error {
 
 func (k *Kafka) restart(ctx context.Context) error {
 	if k.server == nil {
-		return kafkaKind.errNamed("this fault")
+		return kafkaKind.errExternal("this fault")
 	}
 	return k.server.Restart(ctx)
 }
 
 func (k *Kafka) killLeader(ctx context.Context, topic string, partition int32) error {
 	if k.server == nil {
-		return kafkaKind.errNamed("this fault")
+		return kafkaKind.errExternal("this fault")
 	}
 	return k.server.KillLeader(ctx, topic, partition)
 }

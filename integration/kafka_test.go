@@ -91,7 +91,7 @@ func TestKafka(t *testing.T) {
 	run("RecordsKeepEveryField", recordsKeepEveryField)
 	run("LinkCutsStallsAndSlows", linkCutsStallsAndSlows)
 	run("LinkLosesOnlyACommitsReply", linkLosesOnlyACommitsReply)
-	run("NamedClusterIsUsedButNotHarmed", namedClusterIsUsedButNotHarmed)
+	run("NamedClusterIsUsedButNotHarmed", externalClusterIsUsedButNotHarmed)
 	run("CommitsSurviveACrash", commitsSurviveACrash)
 }
 
@@ -190,7 +190,7 @@ func linkLosesOnlyACommitsReply(t *testing.T, k *Kafka) {
 	wantValues(t, k, topic, "a")
 }
 
-func namedClusterIsUsedButNotHarmed(t *testing.T, host *Kafka) {
+func externalClusterIsUsedButNotHarmed(t *testing.T, host *Kafka) {
 	topic := newTopic(t, host, 1)
 	t.Setenv(kafkaKind.env, fmt.Sprintf("%s, %[1]s", host.Brokers()[0]))
 	k := StartKafka(t)

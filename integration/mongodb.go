@@ -10,7 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/testing/faultnet"
 )
 
-// mongoAccess is the way into a replica set or a cluster.
+// mongoAccess is a connection to a replica set or a cluster.
 type mongoAccess struct {
 	t      testing.TB
 	url    string

@@ -24,8 +24,8 @@ var (
 	kafkaKind      = serverKind{"Kafka", "TIDEMARK_TEST_KAFKA_BROKERS"}
 )
 
-// errNamed refuses something on a server that the kit neither runs nor owns.
-func (k serverKind) errNamed(what string) error {
+// errExternal is the error for something that cannot be done to a server which the kit did not start.
+func (k serverKind) errExternal(what string) error {
 	return fmt.Errorf("%s needs a server that the test starts itself: unset %s", what, k.env)
 }
 
@@ -38,23 +38,23 @@ type Option struct {
 }
 
 type serverSettings struct {
-	// namedURL is the server named in the environment, if there is one.
-	namedURL   string
-	replicaSet servers.ReplicaSetOptions
-	cluster    servers.ClusterOptions
-	postgres   servers.PostgresOptions
-	kafka      servers.KafkaOptions
+	// externalURL is the server named in the environment, if there is one.
+	externalURL string
+	replicaSet  servers.ReplicaSetOptions
+	cluster     servers.ClusterOptions
+	postgres    servers.PostgresOptions
+	kafka       servers.KafkaOptions
 }
 
 func (k serverKind) settings(opts []Option) (serverSettings, error) {
-	s := serverSettings{namedURL: os.Getenv(k.env)}
+	s := serverSettings{externalURL: os.Getenv(k.env)}
 	for _, opt := range opts {
 		switch {
 		case opt.apply == nil: // the zero Option, from a table of cases
 		case !slices.Contains(opt.kinds, k):
 			return s, fmt.Errorf("the option %s does not apply to %s", opt.name, k.title)
-		case s.namedURL != "":
-			return s, k.errNamed("the option " + opt.name)
+		case s.externalURL != "":
+			return s, k.errExternal("the option " + opt.name)
 		default:
 			opt.apply(&s)
 		}

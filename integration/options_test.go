@@ -17,7 +17,7 @@ func TestMisplacedOptionIsRefused(t *testing.T) {
 	wantErrorText(t, err, "unset TIDEMARK_TEST_SHARDED_URL")
 }
 
-func TestNamedPostgresGivesEachCallADatabase(t *testing.T) {
+func TestExternalPostgresGivesEachCallADatabase(t *testing.T) {
 	ownServers(t)
 	host := StartPostgres(t)
 	t.Setenv(postgresKind.env, host.URL())
@@ -38,7 +38,7 @@ func TestNamedPostgresGivesEachCallADatabase(t *testing.T) {
 	}
 }
 
-func TestNamedReplicaSetGivesEachCallADatabase(t *testing.T) {
+func TestExternalReplicaSetGivesEachCallADatabase(t *testing.T) {
 	ownServers(t)
 	host := StartReplicaSet(t, Auth())
 	t.Setenv(replicaSetKind.env, host.URL())

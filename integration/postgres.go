@@ -40,9 +40,9 @@ func StartPostgres(t testing.TB, opts ...Option) *Postgres {
 		t.Fatal(err)
 	}
 	pg := &Postgres{t: t}
-	if settings.namedURL != "" {
+	if settings.externalURL != "" {
 		must(t, "create a database on "+postgresKind.env, func(ctx context.Context) error {
-			return pg.createDatabase(ctx, settings.namedURL)
+			return pg.createDatabase(ctx, settings.externalURL)
 		})
 	} else {
 		pg.server, err = servers.StartPostgres(t.Context(), settings.postgres)
@@ -157,14 +157,14 @@ func (pg *Postgres) Restart() {
 
 func (pg *Postgres) crash(ctx context.Context) error {
 	if pg.server == nil {
-		return postgresKind.errNamed("this fault")
+		return postgresKind.errExternal("this fault")
 	}
 	return pg.server.Crash(ctx)
 }
 
 func (pg *Postgres) restart(ctx context.Context) error {
 	if pg.server == nil {
-		return postgresKind.errNamed("this fault")
+		return postgresKind.errExternal("this fault")
 	}
 	pg.pool.Reset() // its idle connections died with the server
 	return pg.server.Restart(ctx)

@@ -28,8 +28,8 @@ func StartReplicaSet(t testing.TB, opts ...Option) *ReplicaSet {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if settings.namedURL != "" {
-		return &ReplicaSet{t: t, access: connectMongo(t, settings.namedURL, true)}
+	if settings.externalURL != "" {
+		return &ReplicaSet{t: t, access: connectMongo(t, settings.externalURL, true)}
 	}
 	server, err := servers.StartReplicaSet(t.Context(), settings.replicaSet)
 	if err != nil {
@@ -144,14 +144,14 @@ func (rs *ReplicaSet) wrapOplog(ctx context.Context) error {
 
 func (rs *ReplicaSet) failNextGetMore(ctx context.Context, code int, labels ...string) (<-chan struct{}, error) {
 	if rs.server == nil {
-		return nil, replicaSetKind.errNamed("this fault")
+		return nil, replicaSetKind.errExternal("this fault")
 	}
 	return rs.server.FailNextGetMore(ctx, code, labels...)
 }
 
 func (rs *ReplicaSet) inject(ctx context.Context, fault func(*servers.ReplicaSet, context.Context) error) error {
 	if rs.server == nil {
-		return replicaSetKind.errNamed("this fault")
+		return replicaSetKind.errExternal("this fault")
 	}
 	return fault(rs.server, ctx)
 }

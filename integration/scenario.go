@@ -31,9 +31,12 @@ type Scenario struct {
 	// in a goroutine of its own, until the last fault is over.
 	//
 	// Its database is not behind the links that the faults break, but it does meet elections. An error
-	// during an election, or one that MongoDB puts down to an election or the network, is passed over;
+	// during an election, or one that MongoDB puts down to an election or the network, is ignored;
 	// any other fails the test. A write that failed may have taken effect, so do not count writes:
 	// let Check ask MongoDB what it holds.
+	//
+	// Calls are 5 ms apart, and outside elections they stay within 100 rounds of the stream. Return
+	// errors, and do not call t.Fatal.
 	Workload func(context.Context, Round) error
 
 	// Check is the assertion. It runs once the workload has ended, the stream has caught up and
@@ -90,6 +93,6 @@ type MongoDB interface {
 
 	stepDown(context.Context) error
 	failNextGetMore(ctx context.Context, code int, labels ...string) (<-chan struct{}, error)
-	// refuses says why the server cannot take a fault, or returns nil.
-	refuses(Fault) error
+	// checkFault returns an error if the fault cannot be injected into this server.
+	checkFault(Fault) error
 }

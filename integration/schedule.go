@@ -22,30 +22,33 @@ type Fault string
 const (
 	// CutMongoDB resets the connections to MongoDB, and refuses new ones for a while.
 	CutMongoDB Fault = "cut-mongodb"
-	// SlowMongoDB delays the traffic to and from MongoDB.
+	// SlowMongoDB delays the traffic to and from MongoDB by 5 to 30 ms, which sets off no timeout.
 	SlowMongoDB Fault = "slow-mongodb"
 	// CutPostgres resets the connections to Postgres, so that the open transaction is rolled back.
 	CutPostgres Fault = "cut-postgres"
-	// SlowPostgres delays the traffic to and from Postgres.
+	// SlowPostgres delays the traffic to and from Postgres by as much.
 	SlowPostgres Fault = "slow-postgres"
 	// LoseCommitReply lets a transaction with changes commit, and drops the reply.
 	LoseCommitReply Fault = "lose-commit-reply"
 	// FreezeHolder stalls the holder's links until the standby has taken over and committed changes.
+	// The holder's goroutines and timers go on; [Process.Freeze] stops a real process.
 	FreezeHolder Fault = "freeze-holder"
 	// RestartStream stops the holder and the standby with no chance to commit or to release the
 	// lease, and starts two others. If the Scenario has several lanes, they have another number.
+	// All of them run in the test's process, so a projector's variables survive.
 	RestartStream Fault = "restart-stream"
 )
 
-// Faults that need a server which the test has started.
+// Faults that need a server which the test has started. On one that is named in the environment they are left out
+// of the default.
 const (
-	// StepDown makes the primary, or each shard's, step down.
+	// StepDown makes the primary, or each shard's, step down. MongoDB keeps cursors open, so the stream may not notice.
 	StepDown Fault = "step-down"
-	// KillPrimary kills the primary of a replica set, and then restarts it.
+	// KillPrimary kills the primary of a replica set, and then restarts it. It does not force a rollback.
 	KillPrimary Fault = "kill-primary"
-	// FailGetMore has the server answer the stream's next getMore with an error.
+	// FailGetMore has the server answer the stream's next getMore with the error 43, 91, 10107 or 11601.
 	FailGetMore Fault = "fail-getmore"
-	// CrashPostgres kills Postgres, and then restarts it.
+	// CrashPostgres kills Postgres, and then restarts it. The operating system's cache survives, unlike in a power cut.
 	CrashPostgres Fault = "crash-postgres"
 )
 
@@ -54,9 +57,7 @@ var allFaults = []Fault{
 	StepDown, KillPrimary, FailGetMore, CrashPostgres,
 }
 
-const (
-	seedEnv = "TIDEMARK_SEED"
-)
+const seedEnv = "TIDEMARK_SEED"
 
 // step is one fault with all that the seed decides about it. A fault uses what applies to it.
 type step struct {
@@ -114,41 +115,41 @@ func chooseSeed(inScenario uint64) (uint64, error) {
 }
 
 func chooseFaults(named []Fault, source MongoDB, sink *Postgres) ([]Fault, error) {
-	refusal := func(f Fault) error { return cmp.Or(source.refuses(f), sink.refuses(f)) }
+	check := func(f Fault) error { return cmp.Or(source.checkFault(f), sink.checkFault(f)) }
 	if len(named) == 0 {
-		return slices.DeleteFunc(slices.Clone(allFaults), func(f Fault) bool { return refusal(f) != nil }), nil
+		return slices.DeleteFunc(slices.Clone(allFaults), func(f Fault) bool { return check(f) != nil }), nil
 	}
 	for _, f := range named {
 		if !slices.Contains(allFaults, f) {
 			return nil, fmt.Errorf("%q is not a fault; choose from %v", f, allFaults)
 		}
-		if err := refusal(f); err != nil {
+		if err := check(f); err != nil {
 			return nil, err
 		}
 	}
 	return named, nil
 }
 
-func (rs *ReplicaSet) refuses(f Fault) error {
+func (rs *ReplicaSet) checkFault(f Fault) error {
 	if rs.server == nil && (f == StepDown || f == KillPrimary || f == FailGetMore) {
-		return replicaSetKind.errNamed("the fault " + string(f))
+		return replicaSetKind.errExternal("the fault " + string(f))
 	}
 	return nil
 }
 
-func (c *ShardedCluster) refuses(f Fault) error {
+func (c *ShardedCluster) checkFault(f Fault) error {
 	switch {
 	case f == KillPrimary:
 		return errors.New("the fault kill-primary needs a replica set, not a sharded cluster")
 	case c.server == nil && (f == StepDown || f == FailGetMore):
-		return clusterKind.errNamed("the fault " + string(f))
+		return clusterKind.errExternal("the fault " + string(f))
 	}
 	return nil
 }
 
-func (pg *Postgres) refuses(f Fault) error {
+func (pg *Postgres) checkFault(f Fault) error {
 	if pg.server == nil && f == CrashPostgres {
-		return postgresKind.errNamed("the fault " + string(f))
+		return postgresKind.errExternal("the fault " + string(f))
 	}
 	return nil
 }

@@ -46,9 +46,9 @@ type chunkRecord struct {
 }
 
 // checkSnapshots compares each copy with its document as it was at the time that the copy names.
-func (tr *trial) checkSnapshots(ctx context.Context) error {
-	rows, _ := tr.record.pool.Query(ctx, `select collection, at, array_agg(key), array_agg(id), array_agg(content) from `+ // rows has the error
-		tr.record.table+` where op = 'copy' group by collection, at order by at`)
+func (run *failoverRun) checkSnapshots(ctx context.Context) error {
+	rows, _ := run.applied.pool.Query(ctx, `select collection, at, array_agg(key), array_agg(id), array_agg(content) from `+ // rows has the error
+		run.applied.table+` where op = 'copy' group by collection, at order by at`)
 	chunks, err := pgx.CollectRows(rows, pgx.RowToStructByPos[chunkRecord])
 	if err != nil {
 		return fmt.Errorf("read the record of copies: %w", err)
@@ -58,10 +58,10 @@ func (tr *trial) checkSnapshots(ctx context.Context) error {
 		for i, id := range chunk.IDs {
 			ids[i] = bson.RawValue{Type: bson.Type(id[0]), Value: id[1:]}
 		}
-		then, err := readDocuments(ctx, tr.databases.MongoDB.Collection(chunk.Collection), bson.M{"_id": bson.M{"$in": ids}},
+		then, err := readDocuments(ctx, run.databases.MongoDB.Collection(chunk.Collection), bson.M{"_id": bson.M{"$in": ids}},
 			bson.E{Key: "readConcern", Value: bson.M{"level": "snapshot", "atClusterTime": bson.Timestamp{T: chunk.At.Seconds(), I: chunk.At.Increment()}}})
 		if server, ok := errors.AsType[mongo.ServerError](err); ok && slices.ContainsFunc(snapshotGoneCodes, server.HasErrorCode) {
-			tr.t.Logf("MongoDB no longer has its snapshot at %s, so the content of %d copies is not compared", chunk.At, len(ids))
+			run.t.Logf("MongoDB no longer has its snapshot at %s, so the content of %d copies is not compared", chunk.At, len(ids))
 			continue
 		} else if err != nil {
 			return fmt.Errorf("read %s as it was at %s: %w", chunk.Collection, chunk.At, err)

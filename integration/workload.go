@@ -33,11 +33,11 @@ type workload struct {
 	finishing atomic.Bool
 	done      chan struct{}
 	// elections is raised as one begins and as it ends, so it is odd during one.
-	elections       atomic.Int64
-	rounds, excused int // read them after done
+	elections             atomic.Int64
+	rounds, ignoredErrors int // read them after done
 }
 
-func (tr *trial) startWorkload(ctx context.Context) *workload {
+func (run *failoverRun) startWorkload(ctx context.Context) *workload {
 	w := &workload{done: make(chan struct{})}
 	ctx, w.cancel = context.WithCancel(ctx)
 	go func() {
@@ -45,33 +45,33 @@ func (tr *trial) startWorkload(ctx context.Context) *workload {
 		err := errors.New("the Workload ended its goroutine, as t.Fatal does: return an error instead")
 		defer func() {
 			if err != nil && ctx.Err() == nil {
-				tr.abort(err)
+				run.abort(err)
 			}
 		}()
-		err = w.run(ctx, tr)
+		err = w.run(ctx, run)
 	}()
 	return w
 }
 
-func (w *workload) run(ctx context.Context, tr *trial) error {
-	db := tr.databases.MongoDB
+func (w *workload) run(ctx context.Context, run *failoverRun) error {
+	db := run.databases.MongoDB
 	var window checkpoint.Time // the end of the last one
 	for ; ctx.Err() == nil && !w.finishing.Load(); _ = sleep.For(ctx, roundInterval) {
 		before := w.elections.Load()
-		err := tr.Workload(ctx, Round{MongoDB: db, N: w.rounds, Rand: rand.New(rand.NewPCG(tr.seed, uint64(w.rounds)+1))})
+		err := run.scenario.Workload(ctx, Round{MongoDB: db, N: w.rounds, Rand: rand.New(rand.NewPCG(run.seed, uint64(w.rounds)+1))})
 		if err != nil {
 			if calm := before%2 == 0 && before == w.elections.Load(); calm && !transient(err) {
 				return fmt.Errorf("the Workload failed in round %d: %w", w.rounds, err)
 			}
-			w.excused++
+			w.ignoredErrors++
 		}
 		w.rounds++
 		if w.rounds%windowRounds != 0 {
 			continue
 		}
-		until(ctx, func() bool { return w.finishing.Load() || w.elections.Load()%2 == 1 || tr.passed(ctx, window) })
-		if window != 0 && tr.gate.count() == 0 {
-			return fmt.Errorf("in %d rounds the Workload changed nothing in %v", windowRounds, tr.collections())
+		until(ctx, func() bool { return w.finishing.Load() || w.elections.Load()%2 == 1 || run.passed(ctx, window) })
+		if window != 0 && run.gate.count() == 0 {
+			return fmt.Errorf("in %d rounds the Workload changed nothing in %v", windowRounds, run.scenario.collections())
 		}
 		if now, err := clusterTime(ctx, db); err == nil {
 			window = now
@@ -86,7 +86,7 @@ func transient(err error) bool {
 		ok && (server.HasErrorLabel("RetryableWriteError") || slices.ContainsFunc(electionCodes, server.HasErrorCode))
 }
 
-// election excuses the workload's errors until the function that it returns is called.
+// election has the workload's errors ignored until the function that it returns is called.
 func (w *workload) election() (over func()) {
 	w.elections.Add(1)
 	return func() { w.elections.Add(1) }
@@ -109,5 +109,5 @@ func (w *workload) kill() {
 }
 
 func (w *workload) String() string {
-	return fmt.Sprintf("the workload ran %d rounds, of which %d failed in an election", w.rounds, w.excused)
+	return fmt.Sprintf("the workload ran %d rounds, of which %d failed in an election", w.rounds, w.ignoredErrors)
 }

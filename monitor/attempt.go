@@ -12,7 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// What an attempt or an event comes to.
+// The outcomes of an attempt or an event.
 const (
 	outcomeCommitted  = "committed"
 	outcomeBusy       = "busy"
@@ -23,19 +23,19 @@ const (
 	outcomeRolledBack = "rolled_back"
 )
 
-func outcomeOf(tally hooks.AttemptResult) string {
+func outcomeOf(result hooks.AttemptResult) string {
 	switch {
-	case tally.Failure.Cause == recovery.Busy:
+	case result.Failure.Cause == recovery.Busy:
 		return outcomeBusy
-	case tally.Failure.Cause != "":
+	case result.Failure.Cause != "":
 		return outcomeFailed
-	case tally.Committed:
+	case result.Committed:
 		return outcomeCommitted
 	}
 	return outcomeDuplicate
 }
 
-// attempt measures one transaction. One that only moves the position has no span, since an idle stream
+// attempt measures one transaction. One that only moves the position gets no trace span, since an idle stream
 // would make them all day.
 func (s *stream) attempt(ctx context.Context, tracer trace.Tracer, lane, events int) (context.Context, func(hooks.AttemptResult)) {
 	var span trace.Span
@@ -44,16 +44,16 @@ func (s *stream) attempt(ctx context.Context, tracer trace.Tracer, lane, events 
 			attribute.String("tidemark.stream", s.name), attribute.Int("tidemark.lane", lane), attribute.Int("tidemark.events", events)))
 	}
 	began := time.Now()
-	return ctx, func(tally hooks.AttemptResult) {
-		outcome := outcomeOf(tally)
-		s.meter.attempted(outcome, events, tally, time.Since(began))
+	return ctx, func(result hooks.AttemptResult) {
+		outcome := outcomeOf(result)
+		s.meter.attempted(outcome, events, result, time.Since(began))
 		if span == nil {
 			return
 		}
 		span.SetAttributes(attribute.String("tidemark.outcome", outcome))
 		if outcome == outcomeFailed {
-			span.SetAttributes(attribute.String("error.type", string(tally.Failure.Cause)))
-			span.SetStatus(codes.Error, withoutTokens(tally.Failure.Message))
+			span.SetAttributes(attribute.String("error.type", string(result.Failure.Cause)))
+			span.SetStatus(codes.Error, withoutTokens(result.Failure.Message))
 		}
 		span.End()
 	}

@@ -11,7 +11,7 @@ import (
 
 var _ prometheus.Collector = (*Monitor)(nil)
 
-// stateStandby is a state of a process, so that only the holder raises an alert for the stream's.
+// stateStandby is what a standby reports, so that only the holder raises an alert for the stream's state.
 const stateStandby pipeline.State = "standby"
 
 var states = []pipeline.State{
@@ -67,7 +67,7 @@ func (m *Monitor) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// collect leaves out what is not known, since a zero would pass for a reading.
+// collect leaves out what is not known, since a zero would look like a measurement.
 func (v view) collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{v.Name}, labels...)...)
@@ -80,14 +80,14 @@ func (v view) collect(out chan<- prometheus.Metric) {
 	for _, other := range slices.DeleteFunc(slices.Clone(states), func(s pipeline.State) bool { return s == state }) {
 		gauge(stateDesc, 0, string(other), "")
 	}
-	if v.read {
+	if v.ledgerRead {
 		gauge(parkedDesc, float64(v.Parked))
 		gauge(gapsDesc, float64(len(v.Gaps)))
 		if len(v.Gaps) > 0 {
 			gauge(lastGapDesc, float64(v.Gaps[len(v.Gaps)-1].At.Unix()))
 		}
 	}
-	if !v.answersFor() || v.Lanes == 0 {
+	if !v.reportsProgress() || v.Lanes == 0 {
 		return
 	}
 	warning := 0.0
@@ -113,5 +113,5 @@ func (v view) collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// label makes any text a value that the client takes. A stream's name is one already.
+// label makes text valid UTF-8, as Prometheus requires. A stream's name is valid already.
 func label[T ~string](text T) string { return strings.ToValidUTF8(string(text), "\uFFFD") }

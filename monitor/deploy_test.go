@@ -39,7 +39,7 @@ func everything(t *testing.T) *Monitor {
 	attached.Holding(status)
 	_, ended := attached.Attempt(t.Context(), 0, 1)
 	ended(hooks.AttemptResult{Applied: 1, Committed: true})
-	m.streams["s"].asking.Wait()
+	m.streams["s"].polls.Wait()
 	return m
 }
 

@@ -16,6 +16,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/monitor/internal/history"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
@@ -160,7 +161,7 @@ func (s *site) eachFaultShowsAndPasses() {
 		s.awaitAbove(n, before, "tidemark_reopens_total", "cause="+cause)
 		integration.Eventually(s.t, "the runbook among the recoveries", func() error {
 			episodes := n.views()[0].episodes
-			if !slices.ContainsFunc(last(episodes, 3), func(e episode) bool { return strings.HasSuffix(e.Runbook, "#"+cause+")") }) {
+			if !slices.ContainsFunc(episodes[max(0, len(episodes)-3):], func(e history.Episode) bool { return strings.HasSuffix(e.Runbook, "#"+cause+")") }) {
 				return fmt.Errorf("there are %+v", episodes)
 			}
 			return nil

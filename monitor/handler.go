@@ -13,17 +13,18 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/tidemark-cdc/tidemark/internal/statusjson"
+	"github.com/tidemark-cdc/tidemark/monitor/internal/history"
 )
 
 const (
-	// freshFor is how long an answer is given again, so that many requests cost little more than one.
+	// freshFor is how long a response is cached, so that many requests cost little more than one.
 	freshFor     = 100 * time.Millisecond
 	writeTimeout = 10 * time.Second
 )
 
 // ServeHTTP implements http.Handler.
 func (m *Monitor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)) // a writer without one has its server's
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)) // if the writer has no deadlines, the server's timeout applies
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	switch route := m.routes[strings.TrimPrefix(r.URL.Path, "/")]; {
@@ -89,14 +90,14 @@ func (m *Monitor) status() ([]byte, error) {
 func (m *Monitor) history() ([]byte, error) {
 	type entry struct {
 		streamJSON
-		Points     []point   `json:"points"`
-		Recoveries []episode `json:"recoveries"`
+		Points     []history.Point   `json:"points"`
+		Recoveries []history.Episode `json:"recoveries"`
 	}
 	reply := struct {
 		Now     int64   `json:"now"`
 		Span    float64 `json:"span"`
 		Streams []entry `json:"streams"`
-	}{time.Now().Unix(), chartSpan.Seconds(), []entry{}}
+	}{time.Now().Unix(), history.Span.Seconds(), []entry{}}
 	for _, v := range m.shown() {
 		reply.Streams = append(reply.Streams, entry{v.json(), v.points, v.episodes})
 	}
@@ -117,7 +118,7 @@ func serveJSON(render func() ([]byte, error)) http.Handler {
 	})
 }
 
-// cached shares one result, which nobody may change, among the calls of a moment.
+// cached reuses a result for freshFor. Callers must not change it.
 func cached[T any](compute func() (T, error)) func() (T, error) {
 	var mu sync.Mutex
 	var value T

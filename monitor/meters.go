@@ -22,8 +22,8 @@ var latencyBuckets = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1
 
 // meters count what this process does. What a stream's status says is read at each scrape instead.
 type meters struct {
-	events, attempts, reopens, busy, terms *prometheus.CounterVec
-	commitTime, attemptTime                *prometheus.HistogramVec
+	events, attempts, reopens, busy, leasesTaken *prometheus.CounterVec
+	commitTime, attemptTime                      *prometheus.HistogramVec
 }
 
 func newMeters() *meters {
@@ -34,11 +34,11 @@ func newMeters() *meters {
 		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: latencyBuckets}, []string{"stream"})
 	}
 	return &meters{
-		events:      counter("tidemark_events_total", "Events that this process has handled, by what came of them.", "outcome"),
-		attempts:    counter("tidemark_attempts_total", "Transactions that this process has tried, by what came of them.", "outcome"),
+		events:      counter("tidemark_events_total", "Events that this process has handled, by outcome.", "outcome"),
+		attempts:    counter("tidemark_attempts_total", "Transactions that this process has tried, by outcome.", "outcome"),
 		reopens:     counter("tidemark_reopens_total", "Times that the source was opened again from the ledger.", "cause"),
 		busy:        counter("tidemark_busy_seconds_total", "Time during which another transaction held one of the stream's lanes."),
-		terms:       counter("tidemark_leases_taken_total", "Times that this process has taken the stream's lease."),
+		leasesTaken: counter("tidemark_leases_taken_total", "Times that this process has taken the stream's lease."),
 		commitTime:  histogram("tidemark_commit_duration_seconds", "How long the sink took to commit."),
 		attemptTime: histogram("tidemark_attempt_duration_seconds", "How long transactions with events took, from claim to commit."),
 	}
@@ -46,7 +46,7 @@ func newMeters() *meters {
 
 func (m *meters) all() []*prometheus.MetricVec {
 	return []*prometheus.MetricVec{
-		m.events.MetricVec, m.attempts.MetricVec, m.reopens.MetricVec, m.busy.MetricVec, m.terms.MetricVec,
+		m.events.MetricVec, m.attempts.MetricVec, m.reopens.MetricVec, m.busy.MetricVec, m.leasesTaken.MetricVec,
 		m.commitTime.MetricVec, m.attemptTime.MetricVec,
 	}
 }
@@ -57,11 +57,11 @@ func (m *meters) forget(name string) {
 	}
 }
 
-// meter is one stream's share of the meters.
+// meter holds one stream's series of the meters.
 type meter struct {
 	events, attempts        map[string]prometheus.Counter
 	reopens                 *prometheus.CounterVec
-	busy, terms             prometheus.Counter
+	busy, leasesTaken       prometheus.Counter
 	commitTime, attemptTime prometheus.Observer
 }
 
@@ -80,7 +80,7 @@ func (m *meters) of(name string) meter {
 		events:   byOutcome(m.events, outcomeApplied, outcomeCopied, outcomeDuplicate, outcomeRolledBack),
 		attempts: byOutcome(m.attempts, outcomeCommitted, outcomeDuplicate, outcomeBusy, outcomeFailed),
 		reopens:  m.reopens.MustCurryWith(prometheus.Labels{"stream": name}),
-		busy:     m.busy.WithLabelValues(name), terms: m.terms.WithLabelValues(name),
+		busy:     m.busy.WithLabelValues(name), leasesTaken: m.leasesTaken.WithLabelValues(name),
 		commitTime: m.commitTime.WithLabelValues(name), attemptTime: m.attemptTime.WithLabelValues(name),
 	}
 }
@@ -89,16 +89,16 @@ func (m meter) reopened(cause recovery.Cause) {
 	m.reopens.WithLabelValues(label(cmp.Or(cause, planned))).Inc()
 }
 
-func (m meter) attempted(outcome string, events int, tally hooks.AttemptResult, took time.Duration) {
+func (m meter) attempted(outcome string, events int, result hooks.AttemptResult, took time.Duration) {
 	m.attempts[outcome].Inc()
-	m.events[outcomeApplied].Add(float64(tally.Applied))
-	m.events[outcomeCopied].Add(float64(tally.Copied))
-	m.events[outcomeDuplicate].Add(float64(tally.Duplicates))
+	m.events[outcomeApplied].Add(float64(result.Applied))
+	m.events[outcomeCopied].Add(float64(result.Copied))
+	m.events[outcomeDuplicate].Add(float64(result.Duplicates))
 	switch outcome {
 	case outcomeFailed:
 		m.events[outcomeRolledBack].Add(float64(events))
 	case outcomeCommitted:
-		m.commitTime.Observe(tally.CommitTime.Seconds())
+		m.commitTime.Observe(result.CommitTime.Seconds())
 		if events > 0 {
 			m.attemptTime.Observe(took.Seconds())
 		}

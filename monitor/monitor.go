@@ -1,7 +1,10 @@
 // Package monitor shows how a process's streams are doing: a status page, Prometheus metrics, probes and
-// OpenTelemetry spans. It answers from memory, changes nothing, and shows nothing of a document.
+// OpenTelemetry spans. It answers from memory, changes nothing, and shows nothing from a document.
 //
 // Give one Monitor's Option to each pipeline.Run, and serve the Monitor. It has no authentication of its own.
+//
+// An error that can quote a document is served as its cause, the server's error code and the remedy. A resume token
+// is served as its cluster time. Names of collections, fields, tables, hosts and database users are shown.
 package monitor
 
 import (
@@ -35,6 +38,8 @@ type Monitor struct {
 type Option func(*Monitor)
 
 // WithTracerProvider makes a span of each attempt that has events. Its context reaches the projectors.
+// The span is called tidemark.attempt, and has the attributes tidemark.stream, tidemark.lane, tidemark.events and
+// tidemark.outcome, and error.type if the attempt failed.
 func WithTracerProvider(provider trace.TracerProvider) Option {
 	return func(m *Monitor) {
 		if provider != nil {
@@ -63,25 +68,25 @@ func (m *Monitor) attach(ctx context.Context, probe hooks.Probe[pipeline.Status]
 	s := m.add(ctx, probe)
 	s.refresh()
 	return hooks.Hooks[pipeline.Status]{
-		Holding: s.held, Standby: s.stoodBy, AcquireFailed: s.unheld, Reopened: s.reopened,
+		Holding: s.holding, Standby: s.standingBy, AcquireFailed: s.acquireFailed, Reopened: s.reopened,
 		Attempt: func(ctx context.Context, lane, events int) (context.Context, func(hooks.AttemptResult)) {
 			return s.attempt(ctx, m.tracer, lane, events)
 		},
-		Ended: func(trouble hooks.Failure, halted bool) {
-			if trouble.Cause == "" {
+		Ended: func(failure hooks.Failure, halted bool) {
+			if failure.Cause == "" {
 				m.remove(s)
 				return
 			}
-			s.ended(trouble, halted)
+			s.ended(failure, halted)
 			if probe.Partition {
-				context.AfterFunc(ctx, func() { m.remove(s) }) // it is then another process's to show
+				context.AfterFunc(ctx, func() { m.remove(s) }) // another process then shows it
 			}
 		},
 	}
 }
 
-// add numbers a stream whose name is in use, as by the same name in another sink, since two series may not
-// have the same labels.
+// add registers a stream. If its name is in use, as it can be in another sink, it gets a number, since two series
+// may not have the same labels.
 func (m *Monitor) add(ctx context.Context, probe hooks.Probe[pipeline.Status]) *stream {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -91,7 +96,7 @@ func (m *Monitor) add(ctx context.Context, probe hooks.Probe[pipeline.Status]) *
 	}
 	s := newStream(ctx, name, probe)
 	if earlier := m.streams[name]; earlier != nil {
-		earlier.stopAsking()
+		earlier.stopPolling()
 		s.inherit(earlier)
 	}
 	if probe.Read != nil {
@@ -102,8 +107,8 @@ func (m *Monitor) add(ctx context.Context, probe hooks.Probe[pipeline.Status]) *
 }
 
 func (m *Monitor) remove(s *stream) {
-	s.stopAsking()
-	s.asking.Wait()
+	s.stopPolling()
+	s.polls.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.streams[s.name] == s {
@@ -126,7 +131,7 @@ func (m *Monitor) views() []view {
 	return views
 }
 
-// shown leaves out what only stands for a source's partitions, unless that has something to say.
+// shown returns the views to serve. A partitioned source as a whole is left out unless it has a problem.
 func (m *Monitor) shown() []view {
 	return slices.DeleteFunc(m.views(), func(v view) bool { return v.group && v.role == roleStandby })
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
+	"github.com/tidemark-cdc/tidemark/monitor/internal/history"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -83,7 +84,7 @@ func TestHolderAndStandbyThroughABlockAnOutageAndAHandover(t *testing.T) {
 		if s := await(t, a, roleHolder, pipeline.StateRecovering, "sink-"); s.Applied != 3 {
 			t.Errorf("with the sink down it shows %+v", s)
 		}
-		await(t, b, roleSeeking, pipeline.StateRecovering, "sink-")
+		await(t, b, roleAcquiring, pipeline.StateRecovering, "sink-")
 		time.Sleep(20 * time.Second)
 		first.Stop()
 		await(t, b, roleHolder, pipeline.StateRunning, "")
@@ -245,7 +246,7 @@ func TestStreamsComeAndGoAndMemoryIsBounded(t *testing.T) {
 			attached.Reopened(hooks.Failure{Cause: recovery.SourceFailed})
 			attached.Holding(status)
 		}
-		if s := read(t, m, "/history")[0]; len(s.Points) != maxPoints || s.Points[0][2] != 10 || len(s.Recoveries) != maxEpisodes {
+		if s := read(t, m, "/history")[0]; len(s.Points) != history.MaxPoints || s.Points[0][2] != 10 || len(s.Recoveries) != history.MaxEpisodes {
 			t.Errorf("there are %d points, from %v, and %d recoveries", len(s.Points), s.Points[0], len(s.Recoveries))
 		}
 	})

@@ -30,7 +30,7 @@ func TestProcessWithNoPartitionsIsReadyOnceItHasJoined(t *testing.T) {
 		sim.New(t).Process("a").Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 			return pipeline.Run(ctx, sim.Stream, sharedLog{source}, sink, sim.Quiet, m.Option())
 		})
-		await(t, m, roleSeeking, pipeline.StateRecovering, "starting")
+		await(t, m, roleAcquiring, pipeline.StateRecovering, "starting")
 		time.Sleep(10 * time.Second)
 		if code, body := get(m, "/readyz"); code != http.StatusOK || len(read(t, m, "/status")) > 0 {
 			t.Errorf("/readyz is %d %s, with %+v", code, body, read(t, m, "/status"))

@@ -45,7 +45,7 @@ func TestSoakPrometheusEvaluatesTheRulesAndTheDashboard(t *testing.T) {
 	must(err)
 	must(free.Close())
 	integration.StartProcess(t, exec.Command(program, "--config.file", filepath.Join(dir, "config.yaml"), "--storage.tsdb.path", dir,
-		"--web.listen-address", free.Addr().String())).WaitForOutput("Server is ready")
+		"--web.listen-address", free.Addr().String()))
 
 	query := func(expr, want string) {
 		t.Helper()

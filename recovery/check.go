@@ -21,8 +21,8 @@ type Opening struct {
 }
 
 // Check returns a Fault unless the opening goes on from exactly the mark of the stored ledger.
-// That ledger must be read for the purpose: the one that led to the intent would agree with any
-// mistake in it.
+// The caller must read that ledger again for this check. The reading that the intent was made
+// from would agree with any mistake in the intent.
 func Check(opening Opening, stored checkpoint.Ledger) error {
 	if err := mismatch(opening, stored.Mark()); err != nil {
 		return &Fault{Cause: ResumeRejected, Err: fmt.Errorf("refused to open the source with %s: %w", opening.Method, err)}
@@ -35,7 +35,7 @@ func mismatch(o Opening, mark checkpoint.Checkpoint) error {
 	case mark.Position.IsZero():
 		return errors.New("no checkpoint is stored")
 	case o.Source != mark.Source:
-		return fmt.Errorf("the source is %s, and the checkpoint is of %s", o.Source, mark.Source)
+		return fmt.Errorf("the source is %s, and the checkpoint comes from %s", o.Source, mark.Source)
 	case o.DropThrough != mark.Position:
 		return fmt.Errorf("it would go on after %s, and the stored position is %s", o.DropThrough, mark.Position)
 	}
@@ -51,10 +51,10 @@ func mismatch(o Opening, mark checkpoint.Checkpoint) error {
 		case o.Fingerprint != mark.Fingerprint:
 			return errors.New("the scope or filter has changed since the token was stored")
 		case mark.Invalidated && o.Method != StartAfter:
-			return errors.New("the stored token is an invalidate's, which needs startAfter")
+			return errors.New("the stored token is that of an invalidate event, which needs startAfter")
 		}
 	default:
-		return errors.New("that is no way to open a source")
+		return errors.New("the method is unknown")
 	}
 	return nil
 }

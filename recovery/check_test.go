@@ -55,7 +55,7 @@ func TestCheckSaysWhyItRejects(t *testing.T) {
 		{"filter has changed", func(o *opening, _ *ledger) { o.Fingerprint = "new" }},
 		{"needs startAfter", func(_ *opening, l *ledger) { (*l)[1].Checkpoint.Invalidated = true }},
 		{"stored time", func(o *opening, _ *ledger) { o.Method, o.Time = recovery.StartAt, 51 }},
-		{"no way to open", func(o *opening, _ *ledger) { o.Method = "" }},
+		{"method is unknown", func(o *opening, _ *ledger) { o.Method = "" }},
 	} {
 		l := checkpoint.NewLedger(checkpoint.Checkpoint{Position: at(5), Time: 50, Token: "t", Source: "rs0", Fingerprint: "f"}, 2)
 		l[0].Checkpoint.Position = at(9)

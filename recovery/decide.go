@@ -15,7 +15,7 @@ const (
 	Halt Action = "halt"
 	// Continue records a gap and goes on past the fault.
 	Continue Action = "continue"
-	// Rebuild records a gap, goes on past the fault, and makes the sink right again from the source.
+	// Rebuild records a gap, goes on past the fault, and rebuilds the sink from the source.
 	Rebuild Action = "rebuild"
 	// Park sets a bad event aside for an operator, and applies the others.
 	Park Action = "park"
@@ -28,7 +28,7 @@ type Policy struct {
 	// OnInvalidate is for a watched collection that is dropped, renamed, or replaced by a rename:
 	// Halt, Continue or Rebuild.
 	OnInvalidate Action
-	// OnShardRemoved is for unread events that left with a shard: Halt, Continue or Rebuild.
+	// OnShardRemoved is for unread events that were lost when a shard was removed: Halt, Continue or Rebuild.
 	OnShardRemoved Action
 	// OnHistoryLost is for an oplog that no longer reaches the checkpoint: Halt or Rebuild.
 	OnHistoryLost Action
@@ -39,7 +39,7 @@ type Policy struct {
 }
 
 // Decide returns what to do about a fault. Whatever is not known to be permanent is retried.
-// OnBadEvent and OnMappingChange act before there is a fault, so one with their causes halts.
+// OnBadEvent and OnMappingChange are applied before there is a fault, so a fault with their causes always halts.
 func Decide(fault *Fault, policy Policy) Action {
 	var chosen Action
 	switch fault.Cause {

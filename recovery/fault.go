@@ -14,8 +14,8 @@ import (
 // Later releases may add causes.
 type Cause string
 
-// Causes that are retried for ever. At a stream's first start the refusals, the unreachable servers
-// and Misconfigured end the run instead, because they are then most likely mistakes.
+// Causes that are retried for ever. At a stream's first start, a server that refuses or is unreachable
+// and Misconfigured end the run instead, because the configuration is then most likely wrong.
 const (
 	SourceFailed      Cause = "source-failed"
 	SourceUnreachable Cause = "source-unreachable"

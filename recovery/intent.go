@@ -15,12 +15,12 @@ const (
 	ResumeAfter Method = "resumeAfter"
 	// StartAfter goes on after a token that ended its cursor.
 	StartAfter Method = "startAfter"
-	// StartAt starts at a time, and drops the events up to a position. It is right under any
-	// filter, where a token of an event that the filter no longer lets through is not.
+	// StartAt starts at a time, and drops the events up to a position. It works under any
+	// filter, whereas a token fails once the filter no longer matches its event.
 	StartAt Method = "startAtOperationTime"
 )
 
-// Facts are what a source says of itself just before it is opened.
+// Facts are what a source reports about itself just before it is opened.
 type Facts struct {
 	// Source identifies the deployment. It equals the checkpoint's if that came from this one.
 	Source string

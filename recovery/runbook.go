@@ -11,26 +11,26 @@ var remedies = map[Cause]string{
 	SinkUnreachable:   "Check that the sink is running, and that its address is right and can be reached from here",
 	SinkRefused:       "Check the sink's user, password and privileges",
 	Misconfigured:     "Correct the configuration and start again",
-	ProjectorFailed:   "The span was rolled back and is tried again until it succeeds; mend the projector or what it depends on",
+	ProjectorFailed:   "The span was rolled back and is tried again until it succeeds; fix the projector or what it depends on",
 	ResumeRejected:    "No cursor was opened, and the stream tries again from the ledger; if this lasts it is a bug, so please report it",
 
-	Busy:  "Nothing passes a held claim; end that transaction, and the stream goes on by itself",
+	Busy:  "The stream waits until the lane is free; end the transaction that holds it, and the stream goes on by itself",
 	Stuck: "End whatever holds a lock in the sink; for a hung projector or a dead connection, restart the process, which loses nothing",
 	NoProgress: "The source needs longer to reach the next event than it stays up; stop the interruptions for the length " +
 		"of one scan, or let the user read the whole replica set (readAnyDatabase) so that progress can be stored on the way",
 
-	Invalidated: "The rows are as they were before it. To make them match the source, run `tidemark rebuild`; to keep them " +
+	Invalidated: "The sink still holds the earlier data. To make it match the source, run `tidemark rebuild`; to keep it " +
 		"and go on, `tidemark checkpoint skip`. Or set recovery.on_invalidate to rebuild or continue",
-	HistoryLost: "Those changes cannot be read any more. Enlarge the oplog, and run `tidemark rebuild` to make the sink right " +
-		"again. `tidemark checkpoint skip` only goes on from the oldest entry, and leaves documents changed in the gap out of date",
-	ShardRemoved: "Changes that were not read from that shard left with it. Run `tidemark rebuild` to make up for them, or " +
+	HistoryLost: "Those changes cannot be read any more. Enlarge the oplog, and run `tidemark rebuild` to make the sink match " +
+		"the source. `tidemark checkpoint skip` only goes on from the oldest entry, and leaves documents changed in the gap out of date",
+	ShardRemoved: "Changes that had not been read from that shard are lost. Run `tidemark rebuild` to repair the sink, or " +
 		"`tidemark checkpoint skip` to accept the loss. Or set recovery.on_shard_removed to rebuild or continue",
 	SourceChanged: "Point the stream at the source that it was reading. If this one replaces it, choose where to go on " +
 		"with `tidemark checkpoint set --time T`, and make the sink match it with `tidemark rebuild`",
-	BadEvent: "Nothing of its span was applied. Change the sink or the projector so that it takes the event and run " +
-		"again, set on_bad_event to park, or leave the event out with `tidemark checkpoint skip`",
+	BadEvent: "Nothing of its span was applied. Change the sink or the projector so that it accepts the event and run " +
+		"again, set on_bad_event to park, or skip the event with `tidemark checkpoint skip`",
 	MissingImage: "Enable changeStreamPreAndPostImages on the collection, and keep images for longer than the stream lags. " +
-		"An image cannot be made afterwards: run `tidemark rebuild`, leave the event out with `tidemark checkpoint skip`, or use documents: lookup",
+		"An image cannot be made afterwards: run `tidemark rebuild`, skip the event with `tidemark checkpoint skip`, or use documents: lookup",
 	MappingChanged:     "Run `tidemark rebuild`, or set recovery.on_mapping_change to rebuild",
 	DestinationChanged: "Run `tidemark rebuild` to fill it again from the source",
 	DestinationTaken:   "Give each source a table or a topic of its own",

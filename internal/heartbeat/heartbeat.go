@@ -7,40 +7,40 @@ import (
 	"sync/atomic"
 )
 
-// Counter counts signs of life. A beat is a piece of work done, of which an attempt has only so many.
-// A request is weaker, since a projector can send them for ever.
+// Counter counts signs of life. A beat stands for finished work, so an attempt has a limited number of them.
+// A request is weaker evidence of progress, since a projector can send requests for ever.
 type Counter struct{ beats, sent, answered atomic.Uint64 }
 
 type key struct{}
 
-// With returns a context that carries p.
-func With(ctx context.Context, p *Counter) context.Context { return context.WithValue(ctx, key{}, p) }
+// With returns a context that carries c.
+func With(ctx context.Context, c *Counter) context.Context { return context.WithValue(ctx, key{}, c) }
 
 // From returns the context's Counter, or one that nobody watches.
 func From(ctx context.Context) *Counter {
-	if p, ok := ctx.Value(key{}).(*Counter); ok {
-		return p
+	if c, ok := ctx.Value(key{}).(*Counter); ok {
+		return c
 	}
 	return new(Counter)
 }
 
 // Beat records a piece of work.
-func (p *Counter) Beat() { p.beats.Add(1) }
+func (c *Counter) Beat() { c.beats.Add(1) }
 
 // Beats returns the number of beats so far.
-func (p *Counter) Beats() uint64 { return p.beats.Load() }
+func (c *Counter) Beats() uint64 { return c.beats.Load() }
 
-// RequestSent records a request to the sink. Call Answered when it is over.
-func (p *Counter) RequestSent() *Counter {
-	p.sent.Add(1)
-	return p
+// RequestSent records a request to the sink. Call RequestAnswered when it is over.
+func (c *Counter) RequestSent() *Counter {
+	c.sent.Add(1)
+	return c
 }
 
 // RequestAnswered records the end of a request.
-func (p *Counter) RequestAnswered() { p.answered.Add(1) }
+func (c *Counter) RequestAnswered() { c.answered.Add(1) }
 
 // Requests returns the number of requests so far.
-func (p *Counter) Requests() uint64 { return p.sent.Load() }
+func (c *Counter) Requests() uint64 { return c.sent.Load() }
 
 // AwaitingReply reports whether a request is waiting for its reply.
-func (p *Counter) AwaitingReply() bool { return p.answered.Load() < p.sent.Load() }
+func (c *Counter) AwaitingReply() bool { return c.answered.Load() < c.sent.Load() }

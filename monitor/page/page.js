@@ -1,6 +1,6 @@
 "use strict";
 
-const pollEvery = 2000, patience = 5000;
+const pollEvery = 2000, requestTimeout = 5000;
 const base = location.origin + location.pathname.replace(/\/?$/, "/");
 const byId = id => document.getElementById(id);
 
@@ -8,7 +8,7 @@ const byId = id => document.getElementById(id);
 const tones = {halted: "bad", blocked: "bad", stopped: "bad", recovering: "warn", new: "idle", copying: "work", running: "good"};
 const warned = s => Boolean(s.warning) || s.parked > 0;
 const healthy = s => s.state === "running" || s.state === "copying";
-// A stream that advances while something is parked or amiss comes right after those that do not advance.
+// A stream that advances while something is parked or wrong comes right after those that do not advance.
 const rank = s => healthy(s) && warned(s) ? Object.keys(tones).indexOf("recovering") + 0.5 : Object.keys(tones).indexOf(s.state);
 const toneOf = s => healthy(s) && warned(s) ? "warn" : tones[s.state] ?? "warn";
 const stateOf = s => healthy(s) && warned(s) ? `${s.state} with warnings` : s.state;
@@ -132,20 +132,20 @@ function show(reply) {
   show.states = states;
 }
 
-let heard;
+let lastReplyAt;
 
 async function poll() {
   let lost = false;
   try {
-    const response = await fetch(base + "history", {signal: AbortSignal.timeout(patience)});
+    const response = await fetch(base + "history", {signal: AbortSignal.timeout(requestTimeout)});
     if (!response.ok) throw new Error(`HTTP ${response.status}`);
     show(await response.json());
-    heard = Date.now();
+    lastReplyAt = Date.now();
   } catch (error) {
     lost = true;
     summarise("No contact", "bad");
     byId("lost").textContent = `Lost contact with tidemark (${error.message}). ` +
-      (heard ? `What is shown is from ${utc(heard)}. ` : "") + "Trying again.";
+      (lastReplyAt ? `What is shown is from ${utc(lastReplyAt)}. ` : "") + "Trying again.";
   }
   byId("lost").hidden = !lost;
   byId("streams").classList.toggle("stale", lost);

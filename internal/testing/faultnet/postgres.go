@@ -114,7 +114,7 @@ func (p *postgresReplies) read(buf []byte, r *bufio.Reader) ([]byte, error) {
 		case first[0] == 'N':
 			return readExactly(buf, r, 1)
 		case first[0] == 'S':
-			return buf, errors.New("a link cannot carry TLS")
+			return buf, errors.New("a link cannot forward TLS")
 		}
 	}
 	header, err := r.Peek(postgresHeaderBytes)

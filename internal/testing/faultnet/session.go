@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	parcelBytes = 64 << 10
-	// parcelsInFlight bounds what one direction holds back. Beyond it the
+	packetBytes = 64 << 10
+	// packetsInFlight bounds what one direction holds back. Beyond it the
 	// sender blocks, as it would on a full TCP window.
-	parcelsInFlight = 64
+	packetsInFlight = 64
 )
 
 // messageReader appends the next message from r to buf.
 type messageReader func(buf []byte, r *bufio.Reader) ([]byte, error)
 
-// readBytes is the messageReader of a stream that needs no understanding.
+// readBytes is the messageReader of a stream that is not parsed.
 func readBytes(buf []byte, r *bufio.Reader) ([]byte, error) {
 	if _, err := r.Peek(1); err != nil {
 		return buf, err
@@ -36,9 +36,9 @@ func readExactly(buf []byte, r *bufio.Reader, n int) ([]byte, error) {
 	return longer, nil
 }
 
-// parcel is some bytes on their way, followed by the end of the stream if err
+// packet is some bytes on their way, followed by the end of the stream if err
 // is set.
-type parcel struct {
+type packet struct {
 	data []byte
 	err  error
 	sent time.Time
@@ -85,23 +85,23 @@ func (s *session) run(address string) {
 	keep := context.AfterFunc(s.ctx, func() { abort(server); abort(s.client) })
 	requests, replies := s.link.newReaders()
 	var directions sync.WaitGroup
-	directions.Go(func() { s.carry(toServer, s.client, server, requests) })
-	directions.Go(func() { s.carry(toClient, server, s.client, replies) })
+	directions.Go(func() { s.forward(toServer, s.client, server, requests) })
+	directions.Go(func() { s.forward(toClient, server, s.client, replies) })
 	directions.Wait()
 	keep()
 	_ = server.Close()
 	_ = s.client.Close()
 }
 
-// carry moves one direction. Reading runs ahead of delivery, so that a delay
-// adds latency once and not once per parcel.
-func (s *session) carry(way direction, from, to net.Conn, read messageReader) {
-	parcels := make(chan parcel, parcelsInFlight)
-	s.link.workers.Go(func() { s.collect(from, read, parcels) })
+// forward moves one direction. Reading runs ahead of delivery, so that a delay
+// adds latency once and not once per packet.
+func (s *session) forward(way direction, from, to net.Conn, read messageReader) {
+	packets := make(chan packet, packetsInFlight)
+	s.link.workers.Go(func() { s.collect(from, read, packets) })
 	for {
-		var p parcel
+		var p packet
 		select {
-		case p = <-parcels:
+		case p = <-packets:
 		case <-s.ctx.Done():
 			return
 		}
@@ -109,7 +109,7 @@ func (s *session) carry(way direction, from, to net.Conn, read messageReader) {
 			return
 		}
 		if _, err := to.Write(p.data); err != nil {
-			// The other direction still has the peer's last words to deliver,
+			// The other direction still has the peer's last bytes to deliver,
 			// and then meets the same broken connection.
 			return
 		}
@@ -129,19 +129,19 @@ func (s *session) finish(to net.Conn, err error) {
 	s.reset()
 }
 
-func (s *session) collect(from net.Conn, read messageReader, parcels chan<- parcel) {
-	r := bufio.NewReaderSize(from, parcelBytes)
+func (s *session) collect(from net.Conn, read messageReader, packets chan<- packet) {
+	r := bufio.NewReaderSize(from, packetBytes)
 	for {
-		var p parcel
+		var p packet
 		for {
 			p.data, p.err = read(p.data, r)
-			if p.err != nil || r.Buffered() == 0 || len(p.data) >= parcelBytes {
+			if p.err != nil || r.Buffered() == 0 || len(p.data) >= packetBytes {
 				break
 			}
 		}
 		p.sent = time.Now()
 		select {
-		case parcels <- p:
+		case packets <- p:
 		case <-s.ctx.Done():
 			return
 		}

@@ -2,4 +2,8 @@
 // its own test. That test compares the debezium and mongo-kafka formats with the records that the real
 // connectors write for the same changes. It runs Kafka Connect, and is behind the build tag peers:
 // make compare-formats.
+//
+// It compares topic, key, headers and value byte for byte, and masks only Debezium's outer ts_ms and runId. The
+// writes cover every BSON type, odd strings, doubles and _ids, updates that unset and truncate, a replacement,
+// deletes, a transaction, a rename and a drop. It also compares the connectors' snapshots with tidemark's copy.
 package peers

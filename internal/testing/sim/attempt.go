@@ -55,8 +55,8 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 
 func (a *attempt) commit(ctx context.Context, store func()) error {
 	w := a.p.w
-	return a.p.call(ctx, Call{Op: Commit, Lane: a.lane, Events: names(a.entries), Copy: a.chunk}, func(fate Fate) error {
-		return w.finish(a.tx, fate.Late, func() {
+	return a.p.call(ctx, Call{Op: Commit, Lane: a.lane, Events: names(a.entries), Copy: a.chunk}, func(behavior Fate) error {
+		return w.finish(a.tx, behavior.Late, func() {
 			w.checkWriter(a.lease)
 			store()
 		})

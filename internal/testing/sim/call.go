@@ -91,13 +91,13 @@ type Fate struct {
 	Split bool
 	// Piece limits the span of a Next to this many events, and makes it Partial if it has that many.
 	Piece int
-	// Age is added to that of a Next's events, as when the stream has fallen behind.
+	// Age makes the events of a Next older, as when the stream has fallen behind.
 	Age time.Duration
-	// Unreadable makes the survey of a Walk fail.
+	// Unreadable makes ReadTarget fail.
 	Unreadable bool
 	// Stale makes a Read return what was stored this many changes of the ledger ago.
 	Stale int
-	// Mistake spoils the request of a Build.
+	// Mistake corrupts the request of a Build.
 	Mistake func(*recovery.Opening)
 }
 
@@ -113,7 +113,7 @@ type callKind struct {
 	lane int
 }
 
-func (p *Process) fateOf(c Call) Fate {
+func (p *Process) behaviorOf(c Call) Fate {
 	p.w.mu.Lock()
 	kind := callKind{c.Op, c.Lane}
 	p.calls[kind]++
@@ -126,23 +126,23 @@ func (p *Process) fateOf(c Call) Fate {
 	return script(c)
 }
 
-// call runs effect, with the World locked, as the call's fate allows.
+// call runs effect, with the World locked, as the call's behavior allows.
 func (p *Process) call(ctx context.Context, c Call, effect func(Fate) error) error {
 	p.thaw()
 	defer p.thaw()
-	fate := p.fateOf(c)
-	if err := delay(ctx, fate); err != nil {
+	behavior := p.behaviorOf(c)
+	if err := delay(ctx, behavior); err != nil {
 		return err
 	}
 	p.thaw()
-	err := p.serve(c, fate, effect)
-	if fate.Then != nil {
-		fate.Then()
+	err := p.serve(c, behavior, effect)
+	if behavior.Then != nil {
+		behavior.Then()
 	}
 	return err
 }
 
-func (p *Process) serve(c Call, fate Fate, effect func(Fate) error) error {
+func (p *Process) serve(c Call, behavior Fate, effect func(Fate) error) error {
 	w := p.w
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -153,23 +153,23 @@ func (p *Process) serve(c Call, fate Fate, effect func(Fate) error) error {
 		return errKilled
 	case !c.Op.ofSource() && time.Now().Before(w.db.downUntil):
 		return errDown
-	case fate.Err == nil:
-		return effect(fate)
+	case behavior.Err == nil:
+		return effect(behavior)
 	}
-	w.note("%s: %s (lane %d) fails: %v", p.name, c.Op, c.Lane, fate.Err)
-	if fate.Lands {
-		_ = effect(fate) // whatever the reply was, it is lost
+	w.note("%s: %s (lane %d) fails: %v", p.name, c.Op, c.Lane, behavior.Err)
+	if behavior.Lands {
+		_ = effect(behavior) // whatever the reply was, it is lost
 	}
-	return fate.Err
+	return behavior.Err
 }
 
-func delay(ctx context.Context, fate Fate) error {
-	for left := fate.Delay; left > 0 && ctx.Err() == nil; left -= time.Second {
+func delay(ctx context.Context, behavior Fate) error {
+	for left := behavior.Delay; left > 0 && ctx.Err() == nil; left -= time.Second {
 		_ = sleep.For(ctx, min(left, time.Second)) // the loop notices
-		if fate.Alive {
+		if behavior.Alive {
 			heartbeat.From(ctx).Beat()
 		}
-		if fate.Looping {
+		if behavior.Looping {
 			heartbeat.From(ctx).RequestSent().RequestAnswered()
 		}
 	}

@@ -24,7 +24,7 @@ func (w *World) checkWriter(l *lease) {
 // checkEffect runs just before an entry takes effect.
 func (w *World) checkEffect(e *entry) {
 	db := &w.db
-	switch is := db.standing(e); {
+	switch is := db.stateOf(e); {
 	case is.applied:
 		w.violate("%s was applied twice", e.Name)
 	case e.drop && !e.harmless && !is.waived:
@@ -90,14 +90,14 @@ func (w *World) checkLedger(before state) {
 	}
 }
 
-// excuse notes what a gap that has just been stored lets the stream leave out or repeat.
-func (w *World) excuse(gap checkpoint.Gap) {
-	w.copyStandings()
+// allowGap notes what a gap that has just been stored lets the stream skip or repeat.
+func (w *World) allowGap(gap checkpoint.Gap) {
+	w.copyEntryStates()
 	mark := w.db.ledger.Mark()
 	for _, e := range w.log.entries {
-		is := &w.db.standings[e.index]
+		is := &w.db.entryStates[e.index]
 		if gap.Cause == "moved" && e.time >= gap.To {
-			*is = standing{}
+			*is = entryState{}
 		}
 		if gap.From <= e.time && e.time < gap.To && gap.From != gap.To {
 			is.jumped = true

@@ -20,10 +20,10 @@ var Collections = []string{"a", "b", "c"}
 // checkFiles runs after every commit and rewrite. Counts says how many entries each lane has behind it.
 func (w *World) checkFiles(counts []int) {
 	p := w.planOf(w.db.ledger)
-	// Nobody can know of a truncation at once.
+	// The pipeline cannot notice a truncation at once.
 	unnoticed := p.Targets[tableTarget].Destination != strconv.Itoa(w.db.contents.truncations)
 	wrong := w.fileDifferences(w.db.contents.writer, counts, func(target string) bool {
-		return p.filling(target) != nil || (target == tableTarget && unnoticed)
+		return p.pendingWalk(target) != nil || (target == tableTarget && unnoticed)
 	})
 	if len(wrong) > 0 {
 		w.violate("after an edit, %s; the plan is %s", slices.Min(wrong), p.stored)
@@ -44,7 +44,7 @@ func (w *World) fileDifferences(f *File, counts []int, unfinished func(target st
 			want = nil
 		}
 		for target, to := range f.wanted(d) {
-			have := w.db.contents.cells[to.place]
+			have := w.db.contents.cells[to.location]
 			switch {
 			case unfinished(target), have.excused:
 			case have.version != want:
@@ -69,7 +69,7 @@ func (w *World) everyDocument() []id {
 	return sorted(all)
 }
 
-// noteRewrite notes who has rewritten the ledger, and which missing deletes its gap speaks of.
+// noteRewrite notes who has rewritten the ledger, and which missing deletes its gap mentions.
 func (w *World) noteRewrite(by *Process, gap *checkpoint.Gap) {
 	c := &w.db.contents
 	c.writer = by.file
@@ -77,7 +77,7 @@ func (w *World) noteRewrite(by *Process, gap *checkpoint.Gap) {
 	if gap == nil || by.file.TopicRefill != pipeline.RefillRepeat || !strings.Contains(gap.Effect, "the deletes of that time") {
 		return
 	}
-	c.cells = own(c.cells)
+	c.cells = cloneMap(c.cells)
 	source := w.log.documents(w.log.count(w.db.ledger.Furthest()))
 	for p, have := range c.cells {
 		if p.collection != "" && source[id(p)] != have.version && by.file.topicTarget(p.collection) != "" {

@@ -49,8 +49,8 @@ func (w *World) planOf(ledger checkpoint.Ledger) *plan {
 	return w.plan
 }
 
-// filling returns the walk for whose end a target is waiting to be right, or nil.
-func (p *plan) filling(target string) *walk {
+// pendingWalk returns the walk that must end before a target is right, or nil.
+func (p *plan) pendingWalk(target string) *walk {
 	if i := slices.IndexFunc(p.Walks, func(w walk) bool { return w.Target == target && w.Stale }); i >= 0 {
 		return &p.Walks[i]
 	}
@@ -89,7 +89,7 @@ func (w *World) checkTargets(before state) {
 		if filled.Retired {
 			continue
 		}
-		if wrong := w.differences(name, p.filling(name), counts); len(wrong) > 0 {
+		if wrong := w.differences(name, p.pendingWalk(name), counts); len(wrong) > 0 {
 			w.violate("%s; the plan is %s", slices.Min(wrong), p.stored)
 		}
 	}
@@ -115,7 +115,7 @@ func (w *World) differences(name string, filling *walk, counts []int) (wrong []s
 		case excused || !target.Selects(d.collection):
 		case filling != nil && filling.Mode != pipeline.WalkCopy && (want == 0 || !filling.reached(d)):
 		case filling != nil && !filling.reached(d):
-			// A retry may write a row early, which a row does not mind.
+			// A retry may write a row early, which does no harm.
 			if t.rows[d] != 0 && !t.touched[d] {
 				wrong = append(wrong, fmt.Sprintf("%s holds something of %s, which is beyond its copy's cursor", name, d))
 			}
@@ -137,7 +137,7 @@ func (w *World) differences(name string, filling *walk, counts []int) (wrong []s
 }
 
 // Differences says how a target differs from the source as that is now, other than by a gap, a parked
-// change or Damage that no repair has come to.
+// change or Damage that no repair has reached.
 func (w *World) Differences(target string) []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -153,20 +153,20 @@ func (w *World) checkReplan(by *Process, before state, gap *checkpoint.Gap) {
 		if back := is.Version < was.Version || (is.Version == was.Version && slices.Contains(was.Former, is.Mapping)); back && !by.asks {
 			w.violate("the outdated %s took %s back to its own mapping", by.name, name)
 		}
-		filling := p.filling(name)
+		filling := p.pendingWalk(name)
 		if gap != nil && (gap.Cause == "moved" || (gap.Cause == string(recovery.MappingChanged) && was.Retired && filling == nil)) {
 			w.db.edit(name).spoiled = true
 		}
 		if gap != nil && filling != nil {
 			for _, d := range filling.Skipped {
-				w.db.edit(name).excuse(id{d.Collection, d.Key})
+				w.db.edit(name).allowGap(id{d.Collection, d.Key})
 			}
 		}
 	}
 }
 
-// checkDesign runs as a process writes to a target.
-func (w *World) checkDesign(writer string, t Target) {
+// checkMapping runs as a process writes to a target.
+func (w *World) checkMapping(writer string, t Target) {
 	if is, known := w.planOf(w.db.ledger).Targets[t.Target]; !known || is.Retired || is.Mapping != t.Mapping || is.Version != t.Version {
 		w.violate("%s wrote to %s with a mapping that is not the plan's", writer, t.Target)
 	}

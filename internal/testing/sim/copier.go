@@ -54,12 +54,12 @@ func (c copier) Collections(ctx context.Context, needs []pipeline.Need) (map[str
 }
 
 func (c copier) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection string, cursor []byte, limit int) (chunk pipeline.Chunk, err error) {
-	err = c.p.call(ctx, Call{Op: Chunk}, func(fate Fate) error {
+	err = c.p.call(ctx, Call{Op: Chunk}, func(behavior Fate) error {
 		docs, err := c.p.w.log.snapshot(at)
 		if err != nil {
 			return err
 		}
-		limit = min(limit, cmp.Or(fate.Take, limit))
+		limit = min(limit, cmp.Or(behavior.Take, limit))
 		chunk.Cursor = cursor
 		for _, d := range sorted(docs) {
 			if d.collection == collection && d.key > string(cursor) && len(chunk.Events) < limit {
@@ -83,9 +83,9 @@ func (c copier) Beyond(ctx context.Context, _ string, cursor []byte, ids []bson.
 }
 
 func (c copier) Find(ctx context.Context, at checkpoint.Checkpoint, collection string, ids []bson.RawValue) (found map[string]bson.Raw, n int, err error) {
-	err = c.p.call(ctx, Call{Op: Find}, func(fate Fate) error {
+	err = c.p.call(ctx, Call{Op: Find}, func(behavior Fate) error {
 		docs, err := c.p.w.log.snapshot(at)
-		found, n = map[string]bson.Raw{}, min(len(ids), cmp.Or(fate.Take, len(ids)))
+		found, n = map[string]bson.Raw{}, min(len(ids), cmp.Or(behavior.Take, len(ids)))
 		for _, raw := range ids[:n] {
 			if version := docs[id{collection, raw.StringValue()}]; version != nil {
 				found[version.Key] = version.document()

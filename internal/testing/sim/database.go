@@ -28,12 +28,12 @@ type state struct {
 	contents   contents
 
 	// Only the checks read these.
-	fenced    dedup.Epoch // of the last Fence that succeeded
-	standings []standing  // by entry
+	fenced      dedup.Epoch  // of the last Fence that succeeded
+	entryStates []entryState // by entry
 }
 
-// standing is what has become of an entry.
-type standing struct {
+// entryState says whether an entry was applied or skipped.
+type entryState struct {
 	applied bool
 	waived  bool // a gap names it
 	jumped  bool // a gap moved the stream over it
@@ -155,10 +155,10 @@ func (w *World) storeLane(tx *transaction, number int, lane checkpoint.Lane, ent
 	db.ledger = slices.Clone(db.ledger)
 	db.ledger[number] = lane
 	db.effects = slices.Concat(db.effects, entries)
-	w.copyStandings()
+	w.copyEntryStates()
 	for _, e := range entries {
 		w.checkEffect(e)
-		db.standings[e.index].applied, e.wasSettled = true, true
+		db.entryStates[e.index].applied, e.wasSettled = true, true
 	}
 	w.checkSpan(entries)
 	w.checkLedger(before)
@@ -183,28 +183,28 @@ func (w *World) storeLedger(l *lease, to checkpoint.Ledger, gap *checkpoint.Gap)
 		return
 	}
 	if gap != nil {
-		w.excuse(*gap)
+		w.allowGap(*gap)
 	}
 	w.checkLedger(before)
 }
 
-// copyStandings makes the standings safe to change, for every entry.
-func (w *World) copyStandings() {
-	standings := make([]standing, len(w.log.entries))
-	copy(standings, w.db.standings)
-	w.db.standings = standings
+// copyEntryStates makes the entries' states safe to change, for every entry.
+func (w *World) copyEntryStates() {
+	entryStates := make([]entryState, len(w.log.entries))
+	copy(entryStates, w.db.entryStates)
+	w.db.entryStates = entryStates
 }
 
-func (s *state) standing(e *entry) standing {
-	if e.index < len(s.standings) {
-		return s.standings[e.index]
+func (s *state) stateOf(e *entry) entryState {
+	if e.index < len(s.entryStates) {
+		return s.entryStates[e.index]
 	}
-	return standing{}
+	return entryState{}
 }
 
 // settled reports whether the mark may pass an entry. A drop is given to the sink even when waived.
 func (s *state) settled(e *entry) bool {
-	is := s.standing(e)
+	is := s.stateOf(e)
 	return is.applied || is.jumped || (is.waived && !e.drop)
 }
 

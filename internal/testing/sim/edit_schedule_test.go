@@ -27,9 +27,9 @@ type editSchedule struct {
 }
 
 func runEditSchedule(t *testing.T, seed uint64) {
-	d := newDice(seed, "schedule")
+	d := newRandom(seed, "schedule")
 	s := &editSchedule{schedule: schedule{t: t, settled: make(chan struct{})}, keys: 2 + d.IntN(4)}
-	s.chaos = chaos{seed: seed, world: sim.NewWithFiles(t), rarity: 24 << d.IntN(5), calm: time.Now().Add(storm), copies: true}
+	s.faultPicker = faultPicker{seed: seed, world: sim.NewWithFiles(t), rarity: 24 << d.IntN(5), faultsEnd: time.Now().Add(faultPeriod), copies: true}
 	if d.oneIn(2) {
 		s.policy.OnMappingChange = recovery.Rebuild
 	}
@@ -37,7 +37,7 @@ func runEditSchedule(t *testing.T, seed uint64) {
 	for n := range 3 * s.keys {
 		s.change(d, "old"+strconv.Itoa(n))
 	}
-	s.world.Script(s.fate)
+	s.world.Script(s.behavior)
 
 	var weather, slots sync.WaitGroup
 	weather.Go(s.write)
@@ -50,12 +50,12 @@ func runEditSchedule(t *testing.T, seed uint64) {
 	slots.Wait()
 }
 
-func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+func pick[T any](d random, choices ...T) T { return choices[d.IntN(len(choices))] }
 
-func (s *editSchedule) planEdits(d dice) {
+func (s *editSchedule) planEdits(d random) {
 	f := sim.File{Database: "shop", From: "a", TableMapping: "t0", Names: []string{"a"}, TopicMapping: "k0"}
 	f.TopicRefill = pick(d, pipeline.RefillPublish, pipeline.RefillPublish, pipeline.RefillRepeat)
-	for at := time.Now(); at.Before(s.calm); at = at.Add(d.upTo(storm / 2)) {
+	for at := time.Now(); at.Before(s.faultsEnd); at = at.Add(d.upTo(faultPeriod / 2)) {
 		s.files, s.edits = append(s.files, f), append(s.edits, at)
 		for range 1 + d.IntN(2) {
 			edit(d, &f, len(s.files))
@@ -63,7 +63,7 @@ func (s *editSchedule) planEdits(d dice) {
 	}
 }
 
-func edit(d dice, f *sim.File, version int) {
+func edit(d random, f *sim.File, version int) {
 	switch d.IntN(10) {
 	case 0, 1:
 		f.Database = pick(d, "shop", "")
@@ -89,13 +89,13 @@ func (s *editSchedule) newest() int {
 	return later - 1
 }
 
-func (s *editSchedule) change(d dice, name string) {
+func (s *editSchedule) change(d random, name string) {
 	s.world.Transact(sim.Change{Name: name, Collection: pick(d, sim.Collections...), Key: strconv.Itoa(d.IntN(s.keys)), Delete: d.oneIn(3)})
 }
 
 func (s *editSchedule) write() {
-	d := newDice(s.seed, "writes")
-	for n := 0; s.stormy(); n++ {
+	d := newRandom(s.seed, "writes")
+	for n := 0; s.faultsActive(); n++ {
 		if d.oneIn(60) {
 			s.world.Truncate()
 		}
@@ -104,28 +104,28 @@ func (s *editSchedule) write() {
 	}
 }
 
-// supervise starts one process after another. Only the last file outlasts the storm.
+// supervise starts one process after another. Only the last file outlasts the faults.
 func (s *editSchedule) supervise(slot int) {
-	for n := 0; s.stormy() || slot == 0; n++ {
+	for n := 0; s.faultsActive() || slot == 0; n++ {
 		name := fmt.Sprintf("%c%d", 'a'+slot, n)
-		d := newDice(s.seed, name)
+		d := newRandom(s.seed, name)
 		select {
 		case <-s.settled:
 			return
 		case <-time.After(d.upTo(600 * time.Millisecond)):
 		}
 		version := s.newest()
-		if s.stormy() && d.oneIn(4) {
+		if s.faultsActive() && d.oneIn(4) {
 			version = d.IntN(version + 1)
 		}
 		file := s.files[version]
-		stray := s.stormy() && d.oneIn(5) && len(s.world.Ledger()) > 0 && !slices.ContainsFunc(s.files, func(f sim.File) bool { return f.Database == "" })
+		stray := s.faultsActive() && d.oneIn(5) && len(s.world.Ledger()) > 0 && !slices.ContainsFunc(s.files, func(f sim.File) bool { return f.Database == "" })
 		if stray {
 			file.Database = "staging"
 		}
 		options := []pipeline.Option{sim.Quiet, pipeline.WithLease(lease), pipeline.WithPolicy(s.policy), pipeline.WithLanes(1 + d.IntN(2))}
 		p := s.world.ProcessWith(name, file).Run(options...)
-		s.outlive(d, p, stray || version < len(s.files)-1)
+		s.awaitEnd(d, p, stray || version < len(s.files)-1)
 		err := p.Wait()
 		fault, _ := errors.AsType[*recovery.Fault](err)
 		switch {
@@ -138,20 +138,20 @@ func (s *editSchedule) supervise(slot int) {
 				_, err := pipeline.Rebuild(ctx, sim.Stream, source, sink, nil, options...)
 				return err
 			})
-			s.outlive(d, operator, s.stormy())
+			s.awaitEnd(d, operator, s.faultsActive())
 		}
 	}
 }
 
 // settle waits until the sink is as the last file says.
 func (s *editSchedule) settle() {
-	for deadline := time.Now().Add(patience); !s.t.Failed(); time.Sleep(500 * time.Millisecond) {
+	for deadline := time.Now().Add(settleTimeout); !s.t.Failed(); time.Sleep(500 * time.Millisecond) {
 		wrong, status := s.world.FileDifferences(s.files[len(s.files)-1]), s.world.Status()
 		if len(wrong) == 0 && status.State == pipeline.StateRunning && len(status.Walks) == 0 {
 			return
 		}
 		if time.Now().After(deadline) {
-			s.t.Errorf("%s after the last edit, the status is %+v\n%s", patience, status, strings.Join(wrong, "\n"))
+			s.t.Errorf("%s after the last edit, the status is %+v\n%s", settleTimeout, status, strings.Join(wrong, "\n"))
 		}
 		s.world.Tick()
 	}

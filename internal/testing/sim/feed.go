@@ -67,7 +67,7 @@ func (f feed) Reader(intent recovery.Intent) (pipeline.Reader, error) {
 	f.p.w.mu.Lock()
 	f.p.checked = nil
 	f.p.w.mu.Unlock()
-	fate := f.p.fateOf(Call{Op: Build})
+	behavior := f.p.behaviorOf(Call{Op: Build})
 	w := f.p.w
 	w.mu.Lock()
 	request := recovery.Opening{
@@ -79,8 +79,8 @@ func (f feed) Reader(intent recovery.Intent) (pipeline.Reader, error) {
 	} else {
 		request.Token = intent.From.Token
 	}
-	if fate.Mistake != nil {
-		fate.Mistake(&request)
+	if behavior.Mistake != nil {
+		behavior.Mistake(&request)
 	}
 	return &reader{p: f.p, request: request, last: intent.From}, nil
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // File is a configuration that people edit: a table, and a topic for each selected collection. Its names are
-// given without their database, and spelt as Database requires.
+// given without their database, and spelled as Database requires.
 type File struct {
 	// Database is "shop", which has the World's documents; or "", to read it by qualified names; or another, which is empty.
 	Database string

@@ -12,21 +12,21 @@ import (
 // contents is what the sink of a World with files holds. Its maps are replaced and never changed.
 type contents struct {
 	// cells holds each row of the table, and the last record of each key in the topics.
-	cells map[place]cell
+	cells map[location]cell
 	// met holds what the walks that compare have met, by target.
-	met map[meetingPlace]bool
+	met map[seenKey]bool
 	// truncations counts how often somebody has emptied the table.
 	truncations int
 	// writer is the File of the last process that has written the ledger. Only the checks read it.
 	writer *File
 }
 
-// place is a row, which has no collection, or a key in a collection's topic.
-type place id
+// location is a row, which has no collection, or a key in a collection's topic.
+type location id
 
-type meetingPlace struct {
+type seenKey struct {
 	walk string
-	place
+	location
 }
 
 type cell struct {
@@ -41,16 +41,16 @@ type cell struct {
 func (f *File) wanted(d id) map[string]placement {
 	all := map[string]placement{}
 	if d.collection == f.From {
-		all[tableTarget] = placement{place{key: d.key}, f.TableMapping}
+		all[tableTarget] = placement{location{key: d.key}, f.TableMapping}
 	}
 	if target := f.topicTarget(d.collection); target != "" {
-		all[target] = placement{place(d), f.TopicMapping + "/" + strconv.FormatBool(d.collection == f.Scrubbed)}
+		all[target] = placement{location(d), f.TopicMapping + "/" + strconv.FormatBool(d.collection == f.Scrubbed)}
 	}
 	return all
 }
 
 type placement struct {
-	place
+	location
 	mapping string
 }
 
@@ -61,8 +61,8 @@ func (w *World) Truncate() {
 	w.note("the table is truncated")
 	w.db.save()
 	c := &w.db.contents
-	c.cells, c.truncations = own(c.cells), c.truncations+1
-	maps.DeleteFunc(c.cells, func(p place, _ cell) bool { return p.collection == "" })
+	c.cells, c.truncations = cloneMap(c.cells), c.truncations+1
+	maps.DeleteFunc(c.cells, func(p location, _ cell) bool { return p.collection == "" })
 }
 
 // fileSink is the sink of a World with files.
@@ -135,35 +135,35 @@ func (c *contents) apply(e *pipeline.Event, version *entry, to placement) {
 	switch {
 	case verifies(e):
 	case version.Delete:
-		delete(c.cells, to.place)
+		delete(c.cells, to.location)
 	default:
-		c.cells[to.place] = cell{version: version, mapping: to.mapping}
+		c.cells[to.location] = cell{version: version, mapping: to.mapping}
 	}
 	if e.Walk != nil {
-		c.met[meetingPlace{e.Walk.Target, to.place}] = true
+		c.met[seenKey{e.Walk.Target, to.location}] = true
 	}
 }
 
 func (a *fileAttempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {
 	return a.write(ctx, func(c *contents) {
-		maps.DeleteFunc(c.met, func(m meetingPlace, _ bool) bool { return m.walk == walk.Target })
+		maps.DeleteFunc(c.met, func(m seenKey, _ bool) bool { return m.walk == walk.Target })
 	})
 }
 
 // ReadTarget counts the keys of collections that the walk does not cover as met, so that its sweep leaves them.
 func (a *fileAttempt) ReadTarget(ctx context.Context, walk pipeline.Walk, coverage pipeline.Coverage) (pipeline.ReadTargetResult, error) {
 	result := pipeline.ReadTargetFinished
-	err := a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(fate Fate) error {
+	err := a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(behavior Fate) error {
 		if a.tx.ended {
 			return errEnded
 		}
-		if fate.Unreadable {
+		if behavior.Unreadable {
 			result = pipeline.ReadTargetFailed
 		}
 		a.writes = append(a.writes, func(c *contents) {
 			for _, collection := range Collections {
 				_, covered := coverage.Covers(pipeline.Namespace{Database: namespace.Database, Collection: collection})
-				c.met[meetingPlace{walk.Target, place{collection: collection}}] = !covered || fate.Unreadable
+				c.met[seenKey{walk.Target, location{collection: collection}}] = !covered || behavior.Unreadable
 			}
 		})
 		return nil
@@ -174,16 +174,16 @@ func (a *fileAttempt) ReadTarget(ctx context.Context, walk pipeline.Walk, covera
 func (a *fileAttempt) Met(ctx context.Context, walk pipeline.Walk, events []*pipeline.Event) error {
 	return a.write(ctx, func(c *contents) {
 		for _, e := range events {
-			c.met[meetingPlace{walk.Target, a.p.file.wanted(documentOf(e))[walk.Target].place}] = true
+			c.met[seenKey{walk.Target, a.p.file.wanted(documentOf(e))[walk.Target].location}] = true
 		}
 	})
 }
 
 func (a *fileAttempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err error) {
 	return true, a.write(ctx, func(c *contents) {
-		maps.DeleteFunc(c.cells, func(p place, _ cell) bool {
+		maps.DeleteFunc(c.cells, func(p location, _ cell) bool {
 			own := (p.collection == "") == (walk.Target == tableTarget)
-			spared := c.met[meetingPlace{walk.Target, p}] || (p.collection != "" && c.met[meetingPlace{walk.Target, place{collection: p.collection}}])
+			spared := c.met[seenKey{walk.Target, p}] || (p.collection != "" && c.met[seenKey{walk.Target, location{collection: p.collection}}])
 			return walk.Mode == pipeline.WalkRepair && own && !spared
 		})
 	})
@@ -193,7 +193,7 @@ func (a *fileAttempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	w := a.p.w
 	return a.commit(ctx, func() {
 		c := &w.db.contents
-		c.cells, c.met, c.writer = own(c.cells), own(c.met), a.p.file
+		c.cells, c.met, c.writer = cloneMap(c.cells), cloneMap(c.met), a.p.file
 		for _, change := range a.writes {
 			change(c)
 		}

@@ -80,7 +80,7 @@ func (l *lease) update(ctx context.Context, op Op, owner string, length time.Dur
 // Rewrite makes the comparisons that the Lease interface asks of every sink.
 func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
 	w := l.p.w
-	return l.p.call(ctx, Call{Op: Rewrite}, func(fate Fate) error {
+	return l.p.call(ctx, Call{Op: Rewrite}, func(behavior Fate) error {
 		for lane := range max(1, len(w.db.stamps)) {
 			if err := l.lockable(lane); err != nil {
 				return err
@@ -96,7 +96,7 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 		for lane := range w.db.stamps {
 			w.db.locks[lane] = tx
 		}
-		return w.finish(tx, fate.Late, func() { w.storeLedger(l, to, gap) })
+		return w.finish(tx, behavior.Late, func() { w.storeLedger(l, to, gap) })
 	})
 }
 

@@ -35,7 +35,7 @@ type Process struct {
 	justFenced  bool
 	// projected holds the entries that an attempt has taken as a piece, since the reader last gave them.
 	projected map[*entry]bool
-	// mark is the truth at the process's last Read, whatever that returned.
+	// mark is the real mark at the time of the process's last Read, whatever that Read returned.
 	mark checkpoint.Checkpoint
 	// checked holds the same for each Read since its last reader was built. Not all of them are for that reader.
 	checked []checkpoint.Checkpoint

@@ -42,14 +42,14 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 		}
 		r.caughtUp = nil
 	}
-	err = r.p.call(ctx, Call{Op: Next}, func(fate Fate) error {
+	err = r.p.call(ctx, Call{Op: Next}, func(behavior Fate) error {
 		r.given = r.p.checkMemory(r.given)
 		if r.ended {
 			return pipeline.ErrReopen
 		}
-		span = r.cut(fate)
+		span = r.cut(behavior)
 		for i := range span.Events {
-			span.Events[i].Time = span.Events[i].Time.Add(-fate.Age)
+			span.Events[i].Time = span.Events[i].Time.Add(-behavior.Age)
 		}
 		r.last = span.Checkpoint
 		return nil
@@ -79,7 +79,7 @@ func (r *reader) openCursor(Fate) error {
 }
 
 // cut returns the next span.
-func (r *reader) cut(fate Fate) pipeline.Span {
+func (r *reader) cut(behavior Fate) pipeline.Span {
 	log, at := &r.p.w.log, r.last.Position
 	for ; r.invalidate == 0 && r.next < len(log.entries) && log.entries[r.next].within(r.request.DropThrough); r.next++ {
 		if e := log.entries[r.next]; e.drop {
@@ -102,12 +102,12 @@ func (r *reader) cut(fate Fate) pipeline.Span {
 		return pipeline.Span{Checkpoint: r.checkpoint(log.head, closedToken), CaughtUp: true}
 	}
 
-	entries := take(log.entries[r.next:], fate.Take)
+	entries := take(log.entries[r.next:], behavior.Take)
 	n := len(entries)
-	span := pipeline.Span{Partial: fate.Piece > 0 && fate.Piece <= n && !entries[0].drop}
-	split := fate.Split && n > 1 && entries[n-2].time == entries[n-1].time
+	span := pipeline.Span{Partial: behavior.Piece > 0 && behavior.Piece <= n && !entries[0].drop}
+	split := behavior.Split && n > 1 && entries[n-2].time == entries[n-1].time
 	if span.Partial {
-		entries = entries[:fate.Piece]
+		entries = entries[:behavior.Piece]
 	} else if split {
 		entries = entries[:n-1]
 	}

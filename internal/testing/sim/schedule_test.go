@@ -15,29 +15,29 @@ import (
 )
 
 const (
-	lease    = time.Second
-	storm    = 8 * time.Second // how long faults and writes go on
-	patience = 2 * time.Minute // for everything to be applied afterwards
-	maxLanes = 4
+	lease         = time.Second
+	faultPeriod   = 8 * time.Second // how long faults and writes go on
+	settleTimeout = 2 * time.Minute // for everything to be applied afterwards
+	maxLanes      = 4
 )
 
-// schedule is one seed's run: writers, lock holders and competing processes under faults, and then a calm.
+// schedule is one seed's run: writers, lock holders and competing processes under faults, and then without.
 type schedule struct {
-	chaos
+	faultPicker
 	t       *testing.T
 	policy  recovery.Policy
 	settled chan struct{}
 }
 
 func runSchedule(t *testing.T, seed uint64) {
-	d := newDice(seed, "schedule")
+	d := newRandom(seed, "schedule")
 	s := &schedule{t: t, settled: make(chan struct{})}
-	s.chaos = chaos{seed: seed, world: sim.New(t), rarity: 6 << d.IntN(4), calm: time.Now().Add(storm)}
+	s.faultPicker = faultPicker{seed: seed, world: sim.New(t), rarity: 6 << d.IntN(4), faultsEnd: time.Now().Add(faultPeriod)}
 	if !d.oneIn(4) {
 		s.policy.OnInvalidate = recovery.Continue
 	}
-	s.drawPieces()
-	s.world.Script(s.fate)
+	s.drawPartial()
+	s.world.Script(s.behavior)
 
 	var weather, slots sync.WaitGroup
 	weather.Go(s.write)
@@ -51,12 +51,12 @@ func runSchedule(t *testing.T, seed uint64) {
 	slots.Wait()
 }
 
-func (s *schedule) stormy() bool { return time.Now().Before(s.calm) }
+func (s *schedule) faultsActive() bool { return time.Now().Before(s.faultsEnd) }
 
 func (s *schedule) write() {
-	d := newDice(s.seed, "writes")
+	d := newRandom(s.seed, "writes")
 	heavy, flawed, keys := d.oneIn(4), d.oneIn(4), 1+d.IntN(8)
-	for n := 0; s.stormy(); n++ {
+	for n := 0; s.faultsActive(); n++ {
 		switch d.IntN(20) {
 		case 0:
 			s.world.Drop("drop" + strconv.Itoa(n))
@@ -85,8 +85,8 @@ func (s *schedule) write() {
 }
 
 func (s *schedule) holdLanes() {
-	d := newDice(s.seed, "holders")
-	for time.Sleep(d.upTo(storm / 2)); s.stormy(); time.Sleep(d.upTo(storm / 4)) {
+	d := newRandom(s.seed, "holders")
+	for time.Sleep(d.upTo(faultPeriod / 2)); s.faultsActive(); time.Sleep(d.upTo(faultPeriod / 4)) {
 		lane, length, commits := d.IntN(maxLanes)/(1+d.IntN(2)), d.upTo(2*lease), d.oneIn(2)
 		if holder, ok := s.world.Hold(lane, "a stranger"); ok {
 			time.Sleep(length)
@@ -100,31 +100,31 @@ func (s *schedule) holdLanes() {
 }
 
 // supervise starts one process after another, each with its own number of lanes. Only slot 0 goes on
-// doing so in the calm, since processes that halt in turn leave an operator no moment to skip.
+// doing so after the faults, since processes that halt in turn leave an operator no moment to skip.
 func (s *schedule) supervise(slot int) {
-	for n := 0; s.stormy() || slot == 0; n++ {
+	for n := 0; s.faultsActive() || slot == 0; n++ {
 		name := fmt.Sprintf("%c%d", 'a'+slot, n)
-		d := newDice(s.seed, name)
+		d := newRandom(s.seed, name)
 		select {
 		case <-s.settled:
 			return
 		case <-time.After(d.upTo(300 * time.Millisecond)):
 		}
 		options := []pipeline.Option{pipeline.WithLease(lease), pipeline.WithPolicy(s.policy), pipeline.WithLanes(1 + d.IntN(maxLanes))}
-		once := s.stormy() && d.oneIn(5)
+		once := s.faultsActive() && d.oneIn(5)
 		if once {
 			options = append(options, pipeline.Once())
 		}
 		p := s.world.Run(name, options...)
-		s.outlive(d, p, false)
-		s.judge(p, once)
+		s.awaitEnd(d, p, false)
+		s.handleExit(p, once)
 	}
 }
 
-// outlive returns when a process has ended or has been told to. Unless it is doomed, it may last into the calm.
-func (s *schedule) outlive(d dice, p *sim.Process, doomed bool) {
+// awaitEnd returns when a process has ended or has been told to. Unless it is doomed, it may outlast the faults.
+func (s *schedule) awaitEnd(d random, p *sim.Process, doomed bool) {
 	var lifetime <-chan time.Time
-	if life := d.upTo(storm); doomed || time.Now().Add(life).Before(s.calm) {
+	if life := d.upTo(faultPeriod); doomed || time.Now().Add(life).Before(s.faultsEnd) {
 		lifetime = time.After(life)
 	}
 	select {
@@ -136,8 +136,8 @@ func (s *schedule) outlive(d dice, p *sim.Process, doomed bool) {
 	}
 }
 
-// judge waits for a process to end, and plays the operator if it has halted.
-func (s *schedule) judge(p *sim.Process, once bool) {
+// handleExit waits for a process to end, and plays the operator if it has halted.
+func (s *schedule) handleExit(p *sim.Process, once bool) {
 	err := p.Wait()
 	if err == nil || (once && p.Stopped()) {
 		return
@@ -157,14 +157,14 @@ func (s *schedule) judge(p *sim.Process, once bool) {
 // settle waits for the stream to catch up and say so. The source's time goes on as a server's does:
 // only a commit can find that the sink has lost earlier ones.
 func (s *schedule) settle() {
-	for deadline := time.Now().Add(patience); !s.t.Failed(); time.Sleep(500 * time.Millisecond) {
+	for deadline := time.Now().Add(settleTimeout); !s.t.Failed(); time.Sleep(500 * time.Millisecond) {
 		status, pending := s.world.Status(), s.world.Pending()
 		if len(pending) == 0 && status.State == pipeline.StateRunning && status.Lag == 0 && len(status.Busy) == 0 {
 			s.wantExactCount()
 			return
 		}
 		if time.Now().After(deadline) {
-			s.t.Errorf("%s after the last fault, %v are not applied and the status is %+v", patience, pending, status)
+			s.t.Errorf("%s after the last fault, %v are not applied and the status is %+v", settleTimeout, pending, status)
 		}
 		s.world.Tick()
 	}

@@ -19,7 +19,7 @@ const (
 // TestSimulation runs the seeds from 1 to TIDEMARK_SIM_SCHEDULES, or only TIDEMARK_SIM_SEED. All stream
 // changes, and the multiples of walkShare also copy, verify and rebuild. Those that follow a multiple edit the file.
 //
-// A seed fixes the writes, the processes, the jitter, and the delay and fate of each call. It cannot
+// A seed fixes the writes, the processes, the jitter, and the delay and outcome of each call. It cannot
 // fix which of two goroutines that wake at one instant runs first, so a failure may need a few tries.
 func TestSimulation(t *testing.T) {
 	first, last := uint64(1), setting(t, "TIDEMARK_SIM_SCHEDULES", defaultSchedules)

@@ -22,8 +22,8 @@ func (s sink) Read(ctx context.Context, _ string) (record pipeline.Record, err e
 	call := Call{Op: Read, AfterFence: p.justFenced}
 	p.justFenced = false
 	p.w.mu.Unlock()
-	err = p.call(ctx, call, func(fate Fate) error {
-		seen := db.stale(fate.Stale)
+	err = p.call(ctx, call, func(behavior Fate) error {
+		seen := db.stale(behavior.Stale)
 		record, p.mark = seen.record(), db.ledger.Mark()
 		p.checked = append(p.checked, p.mark)
 		return nil
@@ -53,13 +53,13 @@ func (s sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, er
 	return l, nil
 }
 
-// onlooker is the sink of a process that only reads, and that no fault touches.
-type onlooker struct {
+// readOnlySink is the sink of a process that only reads, and that no fault touches.
+type readOnlySink struct {
 	pipeline.Sink
 	w *World
 }
 
-func (o onlooker) Read(context.Context, string) (pipeline.Record, error) {
+func (o readOnlySink) Read(context.Context, string) (pipeline.Record, error) {
 	o.w.mu.Lock()
 	defer o.w.mu.Unlock()
 	return o.w.db.record(), nil

@@ -46,20 +46,20 @@ type table struct {
 
 	// The last walk, with the documents that it or the stream has met, and what it has found.
 	walk    pipeline.Walk
-	met     map[id]meeting
+	met     map[id]seenBy
 	checked int64
 	swept   bool
 
-	// Only the checks read these. An excuse names the walk during which it was made.
+	// Only the checks read these. An allowed gap names the walk during which it was recorded.
 	excused map[id]string
 	touched map[id]bool // was excused at some time
 	spoiled bool        // a gap excuses all of it
 }
 
-type meeting int
+type seenBy int
 
 const (
-	unmet meeting = iota
+	unmet seenBy = iota
 	agrees
 	void
 	missing
@@ -78,13 +78,13 @@ func (s *state) table(name string) *table {
 // edit returns a table that is safe to change.
 func (s *state) edit(name string) *table {
 	t := *s.table(name)
-	t.rows, t.met, t.excused, t.touched, t.records = own(t.rows), own(t.met), own(t.excused), own(t.touched), slices.Clip(t.records)
-	s.tables = own(s.tables)
+	t.rows, t.met, t.excused, t.touched, t.records = cloneMap(t.rows), cloneMap(t.met), cloneMap(t.excused), cloneMap(t.touched), slices.Clip(t.records)
+	s.tables = cloneMap(s.tables)
 	s.tables[name] = &t
 	return &t
 }
 
-func own[K comparable, V any](m map[K]V) map[K]V {
+func cloneMap[K comparable, V any](m map[K]V) map[K]V {
 	if m == nil {
 		return map[K]V{}
 	}
@@ -98,7 +98,7 @@ func (t *table) set(d id, value int) {
 	}
 }
 
-func (t *table) excuse(d id) { t.excused[d], t.touched[d] = t.walk.ID, true }
+func (t *table) allowGap(d id) { t.excused[d], t.touched[d] = t.walk.ID, true }
 
 // Damage changes a row behind the stream's back: it removes one that exists, or else makes one up.
 func (w *World) Damage(target, key string) {
@@ -107,7 +107,7 @@ func (w *World) Damage(target, key string) {
 	w.note("%s is damaged in %s", key, target)
 	w.db.save()
 	t, d := w.db.edit(target), id{namespace.Collection, key}
-	t.excuse(d)
+	t.allowGap(d)
 	if t.rows[d] == 0 {
 		t.set(d, -1)
 	} else {
@@ -138,7 +138,7 @@ func (w *World) LoseLedger() {
 	w.db.ledger = nil
 }
 
-// ForgetPlan leaves the ledger with no plan, as one is that no holder has looked at yet.
+// ForgetPlan leaves the ledger with no plan, like one that no holder has read yet.
 func (w *World) ForgetPlan() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -198,7 +198,7 @@ func (s targetSink) Findings(ctx context.Context, _ string, walk pipeline.Walk) 
 	err = s.p.call(ctx, Call{Op: Look}, func(Fate) error {
 		t := s.p.w.db.table(walk.Target)
 		found, ended = pipeline.Findings{Target: walk.Target, Checked: t.checked}, t.walk == walk && t.swept
-		kinds := map[meeting]*pipeline.Keys{missing: &found.Missing, extra: &found.Extra, different: &found.Different}
+		kinds := map[seenBy]*pipeline.Keys{missing: &found.Missing, extra: &found.Extra, different: &found.Different}
 		for _, d := range sorted(t.met) {
 			if keys := kinds[t.met[d]]; keys != nil {
 				keys.Count, keys.First = keys.Count+1, append(keys.First, d.key)

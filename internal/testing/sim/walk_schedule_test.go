@@ -18,7 +18,7 @@ import (
 const collections = "abcd" // those that the topic takes
 
 // walkSchedule is a schedule with documents: it begins with a copy, and has deploys that add and change
-// targets, operators who verify and rebuild, and losses that the policy makes up for.
+// targets, operators who verify and rebuild, and losses that the policy repairs.
 type walkSchedule struct {
 	schedule
 	keys int
@@ -28,9 +28,9 @@ type walkSchedule struct {
 }
 
 func runWalkSchedule(t *testing.T, seed uint64) {
-	d := newDice(seed, "schedule")
+	d := newRandom(seed, "schedule")
 	s := &walkSchedule{schedule: schedule{t: t, settled: make(chan struct{})}, keys: 2 + d.IntN(10)}
-	s.chaos = chaos{seed: seed, world: sim.NewWithDocuments(t), rarity: 12 << d.IntN(4), calm: time.Now().Add(storm), copies: true}
+	s.faultPicker = faultPicker{seed: seed, world: sim.NewWithDocuments(t), rarity: 12 << d.IntN(4), faultsEnd: time.Now().Add(faultPeriod), copies: true}
 	s.policy = recovery.Policy{
 		OnInvalidate: recovery.Rebuild, OnHistoryLost: recovery.Rebuild, OnMappingChange: recovery.Rebuild, OnBadEvent: recovery.Park,
 	}
@@ -38,8 +38,8 @@ func runWalkSchedule(t *testing.T, seed uint64) {
 	for n := range d.IntN(3 * s.keys) {
 		s.world.Transact(s.change(d, "old"+strconv.Itoa(n), false))
 	}
-	s.drawPieces()
-	s.world.Script(s.fate)
+	s.drawPartial()
+	s.world.Script(s.behavior)
 
 	var weather, slots sync.WaitGroup
 	weather.Go(s.write)
@@ -55,11 +55,11 @@ func runWalkSchedule(t *testing.T, seed uint64) {
 }
 
 // planReleases makes each release add a target, or raise one's version.
-func (s *walkSchedule) planReleases(d dice) {
+func (s *walkSchedule) planReleases(d random) {
 	all := []sim.Target{sim.Sums("sums"), sim.Mirror("mirror"), sim.Topic("topic")}
 	d.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	n := 1 + d.IntN(len(all))
-	for at := time.Now(); at.Before(s.calm); at = at.Add(d.upTo(storm)) {
+	for at := time.Now(); at.Before(s.faultsEnd); at = at.Add(d.upTo(faultPeriod)) {
 		s.releases, s.deploys = append(s.releases, append([]sim.Target(nil), all[:n]...)), append(s.deploys, at)
 		if n < len(all) && !d.oneIn(3) {
 			n++
@@ -76,7 +76,7 @@ func (s *walkSchedule) newest() (release int) {
 	return release
 }
 
-func (s *walkSchedule) change(d dice, name string, flawed bool) sim.Change {
+func (s *walkSchedule) change(d random, name string, flawed bool) sim.Change {
 	c := sim.Change{Name: name, Key: strconv.Itoa(d.IntN(s.keys)), Delete: d.oneIn(5), Bad: flawed && d.oneIn(6)}
 	if d.oneIn(3) {
 		c.Collection = string(collections[d.IntN(len(collections))])
@@ -85,9 +85,9 @@ func (s *walkSchedule) change(d dice, name string, flawed bool) sim.Change {
 }
 
 func (s *walkSchedule) write() {
-	d := newDice(s.seed, "writes")
+	d := newRandom(s.seed, "writes")
 	flawed, lossy := d.oneIn(3), d.oneIn(2)
-	for n := 0; s.stormy(); n++ {
+	for n := 0; s.faultsActive(); n++ {
 		switch roll := d.IntN(40); {
 		case roll == 0 && lossy:
 			s.world.Drop("drop" + strconv.Itoa(n))
@@ -114,33 +114,33 @@ func (s *walkSchedule) write() {
 	}
 }
 
-func (s *walkSchedule) options(d dice) []pipeline.Option {
+func (s *walkSchedule) options(d random) []pipeline.Option {
 	return []pipeline.Option{
 		sim.Quiet, pipeline.WithLease(lease), pipeline.WithPolicy(s.policy), pipeline.WithLanes(1 + d.IntN(maxLanes)),
 		pipeline.WithCopyRate(8 * d.IntN(3)),
 	}
 }
 
-// supervise starts one process after another, at times of an earlier release. Only the last release outlasts the storm.
+// supervise starts one process after another, at times of an earlier release. Only the last release outlasts the faults.
 func (s *walkSchedule) supervise(slot int) {
-	for n := 0; s.stormy() || slot == 0; n++ {
+	for n := 0; s.faultsActive() || slot == 0; n++ {
 		name := fmt.Sprintf("%c%d", 'a'+slot, n)
-		d := newDice(s.seed, name)
+		d := newRandom(s.seed, name)
 		select {
 		case <-s.settled:
 			return
 		case <-time.After(d.upTo(300 * time.Millisecond)):
 		}
 		release, options := s.newest(), s.options(d)
-		if s.stormy() && d.oneIn(5) {
+		if s.faultsActive() && d.oneIn(5) {
 			release = d.IntN(release + 1)
 		}
-		once := s.stormy() && d.oneIn(5)
+		once := s.faultsActive() && d.oneIn(5)
 		if once {
 			options = append(options, pipeline.Once())
 		}
 		p := s.world.Process(name, s.releases[release]...).Run(options...)
-		s.outlive(d, p, release < len(s.releases)-1)
+		s.awaitEnd(d, p, release < len(s.releases)-1)
 		if err := p.Wait(); err != nil && (!once || !p.Stopped()) && !s.outdated(release, err) {
 			s.t.Errorf("Run of %s gave up: %v", name, err)
 		}
@@ -154,11 +154,11 @@ func (s *walkSchedule) outdated(release int, err error) bool {
 
 // operate damages the mirror and runs one command after another. What they find is checked by the World.
 func (s *walkSchedule) operate() {
-	d := newDice(s.seed, "operator")
+	d := newRandom(s.seed, "operator")
 	damages := d.oneIn(2)
 	for n := 0; ; n++ {
-		time.Sleep(d.upTo(storm / 4))
-		if !s.stormy() {
+		time.Sleep(d.upTo(faultPeriod / 4))
+		if !s.faultsActive() {
 			return
 		}
 		targets, options, roll := s.releases[s.newest()], s.options(d), d.IntN(8)
@@ -183,12 +183,12 @@ func (s *walkSchedule) operate() {
 		})
 		// A command may fail for a fault or a deploy. One of the last release must end by itself.
 		if d.oneIn(2) || s.newest() < len(s.releases)-1 {
-			s.outlive(d, p, true)
+			s.awaitEnd(d, p, true)
 		}
 		select {
 		case <-p.Done():
-		case <-time.After(patience):
-			s.t.Errorf("%s has not ended after %s, and the status is %+v", p.Name(), patience, s.world.Status())
+		case <-time.After(settleTimeout):
+			s.t.Errorf("%s has not ended after %s, and the status is %+v", p.Name(), settleTimeout, s.world.Status())
 		}
 	}
 }
@@ -196,7 +196,7 @@ func (s *walkSchedule) operate() {
 // settle waits until the last release has filled its targets and says that it runs.
 func (s *walkSchedule) settle() {
 	last := s.releases[len(s.releases)-1]
-	for deadline := time.Now().Add(patience); !s.t.Failed(); time.Sleep(500 * time.Millisecond) {
+	for deadline := time.Now().Add(settleTimeout); !s.t.Failed(); time.Sleep(500 * time.Millisecond) {
 		var wrong []string
 		for _, t := range last {
 			wrong = append(wrong, s.world.Differences(t.Target)...)
@@ -206,7 +206,7 @@ func (s *walkSchedule) settle() {
 			return
 		}
 		if time.Now().After(deadline) {
-			s.t.Errorf("%s after the last fault, the status is %+v\n%s", patience, status, strings.Join(wrong, "\n"))
+			s.t.Errorf("%s after the last fault, the status is %+v\n%s", settleTimeout, status, strings.Join(wrong, "\n"))
 		}
 		s.world.Tick()
 	}

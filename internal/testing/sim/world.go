@@ -78,7 +78,7 @@ func NewWithDocuments(t testing.TB) *World {
 	return w
 }
 
-// Script has f decide the fate of every later call to the source or the sink. It runs on the caller's
+// Script has f decide the behavior of every later call to the source or the sink. It runs on the caller's
 // goroutine, so it may also block, panic, or act on the World. Without one, every call succeeds at once.
 func (w *World) Script(f func(Call) Fate) {
 	w.mu.Lock()
@@ -124,7 +124,7 @@ func (w *World) Opens() []recovery.Opening {
 
 // Status returns what pipeline.ReadStatus says. No fault touches it.
 func (w *World) Status() pipeline.Status {
-	status, err := pipeline.ReadStatus(w.t.Context(), Stream, onlooker{w: w})
+	status, err := pipeline.ReadStatus(w.t.Context(), Stream, readOnlySink{w: w})
 	if err != nil {
 		w.t.Errorf("read the status: %v", err)
 	}

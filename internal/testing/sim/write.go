@@ -42,13 +42,13 @@ func (a *targetAttempt) Project(ctx context.Context, events []pipeline.Event) er
 			for i := range events {
 				if e := &events[i]; e.Op.OnDocument() && t.Selects(e.Match) && e.For(t.Target) {
 					mine = append(mine, i)
-					refused = refused || (t.Refill == pipeline.RefillCompare && w.refuses(versions[i]) && !a.parks && !verifies(e))
+					refused = refused || (t.Refill == pipeline.RefillCompare && w.rejects(versions[i]) && !a.parks && !verifies(e))
 				}
 			}
 			if len(mine) > 0 {
 				a.write(t.Target, func(into *table, source documents) {
 					for _, i := range mine {
-						w.give(into, &events[i], versions[i], source)
+						w.applyEvent(into, &events[i], versions[i], source)
 					}
 				})
 			}
@@ -57,12 +57,12 @@ func (a *targetAttempt) Project(ctx context.Context, events []pipeline.Event) er
 	})
 }
 
-func (w *World) refuses(version *entry) bool { return version.value() > 0 && version.Bad && !w.cured }
+func (w *World) rejects(version *entry) bool { return version.value() > 0 && version.Bad && !w.cured }
 
 func verifies(e *pipeline.Event) bool { return e.Walk != nil && e.Walk.Mode == pipeline.WalkVerify }
 
-// give applies one event to a table.
-func (w *World) give(t *table, e *pipeline.Event, version *entry, source documents) {
+// applyEvent applies one event to a table.
+func (w *World) applyEvent(t *table, e *pipeline.Event, version *entry, source documents) {
 	d := idOf(e)
 	if e.Walk != nil {
 		w.checkRead(t, d, version, source)
@@ -104,8 +104,8 @@ func (t *table) compare(d id, value int) {
 
 // upsert reports false if the version is bad.
 func (w *World) upsert(t *table, d id, version *entry) bool {
-	if w.refuses(version) {
-		t.excuse(d)
+	if w.rejects(version) {
+		t.allowGap(d)
 		return false
 	}
 	if value := version.value(); value > 0 && value < t.rows[d] {
@@ -221,7 +221,7 @@ func (w *World) storeWrites(tx *transaction, number int, lane checkpoint.Lane, e
 	db.ledger[number] = lane
 	source := w.log.documents(w.log.count(lane.Checkpoint.Position))
 	for _, change := range writes {
-		w.checkDesign(tx.holder, change.target)
+		w.checkMapping(tx.holder, change.target)
 		t := db.edit(change.target.Target)
 		t.target = change.target
 		change.do(t, source)

@@ -1,7 +1,10 @@
-package monitor
+// Package browsertest tests the status page in Chromium. It is a module of its own, so that programs which import
+// tidemark do not inherit the browser's driver.
+package browsertest
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"math"
@@ -24,6 +27,9 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
+	"github.com/tidemark-cdc/tidemark/internal/runconfig"
+	"github.com/tidemark-cdc/tidemark/monitor"
+	"github.com/tidemark-cdc/tidemark/monitor/internal/history"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -35,8 +41,8 @@ type tab struct {
 	t   *testing.T
 	ctx context.Context
 
-	mu                   sync.Mutex
-	requests, complaints []string
+	mu               sync.Mutex
+	requests, errors []string
 }
 
 func openTab(t *testing.T) *tab {
@@ -55,7 +61,7 @@ func openTab(t *testing.T) *tab {
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
 	t.Cleanup(cancel)
-	b.ctx, cancel = chromedp.NewContext(ctx, chromedp.WithListener(b.hear))
+	b.ctx, cancel = chromedp.NewContext(ctx, chromedp.WithListener(b.record))
 	t.Cleanup(cancel)
 	if err := chromedp.Do(b.ctx, chromedp.EmulateViewport(1000, 600)); err != nil {
 		t.Fatalf("start Chromium, which `make browser` installs: %v", err)
@@ -63,17 +69,17 @@ func openTab(t *testing.T) *tab {
 	return b
 }
 
-func (b *tab) hear(event any) {
+func (b *tab) record(event any) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch e := event.(type) {
 	case *network.EventRequestWillBeSent:
 		b.requests = append(b.requests, e.Request.URL)
 	case *runtime.EventExceptionThrown:
-		b.complaints = append(b.complaints, e.ExceptionDetails.Text)
+		b.errors = append(b.errors, e.ExceptionDetails.Text)
 	case *log.EventEntryAdded:
 		if e.Entry.Source != "network" {
-			b.complaints = append(b.complaints, e.Entry.Text)
+			b.errors = append(b.errors, e.Entry.Text)
 		}
 	}
 }
@@ -106,21 +112,74 @@ func (b *tab) prefer(scheme string) {
 	b.must(err)
 }
 
-// shop returns a monitor with a quarter of an hour of made-up history, and the function that ends its block.
-func shop(t *testing.T) (m *Monitor, unblock func()) {
-	m, now := New(), time.Now()
-	add := func(name string, status pipeline.Status, lag, rate func(age float64) float64, episodes ...episode) hooks.Hooks[pipeline.Status] {
-		attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: name, Read: stored(status), Oldest: func(context.Context) (checkpoint.Time, error) {
-			return checkpoint.NewTime(uint32(now.Add(-31*time.Hour).Unix()), 0), nil
-		}})
-		attached.Holding(status)
-		s := m.streams[name]
-		s.asking.Wait()
-		s.history.episodes = episodes
-		for age := 895.; age >= 0; age -= 5 {
-			s.history.points = append(s.history.points, point{float64(now.Unix()) - age, lag(age), rate(age)})
+// shop is a monitor whose streams the test drives through their hooks. It has a made-up history for each, since a
+// real one takes a quarter of an hour to fill.
+type shop struct {
+	t       *testing.T
+	monitor *monitor.Monitor
+	history map[string]history.History
+}
+
+func running(mark time.Time) pipeline.Status {
+	at := checkpoint.Checkpoint{Time: checkpoint.NewTime(uint32(mark.Unix()), 1), Position: checkpoint.Position{}.Next()}
+	return pipeline.Status{State: pipeline.StateRunning, Owner: "web-1/4242", Lanes: 1, Mark: at}
+}
+
+// hold attaches a stream as pipeline.Run would, and reports that this process holds it.
+func (s *shop) hold(name string, status pipeline.Status) hooks.Hooks[pipeline.Status] {
+	var settings runconfig.Settings[pipeline.Status]
+	s.monitor.Option()(&settings)
+	oldest := checkpoint.NewTime(uint32(time.Now().Add(-31*time.Hour).Unix()), 0)
+	attached := settings.Attach(s.t.Context(), hooks.Probe[pipeline.Status]{
+		Stream: name,
+		Read:   func(context.Context) (pipeline.Status, error) { return status, nil },
+		Oldest: func(context.Context) (checkpoint.Time, error) { return oldest, nil },
+	})
+	s.t.Cleanup(func() { attached.Ended(hooks.Failure{}, false) })
+	attached.Holding(status)
+	return attached
+}
+
+// ServeHTTP serves the monitor, with the made-up histories in place of the real ones.
+func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path != "/history" {
+		s.monitor.ServeHTTP(w, r)
+		return
+	}
+	served := httptest.NewRecorder()
+	s.monitor.ServeHTTP(served, r)
+	var reply struct {
+		Now     int64                        `json:"now"`
+		Span    float64                      `json:"span"`
+		Streams []map[string]json.RawMessage `json:"streams"`
+	}
+	err := json.Unmarshal(served.Body.Bytes(), &reply)
+	for _, stream := range reply.Streams {
+		if stream["points"] == nil || stream["recoveries"] == nil {
+			s.t.Errorf("the monitor serves no points or no recoveries: %s", served.Body)
 		}
-		return attached
+		if made, ok := s.history[strings.Trim(string(stream["name"]), `"`)]; ok {
+			stream["points"], _ = json.Marshal(made.Points) // numbers, times and strings always encode
+			stream["recoveries"], _ = json.Marshal(made.Episodes)
+		}
+	}
+	if err != nil {
+		s.t.Error(err)
+	}
+	_ = json.NewEncoder(w).Encode(reply) // the browser has gone
+}
+
+// newShop returns a shop with one blocked stream and one that is copying, and the function that ends the block.
+func newShop(t *testing.T) (s *shop, unblock func()) {
+	s = &shop{t: t, monitor: monitor.New(), history: map[string]history.History{}}
+	now := time.Now()
+	add := func(name string, status pipeline.Status, lag, rate func(age float64) float64, episodes ...history.Episode) hooks.Hooks[pipeline.Status] {
+		made := history.History{Episodes: episodes}
+		for age := 895.; age >= 0; age -= 5 {
+			made.Points = append(made.Points, history.Point{float64(now.Unix()) - age, lag(age), rate(age)})
+		}
+		s.history[name] = made
+		return s.hold(name, status)
 	}
 	wave := func(age float64) float64 { return 1 + .15*math.Sin(age/47) + .06*math.Sin(age/7) }
 
@@ -130,26 +189,26 @@ func shop(t *testing.T) (m *Monitor, unblock func()) {
 		"for a lock on orders, behind Postgres backend 4977 (user deploy, application 'psql')", blocked.Mark.Time.Wall().Format(time.RFC3339))}).Error()
 	attached := add("shop/readmodel", blocked, func(age float64) float64 { return max(.2, 95-age) },
 		func(age float64) float64 { return 2100 * wave(age) * min(1, max(0, age-95)) },
-		episode{Cause: recovery.Stuck, Runbook: blocked.Brief, Began: now.Add(-65 * time.Second)})
+		history.Episode{Cause: recovery.Stuck, Runbook: blocked.Brief, Began: now.Add(-65 * time.Second)})
 
 	copying := running(now)
 	copying.State, copying.Lag, copying.Applied, copying.Copied = pipeline.StateCopying, 300*time.Millisecond, 1893020, 1630000
 	copying.Walks = []pipeline.Progress{{Target: "cdc.shop.orders", Mode: pipeline.WalkCopy, Done: 1630000, Total: 2400000}}
 	add("shop/events", copying, func(age float64) float64 { return max(.3*wave(age), 12-math.Abs(age-500)) },
 		func(age float64) float64 { return 3900 * wave(age+90) * min(1, math.Abs(age-505)/15) },
-		episode{Cause: recovery.SourceFailed, Began: now.Add(-512 * time.Second), Ended: now.Add(-500 * time.Second), Reopens: 3})
-	return m, func() { attached.Holding(running(now)) }
+		history.Episode{Cause: recovery.SourceFailed, Began: now.Add(-512 * time.Second), Ended: now.Add(-500 * time.Second), Reopens: 3})
+	return s, func() { attached.Holding(running(now)) }
 }
 
 func TestPageInChromium(t *testing.T) {
 	t.Parallel()
-	m, unblock := shop(t)
+	s, unblock := newShop(t)
 	var down atomic.Bool
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if down.Load() {
 			panic(http.ErrAbortHandler)
 		}
-		http.StripPrefix("/ops/cdc", m).ServeHTTP(w, r)
+		http.StripPrefix("/ops/cdc", s).ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
 	b := openTab(t)
@@ -175,7 +234,7 @@ func TestPageInChromium(t *testing.T) {
 	marked.State, marked.Owner, marked.Cause, marked.Brief, marked.Warning = pipeline.StateBlocked, markup, markup, markup, markup
 	marked.Walks, marked.Busy = []pipeline.Progress{{Target: markup}}, []pipeline.BusyClaim{{Holder: markup, Since: time.Now()}}
 	marked.Gaps = []checkpoint.Gap{{Cause: markup, By: markup, Effect: markup, At: time.Now()}}
-	fake(t, m, hooks.Probe[pipeline.Status]{Stream: markup, Read: stored(marked)}).Holding(marked)
+	s.hold(markup, marked)
 	unblock()
 	b.await(`document.title`, "1 blocked, 1 copying, 1 running")
 	b.await(`[...document.querySelectorAll("section:first-child :is(h2, .holder, .note, .walk, summary)")].map(e => e.textContent.includes(`+
@@ -196,7 +255,29 @@ func TestPageInChromium(t *testing.T) {
 			t.Errorf("the page asked for %s", url)
 		}
 	}
-	if len(b.requests) < 3 || len(b.complaints) > 0 {
-		t.Errorf("after %d requests the browser says %q", len(b.requests), b.complaints)
+	if len(b.requests) < 3 || len(b.errors) > 0 {
+		t.Errorf("after %d requests the browser says %q", len(b.requests), b.errors)
 	}
+}
+
+func TestPageIsNotGreenWhileAWarningStandsOrEventsAreParked(t *testing.T) {
+	t.Parallel()
+	s := &shop{t: t, monitor: monitor.New()}
+	well, warned, parked := running(time.Now()), running(time.Now()), running(time.Now())
+	warned.Warning, parked.Parked = "The collection shop.a does not exist. No sampled document has ssn.", 6
+	attached := map[string]hooks.Hooks[pipeline.Status]{}
+	for name, status := range map[string]pipeline.Status{"a-well": well, "b-warned": warned, "c-parked": parked} {
+		attached[name] = s.hold(name, status)
+	}
+	server := httptest.NewServer(s.monitor)
+	t.Cleanup(server.Close)
+	b := openTab(t)
+	b.must(chromedp.Do(b.ctx, chromedp.Navigate(server.URL)))
+
+	const tones = `[document.getElementById("summary"), ...document.querySelectorAll("section")].map(e => e.className)`
+	b.await(tones, "warn,warn,warn,good")
+	b.await(`document.title`, "2 running with warnings, 1 running")
+	b.await(`document.body.innerText`, warned.Warning, "parked events: 6", "tidemark dlq list")
+	attached["b-warned"].Holding(well)
+	b.await(tones, "warn,warn,good,good")
 }

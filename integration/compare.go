@@ -20,7 +20,7 @@ type change struct {
 	content uint32
 }
 
-// document has a target only under a copy.
+// document names a document. Its target is set only if the scenario has a copy.
 type document struct{ target, collection, key string }
 
 func (d document) String() string {
@@ -49,12 +49,12 @@ func (c change) String() string {
 	return fmt.Sprintf("the %s of %s at %s", c.op, c.document, c.at)
 }
 
-// judge compares the changes that took effect with those that the source has, and names the first
-// that is wrong, by the source's order. Unless total, only each document's changes have an order.
-func judge(want, got []change, total bool) error {
+// compareChanges compares the changes that took effect with those that the source has, and names the first
+// that is wrong, by the source's order. If total is false, only each document's changes have an order.
+func compareChanges(want, got []change, total bool) error {
 	var verdict error
 	first := len(want) + 1
-	blame := func(index int, err error) {
+	found := func(index int, err error) {
 		if index < first {
 			first, verdict = index, err
 		}
@@ -77,18 +77,18 @@ func judge(want, got []change, total bool) error {
 		}
 		switch {
 		case len(own) == 0:
-			blame(reached, fmt.Errorf("invented: %s took effect, but is not in the change stream", c))
+			found(reached, fmt.Errorf("invented: %s took effect, but is not in the change stream", c))
 		case n >= len(own):
-			blame(own[0], fmt.Errorf("doubled: %s took effect again", name(own[0])))
+			found(own[0], fmt.Errorf("doubled: %s took effect again", name(own[0])))
 		case own[n] < latest[group]:
-			blame(own[n], fmt.Errorf("out of order: %s took effect after %s", name(own[n]), name(latest[group])))
+			found(own[n], fmt.Errorf("out of order: %s took effect after %s", name(own[n]), name(latest[group])))
 		default:
 			latest[group], reached = own[n], max(reached, own[n]+1)
 		}
 	}
 	for c, own := range places {
 		if n := times[c]; n < len(own) {
-			blame(own[n], fmt.Errorf("lost: %s never took effect", name(own[n])))
+			found(own[n], fmt.Errorf("lost: %s never took effect", name(own[n])))
 		}
 	}
 	return verdict

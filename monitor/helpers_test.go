@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
+	"github.com/tidemark-cdc/tidemark/monitor/internal/history"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -22,8 +23,8 @@ func get(h http.Handler, path string) (code int, body string) {
 // reading is a stream as /history has it, which is /status and more.
 type reading struct {
 	streamJSON
-	Points     []point
-	Recoveries []episode
+	Points     []history.Point
+	Recoveries []history.Episode
 }
 
 func read(t *testing.T, m *Monitor, path string) []reading {
@@ -88,7 +89,7 @@ func shows(t *testing.T, m *Monitor, role role, state pipeline.State, cause stri
 	return nil
 }
 
-// fake attaches a stream that the test drives by its attached.
+// fake attaches a stream that the test drives through its hooks.
 func fake(t *testing.T, m *Monitor, probe hooks.Probe[pipeline.Status]) hooks.Hooks[pipeline.Status] {
 	attached := m.attach(t.Context(), probe)
 	t.Cleanup(func() { attached.Ended(hooks.Failure{}, false) })

@@ -21,15 +21,15 @@ type partialTargetAttempt struct{ *targetAttempt }
 var _, _ pipeline.PartialProjector = partialAttempt{}, partialTargetAttempt{}
 
 func (a partialAttempt) ProjectPartial(ctx context.Context, events []pipeline.Event) error {
-	return a.notePiece(a.Project(ctx, events))
+	return a.notePartial(a.Project(ctx, events))
 }
 
 func (a partialTargetAttempt) ProjectPartial(ctx context.Context, events []pipeline.Event) error {
-	return a.notePiece(a.Project(ctx, events))
+	return a.notePartial(a.Project(ctx, events))
 }
 
-// notePiece notes that the attempt's entries hold no memory any more, unless their projection has failed.
-func (a *attempt) notePiece(err error) error {
+// notePartial notes that the attempt's entries hold no memory any more, unless their projection has failed.
+func (a *attempt) notePartial(err error) error {
 	a.p.w.mu.Lock()
 	defer a.p.w.mu.Unlock()
 	for _, e := range a.entries {

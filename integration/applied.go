@@ -12,17 +12,17 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
-// record is the table of the changes that took effect. Its rows are numbered as they are written,
+// appliedTable is the table of the changes that took effect. Its rows are numbered as they are written,
 // which within a lane is the order in which they commit.
-type record struct {
+type appliedTable struct {
 	pool  *pgxpool.Pool
 	table string
 }
 
-// newRecord uses a schema of its own, to stay out of the way of the scenario's tables.
-func newRecord(ctx context.Context, pool *pgxpool.Pool) (*record, error) {
+// newAppliedTable uses a schema of its own, to stay out of the way of the scenario's tables.
+func newAppliedTable(ctx context.Context, pool *pgxpool.Pool) (*appliedTable, error) {
 	schema := freshDatabaseName()
-	r := &record{pool: pool, table: schema + ".changes"}
+	r := &appliedTable{pool: pool, table: schema + ".changes"}
 	_, err := pool.Exec(ctx, `create schema `+schema+`; create table `+r.table+` (
     n bigint generated always as identity primary key, process text not null,
     target text not null, collection text not null, key text not null, id bytea not null,
@@ -35,19 +35,19 @@ func newRecord(ctx context.Context, pool *pgxpool.Pool) (*record, error) {
 
 // recorders returns the projectors that keep the record. Given last, they run after the scenario's
 // own have had the change, and in the source's order across collections.
-func (tr *trial) recorders(by *contender) (recorders []postgres.Projector) {
-	for _, t := range tr.taps() {
+func (run *failoverRun) recorders(by *runner) (recorders []postgres.Projector) {
+	for _, t := range run.scenario.recordedTargets() {
 		var options []postgres.ProjectorOption
 		if t.named {
 			options = append(options, postgres.Named(t.target))
 		}
-		recorders = append(recorders, postgres.Project(t.collection, tr.recorder(by, t.target), options...))
+		recorders = append(recorders, postgres.Project(t.collection, run.recorder(by, t.target), options...))
 	}
 	return recorders
 }
 
-func (tr *trial) recorder(by *contender, target string) func(context.Context, postgres.Tx, pipeline.Change[bson.Raw]) error {
-	insert := `insert into ` + tr.record.table + ` (process, target, collection, key, id, op, at, content) values ($1, $2, $3, $4, $5, $6, $7, $8)`
+func (run *failoverRun) recorder(by *runner, target string) func(context.Context, postgres.Tx, pipeline.Change[bson.Raw]) error {
+	insert := `insert into ` + run.applied.table + ` (process, target, collection, key, id, op, at, content) values ($1, $2, $3, $4, $5, $6, $7, $8)`
 	return func(ctx context.Context, tx postgres.Tx, applied pipeline.Change[bson.Raw]) error {
 		var document, updated bson.Raw
 		if applied.Document != nil {
@@ -62,12 +62,12 @@ func (tr *trial) recorder(by *contender, target string) func(context.Context, po
 		if _, err := tx.Exec(ctx, insert, by.name, target, c.collection, c.key, id, string(c.op), int64(c.at), c.content); err != nil {
 			return err
 		}
-		tr.gate.pass(by, c, tr.copying())
+		run.gate.pass(by, c, run.copying())
 		return nil
 	}
 }
 
-func (r *record) read(ctx context.Context) ([]change, error) {
+func (r *appliedTable) read(ctx context.Context) ([]change, error) {
 	rows, _ := r.pool.Query(ctx, `select target, collection, key, op, at, content from `+r.table+` order by n`) // rows has the error
 	changes, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (c change, err error) {
 		err = row.Scan(&c.target, &c.collection, &c.key, &c.op, &c.at, &c.content)
@@ -79,16 +79,16 @@ func (r *record) read(ctx context.Context) ([]change, error) {
 	return changes, nil
 }
 
-// awaitCommit waits until one of the contenders has committed more changes.
-func (tr *trial) awaitCommit(ctx context.Context, by ...*contender) error {
+// awaitCommit waits until one of the runners has committed more changes.
+func (run *failoverRun) awaitCommit(ctx context.Context, by ...*runner) error {
 	var names []string
 	for _, c := range by {
 		names = append(names, c.name)
 	}
 	first := -1
-	return tr.await(ctx, "changes to commit", func() bool {
+	return run.await(ctx, "changes to commit", func() bool {
 		var count int
-		if tr.record.pool.QueryRow(ctx, `select count(*) from `+tr.record.table+` where process = any($1)`, names).Scan(&count) != nil {
+		if run.applied.pool.QueryRow(ctx, `select count(*) from `+run.applied.table+` where process = any($1)`, names).Scan(&count) != nil {
 			return false
 		}
 		if first < 0 {

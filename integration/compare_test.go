@@ -17,7 +17,7 @@ func changesOf(script string) []change {
 	return changes
 }
 
-func TestJudgeNamesTheFirstWrongChange(t *testing.T) {
+func TestComparisonNamesTheFirstWrongChange(t *testing.T) {
 	const source = "a1 b2 a3 a3 b4"
 	for _, c := range []struct{ got, inTotal, perDocument string }{
 		{source, "", ""},
@@ -32,7 +32,7 @@ func TestJudgeNamesTheFirstWrongChange(t *testing.T) {
 	} {
 		t.Run(c.got, func(t *testing.T) {
 			for total, want := range map[bool]string{true: c.inTotal, false: c.perDocument} {
-				if err := judge(changesOf(source), changesOf(c.got), total); want == "" {
+				if err := compareChanges(changesOf(source), changesOf(c.got), total); want == "" {
 					noError(t, err)
 				} else {
 					wantErrorText(t, err, want)

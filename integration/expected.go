@@ -9,11 +9,11 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// owed returns what should have taken effect under a copy that had ended by end, for judge to compare
-// with got. When the copy comes to a document is the stream's choice, so that is taken from got; all
-// else follows from it. A document that was copied at some time is owed that copy and each later change.
-// Any other must have been absent when the copy passed, and is owed each change from then on.
-func owed(existing []document, source, got []change, copies func(document) bool, end checkpoint.Time) ([]change, error) {
+// expectedChanges returns what should have taken effect under a copy that had ended by end, for comparison
+// with got. The stream chooses when the copy reaches a document, so that time is taken from got, and
+// the rest follows from it. A document that was copied must get that copy and each later change.
+// Any other must have been absent when the copy passed, and must get each change from then on.
+func expectedChanges(existing []document, source, got []change, copies func(document) bool, end checkpoint.Time) ([]change, error) {
 	// cut is the time up to which a document's changes were left to the copy.
 	cut := map[document]checkpoint.Time{}
 	firstGiven := map[document]checkpoint.Time{}

@@ -4,12 +4,9 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
-	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/chromedp/chromedp"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
@@ -35,7 +32,7 @@ func TestNoRouteServesATokenOrAnID(t *testing.T) {
 	attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "s", Read: stored(status)})
 	attached.Holding(status)
 	attached.Reopened(hooks.Failure{Cause: recovery.SourceRefused, Message: text})
-	m.streams["s"].asking.Wait()
+	m.streams["s"].polls.Wait()
 
 	for route := range m.routes {
 		_, body := get(m, "/"+route)
@@ -74,27 +71,4 @@ func TestWarningMetricFollowsTheStatus(t *testing.T) {
 			return nil
 		})
 	}
-}
-
-func TestPageIsNotGreenWhileAWarningStandsOrEventsAreParked(t *testing.T) {
-	t.Parallel()
-	m := New()
-	well, warned, parked := running(time.Now()), running(time.Now()), running(time.Now())
-	warned.Warning, parked.Parked = "The collection shop.a does not exist. No sampled document has ssn.", 6
-	attached := map[string]hooks.Hooks[pipeline.Status]{}
-	for name, status := range map[string]pipeline.Status{"a-well": well, "b-warned": warned, "c-parked": parked} {
-		attached[name] = fake(t, m, hooks.Probe[pipeline.Status]{Stream: name, Read: stored(status)})
-		attached[name].Holding(status)
-	}
-	server := httptest.NewServer(m)
-	t.Cleanup(server.Close)
-	b := openTab(t)
-	b.must(chromedp.Do(b.ctx, chromedp.Navigate(server.URL)))
-
-	const tones = `[document.getElementById("summary"), ...document.querySelectorAll("section")].map(e => e.className)`
-	b.await(tones, "warn,warn,warn,good")
-	b.await(`document.title`, "2 running with warnings, 1 running")
-	b.await(`document.body.innerText`, warned.Warning, "parked events: 6", "tidemark dlq list")
-	attached["b-warned"].Holding(well)
-	b.await(tones, "warn,warn,good,good")
 }

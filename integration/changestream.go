@@ -31,7 +31,7 @@ func clusterTime(ctx context.Context, db *mongo.Database) (checkpoint.Time, erro
 }
 
 // readStream returns the collections' changes from after start until now, and the time that it took
-// for now. It is the second opinion, so it shares no reading with the source: it is the driver's own
+// for now. It is the independent check, so it shares no code with the source: it is the driver's own
 // change stream, opened once the faults are over, and so also out of reach of FailGetMore.
 func readStream(ctx context.Context, db *mongo.Database, collections []string, start checkpoint.Time) ([]change, checkpoint.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, faultLimit)
