@@ -15,7 +15,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
 
-// One write holds no more than these.
+// These limit the size of one write.
 const (
 	writeDocuments = 1000
 	writeBytes     = 8 << 20

@@ -32,7 +32,7 @@ func idleWindow(events int) time.Duration { return time.Duration(events) * 400 *
 type idler struct {
 	sink
 	pid int
-	// ledger tells of each write, by its table or its key.
+	// ledger reports each write, by its table or its key.
 	ledger observer
 	cpu    time.Duration
 	writes ledgerWrites

@@ -107,7 +107,7 @@ func (r *round) timeDrain(ctx context.Context, start bson.Raw) (time.Duration, e
 	return time.Since(began), nil
 }
 
-// checkTopic wants exactly one record for each order, whose document is the stored one.
+// checkTopic requires exactly one record for each order, whose document is the stored one.
 func (r *round) checkTopic(ctx context.Context) error {
 	cursor, err := r.orders.Find(ctx, bson.D{})
 	if err != nil {

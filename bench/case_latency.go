@@ -32,7 +32,7 @@ func (r *round) warmBroker(ctx context.Context) error {
 	return r.tidemarkLatency(ctx, toKafka, steadyLoad(4*r.events), new(latency))()
 }
 
-// Each contestant has the load to itself, so that none slows a baseline down.
+// Each measurement has the load to itself, so that none slows a baseline down.
 func measureLatency(ctx context.Context, r *round) ([]figure, error) {
 	l := steadyLoad(r.events)
 	var stream latency

@@ -27,7 +27,7 @@ type contest struct {
 	workers []worker
 }
 
-// peerBacklog is the orders from 0 to count-1, which every contestant of a round reads.
+// peerBacklog is the orders from 0 to count-1, which every measurement of a round reads.
 type peerBacklog struct {
 	mongoURL, database, collection string
 	from                           bson.Timestamp
@@ -53,7 +53,7 @@ func (c *contest) measure(ctx context.Context, r *round) ([]figure, error) {
 
 	var ours usage
 	theirs := make([]usage, len(c.workers))
-	contestants := []func() error{func() (err error) {
+	measurements := []func() error{func() (err error) {
 		if err := r.settle(ctx); err != nil {
 			return err
 		}
@@ -64,7 +64,7 @@ func (c *contest) measure(ctx context.Context, r *round) ([]figure, error) {
 		return r.checkTopic(ctx)
 	}}
 	for i, w := range c.workers {
-		contestants = append(contestants, func() (err error) {
+		measurements = append(measurements, func() (err error) {
 			if err := r.settle(ctx); err != nil {
 				return err
 			}
@@ -72,13 +72,13 @@ func (c *contest) measure(ctx context.Context, r *round) ([]figure, error) {
 			return err
 		})
 	}
-	if err := r.inTurn(contestants...); err != nil {
+	if err := r.inTurn(measurements...); err != nil {
 		return nil, err
 	}
 
-	figures := contestantFigures("tidemark, exactly once", r.events, ours)
+	figures := measurementFigures("tidemark, exactly once", r.events, ours)
 	for i, w := range c.workers {
-		figures = append(figures, contestantFigures(w.title, r.events, theirs[i])...)
+		figures = append(figures, measurementFigures(w.title, r.events, theirs[i])...)
 	}
 	for i, w := range c.workers {
 		figures = append(figures, figure{name: "ratio to " + w.title, value: theirs[i].Wall.Seconds() / ours.Wall.Seconds(), decimals: 2, goal: w.goal})
@@ -86,7 +86,7 @@ func (c *contest) measure(ctx context.Context, r *round) ([]figure, error) {
 	return figures, nil
 }
 
-func contestantFigures(who string, events int, used usage) []figure {
+func measurementFigures(who string, events int, used usage) []figure {
 	return []figure{
 		rate(who, events, used.Wall),
 		cpuPerMillion("  ", events, used),

@@ -21,7 +21,7 @@ var (
 // the same orders, and parsing them each time would take longer than the peers do.
 type orderTexts map[[sha256.Size]byte]int
 
-// identify wants Extended JSON that gives the very BSON of an order.
+// identify requires Extended JSON that gives exactly the BSON of an order.
 func (known orderTexts) identify(text []byte) (int, error) {
 	digest := sha256.Sum256(text)
 	if n, ok := known[digest]; ok {

@@ -42,7 +42,7 @@ func measureUpdates(ctx context.Context, r *round) ([]figure, error) {
 }
 
 // fillBothTables gives every update a row to replace. The vacuum keeps autovacuum from starting on one
-// contestant's time.
+// measurement's time.
 func (r *round) fillBothTables(ctx context.Context) error {
 	if err := r.beginStream(ctx); err != nil {
 		return err

@@ -78,7 +78,7 @@ func (r *round) connectToKafka(ctx context.Context) (committer, error) {
 	}, nil
 }
 
-// commitLatency is a contestant: a bare client that commits to the sink while MongoDB takes the load.
+// commitLatency measures a bare client that commits to the sink while MongoDB takes the load.
 func (r *round) commitLatency(ctx context.Context, s sink, l load, result *latency) func() error {
 	return r.part(ctx, "commit_"+s.name, func(part *round) error {
 		client, err := s.connect(part, ctx)

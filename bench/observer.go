@@ -13,7 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
 
-// observer is told by a server of what has become visible there. None of them polls, which would take
+// observer hears from a server what has become visible there. No observer polls, which would take
 // the cores from the work that is being timed.
 type observer struct {
 	// next waits for more, and returns its keys.

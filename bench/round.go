@@ -17,7 +17,7 @@ const (
 	announcer     = "announce" // the function of an observer's triggers
 )
 
-// Whatever has a default is left to it.
+// Every setting that has a default keeps it.
 const configuration = `name: %[1]s
 source:
   mongodb:
@@ -40,7 +40,7 @@ type round struct {
 	name     string
 	orders   *mongo.Collection
 	events   int
-	reversed bool // the contestants take their turns last to first
+	reversed bool // the measurements take their turns last to first
 }
 
 func newRound(r *rig.Rig, name string, events int, reversed bool) *round {
@@ -54,7 +54,7 @@ func (r *round) of(collection string) *round {
 	return &other
 }
 
-// part returns a contestant that works in a round of its own, which is cleared after it.
+// part returns a measurement that works in a round of its own, which is cleared after it.
 func (r *round) part(ctx context.Context, name string, work func(*round) error) func() error {
 	return func() error {
 		part := newRound(r.Rig, r.name+"_"+name, r.events, false)
@@ -112,14 +112,14 @@ func (r *round) apply(ctx context.Context, changes int) (usage, error) {
 	return used, nil
 }
 
-// inTurn runs the contestants one after another. Rounds alternate the order, so that none always has
+// inTurn runs the measurements one after another. Rounds alternate the order, so that none always has
 // the caches that another has warmed.
-func (r *round) inTurn(contestants ...func() error) error {
+func (r *round) inTurn(measurements ...func() error) error {
 	if r.reversed {
-		slices.Reverse(contestants)
+		slices.Reverse(measurements)
 	}
-	for _, contestant := range contestants {
-		if err := contestant(); err != nil {
+	for _, measurement := range measurements {
+		if err := measurement(); err != nil {
 			return err
 		}
 	}
@@ -127,7 +127,7 @@ func (r *round) inTurn(contestants ...func() error) error {
 }
 
 // settle has both servers write out what earlier work left in memory, which they would otherwise do
-// on the next contestant's time.
+// on the next measurement's time.
 func (r *round) settle(ctx context.Context) error {
 	if err := r.MongoDB.Database("admin").RunCommand(ctx, bson.D{{Key: "fsync", Value: 1}}).Err(); err != nil {
 		return fmt.Errorf("flush MongoDB: %w", err)
@@ -135,7 +135,7 @@ func (r *round) settle(ctx context.Context) error {
 	return r.exec(ctx, "checkpoint")
 }
 
-// check wants each table to equal the collection.
+// check requires each table to equal the collection.
 func (r *round) check(ctx context.Context, tables ...string) error {
 	comparisons, err := r.CompareEach(ctx, r.orders, tables...)
 	if err != nil {

@@ -16,7 +16,7 @@ type sink struct {
 	name string
 	// configure makes later commands work on a stream of the collections into this sink.
 	configure func(r *round, collections []string) error
-	// observe tells of each order that becomes visible.
+	// observe reports each order that becomes visible.
 	observe func(*round, context.Context) (observer, error)
 	// check compares the table or the topic with the orders.
 	check func(*round, context.Context) error

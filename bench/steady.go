@@ -121,7 +121,7 @@ func (r *round) timeArrivals(ctx context.Context, l load, o observer) (latency, 
 	return result, nil
 }
 
-// tidemarkLatency is a contestant: a running tidemark, on a new stream into the sink.
+// tidemarkLatency measures a running tidemark, on a new stream into the sink.
 func (r *round) tidemarkLatency(ctx context.Context, s sink, l load, result *latency) func() error {
 	return r.part(ctx, "live_"+s.name, func(part *round) error {
 		if err := part.begin(ctx, s, onlyOrders, topicPartitions); err != nil {
@@ -145,7 +145,7 @@ func (r *round) tidemarkLatency(ctx context.Context, s sink, l load, result *lat
 	})
 }
 
-// streamLatency is a contestant: a bare change stream.
+// streamLatency measures a bare change stream.
 func (r *round) streamLatency(ctx context.Context, l load, result *latency) func() error {
 	return r.part(ctx, "stream", func(part *round) error {
 		if err := part.settle(ctx); err != nil {

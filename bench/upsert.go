@@ -14,7 +14,7 @@ import (
 
 const (
 	batchRows = 1000
-	// Made from tidemark's own table, so that the two cannot differ.
+	// The baseline's table is made from tidemark's own, so that the two cannot differ.
 	createBaseline = "create table " + baselineTable + " (like " + mirrorTable + " including all)"
 	upsertBaseline = "insert into " + baselineTable + ` (id, doc) select * from unnest($1::text[], $2::jsonb[])
 		on conflict (id) do update set doc = excluded.doc`

@@ -19,7 +19,7 @@ select count(e.id), count(t.id),
        array_agg(id order by id) filter (where e.id is null)
 from expected e full join %s t using (id)`
 
-// Comparison is how a table stands to its collection.
+// Comparison says how a table differs from its collection.
 type Comparison struct {
 	Documents, Rows int
 	// The ids of rows that differ from their document, of documents with no row, and of rows with no document.
@@ -44,7 +44,7 @@ func (c Comparison) Err() error {
 }
 
 // Compare checks every field of every document against its row, while neither side is written to.
-// Postgres is the judge of equal JSON, so the order of keys and the spelling of numbers do not count.
+// Postgres compares the JSON, so the order of keys and the spelling of numbers do not count.
 func (r *Rig) Compare(ctx context.Context, collection *mongo.Collection, table string) (Comparison, error) {
 	comparisons, err := r.CompareEach(ctx, collection, table)
 	if err != nil {

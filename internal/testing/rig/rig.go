@@ -109,7 +109,7 @@ func (r *Rig) Close() error {
 	for _, closer := range slices.Backward(r.closers) {
 		failures = errors.Join(failures, closer())
 	}
-	// Last, because it waits for interrupted connections, which end at once with their server.
+	// This comes last, because it waits for interrupted connections, which end at once with their server.
 	if r.Postgres != nil {
 		r.Postgres.Close()
 	}

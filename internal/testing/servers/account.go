@@ -22,7 +22,7 @@ func unprivileged() (account, error) {
 	if err != nil {
 		return account{}, fmt.Errorf("find a user for Postgres, which refuses to run as root: %w", err)
 	}
-	// Signed, because on macOS both ids are -2.
+	// They are parsed as signed, because on macOS both ids are -2.
 	uid, uidErr := strconv.ParseInt(nobody.Uid, 10, 64)
 	gid, gidErr := strconv.ParseInt(nobody.Gid, 10, 64)
 	if uidErr != nil || gidErr != nil {

@@ -78,7 +78,7 @@ func unfinishedMark(prefix string) string { return prefix + ".unfinished" }
 // conda-forge do not know their own.
 func (w wanted) installedAt(ctx context.Context, prefix string) (string, bool) {
 	path, _, err := w.probe(ctx, filepath.Join(prefix, "bin"))
-	// Second, so as to notice an install that began during the check.
+	// This is checked second, to notice an install that began during the check.
 	_, markErr := os.Stat(unfinishedMark(prefix))
 	return path, err == nil && errors.Is(markErr, fs.ErrNotExist)
 }
@@ -167,7 +167,7 @@ func buildOnce(ctx context.Context, path string, build func(work, result string)
 	if _, err := run(ctx, readableByAll("/bin/mkdir", "-p", filepath.Dir(path)), nil); err != nil {
 		return err
 	}
-	// Not the installer's lock, because build may have to install a program.
+	// This is not the installer's lock, because build may have to install a program.
 	lock, err := lockFile(ctx, path+".lock")
 	if err != nil {
 		return err

@@ -71,7 +71,7 @@ func (c *Connect) insist(ctx context.Context, method, path string, body []byte) 
 
 func (c *Connect) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
 	if !c.worker.running() {
-		return nil, hopelessError{c.worker.withLog(errors.New("the worker has exited"))}
+		return nil, permanentError{c.worker.withLog(errors.New("the worker has exited"))}
 	}
 	request, err := http.NewRequestWithContext(ctx, method, "http://"+address(c.worker.port)+path, bytes.NewReader(body))
 	if err != nil {
@@ -90,7 +90,7 @@ func (c *Connect) call(ctx context.Context, method, path string, body []byte) ([
 	err = fmt.Errorf("%s %s: %s", method, path, reply)
 	switch response.StatusCode {
 	case http.StatusBadRequest:
-		return nil, hopelessError{err}
+		return nil, permanentError{err}
 	case http.StatusNotFound:
 		return nil, fmt.Errorf("%w: %w", err, errNoSuchResource)
 	}

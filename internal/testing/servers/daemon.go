@@ -101,9 +101,9 @@ func (d *daemon) launch(ctx context.Context) error {
 		exited := d.proc.Exited()
 		switch text := d.log(); {
 		case exited && strings.Contains(text, "Address already in use"):
-			return hopelessError{errPortTaken}
+			return permanentError{errPortTaken}
 		case exited:
-			return hopelessError{errors.New("it exited")}
+			return permanentError{errors.New("it exited")}
 		case !strings.Contains(text, d.ready):
 			return errors.New("it is not ready")
 		}

@@ -70,7 +70,7 @@ func (rs *ReplicaSet) elect(ctx context.Context, except *node) (*node, error) {
 		if len(candidates) == 0 {
 			return errors.New("no member can stand")
 		}
-		// In turn, because one that lags cannot win.
+		// The members stand in turn, because one that lags cannot win.
 		candidate := candidates[turn%len(candidates)]
 		turn++
 		if err := candidate.run(ctx, command("replSetStepUp", 1, nil)); err != nil {
@@ -87,7 +87,7 @@ func (rs *ReplicaSet) settle(ctx context.Context) error {
 	return poll(ctx, "the members of "+rs.name+" to replicate", func(ctx context.Context) error {
 		primary, err := rs.elect(ctx, nil)
 		if err != nil {
-			return hopelessError{err}
+			return permanentError{err}
 		}
 		live := rs.live()
 		if err := primary.note(ctx, bson.M{"tidemark": "settle"}, bson.M{"w": len(live)}); err != nil {
@@ -124,7 +124,7 @@ func (rs *ReplicaSet) StepDown(ctx context.Context) error {
 			return err
 		}
 	}
-	// Only now, or the winner would first fetch what the old primary alone has.
+	// This comes last, or else the winner would first fetch what the old primary alone has.
 	if err := rs.endStoppedReplication(ctx); err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ const (
 	scramIterations = 4096 // the fewest that Kafka takes
 )
 
-// KafkaLogin is the way in for an ordinary user, who starts with no ACLs.
+// KafkaLogin has the credentials of an ordinary user, who starts with no ACLs.
 type KafkaLogin struct {
 	// Brokers speak TLS, and then SASL PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
 	Brokers        []string

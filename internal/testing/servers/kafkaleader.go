@@ -28,7 +28,7 @@ func (k *Kafka) KillLeader(ctx context.Context, topic string, partition int32) e
 		case !ok:
 			return errors.New("there is no such partition")
 		case len(p.Replicas) < 2:
-			return hopelessError{errors.New("the partition has one replica, so no other broker could lead it")}
+			return permanentError{errors.New("the partition has one replica, so no other broker could lead it")}
 		case at < 0 || len(p.ISR) < 2:
 			return errors.New("it has no live leader with a follower in sync")
 		}

@@ -108,7 +108,7 @@ func (n *node) disconnect() {
 	if n.client == nil {
 		return
 	}
-	// Already cancelled, or the driver would wait to end its sessions on a dead server.
+	// The context is cancelled already, or the driver would wait to end its sessions on a dead server.
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	_ = n.client.Disconnect(ctx)

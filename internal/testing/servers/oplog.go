@@ -28,7 +28,7 @@ func (rs *ReplicaSet) StopReplication(ctx context.Context) error {
 	if rs.replicationStopped {
 		return nil
 	}
-	// So that only writes made from now on are at stake.
+	// This makes sure that only later writes can be rolled back.
 	if err := rs.settle(ctx); err != nil {
 		return err
 	}

@@ -16,10 +16,10 @@ const (
 	pollLimit = 2 * time.Minute
 )
 
-// hopelessError ends a poll early.
-type hopelessError struct{ error }
+// permanentError ends a poll early.
+type permanentError struct{ error }
 
-func (e hopelessError) Unwrap() error { return e.error }
+func (e permanentError) Unwrap() error { return e.error }
 
 // poll calls try until it succeeds. On a timeout it reports the last failure
 // that was not itself caused by the timeout.
@@ -32,7 +32,7 @@ func poll(ctx context.Context, what string, try func(context.Context) error) err
 		if err == nil {
 			return nil
 		}
-		if _, hopeless := errors.AsType[hopelessError](err); hopeless {
+		if _, permanent := errors.AsType[permanentError](err); permanent {
 			return fmt.Errorf("wait for %s: %w", what, err)
 		}
 		if last == nil || ctx.Err() == nil {

@@ -113,7 +113,7 @@ func (o PostgresOptions) args() []string {
 	if !o.DefaultSettings {
 		settings["fsync"] = "off"
 		settings["shared_buffers"] = "32MB"
-		// Kept in the data folder, so that a crash leaves nothing in /dev/shm.
+		// Shared memory is kept in the data folder, so that a crash leaves nothing in /dev/shm.
 		settings["dynamic_shared_memory_type"] = "mmap"
 	}
 	if o.TLS {

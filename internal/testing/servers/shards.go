@@ -84,7 +84,7 @@ func (c *Cluster) detach(ctx context.Context, name, into string) (*shard, error)
 		return nil, err
 	}
 	s.state = shardDetached
-	// Or mongos may route the next write to the shard that is gone.
+	// Otherwise mongos may route the next write to the shard that is gone.
 	return s, c.mongos.run(ctx, command("flushRouterConfig", 1, nil))
 }
 
