@@ -23,13 +23,6 @@ const (
 
 const diagnoseTimeout = time.Second // or a sixth of the lease, whose renewal waits for it
 
-// Diagnoser is a Lease that can find out why an attempt gets nothing done.
-type Diagnoser interface {
-	// Diagnose says what a lane's attempt is waiting for, with nothing from a document. It is called between
-	// renewals, and must not wait for the attempt.
-	Diagnose(ctx context.Context, lane int) (string, error)
-}
-
 // stuckError is the Err of a fault for an attempt that is in flight.
 type stuckError struct {
 	lane    int

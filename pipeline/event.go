@@ -11,12 +11,91 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// Event is a change as it passes from a source to a sink: still raw, and with its position.
-// The fields that Change has too mean the same.
+// Op says what a change did. Later releases may add ops.
+type Op string
+
+// These ops change one document.
+const (
+	// OpCopy delivers a document that existed before the stream started. It has a Document and no Before.
+	OpCopy    Op = "copy"
+	OpInsert  Op = "insert"
+	OpUpdate  Op = "update"
+	OpReplace Op = "replace"
+	OpDelete  Op = "delete"
+	// OpMoved says that a document was removed from one shard because its shard key changed. The document still
+	// exists: an OpInsert on its new shard comes before or after this change.
+	OpMoved Op = "moved"
+)
+
+// These ops change a collection or a database. Sinks receive them, but the projectors of documents do not.
+const (
+	OpDrop   Op = "drop"
+	OpRename Op = "rename"
+	// OpDropDatabase follows the drops of a database's collections. Only a Need with a Pattern selects it.
+	OpDropDatabase Op = "dropDatabase"
+)
+
+// OnDocument reports whether the op changes one document, and not a collection or a database.
+func (op Op) OnDocument() bool { return op != OpDrop && op != OpRename && op != OpDropDatabase }
+
+// Namespace names a collection.
+type Namespace struct {
+	Database   string
+	Collection string
+}
+
+// String returns DATABASE.COLLECTION.
+func (n Namespace) String() string { return n.Database + "." + n.Collection }
+
+// Change is one committed change to a document, decoded as T. With T = bson.Raw nothing is decoded.
+// Changes may share their documents, so treat them as read-only.
+type Change[T any] struct {
+	Op        Op
+	Namespace Namespace
+	// Key is the document's _id as text. Two keys differ exactly when the _ids differ.
+	Key string
+	// ID is the document's _id.
+	ID bson.RawValue
+	// ClusterTime is shared by the changes of one transaction or bulk insert.
+	ClusterTime checkpoint.Time
+	// Time is the server's clock at the change. For OpCopy, both times are those of the snapshot that was read.
+	Time time.Time
+
+	// Document is the document after the change. It is nil for OpDelete and OpMoved. For OpUpdate it depends on
+	// the source's setting: with images it is exact; with lookups it may be a later state, or nil if the document
+	// has been deleted since; with deltas alone it is nil.
+	Document *T
+	// Before is the document before the change. It is nil for OpCopy and OpInsert, and if the source has no images.
+	Before *T
+	// Survivor is set for OpMoved, and is the document as it now exists on its new shard. The changes of the two
+	// shards interleave, so a projector that keeps the latest state should store this one.
+	Survivor *T
+	// Delta is set for OpUpdate.
+	Delta *Delta
+}
+
+// Delta describes what an update did. Its paths are dotted.
+type Delta struct {
+	// Updated maps each path that was set to its new value.
+	Updated bson.Raw
+	// Removed lists the paths that were unset.
+	Removed []string
+	// Truncated lists the arrays that were shortened.
+	Truncated []Truncation
+}
+
+// Truncation says that the array at Path was shortened to Size elements.
+type Truncation struct {
+	Path string
+	Size int
+}
+
+// Event is a change as it passes from a source to a sink: not yet decoded, and with its position.
+// The fields that it shares with Change have the same meaning.
 type Event struct {
 	Position checkpoint.Position
-	// Match is the collection's name as a Need spells it. For OpRename it is the old name, unless no
-	// Need selects that.
+	// Match is the collection's name as a Need spells it. For OpRename it is the old name, or the new one if no
+	// Need selects the old.
 	Match string
 
 	Op        Op
@@ -32,29 +111,30 @@ type Event struct {
 	Survivor    bson.Raw
 	Delta       *Delta
 
-	// Raw is the change event as MongoDB sent it, in one piece and without what was looked up.
-	// It is nil for a document that was read and not changed: see Walk and Parked.
+	// Raw is the whole change event as MongoDB sent it, without any document that was looked up. It is nil for a
+	// document that was read by a walk or for the retry of a parked event.
 	Raw bson.Raw
 
-	// Walk is set for what a walk has read: an OpCopy, or a change that a log gives again. The event is for that walk's target alone.
+	// Walk is set if a walk read the event, which is then an OpCopy or a change replayed from a log. Only that
+	// walk's target applies it.
 	Walk *Walk
-	// Except lists the targets that leave this change to a copy, which has yet to reach its document.
-	// A sink is not given an event that all of its collection's targets leave.
+	// Except lists the targets that must skip this change, because their copy has not reached its document yet and
+	// will read it with the change included. A sink does not receive an event that all its targets must skip.
 	Except []string
 
-	// Defect is set by a source on an event that the stream may not pass without leave: a watched
-	// collection's drop, a change that lacks an image, or one that cannot be read. A sink gets only the
-	// last kind, of cause BadEvent, and only with Bid.Park: it parks the event as it is, and not Whole.
-	// A chunk's event has one if another shard holds a document with its _id. A WalkVerify always gets it, and
-	// counts it in Findings.Duplicate.
+	// Defect is set by a source on an event that halts the stream unless a policy or an operator allows it: the
+	// drop of a watched collection, a change that lacks an image, or a change that cannot be read. A sink receives
+	// only the last kind, whose cause is BadEvent, and only with Bid.Park. It parks the event as it is, not Whole.
+	//
+	// An event of a chunk has a Defect if another shard holds a document with the same _id. A WalkVerify always
+	// receives such an event, and counts it in Findings.Duplicate.
 	Defect *recovery.Fault
 
-	left bool // by all of its collection's targets
-	// record tells a change that a log gives again from the others to its document.
+	left   bool
 	record string
 }
 
-// For reports whether a target that needs the event's collection is to apply the event.
+// For reports whether a target that needs the event's collection should apply the event.
 func (e *Event) For(target string) bool {
 	if e.Walk != nil {
 		return e.Walk.Target == target
@@ -62,16 +142,16 @@ func (e *Event) For(target string) bool {
 	return !slices.Contains(e.Except, target)
 }
 
-// String names the event by its op, collection and key, and shows nothing else of its document.
+// String names the event by its op, collection and key. It shows nothing else of the document.
 func (e *Event) String() string {
-	if e.Op.barrier() {
+	if !e.Op.OnDocument() {
 		return fmt.Sprintf("the %s of %s at %s", e.Op, e.Namespace, e.ClusterTime)
 	}
 	return fmt.Sprintf("the %s of _id %s in %s at %s", e.Op, e.Key, e.Namespace, e.ClusterTime)
 }
 
-// After returns the document as the change has left it, which for OpMoved is the Survivor. It is nil after a
-// delete, and where the source gave none.
+// After returns the document as it is after the change, which for OpMoved is the Survivor. It returns nil for a
+// delete, and if the source gave no document.
 func (e *Event) After() bson.Raw {
 	switch e.Op {
 	case OpMoved:
@@ -82,7 +162,7 @@ func (e *Event) After() bson.Raw {
 	return e.Document
 }
 
-// Names returns what a Need would call the collection of a drop or a rename, and its new name.
+// Names returns the old and the new name of a dropped or renamed collection, as a Need would spell them.
 func (e *Event) Names() (from, to string) {
 	if e.Match == e.Namespace.String() || e.Match == e.To.String() {
 		return e.Namespace.String(), e.To.String()
@@ -90,7 +170,7 @@ func (e *Event) Names() (from, to string) {
 	return e.Namespace.Collection, e.To.Collection
 }
 
-// fault returns the event's Defect, with the event named.
+// fault returns the event's Defect with the event's position in it.
 func (e *Event) fault() *recovery.Fault {
 	fault := *e.Defect
 	fault.Event = e.Position
@@ -98,16 +178,16 @@ func (e *Event) fault() *recovery.Fault {
 }
 
 // Span is a run of consecutive events with the checkpoint that follows them. It may hold no events.
-// An event whose op is not OnDocument is alone in its span.
+// An event whose op is not OnDocument must be alone in its span.
 type Span struct {
 	Events     []Event
 	Checkpoint checkpoint.Checkpoint
 	// Bytes is the memory that the events keep alive.
 	Bytes int
-	// Partial says that the span ends inside a transaction of the source, which is too large for one span.
-	// The spans that follow hold the rest of it, and the last of them is not Partial.
+	// Partial says that the span ends inside a source transaction that is too large for one span. The spans that
+	// follow hold the rest of the transaction, and the last of them is not Partial.
 	Partial bool
-	// CaughtUp says that the source had nothing more to give.
+	// CaughtUp says that the source had no more events to deliver.
 	CaughtUp bool
 	// Warning says which guarantee is weakened at this point of the stream, if any.
 	Warning string

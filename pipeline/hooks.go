@@ -4,17 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
-
-// OldestReader is a Feed that can tell how far back its source's history reaches.
-type OldestReader interface {
-	// Oldest returns the time of the oldest change that can still be read, or zero if the source will not
-	// say. It is called beside the Feed's other methods.
-	Oldest(ctx context.Context) (checkpoint.Time, error)
-}
 
 // streamHooks calls those of the hooks that are set.
 type streamHooks hooks.Hooks[Status]

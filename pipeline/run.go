@@ -1,8 +1,3 @@
-// Package pipeline runs a stream of changes from a source into a sink, so that every committed change
-// takes effect once and in order, whatever fails.
-//
-// A program needs Run, its options, Change and perhaps WaitFor. The rest is for operators' tools
-// (ReadStatus, Verify, Rebuild, Skip and the like) and for the authors of sources and sinks.
 package pipeline
 
 import (

@@ -156,7 +156,7 @@ func (s *session) inOrder(span Span) error {
 	}
 	for i := range span.Events {
 		event := &span.Events[i]
-		if !event.Position.After(last) || (event.Op.barrier() && len(span.Events) > 1) {
+		if !event.Position.After(last) || (!event.Op.OnDocument() && len(span.Events) > 1) {
 			return fmt.Errorf("the source gave %s out of order", event)
 		}
 		last = event.Position
@@ -170,7 +170,7 @@ func (s *session) inOrder(span Span) error {
 // forward hands a span to the lanes, if it brings the stream further or ends a transaction.
 func (s *session) forward(ctx context.Context, span Span) error {
 	advances := span.Checkpoint.Position.After(s.reached)
-	barrier := len(span.Events) == 1 && span.Events[0].Op.barrier()
+	barrier := len(span.Events) == 1 && !span.Events[0].Op.OnDocument()
 	if s.inTransaction && (barrier || (!advances && !span.Partial)) {
 		s.inTransaction = false
 		if err := s.lanes.put(ctx, s.sent.Position, Span{Checkpoint: s.sent}); err != nil {
@@ -202,7 +202,7 @@ func (s *session) send(ctx context.Context, span Span) error {
 	}
 	s.sent = span.Checkpoint
 
-	if len(span.Events) == 1 && span.Events[0].Op.barrier() {
+	if len(span.Events) == 1 && !span.Events[0].Op.OnDocument() {
 		event := &span.Events[0]
 		if event.Defect != nil && !slices.Contains(waived, event.Position) {
 			s.invalidating = *event

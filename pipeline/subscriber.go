@@ -45,7 +45,7 @@ type delivery struct {
 
 // changes counts the changes to documents that a delivery without a step applies.
 func (d *delivery) changes() int {
-	if len(d.todo) > 0 && d.todo[0].Op.barrier() {
+	if len(d.todo) > 0 && !d.todo[0].Op.OnDocument() {
 		return 0
 	}
 	return d.earlier + len(d.todo)

@@ -11,36 +11,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// TargetReader is a Walker that must read its target back before it can compare documents with it.
-type TargetReader interface {
-	// ReadTarget is called after BeginWalk and before the first chunk of a walk that compares, for as long as it
-	// returns ReadTargetUnfinished. Each call does a bounded part of the work, and changes are applied between calls.
-	//
-	// A TargetReader's Met is also told of each document that an operator has had left out of the walk.
-	ReadTarget(ctx context.Context, walk Walk, coverage Coverage) (ReadTargetResult, error)
-}
-
-// ReadTargetResult says how a walk goes on after a call of ReadTarget.
-type ReadTargetResult int
-
-// The results of ReadTarget.
-const (
-	ReadTargetUnfinished ReadTargetResult = iota
-	ReadTargetFinished
-	// ReadTargetFailed says that the target cannot be read, and Verifier.Findings returns why. A rebuild still gives
-	// every document. Any other walk goes straight to Sweep.
-	ReadTargetFailed
-)
-
-// Coverage says which collections a walk is for.
-type Coverage struct {
-	// Collections are those that the walk expects to read.
-	Collections []Namespace
-	// Covers takes any collection, even one that has been dropped. It returns what a Need would call it, or "" if
-	// it is outside the source's scope, and whether the walk would read it if it existed.
-	Covers func(Namespace) (name string, covered bool)
-}
-
 // surveyState is stored with a walk. It is empty until the survey has ended.
 type surveyState string
 

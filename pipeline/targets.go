@@ -71,8 +71,6 @@ func joinMappings(needs []Need) string {
 
 func byName(t *target, name string) int { return cmp.Compare(t.name, name) }
 
-func (n Need) isPattern() bool { return n.Pattern != nil }
-
 // publishes reports whether the target is a log, which keeps what it was given.
 func (t *target) publishes() bool { return t.refill == RefillRepeat || t.refill == RefillPublish }
 
