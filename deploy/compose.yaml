@@ -1,6 +1,6 @@
-# tidemark with a MongoDB and a Postgres of its own, to try it out:
+# This file runs tidemark with its own MongoDB and Postgres, so that you can try it out:
 #   POSTGRES_PASSWORD=choose-one docker compose -f deploy/compose.yaml up --build
-# This MongoDB asks for no password, so neither server has a port on the host.
+# MongoDB has no password here, so neither server publishes a port on the host.
 name: tidemark
 
 services:
@@ -23,7 +23,7 @@ services:
     image: mongo:8.0
     command: [--replSet, rs0, --bind_ip_all]
     volumes: ["mongodb:/data/db"]
-    healthcheck: # which also initiates the set, the first time
+    healthcheck: # The first check also initiates the replica set.
       test:
         - CMD
         - mongosh

@@ -1,4 +1,4 @@
-// Package deploy holds the tests of the files for deployment. No container engine or service manager runs in them.
+// Package deploy tests the deployment files. The tests run no container engine and no service manager.
 package deploy
 
 import (
@@ -29,7 +29,7 @@ func readFile(t *testing.T, name string) string {
 	return string(data)
 }
 
-// wantLoads parses a configuration whose secrets are mounted at the folder.
+// wantLoads checks that a configuration is valid, given secret files in folder, and serves HTTP on host.
 func wantLoads(t *testing.T, text, folder, host string) {
 	t.Helper()
 	dir := t.TempDir()
@@ -43,11 +43,11 @@ func wantLoads(t *testing.T, text, folder, host string) {
 		t.Error(err)
 	}
 	if !strings.Contains(text, "\nhttp: "+host+":"+port+"\n") {
-		t.Errorf("it does not serve on %s:%s", host, port)
+		t.Errorf("the configuration does not serve on %s:%s", host, port)
 	}
 }
 
-func TestKubernetesManifestFitsTogether(t *testing.T) {
+func TestKubernetesManifestIsConsistent(t *testing.T) {
 	type probe struct {
 		HTTPGet struct{ Path, Port string } `yaml:"httpGet"`
 	}
@@ -97,7 +97,7 @@ func TestKubernetesManifestFitsTogether(t *testing.T) {
 	wantLoads(t, objects["ConfigMap"].Data["tidemark.yaml"], c.Mounts[1]["mountPath"], "0.0.0.0")
 }
 
-func TestComposeFileFitsTogether(t *testing.T) {
+func TestComposeFileIsConsistent(t *testing.T) {
 	var compose struct {
 		Services map[string]struct {
 			Configs []struct{ Source, Target string }
@@ -114,7 +114,7 @@ func TestComposeFileFitsTogether(t *testing.T) {
 	wantLoads(t, compose.Configs[mounted.Source].Content, "/run/secrets", "0.0.0.0")
 }
 
-func TestImageIsBuiltWithTheModulesGoAndRunsAsAUser(t *testing.T) {
+func TestDockerfileHasTheGoVersionUserAndPort(t *testing.T) {
 	dockerfile := readFile(t, "../Dockerfile")
 	version := regexp.MustCompile(`(?m)^go (\d+\.\d+)`).FindStringSubmatch(readFile(t, "../go.mod"))[1]
 	for _, line := range []string{"FROM golang:" + version + " AS build", "USER 65532:65532", "EXPOSE " + port} {
@@ -124,7 +124,7 @@ func TestImageIsBuiltWithTheModulesGoAndRunsAsAUser(t *testing.T) {
 	}
 }
 
-func TestSystemdUnitFitsTogether(t *testing.T) {
+func TestSystemdUnitIsConsistent(t *testing.T) {
 	unit, text := readFile(t, "tidemark.service"), readFile(t, "tidemark.yaml")
 	wantLoads(t, text, "/etc/tidemark", "127.0.0.1")
 	for _, secret := range regexp.MustCompile(`\$\{CREDENTIALS_DIRECTORY.*\}/(\w+)`).FindAllStringSubmatch(text, -1) {
@@ -133,14 +133,14 @@ func TestSystemdUnitFitsTogether(t *testing.T) {
 		}
 	}
 	if _, err := exec.LookPath("systemd-analyze"); err != nil {
-		return // as on macOS
+		return // Some systems, such as macOS, have no systemd.
 	}
-	// It wants the program to exist.
+	// systemd-analyze requires the program in ExecStart to exist.
 	copied := filepath.Join(t.TempDir(), "tidemark.service")
 	if err := os.WriteFile(copied, []byte(strings.Replace(unit, "/usr/local/bin/tidemark", "/bin/true", 1)), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	// An unknown key is only a warning, which names the file.
+	// An unknown key gives only a warning, so look for the file's name in the output too.
 	if out, err := exec.Command("systemd-analyze", "verify", copied).CombinedOutput(); err != nil || strings.Contains(string(out), "tidemark.service") {
 		t.Errorf("systemd-analyze verify: %v\n%s", err, out)
 	}

@@ -1,4 +1,5 @@
-# Two replicas: for each stream, one holds it and the other stands by. Set the image to yours, and first run
+# This runs two replicas. For each stream, one holds the lease and the other is a standby.
+# Before you apply it, set the image to your own and create the secret:
 #   kubectl create secret generic tidemark --from-file=mongodb_url --from-file=postgres_url
 apiVersion: v1
 kind: ConfigMap
@@ -76,7 +77,7 @@ spec:
           configMap: {name: tidemark}
         - name: secrets
           secret: {secretName: tidemark, defaultMode: 0440}
-        - name: tmp # for the index of a Kafka sink's verify or rebuild
+        - name: tmp # Verifying or rebuilding a Kafka sink writes a temporary index here.
           emptyDir: {}
 ---
 apiVersion: policy/v1
@@ -94,8 +95,8 @@ metadata:
   name: tidemark
   labels: {app.kubernetes.io/name: tidemark}
 spec:
-  clusterIP: None # each replica has metrics of its own
-  publishNotReadyAddresses: true
+  clusterIP: None # Each replica has its own metrics, so Prometheus must scrape each one.
+  publishNotReadyAddresses: true # This keeps the status page reachable during an outage.
   selector: {app.kubernetes.io/name: tidemark}
   ports:
     - {name: http, port: 9464, targetPort: http}

@@ -1,4 +1,5 @@
-# Alerts for tidemark. Scrape every process, standbys too. docs/monitoring.md explains the metrics.
+# These are the alert rules for tidemark. Scrape every process, including standbys.
+# docs/monitoring.md explains the metrics.
 # If you keep the manual elsewhere, change the start of each runbook_url.
 groups:
   - name: tidemark
@@ -7,37 +8,37 @@ groups:
         expr: max by (stream, cause) (tidemark_state{state=~"halted|stopped", cause!=""}) == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.stream }} has stopped for {{ $labels.cause }}, and needs an operator."
+          summary: "{{ $labels.stream }} has halted or cannot start ({{ $labels.cause }}), and needs an operator."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/runbooks.md#{{ $labels.cause }}"
       - alert: TidemarkBlocked
         expr: max by (stream, cause) (tidemark_state{state="blocked"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.stream }} is held and does not advance ({{ $labels.cause }}). Its status page says on what."
+          summary: "{{ $labels.stream }} is blocked ({{ $labels.cause }}). Its status page says what it is waiting for."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/runbooks.md#{{ $labels.cause }}"
-      # Not by cause, since one outage can show as several in turn.
+      # This rule does not group by cause, because one outage can show several causes in turn.
       - alert: TidemarkRecovering
         expr: max by (stream) (tidemark_state{state=~"recovering|new"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.stream }} has been retrying a fault for five minutes."
+          summary: "{{ $labels.stream }} has been retrying after an error for five minutes."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/runbooks.md#recovering"
-      # A process whose last stream halts exits, and then has no metrics to say so.
+      # A process exits when its last stream halts, so the missing metrics are the only sign of that halt.
       - alert: TidemarkAbsent
         expr: absent(tidemark_state{state!="standby"} == 1)
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No process that is scraped holds any stream."
+          summary: "No scraped process holds the lease of any stream."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#no-holder"
       - alert: TidemarkNoHolder
         expr: max by (stream) (max_over_time(tidemark_state[1h])) unless on (stream) (tidemark_state{state!="standby"} == 1)
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No process that is scraped holds {{ $labels.stream }}."
+          summary: "No scraped process holds the lease of {{ $labels.stream }}."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#no-holder"
       - alert: TidemarkLagging
         expr: max by (stream) (tidemark_lag_seconds) > 300
@@ -51,9 +52,9 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.stream }} has used over half of the oplog, and has {{ $value | humanizeDuration }} left."
+          summary: "{{ $labels.stream }} is behind by over half of the oplog window, and has {{ $value | humanizeDuration }} of headroom left."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#oplog-headroom"
-      # The wait lets the oplog of a new replica set grow.
+      # The two-hour wait gives a new replica set's oplog time to grow.
       - alert: TidemarkOplogShort
         expr: max by (stream) (tidemark_oplog_headroom_seconds) < 3600
         for: 2h
@@ -66,26 +67,26 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.stream }} keeps reopening its source for {{ $labels.cause }}."
+          summary: "{{ $labels.stream }} keeps reopening its source ({{ $labels.cause }})."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/runbooks.md#{{ $labels.cause }}"
       - alert: TidemarkParkedEvents
         expr: max by (stream) (tidemark_parked_events) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.stream }} has {{ $value }} parked events."
+          summary: "{{ $labels.stream }} has {{ $value }} parked events in its dead letter queue."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/parking.md"
-      # Parked events are a warning too, and have the alert above.
+      # Parked events also count as a warning. This rule excludes them, because they have the alert above.
       - alert: TidemarkWarning
         expr: max by (stream) (tidemark_warning) == 1 unless on (stream) (tidemark_parked_events > 0)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.stream }} has had a warning for 15 minutes. Its status page gives it."
+          summary: "{{ $labels.stream }} has had a warning for 15 minutes. Its status page shows the text."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#warnings"
       - alert: TidemarkGap
         expr: time() - max by (stream) (tidemark_last_gap_timestamp_seconds) < 3600
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.stream }} has passed a gap, so its sink may differ from the source."
+          summary: "{{ $labels.stream }} has skipped changes and recorded a gap, so its sink may differ from the source."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/copy.md#after-a-gap"

@@ -1,4 +1,5 @@
-# For tidemark.service, as /etc/tidemark/tidemark.yaml. The default directory lets root run other commands with it.
+# Install this as /etc/tidemark/tidemark.yaml for tidemark.service. Outside the service, CREDENTIALS_DIRECTORY is not set,
+# so the URLs are read from /etc/tidemark. That lets root run commands such as "tidemark status" with the same file.
 name: shop
 source:
   mongodb:

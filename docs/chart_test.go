@@ -13,7 +13,7 @@ import (
 
 var redraw = flag.Bool("redraw", false, "write speed.svg from the table in performance.md")
 
-// speedRow matches the work, its rate, the baseline and its rate.
+// speedRow matches a row of the Speed table: the workload, tidemark's rate, the baseline and the baseline's rate.
 var speedRow = regexp.MustCompile(`(?m)^\| ([^|]+) \| ([\d,]+) \| ([^|]+) \| ([\d,]+) \|`)
 
 const (

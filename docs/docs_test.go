@@ -1,4 +1,4 @@
-// Package docs holds the tests that keep the manual true.
+// Package docs tests the manual's examples, links and schema against the code.
 package docs
 
 import (
@@ -37,14 +37,18 @@ func matches(t *testing.T, pattern string, check func(page, text string)) {
 	}
 }
 
+// block returns the pattern of a fenced code block in the language.
 func block(language string) string { return "(?s)```" + language + "\n(.*?)```" }
 
+// squeezed removes differences in white space.
 func squeezed(text string) string { return strings.Join(strings.Fields(text), " ") }
 
-func TestGoIsQuotedFromExamplesThatTestsRun(t *testing.T) {
+// Go in the manual must come from examples/ or from a package's example_test.go, so that it always compiles.
+func TestGoIsQuotedFromExamples(t *testing.T) {
 	var code strings.Builder
-	err := filepath.WalkDir("../examples", func(path string, _ fs.DirEntry, err error) error {
-		if strings.HasSuffix(path, ".go") {
+	err := filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		inExamples := strings.HasPrefix(path, "../examples/") && strings.HasSuffix(path, ".go")
+		if inExamples || filepath.Base(path) == "example_test.go" {
 			code.WriteString(squeezed(read(t, path)))
 		}
 		return err
@@ -59,7 +63,7 @@ func TestGoIsQuotedFromExamplesThatTestsRun(t *testing.T) {
 	})
 }
 
-// The scenarios also run these files, and the README's commands, on real servers.
+// integration/scenarios also runs these files, and the manual's commands, on real servers.
 func TestConfigurationsAreValid(t *testing.T) {
 	env := map[string]string{"MONGODB_URL": "mongodb://127.0.0.1", "POSTGRES_URL": "postgres://127.0.0.1", "KAFKA_BROKERS": "127.0.0.1:9092", "KAFKA_PASSWORD": "pw", "MASK_KEY": "k"}
 	matches(t, block("yaml"), func(page, text string) {
@@ -76,7 +80,7 @@ func TestMakeTargetsExist(t *testing.T) {
 	makefile := read(t, "../Makefile")
 	matches(t, "(?m)(?:^|`)make ([a-z-]+)", func(page, target string) {
 		if !strings.Contains(makefile, "\n"+target+":") {
-			t.Errorf("%s names make %s", page, target)
+			t.Errorf("%s mentions make %s, which the Makefile lacks", page, target)
 		}
 	})
 }
@@ -90,7 +94,7 @@ func hasHeading(text, anchor string) bool {
 	return false
 }
 
-func TestLinksLeadSomewhere(t *testing.T) {
+func TestLinksResolve(t *testing.T) {
 	matches(t, `\]\(([^):]+)\)`, func(page, link string) {
 		target, anchor, _ := strings.Cut(link, "#")
 		path := page
@@ -98,9 +102,19 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			path = filepath.Join(filepath.Dir(page), target)
 		}
 		if _, err := os.Stat(path); err != nil || (anchor != "" && !hasHeading(read(t, path), anchor)) {
-			t.Errorf("%s links to %s", page, link)
+			t.Errorf("%s has a broken link to %s", page, link)
 		}
 	})
+}
+
+func TestReadmeListsEveryPage(t *testing.T) {
+	readme := read(t, "../README.md")
+	pages, _ := filepath.Glob("*.md")
+	for _, page := range pages {
+		if !strings.Contains(readme, "](docs/"+page+")") {
+			t.Errorf("README.md has no link to %s", page)
+		}
+	}
 }
 
 func TestEveryCauseHasARunbook(t *testing.T) {

@@ -27,7 +27,7 @@ func compileSchema(t *testing.T) *jsonschema.Schema {
 	return schema
 }
 
-// validate reads YAML as an editor does, to which a time is a string.
+// validate checks YAML against the schema. It converts it to JSON first, so that a time is a string, as in an editor.
 func validate(t *testing.T, schema *jsonschema.Schema, text string) error {
 	t.Helper()
 	var tree, plain any
@@ -99,7 +99,7 @@ b: {kafka: {brokers: ["k:1"], tls: true}}}}`
 	}
 }
 
-// alternatives returns a schema and all that it refers to for the same value.
+// alternatives returns a schema and all the schemas that it applies to the same value through allOf, anyOf and $ref.
 func alternatives(s *jsonschema.Schema) []*jsonschema.Schema {
 	if s == nil {
 		return nil
@@ -111,7 +111,8 @@ func alternatives(s *jsonschema.Schema) []*jsonschema.Schema {
 	return all
 }
 
-// expected puts a value at a path, and returns the words that the loader then offers after a complaint.
+// expected loads a file with a wrong value at path. It returns the valid keys or values that the loader lists
+// after the error text that matches complaint.
 func expected(path []string, value, complaint string) []string {
 	text := value
 	for _, key := range slices.Backward(path) {
@@ -125,7 +126,7 @@ func expected(path []string, value, complaint string) []string {
 	return slices.Sorted(slices.Values(regexp.MustCompile(", | or ").Split(match[1], -1)))
 }
 
-func TestSchemaHasExactlyTheLoadersKeysAndWords(t *testing.T) {
+func TestSchemaHasTheSameKeysAndValuesAsTheLoader(t *testing.T) {
 	const nonsense = "zzzzzzzzzzzzzzzzzzzz"
 	var walk func(s *jsonschema.Schema, path ...string)
 	walk = func(s *jsonschema.Schema, path ...string) {
@@ -151,7 +152,7 @@ func TestSchemaHasExactlyTheLoadersKeysAndWords(t *testing.T) {
 			t.Errorf("%s has the keys %s, and the loader %s", path, keys, want)
 		}
 		want := slices.DeleteFunc(expected(path, nonsense, ": unknown (?:value|type)"), func(word string) bool {
-			return word == "true" || word == "false" || strings.Contains(word, " ") // which the schema has as types and patterns
+			return word == "true" || word == "false" || strings.Contains(word, " ") // The schema has types and patterns for these.
 		})
 		slices.Sort(words)
 		if !slices.Equal(slices.Compact(words), want) {

@@ -9,7 +9,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/config"
 )
 
-// The manual's first four blocks are a file, a document, its rows and a refusal.
+// manual runs the example in docs/tables.md. Its first four code blocks are a configuration, a document, the
+// document's rows, and the error for a value that does not fit.
 func (r *reader) manual(t *testing.T) {
 	blocks := regexp.MustCompile("(?s)```[a-z]+\n(.*?)\n```").FindAllStringSubmatch(string(must(os.ReadFile("../../docs/tables.md"))), -1)
 	env := map[string]string{"MONGODB_URL": "mongodb://127.0.0.1", "POSTGRES_URL": "postgres://127.0.0.1"}
