@@ -35,8 +35,8 @@ func (w *walker) readChunk(ctx context.Context, current *walk) (more bool, err e
 	id := current.Walk
 	var skipped []*Event
 	events := slices.DeleteFunc(chunk.Events, func(e Event) bool {
-		read := document{id.Target, collection, e.Key, e.record}
-		if e.record != "" {
+		read := document{id.Target, collection, e.Key, e.LogPosition}
+		if e.LogPosition != "" {
 			read.Collection = e.Match
 		}
 		if !slices.Contains(current.Skipped, read) {

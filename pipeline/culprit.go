@@ -78,7 +78,7 @@ func blameDocument(err error, events []Event) error {
 		return err
 	}
 	return &recovery.Fault{
-		Cause: fault.Cause, Err: &documentError{fault.Err, document{events[i].Walk.Target, events[i].Match, events[i].Key, events[i].record}},
+		Cause: fault.Cause, Err: &documentError{fault.Err, document{events[i].Walk.Target, events[i].Match, events[i].Key, events[i].LogPosition}},
 		Remedy: cmp.Or(fault.Remedy, "Correct the document, the sink or the projector and run again, and the copy goes on from there; "+
 			"or set on_bad_event to park, or leave the document out with `tidemark checkpoint skip`"),
 	}

@@ -118,6 +118,9 @@ type Event struct {
 	// Walk is set if a walk read the event, which is then an OpCopy or a change replayed from a log. Only that
 	// walk's target applies it.
 	Walk *Walk
+	// LogPosition is set if a walk replayed the change from a log, and is its position in that log as text. Unlike
+	// Position it is the same in every replay, and it distinguishes the changes to one document.
+	LogPosition string
 	// Except lists the targets that must skip this change, because their copy has not reached its document yet and
 	// will read it with the change included. A sink does not receive an event that all its targets must skip.
 	Except []string
@@ -130,8 +133,7 @@ type Event struct {
 	// receives such an event, and counts it in Findings.Duplicate.
 	Defect *recovery.Fault
 
-	left   bool
-	record string
+	left bool
 }
 
 // For reports whether a target that needs the event's collection should apply the event.

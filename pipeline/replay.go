@@ -48,7 +48,7 @@ func (r replay) Collections(context.Context, []Need) (map[string]int64, error) {
 func (r replay) Chunk(ctx context.Context, at checkpoint.Checkpoint, _ string, cursor []byte, limit int) (Chunk, error) {
 	chunk, err := r.Replay(ctx, at, cursor, limit)
 	for i := range chunk.Events {
-		chunk.Events[i].record = chunk.Events[i].Position.String()
+		chunk.Events[i].LogPosition = chunk.Events[i].Position.String()
 	}
 	return chunk, err
 }

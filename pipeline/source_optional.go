@@ -52,11 +52,11 @@ type Resolver interface {
 	Origin(mark checkpoint.Checkpoint) (cluster, database string)
 }
 
-// PositionDescriber is a Feed that can name an event in the source's own terms, for messages to an operator.
-type PositionDescriber interface {
-	// DescribePosition names the event at a position, as in "offset 1 of cdc.shop.orders, partition 0". It does no
+// EventDescriber is a Feed that can name an event in the source's own terms, for messages to an operator.
+type EventDescriber interface {
+	// DescribeEvent names the event at a position, as in "offset 1 of cdc.shop.orders, partition 0". It does no
 	// I/O, and the text must contain nothing from a document.
-	DescribePosition(event checkpoint.Position) string
+	DescribeEvent(event checkpoint.Position) string
 }
 
 // MarkListener is a Feed that wants to publish its stream's progress, for example as a consumer group's offset.

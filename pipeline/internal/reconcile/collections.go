@@ -123,8 +123,11 @@ func (c *comparison) stillSelected(s Source) bool {
 
 // recordDifference says how the records of the collections that f and t share would differ, or returns "".
 func (f Filled) recordDifference(t Target) string {
-	if !f.same(t.Design) {
+	if f.mapping() != t.mapping() {
 		return remapped(t.Name) + ": its topics, keys or values would be different"
+	}
+	if f.Version != t.Version {
+		return remapped(t.Name)
 	}
 	names := slices.Concat(f.Source.Names, t.Source.Names)
 	if len(f.Source.Patterns) > 0 && len(t.Source.Patterns) > 0 {
