@@ -29,7 +29,7 @@ func (d Decoder[T]) Change(e *pipeline.Event) (pipeline.Change[T], error) {
 		c.Survivor, err = d.decode(&e.Survivor, false)
 	}
 	if err != nil {
-		return c, BadEvent(e, fmt.Errorf("its document is no %T: %w", *new(T), err))
+		return c, BadEvent(e, fmt.Errorf("the document cannot be decoded as %T: %w", *new(T), err))
 	}
 	return c, nil
 }
