@@ -1,8 +1,6 @@
 package format
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -65,25 +63,12 @@ func (c *change) read(e *pipeline.Event) error {
 	return nil
 }
 
-// deriveToken stands in for the resume token of a document that was read and not changed. It takes in
-// nothing of the document but its _id, since a digest would let an excluded value be guessed.
+// deriveToken makes a substitute for the resume token of an event that has none.
 func (c *change) deriveToken() {
-	e, mark := c.event, len(c.spare)
-	var occasion string
-	if e.Walk != nil {
-		occasion = e.Walk.ID // a chunk's position differs from one delivery to the next
-	} else {
-		occasion = e.Position.String()
-	}
-	text := c.spare
-	for _, part := range [...]string{occasion, e.Namespace.Database, e.Namespace.Collection, e.Key} {
-		text = append(append(text, part...), 0)
-	}
-	sum := sha256.Sum256(text[mark:])
-	var digits [sha256.Size]byte
-	hex.Encode(digits[:], sum[:sha256.Size/2])
-	start, token := bsoncore.AppendDocumentStart(text[:mark])
-	c.spare = endDocument(bsoncore.AppendStringElement(token, "_data", string(digits[:])), start)
+	mark := len(c.spare)
+	id := derivedID(c.event)
+	start, token := bsoncore.AppendDocumentStart(c.spare)
+	c.spare = endDocument(bsoncore.AppendStringElement(token, "_data", string(id[:])), start)
 	c.token = c.spare[mark:]
 }
 

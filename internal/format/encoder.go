@@ -114,15 +114,6 @@ func (enc *Encoder) Encode(e *pipeline.Event, emit func(Record) error) error {
 	return nil
 }
 
-// EventID returns the id that the tidemark format gives the event, whatever the Encoder's own format.
-// It may be called only from Encode's emit.
-func (enc *Encoder) EventID() string {
-	if data := field(enc.change.token, "_data"); data.Type == bson.TypeString {
-		return string(bsonjson.StringBytes(data))
-	}
-	return enc.change.event.Position.String()
-}
-
 func (enc *Encoder) build(e *pipeline.Event) error {
 	c := &enc.change
 	if err := c.read(e); err != nil {

@@ -45,7 +45,7 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 	each(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "id":
-			d.key.reread = isDerivedToken(v)
+			d.key.reread = isDerivedID(v)
 		case "op":
 			out.Op = opNamed(d.str(name, v))
 		case "database":

@@ -33,12 +33,6 @@ type recordKey struct {
 	bare bool
 }
 
-// isDerivedToken tells the id that a sink gives to a document that it read from a resume token, which is longer.
-func isDerivedToken(id bson.RawValue) bool {
-	const digits = 32
-	return id.Type == bson.TypeString && len(bsonjson.StringBytes(id)) == digits
-}
-
 // keyedID returns the _id of a record that has only its key to give it. Such a key does not show whether it is a
 // document key, or an _id that is a document with an _id of its own. The records before it do.
 func (d *Decoder) keyedID(id bson.RawValue) bson.RawValue {

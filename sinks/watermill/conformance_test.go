@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/atleastonce"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sinks/sinktest"
 	"github.com/tidemark-cdc/tidemark/sinks/watermill"
@@ -18,9 +19,9 @@ import (
 func TestOnRealServers(t *testing.T) {
 	rs, pg := integration.StartReplicaSet(t), integration.StartPostgres(t)
 	shared := rs.Database()
-	ledgers := map[string]func(*testing.T) watermill.Ledger{
-		"MongoDB": func(*testing.T) watermill.Ledger { return watermill.MongoLedger(shared) },
-		"Postgres": func(t *testing.T) watermill.Ledger {
+	ledgers := map[string]func(*testing.T) atleastonce.Ledger{
+		"MongoDB": func(*testing.T) atleastonce.Ledger { return watermill.MongoLedger(shared) },
+		"Postgres": func(t *testing.T) atleastonce.Ledger {
 			pool, err := pgxpool.NewWithConfig(context.WithoutCancel(t.Context()), pg.Pool().Config())
 			must(t, err)
 			t.Cleanup(pool.Close)
@@ -53,7 +54,7 @@ func TestOnRealServers(t *testing.T) {
 	}
 }
 
-func conformance(t *testing.T, newLedger func(*testing.T) watermill.Ledger) {
+func conformance(t *testing.T, newLedger func(*testing.T) atleastonce.Ledger) {
 	sinktest.Run(t, sinktest.Traits{AtLeastOnce: true}, func(t *testing.T, refuse func(string) error) sinktest.Store {
 		b := &broker{}
 		b.refuse.Store(&refuse)

@@ -2,11 +2,13 @@ package watermill
 
 import (
 	"bytes"
+	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchsink"
 )
 
 // The names in a message's metadata.
@@ -19,38 +21,39 @@ const (
 	MetadataCollection = "collection"
 )
 
-// tombstoneSuffix keeps whoever drops repeated ids from dropping the tombstone that follows a delete.
+// tombstoneSuffix gives the tombstone after a delete an id of its own, so that consumers do not drop it as a duplicate.
 const tombstoneSuffix = "/tombstone"
 
-// letter is a message that has yet to be published. A publisher gets a copy of it.
-type letter struct {
-	event   *pipeline.Event
-	topic   string
-	message *message.Message
+func (c Config) newEncoder() (batchsink.Encoder[*message.Message], error) {
+	encoder, err := format.New(c.options())
+	var mu sync.Mutex // The lanes share the encoder.
+	return func(e *pipeline.Event) (encoded batchsink.Encoded[*message.Message], err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		err = encoder.Encode(e, func(r format.Record) error {
+			id := encoder.EventID()
+			if len(encoded.Items) > 0 {
+				id += tombstoneSuffix
+			}
+			encoded.Items = append(encoded.Items, newMessage(id, e, r))
+			encoded.Bytes += len(r.Value)
+			encoded.Topic = r.Topic
+			if c.Topic != nil {
+				encoded.Topic = c.Topic(r.Topic)
+			}
+			return nil
+		})
+		return encoded, err
+	}, err
 }
 
-// encode returns the event's letters, of which there may be none.
-func (l *lease) encode(e *pipeline.Event) ([]letter, error) {
-	l.encoding.Lock()
-	defer l.encoding.Unlock()
-	var letters []letter
-	err := l.encoder.Encode(e, func(r format.Record) error {
-		id := l.encoder.EventID()
-		if len(letters) > 0 {
-			id += tombstoneSuffix
-		}
-		msg := message.NewMessage(id, bytes.Clone(r.Value))
-		msg.Metadata = message.Metadata{
-			MetadataKey: string(r.Key), MetadataOp: string(e.Op), MetadataDatabase: e.Namespace.Database, MetadataCollection: e.Namespace.Collection,
-		}
-		for _, h := range r.Headers {
-			msg.Metadata[h.Key] = string(h.Value)
-		}
-		if rename := l.sink.config.Topic; rename != nil {
-			r.Topic = rename(r.Topic)
-		}
-		letters = append(letters, letter{event: e, topic: r.Topic, message: msg})
-		return nil
-	})
-	return letters, err
+func newMessage(id string, e *pipeline.Event, r format.Record) *message.Message {
+	msg := message.NewMessage(id, bytes.Clone(r.Value))
+	msg.Metadata = message.Metadata{
+		MetadataKey: string(r.Key), MetadataOp: string(e.Op), MetadataDatabase: e.Namespace.Database, MetadataCollection: e.Namespace.Collection,
+	}
+	for _, h := range r.Headers {
+		msg.Metadata[h.Key] = string(h.Value)
+	}
+	return msg
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/atleastonce"
 	"github.com/tidemark-cdc/tidemark/sinks/watermill"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
@@ -77,12 +78,12 @@ type shop struct {
 	*testing.T
 	broker
 	db     *mongo.Database
-	ledger watermill.Ledger
+	ledger atleastonce.Ledger
 	stream string
 }
 
 // newShop keeps the ledger in the watched database, unless it is given one.
-func newShop(t *testing.T, rs *integration.ReplicaSet, ledger watermill.Ledger) *shop {
+func newShop(t *testing.T, rs *integration.ReplicaSet, ledger atleastonce.Ledger) *shop {
 	s := &shop{T: t, db: rs.Database(), ledger: ledger, stream: rand.Text()}
 	if ledger == nil {
 		s.ledger = watermill.MongoLedger(s.db)

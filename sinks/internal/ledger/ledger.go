@@ -9,6 +9,16 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
+// Ledger stores a stream's lease, checkpoints, requests and parked events for another sink.
+type Ledger interface {
+	pipeline.Sink
+	pipeline.Mailbox
+	pipeline.Parker
+	// AcquireAsLedger is Acquire with a more precise result. Code outside this module cannot name that type, so it
+	// cannot implement Ledger.
+	AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (Lease, error)
+}
+
 // Lease is a lease whose attempts can park events for another sink.
 type Lease interface {
 	pipeline.Lease

@@ -17,34 +17,35 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
 )
 
-// lease needs no stamps on its lanes: they are in the document whose epoch it has raised.
+// lease does not store an epoch in each lane, because the lanes are in the same document as the lease's epoch.
 type lease struct {
-	*Ledger
-	bid   pipeline.Bid
-	epoch dedup.Epoch
-	token string
+	ledger *Ledger
+	bid    pipeline.Bid
+	epoch  dedup.Epoch
+	token  string
 
-	// writing is shared by commits, each of which writes its own lane, and held alone to write all lanes.
+	// writing is locked for reading by a commit, which writes only its own lane, and for writing to write all lanes.
 	writing sync.RWMutex
 
 	mu sync.Mutex
-	// fence is set anew by each Fence, and lanes are written only under it. So a commit that was given up
-	// cannot land after the next Fence. It is empty while what follows is not known to be what is stored.
-	fence string
-	lanes []laneState
-	lot   lot
-	// active is when more than progress was last written.
-	active time.Time
+	// fence is a random value that each Fence stores, and that every write of lanes compares. So a commit that timed
+	// out cannot take effect after the next Fence. It is empty while lanes and parked may differ from what is stored.
+	fence  string
+	lanes  []laneState
+	parked parkedIndex
+	// lastChange is when the last write was made that did more than advance a position.
+	lastChange time.Time
 }
 
 type laneState struct {
 	stored string
-	// now is ahead of stored while unsaved.
-	now     checkpoint.Lane
+	// current is ahead of stored while unsaved is set.
+	current checkpoint.Lane
 	unsaved bool
-	open    bool // an attempt has it
+	open    bool // whether an attempt is open on the lane
 }
 
 // literal keeps an update's pipeline from reading text that starts with $ as a path.
@@ -54,6 +55,11 @@ func expiry(lease time.Duration) bson.M { return bson.M{"$add": bson.A{"$$NOW", 
 
 // Acquire implements pipeline.Sink.
 func (l *Ledger) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {
+	return l.AcquireAsLedger(ctx, bid)
+}
+
+// AcquireAsLedger implements ledger.Ledger.
+func (l *Ledger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (ledger.Lease, error) {
 	doc, err := find(ctx, l.streams, bid.Stream, bson.M{"owner": 1, "held": isHeld})
 	if err != nil {
 		return nil, err
@@ -76,7 +82,7 @@ func (l *Ledger) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease,
 		}}},
 		options.FindOneAndUpdate().SetReturnDocument(options.After).SetProjection(bson.M{"format": 1, "epoch": 1})))
 	if errors.Is(err, mongo.ErrNoDocuments) {
-		doc, err = find(ctx, l.latest, bid.Stream, bson.M{"owner": 1})
+		doc, err = find(ctx, l.linearizable, bid.Stream, bson.M{"owner": 1})
 		if err == nil {
 			err = &dedup.HeldError{Owner: cmp.Or(doc.Owner, "another process")}
 		}
@@ -84,13 +90,13 @@ func (l *Ledger) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease,
 	if err != nil {
 		return nil, err
 	}
-	return &lease{Ledger: l, bid: bid, epoch: dedup.Epoch(doc.Epoch), token: token}, nil
+	return &lease{ledger: l, bid: bid, epoch: dedup.Epoch(doc.Epoch), token: token}, nil
 }
 
 func (l *lease) Epoch() dedup.Epoch { return l.epoch }
 
-// ours matches the stream's document while this is its lease.
-func (l *lease) ours() bson.M {
+// filter matches the stream's document for as long as this lease is the current one.
+func (l *lease) filter() bson.M {
 	return bson.M{"_id": l.bid.Stream, "format": format, "epoch": int64(l.epoch), "token": l.token}
 }
 
@@ -102,7 +108,7 @@ func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
 	return l.store(ctx, bson.M{"expires_at": time.Unix(0, 0), "owner": "", "token": "", "report": literal(string(report))})
 }
 
-// store sets fields of the lease, and with them any unsaved progress, unless that would have to wait.
+// store sets fields of the lease. It also saves any unsaved positions, unless it would have to wait for a commit.
 func (l *lease) store(ctx context.Context, fields bson.M) error {
 	if l.writing.TryLock() {
 		saved, err := l.saveProgress(ctx, maps.Clone(fields))
@@ -111,7 +117,7 @@ func (l *lease) store(ctx context.Context, fields bson.M) error {
 			return err
 		}
 	}
-	result, err := l.streams.UpdateOne(ctx, l.ours(), bson.A{bson.M{"$set": fields}})
+	result, err := l.ledger.streams.UpdateOne(ctx, l.filter(), bson.A{bson.M{"$set": fields}})
 	if err == nil && result.MatchedCount == 0 {
 		return dedup.ErrDeposed
 	}
@@ -124,47 +130,47 @@ func (l *lease) Fence(ctx context.Context) error {
 	if _, err := l.saveProgress(ctx, bson.M{}); err != nil {
 		return err
 	}
-	l.doubt()
+	l.invalidate()
 	fence := rand.Text()
-	doc, err := decode(l.streams.FindOneAndUpdate(ctx, l.ours(), bson.M{"$set": bson.M{"fence": fence}}))
+	doc, err := decode(l.ledger.streams.FindOneAndUpdate(ctx, l.filter(), bson.M{"$set": bson.M{"fence": fence}}))
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return dedup.ErrDeposed
 	}
 	if err != nil {
 		return err
 	}
-	ledger, err := decodeAll[checkpoint.Lane]("a lane", doc.Lanes)
+	lanes, err := decodeAll[checkpoint.Lane]("a lane", doc.Lanes)
 	if err != nil {
 		return err
 	}
-	parked, err := newLot(doc)
+	parked, err := newParkedIndex(doc)
 	if err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.fence, l.lanes, l.lot, l.active = fence, laneStates(ledger, doc.Lanes), parked, time.Now()
+	l.fence, l.lanes, l.parked, l.lastChange = fence, laneStates(lanes, doc.Lanes), parked, time.Now()
 	return nil
 }
 
-func laneStates(ledger checkpoint.Ledger, texts []string) []laneState {
-	lanes := make([]laneState, len(ledger))
-	for i := range lanes {
-		lanes[i] = laneState{stored: texts[i], now: ledger[i]}
+func laneStates(lanes checkpoint.Ledger, texts []string) []laneState {
+	states := make([]laneState, len(lanes))
+	for i := range states {
+		states[i] = laneState{stored: texts[i], current: lanes[i]}
 	}
-	return lanes
+	return states
 }
 
-// doubt stops the writing of lanes until the next Fence has read them.
-func (l *lease) doubt() {
+// invalidate blocks all writes of lanes until the next Fence has read them again.
+func (l *lease) invalidate() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.fence = ""
 }
 
-// whyRefused returns the reason that a write of lanes is not taken.
-func (l *lease) whyRefused(ctx context.Context) error {
-	doc, err := find(ctx, l.latest, l.bid.Stream, bson.M{"token": 1})
+// explainConflict returns the error for a write of lanes that was blocked, or that matched no document.
+func (l *lease) explainConflict(ctx context.Context) error {
+	doc, err := find(ctx, l.ledger.linearizable, l.bid.Stream, bson.M{"token": 1})
 	switch {
 	case err != nil:
 		return err

@@ -1,6 +1,5 @@
-// Package mongoledger keeps leases, checkpoints, requests and parked events in MongoDB, for a sink whose
-// effects are elsewhere. A stream is one document, and every write is a compare-and-set on it that a
-// majority acknowledges.
+// Package mongoledger keeps leases, checkpoints, requests and parked events in MongoDB, for a sink that writes
+// somewhere else. Each stream is one document, and every write is a compare-and-set that a majority acknowledges.
 package mongoledger
 
 import (
@@ -19,28 +18,25 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/ledgers"
+	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// Collection holds a document for each stream.
-const Collection = ledgers.Collection
-
 // Ledger is a pipeline.Sink that needs no collection and has no effects.
 type Ledger struct {
-	// Reads of latest are linearizable: a primary that has been replaced cannot answer them. Each costs
-	// the server a write to its oplog, so polls, which can wait for the truth, read streams.
-	streams, latest *mongo.Collection
+	// Both are the same collection. A primary that has been replaced cannot answer a linearizable read, but each such
+	// read costs the server a write to its oplog. So polls, for which a stale answer does no harm, read from streams.
+	streams, linearizable *mongo.Collection
 }
 
 // New does no I/O.
 func New(db *mongo.Database) *Ledger {
 	with := func(concern *readconcern.ReadConcern) *mongo.Collection {
-		return db.Collection(Collection, options.Collection().SetReadConcern(concern).SetReadPreference(readpref.Primary()).
+		return db.Collection(ledgercollection.Name, options.Collection().SetReadConcern(concern).SetReadPreference(readpref.Primary()).
 			SetWriteConcern(writeconcern.Majority()).SetRegistry(bson.NewRegistry()).SetBSONOptions(&options.BSONOptions{}))
 	}
-	return &Ledger{streams: with(readconcern.Majority()), latest: with(readconcern.Linearizable())}
+	return &Ledger{streams: with(readconcern.Majority()), linearizable: with(readconcern.Linearizable())}
 }
 
 // Needs implements pipeline.Sink.
@@ -66,10 +62,12 @@ func decode(result *mongo.SingleResult) (doc stored, err error) {
 	if err != nil {
 		return doc, fault(err)
 	}
-	if version, _ := data.Lookup("format").AsInt64OK(); version > format {
+	version, _ := data.Lookup("format").AsInt64OK()
+	if version > format {
 		return doc, fmt.Errorf("%w: a newer tidemark wrote it (format %d; this one reads %d)", checkpoint.ErrFormat, version, format)
-	} else if version < 1 {
-		return doc, fmt.Errorf("%w: the stream's document in %s has no format", checkpoint.ErrFormat, Collection)
+	}
+	if version < 1 {
+		return doc, fmt.Errorf("%w: the stream's document in %s has no format", checkpoint.ErrFormat, ledgercollection.Name)
 	}
 	if err := bson.Unmarshal(data, &doc); err != nil {
 		return doc, fmt.Errorf("%w: %w", checkpoint.ErrFormat, err)
@@ -79,14 +77,14 @@ func decode(result *mongo.SingleResult) (doc stored, err error) {
 
 // Read implements pipeline.Sink.
 func (l *Ledger) Read(ctx context.Context, stream string) (record pipeline.Record, err error) {
-	doc, err := find(ctx, l.latest, stream, bson.M{
+	doc, err := find(ctx, l.linearizable, stream, bson.M{
 		"owner": 1, "report": 1, "lanes": 1, "gaps": 1, "held": isHeld,
 		"count_parked": bson.M{"$size": bson.M{"$objectToArray": bson.M{"$ifNull": bson.A{"$parked", bson.M{}}}}},
 	})
 	if err != nil {
 		return record, err
 	}
-	record.Report, record.Parked = raw(doc.Report), doc.CountParked
+	record.Report, record.Parked = rawJSON(doc.Report), doc.CountParked
 	if doc.Held {
 		record.Owner = doc.Owner
 	}
@@ -100,8 +98,9 @@ func (l *Ledger) Read(ctx context.Context, stream string) (record pipeline.Recor
 // Post implements pipeline.Mailbox. It fails for a stream whose lease has never been taken.
 func (l *Ledger) Post(ctx context.Context, stream string, request json.RawMessage) error {
 	result, err := l.streams.UpdateOne(ctx, bson.M{"_id": stream, "format": format}, bson.M{"$set": bson.M{"request": string(request)}})
-	if err = fault(err); err == nil && result.MatchedCount == 0 {
-		_, err = find(ctx, l.latest, stream, bson.M{})
+	err = fault(err)
+	if err == nil && result.MatchedCount == 0 {
+		_, err = find(ctx, l.linearizable, stream, bson.M{})
 		err = cmp.Or(err, errors.New("it has never run"))
 	}
 	if err != nil {
@@ -113,12 +112,12 @@ func (l *Ledger) Post(ctx context.Context, stream string, request json.RawMessag
 // Posted implements pipeline.Mailbox.
 func (l *Ledger) Posted(ctx context.Context, stream string) (json.RawMessage, error) {
 	doc, err := find(ctx, l.streams, stream, bson.M{"request": 1})
-	return raw(doc.Request), err
+	return rawJSON(doc.Request), err
 }
 
-// Parked implements pipeline.Parker. All entries together fit in a page.
+// Parked implements pipeline.Parker. It returns all the entries at once, since their size is bounded.
 func (l *Ledger) Parked(ctx context.Context, stream string, after int64) ([]pipeline.Parked, error) {
-	doc, err := find(ctx, l.latest, stream, bson.M{"parked": 1})
+	doc, err := find(ctx, l.linearizable, stream, bson.M{"parked": 1})
 	if err != nil {
 		return nil, err
 	}
@@ -141,10 +140,10 @@ const (
 	codeUnauthorized   = 13
 	codeAuthentication = 18
 	codeNotReplicated  = 123
-	codeAtlasRefusal   = 8000
+	codeAtlasError     = 8000
 )
 
-// fault gives the driver's errors their causes.
+// fault classifies an error of the driver.
 func fault(err error) error {
 	if err == nil || errors.Is(err, mongo.ErrNoDocuments) {
 		return err
@@ -155,8 +154,8 @@ func fault(err error) error {
 	case mongo.IsNetworkError(err), !answered && mongo.IsTimeout(err):
 		f.Cause, f.Remedy = recovery.SinkUnreachable, "Check that the ledger's MongoDB has a primary and a majority, and the hosts in its URL"
 	case !answered:
-	case server.HasErrorCode(codeUnauthorized), server.HasErrorCode(codeAuthentication), server.HasErrorCode(codeAtlasRefusal):
-		f.Cause, f.Remedy = recovery.SinkRefused, "Check the ledger's user and password, and grant it find, insert and update on "+Collection
+	case server.HasErrorCode(codeUnauthorized), server.HasErrorCode(codeAuthentication), server.HasErrorCode(codeAtlasError):
+		f.Cause, f.Remedy = recovery.SinkRefused, "Check the ledger's user and password, and grant it find, insert and update on "+ledgercollection.Name
 	case server.HasErrorCode(codeNotReplicated):
 		f.Cause, f.Remedy = recovery.Misconfigured, "Keep the ledger in a replica set or a sharded cluster"
 	}

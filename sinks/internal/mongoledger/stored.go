@@ -10,21 +10,19 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-const (
-	format = 1
-)
+const format = 1
 
-// stored is a stream's document. All that must commit together is in it, so that no write needs a
-// transaction, whose locks a frozen holder would keep.
+// stored is a stream's document. It holds everything that must commit together, so no write needs a
+// transaction. A frozen holder would keep a transaction's locks.
 type stored struct {
 	Format int `bson:"format"`
 
 	Epoch int64  `bson:"epoch"`
 	Owner string `bson:"owner"`
-	// Token is unique to a lease, and empty once that is released, so that a late renewal cannot revive it.
+	// Token is unique to a lease, and is emptied on release, so that a late renewal cannot revive the lease.
 	Token  string `bson:"token"`
 	Report string `bson:"report"`
-	// Held is not stored. The server works it out from expires_at and its own clock.
+	// Held is not stored. The server computes it from expires_at and its own clock.
 	Held bool `bson:"held"`
 
 	// Lanes and Gaps hold JSON.
@@ -32,7 +30,7 @@ type stored struct {
 	Gaps    []string `bson:"gaps"`
 	Request string   `bson:"request"`
 
-	// Parked is keyed by the entries' numbers, the highest of which ever was LastParked.
+	// Parked is keyed by the entries' numbers. LastParked is the highest number ever used.
 	Parked     map[string]entry `bson:"parked"`
 	LastParked int64            `bson:"last_parked"`
 	// CountParked is not stored either.
@@ -86,7 +84,7 @@ func decodeAll[T any](what string, texts []string) ([]T, error) {
 	return values, nil
 }
 
-func raw(text string) json.RawMessage {
+func rawJSON(text string) json.RawMessage {
 	if text == "" {
 		return nil
 	}

@@ -15,26 +15,35 @@ import (
 
 var errOwnAttempt = &dedup.BusyError{Holder: "an attempt of this process that has not ended"}
 
-// swap makes an update if the lease is ours, under that fence, and the field has that value. It
+// compareAndSet applies the update if the lease and the fence are still current and the field has the given value. It
 // reports whether it did.
-func swap[V string | []string, U bson.M | bson.A](ctx context.Context, l *lease, fence, field string, value V, update U) (bool, error) {
-	filter := l.ours()
+func compareAndSet[V string | []string, U bson.M | bson.A](ctx context.Context, l *lease, fence, field string, value V, update U) (bool, error) {
+	filter := l.filter()
 	filter["fence"], filter[field] = fence, value
-	result, err := l.streams.UpdateOne(ctx, filter, update)
+	result, err := l.ledger.streams.UpdateOne(ctx, filter, update)
 	if err != nil || result.MatchedCount == 0 {
-		l.doubt()
+		l.invalidate()
 		return false, fault(err)
 	}
 	return true, nil
 }
 
-// snapshot returns the fence, and the lanes as they are stored and as they stand.
+// mustSet is compareAndSet for an update that fails unless it is applied.
+func mustSet[V string | []string](ctx context.Context, l *lease, fence, field string, value V, update bson.M) error {
+	done, err := compareAndSet(ctx, l, fence, field, value, update)
+	if err == nil && !done {
+		return l.explainConflict(ctx)
+	}
+	return err
+}
+
+// snapshot returns the fence, the lanes as they are stored, and the lanes with their unsaved positions.
 func (l *lease) snapshot() (fence string, texts []string, ledger checkpoint.Ledger) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	texts = make([]string, len(l.lanes))
 	for i, lane := range l.lanes {
-		texts[i], ledger = lane.stored, append(ledger, lane.now)
+		texts[i], ledger = lane.stored, append(ledger, lane.current)
 	}
 	return l.fence, texts, ledger
 }
@@ -45,7 +54,8 @@ func (l *lease) anyLane(is func(laneState) bool) bool {
 	return slices.ContainsFunc(l.lanes, is)
 }
 
-// saveProgress writes the unsaved lanes with the fields, and reports whether it has. The caller holds writing.
+// saveProgress writes the fields together with any unsaved lanes. If there are none it writes nothing and reports
+// false. The caller must have locked l.writing.
 func (l *lease) saveProgress(ctx context.Context, fields bson.M) (bool, error) {
 	fence, before, ledger := l.snapshot()
 	if fence == "" || !l.anyLane(func(lane laneState) bool { return lane.unsaved }) {
@@ -56,7 +66,8 @@ func (l *lease) saveProgress(ctx context.Context, fields bson.M) (bool, error) {
 		return false, err
 	}
 	fields["lanes"] = literal(after)
-	if saved, err := swap(ctx, l, fence, "lanes", before, bson.A{bson.M{"$set": fields}}); !saved {
+	saved, err := compareAndSet(ctx, l, fence, "lanes", before, bson.A{bson.M{"$set": fields}})
+	if !saved {
 		return false, err
 	}
 	l.mu.Lock()
@@ -73,7 +84,7 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 	fence, before, ledger := l.snapshot()
 	switch {
 	case fence == "":
-		return l.whyRefused(ctx)
+		return l.explainConflict(ctx)
 	case l.anyLane(func(lane laneState) bool { return lane.open }):
 		return errOwnAttempt
 	case !ledger.Same(from):
@@ -91,13 +102,11 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 		}
 		update["$push"] = bson.M{"gaps": bson.M{"$each": gaps, "$slice": -limits.MaxGaps}}
 	}
-	if done, err := swap(ctx, l, fence, "lanes", before, update); err != nil {
+	if err := mustSet(ctx, l, fence, "lanes", before, update); err != nil {
 		return err
-	} else if !done {
-		return l.whyRefused(ctx)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.lanes, l.active = laneStates(to, after), time.Now()
+	l.lanes, l.lastChange = laneStates(to, after), time.Now()
 	return nil
 }

@@ -1,0 +1,80 @@
+package atleastonce
+
+import (
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchsink"
+)
+
+// Action says what a store should do with a change.
+type Action string
+
+// The actions. Drop and Rename come only for collections that Config.Patterns selects, each in a batch of its own.
+const (
+	// Upsert stores Document under Key, in place of any earlier state.
+	Upsert Action = "upsert"
+	// Delete removes the document with Key, if the store has it.
+	Delete Action = "delete"
+	// Drop removes all the documents of Namespace. It was dropped, or renamed to a name that is not selected.
+	Drop Action = "drop"
+	// Rename moves all the documents of Namespace, if the store has any, to RenamedTo.
+	Rename Action = "rename"
+)
+
+// Change is one change to a document or a collection. It may be given again, so do not modify its Document.
+type Change[T any] struct {
+	// ID is unique to the change, and the same each time that it is written. Use it as an idempotency key.
+	ID     string
+	Action Action
+	// Op is what happened in the source. For example, it tells a copy or an insert from an update.
+	Op pipeline.Op
+	// ClusterTime is the time of the change in MongoDB. The changes of one transaction share it.
+	ClusterTime checkpoint.Time
+	// Namespace is the collection, and RenamedTo its new name in a Rename.
+	Namespace, RenamedTo pipeline.Namespace
+	// Key is the document's _id as text, and DocumentID the _id itself. They are set for Upsert and Delete. Two keys
+	// differ exactly when the _ids differ, so a string that looks like another type, such as "7", keeps its quotes.
+	Key        string
+	DocumentID bson.RawValue
+	// Document is the whole document for Upsert, and nil for the other actions.
+	Document *T
+}
+
+type encoder[T any] struct{ needs []pipeline.Need }
+
+func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T]], err error) {
+	c := Change[T]{ID: format.EventID(e), Op: e.Op, ClusterTime: e.ClusterTime, Namespace: e.Namespace, Key: e.Key, DocumentID: e.ID}
+	switch {
+	case e.Op == pipeline.OpDelete:
+		c.Action = Delete
+	case e.Op == pipeline.OpRename && enc.selectsNewName(e):
+		c.Action, c.RenamedTo = Rename, e.To
+	case e.Op == pipeline.OpRename, e.Op == pipeline.OpDrop:
+		c.Action = Drop
+	case e.After() == nil:
+		// Either an updated document was gone when it was looked up, and its delete follows, or a database was
+		// dropped, and each of its collections has had its own drop.
+		return none, nil
+	default:
+		c.Action, c.Document = Upsert, new(T)
+		if err := bson.Unmarshal(e.After(), c.Document); err != nil {
+			return none, decoding.Undecodable[T](e, err)
+		}
+	}
+	return batchsink.Encoded[Change[T]]{Items: []Change[T]{c}, Bytes: len(e.After())}, nil
+}
+
+func (enc encoder[T]) selectsNewName(e *pipeline.Event) bool {
+	_, to := e.Names()
+	// A source that watches one database names its collections without the database, and reads no other database.
+	if to == e.To.Collection && e.To.Database != e.Namespace.Database {
+		return false
+	}
+	return slices.ContainsFunc(enc.needs, func(n pipeline.Need) bool { return n.Selects(to) })
+}

@@ -1,0 +1,44 @@
+package atleastonce
+
+import (
+	"regexp"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+func TestEachEventHasOneObviousAction(t *testing.T) {
+	type order struct{ Cents int }
+	document, _ := bson.Marshal(order{Cents: 5})
+	in := func(database, collection string) pipeline.Namespace {
+		return pipeline.Namespace{Database: database, Collection: collection}
+	}
+	enc := encoder[order]{Config{Patterns: []*regexp.Regexp{regexp.MustCompile("^orders")}}.needs()}
+	for name, c := range map[string]struct {
+		event pipeline.Event
+		want  Action
+	}{
+		"a copy":                            {pipeline.Event{Op: pipeline.OpCopy, Document: document}, Upsert},
+		"an update":                         {pipeline.Event{Op: pipeline.OpUpdate, Document: document}, Upsert},
+		"a move to another shard":           {pipeline.Event{Op: pipeline.OpMoved, Survivor: document}, Upsert},
+		"an update of a deleted document":   {pipeline.Event{Op: pipeline.OpUpdate}, ""},
+		"a delete with an image":            {pipeline.Event{Op: pipeline.OpDelete, Before: document}, Delete},
+		"a drop":                            {pipeline.Event{Op: pipeline.OpDrop}, Drop},
+		"the drop of a database":            {pipeline.Event{Op: pipeline.OpDropDatabase}, ""},
+		"a rename to a selected name":       {pipeline.Event{Op: pipeline.OpRename, To: in("shop", "orders2")}, Rename},
+		"a rename to another name":          {pipeline.Event{Op: pipeline.OpRename, To: in("shop", "old")}, Drop},
+		"a rename out of the only database": {pipeline.Event{Op: pipeline.OpRename, To: in("archive", "orders")}, Drop},
+	} {
+		c.event.Match, c.event.Namespace = "orders", in("shop", "orders")
+		encoded, err := enc.encode(&c.event)
+		var got Change[order]
+		if len(encoded.Items) == 1 {
+			got = encoded.Items[0]
+		}
+		if err != nil || got.Action != c.want || (got.Document != nil && got.Document.Cents == 5) != (c.want == Upsert) {
+			t.Errorf("%s gave %+v (%v), want the action %q", name, got, err, c.want)
+		}
+	}
+}

@@ -1,0 +1,281 @@
+package atleastonce_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/atleastonce"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/sinktest"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb"
+)
+
+// The subtests share one replica set and one Postgres server.
+func TestOnRealServers(t *testing.T) {
+	rs, pg := integration.StartReplicaSet(t), integration.StartPostgres(t)
+	ledgerDB := rs.Database()
+	ledgers := map[string]func(*testing.T) atleastonce.Ledger{
+		"MongoDB": func(*testing.T) atleastonce.Ledger { return atleastonce.MongoLedger(ledgerDB) },
+		"Postgres": func(t *testing.T) atleastonce.Ledger {
+			pool, err := pgxpool.NewWithConfig(context.WithoutCancel(t.Context()), pg.Pool().Config())
+			must(t, err)
+			t.Cleanup(pool.Close)
+			return postgres.New(pool)
+		},
+	}
+	for name, newLedger := range ledgers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			t.Run("Conformance", func(t *testing.T) { conformance(t, newLedger) })
+			for name, test := range map[string]func(*fixture){
+				"CopyThenChanges":          copyThenChanges,
+				"BadEventsAreParked":       badEventsAreParked,
+				"BadEventHalts":            badEventHalts,
+				"RaisedVersionRebuilds":    raisedVersionRebuilds,
+				"PatternGetsDrops":         patternGetsDrops,
+				"LanesKeepDocumentsOrder":  lanesKeepDocumentsOrder,
+				"PanicIsRetried":           panicIsRetried,
+				"HungCallIsNotOvertaken":   hungCallIsNotOvertaken,
+				"DeposedHolderStopsWrites": deposedHolderStopsWrites,
+			} {
+				t.Run(name, func(t *testing.T) { test(newFixture(t, rs.Database(), newLedger(t))) })
+			}
+		})
+	}
+}
+
+func conformance(t *testing.T, newLedger func(*testing.T) atleastonce.Ledger) {
+	sinktest.Run(t, sinktest.Traits{AtLeastOnce: true}, func(t *testing.T, reject func(string) error) sinktest.Store {
+		s := &store{before: reject}
+		return sinktest.Store{
+			Open: func() pipeline.Sink {
+				return atleastonce.New(s.write, newLedger(t), atleastonce.Config{Collections: []string{sinktest.Collection}})
+			},
+			Effects: func() (keys []string, _ error) {
+				for _, c := range s.all() {
+					keys = append(keys, c.Key)
+				}
+				return keys, nil
+			},
+		}
+	})
+}
+
+func rejectPermanently(key string) func(string) error {
+	return func(other string) error {
+		if other == key {
+			return pipeline.Permanent(errors.New("it is too large"))
+		}
+		return nil
+	}
+}
+
+// The store fails once in the middle of the copy and once in a change, and the repeats have the same IDs.
+func copyThenChanges(f *fixture) {
+	var calls atomic.Int64
+	f.store.beforeEach(func(string) error {
+		if n := calls.Add(1); n == 2 || n == 5 {
+			return errors.New("the store is down")
+		}
+		return nil
+	})
+	f.insert(1, "a", "b")
+	f.start(f.sink(atleastonce.Config{}))
+	f.awaitCopy(2)
+	f.set("a", bson.M{"cents": 2})
+	_, err := f.db.Collection("orders").DeleteOne(f.t.Context(), bson.M{"_id": "b"})
+	must(f.t, err)
+	f.awaitHistory("a=1, b=1, a=2, delete b")
+	if n := len(f.store.all()); n <= 4 {
+		f.t.Errorf("the store took %d changes, so none was repeated", n)
+	}
+}
+
+func badEventsAreParked(f *fixture) {
+	ctx, sink := f.t.Context(), f.sink(atleastonce.Config{})
+	f.store.beforeEach(rejectPermanently("b"))
+	f.insert(1, "a", "b", "c", "d")
+	f.set("c", bson.M{"cents": "one"})
+	f.start(sink, pipeline.WithPolicy(recovery.Policy{OnBadEvent: recovery.Park}))
+	f.awaitCopy(4)
+	f.awaitHistory("a=1, d=1")
+	parked, err := sink.Parked(ctx, f.stream, 0)
+	must(f.t, err)
+	if len(parked) != 2 || !strings.Contains(parked[0].Reason, "it is too large") ||
+		!strings.Contains(parked[1].Reason, "the document cannot be decoded as atleastonce_test.order: ") {
+		f.t.Fatalf("the parked events are %+v", parked)
+	}
+
+	f.set("c", bson.M{"cents": 3}) // A good change removes its document's entry.
+	f.awaitStatus("one parked event", func(s pipeline.Status) bool { return s.Parked == 1 })
+	f.store.beforeEach(nil)
+	must(f.t, pipeline.RetryParked(ctx, f.stream, mongodb.Watch(f.db), sink, nil, quiet))
+	f.awaitHistory("a=1, d=1, c=3, b=1")
+	f.awaitStatus("no parked event", func(s pipeline.Status) bool { return s.Parked == 0 })
+}
+
+func badEventHalts(f *fixture) {
+	sink := f.sink(atleastonce.Config{})
+	must(f.t, f.once(sink))
+	f.store.beforeEach(rejectPermanently("b"))
+	f.insert(1, "a", "b", "c")
+	wantFault(f.t, f.once(sink), recovery.BadEvent, "the insert of _id b ")
+	f.awaitHistory("a=1")
+	f.store.beforeEach(nil)
+	must(f.t, f.once(sink))
+	f.awaitHistory("a=1, b=1, c=1")
+}
+
+func raisedVersionRebuilds(f *fixture) {
+	version := func(n int) pipeline.Sink { return f.sink(atleastonce.Config{Version: n}) }
+	rebuild := pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild})
+	f.insert(1, "a", "b")
+	must(f.t, f.once(version(0)))
+	wantFault(f.t, f.once(version(1)), recovery.MappingChanged, "Rebuild")
+	f.awaitHistory("a=1, b=1")
+	must(f.t, f.once(version(1), rebuild))
+	f.awaitHistory("a=1, b=1, a=1, b=1")
+
+	f.insert(1, "c")
+	wantFault(f.t, f.once(version(0), rebuild), recovery.MappingChanged, "outdated")
+	f.awaitHistory("a=1, b=1, a=1, b=1")
+}
+
+func patternGetsDrops(f *fixture) {
+	ctx, sink := f.t.Context(), f.sink(atleastonce.Config{Patterns: []*regexp.Regexp{regexp.MustCompile("^orders")}})
+	rename := func(from, to string) {
+		command := bson.D{{Key: "renameCollection", Value: f.db.Name() + "." + from}, {Key: "to", Value: f.db.Name() + "." + to}}
+		must(f.t, f.db.Client().Database("admin").RunCommand(ctx, command).Err())
+	}
+	must(f.t, f.once(sink))
+	f.insert(1, "a")
+	rename("orders", "orders2")
+	rename("orders2", "archive")
+	f.insert(2, "a")
+	must(f.t, f.db.Collection("orders").Drop(ctx))
+	must(f.t, f.once(sink))
+	f.awaitHistory("a=1, rename orders orders2, drop orders2, a=2, drop orders")
+}
+
+func lanesKeepDocumentsOrder(f *fixture) {
+	const documents, rounds = 10, 5
+	sink := f.sink(atleastonce.Config{BatchSize: 3})
+	must(f.t, f.once(sink, pipeline.WithLanes(4)))
+	for i := range documents {
+		f.insert(0, fmt.Sprint("k", i))
+	}
+	for i := range documents * rounds {
+		_, err := f.db.Collection("orders").ReplaceOne(f.t.Context(), bson.M{"_id": fmt.Sprint("k", i%documents)}, order{i/documents + 1})
+		must(f.t, err)
+	}
+	must(f.t, f.once(sink, pipeline.WithLanes(4)))
+	cents := map[string][]int{}
+	for _, c := range f.store.all() {
+		cents[c.Key] = append(cents[c.Key], c.Document.Cents)
+	}
+	for i := range documents {
+		if got := fmt.Sprint(cents[fmt.Sprint("k", i)]); got != "[0 1 2 3 4 5]" {
+			f.t.Errorf("document %d had the states %s", i, got)
+		}
+	}
+}
+
+func panicIsRetried(f *fixture) {
+	f.store.beforeEach(func(string) error { panic("out of range") })
+	f.insert(1, "a")
+	f.start(f.sink(atleastonce.Config{}))
+	site := regexp.MustCompile(`panicked at .*stream_test.go:\d+: out of range`)
+	f.awaitStatus("the panic and its place", func(s pipeline.Status) bool { return site.MatchString(fmt.Sprintf("%+v", s)) })
+	f.store.beforeEach(nil)
+	f.awaitHistory("a=1")
+}
+
+func hungCallIsNotOvertaken(f *fixture) {
+	hung := make(chan struct{})
+	release := sync.OnceFunc(func() { close(hung) })
+	defer release()
+	var calls atomic.Int64
+	f.store.beforeEach(func(string) error {
+		if calls.Add(1) == 1 {
+			<-hung
+		}
+		return nil
+	})
+	f.insert(1, "a")
+	f.start(f.sink(atleastonce.Config{Timeout: 100 * time.Millisecond}), pipeline.WithLease(time.Second))
+	f.awaitStatus("the cause busy, or a second call", func(s pipeline.Status) bool { return s.Cause == recovery.Busy || calls.Load() > 1 })
+	if calls.Load() > 1 {
+		f.t.Fatal("a later call overtook the one that hangs")
+	}
+	release()
+	f.awaitCopy(1)
+	f.awaitHistory("a=1")
+}
+
+// frozenLedger blocks the renewals of a process while frozen is locked, whatever their deadline.
+type frozenLedger struct {
+	atleastonce.Ledger
+	frozen *sync.RWMutex
+}
+
+type frozenLease struct {
+	ledger.Lease
+	frozen *sync.RWMutex
+}
+
+func (l frozenLedger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (ledger.Lease, error) {
+	lease, err := l.Ledger.AcquireAsLedger(ctx, bid)
+	return frozenLease{lease, l.frozen}, err
+}
+
+func (l frozenLease) Renew(ctx context.Context, report json.RawMessage) error {
+	l.frozen.RLock()
+	defer l.frozen.RUnlock()
+	return l.Lease.Renew(ctx, report)
+}
+
+// The holder freezes in the first of three batches, and thaws after a standby has written all three.
+func deposedHolderStopsWrites(f *fixture) {
+	var frozen sync.RWMutex
+	var oldCalls atomic.Int64
+	thawed, lease := make(chan struct{}), pipeline.WithLease(time.Second)
+	thaw := sync.OnceFunc(func() { close(thawed) })
+	defer thaw()
+	old := atleastonce.New(func(context.Context, []atleastonce.Change[order]) error {
+		if oldCalls.Add(1) == 1 {
+			frozen.Lock()
+			defer frozen.Unlock()
+			<-thawed
+		}
+		return nil
+	}, frozenLedger{f.ledger, &frozen}, atleastonce.Config{Collections: []string{"orders"}, BatchSize: 1, Timeout: time.Hour})
+
+	f.insert(1, "a", "b", "c")
+	stopOld := f.start(old, lease)
+	f.awaitStatus("the first call", func(pipeline.Status) bool { return oldCalls.Load() == 1 })
+	f.start(f.sink(atleastonce.Config{}))
+	f.awaitCopy(3)
+	f.awaitHistory("a=1, b=1, c=1")
+	thaw()
+	f.insert(1, "d")
+	f.awaitHistory("a=1, b=1, c=1, d=1")
+	stopOld()
+	if n := oldCalls.Load(); n != 1 {
+		f.t.Errorf("the deposed holder made %d calls, want only the one in which it froze", n)
+	}
+}

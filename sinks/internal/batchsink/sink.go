@@ -1,0 +1,144 @@
+// Package batchsink implements the sinks that write to a destination which has no transactions: atleastonce and
+// watermill. It writes a span in batches and then commits the checkpoint to a separate ledger, so a fault can repeat a
+// write but cannot lose one.
+package batchsink
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
+)
+
+const (
+	defaultTimeout = 30 * time.Second
+	// The size of a batch bounds memory, and what a deposed holder can still write. The item that takes a batch past
+	// maxBatchBytes is its last.
+	defaultBatchSize = 100
+	maxBatchBytes    = 1 << 20
+)
+
+// Sink has the methods of a sink that New returns.
+type Sink interface {
+	pipeline.Sink
+	pipeline.Mailbox
+	pipeline.Parker
+	pipeline.Fitter
+}
+
+// Config describes a destination that takes items of type T.
+type Config[T any] struct {
+	// Needs selects the collections. New sets their Refill.
+	Needs []pipeline.Need
+	// NewEncoder is called once for each lease.
+	NewEncoder func() (Encoder[T], error)
+	// Write returns nil once the destination has the items. It may modify the slice.
+	Write func(ctx context.Context, topic string, items []T) error
+	// Describe names a call of Write in messages, such as "publish to shop.orders".
+	Describe func(topic string) string
+	// BatchSize is the most items in a call of Write, and Timeout bounds the call. Zero chooses the default.
+	BatchSize int
+	Timeout   time.Duration
+}
+
+// Encoder turns an event into what is written for it. Lanes call it concurrently.
+type Encoder[T any] func(*pipeline.Event) (Encoded[T], error)
+
+// Encoded holds the items of one event, of which there may be none.
+type Encoded[T any] struct {
+	Items []T
+	// Topic divides batches: the items of a batch all have the same one. It may be empty.
+	Topic string
+	Bytes int
+}
+
+type sink[T any] struct {
+	ledger.Ledger
+	config    Config[T]
+	abandoned abandonedCalls
+}
+
+// New does no I/O. If the arguments are invalid, or the caller passes an error about its own, every method of the
+// sink that can fail returns that error.
+func New[T any](store ledger.Ledger, config Config[T], invalid error) Sink {
+	for i := range config.Needs {
+		config.Needs[i].Refill = pipeline.RefillRepeat
+	}
+	if err := cmp.Or(invalid, config.validate(store)); err != nil {
+		return misconfigured{needs: config.Needs, err: &recovery.Fault{Cause: recovery.Misconfigured, Err: err}}
+	}
+	config.BatchSize, config.Timeout = cmp.Or(config.BatchSize, defaultBatchSize), cmp.Or(config.Timeout, defaultTimeout)
+	return &sink[T]{Ledger: store, config: config}
+}
+
+func (c *Config[T]) validate(store ledger.Ledger) error {
+	switch {
+	case store == nil:
+		return errors.New("the sink needs a ledger: use postgres.New(pool) or MongoLedger(db)")
+	case len(store.Needs()) > 0:
+		return errors.New("a Postgres sink that serves as a ledger must have no projectors, since it is given no changes")
+	case c.Timeout < 0:
+		return fmt.Errorf("the Timeout is %s, which is below zero", c.Timeout)
+	case c.BatchSize < 0:
+		return fmt.Errorf("the BatchSize is %d, which is below zero", c.BatchSize)
+	}
+	for _, need := range c.Needs {
+		if ledgercollection.Matches(need.Collection) {
+			return fmt.Errorf("the collection %s holds ledgers, so a stream cannot read it", need.Collection)
+		}
+	}
+	return nil
+}
+
+func (s *sink[T]) Needs() []pipeline.Need { return s.config.Needs }
+
+// Fit reports every target as occupied, so that the pipeline never skips a change on the grounds that the copy has
+// yet to reach its document. A chunk may have been written even though its commit failed. The destination would then
+// miss a delete, or take the document's newer state for a duplicate, because a repeated copy has the same id.
+func (s *sink[T]) Fit(context.Context, string, bool) (pipeline.Shape, error) {
+	return pipeline.Shape{Occupied: true}, nil
+}
+
+// target returns the pipeline's name for the target that a collection belongs to.
+func (s *sink[T]) target(collection string) string {
+	if slices.ContainsFunc(s.config.Needs, func(n pipeline.Need) bool { return n.Collection == collection }) {
+		return collection
+	}
+	return "*"
+}
+
+// misconfigured is a Sink that only returns an error.
+type misconfigured struct {
+	needs []pipeline.Need
+	err   error
+}
+
+func (m misconfigured) Needs() []pipeline.Need                              { return m.needs }
+func (m misconfigured) Prepare(context.Context) error                       { return m.err }
+func (m misconfigured) Post(context.Context, string, json.RawMessage) error { return m.err }
+
+func (m misconfigured) Posted(context.Context, string) (json.RawMessage, error) { return nil, m.err }
+
+func (m misconfigured) Acquire(context.Context, pipeline.Bid) (pipeline.Lease, error) {
+	return nil, m.err
+}
+
+func (m misconfigured) Read(context.Context, string) (pipeline.Record, error) {
+	return pipeline.Record{}, m.err
+}
+
+func (m misconfigured) Parked(context.Context, string, int64) ([]pipeline.Parked, error) {
+	return nil, m.err
+}
+
+func (m misconfigured) Fit(context.Context, string, bool) (pipeline.Shape, error) {
+	return pipeline.Shape{}, m.err
+}
