@@ -1,84 +1,108 @@
 package scenarios
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
+	"encoding/json"
 	"regexp"
-	"strings"
 	"testing"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/integration"
 )
 
-// obey finds the command that a message advises by its first words, and runs it in a shell as it is printed, with
-// "yes" as the answer to any question. A T in it stands for the present. It must succeed.
-func (w *world) obey(message, begins string) string {
-	w.t.Helper()
-	match := regexp.MustCompile("`(tidemark " + begins + "[^`]*)`").FindStringSubmatch(message)
-	if match == nil {
-		w.t.Fatalf("the message does not advise tidemark %s:\n%s", begins, message)
-	}
-	line := strings.Replace(match[1], "--time T", "--time "+time.Now().UTC().Format(time.RFC3339), 1)
-	prepared := w.command()
-	dir := filepath.Dir(prepared.Args[len(prepared.Args)-1])
-	w.must(os.Symlink(binary, filepath.Join(dir, "tidemark")))
-	cmd := exec.Command("sh", "-c", "echo yes | ./"+line)
-	cmd.Dir, cmd.Env = dir, prepared.Env
-	p := integration.StartProcess(w.t, cmd)
-	w.wantExit(p, p.Wait(), 0)
-	return p.Output()
-}
-
-// Both sinks halt at the same events. What the message of one advises must leave the other as it is.
-func TestAdvisedCommandsWorkAsPrintedAndSpareOtherSinks(t *testing.T) {
-	w, _ := newWorld(t)
+// Two sinks halt at the same events. The command that one sink's message advises must not change the other sink.
+func TestAdvisedCommandsWorkAsPrintedAndAffectOnlyTheirSink(t *testing.T) {
+	e, _ := newEnv(t)
 	const table = "it's $(odd)"
-	w.file.Tables, w.file.Mappings = map[string]string{table: "orders"}, map[string]string{table: "columns: {n: integer}"}
-	w.file.More = "  other:\n    postgres: {url: \"" + w.pg.URL() + "\", tables: {other: {from: orders, columns: {n: integer}}}}\n"
+	e.config.Tables, e.config.Mappings = map[string]string{table: "orders"}, map[string]string{table: "columns: {n: integer}"}
+	e.config.Extra = "  other:\n    postgres: {url: \"" + e.pg.URL() + "\", tables: {other: {from: orders, columns: {n: integer}}}}\n"
 	halts := func(cause string) (runbook string) {
 		t.Helper()
-		w.tidemark(4, "run", "--once")
-		all := w.statuses()
+		e.tidemark(4, "run", "--once")
+		all := e.statuses()
 		if all[0].Cause != cause || all[1].Cause != "bad-event" || len(all[1].Gaps) > 0 {
 			t.Fatalf("the streams are %+v, want the first halted for %s, and the other where it was", all, cause)
 		}
 		return all[0].Runbook
 	}
 	rows := `select coalesce(string_agg(id, ' ' order by id), '') from "it's $(odd)"`
-	w.once()
-	w.put("orders", bson.M{"_id": 1, "n": "one"}, bson.M{"_id": 2, "n": 2})
-	w.obey(halts("bad-event"), "checkpoint skip")
+	e.runOnce()
+	e.insertInto("orders", bson.M{"_id": 1, "n": "one"}, bson.M{"_id": 2, "n": 2})
+	e.runAdvised(halts("bad-event"), "checkpoint skip")
 
-	w.must(w.orders.Drop(t.Context()))
-	w.insert(w.orders, 3, 4)
+	e.must(e.orders.Drop(t.Context()))
+	e.insertRange(e.orders, 3, 4)
 	runbook := halts("invalidated")
-	wantValue(w, rows, "2")
-	w.obey(runbook, "rebuild")
-	wantValue(w, rows, "3")
+	wantValue(e, rows, "2")
+	e.runAdvised(runbook, "rebuild")
+	wantValue(e, rows, "3")
 
-	w.file.Mappings[table] = "columns: {n: integer, m: text}"
-	w.obey(halts("mapping-changed"), "rebuild")
+	e.config.Mappings[table] = "columns: {n: integer, m: text}"
+	e.runAdvised(halts("mapping-changed"), "rebuild")
 
-	w.nextSecond()
-	w.sql(`delete from tidemark.lanes where stream = 'shop/readmodel'`)
-	w.remove(w.orders, 3)
-	w.insert(w.orders, 4, 5)
+	e.awaitNextSecond()
+	e.sql(`delete from tidemark.lanes where stream = 'shop/readmodel'`)
+	e.remove(e.orders, 3)
+	e.insertRange(e.orders, 4, 5)
 	halts("unreadable-ledger")
-	w.obey(halts("unreadable-ledger"), "rebuild")
-	wantValue(w, rows, "4")
+	e.runAdvised(halts("unreadable-ledger"), "rebuild")
+	wantValue(e, rows, "4")
 
-	w.sql(`delete from tidemark.lanes where stream = 'shop/readmodel'`)
-	w.obey(halts("unreadable-ledger"), "checkpoint set")
-	w.insert(w.orders, 5, 6)
+	e.sql(`delete from tidemark.lanes where stream = 'shop/readmodel'`)
+	e.runAdvised(halts("unreadable-ledger"), "checkpoint set")
+	e.insertRange(e.orders, 5, 6)
 	halts("")
-	wantValue(w, rows, "4 5")
+	wantValue(e, rows, "4 5")
 
-	w.sql(`delete from "it's $(odd)" where id = '4'`)
-	w.obey(w.tidemark(3, "verify", "readmodel"), "verify")
+	e.sql(`delete from "it's $(odd)" where id = '4'`)
+	e.runAdvised(e.tidemark(3, "verify", "readmodel"), "verify")
 	halts("")
-	wantValue(w, rows, "4 5")
+	wantValue(e, rows, "4 5")
+}
+
+// The tests have no mongosh, so this takes each command's arguments from the message and sends what mongosh would.
+func TestAdviceForMongoDBWorksAsPrinted(t *testing.T) {
+	t.Parallel()
+	dir, rs := t.TempDir(), newMongod(t)
+	e := envOn(t, rs, integration.StartPostgres(t))
+	find := func(pattern, text string) []string {
+		t.Helper()
+		match := regexp.MustCompile(pattern).FindStringSubmatch(text)
+		if match == nil {
+			t.Fatalf("%s is missing from:\n%s", pattern, text)
+		}
+		return match[1:]
+	}
+
+	const name = "or\"d\\ers\U000E0041" // Go would quote the last character in a way that JavaScript reads as another name.
+	orders := e.db.Collection(name)
+	e.config.Tables, e.config.Start, e.config.Documents = map[string]string{"orders": name}, "copy", "images"
+	rs.start(dir)
+	e.insertRange(orders, 0, 1)
+	flags := find(`Restart mongod with (--replSet) (\S+) and run rs\.initiate\(\)`, e.tidemark(1, "run", "--once"))
+	rs.process.Stop()
+	rs.start(dir, append(flags, "--oplogSize", "50")...)
+	rs.initiate(bson.M{})
+
+	var report struct {
+		Streams []struct{ Findings []struct{ Remedy string } }
+	}
+	out, _ := e.command("check", "--json").Output() // It exits with 3, because it finds a problem.
+	e.must(json.Unmarshal(out, &report))
+	var remedies string
+	for _, finding := range report.Streams[0].Findings {
+		remedies += finding.Remedy + "\n"
+	}
+	quoted := find(`db\.getSiblingDB\((".*")\)\.runCommand\(\{collMod: (".*"), changeStreamPreAndPostImages: \{enabled: true\}\}\)`, remedies)
+	var database, collection string
+	e.must(json.Unmarshal([]byte(quoted[0]), &database))
+	e.must(json.Unmarshal([]byte(quoted[1]), &collection))
+	e.must(rs.client.Database(database).RunCommand(t.Context(), bson.D{
+		{Key: "collMod", Value: collection}, {Key: "changeStreamPreAndPostImages", Value: bson.M{"enabled": true}},
+	}).Err())
+	e.tidemark(0, "check")
+	e.runOnce()
+	e.update(orders, 0, bson.M{"$set": bson.M{"n": 1}})
+	e.runOnce()
+	wantValue(e, `select doc->>'n' from orders`, "1")
 }

@@ -10,55 +10,53 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-func (w *world) sumOnce() {
-	w.t.Helper()
-	p := w.launchProgram(counterSettings{Sums: true, Once: true})
-	w.wantExit(p, p.Wait(), 0)
-}
-
-func TestCopyOfMixedIDsThroughKillsAndAStepDown(t *testing.T) {
+func TestCopyOfMixedIDsSurvivesKillsAndAStepDown(t *testing.T) {
 	const documents = 200_000
-	w, rs := newWorld(t, integration.Members(3))
-	w.file.Start, w.file.Lanes, w.file.CopyRate = "", 3, 20_000
-	w.fill(documents, mixedID)
-	w.keepImages()
-	w.createSums()
-	stop := w.churn(documents+documents/10, mixedID)
+	e, rs := newEnv(t, integration.Members(3))
+	e.config.Start, e.config.Lanes, e.config.CopyRate = "", 3, 20_000
+	e.insertOrdersWithIDs(documents, mixedID)
+	e.enableImages()
+	e.createSums()
+	stop := e.startRandomWrites(documents+documents/10, mixedID)
+	e.tidemark(0, "migrate")
 	for round := range int64(4) {
-		mirror, summer := w.launch(), w.launchProgram(counterSettings{Sums: true})
+		// The kill comes at any moment after killAt. The copy can run a little further, but not to its end.
+		killAt := (round + 1) * documents / 8
+		release := e.holdCopiesAfter(killAt + documents/16)
+		mirror, summing := e.launch(), e.launchProgram(programSettings{Sums: true})
 		if round == 2 {
-			summer.WaitForOutput("ready")
+			e.pages[summing].awaitHolder()
 			rs.StepDown()
 		}
-		w.killWhenCopied(map[string]*integration.Process{counterStream: mirror, sumStream: summer}, (round+1)*documents/8)
+		e.killWhenCopied(map[string]*integration.Process{defaultStream: mirror, sumStream: summing}, killAt)
+		release()
 	}
-	w.file.CopyRate = 0
-	w.once()
-	w.sumOnce()
+	e.config.CopyRate = 0
+	e.runOnce()
+	e.sumOnce()
 	stop()
-	w.once()
-	w.sumOnce()
-	w.wantMirror(w.orders, "orders")
-	w.wantSums()
-	if s := w.status(); s.Copied < documents*9/10 || s.Copied > documents*11/10 || s.Applied == 0 || s.Lanes != 3 {
+	e.runOnce()
+	e.sumOnce()
+	e.wantMirror(e.orders, "orders")
+	e.wantSums()
+	if s := e.status(); s.Copied < documents*9/10 || s.Copied > documents*11/10 || s.Applied == 0 || s.Lanes != 3 {
 		t.Errorf("the status is %+v, want about %d copied, changes beside them, and the lanes back", s, documents)
 	}
 }
 
-// killWhenCopied kills each process as soon as its stream has copied n documents, and before it has all.
-func (w *world) killWhenCopied(processes map[string]*integration.Process, n int64) {
-	w.t.Helper()
-	integration.Eventually(w.t, fmt.Sprintf("%d documents to be copied", n), func() error {
+// killWhenCopied kills each process as soon as its stream has copied n documents. The copy must still be unfinished.
+func (e *env) killWhenCopied(processes map[string]*integration.Process, n int64) {
+	e.t.Helper()
+	integration.Eventually(e.t, fmt.Sprintf("%d documents to be copied", n), func() error {
 		for stream, p := range processes {
-			s, err := pipeline.ReadStatus(w.t.Context(), stream, w.sink())
-			w.must(err)
+			s, err := pipeline.ReadStatus(e.t.Context(), stream, e.sink())
+			e.must(err)
 			if s.Copied >= n {
 				p.Kill()
 				if len(s.Walks) == 0 {
-					w.t.Fatalf("%s finished its copy before it could be killed", stream)
+					e.t.Fatalf("%s finished its copy before it could be killed", stream)
 				}
 				delete(processes, stream)
 			}
@@ -70,154 +68,106 @@ func (w *world) killWhenCopied(processes map[string]*integration.Process, n int6
 	})
 }
 
-// caseID alternates the letter case, so that the collection's order is not that of the bytes.
-func caseID(i int) bson.RawValue {
-	kind, data, _ := bson.MarshalValue(fmt.Sprintf("%c%05d", "aBcDeFgH"[i%8], i)) // it is a string
-	return bson.RawValue{Type: kind, Value: data}
-}
+func TestReadOnlyUserCopiesACollectionWithACollation(t *testing.T) {
+	e, _ := newEnv(t, integration.Auth())
+	e.must(e.db.CreateCollection(t.Context(), "orders", options.CreateCollection().SetCollation(caseInsensitive)))
+	e.must(e.db.CreateCollection(t.Context(), "empty"))
+	e.insertOrdersWithIDs(2000, caseID)
+	e.enableImages()
+	e.createSums()
+	e.useReadOnlyUser()
+	e.config.Start, e.config.CopyRate = "copy", 800
+	e.config.Tables = map[string]string{"orders": "orders", "empty": "empty", "later": "later"}
 
-var anyCase = &options.Collation{Locale: "en", Strength: 2}
-
-func TestCopyUnderACollationAsAUserWhoMayOnlyRead(t *testing.T) {
-	w, _ := newWorld(t, integration.Auth())
-	w.must(w.db.CreateCollection(t.Context(), "orders", options.CreateCollection().SetCollation(anyCase)))
-	w.must(w.db.CreateCollection(t.Context(), "empty"))
-	w.fill(2000, caseID)
-	w.keepImages()
-	w.createSums()
-	w.asReader()
-	w.file.Start, w.file.CopyRate = "copy", 800
-	w.file.Tables = map[string]string{"orders": "orders", "empty": "empty", "later": "later"}
-
-	stop := w.churn(2200, caseID)
-	p := w.launchProgram(counterSettings{Sums: true, Once: true})
-	w.once()
-	w.wantExit(p, p.Wait(), 0)
+	stop := e.startRandomWrites(2200, caseID)
+	p := e.launchProgram(programSettings{Sums: true, Once: true})
+	e.runOnce()
+	e.awaitExit(p, 0)
 	stop()
-	w.insert(w.db.Collection("later"), 0, 3)
-	w.once()
-	w.sumOnce()
-	w.wantSums()
-	for table := range w.file.Tables {
-		w.wantMirror(w.db.Collection(table), table)
+	e.insertRange(e.db.Collection("later"), 0, 3)
+	e.runOnce()
+	e.sumOnce()
+	e.wantSums()
+	for table := range e.config.Tables {
+		e.wantMirror(e.db.Collection(table), table)
 	}
-	w.file.CopyRate = 0
-	w.wantText(w.tidemark(0, "verify"), "empty: 0 documents checked, equal", "later: 3 documents checked, equal")
+	e.config.CopyRate = 0
+	e.wantText(e.tidemark(0, "verify"), "empty: 0 documents checked, equal", "later: 3 documents checked, equal")
 }
 
 func TestCopyOutlastsAnOplogThatWraps(t *testing.T) {
-	w, _ := newWorld(t, integration.SmallOplog())
-	w.insert(w.orders, 0, 3000)
-	w.file.Start, w.file.CopyRate = "", 2
-	p := w.start()
-	began, next := w.mark().Time, 3000
+	e, _ := newEnv(t, integration.SmallOplog())
+	e.insertRange(e.orders, 0, 3000)
+	e.config.Start, e.config.CopyRate = "", 2
+	p := e.start()
+	began, next := e.mark().Time, 3000
 	integration.Eventually(t, "the oplog to wrap", func() error {
-		_, err := w.db.Collection("noise").InsertOne(t.Context(), bson.M{"pad": strings.Repeat("x", 300<<10)})
-		w.must(err)
-		w.update(w.orders, 0, bson.M{"$inc": bson.M{"n": 1}})
+		e.insertInto("noise", bson.M{"pad": strings.Repeat("x", 300<<10)})
+		e.update(e.orders, 0, bson.M{"$inc": bson.M{"n": 1}})
 		next++
-		written := w.insertOne(next)
-		w.awaitStatus("the mark to follow", func(status) bool { return w.mark().Through >= written })
-		if oldest := w.oldestOplogEntry(); oldest <= began {
-			return fmt.Errorf("it reaches back to %s", oldest)
+		written := e.insertOrder(next)
+		e.awaitStatus("the mark to follow", func(status) bool { return e.mark().Through >= written })
+		if oldest := e.oldestOplogEntry(); oldest <= began {
+			return fmt.Errorf("the oplog reaches back to %s", oldest)
 		}
 		return nil
 	})
-	w.awaitStatus("a copy of 3000 documents under way", func(s status) bool {
+	e.awaitStatus("a copy of 3000 documents under way", func(s status) bool {
 		return s.State == "copying" && len(s.Progress) == 1 && s.Progress[0].Done == s.Copied && s.Progress[0].Total == 3000
 	})
-	w.wantText(w.awaitText("copying orders:", 0, "status"), "of about 3000 documents")
-	w.wantText(w.awaitText("it is copying", 1, "wait", "--timeout", "300ms"), "timed out")
-	w.stop(p)
-	w.file.CopyRate = 0
-	w.once()
-	w.wantMirror(w.orders, "orders")
+	e.wantText(e.awaitOutput("copying orders:", 0, "status"), "of about 3000 documents")
+	e.wantText(e.awaitOutput("it is copying", 1, "wait", "--timeout", "300ms"), "timed out")
+	e.stop(p)
+	e.config.CopyRate = 0
+	e.runOnce()
+	e.wantMirror(e.orders, "orders")
 }
 
 func TestTableAddedLaterIsCopiedWhileTheOthersStream(t *testing.T) {
-	w, _ := newWorld(t)
-	w.file.Start = ""
-	w.insert(w.orders, 0, 500)
-	w.once()
-	w.once()
-	if s := w.status(); s.Copied != 500 || s.Applied != 0 {
+	e, _ := newEnv(t)
+	e.config.Start = ""
+	e.insertRange(e.orders, 0, 500)
+	e.runOnce()
+	e.runOnce()
+	if s := e.status(); s.Copied != 500 || s.Applied != 0 {
 		t.Fatalf("the status is %+v, want 500 copied, once", s)
 	}
 
-	w.file.Tables["again"], w.file.CopyRate = "orders", 2
-	p := w.start()
-	w.awaitCopied(counterStream, 501)
-	w.update(w.orders, 0, bson.M{"$set": bson.M{"n": 7}})
-	w.update(w.orders, 499, bson.M{"$set": bson.M{"n": 7}})
-	w.awaitTrue(`select count(*) = 2 from orders where doc->>'n' = '7'`)
-	wantValue(w, `select string_agg(id, ',') from again where doc->>'n' = '7'`, "0")
-	w.stop(p)
-	w.file.CopyRate = 0
-	w.once()
-	w.wantMirror(w.orders, "again")
+	e.config.Tables["again"], e.config.CopyRate = "orders", 2
+	p := e.start()
+	e.awaitCopied(defaultStream, 501)
+	e.update(e.orders, 0, bson.M{"$set": bson.M{"n": 7}})
+	e.update(e.orders, 499, bson.M{"$set": bson.M{"n": 7}})
+	e.awaitTrue(`select count(*) = 2 from orders where doc->>'n' = '7'`)
+	wantValue(e, `select string_agg(id, ',') from again where doc->>'n' = '7'`, "0")
+	e.stop(p)
+	e.config.CopyRate = 0
+	e.runOnce()
+	e.wantMirror(e.orders, "again")
 
-	// One that was left out for a while, and one that was dropped, are made right again.
-	delete(w.file.Tables, "again")
-	w.remove(w.orders, 3)
-	w.once()
-	w.sql(`drop table orders`)
-	w.file.Tables["again"] = "orders"
-	w.once()
-	w.wantMirror(w.orders, "again")
-	w.wantMirror(w.orders, "orders")
+	// A table that was out of the configuration for a while, and one that was dropped, are both filled again.
+	delete(e.config.Tables, "again")
+	e.remove(e.orders, 3)
+	e.runOnce()
+	e.sql(`drop table orders`)
+	e.config.Tables["again"] = "orders"
+	e.runOnce()
+	e.wantMirror(e.orders, "again")
+	e.wantMirror(e.orders, "orders")
 }
 
-func TestBadDocumentHaltsACopyUntilItIsMendedOrSkipped(t *testing.T) {
-	w, _ := newWorld(t)
-	w.file.Start = ""
-	w.insert(w.orders, 0, 600)
-	w.sql(`create table orders (id text primary key, doc jsonb check (doc->>'n' = '0'))`)
+func TestBadDocumentHaltsACopyUntilItIsFixedOrSkipped(t *testing.T) {
+	e, _ := newEnv(t)
+	e.config.Start = ""
+	e.insertRange(e.orders, 0, 600)
+	e.sql(`create table orders (id text primary key, doc jsonb check (doc->>'n' = '0'))`)
 	for _, id := range []int{300, 400} {
-		w.update(w.orders, id, bson.M{"$set": bson.M{"n": 1}})
+		e.update(e.orders, id, bson.M{"$set": bson.M{"n": 1}})
 	}
-	w.wantText(w.wantHalt("bad-event"), "_id 300", "Correct the document")
-	w.update(w.orders, 300, bson.M{"$set": bson.M{"n": 0}})
-	w.wantText(w.wantHalt("bad-event"), "_id 400")
-	w.wantText(w.tidemark(0, "checkpoint", "skip", "--yes"), "The document 400 of orders is left out")
-	w.once()
-	wantValue(w, `select count(*) from orders where id <> '400'`, 599)
-}
-
-func TestShardedCopyAndVerify(t *testing.T) {
-	c := newCluster(t, false, integration.Shards(2))
-	c.admin(bson.D{{Key: "enableSharding", Value: c.db.Name()}, {Key: "primaryShard", Value: "s0"}})
-	c.must(c.db.CreateCollection(t.Context(), "orders", options.CreateCollection().SetCollation(anyCase)))
-	c.admin(bson.D{{Key: "shardCollection", Value: c.db.Name() + ".orders"}, {Key: "key", Value: bson.M{"k": 1}}, {Key: "collation", Value: bson.M{"locale": "simple"}}})
-	c.admin(bson.D{{Key: "split", Value: c.db.Name() + ".orders"}, {Key: "middle", Value: bson.M{"k": 0}}})
-	c.moveChunk(c.db, 1, "s1")
-	id := func(i int) bson.RawValue {
-		if i%2 == 0 {
-			return caseID(i / 2)
-		}
-		return mixedID(i / 2)
-	}
-	c.fill(2000, id)
-	c.keepImages()
-	c.createSums()
-	c.file.Start, c.file.CopyRate = "", 800
-
-	stop := c.churn(2200, id)
-	summer := c.run(mongodb.Watch(c.db), c.sink(sums()), pipeline.Once(), pipeline.WithCopyRate(800))
-	c.must(summer.wait())
-	c.file.Name = "mirror"
-	c.once()
-	c.wantText(c.tidemark(0, "verify"), "equal to the source")
-	stop()
-	c.runOnce(mongodb.Watch(c.db), c.sink(sums()))
-	c.wantSums()
-}
-
-func TestCappedCollectionIsCopied(t *testing.T) {
-	w, _ := newWorld(t)
-	w.file.Start = ""
-	w.must(w.db.CreateCollection(t.Context(), "orders", options.CreateCollection().SetCapped(true).SetSizeInBytes(1<<20).SetMaxDocuments(50)))
-	w.insert(w.orders, 0, 100)
-	w.start()
-	w.insert(w.orders, 100, 120)
-	w.awaitMirror(w.orders, "orders")
+	e.wantText(e.wantHalt("bad-event"), "_id 300", "Correct the document")
+	e.update(e.orders, 300, bson.M{"$set": bson.M{"n": 0}})
+	e.wantText(e.wantHalt("bad-event"), "_id 400")
+	e.wantText(e.tidemark(0, "checkpoint", "skip", "--yes"), "The document 400 of orders is left out")
+	e.runOnce()
+	wantValue(e, `select count(*) from orders where id <> '400'`, 599)
 }

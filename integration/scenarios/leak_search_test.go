@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"html"
-	"io"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -22,7 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// This file searches everything that tidemark stores, prints or serves for a planted value.
+// This file reads everything that tidemark stores or serves, and finds a planted value in it in any encoding.
 
 // leakMarker is a run of letters and digits, which quoting and escaping leave as they are.
 type leakMarker string
@@ -32,10 +30,11 @@ func (m leakMarker) value() string { return `<"é\` + string(m) + `' &>` }
 
 type leakEncoding struct{ name, text string }
 
-// leakSpellings has a marker in each pair of encodings. One is not enough, since Postgres shows stored bytes in hex.
-type leakSpellings []leakEncoding
+// encodedMarkers holds a marker in each pair of encodings, one applied after the other. Single encodings are not
+// enough, because Postgres prints stored bytes in hex.
+type encodedMarkers []leakEncoding
 
-func (m leakMarker) spellings() (all leakSpellings) {
+func (m leakMarker) encodings() (all encodedMarkers) {
 	for _, inner := range leakEncodings(string(m)) {
 		for _, outer := range leakEncodings(inner.text) {
 			all = append(all, leakEncoding{inner.name + ", then " + outer.name, outer.text})
@@ -45,7 +44,7 @@ func (m leakMarker) spellings() (all leakSpellings) {
 }
 
 // findIn returns the marker's encoding and the text around it, or "" if the text does not have it.
-func (s leakSpellings) findIn(text string) string {
+func (s encodedMarkers) findIn(text string) string {
 	for _, spelling := range s {
 		if at := strings.Index(text, spelling.text); at >= 0 {
 			return fmt.Sprintf("(%s) %q", spelling.name, text[max(0, at-200):min(len(text), at+200)])
@@ -70,7 +69,7 @@ func leakEncodings(text string) []leakEncoding {
 		{"Unicode escapes", eachByte(`\u%04x`, "")},
 		{"percent escapes", eachByte("%%%02X", "")},
 	}
-	// Base64 spells three bytes at a time. Wherever the text begins, one of these starts at such a group.
+	// Base64 encodes three bytes at a time. Wherever the text begins, one of these three variants is aligned with a group.
 	for skip := range 3 {
 		groups := text[skip:]
 		groups = groups[:len(groups)/3*3]
@@ -90,7 +89,7 @@ func TestLeakSearchFindsAValueInEachEncoding(t *testing.T) {
 		func(s string) string { return base64.StdEncoding.EncodeToString([]byte("a" + s)) },
 		func(s string) string { return base64.StdEncoding.EncodeToString([]byte("ab" + s)) },
 		func(s string) string {
-			quoted, _ := json.Marshal(s) // a string cannot fail
+			quoted, _ := json.Marshal(s) // A string always marshals.
 			return string(quoted)
 		},
 		strconv.QuoteToASCII, html.EscapeString, url.QueryEscape,
@@ -98,10 +97,10 @@ func TestLeakSearchFindsAValueInEachEncoding(t *testing.T) {
 	for _, inner := range encoders {
 		for _, outer := range encoders[:8] {
 			text := outer(inner(planted.value()))
-			if planted.spellings().findIn(text) == "" {
+			if planted.encodings().findIn(text) == "" {
 				t.Errorf("the value is not found in %s", text)
 			}
-			if found := other.spellings().findIn(text); found != "" {
+			if found := other.encodings().findIn(text); found != "" {
 				t.Errorf("another value is found: %s", found)
 			}
 		}
@@ -109,40 +108,29 @@ func TestLeakSearchFindsAValueInEachEncoding(t *testing.T) {
 }
 
 // dumpEveryTable returns the rows of each table in every schema. That includes the catalog, which has comments and defaults.
-func (w *world) dumpEveryTable() map[string]string {
-	w.t.Helper()
-	rows, _ := w.pg.Pool().Query(w.t.Context(), `select oid::regclass::text from pg_class where relkind in ('r', 'm') and relpersistence <> 't'`)
+func (e *env) dumpEveryTable() map[string]string {
+	e.t.Helper()
+	rows, _ := e.pg.Pool().Query(e.t.Context(), `select oid::regclass::text from pg_class where relkind in ('r', 'm') and relpersistence <> 't'`)
 	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	w.must(err)
+	e.must(err)
 	dump := map[string]string{}
 	for _, table := range tables {
-		dump["the table "+table] = value[string](w, `select coalesce(string_agg((t.*)::text, e'\n'), '') from `+table+` t`)
+		dump["the table "+table] = queryValue[string](e, `select coalesce(string_agg((t.*)::text, e'\n'), '') from `+table+` t`)
 	}
 	return dump
 }
 
-func (b *bridge) everyTopic() []string {
-	b.t.Helper()
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.kafka.Brokers()...))
-	b.must(err)
-	defer client.Close()
-	topics, err := kadm.NewClient(client).ListTopics(b.t.Context())
-	b.must(err)
-	return topics.Names()
-}
-
 // dumpUncommitted returns each topic's keys, values and headers, including those of open and aborted transactions.
-func (b *bridge) dumpUncommitted(topics []string) map[string]string {
-	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.t.Context(), time.Minute)
+func (e *env) dumpUncommitted(topics []string) map[string]string {
+	e.t.Helper()
+	ctx, cancel := context.WithTimeout(e.t.Context(), time.Minute)
 	defer cancel()
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.kafka.Brokers()...), kgo.ConsumeTopics(topics...), kgo.FetchMaxWait(100*time.Millisecond),
+	client := e.newKafkaClient(kgo.ConsumeTopics(topics...), kgo.FetchMaxWait(100*time.Millisecond),
 		kgo.FetchIsolationLevel(kgo.ReadUncommitted()), kgo.KeepControlRecords())
-	b.must(err)
 	defer client.Close()
 	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, topics...)
-	b.must(err)
-	b.must(ends.Error())
+	e.must(err)
+	e.must(ends.Error())
 	type partition struct {
 		topic string
 		index int32
@@ -157,7 +145,7 @@ func (b *bridge) dumpUncommitted(topics []string) map[string]string {
 	for len(unread) > 0 {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
-			b.t.Fatalf("read %v: %v", slices.Collect(maps.Keys(unread)), err)
+			e.t.Fatalf("read %v: %v", slices.Collect(maps.Keys(unread)), err)
 		}
 		for _, r := range fetches.Records() {
 			dump["the topic "+r.Topic] += fmt.Sprintf("%s %s %s\n", r.Key, r.Value, r.Headers)
@@ -170,30 +158,24 @@ func (b *bridge) dumpUncommitted(topics []string) map[string]string {
 }
 
 // abortRecord leaves a record in a new topic that only a read_uncommitted consumer sees.
-func (b *bridge) abortRecord(r *kgo.Record) {
-	b.t.Helper()
-	ctx := b.t.Context()
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.kafka.Brokers()...), kgo.TransactionalID(r.Topic))
-	b.must(err)
-	defer client.Close()
-	_, err = kadm.NewClient(client).CreateTopic(ctx, 1, 1, nil, r.Topic)
-	b.must(err)
-	b.must(client.BeginTransaction())
-	b.must(client.ProduceSync(ctx, r).FirstErr())
-	b.must(client.EndTransaction(ctx, kgo.TryAbort))
+func (e *env) abortRecord(r *kgo.Record) {
+	e.t.Helper()
+	ctx := e.t.Context()
+	client := e.newKafkaClient(kgo.TransactionalID(r.Topic))
+	e.createTopic(r.Topic, 1)
+	e.must(client.BeginTransaction())
+	e.must(client.ProduceSync(ctx, r).FirstErr())
+	e.must(client.EndTransaction(ctx, kgo.TryAbort))
 }
 
 // dumpEveryRoute returns each reply of the HTTP server, with its headers.
-func (w *world) dumpEveryRoute(base string) map[string]string {
-	w.t.Helper()
+func (e *env) dumpEveryRoute(served page) map[string]string {
+	e.t.Helper()
 	dump := map[string]string{}
 	for _, route := range []string{"/", "/metrics", "/healthz", "/readyz", "/status", "/history", "/missing"} {
-		response, err := http.Get(base + route)
-		w.must(err)
-		body, err := io.ReadAll(response.Body)
-		w.must(err)
-		w.must(response.Body.Close())
-		dump[route] = fmt.Sprintf("%s\n%s", response.Header, body)
+		reply, err := served.get(route)
+		e.must(err)
+		dump[route] = fmt.Sprintf("%s\n%s", reply.header, reply.body)
 	}
 	return dump
 }

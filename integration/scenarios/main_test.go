@@ -15,14 +15,14 @@ var binary string
 var buildFlags []string
 
 func TestMain(m *testing.M) {
-	if settings := os.Getenv(counterEnv); settings != "" {
-		os.Exit(counterMain(settings))
+	if settings := os.Getenv(programVariable); settings != "" {
+		os.Exit(programMain(settings))
 	}
-	os.Exit(withBinary(m))
+	os.Exit(runWithBinary(m))
 }
 
-func withBinary(m *testing.M) int {
-	binary = os.Getenv("TIDEMARK_BINARY") // such as an earlier release, to see a test fail on it
+func runWithBinary(m *testing.M) int {
+	binary = os.Getenv("TIDEMARK_BINARY") // This can name an earlier release, to see a test fail on it.
 	if binary != "" {
 		return m.Run()
 	}
@@ -31,7 +31,7 @@ func withBinary(m *testing.M) int {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
-	defer os.RemoveAll(dir) //nolint:errcheck // it is a temporary folder
+	defer os.RemoveAll(dir) //nolint:errcheck // It is a temporary folder.
 	binary = filepath.Join(dir, "tidemark")
 	args := append(append([]string{"build", "-o", binary}, buildFlags...), "../../cmd/tidemark")
 	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {

@@ -2,7 +2,6 @@ package scenarios
 
 import (
 	"errors"
-	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -15,94 +14,101 @@ import (
 )
 
 func TestSourceErrorsAreRetriedFromTheLedger(t *testing.T) {
-	w, rs := newWorld(t)
-	w.createCounts()
-	r := w.run(w.watch(), w.sink(counter())).ready()
-	stopLoad := w.load()
+	e, rs := newEnv(t)
+	e.createCounts()
+	page, monitored := newPage(t)
+	r := e.runLibrary(e.watch(), e.sink(counter()), monitored).awaitRunning()
+	stopWrites := e.startOrderWrites()
 	faults := []func(){
-		func() { await(t, "a getMore to fail", rs.FailNextGetMore(133, resumableLabel)) },
-		func() { await(t, "a getMore to fail", rs.FailNextGetMore(189)) }, // of the older list, with no label
-		func() { await(t, "a getMore to fail", rs.FailNextGetMore(43)) },
-		func() { await(t, "a getMore to fail", rs.FailNextGetMore(8)) }, // not known to be resumable, nor to be permanent
+		func() { awaitClosed(t, "a getMore to fail", rs.FailNextGetMore(133, resumableLabel)) },
+		func() { awaitClosed(t, "a getMore to fail", rs.FailNextGetMore(189)) }, // Older servers send this resumable code without a label.
+		func() { awaitClosed(t, "a getMore to fail", rs.FailNextGetMore(43)) },
+		func() { awaitClosed(t, "a getMore to fail", rs.FailNextGetMore(8)) }, // This code is known neither as resumable nor as permanent.
 		func() {
-			before := strings.Count(r.output(), "cause=source-failed")
+			before := page.reopens(recovery.SourceFailed)
 			integration.Eventually(t, "killOp to hit a getMore", func() error {
-				for _, c := range w.cursors() {
-					if c.OpID != nil {
-						w.admin(bson.D{{Key: "killOp", Value: 1}, {Key: "op", Value: c.OpID}})
+				for _, c := range e.cursors() {
+					if c.isBeingRead() {
+						e.adminCommand(bson.D{{Key: "killOp", Value: 1}, {Key: "op", Value: c.OpID}})
 					}
 				}
-				if strings.Count(r.output(), "cause=source-failed") == before {
-					return errors.New("it has not")
+				if page.reopens(recovery.SourceFailed) == before {
+					return errors.New("the stream has not failed")
 				}
 				return nil
 			})
 		},
 	}
 	for i, fault := range faults {
-		w.awaitMoreCounts(20)
+		e.awaitMoreCounts(20)
 		fault()
-		r.awaitLog("cause=source-failed", i+1) // so the driver did not resume by itself
+		page.awaitReopens(i+1, recovery.SourceFailed) // This shows that the driver did not resume by itself.
 	}
-	stopLoad()
-	w.awaitCounts()
-	r.ready().stop()
-	w.wantEachChangeOnce()
+	stopWrites()
+	e.awaitCounts()
+	r.awaitRunning().stop()
+	r.wantLogged("cause=source-failed", len(faults))
+	e.wantEachChangeOnce()
 }
 
 func TestPostgresOutageShowsAsRecoveringAndCatchesUp(t *testing.T) {
-	w, _ := newWorld(t)
-	w.createCounts()
-	link := w.pg.Link()
+	e, _ := newEnv(t)
+	e.createCounts()
+	link := e.pg.Link()
 	pool, err := pgxpool.New(t.Context(), link.URL())
-	w.must(err)
+	e.must(err)
 	t.Cleanup(pool.Close)
-	r := w.run(w.watch(), postgres.New(pool, counter())).ready()
+	page, monitored := newPage(t)
+	r := e.runLibrary(e.watch(), postgres.New(pool, counter()), monitored).awaitRunning()
 	link.Cut()
-	r.awaitState(pipeline.StateRecovering) // though the stream is idle
-	w.insert(w.orders, 0, 100)
-	r.awaitLog("msg=recovering", 7) // for several leases, and longer than a first start would wait
+	r.awaitState(pipeline.StateRecovering) // The outage must show although the stream is idle.
+	e.insertRange(e.orders, 0, 100)
+	// Seven retries take several leases, and longer than a first start would wait.
+	page.awaitReopens(7, recovery.SinkFailed, recovery.SinkUnreachable)
 	r.awaitRecovering(recovery.SinkUnreachable)
 	link.Heal()
-	w.awaitCounts()
-	r.ready().stop()
+	e.awaitCounts()
+	r.awaitRunning().stop()
+	r.wantLogged("msg=recovering", 7)
 }
 
 func TestStreamWithACheckpointWaitsForMongoDB(t *testing.T) {
-	w, rs := newWorld(t)
+	e, rs := newEnv(t)
 	link := rs.Link()
-	w.file.MongoURL = link.URL()
-	w.once()
+	e.config.MongoURL = link.URL()
+	e.runOnce()
 	link.Cut()
-	p := w.launch()
-	w.awaitStatus("the outage to show", func(s status) bool {
+	p := e.launch()
+	e.awaitStatus("the outage to show", func(s status) bool {
 		return s.State == "recovering" && s.Cause == "source-unreachable" && s.Runbook != ""
 	})
-	w.insert(w.orders, 0, 10)
+	e.insertRange(e.orders, 0, 10)
 	link.Heal()
-	w.awaitMirror(w.orders, "orders")
-	w.awaitStatus("the stream to run", func(s status) bool { return s.State == "running" && s.Runbook == "" && *s.Lag == 0 })
+	e.awaitMirror(e.orders, "orders")
+	e.awaitStatus("the stream to run", func(s status) bool { return s.State == "running" && s.Runbook == "" && *s.Lag == 0 })
+	failures := []recovery.Cause{recovery.SourceFailed, recovery.SourceUnreachable}
+	before := e.pages[p].reopens(failures...)
 	link.Stall()
-	w.awaitStatus("the silence to show", func(s status) bool { return s.State == "recovering" })
-	p.WaitForOutput("no reply in 15s")
-	w.stop(p)
+	e.awaitStatus("the stalled connection to show", func(s status) bool { return s.State == "recovering" })
+	e.pages[p].awaitReopens(before+1, failures...)
+	e.wantText(e.stop(p), "no reply in 15s")
 }
 
-func TestCommitWhoseReplyNeverComesIsGivenUp(t *testing.T) {
-	w, _ := newWorld(t)
-	w.createCounts()
+func TestCommitThatHangsTimesOutAndIsRetried(t *testing.T) {
+	e, _ := newEnv(t)
+	e.createCounts()
 	// The first commit hangs, which the client cannot tell from a reply that was lost on an open connection.
-	w.sql(`
+	e.sql(`
 create sequence commits;
 create function hang() returns trigger language plpgsql as $$ begin
     if nextval('commits') = 1 then perform pg_sleep(3600); end if;
     return null;
 end $$;
 create constraint trigger hang after insert on counts initially deferred for each row execute function hang()`)
-	r := w.run(w.watch(), w.sink(counter())).ready()
-	w.insertOne(1)
-	r.awaitLog("no reply from Postgres", 1)
-	w.awaitCounts()
-	r.ready().stop()
-	w.wantEachChangeOnce()
+	r := e.runLibrary(e.watch(), e.sink(counter())).awaitRunning()
+	e.insertOrder(1)
+	e.awaitCounts()
+	r.awaitRunning().stop()
+	r.wantLogged("no reply from Postgres", 1)
+	e.wantEachChangeOnce()
 }

@@ -10,10 +10,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
@@ -31,13 +28,7 @@ func (o *order) String() string {
 	return fmt.Sprint(o.N)
 }
 
-func (w *world) keepImages() {
-	w.t.Helper()
-	_ = w.db.CreateCollection(w.t.Context(), "orders") // it may exist, with other options
-	w.must(w.db.RunCommand(w.t.Context(), bson.D{{Key: "collMod", Value: "orders"}, {Key: "changeStreamPreAndPostImages", Value: bson.M{"enabled": true}}}).Err())
-}
-
-func TestDocumentsComeFromWhereTheSourceIsTold(t *testing.T) {
+func TestDocumentsOptionDecidesWhatAChangeCarries(t *testing.T) {
 	for _, tc := range []struct {
 		name      string
 		documents mongodb.Documents
@@ -51,20 +42,21 @@ func TestDocumentsComeFromWhereTheSourceIsTold(t *testing.T) {
 			"insert 1 ->0; update 1 0>1; update 1 1>2; insert 2 ->0; update 2 0>1; delete 2 1>-; "},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			w, _ := newWorld(t)
-			w.keepImages()
+			e, _ := newEnv(t)
+			e.enableImages()
 			var seen recorder[order]
-			source, sink := w.watch(mongodb.WithDocuments(tc.documents)), w.sink(seen.project("orders", tc.options...))
-			w.runOnce(source, sink)
+			source, sink := e.watch(mongodb.WithDocuments(tc.documents)), e.sink(seen.project("orders", tc.options...))
+			e.runLibraryOnce(source, sink)
 			raise := bson.M{"$inc": bson.M{"n": 1}}
-			w.insertOne(1)
-			w.update(w.orders, 1, raise)
-			w.update(w.orders, 1, raise)
-			w.insertOne(2)
-			w.update(w.orders, 2, raise)
-			w.remove(w.orders, 2)
-			w.insert(w.db.Collection("unwatched"), 0, 1) // closes the last time, so that all are one span
-			w.runOnce(source, sink)
+			e.insertOrder(1)
+			e.update(e.orders, 1, raise)
+			e.update(e.orders, 1, raise)
+			e.insertOrder(2)
+			e.update(e.orders, 2, raise)
+			e.remove(e.orders, 2)
+			// A later write closes the last cluster time, so that all the changes are in one span.
+			e.insertRange(e.db.Collection("unwatched"), 0, 1)
+			e.runLibraryOnce(source, sink)
 			var got string
 			for _, c := range seen.changes {
 				got += fmt.Sprintf("%s %s %s>%s; ", c.Op, c.Key, c.Before, c.Document)
@@ -77,20 +69,20 @@ func TestDocumentsComeFromWhereTheSourceIsTold(t *testing.T) {
 }
 
 func TestChangeHasItsNamespaceTimeAndDeltaInOrderAcrossCollections(t *testing.T) {
-	w, _ := newWorld(t)
+	e, _ := newEnv(t)
 	var seen recorder[bson.Raw]
-	sink := w.sink(seen.project("orders"), seen.project("customers"))
-	w.runOnce(w.watch(), sink)
+	sink := e.sink(seen.project("orders"), seen.project("customers"))
+	e.runLibraryOnce(e.watch(), sink)
 	began := time.Now().Add(-time.Second)
-	at := w.insertOne(7)
-	w.insert(w.db.Collection("customers"), 0, 1)
-	pad := fmt.Sprintf("%500s", "") // keeps the server from replacing the whole document
-	w.update(w.orders, 7, bson.M{"$set": bson.M{"list": bson.A{pad, pad, pad}}})
-	_, err := w.orders.UpdateByID(t.Context(), 7, []bson.M{{"$set": bson.M{"a": 2, "list": bson.A{pad, pad}}}, {"$unset": "n"}})
-	w.must(err)
-	w.runOnce(w.watch(), sink)
+	at := e.insertOrder(7)
+	e.insertRange(e.db.Collection("customers"), 0, 1)
+	pad := fmt.Sprintf("%500s", "") // Large elements keep the server from replacing the whole document.
+	e.update(e.orders, 7, bson.M{"$set": bson.M{"list": bson.A{pad, pad, pad}}})
+	_, err := e.orders.UpdateByID(t.Context(), 7, []bson.M{{"$set": bson.M{"a": 2, "list": bson.A{pad, pad}}}, {"$unset": "n"}})
+	e.must(err)
+	e.runLibraryOnce(e.watch(), sink)
 
-	if len(seen.changes) != 4 || seen.changes[1].Namespace != (pipeline.Namespace{Database: w.db.Name(), Collection: "customers"}) {
+	if len(seen.changes) != 4 || seen.changes[1].Namespace != (pipeline.Namespace{Database: e.db.Name(), Collection: "customers"}) {
 		t.Fatalf("the changes are %+v", seen.changes)
 	}
 	if c := seen.changes[0]; c.ClusterTime != at || c.ID.AsInt64() != 7 || c.Time.Before(began) || c.Time.After(time.Now()) || c.Delta != nil {
@@ -103,32 +95,31 @@ func TestChangeHasItsNamespaceTimeAndDeltaInOrderAcrossCollections(t *testing.T)
 	}
 }
 
-func TestMissingImageHaltsAfterWhatCameBefore(t *testing.T) {
-	w, _ := newWorld(t)
+func TestMissingImageHaltsAfterEarlierChangesAreApplied(t *testing.T) {
+	e, _ := newEnv(t)
 	var seen recorder[order]
-	sink := w.sink(seen.project("orders", postgres.NeedsImages()))
-	w.runOnce(w.watch(), sink)
-	w.insertOne(1)
-	w.update(w.orders, 1, bson.M{"$inc": bson.M{"n": 1}})
-	w.insertOne(2)
-	w.wantText(w.run(w.watch(), sink).wantHalt(recovery.MissingImage), "update of _id 1", "changeStreamPreAndPostImages")
-	w.wantApplied(1)
+	sink := e.sink(seen.project("orders", postgres.NeedsImages()))
+	e.runLibraryOnce(e.watch(), sink)
+	e.insertOrder(1)
+	e.update(e.orders, 1, bson.M{"$inc": bson.M{"n": 1}})
+	e.insertOrder(2)
+	e.wantText(e.runLibrary(e.watch(), sink).wantHalt(recovery.MissingImage), "update of _id 1", "changeStreamPreAndPostImages")
+	e.wantApplied(1)
 }
 
 func TestDocumentThatDoesNotDecodeHalts(t *testing.T) {
-	w, _ := newWorld(t)
+	e, _ := newEnv(t)
 	var seen recorder[order]
-	r := w.run(w.watch(), w.sink(seen.project("orders"))).ready()
-	_, err := w.orders.InsertOne(t.Context(), bson.M{"_id": 5, "n": "five"})
-	w.must(err)
-	w.wantText(r.wantHalt(recovery.BadEvent), "_id 5", "scenarios.order")
+	r := e.runLibrary(e.watch(), e.sink(seen.project("orders"))).awaitRunning()
+	e.insertInto("orders", bson.M{"_id": 5, "n": "five"})
+	e.wantText(r.wantHalt(recovery.BadEvent), "_id 5", "scenarios.order")
 }
 
 func TestFailingProjectorNeverMovesTheMark(t *testing.T) {
 	for name, fail := range map[string]func(context.Context, postgres.Tx) error{
 		"error": func(context.Context, postgres.Tx) error { return errors.New("no") },
 		"panic": func(context.Context, postgres.Tx) error { panic("no") },
-		"hidden error": func(ctx context.Context, tx postgres.Tx) error { //nolint:unparam // that is its fault
+		"hidden error": func(ctx context.Context, tx postgres.Tx) error { //nolint:unparam // Hiding the error is the case under test.
 			_, _ = tx.Exec(ctx, `select from nowhere`)
 			return nil
 		},
@@ -138,97 +129,40 @@ func TestFailingProjectorNeverMovesTheMark(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, _ := newWorld(t)
-			w.createCounts()
-			var mended atomic.Bool
+			e, _ := newEnv(t)
+			e.createCounts()
+			var fixed atomic.Bool
 			failing := postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[order]) error {
-				if mended.Load() {
+				if fixed.Load() {
 					return nil
 				}
 				return fail(ctx, tx)
 			})
-			r := w.run(w.watch(), w.sink(counter(), failing)).ready()
-			e := w.insertOne(1)
-			r.awaitLog("cause=projector-failed", 3)
-			w.awaitStatus("the failure to show", func(s status) bool { return s.State == "recovering" && s.Cause == "projector-failed" })
-			w.wantMarkBefore(e)
-			mended.Store(true)
-			w.awaitCounts()
-			r.ready().stop()
-			w.wantEachChangeOnce()
+			page, monitored := newPage(t)
+			r := e.runLibrary(e.watch(), e.sink(counter(), failing), monitored).awaitRunning()
+			eventTime := e.insertOrder(1)
+			page.awaitReopens(3, recovery.ProjectorFailed)
+			e.awaitStatus("the failure to show", func(s status) bool { return s.State == "recovering" && s.Cause == "projector-failed" })
+			e.wantMarkBefore(eventTime)
+			fixed.Store(true)
+			e.awaitCounts()
+			r.awaitRunning().stop()
+			r.wantLogged("cause=projector-failed", 3)
+			e.wantEachChangeOnce()
 		})
 	}
 }
 
 func TestProjectorThatEndsTheTransactionHalts(t *testing.T) {
-	w, _ := newWorld(t)
-	w.runOnce(w.watch(), w.sink(counter()))
-	e := w.insertOne(1)
+	e, _ := newEnv(t)
+	e.runLibraryOnce(e.watch(), e.sink(counter()))
+	eventTime := e.insertOrder(1)
 	for _, statement := range []string{"rollback", "rollback and chain", "commit"} {
-		sink := w.sink(postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[order]) error {
+		sink := e.sink(postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[order]) error {
 			_, err := tx.Exec(ctx, statement)
 			return err
 		}))
-		w.run(w.watch(), sink).wantHalt(recovery.TransactionEnded)
-		w.wantMarkBefore(e)
+		e.runLibrary(e.watch(), sink).wantHalt(recovery.TransactionEnded)
+		e.wantMarkBefore(eventTime)
 	}
-}
-
-func TestLookupBehindTheSnapshotWindowConvergesAndSaysSo(t *testing.T) {
-	w, _ := newWorld(t)
-	w.once()
-	w.insert(w.orders, 0, 2)
-	w.once()
-	w.update(w.orders, 0, bson.M{"$inc": bson.M{"n": 1}})
-	w.update(w.orders, 1, bson.M{"$inc": bson.M{"n": 1}})
-	w.remove(w.orders, 1)
-	w.expireSnapshots(w.insertOne(2))
-	w.insert(w.orders, 10, 6000) // keeps the stream behind for more than one span
-	p := w.start()
-	w.awaitMirror(w.orders, "orders")
-	p.WaitForOutput("behind the source's snapshot window")
-	w.awaitStatus("the warning to clear", func(s status) bool { return s.Warning == "" && s.Counters["late_lookups"] == 2 })
-}
-
-func TestLateLookupTakesNothingFromACollectionThatReplacedItsOwn(t *testing.T) {
-	w, _ := newWorld(t)
-	w.once()
-	w.insertOne(100)
-	w.once()
-	w.update(w.orders, 100, bson.M{"$inc": bson.M{"n": 1}})
-	_, err := w.db.Collection("staging").InsertOne(t.Context(), bson.M{"_id": 100, "foreign": true})
-	w.must(err)
-	w.rename(w.db.Name()+".staging", w.db.Name()+".orders")
-	w.expireSnapshots(w.insertOne(2))
-	w.wantText(w.tidemark(4, "run", "--once"), "come without their documents")
-	wantValue(w, `select string_agg(doc::text, ' ') from orders`, `{"n": 0, "_id": 100}`)
-}
-
-func (w *world) expireSnapshots(through checkpoint.Time) {
-	w.t.Helper()
-	w.admin(bson.D{{Key: "setParameter", Value: 1}, {Key: "minSnapshotHistoryWindowInSeconds", Value: 0}})
-	integration.Eventually(w.t, "the snapshot to be gone", func() error {
-		w.insert(w.db.Collection(bson.NewObjectID().Hex()), 0, 1)
-		if w.db.RunCommand(w.t.Context(), bson.D{{Key: "find", Value: "orders"}, {Key: "readConcern", Value: bson.M{
-			"level": "snapshot", "atClusterTime": bson.Timestamp{T: through.Seconds(), I: through.Increment()}}}}).Err() == nil {
-			return errors.New("it can still be read")
-		}
-		return nil
-	})
-}
-
-func TestLookupUnderACaseInsensitiveCollation(t *testing.T) {
-	w, _ := newWorld(t)
-	w.must(w.db.CreateCollection(t.Context(), "orders", options.CreateCollection().SetCollation(&options.Collation{Locale: "en", Strength: 2})))
-	w.once()
-	for _, id := range []string{"a", "A"} {
-		_, err := w.orders.DeleteMany(t.Context(), bson.M{})
-		w.must(err)
-		_, err = w.orders.InsertOne(t.Context(), bson.M{"_id": id})
-		w.must(err)
-		_, err = w.orders.UpdateByID(t.Context(), "a", bson.M{"$set": bson.M{"n": id}})
-		w.must(err)
-	}
-	w.once()
-	wantValue(w, `select string_agg(id || (doc->>'n'), ' ') from orders`, "AA")
 }

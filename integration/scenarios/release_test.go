@@ -3,7 +3,6 @@ package scenarios
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -26,9 +25,10 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-// The folder testdata/release/COMMIT holds what that release left in MongoDB, Postgres and Kafka: four streams,
-// stopped in the middle of their copies, with masks and parked events, and with changes that they have yet to read.
-// `make fixtures` made it, by TestRecordRelease. It never changes, and every later release must go on from it.
+// The folder testdata/release/COMMIT holds what that release left in MongoDB, Postgres and Kafka: four streams that
+// were stopped in the middle of their copies, with masks, parked events and changes that they had not yet read.
+// `make fixtures` recorded it with TestRecordRelease. It never changes, and every later release must resume from it.
+
 const (
 	release      = "16b75bb"
 	releaseUsers = 40
@@ -36,20 +36,22 @@ const (
 
 func fixture(name string) string { return filepath.Join("testdata", "release", release, name) }
 
-// imagedSet is a replica set whose database is always shop.
-type imagedSet struct {
+// restoredSet is a replica set whose database is always shop.
+type restoredSet struct {
 	url    string
 	client *mongo.Client
 }
 
-func (s imagedSet) URL() string               { return s.url }
-func (s imagedSet) Client() *mongo.Client     { return s.client }
-func (s imagedSet) Database() *mongo.Database { return s.client.Database("shop") }
+func (s restoredSet) URL() string { return s.url }
 
-// releaseStreams are the three files of the fixture. The fourth stream is a Go program's.
+func (s restoredSet) Client() *mongo.Client { return s.client }
+
+func (s restoredSet) Database() *mongo.Database { return s.client.Database("shop") }
+
+// releaseStreams has the fixture's three streams that the binary runs. The fourth is run by a Go program.
 type releaseStreams struct {
-	tables, fromKafka *world
-	topics            *bridge
+	tables, fromKafka *env
+	topics            *env
 	users             *mongo.Collection
 }
 
@@ -65,28 +67,29 @@ func newReleaseStreams(t *testing.T, image *servers.MongoImage) *releaseStreams 
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = client.Disconnect(t.Context()) })
-	source, pg := imagedSet{set.URL(), client}, integration.StartPostgres(t)
+	source, pg := restoredSet{set.URL(), client}, integration.StartPostgres(t)
 	brokers := strings.Join(kafka.Brokers(), ",")
 
-	r := &releaseStreams{tables: worldOn(t, source, pg), fromKafka: worldOn(t, source, pg), topics: &bridge{world: worldOn(t, source, pg), kafka: kafka}}
+	r := &releaseStreams{tables: envOn(t, source, pg), fromKafka: envOn(t, source, pg), topics: envOn(t, source, pg)}
+	r.topics.connectToKafka(kafka)
 	r.users = r.tables.db.Collection("users")
-	f := &r.tables.file
+	f := &r.tables.config
 	f.Start, f.OnBadEvent, f.Tables["users"] = "", "park", "users"
 	f.Mappings = map[string]string{"users": "columns: {n: integer, pin: {type: text, mask: sha256}}"}
-	f.More = "      mask_key: pepper\n"
+	f.Extra = "      mask_key: pepper\n"
 
-	f = &r.topics.file
+	f = &r.topics.config
 	f.Start, f.PostgresURL = "", ""
-	f.More = fmt.Sprintf("  events:\n    on_bad_event: park\n    kafka: {brokers: %q, partitions: 1, collections: [/^ord/, users], "+
+	f.Extra = fmt.Sprintf("  events:\n    on_bad_event: park\n    kafka: {brokers: %q, partitions: 1, collections: [/^ord/, users], "+
 		"exclude_fields: {users: [pin]}, topic_config: {max.message.bytes: 3000}}\n", brokers)
 
-	f = &r.fromKafka.file
+	f = &r.fromKafka.config
 	f.Name, f.Tables = "log", map[string]string{"logged": "orders"}
 	f.Source = fmt.Sprintf("kafka: {brokers: %q, database: shop, start: earliest}", brokers)
 	return r
 }
 
-func TestGoesOnFromWhatTheReleaseStored(t *testing.T) {
+func TestResumesFromWhatTheReleaseStored(t *testing.T) {
 	t.Parallel()
 	read := func(name string) []byte {
 		data, err := os.ReadFile(fixture(name))
@@ -100,100 +103,89 @@ func TestGoesOnFromWhatTheReleaseStored(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := newReleaseStreams(t, &image)
-	w := r.tables
+	e := r.tables
 	var topics []topicImage
-	w.must(json.Unmarshal(read("kafka.json"), &topics))
+	e.must(json.Unmarshal(read("kafka.json"), &topics))
 	for _, topic := range topics {
 		r.topics.restoreTopic(topic)
 	}
-	// Kafka alone chooses a topic's id, so this is the one thing that is not as it was stored.
+	// Kafka chooses a topic's id, so the id is the one thing that differs from the fixture.
 	client := kafkawire.NewClient(r.topics.kafka.Brokers(), nil, nil)
 	defer client.Close()
 	id, err := client.Identify(t.Context(), kafkawire.Partition{Topic: r.topics.topic("orders")})
-	w.must(err)
-	w.sql(regexp.MustCompile(`"kafka:[^"]+"`).ReplaceAllLiteralString(string(read("postgres.sql")), `"kafka:`+id.Cluster+"/"+id.ID+`"`))
+	e.must(err)
+	e.sql(regexp.MustCompile(`"kafka:[^"]+"`).ReplaceAllLiteralString(string(read("postgres.sql")), `"kafka:`+id.Cluster+"/"+id.ID+`"`))
 
-	r.finishesTheTables()
-	r.finishesTheTopics()
-	r.readsOnFromKafka()
-	r.finishesThePublishers(strings.Fields(string(read("published.txt"))))
+	r.resumeTables()
+	r.resumeTopics()
+	r.resumeFromKafka()
+	r.resumePublisher(strings.Fields(string(read("published.txt"))))
 }
 
-func (w *world) wantUpgraded(s status, copied int64) {
-	w.t.Helper()
-	if s.State != "stopped" || s.Copied != copied || len(s.Gaps) > 0 {
-		w.t.Fatalf("the status is %+v, want %d documents copied in all, and no halt or gap", s, copied)
+// isCleanlyStopped reports whether a stream has stopped with no halt and no gap, having copied that many documents in all.
+func (s status) isCleanlyStopped(copied int64) bool {
+	return s.State == "stopped" && s.Copied == copied && len(s.Gaps) == 0
+}
+
+func (e *env) wantCleanlyStopped(copied int64) {
+	e.t.Helper()
+	e.wantStatus(fmt.Sprintf("a stopped stream with %d documents copied and no gap", copied), func(s status) bool { return s.isCleanlyStopped(copied) })
+}
+
+// After the streams had stopped, user 0 was updated, users 2 and 39 were deleted, and order 5 was inserted.
+func (r *releaseStreams) resumeTables() {
+	e := r.tables
+	e.sql(`create table restored as select id, xmin::text as written, pin from users`)
+	wantValue(e, fmt.Sprintf(`select count(*) between 4 and %d from restored`, releaseUsers-5), true)
+	e.wantParked("1")
+	e.tidemark(0, "check")
+	e.runOnce()
+	e.wantCleanlyStopped(6 + releaseUsers - 1)
+	e.wantMirror(e.orders, "orders")
+	wantValue(e, `select string_agg(id, ' ') from restored r left join users u using (id) where u.xmin::text is distinct from written and id <> '2'`, "0")
+
+	e.update(r.users, 1, bson.M{"$set": bson.M{"n": 1}})
+	e.tidemark(0, "dlq", "retry")
+	e.wantParked()
+	wantValue(e, `select count(*) || ' rows, sum ' || sum(n) from users where pin = (select min(pin) from restored)`, "38 rows, sum 8")
+	e.tidemark(0, "verify")
+}
+
+func (r *releaseStreams) resumeTopics() {
+	e := r.topics
+	e.wantParkedAsTooLarge("9")
+	e.runOnce()
+	e.wantCleanlyStopped(6 + releaseUsers - 1)
+	want := map[string]string{"0": "copy update", "1": "copy update", "2": "copy delete"}
+	for id := 3; id < releaseUsers-1; id++ {
+		want[fmt.Sprint(id)] = "copy"
 	}
+	e.wantOpsByKey("users", want)
+
+	e.update(e.orders, 9, bson.M{"$unset": bson.M{"noise": 1}})
+	e.tidemark(0, "dlq", "retry")
+	e.wantParkedAsTooLarge()
+	e.wantOps("orders", map[string]int{"copy": 5, "insert": 1, "update": 1})
+	e.tidemark(0, "verify")
 }
 
-// The changes that no stream had read: user 0 was updated, 2 and 39 deleted, and order 5 inserted.
-func (r *releaseStreams) finishesTheTables() {
-	w := r.tables
-	w.sql(`create table restored as select id, xmin::text as written, pin from users`)
-	wantValue(w, fmt.Sprintf(`select count(*) between 4 and %d from restored`, releaseUsers-5), true)
-	w.wantParkedIDs("1")
-	w.tidemark(0, "check")
-	w.once()
-	w.wantUpgraded(w.status(), 6+releaseUsers-1)
-	w.wantMirror(w.orders, "orders")
-	wantValue(w, `select string_agg(id, ' ') from restored r left join users u using (id) where u.xmin::text is distinct from written and id <> '2'`, "0")
-
-	w.update(r.users, 1, bson.M{"$set": bson.M{"n": 1}})
-	w.tidemark(0, "dlq", "retry")
-	w.wantParkedIDs()
-	wantValue(w, `select count(*) || ' rows, sum ' || sum(n) from users where pin = (select min(pin) from restored)`, "38 rows, sum 8")
-	w.tidemark(0, "verify")
+func (r *releaseStreams) resumeFromKafka() {
+	e := r.fromKafka
+	e.wantApplied(5)
+	e.runOnce()
+	e.wantMirror(e.orders, "logged")
+	e.wantApplied(7)
+	e.wantCleanlyStopped(0)
 }
 
-func (r *releaseStreams) finishesTheTopics() {
-	b := r.topics
-	b.wantParked("9")
-	b.once()
-	b.wantUpgraded(b.status(), 6+releaseUsers-1)
-	want := "0:[copy update] 1:[copy update] "
-	for _, key := range slices.Sorted(maps.Keys(userKeys())) {
-		switch key {
-		case "0", "1", "39":
-		case "2":
-			want += "2:[copy delete] "
-		default:
-			want += key + ":[copy] "
-		}
-	}
-	b.wantHistory("users", strings.TrimSpace(want))
-
-	b.update(b.orders, 9, bson.M{"$unset": bson.M{"noise": 1}})
-	b.tidemark(0, "dlq", "retry")
-	b.wantParked()
-	b.wantOps("orders", map[string]int{"copy": 5, "insert": 1, "update": 1})
-	b.tidemark(0, "verify")
-}
-
-func userKeys() map[string]bool {
-	keys := map[string]bool{}
-	for id := range releaseUsers {
-		keys[fmt.Sprint(id)] = true
-	}
-	return keys
-}
-
-func (r *releaseStreams) readsOnFromKafka() {
-	w := r.fromKafka
-	w.wantApplied(5)
-	w.once()
-	w.wantMirror(w.orders, "logged")
-	w.wantApplied(7)
-	w.wantUpgraded(w.status(), 0)
-}
-
-type copiedKeys struct {
+type keyRecorder struct {
 	mu   sync.Mutex
 	keys []string
 }
 
-func (*copiedKeys) Close() error { return nil }
+func (*keyRecorder) Close() error { return nil }
 
-func (c *copiedKeys) Publish(_ string, messages ...*message.Message) error {
+func (c *keyRecorder) Publish(_ string, messages ...*message.Message) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, m := range messages {
@@ -206,14 +198,16 @@ func (c *copiedKeys) Publish(_ string, messages ...*message.Message) error {
 	return nil
 }
 
-func (r *releaseStreams) finishesThePublishers(copied []string) {
-	w, publisher := r.tables, &copiedKeys{keys: copied}
-	sink := watermill.New(publisher, watermill.MongoLedger(w.db), watermill.Config{Collections: []string{"users"}})
-	w.must(pipeline.Run(w.t.Context(), "publisher", mongodb.Watch(w.db), sink, pipeline.Once(), pipeline.WithLease(time.Second)))
-	want := userKeys()
-	delete(want, "39")
-	maps.Copy(want, map[string]bool{"update-0": true, "update-1": true, "delete-2": true, "delete-39": true})
-	if got := slices.Sorted(slices.Values(publisher.keys)); !slices.Equal(got, slices.Sorted(maps.Keys(want))) {
-		w.t.Fatalf("the release and this build have published %v, want each document and each change once", got)
+func (r *releaseStreams) resumePublisher(copied []string) {
+	e, publisher := r.tables, &keyRecorder{keys: copied}
+	sink := watermill.New(publisher, watermill.MongoLedger(e.db), watermill.Config{Collections: []string{"users"}})
+	e.must(pipeline.Run(e.t.Context(), "publisher", mongodb.Watch(e.db), sink, pipeline.Once(), pipeline.WithLease(time.Second)))
+	want := []string{"update-0", "update-1", "delete-2", "delete-39"}
+	for id := range releaseUsers - 1 {
+		want = append(want, fmt.Sprint(id))
+	}
+	slices.Sort(want)
+	if got := slices.Sorted(slices.Values(publisher.keys)); !slices.Equal(got, want) {
+		e.t.Fatalf("the release and this build have published %v, want each document and each change once", got)
 	}
 }

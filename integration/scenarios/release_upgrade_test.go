@@ -4,7 +4,9 @@ package scenarios
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,7 +14,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -21,8 +22,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 )
 
-// These tests run the release itself, which they build from git's history. They do not run beside others, because
-// they change which binary the scenarios drive.
+// These tests run the release itself, which they build from git's history. They are not parallel, because they change
+// which binary the helpers run.
 
 var recording = flag.Bool("record", false, "write the release's fixtures")
 
@@ -37,8 +38,8 @@ func buildRelease(t *testing.T) string {
 	return dir
 }
 
-// with has the commands that do starts use another binary.
-func with(other string, do func()) {
+// withBinary calls do, and makes the commands that it starts use another binary.
+func withBinary(other string, do func()) {
 	own := binary
 	defer func() { binary = own }()
 	binary = other
@@ -47,54 +48,54 @@ func with(other string, do func()) {
 
 func TestRollingDeploy(t *testing.T) {
 	old := filepath.Join(buildRelease(t), "tidemark")
-	b := newBridge(t, integration.StartKafka(t))
-	b.pg = integration.StartPostgres(t)
-	b.file.Start, b.file.PostgresURL, b.file.Lanes, b.file.Tables = "", b.pg.URL(), 1, map[string]string{"orders": "orders"}
+	e := newKafkaSinkEnv(t, integration.StartReplicaSet(t), integration.StartKafka(t))
+	e.usePostgresSink(integration.StartPostgres(t))
+	e.config.Start = ""
 	const documents = 20
-	b.insert(b.orders, 0, documents)
+	e.insertRange(e.orders, 0, documents)
 	changes := 0
-	flows := func() {
+	writeAndWait := func() {
 		t.Helper()
 		for id := range documents {
-			b.update(b.orders, id, bson.M{"$inc": bson.M{"n": 1}})
+			e.update(e.orders, id, bson.M{"$inc": bson.M{"n": 1}})
 		}
 		changes += documents
-		b.tidemark(0, "wait")
+		e.tidemark(0, "wait")
 	}
 
 	var first, second *integration.Process
-	with(old, func() {
-		first = b.start()
-		b.tidemark(0, "wait")
+	withBinary(old, func() {
+		first = e.start()
+		e.tidemark(0, "wait")
 	})
-	next := b.launch()
-	next.WaitForOutput("standing by")
-	flows()
-	b.stop(first)
-	flows()
+	next := e.startStandby()
+	writeAndWait()
+	e.stop(first)
+	writeAndWait()
 
 	// An old process that finds the new one's ledger stands by, and then refuses to write.
-	with(old, func() { second = b.launch() })
-	second.WaitForOutput("standing by")
-	b.stop(next)
-	b.update(b.orders, 0, bson.M{"$inc": bson.M{"n": 1}})
+	withBinary(old, func() { second = e.startStandby() })
+	e.stop(next)
+	e.update(e.orders, 0, bson.M{"$inc": bson.M{"n": 1}})
 	changes++
-	b.wantExit(second, second.Wait(), 4)
-	b.wantText(second.Output(), "a newer tidemark wrote it")
+	e.awaitExit(second, 4)
+	e.wantText(second.Output(), "a newer tidemark wrote it")
 
-	last := b.start()
-	flows()
-	b.stop(last)
-	b.wantMirror(b.orders, "orders")
-	b.wantOps("orders", map[string]int{"copy": documents, "update": changes})
-	for _, s := range b.statuses() {
-		b.wantUpgraded(s, documents)
-		if s.Applied != int64(changes) {
-			t.Errorf("%s has applied %d changes, want %d", s.Name, s.Applied, changes)
+	last := e.start()
+	writeAndWait()
+	e.stop(last)
+	e.wantMirror(e.orders, "orders")
+	e.wantOps("orders", map[string]int{"copy": documents, "update": changes})
+	integration.Eventually(t, "both streams to count every change", func() error {
+		for _, s := range e.statuses() {
+			if !s.isCleanlyStopped(documents) || s.Applied != int64(changes) {
+				return fmt.Errorf("the status is %+v, want %d copied and %d applied", s, documents, changes)
+			}
 		}
-	}
+		return nil
+	})
 	if out := next.Output(); strings.Contains(out, "level=WARN") || strings.Contains(out, "level=ERROR") {
-		t.Errorf("the new process has complained:\n%s", out)
+		t.Errorf("the new process has logged a warning or an error:\n%s", out)
 	}
 }
 
@@ -103,76 +104,83 @@ func TestRecordRelease(t *testing.T) {
 		t.Fatal("this test replaces the fixtures, so it wants -record")
 	}
 	dir, r := buildRelease(t), newReleaseStreams(t, nil)
-	w := r.tables
-	w.insert(w.orders, 0, 5)
-	w.put("orders", bson.M{"_id": 9, "noise": noise(3000)})
+	e := r.tables
+	e.insertRange(e.orders, 0, 5)
+	e.insertInto("orders", bson.M{"_id": 9, "noise": randomBytes(3000)})
 	for id := range releaseUsers {
-		w.put("users", bson.M{"_id": id, "n": 0, "pin": "1234"})
+		e.insertInto("users", bson.M{"_id": id, "n": 0, "pin": "1234"})
 	}
-	w.update(r.users, 1, bson.M{"$set": bson.M{"n": "one"}})
+	e.update(r.users, 1, bson.M{"$set": bson.M{"n": "one"}})
 
-	with(filepath.Join(dir, "tidemark"), func() {
-		for _, stream := range []*world{r.tables, r.topics.world} {
-			stream.file.CopyRate = 4
+	withBinary(filepath.Join(dir, "tidemark"), func() {
+		for _, stream := range []*env{r.tables, r.topics} {
+			stream.config.CopyRate = 4
 			p := stream.launch()
 			stream.awaitStatus("some users to be copied", func(s status) bool { return s.Copied >= 14 && s.Parked == 1 })
 			stream.stop(p)
 		}
-		r.fromKafka.once()
+		r.fromKafka.runOnce()
 	})
-	publisher := integration.StartProcess(t, exec.Command(filepath.Join(dir, "publisher"), w.mongo.URL()))
-	publisher.WaitForOutput("published copy 9")
-	w.stop(publisher)
+	publisher := integration.StartProcess(t, exec.Command(filepath.Join(dir, "publisher"), e.mongo.URL()))
+	// The program publishes to its standard output, so these lines are its records.
+	integration.Eventually(t, "ten users to be published", func() error {
+		if records := publisher.Output(); !strings.Contains(records, "published copy 9") {
+			return errors.New(records)
+		}
+		return nil
+	})
+	e.stop(publisher)
 	var published string
 	for _, match := range regexp.MustCompile(`published copy (\d+)`).FindAllStringSubmatch(publisher.Output(), -1) {
 		published += match[1] + "\n"
 	}
 
-	w.update(r.users, 0, bson.M{"$set": bson.M{"n": 7}})
-	w.remove(r.users, 2)
-	w.remove(r.users, 39)
-	w.insert(w.orders, 5, 6)
+	e.update(r.users, 0, bson.M{"$set": bson.M{"n": 7}})
+	e.remove(r.users, 2)
+	e.remove(r.users, 39)
+	e.insertRange(e.orders, 5, 6)
 
-	image, err := servers.TakeMongoImage(t.Context(), w.db)
-	w.must(err)
+	image, err := servers.TakeMongoImage(t.Context(), e.db)
+	e.must(err)
 	mongodb, err := bson.MarshalExtJSON(image, true, false)
-	w.must(err)
+	e.must(err)
 	kafka, err := json.Marshal(r.topics.topicImages())
-	w.must(err)
-	w.must(os.MkdirAll(fixture(""), 0o750))
+	e.must(err)
+	e.must(os.MkdirAll(fixture(""), 0o750))
 	for name, text := range map[string]string{
 		"mongodb.json":  strings.NewReplacer(`{"op":`, "\n"+`{"op":`, `{"lsid":`, "\n"+`{"lsid":`, `},{"_id":`, "},\n"+`{"_id":`).Replace(string(mongodb)) + "\n",
 		"kafka.json":    strings.ReplaceAll(string(kafka), `{"Offset":`, "\n"+`{"Offset":`) + "\n",
-		"postgres.sql":  w.dump(),
+		"postgres.sql":  e.dumpPostgres(),
 		"published.txt": published,
 	} {
-		w.must(os.WriteFile(fixture(name), []byte(text), 0o600))
+		e.must(os.WriteFile(fixture(name), []byte(text), 0o600))
 	}
 }
 
-// dump returns plain SQL, without the comments, settings and psql commands that tie it to one version of Postgres.
-func (w *world) dump() string {
-	postgres, err := servers.Find(w.t.Context(), "postgres", "")
-	w.must(err)
-	out, err := exec.Command(filepath.Join(filepath.Dir(postgres), "pg_dump"), "--inserts", "--no-owner", w.pg.URL()).Output()
-	w.must(err)
+// dumpPostgres returns plain SQL, without the comments, settings and psql commands that tie it to one version of
+// Postgres.
+func (e *env) dumpPostgres() string {
+	postgres, err := servers.Find(e.t.Context(), "postgres", "")
+	e.must(err)
+	out, err := exec.Command(filepath.Join(filepath.Dir(postgres), "pg_dump"), "--inserts", "--no-owner", e.pg.URL()).Output()
+	e.must(err)
 	return regexp.MustCompile(`(?m)^(--.*|\\.*|SET .*|SELECT pg_catalog.set_config.*|)\n`).ReplaceAllString(string(out), "")
 }
 
-func (b *bridge) topicImages() (images []topicImage) {
-	ctx, admin := b.t.Context(), kadm.NewClient(b.producer())
+func (e *env) topicImages() (images []topicImage) {
+	ctx, admin := e.t.Context(), e.kafkaAdmin
 	topics, err := admin.ListTopics(ctx)
-	b.must(err)
+	e.must(err)
 	for _, name := range topics.Names() {
 		image := topicImage{Name: name, Config: map[string]*string{}}
 		configs, err := admin.DescribeTopicConfigs(ctx, name)
-		b.must(err)
+		e.must(err)
 		for _, c := range configs[0].Configs {
 			if c.Source == kmsg.ConfigSourceDynamicTopicConfig {
 				image.Config[c.Key] = c.Value
 			}
 		}
-		for _, r := range b.kafka.Records(name) {
+		for _, r := range e.kafka.Records(name) {
 			record := recordImage{Offset: r.Offset, Transactional: r.Transaction >= 0, Key: string(r.Key)}
 			if r.Value != nil {
 				record.Value = new(string(r.Value))
@@ -183,7 +191,7 @@ func (b *bridge) topicImages() (images []topicImage) {
 			image.Records = append(image.Records, record)
 		}
 		ends, err := admin.ListEndOffsets(ctx, name)
-		b.must(err)
+		e.must(err)
 		image.End = ends[name][0].Offset
 		images = append(images, image)
 	}

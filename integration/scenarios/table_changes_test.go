@@ -1,219 +1,181 @@
 package scenarios
 
 import (
-	"regexp"
-	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-func TestTablesThatPeopleChange(t *testing.T) {
-	base, rs := newWorld(t)
-	for name, scenario := range map[string]func(*world){
-		"a column is narrowed under a running stream":    aNarrowedColumnHalts,
-		"a table is damaged under a running stream":      aDamagedTableIsRebuiltLive,
-		"a table is damaged or vacuumed between runs":    onlyDamageIsRebuiltAtTheNextRun,
-		"a column's type changes, or it is dropped":      thePrintedSQLLeadsToRightValues,
-		"two streams fill one table":                     aSecondSourceIsRefused,
-		"a stream is renamed, or its checkpoint deleted": aSuccessorRemovesDeletedDocuments,
-		"a policy or a trigger keeps a deleted row":      aKeptRowIsNotCalledRepaired,
-		"a table gains a mask":                           aNewMaskLeavesNoClearValue,
-		"a table gains a mask under a new stream name":   aNewStreamCannotHideClearValues,
-	} {
-		t.Run(name, func(t *testing.T) {
-			w := worldOn(t, rs, base.pg)
-			w.sql(`drop schema if exists public, tidemark cascade; create schema public`)
-			w.file.Start = ""
-			scenario(w)
-		})
+func TestTableAlteredByHandIsRepairedOrRefused(t *testing.T) {
+	shared, rs := newEnv(t)
+	setUp := func(t *testing.T) *env {
+		e := envOn(t, rs, shared.pg)
+		e.resetPostgres()
+		e.config.Start = ""
+		return e
 	}
+	runScenarios(t, setUp,
+		narrowedColumnHalts,
+		damagedTableIsRebuiltWhileRunning,
+		onlyDamageIsRebuiltAtTheNextRun,
+		printedSQLRestoresAChangedColumn,
+		secondSourceForATableIsRefused,
+		newStreamRemovesRowsOfDeletedDocuments,
+		rowKeptByATriggerIsNotCalledRepaired,
+		newMaskLeavesNoClearValue,
+		newMaskUnderANewStreamNameLeavesNoClearValue,
+	)
 }
 
-var printedSQL = regexp.MustCompile(`(?m)^(?:[^t]|tidemark).*Run: (.*;)`)
+func narrowedColumnHalts(e *env) {
+	e.mapOrdersAs("columns: {total: numeric}")
+	e.insertInto("orders", bson.M{"_id": 1, "total": 1.5})
+	p := e.start()
+	e.awaitTrue(`select count(*) = 1 from orders`)
+	e.sql(`alter table orders alter total type integer`)
+	e.insertInto("orders", bson.M{"_id": 2, "total": 2.5})
+	e.awaitExit(p, 4)
+	e.wantRows(`select id, total from orders`, "(1,2)")
 
-// runPrintedSQL runs the SQL in a command's last message, which is not a line of its log.
-func (w *world) runPrintedSQL(output string) {
-	w.t.Helper()
-	found := printedSQL.FindAllStringSubmatch(output, -1)
-	if len(found) == 0 {
-		w.t.Fatalf("there is no SQL in:\n%s", output)
-	}
-	w.sql(found[len(found)-1][1])
+	e.runPrintedSQL(p.Output())
+	e.runOnce()
+	e.wantRows(`select id, total from orders`, "(1,1.5) (2,2.5)")
 }
 
-func (w *world) mapOrdersAs(keys string) { w.file.Mappings = map[string]string{"orders": keys} }
-
-func aNarrowedColumnHalts(w *world) {
-	w.mapOrdersAs("columns: {total: numeric}")
-	w.put("orders", bson.M{"_id": 1, "total": 1.5})
-	p := w.start()
-	w.awaitTrue(`select count(*) = 1 from orders`)
-	w.sql(`alter table orders alter total type integer`)
-	w.put("orders", bson.M{"_id": 2, "total": 2.5})
-	w.wantExit(p, p.Wait(), 4)
-	w.wantRows(`select id, total from orders`, "(1,2)")
-
-	w.runPrintedSQL(p.Output())
-	w.once()
-	w.wantRows(`select id, total from orders`, "(1,1.5) (2,2.5)")
-}
-
-func aDamagedTableIsRebuiltLive(w *world) {
-	w.insert(w.orders, 0, 20)
-	p := w.start()
-	w.awaitMirror(w.orders, "orders")
+func damagedTableIsRebuiltWhileRunning(e *env) {
+	e.insertRange(e.orders, 0, 20)
+	p := e.start()
+	e.awaitMirror(e.orders, "orders")
 	for i, damage := range []string{
 		`truncate orders`, `drop table orders; create table orders (id text primary key, doc jsonb)`, `alter table orders alter doc type jsonb using null`,
 	} {
-		w.sql(damage)
-		if i > 0 { // the first is noticed by an idle stream
-			w.insertOne(100 + i)
+		e.sql(damage)
+		if i > 0 { // An idle stream must notice the first damage.
+			e.insertOrder(100 + i)
 		}
-		w.awaitMirror(w.orders, "orders")
+		e.awaitMirror(e.orders, "orders")
 	}
-	w.stop(p)
-	w.wantText(p.Output(), "public.orders was truncated", "was dropped and made again")
+	e.stop(p)
+	e.wantText(p.Output(), "public.orders was truncated", "was dropped and made again")
 }
 
-func onlyDamageIsRebuiltAtTheNextRun(w *world) {
-	w.mapOrdersAs("columns: {n: integer}, children: {lines: {path: items}, unused: {}}")
-	w.put("orders", bson.M{"_id": 1, "n": 7, "items": bson.A{1, 2}})
-	w.once()
+func onlyDamageIsRebuiltAtTheNextRun(e *env) {
+	e.mapOrdersAs("columns: {n: integer}, children: {lines: {path: items}, unused: {}}")
+	e.insertInto("orders", bson.M{"_id": 1, "n": 7, "items": bson.A{1, 2}})
+	e.runOnce()
 	for _, upkeep := range []string{`vacuum full orders, lines, unused`, `cluster orders using orders_pkey`, `create index on orders (n)`, `alter table orders add note text`} {
-		w.sql(upkeep)
+		e.sql(upkeep)
 	}
-	w.once()
-	if w.status().Copied != 1 {
-		w.t.Fatalf("the status is %+v, want no second copy", w.status())
+	e.runOnce()
+	if e.status().Copied != 1 {
+		e.t.Fatalf("the status is %+v, want no second copy", e.status())
 	}
 	for _, damage := range []string{`truncate lines`, `alter table orders drop n, add n integer`} {
-		w.sql(damage)
-		w.once()
-		w.wantRows(`select n, position from orders join lines on id = parent_id`, "(7,0) (7,1)")
+		e.sql(damage)
+		e.runOnce()
+		e.wantRows(`select n, position from orders join lines on id = parent_id`, "(7,0) (7,1)")
 	}
 }
 
-func thePrintedSQLLeadsToRightValues(w *world) {
-	w.mapOrdersAs("columns: {total: double, code: text}")
-	w.put("orders", bson.M{"_id": 1, "total": 19.99, "code": "7"})
-	w.once()
-	w.mapOrdersAs("columns: {total: numeric, code: integer}")
-	out := w.tidemark(4, "rebuild")
-	w.runPrintedSQL(out)
-	w.wantRows(`select total, code from orders`, "(19.99,)")
-	w.wantText(out, "needs numeric (the SQL below keeps its values)", "needs integer (the SQL below empties the column")
-	w.tidemark(0, "rebuild")
-	w.wantRows(`select total, code from orders`, "(19.99,7)")
+func printedSQLRestoresAChangedColumn(e *env) {
+	e.mapOrdersAs("columns: {total: double, code: text}")
+	e.insertInto("orders", bson.M{"_id": 1, "total": 19.99, "code": "7"})
+	e.runOnce()
+	e.mapOrdersAs("columns: {total: numeric, code: integer}")
+	out := e.tidemark(4, "rebuild")
+	e.runPrintedSQL(out)
+	e.wantRows(`select total, code from orders`, "(19.99,)")
+	e.wantText(out, "needs numeric (the SQL below keeps its values)", "needs integer (the SQL below empties the column")
+	e.tidemark(0, "rebuild")
+	e.wantRows(`select total, code from orders`, "(19.99,7)")
 
-	w.sql(`alter table orders drop total`)
-	w.runPrintedSQL(w.tidemark(4, "run", "--once"))
-	w.once()
-	w.wantRows(`select total, code from orders`, "(19.99,7)")
+	e.sql(`alter table orders drop total`)
+	e.runPrintedSQL(e.tidemark(4, "run", "--once"))
+	e.runOnce()
+	e.wantRows(`select total, code from orders`, "(19.99,7)")
 }
 
-func aSecondSourceIsRefused(w *world) {
-	w.insert(w.orders, 0, 3)
-	w.put("returns", bson.M{"_id": 1, "other": true})
-	w.once()
-	w.file.Name = "renamed"
-	w.once()
+func secondSourceForATableIsRefused(e *env) {
+	e.insertRange(e.orders, 0, 3)
+	e.insertInto("returns", bson.M{"_id": 1, "other": true})
+	e.runOnce()
+	e.config.Name = "renamed"
+	e.runOnce()
 
-	w.file.Name, w.file.Tables = "second", map[string]string{"orders": "returns"}
-	w.wantText(w.tidemark(3, "check"), "the stream renamed/readmodel fills the table public.orders")
-	w.tidemark(2, "rebuild")
-	out := w.tidemark(2, "run", "--once")
-	w.wantText(out, w.db.Name()+".orders", "a table of its own")
-	w.wantMirror(w.orders, "orders")
+	e.config.Name, e.config.Tables = "second", map[string]string{"orders": "returns"}
+	e.wantText(e.tidemark(3, "check"), "the stream renamed/readmodel fills the table public.orders")
+	e.tidemark(2, "rebuild")
+	out := e.tidemark(2, "run", "--once")
+	e.wantText(out, e.db.Name()+".orders", "a table of its own")
+	e.wantMirror(e.orders, "orders")
 
-	w.runPrintedSQL(out)
-	w.tidemark(0, "rebuild")
-	w.wantMirror(w.db.Collection("returns"), "orders")
+	e.runPrintedSQL(out)
+	e.tidemark(0, "rebuild")
+	e.wantMirror(e.db.Collection("returns"), "orders")
 }
 
-func aSuccessorRemovesDeletedDocuments(w *world) {
-	w.insert(w.orders, 0, 4)
-	w.once()
-	w.remove(w.orders, 0)
-	w.sql(`delete from tidemark.streams`)
-	w.once()
-	w.wantMirror(w.orders, "orders")
-	w.remove(w.orders, 1)
-	w.file.Name = "renamed"
-	w.once()
-	w.wantMirror(w.orders, "orders")
+func newStreamRemovesRowsOfDeletedDocuments(e *env) {
+	e.insertRange(e.orders, 0, 4)
+	e.runOnce()
+	e.remove(e.orders, 0)
+	e.sql(`delete from tidemark.streams`)
+	e.runOnce()
+	e.wantMirror(e.orders, "orders")
+	e.remove(e.orders, 1)
+	e.config.Name = "renamed"
+	e.runOnce()
+	e.wantMirror(e.orders, "orders")
 
-	w.sql(`create table own (id text primary key); insert into own values ('mine')`)
-	w.file.Name, w.file.Tables = "beginner", map[string]string{"own": "orders"}
-	w.runPrintedSQL(w.tidemark(2, "run", "--once")) // this start has reserved the table, and written nothing
-	w.once()
-	w.wantRows(`select id from own`, "(2) (3) (mine)")
+	e.sql(`create table own (id text primary key); insert into own values ('mine')`)
+	e.config.Name, e.config.Tables = "beginner", map[string]string{"own": "orders"}
+	e.runPrintedSQL(e.tidemark(2, "run", "--once")) // This start has reserved the table, and written nothing.
+	e.runOnce()
+	e.wantRows(`select id from own`, "(2) (3) (mine)")
 }
 
-func aKeptRowIsNotCalledRepaired(w *world) {
-	w.insert(w.orders, 0, 2)
-	w.once()
-	w.sql(`insert into orders values ('8', '{}'), ('9', '{}');
+func rowKeptByATriggerIsNotCalledRepaired(e *env) {
+	e.insertRange(e.orders, 0, 2)
+	e.runOnce()
+	e.sql(`insert into orders values ('8', '{}'), ('9', '{}');
 create function keep() returns trigger language plpgsql as $$ begin return null; end $$;
 create trigger keep_nine before delete on orders for each row when (old.id = '9') execute function keep()`)
-	w.wantText(w.tidemark(3, "verify", "--repair"), "1 rows repaired")
-	w.wantText(w.tidemark(0, "check"), "the trigger keep_nine")
-	w.wantRows(`select id from orders`, "(0) (1) (9)")
+	e.wantText(e.tidemark(3, "verify", "--repair"), "1 rows repaired")
+	e.wantText(e.tidemark(0, "check"), "the trigger keep_nine")
+	e.wantRows(`select id from orders`, "(0) (1) (9)")
 }
 
 // wantNowhereInPostgres searches every table of the database.
-func (w *world) wantNowhereInPostgres(value string) {
-	w.t.Helper()
-	w.wantRows(`select tablename from pg_tables where schemaname in ('public', 'tidemark')
+func (e *env) wantNowhereInPostgres(value string) {
+	e.t.Helper()
+	e.wantRows(`select tablename from pg_tables where schemaname in ('public', 'tidemark')
 and strpos(query_to_xml(format('select r::text from %I.%I r', schemaname, tablename), false, false, '')::text, '`+value+`') > 0`, "")
 }
 
-func aNewMaskLeavesNoClearValue(w *world) {
+func newMaskLeavesNoClearValue(e *env) {
 	const email = "ada@example.com"
-	w.file.OnBadEvent = "park"
-	w.file.Tables = map[string]string{"orders": "orders", "typed": "orders"}
-	w.file.Mappings = map[string]string{"typed": "columns: {n: integer, email: text}"}
-	w.put("orders", bson.M{"_id": 1, "n": 1, "email": email}, bson.M{"_id": 2, "n": 2, "email": email})
-	w.once()
-	w.update(w.orders, 2, bson.M{"$set": bson.M{"n": 2.5}})
-	w.once()
+	e.config.OnBadEvent = "park"
+	e.config.Tables = map[string]string{"orders": "orders", "typed": "orders"}
+	e.config.Mappings = map[string]string{"typed": "columns: {n: integer, email: text}"}
+	e.insertInto("orders", bson.M{"_id": 1, "n": 1, "email": email}, bson.M{"_id": 2, "n": 2, "email": email})
+	e.runOnce()
+	e.update(e.orders, 2, bson.M{"$set": bson.M{"n": 2.5}})
+	e.runOnce()
 
 	const masked = "columns: {n: integer, email: {type: text, mask: unkeyed_sha256}}"
-	w.file.Mappings = map[string]string{"orders": masked, "typed": masked}
-	w.tidemark(0, "rebuild")
-	w.wantNowhereInPostgres(email)
-	w.wantRows(`select id, n, length(email) from typed`, "(1,1,64) (2,2,)")
+	e.config.Mappings = map[string]string{"orders": masked, "typed": masked}
+	e.tidemark(0, "rebuild")
+	e.wantNowhereInPostgres(email)
+	e.wantRows(`select id, n, length(email) from typed`, "(1,1,64) (2,2,)")
 }
 
-func aNewStreamCannotHideClearValues(w *world) {
+func newMaskUnderANewStreamNameLeavesNoClearValue(e *env) {
 	const email = "ada@example.com"
-	w.mapOrdersAs("columns: {email: text}")
-	w.put("orders", bson.M{"_id": 1, "email": email}, bson.M{"_id": 2, "email": email})
-	w.once()
-	w.remove(w.orders, 2)
-	w.file.Name = "renamed"
-	w.mapOrdersAs("columns: {email: {type: text, mask: unkeyed_sha256}}")
-	w.obey(w.tidemark(4, "run", "--once"), "rebuild")
-	w.wantNowhereInPostgres(email)
-}
-
-func (w *logWorld) refillsATruncatedTableFromOneSource() {
-	w.create(w.topic(), 2)
-	w.produce(w.topic(), 0, change("insert", 1, 0))
-	w.produce(w.topic(), 1, change("insert", 2, 0))
-	w.once()
-	w.sql(`vacuum full orders`)
-	w.once()
-	w.sql(`truncate orders`)
-	w.wantText(w.tidemark(0, "run", "--once"), "was truncated")
-	w.wantRows("orders", "1=0 2=0")
-
-	returns := w.bridge.topic("returns")
-	w.create(returns, 1)
-	w.produce(returns, 0, strings.Replace(change("insert", 3, 0), "orders", "returns", 1))
-	w.file.Tables = map[string]string{"orders": "returns"}
-	w.wantText(w.tidemark(2, "run", "--once"), "fills the table", "`tidemark rebuild")
-	w.tidemark(0, "rebuild")
-	w.once()
-	w.wantRows("orders", "3=0")
+	e.mapOrdersAs("columns: {email: text}")
+	e.insertInto("orders", bson.M{"_id": 1, "email": email}, bson.M{"_id": 2, "email": email})
+	e.runOnce()
+	e.remove(e.orders, 2)
+	e.config.Name = "renamed"
+	e.mapOrdersAs("columns: {email: {type: text, mask: unkeyed_sha256}}")
+	e.runAdvised(e.tidemark(4, "run", "--once"), "rebuild")
+	e.wantNowhereInPostgres(email)
 }

@@ -1,0 +1,72 @@
+package scenarios
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/tidemark-cdc/tidemark/integration"
+)
+
+// A broker is slow to start, so the scenarios share one. They run one after the other, because the first one restarts it.
+// They are in the files kafka_sink_*_test.go and leak_test.go.
+func TestKafkaSink(t *testing.T) {
+	t.Parallel()
+	kafka := integration.StartKafka(t, integration.KafkaSetting("auto.create.topics.enable", "false"))
+	setUp := func(t *testing.T) *env { return newKafkaSinkEnv(t, integration.StartReplicaSet(t), kafka) }
+	runScenarios(t, setUp,
+		publishesEachChangeOnceUnderFaults,
+		replacesAFrozenHolder,
+		kafkaOutageDoesNotDelayPostgres,
+		haltsOnAnotherDatabaseUntilRebuilt,
+		recognizesACollectionHoweverItIsSelected,
+		copiesCollectionsAddedToTheSelection,
+		followsCollectionsThatComeAndGo,
+		publishesAWholeCluster,
+		omitsExcludedFieldsInEveryFormat,
+		leaksNothingWithLookups,
+		leaksNothingWithImages,
+		haltsOnARecordTooLarge,
+		copiesNamedCollections,
+		copiesByPattern,
+		copiesAWholeDatabase,
+		rebuildPublishesTheCopyAgain,
+		rebuildPublishesDeletesFromAGap,
+		verifiesUnderWrites,
+		rebuildResumesAfterAKill,
+		removesTheKeysOfAnEarlierFormat,
+		outboxGetsEveryChangeDuringACopy,
+		checkReportsOnTopicsAndCreatesNone,
+		parksRecordsThatAreTooLarge,
+		haltsOnAChangedFormatPrefixOrExclusion,
+		fillsADeletedTopicAgain,
+		refusesASecondSinkOnOneTopic,
+		getsPastALargeRecordByExcludingItsField,
+		replacesAnUnusableCheckpointTopicAsAdvised,
+		neverPublishesALedger,
+		staysHaltedWithoutItsCheckpointTopic,
+		recoversAsAdvisedFromADeletedCheckpoint,
+		runsTheManualsExample,
+		takesOverFromAConnector,
+	)
+}
+
+func TestKafkaSinkLogsInWithEachSASLMechanism(t *testing.T) {
+	t.Parallel()
+	kafka := integration.StartKafka(t, integration.Auth(), integration.KafkaSetting("allow.everyone.if.no.acl.found", "true"))
+	e, login := newKafkaSinkEnv(t, integration.StartReplicaSet(t), kafka), kafka.Login()
+	logInWith := func(mechanism, password string) {
+		e.useKafkaSinkAt(login.Brokers, fmt.Sprintf("tls: {ca_file: %q, cert_file: %q, key_file: %q}, sasl: {mechanism: %s, username: %s, password: %q}",
+			login.CAFile, login.CertFile, login.KeyFile, mechanism, login.User, password))
+	}
+	for id, mechanism := range []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"} {
+		logInWith(mechanism, "s3cr3t")
+		if out := e.tidemark(1, "run"); strings.Contains(out, "s3cr3t") || !strings.Contains(out, "password") {
+			t.Fatalf("with a wrong password for %s, tidemark said:\n%s", mechanism, out)
+		}
+		logInWith(mechanism, login.Password)
+		e.insertOrder(id)
+		e.runOnce()
+	}
+	e.wantOps("orders", map[string]int{"insert": 2})
+}
