@@ -18,7 +18,7 @@ func order() bson.Raw {
 		"note", "Leave the parcel with the neighbour if nobody answers the door.")
 }
 
-func typed(email string) mapping.Spec {
+func typedColumns(email string) mapping.Spec {
 	return mapping.Spec{
 		Columns: columns("customer bigint", "status text", "total numeric", "gift boolean", "placed timestamptz", "note text",
 			"street text address.street", "city text address.city", "zip integer address.zip", email),
@@ -26,9 +26,9 @@ func typed(email string) mapping.Spec {
 	}
 }
 
-var orderSpecs = map[string]mapping.Spec{"jsonb": {}, "columns": typed("email text"), "masked": typed("email text email sha256")}
+var orderSpecs = map[string]mapping.Spec{"jsonb": {}, "columns": typedColumns("email text"), "masked": typedColumns("email text email sha256")}
 
-// writeOrder returns a function that writes an order over the one before.
+// writeOrder returns a function that converts one order, and reuses its buffers on each call.
 func writeOrder(tb testing.TB, spec mapping.Spec) func() {
 	m, document := must(mapper.Compile(spec)), order()
 	rows, id := make([]mapper.Rows, len(m.Tables())), must(m.AppendID(nil, bson.RawValue{}, "65a1b2c3d4e5f60718293a4b"))

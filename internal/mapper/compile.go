@@ -14,21 +14,19 @@ import (
 const maxColumns = 1600 // Postgres's limit for a table
 
 var (
-	systemColumns  = []string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
-	roundedTypes   = []mapping.Type{mapping.TypeInteger, mapping.TypeBigint, mapping.TypeNumeric, mapping.TypeDouble, mapping.TypeTimestamptz, mapping.TypeText}
 	defaultColumns = []mapping.Column{{Name: "doc", Path: ".", Type: mapping.TypeJSONB}}
-	jsonModes      = map[mapping.JSONMode]bsonjson.Mode{mapping.JSONPlain: bsonjson.Plain, mapping.JSONRelaxed: bsonjson.Relaxed, mapping.JSONCanonical: bsonjson.Canonical}
+	encoderModes   = map[mapping.JSONMode]bsonjson.Mode{mapping.JSONPlain: bsonjson.Plain, mapping.JSONRelaxed: bsonjson.Relaxed, mapping.JSONCanonical: bsonjson.Canonical}
 )
 
-// Compile checks a Spec. Every error is a *SpecError.
+// Compile validates a Spec and prepares it for converting documents. Every error is a *SpecError.
 func Compile(spec mapping.Spec) (*Mapping, error) {
 	m := new(Mapping)
 	var err error
-	m.id, err = parseIDKind(string(cmp.Or(spec.ID, mapping.IDAny)))
+	m.id, err = parseWord(cmp.Or(spec.ID, mapping.IDAny), "id kind", IDKinds)
 	if err != nil {
 		return nil, specError(spec, -1, -1, "id", err)
 	}
-	mode, err := parseJSONMode(string(cmp.Or(spec.JSON, mapping.JSONPlain)))
+	mode, err := parseWord(cmp.Or(spec.JSON, mapping.JSONPlain), "JSON mode", JSONModes)
 	if err != nil {
 		return nil, specError(spec, -1, -1, "json", err)
 	}
@@ -48,9 +46,9 @@ func Compile(spec mapping.Spec) (*Mapping, error) {
 	if err := m.addMasks(spec); err != nil {
 		return nil, err
 	}
-	m.fingerprint = m.digest(spec, mode)
+	m.fingerprint = m.computeFingerprint(spec, mode)
 	key := slices.Clone(spec.MaskKey)
-	m.writers.New = func() any { return m.newWriter(jsonModes[mode], key) }
+	m.writers.New = func() any { return m.newWriter(encoderModes[mode], key) }
 	return m, nil
 }
 
@@ -66,7 +64,7 @@ func (m *Mapping) addChild(spec mapping.Spec, i int) error {
 	if err != nil {
 		return specError(spec, i, -1, "", err)
 	}
-	t := table{name: child.Table}
+	t := compiledTable{name: child.Table}
 	t.array, err = parsePath(child.Path, child.Table)
 	if err == nil && len(t.array) == 0 {
 		err = errors.New("a child needs the path of an array, and . is the whole document")
@@ -84,48 +82,49 @@ func (m *Mapping) addChild(spec mapping.Spec, i int) error {
 	return nil
 }
 
-func (m *Mapping) addColumns(spec mapping.Spec, child int, t *table, columns []mapping.Column) error {
+// addColumns compiles the columns of one table. child is its index in spec.Children, or -1 for the parent.
+func (m *Mapping) addColumns(spec mapping.Spec, child int, t *compiledTable, columns []mapping.Column) error {
 	if len(columns) == 0 {
 		columns = defaultColumns
 	}
-	described := &m.tables[child+1]
-	keys := len(described.Columns)
+	sqlTable := &m.tables[child+1]
+	keys := len(sqlTable.Columns)
 	for i, given := range columns {
-		if err := checkColumnName(given.Name, described.Columns, keys); err != nil {
+		if err := checkColumnName(given.Name, sqlTable.Columns, keys); err != nil {
 			return specError(spec, child, i, "", err)
 		}
 		c, key, err := compileColumn(given)
 		if err != nil {
 			return specError(spec, child, i, key, err)
 		}
-		document := child < 0 && len(c.path) == 0
-		if document && c.typ != mapping.TypeJSONB {
-			return specError(spec, child, i, "type", errors.New("the path . is the whole document, which only jsonb holds"))
+		isDocument := child < 0 && len(c.path) == 0
+		if isDocument && c.typ != mapping.TypeJSONB {
+			return specError(spec, child, i, "type", errors.New("the path . is the whole document, which only jsonb can hold"))
 		}
 		c.slot, c.number = t.fields.add(c.path), m.columnCount
 		m.columnCount++
-		t.columns, t.whole = append(t.columns, c), t.whole || len(c.path) == 0
-		described.Columns = append(described.Columns, sqlColumn(c.typ, c.name, document))
+		t.columns, t.hasWholeValue = append(t.columns, c), t.hasWholeValue || len(c.path) == 0
+		sqlTable.Columns = append(sqlTable.Columns, sqlColumn(c.typ, c.name, isDocument))
 	}
 	return nil
 }
 
-// checkColumnName is given the table's columns so far, of which the first few are its keys.
+// checkColumnName validates a new column's name. The first keys of the earlier columns are the table's key.
 func checkColumnName(name string, earlier []SQLColumn, keys int) error {
 	switch at := slices.IndexFunc(earlier, func(c SQLColumn) bool { return c.Name == name }); {
 	case at >= keys:
 		return errors.New("another column has that name")
 	case at >= 0:
-		return fmt.Errorf("that name is taken by the table's key; choose another, with path: %s", name)
-	case slices.Contains(systemColumns, name):
-		return fmt.Errorf("that name is taken by a system column of Postgres; choose another, with path: %s", name)
+		return fmt.Errorf("that name is taken by the table's key; expected another name, with path: %s", name)
+	case slices.Contains(SystemColumns, name):
+		return fmt.Errorf("that name is taken by a system column of Postgres; expected another name, with path: %s", name)
 	case len(earlier) == maxColumns:
 		return fmt.Errorf("a Postgres table has at most %d columns", maxColumns)
 	}
 	return CheckName(name)
 }
 
-// compileColumn returns the key that an error is about.
+// compileColumn validates one column. With an error, key names the setting that is wrong.
 func compileColumn(given mapping.Column) (c column, key string, err error) {
 	c = column{name: given.Name, masked: given.Mask != "", round: given.Round}
 	c.typ, err = ParseType(string(given.Type))
@@ -137,13 +136,13 @@ func compileColumn(given mapping.Column) (c column, key string, err error) {
 	if err != nil {
 		return c, "path", err
 	}
-	if c.round && !slices.Contains(roundedTypes, c.element.name) {
-		return c, "round", fmt.Errorf("%s has nothing to round; expected round on a number, a timestamptz or text", c.typ)
+	if c.round && !c.element.canRound {
+		return c, "round", fmt.Errorf("the type %s cannot be rounded; expected round only on a number, a timestamptz or text", c.typ)
 	}
 	if !c.masked {
 		return c, "", nil
 	}
-	mask, err := parseMask(string(given.Mask))
+	mask, err := parseWord(given.Mask, "mask", Masks)
 	if err == nil && c.element.name != mapping.TypeText {
 		err = fmt.Errorf("a mask gives 64 hex digits, so the type must be text or text[], not %s", c.typ)
 	}
@@ -152,17 +151,17 @@ func compileColumn(given mapping.Column) (c column, key string, err error) {
 }
 
 func specError(s mapping.Spec, child, column int, key string, err error) error {
-	columns, place := s.Columns, key
+	columns, location := s.Columns, key
 	if child >= 0 {
-		columns, place = s.Children[child].Columns, fmt.Sprintf("child %q", s.Children[child].Table)
+		columns, location = s.Children[child].Columns, fmt.Sprintf("child %q", s.Children[child].Table)
 	}
 	switch {
 	case column < 0 || len(columns) == 0:
 		column = -1
 	case child >= 0:
-		place = fmt.Sprintf("column %q of %s", columns[column].Name, place)
+		location = fmt.Sprintf("column %q of %s", columns[column].Name, location)
 	default:
-		place = fmt.Sprintf("column %q", columns[column].Name)
+		location = fmt.Sprintf("column %q", columns[column].Name)
 	}
-	return &SpecError{Child: child, Column: column, Key: key, Err: err, place: place}
+	return &SpecError{Child: child, Column: column, Key: key, Err: err, location: location}
 }

@@ -19,14 +19,14 @@ func TestCompileSaysWhereASpecIsWrong(t *testing.T) {
 		many.Columns = append(many.Columns, columns(fmt.Sprintf("c%d text", i))...)
 	}
 	for _, c := range []struct {
-		spec     mapping.Spec
-		at, says string // at is the child, the column and the key
+		spec              mapping.Spec
+		location, message string // the location is the child, the column and the key
 	}{
 		{mapping.Spec{ID: "int"}, "-1 -1 id", "expected any, objectid"},
 		{mapping.Spec{JSON: "strict"}, "-1 -1 json", "expected plain"},
 		{mapping.Spec{Where: parse(`{"a": {"$size": 1}}`)}, "-1 -1 where", "$size"},
-		{of("a text", "b varchar"), "-1 1 type", `column "b": "varchar" is no column type`},
-		{of("a text[][]"), "-1 0 type", "no column type"},
+		{of("a text", "b varchar"), "-1 1 type", `column "b": unknown column type "varchar"`},
+		{of("a text[][]"), "-1 0 type", "unknown column type"},
 		{of("a text ."), "-1 0 type", "only jsonb"},
 		{of(long+" text", long+"y text"), "-1 1 ", "63 bytes"},
 		{of("a\x00 text"), "-1 0 ", "NUL"},
@@ -53,17 +53,17 @@ func TestCompileSaysWhereASpecIsWrong(t *testing.T) {
 		{mapping.Spec{Children: child(".")}, "0 -1 path", "whole document"},
 		{mapping.Spec{Children: append(child("a"), child("b")...)}, "1 -1 ", "another child"},
 		{mapping.Spec{Children: []mapping.Child{{Schema: long + "y", Table: "a"}}}, "0 -1 ", "63 bytes"},
-		{mapping.Spec{Children: []mapping.Child{{Path: "a"}}}, "0 -1 ", "no Postgres name"},
+		{mapping.Spec{Children: []mapping.Child{{Path: "a"}}}, "0 -1 ", "not a valid Postgres name"},
 	} {
 		_, err := mapper.Compile(c.spec)
 		e, ok := errors.AsType[*mapper.SpecError](err)
-		if !ok || fmt.Sprintf("%d %d %s", e.Child, e.Column, e.Key) != c.at || !strings.Contains(e.Error(), c.says) {
-			t.Errorf("got %#v (%v), want %q at %q", e, err, c.says, c.at)
+		if !ok || fmt.Sprintf("%d %d %s", e.Child, e.Column, e.Key) != c.location || !strings.Contains(e.Error(), c.message) {
+			t.Errorf("got %#v (%v), want %q at %q", e, err, c.message, c.location)
 		}
 	}
 }
 
-func full() mapping.Spec {
+func fullSpec() mapping.Spec {
 	return mapping.Spec{
 		ID: "bigint", JSON: "relaxed", Where: parse(`{"a": {"$gt": 1}, "b": "x"}`), MaskKey: []byte("key"),
 		Columns:  columns("a integer", "m text e.mail sha256", "doc jsonb ."),
@@ -75,14 +75,14 @@ func fingerprint(spec mapping.Spec) string { return must(mapper.Compile(spec)).F
 
 // Fingerprints are stored. If this fails, every table of that mapping would halt after an upgrade.
 func TestFingerprintsNeverChange(t *testing.T) {
-	same := full()
+	same := fullSpec()
 	slices.Reverse(same.Children[0].Columns)
 	slices.Reverse(same.Children)
 	same.ID, same.Where = "BIGINT", parse(`{"b": "x", "a": {"$gt": 1.0}}`)
 	same.Columns = columns("doc JSONB .", "m text e.mail SHA256", "a integer a")
 	for want, specs := range map[string][]mapping.Spec{
 		"default":          {{}, {ID: "any", JSON: "plain", Where: doc(), Columns: columns("doc jsonb ."), MaskKey: []byte("unused")}},
-		"92acccd652bf5c72": {full(), same},
+		"92acccd652bf5c72": {fullSpec(), same},
 	} {
 		for _, spec := range specs {
 			if got := fingerprint(spec); got != want {
@@ -92,7 +92,7 @@ func TestFingerprintsNeverChange(t *testing.T) {
 	}
 }
 
-func TestWhatChangesRowsChangesTheFingerprint(t *testing.T) {
+func TestEverySettingThatAffectsRowsChangesTheFingerprint(t *testing.T) {
 	seen := map[string]int{}
 	for i, change := range []func(*mapping.Spec){
 		func(*mapping.Spec) {},
@@ -113,7 +113,7 @@ func TestWhatChangesRowsChangesTheFingerprint(t *testing.T) {
 		func(s *mapping.Spec) { s.Children[1].Schema = "" },
 		func(s *mapping.Spec) { s.Children = s.Children[:1] },
 	} {
-		spec := full()
+		spec := fullSpec()
 		change(&spec)
 		if j, ok := seen[fingerprint(spec)]; ok {
 			t.Errorf("changes %d and %d have one fingerprint", j, i)

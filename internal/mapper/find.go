@@ -6,33 +6,34 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-// missing is the type of the value at a path that leads nowhere.
+// missing is the type of the zero RawValue, which stands for a field that does not exist.
 const missing bson.Type = 0
 
-// maxScanned is how many names are quicker to compare one by one than to look up in a map.
-const maxScanned = 16
+// maxLinearSearch is the number of names up to which comparing them one by one is faster than a map lookup.
+const maxLinearSearch = 16
 
-// found is what a path led to.
-type found struct {
+// pathValue is the result of following a path.
+type pathValue struct {
 	value bson.RawValue
-	// ahead counts the steps that were not taken, because value is an array and the next is no index.
-	ahead int
+	// stepsLeft counts the steps that were not followed, because value is an array and the next step is not an index.
+	stepsLeft int
 }
 
-// finder finds the values at many paths in one pass. It is a tree of their steps, each with a slot.
+// finder finds the values at many paths in one pass over a document. It is a tree of the paths' steps, and each node
+// has a slot in the results.
 type finder struct {
 	root  node
-	slots int // besides the root's, which is 0
+	slots int // the number of slots besides the root's, which is slot 0
 }
 
 type node struct {
-	step
-	slot   int
-	inner  []*node
-	byName map[string]*node
+	step     step
+	slot     int
+	children []*node
+	byName   map[string]*node
 }
 
-// add returns the slot that find fills for p.
+// add registers a path, and returns the slot in which find will put its value.
 func (f *finder) add(p path) int {
 	at := &f.root
 	for _, s := range p {
@@ -43,37 +44,37 @@ func (f *finder) add(p path) int {
 			if at.byName == nil {
 				at.byName = map[string]*node{}
 			}
-			at.inner, at.byName[s.name] = append(at.inner, next), next
+			at.children, at.byName[s.name] = append(at.children, next), next
 		}
 		at = next
 	}
 	return at.slot
 }
 
-func (f *finder) find(slots []found, v bson.RawValue) error {
+func (f *finder) find(slots []pathValue, v bson.RawValue) error {
 	clear(slots[:f.slots+1])
 	return f.root.find(slots, v)
 }
 
-func (n *node) find(slots []found, v bson.RawValue) error {
+func (n *node) find(slots []pathValue, v bson.RawValue) error {
 	slots[n.slot].value = v
-	if len(n.inner) == 0 || !nests(v) {
+	if len(n.children) == 0 || !isContainer(v) {
 		return nil
 	}
-	wanted := len(n.inner)
+	wanted := len(n.children)
 	if v.Type == bson.TypeArray {
-		for _, inner := range n.inner {
-			if !inner.index {
-				inner.stop(slots, v, 1)
+		for _, child := range n.children {
+			if !child.step.isIndex {
+				child.stopAtArray(slots, v, 1)
 				wanted--
 			}
 		}
 	}
 	c := bsonjson.Open(v.Value)
 	for wanted > 0 && c.Next() {
-		// Of two fields with one name the first counts, as in a MongoDB query.
-		if inner := n.next(c.Name); inner != nil && slots[inner.slot].value.Type == missing {
-			if err := inner.find(slots, c.Value); err != nil {
+		// If two fields have the same name, the first one counts, as in a MongoDB query.
+		if child := n.child(c.Name); child != nil && slots[child.slot].value.Type == missing {
+			if err := child.find(slots, c.Value); err != nil {
 				return err
 			}
 			wanted--
@@ -82,34 +83,34 @@ func (n *node) find(slots []found, v bson.RawValue) error {
 	return c.Err
 }
 
-func (n *node) next(name []byte) *node {
-	if len(n.inner) > maxScanned {
+func (n *node) child(name []byte) *node {
+	if len(n.children) > maxLinearSearch {
 		return n.byName[string(name)]
 	}
-	for _, inner := range n.inner {
-		if inner.name == string(name) {
-			return inner
+	for _, child := range n.children {
+		if child.step.name == string(name) {
+			return child
 		}
 	}
 	return nil
 }
 
-// stop gives an array to every path that goes on through it.
-func (n *node) stop(slots []found, array bson.RawValue, ahead int) {
-	slots[n.slot] = found{array, ahead}
-	for _, inner := range n.inner {
-		inner.stop(slots, array, ahead+1)
+// stopAtArray records the array as the result of every path that continues through it.
+func (n *node) stopAtArray(slots []pathValue, array bson.RawValue, stepsLeft int) {
+	slots[n.slot] = pathValue{array, stepsLeft}
+	for _, child := range n.children {
+		child.stopAtArray(slots, array, stepsLeft+1)
 	}
 }
 
-// follow is find for one path.
-func follow(v bson.RawValue, p path) (found, error) {
+// follow returns the value at a single path.
+func follow(v bson.RawValue, p path) (pathValue, error) {
 	for i, s := range p {
 		switch {
-		case !nests(v):
-			return found{}, nil
-		case v.Type == bson.TypeArray && !s.index:
-			return found{v, len(p) - i}, nil
+		case !isContainer(v):
+			return pathValue{}, nil
+		case v.Type == bson.TypeArray && !s.isIndex:
+			return pathValue{v, len(p) - i}, nil
 		}
 		c := bsonjson.Open(v.Value)
 		for v = (bson.RawValue{}); v.Type == missing && c.Next(); {
@@ -118,13 +119,13 @@ func follow(v bson.RawValue, p path) (found, error) {
 			}
 		}
 		if c.Err != nil {
-			return found{}, c.Err
+			return pathValue{}, c.Err
 		}
 	}
-	return found{value: v}, nil
+	return pathValue{value: v}, nil
 }
 
-func nests(v bson.RawValue) bool {
+func isContainer(v bson.RawValue) bool {
 	return v.Type == bson.TypeEmbeddedDocument || v.Type == bson.TypeArray
 }
 

@@ -12,14 +12,14 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// defaultFingerprint is the Fingerprint of the zero Spec, and of any that says the same.
+// defaultFingerprint is the Fingerprint of the zero Spec, and of any equivalent Spec.
 const defaultFingerprint = "default"
 
 const fingerprintBytes = 8
 
-// digest hashes a sorted line for each thing that differs from the default. These lines can never
-// change. A new setting adds a line when it is used.
-func (m *Mapping) digest(spec mapping.Spec, mode mapping.JSONMode) string {
+// computeFingerprint hashes a sorted list of lines, one for each setting that differs from the default. The text of
+// these lines must never change. A new setting must add a line only when it is used.
+func (m *Mapping) computeFingerprint(spec mapping.Spec, mode mapping.JSONMode) string {
 	var lines []string
 	if m.id != mapping.IDAny {
 		lines = append(lines, "id "+string(m.id))
@@ -30,14 +30,15 @@ func (m *Mapping) digest(spec mapping.Spec, mode mapping.JSONMode) string {
 	}
 	var hasJSON bool
 	keyed := slices.ContainsFunc(m.masked, func(p maskedPath) bool { return p.keyed })
-	for i, t := range m.plans() {
+	for i, t := range m.compiledTables() {
 		for _, c := range t.columns {
 			hasJSON = hasJSON || c.element.name == mapping.TypeJSONB
 			if i > 0 || len(t.columns) > 1 || c.name != "doc" || len(c.path) > 0 {
 				lines = append(lines, fmt.Sprintf("column %x %x %x %x %x %s %t",
 					m.tables[i].Schema, t.name, t.array.String(), c.name, c.path.String(), c.typ, c.masked))
 			}
-			// Without a keyed mask beside it, the lack of a key's line says that a mask is plain.
+			// An unkeyed mask needs a line only beside a keyed one. Otherwise the absence of the "key" line identifies
+			// it.
 			if keyed && c.masked && !c.keyed {
 				lines = append(lines, fmt.Sprintf("unkeyed %x %x %x", m.tables[i].Schema, t.name, c.name))
 			}
@@ -48,7 +49,7 @@ func (m *Mapping) digest(spec mapping.Spec, mode mapping.JSONMode) string {
 	}
 	if keyed {
 		mac := hmac.New(sha256.New, spec.MaskKey)
-		mac.Write([]byte("\x00fingerprint")) // no masked text holds a NUL
+		mac.Write([]byte("\x00fingerprint")) // masked text never contains a NUL, so this differs from every digest
 		lines = append(lines, fmt.Sprintf("key %x", mac.Sum(nil)))
 	}
 	if len(lines) == 0 {
@@ -59,5 +60,7 @@ func (m *Mapping) digest(spec mapping.Spec, mode mapping.JSONMode) string {
 	return hex.EncodeToString(sum[:fingerprintBytes])
 }
 
-// plans is in the order of Tables.
-func (m *Mapping) plans() []table { return append([]table{m.parent}, m.children...) }
+// compiledTables returns the parent and its children, in the order of Tables.
+func (m *Mapping) compiledTables() []compiledTable {
+	return append([]compiledTable{m.parent}, m.children...)
+}

@@ -9,7 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// Whatever the bytes and the path, there is an error or there are whole rows.
+// For any bytes and any path, AppendRows returns either an error or well-formed rows.
 func FuzzRows(f *testing.F) {
 	for i, c := range values {
 		if document := doc("a", c.value, "b", []any{doc("c", c.value)}); len(document) < 1000 {
@@ -40,7 +40,7 @@ func FuzzRows(f *testing.F) {
 	})
 }
 
-// A string that both we and package time take for an instant is the same instant.
+// If both the mapper and package time parse a string as a time, they must agree on the instant.
 func FuzzStrings(f *testing.F) {
 	for _, c := range values {
 		if s, ok := c.value.(string); ok && len(s) < 100 {
@@ -51,11 +51,11 @@ func FuzzStrings(f *testing.F) {
 	f.Fuzz(func(t *testing.T, s string) {
 		document := doc("v", s)
 		v := document.Lookup("v")
-		if mapper.TypeAccepts(mapping.TypeInteger, v) && !mapper.TypeAccepts(mapping.TypeDouble, v) || mapper.TypeAccepts(mapping.TypeNumeric, v) && mapper.TypeAccepts(mapping.TypeDate, v) {
+		if typeAccepts(mapping.TypeInteger, v) && !typeAccepts(mapping.TypeDouble, v) || typeAccepts(mapping.TypeNumeric, v) && typeAccepts(mapping.TypeDate, v) {
 			t.Errorf("the types disagree about %q", s)
 		}
 		rows, _, err := rowsOf(m, document)
-		if want, unread := time.Parse(time.RFC3339Nano, s); err == nil && unread == nil {
+		if want, parseErr := time.Parse(time.RFC3339Nano, s); err == nil && parseErr == nil {
 			if got := int64(binary.BigEndian.Uint64(rows[0].Data[len(rows[0].Data)-8:])) + 946684800e6; got != want.UnixMicro() {
 				t.Errorf("%q is %d, want %d", s, got, want.UnixMicro())
 			}

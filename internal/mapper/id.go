@@ -13,14 +13,15 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// maxStringID leaves room in a Postgres index entry, of 2,704 bytes, for a child's position.
+// maxStringID is the size limit of a string id. A Postgres index entry holds 2,704 bytes, and must also fit a child's
+// position.
 const maxStringID = 2600
 
 var (
 	errNoDocumentKey = errors.New("id: document_key needs each change's whole document key, and the source gave only its _id")
-	errOtherID       = errors.New("it is of another type; id: any takes them all")
-	errUnstorable    = errors.New("it holds a NUL or invalid UTF-8; id: any takes it")
-	errLongID        = fmt.Errorf("it has more than the %d bytes that an index holds; id: any takes it", maxStringID)
+	errIDType        = errors.New("it is of another type; id: any accepts every type")
+	errIDEncoding    = errors.New("it holds a NUL or invalid UTF-8; id: any accepts it")
+	errLongID        = fmt.Errorf("it has more than the %d bytes that an index holds; id: any accepts it", maxStringID)
 )
 
 func idColumnType(k mapping.IDKind) mapping.Type {
@@ -33,17 +34,8 @@ func idColumnType(k mapping.IDKind) mapping.Type {
 	return mapping.TypeText
 }
 
-// IDAccepts reports whether a table with this kind of id can hold the _id.
-func IDAccepts(k mapping.IDKind, id bson.RawValue) bool {
-	if k == "" || k == mapping.IDAny || k == mapping.IDDocumentKey {
-		return true
-	}
-	_, err := appendIDValue(k, nil, id)
-	return err == nil
-}
-
-// AppendID appends the id column as a field: an int32 length and the binary value. The key is the _id's
-// bsonjson.AppendKey. After an error the result holds what dst held, and no row can have that _id.
+// AppendID appends the id column as a COPY field: an int32 length and the binary value. key is bsonjson.AppendKey of
+// the _id. An error means that no row can have this _id, and dst is then returned unchanged.
 func (m *Mapping) AppendID(dst []byte, id bson.RawValue, key string) ([]byte, error) {
 	if m.id == mapping.IDDocumentKey {
 		if err := m.checkDocumentKey(id); err != nil {
@@ -59,17 +51,17 @@ func (m *Mapping) AppendID(dst []byte, id bson.RawValue, key string) ([]byte, er
 	}
 	if limits := m.limits.Load(); limits != nil {
 		for i := 0; i < len(limits.ids) && err == nil; i++ { // an id is never rounded, or two documents would share a row
-			_, err = limits.ids[i].fit(out[len(dst)+lengthSize:], idColumnType(m.id), id, false)
+			_, err = limits.ids[i].apply(out[len(dst)+lengthSize:], idColumnType(m.id), id, false)
 		}
 	}
 	if err != nil {
-		return dst, explain(&valueError{field: path{named("_id")}, value: id, reason: err}, fmt.Sprintf(`column "id" (%s)`, m.id), false)
+		return dst, explain(&valueError{field: path{fieldStep("_id")}, value: id, reason: err}, fmt.Sprintf(`column "id" (%s)`, m.id), false)
 	}
 	return setLength(out, len(dst)), nil
 }
 
-// checkDocumentKey keeps a masked part of the shard key out of the id column. A source refuses such a
-// collection before it gives any event, so this only backs it up.
+// checkDocumentKey returns an error if the id column would reveal a masked part of the shard key. The source rejects
+// such a collection before it delivers any event, so this check is only a second line of defence.
 func (m *Mapping) checkDocumentKey(key bson.RawValue) error {
 	if key.Type != bson.TypeEmbeddedDocument {
 		return errNoDocumentKey
@@ -85,7 +77,8 @@ func (m *Mapping) checkDocumentKey(key bson.RawValue) error {
 	return nil
 }
 
-// appendIDValue converts less than a column does: 1 and "1" are two documents, and cannot share a row.
+// appendIDValue accepts fewer types than a column's converter does, because the _ids 1 and "1" belong to two documents,
+// which must not share a row.
 func appendIDValue(k mapping.IDKind, dst []byte, id bson.RawValue) ([]byte, error) {
 	if err := bsonjson.Check(id); err != nil {
 		return nil, err
@@ -100,13 +93,13 @@ func appendIDValue(k mapping.IDKind, dst []byte, id bson.RawValue) ([]byte, erro
 		n, err := wholeNumber(buf[:], id, false)
 		return binary.BigEndian.AppendUint64(dst, uint64(n)), err
 	case k != mapping.IDString || !isString(id):
-		return nil, errOtherID
+		return nil, errIDType
 	}
 	switch s := bsonjson.StringBytes(id); {
 	case len(s) > maxStringID:
 		return nil, errLongID
 	case !bsonjson.Storable(s):
-		return nil, errUnstorable
+		return nil, errIDEncoding
 	default:
 		return append(dst, s...), nil
 	}

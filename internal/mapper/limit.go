@@ -12,8 +12,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// Limit says how an existing column holds less than its mapped type, where Postgres would change a value and
-// not refuse it. The zero Limit changes nothing.
+// Limit describes an existing column that holds less than its mapped type, such as numeric(10, 2), and in which
+// Postgres would silently round or truncate a value. The zero Limit means that there is no such limit.
 type Limit struct {
 	Kind LimitKind
 	Size int
@@ -30,26 +30,27 @@ const (
 	LimitDecimals LimitKind = iota + 1
 	// LimitSecondDigits is the precision of timestamptz(p).
 	LimitSecondDigits
-	// LimitCharacters is the length of varchar(n). Postgres cuts spaces beyond it, and refuses anything else.
+	// LimitCharacters is the length of varchar(n). Postgres drops spaces beyond it, and rejects other characters.
 	LimitCharacters
 	// LimitPadded is char(n), which cannot tell spaces at a value's end from its own padding. It has no Size.
 	LimitPadded
-	// LimitBytes is the size of name and of "char", which cut whatever is beyond it.
+	// LimitBytes is the size of the types name and "char", which truncate longer values.
 	LimitBytes
 )
 
-// limits are a Mapping's. Only a Limit that is not zero has an entry.
+// limits holds the non-zero Limits of a Mapping.
 type limits struct {
-	ids     []Limit  // of id and of each parent_id
-	columns []*Limit // by column.number
+	ids     []Limit  // the limits of id and of each parent_id
+	columns []*Limit // indexed by column.number
 }
 
-// SetLimits says what the existing tables hold: a Limit for each column of each of Tables. From then on, a value that
-// its column would change is refused, unless the column has Round. It may be called while rows are being made.
+// SetLimits sets the limits of the existing tables, given a Limit for each column of each of Tables. From then on, a
+// value that Postgres would change is an error, unless its column has Round. SetLimits may be called concurrently with
+// AppendRows.
 func (m *Mapping) SetLimits(tables [][]Limit) {
 	found := &limits{columns: make([]*Limit, m.columnCount)}
 	limited := false
-	for i, t := range m.plans() {
+	for i, t := range m.compiledTables() {
 		if id := tables[i][0]; id.Kind != 0 {
 			found.ids, limited = append(found.ids, id), true
 		}
@@ -66,29 +67,29 @@ func (m *Mapping) SetLimits(tables [][]Limit) {
 	m.limits.Store(found)
 }
 
-// roundable is the reason for a refusal that Column.Round would lift.
-type roundable struct{ error }
+// roundableError marks a conversion error that Column.Round would prevent.
+type roundableError struct{ error }
 
-// withRoundAdvice adds the way on to the reason why a column refused a value.
+// withRoundAdvice adds the remedy to a roundableError, and returns other errors unchanged.
 func withRoundAdvice(reason error) error {
-	if _, ok := errors.AsType[roundable](reason); ok {
+	if _, ok := errors.AsType[roundableError](reason); ok {
 		return fmt.Errorf("%w; round: true on the column allows rounding", reason)
 	}
 	return reason
 }
 
-// fit is given a value of type t in Postgres's binary form, and the BSON that it was made from. It returns the value
-// to write, which with round may be a shorter part of the same bytes. Postgres does the rounding of numbers and
-// times, and does the same when it compares them.
-func (l *Limit) fit(value []byte, t mapping.Type, from bson.RawValue, round bool) ([]byte, error) {
+// apply checks a value against the limit. value has the type t and Postgres's binary format, and was converted from
+// the BSON value from. apply returns the bytes to write, which may be a prefix of value if round is set. It lets
+// Postgres round numbers and times, because Postgres rounds them in the same way when it compares them.
+func (l *Limit) apply(value []byte, t mapping.Type, from bson.RawValue, round bool) ([]byte, error) {
 	switch l.Kind {
 	case LimitDecimals:
-		if !round && (t == mapping.TypeNumeric || t == mapping.TypeInteger || t == mapping.TypeBigint) && lastDigit(value, t, from) < -l.Size {
-			return nil, l.rounds()
+		if !round && (t == mapping.TypeNumeric || t == mapping.TypeInteger || t == mapping.TypeBigint) && lastDigitExponent(value, t, from) < -l.Size {
+			return nil, l.roundingError()
 		}
 	case LimitSecondDigits:
 		if !round && t == mapping.TypeTimestamptz && trailingZeros(int64(binary.BigEndian.Uint64(value))) < microDigits-l.Size {
-			return nil, l.rounds()
+			return nil, l.roundingError()
 		}
 	case LimitCharacters, LimitPadded:
 		if t != mapping.TypeText && t != mapping.TypeID {
@@ -96,22 +97,23 @@ func (l *Limit) fit(value []byte, t mapping.Type, from bson.RawValue, round bool
 		}
 		kept := l.withoutLostSpaces(value)
 		if len(kept) < len(value) && !round {
-			return nil, roundable{fmt.Errorf("the table has it as %s, which would drop spaces from its end", l.Declared)}
+			return nil, roundableError{fmt.Errorf("the column's type in the table is %s, which would drop spaces from its end", l.Declared)}
 		}
 		return kept, nil
 	case LimitBytes:
 		if len(value) > l.Size {
-			return nil, fmt.Errorf("the table has it as %s, which would cut it", l.Declared)
+			return nil, fmt.Errorf("the column's type in the table is %s, which would cut it", l.Declared)
 		}
 	}
 	return value, nil
 }
 
-func (l *Limit) rounds() error {
-	return roundable{fmt.Errorf("the table has it as %s, which would round it", l.Declared)}
+func (l *Limit) roundingError() error {
+	return roundableError{fmt.Errorf("the column's type in the table is %s, which would round it", l.Declared)}
 }
 
-// withoutLostSpaces returns text as the column would keep it. What is too long even so is left for Postgres to refuse.
+// withoutLostSpaces returns text without the trailing spaces that the column would drop. Text that is too long even
+// without them is returned unchanged, and Postgres rejects it.
 func (l *Limit) withoutLostSpaces(text []byte) []byte {
 	trimmed := bytes.TrimRight(text, " ")
 	if l.Kind == LimitPadded || len(trimmed) == len(text) {
@@ -124,8 +126,8 @@ func (l *Limit) withoutLostSpaces(text []byte) []byte {
 	return text[:min(len(text), len(trimmed)+room)]
 }
 
-// lastDigit returns the power of ten of a number's last digit that is not zero.
-func lastDigit(value []byte, t mapping.Type, from bson.RawValue) int {
+// lastDigitExponent returns the power of ten of a number's last non-zero digit.
+func lastDigitExponent(value []byte, t mapping.Type, from bson.RawValue) int {
 	switch t {
 	case mapping.TypeInteger:
 		return trailingZeros(int64(int32(binary.BigEndian.Uint32(value))))

@@ -13,19 +13,19 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// Masking rewrites the document before any column reads it, so no column, child or error can show a
-// masked value, however it comes by it.
+// Masking replaces values in a copy of the document before any column reads it. So no column, child table or error
+// message can reveal a masked value, whichever path it uses to reach it.
 
-// maskedPath leads to masked values.
+// maskedPath is the path of a masked value.
 type maskedPath struct {
 	path  path
 	keyed bool
 }
 
-// addMasks collects the masked paths, and refuses the columns that could not take a digest.
+// addMasks collects the masked paths, and rejects any column that would read a digest and cannot hold one.
 func (m *Mapping) addMasks(spec mapping.Spec) error {
-	plans := m.plans()
-	for i, t := range plans {
+	tables := m.compiledTables()
+	for i, t := range tables {
 		for j, c := range t.columns {
 			if !c.masked {
 				continue
@@ -40,55 +40,57 @@ func (m *Mapping) addMasks(spec mapping.Spec) error {
 			}
 		}
 	}
-	var keyless error
-	for i, t := range plans {
+	var missingKey error
+	for i, t := range tables {
 		for j, c := range t.columns {
 			for _, mask := range m.masked {
-				switch reached, inside := reaches(t.fromRoot(c.path), mask.path); {
+				switch reached, inside := reachesMask(t.fromRoot(c.path), mask.path); {
 				case inside:
-					return specError(spec, i-1, j, "path", fmt.Errorf("it lies inside %s, which is masked", mask.path))
+					return specError(spec, i-1, j, "path", fmt.Errorf("its path is inside %s, which is masked", mask.path))
 				case reached && c.element.name != mapping.TypeText && c.element.name != mapping.TypeJSONB:
 					return specError(spec, i-1, j, "type", fmt.Errorf("%s is masked, and %s cannot hold its digest; use text", mask.path, c.typ))
 				case reached && c.masked && c.keyed != mask.keyed:
-					return specError(spec, i-1, j, "mask", fmt.Errorf("%s has both masks, and its plain digest would undo the keyed one; choose one of them", mask.path))
+					return specError(spec, i-1, j, "mask", fmt.Errorf("%s has both masks, and its plain digest would defeat the keyed one; expected only one of them", mask.path))
 				}
 			}
-			if c.keyed && len(spec.MaskKey) == 0 && keyless == nil {
-				keyless = specError(spec, i-1, j, "mask", ErrNoMaskKey)
+			if c.keyed && len(spec.MaskKey) == 0 && missingKey == nil {
+				missingKey = specError(spec, i-1, j, "mask", ErrNoMaskKey)
 			}
 		}
 	}
-	return keyless
+	return missingKey
 }
 
-func (t *table) fromRoot(p path) path {
+// fromRoot turns the path of one of the table's columns into a path from the document's root.
+func (t *compiledTable) fromRoot(p path) path {
 	if t.array == nil {
 		return p
 	}
-	return slices.Concat(t.array, path{{each: true}}, p)
+	return slices.Concat(t.array, path{{eachElement: true}}, p)
 }
 
-// reaches reports whether p leads to the masked values, and whether it goes on to a field inside one.
-func reaches(p, mask path) (reached, inside bool) {
+// reachesMask reports whether p leads to the values at mask, and whether it continues to a field inside one.
+func reachesMask(p, mask path) (reached, inside bool) {
 	for _, s := range p {
-		element := s.index || s.each
-		if !element && len(mask) > 0 && mask[0].each {
+		element := s.isIndex || s.eachElement
+		if !element && len(mask) > 0 && mask[0].eachElement {
 			mask = mask[1:] // a column of an array type goes through the child's array
 		}
 		switch {
 		case len(mask) == 0:
 			inside = inside || !element
-		case s == mask[0], element && mask[0].each, s.each && mask[0].index:
+		case s == mask[0], element && mask[0].eachElement, s.eachElement && mask[0].isIndex:
 			mask = mask[1:]
-		case !element || mask[0].index:
+		case !element || mask[0].isIndex:
 			return false, false
 		}
 	}
-	return len(mask) == 0 || len(mask) == 1 && mask[0].each, inside
+	return len(mask) == 0 || len(mask) == 1 && mask[0].eachElement, inside
 }
 
-// redact returns a copy of doc with a digest for each value at a masked path. It lasts until reset.
-func (w *writer) redact(doc []byte, masked []maskedPath) ([]byte, error) {
+// redact returns a copy of doc in which each value at a masked path is replaced by its digest. The copy is valid until
+// the next call.
+func (w *rowWriter) redact(doc []byte, masked []maskedPath) ([]byte, error) {
 	w.paths = append(w.paths[:0], masked...)
 	out, err := w.redactElements(w.redacted[:0], bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}, 0, 1)
 	if err == nil {
@@ -97,8 +99,8 @@ func (w *writer) redact(doc []byte, masked []maskedPath) ([]byte, error) {
 	return out, err
 }
 
-// redactElements copies a document or an array, to which the paths in w.paths[from:] apply.
-func (w *writer) redactElements(dst []byte, v bson.RawValue, from, depth int) ([]byte, error) {
+// redactElements is redact for one document or array, to which the paths in w.paths[from:] apply.
+func (w *rowWriter) redactElements(dst []byte, v bson.RawValue, from, depth int) ([]byte, error) {
 	if depth > bsonjson.MaxDepth {
 		return nil, fmt.Errorf("BSON nested more than %d levels deep", bsonjson.MaxDepth)
 	}
@@ -109,9 +111,9 @@ func (w *writer) redactElements(dst []byte, v bson.RawValue, from, depth int) ([
 		w.paths = w.paths[:end]
 		var ended, keyed bool
 		for _, p := range w.paths[from:end] {
-			if rest, ok := advance(p.path, c.Name, v.Type == bson.TypeArray); ok {
-				if len(rest) > 0 && rest[0].each && c.Value.Type != bson.TypeArray {
-					rest = rest[1:] // the child will refuse it, unless a column's error shows it first
+			if rest, ok := remainingPath(p.path, c.Name, v.Type == bson.TypeArray); ok {
+				if len(rest) > 0 && rest[0].eachElement && c.Value.Type != bson.TypeArray {
+					rest = rest[1:] // the child table will reject this value, but a column's error could show it first
 				}
 				w.paths = append(w.paths, maskedPath{rest, p.keyed})
 				if len(rest) == 0 {
@@ -126,13 +128,13 @@ func (w *writer) redactElements(dst []byte, v bson.RawValue, from, depth int) ([
 		case ended && c.Value.Type != bson.TypeArray && c.Value.Type != bson.TypeNull:
 			dst[typeAt] = byte(bson.TypeString)
 			dst, err = w.appendDigest(dst, c.Value, keyed)
-		case len(w.paths) > end && nests(c.Value):
+		case len(w.paths) > end && isContainer(c.Value):
 			dst, err = w.redactElements(dst, c.Value, end, depth+1)
 		default:
 			dst = append(dst, c.Value.Value...)
 		}
 		if err != nil {
-			return nil, within(err, named(string(c.Name)))
+			return nil, prependPath(err, fieldStep(string(c.Name)))
 		}
 	}
 	dst = append(dst, 0)
@@ -140,25 +142,25 @@ func (w *writer) redactElements(dst []byte, v bson.RawValue, from, depth int) ([
 	return dst, c.Err
 }
 
-// advance returns what is left of p inside the element with that name, if p applies there.
-func advance(p path, name []byte, inArray bool) (rest path, applies bool) {
+// remainingPath returns the part of p that applies inside the element with the given name, if any does.
+func remainingPath(p path, name []byte, inArray bool) (rest path, applies bool) {
 	switch {
 	case len(p) == 0: // a masked array
 		return p, true
-	case p[0].each:
+	case p[0].eachElement:
 		return p[1:], true
-	case inArray && !p[0].index:
+	case inArray && !p[0].isIndex:
 		return p, true
 	}
 	return p[1:], p[0].name == string(name)
 }
 
-// appendDigest appends a BSON string.
-func (w *writer) appendDigest(dst []byte, v bson.RawValue, keyed bool) ([]byte, error) {
+// appendDigest appends the hex digest of v's text as a BSON string.
+func (w *rowWriter) appendDigest(dst []byte, v bson.RawValue, keyed bool) ([]byte, error) {
 	start := len(dst)
 	dst, _, ok := bsonjson.AppendText(dst, v)
 	if !ok {
-		return nil, &valueError{value: v, hidden: true, reason: errNoText}
+		return nil, &valueError{value: v, masked: true, reason: errNotText}
 	}
 	hash := w.plainHash
 	if keyed {
@@ -169,4 +171,29 @@ func (w *writer) appendDigest(dst []byte, v bson.RawValue, keyed bool) ([]byte, 
 	sum := hash.Sum(w.digits[:0])
 	dst = binary.LittleEndian.AppendUint32(dst[:start], uint32(hex.EncodedLen(len(sum))+1))
 	return append(hex.AppendEncode(dst, sum), 0), nil
+}
+
+// MaskedColumns returns, for each of Tables, the names of the columns that hold a masked value, or a document or an
+// array that may contain one.
+func (m *Mapping) MaskedColumns() [][]string {
+	tables := m.compiledTables()
+	names := make([][]string, len(tables))
+	for i, t := range tables {
+		for _, c := range t.columns {
+			if slices.ContainsFunc(m.masked, func(mask maskedPath) bool { return mayContainMasked(t.fromRoot(c.path), mask.path) }) {
+				names[i] = append(names[i], c.name)
+			}
+		}
+	}
+	return names
+}
+
+// mayContainMasked reports whether p leads to the values at mask, or to a document or an array that contains them.
+func mayContainMasked(p, mask path) bool {
+	for steps := range len(mask) + 1 {
+		if reached, inside := reachesMask(p, mask[:steps]); reached && !inside && (steps > 0 || len(p) == 0) {
+			return true
+		}
+	}
+	return false
 }

@@ -45,24 +45,24 @@ func (r *reader) masks(t *testing.T) {
 		"1|5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843")
 }
 
-// shuffler draws mappings and documents from so few names that they overlap in every way.
-type shuffler struct {
-	*rand.Rand
+// randomMappings generates mappings and documents from so few field names that their paths overlap in every way.
+type randomMappings struct {
+	random *rand.Rand
 	leaves int
 }
 
-func (s *shuffler) pick(from ...string) string { return from[s.IntN(len(from))] }
+func (s *randomMappings) pick(from ...string) string { return from[s.random.IntN(len(from))] }
 
-func (s *shuffler) path() string {
-	return strings.Join([]string{s.pick("a", "b"), s.pick("a", "b", "0"), s.pick("a", "1")}[:1+s.IntN(3)], ".")
+func (s *randomMappings) path() string {
+	return strings.Join([]string{s.pick("a", "b"), s.pick("a", "b", "0"), s.pick("a", "1")}[:1+s.random.IntN(3)], ".")
 }
 
-func (s *shuffler) column(name string, types ...string) mapping.Column {
+func (s *randomMappings) column(name string, types ...string) mapping.Column {
 	return mapping.Column{Name: name, Path: s.pick(s.path(), s.path(), s.path(), "."), Type: mapping.Type(s.pick(types...))}
 }
 
-func (s *shuffler) value(depth int) any {
-	switch kind := s.IntN(5); {
+func (s *randomMappings) value(depth int) any {
+	switch kind := s.random.IntN(5); {
 	case depth > 0 && kind < 2:
 		return doc("a", s.value(depth-1), "b", s.value(depth-1))
 	case depth > 0 && kind == 2:
@@ -72,7 +72,7 @@ func (s *shuffler) value(depth int) any {
 	return fmt.Sprintf("<%d>", s.leaves)
 }
 
-func everything(m *mapper.Mapping, document bson.Raw) (text []byte, refused bool) {
+func rowsOrError(m *mapper.Mapping, document bson.Raw) (text []byte, rejected bool) {
 	rows, _, err := rowsOf(m, document)
 	if err != nil {
 		return []byte(err.Error()), true
@@ -83,9 +83,9 @@ func everything(m *mapper.Mapping, document bson.Raw) (text []byte, refused bool
 	return text, false
 }
 
-// What a column shows without its mask must, with the mask, be in no row and no error.
+// Any value that a column shows without its mask must, once the column is masked, appear in no row and in no error.
 func TestAMaskedValueAppearsNowhere(t *testing.T) {
-	s := &shuffler{Rand: rand.New(rand.NewPCG(1, 0))}
+	s := &randomMappings{random: rand.New(rand.NewPCG(1, 0))}
 	types := []string{"text", "text[]", "jsonb", "jsonb", "jsonb[]", "id", "integer"}
 	var checked int
 	for range 30000 {
@@ -93,21 +93,21 @@ func TestAMaskedValueAppearsNowhere(t *testing.T) {
 		masked, array := open, s.path()
 		masked.Mask = mapping.MaskUnkeyedSHA256
 		alone, spec := mapping.Spec{Columns: []mapping.Column{open}}, mapping.Spec{Columns: []mapping.Column{s.column("c", types...), masked}}
-		if s.IntN(2) == 0 {
+		if s.random.IntN(2) == 0 {
 			alone = mapping.Spec{Columns: columns("x text"), Children: []mapping.Child{{Table: "t", Path: array, Columns: alone.Columns}}}
 			spec = mapping.Spec{Columns: spec.Columns[:1], Children: []mapping.Child{{Table: "t", Path: array, Columns: spec.Columns[1:]}}}
 		}
-		if s.IntN(2) == 0 {
+		if s.random.IntN(2) == 0 {
 			spec.Children = slices.Insert(spec.Children, 0, mapping.Child{Table: "u", Path: s.path(), Columns: []mapping.Column{s.column("c", types...)}})
 		}
 		m, err := mapper.Compile(spec)
 		if err != nil {
 			continue
 		}
-		secrets, refused := everything(must(mapper.Compile(alone)), document)
-		shown, _ := everything(m, document)
+		secrets, rejected := rowsOrError(must(mapper.Compile(alone)), document)
+		shown, _ := rowsOrError(m, document)
 		for ; s.leaves > 0; s.leaves-- {
-			if leaf := fmt.Appendf(nil, "<%d>", s.leaves); !refused && bytes.Contains(secrets, leaf) {
+			if leaf := fmt.Appendf(nil, "<%d>", s.leaves); !rejected && bytes.Contains(secrets, leaf) {
 				checked++
 				if bytes.Contains(shown, leaf) {
 					t.Fatalf("%+v shows %s of %s in %q", spec, leaf, document, shown)

@@ -43,10 +43,10 @@ func TestOneValueCannotHaveBothMasks(t *testing.T) {
 
 func TestAMaskedShardKeyNeverBecomesAnID(t *testing.T) {
 	m := must(mapper.Compile(mapping.Spec{ID: mapping.IDDocumentKey, Columns: columns("zip text address.zip unkeyed_sha256")}))
-	for field, refused := range map[string]bool{"address.zip": true, "address": true, "address.city": false} {
+	for field, rejected := range map[string]bool{"address.zip": true, "address": true, "address.city": false} {
 		key := bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc(field, "SECRET", "_id", 1)}
 		id, err := m.AppendID(nil, key, "SECRET")
-		if (err != nil) != refused || refused && strings.Contains(string(id)+err.Error(), "SECRET") {
+		if (err != nil) != rejected || rejected && strings.Contains(string(id)+err.Error(), "SECRET") {
 			t.Errorf("the shard key %s gave %q, %v", field, id, err)
 		}
 	}

@@ -6,23 +6,23 @@ import (
 	"strings"
 )
 
-// maxPathSteps is as deep as MongoDB documents go.
+// maxPathSteps is MongoDB's limit on the nesting of documents.
 const maxPathSteps = 100
 
-// path leads from a document or an element to a value. An empty one leads to the whole.
+// path leads from a document or an array element to a value. An empty path means the document or element itself.
 type path []step
 
 type step struct {
-	name  string
-	index bool // the name is a number, which in an array picks an element
-	each  bool // it stands for a child's elements, and has no name
+	name        string
+	isIndex     bool // whether the name is a number, which selects an element in an array
+	eachElement bool // whether the step stands for every element of a child's array; it then has no name
 }
 
-func named(name string) step {
-	return step{name: name, index: name != "" && strings.Trim(name, "0123456789") == "" && (name == "0" || name[0] != '0')}
+func fieldStep(name string) step {
+	return step{name: name, isIndex: name != "" && strings.Trim(name, "0123456789") == "" && (name == "0" || name[0] != '0')}
 }
 
-// CheckPath reports what is wrong with a Column's or a Child's Path.
+// CheckPath returns an error if the Path of a Column or a Child is not valid.
 func CheckPath(text string) error {
 	_, err := parsePath(text, "")
 	return err
@@ -33,14 +33,15 @@ var pathEscaper = strings.NewReplacer(`\`, `\\`, `.`, `\.`)
 // FieldPath returns the Path of the field with exactly this name, which must not be empty.
 func FieldPath(name string) string { return pathEscaper.Replace(name) }
 
-func parsePath(text, otherwise string) (path, error) {
+// parsePath parses a dotted path. Empty text means the field called defaultField.
+func parsePath(text, defaultField string) (path, error) {
 	switch {
 	case text == "":
-		return path{named(otherwise)}, nil
+		return path{fieldStep(defaultField)}, nil
 	case text == ".":
 		return nil, nil
 	case strings.ContainsRune(text, 0):
-		return nil, errors.New("the path holds a NUL, which no field name does")
+		return nil, errors.New("the path contains a NUL, which a field name cannot contain")
 	}
 	var steps path
 	var name []byte
@@ -50,7 +51,7 @@ func parsePath(text, otherwise string) (path, error) {
 			if len(name) == 0 {
 				return nil, fmt.Errorf("the path %q has an empty part", text)
 			}
-			steps, name = append(steps, named(string(name))), name[:0]
+			steps, name = append(steps, fieldStep(string(name))), name[:0]
 			continue
 		case text[i] == '\\':
 			i++
@@ -72,7 +73,7 @@ func (p path) String() string {
 	}
 	var names []string
 	for _, s := range p {
-		if !s.each {
+		if !s.eachElement {
 			names = append(names, FieldPath(s.name))
 		}
 	}

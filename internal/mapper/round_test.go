@@ -38,20 +38,20 @@ func (r *reader) rounding(t *testing.T) {
 		spec.Columns[0].Round = false
 		r.want(t, spec, doc("v", c.value), "!round: true")
 	}
-	// One column's round does not reach the next.
+	// Round on one column must not affect the next column.
 	r.want(t, mapping.Spec{Columns: []mapping.Column{{Name: "a", Type: "integer", Round: true}, {Name: "b", Type: "integer"}}},
 		doc("a", 0.5, "b", 0.5), `!field "b"`)
 }
 
-func TestRoundIsNoChangeOfMapping(t *testing.T) {
-	rounded := full()
+func TestRoundDoesNotChangeTheFingerprint(t *testing.T) {
+	rounded := fullSpec()
 	rounded.Columns[0].Round = true
-	if fingerprint(rounded) != fingerprint(full()) {
+	if fingerprint(rounded) != fingerprint(fullSpec()) {
 		t.Error("round: true changed the fingerprint")
 	}
 }
 
-func TestRoundIsRefusedWhereItWouldDoNothing(t *testing.T) {
+func TestRoundIsRejectedOnATypeThatCannotBeRounded(t *testing.T) {
 	for _, typ := range []mapping.Type{"jsonb", "date", "id", "boolean[]"} {
 		if _, err := mapper.Compile(mapping.Spec{Columns: []mapping.Column{{Name: "v", Type: typ, Round: true}}}); err == nil {
 			t.Errorf("%s took round", typ)

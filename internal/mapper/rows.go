@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"hash"
-	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -19,41 +18,42 @@ const (
 	lengthSize = 4
 	nullLength = 1<<32 - 1
 
-	// Where an array's header has its flag for NULLs and its length, and where it ends without dimensions.
+	// These are the offsets of the has-NULLs flag and of the length in an array's header, and the size of an empty
+	// array.
 	arrayNullsAt, arrayLengthAt, emptyArraySize = 4, 12, 12
 )
 
 var (
-	errNoArray    = errors.New("it is not an array")
-	errArrayAhead = errors.New("the path goes on through this array; pick an element by its number, or use an array type or a child table")
-	errSecondList = errors.New("the path goes on through this array, and can go through only one")
-	errNoFields   = errors.New("it has no fields; a column with path: . holds such an element")
+	errNotArray    = errors.New("it is not an array")
+	errArrayInPath = errors.New("the path continues through this array; select an element by its number, or use an array type or a child table")
+	errSecondArray = errors.New("the path continues through this array, and a path can pass through only one")
+	errNoFields    = errors.New("it has no fields; use a column with path: . for such an element")
 )
 
-// writer is the space that one call of AppendRows works in.
-type writer struct {
+// rowWriter holds the state and the scratch space of one call of AppendRows. A Mapping reuses them through a pool.
+type rowWriter struct {
 	mode          bsonjson.Mode
 	replaced      int
-	before        []Rows
-	parent, child []found
-	digits        [64]byte // a number's, or a digest
+	rowsBefore    []Rows
+	parent, child []pathValue
+	digits        [64]byte // scratch space for a number's digits or a digest
 
 	limits *limits
-	round  bool // of the column that is being written
+	round  bool // the Round setting of the column that is being written
 
 	plainHash, keyedHash hash.Hash
 	redacted             []byte
-	paths                []maskedPath // a stack, with what is left of the masked paths at each level
+	paths                []maskedPath // a stack that holds the remaining masked paths at each level of nesting
 }
 
-func (m *Mapping) newWriter(mode bsonjson.Mode, key []byte) *writer {
+func (m *Mapping) newWriter(mode bsonjson.Mode, key []byte) *rowWriter {
 	var childSlots int
 	for _, t := range m.children {
 		childSlots = max(childSlots, t.fields.slots+1)
 	}
-	w := &writer{
-		mode: mode, before: make([]Rows, len(m.tables)), plainHash: sha256.New(),
-		parent: make([]found, m.parent.fields.slots+1), child: make([]found, childSlots),
+	w := &rowWriter{
+		mode: mode, rowsBefore: make([]Rows, len(m.tables)), plainHash: sha256.New(),
+		parent: make([]pathValue, m.parent.fields.slots+1), child: make([]pathValue, childSlots),
 	}
 	if len(key) > 0 {
 		w.keyedHash = hmac.New(sha256.New, key)
@@ -61,19 +61,19 @@ func (m *Mapping) newWriter(mode bsonjson.Mode, key []byte) *writer {
 	return w
 }
 
-// reset lets go of the caller's memory.
-func (w *writer) reset() {
+// reset drops the references to the caller's memory.
+func (w *rowWriter) reset() {
 	w.replaced = 0
-	clear(w.before)
+	clear(w.rowsBefore)
 	clear(w.parent)
 	clear(w.child)
 }
 
-func (m *Mapping) write(w *writer, rows []Rows, id, doc []byte) (err error) {
-	if m.masks() {
+func (m *Mapping) writeRows(w *rowWriter, rows []Rows, id, doc []byte) (err error) {
+	if len(m.masked) > 0 {
 		doc, err = w.redact(doc, m.masked)
 		if err != nil {
-			return m.explainMask(err)
+			return m.explainMaskError(err)
 		}
 	}
 	if err := m.parent.fields.find(w.parent, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}); err != nil {
@@ -82,7 +82,7 @@ func (m *Mapping) write(w *writer, rows []Rows, id, doc []byte) (err error) {
 	data := append(binary.BigEndian.AppendUint16(rows[0].Data, uint16(1+len(m.parent.columns))), id...)
 	for i := range m.parent.columns {
 		c := &m.parent.columns[i]
-		data, err = w.column(data, c, &w.parent[c.slot])
+		data, err = w.appendColumn(data, c, &w.parent[c.slot])
 		if err != nil {
 			return explain(err, m.parent.describe(c), c.masked)
 		}
@@ -96,25 +96,25 @@ func (m *Mapping) write(w *writer, rows []Rows, id, doc []byte) (err error) {
 	return nil
 }
 
-func (m *Mapping) writeChild(w *writer, rows *Rows, t *table, id []byte) (err error) {
-	// What has the wrong shape for a child may be a value that its masks were meant for.
-	refuse := func(field path, v bson.RawValue, reason error) error {
-		return explain(&valueError{field: field, value: v, reason: reason}, fmt.Sprintf("the child table %q", t.name), m.masks())
+func (m *Mapping) writeChild(w *rowWriter, rows *Rows, t *compiledTable, id []byte) (err error) {
+	// A value of the wrong shape may be one that a mask was meant for, so it is not shown if the mapping has masks.
+	reject := func(field path, v bson.RawValue, reason error) error {
+		return explain(&valueError{field: field, value: v, reason: reason}, fmt.Sprintf("the child table %q", t.name), len(m.masked) > 0)
 	}
 	array := w.parent[t.arraySlot]
 	switch {
 	case isNull(array.value):
 		return nil
-	case array.ahead > 0:
-		return refuse(t.array[:len(t.array)-array.ahead], array.value, errSecondList)
+	case array.stepsLeft > 0:
+		return reject(t.array[:len(t.array)-array.stepsLeft], array.value, errSecondArray)
 	case array.value.Type != bson.TypeArray:
-		return refuse(t.array, array.value, errNoArray)
+		return reject(t.array, array.value, errNotArray)
 	}
 	data, position := rows.Data, 0
 	elements := bsonjson.Open(array.value.Value)
 	for ; elements.Next(); position++ {
-		if v := elements.Value; !t.whole && !nests(v) && !isNull(v) {
-			return refuse(t.element(position), v, errNoFields)
+		if v := elements.Value; !t.hasWholeValue && !isContainer(v) && !isNull(v) {
+			return reject(t.elementPath(position), v, errNoFields)
 		}
 		if err := t.fields.find(w.child, elements.Value); err != nil {
 			return err
@@ -123,9 +123,9 @@ func (m *Mapping) writeChild(w *writer, rows *Rows, t *table, id []byte) (err er
 		data = binary.BigEndian.AppendUint32(append(data, 0, 0, 0, 4), uint32(position))
 		for i := range t.columns {
 			c := &t.columns[i]
-			data, err = w.column(data, c, &w.child[c.slot])
+			data, err = w.appendColumn(data, c, &w.child[c.slot])
 			if err != nil {
-				return explain(within(err, t.element(position)...), t.describe(c), c.masked)
+				return explain(prependPath(err, t.elementPath(position)...), t.describe(c), c.masked)
 			}
 		}
 	}
@@ -133,31 +133,31 @@ func (m *Mapping) writeChild(w *writer, rows *Rows, t *table, id []byte) (err er
 	return elements.Err
 }
 
-func (t *table) element(position int) path {
-	return append(t.array[:len(t.array):len(t.array)], named(strconv.Itoa(position)))
+func (t *compiledTable) elementPath(position int) path {
+	return append(t.array[:len(t.array):len(t.array)], fieldStep(strconv.Itoa(position)))
 }
 
-// column appends a field.
-func (w *writer) column(dst []byte, c *column, f *found) (out []byte, err error) {
-	taken := len(c.path) - f.ahead
+// appendColumn appends one column of a row as a COPY field.
+func (w *rowWriter) appendColumn(dst []byte, c *column, f *pathValue) (out []byte, err error) {
+	taken := len(c.path) - f.stepsLeft
 	switch {
 	case c.array && f.value.Type == bson.TypeArray:
-		out, err = w.array(dst, c, f.value, c.path[taken:])
+		out, err = w.appendArray(dst, c, f.value, c.path[taken:])
 	case c.array && !isNull(f.value):
-		err = &valueError{value: f.value, reason: errNoArray}
-	case f.ahead > 0:
-		err = &valueError{value: f.value, reason: errArrayAhead}
+		err = &valueError{value: f.value, reason: errNotArray}
+	case f.stepsLeft > 0:
+		err = &valueError{value: f.value, reason: errArrayInPath}
 	default:
-		out, err = w.field(dst, c, f.value)
+		out, err = w.appendValue(dst, c, f.value)
 	}
 	if err != nil {
-		return nil, within(err, c.path[:taken]...)
+		return nil, prependPath(err, c.path[:taken]...)
 	}
 	return out, nil
 }
 
-// field appends a value that is not an array, with its length.
-func (w *writer) field(dst []byte, c *column, v bson.RawValue) ([]byte, error) {
+// appendValue appends one converted value, or one element of an array, with its length.
+func (w *rowWriter) appendValue(dst []byte, c *column, v bson.RawValue) ([]byte, error) {
 	if isNull(v) {
 		return binary.BigEndian.AppendUint32(dst, nullLength), nil
 	}
@@ -166,11 +166,11 @@ func (w *writer) field(dst []byte, c *column, v bson.RawValue) ([]byte, error) {
 	if err == nil && w.limits != nil && w.limits.columns[c.number] != nil {
 		start := len(dst) + lengthSize
 		var kept []byte
-		kept, err = w.limits.columns[c.number].fit(out[start:], c.element.name, v, c.round)
+		kept, err = w.limits.columns[c.number].apply(out[start:], c.element.name, v, c.round)
 		out = out[:start+len(kept)]
 	}
 	if err != nil {
-		if slices.Contains(roundedTypes, c.element.name) {
+		if c.element.canRound {
 			err = withRoundAdvice(err)
 		}
 		return nil, &valueError{value: v, reason: err}
@@ -183,26 +183,26 @@ func setLength(dst []byte, start int) []byte {
 	return dst
 }
 
-// array appends a field with the value at rest in each element.
-func (w *writer) array(dst []byte, into *column, array bson.RawValue, rest path) ([]byte, error) {
+// appendArray appends a Postgres array that holds the value at the path rest in each element.
+func (w *rowWriter) appendArray(dst []byte, into *column, appendArray bson.RawValue, rest path) ([]byte, error) {
 	start := len(dst)
 	header := start + lengthSize
 	for _, word := range [...]uint32{0, 1, 0, into.element.oid, 0, 1} { // size, dimensions, NULLs, type, length, lower bound
 		dst = binary.BigEndian.AppendUint32(dst, word)
 	}
 	var length int
-	c := bsonjson.Open(array.Value)
+	c := bsonjson.Open(appendArray.Value)
 	for ; c.Next(); length++ {
 		f, err := follow(c.Value, rest)
 		switch {
 		case err != nil:
-		case f.ahead > 0:
-			err = &valueError{value: f.value, reason: errSecondList}
+		case f.stepsLeft > 0:
+			err = &valueError{value: f.value, reason: errSecondArray}
 		default:
-			dst, err = w.field(dst, into, f.value)
+			dst, err = w.appendValue(dst, into, f.value)
 		}
 		if err != nil {
-			return nil, within(within(err, rest[:len(rest)-f.ahead]...), named(strconv.Itoa(length)))
+			return nil, prependPath(prependPath(err, rest[:len(rest)-f.stepsLeft]...), fieldStep(strconv.Itoa(length)))
 		}
 		if isNull(f.value) {
 			binary.BigEndian.PutUint32(dst[header+arrayNullsAt:], 1)

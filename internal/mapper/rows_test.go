@@ -44,9 +44,9 @@ func (r *reader) ids(t *testing.T) {
 		{"uuid", uuidText, "!another type"},
 	} {
 		document, want := doc("_id", c.id, "a", bson.A{5}), c.want
-		if takes := want[0] != '!'; mapper.IDAccepts(c.kind, document.Lookup("_id")) != takes {
-			t.Errorf("%s takes %v: want %t", c.kind, c.id, takes)
-		} else if takes {
+		if accepts := want[0] != '!'; idAccepts(c.kind, document.Lookup("_id")) != accepts {
+			t.Errorf("%s accepts %v: want %t", c.kind, c.id, accepts)
+		} else if accepts {
 			want += "|5\n" + want + "|0|5"
 		}
 		r.want(t, mapping.Spec{ID: c.kind, Columns: columns("a integer a.0"), Children: child("a")}, document, want)
@@ -66,9 +66,9 @@ func (r *reader) shapes(t *testing.T) {
 		{columns("a text", "b text"), nil, `{"a": 1, "a": 2, "b": 3}`, "1|1|3"},
 		{columns("a.b text", "c text a.b", `d text x.a\.b\\`), nil, `{"a.b": 1, "a": {"b": 2}, "x": {"a.b\\": 3}}`, "1|1|2|3"},
 		{columns("c text a.1.b", "d text a.2.b", "e text m.0"), nil, `{"a": [{"b": 1}, {"b": 2}], "m": {"0": 3}}`, "1|2|NULL|3"},
-		{columns("c text a.b.c"), nil, `{"a": [{"b": 1}]}`, `!field "a" holds [{"b":1}] (array), which column "c" (text) cannot take: the path goes on`},
-		{columns("c jsonb a.b"), nil, `{"a": []}`, "!the path goes on"},
-		{columns("c text a.01"), nil, `{"a": [1, 2]}`, "!the path goes on"},
+		{columns("c text a.b.c"), nil, `{"a": [{"b": 1}]}`, `!field "a" holds [{"b":1}] (array), which column "c" (text) cannot take: the path continues`},
+		{columns("c jsonb a.b"), nil, `{"a": []}`, "!the path continues"},
+		{columns("c text a.01"), nil, `{"a": [1, 2]}`, "!the path continues"},
 		{columns("c integer[] a.b.c", "d text a.0.b.c"), nil, `{"a": [{"b": {"c": 1}}, {}, null, {"b": {"c": "2"}}]}`, "1|{1,NULL,NULL,2}|1"},
 		{columns("c integer[] a.b.c"), nil, `{"a": [{}, {"b": {"c": 1.5}}]}`, `!field "a.1.b.c" holds 1.5`},
 		{columns("c integer[] a.b.c"), nil, `{"a": [{}, {"b": [{"c": 1}]}]}`, `!field "a.1.b" holds`},
@@ -103,7 +103,7 @@ func (r *reader) shapes(t *testing.T) {
 	r.want(t, wide, doc(fields...), want)
 }
 
-func TestARefusedDocumentLeavesNoRow(t *testing.T) {
+func TestARejectedDocumentAddsNoRow(t *testing.T) {
 	m := must(mapper.Compile(mapping.Spec{Children: append(child("a"), mapping.Child{Table: "b", Columns: columns("n integer .")})}))
 	good := parse(`{"a": [1], "b": [2]}`)
 	rows, _, _ := rowsOf(m, good)
@@ -123,14 +123,14 @@ func TestReplacedCharactersAreCountedInEveryColumn(t *testing.T) {
 	}
 }
 
-func TestMatchesAsksTheFilter(t *testing.T) {
+func TestMatchesAppliesTheFilter(t *testing.T) {
 	m := must(mapper.Compile(mapping.Spec{Where: parse(`{"status": {"$ne": "draft"}}`)}))
 	if !m.Matches(doc()) || m.Matches(doc("status", "draft")) {
 		t.Error("the filter was not applied")
 	}
 }
 
-func TestAMappingServesManyLanes(t *testing.T) {
+func TestAMappingIsSafeForConcurrentUse(t *testing.T) {
 	m := must(mapper.Compile(mapping.Spec{Columns: columns("n numeric", "s text s sha256"), Children: child("a"), MaskKey: []byte("k")}))
 	var lanes sync.WaitGroup
 	for lane := range 4 {

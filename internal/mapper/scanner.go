@@ -2,7 +2,8 @@ package mapper
 
 import "strings"
 
-// scanner reads numbers and times from a string. It remembers a failure, so callers look once, with done.
+// scanner reads numbers and times from a string. It remembers a failure, so that callers need only check done at the
+// end.
 type scanner struct {
 	rest   []byte
 	failed bool
@@ -10,9 +11,9 @@ type scanner struct {
 
 func (s *scanner) done() bool { return !s.failed && len(s.rest) == 0 }
 
-// take reads the next byte if it is one of these, and otherwise returns 0.
-func (s *scanner) take(these string) byte {
-	if len(s.rest) == 0 || strings.IndexByte(these, s.rest[0]) < 0 {
+// accept consumes and returns the next byte if it is one of chars, and otherwise returns 0.
+func (s *scanner) accept(chars string) byte {
+	if len(s.rest) == 0 || strings.IndexByte(chars, s.rest[0]) < 0 {
 		return 0
 	}
 	c := s.rest[0]
@@ -20,10 +21,10 @@ func (s *scanner) take(these string) byte {
 	return c
 }
 
-// need is take for a byte that must be there.
-func (s *scanner) need(these string) { s.failed = s.take(these) == 0 || s.failed }
+// expect consumes the next byte, and fails unless it is one of chars.
+func (s *scanner) expect(chars string) { s.failed = s.accept(chars) == 0 || s.failed }
 
-// digits reads one or more.
+// digits reads one or more decimal digits.
 func (s *scanner) digits() []byte {
 	n := 0
 	for n < len(s.rest) && isDigit(s.rest[n]) {
@@ -34,7 +35,7 @@ func (s *scanner) digits() []byte {
 	return digits
 }
 
-// number reads from fewest to most digits, whose value must be below limit.
+// number reads between fewest and most digits, whose value must be below limit.
 func (s *scanner) number(fewest, most, limit int) (value int) {
 	n := 0
 	for ; n < min(most, len(s.rest)) && isDigit(s.rest[n]); n++ {

@@ -23,8 +23,8 @@ const (
 	uuidHex  = `\x123e4567e89b12d3a456426614174000`
 )
 
-// as says how Postgres prints a value in each type that takes it. Several types may share an entry.
-type as map[string]string
+// printedAs holds how Postgres prints a value in each type that accepts it. A key may list several types.
+type printedAs map[string]string
 
 func day(year int, month time.Month, d int, ms int64) bson.DateTime {
 	return bson.DateTime(time.Date(year, month, d, 0, 0, 0, 0, time.UTC).UnixMilli() + ms)
@@ -32,98 +32,98 @@ func day(year int, month time.Month, d int, ms int64) bson.DateTime {
 
 func zeros(n int) string { return strings.Repeat("0", n) }
 
-// Every type that an entry leaves out must refuse the value, but for id and jsonb, which take all, and
-// text, which takes a string as it is.
+// values lists the test values for every column type. A type that an entry does not list must reject the value. The
+// exceptions are id and jsonb, which accept everything, and text, which accepts any string unchanged.
 var values = []struct {
-	value any
-	as    as
+	value   any
+	printed printedAs
 }{
-	{true, as{"text": "true", "boolean": "t"}},
-	{false, as{"text": "false", "boolean": "f"}},
-	{"true", as{"boolean": "t"}}, {"false", as{"boolean": "f"}}, {"yes", nil}, {"", nil}, {"é😀\n\"\\", nil},
-	{"a\x00b\xff\uFFFD", as{"text": "a\uFFFDb\uFFFD\uFFFD"}},
-	{bson.Symbol("7"), as{"text integer bigint numeric double": "7"}},
+	{true, printedAs{"text": "true", "boolean": "t"}},
+	{false, printedAs{"text": "false", "boolean": "f"}},
+	{"true", printedAs{"boolean": "t"}}, {"false", printedAs{"boolean": "f"}}, {"yes", nil}, {"", nil}, {"é😀\n\"\\", nil},
+	{"a\x00b\xff\uFFFD", printedAs{"text": "a\uFFFDb\uFFFD\uFFFD"}},
+	{bson.Symbol("7"), printedAs{"text integer bigint numeric double": "7"}},
 
-	{int32(0), as{"text integer bigint numeric double": "0"}},
-	{int32(math.MinInt32), as{"text integer bigint numeric double": "-2147483648"}},
-	{int32(math.MaxInt32), as{"text integer bigint numeric double": "2147483647"}},
-	{int64(math.MaxInt32 + 1), as{"text bigint numeric double": "2147483648"}},
-	{int64(math.MinInt32 - 1), as{"text bigint numeric double": "-2147483649"}},
-	{int64(1<<53 + 1), as{"text bigint numeric": "9007199254740993"}},
-	{int64(math.MaxInt64), as{"text bigint numeric": "9223372036854775807"}},
-	{int64(math.MinInt64), as{"text bigint numeric": "-9223372036854775808", "double": "-9.223372036854776e+18"}},
+	{int32(0), printedAs{"text integer bigint numeric double": "0"}},
+	{int32(math.MinInt32), printedAs{"text integer bigint numeric double": "-2147483648"}},
+	{int32(math.MaxInt32), printedAs{"text integer bigint numeric double": "2147483647"}},
+	{int64(math.MaxInt32 + 1), printedAs{"text bigint numeric double": "2147483648"}},
+	{int64(math.MinInt32 - 1), printedAs{"text bigint numeric double": "-2147483649"}},
+	{int64(1<<53 + 1), printedAs{"text bigint numeric": "9007199254740993"}},
+	{int64(math.MaxInt64), printedAs{"text bigint numeric": "9223372036854775807"}},
+	{int64(math.MinInt64), printedAs{"text bigint numeric": "-9223372036854775808", "double": "-9.223372036854776e+18"}},
 
-	{42.0, as{"text integer bigint numeric double": "42"}},
-	{42.5, as{"text numeric double": "42.5"}},
-	{0.1, as{"text numeric double": "0.1"}},
-	{math.Copysign(0, -1), as{"text double": "-0", "integer bigint numeric": "0"}},
-	{float64(1 << 63), as{"text numeric": "9223372036854776000", "double": "9.223372036854776e+18"}},
-	{float64(-1 << 63), as{"text numeric": "-9223372036854776000", "bigint": "-9223372036854775808", "double": "-9.223372036854776e+18"}},
-	{5e-324, as{"text": "5E-324", "numeric": "0." + zeros(323) + "5", "double": "5e-324"}},
-	{math.MaxFloat64, as{"text": "1.7976931348623157E+308", "numeric": "17976931348623157" + zeros(292), "double": "1.7976931348623157e+308"}},
-	{math.NaN(), as{"text numeric double": "NaN"}},
-	{math.Inf(1), as{"text numeric double": "Infinity"}},
-	{math.Inf(-1), as{"text numeric double": "-Infinity"}},
+	{42.0, printedAs{"text integer bigint numeric double": "42"}},
+	{42.5, printedAs{"text numeric double": "42.5"}},
+	{0.1, printedAs{"text numeric double": "0.1"}},
+	{math.Copysign(0, -1), printedAs{"text double": "-0", "integer bigint numeric": "0"}},
+	{float64(1 << 63), printedAs{"text numeric": "9223372036854776000", "double": "9.223372036854776e+18"}},
+	{float64(-1 << 63), printedAs{"text numeric": "-9223372036854776000", "bigint": "-9223372036854775808", "double": "-9.223372036854776e+18"}},
+	{5e-324, printedAs{"text": "5E-324", "numeric": "0." + zeros(323) + "5", "double": "5e-324"}},
+	{math.MaxFloat64, printedAs{"text": "1.7976931348623157E+308", "numeric": "17976931348623157" + zeros(292), "double": "1.7976931348623157e+308"}},
+	{math.NaN(), printedAs{"text numeric double": "NaN"}},
+	{math.Inf(1), printedAs{"text numeric double": "Infinity"}},
+	{math.Inf(-1), printedAs{"text numeric double": "-Infinity"}},
 
-	{dec("19.90"), as{"text numeric": "19.90", "double": "19.9"}},
-	{dec("42.000"), as{"text numeric": "42.000", "integer bigint double": "42"}},
-	{dec("-0.00"), as{"text": "-0.00", "numeric": "0.00", "integer bigint": "0", "double": "-0"}},
-	{dec("0E+6000"), as{"text": "0E+6000", "integer bigint numeric double": "0"}},
-	{dec("1E+3"), as{"text": "1E+3", "integer bigint numeric double": "1000"}},
-	{dec("9223372036854775807"), as{"text bigint numeric": "9223372036854775807"}},
-	{dec("9223372036854775808"), as{"text numeric": "9223372036854775808", "double": "9.223372036854776e+18"}},
-	{dec("-9223372036854775808"), as{"text bigint numeric": "-9223372036854775808", "double": "-9.223372036854776e+18"}},
-	{dec("-9223372036854775809"), as{"text numeric": "-9223372036854775809"}},
-	{dec("18446744073709551617"), as{"text numeric": "18446744073709551617"}},
-	{dec("0.10000000000000001"), as{"text numeric": "0.10000000000000001"}},
-	{dec("1E-6176"), as{"text": "1E-6176", "numeric": "0." + zeros(6175) + "1"}},
+	{dec("19.90"), printedAs{"text numeric": "19.90", "double": "19.9"}},
+	{dec("42.000"), printedAs{"text numeric": "42.000", "integer bigint double": "42"}},
+	{dec("-0.00"), printedAs{"text": "-0.00", "numeric": "0.00", "integer bigint": "0", "double": "-0"}},
+	{dec("0E+6000"), printedAs{"text": "0E+6000", "integer bigint numeric double": "0"}},
+	{dec("1E+3"), printedAs{"text": "1E+3", "integer bigint numeric double": "1000"}},
+	{dec("9223372036854775807"), printedAs{"text bigint numeric": "9223372036854775807"}},
+	{dec("9223372036854775808"), printedAs{"text numeric": "9223372036854775808", "double": "9.223372036854776e+18"}},
+	{dec("-9223372036854775808"), printedAs{"text bigint numeric": "-9223372036854775808", "double": "-9.223372036854776e+18"}},
+	{dec("-9223372036854775809"), printedAs{"text numeric": "-9223372036854775809"}},
+	{dec("18446744073709551617"), printedAs{"text numeric": "18446744073709551617"}},
+	{dec("0.10000000000000001"), printedAs{"text numeric": "0.10000000000000001"}},
+	{dec("1E-6176"), printedAs{"text": "1E-6176", "numeric": "0." + zeros(6175) + "1"}},
 	{
 		dec("-9.999999999999999999999999999999999E+6144"),
-		as{"text": "-9.999999999999999999999999999999999E+6144", "numeric": "-" + strings.Repeat("9", 34) + zeros(6111)},
+		printedAs{"text": "-9.999999999999999999999999999999999E+6144", "numeric": "-" + strings.Repeat("9", 34) + zeros(6111)},
 	},
-	{dec("NaN"), as{"text numeric double": "NaN"}},
-	{dec("Infinity"), as{"text numeric double": "Infinity"}},
-	{dec("-Infinity"), as{"text numeric double": "-Infinity"}},
+	{dec("NaN"), printedAs{"text numeric double": "NaN"}},
+	{dec("Infinity"), printedAs{"text numeric double": "Infinity"}},
+	{dec("-Infinity"), printedAs{"text numeric double": "-Infinity"}},
 
-	{"42", as{"integer bigint numeric double": "42"}},
-	{"-4.20e1", as{"integer bigint double": "-42", "numeric": "-42.0"}},
-	{"0.05", as{"numeric double": "0.05"}},
-	{"NaN", as{"numeric double": "NaN"}}, {"-Infinity", as{"numeric double": "-Infinity"}},
-	{"1e131071", as{"numeric": "1" + zeros(131071)}}, {"1e131072", nil},
-	{"1e-16383", as{"numeric": "0." + zeros(16382) + "1"}}, {"1e-16384", nil},
-	{strings.Repeat("7", 131072) + "." + strings.Repeat("7", 16383), as{"numeric": strings.Repeat("7", 131072) + "." + strings.Repeat("7", 16383)}},
+	{"42", printedAs{"integer bigint numeric double": "42"}},
+	{"-4.20e1", printedAs{"integer bigint double": "-42", "numeric": "-42.0"}},
+	{"0.05", printedAs{"numeric double": "0.05"}},
+	{"NaN", printedAs{"numeric double": "NaN"}}, {"-Infinity", printedAs{"numeric double": "-Infinity"}},
+	{"1e131071", printedAs{"numeric": "1" + zeros(131071)}}, {"1e131072", nil},
+	{"1e-16383", printedAs{"numeric": "0." + zeros(16382) + "1"}}, {"1e-16384", nil},
+	{strings.Repeat("7", 131072) + "." + strings.Repeat("7", 16383), printedAs{"numeric": strings.Repeat("7", 131072) + "." + strings.Repeat("7", 16383)}},
 	{"1e99999999999999999999", nil}, {"1e-99999999999999999999", nil},
 	{"007", nil}, {"+49", nil}, {" 42", nil}, {"1,000", nil}, {"1.", nil}, {".5", nil}, {"1e", nil}, {"-", nil}, {"0x10", nil}, {"-NaN", nil},
 
-	{bson.DateTime(-1), as{"text": "1969-12-31T23:59:59.999Z", "timestamptz": "1969-12-31 23:59:59.999+00"}},
-	{day(2026, 1, 2, 0), as{"text": "2026-01-02T00:00:00.000Z", "timestamptz": "2026-01-02 00:00:00+00", "date": "2026-01-02"}},
-	{day(2026, 1, 2, 1), as{"text": "2026-01-02T00:00:00.001Z", "timestamptz": "2026-01-02 00:00:00.001+00"}},
-	{day(-4713, 11, 24, 0), as{"text": "-004713-11-24T00:00:00.000Z", "timestamptz": "4714-11-24 00:00:00+00 BC", "date": "4714-11-24 BC"}},
-	{day(-4713, 11, 24, -1), as{"text": "-004713-11-23T23:59:59.999Z"}},
-	{day(-4713, 11, 23, 0), as{"text": "-004713-11-23T00:00:00.000Z"}},
-	{day(294277, 1, 1, -1), as{"text": "+294276-12-31T23:59:59.999Z", "timestamptz": "294276-12-31 23:59:59.999+00"}},
-	{day(294277, 1, 1, 0), as{"text": "+294277-01-01T00:00:00.000Z", "date": "294277-01-01"}},
-	{day(5874897, 12, 31, 0), as{"text": "+5874897-12-31T00:00:00.000Z", "date": "5874897-12-31"}},
-	{day(5874898, 1, 1, 0), as{"text": "+5874898-01-01T00:00:00.000Z"}},
-	{bson.DateTime(math.MaxInt64), as{"text": "+292278994-08-17T07:12:55.807Z"}},
-	{bson.DateTime(math.MinInt64), as{"text": "-292275055-05-16T16:47:04.192Z"}},
+	{bson.DateTime(-1), printedAs{"text": "1969-12-31T23:59:59.999Z", "timestamptz": "1969-12-31 23:59:59.999+00"}},
+	{day(2026, 1, 2, 0), printedAs{"text": "2026-01-02T00:00:00.000Z", "timestamptz": "2026-01-02 00:00:00+00", "date": "2026-01-02"}},
+	{day(2026, 1, 2, 1), printedAs{"text": "2026-01-02T00:00:00.001Z", "timestamptz": "2026-01-02 00:00:00.001+00"}},
+	{day(-4713, 11, 24, 0), printedAs{"text": "-004713-11-24T00:00:00.000Z", "timestamptz": "4714-11-24 00:00:00+00 BC", "date": "4714-11-24 BC"}},
+	{day(-4713, 11, 24, -1), printedAs{"text": "-004713-11-23T23:59:59.999Z"}},
+	{day(-4713, 11, 23, 0), printedAs{"text": "-004713-11-23T00:00:00.000Z"}},
+	{day(294277, 1, 1, -1), printedAs{"text": "+294276-12-31T23:59:59.999Z", "timestamptz": "294276-12-31 23:59:59.999+00"}},
+	{day(294277, 1, 1, 0), printedAs{"text": "+294277-01-01T00:00:00.000Z", "date": "294277-01-01"}},
+	{day(5874897, 12, 31, 0), printedAs{"text": "+5874897-12-31T00:00:00.000Z", "date": "5874897-12-31"}},
+	{day(5874898, 1, 1, 0), printedAs{"text": "+5874898-01-01T00:00:00.000Z"}},
+	{bson.DateTime(math.MaxInt64), printedAs{"text": "+292278994-08-17T07:12:55.807Z"}},
+	{bson.DateTime(math.MinInt64), printedAs{"text": "-292275055-05-16T16:47:04.192Z"}},
 
-	{"2024-02-29", as{"date": "2024-02-29"}},
-	{"2026-01-02T00:00:00", as{"date": "2026-01-02"}},
-	{"+020000-01-01T00:00:00.000Z", as{"date": "20000-01-01", "timestamptz": "20000-01-01 00:00:00+00"}},
-	{"2026-01-02T00:00+01", as{"timestamptz": "2026-01-01 23:00:00+00"}},
-	{"2026-01-02 03:04:05,678901000-0530", as{"timestamptz": "2026-01-02 08:34:05.678901+00"}},
+	{"2024-02-29", printedAs{"date": "2024-02-29"}},
+	{"2026-01-02T00:00:00", printedAs{"date": "2026-01-02"}},
+	{"+020000-01-01T00:00:00.000Z", printedAs{"date": "20000-01-01", "timestamptz": "20000-01-01 00:00:00+00"}},
+	{"2026-01-02T00:00+01", printedAs{"timestamptz": "2026-01-01 23:00:00+00"}},
+	{"2026-01-02 03:04:05,678901000-0530", printedAs{"timestamptz": "2026-01-02 08:34:05.678901+00"}},
 	{"2026-01-02T00:00:00.0000001Z", nil}, {"2026-01-02T03:04:05", nil}, {"2016-12-31T23:59:60Z", nil}, {"2026-01-02T24:00:00Z", nil},
 	{"2026-02-29", nil}, {"2026-00-10", nil}, {"2026-01-00", nil}, {"2026-1-2", nil}, {"03/04/2026", nil}, {"2026-01-02Z", nil},
 	{"2026-01-02T03:04:05+01:", nil}, {"2026-01-02T03:04:05Z ", nil},
 
-	{bson.ObjectID{0x65, 11: 0xff}, as{"text": "6500000000000000000000ff", "bytea": `\x6500000000000000000000ff`}},
-	{bson.Binary{Subtype: 4, Data: []byte(uuidData)}, as{"text uuid": uuidText, "bytea": uuidHex}},
-	{bson.Binary{Subtype: 3, Data: []byte(uuidData)}, as{"bytea": uuidHex}},
-	{bson.Binary{Subtype: 4, Data: []byte("ab")}, as{"bytea": `\x6162`}},
-	{bson.Binary{Subtype: 2, Data: []byte("ab")}, as{"bytea": `\x6162`}},
-	{bson.Binary{Subtype: 0x80}, as{"bytea": `\x`}},
-	{strings.ToUpper(uuidText), as{"uuid": uuidText}}, {uuidText[:35] + "g", nil}, {strings.ReplaceAll(uuidText, "-", "0"), nil},
+	{bson.ObjectID{0x65, 11: 0xff}, printedAs{"text": "6500000000000000000000ff", "bytea": `\x6500000000000000000000ff`}},
+	{bson.Binary{Subtype: 4, Data: []byte(uuidData)}, printedAs{"text uuid": uuidText, "bytea": uuidHex}},
+	{bson.Binary{Subtype: 3, Data: []byte(uuidData)}, printedAs{"bytea": uuidHex}},
+	{bson.Binary{Subtype: 4, Data: []byte("ab")}, printedAs{"bytea": `\x6162`}},
+	{bson.Binary{Subtype: 2, Data: []byte("ab")}, printedAs{"bytea": `\x6162`}},
+	{bson.Binary{Subtype: 0x80}, printedAs{"bytea": `\x`}},
+	{strings.ToUpper(uuidText), printedAs{"uuid": uuidText}}, {uuidText[:35] + "g", nil}, {strings.ReplaceAll(uuidText, "-", "0"), nil},
 
 	{doc(), nil}, {doc("a\xff", "\x00", "$b", dec("1E+6144")), nil}, {bson.A{}, nil}, {bson.A{1}, nil},
 	{bson.Undefined{}, nil}, {bson.MinKey{}, nil}, {bson.MaxKey{}, nil}, {bson.Timestamp{T: math.MaxUint32, I: math.MaxUint32}, nil},
@@ -136,22 +136,22 @@ func (r *reader) everyValueInEveryType(t *testing.T) {
 		document := doc("v", c.value, "list", bson.A{c.value, nil, c.value})
 		v := document.Lookup("v")
 		plain, _, _ := bsonjson.AppendValue(nil, v, bsonjson.Plain)
-		wants := as{"id": string(must(bsonjson.AppendKey(nil, v))), "jsonb": r.cast(t, string(plain), "jsonb")}
+		wants := printedAs{"id": string(must(bsonjson.AppendKey(nil, v))), "jsonb": r.cast(t, string(plain), "jsonb")}
 		if s, ok := c.value.(string); ok {
 			wants["text"] = s
 		}
-		for types, want := range c.as {
+		for types, want := range c.printed {
 			for name := range strings.FieldsSeq(types) {
 				wants[name] = want
 			}
 		}
 		for _, typ := range mapper.Types() {
 			single, list := columns("v "+string(typ)), columns("list "+string(typ)+"[]")
-			want, takes := wants[string(typ)]
-			if mapper.TypeAccepts(typ, v) != takes {
-				t.Errorf("%s takes %.100s: want %t", typ, v, takes)
+			want, accepts := wants[string(typ)]
+			if typeAccepts(typ, v) != accepts {
+				t.Errorf("%s accepts %.100s: want %t", typ, v, accepts)
 			}
-			if !takes {
+			if !accepts {
 				r.want(t, mapping.Spec{Columns: single}, document, `!field "v" holds`)
 				r.want(t, mapping.Spec{Columns: list}, document, `!field "list.0" holds`)
 				continue
@@ -167,7 +167,8 @@ func (r *reader) everyValueInEveryType(t *testing.T) {
 	}
 }
 
-// Package bsonjson pins each spelling. Here Postgres must take it, in the mode that the Spec names.
+// Package bsonjson tests the exact JSON text. This test checks that Postgres accepts it, in the mode that the Spec
+// names.
 func (r *reader) everyValueInEveryMode(t *testing.T) {
 	for name, mode := range map[mapping.JSONMode]bsonjson.Mode{"": bsonjson.Plain, "relaxed": bsonjson.Relaxed, "CANONICAL": bsonjson.Canonical} {
 		for _, c := range values {

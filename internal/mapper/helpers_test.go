@@ -40,7 +40,7 @@ func parse(text string) (raw bson.Raw) {
 	return raw
 }
 
-// columns reads "NAME TYPE [PATH [MASK]]".
+// columns builds columns from texts of the form "NAME TYPE [PATH [MASK]]".
 func columns(texts ...string) (list []mapping.Column) {
 	for _, text := range texts {
 		words := append(strings.Fields(text), "", "")
@@ -53,7 +53,7 @@ func child(path string, texts ...string) []mapping.Child {
 	return []mapping.Child{{Table: "kids", Path: path, Columns: columns(texts...)}}
 }
 
-// rowsOf gives a document without an _id the _id 1.
+// rowsOf converts a document. If it has no _id, the rows get the id 1.
 func rowsOf(m *mapper.Mapping, document bson.Raw) (rows []mapper.Rows, replaced int, err error) {
 	id := document.Lookup("_id")
 	if id.Type == 0 {
@@ -68,15 +68,27 @@ func rowsOf(m *mapper.Mapping, document bson.Raw) (rows []mapper.Rows, replaced 
 	return rows, replaced, err
 }
 
-// reader has Postgres read rows from their binary form.
+// typeAccepts reports whether a column of the type can hold the value.
+func typeAccepts(typ mapping.Type, v bson.RawValue) bool {
+	_, _, err := rowsOf(must(mapper.Compile(mapping.Spec{Columns: columns("v " + string(typ))})), doc("v", v))
+	return err == nil
+}
+
+// idAccepts reports whether a table with this kind of id can hold the _id.
+func idAccepts(kind mapping.IDKind, id bson.RawValue) bool {
+	_, _, err := rowsOf(must(mapper.Compile(mapping.Spec{ID: kind})), doc("_id", id))
+	return err == nil
+}
+
+// reader copies binary rows into a real Postgres, and reads them back as text.
 type reader struct {
 	conn   *pgx.Conn
-	tables map[string]string // by their definition
+	tables map[string]string // the names of the temporary tables, by their definition
 }
 
 func TestPostgresReadsBack(t *testing.T) {
 	conn := must(pgx.Connect(t.Context(), integration.StartPostgres(t).URL()))
-	defer conn.Close(t.Context()) //nolint:errcheck // the server is going too
+	defer conn.Close(t.Context()) //nolint:errcheck // the test stops the server too
 	must(conn.Exec(t.Context(), "set timezone = 'UTC'; set datestyle = iso"))
 	r := &reader{conn, map[string]string{}}
 	t.Run("every value in every type", r.everyValueInEveryType)
@@ -89,7 +101,7 @@ func TestPostgresReadsBack(t *testing.T) {
 	t.Run("the manual", r.manual)
 }
 
-// read copies rows into a table with its key, and returns each as Postgres prints it, with | between fields.
+// read copies rows into a temporary table, and returns each as Postgres prints it, with | between the fields.
 func (r *reader) read(t *testing.T, table mapper.Table, rows mapper.Rows) (lines []string) {
 	t.Helper()
 	var definition []string
@@ -125,7 +137,7 @@ func (r *reader) read(t *testing.T, table mapper.Table, rows mapper.Rows) (lines
 	return lines
 }
 
-// show returns a document's rows in all tables, one to a line, or its refusal after an exclamation mark.
+// show returns a document's rows in all tables, one per line, or "!" followed by the conversion error.
 func (r *reader) show(t *testing.T, spec mapping.Spec, document bson.Raw) string {
 	t.Helper()
 	m := must(mapper.Compile(spec))
@@ -140,7 +152,7 @@ func (r *reader) show(t *testing.T, spec mapping.Spec, document bson.Raw) string
 	return strings.Join(lines, "\n")
 }
 
-// want compares rows exactly, and a refusal by a part of it.
+// want checks the result of show. Rows must match exactly, and an error must contain the text after the "!".
 func (r *reader) want(t *testing.T, spec mapping.Spec, document bson.Raw, want string) {
 	t.Helper()
 	got := r.show(t, spec, document)
@@ -149,7 +161,7 @@ func (r *reader) want(t *testing.T, spec mapping.Spec, document bson.Raw, want s
 	}
 }
 
-// cast returns what Postgres makes of a text.
+// cast returns the text as Postgres prints it after a cast to sqlType.
 func (r *reader) cast(t *testing.T, text, sqlType string) (out string) {
 	t.Helper()
 	if err := r.conn.QueryRow(t.Context(), "select $1::text::"+sqlType+"::text", text).Scan(&out); err != nil {

@@ -13,38 +13,40 @@ import (
 
 const maxShownBytes = 80
 
-// valueError is a refusal on its way up, where it learns its field and its column.
+// valueError reports a value that cannot be converted. Callers add to its field path as they return it, and explain
+// produces the final message.
 type valueError struct {
 	field  path
 	value  bson.RawValue
-	hidden bool
+	masked bool
 	reason error
 }
 
 func (e *valueError) Error() string { return e.reason.Error() }
 
-// within puts steps before the field of a refusal.
-func within(err error, steps ...step) error {
+// prependPath adds steps to the start of a valueError's field path.
+func prependPath(err error, steps ...step) error {
 	if e, ok := errors.AsType[*valueError](err); ok {
 		e.field = slices.Concat(steps, e.field)
 	}
 	return err
 }
 
-// explain finishes a refusal, and lets go of the document. The target is what could not take the value.
-func explain(err error, target string, hide bool) error {
+// explain turns a valueError into its final message, which no longer refers to the document's memory. destination
+// describes the column or table that cannot hold the value.
+func explain(err error, destination string, masked bool) error {
 	e, ok := errors.AsType[*valueError](err)
 	if !ok {
 		return err
 	}
 	value := "a masked value"
-	if !hide && !e.hidden {
-		value = show(e.value)
+	if !masked && !e.masked {
+		value = abbreviate(e.value)
 	}
-	return fmt.Errorf("field %q holds %s (%s), which %s cannot take: %w", e.field, value, e.value.Type, target, e.reason)
+	return fmt.Errorf("field %q holds %s (%s), which %s cannot take: %w", e.field, value, e.value.Type, destination, e.reason)
 }
 
-func show(v bson.RawValue) string {
+func abbreviate(v bson.RawValue) string {
 	text, err := bsonjson.AppendExtended(nil, v, false)
 	switch {
 	case err != nil:
@@ -55,19 +57,19 @@ func show(v bson.RawValue) string {
 	return string(text)
 }
 
-func (t *table) describe(c *column) string {
+func (t *compiledTable) describe(c *column) string {
 	if t.name == "" {
 		return fmt.Sprintf("column %q (%s)", c.name, c.typ)
 	}
 	return fmt.Sprintf("column %q (%s) of %q", c.name, c.typ, t.name)
 }
 
-// explainMask names the column whose mask could not digest a value.
-func (m *Mapping) explainMask(err error) error {
+// explainMaskError is explain for a value that cannot be masked. It names the column that has the mask.
+func (m *Mapping) explainMaskError(err error) error {
 	if e, ok := errors.AsType[*valueError](err); ok {
-		for _, t := range m.plans() {
+		for _, t := range m.compiledTables() {
 			for _, c := range t.columns {
-				if reached, _ := reaches(e.field, t.fromRoot(c.path)); c.masked && reached {
+				if reached, _ := reachesMask(e.field, t.fromRoot(c.path)); c.masked && reached {
 					return explain(err, t.describe(&c), true)
 				}
 			}

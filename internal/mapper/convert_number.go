@@ -13,26 +13,26 @@ import (
 )
 
 const (
-	// Postgres's limits for numeric, in digits before and after the point.
+	// These are Postgres's limits for numeric, in digits before and after the decimal point.
 	maxNumericWhole, maxNumericScale = 131072, 16383
 
-	// The signs of a numeric.
+	// These are the values of the sign field in numeric's binary format.
 	numericNegative, numericNaN, numericInfinity, numericMinusInfinity = 0x4000, 0xc000, 0xd000, 0xf000
 
 	maxInt64Digits = 19
-	maxExponent    = 1 << 28 // beyond every limit, and far from overflow
+	maxExponent    = 1 << 28 // larger than any valid exponent, and far from overflowing an int
 )
 
 var (
-	errNoNumber       = errors.New("it is not a number")
-	errSpelling       = errors.New("it is not a number as JSON spells one, without spaces, separators, a plus or leading zeros")
-	errFraction error = roundable{errors.New("it is not a whole number")}
-	errNaN            = errors.New("it is not a whole number")
-	errRange          = errors.New("it is out of range")
-	errRounded  error = roundable{errors.New("it would be rounded")}
+	errNotNumber          = errors.New("it is not a number")
+	errNumberSyntax       = errors.New("it is not a number in JSON's syntax, which has no spaces, separators, plus sign or leading zeros")
+	errFraction     error = roundableError{errors.New("it is not a whole number")}
+	errNaN                = errors.New("it is not a whole number")
+	errRange              = errors.New("it is out of range")
+	errRounded      error = roundableError{errors.New("it would be rounded")}
 )
 
-func (w *writer) integer(dst []byte, v bson.RawValue) ([]byte, error) {
+func (w *rowWriter) integer(dst []byte, v bson.RawValue) ([]byte, error) {
 	n, err := wholeNumber(w.digits[:], v, w.round)
 	if err == nil && n != int64(int32(n)) {
 		err = errRange
@@ -40,12 +40,12 @@ func (w *writer) integer(dst []byte, v bson.RawValue) ([]byte, error) {
 	return binary.BigEndian.AppendUint32(dst, uint32(n)), err
 }
 
-func (w *writer) bigint(dst []byte, v bson.RawValue) ([]byte, error) {
+func (w *rowWriter) bigint(dst []byte, v bson.RawValue) ([]byte, error) {
 	n, err := wholeNumber(w.digits[:], v, w.round)
 	return binary.BigEndian.AppendUint64(dst, uint64(n)), err
 }
 
-// wholeNumber rounds a half away from zero, if it may round.
+// wholeNumber converts v to an int64, with buf as scratch space. If round is set, it rounds halves away from zero.
 func wholeNumber(buf []byte, v bson.RawValue, round bool) (int64, error) {
 	switch v.Type {
 	case bson.TypeInt32:
@@ -78,23 +78,23 @@ func wholeNumber(buf []byte, v bson.RawValue, round bool) (int64, error) {
 	case len(digits) == 0:
 		return 0, nil
 	}
-	var size uint64
+	var magnitude uint64
 	for i := range whole {
-		size = size*10 + uint64(digitAt(digits, i))
+		magnitude = magnitude*10 + uint64(digitAt(digits, i))
 	}
 	if digitAt(digits, whole) >= 5 {
-		size++
+		magnitude++
 	}
 	switch {
-	case n.Negative && size <= 1<<63:
-		return int64(-size), nil
-	case size < 1<<63:
-		return int64(size), nil
+	case n.Negative && magnitude <= 1<<63:
+		return int64(-magnitude), nil
+	case magnitude < 1<<63:
+		return int64(magnitude), nil
 	}
 	return 0, errRange
 }
 
-// digitAt has zeros on both sides of the digits.
+// digitAt returns the value of digits[i], or 0 if i is out of range.
 func digitAt(digits []byte, i int) uint16 {
 	if i < 0 || i >= len(digits) {
 		return 0
@@ -102,7 +102,7 @@ func digitAt(digits []byte, i int) uint16 {
 	return uint16(digits[i] - '0')
 }
 
-func (w *writer) double(dst []byte, v bson.RawValue) ([]byte, error) {
+func (w *rowWriter) double(dst []byte, v bson.RawValue) ([]byte, error) {
 	var f float64
 	var err error
 	switch v.Type {
@@ -124,8 +124,8 @@ func (w *writer) double(dst []byte, v bson.RawValue) ([]byte, error) {
 	return binary.BigEndian.AppendUint64(dst, math.Float64bits(f)), err
 }
 
-// nearestDouble refuses a number unless it may round, or the double reads back as the number, by its shortest digits
-// or by all.
+// nearestDouble returns the double that is closest to n. Unless round is set, it is an error if n equals neither the
+// shortest nor the exact decimal form of that double.
 func nearestDouble(n bsonjson.Number, round bool) (f float64, err error) {
 	var buf [32]byte
 	switch {
@@ -149,9 +149,9 @@ func nearestDouble(n bsonjson.Number, round bool) (f float64, err error) {
 	return f, nil
 }
 
-// numeric writes the count of base-10,000 digits, the power of the first, the sign, the number of
-// decimals shown, and the digits.
-func (w *writer) numeric(dst []byte, v bson.RawValue) ([]byte, error) {
+// numeric writes Postgres's binary numeric format: the count of base-10,000 digits, the weight of the first one, the
+// sign, the display scale, and the digits.
+func (w *rowWriter) numeric(dst []byte, v bson.RawValue) ([]byte, error) {
 	n, err := numberOf(w.digits[:], v)
 	if err != nil {
 		return nil, err
@@ -184,33 +184,33 @@ func (w *writer) numeric(dst []byte, v bson.RawValue) ([]byte, error) {
 	return dst, nil
 }
 
-// numberOf reads a number, or a string that spells one. A double has its shortest digits.
+// numberOf reads a BSON number, or a string that contains one. A double is read in its shortest decimal form.
 func numberOf(buf []byte, v bson.RawValue) (bsonjson.Number, error) {
 	if isString(v) {
 		return parseNumber(buf, bsonjson.StringBytes(v))
 	}
 	n, ok := bsonjson.NumberOf(buf, v, bsonjson.Shortest)
 	if !ok {
-		return n, errNoNumber
+		return n, errNotNumber
 	}
 	return n, nil
 }
 
-// parseNumber takes JSON's grammar, which keeps "007" and "+4912345" from losing what they are.
+// parseNumber accepts only JSON's number syntax, so that strings such as "007" and "+4912345" are not silently changed.
 func parseNumber(buf, text []byte) (n bsonjson.Number, err error) {
 	s := scanner{rest: text}
-	n.Negative = s.take("-") != 0
+	n.Negative = s.accept("-") != 0
 	n.NaN, n.Infinite = string(text) == "NaN", string(s.rest) == "Infinity"
 	if n.NaN || n.Infinite {
 		return n, nil
 	}
 	whole := s.digits()
 	var fraction []byte
-	if s.take(".") != 0 {
+	if s.accept(".") != 0 {
 		fraction = s.digits()
 	}
-	if s.take("eE") != 0 {
-		sign := s.take("+-")
+	if s.accept("eE") != 0 {
+		sign := s.accept("+-")
 		for _, c := range s.digits() {
 			n.Exponent = min(n.Exponent*10+int(c-'0'), maxExponent)
 		}
@@ -219,7 +219,7 @@ func parseNumber(buf, text []byte) (n bsonjson.Number, err error) {
 		}
 	}
 	if !s.done() || len(whole) > 1 && whole[0] == '0' {
-		return n, errSpelling
+		return n, errNumberSyntax
 	}
 	n.Digits = bytes.TrimLeft(append(append(buf[:0], whole...), fraction...), "0")
 	n.Exponent -= len(fraction)
