@@ -10,9 +10,8 @@ import (
 const uuidSize = 16
 
 func (e *encoder) binary(dst []byte, subtype byte, data []byte) []byte {
-	// The old subtype repeats its length inside the data. MongoDB also stores
-	// values in which that length is wrong and compares all the bytes, so a
-	// key keeps them.
+	// The old binary subtype repeats its length inside the data. A key keeps those bytes, because MongoDB compares
+	// them, and also stores values in which that length is wrong.
 	if subtype == bson.TypeBinaryBinaryOld && e.mode != keyMode && prefixedSize(data, lengthSize) == len(data) {
 		data = data[lengthSize:]
 	}
@@ -35,4 +34,13 @@ func appendUUID(dst, id []byte) []byte {
 	dst = hex.AppendEncode(append(dst, '-'), id[8:10])
 	dst = hex.AppendEncode(append(dst, '-'), id[10:])
 	return append(dst, '"')
+}
+
+// BinaryData returns the data of a well-formed binary value, without the second length that the old subtype has.
+func BinaryData(value []byte) []byte {
+	data := value[lengthSize+1:]
+	if value[lengthSize] == bson.TypeBinaryBinaryOld && prefixedSize(data, lengthSize) == len(data) {
+		return data[lengthSize:]
+	}
+	return data
 }

@@ -1,8 +1,9 @@
-// Package bsonjson transcodes raw BSON straight to JSON that Postgres's jsonb
-// accepts, and spells an _id as a text key.
+// Package bsonjson converts raw BSON directly to JSON, and an _id to a text key. AppendJSONB writes JSON for Postgres,
+// AppendExtended writes Extended JSON for Kafka, and Java writes the JSON of MongoDB's Java driver. Cursor and Walk
+// iterate over raw BSON.
 //
-// Every change passes through here, so nothing is decoded to Go values and
-// nothing is allocated while the destination has room.
+// Every change passes through this package, so it decodes nothing to Go values, and allocates nothing while the
+// destination has room.
 package bsonjson
 
 import (
@@ -11,21 +12,20 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Mode selects how JSON spells the BSON types that it lacks.
+// Mode selects how to represent the BSON types that JSON lacks.
 type Mode uint8
 
 const (
-	// Plain is what SQL reads most easily: ObjectIds, dates and binary data
-	// are strings, and every finite number is a JSON number with all of its
-	// digits. The remaining types are spelt as in Relaxed.
+	// Plain is the easiest to query in SQL. ObjectIds, dates and binary data are strings, and every finite number is a
+	// JSON number with all of its digits. The remaining types are written as in Relaxed.
 	Plain Mode = iota
 	// Relaxed is relaxed Extended JSON v2.
 	Relaxed
 	// Canonical is canonical Extended JSON v2, which keeps every BSON type.
 	Canonical
 
-	// keyMode is Relaxed, changed so that values which MongoDB holds equal
-	// have one spelling and no others share it. See AppendKey.
+	// keyMode is a variant of Relaxed in which two values have the same text exactly when MongoDB considers them equal.
+	// See AppendKey.
 	keyMode
 )
 
@@ -35,20 +35,14 @@ const MaxDepth = 1024
 
 // AppendDocument appends doc to dst as a JSON object.
 //
-// Postgres stores neither NUL nor invalid UTF-8, so each such byte of a string
-// or a field name becomes U+FFFD, and replaced counts them. Malformed BSON and
-// nesting past MaxDepth are errors, after which out holds just what dst held.
+// Postgres stores neither NUL nor invalid UTF-8, so each such byte in a string or a field name becomes U+FFFD, and
+// replaced counts them. Malformed BSON and nesting beyond MaxDepth are errors, and dst is then returned unchanged.
 func AppendDocument(dst []byte, doc bson.Raw, mode Mode) (out []byte, replaced int, err error) {
-	return AppendValue(dst, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}, mode)
+	return appendWith(encoder{mode: mode}, dst, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc})
 }
 
-// AppendValue is AppendDocument for a value of any type.
-func AppendValue(dst []byte, v bson.RawValue, mode Mode) (out []byte, replaced int, err error) {
-	return appendWith(encoder{mode: mode}, dst, v)
-}
-
-// AppendJSONB is AppendValue for a value that Postgres will read as jsonb. It writes fields in the order
-// in which Postgres keeps them, which makes the same jsonb and spares the server a sort of each object.
+// AppendJSONB is like AppendDocument, for a value of any type that Postgres will read as jsonb. It writes fields in the
+// order in which Postgres stores them. The resulting jsonb is the same, and the server need not sort each object.
 func AppendJSONB(dst []byte, v bson.RawValue, mode Mode) (out []byte, replaced int, err error) {
 	return appendWith(encoder{mode: mode, jsonb: true}, dst, v)
 }

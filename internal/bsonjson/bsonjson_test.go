@@ -16,7 +16,7 @@ var (
 	minus0   = math.Copysign(0, -1)
 )
 
-// raw encodes a value with the driver. Fixtures that it refuses are bugs.
+// raw encodes a value with the driver. It panics on a fixture that the driver rejects.
 func raw(v any) bson.RawValue {
 	if v, ok := v.(bson.RawValue); ok {
 		return v
@@ -28,7 +28,7 @@ func raw(v any) bson.RawValue {
 	return bson.RawValue{Type: t, Value: b}
 }
 
-func wire(t bson.Type, b string) bson.RawValue { return bson.RawValue{Type: t, Value: []byte(b)} }
+func rawBytes(t bson.Type, b string) bson.RawValue { return bson.RawValue{Type: t, Value: []byte(b)} }
 
 func dec(s string) bson.Decimal128 {
 	d, err := bson.ParseDecimal128(s)
@@ -46,7 +46,7 @@ func doc(namesAndValues ...any) bson.D {
 	return d
 }
 
-// An empty spelling is the same as the one before it.
+// spellings holds each value's JSON in each mode. An empty text means the same as in the mode before it.
 var spellings = []struct {
 	value                     any
 	plain, relaxed, canonical string
@@ -107,11 +107,11 @@ var spellings = []struct {
 	{bson.Binary{Subtype: 4, Data: []byte("abc")}, `"YWJj"`, `{"$binary":{"base64":"YWJj","subType":"04"}}`, ``},
 	{bson.Binary{Subtype: 0x8f}, `""`, `{"$binary":{"base64":"","subType":"8f"}}`, ``},
 	{bson.Binary{Subtype: 2, Data: []byte("abc")}, `"YWJj"`, `{"$binary":{"base64":"YWJj","subType":"02"}}`, ``},
-	{wire(bson.TypeBinary, "\x03\x00\x00\x00\x02abc"), `"YWJj"`, `{"$binary":{"base64":"YWJj","subType":"02"}}`, ``},
+	{rawBytes(bson.TypeBinary, "\x03\x00\x00\x00\x02abc"), `"YWJj"`, `{"$binary":{"base64":"YWJj","subType":"02"}}`, ``},
 
 	{bson.Timestamp{T: math.MaxUint32, I: 3}, `{"$timestamp":{"t":4294967295,"i":3}}`, ``, ``},
-	{wire(bson.TypeRegex, "^\\d\"\x00xi\x00"), `{"$regularExpression":{"pattern":"^\\d\"","options":"ix"}}`, ``, ``},
-	{wire(bson.TypeRegex, "\x00éi\x00"), `{"$regularExpression":{"pattern":"","options":"éi"}}`, ``, ``},
+	{rawBytes(bson.TypeRegex, "^\\d\"\x00xi\x00"), `{"$regularExpression":{"pattern":"^\\d\"","options":"ix"}}`, ``, ``},
+	{rawBytes(bson.TypeRegex, "\x00éi\x00"), `{"$regularExpression":{"pattern":"","options":"éi"}}`, ``, ``},
 	{bson.DBPointer{DB: `a"b`, Pointer: someID}, `{"$dbPointer":{"$ref":"a\"b","$id":{"$oid":"65a1b2c3d4e5f60718293a4b"}}}`, ``, ``},
 	{bson.Symbol("s"), `{"$symbol":"s"}`, ``, ``},
 	{bson.JavaScript("f()"), `{"$code":"f()"}`, ``, ``},
@@ -126,7 +126,7 @@ var spellings = []struct {
 	{bson.MaxKey{}, `{"$maxKey":1}`, ``, ``},
 }
 
-func TestEachTypeIsSpeltAsDocumented(t *testing.T) {
+func TestEachTypeIsWrittenAsDocumented(t *testing.T) {
 	for _, tt := range spellings {
 		var want string
 		for mode, spelling := range []string{Plain: tt.plain, Relaxed: tt.relaxed, Canonical: tt.canonical} {
@@ -141,7 +141,7 @@ func TestEachTypeIsSpeltAsDocumented(t *testing.T) {
 	}
 }
 
-func TestBytesThatPostgresRefusesAreReplacedAndCounted(t *testing.T) {
+func TestBytesThatPostgresRejectsAreReplacedAndCounted(t *testing.T) {
 	for _, tt := range []struct {
 		value any
 		want  string // with ? for U+FFFD
@@ -154,7 +154,7 @@ func TestBytesThatPostgresRefusesAreReplacedAndCounted(t *testing.T) {
 		{"é\xe2\x82", `"é??"`},
 		{doc("k\xff", bson.A{"\x00"}), `{"k?":["?"]}`},
 		{bson.Symbol("\x00"), `{"$symbol":"?"}`},
-		{wire(bson.TypeRegex, "\xff\x00\xfe\x00"), `{"$regularExpression":{"pattern":"?","options":"?"}}`},
+		{rawBytes(bson.TypeRegex, "\xff\x00\xfe\x00"), `{"$regularExpression":{"pattern":"?","options":"?"}}`},
 		{bson.CodeWithScope{Code: "\x00", Scope: doc("\xff", "\x00")}, `{"$code":"?","$scope":{"?":"?"}}`},
 	} {
 		want, count := strings.ReplaceAll(tt.want, "?", "\uFFFD"), strings.Count(tt.want, "?")
@@ -167,7 +167,7 @@ func TestBytesThatPostgresRefusesAreReplacedAndCounted(t *testing.T) {
 	}
 }
 
-func wantRefused(t *testing.T, name string, v bson.RawValue) {
+func wantRejected(t *testing.T, name string, v bson.RawValue) {
 	t.Helper()
 	for _, mode := range modes {
 		if got, _, err := AppendValue([]byte("kept"), v, mode); err == nil || string(got) != "kept" {
@@ -183,26 +183,26 @@ func TestMalformedBSONIsAnErrorThatKeepsTheDestination(t *testing.T) {
 	const document = bson.TypeEmbeddedDocument
 	for name, v := range map[string]bson.RawValue{
 		"missing value":       {},
-		"unknown type":        wire(document, "\x08\x00\x00\x00\x20a\x00\x00"),
-		"short length":        wire(document, "\x04\x00\x00\x00"),
-		"no final NUL":        wire(document, "\x05\x00\x00\x00\x01"),
-		"early final NUL":     wire(document, "\x07\x00\x00\x00\x00\x00\x00"),
-		"endless name":        wire(document, "\x07\x00\x00\x00\x0aa\x00"),
-		"value past the end":  wire(document, "\x0b\x00\x00\x00\x10a\x00\x01\x00\x00\x00"),
-		"boolean 2":           wire(bson.TypeBoolean, "\x02"),
-		"string of length 0":  wire(bson.TypeString, "\x00\x00\x00\x00"),
-		"huge length":         wire(bson.TypeString, "\xff\xff\xff\x7fa\x00"),
-		"negative length":     wire(bson.TypeBinary, "\xff\xff\xff\xff"),
-		"slack after a scope": wire(bson.TypeCodeWithScope, "\x0f\x00\x00\x00\x01\x00\x00\x00\x00\x05\x00\x00\x00\x00\x00"),
-		"bad scope":           wire(bson.TypeCodeWithScope, "\x0f\x00\x00\x00\x01\x00\x00\x00\x00\x06\x00\x00\x00\x0a\x00"),
+		"unknown type":        rawBytes(document, "\x08\x00\x00\x00\x20a\x00\x00"),
+		"short length":        rawBytes(document, "\x04\x00\x00\x00"),
+		"no final NUL":        rawBytes(document, "\x05\x00\x00\x00\x01"),
+		"early final NUL":     rawBytes(document, "\x07\x00\x00\x00\x00\x00\x00"),
+		"endless name":        rawBytes(document, "\x07\x00\x00\x00\x0aa\x00"),
+		"value past the end":  rawBytes(document, "\x0b\x00\x00\x00\x10a\x00\x01\x00\x00\x00"),
+		"boolean 2":           rawBytes(bson.TypeBoolean, "\x02"),
+		"string of length 0":  rawBytes(bson.TypeString, "\x00\x00\x00\x00"),
+		"huge length":         rawBytes(bson.TypeString, "\xff\xff\xff\x7fa\x00"),
+		"negative length":     rawBytes(bson.TypeBinary, "\xff\xff\xff\xff"),
+		"slack after a scope": rawBytes(bson.TypeCodeWithScope, "\x0f\x00\x00\x00\x01\x00\x00\x00\x00\x05\x00\x00\x00\x00\x00"),
+		"bad scope":           rawBytes(bson.TypeCodeWithScope, "\x0f\x00\x00\x00\x01\x00\x00\x00\x00\x06\x00\x00\x00\x0a\x00"),
 	} {
-		wantRefused(t, name, v)
+		wantRejected(t, name, v)
 	}
 	for _, tt := range spellings {
 		v := raw(tt.value)
-		wantRefused(t, "extended "+tt.plain, wire(v.Type, string(v.Value)+"\x00"))
+		wantRejected(t, "extended "+tt.plain, rawBytes(v.Type, string(v.Value)+"\x00"))
 		for n := range len(v.Value) {
-			wantRefused(t, "truncated "+tt.plain, wire(v.Type, string(v.Value[:n])))
+			wantRejected(t, "truncated "+tt.plain, rawBytes(v.Type, string(v.Value[:n])))
 		}
 	}
 }
@@ -219,7 +219,7 @@ func TestNestingIsLimited(t *testing.T) {
 	if want := strings.Repeat(`{"a":`, 1023) + "{" + strings.Repeat("}", 1024); string(got) != want || err != nil {
 		t.Errorf("1024 levels gave %d bytes, %v", len(got), err)
 	}
-	wantRefused(t, "1025 levels", raw(nested(1025)))
+	wantRejected(t, "1025 levels", raw(nested(1025)))
 }
 
 func TestUnknownModeIsAnError(t *testing.T) {

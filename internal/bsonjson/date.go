@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// year10000 is in milliseconds. Relaxed Extended JSON spells only the dates
-// from 1970 up to it as text.
+// year10000 is the start of the year 10000 in Unix milliseconds. Relaxed Extended JSON writes a date as text only if it
+// lies between 1970 and then.
 const year10000 = 253402300800000
 
 func (e *encoder) date(dst []byte, ms int64) []byte {

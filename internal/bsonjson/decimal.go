@@ -7,7 +7,7 @@ import (
 	"strconv"
 )
 
-// The layout of the upper half of an IEEE 754 decimal128.
+// These constants describe the upper 64 bits of an IEEE 754 decimal128.
 const (
 	decimalSign     = 1 << 63
 	decimalNaN      = 0x1f << 58
@@ -44,8 +44,8 @@ func (e *encoder) decimal(dst, b []byte) []byte {
 	}
 }
 
-// unpackDecimal returns the coefficient's digits and the power of ten that
-// they are multiplied by. The standard reads too large a coefficient as zero.
+// unpackDecimal returns the coefficient's digits and the power of ten that they are multiplied by. As the standard
+// requires, a coefficient that is too large is read as zero.
 func unpackDecimal(buf *[decimalMaxDigits]byte, high, low uint64) (digits []byte, exponent int) {
 	if high&decimalOverflow == decimalOverflow {
 		return append(buf[:0], '0'), int(high>>(decimalExponentShift-2)&decimalExponentMask) - decimalExponentBias
@@ -65,8 +65,8 @@ func unpackDecimal(buf *[decimalMaxDigits]byte, high, low uint64) (digits []byte
 	return digits, exponent
 }
 
-// appendDecimal spells a decimal as the BSON specification does, which keeps
-// its trailing zeros and is also a JSON number.
+// appendDecimal formats a decimal as the BSON specification does. The text keeps trailing zeros, and is a valid JSON
+// number.
 func appendDecimal(dst []byte, negative bool, digits []byte, exponent int) []byte {
 	if negative {
 		dst = append(dst, '-')
@@ -82,8 +82,7 @@ func appendDecimal(dst []byte, negative bool, digits []byte, exponent int) []byt
 	return strconv.AppendInt(dst, int64(adjusted), 10)
 }
 
-// appendExactDecimal spells a decimal by its value alone, as an equal integer
-// or double is spelt in a key.
+// appendExactDecimal formats a decimal for a key, with the same text as an equal integer or double.
 func appendExactDecimal(dst []byte, negative bool, digits []byte, exponent int) []byte {
 	significant := bytes.TrimRight(digits, "0")
 	if len(significant) == 0 {

@@ -10,24 +10,24 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// encoder walks one value. The output is passed along rather than kept in a
-// field, so that it stays in registers.
+// encoder converts one value. Its methods pass the output along instead of keeping it in a field, so that it stays in
+// registers.
 type encoder struct {
-	mode     Mode
-	depth    int
-	replaced int
-	keepNUL  bool
-	readBack bool      // a field that is named like a wrapper has its $ escaped
-	jsonb    bool      // fields come in jsonb's order
-	key      keyCutter // used in keyMode only
+	mode               Mode
+	depth              int
+	replaced           int
+	keepNUL            bool
+	escapeWrapperNames bool         // whether to escape the $ of a field that is named like an Extended JSON wrapper
+	jsonb              bool         // whether to sort fields into jsonb's order
+	key                keyTruncator // used in keyMode only
 }
 
-// value appends b, which valueSize has measured.
+// value appends the value b of type t. The caller has checked it with valueSize.
 func (e *encoder) value(dst []byte, t bson.Type, b []byte) ([]byte, error) {
 	switch t {
 	case bson.TypeEmbeddedDocument:
 		if e.jsonb {
-			return e.ordered(dst, b)
+			return e.sortedDocument(dst, b)
 		}
 		return e.elements(dst, b, '{', '}')
 	case bson.TypeArray:
@@ -74,7 +74,7 @@ func (e *encoder) value(dst []byte, t bson.Type, b []byte) ([]byte, error) {
 	return dst, nil
 }
 
-// elements appends a document or an array, which BSON lays out alike.
+// elements appends a document or an array, which have the same layout in BSON.
 func (e *encoder) elements(dst, doc []byte, opener, closer byte) ([]byte, error) {
 	e.depth++
 	if e.depth > MaxDepth {
@@ -115,11 +115,18 @@ func (e *encoder) elements(dst, doc []byte, opener, closer byte) ([]byte, error)
 
 func (e *encoder) fieldName(dst, name []byte) []byte {
 	dst = append(dst, '"')
-	if len(name) > 0 && name[0] == '$' && (e.mode == keyMode || (e.readBack && namesWrapper(name))) {
-		// A bare $ is kept for types, so {"$oid": …} as data is no ObjectId.
+	if len(name) > 0 && name[0] == '$' && (e.mode == keyMode || (e.escapeWrapperNames && isWrapperName(name))) {
+		// An unescaped $ is reserved for wrappers, so that a subdocument {"$oid": …} differs from an ObjectId.
 		dst, name = append(dst, `\u0024`...), name[1:]
 	}
 	return append(e.escape(dst, name), '"', ':')
+}
+
+func (e *encoder) integer(dst []byte, wrapper string, n int64) []byte {
+	if e.mode == Canonical {
+		return append(strconv.AppendInt(append(dst, wrapper...), n, 10), `"}`...)
+	}
+	return strconv.AppendInt(dst, n, 10)
 }
 
 func (e *encoder) objectID(dst, id []byte) []byte {

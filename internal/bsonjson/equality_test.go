@@ -55,9 +55,9 @@ func decimalIdentity(d bson.Decimal128) string {
 	return r.String()
 }
 
-// respell moves numbers and strings to another type. The result is equal to v
+// convertType moves numbers and strings to another type. The result is equal to v
 // or, where that rounds, very near it.
-func respell(v bson.RawValue) any {
+func convertType(v bson.RawValue) any {
 	switch v.Type {
 	case bson.TypeInt32:
 		return dec(fmt.Sprintf("%d.00", v.Int32()))
@@ -77,7 +77,7 @@ func respell(v bson.RawValue) any {
 	case bson.TypeEmbeddedDocument:
 		d := bson.D{}
 		for _, child := range children(v) {
-			d = append(d, bson.E{Key: child.Key(), Value: raw(respell(child.Value()))})
+			d = append(d, bson.E{Key: child.Key(), Value: raw(convertType(child.Value()))})
 		}
 		return d
 	}
@@ -87,7 +87,7 @@ func respell(v bson.RawValue) any {
 func checkKeys(t rapid.TB, a, b bson.RawValue) {
 	keyA, keyB := must(AppendKey(nil, a)), must(AppendKey(nil, b))
 	if len(keyA) > 1024 || !utf8.Valid(keyA) || bytes.IndexByte(keyA, 0) >= 0 {
-		t.Fatalf("Postgres would refuse the key %q", keyA)
+		t.Fatalf("Postgres would reject the key %q", keyA)
 	}
 	if bytes.Equal(keyA, keyB) != (identity(a) == identity(b)) {
 		t.Fatalf("%s has the key %s, but\n%s has the key %s", identity(a), keyA, identity(b), keyB)
@@ -98,7 +98,7 @@ func TestKeysAreEqualExactlyWhenIDsAre(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		id := raw(drawValue(t, 2))
 		checkKeys(t, id, raw(drawValue(t, 2)))
-		checkKeys(t, id, raw(respell(id)))
+		checkKeys(t, id, raw(convertType(id)))
 		checkKeys(t, id, raw(string(must(AppendKey(nil, id)))))
 	})
 }

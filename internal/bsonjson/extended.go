@@ -1,79 +1,33 @@
 package bsonjson
 
-import (
-	"bytes"
-	"encoding/binary"
-	"strconv"
-	"unicode/utf8"
-)
+import "go.mongodb.org/mongo-driver/v2/bson"
 
-// This file spells the rare types, which even Plain leaves to Extended JSON.
-
-func appendTimestamp(dst, b []byte) []byte {
-	dst = append(dst, `{"$timestamp":{"t":`...)
-	dst = strconv.AppendUint(dst, uint64(binary.LittleEndian.Uint32(b[4:])), 10)
-	dst = append(dst, `,"i":`...)
-	dst = strconv.AppendUint(dst, uint64(binary.LittleEndian.Uint32(b)), 10)
-	return append(dst, "}}"...)
+// AppendExtended appends a value as canonical or relaxed Extended JSON, for readers other than Postgres. Unlike
+// AppendDocument it keeps a NUL, as \u0000.
+//
+// If a field is named like a wrapper, such as $date, its $ is written as \u0024. That is equivalent JSON, and it lets
+// package extjson tell the subdocument from the wrapper.
+func AppendExtended(dst []byte, v bson.RawValue, canonical bool) ([]byte, error) {
+	e := encoder{mode: Relaxed, keepNUL: true, escapeWrapperNames: true}
+	if canonical {
+		e.mode = Canonical
+	}
+	out, _, err := appendWith(e, dst, v)
+	return out, err
 }
 
-func (e *encoder) symbol(dst, s []byte) []byte {
-	if e.mode == keyMode {
-		return e.quote(dst, s) // MongoDB compares a symbol as a string
+// isWrapperName reports whether a wrapper of modern or legacy Extended JSON can start with the name.
+func isWrapperName(name []byte) bool {
+	switch string(name) {
+	case "$oid", "$date", "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal", "$binary", "$type", "$timestamp",
+		"$regularExpression", "$regex", "$options", "$symbol", "$code", "$scope", "$dbPointer", "$undefined", "$minKey", "$maxKey":
+		return true
 	}
-	return append(e.quote(append(dst, `{"$symbol":`...), s), '}')
+	return false
 }
 
-func (e *encoder) regex(dst, b []byte) []byte {
-	end := bytes.IndexByte(b, 0)
-	dst = e.quote(append(dst, `{"$regularExpression":{"pattern":`...), b[:end])
-	dst = e.regexOptions(append(dst, `,"options":"`...), b[end+1:len(b)-1])
-	return append(dst, `"}}`...)
-}
-
-// regexOptions sorts the options, as Extended JSON asks. It keeps their order
-// in a key, because MongoDB compares them as stored, and when they are not
-// ASCII, because sorting bytes would tear characters apart.
-func (e *encoder) regexOptions(dst, options []byte) []byte {
-	if e.mode == keyMode {
-		return e.escape(dst, options)
-	}
-	var counts [utf8.RuneSelf]int32
-	for _, c := range options {
-		if c >= utf8.RuneSelf {
-			return e.escape(dst, options)
-		}
-		counts[c]++
-	}
-	for c, n := range counts {
-		for range n {
-			dst = e.escape(dst, []byte{byte(c)})
-		}
-	}
-	return dst
-}
-
-func (e *encoder) dbPointer(dst, b []byte) []byte {
-	split := len(b) - objectIDSize
-	dst = e.quote(append(dst, `{"$dbPointer":{"$ref":`...), contents(b[:split]))
-	dst = appendExtendedObjectID(append(dst, `,"$id":`...), b[split:])
-	return append(dst, "}}"...)
-}
-
-func (e *encoder) codeWithScope(dst, b []byte) ([]byte, error) {
-	b = b[lengthSize:]
-	split := stringSize(b)
-	dst = e.quote(append(dst, `{"$code":`...), contents(b[:split]))
-
-	// The scope is part of an Extended JSON value, so it is never Plain.
-	outer := e.mode
-	if outer == Plain {
-		e.mode = Relaxed
-	}
-	dst, err := e.elements(append(dst, `,"$scope":`...), b[split:], '{', '}')
-	e.mode = outer
-	if err != nil {
-		return nil, err
-	}
-	return append(dst, '}'), nil
+// AppendString appends s as a JSON string, with U+FFFD for each byte of invalid UTF-8.
+func AppendString(dst, s []byte) []byte {
+	e := encoder{mode: Relaxed, keepNUL: true}
+	return e.quote(dst, s)
 }

@@ -20,7 +20,7 @@ func checkAgainstReference(t rapid.TB, v bson.RawValue) bool {
 		got, replaced, err := AppendValue(nil, v, mode)
 		ordered, alsoReplaced, orderedErr := AppendJSONB(nil, v, mode)
 		if (err == nil) != (orderedErr == nil) || replaced != alsoReplaced || len(got) != len(ordered) {
-			t.Fatalf("mode %d: in order it is %q (%v), and else %q (%v)", mode, ordered, orderedErr, got, err)
+			t.Fatalf("mode %d: sorted it is %q (%v), and unsorted %q (%v)", mode, ordered, orderedErr, got, err)
 		}
 		if err != nil {
 			return false
@@ -28,11 +28,11 @@ func checkAgainstReference(t rapid.TB, v bson.RawValue) bool {
 		if !reflect.DeepEqual(asJSONB(got), asJSONB(ordered)) {
 			t.Fatalf("mode %d: these make different jsonb:\n%s\n%s", mode, got, ordered)
 		}
-		if !json.Valid(got) || !utf8.Valid(got) || holdsEscapeThatJSONBRefuses(got) {
-			t.Fatalf("mode %d: jsonb would refuse %q", mode, got)
+		if !json.Valid(got) || !utf8.Valid(got) || hasEscapeThatJSONBRejects(got) {
+			t.Fatalf("mode %d: jsonb would reject %q", mode, got)
 		}
 		want, err := reference(v, mode)
-		if !errors.Is(err, errNoReference) && !slices.Equal(meaning(string(got), mode), meaning(want, mode)) {
+		if !errors.Is(err, errNoReference) && !slices.Equal(normalizedTokens(string(got), mode), normalizedTokens(want, mode)) {
 			t.Fatalf("mode %d:\n got %s\nwant %s", mode, got, want)
 		}
 	}
@@ -51,7 +51,7 @@ func asJSONB(text []byte) (value any) {
 
 func TestFieldsComeInTheOrderOfJSONB(t *testing.T) {
 	wide, wideText := bson.D{}, ""
-	for i := range maxOrdered + 1 {
+	for i := range maxSortedFields + 1 {
 		name := strconv.Itoa(99 - i)
 		wide, wideText = append(wide, bson.E{Key: name, Value: true}), wideText+`,"`+name+`":true`
 	}
@@ -67,7 +67,7 @@ func TestFieldsComeInTheOrderOfJSONB(t *testing.T) {
 	}
 }
 
-func holdsEscapeThatJSONBRefuses(text []byte) bool {
+func hasEscapeThatJSONBRejects(text []byte) bool {
 	for i := 0; i < len(text); i++ {
 		if text[i] == '\\' {
 			i++
@@ -79,10 +79,10 @@ func holdsEscapeThatJSONBRefuses(text []byte) bool {
 	return false
 }
 
-func TestGeneratedValuesMeanWhatTheReferenceSays(t *testing.T) {
+func TestGeneratedValuesMatchTheReference(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		if !checkAgainstReference(t, raw(drawValue(t, 3))) {
-			t.Fatal("a well-formed value was refused")
+			t.Fatal("a well-formed value was rejected")
 		}
 	})
 }
@@ -104,11 +104,11 @@ func FuzzAppendKey(f *testing.F) {
 		f.Add(byte(v.Type), v.Value, byte(bson.TypeDouble), raw(1.0).Value)
 	}
 	f.Fuzz(func(t *testing.T, kindA byte, bytesA []byte, kindB byte, bytesB []byte) {
-		a, b := wire(bson.Type(kindA), string(bytesA)), wire(bson.Type(kindB), string(bytesB))
+		a, b := rawBytes(bson.Type(kindA), string(bytesA)), rawBytes(bson.Type(kindB), string(bytesB))
 		if _, err := AppendKey(nil, a); err != nil {
 			return
 		}
-		checkKeys(t, a, raw(respell(a)))
+		checkKeys(t, a, raw(convertType(a)))
 		checkKeys(t, a, raw(string(must(AppendKey(nil, a)))))
 		if _, err := AppendKey(nil, b); err == nil {
 			checkKeys(t, a, b)

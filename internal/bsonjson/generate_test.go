@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// TestMain makes the property tests repeat. -rapid.seed=0 draws a new seed.
+// TestMain makes the property tests repeatable. -rapid.seed=0 draws a new seed.
 func TestMain(m *testing.M) {
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "2000", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {

@@ -11,17 +11,17 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Java is a way in which MongoDB's Java driver, up to version 5.6, writes JSON. Kafka hashes a key's
-// text, so taking over from a connector built on that driver means matching every byte.
+// Java writes JSON exactly as MongoDB's Java driver does, up to version 5.6. Kafka chooses a partition by hashing the
+// key's text, so to take over from a connector that uses that driver, every byte must match.
 type Java struct {
-	// Strict is the driver's legacy mode, in which NaN and the infinities are bare words and so
-	// not JSON. Otherwise the mode is relaxed.
+	// Strict selects the driver's legacy mode, in which NaN and the infinities are bare words, which is not valid JSON.
+	// Otherwise the mode is relaxed.
 	Strict bool
 	// Spaced puts a space after each comma. A colon always has one.
 	Spaced bool
 }
 
-// Append appends v to dst. After an error, the result holds just what dst held.
+// Append appends v to dst. After an error, it returns dst unchanged.
 func (j Java) Append(dst []byte, v bson.RawValue) ([]byte, error) {
 	if err := checkValue(v.Type, v.Value); err != nil {
 		return dst, err

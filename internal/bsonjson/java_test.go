@@ -9,7 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-func TestJavaSpellsValuesAsTheJavaDriverDoes(t *testing.T) {
+func TestJavaWritesValuesAsTheJavaDriverDoes(t *testing.T) {
 	for _, c := range []struct {
 		value           any
 		strict, relaxed string // the strict text is spaced

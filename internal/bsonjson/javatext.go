@@ -8,12 +8,10 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// AppendJavaDouble appends f as Double.toString does from Java 19 on. Earlier releases give a few
-// values more digits than they need.
+// AppendJavaDouble appends f as Double.toString does in Java 19 and later. Earlier versions print a few values with
+// more digits than they need.
 func AppendJavaDouble(dst []byte, f float64) []byte {
 	switch abs := math.Abs(f); {
 	case math.IsNaN(f):
@@ -23,7 +21,7 @@ func AppendJavaDouble(dst []byte, f float64) []byte {
 	case math.IsInf(f, -1):
 		return append(dst, negativeInfinity...)
 	case abs == 0 || 1e-3 <= abs && abs < 1e7:
-		return appendMarkedDouble(dst, f, 'f')
+		return appendDoubleWithPoint(dst, f, 'f')
 	}
 	var buf [32]byte
 	text := strconv.AppendFloat(buf[:0], f, 'E', -1, 64)
@@ -50,16 +48,6 @@ func AppendDecimalString(dst []byte, decimal [16]byte) []byte {
 	return append(dst, '"')
 }
 
-// BinaryData returns the data of a binary value that Walk has checked, without the second length
-// that the old subtype has.
-func BinaryData(value []byte) []byte {
-	data := value[lengthSize+1:]
-	if value[lengthSize] == bson.TypeBinaryBinaryOld && prefixedSize(data, lengthSize) == len(data) {
-		return data[lengthSize:]
-	}
-	return data
-}
-
 // javaVerbatim are the categories that the Java driver does not escape.
 var javaVerbatim = []*unicode.RangeTable{unicode.Ll, unicode.Lu, unicode.Lo, unicode.Lt, unicode.N, unicode.P, unicode.S, unicode.Zs}
 
@@ -72,14 +60,14 @@ func AppendJacksonString(dst, s []byte) []byte {
 	return appendUTF16String(dst, s, upperHex, func(rune) bool { return true })
 }
 
-// appendUTF16String quotes s as a writer does that sees one UTF-16 unit at a time. It asks keep
-// about the characters from DEL to U+FFFF. Each byte of invalid UTF-8 counts as U+FFFD.
+// appendUTF16String quotes s as a Java writer does, which processes one UTF-16 code unit at a time. keep decides which
+// of the characters from DEL to U+FFFF stay unescaped. Each byte of invalid UTF-8 counts as U+FFFD.
 func appendUTF16String(dst, s []byte, digits string, keep func(rune) bool) []byte {
 	const del = 0x7f
 	dst = append(dst, '"')
 	for {
 		n := 0
-		for len(s)-n >= 8 && plainWord(binary.LittleEndian.Uint64(s[n:])) {
+		for len(s)-n >= 8 && allVerbatimForJava(binary.LittleEndian.Uint64(s[n:])) {
 			n += 8
 		}
 		for n < len(s) && verbatim[s[n]] && s[n] != del {
@@ -107,8 +95,9 @@ func appendUTF16String(dst, s []byte, digits string, keep func(rune) bool) []byt
 
 var shortEscapes = [utf8.RuneSelf]byte{'"': '"', '\\': '\\', '\b': 'b', '\f': 'f', '\n': 'n', '\r': 'r', '\t': 't'}
 
-// plainWord is allVerbatim without DEL, the one ASCII byte whose high bit is set by adding one.
-func plainWord(word uint64) bool {
+// allVerbatimForJava is like allVerbatim, but also rejects DEL, the only ASCII byte whose high bit is set by adding
+// one.
+func allVerbatimForJava(word uint64) bool {
 	return allVerbatim(word) && (word+0x0101010101010101)&0x8080808080808080 == 0
 }
 

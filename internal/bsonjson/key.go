@@ -10,24 +10,22 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// MaxKeySize is the most bytes in a key. A Postgres index entry holds about
-// 2,700, which leaves room for other columns beside it.
+// MaxKeySize is the size limit of a key, in bytes. A Postgres index entry holds about 2,700, which leaves room for
+// other columns beside the key.
 const MaxKeySize = 1024
 
 const (
 	objectIDKeySize = 2 * objectIDSize
-	digestOffset    = MaxKeySize - 2*sha256.Size // where the SHA-256 starts in a cut key
-	cutMark         = '#'
+	digestOffset    = MaxKeySize - 2*sha256.Size // where the SHA-256 starts in a truncated key
+	truncationMark  = '#'
 
-	// spillSize bounds the memory for spelling one key, in which each 16-byte
-	// decimal can grow to 6,000 digits.
+	// spillSize bounds the memory for building one key, in which each 16-byte decimal can grow to 6,000 digits.
 	spillSize = 64 << 10
 )
 
-// AppendKey appends the text key of an _id to dst. Two keys are equal exactly
-// when MongoDB holds the _ids equal under the simple collation. A key is valid
-// UTF-8 without NUL, of at most MaxKeySize bytes. After an error, the result
-// holds just what dst held.
+// AppendKey appends the text key of an _id to dst. Two keys are equal exactly when MongoDB considers the _ids equal
+// under the simple collation. A key is valid UTF-8 without NUL, of at most MaxKeySize bytes. After an error, AppendKey
+// returns dst unchanged.
 //
 // Keys are stored in users' tables, so these rules can never change:
 //
@@ -37,37 +35,37 @@ const (
 //     ".0", to differ from an ObjectId.
 //   - A string or symbol is itself. It is quoted instead if it is 24 lower-case
 //     hex digits, matches -?(0|[1-9][0-9]*)(\.[0-9]+)?, is true, false or null,
-//     starts with one of "{[, has the shape of a cut key, or holds a NUL or
-//     invalid UTF-8.
+//     starts with one of "{[, has the shape of a truncated key, or contains a NUL
+//     or invalid UTF-8.
 //   - Quoting escapes with \", \\, \n, \r and \t, \u00XX for other bytes below
 //     a space, and \udcXX for each byte of invalid UTF-8.
 //   - Anything else is relaxed Extended JSON without spaces. In it, numbers are
 //     exact decimals, NaN and the infinities are always $numberDouble, symbols
 //     are strings, a $ that starts a field name is \u0024, and regular
 //     expression options and binary data are exactly as stored.
-//   - A longer text is cut to the whole characters in its first 959 bytes,
+//   - A longer text is truncated to the whole characters in its first 959 bytes,
 //     padded with # to 960, and followed by the SHA-256 of all of it in hex.
 func AppendKey(dst []byte, id bson.RawValue) ([]byte, error) {
 	if err := checkValue(id.Type, id.Value); err != nil {
 		return dst, err
 	}
-	e := encoder{mode: keyMode, key: keyCutter{start: len(dst)}}
+	e := encoder{mode: keyMode, key: keyTruncator{start: len(dst)}}
 	switch id.Type {
 	case bson.TypeObjectID:
 		return hex.AppendEncode(dst, id.Value), nil
 	case bson.TypeString, bson.TypeSymbol:
 		if s := contents(id.Value); !needsQuotes(s) {
-			return e.key.cut(append(dst, s...)), nil
+			return e.key.finish(append(dst, s...)), nil
 		}
 	}
 	out, err := e.value(dst, id.Type, id.Value)
 	if err != nil {
 		return dst, err
 	}
-	if looksLikeObjectID(out[len(dst):]) { // only a number can
+	if looksLikeObjectID(out[len(dst):]) { // only a number can look like one here
 		out = append(out, ".0"...)
 	}
-	return e.key.cut(out), nil
+	return e.key.finish(out), nil
 }
 
 func needsQuotes(s []byte) bool {
@@ -78,15 +76,15 @@ func needsQuotes(s []byte) bool {
 		return true
 	}
 	return s[0] == '"' || s[0] == '{' || s[0] == '[' ||
-		looksLikeObjectID(s) || looksLikeNumber(s) || looksCut(s) || !Storable(s)
+		looksLikeObjectID(s) || looksLikeNumber(s) || looksTruncated(s) || !Storable(s)
 }
 
 func looksLikeObjectID(s []byte) bool {
 	return len(s) == objectIDKeySize && isLowerHex(s)
 }
 
-func looksCut(s []byte) bool {
-	return len(s) == MaxKeySize && s[digestOffset-1] == cutMark && isLowerHex(s[digestOffset:])
+func looksTruncated(s []byte) bool {
+	return len(s) == MaxKeySize && s[digestOffset-1] == truncationMark && isLowerHex(s[digestOffset:])
 }
 
 func looksLikeNumber(s []byte) bool {
@@ -117,14 +115,14 @@ func isLowerHex(s []byte) bool {
 	return true
 }
 
-// keyCutter brings the key at the end of a buffer down to MaxKeySize.
-type keyCutter struct {
-	start  int       // of the key in the buffer
-	digest hash.Hash // of the key's first MaxKeySize bytes and all that was spilt; nil until then
+// keyTruncator shortens the key at the end of a buffer to MaxKeySize.
+type keyTruncator struct {
+	start  int       // where the key starts in the buffer
+	digest hash.Hash // the hash of the key's first MaxKeySize bytes and all that was spilled; nil before the first spill
 }
 
 // spill moves the tail of a very long, unfinished key into its digest.
-func (k *keyCutter) spill(dst []byte) []byte {
+func (k *keyTruncator) spill(dst []byte) []byte {
 	if len(dst)-k.start < spillSize {
 		return dst
 	}
@@ -137,8 +135,8 @@ func (k *keyCutter) spill(dst []byte) []byte {
 	return dst[:keep]
 }
 
-// cut finishes the key.
-func (k *keyCutter) cut(dst []byte) []byte {
+// finish truncates the completed key if it is too long, and ends it with its digest.
+func (k *keyTruncator) finish(dst []byte) []byte {
 	key := dst[k.start:]
 	var sum [sha256.Size]byte
 	switch {
@@ -155,7 +153,7 @@ func (k *keyCutter) cut(dst []byte) []byte {
 		end--
 	}
 	for ; end < digestOffset; end++ {
-		key[end] = cutMark
+		key[end] = truncationMark
 	}
 	return hex.AppendEncode(dst[:k.start+digestOffset], sum[:])
 }

@@ -13,8 +13,8 @@ import (
 
 var repeat = strings.Repeat
 
-// cutKey is the key for a long text, of which the first kept bytes remain.
-func cutKey(text string, kept int) string {
+// truncatedKey is the key for a long text, of which only the first kept bytes are shown.
+func truncatedKey(text string, kept int) string {
 	return fmt.Sprintf("%s%s%x", text[:kept], repeat("#", 960-kept), sha256.Sum256([]byte(text)))
 }
 
@@ -94,7 +94,7 @@ var keys = []struct {
 
 	{doc("a", 1), `{"a":1}`},
 	{doc("b", bson.A{1.0, dec("2.50"), dec("1E+23")}, "a", bson.Symbol("x")), `{"b":[1,2.5,100000000000000000000000],"a":"x"}`},
-	{doc("a", wire(bson.TypeRegex, "p\x00xi\x00")), `{"a":{"$regularExpression":{"pattern":"p","options":"xi"}}}`},
+	{doc("a", rawBytes(bson.TypeRegex, "p\x00xi\x00")), `{"a":{"$regularExpression":{"pattern":"p","options":"xi"}}}`},
 	{doc("a", someID), `{"a":{"$oid":"65a1b2c3d4e5f60718293a4b"}}`},
 	{doc("a", doc("$oid", someID.Hex())), `{"a":{"\u0024oid":"65a1b2c3d4e5f60718293a4b"}}`},
 	{doc("$date", "2026-01-02T03:04:05Z"), `{"\u0024date":"2026-01-02T03:04:05Z"}`},
@@ -102,10 +102,10 @@ var keys = []struct {
 
 	{repeat("a", 1024), repeat("a", 1024)},
 	{repeat("a", 1025), repeat("a", 959) + "#4a82297889eb505cf6b5cbdf69977afab4632d6557539782f657bd7dc78091a5"},
-	{repeat("😀", 300), cutKey(repeat("😀", 300), 956)},
-	{repeat("a", 959) + "#" + repeat("0", 64), cutKey(`"`+repeat("a", 959)+"#"+repeat("0", 64)+`"`, 959)},
-	{dec("1E+6000"), cutKey("1"+repeat("0", 6000), 959)},
-	{dec("1E-6176"), cutKey("0."+repeat("0", 6175)+"1", 959)},
+	{repeat("😀", 300), truncatedKey(repeat("😀", 300), 956)},
+	{repeat("a", 959) + "#" + repeat("0", 64), truncatedKey(`"`+repeat("a", 959)+"#"+repeat("0", 64)+`"`, 959)},
+	{dec("1E+6000"), truncatedKey("1"+repeat("0", 6000), 959)},
+	{dec("1E-6176"), truncatedKey("0."+repeat("0", 6175)+"1", 959)},
 }
 
 func TestStoredKeysNeverChange(t *testing.T) {
@@ -120,7 +120,7 @@ func TestKeyOfManyHugeNumbersTakesLittleMemory(t *testing.T) {
 	const count = 500
 	id := raw(slices.Repeat(bson.A{dec("1E+6000")}, count))
 	number := "1" + repeat("0", 6000)
-	want := "kept" + cutKey("["+repeat(number+",", count-1)+number+"]", 959)
+	want := "kept" + truncatedKey("["+repeat(number+",", count-1)+number+"]", 959)
 	if got, err := AppendKey([]byte("kept"), id); string(got) != want || cap(got) > 256<<10 || err != nil {
 		t.Errorf("got %s in a buffer of %d bytes, %v; want %s", got, cap(got), err, want)
 	}

@@ -2,84 +2,106 @@ package bsonjson
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
 	"math"
-	"math/bits"
 	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
+// Number is a number of any BSON type in decimal form. Its value is Digits times ten to the power of Exponent.
+type Number struct {
+	Digits                  []byte // without leading zeros, so zero has none
+	Exponent                int
+	Negative, Infinite, NaN bool
+}
+
+// These are the precisions at which a double can be converted to a Number.
 const (
-	notANumber       = "NaN"
-	infinity         = "Infinity"
-	negativeInfinity = "-Infinity"
-
-	doubleWrapper  = `{"$numberDouble":"`
-	decimalWrapper = `{"$numberDecimal":"`
+	Shortest = 0   // the fewest digits that parse back to the same double
+	Exact    = 767 // enough for every digit of any double
 )
 
-func (e *encoder) integer(dst []byte, wrapper string, n int64) []byte {
-	if e.mode == Canonical {
-		return append(strconv.AppendInt(append(dst, wrapper...), n, 10), `"}`...)
+// NumberOf converts a well-formed value to a Number, or returns false if it is not a number. It stores the digits in
+// buf if they fit, and rounds a double to precision digits.
+func NumberOf(buf []byte, v bson.RawValue, precision int) (Number, bool) {
+	switch v.Type {
+	case bson.TypeInt32:
+		return integerNumber(buf, int64(int32(binary.LittleEndian.Uint32(v.Value)))), true
+	case bson.TypeInt64:
+		return integerNumber(buf, int64(binary.LittleEndian.Uint64(v.Value))), true
+	case bson.TypeDouble:
+		return DoubleNumber(buf, math.Float64frombits(binary.LittleEndian.Uint64(v.Value)), precision), true
+	case bson.TypeDecimal128:
+		return decimalNumber(buf, v.Value), true
 	}
-	return strconv.AppendInt(dst, n, 10)
+	return Number{}, false
 }
 
-func (e *encoder) double(dst []byte, f float64) []byte {
+func integerNumber(buf []byte, n int64) Number {
+	return Number{Digits: bytes.TrimLeft(strconv.AppendInt(buf[:0], n, 10), "-0"), Negative: n < 0}
+}
+
+// DoubleNumber is NumberOf for a double.
+func DoubleNumber(buf []byte, f float64, precision int) Number {
+	n := Number{Negative: math.Signbit(f), Infinite: math.IsInf(f, 0), NaN: math.IsNaN(f)}
+	if f == 0 || n.Infinite || n.NaN {
+		return n
+	}
+	text := strconv.AppendFloat(buf[:0], math.Abs(f), 'e', precision-1, 64) // d.ddde±dd, or de±dd
+	e := bytes.IndexByte(text, 'e')
+	for _, c := range text[e+2:] {
+		n.Exponent = n.Exponent*10 + int(c-'0')
+	}
+	if text[e+1] == '-' {
+		n.Exponent = -n.Exponent
+	}
+	n.Digits = text[:e]
+	if e > 1 {
+		text[1] = text[0]
+		n.Digits = text[1:e]
+	}
+	n.Exponent -= len(n.Digits) - 1
+	return n
+}
+
+func decimalNumber(buf, b []byte) Number {
+	low, high := binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[8:])
+	n := Number{Negative: high&decimalSign != 0, Infinite: high&decimalNaN == decimalInfinity, NaN: high&decimalNaN == decimalNaN}
+	if !n.Infinite && !n.NaN {
+		var space [decimalMaxDigits]byte
+		digits, exponent := unpackDecimal(&space, high, low)
+		n.Digits, n.Exponent = bytes.TrimLeft(append(buf[:0], digits...), "0"), exponent
+	}
+	return n
+}
+
+// Compare orders numbers by value. As in MongoDB, NaN equals itself and is below all others.
+func (n Number) Compare(o Number) int {
+	rank := n.rank()
+	if other := o.rank(); rank != other || rank != 1 && rank != -1 {
+		return cmp.Compare(rank, other)
+	}
+	if order := cmp.Compare(len(n.Digits)+n.Exponent, len(o.Digits)+o.Exponent); order != 0 {
+		return rank * order
+	}
+	return rank * bytes.Compare(bytes.TrimRight(n.Digits, "0"), bytes.TrimRight(o.Digits, "0"))
+}
+
+// rank is -3 for NaN, ±2 for the infinities, and otherwise the sign.
+func (n Number) rank() int {
+	rank := 1
 	switch {
-	case math.IsNaN(f):
-		return e.nonFinite(dst, doubleWrapper, notANumber)
-	case math.IsInf(f, 1):
-		return e.nonFinite(dst, doubleWrapper, infinity)
-	case math.IsInf(f, -1):
-		return e.nonFinite(dst, doubleWrapper, negativeInfinity)
-	case e.mode == keyMode:
-		return appendExactDouble(dst, f)
-	case e.mode == Plain:
-		return strconv.AppendFloat(dst, f, notation(f), -1, 64)
-	case e.mode == Relaxed:
-		return appendMarkedDouble(dst, f, notation(f))
-	default:
-		return append(appendMarkedDouble(append(dst, doubleWrapper...), f, 'G'), `"}`...)
+	case n.NaN:
+		return -3
+	case n.Infinite:
+		rank = 2
+	case len(n.Digits) == 0:
+		return 0
 	}
-}
-
-func (e *encoder) nonFinite(dst []byte, wrapper, word string) []byte {
-	switch e.mode {
-	case Plain:
-		return append(append(append(dst, '"'), word...), '"')
-	case keyMode:
-		wrapper = doubleWrapper // these too are equal across the numeric types
+	if n.Negative {
+		return -rank
 	}
-	return append(append(append(dst, wrapper...), word...), `"}`...)
-}
-
-// notation turns to an exponent where JavaScript does.
-func notation(f float64) byte {
-	if abs := math.Abs(f); abs != 0 && (abs < 1e-6 || abs >= 1e21) {
-		return 'E'
-	}
-	return 'f'
-}
-
-// appendMarkedDouble gives a whole number a ".0", by which a reader of
-// Extended JSON tells it from an integer.
-func appendMarkedDouble(dst []byte, f float64, format byte) []byte {
-	start := len(dst)
-	dst = strconv.AppendFloat(dst, f, format, -1, 64)
-	if !bytes.ContainsAny(dst[start:], ".E") {
-		dst = append(dst, ".0"...)
-	}
-	return dst
-}
-
-// appendExactDouble appends every digit of a finite f. The shortest spelling
-// would not do: MongoDB holds the double 0.1 and the decimal 0.1 different.
-func appendExactDouble(dst []byte, f float64) []byte {
-	const mantissaBits = 53
-	if f == math.Trunc(f) && math.Abs(f) < 1<<63 {
-		return strconv.AppendInt(dst, int64(f), 10)
-	}
-	// An odd multiple of 2^-n has exactly n decimal places.
-	fraction, exponent := math.Frexp(math.Abs(f))
-	places := mantissaBits - exponent - bits.TrailingZeros64(uint64(fraction*(1<<mantissaBits)))
-	return strconv.AppendFloat(dst, f, 'f', max(places, 0), 64)
+	return rank
 }

@@ -18,11 +18,11 @@ import (
 )
 
 // errNoReference marks a value on which the driver is known to be wrong.
-var errNoReference = errors.New("the driver cannot spell this value")
+var errNoReference = errors.New("the driver cannot encode this value")
 
-// reference spells v slowly, with the driver and the standard library alone.
+// reference converts v to JSON slowly, using only the driver and the standard library.
 func reference(v bson.RawValue, mode Mode) (string, error) {
-	if err := driverCanSpell(v); err != nil {
+	if err := driverCanEncode(v); err != nil {
 		return "", err
 	}
 	if mode == Plain {
@@ -57,7 +57,7 @@ func children(v bson.RawValue) []bson.RawElement {
 
 var needsNoEscape = regexp.MustCompile(`^[\w.]*$`)
 
-func driverCanSpell(v bson.RawValue) error {
+func driverCanEncode(v bson.RawValue) error {
 	ok := true
 	switch v.Type {
 	case bson.TypeDBPointer: // it does not escape the namespace
@@ -77,7 +77,7 @@ func driverCanSpell(v bson.RawValue) error {
 		return errNoReference
 	}
 	for _, child := range children(v) {
-		if err := driverCanSpell(child.Value()); err != nil {
+		if err := driverCanEncode(child.Value()); err != nil {
 			return err
 		}
 	}
@@ -132,10 +132,10 @@ func plainReference(v bson.RawValue) string {
 
 var zerosInMillis = regexp.MustCompile(`^(\d{4}-.{14}\.\d*[1-9])0+Z$`)
 
-// meaning lists the tokens of JSON text in order, without the differences that
-// carry nothing: escapes, the notation of numbers, and the zeros that the
+// normalizedTokens lists the tokens of JSON text in order, without the differences that
+// do not matter: escapes, the notation of numbers, and the zeros that the
 // driver drops from a relaxed date. It reads NUL as U+FFFD.
-func meaning(text string, mode Mode) []string {
+func normalizedTokens(text string, mode Mode) []string {
 	var tokens []string
 	d := json.NewDecoder(strings.NewReader(text))
 	d.UseNumber()

@@ -12,8 +12,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-// The _id index must refuse an _id as a duplicate exactly when an earlier one had its key.
-func TestKeysAreEqualExactlyWhenMongoDBHoldsIDsEqual(t *testing.T) {
+// The _id index must reject an _id as a duplicate exactly when an earlier one had its key.
+func TestKeysAreEqualExactlyWhenMongoDBConsidersIDsEqual(t *testing.T) {
 	var ids []bson.RawValue
 	for seed := range 3000 {
 		ids = append(ids, bsonjson.NearIDs.Example(seed)...)
@@ -24,17 +24,17 @@ func TestKeysAreEqualExactlyWhenMongoDBHoldsIDsEqual(t *testing.T) {
 	}
 	collection := integration.StartReplicaSet(t, integration.Members(1)).Database().Collection("ids")
 	_, err := collection.InsertMany(t.Context(), docs, options.InsertMany().SetOrdered(false))
-	refusals, ok := errors.AsType[mongo.BulkWriteException](err)
+	writeErr, ok := errors.AsType[mongo.BulkWriteException](err)
 	if !ok {
-		t.Fatalf("no _id was refused: %v", err)
+		t.Fatalf("no _id was rejected: %v", err)
 	}
 	codes := map[int]int{}
-	for _, refusal := range refusals.WriteErrors {
-		codes[refusal.Index] = refusal.Code
+	for _, rejected := range writeErr.WriteErrors {
+		codes[rejected.Index] = rejected.Code
 	}
 
 	const duplicateKey = 11000
-	first, respelt := map[string]bson.RawValue{}, 0
+	first, equalInOtherBytes := map[string]bson.RawValue{}, 0
 	for i, id := range ids {
 		if codes[i] != 0 && codes[i] != duplicateKey {
 			continue // an array or a regular expression, say, which cannot be an _id
@@ -47,10 +47,10 @@ func TestKeysAreEqualExactlyWhenMongoDBHoldsIDsEqual(t *testing.T) {
 		case !seen:
 			first[string(key)] = id
 		case !earlier.Equal(id):
-			respelt++
+			equalInOtherBytes++
 		}
 	}
-	if len(first) < 1000 || respelt < 200 {
-		t.Errorf("only %d _ids were distinct, and %d equal in other bytes", len(first), respelt)
+	if len(first) < 1000 || equalInOtherBytes < 200 {
+		t.Errorf("only %d _ids were distinct, and %d equal in other bytes", len(first), equalInOtherBytes)
 	}
 }

@@ -10,7 +10,7 @@ const (
 	upperHex  = "0123456789ABCDEF"
 )
 
-// verbatim holds the bytes that stand for themselves in a JSON string.
+// verbatim holds the bytes that need no escape in a JSON string.
 var verbatim = func() (set [256]bool) {
 	for c := ' '; c < utf8.RuneSelf; c++ {
 		set[c] = c != '"' && c != '\\'
@@ -18,8 +18,8 @@ var verbatim = func() (set [256]bool) {
 	return set
 }()
 
-// allVerbatim is verbatim for eight bytes at once. Subtraction sets the high
-// bit of a byte that is below a space, or that the XOR has turned to zero.
+// allVerbatim checks eight bytes against verbatim at once. The subtractions set the high bit of any byte that is below
+// a space, or that an XOR has turned to zero.
 func allVerbatim(word uint64) bool {
 	const ones, highBits = 0x0101010101010101, 0x8080808080808080
 	control := word - ones*' '
@@ -76,7 +76,7 @@ func (e *encoder) escapeByte(dst []byte, c byte) []byte {
 		e.replaced++
 		return append(dst, "\uFFFD"...)
 	case invalid:
-		// No valid text holds a lone surrogate, so the byte can be read back.
+		// Valid text never contains a lone surrogate, so this escape is unambiguous.
 		dst = append(dst, `\udc`...)
 	default:
 		dst = append(dst, `\u00`...)

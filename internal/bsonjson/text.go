@@ -7,9 +7,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// AppendText appends a checked value as Plain spells it, but without quotes or escapes. It reports
-// false for a value that has no such text: anything but a string, symbol, number, boolean, ObjectId,
-// date or UUID. NUL and invalid UTF-8 are replaced and counted as by AppendDocument.
+// AppendText appends a well-formed value as Plain writes it, but without quotes or escapes. It returns false unless the
+// value is a string, symbol, number, boolean, ObjectId, date or UUID. NUL and invalid UTF-8 are replaced and counted,
+// as in AppendDocument.
 func AppendText(dst []byte, v bson.RawValue) (out []byte, replaced int, ok bool) {
 	switch v.Type {
 	case bson.TypeString, bson.TypeSymbol:
@@ -24,20 +24,20 @@ func AppendText(dst []byte, v bson.RawValue) (out []byte, replaced int, ok bool)
 		return dst, 0, false
 	}
 	e := encoder{mode: Plain}
-	out, _ = e.value(dst, v.Type, v.Value) // only what nests can fail
+	out, _ = e.value(dst, v.Type, v.Value) // only a value that contains others can fail
 	if text := out[len(dst):]; text[0] == '"' {
 		out = append(out[:len(dst)], text[1:len(text)-1]...)
 	}
 	return out, 0, true
 }
 
-// IsUUID reports whether a checked value is a UUID. Subtype 3 is none, because its byte order depends
-// on the driver that wrote it.
+// IsUUID reports whether a well-formed value is a UUID. The legacy subtype 3 does not count, because its byte order
+// depends on the driver that wrote it.
 func IsUUID(v bson.RawValue) bool {
 	return v.Type == bson.TypeBinary && v.Value[lengthSize] == bson.TypeBinaryUUID && len(BinaryData(v.Value)) == uuidSize
 }
 
-// Storable reports whether Postgres's text holds s as it is.
+// Storable reports whether a Postgres text column can hold s unchanged.
 func Storable(s []byte) bool { return bytes.IndexByte(s, 0) < 0 && utf8.Valid(s) }
 
 func appendStorable(dst, s []byte) (out []byte, replaced int) {

@@ -6,8 +6,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Walk calls visit for each element of a document or an array, until visit returns an error.
-// Malformed BSON is an error too. Each value is checked, apart from the elements nested in it.
+// Walk calls visit for each element of a document or an array, until visit returns an error. Malformed BSON is also an
+// error. Each value is checked to be well formed, except for the elements that are nested in it.
 func Walk(doc []byte, visit func(name []byte, value bson.RawValue) error) error {
 	c := Open(doc)
 	for c.Next() {
@@ -18,7 +18,7 @@ func Walk(doc []byte, visit func(name []byte, value bson.RawValue) error) error 
 	return c.Err
 }
 
-// Cursor is Walk for callers that keep the loop.
+// Cursor iterates over the same elements as Walk, for callers that write their own loop.
 type Cursor struct {
 	Name  []byte
 	Value bson.RawValue
@@ -55,9 +55,9 @@ func (c *Cursor) Next() bool {
 	return true
 }
 
-// Check reports whether v is well formed, as a Cursor does for each value. The functions that take
-// a value apart need that.
+// Check returns an error unless v is well formed. A Cursor does the same for each value that it returns. The functions
+// that take a well-formed value may panic on one that has not been checked.
 func Check(v bson.RawValue) error { return checkValue(v.Type, v.Value) }
 
-// StringBytes returns the contents of a checked string, symbol or piece of JavaScript.
+// StringBytes returns the contents of a well-formed string, symbol or JavaScript value.
 func StringBytes(v bson.RawValue) []byte { return contents(v.Value) }

@@ -1,7 +1,8 @@
-// Package extjson transcodes Extended JSON straight to BSON: canonical, relaxed, and the legacy
-// spellings of MongoDB's Java driver, bare NaN included.
+// Package extjson converts Extended JSON directly to BSON. It reads the canonical and relaxed modes, and the legacy
+// mode of MongoDB's Java driver, including its bare NaN. A wrapper is an object that stands for a BSON type, such as
+// {"$oid": "…"}.
 //
-// Its errors give a place in the text and never a part of it.
+// Errors give an offset in the text, and never quote the text.
 package extjson
 
 import (
@@ -21,10 +22,10 @@ const maxDepth = bsonjson.MaxDepth + 8
 
 var le = binary.LittleEndian
 
-// Spellings is a set of the two ways in which wrappers are spelt. Those that both share, such as $oid, are in neither.
+// Spellings is a set of the two dialects of wrappers. A wrapper that both have, such as $oid, belongs to neither.
 type Spellings uint8
 
-// The spellings.
+// These are the dialects.
 const (
 	// Legacy is the Java driver's strict mode: {"$date": 5}, $binary beside $type, and $regex.
 	Legacy Spellings = 1 << iota
@@ -35,27 +36,27 @@ const (
 	Either = Legacy | Modern
 )
 
-// Append appends the BSON of the one JSON value in text, and returns its type. A whole number is an
-// int32 if it fits, else an int64, else a double. An object that only resembles a wrapper such as $oid
-// stays a document, since MongoDB stores those too. So does one whose first $ is escaped, as \u0024.
+// Append appends the BSON of the single JSON value in text, and returns its type. A whole number becomes an int32 if it
+// fits, else an int64, else a double. An object that only resembles a wrapper stays a document, because MongoDB can
+// store those too. So does an object whose first $ is escaped as \u0024.
 func Append(dst, text []byte) ([]byte, bson.Type, error) {
 	out, t, _, err := AppendSpelt(dst, text, Either)
 	return out, t, err
 }
 
-// AppendSpelt is Append for text whose writer has only some spellings: a wrapper in another stays a document.
-// It also returns the spellings of the wrappers that it has read.
-func AppendSpelt(dst, text []byte, written Spellings) (_ []byte, _ bson.Type, met Spellings, _ error) {
-	p := parser{text: text, out: dst, written: written}
+// AppendSpelt is like Append, for text whose writer uses only the allowed spellings. A wrapper in any other spelling
+// stays a document. It also returns the spellings of the wrappers that it found.
+func AppendSpelt(dst, text []byte, allowed Spellings) (_ []byte, _ bson.Type, found Spellings, _ error) {
+	p := parser{text: text, out: dst, allowed: allowed}
 	t := p.value(0)
-	p.space()
+	p.skipSpace()
 	if p.at < len(text) {
-		p.fail("text after the value")
+		p.fail("there is text after the value")
 	}
 	if p.err != nil {
 		return dst, 0, 0, p.err
 	}
-	return p.out, t, p.met, nil
+	return p.out, t, p.found, nil
 }
 
 // parser stops at its first error by jumping to the end of the text.
@@ -65,7 +66,7 @@ type parser struct {
 	out  []byte
 	err  error
 
-	written, met Spellings
+	allowed, found Spellings
 	// integers counts the $numberInt and $numberLong wrappers so far.
 	integers int
 }
@@ -73,15 +74,15 @@ type parser struct {
 func (p *parser) fail(what string) {
 	if p.err == nil {
 		if p.at >= len(p.text) {
-			what = "an early end"
+			what = "the text ends too early"
 		}
-		p.err = fmt.Errorf("its JSON has %s at byte %d", what, p.at)
+		p.err = fmt.Errorf("invalid JSON at byte %d: %s", p.at, what)
 	}
 	p.at = len(p.text)
 }
 
-// space skips white space and returns the next byte, or 0 at the end.
-func (p *parser) space() byte {
+// skipSpace skips white space and returns the next byte, or 0 at the end.
+func (p *parser) skipSpace() byte {
 	for ; p.at < len(p.text); p.at++ {
 		if c := p.text[p.at]; c > ' ' || (c != ' ' && c != '\n' && c != '\t' && c != '\r') {
 			return c
@@ -90,7 +91,8 @@ func (p *parser) space() byte {
 	return 0
 }
 
-func (p *parser) word(w string) bool {
+// consume skips w and returns true if the text continues with it.
+func (p *parser) consume(w string) bool {
 	if len(p.text)-p.at < len(w) || string(p.text[p.at:p.at+len(w)]) != w {
 		return false
 	}
@@ -99,7 +101,7 @@ func (p *parser) word(w string) bool {
 }
 
 func (p *parser) value(depth int) bson.Type {
-	switch c := p.space(); {
+	switch c := p.skipSpace(); {
 	case c == '"':
 		start := len(p.out)
 		p.out = append(p.out, 0, 0, 0, 0)
@@ -113,41 +115,41 @@ func (p *parser) value(depth int) bson.Type {
 		return p.elements(']', depth)
 	case '0' <= c && c <= '9':
 		return p.number()
-	case p.word("null"):
+	case p.consume("null"):
 		return bson.TypeNull
-	case p.word("true"):
+	case p.consume("true"):
 		p.out = append(p.out, 1)
 		return bson.TypeBoolean
-	case p.word("false"):
+	case p.consume("false"):
 		p.out = append(p.out, 0)
 		return bson.TypeBoolean
-	case p.word("NaN"):
+	case p.consume("NaN"):
 		return p.double(math.NaN())
-	case p.word("Infinity"):
+	case p.consume("Infinity"):
 		return p.double(math.Inf(1))
-	case p.word("-Infinity"):
+	case p.consume("-Infinity"):
 		return p.double(math.Inf(-1))
 	case c == '-':
 		return p.number()
 	}
-	p.fail("no value")
+	p.fail("expected a value")
 	return bson.TypeNull
 }
 
 func (p *parser) elements(closer byte, depth int) bson.Type {
 	if depth >= maxDepth {
-		p.fail("too deep a nesting")
+		p.fail("the nesting is too deep")
 		return bson.TypeNull
 	}
 	start := len(p.out)
 	p.out = append(p.out, 0, 0, 0, 0)
 	p.at++
 	n, members, integers := 0, p.at, p.integers
-	for ; p.err == nil && p.space() != closer; n++ {
-		if n > 0 && !p.word(",") {
-			p.fail("no comma")
+	for ; p.err == nil && p.skipSpace() != closer; n++ {
+		if n > 0 && !p.consume(",") {
+			p.fail("expected a comma")
 		}
-		kind := len(p.out)
+		typeAt := len(p.out)
 		p.out = append(p.out, 0)
 		if closer == ']' {
 			p.out = strconv.AppendInt(p.out, int64(n), 10)
@@ -156,7 +158,7 @@ func (p *parser) elements(closer byte, depth int) bson.Type {
 		}
 		p.out = append(p.out, 0)
 		t := p.value(depth + 1)
-		p.out[kind] = byte(t)
+		p.out[typeAt] = byte(t)
 	}
 	if p.err != nil {
 		return bson.TypeNull
@@ -177,20 +179,20 @@ func (p *parser) elements(closer byte, depth int) bson.Type {
 func startsEscaped(members []byte) bool { return members[bytes.IndexByte(members, '"')+1] == '\\' }
 
 func (p *parser) name() {
-	if p.space() != '"' {
-		p.fail("no field name")
+	if p.skipSpace() != '"' {
+		p.fail("expected a field name")
 		return
 	}
 	p.unquote(true)
-	p.space()
-	if !p.word(":") {
-		p.fail("no colon")
+	p.skipSpace()
+	if !p.consume(":") {
+		p.fail("expected a colon")
 	}
 }
 
 func (p *parser) number() bson.Type {
 	start := p.at
-	negative := p.word("-")
+	negative := p.consume("-")
 	first, whole := p.at, true
 	var n int64
 	for ; p.at < len(p.text) && isDigit(p.text[p.at]); p.at++ {
@@ -198,15 +200,15 @@ func (p *parser) number() bson.Type {
 	}
 	digits := p.at - first
 	valid := digits == 1 || (digits > 1 && p.text[first] != '0')
-	if p.word(".") {
+	if p.consume(".") {
 		whole, valid = false, p.digits() && valid
 	}
-	if p.word("e") || p.word("E") {
-		_ = p.word("+") || p.word("-")
+	if p.consume("e") || p.consume("E") {
+		_ = p.consume("+") || p.consume("-")
 		whole, valid = false, p.digits() && valid
 	}
 	if !valid {
-		p.fail("a malformed number")
+		p.fail("the number is malformed")
 		return bson.TypeNull
 	}
 	if negative {
@@ -228,7 +230,7 @@ func (p *parser) number() bson.Type {
 	f, err := strconv.ParseFloat(string(p.text[start:p.at]), 64)
 	if err != nil {
 		p.at = start
-		p.fail("a number beyond a double's range")
+		p.fail("the number is outside the range of a double")
 	}
 	return p.double(f)
 }
@@ -249,7 +251,7 @@ func (p *parser) double(f float64) bson.Type {
 }
 
 func appendDouble(dst []byte, f float64) []byte {
-	const quietNaN = 0x7ff8 << 48 // MongoDB's, where Go's has a payload
+	const quietNaN = 0x7ff8 << 48 // the NaN that MongoDB uses; Go's NaN has other bits
 	if math.IsNaN(f) {
 		return le.AppendUint64(dst, quietNaN)
 	}

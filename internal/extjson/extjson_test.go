@@ -19,7 +19,7 @@ const everyType = `{"oid":{"$oid":"65a1b2c3d4e5f60718293a4b"},"s":"a\"\\\/\n\u00
 "re":{"$regularExpression":{"pattern":"^a","options":"im"}},"sym":{"$symbol":"s"},"js":{"$code":"f()"},
 "scoped":{"$code":"f()","$scope":{"x":1}},"u":{"$undefined":true},"min":{"$minKey":1},"max":{"$maxKey":1},"ref":{"$ref":"c","$id":1}}`
 
-func drivers(t testing.TB, text string) bson.RawValue {
+func parseWithDriver(t testing.TB, text string) bson.RawValue {
 	var doc bson.Raw
 	if err := bson.UnmarshalExtJSON([]byte(text), false, &doc); err != nil {
 		t.Fatal(err)
@@ -28,7 +28,7 @@ func drivers(t testing.TB, text string) bson.RawValue {
 }
 
 func TestEverySpellingGivesWhatTheDriverReads(t *testing.T) {
-	want := drivers(t, everyType)
+	want := parseWithDriver(t, everyType)
 	canonical, _ := bsonjson.AppendExtended(nil, want, true)
 	relaxed, _ := bsonjson.AppendExtended(nil, want, false)
 	strict, _ := bsonjson.Java{Strict: true, Spaced: true}.Append(nil, want)
@@ -40,7 +40,7 @@ func TestEverySpellingGivesWhatTheDriverReads(t *testing.T) {
 	}
 }
 
-func TestOddValues(t *testing.T) {
+func TestEdgeCases(t *testing.T) {
 	for text, want := range map[string]string{
 		`NaN`:                             `{"$numberDouble":"NaN"}`,
 		`2147483648`:                      `{"$numberLong":"2147483648"}`,
@@ -63,7 +63,7 @@ var malformed = []string{
 	`secret`, `{} secret`, `{"\u0000":1}`, "1\x00", strings.Repeat("[", 1<<20),
 }
 
-func TestMalformedTextIsRefusedWithoutBeingShown(t *testing.T) {
+func TestMalformedTextIsRejectedWithoutBeingQuoted(t *testing.T) {
 	for _, text := range malformed {
 		if out, _, err := Append([]byte("kept"), []byte(text)); err == nil || strings.Contains(err.Error(), "secret") || string(out) != "kept" {
 			t.Errorf("%.40s gave %q, %v", text, out, err)
@@ -104,7 +104,7 @@ func BenchmarkOrder(b *testing.B) {
 	})
 	b.Run("driver", func(b *testing.B) {
 		for b.Loop() {
-			drivers(b, string(text))
+			parseWithDriver(b, string(text))
 		}
 	})
 }

@@ -8,7 +8,7 @@ import (
 
 var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
-// literal holds the bytes that stand for themselves in a string.
+// literal holds the bytes that can appear in a JSON string without an escape.
 var literal = func() (table [256]bool) {
 	for c := range table {
 		table[c] = c >= ' ' && c != '"' && c != '\\'
@@ -16,7 +16,7 @@ var literal = func() (table [256]bool) {
 	return table
 }()
 
-// unquote appends the contents of the string that starts here. Invalid UTF-8 passes, as it does in MongoDB.
+// unquote appends the contents of the string at the current position. It keeps invalid UTF-8, as MongoDB does.
 func (p *parser) unquote(isName bool) {
 	p.at++
 	for text := p.text; p.err == nil; {
@@ -27,7 +27,7 @@ func (p *parser) unquote(isName bool) {
 		p.out, p.at = append(p.out, text[p.at:end]...), end
 		switch {
 		case end == len(text) || text[end] < ' ':
-			p.fail("a control character in a string")
+			p.fail("a string contains a control character")
 		case text[end] == '"':
 			p.at++
 			return
@@ -41,18 +41,18 @@ func (p *parser) unquote(isName bool) {
 
 // codePoint appends what a \u escape stands for. Half of a surrogate pair becomes U+FFFD.
 func (p *parser) codePoint(isName bool) {
-	r, ok := unit(p.text[p.at:])
+	r, ok := parseCodeUnit(p.text[p.at:])
 	switch {
 	case !ok:
-		p.fail("an unknown escape")
+		p.fail("a string contains an unknown escape")
 		return
 	case r == 0 && isName:
-		p.fail("a NUL in a field name")
+		p.fail("a field name contains a NUL")
 		return
 	}
 	p.at += 6
 	if utf16.IsSurrogate(r) {
-		low, _ := unit(p.text[p.at:])
+		low, _ := parseCodeUnit(p.text[p.at:])
 		r = utf16.DecodeRune(r, low)
 		if r != utf8.RuneError {
 			p.at += 6
@@ -61,7 +61,7 @@ func (p *parser) codePoint(isName bool) {
 	p.out = utf8.AppendRune(p.out, r)
 }
 
-func unit(text []byte) (rune, bool) {
+func parseCodeUnit(text []byte) (rune, bool) {
 	var b [2]byte
 	if len(text) < 6 || text[0] != '\\' || text[1] != 'u' {
 		return 0, false
@@ -72,11 +72,11 @@ func unit(text []byte) (rune, bool) {
 	return rune(b[0])<<8 | rune(b[1]), true
 }
 
-// Payload returns the second member of {"schema":{…},"payload":…} as Kafka Connect writes that, without
-// the cost of transcoding the schema. It reports false for any other text.
+// Payload returns the payload of {"schema":{…},"payload":…}, in the exact form that Kafka Connect writes, without the
+// cost of converting the schema. It returns false for any other text.
 func Payload(text []byte) ([]byte, bool) {
 	p := parser{text: text}
-	if !p.word(`{"schema":{`) || text[len(text)-1] != '}' {
+	if !p.consume(`{"schema":{`) || text[len(text)-1] != '}' {
 		return nil, false
 	}
 	for depth, quoted := 1, false; depth > 0 && p.at < len(text); p.at++ {
@@ -91,7 +91,7 @@ func Payload(text []byte) ([]byte, bool) {
 			depth--
 		}
 	}
-	if !p.word(`,"payload":`) {
+	if !p.consume(`,"payload":`) {
 		return nil, false
 	}
 	return text[p.at : len(text)-1], true

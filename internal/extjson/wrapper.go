@@ -12,13 +12,13 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
 
-// pair holds the members of a document that has one or two.
+// pair holds the members of a document with one or two of them, as every wrapper has.
 type pair struct {
 	names  [2][]byte
 	values [2]bsoncore.Value
 }
 
-// pairOf returns the zero pair for any other value. The parser has made the value, so it is well formed.
+// pairOf returns the members of v, or the zero pair if v is not such a document. v must be well formed.
 func pairOf(v bsoncore.Value) (m pair) {
 	if v.Type != bsoncore.TypeEmbeddedDocument {
 		return m
@@ -34,7 +34,7 @@ func pairOf(v bsoncore.Value) (m pair) {
 	return m
 }
 
-// both returns the two members, in whichever order they came.
+// both returns the two members with the given names, in whichever order they appear.
 func (m *pair) both(first, second string) (a, b bsoncore.Value, ok bool) {
 	if string(m.names[0]) == second && string(m.names[1]) == first {
 		return m.values[1], m.values[0], true
@@ -56,9 +56,9 @@ func integer(v bsoncore.Value) (int64, bool) {
 	return v.AsInt64OK()
 }
 
-// unwrap replaces the document at the end of the output by the value that it stands for, if any.
-// Deciding afterwards means that no text is parsed twice. wrappedInteger says that the document has
-// a $numberInt or a $numberLong inside.
+// unwrap replaces the document at the end of the output with the value that it stands for, if it is a wrapper. Deciding
+// this after the document is parsed means that no text is parsed twice. wrappedInteger says whether the document
+// contains a $numberInt or a $numberLong.
 func (p *parser) unwrap(start int, wrappedInteger bool) bson.Type {
 	end := len(p.out)
 	m := pairOf(bsoncore.Value{Type: bsoncore.TypeEmbeddedDocument, Data: p.out[start:]})
@@ -73,11 +73,11 @@ func (p *parser) unwrap(start int, wrappedInteger bool) bson.Type {
 	if !ok {
 		return bson.TypeEmbeddedDocument
 	}
-	spelling, written := spellingOf(t, &m, wrappedInteger)
-	if !written || spelling&^p.written != 0 {
+	spelling, valid := spellingOf(t, &m, wrappedInteger)
+	if !valid || spelling&^p.allowed != 0 {
 		return bson.TypeEmbeddedDocument
 	}
-	p.met |= spelling
+	p.found |= spelling
 	if t == bson.TypeInt32 || t == bson.TypeInt64 {
 		p.integers++
 	}
@@ -85,8 +85,9 @@ func (p *parser) unwrap(start int, wrappedInteger bool) bson.Type {
 	return t
 }
 
-// spellingOf says which spelling a wrapper of a type is in, or 0 if both have it. It reports false for one that no writer makes.
-func spellingOf(t bson.Type, m *pair, wrappedInteger bool) (spelling Spellings, written bool) {
+// spellingOf returns the spelling of a wrapper of type t, or 0 if both spellings have it. It returns false for a form
+// that no known writer produces.
+func spellingOf(t bson.Type, m *pair, wrappedInteger bool) (spelling Spellings, valid bool) {
 	switch first := m.values[0]; t {
 	case bson.TypeDateTime:
 		if first.Type != bsoncore.TypeString && !wrappedInteger {
@@ -107,8 +108,8 @@ func spellingOf(t bson.Type, m *pair, wrappedInteger bool) (spelling Spellings, 
 	}
 }
 
-// lowerCase reports whether hex digits have no capital letter. Of those digits, only the capitals lack the bit 0x20.
-func lowerCase(digits []byte) bool {
+// isLowerCaseHex reports whether hex digits contain no capital letter. Among them, only the capitals lack the bit 0x20.
+func isLowerCaseHex(digits []byte) bool {
 	all := byte(0x20)
 	for _, c := range digits {
 		all &= c
@@ -116,23 +117,24 @@ func lowerCase(digits []byte) bool {
 	return all != 0
 }
 
-// plainInteger reports whether digits, which parse as an integer, have no plus sign and no needless zero.
-func plainInteger(digits []byte) bool {
+// isCanonicalInteger reports whether digits, which parse as an integer, have no plus sign and no needless zero.
+func isCanonicalInteger(digits []byte) bool {
 	return string(digits) == "0" || bytes.TrimPrefix(digits, []byte("-"))[0] > '0'
 }
 
+// appendSingle converts a wrapper of one member. It returns false if the member does not form a valid wrapper.
 func appendSingle(dst, name []byte, v bsoncore.Value) ([]byte, bson.Type, bool) {
 	s, isText := text(v)
 	switch string(name) {
 	case "$oid":
 		out, err := hex.AppendDecode(dst, s)
-		return out, bson.TypeObjectID, err == nil && len(s) == 24 && lowerCase(s)
+		return out, bson.TypeObjectID, err == nil && len(s) == 24 && isLowerCaseHex(s)
 	case "$numberInt":
 		n, err := strconv.ParseInt(string(s), 10, 32)
-		return le.AppendUint32(dst, uint32(n)), bson.TypeInt32, err == nil && plainInteger(s)
+		return le.AppendUint32(dst, uint32(n)), bson.TypeInt32, err == nil && isCanonicalInteger(s)
 	case "$numberLong":
 		n, err := strconv.ParseInt(string(s), 10, 64)
-		return le.AppendUint64(dst, uint64(n)), bson.TypeInt64, err == nil && plainInteger(s)
+		return le.AppendUint64(dst, uint64(n)), bson.TypeInt64, err == nil && isCanonicalInteger(s)
 	case "$numberDouble":
 		f, err := strconv.ParseFloat(string(s), 64)
 		return appendDouble(dst, f), bson.TypeDouble, err == nil
@@ -163,7 +165,7 @@ func appendSingle(dst, name []byte, v bsoncore.Value) ([]byte, bson.Type, bool) 
 	return appendNested(dst, name, pairOf(v))
 }
 
-// appendNested is for the wrappers that hold a document of two members.
+// appendNested converts the wrappers whose value is a document of two members.
 func appendNested(dst, name []byte, m pair) ([]byte, bson.Type, bool) {
 	switch string(name) {
 	case "$binary":
@@ -211,7 +213,7 @@ func appendBinary(dst []byte, data, subtype bsoncore.Value) ([]byte, bson.Type, 
 	}
 	start := len(dst)
 	dst = append(dst, 0, 0, 0, 0, byte(kind))
-	old := byte(kind) == bson.TypeBinaryBinaryOld // which repeats its length
+	old := byte(kind) == bson.TypeBinaryBinaryOld // this subtype repeats its length inside the data
 	if old {
 		dst = append(dst, 0, 0, 0, 0)
 	}

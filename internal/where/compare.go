@@ -13,7 +13,7 @@ import (
 
 const lengthSize = 4
 
-// ranks is MongoDB's order of types. Types of one rank compare by value.
+// ranks holds MongoDB's sort order of types. Values whose types have the same rank are compared by value.
 var ranks = [256]int8{
 	bson.TypeMinKey: -1, bson.TypeUndefined: 0, bson.TypeNull: 1,
 	bson.TypeInt32: 2, bson.TypeInt64: 2, bson.TypeDouble: 2, bson.TypeDecimal128: 2,
@@ -22,11 +22,9 @@ var ranks = [256]int8{
 	bson.TypeDBPointer: 12, bson.TypeJavaScript: 13, bson.TypeCodeWithScope: 14, bson.TypeMaxKey: 15,
 }
 
-func rank(t bson.Type) int8 { return ranks[t] }
-
 // compare returns -1, 0 or 1 by MongoDB's order of all values.
 func compare(a, b bson.RawValue) int {
-	if order := cmp.Compare(rank(a.Type), rank(b.Type)); order != 0 {
+	if order := cmp.Compare(ranks[a.Type], ranks[b.Type]); order != 0 {
 		return order
 	}
 	switch a.Type {
@@ -50,11 +48,12 @@ func compare(a, b bson.RawValue) int {
 	return bytes.Compare(a.Value, b.Value)
 }
 
-// compareElements goes by each element's type, then its name, then its value.
+// compareElements compares documents or arrays element by element: first the type, then the name, then the value.
 func compareElements(a, b bson.RawValue) int {
 	x, y := bsonjson.Open(a.Value), bsonjson.Open(b.Value)
 	for {
-		switch moreX, moreY := x.Next(), y.Next(); {
+		moreX, moreY := x.Next(), y.Next()
+		switch {
 		case !moreX && !moreY:
 			return 0
 		case !moreX:
@@ -62,7 +61,7 @@ func compareElements(a, b bson.RawValue) int {
 		case !moreY:
 			return 1
 		}
-		order := cmp.Or(cmp.Compare(rank(x.Value.Type), rank(y.Value.Type)), bytes.Compare(x.Name, y.Name))
+		order := cmp.Or(cmp.Compare(ranks[x.Value.Type], ranks[y.Value.Type]), bytes.Compare(x.Name, y.Name))
 		if order == 0 {
 			order = compare(x.Value, y.Value)
 		}
@@ -84,7 +83,7 @@ func compareNumbers(a, b bson.RawValue) int {
 	}
 	if x, ok := exactDouble(a); ok {
 		if y, ok := exactDouble(b); ok {
-			return cmp.Compare(x, y) // which also puts NaN first
+			return cmp.Compare(x, y) // cmp.Compare also sorts NaN first, as MongoDB does
 		}
 	}
 	var bufA, bufB [bsonjson.Exact + len(".e-308")]byte

@@ -44,28 +44,28 @@ var stored = append([]any{bson.Undefined{}, bson.Regex{Pattern: "a"}}, operands.
 
 var operators = []string{"$eq", "$ne", "$gt", "$gte", "$lt", "$lte"}
 
-// generator draws from few names and values, so that filters often meet what they ask for.
-type generator struct{ *rand.Rand }
+// generator draws from few names and values, so that filters often match.
+type generator struct{ random *rand.Rand }
 
-func pick[T any](g generator, from ...T) T { return from[g.IntN(len(from))] }
+func pick[T any](g generator, from ...T) T { return from[g.random.IntN(len(from))] }
 
 func (g generator) name() string { return pick(g, "a", "a", "a", "b", "0", "0", "1", "01") }
 
 func (g generator) list(most int, draw func() any) bson.A {
 	list := bson.A{}
-	for range g.IntN(most + 1) {
+	for range g.random.IntN(most + 1) {
 		list = append(list, draw())
 	}
 	return list
 }
 
 func (g generator) value(depth int, from []any) any {
-	switch kind := g.IntN(8); {
+	switch kind := g.random.IntN(8); {
 	case depth > 0 && kind < 3:
 		return g.list(3, func() any { return g.value(depth-1, stored) })
 	case depth > 0 && kind < 6:
 		return g.document(depth - 1)
-	case g.IntN(3) > 0:
+	case g.random.IntN(3) > 0:
 		return pick[any](g, nil, 1, 2, "a")
 	}
 	return pick(g, from...)
@@ -73,7 +73,7 @@ func (g generator) value(depth int, from []any) any {
 
 func (g generator) document(depth int) bson.D {
 	doc, seen := bson.D{}, map[string]bool{}
-	for range g.IntN(4) {
+	for range g.random.IntN(4) {
 		if name := g.name(); !seen[name] {
 			doc, seen[name] = append(doc, bson.E{Key: name, Value: g.value(depth, stored)}), true
 		}
@@ -86,7 +86,7 @@ func (g generator) operand() any { return g.value(pick(g, 0, 0, 0, 1), operands)
 func (g generator) operators(depth int) bson.D {
 	var doc bson.D
 	for range pick(g, 1, 1, 1, 2) {
-		switch kind := g.IntN(10); {
+		switch kind := g.random.IntN(10); {
 		case kind < 2:
 			doc = append(doc, one(pick(g, "$in", "$nin"), g.list(3, g.operand))...)
 		case kind < 4:
@@ -107,7 +107,7 @@ func (g generator) filter(depth int) bson.D {
 		for i := range path {
 			path[i] = g.name()
 		}
-		switch kind := g.IntN(6); {
+		switch kind := g.random.IntN(6); {
 		case kind == 0 && depth > 0:
 			filters := append(g.list(2, func() any { return g.filter(depth - 1) }), g.filter(depth-1))
 			doc = append(doc, one(pick(g, "$and", "$or", "$nor"), filters)...)

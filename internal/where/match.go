@@ -8,40 +8,40 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-// missing is the type of the value at a path that leads nowhere.
+// missing is the type of the zero RawValue, which stands for a field that does not exist.
 const missing bson.Type = 0
 
-type condition interface{ holds(doc []byte) bool }
+type condition interface{ matches(doc []byte) bool }
 
 type (
-	all  []condition
-	some []condition
-	not  struct{ inner condition }
+	allOf []condition
+	anyOf []condition
+	not   struct{ inner condition }
 )
 
-func (conditions all) holds(doc []byte) bool {
-	return !slices.ContainsFunc(conditions, func(c condition) bool { return !c.holds(doc) })
+func (conditions allOf) matches(doc []byte) bool {
+	return !slices.ContainsFunc(conditions, func(c condition) bool { return !c.matches(doc) })
 }
 
-func (conditions some) holds(doc []byte) bool {
-	return slices.ContainsFunc(conditions, func(c condition) bool { return c.holds(doc) })
+func (conditions anyOf) matches(doc []byte) bool {
+	return slices.ContainsFunc(conditions, func(c condition) bool { return c.matches(doc) })
 }
 
-func (n not) holds(doc []byte) bool { return !n.inner.holds(doc) }
+func (n not) matches(doc []byte) bool { return !n.inner.matches(doc) }
 
-// field holds if any of the values that its path reaches passes the test.
+// field matches if any of the values that its path reaches passes the test.
 type field struct {
 	path []string
 	test test
 }
 
-func (f field) holds(doc []byte) bool { return inDocument(doc, f.path, f.test) }
+func (f field) matches(doc []byte) bool { return inDocument(doc, f.path, f.test) }
 
 func inDocument(doc []byte, path []string, t test) bool {
 	switch v, rest := lookup(doc, path[0]), path[1:]; {
 	case v.Type == bson.TypeArray && len(rest) > 0:
 		return inArray(v.Value, rest, t)
-	case v.Type == bson.TypeArray: // stands for itself and for its elements, but not for theirs
+	case v.Type == bson.TypeArray: // the test applies to the array and to its elements, but not to nested elements
 		for c := bsonjson.Open(v.Value); c.Next(); {
 			if t.passes(c.Value) {
 				return true
@@ -56,8 +56,8 @@ func inDocument(doc []byte, path []string, t test) bool {
 	return t.passes(bson.RawValue{})
 }
 
-// inArray follows a path into each document of an array, and also takes its first part for an index.
-// Other elements give no value at all, not even a missing one.
+// inArray follows a path into each document in an array, and also tries the path's first part as an index. Other
+// elements give no value at all, not even a missing one.
 func inArray(array []byte, path []string, t test) bool {
 	for c := bsonjson.Open(array); c.Next(); {
 		v := c.Value
@@ -99,7 +99,7 @@ type exists struct{}
 
 func (exists) passes(v bson.RawValue) bool { return v.Type != missing }
 
-// set is sorted by compare.
+// set tests for membership, as $in does. It is sorted by compare.
 type set []bson.RawValue
 
 func (s set) passes(v bson.RawValue) bool {
@@ -110,17 +110,17 @@ func (s set) passes(v bson.RawValue) bool {
 	return found
 }
 
-// orders is a set of the results of compare.
-type orders uint8
+// orderings is a set of the possible results of compare.
+type orderings uint8
 
 const (
-	below orders = 1 << iota
+	below orderings = 1 << iota
 	equal
 	above
 )
 
 type comparison struct {
-	wanted  orders
+	wanted  orderings
 	operand bson.RawValue
 }
 
@@ -129,8 +129,8 @@ func (c comparison) passes(v bson.RawValue) bool {
 		v.Type = bson.TypeNull
 	}
 	// Only MinKey and MaxKey compare with other types, and NaN compares only with itself.
-	bound := c.operand.Type == bson.TypeMinKey || c.operand.Type == bson.TypeMaxKey
-	if !bound && (rank(v.Type) != rank(c.operand.Type) || isNaN(v) != isNaN(c.operand)) {
+	isMinOrMaxKey := c.operand.Type == bson.TypeMinKey || c.operand.Type == bson.TypeMaxKey
+	if !isMinOrMaxKey && (ranks[v.Type] != ranks[c.operand.Type] || isNaN(v) != isNaN(c.operand)) {
 		return false
 	}
 	return c.wanted&(below<<(compare(v, c.operand)+1)) != 0

@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	seed    = flag.Uint64("where.seed", 1, "of the generated documents and filters")
+	seed    = flag.Uint64("where.seed", 1, "the seed of the generated documents and filters")
 	filters = flag.Int("where.filters", 1500, "how many filters to generate")
 )
 
@@ -33,13 +33,13 @@ func TestFiltersMatchWhatMongoDBFinds(t *testing.T) {
 		for _, v := range stored {
 			docs = append(docs, one("a", v), one("a", one("a", v)))
 		}
-		j := newJudge(t, db.Collection("pairs"), docs)
+		c := newComparer(t, db.Collection("pairs"), docs)
 		for _, v := range operands {
 			for _, operator := range []string{"$eq", "$gt", "$gte", "$lt", "$lte"} {
-				j.check(one("a", one(operator, v)))
+				c.check(one("a", one(operator, v)))
 			}
-			j.check(one("a", one("$in", bson.A{v, 2})))
-			j.check(one("a", one("$gt", one("a", v))))
+			c.check(one("a", one("$in", bson.A{v, 2})))
+			c.check(one("a", one("$gt", one("a", v))))
 		}
 	})
 	t.Run("generated", func(t *testing.T) {
@@ -48,61 +48,62 @@ func TestFiltersMatchWhatMongoDBFinds(t *testing.T) {
 		for i := range docs {
 			docs[i] = g.document(4)
 		}
-		j := newJudge(t, db.Collection("generated"), docs)
+		c := newComparer(t, db.Collection("generated"), docs)
 		for range *filters {
-			j.check(g.filter(2))
+			c.check(g.filter(2))
 		}
-		if j.telling < *filters/3 {
-			t.Errorf("only %d of %d filters told documents apart", j.telling, *filters)
+		if c.selective < *filters/3 {
+			t.Errorf("only %d of %d filters told documents apart", c.selective, *filters)
 		}
 	})
 }
 
-type judge struct {
+// comparer checks that a filter matches the same documents here as in a real MongoDB.
+type comparer struct {
 	t          *testing.T
 	collection *mongo.Collection
 	docs       []bson.Raw
-	telling    int // filters that found some documents but not all
+	selective  int // filters that found some documents but not all
 	wrong      int
 }
 
-func newJudge(t *testing.T, collection *mongo.Collection, docs []bson.D) *judge {
-	j := &judge{t: t, collection: collection}
+func newComparer(t *testing.T, collection *mongo.Collection, docs []bson.D) *comparer {
+	c := &comparer{t: t, collection: collection}
 	for i, doc := range docs {
-		j.docs = append(j.docs, must(bson.Marshal(append(one("_id", i), doc...))))
+		c.docs = append(c.docs, must(bson.Marshal(append(one("_id", i), doc...))))
 	}
-	if _, err := collection.InsertMany(t.Context(), j.docs); err != nil {
+	if _, err := collection.InsertMany(t.Context(), c.docs); err != nil {
 		t.Fatal(err)
 	}
-	return j
+	return c
 }
 
-func (j *judge) check(filter bson.D) {
+func (c *comparer) check(filter bson.D) {
 	raw := bson.Raw(must(bson.Marshal(filter)))
 	compiled, err := where.Compile(raw)
 	if err != nil {
-		j.t.Fatalf("%s: %v", raw, err)
+		c.t.Fatalf("%s: %v", raw, err)
 	}
-	cursor, err := j.collection.Find(j.t.Context(), raw, options.Find().SetProjection(one("_id", 1)).SetBatchSize(1000))
+	cursor, err := c.collection.Find(c.t.Context(), raw, options.Find().SetProjection(one("_id", 1)).SetBatchSize(1000))
 	if err != nil {
-		j.t.Fatalf("%s: %v", raw, err)
+		c.t.Fatalf("%s: %v", raw, err)
 	}
 	found := map[int32]bool{}
-	for cursor.Next(j.t.Context()) {
+	for cursor.Next(c.t.Context()) {
 		found[cursor.Current.Lookup("_id").Int32()] = true
 	}
 	if err := cursor.Err(); err != nil {
-		j.t.Fatal(err)
+		c.t.Fatal(err)
 	}
-	if len(found) > 0 && len(found) < len(j.docs) {
-		j.telling++
+	if len(found) > 0 && len(found) < len(c.docs) {
+		c.selective++
 	}
-	for i, doc := range j.docs {
+	for i, doc := range c.docs {
 		if want := found[int32(i)]; compiled.Match(doc) != want {
-			j.t.Errorf("MongoDB says %t to %s for %s", want, raw, doc)
-			j.wrong++
-			if j.wrong == 20 {
-				j.t.FailNow()
+			c.t.Errorf("MongoDB says %t to %s for %s", want, raw, doc)
+			c.wrong++
+			if c.wrong == 20 {
+				c.t.FailNow()
 			}
 			return
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-// maxDepth bounds a filter's nesting, its values' included, and a path's length. It is MongoDB's
-// documented limit for documents, and bounds the stack that Match needs.
+// maxDepth limits the nesting of a filter, including its values, and the length of a path. It is MongoDB's documented
+// limit for documents, and it bounds the stack that Match needs.
 const maxDepth = 100
 
 const supported = "$eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $exists and $not on a field, and $and, $or and $nor around filters"
@@ -22,10 +22,10 @@ const supported = "$eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $exists and $not o
 // Filter is a compiled filter. It never changes, and is safe for concurrent use.
 type Filter struct{ root condition }
 
-// Compile checks a filter, and refuses by name what it does not support. An empty one matches all.
+// Compile validates a filter. Its error names any operator that is not supported. An empty filter matches everything.
 func Compile(filter bson.Raw) (*Filter, error) {
 	if len(filter) == 0 {
-		return &Filter{all(nil)}, nil
+		return &Filter{allOf(nil)}, nil
 	}
 	doc := bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: slices.Clone(filter)}
 	if err := checkNesting(doc, 0); err != nil {
@@ -38,10 +38,11 @@ func Compile(filter bson.Raw) (*Filter, error) {
 	return &Filter{root}, nil
 }
 
-// Match reports whether MongoDB would find the document. Malformed BSON is read up to its first flaw.
-func (f *Filter) Match(doc bson.Raw) bool { return f.root.holds(doc) }
+// Match reports whether MongoDB would find the document. Malformed BSON is read up to its first error.
+func (f *Filter) Match(doc bson.Raw) bool { return f.root.matches(doc) }
 
-// checkNesting also finds all malformed BSON, so the rest of Compile need not look for it.
+// checkNesting limits the filter's depth. It also finds all malformed BSON, so the rest of Compile need not check for
+// it.
 func checkNesting(v bson.RawValue, depth int) error {
 	switch v.Type {
 	case bson.TypeCodeWithScope:
@@ -57,7 +58,7 @@ func checkNesting(v bson.RawValue, depth int) error {
 }
 
 func compileFilter(filter bson.RawValue) (condition, error) {
-	var conditions all
+	var conditions allOf
 	for c := bsonjson.Open(filter.Value); c.Next(); {
 		compile := compileField
 		if isOperator(c.Name) {
@@ -76,14 +77,14 @@ func compileLogical(operator string, list bson.RawValue) (condition, error) {
 	if operator != "$and" && operator != "$or" && operator != "$nor" {
 		return nil, unsupported(operator)
 	}
-	wrong := fmt.Errorf("%s needs a list of one or more filters", operator)
+	errNotList := fmt.Errorf("%s needs a list of one or more filters", operator)
 	if list.Type != bson.TypeArray {
-		return nil, wrong
+		return nil, errNotList
 	}
 	var conditions []condition
 	for c := bsonjson.Open(list.Value); c.Next(); {
 		if c.Value.Type != bson.TypeEmbeddedDocument {
-			return nil, wrong
+			return nil, errNotList
 		}
 		next, err := compileFilter(c.Value)
 		if err != nil {
@@ -93,20 +94,20 @@ func compileLogical(operator string, list bson.RawValue) (condition, error) {
 	}
 	switch {
 	case len(conditions) == 0:
-		return nil, wrong
+		return nil, errNotList
 	case operator == "$and":
-		return all(conditions), nil
+		return allOf(conditions), nil
 	case operator == "$or":
-		return some(conditions), nil
+		return anyOf(conditions), nil
 	}
-	return not{some(conditions)}, nil
+	return not{anyOf(conditions)}, nil
 }
 
 func compileField(name string, v bson.RawValue) (result condition, err error) {
 	switch path := strings.Split(name, "."); {
 	case len(path) > maxDepth:
 		err = fmt.Errorf("the path has more than %d parts", maxDepth)
-	case holdsOperators(v):
+	case isOperatorDocument(v):
 		result, err = compileOperators(path, v)
 	default:
 		result, err = compileOperator(path, "$eq", v)
@@ -118,7 +119,7 @@ func compileField(name string, v bson.RawValue) (result condition, err error) {
 }
 
 func compileOperators(path []string, operators bson.RawValue) (condition, error) {
-	var conditions all
+	var conditions allOf
 	for c := bsonjson.Open(operators.Value); c.Next(); {
 		next, err := compileOperator(path, string(c.Name), c.Value)
 		if err != nil {
@@ -130,7 +131,7 @@ func compileOperators(path []string, operators bson.RawValue) (condition, error)
 }
 
 var (
-	comparisons = map[string]orders{"$eq": equal, "$gt": above, "$gte": above | equal, "$lt": below, "$lte": below | equal}
+	comparisons = map[string]orderings{"$eq": equal, "$gt": above, "$gte": above | equal, "$lt": below, "$lte": below | equal}
 	opposites   = map[string]string{"$ne": "$eq", "$nin": "$in"}
 )
 
@@ -171,7 +172,7 @@ func compileSet(operator string, list bson.RawValue) (set, error) {
 	}
 	var values set
 	for c := bsonjson.Open(list.Value); c.Next(); {
-		if holdsOperators(c.Value) {
+		if isOperatorDocument(c.Value) {
 			return nil, fmt.Errorf("%s needs a list of values, not of operators", operator)
 		}
 		if err := checkOperand(c.Value); err != nil {
@@ -183,7 +184,7 @@ func compileSet(operator string, list bson.RawValue) (set, error) {
 	return values, nil
 }
 
-// compileExists is stricter than MongoDB, to which the string "false" is true.
+// compileExists is stricter than MongoDB, which treats the string "false" as true.
 func compileExists(path []string, v bson.RawValue) (condition, error) {
 	wanted, ok := v.BooleanOK()
 	if n, isNumber := bsonjson.NumberOf(nil, v, bsonjson.Shortest); isNumber {
@@ -202,7 +203,7 @@ func compileNot(path []string, v bson.RawValue) (condition, error) {
 	if v.Type == bson.TypeRegex {
 		return nil, errRegex
 	}
-	if !holdsOperators(v) {
+	if !isOperatorDocument(v) {
 		return nil, errors.New("$not needs operators, as in {$not: {$gt: 5}}")
 	}
 	inner, err := compileOperators(path, v)
@@ -216,19 +217,20 @@ func checkOperand(v bson.RawValue) error {
 	case bson.TypeRegex:
 		return errRegex
 	case bson.TypeUndefined:
-		return errors.New("MongoDB compares nothing with undefined")
+		return errors.New("MongoDB does not allow a comparison with undefined")
 	}
 	return nil
 }
 
 func unsupported(operator string) error {
-	return fmt.Errorf("the operator %q is not supported here; there are %s", operator, supported)
+	return fmt.Errorf("the operator %q is not supported here; expected %s", operator, supported)
 }
 
 func isOperator(name []byte) bool { return len(name) > 0 && name[0] == '$' }
 
-// holdsOperators tells {$gt: 1} from a document to compare with, which a DBRef is too.
-func holdsOperators(v bson.RawValue) bool {
+// isOperatorDocument tells a document of operators, such as {$gt: 1}, from a value to compare with. A DBRef is a value,
+// although its keys start with $.
+func isOperatorDocument(v bson.RawValue) bool {
 	if v.Type != bson.TypeEmbeddedDocument {
 		return false
 	}

@@ -17,7 +17,7 @@ func parse(text string) (raw bson.Raw) {
 	return raw
 }
 
-func TestCompileNamesWhatItRefuses(t *testing.T) {
+func TestCompileNamesWhatItRejects(t *testing.T) {
 	regex := `{"$regularExpression": {"pattern": "a", "options": ""}}`
 	for filter, want := range map[string]string{
 		`{"$expr": true}`:                                             `"$expr" is not supported`,

@@ -25,7 +25,7 @@ func malformed(t bson.Type) error {
 	return fmt.Errorf("malformed BSON: bad value of type 0x%02x (%s)", byte(t), t)
 }
 
-// checkValue reports whether b is one value of type t and nothing more.
+// checkValue returns an error unless b is exactly one value of type t.
 func checkValue(t bson.Type, b []byte) error {
 	if valueSize(t, b) != len(b) {
 		return malformed(t)
@@ -33,9 +33,8 @@ func checkValue(t bson.Type, b []byte) error {
 	return nil
 }
 
-// valueSize returns the size of the value of type t that b starts with, or -1
-// if there is none. It checks all but the elements of a nested document, so
-// that the code which spells a value can index it freely.
+// valueSize returns the size of the value of type t at the start of b, or -1 if it is malformed. It checks everything
+// except the elements of a nested document, so that the code that converts a value can index it safely.
 func valueSize(t bson.Type, b []byte) int {
 	switch t {
 	case bson.TypeNull, bson.TypeUndefined, bson.TypeMinKey, bson.TypeMaxKey:
@@ -77,7 +76,7 @@ func fixedSize(b []byte, n int) int {
 	return n
 }
 
-// prefixedSize reads a length that leaves out the given number of bytes.
+// prefixedSize returns the size of a value that starts with its length, where that length omits uncounted bytes.
 func prefixedSize(b []byte, uncounted int) int {
 	if len(b) < lengthSize {
 		return -1

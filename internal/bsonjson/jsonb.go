@@ -2,15 +2,15 @@ package bsonjson
 
 import "go.mongodb.org/mongo-driver/v2/bson"
 
-// maxOrdered is the most fields that are put in order, which takes time by their square.
-const maxOrdered = 32
+// maxSortedFields is the most fields that sortedDocument sorts, because its insertion sort takes quadratic time.
+const maxSortedFields = 32
 
-// member is where a field's type, its value and its end are in a document.
+// member holds the offsets of a field's type byte, its value and its end in a document.
 type member struct{ start, value, end int32 }
 
 func (m member) name(doc []byte) []byte { return doc[m.start+1 : m.value-1] }
 
-// before is jsonb's order of names: by length, and then by bytes.
+// before implements jsonb's order of names: by length, and then by bytes.
 func (m member) before(other member, doc []byte) bool {
 	if own, others := m.value-m.start, other.value-other.start; own != others {
 		return own < others
@@ -18,11 +18,11 @@ func (m member) before(other member, doc []byte) bool {
 	return string(m.name(doc)) < string(other.name(doc))
 }
 
-// ordered appends a document with its fields in jsonb's order. Those of one name keep theirs, because
-// the last counts. It leaves a wide or malformed document to elements, and also one with a name that
-// may be spelt otherwise than it is stored, since two such names can become one.
-func (e *encoder) ordered(dst, doc []byte) ([]byte, error) {
-	var members [maxOrdered]member
+// sortedDocument appends a document with its fields in jsonb's order. The sort is stable, because jsonb keeps the last
+// of several fields with one name. A document is written unsorted, by elements, if it is wide or malformed, or if a
+// name is not plain ASCII, because replacing invalid bytes can make two such names equal.
+func (e *encoder) sortedDocument(dst, doc []byte) ([]byte, error) {
+	var members [maxSortedFields]member
 	n, body := 0, contents(doc)
 	for at := 0; at < len(body); n++ {
 		end := at + 1
@@ -30,7 +30,7 @@ func (e *encoder) ordered(dst, doc []byte) ([]byte, error) {
 			end++
 		}
 		size := -1
-		if end < len(body) && body[end] == 0 && n < maxOrdered {
+		if end < len(body) && body[end] == 0 && n < maxSortedFields {
 			size = valueSize(bson.Type(body[at]), body[end+1:])
 		}
 		if size < 0 {
