@@ -15,23 +15,23 @@ func (a *app) checkCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "check [SINK]",
-		Short: "Find what would keep the streams from running, and write nothing",
+		Short: "Find problems that would stop the streams from running",
 		Long: "Test the configuration, connections, versions, privileges, collections, tables and topics, and\n" +
-			"each checkpoint against the oplog. It writes nothing, and can be used beside a running process.\n" +
+			"each checkpoint against the oplog. It writes nothing, and is safe while a stream is running.\n" +
 			"It exits 3 if there are problems, and 0 if there are only warnings.",
 		Example: "  tidemark check\n  tidemark check readmodel --json",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.onStreams(cmd.Context(), args, func(w *wiring, streams []stream) error {
-				checkups, failures := each(a, streams, func(s stream) (checkup, error) {
-					remarks, err := pipeline.Check(cmd.Context(), s.name, w.source(), s.sink, s.options...)
-					return checkup{Name: s.name, Findings: remarks}, err
+			return a.withStreams(cmd.Context(), args, true, func(env *setup, streams []stream) error {
+				results, failures := forEachStream(a, streams, func(s stream) (checkResult, error) {
+					remarks, err := pipeline.Check(cmd.Context(), s.name, env.source(), s.sink, s.options...)
+					return checkResult{Name: s.name, Findings: remarks}, err
 				})
-				var unwritten, problems error
+				var writeErr, problems error
 				if asJSON {
-					unwritten = writeJSON(a.out, "streams", checkups)
+					writeErr = writeJSON(a.out, "streams", results)
 				}
-				for _, c := range checkups {
+				for _, c := range results {
 					if !asJSON {
 						c.write(a.out)
 					}
@@ -39,7 +39,7 @@ func (a *app) checkCommand() *cobra.Command {
 						problems = errProblems
 					}
 				}
-				return cmp.Or(failures, unwritten, problems)
+				return cmp.Or(failures, writeErr, problems)
 			})
 		},
 	}
@@ -47,12 +47,12 @@ func (a *app) checkCommand() *cobra.Command {
 	return cmd
 }
 
-type checkup struct {
+type checkResult struct {
 	Name     string            `json:"name"`
 	Findings []pipeline.Remark `json:"findings"`
 }
 
-func (c checkup) write(out io.Writer) {
+func (c checkResult) write(out io.Writer) {
 	fmt.Fprintln(out, printable(c.Name))
 	for _, r := range c.Findings {
 		fmt.Fprintf(out, "  %-7s  %-6s  %s\n", r.Severity, r.Subject, printable(r.Text))

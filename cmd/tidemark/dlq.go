@@ -17,11 +17,11 @@ func (a *app) dlqCommand() *cobra.Command {
 	var asJSON bool
 	list := &cobra.Command{
 		Use:     "list [SINK]",
-		Short:   "Show the parked events; no process need be running",
+		Short:   "List the parked events; this works without a running process",
 		Example: "  tidemark dlq list\n  tidemark dlq list readmodel --json",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.onLedgers(cmd.Context(), args, false, func(streams []stream) error {
+			return a.withLedgers(cmd.Context(), args, false, func(streams []stream) error {
 				entries, failures := readParked(cmd.Context(), streams)
 				if asJSON {
 					return errors.Join(failures, writeJSON(a.out, "parked", entries))
@@ -31,16 +31,17 @@ func (a *app) dlqCommand() *cobra.Command {
 		},
 	}
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd := &cobra.Command{Use: "dlq", Short: "List, retry or drop the events that on_bad_event: park has set aside", Args: cobra.NoArgs, RunE: needsSubcommand}
+	cmd := &cobra.Command{Use: "dlq", Short: "List, retry or drop parked events (the dead letter queue)", Args: cobra.NoArgs, RunE: needsSubcommand}
 	cmd.AddCommand(list,
-		a.unparkCommand("retry", "Apply parked events again; those that are still bad stay", pipeline.RetryParked),
-		a.unparkCommand("drop", "Give parked events up, and record the gap", pipeline.DropParked))
+		a.parkedActionCommand("retry", "Apply parked events again; those that still fail stay parked", pipeline.RetryParked),
+		a.parkedActionCommand("drop", "Delete parked events without applying them, and record a gap", pipeline.DropParked))
 	return cmd
 }
 
-type unpark func(context.Context, string, pipeline.Source, pipeline.Sink, []int64, ...pipeline.Option) error
+// parkedAction is pipeline.RetryParked or pipeline.DropParked.
+type parkedAction func(context.Context, string, pipeline.Source, pipeline.Sink, []int64, ...pipeline.Option) error
 
-func (a *app) unparkCommand(verb, short string, act unpark) *cobra.Command {
+func (a *app) parkedActionCommand(verb, short string, act parkedAction) *cobra.Command {
 	var numbers []int64
 	cmd := &cobra.Command{
 		Use:     verb + " [SINK]",
@@ -49,12 +50,11 @@ func (a *app) unparkCommand(verb, short string, act unpark) *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			return a.onLedgers(ctx, args, true, func(streams []stream) error {
+			return a.withLedgers(ctx, args, true, func(streams []stream) error {
 				if len(numbers) > 0 && len(streams) > 1 {
-					a.accepted = false
-					return errors.New("each stream has its own numbers: name the one that the list shows")
+					return a.usageError(errors.New("each stream numbers its own parked events; name the stream as `tidemark dlq list` shows it"))
 				}
-				reports, failures := each(a, streams, func(s stream) (string, error) {
+				reports, failures := forEachStream(a, streams, func(s stream) (string, error) {
 					before, err := pipeline.ReadStatus(ctx, s.name, s.sink)
 					if err == nil && (before.Parked > 0 || len(numbers) > 0) {
 						err = act(ctx, s.name, s.source, s.sink, numbers, s.options...)
@@ -70,11 +70,11 @@ func (a *app) unparkCommand(verb, short string, act unpark) *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().Int64SliceVar(&numbers, "number", nil, "only the events with these numbers in the list")
+	cmd.Flags().Int64SliceVar(&numbers, "number", nil, "only the events with these numbers, as dlq list shows them")
 	return cmd
 }
 
-// parkedJSON has nothing of a document but its _id.
+// parkedJSON describes a parked event. Of its document, it shows only the _id.
 type parkedJSON struct {
 	Stream      string      `json:"stream"`
 	Number      int64       `json:"number"`
@@ -103,6 +103,7 @@ func readParked(ctx context.Context, streams []stream) (entries []parkedJSON, fa
 	return entries, failures
 }
 
+// writeParked prints the entries as a table. complete says whether every stream could be read.
 func (a *app) writeParked(entries []parkedJSON, complete bool) error {
 	if len(entries) == 0 {
 		if complete {

@@ -15,31 +15,31 @@ const (
 		"  tidemark completion fish > ~/.config/fish/completions/tidemark.fish"
 )
 
-// addHelp gives the commands their completions, and examples to those that only hold others.
+// addHelp adds shell completions to the commands, and examples to those that only group other commands.
 func (a *app) addHelp(root *cobra.Command) {
 	root.Example = rootExample
 	root.InitDefaultCompletionCmd()
 	// These fail only for a flag that does not exist.
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
-	_ = root.RegisterFlagCompletionFunc("log-format", words("text", "json"))
-	_ = root.RegisterFlagCompletionFunc("log-level", words("debug", "info", "warn", "error"))
+	_ = root.RegisterFlagCompletionFunc("log-format", fixedChoices("text", "json"))
+	_ = root.RegisterFlagCompletionFunc("log-level", fixedChoices("debug", "info", "warn", "error"))
 	for _, cmd := range root.Commands() {
-		if cmd.Name() == "completion" { // whose own commands have theirs in their text
+		if cmd.Name() == "completion" { // its subcommands have examples in their descriptions
 			cmd.Example = completionExample
 		} else {
-			a.completeCommand(cmd)
+			a.addCommandHelp(cmd)
 		}
 	}
 }
 
-func words(choices ...string) cobra.CompletionFunc {
+func fixedChoices(choices ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
 }
 
-func (a *app) completeCommand(cmd *cobra.Command) {
+func (a *app) addCommandHelp(cmd *cobra.Command) {
 	var examples []string
 	for _, child := range cmd.Commands() {
-		a.completeCommand(child)
+		a.addCommandHelp(child)
 		first, _, _ := strings.Cut(child.Example, "\n")
 		examples = append(examples, first)
 	}
@@ -54,7 +54,7 @@ func (a *app) completeCommand(cmd *cobra.Command) {
 
 // completeSink offers the file's sinks, and their tables to a command that takes one.
 func (a *app) completeSink(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	file, err := config.Load(a.path)
+	file, err := config.Load(a.configPath)
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}

@@ -63,7 +63,7 @@ func TestCompletion(t *testing.T) {
 	}
 	for _, shell := range []string{"zsh", "fish", "powershell"} {
 		if !strings.Contains(output(t, "completion", shell), "__complete") {
-			t.Errorf("the script for %s does not ask the binary", shell)
+			t.Errorf("the script for %s does not call the binary", shell)
 		}
 	}
 	if out, err := exec.Command("bash", "-ec", output(t, "completion", "bash")+"\ncomplete -p tidemark").CombinedOutput(); err != nil {

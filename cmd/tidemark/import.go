@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tidemark-cdc/tidemark/internal/offsets"
+	"github.com/tidemark-cdc/tidemark/internal/textfile"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
@@ -27,37 +27,37 @@ func (a *app) importCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.onStream(cmd.Context(), args, func(w *wiring, s stream) error {
-				if w.log != nil {
-					a.accepted = false
-					return errors.New("a connector's offset is a place in MongoDB, and the file's source is Kafka")
+			return a.withStreams(cmd.Context(), args, true, func(env *setup, streams []stream) error {
+				if len(streams) > 1 {
+					return a.sinkRequired(streams)
 				}
-				at, err := pipeline.Init(cmd.Context(), s.name, w.source(start), s.sink, s.options...)
+				if env.kafkaSource != nil {
+					return a.usageError(errors.New("a connector's offset is a position in MongoDB's change stream, but the configured source is Kafka"))
+				}
+				s := streams[0]
+				at, err := pipeline.Init(cmd.Context(), s.name, env.source(start), s.sink, s.options...)
 				if err == nil {
-					fmt.Fprintf(a.out, "%s will go on from %s (%s), where the connector stopped.\n", s.name, at.Time.Wall().Format(time.RFC3339), at.Time)
+					fmt.Fprintf(a.out, "%s will continue from %s (%s), where the connector stopped.\n", s.name, at.Time.Wall().Format(time.RFC3339), at.Time)
 				}
 				return err
 			})
 		},
 	}
 	cmd.Flags().StringVar(&connector, "from", "", "the connector: debezium or mongo-kafka")
-	cmd.Flags().StringVar(&path, "file", "", "the file `F` with its offset, or - for standard input")
+	cmd.Flags().StringVar(&path, "file", "", "the file `F` that holds the offset, or - for standard input")
 	_ = cmd.MarkFlagRequired("from") // fails only for a flag that does not exist
 	_ = cmd.MarkFlagRequired("file")
 	return cmd
 }
 
 func (a *app) readOffset(connector, path string) (mongodb.Option, error) {
-	in := a.in
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close() //nolint:errcheck // it is only read
-		in = file
+	var data []byte
+	var err error
+	if path == "-" {
+		data, err = io.ReadAll(io.LimitReader(a.in, offsets.MaxSize+1))
+	} else {
+		data, err = textfile.ReadRaw(path, offsets.MaxSize)
 	}
-	data, err := io.ReadAll(io.LimitReader(in, offsets.MaxSize+1))
 	if err != nil {
 		return nil, err
 	}

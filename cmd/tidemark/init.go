@@ -23,16 +23,16 @@ func (a *app) initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init --mongodb URL --database DB [--postgres URL] [--kafka BROKERS]",
 		Short: "Sample a database and print a configuration for it",
-		Long: "Reads a sample of each collection, and prints a configuration with a table for each. It writes to no server.\n" +
-			"A URL that holds a password is printed as a variable.",
+		Long: "Read a sample of each collection, and print a configuration with a table or a topic for each. Nothing is written to any server.\n" +
+			"A URL that contains a password is replaced by an environment variable.",
 		Example: "  tidemark init --mongodb mongodb://localhost --database shop --postgres postgres://localhost/shop > tidemark.yaml",
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 { // cobra would repeat it, and it is likely to be a URL
+			if len(args) > 0 { // cobra's own error would repeat the argument, which is probably a URL with a password
 				return errors.New("init takes only flags; put each URL in quotes, after --mongodb or --postgres")
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.printStarter(cmd.Context(), flags) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.printConfig(cmd.Context(), flags) },
 	}
 	cmd.Flags().StringVar(&flags.mongodb, "mongodb", "", "the source's `URL` (default $"+configgen.MongoDBVariable+")")
 	cmd.Flags().StringVar(&flags.database, "database", "", "the `DB` to sample")
@@ -41,8 +41,8 @@ func (a *app) initCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) printStarter(ctx context.Context, flags initFlags) error {
-	setup, err := flags.setup(ctx)
+func (a *app) printConfig(ctx context.Context, flags initFlags) error {
+	servers, err := flags.servers(ctx)
 	if err != nil {
 		return err
 	}
@@ -55,34 +55,34 @@ func (a *app) printStarter(ctx context.Context, flags initFlags) error {
 		defer cancel()
 		_ = client.Disconnect(ctx) // the process is ending
 	}()
-	a.accepted = true
+	a.inputValid = true
 
-	collections, err := sample.Database(ctx, client.Database(setup.Database))
+	collections, err := sample.Database(ctx, client.Database(servers.Database))
 	if err != nil {
-		return fmt.Errorf("%w\nCheck that MongoDB is running, and that the URL has its hosts and a user with the role read on %s", err, setup.Database)
+		return fmt.Errorf("%w\nCheck that MongoDB is running, and that the URL has its hosts and a user with the role read on %s", err, servers.Database)
 	}
-	text, err := setup.File(collections)
+	text, err := servers.File(collections)
 	if err != nil {
 		return err
 	}
 	if _, err := a.out.Write(text); err != nil {
 		return err
 	}
-	if variables := setup.Variables(); len(variables) > 0 {
+	if variables := servers.Variables(); len(variables) > 0 {
 		fmt.Fprintf(a.err, "Export %s before `tidemark run`: the file holds no password.\n", strings.Join(variables, " and "))
 	}
 	return nil
 }
 
-// setup checks the flags without asking any server.
-func (f initFlags) setup(ctx context.Context) (s configgen.Setup, err error) {
+// servers validates the flags without contacting any server.
+func (f initFlags) servers(ctx context.Context) (s configgen.Setup, err error) {
 	if f.database == "" || cmp.Or(f.mongodb, os.Getenv(configgen.MongoDBVariable)) == "" {
 		return s, errors.New("init needs --mongodb URL and --database DB")
 	}
 	if err := config.CheckDatabase(f.database); err != nil {
 		return s, fmt.Errorf("--database: %w", err)
 	}
-	s.Database, s.MongoDB = f.database, inFile(f.mongodb, configgen.MongoDBVariable)
+	s.Database, s.MongoDB = f.database, urlForFile(f.mongodb, configgen.MongoDBVariable)
 	if f.postgres != "" {
 		pool, err := connect.Postgres(ctx, strings.TrimSpace(f.postgres), 1)
 		if err != nil {
@@ -91,7 +91,7 @@ func (f initFlags) setup(ctx context.Context) (s configgen.Setup, err error) {
 		pool.Close()
 	}
 	if f.postgres != "" || f.kafka == "" {
-		s.Postgres = inFile(f.postgres, configgen.PostgresVariable)
+		s.Postgres = urlForFile(f.postgres, configgen.PostgresVariable)
 	}
 	if f.kafka != "" {
 		s.Brokers, err = config.SplitBrokers(f.kafka)
@@ -102,7 +102,8 @@ func (f initFlags) setup(ctx context.Context) (s configgen.Setup, err error) {
 	return s, nil
 }
 
-func inFile(url, variable string) configgen.URL {
+// urlForFile returns the URL itself, or the variable if the URL is empty or may contain a secret.
+func urlForFile(url, variable string) configgen.URL {
 	url = strings.TrimSpace(url)
 	if url == "" || connect.MayHoldSecret(url) {
 		return configgen.URL{Variable: variable}

@@ -19,7 +19,7 @@ func TestInitWritesOutOnlyURLsWithoutSecrets(t *testing.T) {
 		"mongodb://a/?tlsCertificateKeyFilePassword=pw":             false,
 		"mongodb://a/?authMechanismProperties=AWS_SESSION_TOKEN:pw": false,
 	} {
-		if got := inFile(url, "V"); (got.Literal == url) != literal || (got.Variable == "V") == literal {
+		if got := urlForFile(url, "V"); (got.Literal == url) != literal || (got.Variable == "V") == literal {
 			t.Errorf("%s became %+v", url, got)
 		}
 	}
@@ -32,7 +32,7 @@ func TestInitChoosesItsSinksByTheFlags(t *testing.T) {
 		{postgres: "host=db", kafka: "a:1"}: `"host=db" a:1`,
 	} {
 		flags.mongodb, flags.database = "mongodb://127.0.0.1:1", "shop"
-		s, err := flags.setup(t.Context())
+		s, err := flags.servers(t.Context())
 		if got := s.Postgres.String() + " " + strings.Join(s.Brokers, " "); err != nil || got != want {
 			t.Errorf("%+v gave %s, %v", flags, got, err)
 		}

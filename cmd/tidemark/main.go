@@ -1,4 +1,7 @@
 // Command tidemark turns MongoDB's change stream into Postgres tables and Kafka topics.
+//
+// Each subcommand has a file of its own, which parses its flags, calls package pipeline and prints the result.
+// setup.go, source.go and sinks.go turn the configuration into the arguments of those calls.
 package main
 
 import (
@@ -30,7 +33,7 @@ const (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once, which loses nothing
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once, which is safe
 	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
@@ -39,14 +42,14 @@ type app struct {
 	in       io.Reader
 	out, err io.Writer
 
-	path      string
-	logFormat string
-	logLevel  string
-	log       *slog.Logger
-	bar       *progressBar // nil unless the log goes to a terminal
-	// accepted is set once the command line and the file have been read, so that an error before it
-	// is one of usage.
-	accepted bool
+	configPath string
+	logFormat  string
+	logLevel   string
+	log        *slog.Logger
+	bar        *progressBar // nil unless the log goes to a terminal
+	// inputValid is set once the command line and the configuration have been accepted. Until then, any error is a
+	// usage error.
+	inputValid bool
 }
 
 func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
@@ -62,7 +65,7 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 	root.SetArgs(args)
 	root.SetOut(out)
 	root.SetErr(errOut)
-	root.PersistentFlags().StringVarP(&a.path, "config", "c", "tidemark.yaml", "the configuration `FILE`")
+	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "tidemark.yaml", "the configuration `FILE`")
 	root.PersistentFlags().StringVar(&a.logFormat, "log-format", "text", "text or json")
 	root.PersistentFlags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	root.AddCommand(a.initCommand(), a.runCommand(), a.statusCommand(), a.waitCommand(), a.verifyCommand(), a.rebuildCommand(), a.dlqCommand())
@@ -82,10 +85,19 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 		return exitHalted
 	case errors.Is(err, errProblems):
 		return exitProblems
-	case !a.accepted || misconfigured(err):
+	case !a.inputValid || isMisconfigured(err):
 		return exitUsage
 	}
 	return exitFailed
+}
+
+// errProblems ends a command, such as check or verify, that has already printed the problems that it found.
+var errProblems = errors.New("problems were found")
+
+// usageError makes the process exit with exitUsage, for a mistake that is found after the configuration was accepted.
+func (a *app) usageError(err error) error {
+	a.inputValid = false
+	return err
 }
 
 func needsSubcommand(cmd *cobra.Command, _ []string) error {
@@ -93,18 +105,19 @@ func needsSubcommand(cmd *cobra.Command, _ []string) error {
 	return errors.New("name a command")
 }
 
-func misconfigured(err error) bool {
+func isMisconfigured(err error) bool {
 	fault, ok := errors.AsType[*recovery.Fault](err)
 	return ok && fault.Cause == recovery.Misconfigured
 }
 
-// load reads the configuration and sets up the log.
-func (a *app) load() (*config.File, error) {
+// loadConfig reads the configuration and sets up the log.
+func (a *app) loadConfig() (*config.File, error) {
 	var level slog.Level
 	if level.UnmarshalText([]byte(a.logLevel)) != nil {
-		return nil, fmt.Errorf("--log-level is %q; it may be debug, info, warn or error", a.logLevel)
+		return nil, fmt.Errorf("--log-level is %q; expected debug, info, warn or error", a.logLevel)
 	}
-	switch options := (&slog.HandlerOptions{Level: level}); strings.ToLower(a.logFormat) {
+	options := &slog.HandlerOptions{Level: level}
+	switch strings.ToLower(a.logFormat) {
 	case "text":
 		a.bar = newProgressBar(a.err)
 		if a.bar != nil {
@@ -114,13 +127,13 @@ func (a *app) load() (*config.File, error) {
 	case "json":
 		a.log = slog.New(slog.NewJSONHandler(a.err, options))
 	default:
-		return nil, fmt.Errorf("--log-format is %q; it may be text or json", a.logFormat)
+		return nil, fmt.Errorf("--log-format is %q; expected text or json", a.logFormat)
 	}
 	slog.SetDefault(a.log)
-	return config.Load(a.path)
+	return config.Load(a.configPath)
 }
 
-// writeJSON prints an object whose one field is the list.
+// writeJSON prints an object whose only field holds the list. An empty list is printed as [] and not as null.
 func writeJSON[T any](out io.Writer, field string, list []T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
@@ -128,7 +141,7 @@ func writeJSON[T any](out io.Writer, field string, list []T) error {
 	return encoder.Encode(map[string][]T{field: append([]T{}, list...)})
 }
 
-// printable keeps the names and keys inside a message from steering a terminal.
+// printable replaces control characters, so that a name or a key in a message cannot send commands to the terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// The ports are closed, so each of these must be settled without a server.
+// offline names ports that are closed, for the commands that must finish without a server.
 const offline = `name: shop
 source:
   mongodb: {url: "mongodb://127.0.0.1:1", database: shop, start: now}
@@ -26,7 +26,7 @@ func TestExitCodesAndOutput(t *testing.T) {
 		}
 		return path
 	}
-	good, misspelt := write(offline), write(strings.Replace(offline, "tables", "tabels", 1))
+	good, misspelled := write(offline), write(strings.Replace(offline, "tables", "tabels", 1))
 	for _, tc := range []struct {
 		args           string
 		code           int
@@ -41,7 +41,7 @@ func TestExitCodesAndOutput(t *testing.T) {
 		{"run now", 2, "", `"now"`},
 		{"run", 2, "", "tidemark.yaml"},
 		{"run --log-level loud -c " + good, 2, "", "debug, info, warn or error"},
-		{"status -c " + misspelt, 2, "", misspelt + ":8: sinks.readmodel.postgres.tabels"},
+		{"status -c " + misspelled, 2, "", misspelled + ":8: sinks.readmodel.postgres.tabels"},
 		{"status -c " + good, 1, "", "Check that Postgres is running"},
 		{"status --json -c " + good, 1, `"streams": []`, "stream shop/readmodel"},
 		{"migrate -c " + good, 1, "", "Check that Postgres is running"},

@@ -15,15 +15,15 @@ import (
 
 const maskKeyTimeout = 30 * time.Second
 
-// errLedgerUnread marks an error of wiring that is an outage, and no fault of the file.
-var errLedgerUnread = errors.New("the ledger cannot be read")
+// errLedgerUnreadable marks an error during setup that is caused by an outage, and not by the configuration.
+var errLedgerUnreadable = errors.New("the ledger cannot be read")
 
-// chooseMaskKey returns the key that a sink masks with: the bytes of mask_key as they are.
+// chooseMaskKey returns the key that a sink masks with. Normally that is the raw bytes of mask_key.
 //
-// The first release read a key file that begins with a byte order mark as text, which gives another key. A
-// sink whose tables were filled so keeps that key, because its digests may have been joined with others. Only
-// for such a file is the ledger asked. A wrong answer cannot mix two keys in a table, since the key is a part of
-// the fingerprint that every holder checks.
+// The first release decoded a key file that begins with a byte order mark as text, which gives a different key. A sink
+// whose tables were filled with that key keeps it, because its digests may have been joined with others. The ledger is
+// read only for such a file. A wrong choice cannot mix two keys in one table, because the key is part of the mapping's
+// fingerprint, which every holder checks.
 func chooseMaskKey(ctx context.Context, pool *pgxpool.Pool, sink config.Sink) (config.Secret, error) {
 	p := sink.Postgres
 	fingerprints := fingerprintsWithTextKey(p)
@@ -32,20 +32,20 @@ func chooseMaskKey(ctx context.Context, pool *pgxpool.Pool, sink config.Sink) (c
 	}
 	filled, err := ledgerHasAny(ctx, pool, fingerprints)
 	if err != nil {
-		return "", fmt.Errorf("postgres.mask_key: its file begins with a byte order mark, so the key depends on how the tables were masked, and %w: %w",
-			errLedgerUnread, err)
+		return "", fmt.Errorf("postgres.mask_key: its file begins with a byte order mark, so the key depends on how the tables were masked, but %w: %w",
+			errLedgerUnreadable, err)
 	}
 	if filled {
-		slog.Warn("the file of mask_key begins with a byte order mark. The tables were masked with its text and not its bytes, so that stays the key "+
-			"while one of them keeps its mapping. To keep it for good, save the text as UTF-8 without the mark", "sink", sink.Name)
+		slog.Warn("the file of mask_key begins with a byte order mark. The tables were masked with the decoded text, which remains the key "+
+			"as long as one of them keeps its mapping. To keep this key permanently, save the text as UTF-8 without the mark", "sink", sink.Name)
 		return p.MaskKeyAsText, nil
 	}
-	slog.Warn("the file of mask_key begins with a byte order mark, which is a part of the key, as all its bytes are. "+
+	slog.Warn("the file of mask_key begins with a byte order mark, which is part of the key, like every other byte of the file. "+
 		"If the key is meant to be text, save it as UTF-8 without the mark", "sink", sink.Name)
 	return p.MaskKey, nil
 }
 
-// fingerprintsWithTextKey returns the fingerprint under MaskKeyAsText of each table whose rows depend on the key.
+// fingerprintsWithTextKey returns the fingerprints that the tables with a keyed mask would have under MaskKeyAsText.
 func fingerprintsWithTextKey(p config.Postgres) (fingerprints []string) {
 	if p.MaskKeyAsText == "" {
 		return nil
@@ -62,7 +62,8 @@ func fingerprintsWithTextKey(p config.Postgres) (fingerprints []string) {
 	return fingerprints
 }
 
-// ledgerHasAny looks in the plans of all streams, so that it finds a renamed stream's and a Kafka partition's too.
+// ledgerHasAny reports whether any stored plan has one of the fingerprints. It searches the plans of all streams, so
+// that it also finds those of a renamed stream and of Kafka partitions.
 func ledgerHasAny(ctx context.Context, pool *pgxpool.Pool, fingerprints []string) (found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, maskKeyTimeout)
 	defer cancel()

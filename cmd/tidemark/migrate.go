@@ -15,11 +15,7 @@ func (a *app) migrateCommand() *cobra.Command {
 		Example: "  tidemark migrate\n  tidemark migrate readmodel --print | psql \"$ADMIN_URL\"",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.wired(cmd.Context(), false, func(w *wiring) error {
-				streams, err := a.chooseStreams(w.streams, args)
-				if err != nil {
-					return err
-				}
+			return a.withStreams(cmd.Context(), args, false, func(_ *setup, streams []stream) error {
 				var failures error
 				for _, s := range streams {
 					if onlyPrint {
@@ -34,6 +30,6 @@ func (a *app) migrateCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&onlyPrint, "print", false, "print the SQL, or the Kafka commands, for an administrator, and connect to nothing")
+	cmd.Flags().BoolVar(&onlyPrint, "print", false, "print the SQL or the Kafka commands for an administrator to run, without connecting")
 	return cmd
 }

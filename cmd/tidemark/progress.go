@@ -20,7 +20,8 @@ const (
 	eraseLine = "\r\x1b[K"
 )
 
-// progressBar keeps one line at the foot of a terminal, below whatever is written through it.
+// progressBar draws one line of progress at the bottom of a terminal. Log lines that are written through it appear
+// above that line.
 type progressBar struct {
 	out   io.Writer
 	width func() int
@@ -31,14 +32,16 @@ type progressBar struct {
 	line   string
 }
 
-// meter follows one stream's walks. Those that end leave its status, so it keeps their documents itself.
+// meter adds up the progress of one stream's walks.
 type meter struct {
-	verb         string
-	walks        map[string]pipeline.Progress
-	ended        int64
-	since        time.Time
-	doneAtSince  int64
-	done, needed int64
+	verb  string
+	walks map[string]pipeline.Progress // by target
+	// finished counts the documents of the walks that have ended, which the status no longer lists.
+	finished    int64
+	done, total int64
+	// The rate is measured from this time and count.
+	since       time.Time
+	doneAtSince int64
 }
 
 // newProgressBar returns nil unless out is a terminal.
@@ -65,7 +68,7 @@ func (b *progressBar) Write(p []byte) (int, error) {
 	return b.out.Write(p)
 }
 
-// observe is a stream's observer.
+// observe updates the bar from a stream's status. It is passed to pipeline.WithObserver.
 func (b *progressBar) observe(status pipeline.Status) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -75,12 +78,12 @@ func (b *progressBar) observe(status pipeline.Status) {
 		if b.meters[status.Name] == nil {
 			b.meters[status.Name] = &meter{}
 		}
-		b.meters[status.Name].read(status.Walks, b.now())
+		b.meters[status.Name].update(status.Walks, b.now())
 	}
 	b.draw()
 }
 
-// clear takes the line away, so that results can be printed.
+// clear erases the bar, so that results can be printed. It does nothing if b is nil.
 func (b *progressBar) clear() {
 	if b != nil {
 		b.mu.Lock()
@@ -90,7 +93,7 @@ func (b *progressBar) clear() {
 	}
 }
 
-// draw shows the first stream that has a walk, since a line has no room for more.
+// draw shows only the first stream that has a walk, because one line has no room for more.
 func (b *progressBar) draw() {
 	var line string
 	if names := slices.Sorted(maps.Keys(b.meters)); len(names) > 0 {
@@ -107,19 +110,20 @@ func (b *progressBar) draw() {
 	}
 }
 
-func (m *meter) read(walks []pipeline.Progress, now time.Time) {
+func (m *meter) update(walks []pipeline.Progress, now time.Time) {
 	current := map[string]pipeline.Progress{}
 	for _, w := range walks {
 		current[w.Target] = w
 	}
 	for target, w := range m.walks {
-		if _, goesOn := current[target]; !goesOn {
-			m.ended += max(w.Done, w.Total)
+		if _, running := current[target]; !running {
+			m.finished += max(w.Done, w.Total)
 		}
 	}
-	m.walks, m.verb, m.done, m.needed = current, walkVerb(walks[0].Mode), m.ended, m.ended
+	m.walks, m.verb = current, walkVerb(walks[0].Mode)
+	m.done, m.total = m.finished, m.finished
 	for _, w := range walks {
-		m.done, m.needed = m.done+w.Done, m.needed+max(w.Done, w.Total)
+		m.done, m.total = m.done+w.Done, m.total+max(w.Done, w.Total)
 	}
 	if m.since.IsZero() || m.done < m.doneAtSince {
 		m.since, m.doneAtSince = now, m.done
@@ -127,12 +131,12 @@ func (m *meter) read(walks []pipeline.Progress, now time.Time) {
 }
 
 func (m *meter) describe(now time.Time) string {
-	share := float64(m.done) / float64(max(1, m.needed))
-	full := int(share * barWidth)
-	text := fmt.Sprintf("%s [%s%s] %3.0f%%  %d/%d", m.verb, strings.Repeat("=", full), strings.Repeat(" ", barWidth-full), 100*share, m.done, m.needed)
+	fraction := float64(m.done) / float64(max(1, m.total))
+	full := int(fraction * barWidth)
+	text := fmt.Sprintf("%s [%s%s] %3.0f%%  %d/%d", m.verb, strings.Repeat("=", full), strings.Repeat(" ", barWidth-full), 100*fraction, m.done, m.total)
 	if elapsed := now.Sub(m.since).Seconds(); m.done > m.doneAtSince && elapsed > 0 {
 		rate := float64(m.done-m.doneAtSince) / elapsed
-		text += fmt.Sprintf("  %.0f/s  %s left", rate, time.Duration(float64(m.needed-m.done)/rate)*time.Second)
+		text += fmt.Sprintf("  %.0f/s  %s left", rate, time.Duration(float64(m.total-m.done)/rate)*time.Second)
 	}
 	return text
 }

@@ -14,34 +14,22 @@ import (
 func (a *app) rebuildCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "rebuild [SINK[.TABLE]]",
-		Short: "Make the live tables or topics right again from the source",
-		Long: "Copy the source again into the live tables, add the columns of a changed mapping, and remove the rows that are no " +
-			"longer there, while readers read and changes flow. For Kafka, publish each document again, and a delete for " +
-			"each key whose document is gone. A rebuild that is interrupted goes on where it was.",
+		Short: "Rebuild tables or topics from the source, in place",
+		Long: "Copy the source again while the stream keeps running. An interrupted rebuild resumes where it stopped.\n" +
+			"In Postgres, it rewrites the rows of the live tables, adds the columns of a changed mapping, and deletes the\n" +
+			"rows whose documents are gone. The tables stay readable throughout.\n" +
+			"In Kafka, it publishes a record for each document, and a delete for each key whose document is gone.",
 		Example: "  tidemark rebuild\n  tidemark rebuild readmodel.orders",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.wired(cmd.Context(), true, func(w *wiring) error {
-				sinks, tables := splitTarget(w.streams, args)
-				streams, err := a.chooseStreams(w.streams, sinks)
+			return a.withSetup(cmd.Context(), true, func(env *setup) error {
+				sinks, tables := splitTarget(env.streams, args)
+				streams, err := a.selectStreams(env, env.streams, sinks)
 				if err != nil {
 					return err
 				}
-				reports, failures := each(a, streams, func(s stream) (string, error) {
-					advice, err := pipeline.Rebuild(cmd.Context(), s.name, w.source(), s.sink, tables, s.options...)
-					report := fmt.Sprintf("%s: rebuilt %s\n", s.name, printable(cmp.Or(strings.Join(tables, ""), "everything")))
-					if len(advice) > 0 {
-						report += "The mapping no longer fills these. To remove them, run:\n" + strings.Join(advice, "\n") + "\n"
-					}
-					if err != nil {
-						return "", err
-					}
-					parked, err := countParked(cmd.Context(), s, w.source())
-					if parked > 0 {
-						report += fmt.Sprintf("%s: parked events: %d. What their documents had in the sink stays as it was, "+
-							"except for masked values; see `tidemark dlq list`\n", s.name, parked)
-					}
-					return report, err
+				reports, failures := forEachStream(a, streams, func(s stream) (string, error) {
+					return rebuild(cmd.Context(), env, s, tables)
 				})
 				fmt.Fprint(a.out, strings.Join(reports, ""))
 				return failures
@@ -50,14 +38,35 @@ func (a *app) rebuildCommand() *cobra.Command {
 	}
 }
 
-// countParked sums over a sink's ledgers, of which a log has one for each partition.
+// rebuild rebuilds the given tables of a stream, or all of its targets, and returns the text to print.
+func rebuild(ctx context.Context, env *setup, s stream, tables []string) (string, error) {
+	cleanup, err := pipeline.Rebuild(ctx, s.name, env.source(), s.sink, tables, s.options...)
+	if err != nil {
+		return "", err
+	}
+	report := fmt.Sprintf("%s: rebuilt %s\n", s.name, printable(cmp.Or(strings.Join(tables, ""), "everything")))
+	if len(cleanup) > 0 {
+		report += "Some columns or tables are no longer mapped. To remove them, run:\n" + strings.Join(cleanup, "\n") + "\n"
+	}
+	parked, err := countParked(ctx, s, env.source())
+	if parked > 0 {
+		effect := "The rows of their documents were not changed, except for masked values"
+		if s.toKafka {
+			effect = "No new records were published for their documents"
+		}
+		report += fmt.Sprintf("%s: parked events: %d. %s; see `tidemark dlq list`\n", s.name, parked, effect)
+	}
+	return report, err
+}
+
+// countParked returns the number of a sink's parked events. With a Kafka source, it adds up those of all partitions.
 func countParked(ctx context.Context, s stream, source pipeline.Source) (parked int64, err error) {
-	parts, err := pipeline.Streams(ctx, s.name, source, s.sink, s.options...)
+	partitions, err := pipeline.Streams(ctx, s.name, source, s.sink, s.options...)
 	if err != nil {
 		return 0, err
 	}
-	for _, part := range parts {
-		status, err := pipeline.ReadStatus(ctx, part.Name, s.sink)
+	for _, partition := range partitions {
+		status, err := pipeline.ReadStatus(ctx, partition.Name, s.sink)
 		if err != nil {
 			return 0, err
 		}
@@ -66,7 +75,7 @@ func countParked(ctx context.Context, s stream, source pipeline.Source) (parked 
 	return parked, nil
 }
 
-// splitTarget reads SINK.TABLE, where a table's name may have a dot of its own.
+// splitTarget splits an argument of the form SINK.TABLE. Both names may contain dots themselves.
 func splitTarget(streams []stream, args []string) (sinks, tables []string) {
 	for _, arg := range args {
 		for _, s := range streams {

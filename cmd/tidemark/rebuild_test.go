@@ -13,7 +13,7 @@ func (twoPartitions) Partitions(ctx context.Context, _ pipeline.Request) ([]pipe
 	return []pipeline.Partition{{Name: "p0", Collection: "orders"}, {Name: "p1", Collection: "orders"}}, ctx.Err()
 }
 
-// parkingSink has so many parked events under each stream's name.
+// parkingSink reports a fixed number of parked events for each stream.
 type parkingSink struct {
 	pipeline.Sink
 	parked map[string]int64

@@ -13,7 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// restartWait is how long a stream that could not start waits for its next try, while others run.
+// restartWait is how long a stream that failed to start waits before it tries again, while the other streams run.
 const restartWait = 10 * time.Second
 
 func (a *app) runCommand() *cobra.Command {
@@ -21,50 +21,52 @@ func (a *app) runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run every stream until SIGINT or SIGTERM",
-		Long: "Run every stream until SIGINT or SIGTERM, creating the tables that are missing.\n" +
+		Long: "Run every stream until SIGINT or SIGTERM, creating the tables and topics that are missing.\n" +
 			"A second process with the same file stands by, and takes over when this one stops or dies.",
 		Example: "  tidemark run\n  tidemark run --once -c shop.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.wired(cmd.Context(), true, func(w *wiring) error { return a.run(cmd.Context(), w, once) })
+			return a.withSetup(cmd.Context(), true, func(env *setup) error { return a.run(cmd.Context(), env, once) })
 		},
 	}
-	cmd.Flags().BoolVar(&once, "once", false, "apply what the source has committed by now, then exit")
+	cmd.Flags().BoolVar(&once, "once", false, "apply the changes that the source has committed so far, then exit")
 	return cmd
 }
 
-// run runs the streams side by side. One that halts or cannot start does not stop the others; the
-// process ends when none is left running, or on a mistake in the file that shows at once.
-func (a *app) run(signalled context.Context, w *wiring, once bool) error {
-	stopServing, err := a.serve(w)
+// run runs the streams concurrently until signalCtx ends. A stream that halts or cannot start does not stop the others.
+// run returns early when no stream is running, or when one finds a mistake in the configuration at its start.
+func (a *app) run(signalCtx context.Context, env *setup, once bool) error {
+	stopServing, err := a.serve(env)
 	if err != nil {
 		return err
 	}
 	defer stopServing()
-	ctx, stop := context.WithCancel(signalled)
+	ctx, stop := context.WithCancel(signalCtx)
 	defer stop()
-	results := make([]error, len(w.streams))
+	results := make([]error, len(env.streams))
 	var running atomic.Int32
-	running.Store(int32(len(w.streams)))
+	running.Store(int32(len(env.streams)))
 	var all sync.WaitGroup
 	began := time.Now()
-	for i, s := range w.streams {
+	for i, s := range env.streams {
 		if once {
 			s.options = append(s.options, pipeline.Once())
 		}
 		all.Go(func() {
 			for {
-				err := pipeline.Run(ctx, s.name, w.source(), s.sink, s.options...)
-				if stoppedByAnother := ctx.Err() != nil && signalled.Err() == nil; !stoppedByAnother {
+				err := pipeline.Run(ctx, s.name, env.source(), s.sink, s.options...)
+				stoppedByAnother := ctx.Err() != nil && signalCtx.Err() == nil
+				if !stoppedByAnother {
 					results[i] = err
 				}
-				if running.Add(-1) == 0 || (misconfigured(err) && time.Since(began) < restartWait) {
+				stillRunning := running.Add(-1)
+				if stillRunning == 0 || (isMisconfigured(err) && time.Since(began) < restartWait) {
 					stop()
 				}
 				if err == nil || ctx.Err() != nil {
 					return
 				}
-				a.log.Error("this stream is not running; the others go on", "stream", s.name, "runbook", err.Error())
+				a.log.Error("this stream is not running; the others continue", "stream", s.name, "runbook", err.Error())
 				if once || errors.Is(err, pipeline.ErrHalted) {
 					return
 				}
@@ -76,7 +78,7 @@ func (a *app) run(signalled context.Context, w *wiring, once bool) error {
 		})
 	}
 	all.Wait()
-	if signalled.Err() != nil && !once {
+	if signalCtx.Err() != nil && !once {
 		a.log.Info("stopped")
 		return nil
 	}

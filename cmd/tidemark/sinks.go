@@ -12,12 +12,12 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
-func (w *wiring) usePostgres(ctx context.Context, s *stream, sink config.Sink) error {
+func (env *setup) addPostgresSink(ctx context.Context, s *stream, sink config.Sink) error {
 	pool, err := connect.Postgres(ctx, sink.Postgres.URL.Reveal(), sink.Lanes)
 	if err != nil {
 		return fmt.Errorf("postgres.url: %w", err)
 	}
-	w.closers = append(w.closers, func(context.Context) { pool.Close() })
+	env.closers = append(env.closers, func(context.Context) { pool.Close() })
 	maskKey, err := chooseMaskKey(ctx, pool, sink)
 	if err != nil {
 		return err
@@ -25,7 +25,7 @@ func (w *wiring) usePostgres(ctx context.Context, s *stream, sink config.Sink) e
 	mirrors := make([]postgres.Projector, len(sink.Postgres.Tables))
 	for i, table := range sink.Postgres.Tables {
 		from := table.Collection
-		if w.file.Source.Database() == "" {
+		if env.file.Source.Database() == "" {
 			from = table.Database + "." + table.Collection
 		}
 		table.Mapping.MaskKey = []byte(maskKey.Reveal())
@@ -46,22 +46,18 @@ func identifier(schema, table string) pgx.Identifier {
 	return pgx.Identifier{schema, table}
 }
 
-func (w *wiring) useKafka(s *stream, k *config.Kafka) error {
-	tls, login, err := connect.Kafka(k.TLS, k.SASL)
+func (env *setup) addKafkaSink(s *stream, k *config.Kafka) (err error) {
+	k.Config.TLS, k.Config.SASL, err = connect.Kafka(k.TLS, k.SASL)
 	if err != nil {
 		return err
 	}
-	topics := kafka.New(kafka.Config{
-		Brokers: k.Brokers, TLS: tls, SASL: login, Compression: kafka.Compression(k.Compression),
-		Partitions: k.Partitions, ReplicationFactor: k.ReplicationFactor, TopicConfig: k.TopicConfig,
-		TransactionalID: k.TransactionalID, CheckpointTopic: k.CheckpointTopic, AtLeastOnce: k.AtLeastOnce,
-	}, kafka.Bridge(kafka.BridgeConfig{
+	topics := kafka.New(k.Config, kafka.Bridge(kafka.BridgeConfig{
 		Collections: k.Collections, Patterns: k.Patterns, DocumentKey: k.Format.DocumentKey,
 		ExcludeCollections: k.Format.ExcludeCollections, ExcludeFields: k.Format.ExcludeFields,
 		Format: kafka.Format(k.Format.Format), TopicPrefix: k.Format.TopicPrefix, Canonical: k.Format.Canonical,
 		Tombstones: k.Format.Tombstones, Schemas: k.Format.Schemas, Unwrap: kafka.Unwrap(k.Format.Unwrap),
 	}))
-	w.closers = append(w.closers, func(context.Context) { topics.Close() })
+	env.closers = append(env.closers, func(context.Context) { topics.Close() })
 	s.sink = topics
 	s.migrate = func(ctx context.Context) error { return topics.Create(ctx, s.name) }
 	s.script = func() string { return topics.Script(s.name) }

@@ -19,16 +19,17 @@ func (a *app) statusCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "status",
-		Short:   "Show each stream's state, from its sink; no process need be running",
+		Short:   "Show the state of each stream; this works without a running process",
 		Example: "  tidemark status\n  tidemark status --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.wired(cmd.Context(), false, func(w *wiring) error {
-				// With the source's settings the status says how this file differs. It works without them too.
-				if !w.connected {
-					w.connectMongoDBIfQuick()
+			return a.withSetup(cmd.Context(), false, func(env *setup) error {
+				// The source is optional here. With it, the status also says how this configuration differs from the
+				// stored one.
+				if !env.hasSource() {
+					env.connectMongoDBIfQuick()
 				}
-				streams, err := w.ledgers(cmd.Context())
+				streams, err := env.ledgers(cmd.Context())
 				if err != nil {
 					return err
 				}
@@ -44,7 +45,7 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
-// readStatuses returns the statuses that could be read, and why the others could not.
+// readStatuses returns the statuses that could be read, and the errors of the others.
 func readStatuses(ctx context.Context, streams []stream) (statuses []pipeline.Status, failures error) {
 	for _, s := range streams {
 		status, err := s.status(ctx)
@@ -57,10 +58,11 @@ func readStatuses(ctx context.Context, streams []stream) (statuses []pipeline.St
 	return statuses, failures
 }
 
+// status reads a stream's status. If the source's settings are invalid, it reads the status without the source.
 func (s stream) status(ctx context.Context) (pipeline.Status, error) {
 	if s.source != nil {
 		status, err := pipeline.ReadStatusFor(ctx, s.name, s.source, s.sink, s.options...)
-		if !misconfigured(err) {
+		if !isMisconfigured(err) {
 			return status, err
 		}
 	}

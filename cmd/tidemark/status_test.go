@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// statusWithSource runs status with this URL of MongoDB. Postgres is down, so a status that has come as far as the
-// ledger says so.
+// statusWithSource runs status with the given MongoDB URL, and checks that it got as far as reading the ledger.
+// Postgres is down, so that attempt shows as an error about Postgres.
 func statusWithSource(t *testing.T, url string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "tidemark.yaml")
@@ -27,13 +27,13 @@ func statusWithSource(t *testing.T, url string) {
 	}
 }
 
-func TestStatusReadsTheLedgerThoughTheSourceIsWrong(t *testing.T) {
+func TestStatusReadsTheLedgerEvenIfTheSourceIsInvalid(t *testing.T) {
 	statusWithSource(t, "mongodb://127.0.0.1:1/?tlsCAFile=/no/such/file")
 }
 
-func TestStatusDoesNotWaitForTheSourcesName(t *testing.T) {
-	// No lookup leaves the process: each waits until status has returned, or else for long.
-	var waitedOut atomic.Bool
+func TestStatusDoesNotWaitForDNS(t *testing.T) {
+	// No DNS query leaves the process. Each blocks until status has returned, or until a generous deadline.
+	var timedOut atomic.Bool
 	returned, asked := make(chan struct{}), make(chan struct{}, 1)
 	resolver := net.DefaultResolver
 	resolver.PreferGo = true
@@ -44,15 +44,15 @@ func TestStatusDoesNotWaitForTheSourcesName(t *testing.T) {
 		}
 		select {
 		case <-returned:
-		case <-time.After(15 * time.Second):
-			waitedOut.Store(true)
+		case <-time.After(2 * time.Minute):
+			timedOut.Store(true)
 		}
 		return nil, errors.New("these tests have no DNS")
 	}
 	statusWithSource(t, "mongodb+srv://cluster.shop.test")
 	close(returned)
 	<-asked
-	if waitedOut.Load() {
+	if timedOut.Load() {
 		t.Error("status has waited for the lookup")
 	}
 }

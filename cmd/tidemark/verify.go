@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,20 +13,17 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// shownKeys is how many rows of a kind the text names. The JSON has all that were kept.
+// shownKeys is how many _ids of each kind the text output lists. The JSON output has all that the sink kept.
 const shownKeys = 20
-
-// errProblems ends a command that has printed the problems which it was asked to look for.
-var errProblems = errors.New("problems were found")
 
 func (a *app) verifyCommand() *cobra.Command {
 	var repair, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "verify [SINK]",
-		Short: "Compare the tables or topics with the source, while writes go on",
-		Long: "Compare each mapped table, or each topic's last record for each key, with the source, and name what is missing, " +
-			"extra or different. " +
-			"The running process does the work; if there is none, this one brings the stream up to date and does it.",
+		Short: "Compare the tables or topics with the source, while writes continue",
+		Long: "Compare each table's rows, or the last record of each key in each topic, with the source, and list what is\n" +
+			"missing, extra or different. The running process does the work. If there is none, this command brings the\n" +
+			"stream up to date and does the work itself.",
 		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -33,10 +31,10 @@ func (a *app) verifyCommand() *cobra.Command {
 			if repair {
 				compare = pipeline.Repair
 			}
-			return a.onStreams(cmd.Context(), args, func(w *wiring, streams []stream) error {
-				results, failures := each(a, streams, func(s stream) (verdict, error) {
-					v, err := compare(cmd.Context(), s.name, w.source(), s.sink, s.options...)
-					return newVerdict(s, v, repair), err
+			return a.withStreams(cmd.Context(), args, true, func(env *setup, streams []stream) error {
+				results, failures := forEachStream(a, streams, func(s stream) (verifyResult, error) {
+					v, err := compare(cmd.Context(), s.name, env.source(), s.sink, s.options...)
+					return newVerifyResult(s, v, repair), err
 				})
 				var problems error
 				for _, v := range results {
@@ -54,92 +52,105 @@ func (a *app) verifyCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&repair, "repair", false, "mend what is found")
+	cmd.Flags().BoolVar(&repair, "repair", false, "fix the differences that are found")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-type verdict struct {
+type verifyResult struct {
 	Name       string         `json:"name"`
 	Repaired   bool           `json:"repaired"`
-	Tables     []tableVerdict `json:"tables"`
+	Tables     []targetResult `json:"tables"`
 	Unverified []string       `json:"unverified,omitempty"`
-	// units is what the sink holds for each document: rows or keys.
-	units string
-	// sink is its name as a command takes it.
-	sink string
+
+	stream stream
 }
 
-type tableVerdict struct {
+type targetResult struct {
 	Table     string `json:"table"`
 	Checked   int64  `json:"checked"`
-	Missing   keys   `json:"missing"`
-	Extra     keys   `json:"extra"`
-	Different keys   `json:"different"`
-	Duplicate keys   `json:"duplicate"`
-	Unfit     keys   `json:"unfit"`
-	// Unrepaired are those of Missing, Extra and Different that a repair has left wrong.
-	Unrepaired keys     `json:"unrepaired"`
+	Missing   idList `json:"missing"`
+	Extra     idList `json:"extra"`
+	Different idList `json:"different"`
+	Duplicate idList `json:"duplicate"`
+	Unfit     idList `json:"unfit"`
+	// Unrepaired lists those of Missing, Extra and Different that are still wrong after a repair.
+	Unrepaired idList   `json:"unrepaired"`
 	Limits     []string `json:"limits,omitempty"`
 }
 
-type keys struct {
+type idList struct {
 	Count int64    `json:"count"`
 	First []string `json:"ids,omitempty"`
 }
 
-func newVerdict(s stream, v pipeline.Verification, repaired bool) verdict {
-	all := verdict{Name: s.name, Repaired: repaired, Tables: []tableVerdict{}, Unverified: v.Unverified, units: "rows", sink: shell.Quote(s.sinkName)}
-	if s.publishes {
-		all.units = "keys"
-	}
+func newVerifyResult(s stream, v pipeline.Verification, repaired bool) verifyResult {
+	all := verifyResult{Name: s.name, Repaired: repaired, Tables: []targetResult{}, Unverified: v.Unverified, stream: s}
 	for _, f := range v.Findings {
-		all.Tables = append(all.Tables, tableVerdict{
-			f.Target, f.Checked, keys(f.Missing), keys(f.Extra), keys(f.Different), keys(f.Duplicate), keys(f.Unfit), keys(f.Unrepaired), f.Limits,
+		all.Tables = append(all.Tables, targetResult{
+			f.Target, f.Checked, idList(f.Missing), idList(f.Extra), idList(f.Different), idList(f.Duplicate), idList(f.Unfit), idList(f.Unrepaired), f.Limits,
 		})
 	}
 	return all
 }
 
-func (t tableVerdict) mendable() int64 { return t.Missing.Count + t.Extra.Count + t.Different.Count }
+// wrong counts the rows or keys that a repair can fix.
+func (t targetResult) wrong() int64 { return t.Missing.Count + t.Extra.Count + t.Different.Count }
 
-func (v verdict) hasProblems() bool {
+func (v verifyResult) hasProblems() bool {
 	for _, t := range v.Tables {
-		if t.Duplicate.Count+t.Unfit.Count+t.Unrepaired.Count > 0 || (t.mendable() > 0 && !v.Repaired) {
+		if t.Duplicate.Count+t.Unfit.Count+t.Unrepaired.Count > 0 || (t.wrong() > 0 && !v.Repaired) {
 			return true
 		}
 	}
 	return false
 }
 
-func (v verdict) write(out io.Writer) {
+// summary returns the outcome for one target, as the end of a sentence.
+func (v verifyResult) summary(t targetResult) string {
+	units := "rows"
+	if v.stream.toKafka {
+		units = "keys"
+	}
+	var parts []string
+	switch {
+	case t.Unrepaired.Count > 0:
+		parts = append(parts, fmt.Sprintf("%d %s repaired, and %d still wrong", t.wrong()-t.Unrepaired.Count, units, t.Unrepaired.Count))
+	case t.wrong() > 0 && v.Repaired:
+		parts = append(parts, fmt.Sprintf("%d %s repaired", t.wrong(), units))
+	case t.wrong() > 0:
+		parts = append(parts, fmt.Sprintf("%d %s are wrong (`tidemark verify %s --repair` fixes them)", t.wrong(), units, shell.Quote(v.stream.sinkName)))
+	}
+	if t.Unfit.Count > 0 {
+		parts = append(parts, fmt.Sprintf("%d cannot be converted", t.Unfit.Count))
+	}
+	if t.Duplicate.Count > 0 {
+		parts = append(parts, fmt.Sprintf("%d have a duplicate _id", t.Duplicate.Count))
+	}
+	if len(parts) == 0 && len(t.Limits) > 0 {
+		return "no difference in what can be compared"
+	}
+	return cmp.Or(strings.Join(parts, ", "), "equal to the source")
+}
+
+func (v verifyResult) write(out io.Writer) {
 	if len(v.Unverified) > 0 {
-		fmt.Fprintf(out, "%s: cannot verify this sink: only tables and topics that are filled from MongoDB itself can be compared with it\n", v.Name)
+		fmt.Fprintf(out, "%s: cannot verify this sink: only tables and topics that are filled directly from MongoDB can be compared with it\n", v.Name)
 	}
 	for _, t := range v.Tables {
-		outcome := "equal to the source"
-		switch {
-		case t.Unrepaired.Count > 0:
-			outcome = fmt.Sprintf("%d %s repaired, and %d still wrong", t.mendable()-t.Unrepaired.Count, v.units, t.Unrepaired.Count)
-		case t.mendable() > 0 && v.Repaired:
-			outcome = fmt.Sprintf("%d %s repaired", t.mendable(), v.units)
-		case t.mendable() > 0:
-			outcome = fmt.Sprintf("%d %s are wrong; `tidemark verify %s --repair` mends them", t.mendable(), v.units, v.sink)
-		case t.Duplicate.Count+t.Unfit.Count > 0:
-			outcome = "some have no " + strings.TrimSuffix(v.units, "s") + " of their own"
-		case len(t.Limits) > 0:
-			outcome = "no difference in what can be compared"
+		name, unfit := t.Table, "unfit (the document cannot be converted to a row; fix it or the mapping)"
+		if v.stream.toKafka {
+			unfit = "unfit (the document cannot be converted to a record that its topic accepts, or has a parked event)"
+			if name == "*" {
+				name = "the collections that match a pattern"
+			}
 		}
-		name := t.Table
-		if name == "*" && v.units == "keys" {
-			name = "the collections that patterns select"
-		}
-		fmt.Fprintf(out, "%s: %s: %d documents checked, %s\n", v.Name, printable(name), t.Checked, outcome)
+		fmt.Fprintf(out, "%s: %s: %d documents checked, %s\n", v.Name, printable(name), t.Checked, v.summary(t))
 		t.Missing.write(out, "missing")
 		t.Extra.write(out, "extra")
 		t.Different.write(out, "different")
-		t.Duplicate.write(out, "duplicate (two shards each hold a document with this _id; give one of them another, or set id: document_key)")
-		t.Unfit.write(out, "unfit (the document does not convert; correct it or the mapping)")
+		t.Duplicate.write(out, "duplicate (two shards each have a document with this _id; change one of the _ids, or set id: document_key)")
+		t.Unfit.write(out, unfit)
 		t.Unrepaired.write(out, "still wrong (a trigger or a row-level security policy undoes the repair; see `tidemark check`)")
 		for _, limit := range t.Limits {
 			fmt.Fprintf(out, "  not compared: %s\n", printable(limit))
@@ -147,7 +158,7 @@ func (v verdict) write(out io.Writer) {
 	}
 }
 
-func (k keys) write(out io.Writer, kind string) {
+func (k idList) write(out io.Writer, kind string) {
 	if k.Count == 0 {
 		return
 	}

@@ -23,7 +23,7 @@ func (a *app) versionCommand() *cobra.Command {
 // release is set by the linker, in make dist.
 var release string
 
-// version is the release, or else the module's, which the go command takes from the tag or the commit.
+// version returns the release, or else the module's version, which the go command derives from the tag or the commit.
 func version() string {
 	if release != "" {
 		return release

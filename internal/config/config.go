@@ -1,8 +1,7 @@
-// Package config reads tidemark.yaml strictly.
+// Package config reads and validates tidemark.yaml. Unknown keys are errors.
 //
-// An error reads "FILE:LINE: key.path: what is wrong; what was expected". None
-// repeats a value from the file or the environment, since any of them could be
-// a URL with a password that was pasted in the wrong place.
+// Each error has the form "FILE:LINE: key.path: what is wrong; expected what is right". No error repeats a value from
+// the file or the environment, because any value could be a URL with a password that was pasted in the wrong place.
 package config
 
 import (
@@ -10,15 +9,16 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
 // File is a valid configuration with its defaults filled in.
 type File struct {
 	Name     string
 	Source   Source
-	Recovery recovery.Policy // without OnBadEvent, which each sink has
-	Lease    time.Duration   // how long a silent holder keeps a stream
-	HTTP     string          // the HOST:PORT on which run serves its monitor, or empty
+	Recovery recovery.Policy // OnBadEvent is not set here, because each Sink has its own
+	Lease    time.Duration   // how long a holder that has stopped responding keeps a stream
+	HTTP     string          // the HOST:PORT on which `tidemark run` serves the status page, or empty
 	Sinks    []Sink          // in file order; at least one
 }
 
@@ -29,10 +29,11 @@ type Source struct {
 	Kafka   *KafkaSource
 }
 
-// Database returns the one whose collections the sinks name, or "" if they name them DATABASE.COLLECTION.
+// Database returns the source's database. It returns "" if the source covers all databases, in which case the sinks
+// name their collections as DATABASE.COLLECTION.
 func (s Source) Database() string {
 	if s.Kafka != nil {
-		return s.Kafka.Database
+		return s.Kafka.Config.Database
 	}
 	return s.MongoDB.Database
 }
@@ -42,13 +43,13 @@ type MongoDB struct {
 	URL       Secret
 	Database  string // empty to watch the cluster
 	Start     Start
-	Documents Documents
-	Reader    Reader
-	// Nudge is how often to write a no-op to every shard, so that an idle
-	// shard does not delay events. Zero is never.
+	Documents mongodb.Documents
+	Reader    mongodb.Reader
+	// Nudge is how often to write a no-op to every shard, so that an idle shard does not delay events. Zero means
+	// never.
 	Nudge time.Duration
-	// CopyRate is how many documents a second each stream may read for a copy,
-	// a verification or a rebuild. Zero is no limit.
+	// CopyRate is how many documents per second each stream may read for a copy, verify or rebuild. Zero means no
+	// limit.
 	CopyRate int
 }
 
@@ -61,31 +62,11 @@ type Start struct {
 // StartKind says how a new stream finds its first change.
 type StartKind string
 
-// The ways to start.
+// These are the kinds of Start.
 const (
 	StartCopy StartKind = "copy"
 	StartNow  StartKind = "now"
 	StartTime StartKind = "time"
-)
-
-// Documents says where an update's whole document comes from.
-type Documents string
-
-// The sources of whole documents.
-const (
-	DocumentsLookup Documents = "lookup"
-	DocumentsImages Documents = "images"
-	DocumentsNone   Documents = "none"
-)
-
-// Reader is the version of the change stream reader on a sharded cluster.
-type Reader string
-
-// The readers.
-const (
-	ReaderAuto Reader = "auto"
-	ReaderV1   Reader = "v1"
-	ReaderV2   Reader = "v2"
 )
 
 // Sink is one destination. Its stream is called File.Name/Sink.Name.
@@ -102,7 +83,7 @@ type Sink struct {
 type Postgres struct {
 	URL     Secret
 	MaskKey Secret // empty if the file has none
-	// MaskKeyAsText is set if the key's file begins with a byte order mark. It is that file read as text.
+	// MaskKeyAsText is the key's file decoded as text. It is set only if that file begins with a byte order mark.
 	MaskKeyAsText Secret
 	Tables        []Table // in file order; at least one
 }
@@ -113,6 +94,6 @@ type Table struct {
 	Name       string
 	Database   string
 	Collection string
-	// Mapping is one that compiles. It lacks Postgres.MaskKey, which would print with it.
+	// Mapping is known to compile. Its MaskKey is left empty, so that printing a Table cannot reveal the key.
 	Mapping mapping.Spec
 }

@@ -99,7 +99,7 @@ func edit(oldAndNew ...string) string {
 func inSource(line string) string { return edit("sinks:", "    "+line+"\nsinks:") }
 func inSink(line string) string   { return edit("    postgres:", "    "+line+"\n    postgres:") }
 
-func TestWhatIsLeftOutTakesItsDefault(t *testing.T) {
+func TestAbsentKeysGetTheirDefaults(t *testing.T) {
 	want := &File{
 		Name: "shop",
 		Source: Source{MongoDB: MongoDB{
@@ -136,8 +136,8 @@ func TestWhatIsLeftOutTakesItsDefault(t *testing.T) {
 
 func TestEveryKeyIsReadInFileOrderThroughAliasesAndMerges(t *testing.T) {
 	const url = "host=p password=hunter2"
-	spelt := mapping.Spec{ID: "any", JSON: "plain"}
-	orders := Table{"", "orders", "shop", "orders.v2", spelt}
+	explicit := mapping.Spec{ID: "any", JSON: "plain"}
+	orders := Table{"", "orders", "shop", "orders.v2", explicit}
 	want := &File{
 		Name: "007",
 		Source: Source{MongoDB: MongoDB{
@@ -149,7 +149,7 @@ func TestEveryKeyIsReadInFileOrderThroughAliasesAndMerges(t *testing.T) {
 		Lease:    90 * time.Second,
 		Sinks: []Sink{
 			{"second", 64, "park", Postgres{url, "", "", []Table{orders, {"crm", `a"b`, "crm", "people", mapping.Spec{}}}}, nil},
-			{"first", 1, "halt", Postgres{url, "", "", []Table{orders, {"", "extra", "shop", "orders.v2", spelt}, {"crm", `a"b`, "crm", "leads", spelt}}}, nil},
+			{"first", 1, "halt", Postgres{url, "", "", []Table{orders, {"", "extra", "shop", "orders.v2", explicit}, {"crm", `a"b`, "crm", "leads", explicit}}}, nil},
 		},
 	}
 	if diff := cmp.Diff(want, mustParse(t, full)); diff != "" {
@@ -222,7 +222,7 @@ func TestSecretShowsOnlyThroughReveal(t *testing.T) {
 		t.Errorf("revealed %s", url.Reveal())
 	}
 	var out bytes.Buffer
-	fmt.Fprintln(&out, url.String(), url.GoString())
+	fmt.Fprintln(&out, url.String())
 	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%d"} {
 		fmt.Fprintf(&out, verb+verb, url, file)
 	}

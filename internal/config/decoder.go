@@ -7,32 +7,37 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
 
 const (
 	maxProblems   = 20 // about a screenful
-	maxKeyDisplay = 80 // bytes of a key that an error repeats
+	maxKeyDisplay = 80 // the most bytes of a key that an error shows
 )
 
-// decoder gathers a file's problems, so that one run reports them all. After
-// a problem, decoding goes on with a meaningless value that Parse discards.
+// decoder collects a file's problems, so that one run reports them all. After a problem, decoding continues with a
+// meaningless value, which Parse discards.
 type decoder struct {
 	name      string
 	lookupEnv func(string) (string, bool)
 	problems  []problem
-	tooLarge  bool
 }
 
-// flaw is a problem that has no place yet.
-type flaw struct{ wrong, expected string }
+// mistake returns an error that says what is wrong and what was expected. field.report adds its location.
+func mistake(wrong, expected string) error { return errors.New(wrong + "; expected " + expected) }
+
+// withExpected adds what was expected to another package's error, unless the error says so already.
+func withExpected(err error, expected string) error {
+	if strings.Contains(err.Error(), "; expected ") {
+		return err
+	}
+	return mistake(err.Error(), expected)
+}
 
 type problem struct {
 	line int
-	path string // empty if it concerns the whole file
-	flaw
+	err  error
 }
 
 func (d *decoder) err() error {
@@ -40,35 +45,25 @@ func (d *decoder) err() error {
 	var errs []error
 	for i, p := range d.problems {
 		if i == maxProblems {
-			errs = append(errs, fmt.Errorf("%s:%d: %d more from here on; mend the problems above to see them", d.name, p.line, len(d.problems)-i))
+			errs = append(errs, fmt.Errorf("%s:%d: %d more problems follow; fix those above to see them", d.name, p.line, len(d.problems)-i))
 			break
 		}
-		if p.path != "" {
-			p.path += ": "
-		}
-		errs = append(errs, fmt.Errorf("%s:%d: %s%s; expected %s", d.name, p.line, p.path, p.wrong, p.expected))
-	}
-	if d.tooLarge {
-		return sizeError{errors.Join(errs...)}
+		errs = append(errs, fmt.Errorf("%s:%d: %w", d.name, p.line, p.err))
 	}
 	return errors.Join(errs...)
 }
 
-type sizeError struct{ error }
-
-func (sizeError) Is(target error) bool { return target == ErrTooLarge }
-
-// field is a value and its place in the file.
+// field is a YAML value together with its location in the file.
 type field struct {
-	d      *decoder
-	key    string
-	path   string
-	line   int        // of the key
-	node   *yaml.Node // never an alias; nil for a key that is left out
-	merges bool       // its key is a << without quotes
+	d       *decoder
+	key     string
+	path    string
+	line    int        // the line of the key
+	node    *yaml.Node // never an alias; nil for a key that is absent
+	isMerge bool       // whether the key is YAML's merge key, an unquoted <<
 }
 
-// at returns a place that belongs to no key.
+// at returns a location for a problem that belongs to a line and not to a key.
 func (d *decoder) at(line int) field { return field{d: d, line: line} }
 
 func (f field) child(key string, line int, node *yaml.Node) field {
@@ -79,18 +74,14 @@ func (f field) child(key string, line int, node *yaml.Node) field {
 	return field{d: f.d, key: key, path: path, line: line, node: node}
 }
 
-// displayKey makes a key safe to print. A URL becomes a key when the space
-// after "url:" is forgotten, and every form of password comes with one of :@=.
+// displayKey makes a key safe to print. A URL becomes a key when the space after "url:" is forgotten. Every syntax for
+// a password contains one of : @ =, so a key with any of these is redacted.
 func displayKey(key string) string {
 	if strings.ContainsAny(key, ":@=") {
-		return hidden
+		return redacted
 	}
 	if len(key) > maxKeyDisplay {
-		end := maxKeyDisplay
-		for end > 0 && !utf8.RuneStart(key[end]) {
-			end--
-		}
-		key = key[:end] + "…"
+		key = strings.ToValidUTF8(key[:maxKeyDisplay], "") + "…"
 	}
 	if key == "" || strings.ContainsFunc(key, func(r rune) bool { return !strconv.IsPrint(r) }) {
 		return strconv.Quote(key)
@@ -98,17 +89,21 @@ func displayKey(key string) string {
 	return key
 }
 
-func (f field) fail(wrong, expected string) { f.report(&flaw{wrong, expected}) }
+func (f field) fail(wrong, expected string) { f.report(mistake(wrong, expected)) }
 
-// report records the outcome of a check, and returns whether it passed.
-func (f field) report(found *flaw) bool {
-	if found != nil {
-		f.d.problems = append(f.d.problems, problem{f.line, f.path, *found})
+// report records err, if it is not nil, as a problem at this field. It returns whether err was nil.
+func (f field) report(err error) bool {
+	if err == nil {
+		return true
 	}
-	return found == nil
+	if f.path != "" {
+		err = fmt.Errorf("%s: %w", f.path, err)
+	}
+	f.d.problems = append(f.d.problems, problem{f.line, err})
+	return false
 }
 
-// describe says what kind of node stands where another was expected.
+// describe names the kind of a node, for an error that expected another kind.
 func describe(n *yaml.Node) string {
 	switch {
 	case isNull(n):
@@ -133,16 +128,14 @@ func followAlias(n *yaml.Node) *yaml.Node {
 
 // orList joins words as "a, b or c".
 func orList[T ~string](words []T) string {
-	var b strings.Builder
+	var list string
 	for i, word := range words {
-		switch {
-		case i == 0:
-		case i == len(words)-1:
-			b.WriteString(" or ")
-		default:
-			b.WriteString(", ")
+		if i > 0 && i == len(words)-1 {
+			list += " or "
+		} else if i > 0 {
+			list += ", "
 		}
-		b.WriteString(string(word))
+		list += string(word)
 	}
-	return b.String()
+	return list
 }

@@ -8,43 +8,37 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/tidemark-cdc/tidemark/internal/textfile"
 )
 
 const (
 	maxFileSize = 1 << 20
 	maxDepth    = 32 // the format needs about ten levels, and each merge adds one or two
 
-	// With aliases written out, a document may weigh maxWeight. A node weighs
-	// nodeWeight and its text, so that neither many nor long ones add up.
-	maxWeight  = 4 * maxFileSize
-	nodeWeight = 16
+	// maxExpandedSize limits a document's size once its aliases are expanded. Each node counts as its text plus
+	// nodeOverhead, which bounds both the number of nodes and their length.
+	maxExpandedSize = 4 * maxFileSize
+	nodeOverhead    = 16
 )
 
-// ErrTooLarge is in the error for a file that is over the limits of size.
+// ErrTooLarge is wrapped by the error for a file that exceeds a size limit.
 var ErrTooLarge = errors.New("the file is too large")
 
 var standardTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp", "!!map", "!!seq", "!!merge"}
 
-// readDocument returns the file's only document, which is safe to walk.
+// readDocument returns the file's only YAML document, after checking that its size and depth are within the limits.
 func (d *decoder) readDocument(data []byte) (field, bool) {
 	if len(data) > maxFileSize {
-		d.tooLarge = true
-		d.at(1).fail(ErrTooLarge.Error(), "at most 1 MiB")
+		d.at(1).report(fmt.Errorf("%w; expected at most 1 MiB", ErrTooLarge))
 		return field{}, false
 	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		d.at(1).fail("the file is not text", "UTF-8, or UTF-16 with a byte order mark")
-		return field{}, false
-	}
-
+	data = textfile.Decode(data)
 	documents, err := parseYAML(data)
 	switch {
 	case err != nil:
-		line, found := explainSyntax(data, err)
-		d.at(line).report(found)
+		line, explanation := explainSyntax(data, err)
+		d.at(line).report(explanation)
 	case len(documents) == 0:
 		d.at(1).fail("the file is empty", "the keys name, source and sinks")
 	case len(documents) > 1:
@@ -56,14 +50,14 @@ func (d *decoder) readDocument(data []byte) (field, bool) {
 			root.fail("the file "+describe(root.node), "the keys name, source and sinks")
 			break
 		}
-		room := maxWeight
-		return root, d.checkShape(root.node, 0, &room)
+		budget := maxExpandedSize
+		return root, d.checkLimits(root.node, 0, &budget)
 	}
 	return field{}, false
 }
 
-// parseYAML returns the first two documents that hold anything. An empty one,
-// such as a final "---" starts, hides no setting.
+// parseYAML returns the first two documents that are not empty. An empty one, such as a final "---" starts, is harmless
+// because it cannot contain a setting that would be ignored.
 func parseYAML(data []byte) ([]*yaml.Node, error) {
 	var documents []*yaml.Node
 	for stream := yaml.NewDecoder(bytes.NewReader(data)); len(documents) < 2; {
@@ -80,26 +74,25 @@ func parseYAML(data []byte) ([]*yaml.Node, error) {
 	return documents, nil
 }
 
-// checkShape bounds the work that decoding n can take. It follows aliases, so
-// one that contains itself ends at maxDepth.
-func (d *decoder) checkShape(n *yaml.Node, depth int, room *int) bool {
+// checkLimits bounds the work that decoding n can take, and subtracts n's size from budget. It follows aliases, so an
+// alias that contains itself is stopped by maxDepth.
+func (d *decoder) checkLimits(n *yaml.Node, depth int, budget *int) bool {
 	here := d.at(n.Line)
 	n = followAlias(n)
-	*room -= nodeWeight + len(n.Value)
+	*budget -= nodeOverhead + len(n.Value)
 	switch {
 	case depth > maxDepth:
 		here.fail("the nesting is too deep, or an alias contains itself", fmt.Sprintf("at most %d levels", maxDepth))
 		return false
-	case *room < 0:
-		d.tooLarge = true
-		here.fail("the file holds too much once its aliases are written out", "fewer values or aliases")
+	case *budget < 0:
+		here.report(fmt.Errorf("%w once its aliases are expanded; expected fewer values or aliases", ErrTooLarge))
 		return false
 	case n.Style&yaml.TaggedStyle != 0 && !slices.Contains(standardTags, n.Tag):
 		here.fail("YAML tags are not supported", "quotes around a value that starts with !")
 		return false
 	}
 	for _, child := range n.Content {
-		if !d.checkShape(child, depth+1, room) {
+		if !d.checkLimits(child, depth+1, budget) {
 			return false
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// entries returns the fields of a mapping in file order, with those that a
-// merge key brings standing in its place. Null is an empty mapping.
+// entries returns the fields of a YAML mapping in file order, with each merge key (<<) replaced by the fields that it
+// brings in. Null counts as an empty mapping.
 func (f field) entries(expected string) ([]field, bool) {
 	switch {
 	case isNull(f.node):
@@ -25,7 +25,7 @@ func (f field) entries(expected string) ([]field, bool) {
 	}
 	var all []field
 	for _, e := range written {
-		if !e.merges {
+		if !e.isMerge {
 			all = append(all, e)
 			continue
 		}
@@ -39,7 +39,7 @@ func (f field) entries(expected string) ([]field, bool) {
 	return all, true
 }
 
-// writtenEntries returns the mapping's own fields, each key once.
+// writtenEntries returns the fields that are written in the mapping itself, and reports invalid and duplicate keys.
 func (f field) writtenEntries() []field {
 	var fields []field
 	lines := map[string]int{}
@@ -48,13 +48,13 @@ func (f field) writtenEntries() []field {
 		line := f.node.Content[i].Line
 		key, value := followAlias(f.node.Content[i]), followAlias(f.node.Content[i+1])
 		e := f.child(key.Value, line, value)
-		e.merges = key.ShortTag() == "!!merge"
+		e.isMerge = key.ShortTag() == "!!merge"
 		first, repeated := lines[e.key]
 		switch {
 		case key.Kind != yaml.ScalarNode:
-			f.child(hidden, line, nil).fail("the key "+describe(key), "a word")
+			f.child(redacted, line, nil).fail("the key "+describe(key), "a word")
 		case afterURL && isNull(value) && value.Value == "":
-			// YAML ends a value at a comma here, so this key may be a piece of a password.
+			// Inside { }, YAML ends a value at a comma, so this key may be a piece of a password.
 			f.child("url", line, nil).fail("a comma ends the value inside { }", "quotes around the URL")
 			continue
 		case strings.Contains(e.key, "${"):
@@ -70,8 +70,8 @@ func (f field) writtenEntries() []field {
 	return fields
 }
 
-// mergedEntries returns the fields of the mapping, or the list of mappings,
-// under a merge key. The earlier of two with one key is the one that counts.
+// mergedEntries returns the fields of the mapping, or the list of mappings, under a merge key. If two of them have the
+// same key, the earlier one wins.
 func (f field) mergedEntries(merge field) []field {
 	sources := []*yaml.Node{merge.node}
 	if merge.node.Kind == yaml.SequenceNode {
@@ -90,9 +90,8 @@ func (f field) mergedEntries(merge field) []field {
 	return fields
 }
 
-// named returns the fields of a mapping whose keys the user chooses, and of
-// which there must be at least one.
-func (f field) named(what string) []field {
+// namedEntries returns the fields of a mapping whose keys the user chooses. There must be at least one.
+func (f field) namedEntries(what string) []field {
 	before := len(f.d.problems)
 	entries, _ := f.entries("a mapping with a key for each " + what)
 	if len(entries) == 0 && len(f.d.problems) == before {

@@ -14,37 +14,37 @@ import (
 
 const wantExclusions = `a list of names, /regular expressions/ or "*"`
 
-// exclusion checks what an entry of exclude_collections or exclude_fields is about. A name may have its
-// database or not, whichever way the source is set up.
+// exclusion parses the collection name or pattern in an entry of exclude_collections or exclude_fields. A name may
+// include its database, whether or not the source has one.
 func (f field) exclusion(text string) (pipeline.Exclusion, bool) {
 	entry, err := format.ParseExclusion(text)
 	if err != nil {
-		return entry, f.report(flawOf(err, wantExclusions))
+		return entry, f.report(withExpected(err, wantExclusions))
 	}
-	return entry, entry.Pattern != nil || f.report(checkCollection("", text))
+	return entry, entry.Pattern != nil || f.report(CheckCollection("", text))
 }
 
-func decodeExcludedCollections(f field, k *Kafka, watched scope) (texts []string) {
-	left := slices.Clone(k.Collections)
+func decodeExcludedCollections(f field, k *Kafka, watched sourceScope) (texts []string) {
+	published := slices.Clone(k.Collections)
 	for _, item := range f.list(wantExclusions, 0) {
 		text, ok := item.text(wantExclusions)
-		if !ok || !item.isOneItem(f, text) {
+		if !ok || !item.checkNoCommaList(f, text) {
 			continue
 		}
 		if entry, ok := item.exclusion(text); ok {
 			texts = append(texts, text)
-			left = slices.DeleteFunc(left, func(name string) bool { return entry.Matches(watched.namespace(name), name) })
+			published = slices.DeleteFunc(published, func(name string) bool { return entry.Matches(watched.namespace(name), name) })
 		}
 	}
-	if len(k.Collections) > 0 && len(left)+len(k.Patterns) == 0 {
-		f.fail("leaves out every one of collections", "at least one collection to publish")
+	if len(k.Collections) > 0 && len(published)+len(k.Patterns) == 0 {
+		f.fail("excludes every collection that is listed under collections", "at least one collection to publish")
 	}
 	return texts
 }
 
-// decodeExcludedFields refuses the name of a collection that is not published, since a slip in it would
-// publish the very fields that were to be kept back.
-func decodeExcludedFields(f field, k *Kafka, watched scope) map[string][]string {
+// decodeExcludedFields rejects the name of a collection that is not published. It is probably a typo, and the fields
+// that were meant to be excluded would then be published.
+func decodeExcludedFields(f field, k *Kafka, watched sourceScope) map[string][]string {
 	const want = "a list of dotted paths"
 	entries, _ := f.entries("a mapping from collections to lists of dotted paths")
 	excluded := map[string][]string{}
@@ -53,11 +53,12 @@ func decodeExcludedFields(f field, k *Kafka, watched scope) map[string][]string 
 		if ok && entry.Pattern == nil && !k.mayPublish(entry, watched) {
 			e.fail("names a collection that is not published", cmp.Or(orList(k.Collections), "one that a pattern under collections matches"))
 		}
-		if isNull(e.node) && f.node.Style&yaml.FlowStyle != 0 { // YAML reads {customers: ssn, email} so, and the second field would be published
+		// YAML reads {customers: ssn, email} as a key email with no value, and that field would be published.
+		if isNull(e.node) && f.node.Style&yaml.FlowStyle != 0 {
 			e.fail("has no value", want+" in [ ]")
 		}
 		for _, item := range e.list(want, 0) {
-			if path, ok := item.text(want); ok && item.isOneItem(e, path) {
+			if path, ok := item.text(want); ok && item.checkNoCommaList(e, path) {
 				excluded[e.key] = append(excluded[e.key], path)
 			}
 		}
@@ -65,17 +66,18 @@ func decodeExcludedFields(f field, k *Kafka, watched scope) map[string][]string 
 	return excluded
 }
 
-// isOneItem refuses "ssn, email" in place of a list. As one name it would match nothing, and both would be published.
-func (f field) isOneItem(list field, text string) bool {
+// checkNoCommaList rejects "ssn, email" in place of a list. As one name it would match nothing, and so both fields
+// would be published.
+func (f field) checkNoCommaList(list field, text string) bool {
 	if list.node.Kind == yaml.SequenceNode || !strings.Contains(text, ",") || strings.HasPrefix(text, "/") {
 		return true
 	}
-	f.fail("is a single value with a comma in it", "a list in [ ], with quotes around a name that does hold a comma")
+	f.fail("is a single value with a comma in it", "a list in [ ], with quotes around a name that contains a comma")
 	return false
 }
 
 // mayPublish reports whether the sink can select a collection that the entry names.
-func (k *Kafka) mayPublish(entry pipeline.Exclusion, watched scope) bool {
+func (k *Kafka) mayPublish(entry pipeline.Exclusion, watched sourceScope) bool {
 	named := func(name string) bool { return entry.Matches(watched.namespace(name), name) }
 	matches := func(re *regexp.Regexp) bool {
 		// In a cluster, the entry may be about a collection of any database.
@@ -85,7 +87,7 @@ func (k *Kafka) mayPublish(entry pipeline.Exclusion, watched scope) bool {
 }
 
 // namespace returns the collection that an item of collections names.
-func (s scope) namespace(name string) pipeline.Namespace {
+func (s sourceScope) namespace(name string) pipeline.Namespace {
 	if !s.cluster {
 		return pipeline.Namespace{Database: s.database, Collection: name}
 	}

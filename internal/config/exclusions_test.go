@@ -22,7 +22,7 @@ func TestAnExclusionMayHaveItsDatabaseOrNot(t *testing.T) {
 	}
 }
 
-func TestAnExclusionThatWouldLetItsDataThroughIsRefused(t *testing.T) {
+func TestAnExclusionThatWouldStillPublishItsDataIsRejected(t *testing.T) {
 	for keys, want := range map[string]string{
 		"exclude_fields: {cust*: [ssn]}":                                       "exclude_fields.cust*: is neither a name nor a pattern",
 		"exclude_collections: [shop.*]":                                        "exclude_collections: is neither a name nor a pattern",
@@ -33,7 +33,7 @@ func TestAnExclusionThatWouldLetItsDataThroughIsRefused(t *testing.T) {
 		"exclude_fields:\n        *: [ssn]":                                    `:11: YAML reads a * without quotes as an alias; expected "*"`,
 		"collections: [orders]\n      exclude_fields: {crm.orders: [ssn]}":     "names a collection that is not published",
 		"collections: [/^ord/]\n      exclude_fields: {shop.customers: [ssn]}": "names a collection that is not published",
-		"collections: [orders]\n      exclude_collections: [shop.orders]":      "leaves out every one of collections",
+		"collections: [orders]\n      exclude_collections: [shop.orders]":      "excludes every collection",
 	} {
 		if _, err := parse(withKafka(keys)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s, for %s", err, want, keys)

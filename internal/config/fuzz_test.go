@@ -10,14 +10,14 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
 )
 
-func FuzzParseGivesAUsableFileOrPlacedErrors(f *testing.F) {
+func FuzzParseGivesAUsableFileOrErrorsWithLines(f *testing.F) {
 	f.Add(minimal)
 	f.Add(full)
 	f.Add(mappedFile)
 	for _, tt := range slices.Concat(mistakes, tableMistakes) {
 		f.Add(tt.text)
 	}
-	placed := regexp.MustCompile(`^t\.yaml:[1-9]\d*: .+; (expected|mend) .+$`)
+	hasLine := regexp.MustCompile(`^t\.yaml:[1-9]\d*: .+; (expected|fix|did you mean) .+$`)
 	f.Fuzz(func(t *testing.T, text string) {
 		file, err := parse(text)
 		if (file == nil) == (err == nil) {
@@ -25,7 +25,7 @@ func FuzzParseGivesAUsableFileOrPlacedErrors(f *testing.F) {
 		}
 		if err != nil {
 			for line := range strings.SplitSeq(err.Error(), "\n") {
-				if !placed.MatchString(line) || strings.Contains(line, "u:hunter2@") {
+				if !hasLine.MatchString(line) || strings.Contains(line, "u:hunter2@") {
 					t.Fatalf("bad error %q", line)
 				}
 			}

@@ -18,11 +18,12 @@ func TestKafkaKeysAreRead(t *testing.T) {
 		"topic_config: {retention.ms: 1000}", "compression: zstd", "delivery: at-least-once", "tls: true",
 		"sasl: {mechanism: SCRAM-SHA-512, username: u, password: p}", "transactional_id: t", "checkpoint_topic: c",
 	}, "\n      "))).Sinks[0].Kafka
+	c := k.Config
 	const want = `[a:1 b:2] [orders] [^log_] [log_a.b /tmp/] map[log_1:[ip] orders:[ssn cards.number]] debezium cdc true rewrite ` +
 		`3 2 map[retention.ms:1000] zstd true &{  } &{scram-sha-512 u [hidden]} t c`
-	got := strings.TrimSpace(fmt.Sprintln(k.Brokers, k.Collections, k.Patterns, k.Format.ExcludeCollections, k.Format.ExcludeFields, k.Format.Format, k.Format.TopicPrefix,
-		k.Format.Schemas, k.Format.Unwrap, k.Partitions, k.ReplicationFactor, k.TopicConfig, k.Compression, k.AtLeastOnce, k.TLS, k.SASL,
-		k.TransactionalID, k.CheckpointTopic))
+	got := strings.TrimSpace(fmt.Sprintln(c.Brokers, k.Collections, k.Patterns, k.Format.ExcludeCollections, k.Format.ExcludeFields, k.Format.Format, k.Format.TopicPrefix,
+		k.Format.Schemas, k.Format.Unwrap, c.Partitions, c.ReplicationFactor, c.TopicConfig, c.Compression, c.AtLeastOnce, k.TLS, k.SASL,
+		c.TransactionalID, c.CheckpointTopic))
 	if got != want {
 		t.Fatalf("got  %s\nwant %s", got, want)
 	}
@@ -50,12 +51,13 @@ func TestKafkaMistakesAreNamedByLine(t *testing.T) {
 		withKafka("collections: ['a b', a_b]"):                                    ":8: " + at + ": ",
 		withKafka("collections: [orders]\n      exclude_fields: {order: [a]}"):    ":11: " + at + ".exclude_fields.order: names a collection that is not published",
 		withKafka("schemas: true"):                                                ":8: " + at + ": schemas is for the formats",
-		withKafka("tls: {cert_file: a}"):                                          ":10: " + at + ".tls: has half of a client certificate",
+		withKafka("tls: {cert_file: a}"):                                          ":10: " + at + ".tls: has only half of a client certificate",
 		withKafka("sasl: {mechanism: gssapi, username: u, password: p}"):          ":10: " + at + ".sasl.mechanism: unknown value",
-		withKafka("topic_prefx: a"):                                               "expected topic_prefix, the nearest",
-		strings.Replace(withKafka(""), "a:1", "SASL_SSL://u:SECRET@a:1", 1):       ":9: " + at + ".brokers: is no broker's address",
+		withKafka("operations: c"):                                                "operations: unknown key; expected brokers, tls, ",
+		withKafka("topic_prefx: a"):                                               "did you mean topic_prefix?",
+		strings.Replace(withKafka(""), "a:1", "SASL_SSL://u:SECRET@a:1", 1):       ":9: " + at + ".brokers: is not a broker address",
 		strings.Replace(withKafka(""), "    kafka", "    lanes: 2\n    kafka", 1): ":9: " + at + ": cannot have several lanes",
-		minimal + "    kafka: {brokers: [a:1]}":                                   ":12: " + at + ": stands beside postgres",
+		minimal + "    kafka: {brokers: [a:1]}":                                   ":12: " + at + ": cannot be in the same sink as postgres",
 	} {
 		if _, err := parse(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("got %v, want %s, for:\n%s", err, want, text)

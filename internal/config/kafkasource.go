@@ -4,61 +4,59 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/sources/kafka"
 )
 
-// KafkaSource is a cluster and the topics to read from it.
+// KafkaSource is a Kafka source: a cluster and the topics to read from it.
 type KafkaSource struct {
-	Brokers []string
-	TLS     *TLS  // nil for plain text
-	SASL    *SASL // nil for no login
-
-	TopicPrefix string
-	Database    string // empty for every database
-	Format      string // empty to recognise each record's
-	GroupID     string // empty for the default
-	// Earliest accepts a log whose first records are gone.
+	// Config lacks TLS and SASL, which package connect makes from the two fields below.
+	Config kafka.Config
+	TLS    *TLS  // nil for plain text
+	SASL   *SASL // nil for no login
+	// Earliest allows a new stream to start on a topic whose first records have been deleted.
 	Earliest bool
 }
 
-func decodeKafkaSource(f field) (*KafkaSource, scope) {
+func decodeKafkaSource(f field) (*KafkaSource, sourceScope) {
 	k := new(KafkaSource)
-	var start string
+	var start, formatName string
 	cluster := false
 	f.decode(
-		required("brokers", wantBrokers, func(f field) { k.Brokers = decodeBrokers(f) }),
+		required("brokers", wantBrokers, func(f field) { k.Config.Brokers = decodeBrokers(f) }),
 		optional("tls", func(f field) { k.TLS = decodeTLS(f) }),
 		optional("sasl", func(f field) { k.SASL = decodeSASL(f) }),
-		optional("database", func(f field) { k.Database = f.checked(checkDatabase) }).ifAbsent(func(field) { cluster = true }),
-		optional("format", oneOf("auto", format.Tidemark, format.Debezium, format.MongoKafka).into(&k.Format)),
+		optional("database", func(f field) { k.Config.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
+		optional("format", oneOf(append([]string{"auto"}, format.Names...)...).into(&formatName)),
 		optional("topic_prefix", func(f field) {
-			k.TopicPrefix = f.name()
-			if format.CheckPrefix(k.TopicPrefix) != nil {
+			k.Config.TopicPrefix = f.name()
+			if format.CheckPrefix(k.Config.TopicPrefix) != nil {
 				f.fail("cannot start a topic's name", "at most 160 of the characters A-Z a-z 0-9 . _ -")
 			}
-		}).ifAbsent(func(field) { k.TopicPrefix = defaultPrefix(k.Format) }),
-		optional("group_id", func(f field) { k.GroupID = f.name() }),
+		}).ifAbsent(func(field) { k.Config.TopicPrefix = format.DefaultTopicPrefix(formatName) }),
+		optional("group_id", func(f field) { k.Config.GroupID = f.name() }),
 		optional("start", oneOf("beginning", "earliest").into(&start)),
 	)
 	k.Earliest = start == "earliest"
-	if k.Format == "auto" {
-		k.Format = ""
+	if formatName != "auto" {
+		k.Config.Format = kafka.Format(formatName)
 	}
-	return k, scope{database: k.Database, cluster: cluster}
+	return k, sourceScope{database: k.Config.Database, cluster: cluster}
 }
 
-// checkKafkaSource refuses the settings of sinks that cannot go with it.
+// checkKafkaSource rejects the sink settings that cannot be combined with a Kafka source.
 func (file *File) checkKafkaSource(f field) {
-	source := file.Source.Kafka
+	source := file.Source.Kafka.Config
+	isSourceBroker := func(broker string) bool { return slices.Contains(source.Brokers, broker) }
 	if source.GroupID != "" && len(file.Sinks) > 1 {
 		f.fail("has one group_id for several sinks, each of which needs a group of its own", "no group_id, or a file for each sink")
 	}
 	for _, sink := range file.Sinks {
 		switch k := sink.Kafka; {
 		case k == nil:
-		case k.Format.TopicPrefix == source.TopicPrefix && slices.ContainsFunc(k.Brokers, func(b string) bool { return slices.Contains(source.Brokers, b) }):
+		case k.Format.TopicPrefix == source.TopicPrefix && slices.ContainsFunc(k.Config.Brokers, isSourceBroker):
 			f.fail("reads the topics that a sink writes", "another topic_prefix in that sink")
-		case k.TransactionalID != "" || k.CheckpointTopic != "":
-			f.fail("has a stream for each partition, and these cannot share a sink's transactional_id or checkpoint_topic", "both to be left out")
+		case k.Config.TransactionalID != "" || k.Config.CheckpointTopic != "":
+			f.fail("has a stream for each partition, and these cannot share a sink's transactional_id or checkpoint_topic", "neither key in that sink")
 		}
 	}
 }

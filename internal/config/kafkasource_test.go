@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/tidemark-cdc/tidemark/sources/kafka"
 )
 
 func fromKafka(keys, sinks string) string {
@@ -14,13 +16,13 @@ func fromKafka(keys, sinks string) string {
 
 func TestKafkaSourceKeysAreRead(t *testing.T) {
 	for keys, want := range map[string]KafkaSource{
-		"database: shop":                      {TopicPrefix: "cdc", Database: "shop"},
-		"database: shop, format: mongo-kafka": {Database: "shop", Format: "mongo-kafka"},
+		"database: shop":                      {Config: kafka.Config{TopicPrefix: "cdc", Database: "shop"}},
+		"database: shop, format: mongo-kafka": {Config: kafka.Config{Database: "shop", Format: "mongo-kafka"}},
 		"database: shop, format: auto, topic_prefix: x, group_id: g, start: earliest, tls: true": {
-			TLS: &TLS{}, TopicPrefix: "x", Database: "shop", GroupID: "g", Earliest: true,
+			Config: kafka.Config{TopicPrefix: "x", Database: "shop", GroupID: "g"}, TLS: &TLS{}, Earliest: true,
 		},
 	} {
-		want.Brokers = []string{"a:1"}
+		want.Config.Brokers = []string{"a:1"}
 		if diff := cmp.Diff(Source{Kafka: &want}, mustParse(t, fromKafka(keys, "")).Source); diff != "" {
 			t.Errorf("%s: %s", keys, diff)
 		}

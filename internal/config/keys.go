@@ -1,18 +1,19 @@
 package config
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
 )
 
-// key is one line in the declaration of a mapping.
+// key declares one key of a YAML mapping, and how to decode it.
 type key struct {
 	name        string
 	present     func(field)
 	absent      func(field) // may be nil
-	alternative string      // a key that excuses this one's absence
+	alternative string      // another key whose presence makes this one optional
 }
 
 func optional(name string, decode func(field)) key { return key{name: name, present: decode} }
@@ -31,55 +32,55 @@ func (k key) unless(alternative string) key {
 	return k
 }
 
-// decode reads a mapping with a fixed set of keys. They are decoded in the
-// order of the arguments, so one may depend on those before it.
+// decode reads a mapping with a fixed set of keys. The keys are decoded in the order of the arguments, so each may
+// depend on the earlier ones.
 func (f field) decode(keys ...key) {
-	var available []string
+	var names []string
 	for _, k := range keys {
-		available = append(available, k.name)
+		names = append(names, k.name)
 	}
-	entries, ok := f.entries("a mapping with " + orList(available))
+	entries, ok := f.entries("a mapping with " + orList(names))
 	if !ok {
 		return
 	}
 
 	given := map[string]field{}
-	misspelt := map[string]bool{} // one slip should not also count as a missing key
+	misspelled := map[string]bool{} // a misspelled key is not also reported as missing
 	for _, e := range entries {
-		if slices.ContainsFunc(keys, func(k key) bool { return k.name == e.key }) {
+		if slices.Contains(names, e.key) {
 			given[e.key] = e
-		} else if meant, ok := nearest(e.key, keys); ok {
-			misspelt[meant] = true
-			e.fail("unknown key", meant+", the nearest known key")
+		} else if meant := closestKey(e.key, names); meant != "" {
+			misspelled[meant] = true
+			e.report(fmt.Errorf("unknown key; did you mean %s?", meant))
 		} else {
-			e.fail("unknown key", orList(available))
+			e.fail("unknown key", orList(names))
 		}
 	}
 
 	for _, k := range keys {
 		e, isGiven := given[k.name]
-		_, excused := given[k.alternative]
+		_, hasAlternative := given[k.alternative]
 		switch {
 		case isGiven:
 			k.present(e)
-		case k.absent != nil && !excused && !misspelt[k.name]:
+		case k.absent != nil && !hasAlternative && !misspelled[k.name]:
 			k.absent(f.child(k.name, f.line, nil))
 		}
 	}
 }
 
-// nearest finds the key that word is most like, if at least half of it is alike.
-func nearest(word string, keys []key) (name string, ok bool) {
+// closestKey returns the name that word is probably a typo of, or "". A typo is at most two edits, which must leave
+// at least half of the name unchanged.
+func closestKey(word string, names []string) (closest string) {
 	if len(word) > maxKeyDisplay {
-		return "", false
+		return ""
 	}
-	word = strings.ToLower(word)
-	best := 0
-	for _, k := range keys {
-		distance := levenshtein.ComputeDistance(word, k.name)
-		if 2*distance <= max(len(word), len(k.name))+1 && (!ok || distance < best) {
-			name, best, ok = k.name, distance, true
+	fewest := 3
+	for _, name := range names {
+		edits := levenshtein.ComputeDistance(strings.ToLower(word), name)
+		if edits < fewest && 2*edits <= len(name) {
+			closest, fewest = name, edits
 		}
 	}
-	return name, ok
+	return closest
 }

@@ -12,7 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// wrappers are the keys of Extended JSON that spell a value, each with an example of what it holds.
+// wrappers holds the Extended JSON keys that stand for a typed value, each with a description of what it must contain.
 var wrappers = map[string]string{
 	"$oid":               "24 hex digits",
 	"$date":              "a time such as 2026-01-02T15:04:05Z",
@@ -34,8 +34,8 @@ var (
 	wholeNumber = regexp.MustCompile(`^[-+]?[0-9_]+$`)
 )
 
-// literal turns YAML into BSON. Unlike elsewhere in the file, a value has the type that YAML gives it.
-// The result is nil, or one of the types that bson.Marshal takes.
+// literal converts a value of a where filter to BSON. Unlike in the rest of the file, the value has the type that YAML
+// gives it. The result is nil, or of a type that bson.Marshal accepts.
 func (f field) literal() any {
 	switch f.node.Kind {
 	case yaml.SequenceNode:
@@ -47,7 +47,7 @@ func (f field) literal() any {
 	case yaml.MappingNode:
 		entries, _ := f.entries("")
 		if i := slices.IndexFunc(entries, func(e field) bool { return wrappers[e.key] != "" }); i >= 0 {
-			return entries[i].wrapped(len(entries) == 1)
+			return entries[i].wrapperValue(len(entries) == 1)
 		}
 		doc := bson.D{}
 		for _, e := range entries {
@@ -64,11 +64,11 @@ func (f field) literal() any {
 func (f field) scalarLiteral() any {
 	text, tag := f.node.Value, f.node.ShortTag()
 	switch {
-	case tag == "!!null" && text == "": // also what {a:1} gives, as a key with no value
-		f.fail("has no value", "one after a colon and a space, or null")
+	case tag == "!!null" && text == "": // {a:1} without a space also gives this: the key "a:1" with no value
+		f.fail("has no value", "a value after a colon and a space, or null")
 	case tag == "!!null":
 	case tag == "!!bool":
-		return typed[bool](f, "true or false")
+		return decodeScalar[bool](f, "true or false")
 	case tag == "!!timestamp":
 		return f.date()
 	case tag != "!!int" && tag != "!!float":
@@ -77,37 +77,39 @@ func (f field) scalarLiteral() any {
 	case leadingZero.MatchString(text):
 		f.fail("YAML may read a number with a leading zero as octal", "quotes around a string, or a number without the zero")
 	case tag == "!!float" && (!wholeNumber.MatchString(text) || f.node.Style&yaml.TaggedStyle != 0):
-		return typed[float64](f, "a number")
+		return decodeScalar[float64](f, "a number")
 	default: // YAML rounds a whole number that is too large for it to a float
 		n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 0, 64)
 		if err != nil {
-			f.fail("is no whole number of 64 bits", "{$numberDecimal: DIGITS} for a larger one, or quotes around a string")
+			f.fail("is not a 64-bit integer", "{$numberDecimal: DIGITS} for a larger one, or quotes around a string")
 		}
 		return n
 	}
 	return nil
 }
 
-func typed[T any](f field, expected string) (value T) {
+func decodeScalar[T any](f field, expected string) (value T) {
 	if f.node.Decode(&value) != nil {
-		f.fail("does not fit its tag", expected)
+		f.fail("does not match its YAML tag", expected)
 	}
 	return value
 }
 
-func (f field) date() bson.DateTime { return f.milliseconds(typed[time.Time](f, wrappers["$date"])) }
+func (f field) date() bson.DateTime {
+	return f.milliseconds(decodeScalar[time.Time](f, wrappers["$date"]))
+}
 
 func (f field) milliseconds(t time.Time) bson.DateTime {
 	if t.Nanosecond()%int(time.Millisecond) != 0 {
-		f.fail("is finer than a MongoDB date", "at most three decimals")
+		f.fail("is more precise than a MongoDB date", "at most three decimals")
 	}
 	return bson.NewDateTimeFromTime(t)
 }
 
-// wrapped reads the value that a wrapper such as $oid spells.
-func (f field) wrapped(alone bool) any {
+// wrapperValue reads the value of an Extended JSON key such as $oid. alone says whether it is its mapping's only key.
+func (f field) wrapperValue(alone bool) any {
 	if !alone {
-		f.fail("stands beside other keys", "a mapping of its own, as in {$gt: {"+f.key+": …}}")
+		f.fail("cannot be combined with other keys", "a mapping of its own, as in {$gt: {"+f.key+": …}}")
 		return nil
 	}
 	if f.key == "$date" && f.node.Kind == yaml.ScalarNode {
@@ -140,8 +142,8 @@ func (f field) wrapped(alone bool) any {
 	return doc.Lookup("v")
 }
 
-// extendedJSON gives each value inside a wrapper the JSON type that its key calls for, so that quotes
-// make no difference, and a variable may hold a number.
+// extendedJSON gives each value inside a wrapper the JSON type that its key requires, so that quotes in the YAML make
+// no difference, and a number can come from a variable.
 func (f field) extendedJSON() any {
 	switch f.node.Kind {
 	case yaml.ScalarNode:

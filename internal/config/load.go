@@ -2,38 +2,29 @@ package config
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"time"
 
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/tidemark-cdc/tidemark/internal/limits"
+	"github.com/tidemark-cdc/tidemark/internal/textfile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-const (
-	defaultLease = 10 * time.Second
-)
+const defaultLease = 10 * time.Second
 
 // Load reads the file at path, with variables from the process's environment.
 func Load(path string) (*File, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("read the configuration: %w", err)
-	}
-	defer f.Close() //nolint:errcheck // nothing was written
-
-	// One byte over the limit is enough for Parse to refuse the file.
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	data, err := textfile.ReadRaw(path, maxFileSize)
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration: %w", err)
 	}
 	return Parse(path, data, os.LookupEnv)
 }
 
-// Parse reads a configuration that errors will call name. If it is not valid,
-// the File is nil and the error joins one error per problem, in line order.
+// Parse reads a configuration, and uses name as the file's name in errors. If the configuration is not valid, the error
+// joins one error per problem, in line order.
 func Parse(name string, data []byte, lookupEnv func(string) (string, bool)) (*File, error) {
 	d := &decoder{name: name, lookupEnv: lookupEnv}
 	var file *File
@@ -56,11 +47,12 @@ func decodeFile(f field) *File {
 			OnMappingChange: recovery.Halt,
 		},
 	}
-	var watched scope
+	var watched sourceScope
 	var source field
 	f.decode(
-		// An editor may store an accent in either of two ways, and another name would be a new stream.
-		required("name", "a name for this pipeline", func(f field) { file.Name = norm.NFC.String(f.checked(checkStreamName)) }),
+		// Editors encode an accented letter in two ways. The name is normalized, because a different name is a new
+		// stream.
+		required("name", "a name for this pipeline", func(f field) { file.Name = norm.NFC.String(f.checkedName(checkStreamName)) }),
 		required("source", "the key mongodb or kafka under it", func(f field) {
 			source = f
 			file.Source, watched = decodeSource(f)

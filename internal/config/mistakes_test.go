@@ -15,10 +15,10 @@ const (
 	httpHint   = "; expected HOST:PORT, such as 127.0.0.1:9464, or :9464 for every interface"
 	lanesError = "8: sinks.read.lanes: is not a number in range; expected a whole number from 1 to 64"
 	yamlHint   = "; expected keys that line up, closed quotes and brackets, and quotes around values with special characters"
-	badDollar  = "1: name: a ${ starts no valid variable; expected ${NAME}, ${NAME:-default} without nesting, or $${ for a literal ${"
+	badDollar  = "1: name: the text after ${ is not a valid variable; expected ${NAME}, ${NAME:-default} without nesting, or $${ for a literal ${"
 	timeRange  = "6: " + mongo + "start: a MongoDB timestamp cannot hold this time; expected one from 1970-01-01T00:00:00Z to 2106-02-07T06:28:15Z"
-	badName    = "the name holds a / or a control character; expected neither, because a stream is called NAME/SINK"
-	qualified  = "; expected DATABASE.COLLECTION, because source.mongodb.database is left out"
+	badName    = "the name contains a / or a control character; expected neither, because a stream is called NAME/SINK"
+	qualified  = "; expected DATABASE.COLLECTION, because the source does not name a database"
 )
 
 func withTable(entry string) string { return edit("orders:", entry) }
@@ -29,10 +29,11 @@ var long = strings.Repeat("é", 32) // 64 bytes
 // Each file has one mistake, and so must give one error.
 var mistakes = []struct{ text, want string }{
 	// Keys.
-	{minimal + "leese: 5s", "12: leese: unknown key; expected lease, the nearest known key"},
-	{edit("url: m", "URI: m"), "4: " + mongo + "URI: unknown key; expected url, the nearest known key"},
-	{edit("database", "databse"), "5: " + mongo + "databse: unknown key; expected database, the nearest known key"},
+	{minimal + "leese: 5s", "12: leese: unknown key; did you mean lease?"},
+	{edit("url: m", "URI: m"), "4: " + mongo + "URI: unknown key; did you mean url?"},
+	{edit("database", "databse"), "5: " + mongo + "databse: unknown key; did you mean database?"},
 	{minimal + "zzz: 1", "12: zzz: unknown key; expected name, source, recovery, lease, http or sinks"},
+	{minimal + "sync: 1", "12: sync: unknown key; expected name, source, recovery, lease, http or sinks"},
 	{minimal + "name: again", "12: name: repeats the key on line 1; expected each key once"},
 	{minimal + "[a]: 1", "12: [hidden]: the key is a list; expected a word"},
 	{minimal + "<<: 1", "12: <<: is a single value; expected a mapping to merge, or a list of them"},
@@ -80,9 +81,9 @@ var mistakes = []struct{ text, want string }{
 	{edit("read:", `"":`), `7: sinks."": the name is empty; expected at least one character`},
 	{withTable(long + ":"), "11: " + tables + long + ": the table name is too long for Postgres; expected at most 63 bytes"},
 	{withTable(long + ".a:"), "11: " + tables + long + ".a: the schema name is too long for Postgres; expected at most 63 bytes"},
-	{withTable(`"a\0":`), "11: " + tables + `"a\x00": the table name holds a NUL or invalid UTF-8; expected plain text`},
-	{withTable(".a:"), "11: " + tables + ".a: a name is missing beside the dot; expected TABLE or SCHEMA.TABLE"},
-	{withTable("tidemark.a:"), "11: " + tables + "tidemark.a: the schema tidemark holds tidemark's own tables; expected another schema"},
+	{withTable(`"a\0":`), "11: " + tables + `"a\x00": the table name contains a NUL or invalid UTF-8; expected plain text`},
+	{withTable(".a:"), "11: " + tables + ".a: a name is missing before or after the dot; expected TABLE or SCHEMA.TABLE"},
+	{withTable("tidemark.a:"), "11: " + tables + "tidemark.a: the schema tidemark is reserved for tidemark's own tables; expected another schema"},
 	{withTable("pg_temp.a:"), "11: " + tables + "pg_temp.a: Postgres reserves the schemas that start with pg_; expected another schema"},
 	{minimal + "        public.orders:", "12: " + tables + "public.orders: names the same table as line 11; expected one entry for each table, or a schema on both"},
 	{edit("database: shop", "database: a.b"), "5: " + mongo + `database: MongoDB does not allow this database name; expected one without spaces or any of / \ . " $`},
@@ -90,9 +91,9 @@ var mistakes = []struct{ text, want string }{
 	{withTable("a$:"), "11: " + tables + "a$: MongoDB does not allow this collection name; expected one without a $ or a leading dot"},
 	{withTable("a: {from: system.js}"), "11: " + tables + "a.from: a system collection cannot be mirrored; expected a name that does not start with system."},
 	{withTable("a: {from: " + strings.Repeat("c", 251) + "}"), "11: " + tables + "a.from: the collection name is too long for MongoDB; expected at most 255 bytes in DATABASE.COLLECTION"},
-	{withTable("a: {from: '${URL}'}"), "11: " + tables + "a.from: the collection name looks like a connection string; expected those only under the key url"},
+	{withTable("a: {from: '${URL}'}"), "11: " + tables + "a.from: the collection name looks like a connection string; expected a connection string only under the key url"},
 	{onCluster("a:"), "11: " + tables + "a.from: is missing" + qualified},
-	{onCluster("a: {from: b}"), "11: " + tables + "a.from: names no database" + qualified},
+	{onCluster("a: {from: b}"), "11: " + tables + "a.from: does not name a database" + qualified},
 	{onCluster("a: {from: b.}"), "11: " + tables + "a.from: the collection name is empty; expected at least one character"},
 	{onCluster("a: {from: local.oplog.rs}"), "11: " + tables + "a.from: MongoDB has no change stream for admin, config or local; expected another database"},
 
@@ -103,13 +104,13 @@ var mistakes = []struct{ text, want string }{
 	{edit("    database", "\tdatabase"), "5: the line is indented with a tab; expected spaces"},
 	{edit("  read", "\tread"), "7: the line is indented with a tab; expected spaces"},
 	{"```yaml\n" + minimal + "```", "1: the line is a Markdown fence; expected only the YAML between the fences"},
-	{edit("url: m", "url:\u00a0m"), "4: the line has a no-break space, as text from a web page may; expected ordinary spaces"},
+	{edit("url: m", "url:\u00a0m"), "4: the line has a no-break space, which can come from copying a web page; expected ordinary spaces"},
 	{edit("      tables", "     tables"), "10: invalid YAML: did not find expected key" + yamlHint},
 	{edit("url: p", `url: "p`), "9: invalid YAML: found unexpected end of stream" + yamlHint},
-	{withTable("a: {from: ${X}}"), "11: invalid YAML: did not find expected ',' or '}'; expected quotes around a ${VAR} that stands inside { } or [ ]"},
-	{edit("postgres://p", "*p"), "9: an alias names no anchor; expected an earlier &anchor, or quotes around a value that starts with *"},
+	{withTable("a: {from: ${X}}"), "11: invalid YAML: did not find expected ',' or '}'; expected quotes around a ${VAR} inside { } or [ ]"},
+	{edit("postgres://p", "*p"), "9: the alias refers to an unknown anchor; expected an earlier &anchor, or quotes around a value that starts with *"},
 	{edit("postgres://p", "!env P"), "9: YAML tags are not supported; expected quotes around a value that starts with !"},
-	{edit("read", "r\xe9ad"), "7: the line holds a control character or invalid UTF-8; expected text in UTF-8, or UTF-16 with a byte order mark"},
+	{edit("read", "r\xe9ad"), "7: the line contains a control character or invalid UTF-8; expected text in UTF-8, or UTF-16 with a byte order mark"},
 	{minimal + "recovery: &a {<<: *a}", "12: the nesting is too deep, or an alias contains itself; expected at most 32 levels"},
 	{"a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "1: the nesting is too deep, or an alias contains itself; expected at most 32 levels"},
 }
@@ -131,12 +132,12 @@ func TestErrorsComeTogetherInLineOrderUpToALimit(t *testing.T) {
 	got := strings.Split(fmt.Sprint(err), "\n")
 	if len(got) != 21 || got[0] != "t.yaml:"+lanesError ||
 		got[1] != "t.yaml:13: lease: the number needs a unit"+leaseHint ||
-		got[20] != "t.yaml:32: 12 more from here on; mend the problems above to see them" {
+		got[20] != "t.yaml:32: 12 more problems follow; fix those above to see them" {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestFilesThatWouldTakeForEverAreRefused(t *testing.T) {
+func TestFilesThatWouldTakeTooLongToDecodeAreRejected(t *testing.T) {
 	bomb := "a0: &a0 {k: v}\n"
 	for i := range 12 {
 		bomb += fmt.Sprintf("a%d: &a%[1]d {<<: [%s]}\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 20))
@@ -146,12 +147,12 @@ func TestFilesThatWouldTakeForEverAreRefused(t *testing.T) {
 		listBomb += fmt.Sprintf(", a%d: &a%[1]d [%s]", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 20))
 	}
 	for name, tt := range map[string]struct{ text, want string }{
-		"alias bomb":     {bomb, "once its aliases are written out"},
-		"aliased text":   {"a: &a " + strings.Repeat("x", 1<<19) + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "once its aliases are written out"},
+		"alias bomb":     {bomb, "once its aliases are expanded"},
+		"aliased text":   {"a: &a " + strings.Repeat("x", 1<<19) + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "once its aliases are expanded"},
 		"deep brackets":  {strings.Repeat("[", 1<<19), "exceeded max depth"},
 		"deep where":     {withWhere(strings.Repeat("{$and: [", 1000) + strings.Repeat("]}", 1000)), "the nesting is too deep"},
 		"endless where":  {withWhere("&w {$or: [*w]}"), "an alias contains itself"},
-		"bomb in where":  {withWhere("{" + listBomb + "}"), "once its aliases are written out"},
+		"bomb in where":  {withWhere("{" + listBomb + "}"), "once its aliases are expanded"},
 		"one byte large": {minimal + strings.Repeat("#", 1<<20+1-len(minimal)), "too large"},
 	} {
 		if _, err := parse(tt.text); !strings.Contains(fmt.Sprint(err), tt.want) {

@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,9 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// text returns a single value as it is written, with its variables replaced.
-// YAML's own types play no part, so `name: 007` keeps its zeros, and a number
-// may be quoted or come from a variable.
+// text returns a single value as it is written, with its variables replaced. It ignores YAML's own types, so that
+// `name: 007` keeps its zeros, and a number may be quoted or come from a variable.
 func (f field) text(expected string) (string, bool) {
 	if f.node.Kind != yaml.ScalarNode || isNull(f.node) {
 		f.fail(describe(f.node), expected)
@@ -29,41 +27,19 @@ func (f field) text(expected string) (string, bool) {
 
 // expanded returns a scalar's text, which may be empty, with its variables replaced.
 func (f field) expanded() (string, bool) {
-	text, flaws := expand(f.node.Value, f.d.lookupEnv)
-	for _, found := range flaws {
-		f.report(&found)
+	text, errs := expand(f.node.Value, f.d.lookupEnv)
+	for _, err := range errs {
+		f.report(err)
 	}
-	return text, len(flaws) == 0
+	return text, len(errs) == 0
 }
 
-// blankLines matches the line break that a password from a file often ends in, and any blank lines after it.
-var blankLines = regexp.MustCompile(`[\r\n]\s*$`)
-
-// secret reads a password. Spaces at the end of its own line are a part of it.
-func (f field) secret(expected string) Secret {
-	text, ok := f.secretText(expected)
-	text = blankLines.ReplaceAllString(text, "")
-	if ok && text == "" {
-		f.fail("is empty", expected)
-	}
-	return Secret(text)
-}
-
-// checked returns a name that passes check, or "".
-func (f field) checked(check func(string) *flaw) string {
+// checkedName returns the value if it passes check, and otherwise "".
+func (f field) checkedName(check func(string) error) string {
 	if text, ok := f.text("a name"); ok && f.report(check(text)) {
 		return text
 	}
 	return ""
-}
-
-func (f field) url(expected string, valid func(string) bool) Secret {
-	text, ok := f.secretText(expected)
-	text = strings.TrimSpace(text) // a secret read from a file often ends in a newline
-	if ok && !valid(text) {
-		f.fail("has an unknown form", expected)
-	}
-	return Secret(text)
 }
 
 // address returns a HOST:PORT to listen on.
@@ -98,7 +74,7 @@ func (f field) duration(least time.Duration) time.Duration {
 	return 0
 }
 
-// durationOrOff is duration, but also takes zero, with or without a unit.
+// durationOrOff is like duration, but also accepts zero, with or without a unit.
 func (f field) durationOrOff(least time.Duration) time.Duration {
 	expected := fmt.Sprintf("0 or a duration of at least %s, such as 10s or 2m", least)
 	text, ok := f.text(expected)
@@ -121,7 +97,7 @@ func (f field) parseDuration(text string, least time.Duration, expected string) 
 	return d
 }
 
-// choice is a set of lower-case words, which the file may write in any case.
+// choice is a set of lower-case words. The file may write them in any letter case.
 type choice[T ~string] []T
 
 func oneOf[T ~string](words ...T) choice[T] { return words }
@@ -141,7 +117,7 @@ func (c choice[T]) into(dst *T) func(field) {
 }
 
 func (f field) name() string {
-	return f.checked(func(text string) *flaw { return checkName("name", text) })
+	return f.checkedName(func(text string) error { return checkName("name", text) })
 }
 
 func (f field) boolean() bool {
@@ -150,12 +126,12 @@ func (f field) boolean() bool {
 	return word == "true"
 }
 
-// switchedOn reads a key that is true, false, or a mapping of options that implies true.
-func (f field) switchedOn() bool {
+// enabled reads a key whose value is true, false, or a mapping of options, which implies true.
+func (f field) enabled() bool {
 	return f.node.Kind != yaml.ScalarNode || isNull(f.node) || f.boolean()
 }
 
-// options decodes the mapping of a key that is switchedOn, if it has one.
+// options decodes the mapping of a key that is enabled, if it has one.
 func (f field) options(keys ...key) {
 	if f.node.Kind != yaml.ScalarNode {
 		f.decode(keys...)

@@ -3,33 +3,22 @@ package config
 import (
 	"fmt"
 	"io"
-	"log/slog"
 )
 
-const hidden = "[hidden]"
+const redacted = "[hidden]"
 
-// Secret is text that may hold a password. It prints, logs and marshals as
-// "[hidden]". Package fmt calls no methods on what it finds in an unexported
-// field, so do not print a struct that keeps a Secret in one.
+// Secret is text that may contain a password. It prints, logs and marshals as "[hidden]". Package fmt calls no methods
+// on an unexported field, so do not print a struct that keeps a Secret in one.
 type Secret string
 
 // Reveal returns the text itself.
 func (s Secret) Reveal() string { return string(s) }
 
 // String hides the text.
-func (Secret) String() string { return hidden }
+func (Secret) String() string { return redacted }
 
-// GoString hides the text.
-func (Secret) GoString() string { return hidden }
+// Format hides the text from every verb of package fmt, including %#v and a wrong one such as %d.
+func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, redacted) }
 
-// Format hides the text also from a wrong verb, such as %d.
-func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, hidden) }
-
-// LogValue hides the text from log/slog.
-func (Secret) LogValue() slog.Value { return slog.StringValue(hidden) }
-
-// MarshalJSON hides the text from encoding/json.
-func (Secret) MarshalJSON() ([]byte, error) { return []byte(`"` + hidden + `"`), nil }
-
-// MarshalText hides the text from other encoders.
-func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
+// MarshalText hides the text from encoding/json, log/slog and other encoders.
+func (Secret) MarshalText() ([]byte, error) { return []byte(redacted), nil }

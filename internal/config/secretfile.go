@@ -2,87 +2,96 @@ package config
 
 import (
 	"errors"
-	"io"
-	"io/fs"
-	"os"
+	"fmt"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/tidemark-cdc/tidemark/internal/textfile"
 )
 
 const (
 	maxSecretSize = 64 << 10
 
-	wantSecretFile = "the path of a file that holds the secret alone"
+	wantSecretFile = "the path of a file that contains only the secret"
 )
 
-// secretBytes reads a key that is a single value or {file: PATH}. It returns the secret as it is, and as text.
-// The two differ only for a file that begins with a byte order mark.
+// secretBytes reads a secret that is given as a single value or as {file: PATH}. It returns both the raw bytes and the
+// decoded text, which differ only for a file that begins with a byte order mark.
 func (f field) secretBytes(expected string) (raw, text string, ok bool) {
 	if f.node.Kind != yaml.MappingNode {
 		text, ok = f.text(expected)
 		return text, text, ok
 	}
 	f.decode(required("file", wantSecretFile, func(f field) {
-		if path, given := f.text(wantSecretFile); given {
-			var found *flaw
-			raw, text, found = readSecret(path)
-			ok = f.report(found)
+		path, given := f.text(wantSecretFile)
+		if !given {
+			return
+		}
+		data, err := textfile.ReadRaw(path, maxSecretSize)
+		raw, text = string(data), string(textfile.Decode(data))
+		switch {
+		case err != nil: // Unwrap drops the path, because people paste the secret itself there
+			f.fail(fmt.Sprint("cannot be read: ", errors.Unwrap(err)), wantSecretFile)
+		case text == "":
+			f.fail("names an empty file", wantSecretFile)
+		case len(data) > maxSecretSize:
+			f.fail("names a file of more than 64 KiB", wantSecretFile)
+		default:
+			ok = true
 		}
 	}))
-	return raw, text, ok
+	if !ok {
+		return "", "", false
+	}
+	return raw, text, true
 }
 
-// secretText reads a URL or a password, which Windows tools may have saved as UTF-16.
+// secretText reads a secret that must be text: a URL or a password.
 func (f field) secretText(expected string) (string, bool) {
 	_, text, ok := f.secretBytes(expected)
 	if ok && strings.ContainsRune(text, 0) {
-		f.fail("holds a NUL, as UTF-16 without a byte order mark does", "text in UTF-8")
+		f.fail("contains a NUL, as UTF-16 without a byte order mark does", "text in UTF-8, or UTF-16 with a byte order mark")
 		return "", false
 	}
 	return text, ok
 }
 
-// maskKey reads a key, which need not be text. It also returns the key as text, if that is another.
+func (f field) url(expected string, valid func(string) bool) Secret {
+	text, ok := f.secretText(expected)
+	text = strings.TrimSpace(text) // a secret from a file often ends in a line break
+	if ok && !valid(text) {
+		f.fail("has an unknown form", expected)
+	}
+	return Secret(text)
+}
+
+// blankLines matches the line break that a password from a file often ends in, and any blank lines after it.
+var blankLines = regexp.MustCompile(`[\r\n]\s*$`)
+
+// password keeps the spaces at the end of the password's own line, because they may be a part of it.
+func (f field) password() Secret {
+	const expected = "a password"
+	text, ok := f.secretText(expected)
+	text = blankLines.ReplaceAllString(text, "")
+	if ok && text == "" {
+		f.fail("is empty", expected)
+	}
+	return Secret(text)
+}
+
+// maskKey reads a key, which may be binary: it is the file's raw bytes, including any byte order mark, without the line
+// breaks at their end. asText is the decoded file if that differs, which is how the first release read the key.
 func (f field) maskKey() (key, asText Secret) {
 	const expected = "a secret key"
 	raw, text, ok := f.secretBytes(expected)
-	key, asText = Secret(trimLineBreaks(raw)), Secret(trimLineBreaks(text))
-	if ok && asText == "" { // a byte order mark alone is no secret
+	key, asText = Secret(strings.TrimRight(raw, "\r\n")), Secret(strings.TrimRight(text, "\r\n"))
+	if ok && asText == "" { // a byte order mark alone does not count as a key
 		f.fail("is empty", expected)
 	}
 	if asText == key {
 		return key, ""
 	}
 	return key, asText
-}
-
-// trimLineBreaks drops the line break that a secret from a file often ends in.
-func trimLineBreaks(secret string) string { return strings.TrimRight(secret, "\r\n") }
-
-// readSecret leaves the path out of its flaw, because people paste the secret itself there.
-func readSecret(path string) (raw, text string, _ *flaw) {
-	file, err := os.Open(path)
-	var data []byte
-	if err == nil {
-		defer file.Close() //nolint:errcheck // nothing was written
-		data, err = io.ReadAll(io.LimitReader(file, maxSecretSize+1))
-	}
-	if err == nil {
-		text, _, err = transform.String(unicode.BOMOverride(transform.Nop), string(data))
-	}
-	if onPath, ok := errors.AsType[*fs.PathError](err); ok {
-		err = onPath.Err
-	}
-	switch {
-	case err != nil:
-		return "", "", &flaw{"cannot be read: " + err.Error(), wantSecretFile}
-	case text == "":
-		return "", "", &flaw{"names an empty file", wantSecretFile}
-	case len(data) > maxSecretSize:
-		return "", "", &flaw{"names a file of more than 64 KiB", wantSecretFile}
-	}
-	return string(data), text, nil
 }

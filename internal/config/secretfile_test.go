@@ -55,7 +55,7 @@ func TestBadSecretFilesAreNamedByTheirKeys(t *testing.T) {
 	}
 }
 
-func TestAKeyIsItsFilesBytes(t *testing.T) {
+func TestAMaskKeyIsTheRawBytesOfItsFile(t *testing.T) {
 	files := map[string]string{"mongodb": "mongodb://m", "postgres": "host=p", "SECRET": "pw"}
 	for key, asText := range map[string]string{"\xff\xfek\x00\r\x00\n\x00": "k", "\xfe\xff\x00k": "k", "\ufeffk": "k", "\xff\xfe\x00\xd8!": "\ufffd\ufffd", "\xffk": ""} {
 		files["key"] = key
@@ -70,12 +70,12 @@ func TestAKeyIsItsFilesBytes(t *testing.T) {
 
 	files["key"], files["SECRET"] = "\xff\xfe\r\x00\n\x00", "p\x00w\x00"
 	_, err := parseWithSecretFiles(t, files)
-	if err == nil || !strings.Contains(err.Error(), "mask_key: is empty") || !strings.Contains(err.Error(), "password: holds a NUL") {
+	if err == nil || !strings.Contains(err.Error(), "mask_key: is empty") || !strings.Contains(err.Error(), "password: contains a NUL") {
 		t.Errorf("an empty line in UTF-16 as a key, and a password in UTF-16 without its mark, gave %v", err)
 	}
 }
 
-func TestBlankLinesAfterAPasswordAreNoPartOfIt(t *testing.T) {
+func TestBlankLinesAfterAPasswordAreIgnored(t *testing.T) {
 	f, err := parseWithSecretFiles(t, map[string]string{"mongodb": "mongodb://m", "postgres": "host=p", "key": "k", "SECRET": "p w \r\n \t\r\n  "})
 	if err != nil || f.Sinks[1].Kafka.SASL.Password != "p w " {
 		t.Errorf("got another password, or %v", err)

@@ -12,21 +12,21 @@ import (
 
 const (
 	wantPostgresURL = "a URL that starts with postgres:// or postgresql://, or keyword=value pairs"
-	wantQualified   = "DATABASE.COLLECTION, because source.mongodb.database is left out"
+	wantQualified   = "DATABASE.COLLECTION, because the source does not name a database"
 )
 
 var postgresURL = regexp.MustCompile(`^(postgres(ql)?://|[a-z_]+\s*=)`)
 
-func decodeSinks(f field, watched scope) []Sink {
+func decodeSinks(f field, watched sourceScope) []Sink {
 	var sinks []Sink
-	for _, e := range f.named("sink") {
+	for _, e := range f.namedEntries("sink") {
 		e.report(checkStreamName(e.key))
 		sinks = append(sinks, decodeSink(e, watched))
 	}
 	return sinks
 }
 
-func decodeSink(f field, watched scope) Sink {
+func decodeSink(f field, watched sourceScope) Sink {
 	sink := Sink{Name: norm.NFC.String(f.key), Lanes: 1, OnBadEvent: recovery.Halt}
 	f.decode(
 		optional("lanes", func(f field) { sink.Lanes = f.integer(1, limits.MaxLanes) }),
@@ -36,7 +36,7 @@ func decodeSink(f field, watched scope) Sink {
 			sink.Kafka = decodeKafka(f, watched)
 			switch {
 			case sink.Postgres.URL != "":
-				f.fail("stands beside postgres", "a sink of its own for each")
+				f.fail("cannot be in the same sink as postgres", "a separate sink for each")
 			case sink.Lanes > 1:
 				f.fail("cannot have several lanes, because its checkpoint commits in one producer's transaction", "lanes: 1")
 			}
@@ -45,7 +45,7 @@ func decodeSink(f field, watched scope) Sink {
 	return sink
 }
 
-func decodePostgres(f field, watched scope) Postgres {
+func decodePostgres(f field, watched sourceScope) Postgres {
 	var p Postgres
 	hasMaskKey := false
 	f.decode(
@@ -59,20 +59,20 @@ func decodePostgres(f field, watched scope) Postgres {
 	return p
 }
 
-// resolve finds the collection that f calls name.
-func (s scope) resolve(f field, name string) (database, collection string) {
+// resolve validates the collection name in f, and returns it with its database.
+func (s sourceScope) resolve(f field, name string) (database, collection string) {
 	database, collection = s.database, name
 	if s.cluster {
 		var ok bool
 		database, collection, ok = strings.Cut(name, ".")
 		if !ok {
-			f.fail("names no database", wantQualified)
+			f.fail("does not name a database", wantQualified)
 			return "", ""
 		}
-		if !f.report(checkDatabase(database)) {
+		if !f.report(CheckDatabase(database)) {
 			return "", ""
 		}
 	}
-	f.report(checkCollection(database, collection))
+	f.report(CheckCollection(database, collection))
 	return database, collection
 }

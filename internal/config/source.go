@@ -4,6 +4,8 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
 const (
@@ -14,14 +16,14 @@ const (
 	wantStart      = "copy, now or an RFC 3339 time such as 2026-01-02T15:04:05Z"
 )
 
-// scope is what the source watches, which decides how a table's `from` is
-// read. It is zero if the source is too broken to tell.
-type scope struct {
+// sourceScope is what the source watches: one database or the whole cluster. It decides how a collection's name is
+// read. It is zero if the source's settings are too broken to tell.
+type sourceScope struct {
 	database string
 	cluster  bool
 }
 
-func decodeSource(f field) (source Source, watched scope) {
+func decodeSource(f field) (source Source, watched sourceScope) {
 	f.decode(
 		required("mongodb", "the key url under it", func(f field) { source.MongoDB, watched = decodeMongoDB(f) }).unless("kafka"),
 		optional("kafka", func(f field) { source.Kafka, watched = decodeKafkaSource(f) }),
@@ -32,23 +34,19 @@ func decodeSource(f field) (source Source, watched scope) {
 	return source, watched
 }
 
-func decodeMongoDB(f field) (MongoDB, scope) {
-	m := MongoDB{
-		Start:     Start{Kind: StartCopy},
-		Documents: DocumentsLookup,
-		Reader:    ReaderAuto,
-	}
+func decodeMongoDB(f field) (MongoDB, sourceScope) {
+	m := MongoDB{Start: Start{Kind: StartCopy}, Documents: mongodb.Lookup, Reader: mongodb.ReaderAuto}
 	cluster := false
 	f.decode(
 		required("url", wantMongoDBURL, func(f field) { m.URL = f.url(wantMongoDBURL, isMongoDBURL) }),
-		optional("database", func(f field) { m.Database = f.checked(checkDatabase) }).ifAbsent(func(field) { cluster = true }),
+		optional("database", func(f field) { m.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
 		optional("start", func(f field) { m.Start = decodeStart(f) }),
-		optional("documents", oneOf(DocumentsLookup, DocumentsImages, DocumentsNone).into(&m.Documents)),
-		optional("reader", oneOf(ReaderAuto, ReaderV1, ReaderV2).into(&m.Reader)),
+		optional("documents", oneOf(mongodb.Lookup, mongodb.Images, mongodb.None).into(&m.Documents)),
+		optional("reader", oneOf(mongodb.ReaderAuto, mongodb.ReaderV1, mongodb.ReaderV2).into(&m.Reader)),
 		optional("nudge", func(f field) { m.Nudge = f.durationOrOff(minNudge) }),
 		optional("copy_rate", func(f field) { m.CopyRate = f.integer(0, maxCopyRate) }),
 	)
-	return m, scope{database: m.Database, cluster: cluster}
+	return m, sourceScope{database: m.Database, cluster: cluster}
 }
 
 func isMongoDBURL(s string) bool {

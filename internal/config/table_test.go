@@ -121,18 +121,18 @@ const (
 var tableMistakes = []struct{ text, want string }{
 	{under("id: int"), "12" + orders + "id: unknown value; expected any, objectid, string, bigint, uuid or document_key"},
 	{under("json: strict"), "12" + orders + "json: unknown value; expected plain, relaxed or canonical"},
-	{under("colums: {a: text}"), "12" + orders + "colums: unknown key; expected columns, the nearest known key"},
+	{under("colums: {a: text}"), "12" + orders + "colums: unknown key; did you mean columns?"},
 	{under("columns:"), "12" + orders + "columns: is empty; expected at least one column"},
 	{under("columns: [a, b]"), "12" + orders + "columns: is a list; expected a mapping with a key for each column"},
 	{under("columns:", "  a: varchar"), "13" + orders + "columns.a: unknown type" + typesHint},
 	{under("columns:", "  a: [text]"), "13" + orders + "columns.a: is a list" + typesHint},
 	{under("columns:", "  a:"), "13" + orders + "columns.a: has no value" + typesHint},
 	{under("columns:", "  a: {path: b}"), "13" + orders + "columns.a.type: is missing" + typesHint},
-	{under("columns: {a: text[]}"), `12: invalid YAML: did not find expected ',' or '}'; expected quotes around a type such as "text[]" that stands inside { }`},
+	{under("columns: {a: text[]}"), `12: invalid YAML: did not find expected ',' or '}'; expected quotes around a type such as "text[]" inside { }`},
 	{under("columns:", "  a: text", "  a: bigint"), "14" + orders + "columns.a: repeats the key on line 13; expected each key once"},
-	{under("columns:", "  a: {type: text, msak: sha256}"), "13" + orders + "columns.a.msak: unknown key; expected mask, the nearest known key"},
+	{under("columns:", "  a: {type: text, msak: sha256}"), "13" + orders + "columns.a.msak: unknown key; did you mean mask?"},
 	{under("columns:", "  a: {type: text, mask: md5}"), "13" + orders + "columns.a.mask: unknown value; expected sha256 or unkeyed_sha256"},
-	{under("columns:", "  a: {type: text, path: a..b}"), "13" + orders + `columns.a.path: has an empty part, too many, or a stray backslash; expected a dotted path with \. for a dot in a name, or . for the whole`},
+	{under("columns:", "  a: {type: text, path: a..b}"), "13" + orders + `columns.a.path: has an empty part, too many parts, or a stray backslash; expected a dotted path with \. for a dot in a name, or . for the whole document`},
 	{under("columns:", "\ta: text"), "13: the line is indented with a tab; expected spaces"},
 	{
 		under("columns:", "  "+strings.Repeat("a", 63)+": text", "  "+strings.Repeat("a", 64)+": text"),
@@ -146,18 +146,18 @@ var tableMistakes = []struct{ text, want string }{
 
 	{withWhere(""), "12" + orders + "where: has no value; expected a filter such as {status: {$ne: draft}}"},
 	{withWhere("a = 1"), "12" + orders + "where: is a single value; expected a filter such as {status: {$ne: draft}}"},
-	{withWhere("{a:1}"), "12" + orders + "where.[hidden]: has no value; expected one after a colon and a space, or null"},
+	{withWhere("{a:1}"), "12" + orders + "where.[hidden]: has no value; expected a value after a colon and a space, or null"},
 	{withWhere("{zip: 01234}"), "12" + orders + "where.zip: YAML may read a number with a leading zero as octal; expected quotes around a string, or a number without the zero"},
-	{withWhere("{a: 99999999999999999999}"), "12" + orders + "where.a: is no whole number of 64 bits; expected {$numberDecimal: DIGITS} for a larger one, or quotes around a string"},
-	{withWhere("{a: 2026-01-02T03:04:05.0001Z}"), "12" + orders + "where.a: is finer than a MongoDB date; expected at most three decimals"},
+	{withWhere("{a: 99999999999999999999}"), "12" + orders + "where.a: is not a 64-bit integer; expected {$numberDecimal: DIGITS} for a larger one, or quotes around a string"},
+	{withWhere("{a: 2026-01-02T03:04:05.0001Z}"), "12" + orders + "where.a: is more precise than a MongoDB date; expected at most three decimals"},
 	{withWhere("{a: {$date: 1700000000}}"), "12" + orders + "where.a.$date: is not a time; expected a time such as 2026-01-02T15:04:05Z"},
 	{withWhere("{a: {$oid: abc}}"), "12" + orders + "where.a.$oid: is not valid Extended JSON; expected 24 hex digits"},
-	{withWhere("{a: {$gt: 1, $numberInt: 2}}"), "12" + orders + "where.a.$numberInt: stands beside other keys; expected a mapping of its own, as in {$gt: {$numberInt: …}}"},
+	{withWhere("{a: {$gt: 1, $numberInt: 2}}"), "12" + orders + "where.a.$numberInt: cannot be combined with other keys; expected a mapping of its own, as in {$gt: {$numberInt: …}}"},
 	{withWhere("{a: 1, a: 2}"), "12" + orders + "where.a: repeats the key on line 12; expected each key once"},
 }
 
-// The wording of these is another package's, so only the place and the subject are compared.
-func TestWhatAMappingRefusesGetsItsLine(t *testing.T) {
+// Other packages word these errors, so the test compares only their location and their subject.
+func TestAnInvalidMappingIsReportedAtItsLine(t *testing.T) {
 	for _, tt := range []struct{ text, place, subject string }{
 		{under("where:", "  a: 1", "  b:", "    $gt: 1", "    $regex: x"), "16" + orders + "where.b.$regex: ", "$regex"},
 		{under("where:", "  $or:", "  - a: 1", "  - $and:", "    - b: 2", "    - $expr: true"), "17" + orders + "where.$or.$and.$expr: ", "$expr"},
@@ -170,8 +170,8 @@ func TestWhatAMappingRefusesGetsItsLine(t *testing.T) {
 		{under("children:", "  a: {}", "  b:", "    columns:", "      position: integer"), "16" + orders + "children.b.columns.position: ", "position"},
 	} {
 		_, err := parse(tt.text)
-		reason, placed := strings.CutPrefix(fmt.Sprint(err), "t.yaml:"+tt.place)
-		if !placed || !strings.Contains(reason, tt.subject) || strings.Contains(reason, "\n") {
+		reason, hasLine := strings.CutPrefix(fmt.Sprint(err), "t.yaml:"+tt.place)
+		if !hasLine || !strings.Contains(reason, tt.subject) || strings.Contains(reason, "\n") {
 			t.Errorf("%s\n got %v\nwant t.yaml:%s", tt.text, err, tt.place)
 		}
 		t.Log(err)

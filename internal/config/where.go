@@ -26,56 +26,57 @@ func decodeWhere(f field) bson.Raw {
 	case !isDocument:
 		f.fail("is a single value", wantFilter)
 	case len(filter) > 0:
-		raw, found := compileFilter(filter)
-		if found != nil && !f.blame(func(filter bson.D) bson.D { return filter }) {
-			f.report(found)
+		raw, err := compileFilter(filter)
+		if err != nil && !f.reportInvalidEntries(func(filter bson.D) bson.D { return filter }) {
+			f.report(err)
 		}
 		return raw
 	}
 	return nil
 }
 
-func compileFilter(filter bson.D) (bson.Raw, *flaw) {
+func compileFilter(filter bson.D) (bson.Raw, error) {
 	raw, err := bson.Marshal(filter)
 	if err == nil {
 		_, err = mapper.Compile(mapping.Spec{Where: raw})
 	}
-	for errors.Unwrap(err) != nil { // down to the reason, since the problem has a place of its own
+	for errors.Unwrap(err) != nil { // keep only the reason, because the report has its own location
 		err = errors.Unwrap(err)
 	}
 	if err != nil {
-		return nil, flawOf(err, "a filter as docs/tables.md describes it")
+		return nil, withExpected(err, "a filter as docs/tables.md describes it")
 	}
 	return raw, nil
 }
 
-// blame finds the lines of a refused filter, by trying each of f's entries as the only one. It reports
-// the innermost that are refused, and whether there were any. nest makes a filter of what f holds.
-func (f field) blame(nest func(bson.D) bson.D) (blamed bool) {
+// reportInvalidEntries finds the lines at which an invalid filter is wrong, by compiling each of f's entries alone.
+// It reports the innermost entries that fail, and returns whether there were any. nest wraps an entry in the operators
+// that enclose f, so that it forms a whole filter.
+func (f field) reportInvalidEntries(nest func(bson.D) bson.D) (reported bool) {
 	entries, _ := f.entries("")
 	for _, e := range entries {
 		value := e.literal()
-		_, found := compileFilter(nest(bson.D{{Key: e.key, Value: value}}))
-		if found == nil {
+		_, err := compileFilter(nest(bson.D{{Key: e.key, Value: value}}))
+		if err == nil {
 			continue
 		}
-		blamed = true
-		deeper := false
+		reported = true
+		reportedInside := false
 		switch value := value.(type) {
 		case bson.D:
 			if len(value) > 0 && strings.HasPrefix(value[0].Key, "$") && !strings.HasPrefix(e.key, "$") || e.key == "$not" {
-				deeper = e.blame(func(inner bson.D) bson.D { return nest(bson.D{{Key: e.key, Value: inner}}) })
+				reportedInside = e.reportInvalidEntries(func(inner bson.D) bson.D { return nest(bson.D{{Key: e.key, Value: inner}}) })
 			}
 		case bson.A:
 			for i, item := range e.list("", 0) {
 				if _, isFilter := value[i].(bson.D); isFilter && (e.key == "$and" || e.key == "$or" || e.key == "$nor") {
-					deeper = item.blame(nest) || deeper
+					reportedInside = item.reportInvalidEntries(nest) || reportedInside
 				}
 			}
 		}
-		if !deeper {
-			e.report(found)
+		if !reportedInside {
+			e.report(err)
 		}
 	}
-	return blamed
+	return reported
 }

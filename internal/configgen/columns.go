@@ -10,7 +10,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// A Postgres row must fit in 8 kB even with each long value moved out of it, which leaves up to 24 bytes.
+// maxColumns keeps a row within Postgres's limit of 8 kB. Even a long value that is stored out of line takes up to 24
+// bytes of the row.
 const maxColumns = 200
 
 func idKind(ids sample.Tally) mapping.IDKind {
@@ -37,14 +38,15 @@ func columnType(f *sample.Field) mapping.Type {
 	return mapping.TypeJSONB
 }
 
-// largeSample is how many values of one kind it takes to believe that a field has no other kind of number.
+// largeSample is how many numbers of one kind a field must have before we trust that it has no other kind.
 const largeSample = 1000
 
-// isKey reports whether a field is named as one that holds other documents' _ids is, such as user_id or tagIds.
+// isKey reports whether a field's name suggests that it refers to other documents, as user_id and tagIds do.
 var isKey = regexp.MustCompile(`(^|[_ -])(?i:ids?)$|[a-z0-9](Id|ID)s?$`).MatchString
 
-// scalarType gives a number the type numeric, which takes every kind: JavaScript writes a total of 10 as an int and
-// one of 19.99 as a double. It is never integer, since most drivers write an int until the day a number outgrows one.
+// scalarType chooses a column type for the values. Numbers get numeric by default, because it accepts every kind:
+// JavaScript stores a total of 10 as an int and one of 19.99 as a double. They never get integer, because most drivers
+// store an int until the day a number outgrows it.
 func scalarType(values sample.Tally, key bool) mapping.Type {
 	values = withoutNull(values)
 	large := values.Total() >= largeSample
@@ -77,15 +79,15 @@ func withoutNull(values sample.Tally) sample.Tally {
 	return values
 }
 
-// chosenFields returns the commonest fields that can have a column, at most limit, in their own order.
+// chosenFields returns up to limit of the most common fields that can have a column, in their original order.
 func chosenFields(c *sample.Collection, limit int) []*sample.Field {
 	fields := slices.DeleteFunc(slices.Clone(c.Fields), func(f *sample.Field) bool { return !hasPath(f.Name) })
-	commonest := slices.SortedStableFunc(slices.Values(fields), func(a, b *sample.Field) int { return b.Values.Total() - a.Values.Total() })
-	commonest = commonest[:min(limit, len(commonest))]
-	return slices.DeleteFunc(fields, func(f *sample.Field) bool { return !slices.Contains(commonest, f) })
+	mostCommon := slices.SortedStableFunc(slices.Values(fields), func(a, b *sample.Field) int { return b.Values.Total() - a.Values.Total() })
+	mostCommon = mostCommon[:min(limit, len(mostCommon))]
+	return slices.DeleteFunc(fields, func(f *sample.Field) bool { return !slices.Contains(mostCommon, f) })
 }
 
-// hasPath reports whether the file can name the field.
+// hasPath reports whether the configuration can refer to the field by a path.
 func hasPath(field string) bool {
 	return field != "" && utf8.ValidString(field) && !mayHoldSecret(field)
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-var both = Setup{MongoDB: URL{Literal: "mongodb://m"}, Database: "shop", Postgres: URL{Variable: PostgresVariable}, Brokers: []string{"k:1", "[::1]:2"}}
+var bothSinks = Setup{MongoDB: URL{Literal: "mongodb://m"}, Database: "shop", Postgres: URL{Variable: PostgresVariable}, Brokers: []string{"k:1", "[::1]:2"}}
 
 type fataler interface {
 	Helper()
@@ -40,17 +40,17 @@ func sampled(name string, docs ...bson.D) *sample.Collection {
 	return c
 }
 
-// printed returns the file for the collections, and what the loader makes of it.
-func printed(t fataler, collections ...*sample.Collection) (string, *config.File) {
+// generate returns the file for the collections, both as text and parsed.
+func generate(t fataler, collections ...*sample.Collection) (string, *config.File) {
 	t.Helper()
-	text, err := both.File(collections)
+	text, err := bothSinks.File(collections)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	return string(text), must(config.Parse("f", text, standIn))
+	return string(text), must(config.Parse("f", text, placeholderEnv))
 }
 
-// wantRows checks that a table takes each of the documents.
+// wantRows checks that a table accepts each of the documents.
 func wantRows(t fataler, spec mapping.Spec, docs ...bson.D) {
 	t.Helper()
 	m := must(mapper.Compile(spec))
@@ -61,7 +61,7 @@ func wantRows(t fataler, spec mapping.Spec, docs ...bson.D) {
 			_, err = m.AppendRows(make([]mapper.Rows, 1), id, raw)
 		}
 		if err != nil {
-			t.Fatalf("%+v refuses %s: %v", spec, raw, err)
+			t.Fatalf("%+v rejects %s: %v", spec, raw, err)
 		}
 	}
 }
@@ -104,14 +104,14 @@ func TestTypesAreTheWidestThatTheValuesAgreeOn(t *testing.T) {
 		for _, v := range tt.values {
 			docs = append(docs, bson.D{{Key: "_id", Value: v}, {Key: "v", Value: v}})
 		}
-		_, file := printed(t, sampled("c", docs...))
+		_, file := generate(t, sampled("c", docs...))
 		if got := file.Sinks[0].Postgres.Tables[0].Mapping; got.ID != tt.id || got.Columns[0].Type != tt.column {
 			t.Errorf("%v gave %+v, want %s and %s", tt.values, got, tt.id, tt.column)
 		}
 	}
 }
 
-func TestATableTakesEveryDocumentOfItsSample(t *testing.T) {
+func TestATableAcceptsEveryDocumentOfItsSample(t *testing.T) {
 	for _, a := range values {
 		for _, b := range values {
 			docs := []bson.D{
@@ -148,7 +148,7 @@ func TestAnyNamesGiveAFileThatReadsTheirFields(t *testing.T) {
 				want = append(want, name)
 			}
 		}
-		text, file := printed(t, collections...)
+		text, file := generate(t, collections...)
 		tables := file.Sinks[0].Postgres.Tables
 		if !slices.EqualFunc(tables, want, func(t config.Table, name string) bool { return t.Collection == name && t.Schema == "" }) {
 			t.Fatalf("the tables are %+v:\n%s", tables, text)
@@ -178,9 +178,9 @@ func wide(fields int, suffix string) bson.D {
 	return doc
 }
 
-func TestOfThousandsOfFieldsTheCommonestGetColumns(t *testing.T) {
+func TestTheMostCommonOfThousandsOfFieldsGetColumns(t *testing.T) {
 	c := sampled("c", wide(5000, ""), bson.D{{Key: "_id", Value: 2}, {Key: "field900", Value: 1}})
-	_, file := printed(t, c)
+	_, file := generate(t, c)
 	columns := file.Sinks[0].Postgres.Tables[0].Mapping.Columns
 	if n := len(columns); n != maxColumns+1 || columns[n-2].Name != "field900" || columns[n-1].Path != "." || len(c.Fields) > 1000 {
 		t.Errorf("%d fields gave %+v", len(c.Fields), columns)
@@ -192,14 +192,14 @@ func TestManyWideCollectionsStillFitInAFile(t *testing.T) {
 	for i := range 16 {
 		collections = append(collections, sampled(fmt.Sprint("c", i), wide(maxColumns, strings.Repeat("x", 240))))
 	}
-	_, file := printed(t, collections...)
+	_, file := generate(t, collections...)
 	if tables := file.Sinks[0].Postgres.Tables; len(tables) != 16 || len(tables[0].Mapping.Columns) != maxColumns/2+1 {
 		t.Errorf("%d tables, with %d columns", len(tables), len(tables[0].Mapping.Columns))
 	}
 }
 
 func TestCollectionsThatShareATopicAreExcluded(t *testing.T) {
-	_, file := printed(t, sampled("a b"), sampled("a.b"), sampled("_a_"), sampled("/a/"))
+	_, file := generate(t, sampled("a b"), sampled("a.b"), sampled("_a_"), sampled("/a/"))
 	if got := fmt.Sprint(file.Sinks[1].Kafka.Format.ExcludeCollections); got != `[a.b /^/a/$/]` {
 		t.Errorf("excluded: %s", got)
 	}

@@ -7,17 +7,16 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 )
 
-const maxNameBytes = 63 // Postgres's limit
+var reservedColumns = append([]string{"id"}, mapper.SystemColumns...)
 
-// Every table has id, and Postgres gives it the others.
-var reservedColumns = []string{"id", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
-
-// mayHoldSecret matches a name that is a piece of a connection string, which no file may show.
+// mayHoldSecret reports whether a name looks like part of a connection string, which the file must not show.
 var mayHoldSecret = regexp.MustCompile(`(?i)://|password\s*=`).MatchString
 
-// columnName changes only what cannot be a key of the file, or a name in Postgres.
+// columnName changes a name only as far as is needed to make it a valid key in the file and a valid Postgres name.
 func columnName(name string) string {
 	name = strings.Map(func(r rune) rune {
 		if !unicode.IsPrint(r) || r == utf8.RuneError {
@@ -25,10 +24,10 @@ func columnName(name string) string {
 		}
 		return r
 	}, name)
-	return cut(strings.ReplaceAll(name, "${", "_{"), maxNameBytes)
+	return truncate(strings.ReplaceAll(name, "${", "_{"), mapper.MaxNameBytes)
 }
 
-// tableName has no dot, which would name a schema, and cannot be taken for a table of the catalogue.
+// tableName replaces dots, which would name a schema, and avoids the prefix pg_ of Postgres's catalog tables.
 func tableName(collection string) string {
 	if strings.HasPrefix(collection, "pg_") || strings.HasPrefix(collection, "pg.") {
 		collection = "_" + collection
@@ -36,31 +35,31 @@ func tableName(collection string) string {
 	return columnName(strings.ReplaceAll(collection, ".", "_"))
 }
 
-func cut(name string, size int) string {
+func truncate(name string, size int) string {
 	if len(name) <= size {
 		return name
 	}
 	return strings.ToValidUTF8(name[:size], "")
 }
 
-// distinctNames gives each original a name of its own. One that needs no change keeps its name, even
-// if another would have come to it first.
-func distinctNames(originals []string, legal func(string) string, reserved []string) []string {
+// distinctNames returns a unique name for each original. An original that is already valid keeps its name, even if an
+// earlier one would be sanitized to the same name.
+func distinctNames(originals []string, sanitize func(string) string, reserved []string) []string {
 	names, taken := make([]string, len(originals)), map[string]bool{}
 	for _, name := range reserved {
 		taken[name] = true
 	}
 	for i, original := range originals {
-		if legal(original) == original && !taken[original] {
+		if sanitize(original) == original && !taken[original] {
 			names[i], taken[original] = original, true
 		}
 	}
 	for i, original := range originals {
 		for n := 1; names[i] == ""; n++ {
-			name := legal(original)
+			name := sanitize(original)
 			if n > 1 {
 				suffix := "_" + strconv.Itoa(n)
-				name = cut(name, maxNameBytes-len(suffix)) + suffix
+				name = truncate(name, mapper.MaxNameBytes-len(suffix)) + suffix
 			}
 			if !taken[name] {
 				names[i], taken[name] = name, true
@@ -70,11 +69,12 @@ func distinctNames(originals []string, legal func(string) string, reserved []str
 	return names
 }
 
-// tableNames avoids the names that Postgres gives to the tables' keys, since indexes and tables share them.
+// tableNames avoids the names that Postgres gives to the tables' primary keys, because indexes and tables share one
+// namespace.
 func tableNames(collections []string) []string {
 	keys := make([]string, len(collections))
 	for i, collection := range collections {
-		keys[i] = cut(tableName(collection), maxNameBytes-len("_pkey")) + "_pkey"
+		keys[i] = truncate(tableName(collection), mapper.MaxNameBytes-len("_pkey")) + "_pkey"
 	}
 	return distinctNames(collections, tableName, keys)
 }
@@ -85,7 +85,7 @@ var (
 	yamlWords = []string{"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
 )
 
-// key spells a name for YAML, whose escapes include all of Go's.
+// key quotes a name for YAML if it needs that. YAML's escapes include all of Go's.
 func key(name string) string {
 	if plainWord.MatchString(name) && !slices.Contains(yamlWords, strings.ToLower(name)) {
 		return name
@@ -93,5 +93,5 @@ func key(name string) string {
 	return strconv.Quote(name)
 }
 
-// value is key for a place where variables are replaced.
+// value is like key, but also escapes ${, because variables are replaced in values.
 func value(text string) string { return key(strings.ReplaceAll(text, "${", "$${")) }

@@ -30,7 +30,7 @@ func TestOnlyAKeyOrALargeSampleGetsANarrowNumber(t *testing.T) {
 		{"userId", 10.0, 2, "numeric"},
 	} {
 		docs := slices.Repeat([]bson.D{{{Key: "_id", Value: 1}, {Key: c.field, Value: c.value}}}, c.count)
-		_, file := printed(t, sampled("c", docs...))
+		_, file := generate(t, sampled("c", docs...))
 		if got := file.Sinks[0].Postgres.Tables[0].Mapping.Columns[0].Type; got != c.want {
 			t.Errorf("%d values such as %v in %s gave %s, want %s", c.count, c.value, c.field, got, c.want)
 		}
@@ -38,7 +38,7 @@ func TestOnlyAKeyOrALargeSampleGetsANarrowNumber(t *testing.T) {
 }
 
 func TestEverySinkHaltsOnABadEvent(t *testing.T) {
-	_, file := printed(t, sampled("c"))
+	_, file := generate(t, sampled("c"))
 	for _, sink := range file.Sinks {
 		if sink.OnBadEvent != recovery.Halt {
 			t.Errorf("%s has on_bad_event: %s", sink.Name, sink.OnBadEvent)

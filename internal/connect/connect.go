@@ -1,4 +1,5 @@
-// Package connect makes the binary's clients from URLs, without ever putting a password in an error.
+// Package connect creates the binary's MongoDB, Postgres and Kafka clients from its configuration. Its errors never
+// contain a password.
 package connect
 
 import (
@@ -12,12 +13,12 @@ import (
 
 const (
 	applicationName = "tidemark"
-	// pgx waits for ever by default, both for a host that drops packets and on a dead idle connection.
+	// By default pgx waits forever, both for a host that drops packets and on an idle connection that has died.
 	postgresTimeout = 5 * time.Second
-	// Beside one connection for each lane, the ledger is read and rewritten.
+	// Besides one connection for each lane, a stream needs these to read and update its ledger.
 	spareConnections = 2
-	// A command that comes just as the driver first hears from a server can miss that news, and then waits
-	// for the next heartbeat. At the default of ten seconds, a server that is up would be called unreachable.
+	// A command that is sent just as the driver first hears from a server can miss that event, and then waits for the
+	// next heartbeat. With the default of ten seconds, a server that is up would be reported as unreachable.
 	mongoHeartbeat = 2 * time.Second
 )
 
@@ -38,7 +39,7 @@ func Postgres(ctx context.Context, url string, lanes int) (*pgxpool.Pool, error)
 	if params["application_name"] == "" {
 		params["application_name"] = applicationName
 	}
-	params["client_encoding"] = "UTF8" // the default is the database's own
+	params["client_encoding"] = "UTF8" // the default is the database's encoding
 	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 }
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestBadURLsAreRefusedWithoutTheirPassword(t *testing.T) {
+func TestBadURLsAreRejectedWithoutShowingThePassword(t *testing.T) {
 	for url, want := range map[string]string{
 		"://u:SECRET/SECRET@127.0.0.1/db":                  "%2F",
 		"://u:SECRET@SECRET@127.0.0.1/db":                  "%40",
@@ -30,7 +30,7 @@ func TestBadURLsAreRefusedWithoutTheirPassword(t *testing.T) {
 	}
 }
 
-func TestGoodURLsAreTaken(t *testing.T) {
+func TestValidURLsAreAccepted(t *testing.T) {
 	for _, url := range []string{
 		"postgres://u:p%40ss%2F@127.0.0.1:1/db", "postgres://127.0.0.1:1/db?user=me@server", "host=127.0.0.1 port=1 password='a://b@c@d'",
 	} {

@@ -10,15 +10,14 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
+	"github.com/tidemark-cdc/tidemark/internal/textfile"
 )
 
-// Kafka returns how to reach a cluster. Either is nil where the file has none.
+// Kafka returns the TLS configuration and the SASL mechanism for a cluster. Each is nil if its argument is nil.
 func Kafka(files *config.TLS, login *config.SASL) (*tls.Config, sasl.Mechanism, error) {
-	secure, err := tlsConfig(files)
+	tlsConf, err := tlsConfig(files)
 	if err != nil {
 		return nil, nil, fmt.Errorf("kafka.tls: %w", err)
 	}
@@ -26,10 +25,9 @@ func Kafka(files *config.TLS, login *config.SASL) (*tls.Config, sasl.Mechanism, 
 	if err != nil {
 		return nil, nil, fmt.Errorf("kafka.sasl: %w", err)
 	}
-	return secure, mechanism, nil
+	return tlsConf, mechanism, nil
 }
 
-// tlsConfig reads the files. It returns nil for nil.
 func tlsConfig(files *config.TLS) (*tls.Config, error) {
 	if files == nil {
 		return nil, nil
@@ -42,7 +40,8 @@ func tlsConfig(files *config.TLS) (*tls.Config, error) {
 		}
 		c.RootCAs = x509.NewCertPool()
 		if !c.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, errors.New("ca_file holds no PEM certificate; `keytool -list -rfc -keystore FILE` prints those of a Java keystore in that form")
+			return nil, errors.New("ca_file contains no PEM certificate in UTF-8, or in UTF-16 with a byte order mark; " +
+				"`keytool -list -rfc -keystore FILE` prints those of a Java keystore in that form")
 		}
 	}
 	if files.CertFile != "" {
@@ -53,27 +52,22 @@ func tlsConfig(files *config.TLS) (*tls.Config, error) {
 		}
 		pair, err := tls.X509KeyPair(cert, key)
 		if err != nil {
-			return nil, fmt.Errorf("cert_file and key_file are no PEM certificate with its unencrypted key: %w", err)
+			return nil, fmt.Errorf("cert_file and key_file must be a PEM certificate and its unencrypted key: %w", err)
 		}
 		c.Certificates = []tls.Certificate{pair}
 	}
 	return c, nil
 }
 
-// readPEM leaves the path out of its error, because people paste the key itself there.
+// readPEM omits the path from its error, because people paste the key itself in place of the path.
 func readPEM(key, path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot be read: %w", key, errors.Unwrap(err))
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // Windows tools may save it as UTF-16
-	if err != nil {
-		return nil, fmt.Errorf("%s is not text: %w", key, err)
-	}
-	return data, nil
+	return textfile.Decode(data), nil
 }
 
-// saslMechanism returns the login's mechanism, or nil for nil.
 func saslMechanism(login *config.SASL) (sasl.Mechanism, error) {
 	if login == nil {
 		return nil, nil
@@ -86,8 +80,8 @@ func saslMechanism(login *config.SASL) (sasl.Mechanism, error) {
 		algorithm = scram.SHA256
 	}
 	mechanism, err := scram.Mechanism(algorithm, login.Username, login.Password.Reveal())
-	if err != nil { // it quotes the password
-		return nil, errors.New("the user name or the password holds a character that SCRAM does not allow")
+	if err != nil { // the library's error quotes the password, so it is not wrapped
+		return nil, errors.New("the user name or the password contains a character that SCRAM does not allow")
 	}
 	return mechanism, nil
 }

@@ -39,7 +39,7 @@ func TestTheAdviceForAJavaKeystoreGivesACAFile(t *testing.T) {
 
 	_, err = tlsConfig(&config.TLS{CAFile: filepath.Join(dir, "FILE")})
 	if err == nil {
-		t.Fatal("a keystore passed for PEM")
+		t.Fatal("a keystore was accepted as PEM")
 	}
 	printed := run(regexp.MustCompile("`(.*)`").FindStringSubmatch(err.Error())[1])
 	saved, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(printed, "\n", "\r\n"))

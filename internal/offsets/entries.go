@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-const forms = "expected an offset's JSON value, the KEY<TAB>VALUE lines of kafka-console-consumer with print.key=true, " +
+const expectedForms = "expected an offset's JSON value, the KEY<TAB>VALUE lines of kafka-console-consumer with print.key=true, " +
 	"or the reply of GET /connectors/NAME/offsets"
 
 // object is a JSON object whose members are not yet decoded. It is nil for null.
@@ -21,7 +21,7 @@ type entry struct {
 	value object
 }
 
-// consumerSummary is what the console consumer prints on its way out.
+// consumerSummary matches the line that kafka-console-consumer prints when it exits.
 var consumerSummary = regexp.MustCompile(`^Processed a total of \d+ messages$`)
 
 func readEntries(text []byte) ([]entry, error) {
@@ -43,7 +43,7 @@ func readEntries(text []byte) ([]entry, error) {
 func readReply(list json.RawMessage) ([]entry, error) {
 	var items []struct{ Partition, Offset object }
 	if err := json.Unmarshal(list, &items); err != nil {
-		return nil, errors.New("its offsets are not a list of partitions and offsets; " + forms)
+		return nil, errors.New("its offsets are not a list of partitions and offsets; " + expectedForms)
 	}
 	var entries []entry
 	for _, item := range items {
@@ -56,7 +56,7 @@ func readReply(list json.RawMessage) ([]entry, error) {
 
 func readLines(text []byte) ([]entry, error) {
 	var entries []entry
-	places := map[string]int{}
+	indexByKey := map[string]int{}
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
@@ -66,18 +66,18 @@ func readLines(text []byte) ([]entry, error) {
 		}
 		key, value, ok := readLine(line)
 		if !ok {
-			// Passing over it could mean going on from an older offset, and repeating changes.
-			return nil, fmt.Errorf("line %d cannot be read: %s", number, forms)
+			// Skipping the line could make the stream resume from an older offset, and so repeat changes.
+			return nil, fmt.Errorf("line %d cannot be read: %s", number, expectedForms)
 		}
-		if _, seen := places[key]; !seen {
-			places[key], entries = len(entries), append(entries, entry{label: labelOf(key)})
+		if _, seen := indexByKey[key]; !seen {
+			indexByKey[key], entries = len(entries), append(entries, entry{label: labelOf(key)})
 		}
-		entries[places[key]].value = value
+		entries[indexByKey[key]].value = value
 	}
 	return slices.DeleteFunc(entries, func(e entry) bool { return e.value == nil }), nil
 }
 
-// readLine takes any white space between key and value, because a terminal copies a tab as spaces.
+// readLine accepts any white space between the key and the value, because a terminal copies a tab as spaces.
 func readLine(line []byte) (key string, value object, ok bool) {
 	decoder := json.NewDecoder(bytes.NewReader(line))
 	var parts []json.RawMessage
@@ -89,13 +89,13 @@ func readLine(line []byte) (key string, value object, ok bool) {
 	return fmt.Sprintf("%q %s", connector, partition.canonical()), value, ok
 }
 
-// canonical has one spelling for members in any order.
+// canonical returns the object as JSON with its members sorted, so that equal objects give equal text.
 func (o object) canonical() string {
-	text, _ := json.Marshal(o) // its members were JSON when they were read
+	text, _ := json.Marshal(o) // this cannot fail, because the members were read as JSON
 	return string(text)
 }
 
-// credentials matches the user and password of a URL, which old releases kept in a partition.
+// credentials matches the user and password in a URL, which old versions of the connectors stored in the partition.
 var credentials = regexp.MustCompile(`://[^"]*@`)
 
 func labelOf(key string) string {

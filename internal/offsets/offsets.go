@@ -1,5 +1,5 @@
-// Package offsets reads the position that Kafka Connect stored for Debezium's or MongoDB's source
-// connector, so that a stream can go on from there. It does no I/O.
+// Package offsets reads the position that Kafka Connect stored for Debezium's or MongoDB's source connector, so that a
+// stream can continue from there. It does no I/O.
 package offsets
 
 import (
@@ -9,26 +9,28 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/textfile"
 )
 
-// The connectors whose offsets Parse reads.
+// Parse reads the offsets of these connectors.
 const (
 	Debezium   = "debezium"
 	MongoKafka = "mongo-kafka"
 )
 
-// MaxSize is the most bytes that Parse takes: enough for a dump of an offsets topic that has not
-// been compacted for weeks.
+// MaxSize is the most bytes that Parse accepts. It is enough for a dump of an offsets topic that has not been compacted
+// for weeks.
 const MaxSize = 64 << 20
 
-// maxNamed is how many keys an error lists.
-const maxNamed = 5
+// maxListedKeys is how many keys an error lists.
+const maxListedKeys = 5
 
 // Offset is where a connector stopped.
 type Offset struct {
 	// Token is the whole resume token, or nil.
 	Token bson.Raw
-	// Time is set when there is no token. The connector would start at it, and not after it.
+	// Time is set if there is no token. The connector would resume at this time, not after it.
 	Time bson.Timestamp
 }
 
@@ -41,11 +43,11 @@ func Parse(connector string, data []byte) (Offset, error) {
 	if len(data) > MaxSize {
 		return Offset{}, fmt.Errorf("the file is over %d MiB; keep only the connector's last line", MaxSize>>20)
 	}
-	text, err := decodeText(data)
-	if err != nil {
-		return Offset{}, err
+	text := textfile.Decode(data)
+	if bytes.IndexByte(text, 0) >= 0 {
+		return Offset{}, errors.New("the file contains a NUL, as UTF-16 without a byte order mark does; save it as UTF-8")
 	}
-	entries, err := readEntries(text)
+	entries, err := readEntries(bytes.TrimSpace(text))
 	if err != nil {
 		return Offset{}, err
 	}
@@ -56,22 +58,23 @@ func Parse(connector string, data []byte) (Offset, error) {
 	for _, other := range entries[1:] {
 		offset, otherErr := other.offset(connector)
 		if err != nil || otherErr != nil || !bytes.Equal(offset.Token, first.Token) || offset.Time != first.Time {
-			return Offset{}, disagreement(entries)
+			return Offset{}, conflictError(entries)
 		}
 	}
 	return first, err
 }
 
-func disagreement(entries []entry) error {
+func conflictError(entries []entry) error {
 	var keys []string
-	for _, e := range entries[:min(len(entries), maxNamed)] {
+	for _, e := range entries[:min(len(entries), maxListedKeys)] {
 		keys = append(keys, e.label)
 	}
-	if len(entries) > maxNamed {
+	if len(entries) > maxListedKeys {
 		keys = append(keys, "and more")
 	}
-	return fmt.Errorf("the file holds %d offsets that do not give one position (%s). "+
-		"Keep only the lines of the connector to take over, with grep for example, or only the one offset value. "+
-		"If these are one connector's shards, no token covers them all: start from the earliest one's time with checkpoint set --time",
+	return fmt.Errorf("the file holds %d offsets with different positions (%s). "+
+		"Keep only the lines of the connector to take over, with grep for example, or only its offset value. "+
+		"If they belong to the shards of one connector, no single token covers them all: "+
+		"start from the earliest one's time with `tidemark checkpoint set --time`",
 		len(entries), strings.Join(keys, "; "))
 }

@@ -33,11 +33,11 @@ var accepted = []struct{ name, connector, file, want string }{
 	{"a time alone", Debezium, `{"sec":1767323045,"ord":3,"resume_token":null,"initsync":false}`, "{1767323045 3}"},
 	{"the last record of a key", Debezium, olderLine + debeziumLine + "Processed a total of 2 messages\n", token},
 	{"a key in another order", Debezium, `["c",{"a":1,"b":2}] {"sec":1,"ord":1}` + "\n" + `["c",{"b":2,"a":1}]  ` + debeziumValue, token},
-	{"a cleared neighbour", Debezium, otherLine + debeziumLine + strings.Split(otherLine, "\t")[0] + "\tnull", token},
+	{"another key that was cleared", Debezium, otherLine + debeziumLine + strings.Split(otherLine, "\t")[0] + "\tnull", token},
 	{"keys that agree", Debezium, debeziumLine + strings.Replace(debeziumLine, "shop-cdc", "twin", 1), token},
 	{"a BOM and CRLF", Debezium, "\uFEFF" + strings.ReplaceAll(olderLine+debeziumLine, "\n", "\r\n"), token},
 	{"UTF-16 with a BOM", Debezium, inUTF16(binary.LittleEndian, "\uFEFF"+debeziumLine), token},
-	{"UTF-16 without one", Debezium, inUTF16(binary.BigEndian, debeziumLine), token},
+	{"big-endian UTF-16 with a BOM", Debezium, inUTF16(binary.BigEndian, "\uFEFF"+debeziumLine), token},
 	{"a heartbeat", MongoKafka, mongoValue, token},
 	{"a reply", MongoKafka, "{\n\"offsets\": [{\"partition\": {\"ns\": \"x\"},\n\"offset\": " + mongoValue + "}]}", token},
 	{
@@ -46,7 +46,7 @@ var accepted = []struct{ name, connector, file, want string }{
 	},
 }
 
-var refused = []struct{ connector, file, want string }{
+var rejected = []struct{ connector, file, want string }{
 	{"maxwell", debeziumValue, "unknown connector"},
 	{Debezium, "", "holds no offset"},
 	{Debezium, `{"offsets":[]}`, "holds no offset"},
@@ -62,14 +62,15 @@ var refused = []struct{ connector, file, want string }{
 	{Debezium, `{"lsn":5}`, "no position"},
 	{Debezium, `{"sec":5,"ord":1,"resume_token":"IwAAAAJfZGF0"}`, "cut short"},
 	{Debezium, mongoValue, "use --from mongo-kafka"},
-	{Debezium, "\xff\xfe{", "half a character"},
+	{Debezium, "\xff\xfe{", "line 1 cannot be read"},
+	{Debezium, inUTF16(binary.BigEndian, debeziumLine), "UTF-16 without a byte order mark"},
 	{MongoKafka, debeziumLine, "use --from debezium"},
 	{MongoKafka, `{"_id":"{\"_id\": 7}","copy":"true"}`, "unfinished copy"},
 	{MongoKafka, `{"_id":"{\"_id\": 7, \"copyingData\": true}"}`, "unfinished copy"},
 	{MongoKafka, `{"_id":"{}"}`, "no position"},
 }
 
-func TestParseReadsWhatPeopleHave(t *testing.T) {
+func TestParseReadsEveryFormOfOffsetFile(t *testing.T) {
 	for _, c := range accepted {
 		offset, err := Parse(c.connector, []byte(c.file))
 		got := fmt.Sprint(offset.Time)
@@ -82,8 +83,8 @@ func TestParseReadsWhatPeopleHave(t *testing.T) {
 	}
 }
 
-func TestParseSaysWhyItRefuses(t *testing.T) {
-	for _, c := range refused {
+func TestParseSaysWhyItRejectsAFile(t *testing.T) {
+	for _, c := range rejected {
 		if _, err := Parse(c.connector, []byte(c.file)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q: %v, want %q", c.file, err, c.want)
 		}
@@ -97,7 +98,7 @@ func FuzzParse(f *testing.F) {
 	for _, c := range accepted {
 		f.Add([]byte(c.file))
 	}
-	for _, c := range refused {
+	for _, c := range rejected {
 		f.Add([]byte(c.file))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {

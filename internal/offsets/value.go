@@ -16,21 +16,21 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-// maxTokenSize is far above any real token, which is a time and a document's key.
+// maxTokenSize is far above the size of any real token, which holds a time and a document's key.
 const maxTokenSize = 1 << 20
 
 func (e entry) offset(connector string) (Offset, error) {
-	var writer string
+	var storedBy string
 	switch v := e.value; {
 	case v["resume_token"] != nil || v["sec"] != nil || v["initsync"] != nil:
-		writer = Debezium
+		storedBy = Debezium
 	case v["_id"] != nil:
-		writer = MongoKafka
+		storedBy = MongoKafka
 	default:
-		return Offset{}, fmt.Errorf("the offset has no position: it has neither Debezium's resume_token or sec, nor mongo-kafka's _id; %s", forms)
+		return Offset{}, fmt.Errorf("the offset has no position: it has neither Debezium's resume_token or sec, nor mongo-kafka's _id; %s", expectedForms)
 	}
-	if writer != connector {
-		return Offset{}, fmt.Errorf("the offset was stored by %s, not by %s: use --from %[1]s", writer, connector)
+	if storedBy != connector {
+		return Offset{}, fmt.Errorf("the offset was stored by %s, not by %s: use --from %[1]s", storedBy, connector)
 	}
 	if connector == Debezium {
 		return debeziumOffset(e.value)
@@ -38,7 +38,8 @@ func (e entry) offset(connector string) (Offset, error) {
 	return mongoKafkaOffset(e.value)
 }
 
-// text returns a member that is a string, a number or a boolean. The connectors store flags both ways.
+// text returns a member as text, whether it is a string, a number or a boolean. The connectors store their flags both
+// as strings and as booleans.
 func (o object) text(name string) string {
 	var s string
 	if json.Unmarshal(o[name], &s) == nil {
@@ -76,7 +77,7 @@ func debeziumOffset(v object) (Offset, error) {
 func mongoKafkaOffset(v object) (Offset, error) {
 	text := v.text("_id")
 	var token bson.Raw
-	// Valid bounds the nesting, which the driver's parser does not.
+	// json.Valid limits the depth of nesting, which the driver's parser does not.
 	readable := len(text) <= maxTokenSize && json.Valid([]byte(text)) && strings.HasPrefix(strings.TrimSpace(text), "{") &&
 		bson.UnmarshalExtJSON([]byte(text), false, &token) == nil
 	if v.text("copy") == "true" || readable && !token.Lookup("copyingData").IsZero() {

@@ -1,5 +1,5 @@
-// Package sample finds out which fields and types a database's collections hold, in bounded time and
-// memory. It keeps names and counts, and never a value.
+// Package sample finds out which fields and types a database's collections hold, for `tidemark init`. It uses bounded
+// time and memory, and keeps only names and counts, never a value.
 package sample
 
 import (
@@ -17,41 +17,42 @@ import (
 )
 
 const (
-	// $sample is cheap only for less than a twentieth of a collection. For more it reads and sorts all
-	// of it, so a collection that small is simply read.
-	randomDocuments = 1000
-	wholeDocuments  = 20 * randomDocuments
+	// $sample is cheap only if it takes less than a twentieth of a collection. Otherwise it reads and sorts the whole
+	// collection, so one that small is simply read in full.
+	sampleSize  = 1000
+	maxFullRead = 20 * sampleSize
 
-	maxBytes       = 64 << 20 // of one collection
-	collectionTime = 5 * time.Second
-	databaseTime   = time.Minute
-	listTime       = 10 * time.Second // the driver would look for a server for 30
+	maxBytes          = 64 << 20 // the most that is read of one collection
+	collectionTimeout = 5 * time.Second
+	databaseTimeout   = time.Minute
+	listTimeout       = 10 * time.Second // by default the driver would look for a server for 30 seconds
 )
 
-// Collection is what was seen of one collection.
+// Collection summarizes the sample of one collection.
 type Collection struct {
 	Name string
-	// Unwatchable says what it is, if a change stream shows no writes to it. Then it was not read.
+	// Unwatchable is set, for example to "a view", if a change stream cannot watch the collection. It is then not
+	// sampled.
 	Unwatchable string
-	Estimated   int64 // documents in all
-	Documents   int   // that were read
+	Estimated   int64 // the server's estimate of the number of documents
+	Documents   int   // the number of documents that were read
 	TimedOut    bool
 	ID          Tally
-	Fields      []*Field // top-level ones but _id, in the order of their first appearance
-	MoreFields  bool     // than Fields has room for
+	Fields      []*Field // the top-level fields except _id, in order of first appearance
+	MoreFields  bool     // whether some fields did not fit in Fields
 
 	byName map[string]*Field
 	bytes  int
 }
 
-// Database samples each collection, and returns them by name. Those that there was no time for are
-// TimedOut.
+// Database samples each collection, and returns them sorted by name. A collection for which the time ran out has
+// TimedOut set.
 func Database(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 	collections, err := list(ctx, db)
 	if err != nil {
 		return nil, fmt.Errorf("list the collections of %s: %w", db.Name(), err)
 	}
-	budget, cancel := context.WithTimeout(ctx, databaseTime)
+	budget, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
 	for _, c := range collections {
 		if c.Unwatchable != "" {
@@ -67,7 +68,7 @@ func Database(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 }
 
 func list(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
-	ctx, cancel := context.WithTimeout(ctx, listTime)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	cursor, err := db.ListCollections(ctx, bson.D{}, options.ListCollections().SetNameOnly(true))
 	if err != nil {
@@ -86,7 +87,7 @@ func list(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 		case e.Type == "timeseries":
 			c.Unwatchable = "a time-series collection"
 		case e.Type != "collection", strings.HasPrefix(e.Name, "system."), strings.HasPrefix(e.Name, "tmp.agg_out."):
-			c.Unwatchable = "one of the server's own"
+			c.Unwatchable = "a system collection"
 		}
 		collections = append(collections, c)
 	}
@@ -95,33 +96,33 @@ func list(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 }
 
 func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, collectionTime)
+	ctx, cancel := context.WithTimeout(ctx, collectionTimeout)
 	defer cancel()
 	c.Estimated, err = from.EstimatedDocumentCount(ctx)
 	if err != nil {
 		return err
 	}
-	// The index on _id is ordered by type, so a single odd _id among millions is at one of its ends.
-	// With ObjectIds these are also the oldest document and the newest.
-	var ends []bson.Raw
+	// The index on _id is ordered by type, so even a single _id of another type among millions is at one of its ends.
+	// With ObjectIds, the ends are also the oldest and the newest document.
+	var extremes []bson.Raw
 	for _, direction := range []int{1, -1} {
-		end, err := from.FindOne(ctx, bson.D{}, options.FindOne().SetSort(bson.D{{Key: "_id", Value: direction}})).Raw()
+		extreme, err := from.FindOne(ctx, bson.D{}, options.FindOne().SetSort(bson.D{{Key: "_id", Value: direction}})).Raw()
 		switch {
 		case errors.Is(err, mongo.ErrNoDocuments):
 			return nil
 		case err != nil:
 			return err
-		case !slices.ContainsFunc(ends, sameID(end)):
-			ends = append(ends, end)
-			if err := c.Add(end); err != nil {
+		case !slices.ContainsFunc(extremes, sameID(extreme)):
+			extremes = append(extremes, extreme)
+			if err := c.Add(extreme); err != nil {
 				return err
 			}
 		}
 	}
 
-	stage := bson.D{{Key: "$limit", Value: wholeDocuments}}
-	if c.Estimated > wholeDocuments {
-		stage = bson.D{{Key: "$sample", Value: bson.D{{Key: "size", Value: randomDocuments}}}}
+	stage := bson.D{{Key: "$limit", Value: maxFullRead}}
+	if c.Estimated > maxFullRead {
+		stage = bson.D{{Key: "$sample", Value: bson.D{{Key: "size", Value: sampleSize}}}}
 	}
 	cursor, err := from.Aggregate(ctx, mongo.Pipeline{stage})
 	if err != nil {
@@ -129,7 +130,7 @@ func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err erro
 	}
 	defer cursor.Close(ctx) //nolint:errcheck // the server drops an idle cursor by itself
 	for err == nil && c.bytes < maxBytes && cursor.Next(ctx) {
-		if !slices.ContainsFunc(ends, sameID(cursor.Current)) {
+		if !slices.ContainsFunc(extremes, sameID(cursor.Current)) {
 			err = c.Add(cursor.Current)
 		}
 	}

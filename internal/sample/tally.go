@@ -14,14 +14,14 @@ import (
 
 const (
 	maxFields    = 1000
-	maxFieldName = 256  // bytes; a longer one is data
-	maxKeyBytes  = 1024 // of a string that a Postgres index is sure to take
+	maxFieldName = 256  // in bytes; a longer name is probably data, not a schema
+	maxKeyBytes  = 1024 // the length of a string that is sure to fit in a Postgres index
 )
 
-// Kind is a BSON type as $type names it, or one of the constants that tell its values apart.
+// Kind is a BSON type as $type names it, or one of the special cases of a type that need a different column.
 type Kind string
 
-// The kinds that decide on a column.
+// These are the kinds that decide a column's type.
 const (
 	Null     Kind = "null"
 	Bool     Kind = "bool"
@@ -35,10 +35,10 @@ const (
 	Binary   Kind = "binData"
 	Array    Kind = "array"
 
-	UUID      Kind = "uuid"
-	FarDate   Kind = "date outside the years 1 to 9999"
-	OddString Kind = "string with a NUL or invalid UTF-8"
-	LongKey   Kind = "string over 1,024 bytes" // only for an _id
+	UUID             Kind = "uuid"
+	DistantDate      Kind = "date outside the years 1 to 9999"
+	UnstorableString Kind = "string with a NUL or invalid UTF-8"
+	LongKey          Kind = "string over 1,024 bytes" // only for an _id
 )
 
 var kinds = map[bson.Type]Kind{
@@ -51,14 +51,14 @@ var kinds = map[bson.Type]Kind{
 
 func kindOf(v bson.RawValue) Kind {
 	if text, ok := v.StringValueOK(); ok && (strings.ContainsRune(text, 0) || !utf8.ValidString(text)) {
-		return OddString
+		return UnstorableString
 	}
 	if subtype, data, ok := v.BinaryOK(); ok && subtype == bson.TypeBinaryUUID && len(data) == 16 {
 		return UUID
 	}
 	if millis, ok := v.DateTimeOK(); ok {
 		if year := time.UnixMilli(millis).UTC().Year(); year < 1 || year > 9999 {
-			return FarDate
+			return DistantDate
 		}
 	}
 	return kinds[v.Type]
@@ -67,7 +67,7 @@ func kindOf(v bson.RawValue) Kind {
 // Tally counts values by their kind.
 type Tally map[Kind]int
 
-// Only reports whether there are values, and all are of these kinds.
+// Only reports whether there is at least one value, and all values are of these kinds.
 func (t Tally) Only(kinds ...Kind) bool {
 	for kind := range t {
 		if !slices.Contains(kinds, kind) {
@@ -85,7 +85,7 @@ func (t Tally) Total() (n int) {
 	return n
 }
 
-// String lists the kinds, the commonest first.
+// String lists the kinds with their counts, the most common first.
 func (t Tally) String() string {
 	var parts []string
 	for _, kind := range slices.SortedFunc(maps.Keys(t), func(a, b Kind) int { return cmp.Or(t[b]-t[a], cmp.Compare(a, b)) }) {
@@ -94,11 +94,11 @@ func (t Tally) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// Field is what was seen under one name.
+// Field summarizes the values of one field.
 type Field struct {
 	Name     string
 	Values   Tally
-	Elements Tally // of those values that are arrays
+	Elements Tally // the elements of the values that are arrays
 }
 
 // Add counts one document.

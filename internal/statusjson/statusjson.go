@@ -1,5 +1,5 @@
-// Package statusjson is the form of a stream in `tidemark status --json` and in /status. Scripts read it, so
-// fields are only ever added.
+// Package statusjson defines the JSON for a stream in `tidemark status --json` and in the monitor's /status. Scripts
+// read it, so a field may be added but never renamed or removed.
 package statusjson
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// Stream is a pipeline.Status.
+// Stream is the JSON form of a pipeline.Status.
 type Stream struct {
 	Name     string               `json:"name"`
 	State    pipeline.State       `json:"state"`
@@ -39,7 +39,7 @@ type Mark struct {
 	Time        string `json:"time"`
 }
 
-// Of returns the form of a status.
+// Of converts a status to its JSON form.
 func Of(s pipeline.Status) Stream {
 	stream := Stream{
 		Name: s.Name, State: s.State, Owner: s.Owner, Lag: s.Lag.Round(time.Millisecond).Seconds(), Applied: s.Applied,
@@ -47,8 +47,8 @@ func Of(s pipeline.Status) Stream {
 		Runbook: s.Runbook, Cause: string(s.Cause), Warning: s.Warning, Lanes: s.Lanes, Busy: s.Busy, Gaps: s.Gaps, Counters: s.Counters,
 	}
 	if mark := s.Mark; !mark.Position.IsZero() {
-		// A checkpoint that starts by time has no token. What stands for it is how all tokens of that
-		// time begin, so that the values of this field always sort in stream order.
+		// A checkpoint that was set by time has no token. It gets the prefix that all tokens of that time share, so
+		// that the values of this field always sort in stream order.
 		token, _, _ := strings.Cut(cmp.Or(mark.Token, fmt.Sprintf("82%016X", uint64(mark.Time))), ".")
 		stream.Mark = Mark{Token: token, ClusterTime: mark.Time.String(), Time: mark.Time.Wall().Format(time.RFC3339)}
 	}
