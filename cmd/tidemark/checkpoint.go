@@ -50,8 +50,8 @@ func (a *app) checkpointCommand() *cobra.Command {
 	return cmd
 }
 
-// moveCheckpoint calls move for the stream of one sink, which asks the operator to confirm. With a Kafka source it does
-// so for each partition, or only for the halted ones if onlyHalted is set.
+// moveCheckpoint calls move for one sink's stream, with a function that asks the operator to confirm. With a Kafka
+// source it does so for each partition, or only for the halted ones if onlyHalted is set.
 func (a *app) moveCheckpoint(ctx context.Context, args []string, yes, onlyHalted bool, move func(stream, pipeline.Confirm) error) error {
 	return a.withLedgers(ctx, args, true, func(streams []stream) error {
 		if streams[0].sinkName != streams[len(streams)-1].sinkName {

@@ -88,7 +88,9 @@ func newVerifyResult(s stream, v pipeline.Verification, repaired bool) verifyRes
 	all := verifyResult{Name: s.name, Repaired: repaired, Tables: []targetResult{}, Unverified: v.Unverified, stream: s}
 	for _, f := range v.Findings {
 		all.Tables = append(all.Tables, targetResult{
-			f.Target, f.Checked, idList(f.Missing), idList(f.Extra), idList(f.Different), idList(f.Duplicate), idList(f.Unfit), idList(f.Unrepaired), f.Limits,
+			Table: f.Target, Checked: f.Checked, Limits: f.Limits,
+			Missing: idList(f.Missing), Extra: idList(f.Extra), Different: idList(f.Different),
+			Duplicate: idList(f.Duplicate), Unfit: idList(f.Unfit), Unrepaired: idList(f.Unrepaired),
 		})
 	}
 	return all

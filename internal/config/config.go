@@ -45,11 +45,9 @@ type MongoDB struct {
 	Start     Start
 	Documents mongodb.Documents
 	Reader    mongodb.Reader
-	// Nudge is how often to write a no-op to every shard, so that an idle shard does not delay events. Zero means
-	// never.
+	// Nudge is how often to write a no-op to every shard, so that an idle one does not delay events. Zero is never.
 	Nudge time.Duration
-	// CopyRate is how many documents per second each stream may read for a copy, verify or rebuild. Zero means no
-	// limit.
+	// CopyRate limits the documents per second that a stream reads for a copy, verify or rebuild. Zero is no limit.
 	CopyRate int
 }
 

@@ -25,7 +25,8 @@ func expand(text string, lookupEnv func(string) (string, bool)) (string, []error
 
 		match := variableReference.FindStringSubmatch(text[i:])
 		if match == nil || strings.Contains(match[3], "${") {
-			return "", append(errs, mistake("the text after ${ is not a valid variable", "${NAME}, ${NAME:-default} without nesting, or $${ for a literal ${"))
+			return "", append(errs, mistake("the text after ${ is not a valid variable",
+				"${NAME}, ${NAME:-default} without nesting, or $${ for a literal ${"))
 		}
 		name, hasDefault, fallback := match[1], match[2] != "", match[3]
 		value, set := lookupEnv(name)

@@ -50,8 +50,7 @@ func decodeFile(f field) *File {
 	var watched sourceScope
 	var source field
 	f.decode(
-		// Editors encode an accented letter in two ways. The name is normalized, because a different name is a new
-		// stream.
+		// Editors encode accents in two ways. Without normalization, saving the file could start a new stream.
 		required("name", "a name for this pipeline", func(f field) { file.Name = norm.NFC.String(f.checkedName(checkStreamName)) }),
 		required("source", "the key mongodb or kafka under it", func(f field) {
 			source = f

@@ -69,8 +69,7 @@ func distinctNames(originals []string, sanitize func(string) string, reserved []
 	return names
 }
 
-// tableNames avoids the names that Postgres gives to the tables' primary keys, because indexes and tables share one
-// namespace.
+// tableNames avoids the names that Postgres gives to primary keys, because indexes and tables share a namespace.
 func tableNames(collections []string) []string {
 	keys := make([]string, len(collections))
 	for i, collection := range collections {

@@ -15,7 +15,9 @@ const maxColumns = 1600 // Postgres's limit for a table
 
 var (
 	defaultColumns = []mapping.Column{{Name: "doc", Path: ".", Type: mapping.TypeJSONB}}
-	encoderModes   = map[mapping.JSONMode]bsonjson.Mode{mapping.JSONPlain: bsonjson.Plain, mapping.JSONRelaxed: bsonjson.Relaxed, mapping.JSONCanonical: bsonjson.Canonical}
+	encoderModes   = map[mapping.JSONMode]bsonjson.Mode{
+		mapping.JSONPlain: bsonjson.Plain, mapping.JSONRelaxed: bsonjson.Relaxed, mapping.JSONCanonical: bsonjson.Canonical,
+	}
 )
 
 // Compile validates a Spec and prepares it for converting documents. Every error is a *SpecError.
@@ -109,7 +111,8 @@ func (m *Mapping) addColumns(spec mapping.Spec, child int, t *compiledTable, col
 	return nil
 }
 
-// checkColumnName validates a new column's name. The first keys of the earlier columns are the table's key.
+// checkColumnName validates a new column's name, given the table's earlier columns, of which earlier[:keys] are its
+// key.
 func checkColumnName(name string, earlier []SQLColumn, keys int) error {
 	switch at := slices.IndexFunc(earlier, func(c SQLColumn) bool { return c.Name == name }); {
 	case at >= keys:

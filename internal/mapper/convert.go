@@ -1,9 +1,9 @@
 package mapper
 
 import (
-	"encoding/hex"
 	"errors"
 
+	"github.com/google/uuid"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
@@ -70,19 +70,11 @@ func (*rowWriter) uuid(dst []byte, v bson.RawValue) ([]byte, error) {
 	if bsonjson.IsUUID(v) {
 		return append(dst, bsonjson.BinaryData(v.Value)...), nil
 	}
-	if !isString(v) {
-		return nil, errNotUUID
-	}
-	s := bsonjson.StringBytes(v)
-	if len(s) != 36 || s[8] != '-' || s[13] != '-' || s[18] != '-' || s[23] != '-' {
-		return nil, errNotUUID
-	}
-	for _, group := range [...][]byte{s[:8], s[9:13], s[14:18], s[19:23], s[24:]} {
-		var err error
-		dst, err = hex.AppendDecode(dst, group)
-		if err != nil {
-			return nil, errNotUUID
+	const hyphenatedSize = 36 // package uuid also reads other forms, which have other lengths
+	if isString(v) && len(bsonjson.StringBytes(v)) == hyphenatedSize {
+		if id, err := uuid.ParseBytes(bsonjson.StringBytes(v)); err == nil {
+			return append(dst, id[:]...), nil
 		}
 	}
-	return dst, nil
+	return nil, errNotUUID
 }

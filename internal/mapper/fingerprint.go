@@ -37,8 +37,7 @@ func (m *Mapping) computeFingerprint(spec mapping.Spec, mode mapping.JSONMode) s
 				lines = append(lines, fmt.Sprintf("column %x %x %x %x %x %s %t",
 					m.tables[i].Schema, t.name, t.array.String(), c.name, c.path.String(), c.typ, c.masked))
 			}
-			// An unkeyed mask needs a line only beside a keyed one. Otherwise the absence of the "key" line identifies
-			// it.
+			// An unkeyed mask needs a line only beside a keyed one. Alone, it shows in the lack of a "key" line.
 			if keyed && c.masked && !c.keyed {
 				lines = append(lines, fmt.Sprintf("unkeyed %x %x %x", m.tables[i].Schema, t.name, c.name))
 			}

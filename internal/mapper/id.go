@@ -13,8 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// maxStringID is the size limit of a string id. A Postgres index entry holds 2,704 bytes, and must also fit a child's
-// position.
+// maxStringID limits a string id, so that it fits with a child's position in a Postgres index entry of 2,704 bytes.
 const maxStringID = 2600
 
 var (

@@ -50,7 +50,7 @@ func (m *Mapping) addMasks(spec mapping.Spec) error {
 				case reached && c.element.name != mapping.TypeText && c.element.name != mapping.TypeJSONB:
 					return specError(spec, i-1, j, "type", fmt.Errorf("%s is masked, and %s cannot hold its digest; use text", mask.path, c.typ))
 				case reached && c.masked && c.keyed != mask.keyed:
-					return specError(spec, i-1, j, "mask", fmt.Errorf("%s has both masks, and its plain digest would defeat the keyed one; expected only one of them", mask.path))
+					return specError(spec, i-1, j, "mask", fmt.Errorf("%s has both masks, and the plain one defeats the keyed one; expected one mask", mask.path))
 				}
 			}
 			if c.keyed && len(spec.MaskKey) == 0 && missingKey == nil {

@@ -26,10 +26,12 @@ var consumerSummary = regexp.MustCompile(`^Processed a total of \d+ messages$`)
 
 func readEntries(text []byte) ([]entry, error) {
 	var whole object
-	if json.Unmarshal(text, &whole) != nil {
-		return readLines(text)
-	}
+	err := json.Unmarshal(text, &whole)
 	switch {
+	case err != nil && bytes.HasPrefix(text, []byte("{")):
+		return nil, fmt.Errorf("the file is not valid JSON (%w); %s", err, expectedForms)
+	case err != nil:
+		return readLines(text)
 	case whole == nil:
 		return nil, nil
 	case whole["error_code"] != nil:

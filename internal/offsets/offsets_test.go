@@ -57,6 +57,7 @@ var rejected = []struct{ connector, file, want string }{
 	{Debezium, debeziumLine + otherLine, `"other" {"ns":"mongodb://db1/shop"}). Keep only the lines`},
 	{Debezium, `{"initsync":true,` + debeziumValue[1:], "unfinished snapshot"},
 	{Debezium, `{"incremental_snapshot_collections":"[{}]",` + debeziumValue[1:], "unfinished incremental snapshot"},
+	{Debezium, `{"sec":1,"ord":1,}`, "not valid JSON"},
 	{Debezium, `{"sec":-1,"ord":-1}`, "no position"},
 	{Debezium, `{"sec":4294967296,"ord":1}`, "no position"},
 	{Debezium, `{"lsn":5}`, "no position"},
