@@ -1,5 +1,5 @@
-// Package migrations holds the numbered SQL that makes and upgrades the Postgres ledger.
-// The Postgres sink applies it by itself; this package is for those who manage the schema.
+// Package migrations holds the numbered SQL files that create and upgrade the schema tidemark, in which the Postgres sink
+// keeps its ledger. The sink applies them by itself. If you manage the schema yourself, run [Script].
 package migrations
 
 import (
@@ -8,12 +8,12 @@ import (
 	"strings"
 )
 
-// A released file never changes, and files are numbered from 1 without a gap.
+// A file never changes once it has been released. The files are numbered from 1, without gaps.
 //
 //go:embed *.sql
 var files embed.FS
 
-// The lock's number spells "tidemark".
+// The number of the advisory lock is "tidemark" in ASCII.
 const preamble = `select pg_advisory_xact_lock(8388346167743836779);
 
 do $tidemark$ begin
@@ -39,7 +39,7 @@ end if;
 end $tidemark$;
 `
 
-// Latest returns the version of the ledger that Script leaves behind.
+// Latest returns the version that the schema has after Script has run.
 func Latest() int { return len(steps()) }
 
 // Script returns SQL that brings the schema tidemark from any earlier version, or from nothing, to

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// A database that has applied a file never applies it again, so an edit would reach only new ones.
+// A database that has applied a file never applies it again, so an edit would reach only new databases.
 func TestFilesAreNumberedAndNeverChange(t *testing.T) {
 	sums := []string{"f7f608c64a439ef4f2cd769ef3d1e45c2e3793c26b5ae3bcfd646f9088dfead5", "91fa01df4763d762f1d1795980f6c805d07f5f9b6fc9d2487855bb4d5e0c215a"}
 	entries, err := files.ReadDir(".")

@@ -3,203 +3,127 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"strconv"
-
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/write"
 )
 
-const (
-	begin = `begin isolation level read committed`
+// maxWaiting bounds the changes that wait for a later part of their transaction. Each keeps about 700 bytes besides its
+// rows. A test lowers it.
+var maxWaiting = 100_000
 
-	lockLane = `
-select epoch, state, pg_current_xact_id(), set_config('application_name', $3, true)
-from tidemark.lanes where stream = $1 and lane = $2 for update skip locked`
-
-	// It is a statement of its own, so that it sees all that was committed before the lane was locked.
-	anyParked = `select exists (select from tidemark.parked where stream = $1)`
-
-	// Commit follows in the same round trip, so storing no row must be an error: hence the division.
-	// No row is stored unless this is still the transaction that locked the lane.
-	storeLane = `
-with stored as (
-    update tidemark.lanes set state = $4
-    where stream = $1 and lane = $2 and pg_current_xact_id() = $3::xid8 returning 1
-)
-select 1 / count(*) from stored`
-)
-
-var errLeftTransaction = &recovery.Fault{
-	Cause: recovery.TransactionEnded, Err: errors.New("a projector ended the span's transaction with its own COMMIT or ROLLBACK"),
-}
-
-// attempt is a transaction that holds one lane's row.
+// attempt is one transaction of the sink, which has locked one lane.
 type attempt struct {
-	lease *lease
-	conn  *pgxpool.Conn
-	lane  []byte
-	xid   []byte
-	// layouts are those of the mirrors that the attempt has used.
-	layouts []usedLayout
-	// checkedEarly counts the first layouts, which need no check at the commit. begun is set by the first call.
-	checkedEarly int
-	begun        bool
-	// anyParked is false if none of the lane's documents has a parked event.
-	anyParked bool
-	// queue holds the changes that wait for later ones.
-	queue queue
+	sink    *Sink
+	park    bool
+	tx      *ledger.Tx
+	layouts table.Layouts
+	queue   write.Queue
+	// begun is set by the first call.
+	begun bool
+	// inParts says that a transaction of the source comes in several calls, and transaction is its cluster time.
+	inParts     bool
+	transaction checkpoint.Time
 }
 
 var _ interface {
-	pipeline.Walker
+	pipeline.PartialProjector
 	pipeline.Unparker
+	pipeline.Walker
 } = (*attempt)(nil)
 
-func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Row, error) {
-	conn, err := acquire(ctx, l.sink.pool)
-	if err != nil {
-		return nil, dedup.Row{}, err
-	}
-	a := &attempt{lease: l, conn: conn, lane: []byte(strconv.Itoa(lane))}
-	var row dedup.Row
-	err = l.patience.do(ctx, func(ctx context.Context) error {
-		var batch pgconn.Batch
-		batch.ExecParams(begin, nil, nil, nil, nil)
-		batch.ExecParams(lockLane, [][]byte{[]byte(l.bid.Stream), a.lane, []byte(l.tag())}, nil, nil, nil)
-		batch.ExecParams(anyParked, [][]byte{[]byte(l.bid.Stream)}, nil, nil, nil)
-		results, err := a.wire().ExecBatch(ctx, &batch).ReadAll()
-		if err != nil {
-			return ledgerFault(err)
-		}
-		if len(results[1].Rows) == 0 {
-			return l.whyUnclaimed(ctx, conn.Conn(), lane)
-		}
-		columns := results[1].Rows[0]
-		a.xid, a.anyParked = columns[2], isTrue(results[2].Rows[0][0])
-		row, err = parseRow(columns[0], columns[1])
-		return err
-	})
-	if err != nil {
-		a.Rollback(ctx)
-		return nil, dedup.Row{}, err
-	}
-	return a, row, nil
+// call holds the state of one call on an attempt, such as Project or Sweep.
+type call struct {
+	attempt *attempt
+	sink    *Sink
+	session *wire.Session
+	ledger  *ledger.Tx
+	write   *write.Call
+	// tx is what Go projectors get.
+	tx Tx
+	// held holds the documents whose events must be parked behind an entry that is parked whole.
+	held map[ledger.Document]bool
+	// failedAt is the event at which a Go projector seems to have failed last.
+	failedAt *pipeline.Event
+	// comparison is set if the events are a chunk of a walk that compares.
+	comparison *compare.Walk
 }
 
-func parseRow(epoch, state []byte) (dedup.Row, error) {
-	stamp, err := strconv.ParseInt(string(epoch), 10, 64)
-	row := dedup.Row{Epoch: dedup.Epoch(stamp)}
-	if err == nil && state != nil {
-		err = json.Unmarshal(state, &row.Lane)
+// do runs one of the attempt's calls, waits for all that it has sent, and classifies its error.
+func (a *attempt) do(ctx context.Context, run func(*call) error) error {
+	session := wire.NewSession(ctx, a.tx.Session.Conn)
+	a.tx.Session = session
+	c := &call{
+		attempt: a, sink: a.sink, session: session, ledger: a.tx, held: map[ledger.Document]bool{},
+		write: &write.Call{Tx: a.tx, Layouts: &a.layouts, Queue: &a.queue, Park: a.park, InParts: a.inParts},
+		tx:    Tx{scope: &txScope{conn: session.Conn.Conn(), heartbeat: session.Heartbeat}},
 	}
-	return row, err
-}
-
-func (a *attempt) wire() *pgconn.PgConn { return a.conn.Conn().PgConn() }
-
-func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
-	return a.do(ctx, func(w *work) error {
-		if err := w.project(ctx, events); err != nil || len(events) == 0 || events[0].Walk == nil || !a.anyParked {
-			return err
-		}
-		chunk := make([]*pipeline.Event, len(events))
-		for i := range events {
-			chunk[i] = &events[i]
-		}
-		return w.blankParked(ctx, *events[0].Walk, chunk)
-	})
-}
-
-// do runs one of the attempt's calls, and sorts its error.
-func (a *attempt) do(ctx context.Context, call func(*work) error) error {
-	bid := a.lease.bid
-	w := &work{
-		session: newSession(ctx, a.conn.Conn()), attempt: a, sink: a.lease.sink, stream: text(bid.Stream), park: bid.Park,
-		tx: Tx{scope: &scope{conn: a.conn.Conn(), pulse: heartbeat.From(ctx)}}, held: map[document]bool{}, written: map[*mirror]map[string]bool{},
-	}
-	defer w.tx.scope.ended.Store(true)
-	err := w.sink.invalid
-	if err == nil {
-		err = w.checkEarly(ctx)
+	defer c.tx.scope.ended.Store(true)
+	err := a.sink.invalid
+	if err == nil && !a.begun {
+		a.begun = true
+		err = a.layouts.CheckEarly(ctx)
 	}
 	if err == nil {
-		err = w.whole(func() error { return call(w) })
+		err = session.Finish(run(c))
 	}
 	if err == nil {
-		err = w.exec(ctx)
+		err = session.Exec(ctx)
 	}
 	if err == nil {
 		return nil
 	}
-	fault := spanFault(err, a.wire(), recovery.ProjectorFailed)
-	return cmp.Or(a.blameCatalog(ctx), fault)
+	fault := session.SpanFault(err, recovery.ProjectorFailed)
+	return cmp.Or(a.layouts.Recheck(ctx), fault)
 }
 
-func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
-	state, err := json.Marshal(lane)
-	if err != nil {
-		return err
-	}
-	return a.lease.patience.do(ctx, func(ctx context.Context) error {
-		var batch pgconn.Batch
-		checks := stampChecks(a.layouts[a.checkedEarly:]...)
-		for _, check := range checks {
-			check.addTo(&batch)
+func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
+	return a.do(ctx, func(c *call) error {
+		if err := c.project(ctx, events); err != nil || len(events) == 0 || events[0].Walk == nil || !a.tx.AnyParked() {
+			return err
 		}
-		empty := &a.lease.sink.empty
-		counting, counts := empty.counting(a.layouts)
-		if counts {
-			counting.addTo(&batch)
+		if t := a.sink.targets[events[0].Walk.Target]; t != nil {
+			return t.afterChunk(ctx, c, events)
 		}
-		batch.ExecParams(storeLane, [][]byte{[]byte(a.lease.bid.Stream), a.lane, a.xid, state}, nil, nil, nil)
-		batch.ExecParams("commit", nil, nil, nil, nil)
-		results, err := a.wire().ExecBatch(ctx, &batch).ReadAll()
-		if err == nil {
-			if counts {
-				empty.forget(a.layouts, results[len(checks)].Rows)
-			}
-			return nil
-		}
-		if code, _ := sqlState(err); code == codeDivisionByZero && a.wire().TxStatus() == 'E' {
-			if succeeded(results) < len(checks) {
-				return a.explainFailedCheck(ctx)
-			}
-			return errLeftTransaction
-		}
-		if _, class := sqlState(err); class == classConstraint { // a deferred one
-			return spanFault(err, a.wire(), recovery.SinkFailed)
-		}
-		return ledgerFault(err)
+		return nil
 	})
 }
 
-func (st statement) addTo(batch *pgconn.Batch) {
-	values, oids, formats := st.wireParams()
-	batch.ExecParams(st.sql, values, oids, formats, nil)
+// ProjectPartial implements pipeline.PartialProjector. A row that depends on a later part of the transaction is written
+// by the call that brings that part, or by the closing Project.
+func (a *attempt) ProjectPartial(ctx context.Context, events []pipeline.Event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	a.inParts, a.transaction = true, events[len(events)-1].ClusterTime
+	return a.do(ctx, func(c *call) error {
+		c.write.Partial = true
+		if err := c.project(ctx, events); err != nil {
+			return err
+		}
+		return c.write.SaveWaiting(ctx, maxWaiting)
+	})
 }
 
-// succeeded counts the statements of a batch that came before its failure.
-func succeeded(results []*pgconn.Result) int {
-	if n := len(results); n > 0 && results[n-1].Err != nil {
-		return n - 1
+// Commit checks that the tables have not been altered, raises the fill counts, stores the lane and commits, all in one
+// round trip.
+func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
+	checks, counting := a.layouts.CommitChecks(), a.sink.emptyHeaps.CountFills(a.layouts.Used)
+	results, err := a.tx.Commit(ctx, lane, append(checks, counting...))
+	if errors.Is(err, ledger.ErrCheckFailed) {
+		return a.layouts.ExplainFailedCheck(ctx)
 	}
-	return len(results)
+	if err == nil && len(counting) > 0 {
+		a.sink.emptyHeaps.Forget(a.layouts.Used, results[len(checks)].Rows)
+	}
+	return err
 }
 
-// Rollback gives the connection back. The pool closes one that is still in a transaction.
-func (a *attempt) Rollback(ctx context.Context) {
-	defer a.conn.Release()
-	if wire := a.wire(); !wire.IsClosed() && !wire.IsBusy() && wire.TxStatus() != 'I' {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollbackTimeout)
-		defer cancel()
-		_ = wire.Exec(ctx, "rollback").Close() // if it fails, the connection is closed
-	}
-}
+func (a *attempt) Rollback(ctx context.Context) { a.tx.Rollback(ctx) }

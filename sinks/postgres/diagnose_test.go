@@ -18,12 +18,12 @@ import (
 
 func TestDiagnoseSaysWhatAnAttemptWaitsFor(t *testing.T) {
 	t.Parallel()
-	pg, signs := integration.StartPostgres(t), new(heartbeat.Counter)
-	ctx := heartbeat.With(t.Context(), signs)
+	pg, beats := integration.StartPostgres(t), new(heartbeat.Counter)
+	ctx := heartbeat.With(t.Context(), beats)
 	_, err := pg.Pool().Exec(ctx, `create table totals (n int); insert into totals values (0)`)
 	check(t, err)
 
-	// A second lease asks, since a link can only stall all of its connections.
+	// A second lease makes the diagnosis, because stalling the link stalls all of the first lease's connections.
 	link := pg.Link()
 	pool, err := pgxpool.New(ctx, link.URL())
 	check(t, err)
@@ -38,15 +38,15 @@ func TestDiagnoseSaysWhatAnAttemptWaitsFor(t *testing.T) {
 	}))
 	direct := postgres.New(pg.Pool())
 	check(t, sink.Prepare(ctx))
-	lease := take(t, sink, "a")
+	lease := acquire(t, sink, "a")
 	check(t, lease.Rewrite(ctx, nil, checkpoint.NewLedger(at("a"), 1), nil))
 	_, err = pg.Pool().Exec(ctx, `update tidemark.streams set expires_at = now()`)
 	check(t, err)
-	onlooker := take(t, direct, "b").(pipeline.Diagnoser)
+	observer := acquire(t, direct, "b").(pipeline.Diagnoser)
 	want := func(text string) {
 		t.Helper()
 		integration.Eventually(t, text, func() error {
-			finding, err := onlooker.Diagnose(ctx, 0)
+			finding, err := observer.Diagnose(ctx, 0)
 			if err == nil && (!strings.Contains(finding, text) || strings.Contains(finding, "4111")) {
 				err = fmt.Errorf("it says %q", finding)
 			}
@@ -66,14 +66,14 @@ func TestDiagnoseSaysWhatAnAttemptWaitsFor(t *testing.T) {
 	want("its projector has not returned")
 
 	for lock, on := range map[string]string{`lock totals`: "totals", `update totals set n = 1`: "a row"} {
-		rival, err := pg.Pool().Begin(ctx)
+		blocker, err := pg.Pool().Begin(ctx)
 		check(t, err)
-		defer rival.Rollback(ctx) //nolint:errcheck // for a failure of the test
-		_, err = rival.Exec(ctx, lock)
+		defer blocker.Rollback(ctx) //nolint:errcheck // it matters only if the test fails
+		_, err = blocker.Exec(ctx, lock)
 		check(t, err)
 		statements <- `update totals set n = 4111; rollback to s`
-		want(fmt.Sprintf("waits for a lock on %s, behind Postgres backend %d (user", on, rival.Conn().PgConn().PID()))
-		check(t, rival.Rollback(ctx))
+		want(fmt.Sprintf("waits for a lock on %s, behind Postgres backend %d (user", on, blocker.Conn().PgConn().PID()))
+		check(t, blocker.Rollback(ctx))
 		want("its projector has not returned")
 	}
 

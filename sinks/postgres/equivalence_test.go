@@ -16,12 +16,12 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-var historySeeds = flag.Int("history-seeds", 42, "how many histories TestSpansEndAsSingleChangesWould draws")
+var historySeeds = flag.Int("history-seeds", 42, "how many histories TestSpansHaveTheSameOutcomeAsSingleChanges draws")
 
-// Each seed draws tables and a valid history. The sink gets that in spans and pieces, and a second set of tables
-// gets one change at a time in plain SQL.
-func TestSpansEndAsSingleChangesWould(t *testing.T) {
-	cases(t, map[string]func(*rig){"seeded": func(r *rig) {
+// Each seed generates tables and a valid history of changes. The sink gets that history in spans and in parts of
+// transactions, and a second set of tables gets it one change at a time in plain SQL.
+func TestSpansHaveTheSameOutcomeAsSingleChanges(t *testing.T) {
+	runCases(t, map[string]func(*harness){"seeded": func(r *harness) {
 		for seed := range *historySeeds {
 			newEquivalence(r, uint64(seed)).run()
 		}
@@ -29,12 +29,12 @@ func TestSpansEndAsSingleChangesWould(t *testing.T) {
 }
 
 type equivalence struct {
-	*rig
+	db     *harness
 	source *linkedSource
 	shape  linkedShape
 }
 
-// linkedShape is what one seed has drawn.
+// linkedShape holds the choices that one seed has made.
 type linkedShape struct {
 	Seed                             uint64
 	Lookups, Shuffled, Park          bool
@@ -42,7 +42,7 @@ type linkedShape struct {
 	Triggers, OwnColumns, Pins, Swap bool
 }
 
-func newEquivalence(r *rig, seed uint64) *equivalence {
+func newEquivalence(r *harness, seed uint64) *equivalence {
 	random := rand.New(rand.NewPCG(seed, 14))
 	references := []string{ // six seeds in a row share one, and give it each kind of history
 		"references nodes on delete cascade", "references nodes", "references nodes on delete set null", "references nodes on delete restrict",
@@ -59,7 +59,7 @@ func newEquivalence(r *rig, seed uint64) *equivalence {
 	}}
 }
 
-// ddl returns the tables. The single changes' have no constraint that a shuffled transaction would break.
+// ddl returns SQL that creates the tables. Those in the schema single have no constraint that a shuffled transaction would break.
 func (e *equivalence) ddl(schema string) string {
 	s := e.shape
 	if schema == "single" {
@@ -97,7 +97,7 @@ end $$;`, schema)
 }
 
 func (e *equivalence) run() {
-	e.sql(e.ddl("spans") + e.ddl("single"))
+	e.db.sql(e.ddl("spans") + e.ddl("single"))
 	columns := []mapping.Column{{Name: "node", Type: mapping.TypeBigint}, {Name: "email", Type: mapping.TypeText}}
 	tags := mapping.Child{Schema: "spans", Table: "tags", Columns: []mapping.Column{{Name: "tag", Path: ".", Type: mapping.TypeText}}}
 	mirrors := []postgres.Projector{
@@ -107,25 +107,25 @@ func (e *equivalence) run() {
 	if e.shape.Swap {
 		slices.Reverse(mirrors)
 	}
-	e.start(e.shape.Park, mirrors...)
+	e.db.start(e.shape.Park, mirrors...)
 	for span := range 6 {
 		changes, err := e.nextSpan()
 		if err != nil {
-			e.Fatalf("%+v, span %d: %v", e.shape, span, err)
+			e.db.Fatalf("%+v, span %d: %v", e.shape, span, err)
 		}
-		e.applySingly(changes)
+		e.applyOneByOne(changes)
 		if problem := e.compareSchemas(); problem != "" {
-			e.Fatalf("%+v, span %d: %s", e.shape, span, problem)
+			e.db.Fatalf("%+v, span %d: %s", e.shape, span, problem)
 		}
 		e.annotate("spans")
 		e.annotate("single")
 	}
 }
 
-// nextSpan gives the sink a few transactions, and at times the first of them in pieces.
+// nextSpan gives the sink a few transactions, and sometimes gives the first of them in parts.
 func (e *equivalence) nextSpan() (all []linkedChange, err error) {
 	random := e.source.random
-	err = e.attempt(func(ctx context.Context, a fullAttempt) error {
+	err = e.db.attempt(func(ctx context.Context, a fullAttempt) error {
 		var rest []linkedChange
 		if random.IntN(3) == 0 {
 			all = e.source.transaction(10+random.IntN(30), e.shape.Shuffled)
@@ -146,7 +146,7 @@ func (e *equivalence) nextSpan() (all []linkedChange, err error) {
 	return all, err
 }
 
-func (e *equivalence) applySingly(changes []linkedChange) {
+func (e *equivalence) applyOneByOne(changes []linkedChange) {
 	var batch pgx.Batch
 	for _, c := range changes {
 		table := "single." + c.collection
@@ -170,16 +170,16 @@ func (e *equivalence) applySingly(changes []linkedChange) {
 on conflict (parent_id, position) do update set tag = $3 where t.tag <> $3`, c.id, position, tag)
 		}
 	}
-	e.must(e.pool.SendBatch(e.Context(), &batch).Close())
+	e.db.must(e.db.pool.SendBatch(e.db.Context(), &batch).Close())
 }
 
-// annotate is the user, who gives every row a note and pins every node.
+// annotate acts as the user: it gives every row a note, and adds a row to pins for every node.
 func (e *equivalence) annotate(schema string) {
 	script := `set local search_path = ` + schema + `; insert into pins select id from nodes on conflict do nothing;`
 	if e.shape.OwnColumns {
 		script += `update nodes set note = 'kept'; update tasks set note = 'kept'; update tags set note = 'kept';`
 	}
-	e.sql(script + `delete from audit`)
+	e.db.sql(script + `delete from audit`)
 }
 
 const (
@@ -190,12 +190,12 @@ union all select concat_ws('/', 'tags', parent_id, position, tag) from %[1]s.tag
 union all select concat_ws('/', 'tags', parent_id, position) from %[1]s.tags where note is not null order by 1`
 )
 
-// compareSchemas returns the first thing that is wrong.
+// compareSchemas describes the first difference between the two sets of tables, or returns "".
 func (e *equivalence) compareSchemas() string {
-	if got, want := e.value(fmt.Sprintf(linkedRows, "spans")), strings.Join(e.source.rows(), " "); got != want {
+	if got, want := e.db.value(fmt.Sprintf(linkedRows, "spans")), strings.Join(e.source.rows(), " "); got != want {
 		return fmt.Sprintf("the rows are\n%s\nand the source has\n%s", got, want)
 	}
-	if parked := e.parked(); len(parked) > 0 {
+	if parked := e.db.parked(); len(parked) > 0 {
 		return fmt.Sprintf("%s is parked: %s", &parked[0].Event, parked[0].Reason)
 	}
 	// Where each change is known and valid by itself, everything must be the same. Otherwise a delete may be
@@ -216,12 +216,12 @@ func (e *equivalence) compareSchemas() string {
 		}
 	}
 	for _, query := range same {
-		if got, want := e.value(fmt.Sprintf(query, "spans")), e.value(fmt.Sprintf(query, "single")); got != want {
+		if got, want := e.db.value(fmt.Sprintf(query, "spans")), e.db.value(fmt.Sprintf(query, "single")); got != want {
 			return fmt.Sprintf("%s\n got: %s\nwant: %s", query, got, want)
 		}
 	}
 	for _, query := range kept {
-		if lost := e.value("(" + fmt.Sprintf(query, "single") + ") except (" + fmt.Sprintf(query, "spans") + ")"); lost != "" {
+		if lost := e.db.value("(" + fmt.Sprintf(query, "single") + ") except (" + fmt.Sprintf(query, "spans") + ")"); lost != "" {
 			return fmt.Sprintf("%s\nlost: %s", query, lost)
 		}
 	}

@@ -18,7 +18,7 @@ func marshal(document any) bson.Raw {
 	return raw
 }
 
-// insert makes an event in the collection orders, of a document with the given names and values.
+// insert returns an insert into the collection orders. fields alternates between names and values.
 func insert(id any, fields ...any) pipeline.Event {
 	document := bson.D{{Key: "_id", Value: id}}
 	for i := 0; i < len(fields); i += 2 {

@@ -16,18 +16,18 @@ import (
 )
 
 func TestSchema(t *testing.T) {
-	cases(t, map[string]func(*rig){
-		"gains columns, and loses none":            columnsAreOnlyAdded,
-		"leaves a change of type to the operator":  typesAreNeverChanged,
-		"knows a table that was made again":        incarnations,
-		"gives up on a lock":                       alterWaitsBriefly,
-		"of the first release is read and brought": firstReleaseIsUpgraded,
+	runCases(t, map[string]func(*harness){
+		"gains columns, and loses none":             columnsAreOnlyAdded,
+		"leaves a change of type to the operator":   typesAreNeverChanged,
+		"notices a table that was recreated":        recreatedTableGetsANewIncarnation,
+		"gives up on a lock":                        alterWaitsBriefly,
+		"of the first release is read and upgraded": firstReleaseIsUpgraded,
 	})
 }
 
 const allColumns = `select attname || ':' || atttypid::regtype from pg_attribute where attrelid = 'orders'::regclass and attnum > 0 and not attisdropped order by attnum`
 
-func (r *rig) runRemedy(fault *recovery.Fault) {
+func (r *harness) runRemedy(fault *recovery.Fault) {
 	r.Helper()
 	_, statements, ok := strings.Cut(fault.Remedy, "Run: ")
 	if !ok {
@@ -36,7 +36,7 @@ func (r *rig) runRemedy(fault *recovery.Fault) {
 	r.sql(statements)
 }
 
-func columnsAreOnlyAdded(r *rig) {
+func columnsAreOnlyAdded(r *harness) {
 	r.start(halting, mirror(mapping.Spec{}))
 	r.span(insert(1))
 	typed := orders
@@ -57,11 +57,11 @@ func columnsAreOnlyAdded(r *rig) {
 	}
 	r.sql(advice)
 	if r.fit("orders", false).Advice != "" {
-		r.Fatal("advice that was taken is given again")
+		r.Fatal("advice that was followed is given again")
 	}
 }
 
-func typesAreNeverChanged(r *rig) {
+func typesAreNeverChanged(r *harness) {
 	columns := func(a, b mapping.Type) []mapping.Column {
 		return []mapping.Column{{Name: "a", Type: a}, {Name: "b", Type: b}}
 	}
@@ -85,7 +85,7 @@ func typesAreNeverChanged(r *rig) {
 	r.fit("orders", false)
 }
 
-func incarnations(r *rig) {
+func recreatedTableGetsANewIncarnation(r *harness) {
 	r.sql(`create table orders (id bigint primary key, n integer, email text); create table items (parent_id bigint, position integer, sku text)`)
 	r.runRemedy(&recovery.Fault{Remedy: strings.TrimSuffix(
 		r.fault(r.prepare(mirror(orders)), recovery.Misconfigured, "unique key").Remedy, ", or name another table")})
@@ -112,7 +112,7 @@ func incarnations(r *rig) {
 	}
 }
 
-func alterWaitsBriefly(r *rig) {
+func alterWaitsBriefly(r *harness) {
 	r.start(halting, mirror(mapping.Spec{}))
 	reader, err := r.pool.Begin(r.Context())
 	r.must(err)
@@ -124,7 +124,7 @@ func alterWaitsBriefly(r *rig) {
 	r.wantFault(err, recovery.SinkFailed, "55P03")
 }
 
-func firstReleaseIsUpgraded(r *rig) {
+func firstReleaseIsUpgraded(r *harness) {
 	ctx := r.Context()
 	r.start(halting, mirror(mapping.Spec{}))
 	r.span(insert(1))
@@ -150,19 +150,19 @@ delete from tidemark.migrations where version > 1`)
 		wantPosted(request)
 	}
 	if r.sink.Post(ctx, "other", report) == nil {
-		r.Fatal("a request to no stream was taken")
+		r.Fatal("a request to a stream that does not exist was accepted")
 	}
 }
 
-func nothing(collection string, options ...postgres.ProjectorOption) postgres.Projector {
+func noopProjector(collection string, options ...postgres.ProjectorOption) postgres.Projector {
 	return postgres.Project(collection, func(context.Context, postgres.Tx, pipeline.Change[bson.Raw]) error { return nil }, options...)
 }
 
-var noReset = postgres.OnReset(func(context.Context, postgres.Tx) error { return nil })
+var noopReset = postgres.OnReset(func(context.Context, postgres.Tx) error { return nil })
 
 func TestNeedsOfOneTargetAgree(t *testing.T) {
 	sum := postgres.Named("sum")
-	got := postgres.New(nil, nothing("a", sum), nothing("b", sum, postgres.Version(2), noReset), nothing("a"), nothing("a", postgres.NoCopy()),
+	got := postgres.New(nil, noopProjector("a", sum), noopProjector("b", sum, postgres.Version(2), noopReset), noopProjector("a"), noopProjector("a", postgres.NoCopy()),
 		postgres.Mirror("a", pgx.Identifier{"shop", "orders"})).Needs()
 	want := []pipeline.Need{
 		{Collection: "a", Target: "sum", Version: 2, Refill: pipeline.RefillReset}, {Collection: "b", Target: "sum", Version: 2, Refill: pipeline.RefillReset},
@@ -174,29 +174,29 @@ func TestNeedsOfOneTargetAgree(t *testing.T) {
 	}
 }
 
-func TestContradictionsAreRefused(t *testing.T) {
+func TestContradictoryProjectorsAreMisconfigured(t *testing.T) {
 	plain := func(options []postgres.ProjectorOption, name ...string) postgres.Projector {
 		return postgres.Mirror("a", name, options...)
 	}
 	for text, projectors := range map[string][]postgres.Projector{
-		"Versions 1 and 2":   {nothing("a", postgres.Version(1)), nothing("a", postgres.Version(2))},
-		"below zero":         {nothing("a", postgres.Version(-1))},
-		"OnReset and NoCopy": {nothing("a", noReset), nothing("a", postgres.NoCopy())},
-		"and a projector":    {nothing("a", postgres.Named("orders")), mirror(orders)},
+		"Versions 1 and 2":   {noopProjector("a", postgres.Version(1)), noopProjector("a", postgres.Version(2))},
+		"below zero":         {noopProjector("a", postgres.Version(-1))},
+		"OnReset and NoCopy": {noopProjector("a", noopReset), noopProjector("a", postgres.NoCopy())},
+		"and a projector":    {noopProjector("a", postgres.Named("orders")), mirror(orders)},
 		"two Mirrors":        {plain(nil, "a.b"), plain(nil, "a", "b")},
 		"their mapping":      {plain(nil, "orders"), mirror(orders)},
 		"mapped twice":       {plain(nil, "items"), mirror(orders)},
-		"neither Named":      {plain([]postgres.ProjectorOption{noReset}, "a")},
-		"only a Mirror":      {nothing("a", postgres.Mapped(orders))},
-		"is not *":           {nothing("a", postgres.Named(""))},
+		"neither Named":      {plain([]postgres.ProjectorOption{noopReset}, "a")},
+		"only a Mirror":      {noopProjector("a", postgres.Mapped(orders))},
+		"is not *":           {noopProjector("a", postgres.Named(""))},
 		"0 parts":            {plain(nil)},
 		"money":              {mirror(mapping.Spec{Columns: []mapping.Column{{Name: "a", Type: "money"}}})},
-		"a child":            {mirror(mapping.Spec{Children: []mapping.Child{{}}})},
+		`child ""`:           {mirror(mapping.Spec{Children: []mapping.Child{{}}})},
 	} {
 		sink := postgres.New(nil, projectors...)
 		if len(sink.Needs()) != len(projectors) {
 			t.Errorf("%s: needs are missing", text)
 		}
-		(&rig{T: t}).wantFault(sink.Prepare(t.Context()), recovery.Misconfigured, text)
+		(&harness{T: t}).wantFault(sink.Prepare(t.Context()), recovery.Misconfigured, text)
 	}
 }

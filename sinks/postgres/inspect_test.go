@@ -14,24 +14,24 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-func TestInspectTellsDamageFromUpkeep(t *testing.T) {
-	cases(t, map[string]func(*rig){
-		"damage is reported once":                  damageIsReportedOnce,
-		"upkeep is no damage":                      upkeepIsNoDamage,
-		"an empty table loses nothing":             anEmptyTableLosesNothing,
-		"a restored dump is no damage":             aRestoredDumpIsNoDamage,
-		"partitions are inspected":                 partitionsAreInspected,
-		"a locked table is left for the next time": aLockedTableIsLeftAlone,
+func TestInspectTellsDamageFromMaintenance(t *testing.T) {
+	runCases(t, map[string]func(*harness){
+		"damage is reported once":                       damageIsReportedOnce,
+		"maintenance is not damage":                     maintenanceIsNotDamage,
+		"an empty table loses nothing":                  anEmptyTableLosesNothing,
+		"a restored dump is not damage":                 restoredDumpIsNotDamage,
+		"partitions are inspected":                      partitionsAreInspected,
+		"a locked table is skipped until the next time": lockedTableIsSkipped,
 	})
 }
 
 // inspected keeps the description of the target orders, as a stream's ledger does.
 type inspected struct {
-	*rig
+	db     *harness
 	stored map[string]string
 }
 
-func (r *rig) startInspected(m mapping.Spec) *inspected {
+func (r *harness) startInspected(m mapping.Spec) *inspected {
 	r.Helper()
 	r.start(halting, mirror(m))
 	i := &inspected{r, map[string]string{}}
@@ -39,39 +39,40 @@ func (r *rig) startInspected(m mapping.Spec) *inspected {
 	return i
 }
 
-// wantDamage also wants the next inspection to find nothing new.
+// wantDamage inspects the target, and also checks that a second inspection finds nothing new.
 func (i *inspected) wantDamage(want string) {
-	i.Helper()
-	found, err := i.sink.Inspect(i.Context(), "s", i.stored)
-	i.must(err)
+	i.db.Helper()
+	found, err := i.db.sink.Inspect(i.db.Context(), "s", i.stored)
+	i.db.must(err)
 	got := found["orders"]
 	if got.Description == "" || !strings.Contains(got.Damage, want) || (want == "" && got.Damage != "") {
-		i.Fatalf("got %+v, want the damage %q", got, want)
+		i.db.Fatalf("got %+v, want the damage %q", got, want)
 	}
 	i.stored["orders"] = got.Description
-	again, err := i.sink.Inspect(i.Context(), "s", i.stored)
-	i.must(err)
+	again, err := i.db.sink.Inspect(i.db.Context(), "s", i.stored)
+	i.db.must(err)
 	if again["orders"] != (pipeline.Destination{Description: got.Description}) {
-		i.Fatalf("%+v follows %+v", again["orders"], got)
+		i.db.Fatalf("%+v follows %+v", again["orders"], got)
 	}
 }
 
 func (i *inspected) fill() {
-	i.Helper()
-	i.span(replace(1, "n", 1, "email", "a", "items", bson.A{"x"}), replace(2, "n", 2, "email", "b"))
+	i.db.Helper()
+	i.db.span(replace(1, "n", 1, "email", "a", "items", bson.A{"x"}), replace(2, "n", 2, "email", "b"))
 }
 
-func (i *inspected) each(statements string) {
-	i.Helper()
+// runEach runs the statements, which " | " separates, each in its own transaction.
+func (i *inspected) runEach(statements string) {
+	i.db.Helper()
 	for statement := range strings.SplitSeq(statements, " | ") {
-		i.sql(statement)
+		i.db.sql(statement)
 	}
 }
 
-func damageIsReportedOnce(r *rig) {
+func damageIsReportedOnce(r *harness) {
 	i := r.startInspected(orders)
 	for _, c := range [][2]string{
-		{`truncate orders`, "public.orders was truncated"}, // which was empty when it was last described
+		{`truncate orders`, "public.orders was truncated"}, // the table was empty when it was last described
 		{`truncate items | vacuum analyze items`, "public.items was truncated"},
 		{`truncate orders | insert into orders values (9)`, "was truncated"},
 		{`truncate orders; insert into orders values (9)`, "was truncated"},
@@ -87,7 +88,7 @@ func damageIsReportedOnce(r *rig) {
 		{`alter table orders drop email`, `"email" of "orders" was dropped`},
 	} {
 		i.fill()
-		i.each(c[0])
+		i.runEach(c[0])
 		i.wantDamage(c[1])
 		r.start(halting, mirror(orders))
 		found, err := r.sink.Inspect(r.Context(), "s", i.stored)
@@ -96,30 +97,30 @@ func damageIsReportedOnce(r *rig) {
 	}
 }
 
-func upkeepIsNoDamage(r *rig) {
+func maintenanceIsNotDamage(r *harness) {
 	i := r.startInspected(orders)
 	first := i.stored["orders"]
 	i.fill()
-	i.each(`vacuum (freeze, analyze) orders | create index on orders (n) | reindex table orders | alter table orders add note text`)
+	i.runEach(`vacuum (freeze, analyze) orders | create index on orders (n) | reindex table orders | alter table orders add note text`)
 	i.wantDamage("")
 	if i.stored["orders"] != first {
 		r.Fatal("the description has changed, which reopens the stream")
 	}
-	for _, upkeep := range []string{
+	for _, maintenance := range []string{
 		`vacuum full orders, items`, `cluster orders using orders_pkey`, `alter table orders add luck float default random()`,
 		`alter table orders drop note | vacuum full orders`, `alter table orders alter email type varchar`, `alter table orders alter n set not null`,
 		`alter table orders add number serial | vacuum full orders`,
 	} {
 		i.fill()
-		i.each(upkeep)
+		i.runEach(maintenance)
 		i.wantDamage("")
 	}
 }
 
-func anEmptyTableLosesNothing(r *rig) {
+func anEmptyTableLosesNothing(r *harness) {
 	i := r.startInspected(orders)
 	r.span(insert(1)) // it has no items
-	i.each(`vacuum full orders, items | truncate items`)
+	i.runEach(`vacuum full orders, items | truncate items`)
 	i.wantDamage("")
 
 	r.span(remove(1))
@@ -140,7 +141,7 @@ func anEmptyTableLosesNothing(r *rig) {
 }
 
 // dumpAndRestore replaces all that the database holds with a dump of it.
-func (r *rig) dumpAndRestore(options ...string) {
+func (r *harness) dumpAndRestore(options ...string) {
 	r.Helper()
 	server, err := servers.Find(r.Context(), "postgres", "")
 	r.must(err)
@@ -159,7 +160,7 @@ func (r *rig) dumpAndRestore(options ...string) {
 	}
 }
 
-func aRestoredDumpIsNoDamage(r *rig) {
+func restoredDumpIsNotDamage(r *harness) {
 	r.sql(`create table orders (id bigint primary key, gone text, n integer, email text); alter table orders drop gone`)
 	i := r.startInspected(orders)
 	r.span(insert(1))
@@ -168,17 +169,17 @@ func aRestoredDumpIsNoDamage(r *rig) {
 	i.fill()
 	r.dumpAndRestore("--exclude-table-data=items")
 	i.wantDamage("public.items was truncated, or restored without its rows")
-	r.dumpAndRestore("--table=orders") // which may be older than the checkpoint
+	r.dumpAndRestore("--table=orders") // such a dump may be older than the checkpoint
 	i.wantDamage("dropped and made again")
 }
 
-func partitionsAreInspected(r *rig) {
+func partitionsAreInspected(r *harness) {
 	r.sql(`create table orders (id bigint primary key, n integer, email text) partition by list (id);
 create table one partition of orders for values in (1); create table two partition of orders for values in (2);
 create table three partition of orders for values in (3)`)
 	i := r.startInspected(orders)
 	i.fill()
-	i.each(`vacuum full orders | drop table three | create table four partition of orders for values in (4)`)
+	i.runEach(`vacuum full orders | drop table three | create table four partition of orders for values in (4)`)
 	i.wantDamage("")
 	r.sql(`truncate two`)
 	i.wantDamage("public.two was truncated")
@@ -186,7 +187,7 @@ create table three partition of orders for values in (3)`)
 	i.wantDamage("were in public.one")
 }
 
-func aLockedTableIsLeftAlone(r *rig) {
+func lockedTableIsSkipped(r *harness) {
 	i := r.startInspected(orders)
 	i.fill()
 	tx, err := r.pool.Begin(r.Context())

@@ -28,7 +28,7 @@ func at(order string) checkpoint.Checkpoint {
 	return checkpoint.Checkpoint{Position: checkpoint.Position{}.At([]byte(order))}
 }
 
-func take(t *testing.T, sink *postgres.Sink, owner string) pipeline.Lease {
+func acquire(t *testing.T, sink *postgres.Sink, owner string) pipeline.Lease {
 	t.Helper()
 	lease, err := sink.Acquire(t.Context(), pipeline.Bid{Stream: "s", Owner: owner, Lease: time.Hour, Report: report})
 	check(t, err)
@@ -36,13 +36,13 @@ func take(t *testing.T, sink *postgres.Sink, owner string) pipeline.Lease {
 	return lease
 }
 
-// started returns a stream of two lanes whose holder's lease has run out.
-func started(t *testing.T) (*integration.Postgres, *postgres.Sink, pipeline.Lease) {
+// expiredLease starts a stream with two lanes, and returns its holder's lease after making that expire.
+func expiredLease(t *testing.T) (*integration.Postgres, *postgres.Sink, pipeline.Lease) {
 	t.Parallel()
 	pg := integration.StartPostgres(t)
 	sink := postgres.New(pg.Pool())
 	check(t, sink.Prepare(t.Context()))
-	lease, ledger := take(t, sink, "first"), checkpoint.NewLedger(at("a"), 2)
+	lease, ledger := acquire(t, sink, "first"), checkpoint.NewLedger(at("a"), 2)
 	check(t, lease.Rewrite(t.Context(), nil, ledger, nil))
 	_, err := sink.Acquire(t.Context(), pipeline.Bid{Stream: "s", Owner: "early", Lease: time.Hour, Report: report})
 	if held, ok := errors.AsType[*dedup.HeldError](err); !ok || held.Owner != "first" {
@@ -53,8 +53,8 @@ func started(t *testing.T) (*integration.Postgres, *postgres.Sink, pipeline.Leas
 	return pg, sink, lease
 }
 
-func TestDeposedHolderThatFreezesOnAStampedLaneIsEnded(t *testing.T) {
-	_, sink, old := started(t)
+func TestDeposedHolderThatFreezesOnAStampedLaneIsTerminated(t *testing.T) {
+	_, sink, old := expiredLease(t)
 	ctx := t.Context()
 	successor, err := sink.Acquire(ctx, pipeline.Bid{Stream: "s", Owner: "second", Lease: time.Second, Report: report})
 	check(t, err)
@@ -73,7 +73,7 @@ func TestDeposedHolderThatFreezesOnAStampedLaneIsEnded(t *testing.T) {
 }
 
 func TestFenceSaysWhoItMayNotTerminate(t *testing.T) {
-	pg, _, old := started(t)
+	pg, _, old := expiredLease(t)
 	ctx := t.Context()
 	open, _, err := old.Begin(ctx, 1)
 	check(t, err)
@@ -86,7 +86,7 @@ func TestFenceSaysWhoItMayNotTerminate(t *testing.T) {
 	check(t, err)
 	t.Cleanup(pool.Close)
 
-	err = take(t, postgres.New(pool), "second").Fence(ctx)
+	err = acquire(t, postgres.New(pool), "second").Fence(ctx)
 	if busy, ok := errors.AsType[*dedup.BusyError](err); !ok || !strings.Contains(busy.Holder, "tidemark epoch 1") {
 		t.Fatalf("Fence gave %v, want BUSY with the holder", err)
 	}

@@ -17,7 +17,7 @@ import (
 
 func TestStreamCopiesParksVerifiesAndRebuilds(t *testing.T) {
 	t.Parallel()
-	r := &rig{T: t, pool: integration.StartPostgres(t).Pool()}
+	r := &harness{T: t, pool: integration.StartPostgres(t).Pool()}
 	shop, ctx := integration.StartReplicaSet(t).Database(), t.Context()
 	source, collection := mongodb.Watch(shop), shop.Collection("orders")
 	options := []pipeline.Option{

@@ -17,18 +17,18 @@ import (
 )
 
 func TestMirror(t *testing.T) {
-	cases(t, map[string]func(*rig){
-		"replaces children with their parent": childrenFollowTheirParent,
-		"writes every type alike either way":  everyTypeIsWrittenAlike,
-		"takes any name":                      namesStayNames,
-		"copies over rows that are there":     copyFallsBack,
-		"writes more than a piece":            largeSpans,
-		"names a bad event":                   badEventIsNamed,
-		"heeds whom an event is for":          eventsAreForTargets,
+	runCases(t, map[string]func(*harness){
+		"replaces children with their parent":              childrenFollowTheirParent,
+		"writes every type the same by COPY and by upsert": copyAndUpsertAgreeOnEveryType,
+		"accepts any name":                                 anyNameIsQuoted,
+		"falls back from COPY if rows exist":               copyFallsBack,
+		"writes more than one buffer":                      largeSpans,
+		"names a bad event":                                badEventIsNamed,
+		"gives an event only to its targets":               eventsReachOnlyTheirTargets,
 	})
 }
 
-func childrenFollowTheirParent(r *rig) {
+func childrenFollowTheirParent(r *harness) {
 	r.start(halting, mirror(orders))
 	r.span(insert(1, "n", 1, "items", bson.A{"a", "b", "c"}), insert(2, "n", 2, "items", bson.A{"d"}), insert(3, "items", bson.A{"e"}), insert(4, "draft", true))
 	r.want(allItems, "1.0=a 1.1=b 1.2=c 2.0=d 3.0=e")
@@ -39,7 +39,7 @@ func childrenFollowTheirParent(r *rig) {
 }
 
 // COPY and the upsert read the same bytes in different ways, and so does the comparison.
-func everyTypeIsWrittenAlike(r *rig) {
+func copyAndUpsertAgreeOnEveryType(r *harness) {
 	var m mapping.Spec
 	var full, empty []any
 	for kind, value := range map[mapping.Type]any{
@@ -64,7 +64,7 @@ func everyTypeIsWrittenAlike(r *rig) {
 	r.want(all, copied)
 }
 
-func namesStayNames(r *rig) {
+func anyNameIsQuoted(r *harness) {
 	odd := []string{"order", `a"b`, "%s %[1]d%", "$1", "$tidemark$", `it's\`, "c0", "n", "same", "t", "excluded", "x;--\ny"}
 	var columns []mapping.Column
 	element := bson.D{}
@@ -95,7 +95,7 @@ func namesStayNames(r *rig) {
 	}
 }
 
-func copyFallsBack(r *rig) {
+func copyFallsBack(r *harness) {
 	r.start(halting, mirror(orders))
 	walk := r.beginWalk("orders", pipeline.WalkCopy)
 	r.sql(`insert into orders values (7, -1), (250, -1); insert into items values (5, 3, 'orphan'), (7, 0, 'draft'), (250, 1, 'old')`)
@@ -107,7 +107,7 @@ func copyFallsBack(r *rig) {
 	r.want(`select count(*) || min(sku) || max(sku) from items`, "399aa")
 }
 
-func largeSpans(r *rig) {
+func largeSpans(r *harness) {
 	r.start(halting, mirror(orders))
 	pad := strings.Repeat("x", 40<<10)
 	documents := many(120, func(i int) pipeline.Event { return insert(i, "email", pad, "items", bson.A{pad, fmt.Sprint(i)}) })
@@ -118,7 +118,7 @@ func largeSpans(r *rig) {
 	r.wantFindings(r.compare(pipeline.WalkVerify, documents...), "")
 }
 
-func badEventIsNamed(r *rig) {
+func badEventIsNamed(r *harness) {
 	r.start(halting, mirror(orders))
 	documents := many(300, func(i int) pipeline.Event { return insert(i, "n", i) })
 	documents[200] = insert(200, "n", 42.5)
@@ -132,7 +132,7 @@ func badEventIsNamed(r *rig) {
 	r.wantFault(r.trySpan(insert("seven")), recovery.BadEvent, "_id seven", `column "id"`)
 }
 
-func eventsAreForTargets(r *rig) {
+func eventsReachOnlyTheirTargets(r *harness) {
 	r.sql(`create table seen (n serial, what text)`)
 	note := func(name string) postgres.Projector {
 		return postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, c pipeline.Change[bson.Raw]) error {

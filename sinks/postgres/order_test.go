@@ -9,18 +9,18 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-func TestQuickWritesDoNotShow(t *testing.T) {
-	cases(t, map[string]func(*rig){
-		"in a serial column":   numberedInOrder("bigserial"),
-		"in an identity":       numberedInOrder("bigint generated always as identity"),
-		"in an id of citext":   respeltIDKeepsItsRow(`create extension citext`, "citext"),
-		"in an id's collation": respeltIDKeepsItsRow(`create collation caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)`, "text collate caseless"),
-		"in the count of NULs": refusedRowsAreNotCounted,
+func TestFoldingAndSortingCannotBeObserved(t *testing.T) {
+	runCases(t, map[string]func(*harness){
+		"by a serial column":                  numberedInOrder("bigserial"),
+		"by an identity column":               numberedInOrder("bigint generated always as identity"),
+		"by an id of the type citext":         equalIDKeepsItsRow(`create extension citext`, "citext"),
+		"by an id with a collation":           equalIDKeepsItsRow(`create collation caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)`, "text collate caseless"),
+		"by the count of replaced characters": rejectedRowsAreNotCounted,
 	})
 }
 
-func numberedInOrder(column string) func(*rig) {
-	return func(r *rig) {
+func numberedInOrder(column string) func(*harness) {
+	return func(r *harness) {
 		r.sql(`create table orders (id text primary key, doc jsonb, arrival ` + column + `)`)
 		r.start(halting, mirror(mapping.Spec{}))
 		r.span(insert(3), insert(1), insert(2))
@@ -28,9 +28,9 @@ func numberedInOrder(column string) func(*rig) {
 	}
 }
 
-// Two keys share a row here, and the later sorts first.
-func respeltIDKeepsItsRow(setup, column string) func(*rig) {
-	return func(r *rig) {
+// Two keys share one row here, and the key that comes later sorts first.
+func equalIDKeepsItsRow(setup, column string) func(*harness) {
+	return func(r *harness) {
 		r.sql(setup + `; create table orders (id ` + column + ` primary key, doc jsonb)`)
 		r.start(halting, mirror(mapping.Spec{ID: mapping.IDString}))
 		r.span(insert("bob"))
@@ -40,7 +40,7 @@ func respeltIDKeepsItsRow(setup, column string) func(*rig) {
 	}
 }
 
-func refusedRowsAreNotCounted(r *rig) {
+func rejectedRowsAreNotCounted(r *harness) {
 	r.sql(`create table orders (id text primary key, doc jsonb check (doc->>'bad' is null))`)
 	r.start(parking, mirror(mapping.Spec{}))
 	r.span(insert(1, "note", "\x00"), insert(2, "bad", true), insert(3))

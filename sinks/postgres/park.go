@@ -4,155 +4,121 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-const (
-	waitsBehind = "it waits behind an earlier change to its document"
+// This file follows the rules in the package parking. A Go projector's events are parked whole. A mirror's events, and
+// any defective event, are parked by reference.
 
-	// An entry that is replaced keeps its number, so that one pass over the entries meets it once.
-	parkEvents = `
-insert into tidemark.parked (stream, key, target, collection, whole, event, reason)
-select $1, unnest($2), unnest($3), unnest($4), $5, unnest($6), unnest($7)
-on conflict (stream, key, target, collection, (case when whole then number else 0 end))
-do update set event = excluded.event, reason = excluded.reason, parked_at = excluded.parked_at`
+var errNoRoute = errors.New("its target no longer takes its collection in the same way; drop it")
 
-	unparkKeys    = `delete from tidemark.parked where stream = $1 and key = any($2) and target = $3 and collection = $4 and not whole`
-	unparkNumbers = `delete from tidemark.parked where stream = $1 and number = any($2)`
-	giveReason    = `update tidemark.parked set reason = $3 where stream = $1 and number = $2`
-	heldDocuments = `select distinct target, collection, key from tidemark.parked where stream = $1 and key = any($2) and whole`
-)
+func (d delivery) parksWhole() bool { return d.route.target.parksWhole() && d.event.Defect == nil }
 
-// reason is what is stored of a refusal. The text of Postgres's errors leaves out their DETAIL, which
-// may quote the whole row.
-func reason(refusal error) string {
-	if fault, ok := errors.AsType[*recovery.Fault](refusal); ok {
-		refusal = fault.Err
-	}
-	why := refusal.Error()
-	if len(why) > limits.MaxReasonBytes {
-		why = why[:limits.MaxReasonBytes] + "..."
-	}
-	return strings.ToValidUTF8(strings.ReplaceAll(why, "\x00", "\uFFFD"), "\uFFFD")
+func (d delivery) toPark(why string) ledger.Entry {
+	return ledger.Entry{Target: d.route.name, Event: d.event, Reason: why}
 }
 
-// setAside parks deliveries that are all kept whole, or all not.
-func (w *work) setAside(ctx context.Context, deliveries []delivery, why func(delivery) string) error {
-	for len(deliveries) > 0 {
-		keys, targets, collections, events, reasons := newTexts(), newTexts(), newTexts(), newByteas(), newTexts()
-		whole := boolean(deliveries[0].whole())
-		for ; len(deliveries) > 0 && len(events.data) < pieceBytes; deliveries = deliveries[1:] {
-			d := deliveries[0]
-			event, err := parking.Encode(d.event, d.whole())
-			if err != nil {
-				return err
-			}
-			keys.addText(d.event.Key)
-			targets.addText(d.route.target.name)
-			collections.addText(d.route.collection)
-			events.addBytes(event)
-			reasons.addText(why(d))
-		}
-		w.attempt.anyParked = true
-		err := w.exec(ctx, sql(parkEvents, w.stream, keys.param(), targets.param(), collections.param(), whole, events.param(), reasons.param()))
-		if err != nil {
-			return ownFault("park an event", err)
-		}
-	}
-	return nil
-}
-
-// refuse parks a delivery that is bad, and has been rolled back.
-func (w *work) refuse(ctx context.Context, d delivery, refusal error) error {
-	if d.whole() {
-		w.held[d.document()] = true
+// parkRejected parks a delivery that is bad and has been rolled back.
+func (c *call) parkRejected(ctx context.Context, d delivery, rejection error) error {
+	if d.parksWhole() {
+		c.held[d.document()] = true
 	}
 	if d.entry != 0 {
-		return ownFault("park an event", w.exec(ctx, sql(giveReason, w.stream, bigint(d.entry), text(reason(refusal)))))
+		return c.ledger.SetReason(ctx, d.entry, rejection)
 	}
-	if w.chunk != nil {
-		if err := w.record(ctx, []*pipeline.Event{d.event}, func(*pipeline.Event) verdict { return unfit }); err != nil {
+	if c.comparison != nil {
+		if err := c.comparison.Record(ctx, ledger.Unfit, d.event); err != nil {
 			return err
 		}
 	}
-	return w.setAside(ctx, []delivery{d}, func(delivery) string { return reason(refusal) })
+	return c.ledger.Park(ctx, d.parksWhole(), d.toPark(parking.Reason(rejection)))
 }
 
-// findHeld learns which of the deliveries' documents have an event that is parked whole.
-func (w *work) findHeld(ctx context.Context, deliveries []delivery) error {
-	if !w.attempt.anyParked {
+// findHeld adds to c.held those of the deliveries' documents that have an entry which is parked whole.
+func (c *call) findHeld(ctx context.Context, deliveries []delivery) error {
+	if !c.ledger.AnyParked() {
 		return nil
 	}
-	keys := newTexts()
+	keys := wire.NewTextArray()
 	for _, d := range deliveries {
-		if d.whole() {
-			keys.addText(d.event.Key)
+		if d.parksWhole() {
+			keys.AddText(d.event.Key)
 		}
 	}
-	if keys.length == 0 {
+	if keys.Len() == 0 {
 		return nil
 	}
-	rows, err := w.query(ctx, heldDocuments, w.stream, keys.param())
-	for _, row := range rows {
-		w.held[document{string(row[0]), string(row[1]), string(row[2])}] = true
-	}
-	return ownFault("look for parked events", err)
+	return c.ledger.FindHeld(ctx, keys, c.held)
 }
 
-// passHeld returns the deliveries that may be applied. It parks the others, and unparks those that are
-// retried; a refusal rolls both back.
-func (w *work) passHeld(ctx context.Context, deliveries []delivery) ([]delivery, error) {
-	if len(w.held) == 0 && (len(deliveries) == 0 || deliveries[0].entry == 0) {
+// parkHeld parks the deliveries of held documents, and returns the others. It also removes the entries of those that
+// are being retried. A rejection rolls both back.
+func (c *call) parkHeld(ctx context.Context, deliveries []delivery) ([]delivery, error) {
+	if len(c.held) == 0 && (len(deliveries) == 0 || deliveries[0].entry == 0) {
 		return deliveries, nil
 	}
-	var behind []delivery
+	var behind []ledger.Entry
 	var retried []int64
 	free := slices.DeleteFunc(slices.Clone(deliveries), func(d delivery) bool {
-		held := d.whole() && w.held[d.document()]
+		held := d.parksWhole() && c.held[d.document()]
 		switch {
 		case held && d.entry == 0:
-			behind = append(behind, d)
-		case !held && d.entry != 0 && d.whole():
+			behind = append(behind, d.toPark(parking.WaitsBehind))
+		case !held && d.entry != 0 && d.parksWhole():
 			retried = append(retried, d.entry)
 		}
 		return held
 	})
-	if err := w.drop(ctx, retried); err != nil {
+	if err := c.ledger.Drop(ctx, retried); err != nil {
 		return nil, err
 	}
-	return free, w.setAside(ctx, behind, func(delivery) string { return waitsBehind })
+	return free, c.ledger.Park(ctx, true, behind...)
 }
 
-func (w *work) drop(ctx context.Context, numbers []int64) error {
-	if len(numbers) == 0 {
-		return nil
-	}
-	return ownFault("remove parked events", w.exec(ctx, sql(unparkNumbers, w.stream, bigints(numbers))))
+// Retry implements pipeline.Unparker.
+func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
+	return a.do(ctx, func(c *call) error {
+		c.write.Park = true
+		due, err := a.tx.Retryable(ctx, entries)
+		if err != nil {
+			return err
+		}
+		var deliveries []delivery
+		for _, entry := range due {
+			routes := c.sink.routes[entry.Event.Match]
+			at := slices.IndexFunc(routes, func(r *route) bool {
+				return r.name == entry.Target && entry.Whole == r.target.parksWhole()
+			})
+			if at >= 0 {
+				deliveries = append(deliveries, delivery{event: &entry.Event, route: routes[at], entry: entry.Number})
+			} else if err := a.tx.SetReason(ctx, entry.Number, errNoRoute); err != nil {
+				return err
+			}
+		}
+		return c.deliver(ctx, deliveries)
+	})
 }
 
-// settle leaves a mirror with an entry for each of these documents that was refused, and none for the others.
-func (w *work) settle(ctx context.Context, r *route, events []*pipeline.Event, refused map[*pipeline.Event]error) error {
-	if !w.attempt.anyParked && len(refused) == 0 {
+// Drop implements pipeline.Unparker.
+func (a *attempt) Drop(ctx context.Context, numbers []int64) error {
+	return a.do(ctx, func(*call) error { return a.tx.Drop(ctx, numbers) })
+}
+
+// Park parks an event for an at-least-once sink that keeps its ledger here.
+func (a *attempt) Park(ctx context.Context, target string, e *pipeline.Event, why error) error {
+	return a.do(ctx, func(*call) error {
+		return a.tx.Park(ctx, false, ledger.Entry{Target: target, Event: e, Reason: parking.Reason(why)})
+	})
+}
+
+// Supersede removes what Park has stored for the events' documents.
+func (a *attempt) Supersede(ctx context.Context, events []*pipeline.Event) error {
+	if !a.tx.AnyParked() || len(events) == 0 {
 		return nil
 	}
-	var bad []delivery
-	good := newTexts()
-	for _, e := range events {
-		if refused[e] != nil {
-			bad = append(bad, delivery{event: e, route: r})
-		} else {
-			good.addText(e.Key)
-		}
-	}
-	if w.attempt.anyParked && good.length > 0 {
-		if err := w.exec(ctx, sql(unparkKeys, w.stream, good.param(), text(r.target.name), text(r.collection))); err != nil {
-			return ownFault("remove parked events", err)
-		}
-	}
-	return w.setAside(ctx, bad, func(d delivery) string { return reason(refused[d.event]) })
+	return a.do(ctx, func(*call) error { return a.tx.Supersede(ctx, events) })
 }

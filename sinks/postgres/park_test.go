@@ -18,19 +18,19 @@ import (
 )
 
 func TestParking(t *testing.T) {
-	cases(t, map[string]func(*rig){
-		"lets a mirror's good events through":        mirrorParksOnlyTheBad,
-		"keeps one entry, and no value, of a row":    mirrorKeepsKeyAndCause,
-		"holds a document's later events":            laterEventsWait,
-		"undoes all of one target, and of no other":  parkingIsPerTarget,
-		"finds what a deferred constraint refuses":   deferredRefusals,
-		"takes no outage or other error for bad":     outagesAreNotParked,
-		"keeps a defective event until a later one":  defectiveEventsStayParked,
-		"lists entries in pages, and resets with it": entriesArePagedAndReset,
+	runCases(t, map[string]func(*harness){
+		"lets a mirror's good events through":                      mirrorParksOnlyBadEvents,
+		"keeps one entry for a row, without its values":            mirrorKeepsKeyAndCause,
+		"holds a document's later events":                          laterEventsWait,
+		"undoes all of one target's writes, and no other target's": parkingIsPerTarget,
+		"finds what a deferred constraint rejects":                 deferredRejectionsAreParked,
+		"does not treat an outage or another error as a bad event": outagesAreNotParked,
+		"keeps a defective event until a later one":                defectiveEventsStayParked,
+		"lists entries in pages, and drops them with a reset":      entriesArePagedAndReset,
 	})
 }
 
-func (r *rig) parked() (all []pipeline.Parked) {
+func (r *harness) parked() (all []pipeline.Parked) {
 	r.Helper()
 	for after := int64(0); ; after = all[len(all)-1].Number {
 		page, err := r.sink.Parked(r.Context(), "s", after)
@@ -42,7 +42,7 @@ func (r *rig) parked() (all []pipeline.Parked) {
 	}
 }
 
-func (r *rig) wantParked(keys string) []pipeline.Parked {
+func (r *harness) wantParked(keys string) []pipeline.Parked {
 	r.Helper()
 	entries := r.parked()
 	var got []string
@@ -57,12 +57,12 @@ func (r *rig) wantParked(keys string) []pipeline.Parked {
 	return entries
 }
 
-func (r *rig) retry(entries ...pipeline.Parked) {
+func (r *harness) retry(entries ...pipeline.Parked) {
 	r.Helper()
 	r.must(r.attempt(func(ctx context.Context, a fullAttempt) error { return a.Retry(ctx, entries) }))
 }
 
-func mirrorParksOnlyTheBad(r *rig) {
+func mirrorParksOnlyBadEvents(r *harness) {
 	r.start(parking, mirror(orders))
 	r.sql(`alter table orders add check (n >= 0), add unique (email); alter table items add check (sku <> 'no')`)
 	r.start(parking, mirror(orders))
@@ -74,13 +74,13 @@ func mirrorParksOnlyTheBad(r *rig) {
 	r.want(`select count(*) from orders union all select count(*) from items`, "4996 4996")
 	r.want(`select count(distinct xmin::text) < 100 from orders`, "true")
 
-	// A value that a later event frees is no violation, and a row keeps its last good state.
+	// A value that a later event frees does not violate the key, and a row keeps its last good state.
 	r.span(replace(1, "n", 1, "email", "2"), replace(3, "n", 33), replace(3, "n", -3), replace(3, "n", 3.5), replace(2, "n", 2), remove(4), insert(4, "n", -4))
 	r.want(`select id || '=' || n || coalesce(email, '') from orders where id < 5 order by id`, "1=12 2=2 3=33")
 	r.wantParked("0 1500 1501 4999 3 4")
 }
 
-func mirrorKeepsKeyAndCause(r *rig) {
+func mirrorKeepsKeyAndCause(r *harness) {
 	masked := mirror(mapping.Spec{Columns: []mapping.Column{
 		{Name: "n", Type: "integer"}, {Name: "note", Type: "text"}, {Name: "email", Type: "text", Mask: mapping.MaskUnkeyedSHA256},
 	}})
@@ -105,7 +105,7 @@ func mirrorKeepsKeyAndCause(r *rig) {
 }
 
 // The source gives the second document with one _id a key of its own, and a Defect.
-func defectiveEventsStayParked(r *rig) {
+func defectiveEventsStayParked(r *harness) {
 	defective := func(e pipeline.Event, key string) pipeline.Event {
 		e.Key, e.Defect = key, &recovery.Fault{Cause: recovery.BadEvent, Err: errors.New("it cannot be applied")}
 		return e
@@ -128,18 +128,18 @@ const (
 	allJournal   = `select target || id || '=' || n from journal order by at`
 )
 
-func enter(ctx context.Context, tx postgres.Tx, target string, c pipeline.Change[amount]) error {
+func insertEntry(ctx context.Context, tx postgres.Tx, target string, c pipeline.Change[amount]) error {
 	_, err := tx.Exec(ctx, `insert into journal (target, id, n) values ($1, $2, $3)`, target, c.Key, c.Document.N)
 	return err
 }
 
 func journal(name string, options ...postgres.ProjectorOption) postgres.Projector {
 	return postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, c pipeline.Change[amount]) error {
-		return enter(ctx, tx, name, c)
+		return insertEntry(ctx, tx, name, c)
 	}, append(options, postgres.Named(name))...)
 }
 
-func laterEventsWait(r *rig) {
+func laterEventsWait(r *harness) {
 	r.sql(journalTable)
 	r.start(parking, journal("a"))
 	r.span(insert(1, "n", 1), replace(1, "n", -1), insert(2, "n", "no number"), insert(3, "n", 3), replace(1, "n", 2))
@@ -150,7 +150,7 @@ func laterEventsWait(r *rig) {
 	const before = "a1=1 a3=3 a3=4"
 	r.want(allJournal, before)
 
-	r.retry(entries[2], entries[5]) // out of turn
+	r.retry(entries[2], entries[5]) // these wait behind other entries
 	r.retry(entries...)             // still bad
 	r.want(allJournal, before)
 	r.sql(`alter table journal drop constraint positive, add check (n >= -1)`)
@@ -164,23 +164,23 @@ func laterEventsWait(r *rig) {
 	}
 }
 
-func parkingIsPerTarget(r *rig) {
+func parkingIsPerTarget(r *harness) {
 	r.sql(journalTable)
 	batch := postgres.ProjectBatch("orders", func(ctx context.Context, tx postgres.Tx, changes []pipeline.Change[amount]) error {
 		for _, c := range changes {
-			if err := enter(ctx, tx, "b", c); err != nil {
+			if err := insertEntry(ctx, tx, "b", c); err != nil {
 				return err
 			}
 		}
 		return nil
 	}, postgres.Named("b"))
-	picky := postgres.Project("orders", func(_ context.Context, _ postgres.Tx, c pipeline.Change[amount]) error {
+	selective := postgres.Project("orders", func(_ context.Context, _ postgres.Tx, c pipeline.Change[amount]) error {
 		if c.Document.N%250 == 7 {
 			return pipeline.Permanent(errors.New("a NUL \x00 and \xff"))
 		}
 		return nil
 	}, postgres.Named("b"))
-	r.start(parking, mirror(orders), batch, picky, journal("a"))
+	r.start(parking, mirror(orders), batch, selective, journal("a"))
 	r.span(many(600, func(i int) pipeline.Event { return insert(i, "n", i) })...)
 	r.wantParked("7 257 507")
 	r.want(`select target || count(*) || '/' || count(distinct id) from journal group by target order by 1`, "a600/600 b597/597")
@@ -188,7 +188,7 @@ func parkingIsPerTarget(r *rig) {
 	r.want(`select distinct target from tidemark.parked`, "b")
 }
 
-func deferredRefusals(r *rig) {
+func deferredRejectionsAreParked(r *harness) {
 	r.sql(`create table journal (at serial, target text, id text, n integer)`)
 	r.start(parking, mirror(orders), journal("a"))
 	r.sql(`alter table orders add foreign key (n) references orders deferrable initially deferred;
@@ -207,7 +207,7 @@ alter table journal add unique (id) deferrable initially deferred`)
 	}
 }
 
-func outagesAreNotParked(r *rig) {
+func outagesAreNotParked(r *harness) {
 	var fail func(context.Context, postgres.Tx) error
 	r.start(parking, postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[bson.Raw]) error { return fail(ctx, tx) }))
 	raise := func(code string) string { return fmt.Sprintf(`do $$ begin raise sqlstate '%s'; end $$`, code) }
@@ -226,7 +226,7 @@ func outagesAreNotParked(r *rig) {
 	r.wantParked("")
 }
 
-func entriesArePagedAndReset(r *rig) {
+func entriesArePagedAndReset(r *harness) {
 	r.sql(journalTable)
 	r.start(parking, journal("b"), journal("a", postgres.OnReset(func(ctx context.Context, tx postgres.Tx) error {
 		_, err := tx.Exec(ctx, `delete from journal where target = 'a'`)

@@ -17,22 +17,22 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-func TestTransactionInPieces(t *testing.T) {
-	cases(t, map[string]func(*rig){
-		"is whole for every kind of target":        piecesAreWhole,
-		"parks only what is bad at its end":        piecesParkTheBad,
-		"is given again if a deferred key refuses": piecesMeetADeferredKey,
+func TestTransactionInParts(t *testing.T) {
+	runCases(t, map[string]func(*harness){
+		"commits as a whole for every kind of target": partsCommitTogether,
+		"parks only what is bad at its end":           partsParkOnlyBadEvents,
+		"is given again if a deferred key rejects it": deferredKeyRejectsAPart,
 	})
 }
 
-// inPieces gives each of the pieces to ProjectPartial, and then closes the transaction.
-func (r *rig) inPieces(pieces ...[]pipeline.Event) error {
+// inParts gives each of the parts to ProjectPartial, and then closes the transaction.
+func (r *harness) inParts(parts ...[]pipeline.Event) error {
 	return r.attempt(func(ctx context.Context, a fullAttempt) error {
-		for _, piece := range pieces {
-			for i := range piece {
-				piece[i].ClusterTime = checkpoint.NewTime(7, 7)
+		for _, part := range parts {
+			for i := range part {
+				part[i].ClusterTime = checkpoint.NewTime(7, 7)
 			}
-			if err := a.(pipeline.PartialProjector).ProjectPartial(ctx, piece); err != nil {
+			if err := a.(pipeline.PartialProjector).ProjectPartial(ctx, part); err != nil {
 				return err
 			}
 		}
@@ -40,21 +40,21 @@ func (r *rig) inPieces(pieces ...[]pipeline.Event) error {
 	})
 }
 
-func piecesAreWhole(r *rig) {
+func partsCommitTogether(r *harness) {
 	r.sql(journalTable)
 	r.start(halting, mirror(orders), journal("a"))
-	pieces := slices.Collect(slices.Chunk(many(600, func(i int) pipeline.Event { return insert(i, "n", i, "items", bson.A{"a"}) }), 200))
+	parts := slices.Collect(slices.Chunk(many(600, func(i int) pipeline.Event { return insert(i, "n", i, "items", bson.A{"a"}) }), 200))
 	const counts = `select count(*) from orders union all select count(*) from items union all select count(*) from journal`
-	r.wantFault(r.inPieces(append(pieces, []pipeline.Event{insert(600, "n", -1)})...), recovery.BadEvent, "positive")
+	r.wantFault(r.inParts(append(parts, []pipeline.Event{insert(600, "n", -1)})...), recovery.BadEvent, "positive")
 	r.want(counts, "0 0 0")
-	r.must(r.inPieces(pieces...))
+	r.must(r.inParts(parts...))
 	r.want(counts, "600 600 600")
 }
 
-func piecesParkTheBad(r *rig) {
+func partsParkOnlyBadEvents(r *harness) {
 	r.sql(`create table orders (id bigint primary key, n integer references orders, email text)`)
 	r.start(parking, mirror(byID))
-	r.must(r.inPieces(
+	r.must(r.inParts(
 		[]pipeline.Event{insert(1, "n", 5), insert(2, "n", "two"), insert(3, "n", "three"), insert(4, "n", 9), insert(6, "n", 5)},
 		[]pipeline.Event{replace(2, "n", 1), replace(6, "n", "six")},
 		[]pipeline.Event{insert(5)},
@@ -66,45 +66,45 @@ func piecesParkTheBad(r *rig) {
 	}
 }
 
-func piecesMeetADeferredKey(r *rig) {
+func deferredKeyRejectsAPart(r *harness) {
 	r.sql(`create table orders (id bigint primary key, n integer references orders initially deferred, email text)`)
-	pieces := [][]pipeline.Event{{insert(1, "n", 3), insert(2, "n", 9)}, {insert(3, "n", 1)}}
+	parts := [][]pipeline.Event{{insert(1, "n", 3), insert(2, "n", 9)}, {insert(3, "n", 1)}}
 	r.start(halting, mirror(byID))
-	r.wantFault(r.inPieces(pieces...), recovery.SinkFailed, "applied again")
-	r.wantFault(r.inPieces(pieces...), recovery.BadEvent, "_id 2 ")
+	r.wantFault(r.inParts(parts...), recovery.SinkFailed, "applied again")
+	r.wantFault(r.inParts(parts...), recovery.BadEvent, "_id 2 ")
 	r.start(parking, mirror(byID))
-	r.wantFault(r.inPieces(pieces...), recovery.SinkFailed, "applied again")
-	r.must(r.inPieces(pieces...))
+	r.wantFault(r.inParts(parts...), recovery.SinkFailed, "applied again")
+	r.must(r.inParts(parts...))
 	r.wantParked("2")
 	r.want(allOrders, "1=3 3=1")
 }
 
-// It is not parallel, since it measures the heap and lowers a limit.
+// This test is not parallel, since it measures the heap and lowers a limit.
 func TestWaitingRowsAreBounded(t *testing.T) {
-	r := &rig{T: t, pool: integration.StartPostgres(t).Pool()}
+	r := &harness{T: t, pool: integration.StartPostgres(t).Pool()}
 	defer r.release()
-	waitingRowsLeaveMemory(r)
-	tooManyWaitingRowsAreRefused(r)
+	waitingRowsAreSpilled(r)
+	tooManyWaitingRowsAreBadEvents(r)
 }
 
-func tooManyWaitingRowsAreRefused(r *rig) {
+func tooManyWaitingRowsAreBadEvents(r *harness) {
 	postgres.LimitWaiting(r.T, 10)
 	r.sql(`drop table orders, pins; create table orders (id bigint primary key, n integer references orders, email text)`)
-	pieces := [][]pipeline.Event{many(11, func(i int) pipeline.Event { return insert(i, "n", 100) }), {insert(100)}}
+	parts := [][]pipeline.Event{many(11, func(i int) pipeline.Event { return insert(i, "n", 100) }), {insert(100)}}
 	r.start(halting, mirror(byID))
-	r.wantFault(r.inPieces(pieces...), recovery.BadEvent, "_id 0 ", "11 changes", "initially deferred")
+	r.wantFault(r.inParts(parts...), recovery.BadEvent, "_id 0 ", "11 changes", "initially deferred")
 	r.start(parking, mirror(byID))
-	r.must(r.inPieces(pieces...))
+	r.must(r.inParts(parts...))
 	r.wantParked("0 1 2 3 4 5 6 7 8 9 10")
 
 	r.sql(`delete from orders; alter table orders alter constraint orders_n_fkey deferrable initially deferred`)
 	r.start(halting, mirror(byID))
-	r.must(r.inPieces(pieces...))
+	r.must(r.inParts(parts...))
 	r.wantParked("")
 	r.want(`select count(*) from orders`, "12")
 }
 
-func waitingRowsLeaveMemory(r *rig) {
+func waitingRowsAreSpilled(r *harness) {
 	const documents = 48
 	r.sql(`create table orders (id bigint primary key, n integer references orders, email text, rank integer not null unique, note text);
 insert into orders select i, null, null, i, 'kept' from generate_series(0, 47) i;` + pinOrders)

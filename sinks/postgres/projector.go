@@ -4,8 +4,11 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
@@ -17,49 +20,63 @@ type Projector struct {
 	batch   func(context.Context, Tx, []*pipeline.Event) error
 	mirrors bool
 
-	into    table
+	into    table.Name
 	mapping *mapping.Spec
 	named   bool
 	reset   func(context.Context, Tx) error
 }
 
-// ProjectorOption says more about a projector.
+// ProjectorOption configures a projector.
 type ProjectorOption func(*Projector)
 
-// NeedsImages gives the projector each change's exact Document and Before. The collection must keep
-// them (changeStreamPreAndPostImages); a change without them halts the stream.
+// NeedsImages gives the projector each change's exact Document and Before. The collection must keep them
+// (changeStreamPreAndPostImages). A change without them halts the stream.
 func NeedsImages() ProjectorOption { return func(p *Projector) { p.need.Images = true } }
 
-// Named says what a projector fills. Projectors of one name, over any collections, are one target: they
-// are copied, rebuilt and parked together, and Version, OnReset or NoCopy on one of them counts for all.
-// Without a name, a collection's projectors are the target "projector(COLLECTION)". A Mirror's target is
-// always its table. A new name is a new target, which gets every document again.
+// Named names the projector's target. Projectors with the same name form one target, whatever their collections: they
+// are copied, rebuilt and parked together, and Version, OnReset or NoCopy on one of them applies to all. Without a name,
+// a collection's projectors form the target "projector(COLLECTION)". A Mirror's target is always its table. A new name
+// is a new target, which gets every document again.
 func Named(name string) ProjectorOption {
 	return func(p *Projector) { p.need.Target, p.named = name, true }
 }
 
-// Version declares how the target is filled. Raise it when the projector would make something else of
-// the same documents: the target must then be rebuilt, and a process with a lower one writes no more.
+// Version numbers the way in which the target is filled. Raise it when the projector would produce something else from
+// the same documents. The target must then be rebuilt, and a process with a lower version stops writing.
 func Version(version int) ProjectorOption { return func(p *Projector) { p.need.Version = version } }
 
-// OnReset lets the target be rebuilt: f empties it, and the projectors then get every document again as
-// an OpCopy. It is called before every copy, the first included, in the transaction that begins it.
-// If several of a target's projectors have one, each is called, in the order given to New.
+// OnReset lets the target be rebuilt: f empties it, and the projectors then get every document again as an OpCopy. f is
+// called before every copy, including the first, in the transaction that begins the copy. If several of a target's
+// projectors have one, each is called, in the order given to New. Without OnReset, a target cannot be rebuilt.
 func OnReset(f func(context.Context, Tx) error) ProjectorOption {
 	return func(p *Projector) { p.reset = f }
 }
 
-// NoCopy gives the target changes only, and never the documents that existed before it.
+// NoCopy gives the target only changes, and never the documents that existed before it, which suits an outbox. A run
+// that omits such a target records a gap for it.
 func NoCopy() ProjectorOption { return func(p *Projector) { p.need.NoCopy = true } }
 
-// Project returns a projector that calls f for each change to the collection, in order, with its
-// documents decoded as T. When the source watches a cluster, collection is DATABASE.COLLECTION.
+// Mapped gives a Mirror its columns, child tables, filter and masks. Sink.Prepare refuses a Spec that is not valid.
+func Mapped(spec mapping.Spec) ProjectorOption { return func(p *Projector) { p.mapping = &spec } }
+
+// Mirror returns a projector that keeps one row for each document of the collection. Unless it is Mapped, the table has
+// the columns id text primary key, which is the change's Key, and doc jsonb. The table is pgx.Identifier{"orders"} or
+// pgx.Identifier{"shop", "orders"}, and the target is then "orders" or "shop.orders".
 //
-// Do all the work through tx: it commits once, but after a rollback f is called again with the same
-// change, and with several lanes it is called concurrently. If f returns an error or panics, the span
-// is rolled back and retried for ever. If Postgres refuses the data (SQLSTATE classes 22, 23 and 54),
-// a document does not decode as T, or f's error is marked by pipeline.Permanent, the change is a bad
-// event: the stream halts and names it, or parks it, and its document's later changes behind it.
+// The table is created if it does not exist. A table that exists is used as it is, with its own indexes, triggers and
+// other columns, provided that it has a unique key on id and that the mapped columns can hold their values.
+func Mirror(collection string, into pgx.Identifier, options ...ProjectorOption) Projector {
+	return configure(Projector{need: pipeline.Need{Collection: collection, Documents: true}, mirrors: true, into: table.Name(into)}, options)
+}
+
+// Project returns a projector that calls f for each change to the collection, in order, with its documents decoded as T.
+// When the source watches a cluster, collection is DATABASE.COLLECTION.
+//
+// Do all the work through tx. That commits only once, but after a rollback f is called again with the same change, and
+// with several lanes f is called concurrently. If f returns an error or panics, the span is rolled back and retried for
+// ever. The change is a bad event if Postgres rejects the data (SQLSTATE classes 22, 23 and 54), if a document does not
+// decode as T, or if f's error is marked by pipeline.Permanent. The stream then either halts and names the change, or
+// parks it together with the later changes to its document.
 func Project[T any](collection string, f func(context.Context, Tx, pipeline.Change[T]) error, options ...ProjectorOption) Projector {
 	return configure(Projector{
 		need: pipeline.Need{Collection: collection},

@@ -12,19 +12,19 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-func TestThePrintedSQLRuns(t *testing.T) {
-	cases(t, map[string]func(*rig){
+func TestRemedySQLRuns(t *testing.T) {
+	runCases(t, map[string]func(*harness){
 		"for every pair of types":         everyTypeCanBeChanged,
 		"and keeps values exactly":        conversionsKeepValues,
 		"for a key":                       keysAreConverted,
 		"and names what is in its way":    dependentsAreNamed,
-		"for a table that cannot be used": unusableTablesAreMended,
-		"for a column that was spoilt":    aSpoiltColumnIsFilledAgain,
+		"for a table that cannot be used": unusableTablesAreFixed,
+		"for a column that was damaged":   damagedColumnIsFilledAgain,
 	})
 }
 
-// refit returns the fault for a table, or nil. It never alters the table.
-func (r *rig) refit(table string, m mapping.Spec) *recovery.Fault {
+// fitFault returns the fault that Fit finds in a table, or nil. It never alters the table.
+func (r *harness) fitFault(table string, m mapping.Spec) *recovery.Fault {
 	r.Helper()
 	r.sink = postgres.New(r.pool, postgres.Mirror("orders", pgx.Identifier{table}, postgres.Mapped(m)))
 	_, err := r.sink.Fit(r.Context(), table, false)
@@ -35,7 +35,7 @@ func (r *rig) refit(table string, m mapping.Spec) *recovery.Fault {
 }
 
 // A column of each stored type, with an extreme value, NOT NULL and a default, is changed to each mapped type.
-func everyTypeCanBeChanged(r *rig) {
+func everyTypeCanBeChanged(r *harness) {
 	r.must(r.prepare())
 	extremes := [][2]string{
 		{"text", "no number"}, {"varchar(9)", "x"}, {"name", "x"}, {"boolean", "true"}, {"smallint", "-32768"}, {"integer", "2147483647"},
@@ -56,9 +56,9 @@ func everyTypeCanBeChanged(r *rig) {
 				m.Columns = append(m.Columns, mapping.Column{Name: fmt.Sprint("c", i), Type: mapping.Type(to)})
 			}
 			r.sql(create + "); insert into t (id) values (1)")
-			fault := r.refit("t", m)
+			fault := r.fitFault("t", m)
 			r.runRemedy(fault)
-			if fault := r.refit("t", m); fault != nil {
+			if fault := r.fitFault("t", m); fault != nil {
 				r.Fatalf("after the SQL for %s: %v", to, fault)
 			}
 			emptied := " " + r.value(`select key from t, json_each_text(to_json(t)) where value is null`) + " "
@@ -73,7 +73,7 @@ func everyTypeCanBeChanged(r *rig) {
 	}
 }
 
-func conversionsKeepValues(r *rig) {
+func conversionsKeepValues(r *harness) {
 	r.must(r.prepare())
 	for _, c := range []struct{ from, value, to, want string }{
 		{"double precision", "0.30000000000000004", "numeric", "0.30000000000000004"},
@@ -87,13 +87,13 @@ func conversionsKeepValues(r *rig) {
 		{"timestamptz", "2026-01-02 00:00Z", "date", "2026-01-02"},
 	} {
 		r.sql(fmt.Sprintf(`drop table if exists t; create table t (id text primary key, c %s); insert into t values (1, '%s'), (2, null)`, c.from, c.value))
-		fault := r.refit("t", mapping.Spec{Columns: []mapping.Column{{Name: "c", Type: mapping.Type(c.to)}}})
+		fault := r.fitFault("t", mapping.Spec{Columns: []mapping.Column{{Name: "c", Type: mapping.Type(c.to)}}})
 		r.runRemedy(r.fault(fault, recovery.Misconfigured, "keeps its values"))
 		r.want(`select coalesce(c::text, 'null') from t order by id`, c.want+" null")
 	}
 }
 
-func keysAreConverted(r *rig) {
+func keysAreConverted(r *harness) {
 	r.must(r.prepare())
 	for kind, want := range map[mapping.IDKind]string{
 		mapping.IDBigint: "-9223372036854775808=mine 7=mine", mapping.IDUUID: "123e4567-e89b-12d3-a456-426614174000=mine",
@@ -101,15 +101,15 @@ func keysAreConverted(r *rig) {
 		r.sql(`drop table if exists t; create table t (id text primary key, doc jsonb, own text default 'mine');
 insert into t (id) values ('7'), ('07'), ('x'), ('-9223372036854775808'), ('9223372036854775808'),
 ('{"$binary":{"base64":"Ej5FZ+ibEtOkVkJmFBdAAA==","subType":"04"}}')`)
-		r.runRemedy(r.fault(r.refit("t", mapping.Spec{ID: kind}), recovery.Misconfigured, `deletes every row whose "id" is no `+string(kind)))
+		r.runRemedy(r.fault(r.fitFault("t", mapping.Spec{ID: kind}), recovery.Misconfigured, `deletes every row whose "id" is not a valid `+string(kind)))
 		r.want(`select id || '=' || own from t order by id`, want)
 	}
 }
 
-func dependentsAreNamed(r *rig) {
+func dependentsAreNamed(r *harness) {
 	r.must(r.prepare())
 	r.sql(`create table t (id text primary key, doc jsonb); insert into t values ('x'); create view report as select id from t`)
-	fault := r.fault(r.refit("t", mapping.Spec{ID: mapping.IDBigint}), recovery.Misconfigured, "depends on the column: view report")
+	fault := r.fault(r.fitFault("t", mapping.Spec{ID: mapping.IDBigint}), recovery.Misconfigured, "depends on the column: view report")
 	if _, err := r.pool.Exec(r.Context(), strings.TrimPrefix(fault.Remedy, "Run: ")); err == nil {
 		r.Fatal("Postgres has changed a type under a view")
 	}
@@ -118,7 +118,7 @@ func dependentsAreNamed(r *rig) {
 	r.runRemedy(fault)
 }
 
-func unusableTablesAreMended(r *rig) {
+func unusableTablesAreFixed(r *harness) {
 	r.must(r.prepare())
 	for create, rows := range map[string]string{
 		`create table t (id text, doc jsonb)`:                      "1",
@@ -128,25 +128,25 @@ func unusableTablesAreMended(r *rig) {
 create unlogged table c partition of t for values in ('c')`: "1",
 	} {
 		r.sql(`drop table if exists t;` + create + `; insert into t values ('1')`)
-		fault := r.refit("t", mapping.Spec{})
+		fault := r.fitFault("t", mapping.Spec{})
 		r.runRemedy(&recovery.Fault{Remedy: strings.TrimSuffix(fault.Remedy, ", or name another table")})
 		r.want(`select count(*) from t`, rows)
 		if (rows == "0") != strings.Contains(fault.Error(), "deletes all of its rows") {
 			r.Fatalf("%s rows are left after: %v", rows, fault)
 		}
-		if fault := r.refit("t", mapping.Spec{}); fault != nil {
+		if fault := r.fitFault("t", mapping.Spec{}); fault != nil {
 			r.Fatal(fault)
 		}
 	}
 }
 
-// A stream from an earlier release has no description of its table, so the incarnation must tell it.
-func aSpoiltColumnIsFilledAgain(r *rig) {
+// A stream from an earlier release has no description of its table, so it must learn of the damage from the incarnation.
+func damagedColumnIsFilledAgain(r *harness) {
 	r.start(halting, mirror(orders))
 	for _, change := range []string{`alter table orders drop email`, `alter table orders alter n type smallint`} {
 		before := r.fit("orders", false).Incarnation
 		r.sql(change)
-		r.runRemedy(r.refit("orders", orders))
+		r.runRemedy(r.fitFault("orders", orders))
 		if r.fit("orders", false).Incarnation == before {
 			r.Fatalf("after %s, the table is not filled again", change)
 		}

@@ -1,94 +1,130 @@
-// Package postgres is the sink that runs projectors in Postgres. A span's effects and its checkpoint
-// commit in one transaction, so a projector needs no idempotence of its own.
+// Package postgres is the sink that applies MongoDB's changes to a Postgres database. The effects of a span of changes
+// commit in one transaction with its checkpoint, so each change takes effect exactly once, and a projector does not
+// need to be idempotent.
 //
-// The ledger lives in the schema tidemark of the same database.
+// Make a sink with [New], give it one or more projectors, and pass it to pipeline.Run:
+//
+//   - [Mirror] keeps a table equal to a collection. With [Mapped] it has typed columns, child tables, a filter and masks.
+//   - [Project] calls your function for each change, with the transaction in which to write.
+//   - [ProjectBatch] calls your function with many changes at once.
+//
+// The sink keeps its ledger in the schema tidemark of the same database, and creates that schema when it first runs. If
+// its user may not create anything, have an administrator run [Sink.Script].
 package postgres
 
 import (
 	"cmp"
-	"fmt"
+	"context"
+	"encoding/json"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/tidemark-cdc/tidemark/internal/bisect"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/damage"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 )
 
-// Sink is a pipeline.Sink in one Postgres database.
+const prepareTimeout = 30 * time.Second
+
+// Sink is a pipeline.Sink in one Postgres database. Programs pass it to the package pipeline, which calls its methods.
 type Sink struct {
-	pool       *pgxpool.Pool
-	projectors []routed
-	// perChange holds the projectors made by Project, and routes all routes, by collection.
-	perChange map[string][]routed
+	pool   *pgxpool.Pool
+	leases ledger.Leases
+
+	// projectors is in the order given to New.
+	projectors []routedProjector
+	// perChange holds the projectors made by Project, and routes holds all the routes. Both are keyed by collection.
+	perChange map[string][]routedProjector
 	routes    map[string][]*route
-	targets   map[string]*target
-	mirrors   []*mirror
-	// fills holds the quoted names of the mirrors' tables.
-	fills map[string]bool
+	targets   map[string]target
+	tables    *table.Set
 	// invalid is what is wrong with the projectors. Prepare returns it.
-	invalid  error
-	wary     wariness
-	renewals renewals
-	reserved reservedTables
-	empty    emptyHeaps
-	// altersOwnTables says that a projector or a trigger has altered a mirror's table inside an attempt.
-	altersOwnTables atomic.Bool
+	invalid error
+
+	emptyHeaps damage.EmptyHeaps
+	rejections bisect.RecentRejections
+	// rejectedTransaction is one more than the cluster time of the last transaction that came in parts and that a
+	// deferred constraint rejected, or zero.
+	rejectedTransaction atomic.Uint64
 }
 
 var _ interface {
 	pipeline.Sink
+	pipeline.Checker
 	pipeline.Counter
 	pipeline.Fitter
+	pipeline.Inspector
 	pipeline.Mailbox
 	pipeline.Parker
+	pipeline.Reserver
 	pipeline.Verifier
 } = (*Sink)(nil)
 
-// New returns a sink that runs the projectors on connections from the pool. Each lane uses one while
-// it applies a span. The lease has one more, outside the pool and with its settings; many leases share two.
+// New returns a sink that runs the projectors on connections from the pool. Each lane uses one connection while it
+// applies a span. The lease is renewed on another, which is outside the pool but has its settings; many leases share two.
 //
-// In a span, the projectors made by ProjectBatch and Mirror run first, in the order given here. Mirrors
-// with keys or triggers that no ProjectBatch stands between are written together, in the source's order. Then
-// the projectors made by Project get the changes one by one, in the source's order across all collections.
+// In a span, the projectors made by ProjectBatch and Mirror run first, in the order given here. Mirrors with keys or
+// triggers are written together, in the source's order, unless a ProjectBatch stands between them. Then the projectors
+// made by Project get the changes one by one, in the source's order across all collections.
 func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 	s := &Sink{
-		pool: pool, perChange: map[string][]routed{}, routes: map[string][]*route{}, targets: map[string]*target{}, fills: map[string]bool{},
+		pool: pool, leases: ledger.Leases{Pool: pool},
+		perChange: map[string][]routedProjector{}, routes: map[string][]*route{}, targets: map[string]target{},
 	}
 	for _, p := range projectors {
 		s.invalid = cmp.Or(s.invalid, s.add(p))
 	}
-	s.invalid = cmp.Or(s.invalid, s.checkTables(), s.checkSources())
+	s.invalid = cmp.Or(s.invalid, s.collectMirrors())
 	return s
-}
-
-// checkSources refuses a table that Mirrors of several collections would fill.
-func (s *Sink) checkSources() error {
-	for _, m := range s.mirrors {
-		if from := s.targets[m.target].collections; len(from) > 1 {
-			return &recovery.Fault{Cause: recovery.Misconfigured, Remedy: remedyOwnTable, Err: fmt.Errorf(
-				"the Mirror of %s fills the table %s, and so would that of %s, so documents with equal _ids would overwrite each other",
-				from[0], m.name(), from[1])}
-		}
-	}
-	return nil
 }
 
 // Needs implements pipeline.Sink.
 func (s *Sink) Needs() []pipeline.Need {
 	needs := make([]pipeline.Need, len(s.projectors))
 	for i, p := range s.projectors {
-		needs[i] = p.route.need(p.need)
+		need, options := p.projector.need, p.route.target.options()
+		need.Target, need.Version, need.NoCopy = options.name, options.version, options.noCopy
+		needs[i] = p.route.target.complete(need)
 	}
 	return needs
 }
 
-// Counters implements pipeline.Counter. replaced_characters counts each NUL and each invalid UTF-8
-// sequence that a Mirror has written as U+FFFD.
+// Counters implements pipeline.Counter. replaced_characters counts each NUL and each invalid UTF-8 sequence that a Mirror
+// has written as U+FFFD.
 func (s *Sink) Counters() map[string]int64 {
 	var replaced int64
-	for _, m := range s.mirrors {
-		replaced += m.replaced.Load()
+	for _, m := range s.tables.Mirrors {
+		replaced += m.Replaced.Load()
 	}
 	return map[string]int64{"replaced_characters": replaced}
+}
+
+// Read implements pipeline.Sink.
+func (s *Sink) Read(ctx context.Context, stream string) (pipeline.Record, error) {
+	return ledger.Read(ctx, s.pool, stream)
+}
+
+// Post implements pipeline.Mailbox. It fails for a stream whose lease has never been taken.
+func (s *Sink) Post(ctx context.Context, stream string, request json.RawMessage) error {
+	return ledger.Post(ctx, s.pool, stream, request)
+}
+
+// Posted implements pipeline.Mailbox. It works before Prepare.
+func (s *Sink) Posted(ctx context.Context, stream string) (json.RawMessage, error) {
+	return ledger.Posted(ctx, s.pool, stream)
+}
+
+// Parked implements pipeline.Parker.
+func (s *Sink) Parked(ctx context.Context, stream string, after int64) ([]pipeline.Parked, error) {
+	return ledger.Parked(ctx, s.pool, stream, after)
+}
+
+// Findings implements pipeline.Verifier. It names a row by its id, and a document that can have no row by its Key. The
+// last five walks of each target are kept.
+func (s *Sink) Findings(ctx context.Context, stream string, walk pipeline.Walk) (pipeline.Findings, bool, error) {
+	return ledger.Findings(ctx, s.pool, stream, walk)
 }

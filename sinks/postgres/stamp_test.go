@@ -15,21 +15,21 @@ import (
 )
 
 func TestAnAttemptChecksTheCatalogThatItReliesOn(t *testing.T) {
-	cases(t, map[string]func(*rig){
-		"each kind of change is noticed":       catalogChangesAreNoticed,
-		"a narrowed column rounds nothing":     aNarrowedColumnRoundsNothing,
-		"a change to a partition is noticed":   aPartitionsTriggerIsNoticed,
-		"a change waits for an attempt's end":  aChangeAfterTheWriteWaits,
-		"other work in the database is no end": unrelatedWorkIsNoChange,
+	runCases(t, map[string]func(*harness){
+		"each kind of change is noticed":            catalogChangesAreNoticed,
+		"a narrowed column rounds nothing":          aNarrowedColumnRoundsNothing,
+		"a change to a partition is noticed":        aPartitionsTriggerIsNoticed,
+		"a change waits for an attempt's end":       aChangeAfterTheWriteWaits,
+		"unrelated work in the database is ignored": unrelatedWorkIsIgnored,
 	})
 }
 
-func (r *rig) spanWithoutRefit(events ...pipeline.Event) error {
+func (r *harness) spanWithoutRefit(events ...pipeline.Event) error {
 	r.Helper()
 	return r.attemptOnce(func(ctx context.Context, a fullAttempt) error { return a.Project(ctx, events) })
 }
 
-func (r *rig) wantChangedBy(change string, events ...pipeline.Event) {
+func (r *harness) wantDestinationChanged(change string, events ...pipeline.Event) {
 	r.Helper()
 	r.sql(change)
 	if err := r.spanWithoutRefit(events...); !errors.Is(err, pipeline.ErrDestinationChanged) {
@@ -39,7 +39,7 @@ func (r *rig) wantChangedBy(change string, events ...pipeline.Event) {
 
 const passingTrigger = `create function pass_row() returns trigger language plpgsql as $$ begin return new; end $$;`
 
-func catalogChangesAreNoticed(r *rig) {
+func catalogChangesAreNoticed(r *harness) {
 	r.start(parking, mirror(orders))
 	r.sql(passingTrigger)
 	for _, change := range []string{
@@ -50,36 +50,36 @@ func catalogChangesAreNoticed(r *rig) {
 		`drop table notes`,
 		`alter table orders add note text`,
 		`alter table orders alter note set default 'x'`,
-		`alter table orders alter email type varchar(3)`, // which would park the event
+		`alter table orders alter email type varchar(3)`, // without the check, this would park the event
 		`alter table orders enable row level security`,
 		`truncate orders`,
 		`alter table items rename to old_items; create table items (like old_items including all)`,
-		`drop table orders`, // which fails the write
+		`drop table orders`, // this makes the write itself fail
 	} {
-		r.wantChangedBy(change, insert(1, "email", "a@b.c", "items", bson.A{"x"}))
+		r.wantDestinationChanged(change, insert(1, "email", "a@b.c", "items", bson.A{"x"}))
 		r.fit("orders", false)
 		r.want(`select count(*) from orders union all select count(*) from tidemark.parked`, "0 0")
 	}
 	r.must(r.spanWithoutRefit(insert(1)))
 }
 
-func aNarrowedColumnRoundsNothing(r *rig) {
+func aNarrowedColumnRoundsNothing(r *harness) {
 	r.start(halting, mirror(mapping.Spec{Columns: []mapping.Column{{Name: "total", Type: mapping.TypeNumeric}}}))
-	r.wantChangedBy(`alter table orders alter total type integer`, insert(1, "total", 2.5))
+	r.wantDestinationChanged(`alter table orders alter total type integer`, insert(1, "total", 2.5))
 	_, err := r.sink.Fit(r.Context(), "orders", false)
 	r.wantFault(err, recovery.Misconfigured, "is integer, and the mapping needs numeric")
 	r.want(`select total from orders`, "")
 }
 
-func aPartitionsTriggerIsNoticed(r *rig) {
+func aPartitionsTriggerIsNoticed(r *harness) {
 	r.sql(passingTrigger + `create table orders (id text primary key, doc jsonb) partition by list (id); create table rest partition of orders default`)
 	r.start(halting, mirror(mapping.Spec{}))
-	r.wantChangedBy(`create trigger t before insert on rest for each row execute function pass_row()`, insert(1))
+	r.wantDestinationChanged(`create trigger t before insert on rest for each row execute function pass_row()`, insert(1))
 	r.fit("orders", false)
-	r.wantChangedBy(`create table first partition of orders for values in ('1')`, insert(1))
+	r.wantDestinationChanged(`create table first partition of orders for values in ('1')`, insert(1))
 }
 
-func aChangeAfterTheWriteWaits(r *rig) {
+func aChangeAfterTheWriteWaits(r *harness) {
 	r.start(halting, mirror(orders))
 	r.must(r.attemptOnce(func(ctx context.Context, a fullAttempt) error {
 		r.must(a.Project(ctx, []pipeline.Event{insert(1)}))
@@ -91,7 +91,7 @@ func aChangeAfterTheWriteWaits(r *rig) {
 	}))
 }
 
-func unrelatedWorkIsNoChange(r *rig) {
+func unrelatedWorkIsIgnored(r *harness) {
 	r.start(halting, mirror(orders), postgres.Mirror("users", pgx.Identifier{"users"}))
 	for i, work := range []string{`vacuum (freeze, analyze)`, `alter table users add note text`, `create view v as select * from orders`} {
 		r.sql(work)

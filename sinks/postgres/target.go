@@ -6,169 +6,113 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
 )
 
-// target is what is copied, rebuilt and parked as one: a mirror's table, or what Go projectors fill.
-type target struct {
-	name    string
-	version int
-	noCopy  bool
-	mirror  *mirror // nil for Go projectors
-	resets  []func(context.Context, Tx) error
-	// collections are those that it is filled from.
+// target is what a stream copies, rebuilds and parks as a unit. A mirrorTarget is a Mirror's tables, and a goTarget is
+// whatever some Go projectors fill. Routing, parking and the search for bad events work through this interface.
+type target interface {
+	options() *targetOptions
+	// join adds a projector. own is the target that the projector would have if it were alone.
+	join(p Projector, own target) error
+	// complete adds to a projector's need how the target is filled and refilled.
+	complete(need pipeline.Need) pipeline.Need
+	// fit is Sink.Fit.
+	fit(ctx context.Context, s *Sink, alter bool) (pipeline.Shape, error)
+
+	// apply writes the events of the pass's current projector.
+	apply(ctx context.Context, p *pass, events []*pipeline.Event) error
+	// reject deals with a delivery that was rejected alone and rolled back, if bad events are parked.
+	reject(ctx context.Context, c *call, d delivery, rejection error) error
+	// parksWhole reports whether events are parked whole, and not by reference. The package parking explains both.
+	parksWhole() bool
+
+	// beginWalk records a new walk in the ledger, and gets the target ready for it.
+	beginWalk(ctx context.Context, c *call, walk pipeline.Walk) error
+	// afterChunk is called once a chunk of a walk has been applied, if any event may be parked.
+	afterChunk(ctx context.Context, c *call, chunk []pipeline.Event) error
+	// openWalk returns a walk that compares the target with the source.
+	openWalk(ctx context.Context, c *call, walk pipeline.Walk) (*compare.Walk, error)
+}
+
+// targetOptions holds what all kinds of target have.
+type targetOptions struct {
+	name        string
+	version     int
+	noCopy      bool
 	collections []string
 }
 
-// route leads one collection's events to one target.
-type route struct {
-	target     *target
-	collection string
-}
-
-// routed is a projector in a sink.
-type routed struct {
-	Projector
-	route *route
-}
-
-func (r *route) need(own pipeline.Need) pipeline.Need {
-	t := r.target
-	own.Target, own.Version, own.NoCopy = t.name, t.version, t.noCopy
+// merge makes one projector's options apply to the whole target.
+func (o *targetOptions) merge(need pipeline.Need) error {
+	o.version, o.noCopy = cmp.Or(o.version, need.Version), o.noCopy || need.NoCopy
 	switch {
-	case t.mirror != nil:
-		own.Mapping, own.Refill = t.fingerprint(), pipeline.RefillCompare
-		own.DocumentKey = t.byDocumentKey()
-		if paths := t.mirror.mapping.MaskedPaths(); len(paths) > 0 {
-			own.Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: r.collection, Paths: slices.Clone(paths)}}
-		}
-	case len(t.resets) > 0:
-		own.Refill = pipeline.RefillReset
+	case need.Version < 0:
+		return fmt.Errorf("its Version is %d, which is below zero", need.Version)
+	case need.Version != 0 && need.Version != o.version:
+		return fmt.Errorf("its projectors have the Versions %d and %d", o.version, need.Version)
 	}
-	return own
+	return nil
 }
 
-func (t *target) byDocumentKey() bool {
-	return t.mirror != nil && t.mirror.mapping.ID() == mapping.IDDocumentKey
+var errMixedTarget = errors.New("a Mirror's table and a projector have that name")
+
+// route leads one collection's events to the target with that name.
+type route struct {
+	name   string
+	target target
 }
 
-// checkKeys refuses a route whose target knows documents by another key than the collection's first target does.
-// Both get the same events, and an event has one key.
-func (s *Sink) checkKeys(way *route) error {
-	first := s.routes[way.collection][0].target
-	if first.byDocumentKey() == way.target.byDocumentKey() {
-		return nil
-	}
-	return fmt.Errorf("it and %q are both filled from %s, and only one has id: document_key; give it to both, or put one into a sink of its own",
-		first.name, way.collection)
+type routedProjector struct {
+	projector Projector
+	route     *route
 }
 
-// fingerprint is that of a mirror's mapping and of its collections, unless it has just the table's namesake.
-func (t *target) fingerprint() string {
-	name, own := t.mirror.name(), t.mirror.mapping.Fingerprint()
-	if len(name) > 0 && slices.Equal(t.collections, name[len(name)-1:]) {
-		return own
-	}
-	return fmt.Sprintf("%s from %+q", own, slices.Sorted(slices.Values(t.collections)))
-}
-
-// add gives a projector its target and its route, even if something is wrong with it.
+// add gives a projector its target and its route. It does so even if it returns an error, so that Needs still works.
 func (s *Sink) add(p Projector) error {
-	name, m, err := p.fills()
+	newTarget := newGoTarget
+	if p.mirrors {
+		newTarget = newMirrorTarget
+	}
+	own, err := newTarget(p)
+	name, collection := own.options().name, p.need.Collection
+	if s.targets[name] == nil {
+		s.targets[name] = own
+	}
 	t := s.targets[name]
-	if t == nil {
-		t = &target{name: name, mirror: m}
-		s.targets[name] = t
-		if m != nil {
-			s.mirrors = append(s.mirrors, m)
-		}
+	at := slices.IndexFunc(s.routes[collection], func(r *route) bool { return r.name == name })
+	if at < 0 {
+		at = len(s.routes[collection])
+		s.routes[collection] = append(s.routes[collection], &route{name, t})
+		t.options().collections = append(t.options().collections, collection)
 	}
-	var way *route
-	for _, r := range s.routes[p.need.Collection] {
-		if r.target == t {
-			way = r
-		}
-	}
-	if way == nil {
-		way = &route{target: t, collection: p.need.Collection}
-		s.routes[way.collection] = append(s.routes[way.collection], way)
-		t.collections = append(t.collections, way.collection)
-	}
-	s.projectors = append(s.projectors, routed{p, way})
+	routed := routedProjector{p, s.routes[collection][at]}
+	s.projectors = append(s.projectors, routed)
 	if p.one != nil {
-		s.perChange[way.collection] = append(s.perChange[way.collection], routed{p, way})
+		s.perChange[collection] = append(s.perChange[collection], routed)
 	}
-	if err = cmp.Or(err, t.join(p, m), s.checkKeys(way)); err != nil {
+	err = cmp.Or(err, t.options().merge(p.need), t.join(p, own), s.checkKeys(collection, t))
+	if err != nil {
 		return &recovery.Fault{Cause: recovery.Misconfigured, Err: fmt.Errorf("the target %q: %w", name, err)}
 	}
 	return nil
 }
 
-// fills returns the name of the projector's target, and its mirror if it is one.
-func (p Projector) fills() (name string, m *mirror, err error) {
-	if p.mirrors {
-		m, err = newMirror(p.into, p.mapping)
-		if err == nil && (p.named || p.reset != nil) {
-			err = errors.New("a Mirror is named after its table and is rebuilt in place, so it takes neither Named nor OnReset")
-		}
-		return m.target, m, err
+// checkKeys returns an error if a target identifies documents by another key than the collection's first target does.
+// Both get the same events, and an event has only one key.
+func (s *Sink) checkKeys(collection string, t target) error {
+	first := s.routes[collection][0]
+	if first.target.complete(pipeline.Need{}).DocumentKey == t.complete(pipeline.Need{}).DocumentKey {
+		return nil
 	}
-	name = p.need.Target
-	if !p.named {
-		name = "projector(" + p.need.Collection + ")"
-	}
-	switch {
-	case p.mapping != nil:
-		err = errors.New("only a Mirror can be Mapped")
-	case name == "" || name == "*" || len(name) > maxTargetBytes || strings.ContainsRune(name, 0) || !utf8.ValidString(name):
-		err = fmt.Errorf("a name has from 1 to %d bytes of UTF-8 and no NUL, and is not *", maxTargetBytes)
-	}
-	return name, nil, err
+	return fmt.Errorf("it and %q are both filled from %s, and only one has id: document_key; give it to both, or put one into a sink of its own",
+		first.name, collection)
 }
 
-const maxTargetBytes = 300 // it is part of an index's entries
-
-// join makes a projector's options count for the whole target.
-func (t *target) join(p Projector, m *mirror) error {
-	if p.reset != nil {
-		t.resets = append(t.resets, p.reset)
-	}
-	version := p.need.Version
-	t.version, t.noCopy = cmp.Or(t.version, version), t.noCopy || p.need.NoCopy
-	switch {
-	case (m == nil) != (t.mirror == nil):
-		return errors.New("a Mirror's table and a projector have that name")
-	case m != nil && (m.name().String() != t.mirror.name().String() || m.mapping.Fingerprint() != t.mirror.mapping.Fingerprint()):
-		return errors.New("two Mirrors have that name, and differ in their table or their mapping")
-	case version < 0:
-		return fmt.Errorf("its Version is %d, which is below zero", version)
-	case version != 0 && version != t.version:
-		return fmt.Errorf("its projectors have the Versions %d and %d", t.version, version)
-	case t.noCopy && len(t.resets) > 0:
-		return errors.New("it has both OnReset and NoCopy, so nothing would fill it again after a reset")
-	}
-	return nil
-}
-
-// checkTables refuses a table that two targets would fill, since each would remove the other's rows.
-func (s *Sink) checkTables() error {
-	for _, m := range s.mirrors {
-		for _, r := range m.relations {
-			if s.fills[r.name.String()] {
-				return &recovery.Fault{Cause: recovery.Misconfigured, Err: fmt.Errorf("the table %s is mapped twice", r.name)}
-			}
-			s.fills[r.name.String()] = true
-		}
-	}
-	return nil
-}
-
-func (s *Sink) target(name string) (*target, error) {
+func (s *Sink) target(name string) (target, error) {
 	if t := s.targets[name]; t != nil {
 		return t, s.invalid
 	}

@@ -15,22 +15,22 @@ import (
 )
 
 func TestWalk(t *testing.T) {
-	cases(t, map[string]func(*rig){
-		"finds each damage, and mends only that":    damageIsFoundAndMended,
-		"leaves to changes what they have met":      changesOverruleTheWalk,
-		"sweeps in pages beside the stream":         sweepIsPaged,
-		"names duplicates and unfit documents":      duplicatesAndUnfit,
-		"takes unique values from stale rows":       staleRowsMakeWay,
-		"takes no unique value from a right row":    rightRowsStay,
-		"compares in a table's own types":           ownTypesCompareEqual,
-		"knows rows by each kind of id":             idKindsAreSwept,
-		"knows an id that has a scale":              scaledIDsAreKept,
-		"leaves little behind":                      walksAreCleared,
-		"says which extra rows it cannot be rid of": extraRowIsReferred,
+	runCases(t, map[string]func(*harness){
+		"finds each kind of damage, and repairs only that": damageIsFoundAndRepaired,
+		"skips the documents that changes have met":        changesOverruleTheWalk,
+		"sweeps in pages while the stream runs":            sweepIsPaged,
+		"names duplicates and unfit documents":             duplicatesAndUnfit,
+		"takes unique values from stale rows":              staleRowsAreEvicted,
+		"takes no unique value from a correct row":         correctRowsAreNotEvicted,
+		"compares in a table's own types":                  ownTypesCompareEqual,
+		"recognizes rows by each kind of id":               idKindsAreSwept,
+		"recognizes an id that has a scale":                scaledIDsAreKept,
+		"deletes the records of old walks":                 walksAreCleared,
+		"says which extra rows it cannot delete":           referencedExtraRowStopsTheRepair,
 	})
 }
 
-func (r *rig) wantFindings(f pipeline.Findings, want string) {
+func (r *harness) wantFindings(f pipeline.Findings, want string) {
 	r.Helper()
 	var parts []string
 	for i, keys := range []pipeline.Keys{f.Missing, f.Extra, f.Different, f.Duplicate, f.Unfit} {
@@ -46,7 +46,7 @@ func (r *rig) wantFindings(f pipeline.Findings, want string) {
 	}
 }
 
-func damageIsFoundAndMended(r *rig) {
+func damageIsFoundAndRepaired(r *harness) {
 	r.start(halting, mirror(orders))
 	documents := many(9, func(i int) pipeline.Event { return insert(i, "n", i, "draft", i >= 7, "items", bson.A{"a", "b"}) })
 	r.span(documents...)
@@ -74,7 +74,7 @@ create trigger touch before insert or update or delete on items for each row exe
 	r.wantFindings(r.compare(pipeline.WalkVerify, documents...), "")
 }
 
-func changesOverruleTheWalk(r *rig) {
+func changesOverruleTheWalk(r *harness) {
 	r.start(halting, mirror(orders))
 	for mode, want := range map[pipeline.WalkMode]string{pipeline.WalkVerify: "", pipeline.WalkRepair: "missing 2; extra 4"} {
 		r.sql(`truncate orders; insert into orders values (4, 0), (5, 5)`)
@@ -92,7 +92,7 @@ func changesOverruleTheWalk(r *rig) {
 	}
 }
 
-func sweepIsPaged(r *rig) {
+func sweepIsPaged(r *harness) {
 	r.start(halting, mirror(orders))
 	r.sql(`insert into orders select 2 * i, 0 from generate_series(1, 12000) i; insert into items select 1e6, i, 'orphan' from generate_series(0, 5000) i`)
 	walk := r.beginWalk("orders", pipeline.WalkRepair)
@@ -109,7 +109,7 @@ func sweepIsPaged(r *rig) {
 	}
 }
 
-func duplicatesAndUnfit(r *rig) {
+func duplicatesAndUnfit(r *harness) {
 	r.sql(`create table orders (id bigint primary key, n numeric(3), email text check (email <> 'no'))`)
 	r.start(halting, mirror(orders))
 	r.span(insert(1, "n", 1), insert(2, "n", 2), insert(3, "n", 3))
@@ -131,7 +131,7 @@ func duplicatesAndUnfit(r *rig) {
 	r.wantParked(`{"shard":"b"} x 4`)
 }
 
-func staleRowsMakeWay(r *rig) {
+func staleRowsAreEvicted(r *harness) {
 	r.start(halting, mirror(orders))
 	r.sql(`create unique index on orders (lower(email)) where email <> ''; create unique index on items (sku);
 insert into orders (id, email) values (1, 'a'), (2, 'b'), (3, 'c'), (8, 'X'), (9, 'y'), (7, '');
@@ -147,7 +147,7 @@ insert into items values (1, 0, 'kept'), (2, 0, 'kept too'), (7, 0, 'sku')`)
 	r.want(allItems, "1.0=kept 2.0=kept too 5.0=sku")
 }
 
-func rightRowsStay(r *rig) {
+func correctRowsAreNotEvicted(r *harness) {
 	r.sql(`create table orders (id bigint primary key, n integer, email text unique); insert into orders values (1, null, 'a'), (2, null, 'b')`)
 	r.start(halting, mirror(orders))
 	refused := func(events ...pipeline.Event) {
@@ -163,7 +163,7 @@ func rightRowsStay(r *rig) {
 	refused(insert(3, "email", "c"), insert(4, "email", "c"))
 }
 
-func ownTypesCompareEqual(r *rig) {
+func ownTypesCompareEqual(r *harness) {
 	r.sql(`create domain short as varchar(9); create domain shorter as short check (value <> '');
 create table orders (serial serial primary key, id shorter unique, doc json, n bigint, price numeric(6, 2), tags varchar[], sizes bigint[], own text default 'own')`)
 	r.start(halting, mirror(mapping.Spec{Columns: []mapping.Column{
@@ -179,7 +179,7 @@ create table orders (serial serial primary key, id shorter unique, doc json, n b
 	r.want(`select count(*) from orders where n::text = id and own = 'changed'`, "199")
 }
 
-func idKindsAreSwept(r *rig) {
+func idKindsAreSwept(r *harness) {
 	long := strings.Repeat("é", 1000)
 	for kind, id := range map[mapping.IDKind]func(byte) any{
 		mapping.IDAny:      func(n byte) any { return bson.M{"a": n} },
@@ -199,7 +199,7 @@ func idKindsAreSwept(r *rig) {
 	}
 }
 
-func scaledIDsAreKept(r *rig) {
+func scaledIDsAreKept(r *harness) {
 	r.sql(`create table orders (id numeric(20, 2) primary key, doc jsonb); insert into orders values (1.5)`)
 	r.start(halting, mirror(mapping.Spec{ID: mapping.IDBigint}))
 	r.span(insert(1), insert(10), insert(20))
@@ -207,7 +207,7 @@ func scaledIDsAreKept(r *rig) {
 	r.want(`select id from orders order by id`, "1.00 10.00")
 }
 
-func walksAreCleared(r *rig) {
+func walksAreCleared(r *harness) {
 	r.start(halting, mirror(orders))
 	first := r.beginWalk("orders", pipeline.WalkVerify)
 	r.span(chunkOf(first, many(6000, func(i int) pipeline.Event { return insert(i) })...)...)
@@ -216,12 +216,12 @@ func walksAreCleared(r *rig) {
 	}
 	r.want(`select count(*) from tidemark.met union all select count(*) from tidemark.walks`, "0 5")
 	if _, ended, err := r.sink.Findings(r.Context(), "s", first); ended || err != nil {
-		r.Fatalf("a walk that was given up has findings (%v)", err)
+		r.Fatalf("an abandoned walk has findings (%v)", err)
 	}
 	r.wantFault(r.trySpan(chunkOf(first, insert(1))...), recovery.SinkFailed, "no record")
 }
 
-func extraRowIsReferred(r *rig) {
+func referencedExtraRowStopsTheRepair(r *harness) {
 	r.start(parking, mirror(orders))
 	for _, when := range []string{"", "deferrable initially deferred"} {
 		r.sql(fmt.Sprintf(`drop table if exists notes; create table notes (id bigint references orders %s);

@@ -1,0 +1,176 @@
+package postgres
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/parking"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/write"
+)
+
+// delivery is an event on its way to one target.
+type delivery struct {
+	event *pipeline.Event
+	route *route
+	// entry is the number under which the event is parked, if this is a retry.
+	entry int64
+}
+
+func (d delivery) document() ledger.Document {
+	return ledger.Document{Target: d.route.name, Collection: d.event.Match, Key: d.event.Key}
+}
+
+// project routes the events to their targets and applies them. It parks the events that the source has marked as defective.
+func (c *call) project(ctx context.Context, events []pipeline.Event) error {
+	if len(events) == 0 || !events[0].Op.OnDocument() { // the rows of a dropped collection are kept
+		if c.attempt.inParts {
+			return c.deliverPart(ctx, nil)
+		}
+		return nil
+	}
+	if walk := events[0].Walk; walk != nil && walk.Mode.Compares() {
+		return c.compareChunk(ctx, *walk, events)
+	}
+	var defective []delivery
+	// superseded says, for each document with a defective event, whether a good event follows the last defective one.
+	superseded := map[ledger.Document]bool{}
+	deliveries := make([]delivery, 0, len(events))
+	for i := range events {
+		for _, r := range c.sink.routes[events[i].Match] {
+			switch d := (delivery{event: &events[i], route: r}); {
+			case !d.event.For(r.name):
+			case d.event.Defect != nil:
+				defective, superseded[d.document()] = append(defective, d), false
+			default:
+				deliveries = append(deliveries, d)
+				if len(defective) > 0 {
+					superseded[d.document()] = true
+				}
+			}
+		}
+	}
+	// A document has one entry, and a mirror removes it when it writes a good event. So the entry is stored before
+	// the good events if one of them is later, and after them if none is.
+	var before, after []ledger.Entry
+	for _, d := range lastPerDocument(defective) {
+		if superseded[d.document()] {
+			before = append(before, d.toPark(parking.Reason(d.event.Defect)))
+		} else {
+			after = append(after, d.toPark(parking.Reason(d.event.Defect)))
+		}
+	}
+	if err := c.ledger.Park(ctx, false, before...); err != nil {
+		return err
+	}
+	if err := c.findHeld(ctx, deliveries); err != nil {
+		return err
+	}
+	if err := c.deliver(ctx, deliveries); err != nil {
+		return err
+	}
+	return c.ledger.Park(ctx, false, after...)
+}
+
+func lastPerDocument(deliveries []delivery) []delivery {
+	last := make(map[ledger.Document]*pipeline.Event, len(deliveries))
+	for _, d := range deliveries {
+		last[d.document()] = d.event
+	}
+	return slices.DeleteFunc(deliveries, func(d delivery) bool { return last[d.document()] != d.event })
+}
+
+// apply runs the sink's projectors once, in the order that New describes. last says that no deliveries follow in this
+// attempt, so that no change may remain in the queue.
+func (c *call) apply(ctx context.Context, deliveries []delivery, last bool) error {
+	deliveries, err := c.parkHeld(ctx, deliveries)
+	if err != nil {
+		return err
+	}
+	byRoute := map[*route][]*pipeline.Event{}
+	for _, d := range deliveries {
+		byRoute[d.route] = append(byRoute[d.route], d.event)
+	}
+	var mirrors []*table.Mirror
+	for r := range byRoute {
+		if t, ok := r.target.(*mirrorTarget); ok {
+			mirrors = append(mirrors, t.mirror)
+		}
+	}
+	err = c.write.WatchTriggers(ctx, mirrors, func() error {
+		p := pass{call: c, deliveries: deliveries, byRoute: byRoute, last: last, remaining: c.sink.projectors, ordered: map[*route]*table.Mirror{}}
+		return p.run(ctx)
+	})
+	if err != nil || len(c.sink.perChange) == 0 {
+		return err
+	}
+	return c.applyEach(ctx, deliveries)
+}
+
+// pass is one run through the sink's projectors, in which each gets all of its events at once.
+type pass struct {
+	call       *call
+	deliveries []delivery
+	byRoute    map[*route][]*pipeline.Event
+	last       bool
+	// remaining begins with the projector whose turn it is.
+	remaining []routedProjector
+	// ordered holds the mirrors that have had their turn, and whose changes must still be written in the source's order.
+	ordered map[*route]*table.Mirror
+}
+
+func (p *pass) run(ctx context.Context) error {
+	for ; len(p.remaining) > 0; p.remaining = p.remaining[1:] {
+		if r := p.remaining[0].route; len(p.byRoute[r]) > 0 {
+			if err := r.target.apply(ctx, p, p.byRoute[r]); err != nil {
+				return err
+			}
+		}
+	}
+	return p.writeOrdered(ctx)
+}
+
+// writeOrdered writes the changes of the mirrors in p.ordered. A target that may read their tables calls it first.
+func (p *pass) writeOrdered(ctx context.Context) error {
+	if len(p.ordered) == 0 && p.call.write.Queue.Len() == 0 {
+		return nil
+	}
+	var changes []*write.Change
+	for _, d := range p.deliveries {
+		if m := p.ordered[d.route]; m != nil {
+			if change := write.NewChange(m, d.event); change != nil {
+				changes = append(changes, change)
+			}
+		}
+	}
+	clear(p.ordered)
+	mirrorFollows := slices.ContainsFunc(p.remaining, func(next routedProjector) bool { return next.projector.mirrors && len(p.byRoute[next.route]) > 0 })
+	return p.call.write.InOrder(ctx, changes, p.last && !mirrorFollows)
+}
+
+// applyEach runs the projectors made by Project, event by event.
+func (c *call) applyEach(ctx context.Context, deliveries []delivery) error {
+	if err := c.session.Exec(ctx); err != nil {
+		return err
+	}
+	for len(deliveries) > 0 {
+		event, n := deliveries[0].event, 1
+		for n < len(deliveries) && deliveries[n].event == event {
+			n++
+		}
+		for _, p := range c.sink.perChange[event.Match] {
+			if !slices.ContainsFunc(deliveries[:n], func(d delivery) bool { return d.route == p.route }) {
+				continue
+			}
+			if err := c.afterProjector(p.projector.one(ctx, c.tx, event)); err != nil {
+				c.failedAt = event
+				return err
+			}
+			c.session.Heartbeat.Beat()
+		}
+		deliveries = deliveries[n:]
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package postgres_test
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
+)
+
+func TestRepairReportsRowsThatStayWrong(t *testing.T) {
+	runCases(t, map[string]func(*harness){
+		"under row-level security": aMissingPolicyIsNamed,
+		"under triggers":           blockingTriggerIsNamed,
+	})
+}
+
+// uncheckedSource does not implement Checker, so pipeline.Check checks only the sink.
+type uncheckedSource struct{}
+
+func (uncheckedSource) Feed(pipeline.Request) (pipeline.Feed, error) {
+	return struct{ pipeline.Feed }{}, nil
+}
+
+// checkRemarks returns what `tidemark check` says about the sink.
+func (r *harness) checkRemarks() (remarks string) {
+	r.Helper()
+	all, err := pipeline.Check(r.Context(), "unstarted", uncheckedSource{}, r.sink)
+	r.must(err)
+	for _, remark := range all {
+		if remark.Subject == "sink" {
+			remarks += fmt.Sprintf("%s: %s. %s\n", remark.Severity, remark.Text, remark.Remedy)
+		}
+	}
+	return remarks
+}
+
+func (r *harness) wantUnrepaired(f pipeline.Findings, want string) {
+	r.Helper()
+	if got := strings.Join(f.Unrepaired.First, " "); got != want || f.Unrepaired.Count != int64(len(f.Unrepaired.First)) {
+		r.Fatalf("unrepaired are %+v, want %q", f.Unrepaired, want)
+	}
+}
+
+func aMissingPolicyIsNamed(owner *harness) {
+	owner.must(owner.prepare(mirror(orders)))
+	user := "writer_" + strings.ToLower(rand.Text())
+	owner.sql(fmt.Sprintf(`create role %s; grant usage on schema tidemark to %[1]s; grant all on all tables in schema tidemark, public to %[1]s;
+alter table orders enable row level security; create policy reads on orders for select using (true);
+create policy adds on orders for insert to %[1]s with check (true); create policy changes on orders for update using (true);
+create policy for_others on orders for delete to pg_monitor using (true)`, user))
+	defer owner.sql(fmt.Sprintf(`drop owned by %s; drop role %[1]s`, user))
+	config := owner.pool.Config()
+	config.ConnConfig.RuntimeParams["role"] = user
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(owner.Context()), config)
+	owner.must(err)
+	defer pool.Close()
+	r := &harness{T: owner.T, pool: pool}
+	defer r.release()
+
+	r.start(halting, mirror(orders))
+	r.span(insert(1), insert(2))
+	_, problem, _ := strings.Cut(r.checkRemarks(), `problem: the table "orders" has row-level security with no policy for delete by`)
+	if warning := r.fit("orders", false).Warning; !strings.Contains(warning, "no policy for delete") {
+		r.Fatalf("the stream's warning is %q", warning)
+	}
+	findings := r.compare(pipeline.WalkRepair, insert(1, "n", 1))
+	r.wantFindings(findings, "extra 2; different 1")
+	r.wantUnrepaired(findings, "2")
+
+	_, remedy, _ := strings.Cut(problem, "Run: ")
+	remedy, _, _ = strings.Cut(remedy, ";")
+	owner.sql(remedy)
+	r.wantUnrepaired(r.compare(pipeline.WalkRepair, insert(1, "n", 1)), "")
+	r.want(`select id from orders`, "1")
+	if remarks := r.checkRemarks(); strings.Contains(remarks, "row-level") {
+		r.Fatal(remarks)
+	}
+	owner.sql(`create policy recent on orders as restrictive for delete using (n > 1)`)
+	if remarks := r.checkRemarks(); !strings.Contains(remarks, "warning: row-level security may hide rows") {
+		r.Fatal(remarks)
+	}
+
+	r.must(r.prepare(mirror(mapping.Spec{ID: orders.ID, Columns: []mapping.Column{wholeDoc}})))
+	_, err = r.sink.Fit(r.Context(), "orders", true)
+	owner.sql(strings.TrimPrefix(r.fault(err, recovery.SinkRefused).Remedy, "Have its owner run: "))
+	r.fit("orders", true)
+}
+
+func blockingTriggerIsNamed(r *harness) {
+	r.start(halting, mirror(orders))
+	r.span(insert(1), insert(2), insert(3), insert(4), insert(7, "items", bson.A{"x"}))
+	r.sql(`create function keep() returns trigger language plpgsql as $$ begin return null; end $$;
+create trigger keep_deleted before delete on orders for each row when (old.id = 1) execute function keep();
+create trigger keep_out before insert or update on orders for each row when (new.id in (3, 5)) execute function keep();
+create rule keep_items as on delete to items do instead nothing`)
+	remarks := r.checkRemarks()
+	if !strings.Contains(remarks, `warning: the trigger keep_deleted on "orders" may keep a row`) || !strings.Contains(remarks, "the rule keep_items") {
+		r.Fatal(remarks)
+	}
+	findings := r.compare(pipeline.WalkRepair, insert(3, "n", 3), insert(4, "n", 4), insert(5), insert(6))
+	r.wantFindings(findings, "missing 5 6; extra 1 2 7; different 3 4")
+	r.wantUnrepaired(findings, "1 3 5 7")
+}

@@ -1,0 +1,224 @@
+// Package compare runs the walks that compare a mirror's tables with the source: verify, repair and rebuild. A walk first
+// compares each chunk of documents with their rows. Then it sweeps the tables for rows that neither a chunk nor a change
+// has met, which are extra. A repair also writes whatever differs.
+package compare
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/bisect"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/write"
+)
+
+// Walk is a walk that compares, as one call on an attempt sees it.
+type Walk struct {
+	walk    pipeline.Walk
+	repairs bool
+	record  *ledger.Walk
+	mirror  *table.Mirror
+	call    *write.Call
+	session *wire.Session
+}
+
+// Open reads the walk's record from the ledger.
+func Open(ctx context.Context, call *write.Call, m *table.Mirror, walk pipeline.Walk) (*Walk, error) {
+	record, err := call.Tx.OpenWalk(ctx, walk)
+	if err != nil {
+		return nil, err
+	}
+	return &Walk{walk: walk, repairs: walk.Mode == pipeline.WalkRepair, record: record, mirror: m, call: call, session: call.Tx.Session}, nil
+}
+
+// key returns the key under which the ledger records the event's document.
+func (w *Walk) key(e *pipeline.Event) string {
+	if id, ok := w.mirror.RowID(e); ok {
+		return ledger.RowKey(id)
+	}
+	return ledger.RowlessKey(e)
+}
+
+// Met records the documents that changes have written while the walk runs. The walk skips those documents from then on.
+func (w *Walk) Met(ctx context.Context, events []*pipeline.Event) error {
+	if err := w.mirror.BlankParked(ctx, w.call.Layouts, w.walk, events); err != nil {
+		return err
+	}
+	keys, seen := wire.NewByteaArray(), make(map[string]bool, len(events))
+	for _, e := range events {
+		if !e.Op.OnDocument() {
+			continue
+		}
+		if key := w.key(e); !seen[key] {
+			seen[key] = true
+			keys.AddText(key)
+		}
+	}
+	return w.record.Meet(ctx, keys, w.repairs)
+}
+
+// Record stores the same verdict for each of the events' documents.
+func (w *Walk) Record(ctx context.Context, verdict ledger.Verdict, events ...*pipeline.Event) error {
+	return w.record.Record(ctx, events, func(e *pipeline.Event) (string, ledger.Verdict) { return w.key(e), verdict })
+}
+
+// CountChecked adds to the number of documents that the walk has checked.
+func (w *Walk) CountChecked(ctx context.Context, n int) error { return w.record.CountChecked(ctx, n) }
+
+// difference says how one document's rows differ from what they should be.
+type difference struct {
+	verdict ledger.Verdict
+	places  write.Places
+}
+
+type differences map[*pipeline.Event]difference
+
+// Compare records a verdict for each of a chunk's documents, and in a repair writes what differs. It skips the documents
+// that a change has met, since their rows come from that change, which may be newer than the chunk.
+func (w *Walk) Compare(ctx context.Context, events []*pipeline.Event) error {
+	writer, err := w.call.Writer(ctx, w.mirror)
+	if err != nil {
+		return err
+	}
+	events, err = ledger.Unmet(ctx, w.record, events, w.key, false)
+	if err != nil {
+		return err
+	}
+	found, err := w.findDifferences(ctx, writer, events)
+	if err != nil {
+		return err
+	}
+	err = w.record.Record(ctx, events, func(e *pipeline.Event) (string, ledger.Verdict) {
+		if writer.Rejected[e] != nil {
+			return w.key(e), ledger.Unfit
+		}
+		return w.key(e), found[e].verdict
+	})
+	if err != nil || !w.repairs {
+		return err
+	}
+	return w.repair(ctx, writer, events, found)
+}
+
+// repair writes the rows that differ, and parks the documents that cannot be written.
+func (w *Walk) repair(ctx context.Context, writer *write.Writer, events []*pipeline.Event, found differences) error {
+	writer.Repairs = map[*pipeline.Event]write.Places{}
+	var wrong []*pipeline.Event
+	for _, e := range events {
+		rejection := writer.Rejected[e]
+		if rejection != nil && !w.call.Park {
+			return rejection
+		}
+		if d := found[e]; d.verdict != ledger.Correct && rejection == nil {
+			wrong = append(wrong, e)
+			if d.verdict == ledger.Different {
+				writer.Repairs[e] = d.places
+			}
+		}
+	}
+	if err := writer.Write(ctx, wrong); err != nil {
+		return err
+	}
+	if err := w.recordUnrepaired(ctx, writer, wrong, found); err != nil {
+		return err
+	}
+	unfit := slices.DeleteFunc(wrong, func(e *pipeline.Event) bool { return writer.Rejected[e] == nil })
+	if err := w.Record(ctx, ledger.Unfit, unfit...); err != nil {
+		return err
+	}
+	return w.call.Tx.ParkRejected(ctx, w.mirror.Target, events, writer.Rejected)
+}
+
+// recordUnrepaired compares the documents again after they were written, and records those that are still wrong.
+func (w *Walk) recordUnrepaired(ctx context.Context, writer *write.Writer, written []*pipeline.Event, found differences) error {
+	if !writer.Layout.MayIgnoreWrites() {
+		return nil
+	}
+	written = slices.DeleteFunc(slices.Clone(written), func(e *pipeline.Event) bool { return writer.Rejected[e] != nil })
+	remaining, err := w.findDifferences(ctx, writer, written)
+	if err != nil {
+		return err
+	}
+	wrong := slices.DeleteFunc(written, func(e *pipeline.Event) bool { return remaining[e].verdict == ledger.Correct })
+	return w.record.Record(ctx, wrong, func(e *pipeline.Event) (string, ledger.Verdict) { return w.key(e), found[e].verdict.Unrepaired() })
+}
+
+// findDifferences returns an entry for each document whose rows are wrong. A document that can have no rows, because the
+// mapping or Postgres rejects its values, is added to writer.Rejected.
+func (w *Walk) findDifferences(ctx context.Context, writer *write.Writer, events []*pipeline.Event) (differences, error) {
+	found := differences{}
+	return found, bisect.Search[*pipeline.Event]{
+		Try: func(part []*pipeline.Event) (rejection, err error) {
+			return w.session.Try(wire.IsBadEvent, func() (err error) {
+				for len(part) > 0 && err == nil {
+					part, err = w.compareBuffer(ctx, writer, part, found)
+				}
+				return err
+			})
+		},
+		Reject: func(e *pipeline.Event, rejection error) error {
+			writer.Rejected[e] = rejection
+			return nil
+		},
+	}.Run(events)
+}
+
+// compareBuffer compares as many of the events' documents as fill a buffer, and returns the other events.
+func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events []*pipeline.Event, found differences) ([]*pipeline.Event, error) {
+	buf := write.NewBuffer(w.mirror)
+	defer buf.Free()
+	byID, unwanted := map[string]*pipeline.Event{}, map[*pipeline.Event]bool{}
+	ids, counts := make([]*wire.Array, len(buf.Rows)), make([]*wire.Array, len(buf.Rows))
+	for i := range buf.Rows {
+		ids[i], counts[i] = w.mirror.NewIDArray(), wire.NewBigintArray()
+	}
+	for ; len(events) > 0 && !buf.Full(); events = events[1:] {
+		e := events[0]
+		hasID, rejection := buf.Add(e)
+		if rejection != nil {
+			writer.Rejected[e] = rejection
+		}
+		if !hasID {
+			continue
+		}
+		byID[w.mirror.IDText(buf.ID)] = e
+		if buf.Added(0) == 0 {
+			unwanted[e] = true
+		}
+		for i := range buf.Rows {
+			if i > 0 || unwanted[e] {
+				ids[i].AddField(buf.ID)
+				counts[i].AddBigint(int64(buf.Added(i)))
+			}
+		}
+	}
+	var statements []wire.Statement
+	for i, t := range writer.Layout.Tables {
+		statements = append(statements, wire.SQL(t.Differing, t.Relation.Params(buf.Rows[i])...), wire.SQL(t.Surplus, ids[i].Param(), counts[i].Param()))
+	}
+	results, err := w.session.Run(ctx, statements...)
+	if err != nil {
+		return nil, fmt.Errorf("compare the table %s: %w", w.mirror.Name(), err)
+	}
+	for n, rows := range results { // each table has two results; the parent's come first, and decide the verdict
+		for _, row := range rows {
+			e := byID[string(row[0])]
+			d, ok := found[e]
+			if !ok {
+				d = difference{verdict: ledger.Different, places: write.Places{}}
+				if unwanted[e] {
+					d.verdict = ledger.Extra
+				} else if n == 0 && !wire.IsTrue(row[2]) {
+					d.verdict = ledger.Missing
+				}
+				found[e] = d
+			}
+			d.places[write.Place{Relation: n / 2, Position: wire.Int(row[1])}] = true
+		}
+	}
+	return events, nil
+}

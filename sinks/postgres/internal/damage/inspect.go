@@ -1,0 +1,214 @@
+// Package damage finds out whether a mirror's tables have lost rows or values since the stream last looked, as through
+// TRUNCATE, DROP or ALTER TABLE. It compares the catalog with a description that is stored in the stream's plan.
+package damage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// A new description makes the stream reopen its source. A table that keeps filling and emptying, as a queue does, causes
+// that at most this often.
+const emptiedEvery = 10 * time.Minute
+
+// Inspect compares a mirror's tables with their stored description, which may be "". It returns the zero Destination if
+// there is no ledger, or if a table is being changed just now. The next call then sees the outcome.
+func Inspect(ctx context.Context, s *wire.Session, m *table.Mirror, stored string, empty *EmptyHeaps) (pipeline.Destination, error) {
+	in := inspection{session: s, mirror: m, empty: empty}
+	if stored != "" {
+		if err := ledger.Decode([]byte(stored), &in.was, descriptionFormat, "the description of a table"); err != nil {
+			return pipeline.Destination{}, err
+		}
+	}
+	found, err := in.destination(ctx)
+	switch code := wire.Code(err); {
+	case code == wire.CodeLockTimeout || code == wire.CodeNoTable || errors.Is(err, errStillChanging):
+		return pipeline.Destination{}, nil
+	case err != nil:
+		return pipeline.Destination{}, wire.WithRemedy(fmt.Errorf("inspect the table %s: %w", m.Name(), err))
+	}
+	return found, nil
+}
+
+// inspection compares one mirror's tables with their stored description.
+type inspection struct {
+	session *wire.Session
+	mirror  *table.Mirror
+	empty   *EmptyHeaps
+	was     description
+
+	sameCatalog bool
+	// fills has the fill counts of the heaps in was.
+	fills ledger.FillCounts
+}
+
+func (in *inspection) destination(ctx context.Context) (found pipeline.Destination, err error) {
+	catalog, states, err := readStates(ctx, in.session, in.mirror)
+	if err != nil || catalog == "" {
+		return found, err
+	}
+	in.sameCatalog = catalog == in.was.Catalog
+	storedAsEmpty, err := in.watchEmptyHeaps(ctx)
+	if err != nil {
+		return found, err
+	}
+	for _, state := range states {
+		if err := state.probe(ctx, in.session, storedAsEmpty); err != nil {
+			return found, err
+		}
+		damage, err := in.damage(ctx, state)
+		if err != nil {
+			return found, err
+		}
+		found.Damage = cmp.Or(found.Damage, damage)
+	}
+	found.Description = in.describe(catalog, states).String()
+	return found, nil
+}
+
+// watchEmptyHeaps returns the names of the heaps that are empty according to the stored description. From now on,
+// attempts raise their fill counts when they fill them.
+func (in *inspection) watchEmptyHeaps(ctx context.Context) (storedAsEmpty map[string]bool, err error) {
+	var heaps []heapDescription
+	var names []string
+	for _, t := range in.was.Tables {
+		for _, h := range t.Heaps {
+			if h.EmptyAt != nil {
+				heaps, names = append(heaps, h), append(names, h.Name)
+			}
+		}
+	}
+	if len(heaps) == 0 {
+		return nil, nil
+	}
+	in.fills, err = ledger.ReadFillCounts(ctx, in.session, names)
+	if err != nil {
+		return nil, err
+	}
+	storedAsEmpty = map[string]bool{}
+	for _, h := range heaps {
+		if h.knownEmpty(in.fills) {
+			storedAsEmpty[h.Name] = true
+			in.empty.add(in.mirror, h.Name, h.OID)
+		}
+	}
+	return storedAsEmpty, nil
+}
+
+// damage says what a table has lost, or returns "".
+func (in *inspection) damage(ctx context.Context, now tableState) (string, error) {
+	was := in.was.Tables[now.relation.Name.String()]
+	if !was.hadRows(in.fills) {
+		return "", nil
+	}
+	if len(now.columns) == 0 && len(now.heaps) == 0 {
+		return fmt.Sprintf("the table %s was dropped or renamed", now.relation.Name), nil
+	}
+	byOID, byName := map[int64]*heapState{}, map[string]*heapState{}
+	for i, h := range now.heaps {
+		byOID[h.heap.OID], byName[h.heap.Name] = &now.heaps[i], &now.heaps[i]
+	}
+	var rewritten bool
+	for _, old := range was.Heaps {
+		if old.knownEmpty(in.fills) {
+			continue
+		}
+		state := byName[old.Name]
+		if in.sameCatalog {
+			state = byOID[old.OID]
+		}
+		switch {
+		case state == nil && byName[old.Name] != nil:
+			return fmt.Sprintf("the table %s was dropped and made again", old.Name), nil
+		case state == nil:
+			return fmt.Sprintf("the rows of %s were in %s, which is no longer that table or a partition of it", now.relation.Name, old.Name), nil
+		case !in.sameCatalog && !state.hasRows:
+			return fmt.Sprintf("the table %s was truncated, or restored without its rows", old.Name), nil
+		case in.sameCatalog && state.heap.File != old.File && !state.hasRows:
+			return fmt.Sprintf("the table %s was truncated", old.Name), nil
+		case in.sameCatalog && state.heap.File != old.File:
+			kept, err := state.keptItsRows(ctx, in.session)
+			if err != nil {
+				return "", err
+			}
+			if !kept {
+				return fmt.Sprintf("the table %s was truncated and filled again, or its rows were rewritten", old.Name), nil
+			}
+			rewritten = true
+		}
+	}
+	if !in.sameCatalog {
+		return "", nil
+	}
+	return now.columnDamage(was, rewritten), nil
+}
+
+// columnDamage says which mapped column has lost its values, or returns "". An ALTER TABLE that keeps a column and does
+// not rewrite the rows cannot destroy its values.
+func (t tableState) columnDamage(was tableDescription, rewritten bool) string {
+	now := t.describe()
+	switch {
+	case now.Names != was.Names: // the mapping has changed, so the table is rebuilt anyway
+		return ""
+	case now.Numbers == was.Numbers && (now.Versions == was.Versions || !rewritten):
+		return ""
+	}
+	for _, name := range t.relation.ColumnNames() {
+		at := slices.IndexFunc(t.columns, func(c columnState) bool { return c.name == name })
+		if at < 0 {
+			return fmt.Sprintf("the column %s of %s was dropped or renamed", wire.Quote(name), t.relation.Name)
+		}
+		if t.columns[at].number > was.LastColumn {
+			return fmt.Sprintf("the column %s of %s was replaced by a new one", wire.Quote(name), t.relation.Name)
+		}
+	}
+	latest := slices.MinFunc(t.columns, func(a, b columnState) int { return cmp.Compare(a.age, b.age) })
+	return fmt.Sprintf("the column %s of %s was altered", wire.Quote(latest.name), t.relation.Name)
+}
+
+// describe returns the stored description if it is still true, and otherwise a new one.
+func (in *inspection) describe(catalog string, states []tableState) description {
+	// same equals the stored description if nothing but the rows has changed since.
+	same := description{Format: descriptionFormat, Catalog: catalog, Tables: map[string]tableDescription{}, EmptiedAt: in.was.EmptiedAt}
+	fresh := same
+	fresh.Tables = map[string]tableDescription{}
+	var emptied, filledByOthers bool
+	for _, state := range states {
+		name, kept, made := state.relation.Name.String(), state.describe(), state.describe()
+		for i, h := range state.heaps {
+			if stored := in.was.Tables[name].Heaps; i < len(stored) {
+				kept.Heaps[i].EmptyAt = stored[i].EmptyAt
+			}
+			storedAsEmpty := kept.Heaps[i].knownEmpty(ledger.FillCounts{h.heap.Name: h.fills})
+			emptied = emptied || (!h.hasRows && !storedAsEmpty)
+			filledByOthers = filledByOthers || (h.hasRows && storedAsEmpty)
+			if !h.hasRows {
+				made.Heaps[i].EmptyAt = &h.fills
+			}
+		}
+		same.Tables[name], fresh.Tables[name] = kept, made
+	}
+	if same.String() == in.was.String() && !filledByOthers {
+		if !emptied || time.Since(time.Unix(in.was.EmptiedAt, 0)) < emptiedEvery {
+			return in.was
+		}
+		fresh.EmptiedAt = time.Now().Unix()
+	}
+	for _, t := range fresh.Tables {
+		for _, h := range t.Heaps {
+			if h.EmptyAt != nil {
+				in.empty.add(in.mirror, h.Name, h.OID)
+			}
+		}
+	}
+	return fresh
+}

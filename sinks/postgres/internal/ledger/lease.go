@@ -1,0 +1,147 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// The NOT EXISTS keeps a standby's poll from locking, and so writing, the row of a lease that is held.
+const takeLease = `
+with taken as (
+    insert into tidemark.streams as s (name, epoch, owner, expires_at, report)
+    select $1, 1, $2, clock_timestamp() + $3 * interval '1 millisecond', $4::json
+    where not exists (select from tidemark.streams where name = $1 and expires_at > clock_timestamp())
+    on conflict (name) do update
+        set epoch = s.epoch + 1, owner = excluded.owner, expires_at = excluded.expires_at, report = excluded.report
+        where s.expires_at <= clock_timestamp()
+    returning epoch
+), first_lane as (
+    insert into tidemark.lanes (stream, lane, epoch) select $1, 0, epoch from taken
+    where not exists (select from tidemark.lanes where stream = $1)
+)
+select coalesce((select epoch from taken), 0), coalesce((select owner from tidemark.streams where name = $1), 'another process')`
+
+// A released lease has no owner, so that a renewal that arrives late cannot revive it.
+const (
+	renewLease = `
+update tidemark.streams set expires_at = clock_timestamp() + $5 * interval '1 millisecond', report = $4::json
+where name = $1 and epoch = $2 and owner = $3`
+	releaseLease = `
+update tidemark.streams set expires_at = '-infinity', owner = '', report = $4::json
+where name = $1 and epoch = $2 and owner = $3`
+)
+
+// renewalConnections serve all of a sink's leases, of which a Kafka source has one for each partition.
+const renewalConnections = 2
+
+// Leases takes the leases of one sink. It renews them on a small pool of their own, so that slow projectors cannot use up
+// the connections and let a lease expire. That pool exists while any lease is held.
+type Leases struct {
+	// Pool is the sink's pool. The pool for renewals copies its settings.
+	Pool *pgxpool.Pool
+
+	mu       sync.Mutex
+	renewing *pgxpool.Pool
+	held     int
+}
+
+// renewalPool returns the pool for renewals, and the function to call when a lease no longer needs it.
+func (ls *Leases) renewalPool(ctx context.Context) (pool *pgxpool.Pool, done func(), err error) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if ls.held == 0 {
+		config := ls.Pool.Config()
+		config.MaxConns, config.MinConns, config.MinIdleConns = renewalConnections, 0, 0
+		ls.renewing, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+		if err != nil {
+			return nil, nil, err
+		}
+	}
+	ls.held++
+	return ls.renewing, sync.OnceFunc(func() {
+		ls.mu.Lock()
+		defer ls.mu.Unlock()
+		ls.held--
+		if ls.held == 0 {
+			go ls.renewing.Close() // Close may wait for a server that does not answer, and that must not delay a shutdown
+		}
+	}), nil
+}
+
+// Lease is the right to write one stream. Its methods are those of pipeline.Lease.
+type Lease struct {
+	bid   pipeline.Bid
+	epoch dedup.Epoch
+	// pool serves attempts, and renewing serves renewals until doneRenewing is called.
+	pool, renewing *pgxpool.Pool
+	doneRenewing   func()
+	timeout        replyTimeout
+}
+
+// Acquire takes a stream's lease under a new epoch, or returns a *dedup.HeldError.
+func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error) {
+	conn, err := wire.Acquire(ctx, ls.Pool)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Release()
+	var epoch int64
+	var holder string
+	err = conn.QueryRow(ctx, takeLease, wire.Unprepared, bid.Stream, bid.Owner, bid.Lease.Milliseconds(), string(bid.Report)).Scan(&epoch, &holder)
+	if err != nil {
+		return nil, wire.WithRemedy(fmt.Errorf("take the lease: %w", err))
+	}
+	if epoch == 0 {
+		return nil, &dedup.HeldError{Owner: holder}
+	}
+	renewing, done, err := ls.renewalPool(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("make the lease's connection: %w", err)
+	}
+	return &Lease{bid: bid, epoch: dedup.Epoch(epoch), pool: ls.Pool, renewing: renewing, doneRenewing: done}, nil
+}
+
+// Epoch returns the epoch under which the lease was taken.
+func (l *Lease) Epoch() dedup.Epoch { return l.epoch }
+
+// Renew extends the lease and stores the report.
+func (l *Lease) Renew(ctx context.Context, report json.RawMessage) error {
+	conn, err := wire.Acquire(ctx, l.renewing)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	tag, err := conn.Exec(ctx, renewLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report), l.bid.Lease.Milliseconds())
+	return leaseError("renew", tag.RowsAffected(), err)
+}
+
+// Release gives up the lease and stores the report.
+func (l *Lease) Release(ctx context.Context, report json.RawMessage) error {
+	defer l.doneRenewing()
+	var err error
+	for _, pool := range []*pgxpool.Pool{l.renewing, l.pool} { // the connections of either pool may be stale
+		tag, execErr := pool.Exec(ctx, releaseLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report))
+		if err = leaseError("release", tag.RowsAffected(), execErr); execErr == nil {
+			break
+		}
+	}
+	return err
+}
+
+func leaseError(verb string, rows int64, err error) error {
+	switch {
+	case err != nil:
+		return wire.WithRemedy(fmt.Errorf("%s the lease: %w", verb, err))
+	case rows == 0:
+		return dedup.ErrDeposed
+	}
+	return nil
+}

@@ -1,0 +1,218 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tidemark-cdc/tidemark/internal/parking"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// The package parking states the rules for parked events. This file stores them in tidemark.parked.
+
+const (
+	// An entry that is replaced keeps its number, so that one pass over the entries sees it only once.
+	parkEvents = `
+insert into tidemark.parked (stream, key, target, collection, whole, event, reason)
+select $1, unnest($2), unnest($3), unnest($4), $5, unnest($6), unnest($7)
+on conflict (stream, key, target, collection, (case when whole then number else 0 end))
+do update set event = excluded.event, reason = excluded.reason, parked_at = excluded.parked_at`
+
+	unparkKeys      = `delete from tidemark.parked where stream = $1 and key = any($2) and target = $3 and collection = $4 and not whole`
+	unparkDocuments = `
+delete from tidemark.parked
+where stream = $1 and key = any($2) and not whole and (key, collection) in (select unnest($2), unnest($3))`
+	unparkNumbers = `delete from tidemark.parked where stream = $1 and number = any($2)`
+	setReason     = `update tidemark.parked set reason = $3 where stream = $1 and number = $2`
+	redactReasons = `update tidemark.parked set reason = 'it was parked before its table was rebuilt' where stream = $1 and target = $2`
+	heldDocuments = `select distinct target, collection, key from tidemark.parked where stream = $1 and key = any($2) and whole`
+	parkedAmong   = `select distinct key from tidemark.parked where stream = $1 and key = any($2) and target = $3`
+	entriesOfKeys = `
+select number, target, collection, key, whole from tidemark.parked where stream = $1 and key = any($2) order by number`
+
+	// listParked returns up to 1000 entries and about 4 MiB. It returns the first entry whatever its size.
+	listParked = `
+select number, target, event, reason, parked_at
+from (select *, sum(octet_length(event)) over (order by number) - octet_length(event) as before
+      from (select * from tidemark.parked where stream = $1 and number > $2 order by number limit 1000) page) sized
+where before < 4 << 20 order by number`
+)
+
+// Document identifies one document of one target.
+type Document struct{ Target, Collection, Key string }
+
+// Entry is an event that is to be parked for one target.
+type Entry struct {
+	Target string
+	Event  *pipeline.Event
+	Reason string
+}
+
+// Parked returns a page of the entries whose numbers are above after.
+func Parked(ctx context.Context, pool *pgxpool.Pool, stream string, after int64) ([]pipeline.Parked, error) {
+	conn, err := wire.Acquire(ctx, pool)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Release()
+	if version, err := Version(ctx, conn); err != nil || version < TargetsVersion {
+		return nil, wire.WithRemedy(err)
+	}
+	rows, _ := conn.Query(ctx, listParked, wire.Unprepared, stream, after) // CollectRows returns its error
+	entries, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (entry pipeline.Parked, err error) {
+		var event []byte
+		err = row.Scan(&entry.Number, &entry.Target, &event, &entry.Reason, &entry.At)
+		if err == nil {
+			entry.At = entry.At.UTC()
+			entry.Event, entry.Whole, err = parking.Decode(event)
+		}
+		return entry, err
+	})
+	return entries, wire.WithRemedy(err)
+}
+
+// AnyParked reports whether any of the lane's documents may have a parked event.
+func (tx *Tx) AnyParked() bool { return tx.anyParked }
+
+// exec and query run a statement whose first parameter is the stream. doing goes into its error.
+func (tx *Tx) exec(ctx context.Context, doing, query string, params ...wire.Param) error {
+	_, err := tx.query(ctx, doing, query, params...)
+	return err
+}
+
+func (tx *Tx) query(ctx context.Context, doing, query string, params ...wire.Param) (wire.Result, error) {
+	rows, err := tx.Session.Query(ctx, query, append([]wire.Param{wire.Text(tx.Stream)}, params...)...)
+	return rows, wire.InternalFault(doing, err)
+}
+
+// Park stores the entries, either all whole or all by reference.
+func (tx *Tx) Park(ctx context.Context, whole bool, entries ...Entry) error {
+	for len(entries) > 0 {
+		keys, targets, collections, events, reasons := wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray(), wire.NewByteaArray(), wire.NewTextArray()
+		for ; len(entries) > 0 && !events.Full(); entries = entries[1:] {
+			entry := entries[0]
+			event, err := parking.Encode(entry.Event, whole)
+			if err != nil {
+				return err
+			}
+			keys.AddText(entry.Event.Key)
+			targets.AddText(entry.Target)
+			collections.AddText(entry.Event.Match)
+			events.AddBytes(event)
+			reasons.AddText(entry.Reason)
+		}
+		tx.anyParked = true
+		err := tx.exec(ctx, "park an event", parkEvents, keys.Param(), targets.Param(), collections.Param(), wire.Bool(whole), events.Param(), reasons.Param())
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ParkRejected parks by reference those of one collection's events that were rejected. It removes the target's entries
+// for the documents of the other events, which have been written.
+func (tx *Tx) ParkRejected(ctx context.Context, target string, events []*pipeline.Event, rejected map[*pipeline.Event]error) error {
+	if !tx.anyParked && len(rejected) == 0 {
+		return nil
+	}
+	var bad []Entry
+	good := wire.NewTextArray()
+	for _, e := range events {
+		if rejected[e] != nil {
+			bad = append(bad, Entry{target, e, parking.Reason(rejected[e])})
+		} else {
+			good.AddText(e.Key)
+		}
+	}
+	if tx.anyParked && good.Len() > 0 {
+		if err := tx.exec(ctx, "remove parked events", unparkKeys, good.Param(), wire.Text(target), wire.Text(events[0].Match)); err != nil {
+			return err
+		}
+	}
+	return tx.Park(ctx, false, bad...)
+}
+
+// Supersede removes the entries by reference of the events' documents, for all targets.
+func (tx *Tx) Supersede(ctx context.Context, events []*pipeline.Event) error {
+	keys, collections := wire.NewTextArray(), wire.NewTextArray()
+	for _, e := range events {
+		keys.AddText(e.Key)
+		collections.AddText(e.Match)
+	}
+	return tx.exec(ctx, "remove parked events", unparkDocuments, keys.Param(), collections.Param())
+}
+
+// Drop removes the entries with these numbers.
+func (tx *Tx) Drop(ctx context.Context, numbers []int64) error {
+	if len(numbers) == 0 {
+		return nil
+	}
+	return tx.exec(ctx, "remove parked events", unparkNumbers, wire.Bigints(numbers))
+}
+
+// SetReason stores why the retry of an entry has failed.
+func (tx *Tx) SetReason(ctx context.Context, number int64, why error) error {
+	return tx.exec(ctx, "retry parked events", setReason, wire.Bigint(number), wire.Text(parking.Reason(why)))
+}
+
+// RedactReasons replaces the reasons of a target's entries as a walk begins, because they may quote a value that is now
+// masked. The walk gives a new reason to each document that is still bad.
+func (tx *Tx) RedactReasons(ctx context.Context, target string) error {
+	return tx.exec(ctx, "begin a walk", redactReasons, wire.Text(target))
+}
+
+// FindHeld adds to held the documents with these keys that have an entry which is parked whole.
+func (tx *Tx) FindHeld(ctx context.Context, keys *wire.Array, held map[Document]bool) error {
+	rows, err := tx.query(ctx, "look for parked events", heldDocuments, keys.Param())
+	for _, row := range rows {
+		held[Document{string(row[0]), string(row[1]), string(row[2])}] = true
+	}
+	return err
+}
+
+// ParkedAmong returns one of the events for each of their documents that has an entry for the target.
+func (tx *Tx) ParkedAmong(ctx context.Context, target string, events []*pipeline.Event) (parked []*pipeline.Event, err error) {
+	keys, byKey := wire.NewTextArray(), make(map[string]*pipeline.Event, len(events))
+	for _, e := range events {
+		if parking.CanPark(e) {
+			keys.AddText(e.Key)
+			byKey[e.Key] = e
+		}
+	}
+	rows, err := tx.query(ctx, "look for parked events", parkedAmong, keys.Param(), wire.Text(target))
+	for _, row := range rows {
+		parked = append(parked, byKey[string(row[0])])
+	}
+	return parked, err
+}
+
+// Retryable returns, in order, those of the entries that are still parked and do not wait behind an entry which is not
+// among them. The caller may have listed the entries before an attempt that has since committed.
+func (tx *Tx) Retryable(ctx context.Context, entries []pipeline.Parked) ([]*pipeline.Parked, error) {
+	keys, given := wire.NewTextArray(), map[int64]*pipeline.Parked{}
+	for i := range entries {
+		keys.AddText(entries[i].Event.Key)
+		given[entries[i].Number] = &entries[i]
+	}
+	rows, err := tx.Session.Query(ctx, entriesOfKeys, wire.Text(tx.Stream), keys.Param())
+	if err != nil {
+		return nil, wire.InternalFault(fmt.Sprintf("retry %d parked events", len(entries)), err)
+	}
+	var due []*pipeline.Parked
+	blocked := map[Document]bool{}
+	for _, row := range rows {
+		doc, entry := Document{string(row[1]), string(row[2]), string(row[3])}, given[wire.Int(row[0])]
+		switch whole := wire.IsTrue(row[4]); {
+		case entry == nil:
+			blocked[doc] = blocked[doc] || whole
+		case !whole || !blocked[doc]:
+			due = append(due, entry)
+		}
+	}
+	return due, nil
+}

@@ -1,0 +1,244 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+const (
+	otherReservations = `
+select md5(coalesce(string_agg(name || mapped::text, '' order by name), '')) from tidemark.tables
+where name like '` + reservationPrefix + `%' and incarnation <> $1`
+	// checkReservations divides by zero if another group has reserved something since the digest in $2 was read.
+	checkReservations = `select 1 / ((` + otherReservations + `) = $2)::integer`
+	storeReservation  = `
+insert into tidemark.tables (name, incarnation, mapped) values ('` + reservationPrefix + `' || $1, $2, $3::json)
+on conflict (name) do update set incarnation = excluded.incarnation, mapped = excluded.mapped`
+
+	// RemedyOwnTable is the remedy for two collections that would fill one table.
+	RemedyOwnTable = "Give each collection a table of its own"
+)
+
+var errReservationsChanged = errors.New("another stream has reserved tables meanwhile")
+
+// TableRequest is a pipeline.Reservation with its targets resolved to tables. All of its tables' names are qualified.
+type TableRequest struct {
+	// Spellings gives the qualified name for each name that a target could have for one of the sink's tables.
+	Spellings map[string]string
+
+	asked  pipeline.Reservation
+	wanted reservation
+	// sweeping holds the tables from which the stream is about to remove extra rows.
+	sweeping map[string]bool
+	parents  []string
+}
+
+// NewTableRequest returns a request that has no tables yet.
+func NewTableRequest(r pipeline.Reservation) *TableRequest {
+	return &TableRequest{Spellings: map[string]string{}, asked: r, sweeping: map[string]bool{}, wanted: reservation{
+		Format: reservationFormat, Cluster: r.Cluster, Tables: map[string]tableSource{}, Started: !r.New, stream: r.Stream, group: r.Group,
+	}}
+}
+
+// Add asks for one of a target's tables, if the stream fills that target, and reports whether it does.
+func (q *TableRequest) Add(target, table string, isParent bool) bool {
+	sources := q.asked.Sources[target]
+	if len(sources) == 0 {
+		return false
+	}
+	q.wanted.Tables[table] = tableSource{Database: sources[0].Database, Collection: sources[0].Collection}
+	q.sweeping[table] = slices.Contains(q.asked.Sweeping, target)
+	if isParent {
+		q.parents = append(q.parents, table)
+	}
+	return true
+}
+
+// Sharing says which tables other streams use.
+type Sharing struct {
+	// FilledByOthers holds the tables that another group of streams fills.
+	FilledByOthers map[string]bool
+	// Inherited holds those of the request's parent tables whose rows an earlier stream has written.
+	Inherited map[string]bool
+}
+
+// Reserve stores the reservation, or returns a fault if another stream fills one of the tables from another collection.
+// A dry run only checks, and returns no Sharing.
+func (q *TableRequest) Reserve(ctx context.Context, s *wire.Session) (Sharing, error) {
+	for {
+		if sharing, err := q.reserveOnce(ctx, s); !errors.Is(err, errReservationsChanged) {
+			return sharing, err
+		}
+	}
+}
+
+// reserveOnce decides from one reading of the reservations, and stores the outcome only if that reading is still
+// current. So the server never holds a lock while it waits for this process.
+func (q *TableRequest) reserveOnce(ctx context.Context, s *wire.Session) (sharing Sharing, err error) {
+	group := q.asked.Group
+	digest, err := s.Query(ctx, otherReservations, wire.Text(group))
+	if err != nil {
+		return sharing, err
+	}
+	all, err := readReservations(ctx, s, q.asked.Stream, q.Spellings)
+	if err != nil {
+		return sharing, err
+	}
+	changed, err := q.decide(all)
+	if err != nil || q.asked.DryRun {
+		return sharing, err
+	}
+	sharing.FilledByOthers = map[string]bool{}
+	for _, r := range all {
+		for table := range r.Tables {
+			sharing.FilledByOthers[table] = sharing.FilledByOthers[table] || !r.inGroup(group)
+		}
+	}
+	sharing.Inherited, err = q.inherited(ctx, s, all)
+	if err != nil || len(changed) == 0 {
+		return sharing, err
+	}
+	statements := []wire.Statement{wire.SQL(beginTransaction), wire.SQL(LockSchema), wire.SQL(checkReservations, wire.Text(group), wire.Text(string(digest[0][0])))}
+	for _, r := range changed {
+		stored, _ := json.Marshal(r) // none of its types can fail
+		statements = append(statements, wire.SQL(storeReservation, wire.Text(r.stream), wire.Text(r.group), wire.Text(string(stored))))
+	}
+	err = s.Exec(ctx, append(statements, wire.SQL("commit"))...)
+	if wire.Code(err) == wire.CodeDivisionByZero {
+		s.RunWithNext("rollback")
+		return sharing, errReservationsChanged
+	}
+	return sharing, err
+}
+
+// decide returns the reservations to store, or the fault that denies the request.
+func (q *TableRequest) decide(all []reservation) (changed []reservation, err error) {
+	for _, table := range slices.Sorted(maps.Keys(q.wanted.Tables)) {
+		if conflicting := q.conflicting(all, table); len(conflicting) > 0 {
+			return nil, q.conflictFault(table, conflicting)
+		}
+	}
+	own := reservation{Tables: map[string]tableSource{}, group: q.asked.Group}
+	for _, other := range all {
+		if other.stream == q.asked.Stream {
+			own = other
+			continue
+		}
+		if other.inferred || !other.inGroup(q.asked.Group) {
+			continue
+		}
+		kept := other // a partition of the group's former collection loses the tables that a rebuild takes over
+		kept.Tables = maps.Clone(other.Tables)
+		maps.DeleteFunc(kept.Tables, func(table string, _ tableSource) bool { return q.sweeping[table] && !q.wanted.agrees(other, table) })
+		if !kept.equal(other) {
+			changed = append(changed, kept)
+		}
+	}
+	wanted := q.wanted
+	wanted.Started = wanted.Started || (own.Started && maps.Equal(own.Tables, wanted.Tables)) // its checkpoint was deleted
+	if !own.equal(wanted) {
+		changed = append(changed, wanted)
+	}
+	return changed, nil
+}
+
+// conflicting returns the reservations that keep the request from having a table.
+func (q *TableRequest) conflicting(all []reservation, table string) (conflicting []reservation) {
+	established := slices.ContainsFunc(all, func(r reservation) bool {
+		return q.wanted.agrees(r, table) && (r.stream == q.asked.Stream || !r.inferred)
+	})
+	for _, other := range all {
+		_, fills := other.Tables[table]
+		switch {
+		case !fills || other.stream == q.asked.Stream || q.wanted.agrees(other, table):
+		case q.sweeping[table] && other.inGroup(q.asked.Group): // a rebuild moves the group to another collection
+		case other.inferred && established && !q.sweeping[table]:
+			// Two streams from a release without reservations already share the table. The first to get here goes
+			// on and the other halts. Neither may remove rows until the other has run without the table.
+		default:
+			conflicting = append(conflicting, other)
+		}
+	}
+	return conflicting
+}
+
+func (q *TableRequest) conflictFault(table string, conflicting []reservation) error {
+	first := conflicting[0]
+	theirs, ours := first.Tables[table].String(), q.wanted.Tables[table].String()
+	if first.Tables[table].mayEqual(q.wanted.Tables[table]) {
+		theirs += " of another MongoDB deployment"
+	}
+	fault := &recovery.Fault{Cause: recovery.DestinationTaken, Err: fmt.Errorf(
+		"the stream %s fills the table %s from %s, and this one would fill it from %s, so each could overwrite or remove the other's rows",
+		first.stream, table, theirs, ours)}
+	if q.asked.New {
+		fault.Cause = recovery.Misconfigured
+	}
+	if first.inGroup(q.asked.Group) {
+		fault.Remedy = fmt.Sprintf("%s. Or, to fill this table from %s and delete the rows from %s, run `tidemark rebuild`", RemedyOwnTable, ours, theirs)
+		return fault
+	}
+	var names []string
+	for _, other := range conflicting {
+		names = append(names, wire.Literal(other.stream))
+	}
+	fault.Remedy = fmt.Sprintf("%s, and run each stream again. Or, if the other stream is gone for good, delete its checkpoint, gaps and "+
+		"parked events with this SQL; its rows stay until `tidemark rebuild`. Run: delete from tidemark.streams where name in (%s);",
+		RemedyOwnTable, strings.Join(names, ", "))
+	return fault
+}
+
+// inherited returns the parent tables that an earlier stream has filled from the same collection.
+//
+// A stream under a new name, or one whose checkpoint was deleted, finds the earlier stream's rows. Documents may have been
+// deleted since that stream stopped, so the table needs a rebuild and not just a copy. If no stream has filled a table,
+// its rows are the user's, and a copy keeps them.
+func (q *TableRequest) inherited(ctx context.Context, s *wire.Session, all []reservation) (map[string]bool, error) {
+	rows, err := s.Query(ctx, listDeletedReservations)
+	if err != nil {
+		return nil, err
+	}
+	all = slices.Clone(all)
+	for _, row := range rows {
+		if deleted := (reservation{deleted: true}); json.Unmarshal(row[0], &deleted) == nil { // a record that cannot be read proves nothing
+			all = append(all, deleted)
+		}
+	}
+	// A stream that has run only once made its reservation before it had a checkpoint, so Started is false. The
+	// table's fill count shows whether it wrote.
+	fills, err := ReadFillCounts(ctx, s, q.parents)
+	if err != nil {
+		return nil, err
+	}
+	inherited := map[string]bool{}
+	for _, table := range q.parents {
+		var earlier, doubtful bool
+		for _, r := range all {
+			switch _, has := r.Tables[table]; {
+			case !has:
+			case !q.wanted.agrees(r, table):
+				doubtful = true
+			case r.deleted || (r.stream == q.asked.Stream && q.asked.New):
+				earlier = earlier || r.Started || fills[table] > 0
+			case r.stream == q.asked.Stream:
+			case r.running && (r.Cluster == "" || q.asked.Cluster == ""): // it may be writing rows of another deployment
+				doubtful = true
+			case r.running: // it may be behind, or have crashed with its lease held, and never apply its deletes
+				earlier = earlier || r.Started || r.inferred || fills[table] > 0
+			default:
+				earlier = true
+			}
+		}
+		inherited[table] = earlier && !doubtful
+	}
+	return inherited, nil
+}

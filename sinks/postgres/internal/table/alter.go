@@ -1,0 +1,130 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// docColumn is the column of the default mapping. Apart from the keys, it is the only one that is created NOT NULL.
+const docColumn = "doc"
+
+// schemaDiff holds the SQL that would make a mirror's tables fit its mapping.
+type schemaDiff struct {
+	// additions destroy nothing, so Fit may run them.
+	additions, additionReasons []string
+	// manual holds the statements that an operator must run.
+	manual, manualReasons []string
+	// advice holds the statements that drop what is no longer mapped.
+	advice []string
+	// damaged says that a column which a mapping has filled is gone, or now has a type that cannot hold its values.
+	damaged bool
+}
+
+// compare adds what one table needs. past names the columns that mappings have filled. It returns those of them that
+// still exist and are no longer mapped.
+func (c *schemaDiff) compare(r Relation, stored map[string]storedColumn, past []string) (former []string) {
+	add := func(command, why string, name string) {
+		c.additions, c.additionReasons = append(c.additions, command), append(c.additionReasons, fmt.Sprintf(why, r.Name, wire.Quote(name)))
+	}
+	addManual := func(command, why string) {
+		c.manual, c.manualReasons = append(c.manual, command), append(c.manualReasons, why)
+	}
+	for i, wanted := range r.Columns {
+		name := wire.Quote(wanted.Name)
+		column, ok := stored[wanted.Name]
+		c.damaged = c.damaged || (slices.Contains(past, wanted.Name) && (!ok || !column.holds(wanted)))
+		switch {
+		case !ok:
+			add(r.addColumn(wanted), "the table %s has no column %s", wanted.Name)
+		case column.virtual: // Postgres cannot turn a virtual column into an ordinary one
+			addManual(r.dropColumn(wanted.Name)+" "+r.addColumn(wanted),
+				fmt.Sprintf("the column %s of %s is generated, so it cannot be written (the SQL below replaces it with an empty, ordinary column)", name, r.Name))
+		case column.computed:
+			addManual(fmt.Sprintf("alter table %s alter column %s drop identity if exists, alter column %[2]s drop expression if exists;", r.Name, name),
+				fmt.Sprintf("the column %s of %s is generated, so it cannot be written (the SQL below makes it an ordinary column)", name, r.Name))
+		case !column.holds(wanted):
+			statements, effect := r.changeType(column, wanted, i < r.Keys)
+			addManual(strings.Join(statements, " "),
+				fmt.Sprintf("the column %s of %s is %s, and the mapping needs %s (%s)", name, r.Name, column.declared, wanted.SQLType, effect))
+		}
+	}
+	doc := stored[docColumn]
+	isDefaultDoc := doc.required && doc.declared == "jsonb"
+	if past == nil && isDefaultDoc { // the table was created before the ledger kept a history of columns
+		past = []string{docColumn}
+	}
+	for _, name := range past {
+		column, ok := stored[name]
+		if !ok || slices.Contains(r.ColumnNames(), name) {
+			continue
+		}
+		former, c.advice = append(former, name), append(c.advice, r.dropColumn(name))
+		const why = "the table %s needs a value for %s, which is no longer mapped"
+		if name == docColumn && isDefaultDoc {
+			add(r.allowNull(name), why, name)
+		} else if column.required {
+			addManual(r.allowNull(name), fmt.Sprintf(why, r.Name, wire.Quote(name)))
+		}
+	}
+	return former
+}
+
+// fault returns why the tables cannot be used, or nil. alter says that the additions may be made.
+func (c *schemaDiff) fault(alter bool) error {
+	cause, reasons, statements := recovery.MappingChanged, c.manualReasons, c.manual
+	if !alter {
+		cause, reasons, statements = recovery.Misconfigured, slices.Concat(reasons, c.additionReasons), slices.Concat(statements, c.additions)
+	}
+	if len(reasons) == 0 {
+		return nil
+	}
+	script := strings.Join(statements, " ")
+	if strings.Count(script, ";") > 1 { // if one statement fails, the others must not have destroyed anything
+		script = "begin; " + script + " commit;"
+	}
+	return &recovery.Fault{Cause: cause, Err: errors.New(strings.Join(reasons, "; ")), Remedy: "Run: " + script}
+}
+
+func (r Relation) addColumn(c mapper.SQLColumn) string {
+	return fmt.Sprintf("alter table %s add column if not exists %s %s;", r.Name, wire.Quote(c.Name), c.SQLType)
+}
+
+func (r Relation) allowNull(column string) string {
+	return fmt.Sprintf("alter table %s alter column %s drop not null;", r.Name, wire.Quote(column))
+}
+
+func (r Relation) dropColumn(column string) string {
+	return fmt.Sprintf("alter table %s drop column %s;", r.Name, wire.Quote(column))
+}
+
+// alter makes the additions and stores the ledger's records in one transaction.
+func (m *Mirror) alter(ctx context.Context, s *wire.Session, additions []string, records []wire.Statement) error {
+	if len(additions) == 0 && len(records) == 0 {
+		return nil
+	}
+	statements := append([]wire.Statement{wire.SQL(limitLocks)}, records...)
+	for _, addition := range additions {
+		statements = append(statements, wire.SQL(addition))
+	}
+	err := s.Exec(ctx, statements...)
+	if err == nil || len(additions) == 0 {
+		return err
+	}
+	fault := &recovery.Fault{Err: fmt.Errorf("alter the table %s: %w", m.Name(), err)}
+	switch wire.Code(err) {
+	case wire.CodeNoPrivilege:
+		fault.Cause, fault.Remedy = recovery.SinkRefused, "Have its owner run: "+strings.Join(additions, " ")
+	case wire.CodeLockTimeout:
+		fault.Cause, fault.Remedy = recovery.SinkFailed, "A long transaction is using it; the stream tries again by itself"
+	default:
+		return err
+	}
+	return fault
+}

@@ -1,0 +1,164 @@
+package table
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+const (
+	foreignKeysTo = `
+from pg_constraint where contype = 'f' and (confrelid = to_regclass($1) or confrelid in (select relid from pg_partition_tree(to_regclass($1))))`
+	// hasUserData takes a table and the columns that mappings have filled in it.
+	hasUserData = `
+select exists (select from pg_attribute where attrelid = to_regclass($1) and attnum > 0 and not attisdropped and attgenerated = '' and attname <> all($2))
+    or exists (select ` + foreignKeysTo + `)`
+	referredColumns = `select attname from pg_attribute where (attrelid, attnum) in (select confrelid, unnest(confkey) ` + foreignKeysTo + `)`
+)
+
+// cleanupInput is what Fit knows when it plans the cleanup after an earlier mapping.
+type cleanupInput struct {
+	// former holds the columns and child tables that exist, were filled, and are not mapped.
+	former columnSet
+	// repairs says that a repair follows, and occupied that the tables have rows.
+	repairs, occupied bool
+}
+
+// planCleanup returns the mapping record as it is stored and as it should be. If the mapping has masks, it also returns
+// the former columns that it has found empty, which belong to the user from then on. It returns a fault if the tables
+// may hold clear values that no repair will remove.
+func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInput) (stored, next mappingRecord, empty columnSet, err error) {
+	stored, qualified, err := m.readMappingRecord(ctx, s)
+	if err != nil {
+		return stored, next, nil, err
+	}
+	next = mappingRecord{Format: mappingRecordFormat, Mapped: m.mappedColumns(), Masks: slices.Sorted(slices.Values(m.Mapping.MaskedPaths()))}
+
+	// A column is emptied only at the moment when it is removed from the mapping, since the user may use it later. It
+	// is never emptied if another stream or a Go projector may be filling it, or if no repair follows (as with NoCopy),
+	// since only a repair visits every row.
+	kept := in.former
+	if !m.set.hasProjectors && !m.set.isFilledByOthers(qualified) {
+		kept = kept.except(stored.Unmapped)
+		if in.repairs {
+			kept = kept.except(stored.Mapped)
+		}
+	}
+	protected, err := m.withUserData(ctx, s, in.former.except(kept))
+	if err != nil {
+		return stored, next, nil, err
+	}
+	next.Unmapped = in.former.except(kept).except(protected)
+	kept = in.former.except(next.Unmapped)
+	if len(next.Masks) == 0 {
+		return stored, next, nil, nil
+	}
+	newMask := stored.Format > 0 && slices.ContainsFunc(next.Masks, func(path string) bool { return !slices.Contains(stored.Masks, path) })
+	next.Unmasked = in.occupied && (stored.Unmasked || (newMask && in.repairs))
+	return stored, next, kept, m.checkClearValues(ctx, s, kept, newMask && !in.repairs, m.NoCopy)
+}
+
+// withUserData returns what cannot be emptied without harming the user's own data. That is a child table to which the
+// user has added a column, and a child table or a column that a foreign key refers to, since the key's action would
+// change the user's rows.
+func (m *Mirror) withUserData(ctx context.Context, s *wire.Session, former columnSet) (columnSet, error) {
+	found := columnSet{}
+	for _, name := range m.formerTables(former) {
+		rows, err := s.Query(ctx, hasUserData, wire.Text(name), wire.Texts(former[name]))
+		if err != nil {
+			return nil, err
+		}
+		if wire.IsTrue(rows[0][0]) {
+			found[name] = former[name]
+		}
+	}
+	for _, r := range m.Relations {
+		key := historyKey(r)
+		if len(former[key]) == 0 {
+			continue
+		}
+		rows, err := s.Query(ctx, referredColumns, wire.Text(r.Name.String()))
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			found[key] = append(found[key], string(row[0]))
+		}
+	}
+	return found, nil
+}
+
+// Cleanup empties what an earlier mapping has left in a mirror's tables, as a repair sweeps them. The zero Cleanup has
+// nothing to do.
+type Cleanup struct {
+	session *wire.Session
+	mirror  *Mirror
+	record  mappingRecord
+}
+
+// ReadCleanup reads, inside an attempt, what the next repair must clean up.
+func (m *Mirror) ReadCleanup(ctx context.Context, s *wire.Session) (Cleanup, error) {
+	record, _, err := m.readMappingRecord(ctx, s)
+	return Cleanup{s, m, record}, wire.InternalFault("read what an earlier mapping has left", err)
+}
+
+// EmptyChildren deletes one page of rows from the child tables that are no longer mapped, and reports whether it found any.
+func (c Cleanup) EmptyChildren(ctx context.Context) (bool, error) {
+	if len(c.record.Unmapped) == 0 {
+		return false, nil
+	}
+	const deletePage = `with gone as (delete from %s where ctid = any(array(select ctid from %[1]s limit %d)) returning 1) select count(*) from gone`
+	for _, name := range c.mirror.formerTables(c.record.Unmapped) {
+		rows, err := c.session.Query(ctx, `select 1 where to_regclass($1) is not null`, wire.Text(name))
+		if err == nil && len(rows) > 0 {
+			rows, err = c.session.Query(ctx, fmt.Sprintf(deletePage, name, ledger.PageRows))
+		}
+		if err != nil {
+			return false, emptyingFault(err, "the table "+name, "drop table "+name+";")
+		}
+		if len(rows) > 0 && wire.Int(rows[0][0]) > 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// EmptyColumns resets the columns that are no longer mapped to their defaults, in the rows of t that have these ids.
+func (c Cleanup) EmptyColumns(ctx context.Context, t *Table, ids []string) error {
+	for _, column := range c.record.Unmapped[historyKey(t.Relation)] {
+		update := fmt.Sprintf("update %s set %s = default where %s and %[2]s is not null", t.Name, wire.Quote(column), t.hasID)
+		if err := c.session.Exec(ctx, wire.SQL(update, wire.Texts(ids))); err != nil {
+			return emptyingFault(err, fmt.Sprintf("the column %s of %s", wire.Quote(column), t.Name), t.Relation.dropColumn(column))
+		}
+	}
+	return nil
+}
+
+// Finish records that nothing is left of the earlier mapping. What has been emptied belongs to the user from now on.
+func (c Cleanup) Finish(ctx context.Context) error {
+	if len(c.record.Unmapped) == 0 && !c.record.Unmasked {
+		return nil
+	}
+	past, err := c.mirror.readHistory(ctx, c.session)
+	if err == nil {
+		done := c.record
+		done.Unmapped, done.Unmasked = nil, false
+		err = c.session.Exec(ctx, c.mirror.storeHistory(past.except(c.record.Unmapped)), c.mirror.storeMappingRecord(done))
+	}
+	return wire.InternalFault("record what an earlier mapping has left", err)
+}
+
+// emptyingFault explains a failure to empty what is no longer mapped. removal is the SQL that drops it.
+func emptyingFault(err error, what, removal string) error {
+	if !wire.IsBadEvent(err) && wire.Code(err) != wire.CodeNoPrivilege {
+		return wire.InternalFault("empty "+what, err)
+	}
+	return &recovery.Fault{
+		Cause: recovery.SinkRefused, Err: fmt.Errorf("empty %s, which is no longer mapped: %w", what, err),
+		Remedy: "Rename it to keep its values, or drop it with this SQL, and the rebuild goes on by itself. Run: " + removal,
+	}
+}

@@ -1,0 +1,159 @@
+package table
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// Layout is what a writer must know about a mirror's tables, as the catalog described them at one time.
+type Layout struct {
+	Mirror *Mirror
+	// Tables has an entry for each of the mirror's relations.
+	Tables []*Table
+
+	OtherUniqueKeys bool // a table has unique keys besides its id
+	Copyable        bool // a binary COPY has the same effect as an insert
+	AnyOrder        bool // nothing can observe in what order, or in how many statements, rows are written
+	Triggers        bool // a table has a trigger or a rule
+	Cascades        bool // a delete can remove or change the mapped rows of other documents
+	UpdatesChildren bool // a child's rows are updated in place, and not deleted and inserted again
+	OneByOne        bool // each change needs its own statements
+	oneLane         bool // changes to different documents must keep the source's order
+
+	stamp *catalogStamp
+	// deferrable holds the qualified names of the keys and foreign keys that can be deferred.
+	deferrable []string
+	// undeletable holds the tables whose row-level security has no policy for DELETE.
+	undeletable []*Table
+}
+
+func (m *Mirror) newLayout(stamp *catalogStamp, tables []storedTable, columns []map[string]storedColumn) *Layout {
+	l := &Layout{Mirror: m, stamp: stamp, Copyable: true, AnyOrder: true}
+	for i, r := range m.Relations {
+		l.Tables = append(l.Tables, newTable(r, columns[i]))
+		l.OtherUniqueKeys = l.OtherUniqueKeys || tables[i].otherUniqueKeys
+		exactID := columns[i][r.Columns[0].Name].takesBinary(r.Columns[0]) // citext would give two keys one row
+		l.AnyOrder = l.AnyOrder && tables[i].orderFree && tables[i].plain && !tables[i].otherUniqueKeys && exactID
+		for _, c := range r.Columns {
+			l.Copyable = l.Copyable && tables[i].plain && columns[i][c.Name].takesBinary(c)
+		}
+	}
+	return l
+}
+
+// MayIgnoreWrites reports whether a statement on one of the tables can succeed without having its effect.
+func (l *Layout) MayIgnoreWrites() bool {
+	return slices.ContainsFunc(l.Tables, func(t *Table) bool { return t.Triggers || t.Policies })
+}
+
+// Table holds the statements for one table, and what the user has attached to it. Names are quoted, and enter a
+// statement only as arguments of a constant format.
+type Table struct {
+	Name     Name
+	Relation Relation
+	// ID is the quoted name of the first column, and IDType is its stored type.
+	ID, IDType string
+	// hasID is the condition that a row's id is among those in $1.
+	hasID string
+	// Match joins a stored row t to the row r of Relation.Source that has the same key.
+	Match string
+	// ComparedAs has the type in which each column is compared.
+	ComparedAs []string
+
+	Copy string
+	// These take Relation.Params. Replace then also takes ids to delete. A child's Upsert skips the rows that are
+	// already stored as given.
+	Insert, Upsert, Replace string
+	// Differing takes Relation.Params. For each row that is not stored as given, it returns the id, the position, and
+	// whether the row is stored at all.
+	Differing string
+	// Delete takes ids, and DeleteAt takes ids and positions.
+	Delete, DeleteAt string
+	// These take ids and the number of rows that each should have. Surplus returns the id and position of every other
+	// row, and Trim deletes those rows.
+	Surplus, Trim string
+	// FirstPage returns the first page of ids, and NextPage the page after the id in $1.
+	FirstPage, NextPage string
+
+	// UserColumns holds the quoted names of the columns that the mapping does not fill.
+	UserColumns []string
+	// Triggers is set by any trigger or rule, and Policies by row-level security.
+	Triggers, Policies bool
+	// Referenced says that a foreign key refers to the table, other than the key from a child to its parent.
+	Referenced bool
+	// ActsOnDelete says that a foreign key acts on a delete at once, even if the row is back by the end of the statement.
+	ActsOnDelete bool
+	// Cascades holds the foreign keys through which a delete would remove or change the rows of other documents.
+	Cascades []Cascade
+}
+
+// KeepsRows reports whether deleting a row and inserting it again would lose something or fire a trigger.
+func (t *Table) KeepsRows() bool { return len(t.UserColumns) > 0 || t.Triggers || t.Referenced }
+
+func newTable(r Relation, stored map[string]storedColumn) *Table {
+	var names, types, sets, same, have, want []string
+	values, from, params := r.Source()
+	for i, c := range r.Columns {
+		name, as := wire.Quote(c.Name), stored[c.Name].comparisonType(c)
+		names, types = append(names, name), append(types, as)
+		if i >= r.Keys {
+			have, want = append(have, "t."+name+"::"+as), append(want, values[i]+"::"+as)
+			sets = append(sets, name+" = excluded."+name)
+			same = append(same, fmt.Sprintf("t.%s::%s is not distinct from %s::%[2]s", name, as, values[i]))
+		}
+	}
+	// An id is cast to its column's type, so that the index can be used.
+	id, idType, list := names[0], stored[r.Columns[0].Name].bare, strings.Join(names, ", ")
+	// The subquery hides how many ids there are. If the planner knew, it would scan a child that has no statistics yet.
+	hasID := fmt.Sprintf("%s = any((select $1)::%s[])", id, idType)
+	t := &Table{
+		Name: r.Name, Relation: r, ID: id, IDType: idType, hasID: hasID, ComparedAs: types,
+		Copy:   fmt.Sprintf("copy %s (%s) from stdin (format binary)", r.Name, list),
+		Insert: fmt.Sprintf("insert into %s as t (%s) select %s from %s where true", r.Name, list, strings.Join(values, ", "), from),
+		Delete: fmt.Sprintf("delete from %s where %s", r.Name, hasID),
+	}
+	asText := "t." + id
+	if stored[r.Columns[0].Name].oid == pgtype.NumericOID { // otherwise a sweep would not recognize 7.00 as the id 7
+		asText = "trim_scale(" + asText + ")"
+	}
+	page := func(which string) string {
+		return fmt.Sprintf("select %s::text from %s t where t.%s %s order by t.%[3]s limit %[5]d", asText, r.Name, id, which, ledger.PageRows)
+	}
+	t.FirstPage, t.NextPage = page("is not null"), page("> $1")
+
+	own := fmt.Sprintf("t.%s = r.c0::%s", id, idType)
+	wanted, position, match := "0", "0", own
+	if r.Keys == 1 {
+		overwrite := fmt.Sprintf(" on conflict (%s) do update set %s", id, strings.Join(sets, ", "))
+		t.Upsert = t.Insert + overwrite
+		// The count makes the deletes run first, so that a value of the user's unique index is free before another
+		// row takes it.
+		t.Replace = fmt.Sprintf(`with gone as (delete from %s where %s = any($%d::%s[]) returning 1)
+%s and (select count(*) from gone) >= 0%s`, r.Name, id, params+1, idType, t.Insert, overwrite)
+	} else {
+		wanted, position = "r.c1", "t."+names[1]
+		match += " and " + position + " = r.c1"
+		t.DeleteAt = fmt.Sprintf("delete from %s t using (select unnest($1) c0, unnest($2) c1) r where %s", r.Name, match)
+		t.Trim = fmt.Sprintf("delete from %s t using unnest($1, $2) r (c0, n) where t.%s = any((select $1)::%s[]) and %s and %s not between 0 and r.n - 1",
+			r.Name, id, idType, own, position)
+		// Rows are compared by their bytes, since 1.0 equals 1.00. The unchanged ones are filtered out before the
+		// insert, which would fire triggers even for them.
+		t.Upsert = fmt.Sprintf(`%s and not exists (select from %s t where %s and record_image_eq(row(%s), row(%s)) offset 0)
+on conflict (%s, %s) do update set %s`,
+			t.Insert, r.Name, match, strings.Join(have, ", "), strings.Join(want, ", "), id, names[1], strings.Join(sets, ", "))
+	}
+	t.Match = match
+	// LIMIT and OFFSET keep each subquery a lookup in the index, whatever the statistics say.
+	t.Differing = fmt.Sprintf(`select r.c0::text, %s, t.same is not null from %s
+left join lateral (select %s as same from %s t where %s limit 1) t on true where t.same is not true`,
+		wanted, from, strings.Join(same, " and "), r.Name, match)
+	t.Surplus = fmt.Sprintf(`select r.c0::text, t.at from (select unnest($1) c0, unnest($2) n) r,
+lateral (select %[1]s as at from %[2]s t where %[3]s and %[1]s not between 0 and r.n - 1 offset 0) t`, position, r.Name, own)
+	return t
+}

@@ -1,0 +1,97 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// Param is a statement's parameter. With an OID its value is binary. Without one it is text, and Postgres infers the type.
+type Param struct {
+	oid   uint32
+	value []byte
+}
+
+// Text returns a parameter of the type text.
+func Text(s string) Param { return Param{pgtype.TextOID, []byte(s)} }
+
+// Bytea returns a parameter of the type bytea, which is NULL if b is nil.
+func Bytea(b []byte) Param { return Param{pgtype.ByteaOID, b} }
+
+// Untyped returns a parameter in text form, whose type Postgres infers.
+func Untyped(b []byte) Param { return Param{value: b} }
+
+// Bool returns a boolean parameter.
+func Bool(b bool) Param { return Untyped(strconv.AppendBool(nil, b)) }
+
+// Bigint returns a parameter of the type bigint.
+func Bigint(n int64) Param {
+	return Param{pgtype.Int8OID, binary.BigEndian.AppendUint64(nil, uint64(n))}
+}
+
+// Size returns the bytes of the value.
+func (p Param) Size() int { return len(p.value) }
+
+// Statement is one SQL statement with its parameters.
+type Statement struct {
+	SQL    string
+	Params []Param
+}
+
+// SQL returns a statement.
+func SQL(query string, params ...Param) Statement { return Statement{query, params} }
+
+// AddTo adds the statement to a batch of the driver.
+func (st Statement) AddTo(batch *pgconn.Batch) {
+	values, oids, formats := st.encode()
+	batch.ExecParams(st.SQL, values, oids, formats, nil)
+}
+
+func (st Statement) encode() (values [][]byte, oids []uint32, formats []int16) {
+	values, oids, formats = make([][]byte, len(st.Params)), make([]uint32, len(st.Params)), make([]int16, len(st.Params))
+	for i, p := range st.Params {
+		values[i], oids[i] = p.value, p.oid
+		if p.oid != 0 {
+			formats[i] = pgx.BinaryFormatCode
+		}
+	}
+	return values, oids, formats
+}
+
+// Result holds a statement's rows. Each value is in text form, and NULL is nil.
+type Result [][][]byte
+
+// IsTrue reads a boolean of a Result.
+func IsTrue(value []byte) bool { return string(value) == "t" }
+
+// Int reads an integer of a Result. NULL is 0.
+func Int(value []byte) int64 {
+	n, _ := strconv.ParseInt(string(value), 10, 64)
+	return n
+}
+
+// Quote quotes an identifier.
+func Quote(name string) string { return pgx.Identifier{name}.Sanitize() }
+
+// Literal quotes a string in a way that does not depend on standard_conforming_strings.
+func Literal(s string) string {
+	s = "'" + strings.ReplaceAll(s, "'", "''") + "'"
+	if strings.Contains(s, `\`) {
+		return "E" + strings.ReplaceAll(s, `\`, `\\`)
+	}
+	return s
+}
+
+// DoBlock returns a DO statement. It chooses quotes that do not occur in the body.
+func DoBlock(body string) string {
+	tag := "$tidemark$"
+	for n := 1; strings.Contains(body, tag); n++ {
+		tag = fmt.Sprintf("$tidemark%d$", n)
+	}
+	return fmt.Sprintf("do %s begin\n%send %[1]s;\n", tag, body)
+}

@@ -1,0 +1,245 @@
+package write
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// maxBufferedStatements is how many statements of consecutive batches go to the server in one write.
+const maxBufferedStatements = 256
+
+// batch is a run of changes that has the same outcome in one statement as in one statement for each change.
+type batch struct {
+	changes []*Change
+	// places says where each document is in changes.
+	places map[document]int
+	// writes says that one of the changes leaves rows, and mayCascade that one may cascade.
+	writes, mayCascade bool
+}
+
+// nextBatch returns the longest batch at the start of the changes, and the rest. A document is in a batch only once:
+// its last change takes the place of its first.
+func (o *orderedWriter) nextBatch(changes []*Change) (taken, rest []*Change) {
+	if first := changes[0]; first.event.Walk == nil && o.writerOf(first.mirror).Layout.OneByOne {
+		return changes[:1], changes[1:]
+	}
+	b := batch{places: map[document]int{}}
+	for len(changes) > 0 && o.extend(&b, changes[0]) {
+		changes = changes[1:]
+	}
+	return b.changes, changes
+}
+
+// extend adds a change to the batch, and reports false if that could alter the outcome.
+func (o *orderedWriter) extend(b *batch, c *Change) bool {
+	l, cascades := o.writerOf(c.mirror).Layout, c.gone && o.mayCascade(c)
+	if len(b.changes) > 0 {
+		first := b.changes[0]
+		triggers := l.Triggers || o.writerOf(first.mirror).Layout.Triggers
+		switch {
+		case l.OneByOne && c.event.Walk == nil:
+			return false
+		case triggers && (c.mirror != first.mirror || c.gone != first.gone):
+			return false
+		case (cascades && b.writes) || (b.mayCascade && !c.gone):
+			return false // the check for referring rows sees only those that were there before the statement
+		}
+	}
+	at, repeated := b.places[c.document()]
+	switch {
+	case !repeated:
+		b.places[c.document()] = len(b.changes)
+		b.changes = append(b.changes, c)
+	case canFold(l, b.changes[at], c):
+		b.changes[at] = c
+	default:
+		return false
+	}
+	b.writes, b.mayCascade = b.writes || !c.gone, b.mayCascade || cascades
+	return true
+}
+
+// canFold reports whether writing only the later of two changes to a document has the same outcome as writing both.
+func canFold(l *table.Layout, earlier, later *Change) bool {
+	switch {
+	case l.Triggers:
+		return false
+	case later.gone:
+		return true
+	case earlier.gone: // the delete must clear the user's own columns, and reach the rows that refer to it
+		return false
+	}
+	// An array that shrinks and grows again deletes a child's rows in the same way.
+	return !l.UpdatesChildren || (earlier.saved == nil && bytes.Equal(table.StateAfter(earlier.event), table.StateAfter(later.event)))
+}
+
+// sendInBatches writes all the changes in order, or fails. The failure may not show until the session next waits.
+func (o *orderedWriter) sendInBatches(ctx context.Context, changes []*Change) error {
+	out := statementBuffer{session: o.session}
+	for len(changes) > 0 {
+		var taken []*Change
+		taken, changes = o.nextBatch(changes)
+		copied, err := o.copyBatch(ctx, &out, taken)
+		for err == nil && !copied && len(taken) > 0 {
+			taken, err = o.sendBuffer(ctx, &out, taken, false)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return out.flush(ctx)
+}
+
+// sendTogether writes changes to distinct documents in one statement.
+func (o *orderedWriter) sendTogether(ctx context.Context, changes []*Change) error {
+	out := statementBuffer{session: o.session}
+	if _, err := o.sendBuffer(ctx, &out, changes, true); err != nil {
+		return err
+	}
+	return out.flush(ctx)
+}
+
+// copyBatch writes a batch with COPY if it has enough new documents of one mirror, and reports whether it has done so.
+func (o *orderedWriter) copyBatch(ctx context.Context, out *statementBuffer, changes []*Change) (bool, error) {
+	other := func(c *Change) bool {
+		return c.mirror != changes[0].mirror || c.saved != nil || (c.gone && o.mayCascade(c))
+	}
+	if len(changes) < minCopyRows || slices.ContainsFunc(changes, other) {
+		return false, nil
+	}
+	w, events := o.writerOf(changes[0].mirror), make([]*pipeline.Event, len(changes))
+	for i, c := range changes {
+		events[i], c.replaced = c.event, 0
+	}
+	if !w.shouldCopy(events) {
+		return false, nil
+	}
+	if err := out.flush(ctx); err != nil {
+		return false, err
+	}
+	rejection, err := w.session.Try(wire.IsUniqueViolation, func() error { return w.inBuffers(ctx, events, w.copyBuffer) })
+	return rejection == nil, err
+}
+
+// mirrorRows holds the rows that one statement writes to one mirror, and their ids.
+type mirrorRows struct {
+	writer *Writer
+	buf    *Buffer
+	ids    *wire.Array
+}
+
+// sendBuffer writes as many of a batch's changes as fill a buffer, or all of them if together is set. It returns the others.
+func (o *orderedWriter) sendBuffer(ctx context.Context, out *statementBuffer, changes []*Change, together bool) ([]*Change, error) {
+	var all []mirrorRows
+	defer func() {
+		for _, rows := range all {
+			rows.buf.Free()
+		}
+	}()
+	for size := 0; len(changes) > 0 && (together || size < wire.MaxParamBytes); changes = changes[1:] {
+		c := changes[0]
+		at := slices.IndexFunc(all, func(rows mirrorRows) bool { return rows.writer.mirror == c.mirror })
+		if at < 0 {
+			at, all = len(all), append(all, mirrorRows{o.writerOf(c.mirror), NewBuffer(c.mirror), c.mirror.NewIDArray()})
+		}
+		rows := all[at]
+		before := rows.buf.size()
+		hasID, err := o.encodeChange(ctx, rows.buf, c)
+		if err != nil {
+			return nil, err
+		}
+		if hasID {
+			rows.writer.planChildren(rows.buf, c.event)
+			rows.ids.AddField(rows.buf.ID)
+		}
+		size += rows.buf.size() - before
+	}
+	if err := o.checkCascades(ctx, out, all); err != nil {
+		return nil, err
+	}
+	// Deletes come first, so that a unique value is free before another row takes it. Children are deleted before
+	// their parents, and written after them.
+	var deletes, writes []wire.Statement
+	for _, rows := range all {
+		deletes = append(deletes, rows.writer.clearChildren(rows.buf)...)
+		parent := rows.writer.Layout.Tables[0]
+		if rows.buf.gone.Len() > 0 {
+			deletes = append(deletes, wire.SQL(parent.Delete, rows.buf.gone.Param()))
+		}
+		if rows.buf.Rows[0].Count > 0 {
+			writes = append(writes, wire.SQL(parent.Upsert, parent.Relation.Params(rows.buf.Rows[0])...))
+		}
+		writes = append(writes, rows.writer.writeChildren(rows.buf)...)
+	}
+	statements := slices.Concat(deletes, writes)
+	if len(statements) > 1 && (together || len(all) > 1 || (all[0].buf.gone.Len() > 0 && len(writes) > 0)) {
+		statements = []wire.Statement{combine(statements)}
+	}
+	return changes, out.add(ctx, all[0].writer.mirror, statements)
+}
+
+// parameterOrQuoted matches a parameter, or a quoted name or string that may contain something like one.
+var parameterOrQuoted = regexp.MustCompile(`"[^"]*"|'[^']*'|\$\d+`)
+
+// combine makes one statement that runs the given ones in order.
+func combine(statements []wire.Statement) wire.Statement {
+	var steps, outputs []string
+	var params []wire.Param
+	for i, st := range statements {
+		renumbered := parameterOrQuoted.ReplaceAllStringFunc(st.SQL, func(token string) string {
+			if token[0] != '$' {
+				return token
+			}
+			return "$" + strconv.Itoa(len(params)+int(wire.Int([]byte(token[1:]))))
+		})
+		name := "tidemark_step_" + strconv.Itoa(i)
+		steps, outputs = append(steps, fmt.Sprintf("%s as (%s returning 1)", name, renumbered)), append(outputs, "table "+name)
+		params = append(params, st.Params...)
+	}
+	// Postgres runs a step when its output is read, and reads the parts of a UNION ALL one after another.
+	return wire.SQL(fmt.Sprintf("with %s select count(*) from (%s) steps", strings.Join(steps, ",\n"), strings.Join(outputs, " union all ")), params...)
+}
+
+// statementBuffer gathers one mirror's statements, so that many small ones share one write to the socket.
+type statementBuffer struct {
+	session    *wire.Session
+	mirror     *table.Mirror
+	statements []wire.Statement
+	bytes      int
+}
+
+func (b *statementBuffer) add(ctx context.Context, m *table.Mirror, statements []wire.Statement) error {
+	if m != b.mirror {
+		if err := b.flush(ctx); err != nil {
+			return err
+		}
+	}
+	b.mirror, b.statements = m, append(b.statements, statements...)
+	for _, st := range statements {
+		for _, value := range st.Params {
+			b.bytes += value.Size()
+		}
+	}
+	if len(b.statements) >= maxBufferedStatements || b.bytes >= statementBytes {
+		return b.flush(ctx)
+	}
+	return nil
+}
+
+func (b *statementBuffer) flush(ctx context.Context) error {
+	statements := b.statements
+	if len(statements) == 0 {
+		return nil
+	}
+	b.statements, b.bytes = nil, 0
+	return b.session.Send(ctx, b.mirror.WriteError, statements...)
+}

@@ -1,0 +1,166 @@
+package write
+
+import (
+	"sync"
+
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// statementBytes is how many bytes of rows go into one upsert. Postgres parses all of a statement's rows before it stores
+// any. It is a quarter faster if they fit into its processor's cache, and it can start on one statement while the next
+// is encoded.
+const statementBytes = 256 << 10
+
+// Buffer holds the rows of some documents in Postgres's binary format, and what must be deleted for them.
+type Buffer struct {
+	// Rows has an entry for each of the mirror's relations.
+	Rows []mapper.Rows
+	// ID is the id of the document that was added last, as a field. from is Rows as it was before that document.
+	ID   []byte
+	from []mapper.Rows
+
+	mirror *table.Mirror
+	// gone holds the ids that must have no row, and replacedChildren those whose children's rows are all replaced.
+	gone, replacedChildren *wire.Array
+	// stale names single rows of children to delete. For each relation it has their parent_ids and positions.
+	stale map[int][2]*wire.Array
+	// lengths is set if a child's rows are updated in place.
+	lengths *lengths
+	// replaced counts the characters that were written as U+FFFD.
+	replaced int
+}
+
+// lengths says how many rows some documents must have. It has their ids and, for each relation, the numbers.
+type lengths struct {
+	ids *wire.Array
+	of  []*wire.Array
+}
+
+// Place identifies one of a document's rows. The parent's row is at position 0 of relation 0.
+type Place struct {
+	Relation int
+	Position int64
+}
+
+// Places is a set of one document's rows.
+type Places map[Place]bool
+
+var bytePool = sync.Pool{New: func() any { return new([]byte) }}
+
+// NewBuffer returns an empty buffer for a mirror's rows.
+func NewBuffer(m *table.Mirror) *Buffer {
+	buf := &Buffer{mirror: m, Rows: make([]mapper.Rows, len(m.Relations)), from: make([]mapper.Rows, len(m.Relations))}
+	for i := range buf.Rows {
+		data, _ := bytePool.Get().(*[]byte)
+		buf.Rows[i].Data = *data
+	}
+	buf.Reset()
+	return buf
+}
+
+func (buf *Buffer) clearRows() {
+	for i := range buf.Rows {
+		buf.Rows[i] = mapper.Rows{Data: buf.Rows[i].Data[:0]}
+	}
+}
+
+// Reset empties the buffer.
+func (buf *Buffer) Reset() {
+	buf.clearRows()
+	buf.gone, buf.replacedChildren, buf.stale, buf.lengths = buf.mirror.NewIDArray(), buf.mirror.NewIDArray(), nil, nil
+}
+
+// Free lets other buffers reuse the memory.
+func (buf *Buffer) Free() {
+	for _, rows := range buf.Rows {
+		bytePool.Put(&rows.Data)
+	}
+}
+
+// Full reports whether the buffer should be sent.
+func (buf *Buffer) Full() bool { return buf.size() >= wire.MaxParamBytes }
+
+func (buf *Buffer) size() (size int) {
+	for _, rows := range buf.Rows {
+		size += len(rows.Data)
+	}
+	return size
+}
+
+// Add encodes the state that an event leaves, and reports whether the document's _id fits the id column. After a
+// rejection the buffer is unchanged.
+func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
+	doc := table.StateAfter(e)
+	wanted := doc != nil && buf.mirror.Mapping.Matches(doc)
+	copy(buf.from, buf.Rows)
+	var err error
+	buf.ID, err = buf.mirror.Mapping.AppendID(buf.ID[:0], e.ID, e.Key)
+	if err != nil && !wanted {
+		return false, nil // the document should have no row, and cannot have one
+	}
+	var replaced int
+	if err == nil && wanted {
+		replaced, err = buf.mirror.Mapping.AppendRows(buf.Rows, buf.ID, doc)
+	}
+	if err != nil {
+		return false, decoding.BadEvent(e, buf.mirror.WriteError(err))
+	}
+	buf.replaced += replaced
+	if !wanted {
+		buf.gone.AddField(buf.ID)
+	}
+	return true, nil
+}
+
+// Added returns the number of rows that the last document has in a relation.
+func (buf *Buffer) Added(relation int) int {
+	return buf.Rows[relation].Count - buf.from[relation].Count
+}
+
+// recordLengths records how many rows the last document has.
+func (buf *Buffer) recordLengths() {
+	if buf.lengths == nil {
+		buf.lengths = &lengths{ids: buf.mirror.NewIDArray()}
+		for range buf.Rows {
+			buf.lengths.of = append(buf.lengths.of, wire.NewBigintArray())
+		}
+	}
+	buf.lengths.ids.AddField(buf.ID)
+	for i, numbers := range buf.lengths.of {
+		numbers.AddBigint(int64(buf.Added(i)))
+	}
+}
+
+// keepOnly keeps only those of the last document's rows that are in places. It also has the children's stored rows in
+// those places deleted.
+func (buf *Buffer) keepOnly(places Places) {
+	for i := range buf.Rows {
+		kept, rest := buf.from[i], buf.Rows[i].Data[len(buf.from[i].Data):]
+		kept.Data = buf.Rows[i].Data[:len(kept.Data)]
+		for position := int64(0); len(rest) > 0; position++ {
+			var row []byte
+			row, rest = wire.CutRow(rest)
+			if places[Place{i, position}] {
+				kept = mapper.Rows{Data: append(kept.Data, row...), Count: kept.Count + 1}
+			}
+		}
+		buf.Rows[i] = kept
+	}
+	for at := range places {
+		if at.Relation == 0 {
+			continue
+		}
+		if buf.stale == nil {
+			buf.stale = map[int][2]*wire.Array{}
+		}
+		if _, ok := buf.stale[at.Relation]; !ok {
+			buf.stale[at.Relation] = [2]*wire.Array{buf.mirror.NewIDArray(), wire.NewBigintArray()}
+		}
+		buf.stale[at.Relation][0].AddField(buf.ID)
+		buf.stale[at.Relation][1].AddBigint(at.Position)
+	}
+}

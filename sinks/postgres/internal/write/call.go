@@ -1,0 +1,95 @@
+// Package write writes changes to mirrors' tables, in one of two ways.
+//
+// If nothing can observe the order of the writes, a Writer folds the changes to each document's last state, and stores
+// those with COPY or a few upserts. If a table has triggers, foreign keys, further unique keys or the user's own columns,
+// an orderedWriter writes the changes in the source's order, and queues those that must wait for later ones.
+package write
+
+import (
+	"context"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+)
+
+// Call writes to the mirrors during one call on an attempt.
+type Call struct {
+	// Tx, Layouts and Queue belong to the attempt.
+	Tx      *ledger.Tx
+	Layouts *table.Layouts
+	Queue   *Queue
+	// Park says that bad events are parked, and do not fail the call.
+	Park bool
+	// InParts says that the attempt gets a transaction of the source in several calls. Partial says that more calls follow.
+	InParts, Partial bool
+	// Comparing says that the events are a chunk of a walk that compares.
+	Comparing bool
+
+	// triggersFire says that the events being applied fire triggers, and foldNothing that every table must be written in order.
+	triggersFire, foldNothing bool
+	// rejections counts how often a change that was written in order has been rejected.
+	rejections int
+	// written holds the ids of the rows that were written to tables with further unique keys.
+	written map[*table.Mirror]map[string]bool
+}
+
+// Try is Session.Try for a write that may change the queue. After a rejection it restores the queue too.
+func (c *Call) Try(rejects func(error) bool, write func() error) (rejection, err error) {
+	before := c.Queue.snapshot()
+	rejection, err = c.Tx.Session.Try(rejects, write)
+	if rejection != nil {
+		*c.Queue = before
+	}
+	return rejection, err
+}
+
+// mayFold reports whether it is enough to write each document's last state. It is not if the order can be observed, or
+// if a change to the same document may be waiting or may come in a later call.
+func (c *Call) mayFold(l *table.Layout) bool {
+	return l.AnyOrder && !c.InParts && c.Queue.Len() == 0 && !(c.triggersFire && l.Mirror.ReadByTrigger.Load())
+}
+
+// Fold writes the last state of each of the events' documents. If it returns false, it has written nothing, and the
+// events must be given to InOrder.
+func (c *Call) Fold(ctx context.Context, m *table.Mirror, events []*pipeline.Event) (folded bool, err error) {
+	w, err := c.Writer(ctx, m)
+	if err == nil {
+		err = w.Layout.CheckDeletes(ctx, w.session, events)
+	}
+	if err != nil || c.foldNothing || !c.mayFold(w.Layout) {
+		return false, err
+	}
+	return true, w.fold(ctx, events)
+}
+
+// InOrder writes changes in the source's order. last says that no more changes follow in this attempt, so that none may
+// remain in the queue.
+func (c *Call) InOrder(ctx context.Context, changes []*Change, last bool) error {
+	o := c.ordered(c.Queue)
+	switch err := o.write(ctx, changes); {
+	case err != nil || c.Partial:
+		return err
+	case last:
+		return o.finish(ctx)
+	}
+	if err := o.retryRecent(ctx); err != nil {
+		return err
+	}
+	return o.unparkStored(ctx)
+}
+
+// Postpone puts an event that was rejected into the queue, where it waits for Finish.
+func (c *Call) Postpone(ctx context.Context, m *table.Mirror, e *pipeline.Event, rejection error) error {
+	if _, err := c.Layouts.Of(ctx, m); err != nil {
+		return err
+	}
+	if change := NewChange(m, e); change != nil {
+		change.rejection = rejection
+		c.Queue.addForEnd(change)
+	}
+	return nil
+}
+
+// Finish writes the changes that are in the queue. Any that is still rejected is parked, or becomes the error.
+func (c *Call) Finish(ctx context.Context) error { return c.ordered(c.Queue).finish(ctx) }

@@ -1,0 +1,282 @@
+package write
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bisect"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// maxSingleRetries is the largest number of rejected rows that are tried again one by one.
+const maxSingleRetries = 16
+
+// Writer writes the last states of documents to one mirror's tables.
+type Writer struct {
+	Layout *table.Layout
+	// Rejected holds the bad events, if they do not fail the call.
+	Rejected map[*pipeline.Event]error
+	// Repairs limits which of a document's rows are written. A document without an entry is written whole.
+	Repairs map[*pipeline.Event]Places
+
+	call    *Call
+	session *wire.Session
+	mirror  *table.Mirror
+	// queued says that the writer serves an orderedWriter, which needs every rejection as an error.
+	queued bool
+}
+
+// Writer returns a new writer for the mirror.
+func (c *Call) Writer(ctx context.Context, m *table.Mirror) (*Writer, error) {
+	l, err := c.Layouts.Of(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	return &Writer{Layout: l, Rejected: map[*pipeline.Event]error{}, call: c, session: c.Tx.Session, mirror: m}, nil
+}
+
+// fold stores the last state of each document.
+func (w *Writer) fold(ctx context.Context, events []*pipeline.Event) error {
+	last := lastPerKey(events)
+	if err := w.Write(ctx, last); err != nil {
+		return err
+	}
+	if err := w.call.Tx.ParkRejected(ctx, w.mirror.Target, last, w.Rejected); err != nil {
+		return err
+	}
+	for len(w.Rejected) > 0 { // a row must hold its document's last good state, wherever the spans end
+		events = earlierStates(events, w.Rejected)
+		clear(w.Rejected)
+		if err := w.Write(ctx, lastPerKey(events)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lastPerKey returns, in order, the event that decides each row, since one upsert cannot touch a key twice. An update
+// whose document was gone when it was looked up decides nothing, because its delete follows.
+func lastPerKey(events []*pipeline.Event) []*pipeline.Event {
+	seen := make(map[string]struct{}, len(events))
+	last := make([]*pipeline.Event, 0, len(events))
+	for _, e := range slices.Backward(events) {
+		if _, ok := seen[e.Key]; !ok && (e.Op == pipeline.OpDelete || table.StateAfter(e) != nil) {
+			seen[e.Key] = struct{}{}
+			last = append(last, e)
+		}
+	}
+	slices.Reverse(last)
+	return last
+}
+
+// earlierStates returns the events that come before a rejected event of the same document, and leave another state.
+func earlierStates(events []*pipeline.Event, rejected map[*pipeline.Event]error) (earlier []*pipeline.Event) {
+	bad := map[string]bson.Raw{}
+	for _, e := range slices.Backward(events) {
+		if rejected[e] != nil {
+			bad[e.Key] = table.StateAfter(e)
+		} else if state, ok := bad[e.Key]; ok && !slices.Equal(state, table.StateAfter(e)) {
+			earlier = append(earlier, e)
+		}
+	}
+	slices.Reverse(earlier)
+	return earlier
+}
+
+// Write stores the rows of events that are all for different documents, usually in one round trip.
+func (w *Writer) Write(ctx context.Context, events []*pipeline.Event) error {
+	switch {
+	case !w.Layout.AnyOrder:
+		return w.writeInOrder(ctx, events)
+	case !w.call.Park:
+		return w.store(ctx, events)
+	}
+	for round := 0; len(events) > 0; round++ { // the first round may only have guessed which rows are bad
+		waiting, rejections, err := w.storeAccepted(ctx, events, round == 0)
+		if err != nil {
+			return err
+		}
+		if len(waiting) == len(events) && round > 0 {
+			w.mirror.Rejections.Record()
+			maps.Copy(w.Rejected, rejections)
+			break
+		}
+		events = waiting
+	}
+	return nil
+}
+
+// storeAccepted stores the rows that Postgres accepts. It returns the events whose rows were rejected. In the first
+// round, that includes those whose rows only seem to be the reason for a rejection.
+func (w *Writer) storeAccepted(
+	ctx context.Context, events []*pipeline.Event, first bool,
+) (waiting []*pipeline.Event, rejections map[*pipeline.Event]error, err error) {
+	rejections = map[*pipeline.Event]error{}
+	search := bisect.Search[*pipeline.Event]{
+		Try: func(part []*pipeline.Event) (rejection, err error) {
+			return w.session.Try(wire.IsBadEvent, func() error { return w.store(ctx, part) })
+		},
+		Reject: func(e *pipeline.Event, rejection error) error {
+			waiting, rejections[e] = append(waiting, e), rejection
+			return nil
+		},
+		Recent: &w.mirror.Rejections,
+	}
+	size := len(events)
+	if first {
+		search.Guess = w.guessRejected
+	} else if size <= maxSingleRetries {
+		size = 1
+	}
+	for part := range slices.Chunk(events, size) {
+		if err := search.Run(part); err != nil {
+			return nil, nil, err
+		}
+	}
+	return waiting, rejections, nil
+}
+
+// store writes all the rows or fails. The failure may not show until the session next waits.
+func (w *Writer) store(ctx context.Context, events []*pipeline.Event) error {
+	if w.shouldCopy(events) {
+		if rejection, err := w.session.Try(wire.IsUniqueViolation, func() error { return w.inBuffers(ctx, events, w.copyBuffer) }); rejection == nil {
+			return err
+		}
+	}
+	byKey := slices.Clone(events) // Postgres is faster if consecutive rows are neighbours in the index
+	slices.SortFunc(byKey, func(a, b *pipeline.Event) int { return strings.Compare(a.Key, b.Key) })
+	err := w.inBuffers(ctx, byKey, w.upsertBuffer)
+	if err != nil && wire.IsBadEvent(err) && !w.call.Park {
+		return cmp.Or(w.firstRejection(events), err) // a stream must halt at the first bad event in the source's order
+	}
+	return err
+}
+
+// firstRejection returns the rejection of the first event that cannot be encoded, or nil.
+func (w *Writer) firstRejection(events []*pipeline.Event) error {
+	buf := NewBuffer(w.mirror)
+	defer buf.Free()
+	for _, e := range events {
+		if _, rejection := buf.Add(e); rejection != nil {
+			return rejection
+		}
+		buf.clearRows()
+	}
+	return nil
+}
+
+// sender writes as many of the events as fill a buffer, and returns the others.
+type sender func(context.Context, *Buffer, []*pipeline.Event) ([]*pipeline.Event, error)
+
+func (w *Writer) inBuffers(ctx context.Context, events []*pipeline.Event, send sender) (err error) {
+	buf := NewBuffer(w.mirror)
+	for len(events) > 0 {
+		events, err = send(ctx, buf, events)
+		if err != nil {
+			return err
+		}
+		buf.Reset()
+	}
+	if buf.replaced > 0 { // characters count only once their rows have been accepted
+		if err := w.session.Wait(); err != nil {
+			return err
+		}
+	}
+	w.mirror.Replaced.Add(int64(buf.replaced))
+	buf.Free()
+	return nil
+}
+
+// encode adds an event to the buffer, unless it is bad.
+func (w *Writer) encode(buf *Buffer, e *pipeline.Event) error {
+	hasID, rejection := buf.Add(e)
+	switch {
+	case rejection != nil && (!w.call.Park || w.queued):
+		return rejection
+	case rejection != nil:
+		w.Rejected[e] = rejection
+	case hasID:
+		w.planChildren(buf, e)
+	}
+	return nil
+}
+
+// planChildren records what must happen to the stored children of the document that was added last.
+func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
+	if w.Layout.UpdatesChildren {
+		buf.recordLengths()
+	}
+	if places, partly := w.Repairs[e]; partly {
+		buf.keepOnly(places)
+	} else if len(buf.Rows) > 1 {
+		buf.replacedChildren.AddField(buf.ID)
+	}
+}
+
+func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeline.Event) ([]*pipeline.Event, error) {
+	for ; len(events) > 0 && buf.size() < statementBytes; events = events[1:] {
+		if err := w.encode(buf, events[0]); err != nil {
+			return nil, err
+		}
+	}
+	statements := w.clearChildren(buf)
+	switch parent := w.Layout.Tables[0]; {
+	case buf.gone.Len() > 0:
+		statements = append(statements, wire.SQL(parent.Replace, append(parent.Relation.Params(buf.Rows[0]), buf.gone.Param())...))
+	case buf.Rows[0].Count > 0:
+		statements = append(statements, wire.SQL(parent.Upsert, parent.Relation.Params(buf.Rows[0])...))
+	}
+	return events, w.session.Send(ctx, w.mirror.WriteError, append(statements, w.writeChildren(buf)...)...)
+}
+
+// clearChildren returns the deletes that must come before writeChildren. If the user has attached nothing to a child, it
+// loses all of a document's rows, which is fastest. Any other child loses only the rows beyond the end of the array.
+func (w *Writer) clearChildren(buf *Buffer) (statements []wire.Statement) {
+	for i, child := range w.Layout.Tables {
+		switch {
+		case i == 0:
+		case child.KeepsRows():
+			if buf.lengths != nil {
+				statements = append(statements, wire.SQL(child.Trim, buf.lengths.ids.Param(), buf.lengths.of[i].Param()))
+			}
+		default:
+			if buf.replacedChildren.Len() > 0 {
+				statements = append(statements, wire.SQL(child.Delete, buf.replacedChildren.Param()))
+			}
+			if stale, ok := buf.stale[i]; ok {
+				statements = append(statements, wire.SQL(child.DeleteAt, stale[0].Param(), stale[1].Param()))
+			}
+		}
+	}
+	return statements
+}
+
+func (w *Writer) writeChildren(buf *Buffer) (statements []wire.Statement) {
+	for i, child := range w.Layout.Tables {
+		if i == 0 || buf.Rows[i].Count == 0 {
+			continue
+		}
+		query := child.Insert
+		if child.KeepsRows() {
+			query = child.Upsert
+		}
+		statements = append(statements, wire.SQL(query, child.Relation.Params(buf.Rows[i])...))
+	}
+	return statements
+}
+
+// Delete deletes the rows with these ids, and their children's rows.
+func (w *Writer) Delete(ctx context.Context, ids []string) error {
+	var statements []wire.Statement
+	for _, t := range slices.Backward(w.Layout.Tables) {
+		statements = append(statements, wire.SQL(t.Delete, wire.Texts(ids)))
+	}
+	return w.session.Exec(ctx, statements...)
+}

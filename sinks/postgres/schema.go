@@ -1,0 +1,103 @@
+package postgres
+
+import (
+	"context"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/migrations"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/damage"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// withSession runs f on a connection from the pool, unless the sink's projectors are invalid.
+func (s *Sink) withSession(ctx context.Context, f func(*wire.Session) error) error {
+	if s.invalid != nil {
+		return s.invalid
+	}
+	session, err := wire.Connect(ctx, s.pool)
+	if err != nil {
+		return err
+	}
+	defer session.Conn.Release()
+	return f(session)
+}
+
+// Prepare creates or upgrades the ledger, and creates the mirrors' tables that do not exist. It does not alter a table
+// that exists, since another process may be filling it by another mapping; Fit does that. If everything is in place,
+// Prepare needs no privilege to create anything.
+func (s *Sink) Prepare(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
+	defer cancel()
+	return s.withSession(ctx, func(session *wire.Session) error {
+		if err := ledger.Migrate(ctx, session.Conn); err != nil {
+			return err
+		}
+		for _, m := range s.tables.Mirrors {
+			if err := m.Prepare(ctx, session); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Script returns the SQL that Prepare and Fit may need to run, for an administrator to run instead. It includes the
+// grants that the pool's user then needs. It is safe to run again, also after a mapping has changed.
+func (s *Sink) Script() string {
+	user := s.pool.Config().ConnConfig.User
+	parts := []string{"begin;\n", migrations.Script(), "set local lock_timeout = '2s';\n", wire.Grant(user, "tidemark", "all tables in schema tidemark")}
+	for _, m := range s.tables.Mirrors {
+		parts = append(parts, m.Script(user))
+	}
+	return strings.Join(append(parts, "commit;\n"), "\n")
+}
+
+// Fit implements pipeline.Fitter. For a Mirror, it checks that the tables have the mapped columns, in types that hold
+// their values. With alter, it adds the missing columns, and lets a doc column that is no longer mapped be NULL.
+//
+// It never drops a column or changes a type. A column of another type is a fault whose Remedy is the SQL to run, and
+// then nothing is altered. The same goes for a column that may hold the clear values of a masked field, unless the
+// rebuild that follows will empty it. Fit does not look at the tables of Go projectors.
+func (s *Sink) Fit(ctx context.Context, target string, alter bool) (pipeline.Shape, error) {
+	t, err := s.target(target)
+	if err != nil {
+		return pipeline.Shape{}, err
+	}
+	return t.fit(ctx, s, alter)
+}
+
+// Reserve implements pipeline.Reserver for the Mirrors' tables and their children. Streams may share a table if they
+// read the same collection. A reservation lasts until its stream runs without the table, or is deleted from
+// tidemark.streams.
+func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
+	return s.withSession(ctx, func(session *wire.Session) error { return wire.WithRemedy(s.tables.Reserve(ctx, session, r)) })
+}
+
+// Inspect implements pipeline.Inspector. A Mirror is damaged if one of its tables or their partitions had rows and was
+// truncated, dropped or replaced, or if a mapped column was dropped or rewritten. VACUUM FULL, CLUSTER, pg_upgrade and a
+// restored dump of the whole database do not count as damage. Only pipeline.Verify finds rows that something else has
+// updated or deleted. Inspect does not look at the tables of Go projectors.
+func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]string) (map[string]pipeline.Destination, error) {
+	if len(s.tables.Mirrors) == 0 {
+		return nil, s.invalid
+	}
+	found := map[string]pipeline.Destination{}
+	err := s.withSession(ctx, func(session *wire.Session) error {
+		for _, m := range s.tables.MirrorsOf(stream) {
+			destination, err := damage.Inspect(ctx, session, m, stored[m.Target], &s.emptyHeaps)
+			if err != nil {
+				return err
+			}
+			if destination.Description != "" {
+				found[m.Target] = destination
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return found, nil
+}
