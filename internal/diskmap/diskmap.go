@@ -1,5 +1,5 @@
 // Package diskmap is a map whose memory stays bounded however many entries it has. It keeps recent entries in
-// memory and the others in a temporary bbolt file. The file has no name, so nothing is left of it after a crash.
+// memory and the others in a temporary bbolt file. The file is unlinked at once, so a crash leaves nothing behind.
 package diskmap
 
 import (
@@ -17,7 +17,7 @@ import (
 const (
 	// entryOverhead is about what Go's map spends on an entry beside its value.
 	entryOverhead = 96
-	// batchSize is how many keys are read or written before the file's pages are let go of. Each key can
+	// batchSize is how many keys are read or written between two calls of releasePages. Each key can
 	// touch a page of its own.
 	batchSize = 128
 )
@@ -35,10 +35,10 @@ type Map struct {
 	mu     sync.Mutex
 	limit  int
 	recent map[Key][]byte // nil once the map is closed
-	bytes  int            // the memory of recent
+	bytes  int            // the memory that recent takes
 	db     *bolt.DB       // nil until recent has passed the limit
 	stored filter
-	reads  int // since the file's pages were let go of
+	reads  int // since the last releasePages
 }
 
 // New returns a map that keeps about limit bytes of entries in memory. Once it has more, it makes its file in
@@ -88,10 +88,10 @@ func (m *Map) Put(key Key, value []byte) error {
 	return nil
 }
 
-// spill moves the recent entries to the file. In order, those that share a page are written together.
+// spill moves the recent entries to the file. It sorts them, so that those of one page are written together.
 func (m *Map) spill() error {
 	if m.db == nil {
-		db, err := openNameless()
+		db, err := openUnlinked()
 		if err != nil {
 			return err
 		}
@@ -119,7 +119,7 @@ func (m *Map) spill() error {
 	return nil
 }
 
-func openNameless() (*bolt.DB, error) {
+func openUnlinked() (*bolt.DB, error) {
 	file, err := os.CreateTemp("", "tidemark-")
 	if err != nil {
 		return nil, err
@@ -133,7 +133,7 @@ func openNameless() (*bolt.DB, error) {
 		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return file, nil },
 	})
 	if err != nil {
-		return nil, err // bbolt has closed the file
+		return nil, err // bbolt has closed the file.
 	}
 	err = db.Update(func(tx *bolt.Tx) error {
 		_, err := tx.CreateBucket(bucket)
@@ -150,7 +150,7 @@ func (m *Map) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.db != nil {
-		_ = m.db.Close() // its contents are not wanted
+		_ = m.db.Close() // The file's contents are no longer needed.
 	}
 	m.recent, m.db, m.stored = nil, nil, nil
 }

@@ -25,7 +25,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func TestItHoldsWhatAMapHoldsAndLeavesNoFile(t *testing.T) {
+func TestMapMatchesAGoMapAndLeavesNoFile(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
 	m, want, random := New(16<<10), map[Key][]byte{}, rand.New(rand.NewPCG(1, 2))
@@ -40,11 +40,11 @@ func TestItHoldsWhatAMapHoldsAndLeavesNoFile(t *testing.T) {
 		must(t, m.Put(key, want[key]))
 	}
 	if files, err := os.ReadDir(dir); m.db == nil || err != nil || len(files) > 0 {
-		t.Fatalf("it has spilt: %t; the directory has %v (%v)", m.db != nil, files, err)
+		t.Fatalf("the map has spilled: %t; the directory has %v (%v)", m.db != nil, files, err)
 	}
 	m.Close()
 	if _, err := m.Get(keyOf(1)); err == nil || m.Put(keyOf(1), nil) == nil {
-		t.Fatal("a closed map answers")
+		t.Fatal("a closed map returns no error")
 	}
 }
 
@@ -54,14 +54,14 @@ func TestOnlyALargeMapNeedsTheDirectory(t *testing.T) {
 	defer m.Close()
 	must(t, m.Put(keyOf(1), make([]byte, 100)))
 	if err := m.Put(keyOf(2), make([]byte, 1000)); err == nil {
-		t.Fatal("it has spilt into a directory that does not exist")
+		t.Fatal("the map has spilled into a directory that does not exist")
 	}
 }
 
-// memory returns the live heap, and the resident pages of mapped files where Linux tells them.
+// memory returns the live heap, and the resident pages of mapped files where Linux reports them.
 func memory() (heap, mapped int) {
 	runtime.GC()
-	runtime.GC() // the second empties the pools
+	runtime.GC() // The second collection empties the pools.
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	status, _ := os.ReadFile("/proc/self/status")

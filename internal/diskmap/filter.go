@@ -2,8 +2,8 @@ package diskmap
 
 import "encoding/binary"
 
-// filter is a Bloom filter of the keys in the file. It spares most new keys a read, which costs a page fault. Its
-// size is fixed, so it spares fewer as it fills. The keys are hashes already, and their halves choose its two bits.
+// filter is a Bloom filter of the keys in the file. It avoids a read, and so a page fault, for most new keys. Its size
+// is fixed, so it avoids fewer as it fills. The keys are hashes already, so each half of a key chooses one bit.
 type filter []uint64
 
 func newFilter(bytes int) filter { return make(filter, max(1, bytes/8)) }

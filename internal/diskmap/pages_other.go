@@ -4,5 +4,5 @@ package diskmap
 
 import bolt "go.etcd.io/bbolt"
 
-// releasePages leaves it to the kernel to take back the pages of the file that bbolt has read.
+// releasePages does nothing on this system. The kernel reclaims the file's pages when it needs the memory.
 func releasePages(*bolt.DB) {}

@@ -12,39 +12,39 @@ import (
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
 )
 
-// encodeOffer returns a subscription whose user data has each topic's number of partitions, in four bytes.
-// So the leader needs no metadata, and a member that sees a number change starts a rebalance by joining again.
-func encodeOffer(topics map[string]int) ([]byte, error) {
-	offer := consumer.Subscription{Topics: slices.Sorted(maps.Keys(topics))}
-	for _, topic := range offer.Topics {
-		offer.UserData = be.AppendUint32(offer.UserData, uint32(topics[topic]))
+// encodeSubscription returns a subscription whose user data has each topic's number of partitions, in four bytes.
+// The group's leader then needs no metadata. A member that sees a number change starts a rebalance by joining again.
+func encodeSubscription(topics map[string]int) ([]byte, error) {
+	subscription := consumer.Subscription{Topics: slices.Sorted(maps.Keys(topics))}
+	for _, topic := range subscription.Topics {
+		subscription.UserData = be.AppendUint32(subscription.UserData, uint32(topics[topic]))
 	}
-	return protocol.Marshal(0, offer)
+	return protocol.Marshal(0, subscription)
 }
 
-// assign gives each partition to the member with the fewest so far, of those that have offered to read it.
-// That evens out each topic as well as the whole.
+// assign gives each partition to the member that has the fewest so far, among those that have subscribed to it.
+// That balances each topic as well as the total.
 func assign(members []joingroup.ResponseMember) ([]syncgroup.RequestAssignment, error) {
 	slices.SortFunc(members, func(a, b joingroup.ResponseMember) int { return cmp.Compare(a.MemberID, b.MemberID) })
-	offers, most := make([]map[string]int32, len(members)), map[string]int32{}
+	subscribed, partitionCounts := make([]map[string]int32, len(members)), map[string]int32{}
 	for i, m := range members {
-		var offer consumer.Subscription
-		if err := protocol.Unmarshal(m.Metadata, 0, &offer); err != nil || len(offer.UserData) < 4*len(offer.Topics) {
+		var subscription consumer.Subscription
+		if err := protocol.Unmarshal(m.Metadata, 0, &subscription); err != nil || len(subscription.UserData) < 4*len(subscription.Topics) {
 			return nil, fmt.Errorf("the subscription of the group's member %s cannot be read", m.MemberID)
 		}
-		offers[i] = map[string]int32{}
-		for j, topic := range offer.Topics {
-			offers[i][topic] = int32(be.Uint32(offer.UserData[4*j:]))
-			most[topic] = max(most[topic], offers[i][topic])
+		subscribed[i] = map[string]int32{}
+		for j, topic := range subscription.Topics {
+			subscribed[i][topic] = int32(be.Uint32(subscription.UserData[4*j:]))
+			partitionCounts[topic] = max(partitionCounts[topic], subscribed[i][topic])
 		}
 	}
-	shares, load := make([]consumer.Assignment, len(members)), make([]int, len(members))
-	for _, topic := range slices.Sorted(maps.Keys(most)) {
+	assignments, load := make([]consumer.Assignment, len(members)), make([]int, len(members))
+	for _, topic := range slices.Sorted(maps.Keys(partitionCounts)) {
 		taken := make([][]int32, len(members))
-		for index := range most[topic] {
+		for index := range partitionCounts[topic] {
 			best := -1
 			for i := range members {
-				if index < offers[i][topic] && (best < 0 || load[i] < load[best]) {
+				if index < subscribed[i][topic] && (best < 0 || load[i] < load[best]) {
 					best = i
 				}
 			}
@@ -52,13 +52,13 @@ func assign(members []joingroup.ResponseMember) ([]syncgroup.RequestAssignment, 
 		}
 		for i, partitions := range taken {
 			if len(partitions) > 0 {
-				shares[i].AssignedPartitions = append(shares[i].AssignedPartitions, consumer.TopicPartition{Topic: topic, Partitions: partitions})
+				assignments[i].AssignedPartitions = append(assignments[i].AssignedPartitions, consumer.TopicPartition{Topic: topic, Partitions: partitions})
 			}
 		}
 	}
 	var all []syncgroup.RequestAssignment
-	for i, share := range shares {
-		data, err := protocol.Marshal(0, share)
+	for i, assignment := range assignments {
+		data, err := protocol.Marshal(0, assignment)
 		if err != nil {
 			return nil, err
 		}
@@ -67,12 +67,12 @@ func assign(members []joingroup.ResponseMember) ([]syncgroup.RequestAssignment, 
 	return all, nil
 }
 
-func decodeShare(data []byte) (partitions []Partition, err error) {
-	var share consumer.Assignment
-	if err := protocol.Unmarshal(data, 0, &share); err != nil {
+func decodeAssignment(data []byte) (partitions []Partition, err error) {
+	var assignment consumer.Assignment
+	if err := protocol.Unmarshal(data, 0, &assignment); err != nil {
 		return nil, fmt.Errorf("read the group's assignment: %w", err)
 	}
-	for _, t := range share.AssignedPartitions {
+	for _, t := range assignment.AssignedPartitions {
 		for _, index := range t.Partitions {
 			partitions = append(partitions, Partition{Topic: t.Topic, Index: index})
 		}

@@ -11,9 +11,11 @@ import (
 
 	"github.com/segmentio/kafka-go/compress"
 	"github.com/segmentio/kafka-go/compress/snappy"
+
+	"github.com/tidemark-cdc/tidemark/internal/format"
 )
 
-// Where the fields of a record batch (magic 2) begin.
+// The byte offsets of the fields in the header of a record batch (magic 2).
 const (
 	atLength        = 8
 	atLeaderEpoch   = 12
@@ -48,20 +50,17 @@ var (
 // Record is a record to write. A nil Key or Value is Kafka's null.
 type Record struct {
 	Key, Value []byte
-	Headers    []Header
+	Headers    []format.Header
 }
 
-// Header is one header of a record.
-type Header struct {
-	Key   string
-	Value []byte
-}
+// NoTag is the Tag for records that the caller need not trace back.
+const NoTag = -1
 
 // Batch is a run of records for one partition, encoded and compressed.
 type Batch struct {
 	Partition Partition
 	Count     int
-	// Tag is what the caller gave with the first record.
+	// Tag is the number that the caller passed to Buffer.Add with the first record.
 	Tag int
 	// Offset is that of the first record, once the broker has acknowledged it.
 	Offset int64
@@ -72,7 +71,7 @@ type Batch struct {
 
 func varintBytes(n int) int { return (bits.Len64(uint64(n)<<1|1) + 6) / 7 }
 
-// fieldBytes holds for null too: -1 takes one byte, as 0 does.
+// fieldBytes returns the encoded size of a field of n bytes. A null field has the size of an empty one.
 func fieldBytes(n int) int { return varintBytes(n) + n }
 
 func (r *Record) bodyBytes(index int) int {
@@ -103,8 +102,8 @@ func appendField(b, field []byte) []byte {
 	return append(binary.AppendVarint(b, int64(len(field))), field...)
 }
 
-// pack returns a batch of encoded records, with its header still to be stamped. It is never larger
-// than it would be uncompressed.
+// pack compresses encoded records into a batch, whose header finishHeader must complete. The batch stays
+// uncompressed if that is smaller.
 func pack(records []byte, codec compress.Compression, scratch *bytes.Buffer) ([]byte, error) {
 	used := compress.None
 	if codec != compress.None {
@@ -127,16 +126,16 @@ func pack(records []byte, codec compress.Compression, scratch *bytes.Buffer) ([]
 	return data, nil
 }
 
-// identity is who writes a batch. An id of -1 is nobody in particular, whose retries are not recognised.
-type identity struct {
+// producerEpoch identifies the writer of a batch. With noProducer, the broker cannot recognise a retry.
+type producerEpoch struct {
 	id    int64
 	epoch int16
 }
 
-var anonymous = identity{id: -1, epoch: -1}
+var noProducer = producerEpoch{id: -1, epoch: -1}
 
-// stamp completes the header. A retry must send the same bytes, so it is called once.
-func (b *Batch) stamp(who identity, sequence int32, transactional bool) {
+// finishHeader completes the batch's header. It is called only once, because a retry must send the same bytes.
+func (b *Batch) finishHeader(producer producerEpoch, sequence int32, transactional bool) {
 	d, now := b.data, uint64(time.Now().UnixMilli())
 	be.PutUint32(d[atLength:], uint32(len(d)-atLeaderEpoch))
 	be.PutUint32(d[atLeaderEpoch:], ^uint32(0))
@@ -147,8 +146,8 @@ func (b *Batch) stamp(who identity, sequence int32, transactional bool) {
 	be.PutUint32(d[atLastDelta:], uint32(b.Count-1))
 	be.PutUint64(d[atFirstTime:], now)
 	be.PutUint64(d[atMaxTime:], now)
-	be.PutUint64(d[atProducerID:], uint64(who.id))
-	be.PutUint16(d[atProducerEpoch:], uint16(who.epoch))
+	be.PutUint64(d[atProducerID:], uint64(producer.id))
+	be.PutUint16(d[atProducerEpoch:], uint16(producer.epoch))
 	be.PutUint32(d[atSequence:], uint32(sequence))
 	be.PutUint32(d[atCount:], uint32(b.Count))
 	be.PutUint32(d[atCRC:], crc32.Checksum(d[atAttributes:], castagnoli))

@@ -12,10 +12,11 @@ import (
 	"github.com/segmentio/kafka-go/compress"
 
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 )
 
-// rig has a topic of one partition, which takes batches of up to 2,000 bytes.
+// rig is one test's client and topic. The topic has one partition, and takes batches of up to 2,000 bytes.
 type rig struct {
 	*testing.T
 	cluster *integration.Kafka
@@ -33,14 +34,14 @@ func (r *rig) must(err error) {
 
 func (r *rig) init(p *kafkawire.Producer) *kafkawire.Producer {
 	r.Helper()
-	r.must(p.Init(r.Context(), time.Hour, func() error { return nil })) // more than a broker allows
+	r.must(p.Init(r.Context(), time.Hour, func() error { return nil })) // This timeout is longer than a broker allows.
 	return p
 }
 
 func (r *rig) send(p *kafkawire.Producer, values ...string) error {
 	buffer := kafkawire.NewBuffer(r.codec)
 	for _, value := range values {
-		record := kafkawire.Record{Key: []byte{}, Value: []byte(value), Headers: []kafkawire.Header{{Key: "h", Value: []byte("v")}}}
+		record := kafkawire.Record{Key: []byte{}, Value: []byte(value), Headers: []format.Header{{Key: "h", Value: []byte("v")}}}
 		r.must(buffer.Add(r.topic, 0, record, 0))
 	}
 	batches, err := buffer.Take()
@@ -56,7 +57,7 @@ func (r *rig) scan(from int64) (values []string, extent kafkawire.Extent) {
 	return values, extent
 }
 
-// want asks another client, and then Scan.
+// want checks the topic's committed values, first with another client and then with Scan.
 func (r *rig) want(values ...string) {
 	r.Helper()
 	var got []string
@@ -103,7 +104,7 @@ func TestOnARealBroker(t *testing.T) {
 		})
 	}
 	run("AbortedAndOpenAreHidden", abortedAndOpenAreHidden)
-	run("ScanNeverEndsShort", scanNeverEndsShort)
+	run("ScanWaitsForMinEnd", scanWaitsForMinEnd)
 	run("UnansweredWriteNeverCommits", unansweredWriteNeverCommits)
 	run("TopicIDsTellTopicsApart", topicIDsTellTopicsApart)
 	run("NewEpochFences", newEpochFences)
@@ -130,8 +131,8 @@ func abortedAndOpenAreHidden(r *rig) {
 	}
 }
 
-// An end that the log has not reached stands for one that an earlier leader gave.
-func scanNeverEndsShort(r *rig) {
+// A minEnd that the log has not reached simulates a new leader whose high watermark is behind its predecessor's.
+func scanWaitsForMinEnd(r *rig) {
 	partition, seen := kafkawire.Partition{Topic: r.topic.Name}, 0
 	scan := func(ctx context.Context) (kafkawire.Extent, error) {
 		return r.client.Scan(ctx, partition, 0, 2, func(kafkawire.Stored) { seen++ })
@@ -160,7 +161,7 @@ func newEpochFences(r *rig) {
 	}
 	deposed := errors.New("deposed")
 	if err := old.Init(ctx, time.Minute, func() error { return deposed }); !errors.Is(err, deposed) {
-		r.Fatalf("an Init without the right gave %v", err)
+		r.Fatalf("an Init without the lease gave %v", err)
 	}
 	r.must(successor.Commit(ctx))
 	r.want("fresh")
@@ -174,7 +175,7 @@ func lostCommitReplyIsNotRetried(r *rig) {
 	r.must(r.send(p, "a"))
 	link.LoseCommitReply()
 	if err := p.Commit(r.Context()); !errors.As(err, new(*kafkawire.ConnError)) || r.send(p, "unsafe") == nil {
-		r.Fatalf("the producer went on in its epoch after: %v", err)
+		r.Fatalf("the producer continued in the same epoch after: %v", err)
 	}
 	r.must(r.send(r.init(p), "b"))
 	r.must(p.Commit(r.Context()))

@@ -8,11 +8,11 @@ import (
 	"github.com/segmentio/kafka-go/compress"
 )
 
-// fullBatch is where a batch ends even if its topic would take more. Consumers fetch about this much
+// fullBatch bounds a batch even if its topic would take a larger one. Consumers fetch about this much
 // of a partition at a time.
 const fullBatch = 1 << 20
 
-// TooLargeError says that a record alone in its batch is more than its topic allows.
+// TooLargeError says that a record is larger than its topic allows, even in a batch of its own.
 type TooLargeError struct {
 	Topic        string
 	Bytes, Limit int
@@ -22,7 +22,7 @@ func (e *TooLargeError) Error() string {
 	return fmt.Sprintf("its record takes %d bytes, and max.message.bytes of the topic %s is %d", e.Bytes, e.Topic, e.Limit)
 }
 
-// Buffer gathers records into batches, in order. It does no I/O, and allocates by the batch.
+// Buffer gathers records into batches, in order. It does no I/O, and allocates once for each batch.
 type Buffer struct {
 	codec   compress.Compression
 	open    map[Partition]*openBatch
@@ -46,7 +46,7 @@ func NewBuffer(codec compress.Compression) *Buffer {
 // Bytes returns the size of what the buffer holds.
 func (b *Buffer) Bytes() int { return b.bytes }
 
-// Add copies a record into the buffer, or returns a *TooLargeError and leaves it out.
+// Add copies a record into the buffer. It returns a *TooLargeError for a record that the topic cannot take.
 func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
 	p := Partition{Topic: topic.Name, Index: partition}
 	limit := topic.batchLimit()
@@ -59,7 +59,7 @@ func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
 	}
 	if o == nil {
 		if headerBytes+fieldBytes(r.bodyBytes(0)) > limit {
-			return b.addAlone(topic, p, r, tag)
+			return b.addSingle(topic, p, r, tag)
 		}
 		o = openBatches.Get().(*openBatch)
 		o.records, o.count, o.tag = o.records[:0], 0, tag
@@ -72,28 +72,28 @@ func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
 	return nil
 }
 
-// Check returns the *TooLargeError that Add would.
+// Check returns the *TooLargeError that Add would return for the record, if any.
 func (b *Buffer) Check(topic *Topic, r *Record) error {
 	if headerBytes+fieldBytes(r.bodyBytes(0)) <= topic.MaxBatchBytes {
 		return nil
 	}
-	_, err := b.packAlone(topic, r)
+	_, err := b.packSingle(topic, r)
 	return err
 }
 
 func (t *Topic) batchLimit() int {
 	limit := min(t.MaxBatchBytes, fullBatch)
-	return limit - limit/16 // for a broker whose own codec makes the batch grow
+	return limit - limit/16 // The batch can grow if the broker compresses it again with another codec.
 }
 
-// brokerCodecs are the values of compression.type for which a broker compresses a batch anew.
+// brokerCodecs are the values of compression.type for which a broker compresses a batch again.
 var brokerCodecs = map[string]compress.Compression{
 	"uncompressed": compress.None, "gzip": compress.Gzip, "snappy": compress.Snappy, "lz4": compress.Lz4, "zstd": compress.Zstd,
 }
 
-// packAlone compresses a record before it judges it, since the broker's limit is on what it is sent and
-// on what it stores. With the topic's own codec those are the same, unless the record does not compress.
-func (b *Buffer) packAlone(topic *Topic, r *Record) ([]byte, error) {
+// packSingle makes a batch of one record and checks its compressed size. The broker applies its limit both to what it
+// receives and to what it stores. With the topic's own codec those are the same, unless the record does not compress.
+func (b *Buffer) packSingle(topic *Topic, r *Record) ([]byte, error) {
 	codec, imposed := brokerCodecs[topic.Compression]
 	if !imposed {
 		codec = b.codec
@@ -105,8 +105,8 @@ func (b *Buffer) packAlone(topic *Topic, r *Record) ([]byte, error) {
 	return data, err
 }
 
-func (b *Buffer) addAlone(topic *Topic, p Partition, r Record, tag int) error {
-	data, err := b.packAlone(topic, &r)
+func (b *Buffer) addSingle(topic *Topic, p Partition, r Record, tag int) error {
+	data, err := b.packSingle(topic, &r)
 	if err != nil {
 		return err
 	}

@@ -1,9 +1,10 @@
-// Package kafkawire has what kafka-go lacks: a transactional producer, a fetch that leaves out
-// aborted records, topics' ids, and a group's member that creates no topic.
+// Package kafkawire is the Kafka client of the Kafka sink and source. It exists because kafka-go has no transactional
+// producer, and does not return a fetch's list of aborted transactions, without which a reader cannot skip their
+// records. It also adds topic ids, leader epochs, and a consumer group member that never creates a topic.
 //
-// It uses kafka-go's message codecs, compression and SASL, but its own connections. kafka-go's
-// Transport answers Metadata from a cache that a leader's error does not refresh, and lets a request
-// go on after its context has ended.
+// It uses kafka-go's message codecs, compression, SASL and partitioner, but has its own connections. kafka-go's
+// Transport answers Metadata from a cache that a leader's error does not refresh, and lets a request continue after
+// its context has ended.
 package kafkawire
 
 import (
@@ -22,7 +23,7 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 )
 
-// maxIdle is under the time after which common load balancers drop a connection without a word.
+// maxIdle is shorter than the time after which common load balancers silently drop a connection.
 const maxIdle = 3 * time.Minute
 
 // Client talks to one cluster. It is safe for concurrent use, and has no goroutine of its own.
@@ -38,7 +39,7 @@ type Client struct {
 	closed       bool
 }
 
-// CheckBrokers returns an error unless there are some, and each is a HOST:PORT.
+// CheckBrokers returns an error unless there is at least one broker, and each address is a HOST:PORT.
 func CheckBrokers(brokers []string) error {
 	if len(brokers) == 0 {
 		return errors.New("no Kafka broker is named")
@@ -52,7 +53,7 @@ func CheckBrokers(brokers []string) error {
 	return nil
 }
 
-// NewClient does no I/O. The TLS configuration and the mechanism may be nil.
+// NewClient returns a client without connecting. The TLS configuration and the SASL mechanism may be nil.
 func NewClient(brokers []string, config *tls.Config, mechanism sasl.Mechanism) *Client {
 	return &Client{
 		tls: config, sasl: mechanism, seeds: slices.Clone(brokers),
@@ -101,9 +102,9 @@ func (c *Client) exchange(ctx context.Context, addr string, key protocol.ApiKey,
 		cn, err = c.dial(ctx, addr)
 	}
 	if err == nil {
-		err = cn.within(ctx, func() error {
+		err = cn.withContext(ctx, func() error {
 			if _, offered := cn.versions[key]; !offered {
-				return &Error{Code: kafka.UnsupportedVersion, Op: Op(key.String()), Name: addr}
+				return &Error{Code: kafka.UnsupportedVersion, Op: RequestOp(key), Name: addr}
 			}
 			return run(cn)
 		})
@@ -119,21 +120,21 @@ func (c *Client) exchange(ctx context.Context, addr string, key protocol.ApiKey,
 		}
 		return nil
 	}
-	if _, refused := errors.AsType[*Error](err); refused {
+	if _, answered := errors.AsType[*Error](err); answered {
 		return err
 	}
-	c.dropIdle(addr) // whatever broke this one has most likely broken them
+	c.dropIdle(addr) // Whatever broke this connection has most likely broken the idle ones too.
 	if i := slices.Index(c.seeds, addr); i >= 0 {
 		c.seeds = append(slices.Delete(c.seeds, i, i+1), addr)
 	}
-	if tlsRefused(err) {
+	if isTLSRejection(err) {
 		return finalError{&ConnError{Addr: addr, Err: err}}
 	}
 	return &ConnError{Addr: addr, Err: err}
 }
 
-// tlsRefused reports whether err says that one side did not accept the other's TLS.
-func tlsRefused(err error) bool {
+// isTLSRejection reports whether err says that one side did not accept the other's TLS.
+func isTLSRejection(err error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	op, _ := errors.AsType[*net.OpError](err)
@@ -155,7 +156,7 @@ func callAny[Reply protocol.Message](ctx context.Context, c *Client, request pro
 	c.mu.Lock()
 	seeds := slices.Clone(c.seeds)
 	if len(c.idle[seeds[0]]) > 0 {
-		seeds = append(seeds, seeds[0]) // its first try may only find that the idle connection is stale
+		seeds = append(seeds, seeds[0]) // The first try may fail only because the idle connection is stale.
 	}
 	c.mu.Unlock()
 	for _, addr := range seeds {

@@ -3,29 +3,64 @@ package kafkawire
 import (
 	"bytes"
 	"hash/crc32"
+	"math"
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
+	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/compress"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tidemark-cdc/tidemark/internal/format"
 )
 
-func TestKeysLandWhereJavaPutsThem(t *testing.T) {
+func TestKeysGoToTheJavaClientsPartitions(t *testing.T) {
 	for _, c := range []struct {
 		key       string
-		hash      int32
+		hash      int32 // as the Java client computes it
 		partition int32
 	}{{"21", -973932308, 0}, {"foobar", -790332482, 0}, {"abc", 479470107, 3}, {`{"id":"7"}`, 1919452811, 5}} {
-		if hash, partition := int32(murmur2([]byte(c.key))), PartitionOf([]byte(c.key), 6); hash != c.hash || partition != c.partition {
-			t.Errorf("%s hashes to %d in partition %d, want %d in %d", c.key, hash, partition, c.hash, c.partition)
+		if got := (&Topic{Partitions: 6}).PartitionOf([]byte(c.key)); got != c.partition {
+			t.Errorf("%s goes to partition %d, want %d", c.key, got, c.partition)
+		}
+		const many = 100_003
+		if got, want := (&Topic{Partitions: many}).PartitionOf([]byte(c.key)), c.hash&math.MaxInt32%many; got != want {
+			t.Errorf("of %d partitions, %s goes to %d, want %d", many, c.key, got, want)
+		}
+	}
+}
+
+// franz-go has an independent port of the Java client's partitioner.
+func TestPartitionsMatchAnotherClient(t *testing.T) {
+	random, other := rand.NewChaCha8([32]byte{}), kgo.StickyKeyPartitioner(nil).ForTopic("t")
+	for i := range 100_000 {
+		key, topic := make([]byte, i%67), Topic{Partitions: 1 + i%50}
+		_, _ = random.Read(key) // It never fails.
+		if got, want := topic.PartitionOf(key), other.Partition(&kgo.Record{Key: key}, topic.Partitions); int(got) != want {
+			t.Fatalf("of %d partitions, %x goes to %d, want %d", topic.Partitions, key, got, want)
+		}
+	}
+}
+
+func TestErrorsNameTheACL(t *testing.T) {
+	for want, err := range map[string]*Error{
+		`Kafka rejected Write on the transactional id "x": `: {Code: kafka.TransactionalIDAuthorizationFailed, Op: OpTransaction, Name: "x"},
+		`Kafka rejected Read on the group "x": `:             {Code: kafka.GroupAuthorizationFailed, Op: opGroup, Name: "x"},
+		`Kafka rejected IdempotentWrite on the cluster: `:    {Code: kafka.ClusterAuthorizationFailed, Op: OpIdempotentWrite},
+	} {
+		if !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("the error is %q, want it to begin with %q", err, want)
 		}
 	}
 }
 
 func TestAddingARecordAllocatesNothing(t *testing.T) {
-	buffer, topic := NewBuffer(compress.Snappy), &Topic{Name: "t", MaxBatchBytes: fullBatch}
+	buffer, topic := NewBuffer(compress.Snappy), &Topic{Name: "t", Partitions: 1, MaxBatchBytes: fullBatch}
 	record := Record{Key: []byte("key"), Value: make([]byte, 500)}
 	allocations := testing.AllocsPerRun(10_000, func() {
-		if err := buffer.Add(topic, 0, record, 0); err != nil {
+		if err := buffer.Add(topic, topic.PartitionOf(record.Key), record, 0); err != nil {
 			t.Fatal(err)
 		}
 	})
@@ -47,7 +82,7 @@ func batchOf(t testing.TB, codec compress.Compression, records ...Record) []byte
 	}
 	var data []byte
 	for _, b := range batches {
-		b.stamp(identity{id: 7}, 0, true)
+		b.finishHeader(producerEpoch{id: 7}, 0, true)
 		data = append(data, b.data...)
 	}
 	return data
@@ -57,10 +92,10 @@ func FuzzRecordsReadBackAsWritten(f *testing.F) {
 	f.Add([]byte("key"), bytes.Repeat([]byte("value"), 40), uint8(2))
 	f.Add([]byte{}, make([]byte, 64), uint8(0))
 	f.Fuzz(func(t *testing.T, key, value []byte, codec uint8) {
-		written := []Record{{Key: key, Value: value, Headers: []Header{{Key: string(key)}}}, {Key: value}}
-		reply := fetched{batches: batchOf(t, compress.Compression(codec%5), written...)}
+		written := []Record{{Key: key, Value: value, Headers: []format.Header{{Key: string(key)}}}, {Key: value}}
+		reply := fetchReply{batches: batchOf(t, compress.Compression(codec%5), written...)}
 		var read []Stored
-		_, err := reply.visit(0, true, func(s Stored) { read = append(read, s) })
+		_, err := reply.visitRecords(0, true, func(s Stored) { read = append(read, s) })
 		if err != nil || !slices.EqualFunc(written, read, func(w Record, r Stored) bool {
 			return bytes.Equal(w.Key, r.Key) && bytes.Equal(w.Value, r.Value) && (w.Value == nil) == (r.Value == nil)
 		}) {
@@ -78,16 +113,16 @@ func FuzzParseFetch(f *testing.F) {
 		f.Add(append(be.AppendUint32(head, uint32(len(batch))), batch...), int64(1))
 	}
 	f.Fuzz(func(t *testing.T, body []byte, from int64) {
-		_, _, _ = parseIdentity(body) // which need only not panic or hang
+		parseMetadata(body) // It must not panic or hang.
 		reply, err := parseFetch(bytes.Clone(body))
 		if err != nil {
 			return
 		}
-		if b := reply.batches; len(b) >= headerBytes { // or the checksum would keep every mutation out
+		if b := reply.batches; len(b) >= headerBytes { // The checksum would reject every mutation otherwise.
 			be.PutUint32(b[atLength:], uint32(len(b)-atLeaderEpoch))
 			be.PutUint32(b[atCRC:], crc32.Checksum(b[atAttributes:], castagnoli))
 		}
-		next, _ := reply.visit(from, true, func(s Stored) {
+		next, _ := reply.visitRecords(from, true, func(s Stored) {
 			if s.Offset < from {
 				t.Errorf("offset %d is before %d", s.Offset, from)
 			}

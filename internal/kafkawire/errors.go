@@ -6,49 +6,58 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	kafka "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 const (
-	// patience bounds the retries of one operation. It outlasts the election after a broker's death.
-	patience = 20 * time.Second
+	// retryTimeout bounds the retries of one operation. It is longer than the election after a broker's death.
+	retryTimeout = 20 * time.Second
 	// The first waits are short because each transaction begins while the last one's markers are
 	// being written, which the coordinator answers with CONCURRENT_TRANSACTIONS.
 	firstWait, longestWait = time.Millisecond, 250 * time.Millisecond
 )
 
-// Op is what a request asked for, in the words of Kafka's ACLs where it has one.
+// Op says what a request asked for. Where the request needs an ACL, Op is that ACL's operation and resource type.
 type Op string
 
 // The operations.
 const (
-	OpDescribe        Op = "Describe"
-	OpDescribeConfigs Op = "DescribeConfigs"
-	OpCreate          Op = "Create"
-	OpRead            Op = "Read"
-	OpWrite           Op = "Write"
-	OpTransact        Op = "Transact"
-	OpIdempotentWrite Op = "IdempotentWrite"
-	OpJoin            Op = "Join"
-	OpLogIn           Op = "LogIn"
+	OpDescribe        Op = "Describe on the topic"
+	OpDescribeConfigs Op = "DescribeConfigs on the topic"
+	OpCreate          Op = "Create on the topic"
+	OpRead            Op = "Read on the topic"
+	OpWrite           Op = "Write on the topic"
+	OpTransaction     Op = "Write on the transactional id"
+	OpIdempotentWrite Op = "IdempotentWrite on the cluster"
+	opGroup           Op = "Read on the group"
+	opLogIn           Op = "the login with the SASL mechanism"
 )
 
-// Error is a broker's refusal. It wraps its Code.
+// RequestOp is the Op of an Error which says that a broker does not support a kind of request.
+func RequestOp(key protocol.ApiKey) Op { return Op("the request " + key.String() + " to the broker") }
+
+// Error is an error code in a broker's reply. It wraps its Code.
 type Error struct {
 	Code kafka.Error
 	Op   Op
-	// Name is that of the topic, the group, the transactional id or the SASL mechanism.
+	// Name is that of the topic, the group, the transactional id, the SASL mechanism or the broker.
 	Name string
 	// Message is the broker's own explanation, if it gave one.
 	Message string
-	// Batch is set when the refusal was of one batch.
+	// Batch is set if the error is about one batch.
 	Batch *Batch
 }
 
 func (e *Error) Error() string {
-	text := fmt.Sprintf("Kafka refused %s on %q: %s (code %d)", e.Op, e.Name, e.Code.Title(), int(e.Code))
+	text := "Kafka rejected " + string(e.Op)
+	if e.Name != "" {
+		text += fmt.Sprintf(" %q", e.Name)
+	}
+	text += fmt.Sprintf(": %s (code %d)", e.Code.Title(), int(e.Code))
 	if e.Message != "" {
 		text += ": " + e.Message
 	}
@@ -57,14 +66,15 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Code }
 
-func refusal(code int16, op Op, name, message string) error {
+// brokerError returns nil for the code 0.
+func brokerError(code int16, op Op, name, message string) error {
 	if code == 0 {
 		return nil
 	}
 	return &Error{Code: kafka.Error(code), Op: op, Name: name, Message: message}
 }
 
-// ConnError says that a broker gave no answer. The request may have taken effect, or may yet.
+// ConnError says that a broker gave no answer. The request may have taken effect, or may still do so.
 type ConnError struct {
 	Addr string
 	Err  error
@@ -76,12 +86,12 @@ func (e *ConnError) Error() string {
 
 func (e *ConnError) Unwrap() error { return e.Err }
 
-// finalError marks an error that would otherwise be retried.
+// finalError marks an error that must not be retried, although its cause usually is.
 type finalError struct{ error }
 
 func (e finalError) Unwrap() error { return e.error }
 
-// errIncomplete is for a reply that leaves out what was asked for, as that to a throttled fetch does.
+// errIncomplete is for a reply that omits what was asked for, as the reply to a throttled fetch does.
 var errIncomplete = errors.New("the broker's reply is incomplete")
 
 // Fenced reports whether err says that the producer's epoch is over: another producer has taken the
@@ -90,23 +100,35 @@ func Fenced(err error) bool {
 	return errors.Is(err, kafka.ProducerFenced) || errors.Is(err, kafka.InvalidProducerEpoch)
 }
 
+// ReadDenied reports whether err says that the user lacks the ACL Read on a topic.
+func ReadDenied(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Code == kafka.TopicAuthorizationFailed && e.Op == OpRead
+}
+
 func retriable(err error) bool {
 	if _, final := errors.AsType[finalError](err); final {
 		return false
 	}
-	if refused, ok := errors.AsType[*Error](err); ok {
-		return refused.Code.Temporary() || refused.Code == kafka.ConcurrentTransactions || refused.Code == kafka.ReplicaNotAvailable
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Code.Temporary() || e.Code == kafka.ConcurrentTransactions || e.Code == kafka.ReplicaNotAvailable
 	}
 	_, unanswered := errors.AsType[*ConnError](err)
 	return unanswered || errors.Is(err, errIncomplete)
 }
 
-// retry calls try until it succeeds, fails for good or has failed for too long. It returns the last
-// error, which says more than the context's.
+// newBackOff returns waits that grow from firstWait to longest, and stop after the timeout.
+func newBackOff(longest, timeout time.Duration) backoff.BackOff {
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(firstWait), backoff.WithRandomizationFactor(0),
+		backoff.WithMaxInterval(longest), backoff.WithMaxElapsedTime(timeout))
+}
+
+// retry calls try until it succeeds, fails permanently, or has been failing for retryTimeout. Unlike backoff.Retry,
+// it returns try's last error when the context ends, because that error says more than the context's.
 func (c *Client) retry(ctx context.Context, try func() error) error {
-	var failingSince time.Time
+	var waits backoff.BackOff
 	var last error
-	for wait := firstWait; ; wait = min(wait+wait/2, longestWait) {
+	for {
 		err := try()
 		if err == nil {
 			return nil
@@ -115,16 +137,14 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 			c.forgetRoutes()
 		}
 		if last == nil {
-			failingSince = time.Now()
+			waits = newBackOff(longestWait, retryTimeout)
 		} else if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 			return last
 		}
 		last = err
-		if !retriable(err) || time.Since(failingSince) > patience {
-			return err
-		}
-		if sleep.For(ctx, wait) != nil {
-			return err
+		wait := waits.NextBackOff()
+		if !retriable(err) || wait == backoff.Stop || sleep.For(ctx, wait) != nil {
+			return last
 		}
 	}
 }

@@ -11,39 +11,38 @@ import (
 )
 
 const (
-	fetchVersion = 10 // the first that may return zstd, in Kafka 2.1
+	fetchVersion = 10 // the first version that can return zstd, in Kafka 2.1
 	fetchBytes   = 1 << 20
 
 	latest, earliest = -1, -2 // ListOffsets's timestamps
 )
 
-// Extent is how far a scan got.
+// Extent is where a partition ended when it was read.
 type Extent struct {
-	// Stable is the last stable offset: every transaction before it has been settled.
+	// Stable is the last stable offset: every transaction before it has been committed or aborted.
 	Stable int64
 	// End is the high watermark.
 	End int64
 }
 
-// End returns the partition's high watermark. A new leader answers only once its own has caught up
-// with all that was acknowledged.
+// End returns the partition's high watermark. A new leader answers only once its high watermark covers every
+// acknowledged write.
 func (c *Client) End(ctx context.Context, p Partition) (int64, error) {
 	return c.offset(ctx, p, latest)
 }
 
-// Scan calls see, in order, with the records from an offset to the partition's end: those of the
-// transactions committed before the last stable offset, and all that are in no transaction. So unlike
-// a read_committed consumer it sees past an open transaction.
+// Scan calls visit, in order, with the records from an offset to the partition's end. These are the records of
+// transactions that committed before the last stable offset, and all records that are in no transaction. So unlike a
+// read_committed consumer, Scan reads past an open transaction.
 //
-// It follows the end as that moves. A record that compaction removes meanwhile is then never missed
-// together with the one that replaced it.
+// Scan follows the end as it moves. If compaction removes a record meanwhile, Scan reads the one that replaced it.
 //
-// It waits for the end to be at least at reached, which End has given: a new leader answers a fetch
-// while its high watermark is still behind what was acknowledged.
-func (c *Client) Scan(ctx context.Context, p Partition, from, reached int64, see func(Stored)) (Extent, error) {
+// Scan waits for the high watermark to reach minEnd, which should come from End. A new leader answers a fetch even
+// while its high watermark is behind the acknowledged writes.
+func (c *Client) Scan(ctx context.Context, p Partition, from, minEnd int64, visit func(Stored)) (Extent, error) {
 	var extent Extent
 	for readCommitted := true; ; {
-		f, next, err := c.fetch(ctx, p, from, reached, fetchBytes, readCommitted, see)
+		f, next, err := c.fetch(ctx, p, from, minEnd, fetchBytes, readCommitted, visit)
 		if err != nil {
 			return extent, err
 		}
@@ -58,11 +57,11 @@ func (c *Client) Scan(ctx context.Context, p Partition, from, reached int64, see
 	}
 }
 
-// Range calls see, in order, with the committed records from one offset to another, and maybe with later ones.
-// A Scan must have found both to be before the last stable offset.
-func (c *Client) Range(ctx context.Context, p Partition, from, to int64, see func(Stored)) error {
+// Range calls visit, in order, with the committed records from one offset to another, and maybe with later ones.
+// A Scan must have found both offsets to be before the last stable offset.
+func (c *Client) Range(ctx context.Context, p Partition, from, to int64, visit func(Stored)) error {
 	for from <= to {
-		_, next, err := c.fetch(ctx, p, from, to+1, fetchBytes, true, see)
+		_, next, err := c.fetch(ctx, p, from, to+1, fetchBytes, true, visit)
 		if err != nil || next == from {
 			return err
 		}
@@ -82,7 +81,7 @@ func (c *Client) At(ctx context.Context, p Partition, offset int64) (record Stor
 	return record, found, err
 }
 
-func (c *Client) fetch(ctx context.Context, p Partition, from, reached int64, limit int32, readCommitted bool, see func(Stored)) (f fetched, next int64, err error) {
+func (c *Client) fetch(ctx context.Context, p Partition, from, minEnd int64, limit int32, readCommitted bool, visit func(Stored)) (f fetchReply, next int64, err error) {
 	err = c.retry(ctx, func() (err error) {
 		f, err = c.fetchOnce(ctx, p, from, limit, readCommitted, 0)
 		if errors.Is(err, kafka.OffsetOutOfRange) {
@@ -94,10 +93,10 @@ func (c *Client) fetch(ctx context.Context, p Partition, from, reached int64, li
 		if err != nil {
 			return err
 		}
-		if f.end < reached {
+		if f.end < minEnd {
 			return errIncomplete
 		}
-		next, err = f.visit(from, readCommitted, see)
+		next, err = f.visitRecords(from, readCommitted, visit)
 		if err == nil && next == from && from < f.stable {
 			return errIncomplete
 		}
@@ -106,10 +105,10 @@ func (c *Client) fetch(ctx context.Context, p Partition, from, reached int64, li
 	return f, next, err
 }
 
-func (c *Client) fetchOnce(ctx context.Context, p Partition, from int64, limit int32, readCommitted bool, wait time.Duration) (fetched, error) {
+func (c *Client) fetchOnce(ctx context.Context, p Partition, from int64, limit int32, readCommitted bool, wait time.Duration) (fetchReply, error) {
 	addr, err := c.leader(ctx, p)
 	if err != nil {
-		return fetched{}, err
+		return fetchReply{}, err
 	}
 	request := &fetch.Request{ReplicaID: -1, MaxBytes: limit, SessionEpoch: -1, Topics: []fetch.RequestTopic{{
 		Topic:      p.Topic,
@@ -121,19 +120,19 @@ func (c *Client) fetchOnce(ctx context.Context, p Partition, from int64, limit i
 		if cn.versions[protocol.Fetch] < fetchVersion {
 			return &Error{Code: kafka.UnsupportedVersion, Op: OpRead, Name: p.Topic}
 		}
-		if err = protocol.WriteRequest(cn, fetchVersion, rawCorrelation, clientID, request); err == nil {
+		if err = protocol.WriteRequest(cn, fetchVersion, rawCorrelationID, clientID, request); err == nil {
 			body, err = cn.rawReply()
 		}
 		return err
 	})
 	if err != nil {
-		return fetched{}, err
+		return fetchReply{}, err
 	}
 	f, err := parseFetch(body)
 	if err != nil {
 		return f, err
 	}
-	return f, refusal(f.code, OpRead, p.Topic, "")
+	return f, brokerError(f.code, OpRead, p.Topic, "")
 }
 
 func isolation(readCommitted bool) int8 {

@@ -16,20 +16,20 @@ import (
 )
 
 const (
-	// A member asks for firstSession, and for twice as much each time that the broker finds that too short.
+	// A member asks for a session timeout of firstSession, and doubles it while the broker rejects it as too short.
 	firstSession, longestSession = 3 * time.Second, 5 * time.Minute
 	protocolType                 = "consumer"
 	noGeneration                 = -1
 )
 
-// Group is one member's side of a consumer group. Commit may be called beside the other methods.
+// Group is one member of a consumer group. Commit may be called concurrently with the other methods.
 //
-// kafka-go's ConsumerGroup would not do: whichever member leads it makes brokers create any topic that has
-// been deleted, it cannot be without a topic, and it cannot be stopped while it joins.
+// kafka-go's ConsumerGroup does not fit: its leader makes brokers create any topic that has been deleted, it needs at
+// least one topic, and it cannot be stopped while it joins.
 type Group struct {
 	client *Client
 	id     string
-	// strategy must be the same in all members, or the broker refuses the newcomer.
+	// strategy must be the same in all members, or the broker rejects the new member.
 	strategy string
 	session  time.Duration
 
@@ -39,7 +39,7 @@ type Group struct {
 	generation  int32
 }
 
-// Group does no I/O.
+// Group returns a member that has not joined the group yet. It does no I/O.
 func (c *Client) Group(id, strategy string) *Group {
 	return &Group{client: c, id: id, strategy: strategy, session: firstSession, generation: noGeneration}
 }
@@ -47,92 +47,93 @@ func (c *Client) Group(id, strategy string) *Group {
 // Session returns how long the group waits for a silent member.
 func (g *Group) Session() time.Duration { return g.session }
 
-// Join takes part in a rebalance, offering to read topics with so many partitions, and returns this member's share.
+// Join takes part in a rebalance, and returns the partitions that are assigned to this member. The map holds the
+// number of partitions of each topic that the member subscribes to.
 func (g *Group) Join(ctx context.Context, topics map[string]int) ([]Partition, error) {
-	offer, err := encodeOffer(topics)
+	subscription, err := encodeSubscription(topics)
 	for err == nil {
-		var share []Partition
-		share, err = g.joinOnce(ctx, offer)
+		var assigned []Partition
+		assigned, err = g.joinOnce(ctx, subscription)
 		switch {
 		case errors.Is(err, kafka.InvalidSessionTimeout) && g.session < longestSession:
 			g.session, err = 2*g.session, nil
 		case errors.Is(err, kafka.MemberIDRequired), errors.Is(err, kafka.RebalanceInProgress), Expelled(err):
 			err = nil
 		default:
-			return share, err
+			return assigned, err
 		}
 	}
 	return nil, err
 }
 
-func (g *Group) joinOnce(ctx context.Context, offer []byte) ([]Partition, error) {
-	member, _ := g.standing()
-	joined, err := ask(ctx, g, &joingroup.Request{
+func (g *Group) joinOnce(ctx context.Context, subscription []byte) ([]Partition, error) {
+	member, _ := g.membership()
+	joined, err := callGroup(ctx, g, &joingroup.Request{
 		GroupID: g.id, MemberID: member, ProtocolType: protocolType,
 		SessionTimeoutMS: int32(g.session.Milliseconds()), RebalanceTimeoutMS: int32(brokerTimeout.Milliseconds()),
-		Protocols: []joingroup.RequestProtocol{{Name: g.strategy, Metadata: offer}},
+		Protocols: []joingroup.RequestProtocol{{Name: g.strategy, Metadata: subscription}},
 	}, func(r *joingroup.Response) int16 { return r.ErrorCode })
 	if err == nil || errors.Is(err, kafka.MemberIDRequired) {
-		g.stand(joined.MemberID, joined.GenerationID)
+		g.setMembership(joined.MemberID, joined.GenerationID)
 	}
 	if err != nil {
 		return nil, err
 	}
-	shares, err := assign(joined.Members) // only the leader is given any
+	assignments, err := assign(joined.Members) // Only the group's leader is given the members.
 	if err != nil {
 		return nil, err
 	}
-	synced, err := ask(ctx, g, &syncgroup.Request{
+	synced, err := callGroup(ctx, g, &syncgroup.Request{
 		GroupID: g.id, MemberID: joined.MemberID, GenerationID: joined.GenerationID,
-		ProtocolType: protocolType, ProtocolName: g.strategy, Assignments: shares,
+		ProtocolType: protocolType, ProtocolName: g.strategy, Assignments: assignments,
 	}, func(r *syncgroup.Response) int16 { return r.ErrorCode })
 	if err != nil {
 		return nil, err
 	}
-	return decodeShare(synced.Assignments)
+	return decodeAssignment(synced.Assignments)
 }
 
-// Beat keeps the membership. After an error the member must Join again.
+// Beat sends a heartbeat, which keeps the membership. After an error the member must Join again.
 func (g *Group) Beat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, g.session)
 	defer cancel()
-	member, generation := g.standing()
-	_, err := ask(ctx, g, &heartbeat.Request{GroupID: g.id, MemberID: member, GenerationID: generation},
+	member, generation := g.membership()
+	_, err := callGroup(ctx, g, &heartbeat.Request{GroupID: g.id, MemberID: member, GenerationID: generation},
 		func(r *heartbeat.Response) int16 { return r.ErrorCode })
 	return err
 }
 
-// Probe returns an error if the user may not join, and changes nothing. It sends the heartbeat of nobody to
-// any broker, which checks the right before all else. Asking for the coordinator could create the groups' topic.
+// Probe returns an error if the user may not join the group, and changes nothing. It sends any broker a heartbeat for
+// an unknown member, since brokers check the ACL first. Asking for the coordinator could create __consumer_offsets.
 func (g *Group) Probe(ctx context.Context) error {
 	reply, err := callAny[*heartbeat.Response](ctx, g.client, &heartbeat.Request{GroupID: g.id, MemberID: clientID, GenerationID: noGeneration})
 	if err == nil && kafka.Error(reply.ErrorCode) == kafka.GroupAuthorizationFailed {
-		err = refusal(reply.ErrorCode, OpJoin, g.id, "")
+		err = brokerError(reply.ErrorCode, opGroup, g.id, "")
 	}
 	return err
 }
 
-// Expelled reports whether err says that the group has gone on without the member.
+// Expelled reports whether err says that the group has removed the member.
 func Expelled(err error) bool {
 	return errors.Is(err, kafka.UnknownMemberId) || errors.Is(err, kafka.IllegalGeneration)
 }
 
-// Leave saves the others the wait for the session's end.
+// Leave leaves the group, so that the other members need not wait for the session timeout.
 func (g *Group) Leave(ctx context.Context) error {
-	member, _ := g.standing()
+	member, _ := g.membership()
 	if member == "" {
 		return nil
 	}
-	g.stand("", noGeneration)
-	_, err := ask(ctx, g, &leavegroup.Request{GroupID: g.id, MemberID: member, Members: []leavegroup.RequestMember{{MemberID: member}}},
+	g.setMembership("", noGeneration)
+	_, err := callGroup(ctx, g, &leavegroup.Request{GroupID: g.id, MemberID: member, Members: []leavegroup.RequestMember{{MemberID: member}}},
 		func(r *leavegroup.Response) int16 { return r.ErrorCode })
 	return err
 }
 
-// Commit stores the offset of a partition's next record. From one that is no member, the broker takes it
-// only while the group has none.
+// Commit stores the offset of a partition's next record. If this member has not joined, the broker accepts the offset
+// only while the group is empty.
 func (g *Group) Commit(ctx context.Context, p Partition, next int64) error {
-	member, generation := g.standing()
+	member, generation := g.membership()
 	request := &offsetcommit.Request{
 		GroupID: g.id, MemberID: member, GenerationID: generation, RetentionTimeMs: -1,
 		Topics: []offsetcommit.RequestTopic{{Name: p.Topic, Partitions: []offsetcommit.RequestPartition{
@@ -140,7 +141,7 @@ func (g *Group) Commit(ctx context.Context, p Partition, next int64) error {
 		}}},
 	}
 	return g.client.retry(ctx, func() error {
-		_, err := ask(ctx, g, request, func(r *offsetcommit.Response) int16 {
+		_, err := callGroup(ctx, g, request, func(r *offsetcommit.Response) int16 {
 			if len(r.Topics) != 1 || len(r.Topics[0].Partitions) != 1 {
 				return int16(kafka.Unknown)
 			}
@@ -150,31 +151,31 @@ func (g *Group) Commit(ctx context.Context, p Partition, next int64) error {
 	})
 }
 
-func (g *Group) standing() (member string, generation int32) {
+func (g *Group) membership() (member string, generation int32) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.member, g.generation
 }
 
-func (g *Group) stand(member string, generation int32) {
+func (g *Group) setMembership(member string, generation int32) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.member, g.generation = member, generation
 }
 
-// ask sends one request to the group's coordinator.
-func ask[Reply protocol.Message](ctx context.Context, g *Group, request protocol.Message, code func(Reply) int16) (reply Reply, err error) {
+// callGroup sends one request to the group's coordinator.
+func callGroup[Reply protocol.Message](ctx context.Context, g *Group, request protocol.Message, code func(Reply) int16) (reply Reply, err error) {
 	g.mu.Lock()
 	addr := g.coordinator
 	g.mu.Unlock()
 	if addr == "" {
-		addr, err = g.client.findCoordinator(ctx, g.id, groupCoordinator, OpJoin)
+		addr, err = g.client.findCoordinator(ctx, g.id, kafka.CoordinatorKeyTypeConsumer, opGroup)
 	}
 	if err == nil {
 		reply, err = call[Reply](ctx, g.client, addr, request)
 	}
 	if err == nil {
-		err = refusal(code(reply), OpJoin, g.id, "")
+		err = brokerError(code(reply), opGroup, g.id, "")
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -182,7 +183,8 @@ func ask[Reply protocol.Message](ctx context.Context, g *Group, request protocol
 	if retriable(err) {
 		g.coordinator = ""
 	}
-	if errors.Is(err, kafka.UnknownMemberId) && request.ApiKey() != protocol.OffsetCommit { // whose answer may be to an earlier member
+	// An OffsetCommit runs concurrently with Join, so its error may be about an earlier member id.
+	if errors.Is(err, kafka.UnknownMemberId) && request.ApiKey() != protocol.OffsetCommit {
 		g.member, g.generation = "", noGeneration
 	}
 	return reply, err

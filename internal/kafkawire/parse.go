@@ -12,26 +12,26 @@ import (
 	"github.com/segmentio/kafka-go/compress"
 )
 
-// maxInflated bounds a reply, and a batch once it is decompressed.
-const maxInflated = 64 << 20
+// maxReplyBytes bounds a reply, and a batch once it is decompressed.
+const maxReplyBytes = 64 << 20
 
 var errMalformed = errors.New("the broker's reply to a fetch is malformed")
 
 // Stored is a record as it was read, without its headers.
 type Stored struct {
 	Offset int64
-	// Epoch is that of the leader which appended it, or -1 if the service keeps none.
+	// Epoch is the epoch of the leader that appended the record, or -1 if the service keeps none.
 	Epoch int32
 	// Producer is the id of the producer that wrote it, or -1 if that was not idempotent.
 	Producer int64
 	// Transactional says that it was written in a transaction.
 	Transactional bool
-	// Time is the broker's, if the topic's message.timestamp.type is LogAppendTime.
+	// Time is from the broker's clock if the topic's message.timestamp.type is LogAppendTime.
 	Time       time.Time
 	Key, Value []byte
 }
 
-// cursor reads fields. Past the end it gives zeros, and remembers.
+// cursor reads the fields of a reply. A read past the end returns zero and sets bad.
 type cursor struct {
 	rest []byte
 	bad  bool
@@ -72,19 +72,38 @@ func (c *cursor) nullable(length int64) []byte {
 	return c.take(length)
 }
 
-// fetched is the reply to a fetch of one partition.
-type fetched struct {
+// compactLength reads a length in the encoding of flexible message versions. It is -1 for null.
+func (c *cursor) compactLength() int64 {
+	n, size := binary.Uvarint(c.rest)
+	if size <= 0 {
+		size = -1
+	}
+	c.take(int64(size))
+	return int64(n) - 1
+}
+
+func (c *cursor) compactString() string { return string(c.nullable(c.compactLength())) }
+
+func (c *cursor) skipTags() {
+	for n := c.compactLength() + 1; n > 0 && !c.bad; n-- {
+		c.compactLength()
+		c.take(c.compactLength() + 1)
+	}
+}
+
+// fetchReply is the reply to a fetch of one partition.
+type fetchReply struct {
 	code        int16
 	end, stable int64
 	aborted     []abortedTransaction
 	batches     []byte
-	// enough ends a visit after the present batch, and marked says that one has passed a transaction's end.
-	enough, marked bool
-	// seeBatch, if set, is told of each batch before its records are visited.
-	seeBatch func(batchHeader)
+	// enough makes visitRecords stop after the current batch. sawMarker says that it has passed a transaction marker.
+	enough, sawMarker bool
+	// onBatch, if set, is called for each batch before its records are visited.
+	onBatch func(batchHeader)
 }
 
-// batchHeader describes a batch that holds the offsets from first up to next, less those that compaction has removed.
+// batchHeader describes a batch that holds the offsets from first up to next, except any that compaction has removed.
 type batchHeader struct {
 	first, next int64
 	epoch       int32
@@ -96,14 +115,16 @@ type abortedTransaction struct{ producer, first int64 }
 
 // parseFetch reads the body of a reply of fetchVersion. kafka-go's own decoder hides where a batch
 // ends once compaction has taken its last records.
-func parseFetch(body []byte) (f fetched, err error) {
+func parseFetch(body []byte) (f fetchReply, err error) {
 	c := cursor{rest: body}
 	c.take(4) // the throttle time
 	f.code = int16(c.fixed(2))
 	c.take(4) // the session
-	if topics := c.fixed(4); !c.bad && f.code != 0 {
+	topics := c.fixed(4)
+	switch {
+	case !c.bad && f.code != 0:
 		return f, nil
-	} else if !c.bad && topics == 0 {
+	case !c.bad && topics == 0:
 		return f, errIncomplete
 	}
 	c.take(c.fixed(2)) // the topic
@@ -120,15 +141,15 @@ func parseFetch(body []byte) (f fetched, err error) {
 	return f, nil
 }
 
-// visit calls see for the records at from or later that are in no transaction or, if the fetch was
-// read_committed, in one that committed. It returns the offset after the last whole batch.
-func (f *fetched) visit(from int64, readCommitted bool, see func(Stored)) (next int64, err error) {
+// visitRecords calls visit for the records at from or later. It skips transactional records, unless the fetch was
+// read_committed and their transaction committed. It returns the offset after the last whole batch.
+func (f *fetchReply) visitRecords(from int64, readCommitted bool, visit func(Stored)) (next int64, err error) {
 	next = from
 	markers := map[int64]int64{} // by producer, the offset of its last marker so far
 	for rest := f.batches; len(rest) >= headerBytes && !f.enough; {
 		size := atLeaderEpoch + int64(be.Uint32(rest[atLength:]))
 		if size > int64(len(rest)) {
-			break // a broker cuts the last batch at the fetch's limit
+			break // A broker cuts the last batch short at the fetch's limit.
 		}
 		batch := rest[:size]
 		rest = rest[size:]
@@ -139,16 +160,16 @@ func (f *fetched) visit(from int64, readCommitted bool, see func(Stored)) (next 
 		header := batchHeader{first: base, next: base + int64(be.Uint32(batch[atLastDelta:])) + 1, epoch: epochOf(batch), hidden: true}
 		switch attributes := be.Uint16(batch[atAttributes:]); {
 		case attributes&controlBit != 0:
-			markers[producer], f.marked = base, true
+			markers[producer], f.sawMarker = base, true
 		case attributes&transactionalBit != 0 && (!readCommitted || f.isAborted(producer, base, markers)):
 		default:
 			header.hidden = false
 		}
-		if f.seeBatch != nil {
-			f.seeBatch(header)
+		if f.onBatch != nil {
+			f.onBatch(header)
 		}
 		if !header.hidden {
-			if err := visitBatch(batch, from, see); err != nil {
+			if err := visitBatch(batch, from, visit); err != nil {
 				return next, err
 			}
 		}
@@ -160,21 +181,21 @@ func (f *fetched) visit(from int64, readCommitted bool, see func(Stored)) (next 
 func epochOf(batch []byte) int32 { return int32(be.Uint32(batch[atLeaderEpoch:])) }
 
 // isAborted reports whether one of the producer's aborted transactions has begun and not yet ended.
-func (f *fetched) isAborted(producer, offset int64, markers map[int64]int64) bool {
-	marker, marked := markers[producer]
+func (f *fetchReply) isAborted(producer, offset int64, markers map[int64]int64) bool {
+	marker, sawMarker := markers[producer]
 	for _, a := range f.aborted {
-		if a.producer == producer && a.first <= offset && (!marked || a.first > marker) {
+		if a.producer == producer && a.first <= offset && (!sawMarker || a.first > marker) {
 			return true
 		}
 	}
 	return false
 }
 
-func visitBatch(batch []byte, from int64, see func(Stored)) (err error) {
+func visitBatch(batch []byte, from int64, visit func(Stored)) (err error) {
 	attributes, count := be.Uint16(batch[atAttributes:]), be.Uint32(batch[atCount:])
 	records := cursor{rest: batch[headerBytes:]}
 	if codec := compress.Compression(attributes & codecMask); codec != compress.None && count > 0 {
-		records.rest, err = inflate(records.rest, codec)
+		records.rest, err = decompress(records.rest, codec)
 		if err != nil {
 			return err
 		}
@@ -194,18 +215,18 @@ func visitBatch(batch []byte, from int64, see func(Stored)) (err error) {
 			return errMalformed
 		}
 		if r.Offset >= from {
-			see(r)
+			visit(r)
 		}
 	}
 	return nil
 }
 
-func inflate(data []byte, codec compress.Compression) ([]byte, error) {
+func decompress(data []byte, codec compress.Compression) ([]byte, error) {
 	if codec.Codec() == nil {
 		return nil, errMalformed
 	}
 	r := codec.Codec().NewReader(bytes.NewReader(data))
-	data, err := io.ReadAll(io.LimitReader(r, maxInflated))
+	data, err := io.ReadAll(io.LimitReader(r, maxReplyBytes))
 	if err = errors.Join(err, r.Close()); err != nil {
 		return nil, fmt.Errorf("%w: %w", errMalformed, err)
 	}

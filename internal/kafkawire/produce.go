@@ -17,8 +17,8 @@ import (
 
 const (
 	allReplicas = -1 // acks
-	// fullRequest is where a request takes no more batches. kafka-go copies it, and a broker drops
-	// the connection at 100 MiB.
+	// fullRequest is the size at which a request takes no more batches. kafka-go copies the request, and a broker
+	// closes the connection for one of 100 MiB.
 	fullRequest = 8 << 20
 )
 
@@ -29,13 +29,13 @@ func (c *Client) Append(ctx context.Context, p Partition, r Record) (int64, erro
 		return 0, err
 	}
 	batch := &Batch{Partition: p, Count: 1, data: data}
-	batch.stamp(anonymous, -1, false)
+	batch.finishHeader(noProducer, -1, false)
 	err = c.produce(ctx, "", []*Batch{batch})
 	return batch.Offset, err
 }
 
-// produce returns once all replicas in sync have the batches. Each round sends one request to each
-// leader, with no more than the first unacknowledged batch of each partition, so none can overtake.
+// produce returns once all in-sync replicas have the batches. Each round sends one request to each leader. A request
+// has only the first unacknowledged batch of each partition, so that batches cannot be reordered.
 func (c *Client) produce(ctx context.Context, transactionalID string, batches []*Batch) error {
 	pending := slices.Clone(batches)
 	for _, b := range pending {
@@ -54,14 +54,15 @@ func (c *Client) produce(ctx context.Context, transactionalID string, batches []
 	return nil
 }
 
-const unacknowledged = -2 // a broker says -1 for a duplicate whose offset it has forgotten
+// unacknowledged is a batch's Offset until it is acknowledged. Brokers use -1 for a duplicate whose offset is unknown.
+const unacknowledged = -2
 
 // mayLandLate reports whether a broker could still append the batch, from a request that got no answer. Once any
 // request for it is acknowledged, its sequence number makes the broker ignore the others.
 func (b *Batch) mayLandLate() bool { return b.unanswered && b.Offset == unacknowledged }
 
 func (c *Client) produceRound(ctx context.Context, transactionalID string, pending []*Batch) error {
-	seen, shares, sizes := map[Partition]bool{}, map[string][]*Batch{}, map[string]int{}
+	seen, byLeader, sizes := map[Partition]bool{}, map[string][]*Batch{}, map[string]int{}
 	for _, b := range pending {
 		if seen[b.Partition] {
 			continue
@@ -72,32 +73,32 @@ func (c *Client) produceRound(ctx context.Context, transactionalID string, pendi
 			return err
 		}
 		if sizes[addr] < fullRequest {
-			shares[addr] = append(shares[addr], b)
+			byLeader[addr] = append(byLeader[addr], b)
 			sizes[addr] += len(b.data)
 		}
 	}
 	var requests sync.WaitGroup
-	results := make(chan error, len(shares))
-	for addr, share := range shares {
-		requests.Go(func() { results <- c.produceTo(ctx, addr, transactionalID, share) })
+	results := make(chan error, len(byLeader))
+	for addr, batches := range byLeader {
+		requests.Go(func() { results <- c.produceTo(ctx, addr, transactionalID, batches) })
 	}
 	requests.Wait()
 	var err error
-	for range shares {
-		err = graver(err, <-results)
+	for range byLeader {
+		err = worstError(err, <-results)
 	}
 	return err
 }
 
-// graver returns the error that says more about why a request as a whole failed.
-func graver(a, b error) error {
-	if gravity(b) > gravity(a) {
+// worstError returns the error that says more about why a request as a whole failed.
+func worstError(a, b error) error {
+	if severity(b) > severity(a) {
 		return b
 	}
 	return a
 }
 
-func gravity(err error) int {
+func severity(err error) int {
 	switch {
 	case err == nil:
 		return 0
@@ -109,7 +110,7 @@ func gravity(err error) int {
 	return 3
 }
 
-// errNotAttempted is OPERATION_NOT_ATTEMPTED, which kafka-go misnames: another partition was refused.
+// errNotAttempted is OPERATION_NOT_ATTEMPTED, which kafka-go misnames: another partition had an error.
 const errNotAttempted = kafka.BrokerAuthorizationFailed
 
 func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, batches []*Batch) error {
@@ -141,7 +142,7 @@ func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, ba
 			case code == 0, code == kafka.DuplicateSequenceNumber:
 				b.Offset = p.BaseOffset
 			default:
-				err = graver(err, &Error{Code: code, Op: OpWrite, Name: topic.Topic, Message: p.ErrorMessage, Batch: b})
+				err = worstError(err, &Error{Code: code, Op: OpWrite, Name: topic.Topic, Message: p.ErrorMessage, Batch: b})
 			}
 			delete(sent, key)
 		}
@@ -150,7 +151,7 @@ func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, ba
 		b.unanswered = true
 	}
 	if len(sent) > 0 {
-		return graver(err, errIncomplete)
+		return worstError(err, errIncomplete)
 	}
 	return err
 }

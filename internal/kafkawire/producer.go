@@ -16,49 +16,51 @@ import (
 var errNotReady = errors.New("the producer must be initialised again after a failure")
 
 // Producer writes batches once and in order, in transactions if it has a transactional id. After any
-// failure it writes nothing until Init has raised its epoch, which makes the brokers refuse whatever
+// failure it writes nothing until Init has raised its epoch, which makes the brokers reject whatever
 // is still on its way. It is not safe for concurrent use.
 type Producer struct {
 	client *Client
 	id     string
 
-	who       identity
-	ready     bool
-	sequences map[Partition]int32
-	enlisted  map[Partition]bool // in the open transaction
-	abandoned bool               // the open transaction may be ended only by Init
+	current       producerEpoch
+	ready         bool
+	sequences     map[Partition]int32
+	inTransaction map[Partition]bool // the partitions of the open transaction
+	abandoned     bool               // the open transaction may be ended only by Init
 }
 
-// NewProducer does no I/O. With an empty id the producer is idempotent, and Send takes effect at once.
+// NewProducer returns a producer that is not ready yet. With an empty id it is only idempotent, and each Send takes
+// effect at once.
 func (c *Client) NewProducer(transactionalID string) *Producer {
-	return &Producer{client: c, id: transactionalID, who: anonymous, sequences: map[Partition]int32{}, enlisted: map[Partition]bool{}}
+	return &Producer{client: c, id: transactionalID, current: noProducer, sequences: map[Partition]int32{}, inTransaction: map[Partition]bool{}}
 }
 
 // Ready reports whether Init has succeeded and nothing has failed since.
 func (p *Producer) Ready() bool { return p.ready }
 
-// ID returns the id that its records have since the last Init. Kafka gives a transactional id the same one again, until
-// that has been unused for a week or has run out of epochs. Without a transactional id, each Init gives another.
-func (p *Producer) ID() int64 { return p.who.id }
+// ID returns the producer id that its records have since the last Init. A transactional id keeps its producer id until
+// it has been unused for a week or has run out of epochs. Without a transactional id, each producer gets a new one.
+func (p *Producer) ID() int64 { return p.current.id }
 
 // Abandoned reports whether a transaction is open that Abort will not end, and Init will.
 func (p *Producer) Abandoned() bool { return p.abandoned }
 
 // Init begins a new epoch. With a transactional id, that fences every other producer of the id and
-// ends its open transaction. So entitled is asked just before each try, and its error stops Init.
+// ends its open transaction. So Init calls checkLease just before each try, and its error stops Init.
 // A broker aborts a transaction after the timeout, which is shortened to what the broker allows.
-func (p *Producer) Init(ctx context.Context, timeout time.Duration, entitled func() error) error {
+func (p *Producer) Init(ctx context.Context, timeout time.Duration, checkLease func() error) error {
 	p.ready = false
 	clear(p.sequences)
-	clear(p.enlisted)
-	if p.id == "" && p.who != anonymous && p.who.epoch < math.MaxInt16-1 {
-		// A new id would leave the old one's late batches valid. No coordinator keeps this epoch.
-		p.who.epoch++
+	clear(p.inTransaction)
+	if p.id == "" && p.current != noProducer && p.current.epoch < math.MaxInt16-1 {
+		// With a new id, brokers would still accept the old id's late batches. No coordinator tracks the epoch of
+		// an idempotent producer, so the producer can raise it itself.
+		p.current.epoch++
 		p.ready = true
 		return nil
 	}
 	for {
-		err := p.client.retry(ctx, func() error { return p.tryInit(ctx, timeout, entitled) })
+		err := p.initProducerID(ctx, timeout, checkLease)
 		timeout /= 2
 		if !errors.Is(err, kafka.InvalidTransactionTimeout) || timeout < time.Second {
 			p.ready, p.abandoned = err == nil, p.abandoned && err != nil
@@ -67,33 +69,32 @@ func (p *Producer) Init(ctx context.Context, timeout time.Duration, entitled fun
 	}
 }
 
-func (p *Producer) tryInit(ctx context.Context, timeout time.Duration, entitled func() error) (err error) {
+func (p *Producer) initProducerID(ctx context.Context, timeout time.Duration, checkLease func() error) error {
 	request := &initproducerid.Request{
-		TransactionalID: p.id, TransactionTimeoutMs: int32(timeout.Milliseconds()), ProducerID: anonymous.id, ProducerEpoch: anonymous.epoch,
+		TransactionalID: p.id, TransactionTimeoutMs: int32(timeout.Milliseconds()), ProducerID: noProducer.id, ProducerEpoch: noProducer.epoch,
 	}
-	var reply *initproducerid.Response
-	op := OpIdempotentWrite
-	if p.id == "" {
-		reply, err = callAny[*initproducerid.Response](ctx, p.client, request)
-	} else {
-		op = OpTransact
-		var addr string
-		addr, err = p.client.coordinator(ctx, p.id)
+	accept := func(op Op, reply *initproducerid.Response, err error) error {
 		if err != nil {
 			return err
 		}
-		if err := entitled(); err != nil {
+		if reply.ErrorCode == 0 {
+			p.current = producerEpoch{id: reply.ProducerID, epoch: reply.ProducerEpoch}
+		}
+		return brokerError(reply.ErrorCode, op, p.id, "")
+	}
+	if p.id == "" {
+		return p.client.retry(ctx, func() error {
+			reply, err := callAny[*initproducerid.Response](ctx, p.client, request)
+			return accept(OpIdempotentWrite, reply, err)
+		})
+	}
+	return p.client.retryAtCoordinator(ctx, p.id, func(addr string) error {
+		if err := checkLease(); err != nil {
 			return finalError{err}
 		}
-		reply, err = call[*initproducerid.Response](ctx, p.client, addr, request)
-	}
-	if err != nil {
-		return err
-	}
-	if reply.ErrorCode == 0 {
-		p.who = identity{id: reply.ProducerID, epoch: reply.ProducerEpoch}
-	}
-	return refusal(reply.ErrorCode, op, p.id, "")
+		reply, err := call[*initproducerid.Response](ctx, p.client, addr, request)
+		return accept(OpTransaction, reply, err)
+	})
 }
 
 // Send writes the batches, in the open transaction or a new one, and sets their offsets.
@@ -101,12 +102,12 @@ func (p *Producer) Send(ctx context.Context, batches []*Batch) error {
 	if !p.ready {
 		return errNotReady
 	}
-	err := p.enlist(ctx, batches)
+	err := p.addPartitionsToTxn(ctx, batches)
 	if err == nil {
 		for _, b := range batches {
 			sequence := p.sequences[b.Partition]
-			b.stamp(p.who, sequence, p.id != "")
-			p.sequences[b.Partition] = (sequence + int32(b.Count)) & math.MaxInt32 // Kafka wraps to 0
+			b.finishHeader(p.current, sequence, p.id != "")
+			p.sequences[b.Partition] = (sequence + int32(b.Count)) & math.MaxInt32 // Sequence numbers wrap to 0.
 		}
 		err = p.client.produce(ctx, p.id, batches)
 		p.abandoned = p.id != "" && slices.ContainsFunc(batches, (*Batch).mayLandLate)
@@ -115,44 +116,40 @@ func (p *Producer) Send(ctx context.Context, batches []*Batch) error {
 	return err
 }
 
-func (p *Producer) enlist(ctx context.Context, batches []*Batch) error {
+func (p *Producer) addPartitionsToTxn(ctx context.Context, batches []*Batch) error {
 	topics := map[string][]int32{}
 	for _, b := range batches {
-		if p.id != "" && !p.enlisted[b.Partition] {
-			p.enlisted[b.Partition] = true
+		if p.id != "" && !p.inTransaction[b.Partition] {
+			p.inTransaction[b.Partition] = true
 			topics[b.Partition.Topic] = append(topics[b.Partition.Topic], b.Partition.Index)
 		}
 	}
 	if len(topics) == 0 {
 		return nil
 	}
-	request := &addpartitionstotxn.Request{TransactionalID: p.id, ProducerID: p.who.id, ProducerEpoch: p.who.epoch}
+	request := &addpartitionstotxn.Request{TransactionalID: p.id, ProducerID: p.current.id, ProducerEpoch: p.current.epoch}
 	for name, partitions := range topics {
 		request.Topics = append(request.Topics, addpartitionstotxn.RequestTopic{Name: name, Partitions: partitions})
 	}
-	return p.client.retry(ctx, func() error {
-		addr, err := p.client.coordinator(ctx, p.id)
-		if err != nil {
-			return err
-		}
+	return p.client.retryAtCoordinator(ctx, p.id, func(addr string) error {
 		reply, err := call[*addpartitionstotxn.Response](ctx, p.client, addr, request)
 		if err != nil {
 			return err
 		}
 		for _, topic := range reply.Results {
 			for _, result := range topic.Results {
-				op, name := OpTransact, p.id
+				op, name := OpTransaction, p.id
 				if code := kafka.Error(result.ErrorCode); code == kafka.TopicAuthorizationFailed || code == kafka.UnknownTopicOrPartition {
 					op, name = OpWrite, topic.Name
 				}
-				err = graver(err, refusal(result.ErrorCode, op, name, ""))
+				err = worstError(err, brokerError(result.ErrorCode, op, name, ""))
 			}
 		}
 		return err
 	})
 }
 
-// Commit commits the open transaction, if there is one. After an error it may have or not.
+// Commit commits the open transaction, if there is one. After an error, the outcome is unknown.
 // Readers see the records a moment later, when the coordinator has written its markers.
 func (p *Producer) Commit(ctx context.Context) error {
 	if !p.ready {
@@ -174,23 +171,19 @@ func (p *Producer) Abort(ctx context.Context) error {
 }
 
 func (p *Producer) end(ctx context.Context, commit bool) error {
-	if len(p.enlisted) == 0 {
+	if len(p.inTransaction) == 0 {
 		return nil
 	}
-	clear(p.enlisted)
-	request := &endtxn.Request{TransactionalID: p.id, ProducerID: p.who.id, ProducerEpoch: p.who.epoch, Committed: commit}
-	err := p.client.retry(ctx, func() error {
-		addr, err := p.client.coordinator(ctx, p.id)
-		if err != nil {
-			return err
-		}
+	clear(p.inTransaction)
+	request := &endtxn.Request{TransactionalID: p.id, ProducerID: p.current.id, ProducerEpoch: p.current.epoch, Committed: commit}
+	err := p.client.retryAtCoordinator(ctx, p.id, func(addr string) error {
 		reply, err := call[*endtxn.Response](ctx, p.client, addr, request)
 		if err != nil {
 			// The request does not say which transaction it ends. If it arrived after a retry had
-			// succeeded, it would commit half of the next one. Only a new epoch disarms it.
+			// succeeded, it would commit half of the next one. Only a new epoch makes it harmless.
 			return finalError{err}
 		}
-		return refusal(reply.ErrorCode, OpTransact, p.id, "")
+		return brokerError(reply.ErrorCode, OpTransaction, p.id, "")
 	})
 	p.ready = p.ready && err == nil
 	return err

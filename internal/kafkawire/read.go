@@ -4,16 +4,17 @@ import (
 	"context"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
 
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
 )
 
 const (
-	// pageBytes bounds a Page once it is decompressed, but for its last batch.
+	// pageBytes bounds a Page once it is decompressed, not counting its last batch.
 	pageBytes = 1 << 20
-	// markerGrace is how long a commit that was acknowledged may take to show in its partitions.
-	markerGrace = 3 * time.Second
+	// markerTimeout is how long a commit that was acknowledged may take to show in its partitions.
+	markerTimeout = 3 * time.Second
 )
 
 // Page is a run of a partition's committed records. It may have none.
@@ -23,16 +24,16 @@ type Page struct {
 	Next int64
 	// Holes are the offsets before Next that compaction has removed, in order.
 	Holes []Hole
-	// FirstEpoch and LastEpoch are the leader epochs of the first and the last batch, if the page has moved on at all.
+	// FirstEpoch and LastEpoch are the leader epochs of the first and the last batch, if the page has any batch.
 	FirstEpoch, LastEpoch int32
 	Extent
 }
 
-// Hole is the offsets from First up to, and not including, Next.
+// Hole is the range of offsets from First up to, and not including, Next.
 type Hole struct{ First, Next int64 }
 
 // Read returns the committed records from an offset on, as a read_committed consumer should see them. The
-// broker waits up to wait for some. An offset outside the log is an Error with the code OffsetOutOfRange.
+// broker waits up to wait for records. An offset outside the log is an Error with the code OffsetOutOfRange.
 func (c *Client) Read(ctx context.Context, p Partition, from int64, wait time.Duration) (page Page, err error) {
 	err = c.retry(ctx, func() error {
 		f, err := c.fetchOnce(ctx, p, from, fetchBytes, true, wait)
@@ -49,7 +50,7 @@ func (c *Client) Read(ctx context.Context, p Partition, from int64, wait time.Du
 }
 
 // page collects the records of a read_committed fetch from an offset on.
-func (f *fetched) page(from int64) (page Page, err error) {
+func (f *fetchReply) page(from int64) (page Page, err error) {
 	page.Extent = Extent{Stable: f.stable, End: f.end}
 	expected := from
 	present := func(first, next int64) {
@@ -59,7 +60,7 @@ func (f *fetched) page(from int64) (page Page, err error) {
 		expected = max(expected, next)
 	}
 	batches, size := 0, 0
-	f.seeBatch = func(b batchHeader) {
+	f.onBatch = func(b batchHeader) {
 		if batches == 0 {
 			page.FirstEpoch = b.epoch
 		}
@@ -69,8 +70,8 @@ func (f *fetched) page(from int64) (page Page, err error) {
 			present(b.first, b.next)
 		}
 	}
-	page.Next, err = f.visit(from, true, func(r Stored) {
-		const overhead = 104 // of a Stored
+	page.Next, err = f.visitRecords(from, true, func(r Stored) {
+		const overhead = 104 // the size of a Stored
 		present(r.Offset, r.Offset+1)
 		size += overhead + len(r.Key) + len(r.Value)
 		page.Records, f.enough = append(page.Records, r), size >= pageBytes
@@ -79,32 +80,33 @@ func (f *fetched) page(from int64) (page Page, err error) {
 	return page, err
 }
 
-// Committed returns an offset before which lies every record that is committed now. It is the high
-// watermark, unless all that holds a reader back from there is transactions that stay open.
+// Committed returns an offset that is after every record that is committed now. That is the high watermark, unless
+// the only records after the last stable offset belong to transactions that stay open.
 func (c *Client) Committed(ctx context.Context, p Partition) (int64, error) {
 	end, err := c.End(ctx, p)
 	if err != nil {
 		return 0, err
 	}
 	var stable int64
-	for began, wait := time.Now(), firstWait; ; wait = min(2*wait, longestWait/4) {
+	for waits := newBackOff(longestWait/4, markerTimeout); ; {
 		found, err := c.listOffset(ctx, p, latest, true)
 		stable = found.Offset
 		if err != nil || stable >= end {
 			return end, err
 		}
-		if time.Since(began) > markerGrace {
+		wait := waits.NextBackOff()
+		if wait == backoff.Stop {
 			break
 		}
 		if sleep.For(ctx, wait) != nil {
 			return 0, ctx.Err()
 		}
 	}
-	// A marker counts even past the end, where it may close records that lie before that.
+	// A marker counts even if it is past the end, because it may commit records that are before the end.
 	for from, last := stable, end; from < last; {
-		plain := false
-		f, next, err := c.fetch(ctx, p, from, end, fetchBytes, false, func(r Stored) { plain = plain || r.Offset < end })
-		if err != nil || plain || f.marked || next == from {
+		sawCommitted := false
+		f, next, err := c.fetch(ctx, p, from, end, fetchBytes, false, func(r Stored) { sawCommitted = sawCommitted || r.Offset < end })
+		if err != nil || sawCommitted || f.sawMarker || next == from {
 			return end, err
 		}
 		if from == stable {
@@ -120,10 +122,10 @@ func (c *Client) Start(ctx context.Context, p Partition) (int64, error) {
 	return c.offset(ctx, p, earliest)
 }
 
-// After returns the offset and the time of the first record that is stamped t or later. If none is, it
+// After returns the offset and the time of the first record whose timestamp is t or later. If there is none, it
 // returns the last stable offset and the zero time.
 func (c *Client) After(ctx context.Context, p Partition, t time.Time) (int64, time.Time, error) {
-	stable, err := c.listOffset(ctx, p, latest, true) // first, so that a record written meanwhile is not passed
+	stable, err := c.listOffset(ctx, p, latest, true) // This comes first, so that no new record is skipped.
 	if err != nil {
 		return 0, time.Time{}, err
 	}
@@ -143,11 +145,7 @@ func (c *Client) listOffset(ctx context.Context, p Partition, which int64, readC
 	request := &listoffsets.Request{ReplicaID: -1, IsolationLevel: isolation(readCommitted), Topics: []listoffsets.RequestTopic{{
 		Topic: p.Topic, Partitions: []listoffsets.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: -1, Timestamp: which}},
 	}}}
-	err = c.retry(ctx, func() error {
-		addr, err := c.leader(ctx, p)
-		if err != nil {
-			return err
-		}
+	err = c.retryAtLeader(ctx, p, func(addr string) error {
 		reply, err := call[*listoffsets.Response](ctx, c, addr, request)
 		if err != nil {
 			return err
@@ -156,7 +154,7 @@ func (c *Client) listOffset(ctx context.Context, p Partition, which int64, readC
 			return errIncomplete
 		}
 		found = reply.Topics[0].Partitions[0]
-		return refusal(found.ErrorCode, OpDescribe, p.Topic, "")
+		return brokerError(found.ErrorCode, OpDescribe, p.Topic, "")
 	})
 	return found, err
 }

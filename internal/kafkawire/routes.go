@@ -9,8 +9,6 @@ import (
 	"github.com/segmentio/kafka-go/protocol/metadata"
 )
 
-const groupCoordinator, transactionCoordinator = 0, 1 // FindCoordinator's key types
-
 func (c *Client) forgetRoutes() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -30,7 +28,7 @@ func (c *Client) lookUp(ctx context.Context, topic string) (leaders []string, co
 	for _, b := range reply.Brokers {
 		brokers[b.NodeID] = address(b.Host, b.Port)
 		if !slices.Contains(c.seeds, brokers[b.NodeID]) {
-			c.seeds = append(c.seeds, brokers[b.NodeID]) // so that the cluster outlives the brokers first named
+			c.seeds = append(c.seeds, brokers[b.NodeID]) // The configured brokers may be replaced over time.
 		}
 	}
 	if len(reply.Topics) != 1 {
@@ -38,7 +36,7 @@ func (c *Client) lookUp(ctx context.Context, topic string) (leaders []string, co
 	}
 	controller = brokers[reply.ControllerID]
 	partitions := reply.Topics[0].Partitions
-	if err := refusal(reply.Topics[0].ErrorCode, OpDescribe, topic, ""); err != nil {
+	if err := brokerError(reply.Topics[0].ErrorCode, OpDescribe, topic, ""); err != nil {
 		return nil, controller, err
 	}
 	if len(partitions) == 0 {
@@ -70,27 +68,40 @@ func (c *Client) leader(ctx context.Context, p Partition) (addr string, err erro
 	return leaders[p.Index], nil
 }
 
-func (c *Client) coordinator(ctx context.Context, id string) (string, error) {
-	c.mu.Lock()
-	addr := c.coordinators[id]
-	c.mu.Unlock()
-	if addr != "" {
-		return addr, nil
-	}
-	addr, err := c.findCoordinator(ctx, id, transactionCoordinator, OpTransact)
-	if err != nil {
-		return "", err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.coordinators[id] = addr
-	return addr, nil
+// retryAtLeader is retry for a request to a partition's leader, which it looks up again after each failure.
+func (c *Client) retryAtLeader(ctx context.Context, p Partition, try func(addr string) error) error {
+	return c.retry(ctx, func() error {
+		addr, err := c.leader(ctx, p)
+		if err != nil {
+			return err
+		}
+		return try(addr)
+	})
 }
 
-func (c *Client) findCoordinator(ctx context.Context, id string, kind int8, op Op) (string, error) {
-	reply, err := callAny[*findcoordinator.Response](ctx, c, &findcoordinator.Request{Key: id, KeyType: kind})
+// retryAtCoordinator is retry for a request to the coordinator of a transactional id.
+func (c *Client) retryAtCoordinator(ctx context.Context, id string, try func(addr string) error) error {
+	return c.retry(ctx, func() (err error) {
+		c.mu.Lock()
+		addr := c.coordinators[id]
+		c.mu.Unlock()
+		if addr == "" {
+			addr, err = c.findCoordinator(ctx, id, kafka.CoordinatorKeyTypeTransaction, OpTransaction)
+			if err != nil {
+				return err
+			}
+			c.mu.Lock()
+			c.coordinators[id] = addr
+			c.mu.Unlock()
+		}
+		return try(addr)
+	})
+}
+
+func (c *Client) findCoordinator(ctx context.Context, id string, kind kafka.CoordinatorKeyType, op Op) (string, error) {
+	reply, err := callAny[*findcoordinator.Response](ctx, c, &findcoordinator.Request{Key: id, KeyType: int8(kind)})
 	if err == nil {
-		err = refusal(reply.ErrorCode, op, id, "")
+		err = brokerError(reply.ErrorCode, op, id, "")
 	}
 	if err != nil {
 		return "", err

@@ -5,17 +5,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/createtopics"
 	"github.com/segmentio/kafka-go/protocol/describeconfigs"
+	"github.com/segmentio/kafka-go/protocol/metadata"
 )
 
-const topicResource = 2 // DescribeConfigs's resource type
+// Partition names one partition of a topic.
+type Partition struct {
+	Topic string
+	Index int32
+}
 
-// Topic is what a producer must know of a topic.
+// Topic is what a producer must know about a topic.
 type Topic struct {
 	Name       string
 	Partitions int
@@ -25,10 +32,20 @@ type Topic struct {
 	Cleanup string
 	// Compression is compression.type.
 	Compression string
+
+	indexes []int // lists the partitions, as kafka-go's balancer takes them
 }
 
-// Compacted reports whether the topic refuses records that have no key.
+// Compacted reports whether the topic is compacted, and so rejects records that have no key.
 func (t *Topic) Compacted() bool { return strings.Contains(t.Cleanup, "compact") }
+
+// PartitionOf returns the partition that the Java client chooses for a key. It is not safe for concurrent use.
+func (t *Topic) PartitionOf(key []byte) int32 {
+	for len(t.indexes) < t.Partitions {
+		t.indexes = append(t.indexes, len(t.indexes))
+	}
+	return int32(kafka.Murmur2Balancer{Consistent: true}.Balance(kafka.Message{Key: key}, t.indexes[:t.Partitions]...))
+}
 
 // TopicSpec says how to create a topic.
 type TopicSpec struct {
@@ -40,8 +57,9 @@ type TopicSpec struct {
 }
 
 // Exists reports whether the cluster has the topic.
-func (c *Client) Exists(ctx context.Context, topic string) (exists bool, err error) {
-	err = c.retry(ctx, func() error {
+func (c *Client) Exists(ctx context.Context, topic string) (bool, error) {
+	exists := false
+	err := c.retry(ctx, func() error {
 		_, _, err := c.lookUp(ctx, topic)
 		exists = err == nil
 		if errors.Is(err, kafka.UnknownTopicOrPartition) {
@@ -52,7 +70,7 @@ func (c *Client) Exists(ctx context.Context, topic string) (exists bool, err err
 	return exists, err
 }
 
-// Ensure describes a topic, after creating it if it is missing. One that exists needs no right to create.
+// Ensure describes a topic, and first creates it if it is missing. Only then does it need the ACL Create.
 func (c *Client) Ensure(ctx context.Context, spec TopicSpec) (*Topic, error) {
 	topic, created := &Topic{Name: spec.Name}, false
 	return topic, c.retry(ctx, func() error {
@@ -61,7 +79,7 @@ func (c *Client) Ensure(ctx context.Context, spec TopicSpec) (*Topic, error) {
 			if err := c.create(ctx, controller, spec, false); err != nil {
 				return err
 			}
-			created = true // the brokers learn of it a little later
+			created = true // The brokers learn of the topic a little later, so the lookup is retried.
 		}
 		if err != nil {
 			return err
@@ -69,6 +87,50 @@ func (c *Client) Ensure(ctx context.Context, spec TopicSpec) (*Topic, error) {
 		topic.Partitions = len(leaders)
 		return c.describe(ctx, topic)
 	})
+}
+
+// Inspect is a dry run of Ensure. It returns nil for a topic that is missing and could be created. For a topic that
+// exists, it also returns an error for the first of the ACLs that the user lacks. These may be OpRead and OpWrite.
+func (c *Client) Inspect(ctx context.Context, spec TopicSpec, acls ...Op) (topic *Topic, err error) {
+	err = c.retry(ctx, func() error {
+		leaders, controller, err := c.lookUp(ctx, spec.Name)
+		topic = nil
+		if errors.Is(err, kafka.UnknownTopicOrPartition) && controller != "" {
+			return c.create(ctx, controller, spec, true)
+		}
+		if err != nil {
+			return err
+		}
+		topic = &Topic{Name: spec.Name, Partitions: len(leaders)}
+		if err := c.describe(ctx, topic); err != nil {
+			return err
+		}
+		return c.checkACLs(ctx, spec.Name, acls)
+	})
+	return topic, err
+}
+
+// aclBits holds each operation's bit in a Metadata reply's authorized operations.
+var aclBits = map[Op]int{OpRead: 3, OpWrite: 4}
+
+func (c *Client) checkACLs(ctx context.Context, topic string, acls []Op) error {
+	reply, err := callAny[*metadata.Response](ctx, c, &metadata.Request{TopicNames: []string{topic}, IncludeTopicAuthorizedOperations: true})
+	if err != nil {
+		return err
+	}
+	if len(reply.Topics) != 1 {
+		return errIncomplete
+	}
+	allowed := reply.Topics[0].TopicAuthorizedOperations
+	if allowed == 0 || allowed == math.MinInt32 { // The service does not report them.
+		return nil
+	}
+	for _, op := range acls {
+		if allowed&(1<<aclBits[op]) == 0 {
+			return &Error{Code: kafka.TopicAuthorizationFailed, Op: op, Name: topic}
+		}
+	}
+	return nil
 }
 
 func (c *Client) create(ctx context.Context, controller string, spec TopicSpec, onlyValidate bool) error {
@@ -88,36 +150,77 @@ func (c *Client) create(ctx context.Context, controller string, spec TopicSpec, 
 	case kafka.Error(reply.Topics[0].ErrorCode) == kafka.TopicAlreadyExists:
 		return nil
 	}
-	return refusal(reply.Topics[0].ErrorCode, OpCreate, spec.Name, reply.Topics[0].ErrorMessage)
+	return brokerError(reply.Topics[0].ErrorCode, OpCreate, spec.Name, reply.Topics[0].ErrorMessage)
+}
+
+// Describe returns a topic's settings. It does not set Partitions.
+func (c *Client) Describe(ctx context.Context, name string) (*Topic, error) {
+	topic := &Topic{Name: name}
+	return topic, c.retry(ctx, func() error { return c.describe(ctx, topic) })
 }
 
 func (c *Client) describe(ctx context.Context, topic *Topic) error {
-	reply, err := callAny[*describeconfigs.Response](ctx, c, &describeconfigs.Request{Resources: []describeconfigs.RequestResource{{
-		ResourceType: topicResource, ResourceName: topic.Name,
-		ConfigNames: []string{"max.message.bytes", "cleanup.policy", "compression.type"},
-	}}})
+	config, err := c.describeConfigs(ctx, topic.Name, "max.message.bytes", "cleanup.policy", "compression.type")
 	if err != nil {
 		return err
 	}
-	if len(reply.Resources) != 1 {
-		return errIncomplete
-	}
-	if err := refusal(reply.Resources[0].ErrorCode, OpDescribeConfigs, topic.Name, ""); err != nil {
+	limit, err := intConfig(config, topic.Name, "max.message.bytes", fullBatch)
+	topic.MaxBatchBytes, topic.Cleanup, topic.Compression = int(limit), config["cleanup.policy"], config["compression.type"]
+	return err
+}
+
+// DefaultTombstoneLife is Kafka's default for delete.retention.ms.
+const DefaultTombstoneLife = 24 * time.Hour
+
+// Compaction is what a topic's settings say about compaction.
+type Compaction struct {
+	// Enabled says that cleanup.policy includes compact.
+	Enabled bool
+	// TombstoneLife is delete.retention.ms: a tombstone stays at least this long after it was first compacted.
+	TombstoneLife time.Duration
+}
+
+// Compaction reads a topic's compaction settings, which needs the ACL DescribeConfigs.
+func (c *Client) Compaction(ctx context.Context, topic string) (Compaction, error) {
+	var config map[string]string
+	err := c.retry(ctx, func() (err error) {
+		config, err = c.describeConfigs(ctx, topic, "cleanup.policy", "delete.retention.ms")
 		return err
+	})
+	millis, parseErr := intConfig(config, topic, "delete.retention.ms", DefaultTombstoneLife.Milliseconds())
+	const maxMillis = math.MaxInt64 / int64(time.Millisecond)
+	return Compaction{
+		Enabled:       strings.Contains(config["cleanup.policy"], "compact"),
+		TombstoneLife: time.Duration(min(millis, maxMillis)) * time.Millisecond,
+	}, cmp.Or(err, parseErr)
+}
+
+func (c *Client) describeConfigs(ctx context.Context, topic string, names ...string) (map[string]string, error) {
+	reply, err := callAny[*describeconfigs.Response](ctx, c, &describeconfigs.Request{Resources: []describeconfigs.RequestResource{
+		{ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic, ConfigNames: names},
+	}})
+	if err != nil {
+		return nil, err
 	}
-	topic.MaxBatchBytes = fullBatch // for a service that does not say
+	if len(reply.Resources) != 1 {
+		return nil, errIncomplete
+	}
+	config := map[string]string{}
 	for _, entry := range reply.Resources[0].ConfigEntries {
-		switch entry.ConfigName {
-		case "max.message.bytes":
-			topic.MaxBatchBytes, err = strconv.Atoi(entry.ConfigValue)
-			if err != nil {
-				return fmt.Errorf("max.message.bytes of the topic %s: %w", topic.Name, err)
-			}
-		case "cleanup.policy":
-			topic.Cleanup = entry.ConfigValue
-		case "compression.type":
-			topic.Compression = entry.ConfigValue
-		}
+		config[entry.ConfigName] = entry.ConfigValue
 	}
-	return nil
+	return config, brokerError(reply.Resources[0].ErrorCode, OpDescribeConfigs, topic, "")
+}
+
+// intConfig returns the fallback if the service does not report the setting.
+func intConfig(config map[string]string, topic, name string, fallback int64) (int64, error) {
+	text, reported := config[name]
+	if !reported {
+		return fallback, nil
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return fallback, fmt.Errorf("%s of the topic %s: %w", name, topic, err)
+	}
+	return n, nil
 }

@@ -59,7 +59,7 @@ func badLoginsNameTheRemedy(r *rig) {
 	want(kafka.Config{Brokers: c.Brokers, TLS: &tls.Config{RootCAs: x509.NewCertPool()}, SASL: c.SASL}, recovery.SinkRefused, "ca_file")
 	want(kafka.Config{Brokers: c.Brokers, SASL: c.SASL}, recovery.SinkUnreachable, "tls")
 	want(kafka.Config{Brokers: c.Brokers, TLS: c.TLS}, recovery.SinkUnreachable, "sasl")
-	want(kafka.Config{SASL: c.SASL}, recovery.SinkRefused, "leave sasl out")
+	want(kafka.Config{SASL: c.SASL}, recovery.SinkRefused, "remove sasl")
 	link := r.cluster.Link()
 	link.Cut()
 	want(kafka.Config{Brokers: link.Brokers()}, recovery.SinkUnreachable, link.Brokers()[0])
@@ -69,7 +69,7 @@ func TestClusterWithoutTransactionsIsOfferedAtLeastOnce(t *testing.T) {
 	r := newRig(t, integration.StartKafka(t, integration.KafkaSetting("transaction.state.log.replication.factor", "3")), nil, "s")
 	lease, err := r.sink(kafka.Config{}).Acquire(t.Context(), r.bid("a", time.Minute))
 	r.must(err)
-	integration.Eventually(t, "the offer", func() error {
+	integration.Eventually(t, "the advice to do without transactions", func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 		defer cancel()
 		return isFault(lease.Fence(ctx), recovery.SinkFailed, "transaction.state.log.replication.factor", "delivery: at-least-once")
@@ -79,7 +79,7 @@ func TestClusterWithoutTransactionsIsOfferedAtLeastOnce(t *testing.T) {
 	r.wantKeys("k")
 }
 
-// command is one of a script's, with the values of each flag.
+// command is one command of a script. It holds the values of each flag.
 type command map[string][]string
 
 // commands runs a script against stand-ins for Kafka's tools, which print their arguments.
@@ -120,32 +120,32 @@ func (r *rig) grant(c command, operations ...string) {
 	}
 }
 
-// wantMissingWriteFound needs the topic r.name to exist, and the user to have every right to it but Write.
+// wantMissingWriteFound checks that Check reports a missing Write. The topic r.name must exist, and the user must
+// have its other ACLs.
 func (r *rig) wantMissingWriteFound(config kafka.Config) {
-	remarks, err := pipeline.Check(r.Context(), r.name, oneCollection{database: r.name}, r.sink(config, kafka.Bridge(kafka.BridgeConfig{})))
+	source := oneCollection{pipeline.Namespace{Database: r.name}} // With no collection, the topic has the database's name.
+	remarks, err := pipeline.Check(r.Context(), r.name, source, r.sink(config, kafka.Bridge(kafka.BridgeConfig{})))
 	r.must(err)
 	if last := remarks[len(remarks)-1]; last.Severity != pipeline.SeverityProblem || !strings.Contains(last.Remedy, "Grant the user Write on the topic "+r.name) {
 		r.Fatalf("check has found %+v", remarks)
 	}
 }
 
-// oneCollection is a source that can only be checked. A bridge names its one topic after the database.
-type oneCollection struct{ database string }
+// oneCollection is a source that can only be checked. It has one collection, which needs call orders.
+type oneCollection struct{ ns pipeline.Namespace }
 
 type checkedFeed struct {
 	pipeline.Feed
-	database string
+	ns pipeline.Namespace
 }
 
 func (s oneCollection) Feed(pipeline.Request) (pipeline.Feed, error) {
-	return checkedFeed{database: s.database}, nil
+	return checkedFeed{ns: s.ns}, nil
 }
 
-func (f checkedFeed) Check(_ context.Context, c *pipeline.Checkup) {
-	c.Collections["orders"] = pipeline.Namespace{Database: f.database}
-}
+func (f checkedFeed) Check(_ context.Context, c *pipeline.Checkup) { c.Collections["orders"] = f.ns }
 
-// scriptGrantsEnough grants the script's ACLs one by one, and wants each missing one named.
+// scriptGrantsEnough grants the script's ACLs one by one, and checks that each error names the ACL that is missing.
 func scriptGrantsEnough(r *rig) {
 	ctx, login := r.Context(), r.cluster.Login()
 	configs := r.logins(login.Password)
@@ -153,24 +153,24 @@ func scriptGrantsEnough(r *rig) {
 	script, err := commands(s.Script(r.name), r.TempDir(), "PRINCIPAL=User:"+login.User, "TOPIC_PREFIX="+r.name)
 	r.must(err)
 	create, ledger, id, topics := script[0], script[1], script[2], script[3]
-	refused := func(try func() error, words ...string) {
+	wantDenied := func(try func() error, words ...string) {
 		r.Helper()
-		integration.Eventually(r, "the refusal", func() error { return isFault(try(), recovery.SinkRefused, words...) })
+		integration.Eventually(r, "the denial", func() error { return isFault(try(), recovery.SinkRefused, words...) })
 	}
 
-	refused(func() error { return s.Create(ctx, r.name) }, "Grant the user Describe", r.checkpointTopic())
+	wantDenied(func() error { return s.Create(ctx, r.name) }, "Grant the user Describe", r.checkpointTopic())
 	r.grant(ledger, ledger["--operation"]...)
-	refused(func() error { return s.Create(ctx, r.name) }, "Grant the user Create on the topic "+r.checkpointTopic())
+	wantDenied(func() error { return s.Create(ctx, r.name) }, "Grant the user Create on the topic "+r.checkpointTopic())
 	r.createTopic(create["--topic"][0], 1, create["--config"]...)
 	integration.Eventually(r, "the topic", func() error { return s.Create(ctx, r.name) })
 
 	lease, err := s.Acquire(ctx, r.bid("a", time.Minute))
 	r.must(err)
-	refused(func() error { return lease.Fence(ctx) }, "Write on the transactional id tidemark."+r.name, "delivery: at-least-once")
+	wantDenied(func() error { return lease.Fence(ctx) }, "Write on the transactional id tidemark."+r.name, "delivery: at-least-once")
 	r.must(lease.Release(ctx, nil))
-	loose := configs[0]
-	loose.AtLeastOnce = true
-	r.must(r.hold(r.sink(loose), "a", time.Minute).Release(ctx, nil)) // the offer is good
+	atLeastOnce := configs[0]
+	atLeastOnce.AtLeastOnce = true
+	r.must(r.hold(r.sink(atLeastOnce), "a", time.Minute).Release(ctx, nil)) // The advice works.
 
 	r.grant(id, id["--operation"]...)
 	lease, err = s.Acquire(ctx, r.bid("a", time.Minute))
@@ -181,17 +181,17 @@ func scriptGrantsEnough(r *rig) {
 		r.must(lease.Fence(ctx))
 		return commit(ctx, lease, "k", 3)
 	}
-	refused(publish, "Grant the user Describe", r.name)
+	wantDenied(publish, "Grant the user Describe", r.name)
 	r.grant(topics, "Describe")
-	refused(publish, "Grant the user Create on the topic "+r.name)
+	wantDenied(publish, "Grant the user Create on the topic "+r.name)
 	r.grant(topics, "Create")
-	refused(publish, "Grant the user DescribeConfigs on the topic "+r.name)
+	wantDenied(publish, "Grant the user DescribeConfigs on the topic "+r.name)
 	r.grant(topics, "DescribeConfigs")
-	refused(publish, "Grant the user Write on the topic "+r.name)
+	wantDenied(publish, "Grant the user Write on the topic "+r.name)
 	r.wantMissingWriteFound(configs[0])
 	r.must(lease.Release(ctx, nil))
 
-	// The script alone, on topics that have had no other grant.
+	// The script's ACLs are enough by themselves, on topics that have had no other grant.
 	script, err = commands(s.Script(r.name), r.TempDir(), "PRINCIPAL=User:"+login.User, "TOPIC_PREFIX=granted.")
 	r.must(err)
 	r.grant(script[3], script[3]["--operation"]...)

@@ -36,45 +36,46 @@ func TestOnARealBroker(t *testing.T) {
 	}
 	t.Run("together", func(t *testing.T) {
 		for name, test := range map[string]func(*rig){
-			"ReplacedHolderIsFenced":      func(r *rig) { replacedHolderWritesNothing(r, false) },
-			"ReplacedHolderAtLeastOnce":   func(r *rig) { replacedHolderWritesNothing(r, true) },
-			"DeadHolderIsWaitedOut":       deadHolderIsWaitedOut,
-			"TimedOutTransactionMends":    timedOutTransactionMends,
-			"LedgerSurvivesCompaction":    ledgerSurvivesCompaction,
-			"ReadStaysCheap":              readStaysCheap,
-			"UnfitLedgersAreRefused":      unfitLedgersAreRefused,
-			"OversizedSpanIsStillAtomic":  oversizedSpanIsStillAtomic,
-			"LostCommitReplies":           lostCommitReplies,
-			"StalledHolderIsReplaced":     stalledHolderIsReplaced,
-			"SourceTransactionIsWhole":    sourceTransactionIsWhole,
-			"TooLargeRecordHalts":         tooLargeRecordHalts,
-			"BridgeUsesTopicsAsTheyAre":   bridgeUsesTopicsAsTheyAre,
-			"TopicKeepsItsOwner":          topicKeepsItsOwner,
-			"OwnerCommitsWithItsRecord":   ownerCommitsWithItsRecord,
-			"RequestsLeaveTheLeaseAlone":  requestsLeaveTheLeaseAlone,
-			"BridgeParksOnlyTheKey":       bridgeParksOnlyTheKey,
-			"ProjectorParksWhole":         func(r *rig) { projectorParksWhole(r, false) },
-			"ProjectorParksAtLeastOnce":   func(r *rig) { projectorParksWhole(r, true) },
-			"BadEventPublishesNothing":    badEventPublishesNothing,
-			"BrokersRefusalIsParked":      brokersRefusalIsParked,
-			"ParkingCommitsWithItsSpan":   parkingCommitsWithItsSpan,
-			"HugeEventsComeBackInPages":   hugeEventsComeBackInPages,
-			"ParkSurvivesCompaction":      parkSurvivesCompaction,
-			"LostTopicsAreReportedOnce":   lostTopicsAreReportedOnce,
-			"EveryProjectorIsMapped":      everyProjectorCountsInTheMapping,
-			"LostChangesAreAGap":          lostTopicOfChangesIsAGap,
-			"OnlyUsedTopicsAreWatched":    onlyUsedTopicsAreWatched,
-			"ReleasesTopicsAreAdopted":    releasesTopicsAreAdopted,
-			"TopicHasOneStream":           topicHasOneStream,
-			"TransactionalIDHasOneStream": transactionalIDHasOneStream,
-			"SuspendedHolderAsksFirst":    suspendedHolderAsksFirst,
-			"ExcludedFieldIsNotParked":    excludedFieldIsNotParked,
-			"NeededFieldIsNotLeftOut":     neededFieldIsNotLeftOut,
-			"NewExclusionReachesParked":   newExclusionReachesParkedEvents,
-			"ReleaseAbortsUnanswered":     releaseAbortsAnUnansweredWrite,
-			"CompactionCommandRuns":       compactionCommandRuns,
-			"BadLoginsNameTheRemedy":      badLoginsNameTheRemedy,
-			"ScriptGrantsEnough":          scriptGrantsEnough,
+			"ReplacedHolderIsFenced":        func(r *rig) { replacedHolderWritesNothing(r, false) },
+			"ReplacedHolderAtLeastOnce":     func(r *rig) { replacedHolderWritesNothing(r, true) },
+			"DeadHolderIsWaitedOut":         deadHolderIsWaitedOut,
+			"TimedOutTransactionRecovers":   timedOutTransactionRecovers,
+			"LedgerSurvivesCompaction":      ledgerSurvivesCompaction,
+			"LedgerOfFormat1IsUpgraded":     ledgerOfFormat1IsUpgraded,
+			"ReadStaysCheap":                readStaysCheap,
+			"UnusableLedgersAreRejected":    unusableLedgersAreRejected,
+			"OversizedSpanIsStillAtomic":    oversizedSpanIsStillAtomic,
+			"LostCommitReplies":             lostCommitReplies,
+			"StalledHolderIsReplaced":       stalledHolderIsReplaced,
+			"SourceTransactionIsWhole":      sourceTransactionIsWhole,
+			"TooLargeRecordHalts":           tooLargeRecordHalts,
+			"BridgeUsesTopicsAsTheyAre":     bridgeUsesTopicsAsTheyAre,
+			"TopicKeepsItsOwner":            topicKeepsItsOwner,
+			"OwnerCommitsWithItsRecord":     ownerCommitsWithItsRecord,
+			"RequestsDoNotAffectTheLease":   requestsDoNotAffectTheLease,
+			"BridgeParksOnlyTheKey":         bridgeParksOnlyTheKey,
+			"ProjectorParksWhole":           func(r *rig) { projectorParksWhole(r, false) },
+			"ProjectorParksAtLeastOnce":     func(r *rig) { projectorParksWhole(r, true) },
+			"BadEventPublishesNothing":      badEventPublishesNothing,
+			"RejectedRecordIsParked":        rejectedRecordIsParked,
+			"ParkingCommitsWithItsSpan":     parkingCommitsWithItsSpan,
+			"HugeEventsComeBackInPages":     hugeEventsComeBackInPages,
+			"ParkSurvivesCompaction":        parkSurvivesCompaction,
+			"LostTopicsAreReportedOnce":     lostTopicsAreReportedOnce,
+			"EveryProjectorIsMapped":        everyProjectorCountsInTheMapping,
+			"LostChangesAreAGap":            lostTopicOfChangesIsAGap,
+			"OnlyUsedTopicsAreWatched":      onlyUsedTopicsAreWatched,
+			"TopicWithOnlyAnOwnerIsWatched": topicWithOnlyAnOwnerIsWatched,
+			"TopicHasOneStream":             topicHasOneStream,
+			"TransactionalIDHasOneStream":   transactionalIDHasOneStream,
+			"SuspendedHolderChecksItsLease": suspendedHolderChecksItsLease,
+			"ExcludedFieldIsNotParked":      excludedFieldIsNotParked,
+			"NeededExcludedFieldHalts":      neededExcludedFieldHalts,
+			"NewExclusionReachesParked":     newExclusionReachesParkedEvents,
+			"ReleaseAbortsUnanswered":       releaseAbortsAnUnansweredWrite,
+			"CompactionCommandRuns":         compactionCommandRuns,
+			"BadLoginsNameTheRemedy":        badLoginsNameTheRemedy,
+			"ScriptGrantsEnough":            scriptGrantsEnough,
 		} {
 			run(t, name, true, test)
 		}
@@ -84,14 +85,14 @@ func TestOnARealBroker(t *testing.T) {
 			run(t, name, true, test)
 		}
 	})
-	// Apart from the others, whose short leases would feel the load.
+	// These run alone, because their load would make the other tests' short leases expire.
 	run(t, "Conformance", false, func(r *rig) { conformance(r, false) })
 	run(t, "ConformanceAtLeastOnce", false, func(r *rig) { conformance(r, true) })
 	run(t, "MissingDiskEndsOnlyTheWalk", false, missingDiskEndsOnlyTheWalk)
 	run(t, "BrokerCrash", false, brokerCrash)
 }
 
-// rig is one test's share of the servers. Its name is its stream's, and that of its topic.
+// rig gives one test access to the shared servers. The test's stream and its topic both have the rig's name.
 type rig struct {
 	*testing.T
 	cluster *integration.Kafka
@@ -138,7 +139,7 @@ func echo(topic string) kafka.Projector {
 	})
 }
 
-// sink stands for a process. By default it echoes to the rig's topic, with no link in between.
+// sink returns a new sink, which stands for a process. By default it connects directly, and echoes to the rig's topic.
 func (r *rig) sink(config kafka.Config, projectors ...kafka.Projector) *kafka.Sink {
 	if config.Brokers == nil {
 		config.Brokers = r.cluster.Brokers()
@@ -198,7 +199,7 @@ func commit(ctx context.Context, lease pipeline.Lease, key string, step int) err
 	return attempt.Commit(ctx, laneAt(step))
 }
 
-// wantStep asks a fresh process where the ledger stands.
+// wantStep checks, through a new sink, which step the ledger is at.
 func (r *rig) wantStep(step int64) {
 	r.Helper()
 	if got := r.read(r.sink(kafka.Config{})).Ledger.Applied(); got != step {

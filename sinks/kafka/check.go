@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,63 +10,70 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
 )
 
-var _ pipeline.Checker = (*Sink)(nil)
-
-// Check implements pipeline.Checker. It knows no topics but the checkpoint's and the bridges'. It does not
-// ask about transactions, because the first such question makes a cluster create their topic.
+// Check implements pipeline.Checker. It checks the checkpoint topic and the bridges' topics, since it cannot know a
+// Project's. It does not check transactions, because the first request about them makes Kafka create an internal topic.
 func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
-	j, err := s.journal(c.Stream)
+	topic, err := s.ledgerOf(c.Stream)
 	if c.Failed(err) {
 		return
 	}
-	topic, err := j.vet(ctx, func(ctx context.Context, spec kafkawire.TopicSpec) (*kafkawire.Topic, error) {
-		return s.client.Inspect(ctx, spec, kafkawire.OpRead, kafkawire.OpWrite)
-	})
+	existing, err := topic.Inspect(ctx)
 	switch {
-	case c.Failed(fault(err)):
-	case topic == nil:
-		c.OK(fmt.Sprintf("the checkpoint topic %s will be created", j.partition.Topic))
+	case c.Failed(publisher.Fault(err)):
+	case existing == nil:
+		c.OK(fmt.Sprintf("the checkpoint topic %s will be created", topic.Name))
 	default:
 		c.OK(fmt.Sprintf("the checkpoint topic %s has one partition and is compacted", topic.Name))
 	}
-	m := j.member
-	if c.Failed(fault(m.identify(ctx))) {
+	if c.Failed(publisher.Fault(topic.Reservations.LoadClusterID(ctx))) {
 		return
 	}
+	var unreadable string
 	for _, p := range s.projectors {
-		if p.bridge {
-			s.checkTopics(ctx, c, m, p)
+		if p.Bridge {
+			unreadable = cmp.Or(unreadable, s.checkBridge(ctx, c, topic.Reservations, p))
 		}
 	}
-	s.checkReadAccess(ctx, c)
+	if unreadable != "" { // This is only a warning, because a stream runs without the ACL Read.
+		c.Warn(fmt.Sprintf("the user may not read the topic %s: the stream runs, but verify fails and a rebuild publishes no deletes", unreadable),
+			publisher.GrantRead(unreadable))
+	}
 }
 
-func (s *Sink) checkTopics(ctx context.Context, c *pipeline.Checkup, m *member, p Projector) {
-	encoder, err := format.New(p.format)
+// checkBridge checks a bridge's topics, and returns the first one that the user may not read.
+func (s *Sink) checkBridge(ctx context.Context, c *pipeline.Checkup, reservations *ledger.Reservations, p publisher.Projector) (unreadable string) {
+	encoder, err := format.New(p.Format)
 	if c.Failed(err) {
-		return
+		return ""
 	}
 	var existing, missing int
-	names := slices.Sorted(maps.Keys(c.Collections))
-	for i, collection := range names {
-		if !selects(p.needs, c.Collections[collection], collection) {
+	collections := slices.Sorted(maps.Keys(c.Collections))
+	for i, collection := range collections {
+		ns := c.Collections[collection]
+		if !p.Selects(ns, collection) {
 			continue
 		}
-		name, err := encoder.Topic(c.Collections[collection])
+		name, err := encoder.Topic(ns)
 		if c.Failed(err) {
 			continue
 		}
-		topic, err := s.client.Inspect(ctx, s.config.topicSpec(name), kafkawire.OpWrite)
+		topic, err := s.client.Inspect(ctx, s.config.topicSpec(name), kafkawire.OpWrite, kafkawire.OpRead)
+		if kafkawire.ReadDenied(err) {
+			unreadable, err = cmp.Or(unreadable, name), nil
+		}
 		if err == nil {
-			err = m.checkReservation(ctx, bridgeRoute(c.Collections[collection], name))
+			err = reservations.Check(ctx, ledger.BridgeRoute(ns, name))
 		}
 		switch {
 		case ctx.Err() != nil:
-			c.Warn(fmt.Sprintf("time ran out with the topics of %d collections unchecked", len(names)-i), "Check again, with fewer collections if this lasts")
-			return
-		case c.Failed(fault(err)):
+			c.Warn(fmt.Sprintf("the check timed out before it reached the topics of %d collections", len(collections)-i),
+				"Check again, with fewer collections if it times out again")
+			return unreadable
+		case c.Failed(publisher.Fault(err)):
 		case topic == nil:
 			missing++
 		default:
@@ -75,4 +83,5 @@ func (s *Sink) checkTopics(ctx context.Context, c *pipeline.Checkup, m *member, 
 	if existing+missing > 0 {
 		c.OK(fmt.Sprintf("topics that exist: %d; that will be created: %d", existing, missing))
 	}
+	return unreadable
 }

@@ -16,7 +16,7 @@ import (
 
 const defaultPartitions = 6
 
-// Config says how to reach Kafka, and how to make the topics that are missing. Only Brokers is required.
+// Config says how to reach Kafka, and how to create missing topics. Only Brokers is required.
 type Config struct {
 	// Brokers holds the HOST:PORT of one or more of the cluster's brokers.
 	Brokers []string
@@ -27,9 +27,9 @@ type Config struct {
 	// Compression is Snappy by default.
 	Compression Compression
 
-	// Partitions is the number that a new topic gets, 6 by default. A topic that exists is used as it is.
+	// Partitions is the number of partitions of a new topic, 6 by default. A topic that exists is used as it is.
 	Partitions int
-	// ReplicationFactor is that of new topics, the checkpoint topic included. 0 leaves it to the broker.
+	// ReplicationFactor applies to new topics, including the checkpoint topic. 0 stands for the broker's default.
 	ReplicationFactor int
 	// TopicConfig holds the settings of new topics. The checkpoint topic takes only min.insync.replicas.
 	TopicConfig map[string]string
@@ -40,10 +40,9 @@ type Config struct {
 	// CheckpointTopic is tidemark.NAME.SINK.checkpoint by default. It holds one stream's lease and ledger.
 	CheckpointTopic string
 
-	// AtLeastOnce does without transactions, for brokers that refuse them. Nothing is lost, and the
-	// first copies of a partition's records are in order. But after a fault the records since the
-	// checkpoint are repeated, readers can see part of a source's transaction, and what a replaced
-	// holder was just sending can land after its successor's newer records.
+	// AtLeastOnce turns transactions off, for brokers that do not allow them. Nothing is lost, and the first copies of
+	// a partition's records are in order. But after a fault the records since the checkpoint are repeated, readers can
+	// see part of a source's transaction, and a replaced holder's last write can land after its successor's records.
 	AtLeastOnce bool
 }
 
@@ -78,7 +77,11 @@ func (c *Config) validate() error {
 	return nil
 }
 
+// transactionalID returns "" if the sink uses no transactions.
 func (c *Config) transactionalID(stream string) string {
+	if c.AtLeastOnce {
+		return ""
+	}
 	return cmp.Or(c.TransactionalID, defaultName(stream))
 }
 
@@ -98,9 +101,6 @@ func defaultName(stream string) string {
 	}, stream)
 }
 
-func validateTopic(name string) error {
-	if name == "" || name == "." || name == ".." || len(name) > format.MaxTopicSize || strings.ContainsFunc(name, format.IllegalInTopic) {
-		return fmt.Errorf("%q cannot name a topic, which takes 1 to %d of a-z, A-Z, 0-9, '.', '_' and '-'", name, format.MaxTopicSize)
-	}
-	return nil
+func (c *Config) topicSpec(name string) kafkawire.TopicSpec {
+	return kafkawire.TopicSpec{Name: name, Partitions: cmp.Or(c.Partitions, defaultPartitions), Replicas: c.ReplicationFactor, Config: c.TopicConfig}
 }

@@ -13,10 +13,10 @@ import (
 )
 
 func conformance(r *rig, atLeastOnce bool) {
-	sinktest.Run(r.T, sinktest.Traits{OneLane: true, AtLeastOnce: atLeastOnce}, func(t *testing.T, refuse func(string) error) sinktest.Store {
+	sinktest.Run(r.T, sinktest.Traits{OneLane: true, AtLeastOnce: atLeastOnce}, func(t *testing.T, reject func(string) error) sinktest.Store {
 		cluster, topic := r.cluster.For(t), "effects-"+rand.Text()
 		record := kafka.Project(sinktest.Collection, func(_ context.Context, c pipeline.Change[bson.Raw]) ([]kafka.Record, error) {
-			return []kafka.Record{{Topic: topic, Key: []byte(c.Key), Value: []byte(c.Op)}}, refuse(c.Key)
+			return []kafka.Record{{Topic: topic, Key: []byte(c.Key), Value: []byte(c.Op)}}, reject(c.Key)
 		})
 		return sinktest.Store{
 			Open: func() pipeline.Sink {

@@ -12,11 +12,11 @@ import (
 )
 
 // secondPipeline returns a stream with a ledger of its own, which publishes another deployment's collection of the same name.
-func (w *walkRig) secondPipeline(config kafka.Config) (publish func(ids ...int)) {
+func (w *walkDriver) secondPipeline(config kafka.Config) (publish func(ids ...int)) {
 	theirs := *w.rig
 	theirs.name += "-theirs"
 	return func(ids ...int) {
-		other := newWalkRig(&theirs, config, w.bridge)
+		other := newWalkDriver(&theirs, config, w.bridge)
 		kafka.HideFromProcess(w.store)
 		kafka.HideFromProcess(other.store)
 		events := other.write(ids...)
@@ -28,7 +28,7 @@ func (w *walkRig) secondPipeline(config kafka.Config) (publish func(ids ...int))
 	}
 }
 
-func (w *walkRig) wantLiveIDs(want ...int) {
+func (w *walkDriver) wantLiveIDs(want ...int) {
 	w.Helper()
 	var got []int
 	for _, mark := range w.published() {
@@ -42,16 +42,16 @@ func (w *walkRig) wantLiveIDs(want ...int) {
 	}
 }
 
-func (w *walkRig) wantGap(words string) {
+func (w *walkDriver) wantGap(words string) {
 	w.Helper()
-	w.must(w.lease.Fence(w.Context())) // which waits until the last commit can be read
+	w.must(w.lease.Fence(w.Context())) // Fence waits until the last commit can be read.
 	if gaps := w.read(w.store).Gaps; len(gaps) != 1 || !strings.Contains(gaps[0].Effect, words) {
 		w.Fatalf("want one gap that says %q, got %+v", words, gaps)
 	}
 }
 
 func otherPipelinesKeysStay(r *rig) {
-	w := newWalkRig(r, kafka.Config{}, kafka.BridgeConfig{})
+	w := newWalkDriver(r, kafka.Config{}, kafka.BridgeConfig{})
 	publishTheirs := w.secondPipeline(kafka.Config{})
 	publishTheirs(1)
 	w.publish(w.write(2, 3))
@@ -67,7 +67,7 @@ func otherPipelinesKeysStay(r *rig) {
 // laterWritersKeysStay has no transactions, so that each holder has a producer id of its own.
 func laterWritersKeysStay(r *rig) {
 	config := kafka.Config{AtLeastOnce: true, Partitions: 1}
-	w := newWalkRig(r, config, kafka.BridgeConfig{})
+	w := newWalkDriver(r, config, kafka.BridgeConfig{})
 	publishTheirs := w.secondPipeline(config)
 	publishTheirs(1)
 	w.publish(w.write(2))
@@ -81,16 +81,16 @@ func laterWritersKeysStay(r *rig) {
 }
 
 // produceAsDebezium writes the insert of a document as the connector would, under a key of the test's choice.
-func (w *walkRig) produceAsDebezium(key string, id int) {
+func (w *walkDriver) produceAsDebezium(key string, id int) {
 	const envelope = `{"after":"{\"_id\": %d,\"v\": \"%s\"}","source":{"db":%q,"collection":"orders"},"op":"c"}`
 	w.produce(key, fmt.Appendf(nil, envelope, id, versionMark(id, 0), w.name))
 }
 
 func takenOverKeysAreDeleted(r *rig) {
-	w := newWalkRig(r, kafka.Config{}, kafka.BridgeConfig{Format: kafka.FormatDebezium})
+	w := newWalkDriver(r, kafka.Config{}, kafka.BridgeConfig{Format: kafka.FormatDebezium})
 	w.createTopic(w.topic(), 1)
 	w.produceAsDebezium(`{"id":"1"}`, 1)
-	w.produceAsDebezium(`{"id":"2.0"}`, 2) // MongoDB holds that equal to 2
+	w.produceAsDebezium(`{"id":"2.0"}`, 2) // MongoDB treats 2.0 as equal to 2.
 	w.produceAsDebezium(`Struct{id=3}`, 3)
 	w.write(2, 3)
 	w.publish(w.write(4))
@@ -98,9 +98,9 @@ func takenOverKeysAreDeleted(r *rig) {
 	w.wantLiveIDs(2, 2, 3, 3, 4)
 }
 
-// connectorsOwnKeysStay has what MongoDB's connector writes with change.stream.document.key.as.key=false.
+// connectorsOwnKeysStay starts from what MongoDB's connector writes with change.stream.document.key.as.key=false.
 func connectorsOwnKeysStay(r *rig) {
-	w := newWalkRig(r, kafka.Config{}, kafka.BridgeConfig{Format: kafka.FormatMongoKafka})
+	w := newWalkDriver(r, kafka.Config{}, kafka.BridgeConfig{Format: kafka.FormatMongoKafka})
 	w.createTopic(w.topic(), 1)
 	const event = `{"_id": {"_data": "82AB"}, "operationType": "insert", "fullDocument": {"_id": 1}, "ns": {"db": %q, "coll": "orders"}, "documentKey": {"_id": 1}}`
 	w.produce(`{"_id": {"_data": "82AB"}}`, fmt.Appendf(nil, event, w.name))
@@ -111,14 +111,14 @@ func connectorsOwnKeysStay(r *rig) {
 	}
 }
 
-// documentKeyDeletesNoOne sets id: document_key for a sharded collection whose copies were keyed by the _id alone.
-func documentKeyDeletesNoOne(r *rig) {
-	w := newWalkRig(r, kafka.Config{}, kafka.BridgeConfig{Format: kafka.FormatMongoKafka})
+// documentKeyKeepsLiveBareKeys sets id: document_key for a sharded collection whose copies were keyed by the _id alone.
+func documentKeyKeepsLiveBareKeys(r *rig) {
+	w := newWalkDriver(r, kafka.Config{}, kafka.BridgeConfig{Format: kafka.FormatMongoKafka})
 	w.publish(w.write(1, 2, 3))
 	w.remove(2, 3)
 	w.deploy(kafka.BridgeConfig{Format: kafka.FormatMongoKafka, DocumentKey: true})
 	walk := rebuildWalk()
-	w.survey(walk)
+	w.readTopics(walk)
 	w.readDocuments(walk)
 	w.publish(w.write(3), walk)
 	w.sweep(walk)
@@ -134,25 +134,25 @@ func documentKeyDeletesNoOne(r *rig) {
 }
 
 func lateFailureIsAGap(r *rig) {
-	w := newWalkRig(r, kafka.Config{}, kafka.BridgeConfig{})
+	w := newWalkDriver(r, kafka.Config{}, kafka.BridgeConfig{})
 	w.publish(w.write(1, 2))
 	w.remove(1)
 	walk := rebuildWalk()
-	w.survey(walk)
-	kafka.BreakIndexes(w.lease)
+	w.readTopics(walk)
+	w.breakIndexes()
 	w.readDocuments(walk)
 	w.sweep(walk)
 	w.sweep(walk)
 	w.wantGap("has not published a delete for each document that is gone")
 }
 
-// shorterTopicEndsTheWalk replaces the topic with an empty one, which will never reach the end that the survey saw.
+// shorterTopicEndsTheWalk replaces the topic with an empty one, which will never reach the end that the walk saw.
 func shorterTopicEndsTheWalk(r *rig) {
-	w := newWalkRig(r, kafka.Config{Partitions: 1}, kafka.BridgeConfig{})
+	w := newWalkDriver(r, kafka.Config{Partitions: 1}, kafka.BridgeConfig{})
 	w.publish(w.write(1))
 	w.remove(1)
 	walk := verifyWalk()
-	w.survey(walk)
+	w.readTopics(walk)
 	_, err := w.admin.DeleteTopic(w.Context(), w.topic())
 	w.must(err)
 	integration.Eventually(w, "the new topic", func() error {

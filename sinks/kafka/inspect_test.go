@@ -21,20 +21,20 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-// inspected drives a sink and keeps its descriptions, as the pipeline does.
-type inspected struct {
-	*valet
+// inspector drives a sink and keeps its targets' descriptions, as the pipeline does.
+type inspector struct {
+	*sinkDriver
 	holder *kafka.Sink
 	stored map[string]string
 }
 
-func (r *rig) inspected(projectors ...kafka.Projector) *inspected {
-	s := &inspected{valet: &valet{rig: r, step: 1}, stored: map[string]string{}}
+func (r *rig) newInspector(projectors ...kafka.Projector) *inspector {
+	s := &inspector{sinkDriver: &sinkDriver{rig: r, step: 1}, stored: map[string]string{}}
 	s.takeOver(projectors...)
 	return s
 }
 
-func (s *inspected) takeOver(projectors ...kafka.Projector) {
+func (s *inspector) takeOver(projectors ...kafka.Projector) {
 	if s.lease != nil {
 		s.must(s.lease.Release(s.Context(), nil))
 		s.holder.Close()
@@ -43,23 +43,23 @@ func (s *inspected) takeOver(projectors ...kafka.Projector) {
 	s.lease = s.hold(s.holder, "a", time.Minute)
 }
 
-func (v *valet) changeIn(collection string, op pipeline.Op) pipeline.Event {
-	e := v.change(op, "k", bson.M{"n": 1})
+func (d *sinkDriver) changeIn(collection string, op pipeline.Op) pipeline.Event {
+	e := d.change(op, "k", bson.M{"n": 1})
 	e.Match, e.Namespace.Collection = collection, collection
 	return e
 }
 
-func (s *inspected) publishTo(collections ...string) {
+func (s *inspector) publishTo(collections ...string) {
 	s.Helper()
 	for _, collection := range collections {
 		s.must(s.span(s.changeIn(collection, insert)))
 	}
 }
 
-// wantDamage wants "TARGET: DAMAGE" for each damaged target, and stores the new descriptions.
-func (s *inspected) wantDamage(want ...string) {
+// wantDamage expects "TARGET: DAMAGE" for each damaged target, and stores the new descriptions.
+func (s *inspector) wantDamage(want ...string) {
 	s.Helper()
-	s.must(s.lease.Fence(s.Context())) // waits for the last commit's marker
+	s.must(s.lease.Fence(s.Context())) // Fence waits for the last commit's marker.
 	found, err := s.holder.Inspect(s.Context(), s.name, s.stored)
 	s.must(err)
 	var got []string
@@ -98,7 +98,7 @@ func (r *rig) deleteTopicsAndWait(topics ...string) {
 
 func lostTopicsAreReportedOnce(r *rig) {
 	bridge := kafka.Bridge(kafka.BridgeConfig{Collections: []string{"orders"}, Patterns: []*regexp.Regexp{regexp.MustCompile("^log")}})
-	s := r.inspected(bridge)
+	s := r.newInspector(bridge)
 	s.wantDamage()
 	s.publishTo("orders", "log0", "log1", "log2", "log3", "log4", "log5", "log6")
 	s.wantDamage()
@@ -109,7 +109,7 @@ func lostTopicsAreReportedOnce(r *rig) {
 	r.must(errors.Join(err, trimmed.Error()))
 	s.wantDamage()
 
-	// The stream makes the topic again before it looks.
+	// The stream creates the topic again before Inspect runs.
 	r.deleteTopicsAndWait(r.name + ".orders")
 	r.must(s.lease.Fence(r.Context()))
 	s.publishTo("orders")
@@ -119,7 +119,7 @@ func lostTopicsAreReportedOnce(r *rig) {
 	s.publishTo("orders")
 	s.wantDamage()
 
-	// A person makes it again.
+	// An operator creates the topic again.
 	r.deleteTopicsAndWait(r.name+".orders", r.name+".log0")
 	r.createTopic(r.name+".orders", 1)
 	s.takeOver(bridge)
@@ -141,7 +141,7 @@ func onlyUsedTopicsAreWatched(r *rig) {
 	own := kafka.Project("outbox", func(context.Context, pipeline.Change[bson.Raw]) ([]kafka.Record, error) {
 		return []kafka.Record{{Topic: r.name + "-sent"}}, nil
 	}, kafka.NoCopy())
-	s := r.inspected(kafka.Bridge(config), own)
+	s := r.newInspector(kafka.Bridge(config), own)
 	s.publishTo("dropped", "back", "excluded", "moved", "outbox")
 	r.must(s.span(s.changeIn("dropped", pipeline.OpDrop)))
 	r.must(s.span(s.changeIn("back", pipeline.OpDrop)))
@@ -185,8 +185,8 @@ func lostTopicOfChangesIsAGap(r *rig) {
 }
 
 // An earlier release stored each topic's owner, and not its id.
-func releasesTopicsAreAdopted(r *rig) {
-	s := r.inspected(kafka.Bridge(kafka.BridgeConfig{}))
+func topicWithOnlyAnOwnerIsWatched(r *rig) {
+	s := r.newInspector(kafka.Bridge(kafka.BridgeConfig{}))
 	for _, collection := range []string{"orders", "gone"} {
 		value := fmt.Sprintf(`{"format":1,"stream":%q,"epoch":1,"topic":"%[1]s.%s","prefix":"","database":%[1]q,"collection":%[2]q}`, r.name, collection)
 		owner := &kgo.Record{Topic: r.checkpointTopic(), Key: []byte("topic/" + r.name + "_" + collection), Value: []byte(value)}

@@ -14,13 +14,13 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 )
 
-// leaveOpen sends one record in a transaction that does not end.
-func (r *rig) leaveOpen(lease pipeline.Lease, key string) pipeline.Attempt {
+// openTransaction sends one record in a transaction that does not end.
+func (r *rig) openTransaction(lease pipeline.Lease, key string) pipeline.Attempt {
 	r.Helper()
 	attempt, _, err := lease.Begin(r.Context(), 0)
 	r.must(err)
 	r.must(attempt.Project(r.Context(), insertOf(key)))
-	r.must(kafka.Flush(r.Context(), attempt))
+	r.must(kafka.Flush(r.Context(), lease))
 	return attempt
 }
 
@@ -37,7 +37,7 @@ func replacedHolderWritesNothing(r *rig, atLeastOnce bool) {
 
 	successor := r.hold(r.sink(config), "new", time.Minute)
 	r.must(commit(ctx, successor, "second", 3))
-	kafka.Delude(old)
+	kafka.PretendRenewed(old)
 	err := commit(ctx, old, "stale", 9)
 	if !atLeastOnce && !errors.Is(err, dedup.ErrDeposed) {
 		r.Fatalf("the old holder's commit gave %v", err)
@@ -50,12 +50,12 @@ func replacedHolderWritesNothing(r *rig, atLeastOnce bool) {
 			r.Errorf("the old holder's %s gave %v", what, err)
 		}
 	}
-	r.must(successor.Fence(ctx)) // waits for the last commit's marker
+	r.must(successor.Fence(ctx)) // Fence waits for the last commit's marker.
 	r.wantStep(3)
 	if record := r.read(r.sink(config)); record.Owner != "new" || string(record.Report) != `"new"` {
 		r.Fatalf("after a late heartbeat: %+v", record)
 	}
-	r.must(commit(ctx, successor, "third", 4)) // fails if the old holder has initialised its producer
+	r.must(commit(ctx, successor, "third", 4)) // This fails if the old holder has initialised its producer.
 	if atLeastOnce {
 		r.wantKeys("first second stale third")
 	} else {
@@ -66,7 +66,7 @@ func replacedHolderWritesNothing(r *rig, atLeastOnce bool) {
 func deadHolderIsWaitedOut(r *rig) {
 	ctx, config := r.Context(), kafka.Config{Partitions: 1}
 	dead := r.hold(r.sink(config), "dead", time.Second)
-	r.leaveOpen(dead, "never")
+	r.openTransaction(dead, "never")
 	if _, _, err := dead.Begin(ctx, 0); !errors.As(err, new(*dedup.BusyError)) {
 		r.Fatalf("a second attempt gave %v", err)
 	}
@@ -81,14 +81,14 @@ func deadHolderIsWaitedOut(r *rig) {
 	lease, err := r.sink(config).Acquire(ctx, r.bid("next", time.Minute))
 	r.must(err)
 	if waited := time.Since(began); waited < time.Second {
-		r.Fatalf("it took the lease on the timestamp's word, after %s", waited)
+		r.Fatalf("it trusted the heartbeat's timestamp, and took the lease after only %s", waited)
 	}
 	r.must(lease.Fence(ctx))
 	r.must(commit(ctx, lease, "k", 2))
 	r.wantKeys("k")
 }
 
-func timedOutTransactionMends(r *rig) {
+func timedOutTransactionRecovers(r *rig) {
 	ctx, s := r.Context(), r.sink(kafka.Config{Partitions: 1})
 	r.must(r.hold(s, "a", time.Minute).Release(ctx, nil))
 	lease, err := s.Acquire(ctx, r.bid("a", time.Minute))
@@ -96,7 +96,7 @@ func timedOutTransactionMends(r *rig) {
 	kafka.SetTransactionTimeout(lease, 2*time.Second)
 	integration.Eventually(r, "the fence", func() error { return lease.Fence(ctx) })
 
-	attempt := r.leaveOpen(lease, "late")
+	attempt := r.openTransaction(lease, "late")
 	integration.Eventually(r, "the timeout", func() error {
 		described, err := r.admin.DescribeTransactions(ctx, "tidemark."+r.name)
 		if state := described["tidemark."+r.name].State; err == nil && state != "CompleteAbort" {

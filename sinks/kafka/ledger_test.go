@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -35,7 +36,7 @@ func ledgerSurvivesCompaction(r *rig) {
 		r.must(lease.Release(ctx, json.RawMessage(`"halted"`)))
 	}
 	integration.Eventually(r, "compaction", func() error {
-		// Only a write rolls the segment, and only a rolled one is cleaned.
+		// Only a write rolls the active segment, and the log cleaner skips the active segment.
 		r.must(r.client.ProduceSync(ctx, &kgo.Record{Topic: topic, Key: []byte("foreign"), Value: []byte("?")}).FirstErr())
 		var keys []string
 		for _, record := range r.cluster.Records(topic) {
@@ -59,6 +60,29 @@ func ledgerSurvivesCompaction(r *rig) {
 	}
 }
 
+// The release wrote a ledger without parked events in format 1. It reads format 2 as well.
+func ledgerOfFormat1IsUpgraded(r *rig) {
+	ctx, s := r.Context(), r.sink(kafka.Config{})
+	r.must(s.Create(ctx, r.name))
+	lane, err := json.Marshal(laneAt(7))
+	r.must(err)
+	value := fmt.Appendf(nil, `{"format":1,"stream":%q,"epoch":1,"lane":%s}`, r.name, lane)
+	r.must(r.client.ProduceSync(ctx, &kgo.Record{Topic: r.checkpointTopic(), Key: []byte("ledger/1"), Value: value}).FirstErr())
+
+	r.hold(s, "a", time.Minute)
+	r.wantStep(7)
+	formats := map[string]int{}
+	for _, record := range r.cluster.Records(r.checkpointTopic()) {
+		var header struct{ Format int }
+		_ = json.Unmarshal(record.Value, &header) // A tombstone has no value, and counts as 0.
+		formats[string(record.Key)] = header.Format
+	}
+	want := map[string]int{"bid": 1, "heartbeat/2": 1, "ledger/2": 2, "heartbeat/1": 0, "release/1": 0, "ledger/1": 0}
+	if !maps.Equal(formats, want) {
+		r.Fatalf("the keys' last records have the formats %v, want %v", formats, want)
+	}
+}
+
 func readStaysCheap(r *rig) {
 	ctx, s := r.Context(), r.sink(kafka.Config{})
 	lease := r.hold(s, "a", time.Minute)
@@ -74,12 +98,12 @@ func readStaysCheap(r *rig) {
 		r.must(lease.Renew(ctx, nil))
 	}
 	r.wantStep(1)
-	if n, err := kafka.Scanned(ctx, r.sink(kafka.Config{}), r.name); err != nil || n > 32 {
+	if n, err := kafka.TailLength(ctx, r.sink(kafka.Config{}), r.name); err != nil || n > 32 {
 		r.Fatalf("a read went through %d offsets (%v)", n, err)
 	}
 }
 
-func unfitLedgersAreRefused(r *rig) {
+func unusableLedgersAreRejected(r *rig) {
 	ctx := r.Context()
 	acquire := func(config kafka.Config, stream string) error {
 		_, err := r.sink(config).Acquire(ctx, pipeline.Bid{Stream: stream, Owner: "a", Lease: time.Minute})
@@ -106,7 +130,7 @@ func unfitLedgersAreRefused(r *rig) {
 
 func oversizedSpanIsStillAtomic(r *rig) {
 	ctx, value := r.Context(), make([]byte, 900<<10)
-	_, _ = rand.Read(value) // never fails
+	_, _ = rand.Read(value) // It never fails.
 	s := r.sink(kafka.Config{Partitions: 2}, kafka.Project("orders", func(_ context.Context, c pipeline.Change[bson.Raw]) ([]kafka.Record, error) {
 		if c.Key != "huge" {
 			return []kafka.Record{{Topic: r.name, Key: []byte(c.Key)}}, nil

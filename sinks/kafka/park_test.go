@@ -23,38 +23,39 @@ const insert, update, replace = pipeline.OpInsert, pipeline.OpUpdate, pipeline.O
 func bridgeParksOnlyTheKey(r *rig) {
 	topic := r.name + ".orders"
 	r.createTopic(topic, 1, "max.message.bytes=20000")
-	v := r.valet(kafka.Config{}, kafka.Bridge(kafka.BridgeConfig{Collections: []string{"orders"}, ExcludeFields: map[string][]string{"orders": {"ssn"}}}))
-	small, big := bson.M{"n": 1}, bson.M{"ssn": "078-05-1120", "noise": noise(30_000)}
-	r.must(v.span(v.change(insert, "a", big), v.change(insert, "good", small), v.change(insert, "b", big), v.change(insert, "c", big),
-		v.change(insert, "d", big), v.change(insert, "e", big), v.change(update, "a", big)))
-	for _, entry := range v.wantParked("1:a 2:b 3:c 4:d 5:e") {
+	d := r.newDriver(kafka.Config{}, kafka.Bridge(kafka.BridgeConfig{Collections: []string{"orders"}, ExcludeFields: map[string][]string{"orders": {"ssn"}}}))
+	small, big := bson.M{"n": 1}, bson.M{"ssn": "078-05-1120", "padding": randomBytes(30_000)}
+	r.must(d.span(d.change(insert, "a", big), d.change(insert, "good", small), d.change(insert, "b", big), d.change(insert, "c", big),
+		d.change(insert, "d", big), d.change(insert, "e", big), d.change(update, "a", big)))
+	for _, entry := range d.wantParked("1:a 2:b 3:c 4:d 5:e") {
 		if entry.Whole || entry.Event.Document != nil || entry.Target != "orders" || !strings.Contains(entry.Reason, "max.message.bytes") {
 			r.Fatalf("the entry is %+v", entry)
 		}
 	}
 	for _, record := range r.cluster.Records(r.checkpointTopic()) {
-		var piece struct{ Event []byte }
-		if _ = json.Unmarshal(record.Value, &piece); bytes.Contains(append(piece.Event, record.Value...), []byte("078-05")) {
+		var part struct{ Event []byte }
+		_ = json.Unmarshal(record.Value, &part) // A tombstone has no value.
+		if bytes.Contains(append(part.Event, record.Value...), []byte("078-05")) {
 			r.Fatalf("an excluded value is stored under %s", record.Key)
 		}
 	}
 
-	stale := v.wantParked("1:a 2:b 3:c 4:d 5:e")
-	v.restart(false)
-	r.must(v.span(v.change(update, "a", nil), v.change(replace, "b", small), v.change(pipeline.OpDelete, "c", nil)))
-	v.wantParked("1:a 4:d 5:e")
-	r.must(isFault(v.span(v.change(insert, "f", big)), recovery.BadEvent, "_id f", "on_bad_event"))
+	stale := d.wantParked("1:a 2:b 3:c 4:d 5:e")
+	d.restart(false)
+	r.must(d.span(d.change(update, "a", nil), d.change(replace, "b", small), d.change(pipeline.OpDelete, "c", nil)))
+	d.wantParked("1:a 4:d 5:e")
+	r.must(isFault(d.span(d.change(insert, "f", big)), recovery.BadEvent, "_id f", "on_bad_event"))
 
 	for i := range stale {
-		stale[i].Event = v.change(replace, stale[i].Event.Key, big)
+		stale[i].Event = d.change(replace, stale[i].Event.Key, big)
 	}
-	stale[3].Event = v.change(pipeline.OpDelete, "d", nil)
-	v.retry(stale...)
-	v.wantParked("1:a 5:e")
-	v.drop(5, 99)
-	r.limit(topic, "100000")
-	v.retry(stale...)
-	v.wantParked("")
+	stale[3].Event = d.change(pipeline.OpDelete, "d", nil)
+	d.retry(stale...)
+	d.wantParked("1:a 5:e")
+	d.drop(5, 99)
+	r.setLimit(topic, "100000")
+	d.retry(stale...)
+	d.wantParked("")
 
 	var got []string
 	for _, record := range r.cluster.Records(topic) {
@@ -68,46 +69,46 @@ func bridgeParksOnlyTheKey(r *rig) {
 }
 
 func projectorParksWhole(r *rig, atLeastOnce bool) {
-	mended := false
-	v := r.valet(kafka.Config{AtLeastOnce: atLeastOnce}, picky(r.name, &mended))
-	r.must(v.span(v.change(insert, "a", bson.M{"text": "a1", "bad": true}), v.change(insert, "b", bson.M{"text": "b1"}),
-		v.change(update, "a", bson.M{"text": "a2"}), v.change(insert, "c", bson.M{"text": 7})))
-	if err := v.span(v.change(insert, "d", bson.M{"text": "outage"})); err == nil || isFault(err, recovery.BadEvent) == nil {
+	fixed := false
+	d := r.newDriver(kafka.Config{AtLeastOnce: atLeastOnce}, noteProjector(r.name, &fixed))
+	r.must(d.span(d.change(insert, "a", bson.M{"text": "a1", "bad": true}), d.change(insert, "b", bson.M{"text": "b1"}),
+		d.change(update, "a", bson.M{"text": "a2"}), d.change(insert, "c", bson.M{"text": 7})))
+	if err := d.span(d.change(insert, "d", bson.M{"text": "outage"})); err == nil || isFault(err, recovery.BadEvent) == nil {
 		r.Fatalf("an outage gave %v", err)
 	}
-	v.restart(false)
-	r.must(v.span(v.change(update, "a", bson.M{"text": "a3"}), v.change(update, "c", bson.M{"text": "c2"}), v.change(update, "b", bson.M{"text": "b2"})))
-	err := v.span(v.change(insert, "e", bson.M{"text": "e1", "bad": true}))
+	d.restart(false)
+	r.must(d.span(d.change(update, "a", bson.M{"text": "a3"}), d.change(update, "c", bson.M{"text": "c2"}), d.change(update, "b", bson.M{"text": "b2"})))
+	err := d.span(d.change(insert, "e", bson.M{"text": "e1", "bad": true}))
 	if fault, _ := errors.AsType[*recovery.Fault](err); isFault(err, recovery.BadEvent, "_id e", "no price") != nil || fault.Event.IsZero() {
 		r.Fatalf("without parking, a bad event gave %v", err)
 	}
-	entries := v.wantParked("1:a 2:a 3:c 4:a 5:c")
-	for i, reason := range []string{"no price for a1", "waits behind", "its document is no"} {
+	entries := d.wantParked("1:a 2:a 3:c 4:a 5:c")
+	for i, reason := range []string{"no price for a1", "waits behind", "cannot be decoded as"} {
 		if !entries[i].Whole || !strings.Contains(entries[i].Reason, reason) {
 			r.Fatalf("the entry is %+v, want %q", entries[i], reason)
 		}
 	}
 
-	v.retry(entries...)
-	mended = true
-	v.retry(entries[1:]...)
+	d.retry(entries...)
+	fixed = true
+	d.retry(entries[1:]...)
 	r.wantValues("b1 b2")
 
-	projectors := v.projectors
-	v.projectors = []kafka.Projector{kafka.Bridge(kafka.BridgeConfig{})}
-	v.restart(true)
-	v.retry(entries...)
-	if reason := v.wantParked("1:a 2:a 3:c 4:a 5:c")[0].Reason; !strings.Contains(reason, "no projector") {
+	projectors := d.projectors
+	d.projectors = []kafka.Projector{kafka.Bridge(kafka.BridgeConfig{})}
+	d.restart(true)
+	d.retry(entries...)
+	if reason := d.wantParked("1:a 2:a 3:c 4:a 5:c")[0].Reason; !strings.Contains(reason, "no projector") {
 		r.Fatalf("after a retry without the projector, the reason is %q", reason)
 	}
 
-	v.projectors = projectors
-	v.restart(true)
-	v.retry(entries...)
-	v.drop(3)
-	r.must(v.span(v.change(update, "a", bson.M{"text": "a4"}), v.change(update, "c", bson.M{"text": "c3"})))
-	v.retry(v.wantParked("5:c 6:c")...)
-	v.wantParked("")
+	d.projectors = projectors
+	d.restart(true)
+	d.retry(entries...)
+	d.drop(3)
+	r.must(d.span(d.change(update, "a", bson.M{"text": "a4"}), d.change(update, "c", bson.M{"text": "c3"})))
+	d.retry(d.wantParked("5:c 6:c")...)
+	d.wantParked("")
 	r.wantValues("b1 b2 a1 a2 a3 a4 c2 c3")
 }
 
@@ -119,41 +120,41 @@ func badEventPublishesNothing(r *rig) {
 		"keyless": {Topic: compacted}, "misnamed": {Topic: "no such name"}, "inflated": {Topic: plain, Value: make([]byte, 30_000)},
 		"good": {Topic: compacted, Key: []byte{}, Value: []byte{}},
 	}
-	v := r.valet(kafka.Config{}, echo(r.name), kafka.Project("orders", func(_ context.Context, c pipeline.Change[bson.Raw]) ([]kafka.Record, error) {
+	d := r.newDriver(kafka.Config{}, echo(r.name), kafka.Project("orders", func(_ context.Context, c pipeline.Change[bson.Raw]) ([]kafka.Record, error) {
 		return []kafka.Record{{Topic: r.name, Key: []byte("and")}, last[c.Key]}, nil
 	}))
-	r.must(v.span(v.change(insert, "keyless", nil), v.change(insert, "good", nil), v.change(insert, "misnamed", nil), v.change(insert, "inflated", nil)))
-	v.wantParked("1:keyless 2:misnamed 3:inflated")
+	r.must(d.span(d.change(insert, "keyless", nil), d.change(insert, "good", nil), d.change(insert, "misnamed", nil), d.change(insert, "inflated", nil)))
+	d.wantParked("1:keyless 2:misnamed 3:inflated")
 	r.wantKeys("good and")
 
-	kafka.SetMaxParked(v.lease, 3)
-	r.must(isFault(v.span(v.change(update, "keyless", nil)), recovery.BadEvent, "3 events are parked", "dlq drop"))
+	kafka.SetMaxParked(d.lease, 3)
+	r.must(isFault(d.span(d.change(update, "keyless", nil)), recovery.BadEvent, "3 events are parked", "dlq drop"))
 }
 
-func brokersRefusalIsParked(r *rig) {
-	mended := false
-	v := r.valet(kafka.Config{}, picky(r.name, &mended))
-	whale := func(text string) bson.M { return bson.M{"text": text, "padding": noise(1_000_000)} }
-	r.must(v.span(v.change(insert, "a", bson.M{"text": "a1"}), v.change(insert, "b", bson.M{"text": "b1", "bad": true}), v.change(update, "b", whale("b2"))))
-	r.limit(r.name, "20000") // which the writer has no cause to ask about
-	mended = true
-	entries := v.wantParked("1:b 2:b")
-	r.must(v.attempt(func(a pipeline.Attempt) error {
-		events := []pipeline.Event{v.change(insert, "c", bson.M{"text": "c1"}), v.change(insert, "d", whale("d1")), v.change(update, "d", bson.M{"text": "d2"})}
+func rejectedRecordIsParked(r *rig) {
+	fixed := false
+	d := r.newDriver(kafka.Config{}, noteProjector(r.name, &fixed))
+	huge := func(text string) bson.M { return bson.M{"text": text, "padding": randomBytes(1_000_000)} }
+	r.must(d.span(d.change(insert, "a", bson.M{"text": "a1"}), d.change(insert, "b", bson.M{"text": "b1", "bad": true}), d.change(update, "b", huge("b2"))))
+	r.setLimit(r.name, "20000") // The publisher still has the old limit, so only the broker notices.
+	fixed = true
+	entries := d.wantParked("1:b 2:b")
+	r.must(d.attempt(func(a pipeline.Attempt) error {
+		events := []pipeline.Event{d.change(insert, "c", bson.M{"text": "c1"}), d.change(insert, "d", huge("d1")), d.change(update, "d", bson.M{"text": "d2"})}
 		return errors.Join(a.(pipeline.Unparker).Retry(r.Context(), entries), a.Project(r.Context(), events))
 	}))
-	if reason := v.wantParked("2:b 3:d 4:d")[0].Reason; !strings.Contains(reason, "Kafka refused") {
+	if reason := d.wantParked("2:b 3:d 4:d")[0].Reason; !strings.Contains(reason, "Kafka rejected Write on the topic") {
 		r.Fatalf("the reason is %q", reason)
 	}
 	r.wantValues("a1 b1 c1")
 }
 
 func parkingCommitsWithItsSpan(r *rig) {
-	v := r.valet(kafka.Config{}, picky(r.name, new(bool)))
+	d := r.newDriver(kafka.Config{}, noteProjector(r.name, new(bool)))
 	abandon := func(work func(pipeline.Attempt) error) {
 		abandoned := errors.New("abandoned")
-		err := v.attempt(func(a pipeline.Attempt) error {
-			r.must(errors.Join(work(a), kafka.Flush(r.Context(), a)))
+		err := d.attempt(func(a pipeline.Attempt) error {
+			r.must(errors.Join(work(a), kafka.Flush(r.Context(), d.lease)))
 			return abandoned
 		})
 		if !errors.Is(err, abandoned) {
@@ -161,22 +162,22 @@ func parkingCommitsWithItsSpan(r *rig) {
 		}
 	}
 	abandon(func(a pipeline.Attempt) error {
-		return a.Project(r.Context(), []pipeline.Event{v.change(insert, "a", bson.M{"bad": true}), v.change(insert, "z", bson.M{"bad": true})})
+		return a.Project(r.Context(), []pipeline.Event{d.change(insert, "a", bson.M{"bad": true}), d.change(insert, "z", bson.M{"bad": true})})
 	})
-	r.must(v.span(v.change(insert, "a", bson.M{"text": "a1"}), v.change(insert, "b", bson.M{"bad": true})))
+	r.must(d.span(d.change(insert, "a", bson.M{"text": "a1"}), d.change(insert, "b", bson.M{"bad": true})))
 	abandon(func(a pipeline.Attempt) error { return a.(pipeline.Unparker).Drop(r.Context(), []int64{1}) })
-	r.must(v.span(v.change(update, "b", bson.M{"text": "b2"})))
-	v.wantParked("1:b 2:b")
+	r.must(d.span(d.change(update, "b", bson.M{"text": "b2"})))
+	d.wantParked("1:b 2:b")
 	r.wantValues("a1")
 }
 
 func hugeEventsComeBackInPages(r *rig) {
-	v := r.valet(kafka.Config{}, picky(r.name, new(bool)))
+	d := r.newDriver(kafka.Config{}, noteProjector(r.name, new(bool)))
 	events := []pipeline.Event{
-		v.change(insert, "a", bson.M{"padding": noise(5 << 20)}), v.change(insert, "b", bson.M{"padding": noise(2 << 20)}), v.change(insert, "c", bson.M{"bad": true}),
+		d.change(insert, "a", bson.M{"padding": randomBytes(5 << 20)}), d.change(insert, "b", bson.M{"padding": randomBytes(2 << 20)}), d.change(insert, "c", bson.M{"bad": true}),
 	}
-	r.must(v.span(events...))
-	for i, entry := range v.wantParked("1:a 2:b 3:c") {
+	r.must(d.span(events...))
+	for i, entry := range d.wantParked("1:a 2:b 3:c") {
 		if !bytes.Equal(entry.Event.Document, events[i].Document) {
 			r.Errorf("the document of %s has changed", &entry.Event)
 		}
@@ -184,8 +185,8 @@ func hugeEventsComeBackInPages(r *rig) {
 	if page, err := r.sink(kafka.Config{}).Parked(r.Context(), r.name, 0); err != nil || len(page) != 1 {
 		r.Fatalf("the first page has %d entries (%v)", len(page), err)
 	}
-	r.must(v.lease.Renew(r.Context(), nil))
-	if n, err := kafka.Scanned(r.Context(), r.sink(kafka.Config{}), r.name); err != nil || n > 32 {
+	r.must(d.lease.Renew(r.Context(), nil))
+	if n, err := kafka.TailLength(r.Context(), r.sink(kafka.Config{}), r.name); err != nil || n > 32 {
 		r.Fatalf("a read went through %d offsets (%v)", n, err)
 	}
 }
@@ -193,12 +194,12 @@ func hugeEventsComeBackInPages(r *rig) {
 func parkSurvivesCompaction(r *rig) {
 	topic := r.checkpointTopic()
 	r.createTopic(topic, 1, "cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0", "delete.retention.ms=100")
-	v := r.valet(kafka.Config{}, picky(r.name, new(bool)))
+	d := r.newDriver(kafka.Config{}, noteProjector(r.name, new(bool)))
 	r.must(r.sink(kafka.Config{}).Post(r.Context(), r.name, json.RawMessage(`"rebuild"`)))
-	twoPieces := bson.M{"bad": true, "padding": noise(100_000)}
-	r.must(v.span(v.change(insert, "a", twoPieces), v.change(insert, "b", twoPieces), v.change(insert, "c", twoPieces)))
-	v.drop(1, 3)
-	v.restart(true)
+	twoParts := bson.M{"bad": true, "padding": randomBytes(100_000)}
+	r.must(d.span(d.change(insert, "a", twoParts), d.change(insert, "b", twoParts), d.change(insert, "c", twoParts)))
+	d.drop(1, 3)
+	d.restart(true)
 	integration.Eventually(r, "compaction", func() error {
 		r.must(r.client.ProduceSync(r.Context(), &kgo.Record{Topic: topic, Key: []byte("foreign"), Value: []byte("?")}).FirstErr())
 		var keys []string
@@ -212,8 +213,8 @@ func parkSurvivesCompaction(r *rig) {
 		}
 		return nil
 	})
-	r.must(v.span(v.change(update, "a", bson.M{"text": "a2"}), v.change(update, "b", bson.M{"text": "b2"})))
-	v.wantParked("2:b 4:b")
+	r.must(d.span(d.change(update, "a", bson.M{"text": "a2"}), d.change(update, "b", bson.M{"text": "b2"})))
+	d.wantParked("2:b 4:b")
 	r.wantValues("a2")
 	r.wantPosted(r.sink(kafka.Config{}), `"rebuild"`)
 }

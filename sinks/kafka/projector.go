@@ -2,13 +2,13 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
+	"reflect"
 
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
 )
 
 // Record is a record to publish.
@@ -29,40 +29,30 @@ type Header struct {
 	Value []byte
 }
 
-// Projector turns changes into records. Make one with Bridge or Project.
+// Projector turns changes into records. Make one with [Bridge] or [Project].
 type Projector struct {
-	needs []pipeline.Need
-	// start is called for each lease, since streams may share a sink and an encoder has state.
-	// With a nil writer it only checks the configuration.
-	start func(*writer) (projection, error)
-	// bridge says that a document as it now is can stand in for the changes that it has missed.
-	bridge bool
-	format format.Options // a bridge's
-	// decodesDifferently is a Project's function of that name, for its type.
-	decodesDifferently func(e, kept *pipeline.Event) bool
+	spec publisher.Projector
 }
 
-// projection emits an event's records. Their bytes need to last only until emit returns.
-type projection func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error
-
-// ProjectorOption says more about a projector.
+// ProjectorOption is an option of [Project].
 type ProjectorOption func(*Projector)
 
 // NeedsImages gives the projector each change's exact Document and Before. The collection must keep
 // them (changeStreamPreAndPostImages); a change without them halts the stream.
 func NeedsImages() ProjectorOption {
 	return func(p *Projector) {
-		for i := range p.needs {
-			p.needs[i].Images = true
+		for i := range p.spec.Needs {
+			p.spec.Needs[i].Images = true
 		}
 	}
 }
 
-// NoCopy gives the projector changes only, and never an OpCopy.
+// NoCopy gives the projector only changes. Without it, the projector also gets each existing document as an OpCopy,
+// when the stream starts and again in a rebuild.
 func NoCopy() ProjectorOption {
 	return func(p *Projector) {
-		for i := range p.needs {
-			p.needs[i].NoCopy = true
+		for i := range p.spec.Needs {
+			p.spec.Needs[i].NoCopy = true
 		}
 	}
 }
@@ -70,13 +60,18 @@ func NoCopy() ProjectorOption {
 // Project returns a projector that calls f for each change to the collection's documents, in order,
 // with the documents decoded as T. When the source watches a cluster, collection is DATABASE.COLLECTION.
 //
-// The records that f returns commit with the checkpoint, once; but after a fault f is called again
-// with the same change. If f returns an error or panics, the span is retried for ever. If the error
-// is pipeline.Permanent, a document does not decode as T, or a topic cannot take a record, the change is a
-// bad event. It halts the stream, or is parked with its documents in the checkpoint topic.
+// The records that f returns commit once, together with the checkpoint. But after a fault, f is called again with the
+// same change. If f returns an error or panics, the span is retried until it succeeds.
 //
-// A field that one of the sink's bridges excludes is never parked. If T is a struct with that field, the
-// event halts the stream. If T takes any field, as bson.Raw does, f is given the retry without it.
+// A change is a bad event if f's error is pipeline.Permanent, if a document does not decode as T, or if a record has an
+// invalid topic, is too large for its topic, or has no key for a compacted topic. A bad event halts the stream. If the
+// stream parks bad events, it is instead stored with its documents in the checkpoint topic, and the document's later
+// changes wait behind it.
+//
+// A field that one of the sink's bridges excludes is never parked, and its value is removed from f's errors. If T is a
+// struct with that field, or another bridge publishes it, a bad event halts the stream. If T accepts any field, as
+// bson.Raw does, f gets the retry without that field. If a field is excluded later, the next holder removes it from
+// the events that are already parked.
 func Project[T any](collection string, f func(context.Context, pipeline.Change[T]) ([]Record, error), options ...ProjectorOption) Projector {
 	project := func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error {
 		if !e.Op.OnDocument() {
@@ -89,7 +84,8 @@ func Project[T any](collection string, f func(context.Context, pipeline.Change[T
 		records, err := f(ctx, change)
 		if permanent := decoding.AsBadEvent(err); permanent != nil {
 			return decoding.BadEvent(e, permanent.Err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("project %s: %w", e, err)
 		}
 		for _, r := range records {
@@ -103,87 +99,20 @@ func Project[T any](collection string, f func(context.Context, pipeline.Change[T
 		}
 		return nil
 	}
-	p := Projector{needs: []pipeline.Need{{Collection: collection}}, start: func(*writer) (projection, error) { return project, nil }}
-	p.decodesDifferently = decodesDifferently[T]
+	p := Projector{spec: publisher.Projector{Needs: []pipeline.Need{{Collection: collection}}, Project: project, DecodesDifferently: decodesDifferently[T]}}
 	for _, option := range options {
 		option(&p)
 	}
 	return p
 }
 
-// validateKeys refuses projectors that would share a collection's events, but want different keys in them.
-func validateKeys(projectors []Projector) error {
-	var byID, byDocumentKey []pipeline.Need
-	for _, p := range projectors {
-		if p.format.DocumentKey {
-			byDocumentKey = append(byDocumentKey, p.needs...)
-		} else {
-			byID = append(byID, p.needs...)
-		}
+// decodesDifferently reports whether the struct T has a field for something that the redacted event lacks. A type that
+// accepts any field, such as bson.Raw, does not show which fields its projector reads.
+func decodesDifferently[T any](e, redacted *pipeline.Event) bool {
+	if reflect.TypeFor[T]().Kind() != reflect.Struct {
+		return false
 	}
-	for _, a := range byID {
-		for _, b := range byDocumentKey {
-			// Whether two patterns overlap cannot be known before their collections exist.
-			if (a.Pattern != nil && b.Pattern != nil) || (a.Pattern == nil && b.Selects(a.Collection)) || (b.Pattern == nil && a.Selects(b.Collection)) {
-				return errors.New("a Bridge with DocumentKey cannot share a collection with a projector that knows documents by _id; give it a sink of its own")
-			}
-		}
-	}
-	return nil
-}
-
-// running is a projector in the hands of one lease.
-type running struct {
-	needs   []pipeline.Need
-	project projection
-	bridge  bool
-	noCopy  bool
-	// excluder is set for a bridge that excludes fields, and decodesDifferently for a Project.
-	excluder           *format.Encoder
-	decodesDifferently func(e, kept *pipeline.Event) bool
-	// The last answer of selects. Events come in runs of one collection, and patterns are slow.
-	name     string
-	selected bool
-}
-
-// selects reports whether one of the needs takes a collection, which they call name.
-func selects(needs []pipeline.Need, ns pipeline.Namespace, name string) bool {
-	return slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Selects(name) && !n.Excludes(ns, name) })
-}
-
-func (r *running) selects(e *pipeline.Event) bool {
-	if e.Match != r.name {
-		r.name, r.selected = e.Match, selects(r.needs, format.Published(e), e.Match)
-	}
-	return r.selected
-}
-
-// wants reports whether the projector takes a change to a document.
-func (r *running) wants(e *pipeline.Event) bool {
-	if r.noCopy {
-		return e.Walk == nil && e.Op != pipeline.OpCopy && r.selects(e)
-	}
-	return len(e.Except) == 0 && r.selects(e)
-}
-
-// offer projects the event if the source would have given it to this projector alone.
-func (r *running) offer(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error {
-	switch {
-	case e.Op == pipeline.OpDropDatabase:
-		if !slices.ContainsFunc(r.needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
-			return nil
-		}
-	case r.wants(e):
-	case e.Op == pipeline.OpRename:
-		// Match is the old name, for another projector's sake. This one may want the new.
-		renamed := *e
-		_, renamed.Match = e.Names()
-		e = &renamed
-		if !r.selects(e) {
-			return nil
-		}
-	default:
-		return nil
-	}
-	return r.project(ctx, e, emit)
+	a, errA := decoding.Decoder[T]{}.Change(e)
+	b, errB := decoding.Decoder[T]{}.Change(redacted)
+	return (errA == nil) != (errB == nil) || !reflect.DeepEqual([]*T{a.Document, a.Before, a.Survivor}, []*T{b.Document, b.Before, b.Survivor})
 }

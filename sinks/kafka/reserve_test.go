@@ -10,37 +10,37 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 )
 
-// sibling is another stream of the rig's process, with a bridge of its own.
-type sibling struct {
-	*inspected
+// otherStream is another stream of the rig's process, with a bridge of its own.
+type otherStream struct {
+	*inspector
 	database string
 }
 
-func (r *rig) sibling(name string, collections ...string) sibling {
+func (r *rig) otherStream(name string, collections ...string) otherStream {
 	own := *r
 	own.name += "-" + name
-	return sibling{own.inspected(kafka.Bridge(kafka.BridgeConfig{Collections: collections})), r.name}
+	return otherStream{own.newInspector(kafka.Bridge(kafka.BridgeConfig{Collections: collections})), r.name}
 }
 
-func (s sibling) publish(collection string) error {
+func (s otherStream) publish(collection string) error {
 	s.must(s.lease.Fence(s.Context()))
 	e := s.changeIn(collection, insert)
 	e.Namespace.Database = s.database
 	return s.span(e)
 }
 
-func (s sibling) reserve(collection string, r pipeline.Reservation) error {
+func (s otherStream) reserve(collection string, r pipeline.Reservation) error {
 	r.Stream, r.Sources = s.name, map[string][]pipeline.Namespace{collection: {{Database: s.database, Collection: collection}}}
 	return s.holder.Reserve(s.Context(), r)
 }
 
-func (s sibling) stop() {
+func (s otherStream) stop() {
 	s.must(s.lease.Release(s.Context(), nil))
 	s.holder.Close()
 }
 
 func topicHasOneStream(r *rig) {
-	first, second := r.sibling("first"), r.sibling("second")
+	first, second := r.otherStream("first"), r.otherStream("second")
 	r.must(first.publish("a b"))
 	for collection, words := range map[string]string{"a_b": r.name + ".a b", "a.b": r.name + ".a b", "a b": "twice"} {
 		second.takeOver(kafka.Bridge(kafka.BridgeConfig{}))
@@ -54,23 +54,23 @@ func topicHasOneStream(r *rig) {
 	// After a restart the topic is still the first stream's, though that has had nothing to publish.
 	first.stop()
 	second.stop()
-	second, first = r.sibling("second", "a_b"), r.sibling("first")
+	second, first = r.otherStream("second", "a_b"), r.otherStream("first")
 	r.must(isFault(second.reserve("a_b", pipeline.Reservation{New: true}), recovery.Misconfigured, first.name))
 	r.must(isFault(second.reserve("a_b", pipeline.Reservation{}), recovery.DestinationTaken, first.name))
 
-	// Of two that shared it in separate processes, the later one is refused.
+	// If two streams shared the topic from separate processes, the later one is rejected.
 	first.stop()
 	r.must(second.publish("a_b"))
 	second.stop()
-	second, first = r.sibling("second", "a_b"), r.sibling("first", "a b")
+	second, first = r.otherStream("second", "a_b"), r.otherStream("first", "a b")
 	r.must(isFault(second.publish("a_b"), recovery.DestinationTaken, first.name))
 	r.must(first.reserve("a b", pipeline.Reservation{Cluster: "staging"}))
 	r.must(first.publish("a b"))
 	second.stop()
 
-	// A new name for a stream that has stopped is the same source, unless it reads another deployment.
+	// A stream may take over from one that has stopped, as after a rename, unless it reads another deployment.
 	r.must(first.lease.Release(r.Context(), nil))
-	renamed := r.sibling("renamed", "a b")
+	renamed := r.otherStream("renamed", "a b")
 	r.must(isFault(renamed.reserve("a b", pipeline.Reservation{Cluster: "prod"}), recovery.DestinationTaken, first.name, "another deployment"))
 	r.must(renamed.reserve("a b", pipeline.Reservation{Cluster: "staging"}))
 }
@@ -82,7 +82,7 @@ func transactionalIDHasOneStream(r *rig) {
 	fixed := kafka.Config{TransactionalID: r.name}
 	for _, config := range []kafka.Config{fixed, {CheckpointTopic: r.name}} {
 		_, err := acquire(config, "/orders/0", true)
-		r.must(isFault(err, recovery.Misconfigured, "each partition", "Leave both out"))
+		r.must(isFault(err, recovery.Misconfigured, "each partition", "Remove both"))
 	}
 	_, err := acquire(kafka.Config{}, "/orders/0", true)
 	r.must(err)

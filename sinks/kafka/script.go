@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
 )
 
 const scriptHead = `#!/bin/sh
@@ -17,35 +17,35 @@ const scriptHead = `#!/bin/sh
 set -eu
 `
 
-// Script returns a shell script for an administrator: the command that Create stands for, and the
-// ACLs that the stream needs. A bridge's topics are granted by their prefix. Where the sink cannot
-// know a projector's topics, the script takes their prefix from TOPIC_PREFIX.
+// Script returns a shell script for an administrator, which creates a stream's checkpoint topic and grants the ACLs
+// that the stream needs. It grants a bridge's topics by their prefix. Where the sink cannot know a projector's topics,
+// the script takes their prefix from the environment variable TOPIC_PREFIX.
 func (s *Sink) Script(stream string) string {
 	var script strings.Builder
-	server := "--bootstrap-server " + quote(strings.Join(s.config.Brokers, ",")) + ` "$@"`
+	server := "--bootstrap-server " + ledger.ShellQuote(strings.Join(s.config.Brokers, ",")) + ` "$@"`
 	grant := func(resource string, operations ...string) {
 		fmt.Fprintf(&script, "kafka-acls.sh %s --add --allow-principal \"$PRINCIPAL\" \\\n  %s --operation %s\n",
 			server, resource, strings.Join(operations, " --operation "))
 	}
-	topic := "--topic " + quote(s.config.checkpointTopic(stream))
+	topic := "--topic " + ledger.ShellQuote(s.config.checkpointTopic(stream))
 
 	script.WriteString(scriptHead + "\n# The lease, the checkpoint, requests and parked events.\n")
-	fmt.Fprintf(&script, "kafka-topics.sh %s --create --if-not-exists \\\n  %s%s\n", server, topic, s.topicFlags(1, s.config.checkpointSettings()))
+	fmt.Fprintf(&script, "kafka-topics.sh %s --create --if-not-exists \\\n  %s%s\n", server, topic, s.topicFlags(1, s.ledgerConfig.Settings()))
 	grant(topic, "Read", "Write", "DescribeConfigs")
 	if !s.config.AtLeastOnce {
-		grant("--transactional-id "+quote(s.config.transactionalID(stream)), "Write")
+		grant("--transactional-id "+ledger.ShellQuote(s.config.transactionalID(stream)), "Write")
 	}
 
-	script.WriteString("\n# The records. Leave Create out if each topic is made beforehand, as with kafka-topics.sh --create\n#")
+	script.WriteString("\n# The records. Omit Create if each topic is created beforehand, as with kafka-topics.sh --create\n#")
 	flags := s.topicFlags(cmp.Or(s.config.Partitions, defaultPartitions), s.config.TopicConfig)
 	script.WriteString(strings.ReplaceAll(flags, "\n", "\n#") + "\n")
 	bridged := map[string]bool{} // by prefix
 	for _, p := range s.projectors {
-		prefix := quote(p.format.TopicPrefix + ".")
-		if p.format.TopicPrefix == "" {
-			prefix = `"${TOPIC_PREFIX:?set it to how the names of the topics begin}"`
+		prefix := ledger.ShellQuote(p.Format.TopicPrefix + ".")
+		if p.Format.TopicPrefix == "" {
+			prefix = `"${TOPIC_PREFIX:?set it to the prefix of the topic names}"`
 		}
-		bridged[prefix] = bridged[prefix] || p.bridge
+		bridged[prefix] = bridged[prefix] || p.Bridge
 	}
 	for _, prefix := range slices.Sorted(maps.Keys(bridged)) {
 		operations := []string{"Write", "DescribeConfigs", "Create"}
@@ -64,15 +64,7 @@ func (s *Sink) topicFlags(partitions int, settings map[string]string) string {
 		flags += " --replication-factor " + strconv.Itoa(s.config.ReplicationFactor)
 	}
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		flags += " \\\n  --config " + quote(name+"="+settings[name])
+		flags += " \\\n  --config " + ledger.ShellQuote(name+"="+settings[name])
 	}
 	return flags
-}
-
-// quote makes text one word of a shell command.
-func quote(text string) string {
-	if text != "" && !strings.ContainsFunc(text, func(r rune) bool { return format.IllegalInTopic(r) && !strings.ContainsRune(":,=", r) }) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

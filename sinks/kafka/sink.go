@@ -1,49 +1,62 @@
-// Package kafka is the sink that publishes changes to Kafka topics. A span's records and its
-// checkpoint commit in one Kafka transaction, so a consumer with isolation.level=read_committed gets
-// each change once.
+// Package kafka is the sink that publishes MongoDB's changes to Kafka topics, exactly once.
 //
-// Each stream keeps its lease and its ledger in a compacted topic of its own, and has one lane.
+// Make a sink with [New] and one or more projectors, and pass it to pipeline.Run. [Bridge] publishes each collection's
+// changes to a topic of its own, in tidemark's format or in that of Debezium or of MongoDB's connector. [Project] turns
+// each change into records of your own, as for an outbox. A new stream first publishes the documents that exist.
+//
+// A span's records and its checkpoint commit in one Kafka transaction, so a consumer with
+// isolation.level=read_committed gets each change once. Each stream keeps its lease, its checkpoint and its parked
+// events (the dead letter queue) in a compacted topic of its own. [Sink.Script] lists the ACLs that a stream needs.
+//
+// Adding a projector to a collection, or removing one, changes that collection's mapping. By default the stream then
+// halts until it is rebuilt. It cannot see that a projector's function has changed, so call pipeline.Rebuild then.
 package kafka
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
-	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
 )
 
-// Sink is a pipeline.Sink in one Kafka cluster.
-type Sink struct {
-	config     Config
-	projectors []Projector
-	client     *kafkawire.Client
-	invalid    error // what is wrong with the configuration or a projector
+var (
+	_ pipeline.Checker   = (*Sink)(nil)
+	_ pipeline.Inspector = (*Sink)(nil)
+	_ pipeline.Mailbox   = (*Sink)(nil)
+	_ pipeline.Parker    = (*Sink)(nil)
+	_ pipeline.Reserver  = (*Sink)(nil)
+	_ pipeline.Verifier  = (*Sink)(nil)
+)
 
-	mu       sync.Mutex
-	journals map[string]*journal // by stream
+// Sink is a pipeline.Sink in one Kafka cluster. Each of its streams has one lane.
+type Sink struct {
+	config       Config
+	projectors   projectorList
+	client       *kafkawire.Client
+	ledgerConfig *ledger.Config
+	invalid      error // what is wrong with the configuration or with a projector
+
+	mu      sync.Mutex
+	ledgers map[string]*ledger.Topic // by stream
 }
 
-// New returns a sink that gives each change to the projectors that want it, in the order given here.
+// New returns a sink that gives each change to the projectors that select it, in the order given here.
 // It does no I/O. A mistake in the configuration is returned by the first call that can fail.
 func New(config Config, projectors ...Projector) *Sink {
-	s := &Sink{
-		config: config, projectors: slices.Clone(projectors), journals: map[string]*journal{},
-		client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL),
-	}
-	err := errors.Join(config.validate(), validateKeys(projectors))
+	s := &Sink{config: config, client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL), ledgers: map[string]*ledger.Topic{}}
 	for _, p := range projectors {
-		if p.start == nil {
-			err = errors.Join(err, errors.New("a projector was not made by Bridge or Project"))
-		} else if _, startErr := p.start(nil); startErr != nil {
-			err = errors.Join(err, startErr)
-		}
+		s.projectors = append(s.projectors, p.spec)
 	}
-	if err != nil {
+	s.ledgerConfig = &ledger.Config{Client: s.client, Brokers: config.Brokers, NewTopics: config.topicSpec(""), Routes: s.projectors}
+	if err := errors.Join(config.validate(), s.projectors.validate()); err != nil {
 		s.invalid = &recovery.Fault{Cause: recovery.Misconfigured, Err: err}
 	}
 	return s
@@ -52,84 +65,137 @@ func New(config Config, projectors ...Projector) *Sink {
 // Close closes the sink's connections, and frees its topics for the process's other sinks. Call it once its
 // streams have stopped.
 func (s *Sink) Close() {
-	s.leave()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, topic := range s.ledgers {
+		topic.Close()
+	}
 	s.client.Close()
 }
 
-// Needs implements pipeline.Sink. Each collection is a target, and the changes that are wanted of it with no
-// copy are another, so that none of them is left to a copy.
-func (s *Sink) Needs() []pipeline.Need {
-	var needs []pipeline.Need
-	for _, p := range s.projectors {
-		for _, need := range p.needs {
-			need.Refill = s.refill(need)
-			if need.NoCopy {
-				need.Target = changesTarget(need.Collection)
-			}
-			needs = append(needs, need)
-		}
+// ledgerOf returns a stream's checkpoint topic, which may not exist yet.
+func (s *Sink) ledgerOf(stream string) (*ledger.Topic, error) {
+	if s.invalid != nil {
+		return nil, s.invalid
 	}
-	return withWholeMappings(needs)
+	name := s.config.checkpointTopic(stream)
+	if err := publisher.ValidateTopic(name); err != nil {
+		return nil, &recovery.Fault{Cause: recovery.Misconfigured, Err: err, Remedy: "Set checkpoint_topic to a name that Kafka accepts"}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ledgers[stream] == nil {
+		s.ledgers[stream] = ledger.Open(s.ledgerConfig, stream, name, s.config.transactionalID(stream))
+	}
+	return s.ledgers[stream], nil
 }
-
-func changesTarget(collection string) string { return "changes(" + collection + ")" }
 
 // Prepare checks the configuration. The checkpoint topic is created when its stream first bids for
 // the lease, and every other topic with its first record.
 func (s *Sink) Prepare(context.Context) error { return s.invalid }
 
-// Fit implements pipeline.Fitter. Without transactions a chunk can be published and its cursor not stored, so
-// a topic counts as occupied: a delete that was left to the copy would never follow its document.
+// Fit implements pipeline.Fitter. Without transactions, a chunk can be published although its cursor is not stored.
+// The topics then count as occupied, because a delete that the stream skips for the copy's sake would never follow
+// its document.
 func (s *Sink) Fit(context.Context, string, bool) (pipeline.Shape, error) {
 	return pipeline.Shape{Occupied: s.config.AtLeastOnce}, s.invalid
 }
 
-// Create makes a stream's checkpoint topic, or checks that the one which exists will do.
+// Create creates a stream's checkpoint topic. If that exists, Create checks that the stream can use it.
 func (s *Sink) Create(ctx context.Context, stream string) error {
-	j, err := s.journal(stream)
-	if err != nil {
-		return err
-	}
-	if _, err = j.ensure(ctx); err == nil {
-		_, err = j.read(ctx)
-	}
-	return fault(err)
+	_, err := s.create(ctx, stream)
+	return publisher.Fault(err)
 }
 
-// Read implements pipeline.Sink. It takes a holder for dead when the broker's timestamp on its last
-// heartbeat is one lease behind this machine's clock. No takeover depends on that comparison.
+func (s *Sink) create(ctx context.Context, stream string) (*ledger.Topic, error) {
+	topic, err := s.ledgerOf(stream)
+	if err == nil {
+		_, err = topic.Ensure(ctx)
+	}
+	if err == nil {
+		_, err = topic.Read(ctx)
+	}
+	return topic, err
+}
+
+// Read implements pipeline.Sink. It reports no holder if the broker's timestamp on the last heartbeat is one lease
+// behind this machine's clock. No takeover depends on that comparison.
 func (s *Sink) Read(ctx context.Context, stream string) (pipeline.Record, error) {
-	j, err := s.journal(stream)
+	topic, err := s.ledgerOf(stream)
 	if err != nil {
 		return pipeline.Record{}, err
 	}
-	if exists, err := s.client.Exists(ctx, j.partition.Topic); err != nil || !exists {
-		return pipeline.Record{}, fault(err)
-	}
-	v, silent, err := j.watch(ctx)
-	if err != nil {
-		return pipeline.Record{}, fault(err)
-	}
-	record := pipeline.Record{Ledger: v.state.ledger(), Gaps: v.state.Gaps, Report: v.holder.Report, Parked: v.state.Parked.Count}
-	if v.held() && !silent && time.Since(v.holder.at) < v.holder.lease() {
-		record.Owner = v.holder.Owner
-	}
-	return record, nil
+	record, err := topic.Status(ctx)
+	return record, publisher.Fault(err)
 }
 
-func (s *Sink) journal(stream string) (*journal, error) {
-	if s.invalid != nil {
-		return nil, s.invalid
+// Post implements pipeline.Mailbox. It creates the checkpoint topic if that is missing.
+func (s *Sink) Post(ctx context.Context, stream string, request json.RawMessage) error {
+	topic, err := s.create(ctx, stream)
+	if err == nil {
+		err = topic.Post(ctx, request)
 	}
-	topic := s.config.checkpointTopic(stream)
-	if err := validateTopic(topic); err != nil {
-		return nil, &recovery.Fault{Cause: recovery.Misconfigured, Err: err, Remedy: "Set checkpoint_topic to a name that Kafka takes"}
+	return publisher.Fault(err)
+}
+
+// Posted implements pipeline.Mailbox.
+func (s *Sink) Posted(ctx context.Context, stream string) (json.RawMessage, error) {
+	topic, err := s.ledgerOf(stream)
+	if err != nil {
+		return nil, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.journals[stream] == nil {
-		s.journals[stream] = &journal{config: &s.config, client: s.client, stream: stream, partition: kafkawire.Partition{Topic: topic}}
-		s.journals[stream].member = s.join(s.journals[stream])
+	request, err := topic.Posted(ctx)
+	return request, publisher.Fault(err)
+}
+
+// Parked implements pipeline.Parker.
+func (s *Sink) Parked(ctx context.Context, stream string, after int64) ([]pipeline.Parked, error) {
+	topic, err := s.ledgerOf(stream)
+	if err != nil {
+		return nil, err
 	}
-	return s.journals[stream], nil
+	page, err := topic.Parked(ctx, after)
+	return page, publisher.Fault(err)
+}
+
+// Findings implements pipeline.Verifier. A rebuild's walk may have no ID, which stands for the target's last rebuild.
+// If the walk could not read the topics, the error says why.
+func (s *Sink) Findings(ctx context.Context, stream string, walk pipeline.Walk) (pipeline.Findings, bool, error) {
+	topic, err := s.ledgerOf(stream)
+	if err != nil {
+		return pipeline.Findings{}, false, err
+	}
+	found, ended, err := topic.Findings(ctx, walk)
+	return found, ended, publisher.Fault(err)
+}
+
+// Reserve implements pipeline.Reserver, for the topics of bridges and among the sinks of this process. The topic of a
+// collection that only a pattern selects is reserved with its first record. Reservations last until Close.
+func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
+	topic, err := s.ledgerOf(r.Stream)
+	if err != nil || r.DryRun { // Check does the dry run, and includes the collections that patterns select.
+		return err
+	}
+	if err := topic.Reservations.LoadClusterID(ctx); err != nil {
+		return publisher.Fault(err)
+	}
+	topic.Reservations.SetSource(r.Group, r.Cluster)
+
+	var routes []ledger.Route
+	for target, namespaces := range r.Sources {
+		for _, ns := range namespaces {
+			routes = append(routes, s.projectors.bridgeRoutes(ns, target)...)
+		}
+	}
+	slices.SortFunc(routes, func(a, b ledger.Route) int { return strings.Compare(a.Topic, b.Topic) })
+	for _, route := range routes {
+		err := topic.Reservations.Reserve(ctx, route)
+		if taken, ok := errors.AsType[*recovery.Fault](err); ok && r.New {
+			taken.Cause = recovery.Misconfigured
+		}
+		if err != nil {
+			return publisher.Fault(err)
+		}
+	}
+	return nil
 }

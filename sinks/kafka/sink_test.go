@@ -31,7 +31,7 @@ func TestEachSinkLinksOnlyItsOwnClient(t *testing.T) {
 	}
 }
 
-func TestMistakesAreRefusedBeforeAnyConnection(t *testing.T) {
+func TestMistakesAreReportedBeforeAnyConnection(t *testing.T) {
 	brokers := []string{"127.0.0.1:9092"}
 	for want, sink := range map[string]*kafka.Sink{
 		"no Kafka broker":   kafka.New(kafka.Config{}),
@@ -80,7 +80,7 @@ func TestScriptQuotesWhatItIsGiven(t *testing.T) {
 	}
 }
 
-func TestWithoutTransactionsNoChangeIsLeftToACopy(t *testing.T) {
+func TestWithoutTransactionsTopicsCountAsOccupied(t *testing.T) {
 	for _, atLeastOnce := range []bool{false, true} {
 		sink := kafka.New(kafka.Config{Brokers: []string{"127.0.0.1:1"}, AtLeastOnce: atLeastOnce}, kafka.Bridge(kafka.BridgeConfig{}))
 		if shape, err := sink.Fit(t.Context(), "*", false); err != nil || shape.Occupied != atLeastOnce {

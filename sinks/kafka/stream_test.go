@@ -20,7 +20,7 @@ import (
 
 const customers = 7
 
-// order is the Nth of the shop's, which its customer's records must show once and in turn.
+// order is the shop's Nth order. Its customer's records must show it once, and in order.
 type order struct {
 	N int `bson:"_id"`
 }
@@ -105,7 +105,7 @@ func (s *shop) awaitApplied(stream string, n int) (applied int) {
 	return applied
 }
 
-// wantEveryOrder checks each customer's records. If repeats are allowed, the first copies are judged.
+// wantEveryOrder checks each customer's records. If repeats are allowed, only the first copies count.
 func (s *shop) wantEveryOrder(name string, repeats bool) {
 	s.Helper()
 	if applied := s.awaitApplied(name, s.placed); applied != s.placed {
@@ -165,25 +165,25 @@ func stalledHolderIsReplaced(r *rig) {
 	s.awaitApplied(r.name, 50)
 
 	link.Stall()
-	applied := s.awaitApplied(r.name, s.awaitApplied(r.name, 0)+200) // more than was on its way
+	applied := s.awaitApplied(r.name, s.awaitApplied(r.name, 0)+200) // That is more than was in flight.
 	link.Heal()
 	r.await("the old holder to learn", deposed)
 	applied = s.awaitApplied(r.name, applied+50)
 	r.must(standby.stop())
-	s.awaitApplied(r.name, applied+200) // the first holder is back
+	s.awaitApplied(r.name, applied+200) // The first holder has the lease again.
 	stop()
 	s.wantEveryOrder(r.name, false)
 }
 
 func brokerCrash(r *rig) {
-	s, loose, link := r.shop(), r.name+"AtLeastOnce", r.cluster.Link()
+	s, atLeastOnce, link := r.shop(), r.name+"AtLeastOnce", r.cluster.Link()
 	s.start(r.name, r.sink(kafka.Config{}, byCustomer(r.name)))
-	s.start(loose, r.sink(kafka.Config{Brokers: link.Brokers(), AtLeastOnce: true}, byCustomer(loose)))
+	s.start(atLeastOnce, r.sink(kafka.Config{Brokers: link.Brokers(), AtLeastOnce: true}, byCustomer(atLeastOnce)))
 	s.awaitApplied(r.name, 0)
-	s.awaitApplied(loose, 0)
+	s.awaitApplied(atLeastOnce, 0)
 	stop := s.keepPlacing(5)
 	for range 3 {
-		s.awaitApplied(loose, s.awaitApplied(loose, 0)+20)
+		s.awaitApplied(atLeastOnce, s.awaitApplied(atLeastOnce, 0)+20)
 		link.Cut()
 		s.awaitApplied(r.name, s.awaitApplied(r.name, 0)+20)
 		link.Heal()
@@ -193,7 +193,7 @@ func brokerCrash(r *rig) {
 	s.awaitApplied(r.name, s.awaitApplied(r.name, 0)+50)
 	stop()
 	s.wantEveryOrder(r.name, false)
-	s.wantEveryOrder(loose, true)
+	s.wantEveryOrder(atLeastOnce, true)
 }
 
 func sourceTransactionIsWhole(r *rig) {

@@ -1,7 +1,6 @@
 package kafka_test
 
 import (
-	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"regexp"
@@ -31,13 +30,11 @@ func tooLargeRecordHalts(r *rig) {
 	}
 	insert("compressible", strings.Repeat("a", 60_000))
 	s.awaitApplied(r.name, 1)
-	noise := make([]byte, 30_000)
-	_, _ = rand.Read(noise) // never fails
-	insert("whale", base64.StdEncoding.EncodeToString(noise))
+	insert("huge", base64.StdEncoding.EncodeToString(randomBytes(30_000)))
 
 	r.await("the halt", p.ended)
 	err := p.stop()
-	r.must(isFault(err, recovery.BadEvent, "_id whale", "max.message.bytes", topic))
+	r.must(isFault(err, recovery.BadEvent, "_id huge", "max.message.bytes", topic))
 	if fault, _ := errors.AsType[*recovery.Fault](err); !errors.Is(err, pipeline.ErrHalted) || fault.Event.IsZero() {
 		r.Fatalf("no halt at an event: %v", err)
 	}
@@ -45,7 +42,7 @@ func tooLargeRecordHalts(r *rig) {
 		r.Fatalf("the status is %+v (%v)", status, err)
 	}
 
-	r.limit(topic, "100000")
+	r.setLimit(topic, "100000")
 	s.start(r.name, sink)
 	s.awaitApplied(r.name, 2)
 	if n := len(r.cluster.Records(topic)); n != 2 {
@@ -72,7 +69,10 @@ func bridgeUsesTopicsAsTheyAre(r *rig) {
 	for _, record := range r.cluster.Records(orders, secrets) {
 		if strings.Contains(string(record.Value), `"drop"`) {
 			drops[record.Partition]++
-		} else if inserts++; int(record.Partition) != java.Partition(&kgo.Record{Key: record.Key}, 5) {
+			continue
+		}
+		inserts++
+		if int(record.Partition) != java.Partition(&kgo.Record{Key: record.Key}, 5) {
 			r.Errorf("the key %s is in partition %d", record.Key, record.Partition)
 		}
 	}
@@ -153,7 +153,7 @@ func ownerCommitsWithItsRecord(r *rig) {
 		if commit {
 			return attempt.Commit(ctx, laneAt(step))
 		}
-		return kafka.Flush(ctx, attempt)
+		return kafka.Flush(ctx, lease)
 	}
 
 	lease := hold(kafka.BridgeConfig{})

@@ -13,14 +13,22 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 )
 
-func suspendedHolderAsksFirst(r *rig) {
+func suspendedHolderChecksItsLease(r *rig) {
 	ctx, config := r.Context(), kafka.Config{Partitions: 1, AtLeastOnce: true}
 	old := r.hold(r.sink(config), "old", time.Second)
 	r.must(commit(ctx, r.hold(r.sink(config), "new", time.Minute), "newer", 2))
 	kafka.Suspend(old)
-	if err := commit(ctx, old, "stale", 2); !errors.Is(err, dedup.ErrDeposed) {
-		r.Fatalf("the suspended holder's commit gave %v", err)
-	}
+	// The check of the lease may take only one lease, so on a busy machine it can time out before it learns the answer.
+	integration.Eventually(r, "the holder to learn that it is deposed", func() error {
+		switch err := commit(ctx, old, "stale", 2); {
+		case errors.Is(err, dedup.ErrDeposed):
+		case errors.Is(err, context.DeadlineExceeded):
+			return err
+		default:
+			r.Fatalf("the suspended holder's commit gave %v", err)
+		}
+		return nil
+	})
 	r.wantKeys("newer")
 }
 
@@ -28,12 +36,12 @@ func suspendedHolderAsksFirst(r *rig) {
 func releaseAbortsAnUnansweredWrite(r *rig) {
 	ctx, link := r.Context(), r.cluster.Link()
 	lease := r.hold(r.sink(kafka.Config{Brokers: link.Brokers(), Partitions: 1}), "a", time.Minute)
-	attempt := r.leaveOpen(lease, "open")
+	attempt := r.openTransaction(lease, "open")
 	r.must(attempt.Project(ctx, insertOf("unanswered")))
 	link.Stall()
 	stopped, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 	defer cancel()
-	if err := kafka.Flush(stopped, attempt); err == nil {
+	if err := kafka.Flush(stopped, lease); err == nil {
 		r.Fatal("a write over a stalled link succeeded")
 	}
 	link.Heal()

@@ -1,0 +1,162 @@
+package publisher
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// errStartOver says that a broker has rejected the record of an event that may be parked.
+var errStartOver = errors.New("the attempt must start over without a rejected event")
+
+// Attempt is one transaction. It buffers its records, so that the transaction is open only while they are sent.
+// Its methods that publish or park must be called from within Do.
+type Attempt struct {
+	p *Publisher
+	// steps are the calls of Do so far, which are repeated if the attempt starts over.
+	steps []func(context.Context) error
+	// projected lists the events that the projectors have been given. A batch's tag is an index into it.
+	projected []projectedEvent
+	// rejected holds the reason for each event whose record a broker has rejected.
+	rejected map[eventID]*recovery.Fault
+	// refreshed holds the topics whose settings have been read again during the attempt.
+	refreshed map[string]bool
+	// emit stages a record of the last event in projected. It is made once for each step, and not for each event.
+	emit  func(format.Record) error
+	ended bool
+}
+
+type projectedEvent struct {
+	event   *pipeline.Event
+	canPark bool
+}
+
+// eventID identifies an event within an attempt. The position is not enough, since a chunk's events may share one.
+type eventID struct {
+	position   checkpoint.Position
+	match, key string
+}
+
+func idOf(e *pipeline.Event) eventID { return eventID{e.Position, e.Match, e.Key} }
+
+// Begin starts an attempt, and returns the lane as it was last committed.
+func (p *Publisher) Begin(lane int) (*Attempt, dedup.Row, error) {
+	if p.lease.Trust.Ended() {
+		return nil, dedup.Row{}, dedup.ErrDeposed
+	}
+	if !p.writing.TryLock() {
+		return nil, dedup.Row{}, errAttemptOpen
+	}
+	if !p.ready() {
+		p.writing.Unlock()
+		return nil, dedup.Row{}, errNotFenced
+	}
+	if lane != 0 || p.state.Lane == nil {
+		p.writing.Unlock()
+		return nil, dedup.Row{}, dedup.ErrRewound
+	}
+	if time.Since(p.topicsSince) > topicsMaxAge {
+		p.forgetTopics()
+	}
+	// No read is needed: if another process has written the ledger since, this producer cannot commit.
+	a := &Attempt{p: p, rejected: map[eventID]*recovery.Fault{}, refreshed: map[string]bool{}}
+	return a, dedup.Row{Epoch: p.state.Epoch, Lane: *p.state.Lane}, nil
+}
+
+// Do runs a step of the attempt. If a broker rejects a record, the transaction is lost. To park that record's event,
+// Do then runs all of the attempt's steps again in a new transaction.
+func (a *Attempt) Do(ctx context.Context, step func(context.Context) error) error {
+	a.emit = func(r format.Record) error { return a.stage(ctx, a.projected[len(a.projected)-1].event, r) }
+	a.steps = append(a.steps, step)
+	for todo := a.steps[len(a.steps)-1:]; len(todo) > 0; {
+		if err := a.loadParked(ctx); err != nil {
+			return err
+		}
+		switch err := todo[0](ctx); {
+		case err == nil:
+			todo = todo[1:]
+		case !errors.Is(err, errStartOver):
+			return err
+		default:
+			a.p.rollback(ctx)
+			if err := a.p.fence(ctx); err != nil {
+				return a.p.classify(ctx, err)
+			}
+			todo, a.projected = a.steps, nil
+		}
+	}
+	return nil
+}
+
+// Commit commits the attempt's records with the lane, and with the gap that the function returns unless that is nil.
+// The function is called again if the attempt starts over.
+func (a *Attempt) Commit(ctx context.Context, lane checkpoint.Lane, gap func(checkpoint.Lane) *checkpoint.Gap) error {
+	err := a.Do(ctx, func(ctx context.Context) error {
+		next := a.p.state
+		next.Lane, next.Parked = &lane, a.p.parked.Count()
+		next.AddGap(gap(lane))
+		err := a.p.checkLease(ctx)
+		if err == nil {
+			err = a.p.commit(ctx, next)
+		}
+		return a.classify(ctx, err)
+	})
+	if err == nil {
+		a.Rollback(ctx)
+	}
+	return err
+}
+
+// Rollback ends the attempt, and discards what it has not committed. It may be called more than once.
+func (a *Attempt) Rollback(ctx context.Context) {
+	if !a.ended {
+		a.ended = true
+		a.p.rollback(ctx)
+		a.p.writing.Unlock()
+	}
+}
+
+// FlushIfFull sends what is buffered if the buffer has reached its limit.
+func (a *Attempt) FlushIfFull(ctx context.Context) error {
+	if a.p.buffer.Bytes() < maxBuffered {
+		return nil
+	}
+	err := a.p.checkLease(ctx)
+	if err == nil {
+		err = a.p.Flush(ctx)
+	}
+	return a.classify(ctx, err)
+}
+
+// classify turns the rejection of a record that is too large into a bad event. The event is known only if its record
+// was alone in its batch. After a larger batch, the stream's next attempt splits it to fit the topic's current limit.
+func (a *Attempt) classify(ctx context.Context, err error) error {
+	rejection, ok := errors.AsType[*kafkawire.Error](err)
+	if !ok || rejection.Batch == nil || rejection.Batch.Count != 1 || rejection.Batch.Tag == kafkawire.NoTag {
+		return a.p.classify(ctx, err)
+	}
+	var bad *recovery.Fault
+	cause := a.projected[rejection.Batch.Tag]
+	switch rejection.Code {
+	case kafkago.MessageSizeTooLarge:
+		bad = badRecord(cause.event, err, raiseLimit(rejection.Name))
+	case kafkago.RecordListTooLarge:
+		bad = badRecord(cause.event, err, "Raise segment.bytes of the topic "+rejection.Name)
+	default:
+		return a.p.classify(ctx, err)
+	}
+	if !cause.canPark {
+		return bad
+	}
+	a.rejected[idOf(cause.event)] = bad
+	return errStartOver
+}

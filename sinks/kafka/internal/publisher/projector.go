@@ -1,0 +1,88 @@
+package publisher
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+)
+
+// Projector is what kafka.Bridge or kafka.Project has made. The streams of a sink share it, so it has no state.
+type Projector struct {
+	Needs []pipeline.Need
+	// Bridge says that the projector encodes events in Format. For a bridge, a document's current state can replace
+	// the changes that it has missed. The other two fields are set only if Bridge is false.
+	Bridge bool
+	Format format.Options
+	// Project emits an event's records, whose bytes need to stay valid only until emit returns.
+	Project func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error
+	// DecodesDifferently reports whether Project is known to read a field that the redacted event lacks.
+	DecodesDifferently func(e, redacted *pipeline.Event) bool
+}
+
+// Kind returns the kind under which the projector's routes are stored.
+func (p *Projector) Kind() ledger.ProjectorKind {
+	switch {
+	case p.Bridge:
+		return ledger.KindBridge
+	case slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.NoCopy }):
+		return ledger.KindChanges
+	}
+	return ledger.KindProject
+}
+
+// Selects reports whether the projector takes a collection, which its needs would call name.
+func (p *Projector) Selects(ns pipeline.Namespace, name string) bool {
+	return slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Selects(name) && !n.Excludes(ns, name) })
+}
+
+// activeProjector is a projector with the state that it has under one lease.
+type activeProjector struct {
+	spec    Projector
+	kind    ledger.ProjectorKind
+	encoder *format.Encoder // set only for a bridge
+	// ownersLoaded says that the encoder knows which collections the stream's topics belong to.
+	ownersLoaded bool
+	// These cache the last answer of selects. Events come in runs of one collection, and patterns are slow.
+	lastMatch    string
+	lastSelected bool
+}
+
+func (p *activeProjector) excludesFields() bool { return len(p.spec.Format.ExcludeFields) > 0 }
+
+func (p *activeProjector) selects(e *pipeline.Event) bool {
+	if e.Match != p.lastMatch {
+		p.lastMatch, p.lastSelected = e.Match, p.spec.Selects(format.Published(e), e.Match)
+	}
+	return p.lastSelected
+}
+
+// wants reports whether the projector takes a change to a document.
+func (p *activeProjector) wants(e *pipeline.Event) bool {
+	if p.kind == ledger.KindChanges {
+		return e.Walk == nil && e.Op != pipeline.OpCopy && p.selects(e)
+	}
+	return len(e.Except) == 0 && p.selects(e)
+}
+
+// filter returns the event as the source would give it to this projector alone, or nil if the source would not.
+func (p *activeProjector) filter(e *pipeline.Event) *pipeline.Event {
+	switch {
+	case e.Op == pipeline.OpDropDatabase:
+		if slices.ContainsFunc(p.spec.Needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
+			return e
+		}
+	case p.wants(e):
+		return e
+	case e.Op == pipeline.OpRename:
+		// Match is the old name, because another projector selects that. This one may select the new name.
+		renamed := *e
+		_, renamed.Match = e.Names()
+		if p.selects(&renamed) {
+			return &renamed
+		}
+	}
+	return nil
+}

@@ -1,0 +1,175 @@
+// Package publisher turns a stream's events into Kafka records, and commits them together with the stream's ledger.
+//
+// A Publisher belongs to one lease. Fence starts its producer's epoch, and Begin starts an Attempt, which is one Kafka
+// transaction. The attempt gives each event to the projectors, checks their records against the topics' settings and
+// buffers them. It parks an event whose records cannot be published.
+package publisher
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/segmentio/kafka-go/compress"
+
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+)
+
+const (
+	// firstTimeout is how long a dead holder's transaction holds up readers if no process takes over.
+	firstTimeout = time.Minute
+	// longestTimeout is the longest transaction timeout that a broker allows by default.
+	longestTimeout = 15 * time.Minute
+	// abortTimeout bounds a rollback. If it expires, the next epoch aborts the transaction.
+	abortTimeout = 2 * time.Second
+	// topicsMaxAge is how soon added partitions are used. The Java client takes as long.
+	topicsMaxAge = 5 * time.Minute
+	// maxBuffered bounds the memory of a span's records, most of which are compressed. The span's own size is no
+	// bound, because its updates to one document share that document and their records do not.
+	maxBuffered = 32 << 20
+	// maxParked bounds the memory of the index of parked events, at about 20 MB.
+	maxParked = 100_000
+)
+
+// Config says what a publisher publishes, and how.
+type Config struct {
+	Client      *kafkawire.Client
+	Compression compress.Compression
+	// NewTopics says how to create a missing topic. Its Name is not used.
+	NewTopics  kafkawire.TopicSpec
+	Projectors []Projector
+	// Park says that a bad event is parked, and does not halt the stream.
+	Park bool
+}
+
+// Publisher is a lease's producer, together with the ledger that it last committed.
+type Publisher struct {
+	// Ledger buffers records for the checkpoint topic, which commit with the open attempt.
+	Ledger *ledger.Writer
+	// Timeout is the transaction timeout of the producer's next epoch.
+	Timeout time.Duration
+	// MaxParked is the most events that may be parked.
+	MaxParked int
+
+	config     Config
+	lease      *ledger.Lease
+	producer   *kafkawire.Producer
+	buffer     *kafkawire.Buffer
+	projectors []*activeProjector
+
+	// writing guards the fields below. Fence and Rewrite hold it, and so does an attempt from Begin to its end.
+	writing     sync.Mutex
+	topics      map[string]*kafkawire.Topic
+	topicsSince time.Time
+	owners      ownerCache
+	usages      usageCache
+	staged      stagedRecords
+	parked      *ledger.ParkedIndex // nil until it has been loaded
+	txBegan     time.Time           // zero unless a transaction is open
+	fenced      bool
+	state       ledger.State // valid only while the publisher is ready
+}
+
+// New returns a publisher for the lease. It does no I/O, and must fence before it writes.
+func New(config Config, lease *ledger.Lease) (*Publisher, error) {
+	buffer := kafkawire.NewBuffer(config.Compression)
+	p := &Publisher{
+		Ledger: lease.NewWriter(buffer), Timeout: firstTimeout, MaxParked: maxParked,
+		config: config, lease: lease, producer: config.Client.NewProducer(lease.Topic.TransactionalID), buffer: buffer,
+	}
+	for _, spec := range config.Projectors {
+		active := &activeProjector{spec: spec, kind: spec.Kind()}
+		if spec.Bridge {
+			encoder, err := format.New(spec.Format)
+			if err != nil {
+				return nil, err
+			}
+			active.encoder = encoder
+		}
+		p.projectors = append(p.projectors, active)
+	}
+	return p, nil
+}
+
+// ready reports whether the publisher has fenced, and every write since then has a known outcome.
+func (p *Publisher) ready() bool { return p.fenced && p.producer.Ready() }
+
+func (p *Publisher) forgetTopics() {
+	p.topics, p.topicsSince, p.usages = map[string]*kafkawire.Topic{}, time.Now(), usageCache{}
+}
+
+// Flush sends what is buffered, and waits until it is acknowledged. The transaction stays open.
+func (p *Publisher) Flush(ctx context.Context) error {
+	batches, err := p.buffer.Take()
+	if err != nil || len(batches) == 0 {
+		return err
+	}
+	if p.txBegan.IsZero() {
+		p.txBegan = time.Now()
+	}
+	defer heartbeat.From(ctx).Beat()
+	return p.producer.Send(ctx, batches)
+}
+
+// checkLease returns an error unless this process still has the lease. It does no I/O while heartbeats succeed.
+func (p *Publisher) checkLease(ctx context.Context) error {
+	return p.lease.Trust.Check(ctx, p.lease.Heartbeat)
+}
+
+// commit commits a new ledger together with everything that is buffered.
+func (p *Publisher) commit(ctx context.Context, next ledger.State) error {
+	if err := p.putUsageUpdates(); err != nil {
+		return err
+	}
+	if p.lease.Topic.TransactionalID == "" {
+		// Without a transaction, only this order keeps the checkpoint from getting ahead of its records.
+		if err := p.Flush(ctx); err != nil {
+			return err
+		}
+	}
+	if p.parked != nil {
+		if err := p.parked.PutTombstones(); err != nil {
+			return err
+		}
+	}
+	if err := p.Ledger.PutState(&next); err != nil {
+		return err
+	}
+	if err := p.Flush(ctx); err != nil {
+		return err
+	}
+	if err := p.producer.Commit(ctx); err != nil {
+		return err
+	}
+	p.state, p.txBegan, p.owners.uncommitted, p.usages.uncommitted = next, time.Time{}, nil, false
+	if p.parked != nil {
+		p.parked.Changed = false
+	}
+	return nil
+}
+
+// rollback discards everything that is not committed.
+func (p *Publisher) rollback(ctx context.Context) {
+	p.buffer.Reset()
+	p.owners.rollback()
+	if p.usages.uncommitted {
+		p.usages = usageCache{}
+	}
+	if p.parked != nil && p.parked.Changed {
+		p.parked = nil
+	}
+	if p.txBegan.IsZero() {
+		return
+	}
+	if time.Since(p.txBegan) >= p.Timeout {
+		// A span that is too large for the buffer is sent while it is projected, and would time out on every try.
+		p.Timeout = min(4*p.Timeout, longestTimeout)
+	}
+	p.txBegan = time.Time{}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
+	defer cancel()
+	_ = p.producer.Abort(ctx) // If this fails, the producer is not ready, and the next Fence ends the transaction.
+}

@@ -1,0 +1,104 @@
+package verify
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/parking"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// storeFindings buffers the comparison's outcome for the checkpoint topic.
+func (c *comparison) storeFindings(end progress) error {
+	if c.failed() {
+		return c.all.ledger.PutFailure(c.walk, c.failure)
+	}
+	return c.all.ledger.PutFindings(c.walk, pipeline.Findings{
+		Checked: c.index.checked(), Limits: c.limits(end),
+		Missing: c.index.keys(missing), Different: c.index.keys(different), Duplicate: c.index.keys(duplicate), Unfit: c.index.keys(unpublishable),
+		Extra: pipeline.Keys{Count: end.extra.Count, First: slices.Sorted(slices.Values(end.extra.First))},
+	})
+}
+
+// limits returns a sentence for each thing that the walk could not compare or remove. None of them is a finding.
+func (c *comparison) limits(end progress) []string {
+	var shared, undeletable, renamed, scattered, untyped, sentences []string
+	for _, t := range c.topics {
+		switch {
+		case t.shared:
+			shared = append(shared, t.name)
+		case !t.bridge.reader.HasDeletes():
+			undeletable = append(undeletable, t.name)
+		case c.renamedTo[t.collection.Namespace]:
+			renamed = append(renamed, t.collection.Match)
+		}
+		if t.scattered && !c.walk.Rebuild {
+			scattered = append(scattered, t.name)
+		}
+		if t.bridge.reader.LosesTypes() && !c.walk.Rebuild {
+			untyped = append(untyped, t.name)
+		}
+	}
+	aboutNames := func(names []string, sentence string) {
+		if len(names) > 0 {
+			sentences = append(sentences, fmt.Sprintf(sentence, ListNames(names)))
+		}
+	}
+	aboutCount := func(n int64, sentence string) {
+		if n > 0 {
+			sentences = append(sentences, fmt.Sprintf(sentence, n))
+		}
+	}
+	aboutNames(undeletable, "With unwrap: {deletes: drop} no delete is published, so keys whose documents are gone were not looked for in %s.")
+	aboutNames(shared, "Nothing was compared or deleted in %s, where the records of two collections or two bridges cannot be told apart.")
+	aboutNames(renamed, "Keys whose documents are gone were not looked for in the topic of %s, because a collection was renamed to that name meanwhile. Run the command again.")
+	aboutNames(scattered, "A document's records can be under several keys or in several partitions of %s, so only its newest by timestamp was compared.")
+	aboutNames(untyped, "The unwrapped records of %s spell ObjectIds, decimals and binary data as strings, and dates as numbers, so a change of type alone is not seen.")
+	aboutNames(c.projected, "What kafka.Project publishes for %s was neither compared nor deleted, since only that projector knows its keys.")
+	aboutCount(c.index.results[onlyExists], "Documents whose last record is an update without the document, so that only their existence was compared: %d.")
+	aboutCount(c.index.results[expired], "Documents that were not compared, because retention may have removed their last record: %d.")
+	aboutCount(c.index.foreign+end.othersKeys, "Keys that have no document and whose last record this sink did not write, which are left alone: %d.")
+	return sentences
+}
+
+// missedDeletes returns a gap if the walk is a rebuild that could not publish all of its deletes. The gap is needed
+// because no command reads the findings of a rebuild that the stream has started by itself.
+func (c *comparison) missedDeletes() *checkpoint.Gap {
+	if !c.walk.Rebuild || c.progress.stage == readingTopics { // The pipeline records a failure to read the topics.
+		return nil
+	}
+	var renamed []string
+	for i, p := range c.partitions {
+		if t := p.topic; t.bridge.reader.HasDeletes() && c.renamedTo[t.collection.Namespace] && c.index.toRemove(i, deletedDocumentKey) > 0 {
+			renamed = append(renamed, t.collection.Match)
+		}
+	}
+	gap := &checkpoint.Gap{By: "policy", From: c.all.now, To: c.all.now, At: time.Now().UTC()}
+	switch {
+	case c.failed():
+		gap.Cause = string(c.failure.Cause)
+		gap.Effect = fmt.Sprintf("The rebuild of %s has not published a delete for each document that is gone: %s. Fix that, and rebuild it again.",
+			c.walk.Target, parking.Shorten(c.failure.Err.Error()))
+	case len(renamed) > 0:
+		gap.Cause = string(recovery.Invalidated)
+		gap.Effect = fmt.Sprintf("The rebuild of %s has published no deletes for %s, because a collection was renamed to that name meanwhile. Rebuild it again.",
+			c.walk.Target, ListNames(renamed))
+	default:
+		return nil
+	}
+	return gap
+}
+
+// ListNames lists the first few distinct names of topics or collections for a message, and counts the rest.
+func ListNames(names []string) string {
+	const maxListed = 5
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	if len(names) > maxListed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,338 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
+)
+
+// pageWait is how long a broker may delay a fetch, which it does only behind another producer's open transaction.
+const pageWait = 100 * time.Millisecond
+
+// topic is the topic that a bridge publishes a collection to.
+type topic struct {
+	name       string
+	bridge     *bridge
+	collection format.Collection
+	partitions int              // 0 if the topic does not exist
+	settings   *kafkawire.Topic // nil until its first partition is opened
+	// shared says that its records look like those of another collection or bridge, so the walk skips it.
+	shared bool
+	// trimmed says that records have been removed from the start of a partition. None of them was newer than
+	// trimmedMillis.
+	trimmed       bool
+	trimmedMillis int64
+	// scattered says that a document's records may be in more than one partition.
+	scattered bool
+	// hasOtherWriter says that an unknown author has published a document of the collection after this stream did.
+	hasOtherWriter bool
+}
+
+// partition is read from its start up to end. Any later records are changes, which noteChange adds to the index.
+type partition struct {
+	id               kafkawire.Partition
+	topic            *topic
+	opened           bool
+	start, next, end int64
+	// trimmedMillis is the time of the first record that retention has kept, or 0 until that is read.
+	trimmedMillis int64
+	// afterOwnRecord says that a record with one of the stream's stored producer ids has been read.
+	afterOwnRecord bool
+}
+
+// author says who has written a record.
+type author uint8
+
+const (
+	thisStream author = iota
+	// unknownAuthor has used no transaction. It may be a connector that this stream has replaced, or the stream
+	// itself in the first release. Its keys count as the stream's, unless it has written after the stream.
+	unknownAuthor
+	// otherPipeline has another transactional id.
+	otherPipeline
+)
+
+func authorOf(r kafkawire.Stored, current int64, earlier ledger.ProducerIDs) author {
+	switch {
+	case r.Producer == current, earlier.Stored[r.Producer], earlier.OfOwners[r.Producer]:
+		return thisStream
+	case r.Transactional:
+		return otherPipeline
+	}
+	return unknownAuthor
+}
+
+// ReadTopics does one step of the first two stages.
+func (all *Comparisons) ReadTopics(ctx context.Context, a *publisher.Attempt, walk pipeline.Walk, coverage pipeline.Coverage) (result pipeline.ReadTargetResult, err error) {
+	c, err := all.of(walk)
+	if err != nil {
+		return result, err
+	}
+	err = a.Do(ctx, func(ctx context.Context) error {
+		next := c.progress
+		if !c.failed() && next.stage == readingTopics {
+			if err := c.readTopics(ctx, a, coverage, &next); err != nil {
+				return err
+			}
+		}
+		all.pending = &pendingProgress{comparison: c, progress: next}
+		switch {
+		case c.failed():
+			result = pipeline.ReadTargetFailed
+		case next.stage == readingTopics:
+			result = pipeline.ReadTargetUnfinished
+		default:
+			result = pipeline.ReadTargetFinished
+		}
+		return nil
+	})
+	return result, err
+}
+
+func (c *comparison) readTopics(ctx context.Context, a *publisher.Attempt, coverage pipeline.Coverage, next *progress) error {
+	if !c.listed {
+		if err := c.listTopics(ctx, a, coverage); err != nil {
+			return c.readFailed(ctx, c.all.checkpoint.Name, err)
+		}
+	}
+	for deadline := time.Now().Add(c.all.StepTime); c.indexed < len(c.partitions); {
+		p := c.partitions[c.indexed]
+		if err := c.indexPage(ctx, a, p); err != nil {
+			return c.readFailed(ctx, p.id.Topic, err)
+		}
+		heartbeat.From(ctx).Beat()
+		if c.failed() || time.Now().After(deadline) {
+			return nil
+		}
+	}
+	// A consumer that knows both formats must get an old key's tombstone before the document's new record.
+	done, err := c.removeKeys(ctx, a, oldFormatKey, next)
+	if done {
+		next.stage, next.partition, next.offset = comparingDocuments, 0, 0
+	}
+	return err
+}
+
+// listTopics finds the topics of the walk's collections, including dropped ones that the stream has published.
+func (c *comparison) listTopics(ctx context.Context, a *publisher.Attempt, coverage pipeline.Coverage) error {
+	owners, err := a.Owners(ctx)
+	if err != nil {
+		return err
+	}
+	namespaces := slices.Clone(coverage.Collections)
+	for _, o := range owners {
+		namespaces = append(namespaces, o.Route().Namespace())
+	}
+	slices.SortFunc(namespaces, func(a, b pipeline.Namespace) int {
+		return cmp.Or(cmp.Compare(a.Database, b.Database), cmp.Compare(a.Collection, b.Collection))
+	})
+
+	var topics []*topic
+	var projected []string
+	writers := map[string][]bridgeCollection{} // by topic, for all targets
+	for _, ns := range slices.Compact(namespaces) {
+		name, covered := coverage.Covers(ns)
+		if name == "" || ns.Collection == "" {
+			continue
+		}
+		for _, b := range c.bridges {
+			if !b.projector.Selects(ns, name) {
+				continue
+			}
+			t := &topic{name: b.reader.Topic(ns), bridge: b, collection: format.Collection{Namespace: ns, Match: name}}
+			writers[t.name] = append(writers[t.name], bridgeCollection{b, ns})
+			if covered {
+				topics = append(topics, t)
+			}
+		}
+		getsCopies := func(p publisher.Projector) bool { return p.Kind() == ledger.KindProject && p.Selects(ns, name) }
+		if covered && slices.ContainsFunc(c.all.projectors, getsCopies) {
+			projected = append(projected, name)
+		}
+	}
+
+	counts := map[string]int{}
+	for _, t := range topics {
+		counts[t.name] = 0
+		t.shared, err = c.isShared(ctx, t, writers[t.name])
+		if err != nil {
+			return err
+		}
+	}
+	if len(counts) > 0 { // With no names, List would return every topic.
+		counts, err = c.all.client.List(ctx, slices.Collect(maps.Keys(counts)))
+		if err != nil {
+			return err
+		}
+	}
+	for _, t := range topics {
+		c.topics[bridgeCollection{t.bridge, t.collection.Namespace}] = t
+		if t.shared {
+			continue
+		}
+		t.partitions = counts[t.name]
+		for index := range t.partitions {
+			c.partitions = append(c.partitions, &partition{id: kafkawire.Partition{Topic: t.name, Index: int32(index)}, topic: t})
+		}
+	}
+	c.listed, c.projected = true, projected
+	return nil
+}
+
+// isShared reports whether the topic has records from another bridge, or from another collection in a format whose
+// records do not name their collection.
+func (c *comparison) isShared(ctx context.Context, t *topic, writers []bridgeCollection) (bool, error) {
+	switch {
+	case slices.ContainsFunc(writers, func(w bridgeCollection) bool { return w.bridge != t.bridge }):
+		return true, nil
+	case t.bridge.reader.NamesCollections():
+		return false, nil
+	case len(writers) > 1:
+		return true, nil
+	}
+	return c.all.checkpoint.Reservations.Shared(ctx, ledger.BridgeRoute(t.collection.Namespace, t.name))
+}
+
+// indexPage adds a page of a partition's records to the index. After the last page it moves on to the next partition.
+func (c *comparison) indexPage(ctx context.Context, a *publisher.Attempt, p *partition) error {
+	if !p.opened {
+		if err := p.open(ctx, c.all.client); err != nil {
+			return err
+		}
+	}
+	if p.next < p.end {
+		page, trimmed, err := p.readPage(ctx, c.all.client, p.next)
+		if err != nil {
+			return err
+		}
+		if trimmed {
+			p.start, p.trimmedMillis = page.Next, 0
+		}
+		current, earlier := a.ProducerIDs()
+		for _, r := range page.Records {
+			p.trimmedMillis = cmp.Or(p.trimmedMillis, r.Time.UnixMilli())
+			if err := c.indexRecord(p, r, authorOf(r, current, earlier)); err != nil {
+				c.failOnDisk(err)
+				return nil
+			}
+			p.afterOwnRecord = p.afterOwnRecord || earlier.Stored[r.Producer]
+		}
+		p.next = page.Next
+	}
+	if p.next < p.end {
+		return nil
+	}
+	if t := p.topic; p.start > 0 {
+		t.trimmed, t.trimmedMillis = true, max(t.trimmedMillis, cmp.Or(p.trimmedMillis, time.Now().UnixMilli()))
+	}
+	c.indexed++
+	return nil
+}
+
+func (p *partition) open(ctx context.Context, client *kafkawire.Client) error {
+	if t := p.topic; t.settings == nil {
+		settings, err := client.Describe(ctx, t.name)
+		if err != nil {
+			return err
+		}
+		settings.Partitions = t.partitions
+		t.settings = settings
+	}
+	end, err := client.Committed(ctx, p.id)
+	if err != nil {
+		return err
+	}
+	start, err := client.Start(ctx, p.id)
+	if err != nil {
+		return err
+	}
+	p.opened, p.start, p.next, p.end = true, start, start, end
+	return nil
+}
+
+func (c *comparison) indexRecord(p *partition, r kafkawire.Stored, by author) error {
+	t := p.topic
+	if r.Key == nil || r.Offset >= p.end {
+		return nil
+	}
+	reading := t.bridge.reader.Read(t.collection, r.Key, r.Value)
+	if reading.State == format.NoDocument {
+		return nil
+	}
+	if by == unknownAuthor && p.afterOwnRecord && reading.State.Live() {
+		t.hasOtherWriter = true
+	}
+	if by == otherPipeline && reading.State == format.OldKey {
+		reading.State = format.Foreign // The key gets no tombstone, so it says nothing about this stream's document.
+	}
+	last := lastRecord{
+		key: c.index.digest(r.Key), content: c.index.digest(reading.Content),
+		offset: r.Offset, millis: r.Time.UnixMilli(), partition: uint32(c.indexed), state: reading.State, author: by,
+	}
+	id, sharded := c.identify(t.bridge, t.collection.Namespace, r.Key)
+	if reading.State.Live() && (sharded || t.settings.PartitionOf(r.Key) != p.id.Index) {
+		t.scattered = true
+	}
+	return c.index.noteRecord(id, last)
+}
+
+// readPage returns the page at an offset. If retention has removed that offset, the page is empty, its Next is the
+// partition's new start, and trimmed is true.
+func (p *partition) readPage(ctx context.Context, client *kafkawire.Client, from int64) (page kafkawire.Page, trimmed bool, err error) {
+	page, err = client.Read(ctx, p.id, from, pageWait)
+	if err == nil && page.Extent.End < p.end {
+		// A log that has become shorter might never reach its old end. A new leader's reply to a fetch can also show
+		// a high watermark that is only late, so End has to confirm it.
+		end, err := client.End(ctx, p.id)
+		if err == nil && end < p.end {
+			err = kafkago.OffsetOutOfRange
+		}
+		return page, false, err
+	}
+	if !errors.Is(err, kafkago.OffsetOutOfRange) {
+		return page, false, err
+	}
+	start, startErr := client.Start(ctx, p.id)
+	if startErr != nil || start <= from {
+		return page, false, cmp.Or(startErr, err)
+	}
+	return kafkawire.Page{Next: start}, true, nil
+}
+
+// readFailed returns an error if the stream should try again. Any other error ends only the comparison, because the
+// stream must keep publishing even if it may not read.
+func (c *comparison) readFailed(ctx context.Context, topic string, err error) error {
+	rejection, answered := errors.AsType[*kafkawire.Error](err)
+	_, unanswered := errors.AsType[*kafkawire.ConnError](err)
+	switch {
+	case errors.Is(err, kafkago.OffsetOutOfRange), errors.Is(err, kafkago.UnknownTopicOrPartition):
+		c.all.discard(c.walk.Target)
+		return fmt.Errorf("the topic %s was deleted or truncated while it was read: %w", topic, pipeline.ErrWalkLost)
+	case ctx.Err() != nil, unanswered, answered && rejection.Code.Temporary():
+		return publisher.Fault(err)
+	case kafkawire.ReadDenied(err):
+		c.fail(&recovery.Fault{Cause: recovery.SinkRefused, Err: err, Remedy: publisher.GrantRead(rejection.Name)})
+	case answered:
+		c.fail(recovery.Classify(publisher.Fault(err), recovery.SinkFailed))
+	default:
+		c.fail(&recovery.Fault{
+			Cause: recovery.SinkFailed, Err: fmt.Errorf("read the topic %s: %w", topic, err),
+			Remedy: "Check that a consumer can read the whole topic, and run the command again",
+		})
+	}
+	return nil
+}

@@ -1,0 +1,175 @@
+package kafka
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
+)
+
+// patternTarget is the pipeline's name for the collections that only patterns select.
+const patternTarget = "*"
+
+func changesTarget(collection string) string { return "changes(" + collection + ")" }
+
+// projectorList is a sink's projectors. Its methods say which targets and topics they fill.
+type projectorList []publisher.Projector
+
+// Needs implements pipeline.Sink. Each collection is a target. Its NoCopy projectors form a second target, so that
+// they get every change even while the first is being copied.
+func (s *Sink) Needs() []pipeline.Need {
+	var needs []pipeline.Need
+	projects := map[string]int{} // by target
+	for _, p := range s.projectors {
+		for _, need := range p.Needs {
+			need.Refill = s.projectors.refill(need)
+			if need.NoCopy {
+				need.Target = changesTarget(need.Collection)
+			}
+			if !p.Bridge {
+				projects[cmp.Or(need.Target, need.Collection)]++
+			}
+			needs = append(needs, need)
+		}
+	}
+	// The pipeline must notice when a target's projectors change. A Project has no settings to compare, so its mapping
+	// is only the number of them that its target has.
+	for i, need := range needs {
+		if need.Mapping == "" {
+			needs[i].Mapping = fmt.Sprintf("projects=%d", projects[cmp.Or(need.Target, need.Collection)])
+		}
+	}
+
+	// If one projector names a collection and another's pattern selects it, both belong to that collection's target.
+	all := slices.Clone(needs)
+	for _, named := range needs {
+		if named.Pattern != nil || named.Target != "" {
+			continue
+		}
+		for _, need := range needs {
+			if need.Pattern != nil && need.Mapping != named.Mapping && need.Selects(named.Collection) {
+				need.Collection, need.Pattern, need.Except, need.Refill = named.Collection, nil, nil, named.Refill
+				all = append(all, need)
+			}
+		}
+	}
+	return all
+}
+
+// refill says how a need's target is rebuilt. Only a bridge's records can be read back and compared.
+func (list projectorList) refill(need pipeline.Need) pipeline.Refill {
+	bridged := slices.ContainsFunc(list, func(p publisher.Projector) bool {
+		return p.Bridge && slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Selects(need.Collection) })
+	})
+	if !need.NoCopy && (need.Pattern != nil || bridged) {
+		return pipeline.RefillPublish
+	}
+	return pipeline.RefillRepeat
+}
+
+// validate checks each projector, and that no two of them want different keys in the events of one collection.
+func (list projectorList) validate() (err error) {
+	var byID, byDocumentKey []pipeline.Need
+	for _, p := range list {
+		if p.Bridge {
+			err = errors.Join(err, p.Format.Validate())
+		} else if p.Project == nil {
+			err = errors.Join(err, errors.New("a projector was not made by Bridge or Project"))
+		}
+		if p.Format.DocumentKey {
+			byDocumentKey = append(byDocumentKey, p.Needs...)
+		} else {
+			byID = append(byID, p.Needs...)
+		}
+	}
+	for _, a := range byID {
+		for _, b := range byDocumentKey {
+			// Whether two patterns overlap cannot be known before their collections exist.
+			if (a.Pattern != nil && b.Pattern != nil) || (a.Pattern == nil && b.Selects(a.Collection)) || (b.Pattern == nil && a.Selects(b.Collection)) {
+				return errors.Join(err, errors.New("a Bridge with DocumentKey cannot share a collection with a projector that identifies documents by _id; give it a sink of its own"))
+			}
+		}
+	}
+	return err
+}
+
+// bridgeRoutes returns where the bridges publish a collection, which their needs would call name.
+func (list projectorList) bridgeRoutes(ns pipeline.Namespace, name string) (routes []ledger.Route) {
+	for _, p := range list {
+		if p.Bridge && p.Selects(ns, name) {
+			routes = append(routes, ledger.BridgeRoute(ns, format.TopicOf(p.Format.TopicPrefix, ns)))
+		}
+	}
+	return routes
+}
+
+// BridgePrefixes implements ledger.Routes.
+func (list projectorList) BridgePrefixes() (prefixes []string) {
+	for _, p := range list {
+		if p.Bridge {
+			prefixes = append(prefixes, p.Format.TopicPrefix)
+		}
+	}
+	return prefixes
+}
+
+// Uses implements ledger.Routes.
+func (list projectorList) Uses(r ledger.Route) bool {
+	return list.targetOf(ledger.Usage{Route: r}) != ""
+}
+
+// targetOf returns the target that a usage belongs to, or "" if no projector uses its route any more.
+func (list projectorList) targetOf(u ledger.Usage) string {
+	ns := u.Namespace()
+	for _, p := range list {
+		if p.Kind() != u.Kind || u.Topic == "" || (p.Bridge && format.TopicOf(p.Format.TopicPrefix, ns) != u.Topic) {
+			continue
+		}
+		switch name := selectedAs(p, ns, u.Match); {
+		case name == "":
+		case u.Kind == ledger.KindChanges:
+			return changesTarget(name)
+		case list.isTarget(name):
+			return name
+		default:
+			return patternTarget
+		}
+	}
+	return ""
+}
+
+// isTarget reports whether a collection is a target of its own.
+func (list projectorList) isTarget(collection string) bool {
+	return slices.ContainsFunc(list, func(p publisher.Projector) bool {
+		return slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Collection == collection && !n.NoCopy })
+	})
+}
+
+// selectedAs returns the name by which a projector selects a collection, or "" if it does not select it. Only the
+// source knows whether names include the database, and that may have changed since the collection had the earlier
+// name, which may be empty. So both spellings are tried, but a new one must not select a collection that is excluded
+// under the other.
+func selectedAs(p publisher.Projector, ns pipeline.Namespace, earlier string) string {
+	spellings := []string{ns.Collection, ns.String()}
+	for _, name := range spellings {
+		if slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Collection == name && !n.Excludes(ns, name) }) {
+			return name
+		}
+	}
+	if earlier != "" && p.Selects(ns, earlier) {
+		return earlier
+	}
+	for _, n := range p.Needs {
+		excluded := n.Excludes(ns, spellings[0]) || n.Excludes(ns, spellings[1]) || ledgercollection.Matches(ns.String())
+		if i := slices.IndexFunc(spellings, n.Selects); i >= 0 && !excluded {
+			return spellings[i]
+		}
+	}
+	return ""
+}
