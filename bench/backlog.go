@@ -21,12 +21,12 @@ const (
 	writeBytes     = 8 << 20
 )
 
-// fitting returns how many orders go in one write, of at most limit.
-func fitting(limit, noteBytes int) int { return max(1, min(limit, writeBytes/(noteBytes+1))) }
+// ordersPerWrite returns how many orders go in one write, of at most limit.
+func ordersPerWrite(limit, noteBytes int) int { return max(1, min(limit, writeBytes/(noteBytes+1))) }
 
 // insertOrders inserts the orders from 0 to count-1.
 func (r *round) insertOrders(ctx context.Context, count, noteBytes int) error {
-	return r.insert(ctx, count, fitting(writeDocuments, noteBytes), func(n int) rig.Order { return rig.NewOrder(n, noteBytes) })
+	return r.insert(ctx, count, ordersPerWrite(writeDocuments, noteBytes), func(n int) rig.Order { return rig.NewOrder(n, noteBytes) })
 }
 
 // insert writes count orders, size at a time.

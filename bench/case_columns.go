@@ -30,8 +30,8 @@ const columnsSink = `    postgres:
             order_items: {path: items, columns: {sku: text, quantity: integer, cents: bigint}}
 `
 
-// createRebuilt puts the documents together again, to be compared as a mirror is. Only the version has no column.
-const createRebuilt = `create view ` + rebuiltView + ` as
+// createReassembled puts the documents together again, to be compared as a mirror is. Only the version has no column.
+const createReassembled = `create view ` + rebuiltView + ` as
 select coalesce(id, parent_id)::text as id, jsonb_build_object(
     '_id', id, 'number', number, 'status', status, 'version', 1, 'email', email,
     'placedAt', to_char(placed_at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"'),
@@ -75,7 +75,7 @@ func (r *round) drainIntoColumns(ctx context.Context) (usage, error) {
 	if err != nil {
 		return usage{}, err
 	}
-	if err := r.exec(ctx, createRebuilt); err != nil {
+	if err := r.exec(ctx, createReassembled); err != nil {
 		return usage{}, err
 	}
 	return used, r.check(ctx, rebuiltView)

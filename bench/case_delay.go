@@ -28,15 +28,15 @@ var delayCase = benchCase{
 
 func briefLoad(events int) load { return steadyLoad(events / 2) }
 
-// distance is how tidemark does when its servers are some way off.
-type distance struct {
+// delayResult is how tidemark does when its servers are some way off.
+type delayResult struct {
 	roundTrip time.Duration
 	drained   [len(sinks)]drained
 	latency   [len(sinks)]latency
 }
 
 func measureDelay(ctx context.Context, r *round) ([]figure, error) {
-	var far, near distance
+	var far, near delayResult
 	if err := r.inTurn(
 		func() error { return far.measure(ctx, r, "far", addedRoundTrip) },
 		func() error { return near.measure(ctx, r, "near", 0) },
@@ -52,7 +52,7 @@ func measureDelay(ctx context.Context, r *round) ([]figure, error) {
 }
 
 // Only tidemark goes through the proxies. The writer and the observers are beside the servers.
-func (d *distance) measure(ctx context.Context, direct *round, name string, delay time.Duration) error {
+func (d *delayResult) measure(ctx context.Context, direct *round, name string, delay time.Duration) error {
 	proxies, err := direct.Proxy(delay)
 	if err != nil {
 		return err

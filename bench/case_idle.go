@@ -28,8 +28,8 @@ var (
 // idleWindow is by default twice the time between an idle MongoDB's own no-op writes, which move a stream on.
 func idleWindow(events int) time.Duration { return time.Duration(events) * 400 * time.Microsecond }
 
-// idler is a process that has nothing to do.
-type idler struct {
+// idleProcess is a process that has nothing to do.
+type idleProcess struct {
 	sink
 	pid int
 	// ledger reports each write, by its table or its key.
@@ -78,7 +78,7 @@ func measureIdle(ctx context.Context, r *round) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	postgres, kafka := &idler{sink: toPostgres, ledger: tables}, &idler{sink: toKafka, ledger: topic}
+	postgres, kafka := &idleProcess{sink: toPostgres, ledger: tables}, &idleProcess{sink: toKafka, ledger: topic}
 	window := idleWindow(r.events)
 	if err := postgres.whileIdle(ctx, r, func(ctx context.Context) error {
 		return kafka.whileIdle(ctx, r, func(ctx context.Context) error {
@@ -96,13 +96,13 @@ func measureIdle(ctx context.Context, r *round) ([]figure, error) {
 }
 
 // whileIdle does work once the process has caught up, and checks the sink after it.
-func (i *idler) whileIdle(ctx context.Context, r *round, work func(context.Context) error) error {
+func (i *idleProcess) whileIdle(ctx context.Context, r *round, work func(context.Context) error) error {
 	if err := i.configure(r, onlyOrders); err != nil {
 		return err
 	}
 	if err := r.whileRunning(ctx, func(ctx context.Context, pid int) error {
 		i.pid = pid
-		starting, cancel := context.WithTimeout(ctx, patience)
+		starting, cancel := context.WithTimeout(ctx, waitLimit)
 		defer cancel()
 		for {
 			status, err := r.Status(starting)
@@ -121,7 +121,7 @@ func (i *idler) whileIdle(ctx context.Context, r *round, work func(context.Conte
 }
 
 // watch first lets a tenth of the window pass, for what is left of the start.
-func (i *idler) watch(ctx context.Context, window time.Duration) error {
+func (i *idleProcess) watch(ctx context.Context, window time.Duration) error {
 	if err := i.ledger.during(ctx, window/10, func(string) {}); err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (i *idler) watch(ctx context.Context, window time.Duration) error {
 	return err
 }
 
-func (i *idler) figures(window time.Duration) []figure {
+func (i *idleProcess) figures(window time.Duration) []figure {
 	perMinute := func(what string, count int, g goal) figure {
 		return figure{name: i.name + ": " + what + " a minute", value: float64(count) / window.Minutes(), goal: g}
 	}

@@ -68,7 +68,7 @@ func readyMadeRow(order, noteBytes int) (rig.Row, error) {
 func readyMadeBatches(count, noteBytes int) ([]batch, error) {
 	types := pgtype.NewMap()
 	var batches []batch
-	size := fitting(batchRows, noteBytes)
+	size := ordersPerWrite(batchRows, noteBytes)
 	for first := 0; first < count; first += size {
 		rows := make([]rig.Row, min(size, count-first))
 		for i := range rows {

@@ -14,14 +14,14 @@ import (
 
 // peersCase runs only on request, since it fetches more jars and takes minutes.
 var peersCase = benchCase{
-	name: "peers", rounds: speedRounds, measure: (&contest{out: os.Stdout}).measure,
+	name: "peers", rounds: speedRounds, measure: (&peerComparison{out: os.Stdout}).measure,
 	about: func(events int) string {
 		return fmt.Sprintf("%d inserts of about 470 bytes into Kafka, beside Debezium and MongoDB's connector on Kafka Connect", kafkaScale*events)
 	},
 }
 
-// contest keeps the peers' workers from round to round, so that their JVMs stay warm.
-type contest struct {
+// peerComparison keeps the peers' workers from round to round, so that their JVMs stay warm.
+type peerComparison struct {
 	out     io.Writer
 	rig     *rig.Rig // on which the workers run
 	workers []worker
@@ -34,7 +34,7 @@ type peerBacklog struct {
 	count                          int
 }
 
-func (c *contest) measure(ctx context.Context, r *round) ([]figure, error) {
+func (c *peerComparison) measure(ctx context.Context, r *round) ([]figure, error) {
 	r.events *= kafkaScale
 	if err := r.startKafka(ctx); err != nil {
 		return nil, err

@@ -44,19 +44,19 @@ func (known orderTexts) identify(text []byte) (int, error) {
 	return int(n), nil
 }
 
-// orderTally checks a peer's records against the orders from 0 to len(seen)-1.
-type orderTally struct {
+// orderChecker checks a peer's records against the orders from 0 to len(seen)-1.
+type orderChecker struct {
 	peer  peer
 	known orderTexts
 	seen  []bool
 }
 
-func newOrderTally(p peer, known orderTexts, orders int) orderTally {
-	return orderTally{p, known, make([]bool, orders)}
+func newOrderTally(p peer, known orderTexts, orders int) orderChecker {
+	return orderChecker{p, known, make([]bool, orders)}
 }
 
 // add takes a record. A repeat is wrong only from a peer that promises none.
-func (t orderTally) add(_, value []byte) error {
+func (t orderChecker) add(_, value []byte) error {
 	var n int
 	text, err := t.peer.document(value)
 	if err == nil {
@@ -74,7 +74,7 @@ func (t orderTally) add(_, value []byte) error {
 	return nil
 }
 
-func (t orderTally) complete() error {
+func (t orderChecker) complete() error {
 	missing := 0
 	for _, seen := range t.seen {
 		if !seen {

@@ -95,7 +95,7 @@ func (r *round) commitLatency(ctx context.Context, s sink, l load, result *laten
 }
 
 func (r *round) timeCommits(ctx context.Context, l load, client committer) (latency, error) {
-	ctx, cancel := context.WithTimeout(ctx, l.lasts+patience)
+	ctx, cancel := context.WithTimeout(ctx, l.lasts+waitLimit)
 	defer cancel()
 	// The first of each makes a connection or a collection.
 	_, err := client.timeCommit(ctx, 0)

@@ -35,7 +35,7 @@ func (r *round) whileRunning(ctx context.Context, work func(ctx context.Context,
 		err = errors.Join(errExited, err)
 	}
 	if err == nil {
-		stopping, cancel := context.WithTimeout(ctx, patience)
+		stopping, cancel := context.WithTimeout(ctx, waitLimit)
 		defer cancel()
 		var code int
 		code, err = process.Stop(stopping, syscall.SIGTERM)

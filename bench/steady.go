@@ -18,8 +18,8 @@ import (
 const (
 	// A load begins with one more write for every so many, which warm it up and are not measured.
 	warmUpEvery = 8
-	// patience bounds a wait for what should take a moment.
-	patience = 2 * time.Minute
+	// waitLimit bounds a wait for what should take a moment.
+	waitLimit = 2 * time.Minute
 )
 
 // load is a steady flow of inserts, each of one order.
@@ -92,7 +92,7 @@ func (r *round) writeSteadily(ctx context.Context, l load) (sent []time.Time, pe
 // timeArrivals measures from the sending of each write until the observer has it. The load begins once
 // order 0 has come through, so that no start is measured.
 func (r *round) timeArrivals(ctx context.Context, l load, o observer) (latency, error) {
-	ctx, cancel := context.WithTimeout(ctx, l.lasts+patience)
+	ctx, cancel := context.WithTimeout(ctx, l.lasts+waitLimit)
 	defer cancel()
 	if err := r.insertOrders(ctx, 1, l.noteBytes); err != nil {
 		return latency{}, err

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	patience     = 3 * time.Minute
+	waitLimit    = 3 * time.Minute
 	offsetsTopic = "connect-offsets"
 )
 
@@ -156,7 +156,7 @@ func bridge(t *testing.T, db *mongo.Database, brokers []string, v variant, start
 	}
 	sink := kafka.New(kafka.Config{Brokers: brokers, Partitions: 1}, kafka.Bridge(v.ours))
 	defer sink.Close()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	defer cancel()
 	source := mongodb.Watch(db, append(start, mongodb.WithDocuments(v.documents))...)
 	must(t, pipeline.Run(ctx, "peers/"+v.name, source, sink, pipeline.Once(),
@@ -166,7 +166,7 @@ func bridge(t *testing.T, db *mongo.Database, brokers []string, v variant, start
 
 func await(t *testing.T, what string, attempt func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitLimit)
 	for err := attempt(); err != nil; err = attempt() {
 		if time.Now().After(deadline) {
 			t.Fatalf("waiting for %s: %v", what, err)

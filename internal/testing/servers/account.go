@@ -46,16 +46,16 @@ func (a account) command(path string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// own hands a file or a folder over to the account.
-func (a account) own(path string) error {
+// chown hands a file or a folder over to the account.
+func (a account) chown(path string) error {
 	if a.other == nil {
 		return nil
 	}
 	return os.Lchown(path, int(a.other.Uid), int(a.other.Gid))
 }
 
-// reaches reports whether the account can enter dir, or could once dir is made.
-func (a account) reaches(dir string) bool {
+// canEnter reports whether the account can enter dir, or could once dir is made.
+func (a account) canEnter(dir string) bool {
 	if a.other == nil {
 		return true
 	}
@@ -70,7 +70,7 @@ func (a account) reaches(dir string) bool {
 
 // tempDir returns a place for data folders that the account can enter.
 func (a account) tempDir() string {
-	if dir, err := filepath.Abs(os.TempDir()); err == nil && a.reaches(dir) {
+	if dir, err := filepath.Abs(os.TempDir()); err == nil && a.canEnter(dir) {
 		return dir
 	}
 	return "/tmp"

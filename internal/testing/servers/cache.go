@@ -33,7 +33,7 @@ func (w wanted) cacheDir() (string, error) {
 		dir = filepath.Join(base, "tidemark")
 	}
 	dir, err := filepath.Abs(dir)
-	if err == nil && !w.user.reaches(dir) {
+	if err == nil && !w.user.canEnter(dir) {
 		dir = systemCache
 	}
 	return dir, err

@@ -100,7 +100,7 @@ func (c *Connect) start(ctx context.Context, opts ConnectOptions) error {
 	if err != nil {
 		return err
 	}
-	return c.insist(ctx, http.MethodGet, "/health", nil)
+	return c.retryRequest(ctx, http.MethodGet, "/health", nil)
 }
 
 func (c *Connect) configure(opts ConnectOptions) {

@@ -18,12 +18,12 @@ func (c *Connect) Add(ctx context.Context, name string, settings map[string]stri
 	if err != nil {
 		return err
 	}
-	return c.insist(ctx, http.MethodPut, "/connectors/"+name+"/config", body)
+	return c.retryRequest(ctx, http.MethodPut, "/connectors/"+name+"/config", body)
 }
 
 // Remove deletes a connector, and waits until the worker reports nothing of it.
 func (c *Connect) Remove(ctx context.Context, name string) error {
-	if err := c.insist(ctx, http.MethodDelete, "/connectors/"+name, nil); err != nil {
+	if err := c.retryRequest(ctx, http.MethodDelete, "/connectors/"+name, nil); err != nil {
 		return err
 	}
 	return poll(ctx, name+" to stop", func(ctx context.Context) error {
@@ -61,8 +61,8 @@ func (c *Connect) Offsets(ctx context.Context, name string) ([]byte, error) {
 	return c.call(ctx, http.MethodGet, "/connectors/"+name+"/offsets", nil)
 }
 
-// insist repeats a request, since the worker refuses any during its start or a rebalance.
-func (c *Connect) insist(ctx context.Context, method, path string, body []byte) error {
+// retryRequest repeats a request, since the worker refuses any during its start or a rebalance.
+func (c *Connect) retryRequest(ctx context.Context, method, path string, body []byte) error {
 	return poll(ctx, "Kafka Connect to accept "+method+" "+path, func(ctx context.Context) error {
 		_, err := c.call(ctx, method, path, body)
 		return err

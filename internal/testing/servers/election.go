@@ -31,11 +31,11 @@ type helloReply struct {
 }
 
 func (n *node) hello(ctx context.Context) (helloReply, error) {
-	return ask[helloReply](ctx, n, command("hello", 1, nil))
+	return runInto[helloReply](ctx, n, command("hello", 1, nil))
 }
 
-// note writes an oplog entry that no change stream shows.
-func (n *node) note(ctx context.Context, data, writeConcern bson.M) error {
+// writeNoop writes an oplog entry that no change stream shows.
+func (n *node) writeNoop(ctx context.Context, data, writeConcern bson.M) error {
 	writeConcern["wtimeout"] = replicationWaitMillis
 	return n.run(ctx, command("appendOplogNote", 1, bson.M{"data": data, "writeConcern": writeConcern}))
 }
@@ -90,7 +90,7 @@ func (rs *ReplicaSet) settle(ctx context.Context) error {
 			return permanentError{err}
 		}
 		live := rs.live()
-		if err := primary.note(ctx, bson.M{"tidemark": "settle"}, bson.M{"w": len(live)}); err != nil {
+		if err := primary.writeNoop(ctx, bson.M{"tidemark": "settle"}, bson.M{"w": len(live)}); err != nil {
 			return err
 		}
 		for _, member := range live {
@@ -98,7 +98,7 @@ func (rs *ReplicaSet) settle(ctx context.Context) error {
 				return errors.Join(fmt.Errorf("%s is not a secondary yet", member.name), err)
 			}
 		}
-		return primary.note(ctx, bson.M{"tidemark": "settle"}, bson.M{"w": "majority"})
+		return primary.writeNoop(ctx, bson.M{"tidemark": "settle"}, bson.M{"w": "majority"})
 	})
 }
 
@@ -155,7 +155,7 @@ func (rs *ReplicaSet) KillPrimary(ctx context.Context) error {
 	if rs.replicationStopped {
 		// Recovery cuts the oplog after the last journaled write, and so would
 		// leave nothing to roll back. The fsync command does not move that point.
-		if err := primary.note(ctx, bson.M{"tidemark": "journal"}, bson.M{"w": 1, "j": true}); err != nil {
+		if err := primary.writeNoop(ctx, bson.M{"tidemark": "journal"}, bson.M{"w": 1, "j": true}); err != nil {
 			return err
 		}
 	}

@@ -25,14 +25,14 @@ func setFailPoint[Mode string | bson.M](ctx context.Context, n *node, name strin
 	if data != nil {
 		fields["data"] = data
 	}
-	reply, err := ask[failPointReply](ctx, n, command("configureFailPoint", name, fields))
+	reply, err := runInto[failPointReply](ctx, n, command("configureFailPoint", name, fields))
 	return failPoint{node: n, name: name, before: reply.Count}, err
 }
 
 // hit reports whether the server has reached the fail point since it was set.
 func (f failPoint) hit(ctx context.Context) (bool, error) {
 	parameter := "failpoint." + f.name
-	reply, err := ask[bson.Raw](ctx, f.node, command("getParameter", 1, bson.M{parameter: 1}))
+	reply, err := runInto[bson.Raw](ctx, f.node, command("getParameter", 1, bson.M{parameter: 1}))
 	if err != nil {
 		return false, err
 	}
@@ -42,6 +42,6 @@ func (f failPoint) hit(ctx context.Context) (bool, error) {
 
 // clear turns the fail point off and reports whether it was hit.
 func (f failPoint) clear(ctx context.Context) (bool, error) {
-	reply, err := ask[failPointReply](ctx, f.node, command("configureFailPoint", f.name, bson.M{"mode": "off"}))
+	reply, err := runInto[failPointReply](ctx, f.node, command("configureFailPoint", f.name, bson.M{"mode": "off"}))
 	return reply.Count > f.before, err
 }

@@ -51,7 +51,7 @@ func (t template) init(ctx context.Context, initdb string, user account) error {
 		return err
 	}
 	for _, path := range []string{passwordFile, t.dir.Path()} {
-		if err := user.own(path); err != nil {
+		if err := user.chown(path); err != nil {
 			return err
 		}
 	}
@@ -79,6 +79,6 @@ func (t template) copyTo(dest string, user account) error {
 		if err != nil {
 			return err
 		}
-		return user.own(path)
+		return user.chown(path)
 	})
 }

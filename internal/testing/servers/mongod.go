@@ -116,12 +116,12 @@ func (n *node) disconnect() {
 
 // run sends a command to the admin database.
 func (n *node) run(ctx context.Context, cmd bson.D) error {
-	_, err := ask[struct{}](ctx, n, cmd)
+	_, err := runInto[struct{}](ctx, n, cmd)
 	return err
 }
 
-// ask sends a command to the admin database and decodes the reply.
-func ask[Reply any](ctx context.Context, n *node, cmd bson.D) (Reply, error) {
+// runInto sends a command to the admin database and decodes the reply.
+func runInto[Reply any](ctx context.Context, n *node, cmd bson.D) (Reply, error) {
 	var reply Reply
 	if err := n.client.Database("admin").RunCommand(ctx, cmd).Decode(&reply); err != nil {
 		return reply, fmt.Errorf("%s on %s: %w", cmd[0].Key, n.name, err)

@@ -49,7 +49,7 @@ func (rs *ReplicaSet) StopReplication(ctx context.Context) error {
 		points = append(points, point)
 	}
 	// A secondary notices only when its next batch arrives.
-	if err := primary.note(ctx, bson.M{"tidemark": "stop replication"}, bson.M{"w": 1}); err != nil {
+	if err := primary.writeNoop(ctx, bson.M{"tidemark": "stop replication"}, bson.M{"w": 1}); err != nil {
 		return err
 	}
 	return poll(ctx, "replication to stop", func(ctx context.Context) error {
@@ -110,7 +110,7 @@ func (rs *ReplicaSet) WrapOplog(ctx context.Context) error {
 	}
 	// A resume token can stand one increment past the last write, so the wrap
 	// has to pass an entry later than that write.
-	if err := primary.note(ctx, bson.M{"tidemark": "wrap"}, bson.M{"w": 1}); err != nil {
+	if err := primary.writeNoop(ctx, bson.M{"tidemark": "wrap"}, bson.M{"w": 1}); err != nil {
 		return err
 	}
 	start, err := primary.hello(ctx)
@@ -121,7 +121,7 @@ func (rs *ReplicaSet) WrapOplog(ctx context.Context) error {
 	return poll(ctx, "the oplog of "+rs.name+" to wrap", func(ctx context.Context) error {
 		// Waiting for every member keeps a secondary from falling off the oplog.
 		live := rs.live()
-		if err := primary.note(ctx, padding, bson.M{"w": len(live)}); err != nil {
+		if err := primary.writeNoop(ctx, padding, bson.M{"w": len(live)}); err != nil {
 			return err
 		}
 		for _, member := range live {

@@ -60,7 +60,7 @@ func StartPgBouncer(ctx context.Context, postgresURL string) (*PgBouncer, error)
 		return nil, err
 	}
 	write := func(name, text string) error {
-		return errors.Join(os.WriteFile(dir.Path(name), []byte(text), 0o600), user.own(dir.Path(name)))
+		return errors.Join(os.WriteFile(dir.Path(name), []byte(text), 0o600), user.chown(dir.Path(name)))
 	}
 	b := &PgBouncer{dir: dir, daemon: &daemon{
 		name: "pgbouncer",
@@ -76,7 +76,7 @@ func StartPgBouncer(ctx context.Context, postgresURL string) (*PgBouncer, error)
 	}}
 	password, _ := u.User.Password()
 	quote := func(s string) string { return `"` + strings.ReplaceAll(s, `"`, `""`) + `"` }
-	if err = errors.Join(user.own(dir.Path()), write("users", quote(u.User.Username())+" "+quote(password)+"\n")); err == nil {
+	if err = errors.Join(user.chown(dir.Path()), write("users", quote(u.User.Username())+" "+quote(password)+"\n")); err == nil {
 		err = b.daemon.start(ctx)
 	}
 	if err != nil {

@@ -81,7 +81,7 @@ func startPostgres(ctx context.Context, opts PostgresOptions, pickPort func() in
 		cleanup:  supervise.Options{Dir: dir, QuitFirst: true},
 		pickPort: pickPort,
 	}}
-	if err := errors.Join(tmpl.copyTo(dir.Path("data"), user), user.own(dir.Path())); err != nil {
+	if err := errors.Join(tmpl.copyTo(dir.Path("data"), user), user.chown(dir.Path())); err != nil {
 		return nil, errors.Join(fmt.Errorf("make a data folder for Postgres: %w", err), p.Close())
 	}
 	query := url.Values{"sslmode": {"disable"}}
@@ -103,7 +103,7 @@ func startPostgres(ctx context.Context, opts PostgresOptions, pickPort func() in
 
 func requireTLS(data string, user account) error {
 	return errors.Join(
-		writeCertificates(data), user.own(filepath.Join(data, serverFile)),
+		writeCertificates(data), user.chown(filepath.Join(data, serverFile)),
 		os.WriteFile(filepath.Join(data, "pg_hba.conf"), []byte("hostssl all all "+loopback+"/32 scram-sha-256\n"), 0o600),
 	)
 }

@@ -71,7 +71,7 @@ func (c *Cluster) detach(ctx context.Context, name, into string) (*shard, error)
 		if err := c.moveDatabases(ctx, name, into); err != nil {
 			return err
 		}
-		reply, err := ask[bson.Raw](ctx, c.mongos, command("removeShard", name, nil))
+		reply, err := runInto[bson.Raw](ctx, c.mongos, command("removeShard", name, nil))
 		if err != nil {
 			return err
 		}
