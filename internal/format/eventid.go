@@ -39,7 +39,9 @@ func idInToken(token bson.Raw, e *pipeline.Event) string {
 func derivedID(e *pipeline.Event) (id [derivedIDDigits]byte) {
 	var origin string
 	if e.Walk != nil {
-		origin = e.Walk.ID // A chunk's position differs from one delivery to the next.
+		// A chunk's positions differ from one delivery to the next. LogPosition is set only in the replay of a log,
+		// which can give several changes to one document.
+		origin = e.Walk.ID + e.LogPosition
 	} else {
 		origin = e.Position.String()
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// everySpelling returns each combination of the options that decide a record, valid or not.
-func everySpelling() []Options {
+// everyOptionCombination returns each combination of the options that decide a record, valid or not.
+func everyOptionCombination() []Options {
 	all := []Options{{}}
 	vary := func(changes ...func(*Options)) {
 		for _, o := range all[:len(all):len(all)] {
@@ -32,7 +32,7 @@ func everySpelling() []Options {
 func TestFingerprintsAreEqualExactlyWhenRecordsAre(t *testing.T) {
 	fingerprintOf, recordsOf := map[string]string{}, map[string]string{}
 	valid := 0
-	for _, o := range everySpelling() {
+	for _, o := range everyOptionCombination() {
 		encoder, err := New(o)
 		if err != nil {
 			continue
@@ -68,7 +68,7 @@ func withoutDigits(text string) string {
 }
 
 // If this fails, an upgrade would halt every stream that publishes.
-func TestFingerprintStaysAsLedgersHaveIt(t *testing.T) {
+func TestStoredFingerprintsNeverChange(t *testing.T) {
 	excluding := Options{TopicPrefix: "cdc", ExcludeFields: map[string][]string{"orders": {"ssn"}}}
 	if got, want := excluding.Fingerprint(), "9187a8ecbac4"; got != want {
 		t.Errorf("the default format's fingerprint is %s, want %s", got, want)

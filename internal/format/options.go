@@ -1,11 +1,38 @@
 package format
 
 import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 )
+
+// Options choose and tune a format. Its fields mean the same as those of kafka.BridgeConfig.
+type Options struct {
+	// Format is one of Names. Empty means Tidemark.
+	Format      string
+	TopicPrefix string
+	// ShareTopics lets collections share a topic if their names give the same one. It is for brokers other than Kafka.
+	ShareTopics bool
+	// Canonical writes the tidemark format's values as canonical Extended JSON instead of relaxed.
+	Canonical bool
+	// Tombstones says whether a tombstone follows each delete. Nil chooses the format's default.
+	Tombstones *bool
+	// Schemas wraps keys and values as JsonConverter does with schemas.enable.
+	Schemas bool
+	// Unwrap, if set, makes the document itself the value. It is one of UnwrapModes, and says what a delete becomes.
+	Unwrap string
+	// DocumentKey says that an event's ID is its whole document key, as pipeline.Need.DocumentKey asks.
+	DocumentKey bool
+	// ExcludeCollections lists the collections that get no record, as ParseExclusion reads them.
+	ExcludeCollections []string
+	// ExcludeFields lists dotted paths by collection, as ParseExclusion reads one. Entries that cover
+	// the same collection add up.
+	ExcludeFields map[string][]string
+}
 
 // The values of Options.Format.
 const (
@@ -60,7 +87,7 @@ func CheckName(name string) error {
 func newLayout(opts Options) (layout, error) {
 	switch opts.Format {
 	case Tidemark, "":
-		return newTidemark(opts), opts.checkTidemark()
+		return &tidemark{canonical: opts.Canonical, tombstones: opts.writesTombstones()}, opts.checkTidemark()
 	case Debezium:
 		return newDebezium(opts), opts.checkDebezium()
 	case MongoKafka:
@@ -96,11 +123,11 @@ func (o Options) checkMongoKafka() error {
 func (o Options) checkConnector(deletes ...string) error {
 	switch {
 	case o.Canonical:
-		return fmt.Errorf("json: canonical is for the tidemark format: %s spells values as its connector does", o.Format)
+		return fmt.Errorf("json: canonical is for the tidemark format: %s writes values as its connector does", o.Format)
 	case o.Unwrap != "" && !slices.Contains(deletes, o.Unwrap):
 		return fmt.Errorf("unwrap's deletes is %q: in the %s format it may be %s", o.Unwrap, o.Format, strings.Join(deletes, " or "))
 	case o.Unwrap == DeletesTombstone && !o.tombstonesOr(true), o.Unwrap == DeletesDrop && o.tombstonesOr(false):
-		return fmt.Errorf("tombstones: %t contradicts unwrap: {deletes: %s}; leave tombstones out", *o.Tombstones, o.Unwrap)
+		return fmt.Errorf("tombstones: %t contradicts unwrap: {deletes: %s}; remove tombstones", *o.Tombstones, o.Unwrap)
 	}
 	return nil
 }
@@ -110,4 +137,39 @@ func (o Options) tombstonesOr(otherwise bool) bool {
 		return otherwise
 	}
 	return *o.Tombstones
+}
+
+// writesTombstones reports whether a delete gives a tombstone.
+func (o Options) writesTombstones() bool {
+	return o.tombstonesOr(o.Unwrap == DeletesTombstone || (o.Format == Debezium && o.Unwrap == ""))
+}
+
+// fingerprintBytes is short, because a fingerprint is stored with every commit.
+const fingerprintBytes = 6
+
+// Fingerprint returns a pipeline.Need's Mapping. Two fingerprints differ exactly when the options give different
+// topics, keys or values, whether or not defaults are spelled out. Exclusions do not count, because the pipeline
+// compares them for each collection. A sink passes any settings of its own that change its output, as words without
+// spaces.
+//
+// Ledgers store the fingerprint. A new option must therefore add nothing at its default, or every stream would halt.
+func (o Options) Fingerprint(sinkSettings ...string) string {
+	words := []string{"format=" + cmp.Or(o.Format, Tidemark), "prefix=" + o.TopicPrefix}
+	if o.Canonical {
+		words = append(words, "canonical")
+	}
+	if o.Schemas {
+		words = append(words, "schemas")
+	}
+	if o.Unwrap != "" {
+		words = append(words, "unwrap="+o.Unwrap)
+	}
+	if o.DocumentKey {
+		words = append(words, "document-key")
+	}
+	if o.writesTombstones() {
+		words = append(words, "tombstones")
+	}
+	sum := sha256.Sum256([]byte(strings.Join(append(words, sinkSettings...), " ")))
+	return hex.EncodeToString(sum[:fingerprintBytes])
 }

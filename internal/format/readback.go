@@ -12,12 +12,12 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// State is what a record says about the document that its key stands for.
+// State is what a record says about the document that its key identifies.
 type State uint8
 
 // The states.
 const (
-	// Foreign is a record that no bridge has written for the collection.
+	// Foreign is a record that was not written by a bridge for this collection.
 	Foreign State = iota + 1
 	// NoDocument is a drop or a rename.
 	NoDocument
@@ -27,13 +27,14 @@ const (
 	Whole
 	// Partial says only that the document exists, as an update without its document does.
 	Partial
-	// OldValue says that the document exists, in a format with the same keys as the present one.
+	// OldValue says that the document exists. The record is in an earlier format that has the same keys as the current
+	// one.
 	OldValue
-	// OldKey says that the document exists, under a key that the present options give to no document.
+	// OldKey says that the document exists, under a key that the current options cannot produce.
 	OldKey
 )
 
-// Live reports whether a consumer would take the document to exist.
+// Live reports whether a consumer would conclude that the document exists.
 func (s State) Live() bool { return s >= Whole }
 
 // Reading is what a Reader has found in a record.
@@ -43,16 +44,16 @@ type Reading struct {
 	Content []byte
 }
 
-// Collection is one that a bridge may publish.
+// Collection is a collection that a bridge may publish.
 type Collection struct {
 	pipeline.Namespace
 	// Match is its name as a pipeline.Need spells it.
 	Match string
 }
 
-// Reader reads back the records that a bridge has published, under its present options or earlier ones, so
-// that they can be compared with the documents. What a method returns is valid until its next call. A Reader is
-// not safe for concurrent use.
+// Reader reads back the records that a bridge has published, with its current options or earlier ones, so that they can
+// be compared with the documents. A method's result is valid until its next call. A Reader is not safe for concurrent
+// use.
 type Reader struct {
 	options Options
 	style   style
@@ -63,7 +64,7 @@ type Reader struct {
 
 // NewReader returns a Reader for a bridge with these options.
 func NewReader(opts Options) (*Reader, error) {
-	opts.ShareTopics = true // the sink decides whose a topic is
+	opts.ShareTopics = true // The sink detects collisions of topics itself.
 	encoder, err := New(opts)
 	if err != nil {
 		return nil, err
@@ -78,15 +79,15 @@ func (r *Reader) HasDeletes() bool { return r.options.Unwrap != DeletesDrop }
 // NamesCollections reports whether the format's records say which collection they are from.
 func (r *Reader) NamesCollections() bool { return !r.style.unwrapped }
 
-// LosesTypes reports whether the format spells values of unlike types alike, such as a date and a number.
+// LosesTypes reports whether the format writes values of different types, such as a date and a number, in the same way.
 func (r *Reader) LosesTypes() bool { return r.style.format == Debezium && r.style.unwrapped }
 
 // Topic returns the name of a collection's topic.
 func (r *Reader) Topic(ns pipeline.Namespace) string { return TopicOf(r.options.TopicPrefix, ns) }
 
-// Identity returns bytes that are equal for all the keys of one document. A document can have several in Debezium's
-// envelopes, and in mongo-kafka, which adds the shard key to the key of a change and not to that of a copy. Sharded
-// reports such a key.
+// Identity returns bytes that are equal for all the keys of one document. A document can have several keys in
+// Debezium's envelopes, and in mongo-kafka, which puts the shard key in the key of a change but not in that of a copy.
+// The second result reports whether the key has a shard key.
 func (r *Reader) Identity(key []byte) (identity []byte, sharded bool) {
 	if r.style.format == Debezium && !r.style.unwrapped {
 		return r.debeziumIdentity(key), false
@@ -107,15 +108,15 @@ func (r *Reader) Identity(key []byte) (identity []byte, sharded bool) {
 	if id == nil || schemas != r.style.schemas || !bytes.Contains(text, []byte(`"_id": `)) {
 		return key, false
 	}
-	identity, err := bsonjson.AppendKey([]byte{0}, parseValue(id)) // no key of a bridge starts with a zero byte
+	identity, err := bsonjson.AppendKey([]byte{0}, parseValue(id)) // A bridge's keys never start with a zero byte.
 	if err != nil {
 		return append([]byte{0}, id...), sharded
 	}
 	return identity, sharded
 }
 
-// debeziumIdentity goes by the value in the key. MongoDB holds 1 and 1.0 to be one _id, and the connector that a
-// topic was taken over from may have spaced its JSON differently.
+// debeziumIdentity uses the key's value instead of its text. MongoDB treats 1 and 1.0 as the same _id, and a connector
+// that wrote the topic earlier may have spaced its JSON differently.
 func (r *Reader) debeziumIdentity(key []byte) []byte {
 	text, schemas := withoutSchema(key)
 	identity, err := bsonjson.AppendKey([]byte{0}, parseValue(unquoted(memberText(text, "id"))))
@@ -125,9 +126,9 @@ func (r *Reader) debeziumIdentity(key []byte) []byte {
 	return identity
 }
 
-// BareKeyOf returns the key that a copy of the event's document had before id: document_key was set, or nil unless that
-// can be taken for another document's present key. It can in mongo-kafka, whose copies then lacked the shard key.
-// It ends the life of RecordOf's results too.
+// BareKeyOf returns the key that a copy of the event's document had before id: document_key was set, if that could be
+// mistaken for another document's current key. Otherwise it returns nil. The mistake is possible only in mongo-kafka,
+// whose copies then lacked the shard key. It invalidates the results of RecordOf.
 func (r *Reader) BareKeyOf(e *pipeline.Event) []byte {
 	documentKey := asDocument(e.ID)
 	if r.style.format != MongoKafka || !r.options.DocumentKey || !hasShardKey(documentKey) {
@@ -142,7 +143,7 @@ func (r *Reader) BareKeyOf(e *pipeline.Event) []byte {
 	return key
 }
 
-// KeyOf returns the key that a copy of the event's document has. It ends the life of RecordOf's results too.
+// KeyOf returns the key that a copy of the event's document has. It invalidates the results of RecordOf.
 func (r *Reader) KeyOf(e *pipeline.Event) ([]byte, error) {
 	bare := pipeline.Event{Op: pipeline.OpCopy, Match: e.Match, Namespace: e.Namespace, ID: e.ID, Key: e.Key, Document: emptyDocument}
 	key, _, err := r.RecordOf(&bare)
@@ -151,7 +152,7 @@ func (r *Reader) KeyOf(e *pipeline.Event) ([]byte, error) {
 
 // RecordOf returns the record of a copied document.
 func (r *Reader) RecordOf(e *pipeline.Event) (key, value []byte, err error) {
-	r.key, r.value = emptied(r.key), emptied(r.value)
+	r.key, r.value = resetBuffer(r.key), resetBuffer(r.value)
 	err = r.encoder.Encode(e, func(record Record) error {
 		r.key, r.value = append(r.key, record.Key...), append(r.value, record.Value...)
 		return nil
@@ -172,7 +173,7 @@ func (r *Reader) Read(c Collection, key, value []byte) Reading {
 		return Reading{State: Foreign}
 	case found.state == Removed:
 		return Reading{State: Removed}
-	case !r.hasPresentKey(c, found):
+	case !r.hasCurrentKey(c, found):
 		return Reading{State: OldKey}
 	case found.style != r.style:
 		return Reading{State: OldValue}
@@ -185,8 +186,8 @@ func (r *Reader) Read(c Collection, key, value []byte) Reading {
 
 var escapedDollar = []byte(`"\u0024`)
 
-// hasPresentKey reports whether the present options could have given a live record its key.
-func (r *Reader) hasPresentKey(c Collection, found recordParts) bool {
+// hasCurrentKey reports whether the current options could have produced a live record's key.
+func (r *Reader) hasCurrentKey(c Collection, found recordParts) bool {
 	switch {
 	case !found.style.sameKeys(r.style):
 		return false

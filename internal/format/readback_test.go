@@ -39,7 +39,7 @@ func copyOf(doc string) *pipeline.Event {
 	return e
 }
 
-func TestRecordsAreReadBackAsTheyWereMeant(t *testing.T) {
+func TestReaderReportsTheStateOfEachRecord(t *testing.T) {
 	for _, opts := range everyFormat() {
 		r := newReader(t, opts)
 		read := func(e *pipeline.Event) (states []State, content []byte) {
@@ -169,7 +169,7 @@ func TestAKeyWithAnExcludedShardKeyGetsOnlyATombstone(t *testing.T) {
 	}
 }
 
-func TestAnEscapedDollarIsNoDifference(t *testing.T) {
+func TestEscapedAndPlainDollarsCompareEqual(t *testing.T) {
 	r := newReader(t, Options{})
 	content := func(name string) string {
 		value := `{"op":"copy","database":"shop","collection":"orders","key":{"_id":7},"document":{"_id":7,"x":{"` + name + `":1}}}`

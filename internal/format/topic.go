@@ -16,7 +16,7 @@ const (
 	maxPrefixSize = 160
 )
 
-// topics names topics and remembers whose each is.
+// topics names topics, and remembers which collection each belongs to.
 type topics struct {
 	prefix string
 	shared bool
@@ -41,14 +41,16 @@ func TopicOf(prefix string, ns pipeline.Namespace) string {
 	return legalTopic(prefix + fullName(ns))
 }
 
-func newTopics(prefix string) (topics, error) {
-	if err := CheckPrefix(prefix); err != nil {
-		return topics{}, err
+// Published returns the collection whose topic gets an event. For a rename that is the old name, unless only
+// the new one is selected.
+func Published(e *pipeline.Event) pipeline.Namespace {
+	if e.Op == pipeline.OpRename && e.Match != e.Namespace.Collection && e.Match != e.Namespace.String() {
+		return e.To
 	}
-	return topics{prefix: prefix, names: map[pipeline.Namespace]string{}, owners: map[string]pipeline.Namespace{}}, nil
+	return e.Namespace
 }
 
-func (t *topics) of(ns pipeline.Namespace) (string, *recovery.Fault) {
+func (t *topics) of(ns pipeline.Namespace) (string, error) {
 	if topic, ok := t.names[ns]; ok {
 		return topic, nil
 	}
@@ -74,16 +76,17 @@ func fullName(ns pipeline.Namespace) string {
 func collision(first pipeline.Namespace, firstTopic string, second pipeline.Namespace, secondTopic string) *recovery.Fault {
 	outcome := "both give the topic " + firstTopic
 	if firstTopic != secondTopic {
-		outcome = fmt.Sprintf("give the topics %s and %s, which collide because Kafka does not tell . from _", firstTopic, secondTopic)
+		outcome = fmt.Sprintf("give the topics %s and %s, which collide because Kafka treats . and _ as the same", firstTopic, secondTopic)
 	}
 	return &recovery.Fault{
 		Cause:  recovery.BadEvent,
 		Err:    fmt.Errorf("%q and %q %s", fullName(first), fullName(second), outcome),
-		Remedy: "Leave one of them out with exclude_collections; to publish it too, give it a sink with another topic_prefix",
+		Remedy: "Exclude one of them with exclude_collections; to publish it too, give it a sink with another topic_prefix",
 	}
 }
 
-// legalTopic counts in UTF-16 units, as Debezium does, so that both arrive at the same name.
+// legalTopic replaces illegal characters with _. Like Debezium it writes one for each UTF-16 unit, so that both produce
+// the same name.
 func legalTopic(name string) string {
 	topic := make([]byte, 0, len(name))
 	for _, r := range name {
@@ -99,7 +102,7 @@ func legalTopic(name string) string {
 	return string(topic[:min(len(topic), MaxTopicSize)])
 }
 
-// IllegalInTopic reports whether Kafka refuses a character in a topic's name.
+// IllegalInTopic reports whether Kafka rejects a character in a topic's name.
 func IllegalInTopic(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
 }

@@ -49,7 +49,7 @@ type Change[T any] struct {
 type encoder[T any] struct{ needs []pipeline.Need }
 
 func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T]], err error) {
-	c := Change[T]{ID: format.EventID(e), Op: e.Op, ClusterTime: e.ClusterTime, Namespace: e.Namespace, Key: e.Key, DocumentID: e.ID}
+	c := Change[T]{ID: idOf(*e), Op: e.Op, ClusterTime: e.ClusterTime, Namespace: e.Namespace, Key: e.Key, DocumentID: e.ID}
 	switch {
 	case e.Op == pipeline.OpDelete:
 		c.Action = Delete
@@ -68,6 +68,13 @@ func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T
 		}
 	}
 	return batchsink.Encoded[Change[T]]{Items: []Change[T]{c}, Bytes: len(e.After())}, nil
+}
+
+func idOf(e pipeline.Event) string {
+	if e.Walk != nil {
+		e.Raw = nil // A change that is replayed from a Kafka topic needs a new id, so its resume token must not be used.
+	}
+	return format.EventID(&e)
 }
 
 func (enc encoder[T]) selectsNewName(e *pipeline.Event) bool {

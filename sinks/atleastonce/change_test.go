@@ -42,3 +42,13 @@ func TestEachEventHasOneObviousAction(t *testing.T) {
 		}
 	}
 }
+
+func TestReplayGivesAChangeANewID(t *testing.T) {
+	raw, _ := bson.Marshal(bson.M{"_id": bson.M{"_data": "8269AB"}})
+	live := pipeline.Event{Op: pipeline.OpDelete, Key: "a", Raw: raw}
+	replayed := live
+	replayed.Walk, replayed.LogPosition = &pipeline.Walk{ID: "rebuild"}, "0:01:0"
+	if first, second := idOf(live), idOf(replayed); first != "8269AB" || second == first {
+		t.Errorf("the change has the id %s, and in a replay %s", first, second)
+	}
+}

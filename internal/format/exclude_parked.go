@@ -14,11 +14,11 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// minRedacted is the length from which a value is looked for in text. Shorter ones occur there by chance.
+// minRedacted is the length of the shortest value that is redacted. Shorter values occur in text by chance.
 const minRedacted = 4
 
 // WithoutExcluded returns the event without the values of its excluded fields, for a sink that has to store it. The
-// Encoder makes the same records of both.
+// Encoder produces the same records for both events.
 func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
 	excluded := enc.exclusions.of(e.Namespace, e.Match).fields
 	if excluded == nil || !e.Op.OnDocument() {
@@ -66,23 +66,23 @@ func valuesOf(e *pipeline.Event) []bson.Raw {
 	return []bson.Raw{e.After(), e.Before, asDocument(field(e.Raw, "documentKey")), updated}
 }
 
-// Redact returns text without the strings and whole numbers that the event has and its kept form lacks. It is for
-// a projector's error, which may quote them.
+// Redact replaces in text the strings and integers that e has and kept lacks. It is for a projector's error, which may
+// quote excluded values.
 func Redact(text string, e, kept *pipeline.Event) string {
-	withheld := map[string]bool{}
+	secrets := map[string]bool{}
 	for _, doc := range valuesOf(e) {
 		eachScalar(doc, 0, func(value string) {
 			if len(value) >= minRedacted && strings.Contains(text, value) {
-				withheld[value] = true
+				secrets[value] = true
 			}
 		})
 	}
 	for _, doc := range valuesOf(kept) {
-		eachScalar(doc, 0, func(value string) { delete(withheld, value) })
+		eachScalar(doc, 0, func(value string) { delete(secrets, value) })
 	}
 	var pairs []string
 	longestFirst := func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }
-	for _, value := range slices.SortedFunc(maps.Keys(withheld), longestFirst) {
+	for _, value := range slices.SortedFunc(maps.Keys(secrets), longestFirst) {
 		pairs = append(pairs, value, "[excluded]")
 	}
 	return strings.NewReplacer(pairs...).Replace(text)

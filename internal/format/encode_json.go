@@ -27,7 +27,8 @@ func appendPaths(dst []byte, paths []string, quote quoter) []byte {
 	return append(dst, ']')
 }
 
-// appendTruncations starts each item with opening, which ends in the name of the path's member.
+// appendTruncations appends a JSON array. Each item starts with opening, which must end in the name of the path's
+// member.
 func appendTruncations(dst []byte, cuts []pipeline.Truncation, opening string, quote quoter) []byte {
 	dst = append(dst, '[')
 	for i, cut := range cuts {

@@ -11,8 +11,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// This file has what the sinks that publish in these formats must agree on.
-
 // Needs selects the named collections and those that match a pattern, or all collections if both lists are empty. It
 // omits those that match exclude or ExcludeCollections, and no pattern selects the collection of MongoDB ledgers.
 // Each need has all the exclusions, for the source to apply and to check, and the Fingerprint as its Mapping.
@@ -43,8 +41,8 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 	return needs
 }
 
-// exceptions returns a pattern for each entry that leaves a whole collection out. These match only the source's own
-// spelling of a name. The other spelling depends on the source's database, so Need.Excludes sees to it.
+// exceptions returns a pattern for each entry that excludes a whole collection. The patterns match only the source's
+// own spelling of a name. The other spelling depends on the source's database, so Need.Excludes handles it.
 func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
 	for _, e := range exclusions {
 		switch {
@@ -56,15 +54,6 @@ func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
 		}
 	}
 	return slices.Clip(except)
-}
-
-// Published returns the collection whose topic gets an event. For a rename that is the old name, unless only
-// the new one is selected.
-func Published(e *pipeline.Event) pipeline.Namespace {
-	if e.Op == pipeline.OpRename && e.Match != e.Namespace.Collection && e.Match != e.Namespace.String() {
-		return e.To
-	}
-	return e.Namespace
 }
 
 // Retried returns a parked entry's event at a position of its own. A document that was read again gets its

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,25 +15,24 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-var errUnknownOp = errors.New("its op is none that this version knows")
+var errUnknownOp = errors.New("its op is unknown to this version")
 
 var knownOps = [...]pipeline.Op{
 	pipeline.OpInsert, pipeline.OpUpdate, pipeline.OpDelete, pipeline.OpReplace, pipeline.OpCopy, pipeline.OpMoved,
 	pipeline.OpDrop, pipeline.OpRename, pipeline.OpDropDatabase,
 }
 
+// opNamed returns "" for an unknown name.
 func opNamed(name []byte) pipeline.Op {
-	for _, op := range knownOps {
-		if string(name) == string(op) {
-			return op
-		}
+	if i := slices.IndexFunc(knownOps[:], func(op pipeline.Op) bool { return string(name) == string(op) }); i >= 0 {
+		return knownOps[i]
 	}
 	return ""
 }
 
-// each visits the members of a document or an array that the parser has made, other than the null ones.
-func each(doc []byte, visit func(name []byte, v bson.RawValue)) {
-	_ = bsonjson.Walk(doc, func(name []byte, v bson.RawValue) error { // it fails only for nil, which has none
+// eachNonNull visits the members of a parsed document or array, and skips those that are null.
+func eachNonNull(doc []byte, visit func(name []byte, v bson.RawValue)) {
+	_ = bsonjson.Walk(doc, func(name []byte, v bson.RawValue) error { // It fails only for nil, which has no members.
 		if v.Type != bson.TypeNull {
 			visit(name, v)
 		}
@@ -42,7 +42,7 @@ func each(doc []byte, visit func(name []byte, v bson.RawValue)) {
 
 func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 	var delta pipeline.Delta
-	each(doc, func(name []byte, v bson.RawValue) {
+	eachNonNull(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "id":
 			d.key.reread = isDerivedID(v)
@@ -85,12 +85,12 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 	}
 }
 
-// readDebezium keeps nothing of doc itself, since Debezium's documents are text within it.
+// readDebezium does not retain doc, because Debezium's documents are strings in it and are parsed into copies.
 func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 	var op []byte
 	document := func(name []byte, v bson.RawValue) bson.Raw { return d.debeziumText(doc, name, v, extjson.Legacy) }
 	updatedFields := func(name []byte, v bson.RawValue) bson.Raw { return d.debeziumText(doc, name, v, extjson.Modern) }
-	each(doc, func(name []byte, v bson.RawValue) {
+	eachNonNull(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "op":
 			op = d.str(name, v)
@@ -119,7 +119,7 @@ func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 	default:
 		d.fail(errUnknownOp)
 	}
-	// A document's _id keeps an int64, and the key's does not.
+	// The document's _id is preferred, because the key does not preserve the type of an int64.
 	out.ID = field(out.Document, "_id")
 	if out.ID.Type == 0 {
 		out.ID = field(out.Before, "_id")
@@ -127,13 +127,13 @@ func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 	if out.ID.Type == 0 {
 		out.ID = d.keyedID(d.debeziumID(key))
 	} else if d.DocumentKey || bytes.Contains(key, []byte(`"_id`)) {
-		d.noteDebeziumKey(d.debeziumID(key), out.ID)
+		d.detectDebeziumKeying(d.debeziumID(key), out.ID)
 	}
 }
 
 func (d *Decoder) readSource(source bson.Raw, out *Decoded) {
 	var ms, wall, ord int64
-	each(source, func(name []byte, v bson.RawValue) {
+	eachNonNull(source, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "db":
 			out.Namespace.Database = intern(&d.last.Database, d.str(name, v))
@@ -159,7 +159,7 @@ func (d *Decoder) readSource(source bson.Raw, out *Decoded) {
 func (d *Decoder) readMongoKafka(key []byte, doc bson.Raw, out *Decoded) {
 	var token bson.Raw
 	var verbatim bool
-	each(doc, func(name []byte, v bson.RawValue) {
+	eachNonNull(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "_id":
 			token = d.document(name, v)
@@ -190,7 +190,7 @@ func (d *Decoder) readMongoKafka(key []byte, doc bson.Raw, out *Decoded) {
 	})
 	if out.Op == pipeline.OpInsert && field(token, "copyingData").Type != 0 {
 		out.Op = pipeline.OpCopy
-		// The connector's token holds the _id, and that of a sink with `id: document_key` the whole key.
+		// In a copy, the connector's token holds the _id. A sink with `id: document_key` puts the whole key there.
 		d.key.whole = d.key.doc != nil && bytes.Equal(asDocument(field(token, "_id")), d.key.doc)
 	}
 	if !verbatim && d.hasSchemaValues(key, doc, out) {
@@ -205,7 +205,7 @@ func (d *Decoder) readMongoKafka(key []byte, doc bson.Raw, out *Decoded) {
 
 func (d *Decoder) description(doc bson.Raw, size string, document func([]byte, bson.RawValue) bson.Raw) *pipeline.Delta {
 	delta := new(pipeline.Delta)
-	each(doc, func(name []byte, v bson.RawValue) {
+	eachNonNull(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "updatedFields":
 			delta.Updated = document(name, v)
@@ -218,5 +218,80 @@ func (d *Decoder) description(doc bson.Raw, size string, document func([]byte, b
 	return delta
 }
 
-// malformed is given only the names that the formats define.
+// malformed fails the record. The name must be one that a format defines, so that the error quotes no user data.
 func (d *Decoder) malformed(name []byte) { d.fail(fmt.Errorf("its field %s is malformed", name)) }
+
+// The functions below decode the members of an envelope. A member of the wrong type fails the record.
+
+func (d *Decoder) str(name []byte, v bson.RawValue) []byte {
+	if v.Type != bson.TypeString {
+		d.malformed(name)
+		return nil
+	}
+	return bsonjson.StringBytes(v)
+}
+
+// document returns a document member of an envelope that has already been retained.
+func (d *Decoder) document(name []byte, v bson.RawValue) bson.Raw {
+	if doc := asDocument(v); doc != nil {
+		return doc
+	}
+	return d.quoted(name, v, extjson.Either)
+}
+
+// quoted returns a copy of a document that may be given as text.
+func (d *Decoder) quoted(name []byte, v bson.RawValue, written extjson.Spellings) bson.Raw {
+	if v.Type == bson.TypeString {
+		d.inner = d.inner[:0]
+		v, _ = d.parse(&d.inner, bsonjson.StringBytes(v), written) // After an error, v has no type.
+	}
+	if v.Type != bson.TypeEmbeddedDocument {
+		d.malformed(name)
+		return nil
+	}
+	return d.retain(v.Value)
+}
+
+func (d *Decoder) list(name []byte, v bson.RawValue, visit func(item bson.RawValue)) {
+	if v.Type != bson.TypeArray {
+		d.malformed(name)
+		return
+	}
+	d.retainedBytes += 2 * len(v.Value)
+	eachNonNull(v.Value, func(_ []byte, item bson.RawValue) { visit(item) })
+}
+
+func (d *Decoder) paths(name []byte, v bson.RawValue) (paths []string) {
+	d.list(name, v, func(item bson.RawValue) { paths = append(paths, string(d.str(name, item))) })
+	return paths
+}
+
+func (d *Decoder) truncations(name []byte, v bson.RawValue, path, size string) (cuts []pipeline.Truncation) {
+	d.list(name, v, func(item bson.RawValue) {
+		n, ok := field(asDocument(item), size).AsInt64OK()
+		if !ok {
+			d.malformed(name)
+		}
+		cuts = append(cuts, pipeline.Truncation{Path: string(d.str(name, field(asDocument(item), path))), Size: int(n)})
+	})
+	return cuts
+}
+
+func (d *Decoder) namespace(doc bson.Raw, database, collection string) (ns pipeline.Namespace) {
+	eachNonNull(doc, func(name []byte, v bson.RawValue) {
+		switch string(name) {
+		case database:
+			ns.Database = intern(&d.last.Database, d.str(name, v))
+		case collection:
+			ns.Collection = intern(&d.last.Collection, d.str(name, v))
+		}
+	})
+	return ns
+}
+
+func intern(last *string, name []byte) string {
+	if *last != string(name) {
+		*last = string(name)
+	}
+	return *last
+}

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// pathNode is a place in the tree of one collection's excluded paths.
+// pathNode is a node in the tree of one collection's excluded paths.
 type pathNode struct {
 	children map[string]*pathNode
 	excluded bool
@@ -20,12 +20,12 @@ func pathProblem(steps []string) string {
 	case steps[0] == "_id":
 		return "cannot be excluded, because the _id is every record's key"
 	case slices.ContainsFunc(steps, isWildcard):
-		// Taken as a field's name it would match nothing, and the value would be published.
-		return "has a wildcard; name each field, and leave arrays out of the path: cards.number covers every element of cards"
+		// As a field name it would match nothing, and the value would be published.
+		return "has a wildcard; name each field, and omit array indexes from the path: cards.number covers every element of cards"
 	case slices.ContainsFunc(steps, bracketedIndex.MatchString):
 		return "has an index in brackets; write phones.0 for phones[0]"
 	case slices.ContainsFunc(steps[:len(steps)-1], func(step string) bool { return strings.HasSuffix(step, `\`) }):
-		return "has a backslash before a dot; leave it out, since price.usd also covers a field with that dot in its name"
+		return "has a backslash before a dot; remove it, since price.usd also covers a field with that dot in its name"
 	}
 	return ""
 }
@@ -49,19 +49,19 @@ func (n *pathNode) add(steps []string) {
 	n.excluded = true
 }
 
-// places are the nodes that a value's path may have reached. There can be several, because an array
-// index may be left out of an excluded path or be named in it.
-type places []*pathNode
+// pathSet holds the nodes that a value's path may have reached. There can be several, because an excluded path may name
+// an array index or omit it. A number in an excluded path matches both an index and a field name.
+type pathSet []*pathNode
 
-func (p places) excluded() bool {
+func (p pathSet) excluded() bool {
 	return slices.ContainsFunc(p, func(n *pathNode) bool { return n.excluded })
 }
 
-// matcher follows paths through a tree. The places that it returns live in its stack.
+// matcher follows paths through a tree. The sets that it returns are slices of its stack.
 type matcher struct{ stack []*pathNode }
 
 // step goes down by one field name or array index.
-func (m *matcher) step(from places, name []byte, index bool) places {
+func (m *matcher) step(from pathSet, name []byte, index bool) pathSet {
 	start := len(m.stack)
 	for _, node := range from {
 		if index || node.excluded {
@@ -80,8 +80,9 @@ func (m *matcher) push(start int, node *pathNode) {
 	}
 }
 
-// dotted goes down by each part of a path. With indexes, a number after the first part may be one.
-func (m *matcher) dotted(from places, path []byte, indexes bool) places {
+// dotted goes down by each part of a dotted path. If indexes is set, a number after the first part may be an array
+// index.
+func (m *matcher) dotted(from pathSet, path []byte, indexes bool) pathSet {
 	for first, more := true, true; more && len(from) > 0; first = false {
 		var name []byte
 		name, path, more = bytes.Cut(path, []byte("."))

@@ -15,38 +15,39 @@ import (
 )
 
 var (
-	errNoObject  = errors.New("its value is no JSON object")
+	errNotObject = errors.New("its value is not a JSON object")
 	errUnwrapped = errors.New("it looks unwrapped by Debezium's ExtractNewDocumentState, which loses the op and the " +
 		"types of the _id and the fields; read a topic that has the whole envelope")
 )
 
 // Decoder turns one partition's records into events. It is not safe for concurrent use.
 type Decoder struct {
-	// Format is the only one to accept. If it is empty, each record's is recognised.
+	// Format is the only format to accept. If it is empty, the format of each record is detected.
 	Format string
 	// DocumentKey makes an event's ID and Key those of its whole document key. Without it, a record that its
 	// producer has keyed by a shard key is an error.
 	DocumentKey bool
 	Trail       Trail
 
-	outer, inner, text []byte
-	last               pipeline.Namespace // so that its strings are made once
-	kept               int
-	err                error
-	// met are the spellings of the wrappers in what was last parsed.
-	met extjson.Spellings
-	key recordKey
+	outer, inner, keyText []byte
+	last                  pipeline.Namespace // It is reused, so that its strings are allocated once.
+	retainedBytes         int
+	err                   error
+	// spellingsSeen holds the spellings of the Extended JSON wrappers in the text that was parsed last.
+	spellingsSeen extjson.Spellings
+	key           recordKey
 }
 
-// Trail is what a Decoder needs to know of the records before the next. Checkpoints store it.
+// Trail is what a Decoder remembers about earlier records. Checkpoints store it.
 type Trail struct {
-	// Format is that of the last record. A tombstone has none of its own.
+	// Format is the format of the last record. It is needed because a tombstone does not show its format.
 	Format string `json:"format,omitempty"`
 	// Deleted is the hash of the last record's key, if that record was a delete.
 	Deleted uint64 `json:"deleted,omitempty,string"`
-	// ByDocumentKey says that the last record was written under `id: document_key`, as far as it showed.
+	// ByDocumentKey says that the last record appeared to be written with `id: document_key`.
 	ByDocumentKey bool `json:"by_document_key,omitempty"`
-	// BareIDs says that an unwrapped document has had only its _id in its key. It is kept only for Decoder.DocumentKey.
+	// BareIDs says that an earlier unwrapped document had only its _id in its key. It is set only with
+	// Decoder.DocumentKey.
 	BareIDs bool `json:"bare_ids,omitempty"`
 }
 
@@ -54,26 +55,27 @@ type Trail struct {
 // changes nothing. Its Namespace and its times are zero where the record does not give them.
 type Decoded struct {
 	pipeline.Event
-	// Gone says that an update's document was looked up in vain. Most records cannot tell that from no lookup.
+	// Gone says that the producer looked up an update's document and did not find it. Most records do not distinguish
+	// that from no lookup, and then it is false.
 	Gone bool
-	// Bytes is the memory that the event keeps alive. It shares none with the record.
+	// Bytes is the memory that the event keeps alive. The event shares no memory with the record.
 	Bytes int
 }
 
-// Decode reads the next record. Its error shows nothing of the record's contents.
+// Decode reads the next record. Its error never quotes the record's contents.
 func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 	*out = Decoded{}
 	deleted := d.Trail.Deleted
-	d.Trail.Deleted, d.kept, d.err, d.key = 0, 0, nil, recordKey{}
-	d.outer, d.inner, d.text = emptied(d.outer), emptied(d.inner), emptied(d.text)
+	d.Trail.Deleted, d.retainedBytes, d.err, d.key = 0, 0, nil, recordKey{}
+	d.outer, d.inner, d.keyText = resetBuffer(d.outer), resetBuffer(d.inner), resetBuffer(d.keyText)
 	switch {
 	case value != nil:
 		d.readValue(key, value, out)
 	case deleted == 0 || deleted != xxhash.Sum64(key):
-		d.readTombstone(key, out) // compaction has taken its delete, or it never had one
+		d.readTombstone(key, out) // Its delete was compacted away, or never existed.
 	}
 	if d.err == nil && out.Op != "" && out.Op.OnDocument() {
-		d.finish(key, value == nil, out)
+		d.completeChange(key, value == nil, out)
 	}
 	if d.err != nil {
 		*out = Decoded{}
@@ -82,54 +84,51 @@ func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 	if out.Op == pipeline.OpDelete && value != nil {
 		d.Trail.Deleted = xxhash.Sum64(key)
 	}
-	out.Bytes = d.kept
+	out.Bytes = d.retainedBytes
 	return nil
 }
 
-func (d *Decoder) fail(err error) {
-	if d.err == nil {
-		d.err = err
-	}
-}
+// fail records the first error of the current record.
+func (d *Decoder) fail(err error) { d.err = cmp.Or(d.err, err) }
 
 func (d *Decoder) readValue(key, value []byte, out *Decoded) {
-	doc, err := d.open(value, extjson.Either)
+	doc, err := d.parseObject(value, extjson.Either)
 	if err != nil {
 		d.fail(err)
 		return
 	}
-	met, found := d.met, recognise(doc)
-	if found == MongoKafka && d.isBareDocument(key, doc) {
+	seen, found := d.spellingsSeen, detectFormat(doc)
+	if found == MongoKafka && d.isUnwrappedDocument(key, doc) {
 		found = ""
 	}
 	switch {
 	case found == "":
-		d.readBare(key, value, doc, out)
+		d.readUnwrapped(key, value, doc, out)
 		return
 	case d.Format != "" && found != d.Format:
 		d.fail(fmt.Errorf("it is in the format %s, and the source is set to %s", found, d.Format))
 		return
 	case found == Tidemark:
-		if met&extjson.Legacy != 0 {
-			doc = d.reopen(value, extjson.Modern)
+		if seen&extjson.Legacy != 0 {
+			doc = d.reparse(value, extjson.Modern)
 		}
-		d.readTidemark(d.keep(doc), out)
+		d.readTidemark(d.retain(doc), out)
 	case found == Debezium:
 		d.readDebezium(key, doc, out)
 	default:
-		if met == extjson.Either {
-			doc = d.inFormattersSpelling(value, doc)
+		if seen == extjson.Either {
+			doc = d.reparseMongoKafka(value, doc)
 		}
-		d.readMongoKafka(key, d.keep(doc), out)
+		d.readMongoKafka(key, d.retain(doc), out)
 	}
 	if d.err == nil {
 		d.Trail.Format = found
 	}
 }
 
-// open returns the object in a key or a value, out of whatever Kafka Connect's converter has put around it.
-// It is valid until the next record.
-func (d *Decoder) open(text []byte, written extjson.Spellings) (bson.Raw, error) {
+// parseObject returns the object in a key or a value, without any wrapper that Kafka Connect's converter has added. The
+// result is valid until the next record.
+func (d *Decoder) parseObject(text []byte, written extjson.Spellings) (bson.Raw, error) {
 	if payload, ok := extjson.Payload(text); ok {
 		text = payload
 	}
@@ -145,7 +144,7 @@ func (d *Decoder) open(text []byte, written extjson.Spellings) (bson.Raw, error)
 	if doc := asDocument(v); doc != nil {
 		return doc, nil
 	}
-	return nil, cmp.Or(err, errNoObject)
+	return nil, cmp.Or(err, errNotObject)
 }
 
 func firstName(doc bson.Raw) []byte {
@@ -155,15 +154,15 @@ func firstName(doc bson.Raw) []byte {
 
 func (d *Decoder) parse(buffer *[]byte, text []byte, written extjson.Spellings) (v bson.RawValue, err error) {
 	start := len(*buffer)
-	*buffer, v.Type, d.met, err = extjson.AppendSpelt(*buffer, text, written)
+	*buffer, v.Type, d.spellingsSeen, err = extjson.AppendSpelt(*buffer, text, written)
 	v.Value = (*buffer)[start:]
 	return v, err
 }
 
-// recognise returns "" for an object that is no format's envelope.
-func recognise(doc bson.Raw) string {
+// detectFormat returns the format of an envelope, or "" if the object is not an envelope.
+func detectFormat(doc bson.Raw) string {
 	var op, collection, source, operationType, ns, id bool
-	_ = bsonjson.Walk(doc, func(name []byte, v bson.RawValue) error { // the parser has made it
+	_ = bsonjson.Walk(doc, func(name []byte, v bson.RawValue) error { // The parser's output is valid.
 		switch string(name) {
 		case "op":
 			op = v.Type == bson.TypeString
@@ -183,7 +182,7 @@ func recognise(doc bson.Raw) string {
 	switch {
 	case operationType && ns:
 		return MongoKafka
-	case id || !op: // only a document has an _id
+	case id || !op: // Only a document has an _id.
 		return ""
 	case source:
 		return Debezium
@@ -193,8 +192,8 @@ func recognise(doc bson.Raw) string {
 	return ""
 }
 
-// finish gives a change to a document its key, and refuses one that lacks what its op must have.
-func (d *Decoder) finish(key []byte, tombstone bool, out *Decoded) {
+// completeChange sets the key of a change to a document, and fails the record if it lacks a part that its op requires.
+func (d *Decoder) completeChange(key []byte, tombstone bool, out *Decoded) {
 	switch out.Op {
 	case pipeline.OpUpdate:
 		if out.Delta == nil {
@@ -217,31 +216,31 @@ func (d *Decoder) finish(key []byte, tombstone bool, out *Decoded) {
 		d.fail(errors.New("it has no _id"))
 		return
 	}
-	d.spell(out.ID)
+	d.formatKey(out.ID)
 	if !tombstone {
-		d.noteKeying(key)
+		d.detectKeying(key)
 	}
 	if d.DocumentKey || d.key.whole {
 		d.chooseID(tombstone, out)
 	}
-	out.Key = string(d.text)
-	d.kept += len(out.Key)
+	out.Key = string(d.keyText)
+	d.retainedBytes += len(out.Key)
 }
 
-// spell puts an id's key into d.text.
-func (d *Decoder) spell(id bson.RawValue) {
+// formatKey writes the text of an id's key to d.keyText.
+func (d *Decoder) formatKey(id bson.RawValue) {
 	var err error
-	d.text, err = bsonjson.AppendKey(d.text[:0], id)
+	d.keyText, err = bsonjson.AppendKey(d.keyText[:0], id)
 	if err != nil {
 		d.fail(errors.New("its _id is nested too deeply"))
 	}
 }
 
-func (d *Decoder) keep(data []byte) []byte {
-	d.kept += len(data)
+func (d *Decoder) retain(data []byte) []byte {
+	d.retainedBytes += len(data)
 	return bytes.Clone(data)
 }
 
-func (d *Decoder) keepValue(v bson.RawValue) bson.RawValue {
-	return bson.RawValue{Type: v.Type, Value: d.keep(v.Value)}
+func (d *Decoder) retainValue(v bson.RawValue) bson.RawValue {
+	return bson.RawValue{Type: v.Type, Value: d.retain(v.Value)}
 }

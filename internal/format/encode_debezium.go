@@ -12,11 +12,11 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// DebeziumVersion is the release whose records the debezium format matches. They name it as their
-// source's version, by which a consumer may choose how to read them.
+// DebeziumVersion is the release whose records the debezium format matches. Records give it as source.version, which a
+// consumer may use to decide how to read them.
 const DebeziumVersion = "3.6.1.Final"
 
-// Debezium spells a key, a document and a delta in three different ways.
+// Debezium writes keys, documents and deltas in three different dialects of JSON.
 var (
 	debeziumKeyJSON      = bsonjson.Java{}
 	debeziumDocumentJSON = bsonjson.Java{Strict: true}
@@ -36,7 +36,7 @@ func newDebezium(opts Options) *debezium {
 	const context = "__debezium.context."
 	return &debezium{
 		name: opts.TopicPrefix, schemas: opts.Schemas, unwrap: opts.Unwrap, now: time.Now,
-		tombstones: opts.tombstonesOr(opts.Unwrap == "" || opts.Unwrap == DeletesTombstone),
+		tombstones: opts.writesTombstones(),
 		headers: []Header{
 			{context + "connectorLogicalName", []byte(opts.TopicPrefix)},
 			{context + "taskId", []byte("0")},
@@ -46,7 +46,7 @@ func newDebezium(opts Options) *debezium {
 	}
 }
 
-func (d *debezium) subject(c *change) (pipeline.Namespace, bool) {
+func (d *debezium) topicNamespace(c *change) (pipeline.Namespace, bool) {
 	e := c.event
 	return e.Namespace, e.Op.OnDocument() && (e.Op != pipeline.OpDelete || d.unwrap != DeletesDrop)
 }

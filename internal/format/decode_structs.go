@@ -11,13 +11,14 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// ErrSchemaValues is for a record whose document mongo-kafka has turned into a struct of Kafka Connect's. An ObjectId is
-// then a string, a date a number and a decimal the base64 of its digits. A schema beside it does not give all of them back.
+// ErrSchemaValues is for a record whose document mongo-kafka has converted to a Kafka Connect struct. An ObjectId is
+// then a string, a date is a number, and a decimal is the base64 of its digits. Even the schema cannot restore them
+// all.
 var ErrSchemaValues = errors.New("mongo-kafka wrote it with output.schema.infer.value=true, or with an output.schema.value " +
 	"that spells out the document, which loses the types of the _id, of dates and of decimals")
 
-// hasSchemaValues reports whether a mongo-kafka event whose clusterTime is no timestamp has its documents as structs.
-// The connector's default schema has them as text, which loses nothing.
+// hasSchemaValues reports whether a mongo-kafka event has its documents as structs. It is called only if the
+// clusterTime is not a timestamp. The connector's default schema has the documents as strings, which loses nothing.
 func (d *Decoder) hasSchemaValues(key []byte, doc bson.Raw, out *Decoded) bool {
 	if field(doc, "fullDocument").Type != bson.TypeEmbeddedDocument && field(doc, "documentKey").Type != bson.TypeEmbeddedDocument {
 		return false
@@ -30,9 +31,10 @@ func (d *Decoder) hasSchemaValues(key []byte, doc bson.Raw, out *Decoded) bool {
 			return true
 		}
 	}
-	// A copied document has no time to tell by. But an inferred schema sorts the fields, and the connector puts ns last.
+	// A copied document has no clusterTime to check. But an inferred schema sorts the fields, whereas the connector
+	// puts ns last.
 	var last []byte
-	each(doc, func(name []byte, _ bson.RawValue) { last = name })
+	eachNonNull(doc, func(name []byte, _ bson.RawValue) { last = name })
 	return out.Op == pipeline.OpCopy && string(last) == "operationType"
 }
 
@@ -48,7 +50,7 @@ func isConverted(text []byte) bool {
 		text = payload
 	}
 	name, afterName, found := bytes.Cut(text, []byte(`":`))
-	if string(name) == `{"schema` || string(name) == `{"payload` { // another tool has written the wrapping again
+	if string(name) == `{"schema` || string(name) == `{"payload` { // Another tool has re-encoded the wrapper.
 		return false
 	}
 	return found && bytes.HasPrefix(name, []byte(`{"`)) && !bytes.HasPrefix(afterName, []byte(" "))

@@ -7,10 +7,11 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/extjson"
 )
 
-// This file splits JSON text without interpreting its values. A document is then compared as it was spelt, also
-// where it has the bare NaN of mongo-kafka, or fields that look like Extended JSON and are not.
+// This file splits JSON text without interpreting its values, so that documents are compared exactly as they were
+// written. That also works for mongo-kafka's bare NaN, and for fields that only look like Extended JSON.
 
-// eachMember calls visit with the name and the text of each member of an object. It reports whether the text is one.
+// eachMember calls visit with the name and the text of each member of an object. It reports whether the text is an
+// object.
 func eachMember(text []byte, visit func(name, value []byte)) bool {
 	text = bytes.TrimSpace(text)
 	if len(text) < 2 || text[0] != '{' || text[len(text)-1] != '}' {
@@ -49,7 +50,7 @@ func cutOutside(text []byte, separator byte) (before, after []byte) {
 	return bytes.TrimSpace(text), nil
 }
 
-// memberText returns nil if the text is no object, or lacks the member.
+// memberText returns the text of an object's member, or nil if there is no such object or member.
 func memberText(object []byte, name string) (text []byte) {
 	eachMember(object, func(candidate, value []byte) {
 		if string(candidate) == name {
@@ -61,7 +62,7 @@ func memberText(object []byte, name string) (text []byte) {
 
 func isJSONString(text []byte) bool { return len(text) >= 2 && text[0] == '"' }
 
-// unquoted returns what a JSON string holds, or nil if the text is none.
+// unquoted returns the contents of a JSON string, or nil if the text is not a string.
 func unquoted(text []byte) []byte {
 	if !isJSONString(text) {
 		return nil
@@ -76,7 +77,7 @@ func unquoted(text []byte) []byte {
 	return []byte(s)
 }
 
-// withoutSchema takes a key or a value out of what JsonConverter puts around it, and reports whether it had that.
+// withoutSchema removes JsonConverter's schema wrapper from a key or a value, and reports whether there was one.
 func withoutSchema(text []byte) (_ []byte, hadSchema bool) {
 	payload, ok := extjson.Payload(text)
 	switch {

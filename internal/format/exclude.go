@@ -11,19 +11,19 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// The settings that exclusions stand under.
+// These are the configuration keys of exclusions.
 const (
 	excludeFields      = "exclude_fields"
 	excludeCollections = "exclude_collections"
 )
 
-// maxRemembered bounds the memory of what is excluded from each collection, where collections keep coming.
-const maxRemembered = 10_000
+// maxCachedCollections bounds an excluder's cache, in case new collections keep appearing.
+const maxCachedCollections = 10_000
 
 var everyCollection = regexp.MustCompile(".*")
 
-// ParseExclusion reads the collections that an entry of exclude_fields or exclude_collections is about: a name,
-// DATABASE.COLLECTION, a /regular expression/, or * for all. Its error does not repeat the text.
+// ParseExclusion parses the collections that an entry of exclude_fields or exclude_collections applies to: a name,
+// DATABASE.COLLECTION, a /regular expression/, or * for all. Its error does not quote the text.
 func ParseExclusion(text string) (pipeline.Exclusion, error) {
 	switch {
 	case text == "*":
@@ -35,7 +35,7 @@ func ParseExclusion(text string) (pipeline.Exclusion, error) {
 		}
 		return pipeline.Exclusion{Pattern: pattern}, nil
 	case text == "" || strings.Contains(text, "*") || text[0] == '/' || text[0] == '^':
-		// Taken as a name it would match nothing, and the data would be published.
+		// As a name it would match nothing, and the data would be published.
 		return pipeline.Exclusion{}, errors.New(`is neither a name nor a pattern; expected a name, "*" alone, or a regular expression between slashes, such as /^cust/`)
 	}
 	return pipeline.Exclusion{Collection: text}, nil
@@ -63,31 +63,31 @@ func (o Options) exclusions() ([]pipeline.Exclusion, error) {
 				return nil, fmt.Errorf("%s of %s: %q %s", excludeFields, text, path, problem)
 			}
 		}
-		if len(entry.Paths) > 0 { // an Exclusion without paths would leave the whole collection out
+		if len(entry.Paths) > 0 { // An Exclusion without paths would exclude the whole collection.
 			all = append(all, entry)
 		}
 	}
 	return all, nil
 }
 
-// excluded is what all the entries that cover one collection add up to.
+// excluded combines all the entries that apply to one collection.
 type excluded struct {
 	whole  bool
 	fields *pathNode // nil if no field is excluded
 }
 
-// excluder finds what is excluded from each collection. It remembers its answers, because patterns are slow.
+// excluder finds what is excluded from each collection. It caches its answers, because patterns are slow.
 type excluder struct {
-	entries    []pipeline.Exclusion
-	remembered map[pipeline.Namespace]excluded
+	entries []pipeline.Exclusion
+	cache   map[pipeline.Namespace]excluded
 }
 
-// of is given a collection and what a Need calls it.
+// of returns what is excluded from a collection. name is how a pipeline.Need spells the collection.
 func (x *excluder) of(ns pipeline.Namespace, name string) excluded {
 	if len(x.entries) == 0 || ns.Collection == "" {
 		return excluded{}
 	}
-	sum, known := x.remembered[ns]
+	sum, known := x.cache[ns]
 	if known {
 		return sum
 	}
@@ -103,9 +103,9 @@ func (x *excluder) of(ns pipeline.Namespace, name string) excluded {
 			sum.fields.add(strings.Split(path, "."))
 		}
 	}
-	if x.remembered == nil || len(x.remembered) == maxRemembered {
-		x.remembered = map[pipeline.Namespace]excluded{}
+	if x.cache == nil || len(x.cache) == maxCachedCollections {
+		x.cache = map[pipeline.Namespace]excluded{}
 	}
-	x.remembered[ns] = sum
+	x.cache[ns] = sum
 	return sum
 }

@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// These are Debezium's schemas up to their names, which start with the topic.
+// These are Debezium's key and envelope schemas up to the schema's name. The encoder appends the name, which starts
+// with the topic.
 var (
 	keySchemaStart = `{"schema":{"type":"struct","fields":[` + required("string", "id") + `],"optional":false,"name":"`
 

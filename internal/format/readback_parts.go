@@ -9,7 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// style is what the options of a format change in a record's structure.
+// style holds the options that affect a record's structure.
 type style struct {
 	format             string
 	schemas, unwrapped bool
@@ -20,7 +20,7 @@ func (s style) sameKeys(other style) bool {
 	return s.format == other.format && s.schemas == other.schemas && (s.unwrapped == other.unwrapped || s.format == MongoKafka)
 }
 
-// recordParts is a record that a bridge has written in any format, taken apart. Its slices are JSON text.
+// recordParts holds the parts of a record in any format. Its slices are JSON text.
 type recordParts struct {
 	state     State
 	style     style
@@ -28,7 +28,7 @@ type recordParts struct {
 	// key is the record's key without its schema.
 	key      []byte
 	document []byte
-	// documentKey is the one in an envelope of the tidemark or the mongo-kafka format.
+	// documentKey is set for an envelope of the tidemark or the mongo-kafka format.
 	documentKey []byte
 }
 
@@ -37,7 +37,7 @@ func (r *Reader) split(key, value []byte) recordParts {
 	if schemas {
 		value, _ = withoutSchema(value)
 	}
-	// A document can look like an envelope, so the present format gets the first try.
+	// A document can look like an envelope, so the current format is tried first.
 	first, second := splitEnvelope, r.splitUnwrapped
 	if r.style.unwrapped {
 		first, second = second, first
@@ -47,7 +47,7 @@ func (r *Reader) split(key, value []byte) recordParts {
 		found = second(bareKey, value)
 	}
 	found.key, found.style.schemas = bareKey, schemas
-	if found.style.format == Tidemark { // it has no schemas, but an _id can look like one
+	if found.style.format == Tidemark { // This format has no schemas, but an _id can look like a schema wrapper.
 		found.key, found.style.schemas = key, false
 	}
 	return found
@@ -80,7 +80,7 @@ func splitEnvelope(key, value []byte) (found recordParts) {
 	switch {
 	case isObject && operationType != nil && ns != nil:
 		found.style.format, op, database, collection = MongoKafka, operationType, memberText(ns, "db"), memberText(ns, "coll")
-	case !isObject || id != nil: // of the other formats' values, only a document has an _id
+	case !isObject || id != nil: // In the other formats, only an unwrapped document has an _id.
 		return recordParts{state: Foreign}
 	case source != nil:
 		found.style.format, database, collection = Debezium, memberText(source, "db"), memberText(source, "collection")
@@ -107,8 +107,9 @@ func splitEnvelope(key, value []byte) (found recordParts) {
 	return found
 }
 
-// isKeyedByDocument reports whether an envelope's key names its document as a bridge's would. A connector can be set
-// to write other keys, such as resume tokens, and that no document has such a key does not show that one is gone.
+// isKeyedByDocument reports whether an envelope's key identifies its document, as a bridge's key does. A connector can
+// be set to write other keys, such as resume tokens. Such a key matches no document, but that does not mean that a
+// document was deleted.
 func (p recordParts) isKeyedByDocument(key []byte) bool {
 	switch p.style.format {
 	case MongoKafka:
@@ -120,7 +121,7 @@ func (p recordParts) isKeyedByDocument(key []byte) bool {
 	return true
 }
 
-// splitUnwrapped knows an unwrapped record by its key, which repeats the value's _id.
+// splitUnwrapped recognises an unwrapped record by its key, which repeats the value's _id.
 func (r *Reader) splitUnwrapped(key, value []byte) recordParts {
 	var id []byte
 	var deleted, hasOperation bool
@@ -144,7 +145,7 @@ func (r *Reader) splitUnwrapped(key, value []byte) recordParts {
 	case id == nil:
 		found.state = Foreign
 	case hasOperation && (memberText(id, "_data") != nil || memberText(id, "copyingData") != nil):
-		found.state = Foreign // a change event of MongoDB's connector, under its resume token
+		found.state = Foreign // It is a change event of MongoDB's connector, keyed by its resume token.
 	case bytes.Equal(memberText(key, "_id"), id):
 		found.style.format = MongoKafka
 	case !bytes.Equal(debeziumID, id) && !bytes.Equal(memberText(debeziumID, "_id"), id):
@@ -168,9 +169,9 @@ func (p recordParts) keyValue() bson.RawValue {
 	return parseValue(memberText(p.documentKey, "_id"))
 }
 
-// keyedByDocumentKey reports whether a live record's key holds a document key and not an _id. An _id can be a
-// document with an _id of its own, and where the record does not settle that, the answer is inDoubt.
-func (p recordParts) keyedByDocumentKey(inDoubt bool) bool {
+// keyedByDocumentKey reports whether a live record's key holds a document key instead of an _id. An _id can itself be a
+// document with an _id. If the record does not show which it is, the result is ifAmbiguous.
+func (p recordParts) keyedByDocumentKey(ifAmbiguous bool) bool {
 	switch p.style.format {
 	case MongoKafka:
 		return true
@@ -180,7 +181,7 @@ func (p recordParts) keyedByDocumentKey(inDoubt bool) bool {
 		}
 		key, err := bsonjson.AppendKey(nil, parseValue(p.documentKey))
 		if err != nil {
-			return inDoubt
+			return ifAmbiguous
 		}
 		return bytes.Equal(key, p.key)
 	}
@@ -194,7 +195,7 @@ func (p recordParts) keyedByDocumentKey(inDoubt bool) bool {
 	}
 	own := parseValue(memberText(unquoted(p.document), "_id"))
 	if own.Type == 0 {
-		return inDoubt
+		return ifAmbiguous
 	}
 	return !own.Equal(parseValue(id))
 }

@@ -6,15 +6,16 @@ import (
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// maxKeptBytes bounds each buffer that an Encoder keeps between events, so that one huge document
-// does not raise its memory for good.
-const maxKeptBytes = 1 << 20
+// maxBufferBytes bounds each buffer that is reused between events, so that one huge document does not raise memory use
+// permanently.
+const maxBufferBytes = 1 << 20
 
 // Encoder turns events into records. It is not safe for concurrent use.
 type Encoder struct {
@@ -28,10 +29,11 @@ type Encoder struct {
 	out      output
 }
 
-// layout is one format.
+// layout writes the records of one format.
 type layout interface {
-	// subject names the collection or database whose topic gets the change, if any does.
-	subject(c *change) (pipeline.Namespace, bool)
+	// topicNamespace returns the collection or database whose topic gets the change. It reports false if the format
+	// publishes nothing for the change.
+	topicNamespace(c *change) (pipeline.Namespace, bool)
 	// encode adds the change's records to out.
 	encode(c *change, topic string, out *output) error
 }
@@ -54,27 +56,26 @@ func (o *output) appendQuoted(dst []byte, style bsonjson.Java, value bson.RawVal
 
 func (o *output) reset() {
 	clear(o.records)
-	*o = output{records: o.records[:0], key: emptied(o.key), value: emptied(o.value), text: emptied(o.text), doc: emptied(o.doc)}
+	*o = output{records: o.records[:0], key: resetBuffer(o.key), value: resetBuffer(o.value), text: resetBuffer(o.text), doc: resetBuffer(o.doc)}
 }
 
-func emptied(buffer []byte) []byte {
-	if cap(buffer) > maxKeptBytes {
+func resetBuffer(buffer []byte) []byte {
+	if cap(buffer) > maxBufferBytes {
 		return nil
 	}
 	return buffer[:0]
 }
 
-// New returns an Encoder, or says why the options make no sense together.
+// New returns an Encoder, or an error if the options are invalid.
 func New(opts Options) (*Encoder, error) {
 	layout, err := newLayout(opts)
 	if err != nil {
 		return nil, err
 	}
-	topics, err := newTopics(opts.TopicPrefix)
-	if err != nil {
+	if err := CheckPrefix(opts.TopicPrefix); err != nil {
 		return nil, err
 	}
-	topics.shared = opts.ShareTopics
+	topics := topics{prefix: opts.TopicPrefix, shared: opts.ShareTopics, names: map[pipeline.Namespace]string{}, owners: map[string]pipeline.Namespace{}}
 	exclusions, err := opts.exclusions()
 	if err != nil {
 		return nil, err
@@ -82,14 +83,10 @@ func New(opts Options) (*Encoder, error) {
 	return &Encoder{layout: layout, topics: topics, exclusions: excluder{entries: exclusions}, documentKey: opts.DocumentKey}, nil
 }
 
-// Topic returns the topic of a collection, or of a database if ns has no collection. If Kafka could
-// not tell it from a topic that was given to another name, the error is a *recovery.Fault.
+// Topic returns the topic of a collection, or of a database if ns has no collection. It returns a *recovery.Fault if
+// the topic collides with that of another name.
 func (enc *Encoder) Topic(ns pipeline.Namespace) (string, error) {
-	topic, fault := enc.topics.of(ns)
-	if fault != nil {
-		return "", fault
-	}
-	return topic, nil
+	return enc.topics.of(ns)
 }
 
 // Encode calls emit for each of the event's records, of which there may be none. A record's bytes
@@ -125,7 +122,7 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 			return &recovery.Fault{Cause: recovery.Misconfigured, Err: errNoDocumentKey}
 		}
 	}
-	ns, ok := enc.layout.subject(c)
+	ns, ok := enc.layout.topicNamespace(c)
 	excluded := enc.exclusions.of(ns, e.Match)
 	if !ok || excluded.whole {
 		return nil
@@ -147,19 +144,95 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 
 var errNoDocumentKey = errors.New("id: document_key needs each change's whole document key, and the source gave only its _id")
 
-// excludedKeyFault does not name the event, whose key holds the excluded value. It is no bad event, because
-// parking it would store that value.
+// excludedKeyFault does not name the event, because the event's key holds the excluded value. Its cause is not
+// BadEvent, because parking the event would store that value.
 func excludedKeyFault(ns pipeline.Namespace) error {
 	return &recovery.Fault{
 		Cause:  recovery.Misconfigured,
 		Err:    fmt.Errorf("exclude_fields covers a part of the shard key of %s, which id: document_key puts into every record's key", ns),
-		Remedy: "Take that field out of exclude_fields, or leave id: document_key out",
+		Remedy: "Remove that field from exclude_fields, or remove id: document_key",
 	}
 }
 
-// release lets go of the event, whose slices keep a whole reply of the server alive.
+// release drops the references to the event, whose slices keep a whole reply of the server in memory.
 func (enc *Encoder) release() {
-	enc.change = change{spare: emptied(enc.change.spare)}
+	enc.change = change{scratch: resetBuffer(enc.change.scratch)}
 	enc.scrubber.reset()
 	enc.out.reset()
+}
+
+// change holds the parts of an event that a format may publish. Excluded fields are removed from it, so a format must
+// read documents from here and never from the event.
+type change struct {
+	event *pipeline.Event
+
+	token bson.Raw
+	// key is the documentKey: the _id and any shard key.
+	key bson.Raw
+	// document is the survivor, for OpMoved.
+	document bson.Raw
+	before   bson.Raw
+	delta    pipeline.Delta
+	// description is the server's updateDescription. Excluded fields are not removed from it.
+	description bson.Raw
+	// session and txnNumber are set in a transaction.
+	session   bson.Raw
+	txnNumber int64
+
+	scratch []byte
+}
+
+func (c *change) read(e *pipeline.Event) error {
+	c.event, c.document, c.before = e, e.After(), e.Before
+	if e.Delta != nil {
+		c.delta = *e.Delta
+	}
+	if c.delta.Updated == nil {
+		c.delta.Updated = emptyDocument
+	}
+	if e.Raw != nil {
+		if err := bsonjson.Walk(e.Raw, c.readField); err != nil {
+			return err
+		}
+	}
+	if !e.Op.OnDocument() {
+		return nil
+	}
+	if e.ID.Type == 0 {
+		return errors.New("it has no _id")
+	}
+	if c.key == nil {
+		start, key := bsoncore.AppendDocumentStart(c.scratch)
+		c.scratch = endDocument(appendElement(key, []byte("_id"), e.ID), start)
+		c.key = c.scratch
+	}
+	if e.Raw == nil {
+		c.deriveToken()
+	}
+	return nil
+}
+
+// deriveToken makes a substitute for the resume token of an event that has none.
+func (c *change) deriveToken() {
+	mark := len(c.scratch)
+	id := derivedID(c.event)
+	start, token := bsoncore.AppendDocumentStart(c.scratch)
+	c.scratch = endDocument(bsoncore.AppendStringElement(token, "_data", string(id[:])), start)
+	c.token = c.scratch[mark:]
+}
+
+func (c *change) readField(name []byte, value bson.RawValue) error {
+	switch string(name) {
+	case "_id":
+		c.token = asDocument(value)
+	case "documentKey":
+		c.key = asDocument(value)
+	case "updateDescription":
+		c.description = asDocument(value)
+	case "lsid":
+		c.session = asDocument(value)
+	case "txnNumber":
+		c.txnNumber, _ = value.AsInt64OK()
+	}
+	return nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// This file reads the records that have no envelope, and so only a key to say what they are.
+// This file decodes the records that have no envelope: tombstones and unwrapped documents.
 
 func (d *Decoder) readTombstone(key []byte, out *Decoded) {
 	out.Op = pipeline.OpDelete
@@ -22,11 +22,12 @@ func (d *Decoder) readTombstone(key []byte, out *Decoded) {
 	if format == Debezium || format == "" {
 		out.ID = d.keyedID(d.debeziumID(key))
 	}
-	// Our own key of an _id that is a document has no space.
+	// In mongo-kafka a key has a space after the colon. In the tidemark format it has none.
 	if out.ID.Type == 0 && (format == MongoKafka || (format == "" && !bytes.HasPrefix(key, []byte(`{"_id":`))) || bytes.HasPrefix(key, []byte(`{"_id": `))) {
 		out.ID = d.mongoKafkaID(key)
 		if string(firstNameOf(out.ID)) == "_data" {
-			// A resume token keys the events of a collection as a whole, of which no more is said.
+			// An event about a whole collection is keyed by its resume token. The tombstone does not say which event it
+			// was.
 			out.Op, out.ID = pipeline.OpDrop, bson.RawValue{}
 			return
 		}
@@ -46,10 +47,10 @@ func firstNameOf(v bson.RawValue) []byte {
 	return nil
 }
 
-// isBareDocument reports whether what looks like mongo-kafka's envelope is a document that has the same fields.
-// An envelope's _id is a resume token, and a document's is in the record's key.
-func (d *Decoder) isBareDocument(key []byte, doc bson.Raw) bool {
-	id := doc.Lookup("_id") // which stops at the first member, where an envelope has it
+// isUnwrappedDocument reports whether an object that looks like mongo-kafka's envelope is really a document with the
+// same fields. An envelope's _id is a resume token, while a document's _id is also in the record's key.
+func (d *Decoder) isUnwrappedDocument(key []byte, doc bson.Raw) bool {
+	id := doc.Lookup("_id") // This is fast for an envelope, whose first member is the _id.
 	if id.Type == 0 || string(firstNameOf(id)) == "_data" {
 		return false
 	}
@@ -59,16 +60,16 @@ func (d *Decoder) isBareDocument(key []byte, doc bson.Raw) bool {
 	return field(d.keyObject(key), "_id").Equal(id)
 }
 
-// readBare reads what mongo-kafka writes under publish.full.document.only.
-func (d *Decoder) readBare(key, value []byte, doc bson.Raw, out *Decoded) {
+// readUnwrapped reads what mongo-kafka writes under publish.full.document.only.
+func (d *Decoder) readUnwrapped(key, value []byte, doc bson.Raw, out *Decoded) {
 	id, keyed := field(doc, "_id"), d.keyObject(key)
 	keyID, accepted := field(keyed, "_id"), d.Format == "" || d.Format == MongoKafka
 	switch {
 	case id.Type != 0 && keyID.Type != 0 && accepted && isStruct(key, value, keyID):
 		d.fail(ErrSchemaValues)
 	case id.Type != 0 && keyID.Equal(id) && accepted:
-		d.key = recordKey{doc: d.keep(keyed), bare: true}
-		out.Op, out.Document = pipeline.OpReplace, d.keep(doc)
+		d.key = recordKey{doc: d.retain(keyed), unwrapped: true}
+		out.Op, out.Document = pipeline.OpReplace, d.retain(doc)
 		out.ID, d.Trail.Format = field(out.Document, "_id"), MongoKafka
 	case field(keyed, "id").Type != 0 && (id.Type != 0 || field(doc, deletedField).Type != 0):
 		d.fail(errUnwrapped)
@@ -80,19 +81,19 @@ func (d *Decoder) readBare(key, value []byte, doc bson.Raw, out *Decoded) {
 }
 
 func (d *Decoder) keyObject(key []byte) bson.Raw {
-	doc, _ := d.open(key, extjson.Either) // nil has no fields
+	doc, _ := d.parseObject(key, extjson.Either) // After an error it is nil, which has no fields.
 	return doc
 }
 
-// These return the zero value for a key that is not their format's.
+// The next three functions return the zero value for a key in another format.
 
 func (d *Decoder) mongoKafkaID(key []byte) bson.RawValue {
-	d.key.doc = d.keep(d.keyObject(key))
+	d.key.doc = d.retain(d.keyObject(key))
 	return field(d.key.doc, "_id")
 }
 
 func (d *Decoder) debeziumID(key []byte) bson.RawValue {
-	text, stringified := bytes.CutPrefix(key, []byte("Struct{id=")) // StringConverter's
+	text, stringified := bytes.CutPrefix(key, []byte("Struct{id=")) // StringConverter writes keys this way.
 	if stringified {
 		text = bytes.TrimSuffix(text, []byte("}"))
 	} else if doc := d.keyObject(key); field(doc, "id").Type == bson.TypeString && field(doc, "_id").Type == 0 {
@@ -101,10 +102,10 @@ func (d *Decoder) debeziumID(key []byte) bson.RawValue {
 		return bson.RawValue{}
 	}
 	id, _ := d.parse(&d.inner, text, extjson.Either)
-	return d.keepValue(id)
+	return d.retainValue(id)
 }
 
-// tidemarkID returns an _id that has the key, though a number may have been of another type.
+// tidemarkID returns an _id that produces the key. If it is a number, the original may have had another numeric type.
 func (d *Decoder) tidemarkID(key []byte) bson.RawValue {
 	text := string(key)
 	parsed, _ := d.parse(&d.inner, key, extjson.Either)
@@ -117,8 +118,8 @@ func (d *Decoder) tidemarkID(key []byte) bson.RawValue {
 		candidates = append(candidates, bson.RawValue{Type: bson.TypeDecimal128, Value: bsoncore.AppendDecimal128(nil, high, low)})
 	}
 	for _, id := range candidates {
-		if spelt, err := bsonjson.AppendKey(nil, id); err == nil && bytes.Equal(spelt, key) {
-			return d.keepValue(id)
+		if spelled, err := bsonjson.AppendKey(nil, id); err == nil && bytes.Equal(spelled, key) {
+			return d.retainValue(id)
 		}
 	}
 	return bson.RawValue{}

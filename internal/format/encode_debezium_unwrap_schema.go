@@ -11,9 +11,9 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-// Kinds of shape, beside the names of Connect's primitive types.
+// These are the kinds of schema, in addition to the names of Connect's primitive types.
 const (
-	kindUnknown   = "" // only nulls were seen
+	kindUnknown   = "" // Only nulls were seen.
 	kindMixed     = "mixed"
 	kindStruct    = "struct"
 	kindRegex     = "regex"
@@ -21,13 +21,14 @@ const (
 	kindTimestamp = "timestamp"
 )
 
-// shape is the Connect schema that Debezium infers for a value. The elements of an array share one.
-type shape struct {
-	name   string // of the field that has this shape
+// connectSchema is the Kafka Connect schema that Debezium infers for a value. The elements of an array share one. Its
+// fields are in the order first seen, whereas Debezium takes the order of the last element, or fails.
+type connectSchema struct {
+	name   string // This is the name of the field that has this schema.
 	kind   string
-	fields []*shape
+	fields []*connectSchema
 	index  map[string]int
-	items  *shape
+	items  *connectSchema
 }
 
 func kindOf(value bson.RawValue, relaxed bool) string {
@@ -59,7 +60,7 @@ func kindOf(value bson.RawValue, relaxed bool) string {
 	return kindUnknown
 }
 
-// asStruct turns a value of a type with several parts into a document of them.
+// asStruct converts a value that has several parts, such as a regular expression, to a document of those parts.
 func asStruct(value bson.RawValue) bson.RawValue {
 	var doc *bsoncore.DocumentBuilder
 	switch value.Type {
@@ -79,8 +80,8 @@ func asStruct(value bson.RawValue) bson.RawValue {
 	return documentValue(bson.Raw(doc.Build()))
 }
 
-// include widens the shape to hold value too.
-func (s *shape) include(value bson.RawValue, relaxed bool, depth int) error {
+// include widens the schema so that it also describes value.
+func (s *connectSchema) include(value bson.RawValue, relaxed bool, depth int) error {
 	if depth > bsonjson.MaxDepth {
 		return errTooDeep
 	}
@@ -94,7 +95,7 @@ func (s *shape) include(value bson.RawValue, relaxed bool, depth int) error {
 	switch value.Type {
 	case bson.TypeArray:
 		if s.items == nil {
-			s.items = new(shape)
+			s.items = new(connectSchema)
 		}
 		return bsonjson.Walk(value.Value, func(_ []byte, item bson.RawValue) error {
 			return s.items.include(item, relaxed, depth+1)
@@ -110,19 +111,19 @@ func (s *shape) include(value bson.RawValue, relaxed bool, depth int) error {
 	return nil
 }
 
-func (s *shape) field(name []byte) *shape {
+func (s *connectSchema) field(name []byte) *connectSchema {
 	if i, ok := s.index[string(name)]; ok {
 		return s.fields[i]
 	}
 	if s.index == nil {
 		s.index = map[string]int{}
 	}
-	added := &shape{name: string(name)}
+	added := &connectSchema{name: string(name)}
 	s.index[added.name], s.fields = len(s.fields), append(s.fields, added)
 	return added
 }
 
-func (s *shape) appendRootSchema(dst []byte, name string) ([]byte, error) {
+func (s *connectSchema) appendRootSchema(dst []byte, name string) ([]byte, error) {
 	dst, err := s.appendFields(dst, name)
 	dst = append(dst, `,"optional":false`...)
 	if name != "" {
@@ -131,13 +132,13 @@ func (s *shape) appendRootSchema(dst []byte, name string) ([]byte, error) {
 	return append(dst, '}'), err
 }
 
-func (s *shape) appendFields(dst []byte, path string) (_ []byte, err error) {
+func (s *connectSchema) appendFields(dst []byte, path string) (_ []byte, err error) {
 	if path == "" {
-		path = "null" // Debezium joins a nested struct's name to its parent's, even to Java's null
+		path = "null" // Debezium prefixes a nested struct's name with its parent's, even if that is null.
 	}
 	dst = append(dst, `{"type":"struct","fields":[`...)
 	for _, f := range s.fields {
-		dst, err = f.appendSchema(separate(dst), path+"."+f.name)
+		dst, err = f.appendSchema(appendComma(dst), path+"."+f.name)
 		if err != nil {
 			return nil, err
 		}
@@ -147,9 +148,9 @@ func (s *shape) appendFields(dst []byte, path string) (_ []byte, err error) {
 }
 
 // appendSchema leaves the schema's object open.
-func (s *shape) appendSchema(dst []byte, path string) (_ []byte, err error) {
+func (s *connectSchema) appendSchema(dst []byte, path string) (_ []byte, err error) {
 	if len(dst)+len(path) > maxUnwrappedBytes {
-		return nil, errTooWide
+		return nil, errUnwrappedTooLarge
 	}
 	switch s.kind {
 	case kindMixed:
@@ -160,7 +161,7 @@ func (s *shape) appendSchema(dst []byte, path string) (_ []byte, err error) {
 		return append(dst, `{"type":"int64","optional":true,"name":"org.apache.kafka.connect.data.Timestamp","version":1`...), nil
 	case kindArray:
 		if s.items.kind == kindStruct && s.name == "" {
-			path = "" // the structs in an array of arrays have no name
+			path = "" // The structs in an array of arrays have no name.
 		}
 		dst, err = s.items.appendSchema(append(dst, `{"type":"array","items":`...), path)
 		return append(dst, `},"optional":true`...), err

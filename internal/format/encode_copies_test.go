@@ -9,7 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// reread returns a document that was read and not changed, as a retry brings it.
+// reread returns a document as a retry delivers it, with no change event.
 func reread(op pipeline.Op) *pipeline.Event {
 	e := inserted(`{"_id": 7, "n": {"$numberLong": "12"}, "ssn": "secret"}`)
 	e.Op, e.Key, e.Raw = op, "7", nil
@@ -38,7 +38,7 @@ func idOf(t *testing.T, e *pipeline.Event) string {
 	return value.ID
 }
 
-func TestDocumentsThatWereReadHaveRecords(t *testing.T) {
+func TestCopiedAndRetriedDocumentsHaveRecords(t *testing.T) {
 	hiding := func(opts Options) Options {
 		opts.ExcludeFields = map[string][]string{"orders": {"ssn"}}
 		return opts
@@ -106,6 +106,8 @@ func TestACopysIDIsStableAndUnique(t *testing.T) {
 		"another database":   func(e *pipeline.Event) { e.Namespace.Database = "mall" },
 		"another collection": func(e *pipeline.Event) { e.Namespace.Collection = "orders7"; e.Key = "" },
 		"another document":   func(e *pipeline.Event) { e.Key = "8" },
+		"a replayed change":  func(e *pipeline.Event) { e.Op, e.LogPosition = pipeline.OpUpdate, "0:01:0" },
+		"the next change":    func(e *pipeline.Event) { e.Op, e.LogPosition = pipeline.OpUpdate, "0:02:0" },
 		"a retry":            func(e *pipeline.Event) { e.Op, e.Walk = pipeline.OpReplace, nil },
 		"another retry":      func(e *pipeline.Event) { e.Op, e.Walk, e.Position = pipeline.OpReplace, nil, later.Position },
 	} {
@@ -114,6 +116,9 @@ func TestACopysIDIsStableAndUnique(t *testing.T) {
 		id := idOf(t, e)
 		if other, taken := seen[id]; taken {
 			t.Errorf("%s and %s share the id %s", name, other, id)
+		}
+		if alone := EventID(e); alone != id {
+			t.Errorf("%s has the id %s in its record, and EventID returns %s", name, id, alone)
 		}
 		seen[id] = name
 	}

@@ -21,10 +21,11 @@ const (
 	maxUnwrappedBytes = 64 << 20
 )
 
-var errTooWide = fmt.Errorf("unwrapped, it is over %d MiB", maxUnwrappedBytes>>20)
+var errUnwrappedTooLarge = fmt.Errorf("the unwrapped document is over %d MiB", maxUnwrappedBytes>>20)
 
-// unwrapped writes out.key and out.value as Debezium's ExtractNewDocumentState leaves them. The
-// value stays empty if the change is only a tombstone.
+// unwrapped writes out.key and out.value as Debezium's ExtractNewDocumentState does. The value stays empty if the
+// change is only a tombstone. Unlike that transform, it does not fail on symbols, MinKey, MaxKey, code with scope or
+// mixed arrays, keeps empty arrays in arrays, and does not interpret fields named like $date.
 func (d *debezium) unwrapped(c *change, topic string, out *output) (err error) {
 	e := c.event
 	start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
@@ -41,7 +42,7 @@ func (d *debezium) unwrapped(c *change, topic string, out *output) (err error) {
 	switch {
 	case deleted:
 		state = c.before
-	case partial: // the document was gone when it was looked up
+	case partial: // The document was gone when it was looked up.
 		state = c.delta.Updated
 	}
 	if partial || rewrite {
@@ -70,13 +71,13 @@ func (d *debezium) unwrapped(c *change, topic string, out *output) (err error) {
 	return err
 }
 
-// appendStruct appends doc as a Connect struct of that name, or of none. Relaxed says that Debezium
-// reads it back from relaxed JSON, in which a small int64 cannot be told from an int32.
+// appendStruct appends doc as a Connect struct, whose name may be empty. relaxed says that Debezium would have parsed
+// it from relaxed JSON, in which a small int64 looks like an int32.
 func (d *debezium) appendStruct(dst []byte, doc bson.Raw, name string, relaxed bool) ([]byte, error) {
 	if !d.schemas {
 		return appendPlain(dst, documentValue(doc), nil, 0)
 	}
-	var root shape
+	var root connectSchema
 	err := root.include(documentValue(doc), relaxed, 0)
 	if err == nil {
 		dst, err = root.appendRootSchema(append(dst, `{"schema":`...), name)
@@ -88,32 +89,32 @@ func (d *debezium) appendStruct(dst []byte, doc bson.Raw, name string, relaxed b
 	return append(dst, '}'), err
 }
 
-// appendPlain appends a value as JsonConverter writes it. The shape is nil until one is needed.
-func appendPlain(dst []byte, value bson.RawValue, s *shape, depth int) ([]byte, error) {
+// appendPlain appends a value as JsonConverter writes it. The schema is nil until one is needed.
+func appendPlain(dst []byte, value bson.RawValue, s *connectSchema, depth int) ([]byte, error) {
 	value = asStruct(value)
 	switch {
 	case depth > bsonjson.MaxDepth:
 		return nil, errTooDeep
 	case len(dst) > maxUnwrappedBytes:
-		return nil, errTooWide
+		return nil, errUnwrappedTooLarge
 	case value.Type == bson.TypeArray:
 		return appendPlainArray(dst, value, s, depth)
 	case value.Type != bson.TypeEmbeddedDocument:
 		return appendPlainScalar(dst, value), nil
 	case s != nil:
-		return appendShapedStruct(dst, value.Value, s, depth)
+		return appendStructWithSchema(dst, value.Value, s, depth)
 	}
 	dst = append(dst, '{')
 	err := bsonjson.Walk(value.Value, func(name []byte, member bson.RawValue) (err error) {
 		if member.Type != bson.TypeUndefined {
-			dst, err = appendPlain(append(bsonjson.AppendJacksonString(separate(dst), name), ':'), member, nil, depth+1)
+			dst, err = appendPlain(append(bsonjson.AppendJacksonString(appendComma(dst), name), ':'), member, nil, depth+1)
 		}
 		return err
 	})
 	return append(dst, '}'), err
 }
 
-func appendShapedStruct(dst []byte, doc bson.Raw, s *shape, depth int) ([]byte, error) {
+func appendStructWithSchema(dst []byte, doc bson.Raw, s *connectSchema, depth int) ([]byte, error) {
 	members := make([]bson.RawValue, len(s.fields))
 	err := bsonjson.Walk(doc, func(name []byte, member bson.RawValue) error {
 		if i, ok := s.index[string(name)]; ok {
@@ -123,33 +124,33 @@ func appendShapedStruct(dst []byte, doc bson.Raw, s *shape, depth int) ([]byte, 
 	})
 	dst = append(dst, '{')
 	for i := 0; i < len(members) && err == nil; i++ {
-		dst = append(appendConnectString(separate(dst), s.fields[i].name), ':')
+		dst = append(appendConnectString(appendComma(dst), s.fields[i].name), ':')
 		dst, err = appendPlain(dst, members[i], s.fields[i], depth+1)
 	}
 	return append(dst, '}'), err
 }
 
-func appendPlainArray(dst []byte, array bson.RawValue, s *shape, depth int) ([]byte, error) {
+func appendPlainArray(dst []byte, array bson.RawValue, s *connectSchema, depth int) ([]byte, error) {
 	dst = append(dst, '[')
 	err := bsonjson.Walk(array.Value, func(_ []byte, item bson.RawValue) (err error) {
 		if s == nil && (item.Type == bson.TypeEmbeddedDocument || item.Type == bson.TypeArray) {
-			s = new(shape)
+			s = new(connectSchema)
 			if err := s.include(array, false, depth); err != nil {
 				return err
 			}
 		}
-		var items *shape
+		var items *connectSchema
 		if s != nil {
 			items = s.items
 		}
-		dst, err = appendPlain(separate(dst), item, items, depth+1)
+		dst, err = appendPlain(appendComma(dst), item, items, depth+1)
 		return err
 	})
 	return append(dst, ']'), err
 }
 
-// separate appends a comma, unless dst has just opened an object or an array.
-func separate(dst []byte) []byte {
+// appendComma appends a comma, unless dst has just opened an object or an array.
+func appendComma(dst []byte) []byte {
 	if last := dst[len(dst)-1]; last == '{' || last == '[' {
 		return dst
 	}
@@ -177,7 +178,7 @@ func appendPlainScalar(dst []byte, value bson.RawValue) []byte {
 		return strconv.AppendInt(dst, value.DateTime(), 10)
 	case bson.TypeTimestamp:
 		seconds, _ := value.Timestamp()
-		return strconv.AppendInt(dst, int64(int32(seconds))*1000, 10) // signed, as in Java
+		return strconv.AppendInt(dst, int64(int32(seconds))*1000, 10) // The seconds are signed, as in Java.
 	case bson.TypeBinary:
 		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), bsonjson.BinaryData(value.Value)), '"')
 	}

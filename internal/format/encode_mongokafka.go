@@ -18,7 +18,7 @@ type mongoKafka struct {
 	unwrap  string
 }
 
-func (m *mongoKafka) subject(c *change) (pipeline.Namespace, bool) {
+func (m *mongoKafka) topicNamespace(c *change) (pipeline.Namespace, bool) {
 	e := c.event
 	// An update whose document is gone gives no tombstone: the delete that follows it does.
 	tombstone := m.unwrap == DeletesTombstone && (e.Op == pipeline.OpDelete || !e.Op.OnDocument())
@@ -78,8 +78,8 @@ func (m *mongoKafka) appendText(dst []byte, doc bson.Raw, out *output) ([]byte, 
 	return append(dst, '}'), err
 }
 
-// appendChangeEvent appends the event that the connector's own cursor would have been sent, in the
-// server's order. Only known fields pass, so that a new one cannot carry an excluded value.
+// appendChangeEvent appends the event that the connector's own cursor would have received, with its fields in the
+// server's order. Only known fields are copied, so that a field from a newer server cannot leak an excluded value.
 func appendChangeEvent(dst []byte, c *change) ([]byte, error) {
 	start, dst := bsoncore.AppendDocumentStart(dst)
 	moved := c.event.Op == pipeline.OpMoved
@@ -89,7 +89,7 @@ func appendChangeEvent(dst []byte, c *change) ([]byte, error) {
 		case "_id":
 			dst = appendOptional(dst, "_id", c.token)
 		case "operationType":
-			if moved { // the server calls it a delete, on which a consumer would remove the document
+			if moved { // The server calls it a delete, which would make a consumer remove the document.
 				dst = bsoncore.AppendStringElement(dst, "operationType", string(pipeline.OpReplace))
 			} else {
 				dst = appendElement(dst, name, value)
@@ -98,7 +98,7 @@ func appendChangeEvent(dst []byte, c *change) ([]byte, error) {
 			dst = appendElement(dst, name, value)
 		case "fullDocument":
 			dst, pending = appendOptional(dst, "fullDocument", pending), nil
-		case "ns": // the server puts a document that it has looked up just before this
+		case "ns": // The server puts a looked-up document just before this field.
 			dst, pending = appendElement(appendOptional(dst, "fullDocument", pending), name, value), nil
 		case "documentKey":
 			dst = appendOptional(dst, "documentKey", c.key)
@@ -122,7 +122,8 @@ func appendCopyEvent(dst []byte, c *change) []byte {
 	return endDocument(appendNS(dst, c.event.Namespace), start)
 }
 
-// appendRereadEvent appends a replacement or a delete that no server sent, as a server would.
+// appendRereadEvent appends the event of a retried document, which no server sent, in the form that a server would use.
+// It is a replacement or a delete, with no before-image and with the times of the retry.
 func appendRereadEvent(dst []byte, c *change) []byte {
 	e := c.event
 	start, dst := bsoncore.AppendDocumentStart(dst)

@@ -9,8 +9,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// told is what an event says of its document, with numbers' types left out.
-func told(e *pipeline.Event) string {
+// summarize describes what an event says about its document, and ignores the types of numbers.
+func summarize(e *pipeline.Event) string {
 	key, _ := bsonjson.AppendKey(nil, e.ID)
 	text := fmt.Appendf(nil, "%s %s", e.Op, key)
 	for _, doc := range [][]byte{e.Document, e.Before, e.Survivor} {
@@ -29,7 +29,7 @@ func copiedNaN() *pipeline.Event {
 	return e
 }
 
-func TestEveryEnvelopeGivesItsEventBack(t *testing.T) {
+func TestEveryEnvelopeRoundTrips(t *testing.T) {
 	for _, opts := range everyFormat() {
 		if opts.Unwrap != "" {
 			continue
@@ -44,8 +44,8 @@ func TestEveryEnvelopeGivesItsEventBack(t *testing.T) {
 				e.Op, e.Document, e.Survivor = pipeline.OpReplace, e.Survivor, nil
 			}
 			var got Decoded
-			if err := d.Decode(records[0].Key, records[0].Value, &got); err != nil || told(&got.Event) != told(e) || got.Key != "7" || got.Namespace != e.Namespace {
-				t.Errorf("%+v: got %s, %v\nwant %s", opts, told(&got.Event), err, told(e))
+			if err := d.Decode(records[0].Key, records[0].Value, &got); err != nil || summarize(&got.Event) != summarize(e) || got.Key != "7" || got.Namespace != e.Namespace {
+				t.Errorf("%+v: got %s, %v\nwant %s", opts, summarize(&got.Event), err, summarize(e))
 			}
 			if opts.Format != MongoKafka && e.Op != pipeline.OpCopy && (got.ClusterTime != e.ClusterTime || !got.Time.Equal(e.Time)) {
 				t.Errorf("%+v: the %s is at %s, %s", opts, e.Op, got.ClusterTime, got.Time)
@@ -53,17 +53,17 @@ func TestEveryEnvelopeGivesItsEventBack(t *testing.T) {
 			if len(records) == 1 {
 				continue
 			}
-			// A tombstone repeats its delete, unless compaction has taken that.
+			// A tombstone is skipped after its delete, and counts as a delete if compaction has removed that.
 			for _, want := range []pipeline.Op{"", pipeline.OpDelete} {
 				if err := d.Decode(records[1].Key, nil, &got); err != nil || got.Op != want || (want != "" && got.Key != "7") {
-					t.Errorf("%+v: a tombstone gave %s, %v", opts, told(&got.Event), err)
+					t.Errorf("%+v: a tombstone gave %s, %v", opts, summarize(&got.Event), err)
 				}
 			}
 		}
 	}
 }
 
-func TestUnwrappedRecordsAreReadOrRefused(t *testing.T) {
+func TestUnwrappedRecordsAreDecodedOrRejected(t *testing.T) {
 	for _, opts := range everyFormat() {
 		if opts.Unwrap == "" {
 			continue
@@ -75,8 +75,8 @@ func TestUnwrappedRecordsAreReadOrRefused(t *testing.T) {
 		if opts.Format == Debezium && !strings.Contains(fmt.Sprint(err), "ExtractNewDocumentState") {
 			t.Errorf("%+v: %v", opts, err)
 		}
-		if opts.Format == MongoKafka && told(&got.Event) != `replace 7|{"_id":7,"op":"c","source":1}||` {
-			t.Errorf("%+v: %s, %v", opts, told(&got.Event), err)
+		if opts.Format == MongoKafka && summarize(&got.Event) != `replace 7|{"_id":7,"op":"c","source":1}||` {
+			t.Errorf("%+v: %s, %v", opts, summarize(&got.Event), err)
 		}
 		if opts.Format == MongoKafka && opts.Unwrap == DeletesTombstone {
 			for _, e := range []*pipeline.Event{deleted(), dropped()} {
@@ -89,7 +89,7 @@ func TestUnwrappedRecordsAreReadOrRefused(t *testing.T) {
 	}
 }
 
-func TestALoneTombstoneNamesItsDocument(t *testing.T) {
+func TestTombstoneWithoutItsDeleteNamesItsDocument(t *testing.T) {
 	const oid = "65a1b2c3d4e5f60718293a4b"
 	for _, c := range []struct{ last, key, want string }{
 		{"", oid, oid}, {"", `"` + oid + `"`, `"` + oid + `"`}, {"", "ab-7", "ab-7"}, {"", "0.1", "0.1"}, {"", "", ""},
@@ -99,7 +99,7 @@ func TestALoneTombstoneNamesItsDocument(t *testing.T) {
 		var got Decoded
 		d := Decoder{Trail: Trail{Format: c.last}}
 		if err := d.Decode([]byte(c.key), nil, &got); err != nil || got.Op != pipeline.OpDelete || got.Key != c.want {
-			t.Errorf("%+v gave %s, %v", c, told(&got.Event), err)
+			t.Errorf("%+v gave %s, %v", c, summarize(&got.Event), err)
 		}
 	}
 }
@@ -110,7 +110,7 @@ var unreadable = []string{
 	`{"operationType":"update","ns":{},"documentKey":{"_id":1},"updateDescription":{"removedFields":"secret"}}`,
 }
 
-func TestWhatCannotBeReadIsNotShown(t *testing.T) {
+func TestDecodeErrorsDoNotQuoteTheRecord(t *testing.T) {
 	for _, value := range unreadable {
 		if err := new(Decoder).Decode([]byte("secret"), []byte(value), new(Decoded)); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s gave %v", value, err)
@@ -140,12 +140,12 @@ func FuzzDecode(f *testing.F) {
 		if d.Decode(key, value, &got) != nil || got.Op == "" || !got.Op.OnDocument() {
 			return
 		}
-		before := told(&got.Event)
+		before := summarize(&got.Event)
 		_ = d.Decode(key, nil, &next)
 		clear(d.outer[:cap(d.outer)])
 		clear(d.inner[:cap(d.inner)])
-		if got.ID.Validate() != nil || told(&got.Event) != before {
-			t.Fatalf("%s has become %s", before, told(&got.Event))
+		if got.ID.Validate() != nil || summarize(&got.Event) != before {
+			t.Fatalf("%s has become %s", before, summarize(&got.Event))
 		}
 	})
 }

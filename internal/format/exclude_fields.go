@@ -17,24 +17,24 @@ import (
 
 var errTooDeep = fmt.Errorf("BSON nested more than %d levels deep", bsonjson.MaxDepth)
 
-// scrubber takes excluded fields out of a change, by pointing it at copies without them.
+// scrubber removes excluded fields from a change, by replacing its documents with copies that lack them.
 type scrubber struct {
 	matcher
 	copies    []byte
 	removed   []string
 	truncated []pipeline.Truncation
-	// spelled is the server's disambiguatedPaths: the parts of those paths in a delta that hold
-	// a dotted or numeric field name.
-	spelled map[string]bson.Raw
+	// pathParts holds the server's disambiguatedPaths: the parts of each path in a delta that has a dotted or numeric
+	// field name.
+	pathParts map[string]bson.Raw
 }
 
 func (s *scrubber) reset() {
-	*s = scrubber{matcher: matcher{s.stack[:0]}, copies: emptied(s.copies), removed: s.removed[:0], truncated: s.truncated[:0]}
+	*s = scrubber{matcher: matcher{s.stack[:0]}, copies: resetBuffer(s.copies), removed: s.removed[:0], truncated: s.truncated[:0]}
 }
 
 func (s *scrubber) scrub(c *change, tree *pathNode) error {
 	s.stack = append(s.stack, tree)
-	root := places(s.stack)
+	root := pathSet(s.stack)
 	wholeKey := c.key
 	for _, doc := range [...]*bson.Raw{&c.key, &c.document, &c.before} {
 		if *doc == nil {
@@ -47,7 +47,7 @@ func (s *scrubber) scrub(c *change, tree *pathNode) error {
 		*doc = s.copies[start:]
 	}
 	if c.token != nil && !bytes.Equal(c.key, wholeKey) {
-		c.token = s.digest(c)
+		c.token = s.replaceToken(c)
 	}
 	if c.event.Delta != nil {
 		return s.delta(c, root)
@@ -55,26 +55,26 @@ func (s *scrubber) scrub(c *change, tree *pathNode) error {
 	return nil
 }
 
-// digest stands in for a resume token, which spells out the documentKey and so an excluded shard key. It is
-// still unique to the event and the same on every delivery. It takes in nothing of the shard key, since
-// whoever knew the rest of the token could then find the value by guessing.
-func (s *scrubber) digest(c *change) bson.Raw {
+// replaceToken returns a substitute for a resume token that contains an excluded shard key. The substitute is unique to
+// the event, and the same on every delivery. The shard key is not part of the hash, because anyone who knew the rest of
+// the token could then guess its value.
+func (s *scrubber) replaceToken(c *change) bson.Raw {
 	sum := sha256.Sum256(slices.Concat(beforeDocumentKey(c.token), []byte(c.event.Op), c.key))
 	start, copies := bsoncore.AppendDocumentStart(s.copies)
 	s.copies = endDocument(bsoncore.AppendStringElement(copies, "_data", hex.EncodeToString(sum[:])), start)
 	return s.copies[start:]
 }
 
-// In a token's hex, the cluster time comes first. The place in the transaction follows, then the
-// collection's UUID after uuidTag, and the documentKey last.
+// A token's hex holds the cluster time, the index in the transaction, uuidTag with the collection's UUID, and last the
+// documentKey.
 const (
 	tokenTimeDigits = 18
 	uuidTag         = "5A1004"
 	uuidDigits      = 32
 )
 
-// beforeDocumentKey returns a token's hex up to the end of the collection's UUID. Of a token in another
-// form it returns all.
+// beforeDocumentKey returns a token's hex up to the end of the collection's UUID. It returns the whole token if that
+// has another form.
 func beforeDocumentKey(token bson.Raw) []byte {
 	data := field(token, "_data")
 	if data.Type != bson.TypeString {
@@ -89,7 +89,7 @@ func beforeDocumentKey(token bson.Raw) []byte {
 }
 
 // container copies a document or an array.
-func (s *scrubber) container(value bson.RawValue, at places, depth int) error {
+func (s *scrubber) container(value bson.RawValue, at pathSet, depth int) error {
 	if depth >= bsonjson.MaxDepth {
 		return errTooDeep
 	}
@@ -106,7 +106,7 @@ func (s *scrubber) container(value bson.RawValue, at places, depth int) error {
 		below := s.step(at, strconv.AppendInt(digits[:0], index, 10), true)
 		index++
 		if below.excluded() {
-			// The later elements keep their indexes, to which deltas refer.
+			// An excluded element becomes null, so that later elements keep the indexes that deltas refer to.
 			s.copies = appendHeader(s.copies, bson.TypeNull, name)
 			return nil
 		}
@@ -116,7 +116,7 @@ func (s *scrubber) container(value bson.RawValue, at places, depth int) error {
 	return err
 }
 
-func (s *scrubber) element(name []byte, value bson.RawValue, at places, depth int) error {
+func (s *scrubber) element(name []byte, value bson.RawValue, at pathSet, depth int) error {
 	switch {
 	case at.excluded():
 	case len(at) > 0 && (value.Type == bson.TypeEmbeddedDocument || value.Type == bson.TypeArray):
@@ -128,12 +128,12 @@ func (s *scrubber) element(name []byte, value bson.RawValue, at places, depth in
 	return nil
 }
 
-func (s *scrubber) delta(c *change, root places) error {
-	if spelled := asDocument(field(c.description, "disambiguatedPaths")); len(spelled) > len(emptyDocument) {
-		s.spelled = map[string]bson.Raw{}
-		// Without the server's spelling, every number counts as an index too, which only excludes more.
-		_ = bsonjson.Walk(spelled, func(path []byte, parts bson.RawValue) error {
-			s.spelled[string(path)] = parts.Value
+func (s *scrubber) delta(c *change, root pathSet) error {
+	if paths := asDocument(field(c.description, "disambiguatedPaths")); len(paths) > len(emptyDocument) {
+		s.pathParts = map[string]bson.Raw{}
+		// If the server gives no parts for a path, every number also counts as an index, which can only exclude more.
+		_ = bsonjson.Walk(paths, func(path []byte, parts bson.RawValue) error {
+			s.pathParts[string(path)] = parts.Value
 			return nil
 		})
 	}
@@ -157,10 +157,10 @@ func (s *scrubber) delta(c *change, root places) error {
 	return err
 }
 
-// locate follows a delta's path from the root, and ends the life of all other places.
-func (s *scrubber) locate(root places, path []byte) places {
+// locate follows a delta's path from the root. It invalidates every pathSet except the root.
+func (s *scrubber) locate(root pathSet, path []byte) pathSet {
 	s.stack = s.stack[:len(root)]
-	parts, ok := s.spelled[string(path)]
+	parts, ok := s.pathParts[string(path)]
 	if !ok {
 		return s.dotted(root, path, true)
 	}

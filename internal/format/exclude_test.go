@@ -44,7 +44,7 @@ func TestAnExcludedCollectionGetsNoRecord(t *testing.T) {
 	}
 }
 
-func TestAnExclusionThatCouldMatchNothingIsRefused(t *testing.T) {
+func TestAnExclusionThatCouldMatchNothingIsRejected(t *testing.T) {
 	for _, fields := range []map[string][]string{
 		{"cust*": {"a"}}, {"shop.*": {"a"}}, {"/^cust": {"a"}}, {"^cust": {"a"}}, {"/(/": {"a"}}, {"": {"a"}},
 		{"orders": {"phones[0]"}}, {"orders": {`price\.usd`}},
@@ -106,7 +106,7 @@ func TestAnExcludedShardKeyNeverBecomesARecordsKey(t *testing.T) {
 	}
 }
 
-func TestARecordsIDTellsNothingOfAnExcludedShardKey(t *testing.T) {
+func TestRecordIDDoesNotRevealAnExcludedShardKey(t *testing.T) {
 	record := func(placeInTransaction, zone string) string {
 		e := event(pipeline.OpInsert, fmt.Sprintf(`"documentKey": {"zone": %q, "_id": 7}, "fullDocument": {"_id": 7}`, zone))
 		token := fmt.Sprintf("826957352500000003%s6E5A1004%s463C7A6F6E65003C%X000004", "2B042C0100"+placeInTransaction, strings.Repeat("AB", 16), zone)

@@ -13,7 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-func TestMeaninglessOptionsAreRefused(t *testing.T) {
+func TestInvalidOptionsAreRejected(t *testing.T) {
 	excluding := func(path string) Options { return Options{ExcludeFields: map[string][]string{"orders": {path}}} }
 	for want, opts := range map[string]Options{
 		"unknown format":         {Format: "avro"},
@@ -62,7 +62,7 @@ func wantBadEvent(t *testing.T, enc *Encoder, e *pipeline.Event, phrases ...stri
 	}
 }
 
-func TestTwoNamesForOneTopicAreRefused(t *testing.T) {
+func TestTwoNamesForOneTopicAreRejected(t *testing.T) {
 	long := strings.Repeat("x", 249)
 	for first, second := range map[string]string{"a b": "aéb", "a.b": "a_b", long + "1": long + "2"} {
 		enc, e := newEncoder(t, Options{}), deleted()

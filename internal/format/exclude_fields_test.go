@@ -14,7 +14,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-func TestExcludedFieldsLeaveDocumentsAndDeltas(t *testing.T) {
+func TestExcludedFieldsAreRemovedFromDocumentsAndDeltas(t *testing.T) {
 	e := event(pipeline.OpUpdate, `"documentKey": {"_id": 7},
 		"fullDocument": {"ssn": 1, "cards": [{"number": 1, "x": 2}, [{"number": 1}], 3], "list": [1, 2, 3], "cards.number": 1},
 		"updateDescription": {"disambiguatedPaths": {"cards.5.number": ["cards", "5", "number"], "cards.6.number": ["cards", 6, "number"]}}`)
@@ -34,7 +34,7 @@ func TestExcludedFieldsLeaveDocumentsAndDeltas(t *testing.T) {
 	}
 }
 
-func TestAnExcludedShardKeyLeavesTheKeyAndTheToken(t *testing.T) {
+func TestAnExcludedShardKeyIsRemovedFromTheKeyAndTheToken(t *testing.T) {
 	for _, opts := range everyFormat() {
 		opts.ExcludeFields = map[string][]string{"orders": {"zone"}}
 		records, err := encode(newEncoder(t, opts), moved())
@@ -47,8 +47,8 @@ func TestAnExcludedShardKeyLeavesTheKeyAndTheToken(t *testing.T) {
 	}
 }
 
-// planter makes documents whose every leaf is a marker, and notes which markers are excluded.
-type planter struct {
+// documentGenerator makes documents in which every leaf is a unique marker, and records which markers are excluded.
+type documentGenerator struct {
 	*rapid.T
 	excluded [][]string
 	kept     []string
@@ -59,7 +59,7 @@ type planter struct {
 var fieldNames = []string{"a", "b", "0", "1"}
 
 // value is given its path twice: by field names alone, and with array indexes too.
-func (p *planter) value(names, path []string) (value any) {
+func (p *documentGenerator) value(names, path []string) (value any) {
 	switch kind := rapid.IntRange(0, 2).Draw(p.T, "kind"); {
 	case len(path) == 0 || kind == 1 && len(path) < 5:
 		doc := bson.D{}
@@ -87,7 +87,7 @@ func (p *planter) value(names, path []string) (value any) {
 
 func TestAnExcludedValueAppearsInNoRecord(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
-		p := &planter{T: rt, excluded: rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom(fieldNames), 1, 3), 1, 3).Draw(rt, "excluded")}
+		p := &documentGenerator{T: rt, excluded: rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom(fieldNames), 1, 3), 1, 3).Draw(rt, "excluded")}
 		var paths []string
 		for _, steps := range p.excluded {
 			paths = append(paths, strings.Join(steps, "."))
@@ -119,7 +119,7 @@ func TestAnExcludedValueAppearsInNoRecord(t *testing.T) {
 			if bytes.Contains(all, []byte("SECRET")) {
 				rt.Fatalf("%+v wrote %s", opts, all)
 			}
-			// A number in an excluded path names an array's element too, which the planter does not model.
+			// A number in an excluded path names an array's element too, which the generator does not model.
 			if opts.Unwrap != "" || strings.ContainsAny(strings.Join(paths, ""), "01") {
 				continue
 			}

@@ -13,12 +13,8 @@ import (
 // tidemark is our own format.
 type tidemark struct{ canonical, tombstones bool }
 
-func newTidemark(opts Options) *tidemark {
-	return &tidemark{canonical: opts.Canonical, tombstones: opts.tombstonesOr(false)}
-}
-
-func (*tidemark) subject(c *change) (pipeline.Namespace, bool) {
-	return Published(c.event), c.event.Op != pipeline.OpDropDatabase // each collection has had its own drop
+func (*tidemark) topicNamespace(c *change) (pipeline.Namespace, bool) {
+	return Published(c.event), c.event.Op != pipeline.OpDropDatabase // Each collection has had its own drop.
 }
 
 func (t *tidemark) encode(c *change, topic string, out *output) (err error) {
@@ -30,15 +26,15 @@ func (t *tidemark) encode(c *change, topic string, out *output) (err error) {
 	if e.Op.OnDocument() {
 		out.key, err = bsonjson.AppendKey(out.key, e.ID)
 	} else {
-		// A compacted topic refuses a record without a key. No _id has this one: in a document's
-		// key, the $ that starts a field name is escaped.
+		// A compacted topic rejects a record without a key. This key cannot be that of a document, because there the $
+		// that starts a field name is escaped.
 		out.key = append(appendString(append(out.key, `{"$op":`...), string(e.Op)), '}')
 	}
 	if err != nil {
 		return err
 	}
 	if out.key == nil {
-		out.key = []byte{} // the key of the _id "" is empty, which Kafka tells from none
+		out.key = []byte{} // The _id "" has an empty key, which in Kafka differs from no key.
 	}
 	out.add(Record{Topic: topic, Key: out.key, Value: out.value, Everywhere: !e.Op.OnDocument()})
 	if e.Op == pipeline.OpDelete && t.tombstones {

@@ -76,7 +76,7 @@ func TestALegacyWrapperInOurFormatIsASubdocument(t *testing.T) {
 	}
 }
 
-func TestADebeziumThatCanChooseItsJSONMayUseAnySpelling(t *testing.T) {
+func TestNewerDebeziumMayUseEitherJSONSpelling(t *testing.T) {
 	value := `{"after":"{\"_id\": 1,\"at\": {\"$date\": \"2026-01-02T03:04:05Z\"}}","source":{"version":"3.7.0.Final"},"op":"c"}`
 	var got Decoded
 	if err := new(Decoder).Decode(nil, []byte(value), &got); err != nil || got.Document.Lookup("at").Type != bson.TypeDateTime {
@@ -84,7 +84,7 @@ func TestADebeziumThatCanChooseItsJSONMayUseAnySpelling(t *testing.T) {
 	}
 }
 
-func TestDocumentsThatMongoKafkaHasMadeStructsAreRefused(t *testing.T) {
+func TestMongoKafkaStructValuesAreRejected(t *testing.T) {
 	const (
 		oid     = `{"$oid": "65a1b2c3d4e5f60718293a4b"}`
 		ns      = `"ns":{"coll":"orders","db":"shop"}`
@@ -122,7 +122,7 @@ func TestAnUnwrappedDocumentThatLooksLikeAnEventIsADocument(t *testing.T) {
 	const value = `{"_id": 7, "operationType": "delete", "ns": {"db": "shop", "coll": "orders"}, "documentKey": {"_id": 8}}`
 	var got Decoded
 	if err := new(Decoder).Decode([]byte(`{"_id": 7}`), []byte(value), &got); err != nil || got.Op != pipeline.OpReplace || got.Key != "7" {
-		t.Errorf("got %s, %v", told(&got.Event), err)
+		t.Errorf("got %s, %v", summarize(&got.Event), err)
 	}
 }
 
