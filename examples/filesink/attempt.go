@@ -12,7 +12,7 @@ import (
 )
 
 type attempt struct {
-	*lease
+	lease *lease
 	lane  int
 	found checkpoint.Lane
 	lines []byte
@@ -32,7 +32,7 @@ func (l *lease) Begin(_ context.Context, lane int) (pipeline.Attempt, dedup.Row,
 
 func (a *attempt) Project(_ context.Context, events []pipeline.Event) error {
 	for i := range events {
-		line, err := a.sink.Line(&events[i])
+		line, err := a.lease.sink.Line(&events[i])
 		if err == nil && strings.Contains(line, "\n") {
 			err = pipeline.Permanent(errors.New("it has a newline"))
 		}
@@ -44,13 +44,14 @@ func (a *attempt) Project(_ context.Context, events []pipeline.Event) error {
 	return nil
 }
 
+// Commit compares the lane with what Begin found, because Begin takes no lock.
 func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
-	return a.write(ctx, func(all *state, st *stream) error {
+	return a.lease.write(ctx, func(all *state, st *stream) error {
 		if a.lane >= len(st.Ledger) || !st.Ledger[a.lane:a.lane+1].Same(checkpoint.Ledger{a.found}) {
 			return errors.New("another attempt has moved the lane")
 		}
 		st.Ledger[a.lane] = lane
-		return a.sink.appendLines(all, a.lines)
+		return a.lease.sink.appendLines(all, a.lines)
 	})
 }
 

@@ -1,5 +1,5 @@
-// Package filesink is a small pipeline.Sink, which docs/writing-a-sink.md builds. It appends a line to a
-// file for each change, exactly once. Its processes share a folder on one Unix machine.
+// Package filesink is a small implementation of the whole pipeline.Sink interface. It appends a line to a file for each
+// change, exactly once. Its processes share a folder on one Unix machine.
 package filesink
 
 import (
@@ -83,7 +83,7 @@ func (l *lease) write(ctx context.Context, change func(*state, *stream) error) e
 
 func (l *lease) Epoch() dedup.Epoch { return l.epoch }
 
-// Fence has nobody to end, since an attempt holds nothing until it commits.
+// Fence only checks the lease. An attempt holds no lock until it commits, so there is no earlier attempt to end.
 func (l *lease) Fence(ctx context.Context) error {
 	return l.write(ctx, func(*state, *stream) error { return nil })
 }

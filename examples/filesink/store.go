@@ -21,7 +21,8 @@ const (
 	lockPoll = 5 * time.Millisecond
 )
 
-// state is state.json, which is replaced whole.
+// state is the contents of state.json. The lines count only up to Size, so replacing that file commits the lease, the
+// ledger and the lines together.
 type state struct {
 	Format int
 	// Size is how many bytes of the file lines are committed.
@@ -45,7 +46,7 @@ func (s *state) stream(name string) *stream {
 	return s.Streams[name]
 }
 
-// load returns an empty state with any error.
+// load reads the state. On an error it returns an empty state, never nil.
 func (s *Sink) load() (*state, error) {
 	empty, stored := &state{Format: format, Streams: map[string]*stream{}}, &state{}
 	data, err := os.ReadFile(filepath.Join(s.Dir, "state.json"))
@@ -60,13 +61,13 @@ func (s *Sink) load() (*state, error) {
 	return stored, nil
 }
 
-// update changes the state under a lock, all or nothing.
+// update changes the state under a lock, all or nothing. A process that freezes in it blocks the others.
 func (s *Sink) update(ctx context.Context, change func(*state) error) error {
 	dir, err := os.Open(s.Dir)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = dir.Close() }() // which unlocks it
+	defer func() { _ = dir.Close() }() // Closing it releases the lock.
 	if err := lock(ctx, dir); err != nil {
 		return err
 	}
@@ -103,7 +104,7 @@ func lock(ctx context.Context, dir *os.File) error {
 	}
 }
 
-// appendLines writes over whatever a commit that failed has left.
+// appendLines writes after the committed lines, over anything that a failed commit has left.
 func (s *Sink) appendLines(all *state, lines []byte) error {
 	at := all.Size
 	all.Size += int64(len(lines))
@@ -131,7 +132,7 @@ func (s *Sink) Lines() ([]string, error) {
 		return nil, err
 	}
 	if int64(len(data)) < all.Size {
-		return nil, fmt.Errorf("the file lines in %s has lost its end", s.Dir)
+		return nil, fmt.Errorf("the file lines in %s is shorter than what was committed", s.Dir)
 	}
 	return strings.Split(string(data[:all.Size-1]), "\n"), nil
 }

@@ -41,7 +41,7 @@ func (a api) handler() http.Handler {
 	return http.TimeoutHandler(http.MaxBytesHandler(mux, maxBodyBytes), requestTimeout, "timed out\n")
 }
 
-// What Postgres would refuse must not reach MongoDB, because it would halt the stream.
+// Data that Postgres would reject must not reach MongoDB, because it would halt the stream.
 func (c Customer) validate() error {
 	if c.Name == "" || strings.ContainsRune(c.Name, 0) {
 		return errors.New("a customer needs a name, without NUL")
@@ -132,7 +132,7 @@ func (a api) read(w http.ResponseWriter, r *http.Request, query string, args ...
 		fail(w, err)
 	default:
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(append(body, '\n')) // it fails only if the client has gone
+		_, _ = w.Write(append(body, '\n')) // It fails only if the client has gone.
 	}
 }
 

@@ -9,13 +9,13 @@
 //	curl localhost:8080/orders/000000000000000000000001
 //	curl localhost:8080/revenue
 //
-// Other programs read the views order_summary and revenue. To give them new tables without a pause, start
-// the service under another name beside the old one, and then point the views at its tables:
+// Other programs read the views order_summary and revenue. To give them new tables without downtime, start the service
+// under another name beside the old one, and then point the views at its tables:
 //
 //	go run ./examples/orders -name green -listen localhost:8081
 //	go run ./examples/orders -name green -promote
 //
-// The first name's views are made by -promote too. MONGODB_DATABASE names another database than shop.
+// Run -promote for the first name too, to create the views. Set MONGODB_DATABASE to use a database other than shop.
 package main
 
 import (
@@ -94,7 +94,7 @@ func serve(ctx context.Context, address string, a api) error {
 	group.Go(func() error {
 		defer stopStream()
 		<-ctx.Done()
-		return server.Shutdown(streaming) // its time-outs bound the wait
+		return server.Shutdown(streaming) // The server's timeouts bound this wait.
 	})
 	return group.Wait()
 }

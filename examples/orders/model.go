@@ -20,7 +20,7 @@ type model struct {
 	name   string
 	source pipeline.Source
 	sink   pipeline.Sink
-	pool   *pgxpool.Pool // sees only that schema
+	pool   *pgxpool.Pool // Its search_path is that schema.
 }
 
 func openModel(ctx context.Context, name string, shop *mongo.Database, postgresURL string) (*model, error) {
@@ -47,8 +47,8 @@ func (m *model) migrate(ctx context.Context) error {
 	return nil
 }
 
-// run keeps the tables up to date until ctx ends. A release with a higher Version empties and refills them
-// in place; where readers cannot have that, give it a new name.
+// run keeps the tables up to date until ctx ends. A release with a higher Version empties and refills them in place. If
+// readers must never see them empty, run that release under a new name.
 func (m *model) run(ctx context.Context) error {
 	return pipeline.Run(ctx, m.name, m.source, m.sink, pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild}))
 }

@@ -35,7 +35,7 @@ var summary = []postgres.Projector{
 	postgres.Project("orders", projectOrder, postgres.Named("summary"), postgres.Version(1), postgres.OnReset(reset)),
 }
 
-// projectCustomer also names the orders that came before their customer.
+// projectCustomer also sets the customer's name on any orders that arrived before the customer.
 func projectCustomer(ctx context.Context, tx postgres.Tx, c pipeline.Change[Customer]) error {
 	if _, err := tx.Exec(ctx, `delete from customers where id = $1`, c.Key); err != nil {
 		return err

@@ -24,8 +24,8 @@ func save(ctx context.Context, collection *mongo.Collection, n int, document any
 	return err
 }
 
-// stock writes orders, and half of their customers.
-func stock(ctx context.Context, shop *mongo.Database) (err error) {
+// fillShop writes orders, and half of their customers.
+func fillShop(ctx context.Context, shop *mongo.Database) (err error) {
 	for n := 0; n < orders && err == nil; n++ {
 		err = save(ctx, shop.Collection("orders"), n, Order{Customer: id(n % customers), Cents: 100})
 	}
@@ -44,7 +44,7 @@ func TestSummarySurvivesFailover(t *testing.T) {
 		Faults:  []integration.Fault{integration.LoseCommitReply, integration.CutMongoDB, integration.CrashPostgres},
 		Setup: func(ctx context.Context, db integration.Databases) error {
 			_, err := db.Postgres.Exec(ctx, tables)
-			return errors.Join(err, stock(ctx, db.MongoDB))
+			return errors.Join(err, fillShop(ctx, db.MongoDB))
 		},
 		Workload: func(ctx context.Context, r integration.Round) (err error) {
 			customer, order := r.Rand.IntN(customers), r.Rand.IntN(orders)

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -48,13 +48,24 @@ func TestService(t *testing.T) {
 	rs, pg := integration.StartReplicaSet(t), integration.StartPostgres(t)
 	db := integration.Databases{MongoDB: rs.Database(), Postgres: pg.Pool()}
 	start := func(t *testing.T, args ...string) *integration.Process {
-		cmd := exec.Command(program, append(args, "-listen", "127.0.0.1:0")...)
+		cmd := exec.Command(program, args...)
 		cmd.Env = append(os.Environ(), "MONGODB_URL="+rs.URL(), "MONGODB_DATABASE="+db.MongoDB.Name(), "POSTGRES_URL="+pg.URL())
 		return integration.StartProcess(t, cmd)
 	}
-	addressOf := func(p *integration.Process) string {
-		p.WaitForOutput("INFO ready")
-		return regexp.MustCompile(`listening on (\S+)`).FindStringSubmatch(p.Output())[1]
+	serve := func(t *testing.T, name string) (_ *integration.Process, address string) {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		must(t, err)
+		address = listener.Addr().String()
+		must(t, listener.Close())
+		p := start(t, "-name", name, "-listen", address)
+		integration.Eventually(t, "the API", func() error {
+			conn, err := net.Dial("tcp", address)
+			if err != nil {
+				return err
+			}
+			return conn.Close()
+		})
+		return p, address
 	}
 	wantExit := func(t *testing.T, p *integration.Process, code int) {
 		t.Helper()
@@ -62,13 +73,12 @@ func TestService(t *testing.T) {
 			t.Fatalf("exit code %d:\n%s", code, p.Output())
 		}
 	}
-	must(t, stock(t.Context(), db.MongoDB))
-	blue := start(t)
-	api := addressOf(blue)
+	must(t, fillShop(t.Context(), db.MongoDB))
+	blue, api := serve(t, "blue")
 	m, err := openModel(t.Context(), "blue", db.MongoDB, pg.URL())
 	must(t, err)
 	defer m.pool.Close()
-	// It is ready before its copy has ended, and the first write's short wait would have to cover that too.
+	// The API answers before the copy has ended, and the first write's short wait would not cover the copy.
 	copied, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	must(t, pipeline.Wait(copied, m.name, m.source, m.sink))
@@ -87,7 +97,7 @@ func TestService(t *testing.T) {
 		call(t, api, "GET "+order, "", http.StatusNotFound, "")
 		call(t, api, "GET /revenue", "", http.StatusOK, "15000")
 	})
-	t.Run("bad requests are refused", func(t *testing.T) {
+	t.Run("bad requests are rejected", func(t *testing.T) {
 		call(t, api, "PUT /orders/7", costing(1), http.StatusBadRequest, "ObjectID")
 		call(t, api, "PUT "+order, costing(-1), http.StatusBadRequest, "cents")
 		call(t, api, "PUT "+order, "{", http.StatusBadRequest, "EOF")
@@ -102,10 +112,10 @@ func TestService(t *testing.T) {
 		defer func() { must(t, tx.Rollback(t.Context())) }()
 		call(t, api, "PUT "+order, costing(70), http.StatusAccepted, "")
 	})
-	t.Run("a rebuild mends the tables", func(t *testing.T) {
+	t.Run("a rebuild repairs the tables", func(t *testing.T) {
 		promotion := start(t, "-promote")
 		wantExit(t, promotion, promotion.Wait())
-		_, err := db.Postgres.Exec(t.Context(), `update blue.revenue set cents = 1; insert into blue.order_summary values ('stray', '', null, 1)`)
+		_, err := db.Postgres.Exec(t.Context(), `update blue.revenue set cents = 1; insert into blue.order_summary values ('extra', '', null, 1)`)
 		must(t, err)
 		_, err = pipeline.Rebuild(t.Context(), m.name, m.source, m.sink, nil)
 		must(t, err)
@@ -113,14 +123,14 @@ func TestService(t *testing.T) {
 	})
 	t.Run("readers switch to a new name's tables only when those are full", func(t *testing.T) {
 		promotion := start(t, "-name", "green", "-promote") // before there is anything to promote
-		green := start(t, "-name", "green")
+		_, greenAPI := serve(t, "green")
 		wantExit(t, promotion, promotion.Wait())
 		must(t, summaryMatchesShop(t.Context(), db))
 
 		wantExit(t, blue, blue.Stop())
 		_, err := db.Postgres.Exec(t.Context(), `drop table blue.order_summary, blue.revenue`) // fails if a view still reads them
 		must(t, err)
-		call(t, addressOf(green), "PUT "+order, costing(900), http.StatusNoContent, "")
+		call(t, greenAPI, "PUT "+order, costing(900), http.StatusNoContent, "")
 		must(t, summaryMatchesShop(t.Context(), db))
 	})
 }

@@ -5,8 +5,8 @@
 //
 //	db.outbox.insertOne({aggregate: "order", key: "7", type: "OrderPlaced", payload: {cents: 500}})
 //
-// The application may delete a message at once, since the change stream keeps the insert.
-// MONGODB_DATABASE names another database than shop.
+// The application may delete a message at once, since the change stream keeps the insert. Set MONGODB_DATABASE to use a
+// database other than shop.
 package main
 
 import (

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -8,10 +9,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
 func TestEachMessageIsPublishedOnceAcrossARestart(t *testing.T) {
@@ -21,6 +26,8 @@ func TestEachMessageIsPublishedOnceAcrossARestart(t *testing.T) {
 	}
 	rs, cluster := integration.StartReplicaSet(t), integration.StartKafka(t)
 	shop := rs.Database()
+	sink := kafka.New(kafka.Config{Brokers: cluster.Brokers()}, outbox)
+	defer sink.Close()
 	var want []string
 	send := func() {
 		message := Message{Aggregate: "order", Key: "7", Type: "Paid", Payload: bson.D{{Key: "n", Value: len(want)}}}
@@ -40,7 +47,11 @@ func TestEachMessageIsPublishedOnceAcrossARestart(t *testing.T) {
 		cmd := exec.Command(program)
 		cmd.Env = append(os.Environ(), "MONGODB_URL="+rs.URL(), "MONGODB_DATABASE="+shop.Name(), "KAFKA_BROKERS="+strings.Join(cluster.Brokers(), ","))
 		p := integration.StartProcess(t, cmd)
-		p.WaitForOutput("INFO ready")
+		integration.Eventually(t, "the stream to catch up", func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+			defer cancel()
+			return pipeline.Wait(ctx, "outbox", mongodb.Watch(shop), sink)
+		})
 		send()
 		integration.Eventually(t, "the messages", func() error {
 			var got []string

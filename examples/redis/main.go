@@ -4,8 +4,8 @@
 //	cd examples/redis
 //	MONGODB_URL=mongodb://localhost/ REDIS_URL=redis://localhost go run .
 //
-// MONGODB_DATABASE names another database than shop. It is a module of its own, so that tidemark does
-// not depend on a Redis client.
+// Set MONGODB_DATABASE to use a database other than shop. This example is a separate module, so that tidemark does not
+// depend on a Redis client.
 package main
 
 import (

@@ -46,10 +46,10 @@ func startRedis(t *testing.T) (client *redis.Client, url string) {
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	socket := filepath.Join(dir, "socket")
-	integration.StartProcess(t, exec.Command(program, "--port", "0", "--unixsocket", socket, "--dir", dir, "--save", "")).
-		WaitForOutput("to accept connections")
+	integration.StartProcess(t, exec.Command(program, "--port", "0", "--unixsocket", socket, "--dir", dir, "--save", ""))
 	client = redis.NewClient(&redis.Options{Network: "unix", Addr: socket})
 	t.Cleanup(func() { _ = client.Close() })
+	integration.Eventually(t, "Redis", func() error { return client.Ping(t.Context()).Err() })
 	return client, "unix://" + socket
 }
 
@@ -89,7 +89,8 @@ func TestKilledMidStreamLosesNothingAndRepeatsUnderTheSameID(t *testing.T) {
 		})
 	}
 	pause := func() { must(t, broker.Do(ctx, "client", "pause", time.Hour.Milliseconds(), "write").Err()) }
-	// killMidSpan ends a pause, and kills the process once Redis has a message of whose fate it cannot know.
+	// killMidSpan ends a pause, and kills the process after Redis has stored a message but before the process knows
+	// that.
 	killMidSpan := func(p *integration.Process) {
 		integration.Eventually(t, "a message to wait for Redis", func() error {
 			p.Freeze()

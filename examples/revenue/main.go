@@ -3,7 +3,7 @@
 //
 //	MONGODB_URL=mongodb://localhost/ POSTGRES_URL=postgres://localhost/shop go run ./examples/revenue
 //
-// MONGODB_DATABASE names another database than shop.
+// Set MONGODB_DATABASE to use a database other than shop.
 package main
 
 import (

@@ -106,7 +106,7 @@ func TestProgramStopsGracefullyAndGoesOnFromThere(t *testing.T) {
 		cmd := exec.Command(program)
 		cmd.Env = append(os.Environ(), "MONGODB_URL="+rs.URL(), "MONGODB_DATABASE="+db.MongoDB.Name(), "POSTGRES_URL="+pg.URL())
 		p := integration.StartProcess(t, cmd)
-		p.WaitForOutput("INFO ready")
+		integration.Eventually(t, "the earlier orders", func() error { return revenueMatchesOrders(t.Context(), db) })
 		order(500)
 		integration.Eventually(t, "the revenue", func() error { return revenueMatchesOrders(t.Context(), db) })
 		if code := p.Stop(); code != 0 {

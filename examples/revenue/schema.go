@@ -19,7 +19,7 @@ const codeNamespaceExists = 48
 // prepare creates the table, and has MongoDB keep each order as it was before and after a change.
 func prepare(ctx context.Context, shop *mongo.Database, pool *pgxpool.Pool) error {
 	err := shop.CreateCollection(ctx, "orders")
-	if refusal, _ := errors.AsType[mongo.CommandError](err); err != nil && refusal.Code != codeNamespaceExists {
+	if commandErr, _ := errors.AsType[mongo.CommandError](err); err != nil && commandErr.Code != codeNamespaceExists {
 		return err
 	}
 	keepImages := bson.D{{Key: "collMod", Value: "orders"}, {Key: "changeStreamPreAndPostImages", Value: bson.M{"enabled": true}}}

@@ -15,63 +15,64 @@ var errOutage = errors.New("the suite has made this effect fail")
 
 func isBadEvent(err error) bool { return decoding.AsBadEvent(err) != nil }
 
-func (t *trial) showsLedger(want checkpoint.Ledger) {
-	t.shows(func(r pipeline.Record) error { return sameLedger(r.Ledger, want) })
+func (t *ruleTest) awaitLedger(want checkpoint.Ledger) {
+	t.awaitRecord(func(r pipeline.Record) error { return sameLedger(r.Ledger, want) })
 }
 
-func commitsTogether(t *trial) {
+func commitsTogether(t *ruleTest) {
 	h := t.start(longLease, 1)
-	open := h.open(0, 2, "a", "b")
+	open := h.begin(0, 2, "a", "b")
 	t.require(h.read().Ledger.Same(ledgerAt(1, 1)), "the lane has moved before Commit")
-	if !t.AtLeastOnce {
+	if !t.traits.AtLeastOnce {
 		t.wantNoEffect("a")
 	}
 	t.must("Commit", open.commit(laneAt(2, 1)))
-	t.showsLedger(ledgerAt(2, 1))
+	t.awaitLedger(ledgerAt(2, 1))
 	t.wantEffects("a", "b")
 }
 
-func rollsBackTogether(t *trial) {
+func rollsBackTogether(t *ruleTest) {
 	h := t.start(longLease, 1)
-	h.open(0, 2, "undone").end()
+	h.begin(0, 2, "undone").end()
 	t.require(h.read().Ledger.Same(ledgerAt(1, 1)), "the lane has moved")
 	h.apply(2, "done")
 	h.wantLedger(ledgerAt(2, 1))
-	if !t.AtLeastOnce {
+	if !t.traits.AtLeastOnce {
 		t.wantEffects("done")
 	}
 }
 
-// failedSpan returns the error of a span whose second event is refused, having checked that it left nothing.
-func (h *holder) failedSpan(refusal error) error {
-	h.refusals.Store("b", refusal)
-	err := h.span(2, inserts(2, "a", "b", "c"))
-	h.require(err != nil, "the span committed without one of its effects")
+// failedSpan makes the second event of a span fail, and returns the span's error. It checks that the span committed
+// nothing, and that it succeeds when it is tried again.
+func (h *holder) failedSpan(rejection error) error {
+	h.t.rejections.Store("b", rejection)
+	err := h.trySpan(2, inserts(2, "a", "b", "c"))
+	h.t.require(err != nil, "the span committed without one of its effects")
 	h.wantLedger(ledgerAt(1, 1))
-	h.wantNoEffect("c")
-	h.refusals.Store("b", nil)
+	h.t.wantNoEffect("c")
+	h.t.rejections.Store("b", nil)
 	h.apply(2, "a", "b", "c")
-	h.wantEffects("a", "b", "c")
+	h.t.wantEffects("a", "b", "c")
 	return err
 }
 
-func failureCommitsNothing(t *trial) {
+func failureCommitsNothing(t *ruleTest) {
 	err := t.start(longLease, 1).failedSpan(errOutage)
 	t.require(!isBadEvent(err), "the error has the cause BadEvent: %v", err)
 }
 
-func badEventIsAFault(t *trial) {
+func badEventIsAFault(t *ruleTest) {
 	err := t.start(longLease, 1).failedSpan(pipeline.Permanent(errOutage))
 	t.require(isBadEvent(err), "the error is %v", err)
 }
 
-func order(t *trial) {
+func order(t *ruleTest) {
 	h := t.start(longLease, 1)
 	var want []string
 	for step, size := range []int{1, 250, 3} {
 		keys := make([]string, size)
 		for i := range keys {
-			keys[i] = fmt.Sprint("k", (len(want)+i)*37%101) // in no order of their own, and with repeats
+			keys[i] = fmt.Sprint("k", (len(want)+i)*37%101) // The keys are unsorted, and some repeat.
 		}
 		h.apply(step+2, keys...)
 		want = append(want, keys...)
@@ -79,13 +80,13 @@ func order(t *trial) {
 	t.wantEffects(want...)
 }
 
-func progress(t *trial) {
+func progress(t *ruleTest) {
 	h := t.start(longLease, 1)
 	idle := laneAt(2, 1)
 	idle.Applied = 1
-	t.must("Commit", h.open(0, 2).commit(idle))
+	t.must("Commit", h.begin(0, 2).commit(idle))
 	t.must("Renew", h.lease.Renew(t.ctx, reportOf("idle")))
-	t.showsLedger(checkpoint.Ledger{idle})
+	t.awaitLedger(checkpoint.Ledger{idle})
 }
 
 // fullLane has every field set, to values that a careless encoding would change.
@@ -100,28 +101,28 @@ func fullLane(step int) checkpoint.Lane {
 	return lane
 }
 
-func laneComesBack(t *trial) {
-	h := t.hold("first", longLease)
+func laneComesBack(t *ruleTest) {
+	h := t.takeLease("first", longLease)
 	wantBack := func(lane checkpoint.Lane) {
 		attempt, row, err := h.lease.Begin(t.ctx, 0)
 		t.must("Begin", err)
 		t.track(attempt).end()
-		t.require(text(row.Lane) == text(lane), "Begin found %s, and should find %s", text(row.Lane), text(lane))
-		t.showsLedger(checkpoint.Ledger{lane})
+		t.require(toJSON(row.Lane) == toJSON(lane), "Begin found %s, and should find %s", toJSON(row.Lane), toJSON(lane))
+		t.awaitLedger(checkpoint.Ledger{lane})
 	}
 	t.must("Rewrite", h.lease.Rewrite(t.ctx, nil, checkpoint.Ledger{fullLane(1)}, nil))
 	wantBack(fullLane(1))
-	t.must("Commit", h.open(0, 2).commit(fullLane(2)))
+	t.must("Commit", h.begin(0, 2).commit(fullLane(2)))
 	wantBack(fullLane(2))
 	t.must("Release", h.release("done"))
-	h = t.hold("second", longLease)
+	h = t.takeLease("second", longLease)
 	wantBack(fullLane(2))
 }
 
-// The pipeline never begins twice on a lane, but an attempt that it has given up may live on in the store.
-func busy(t *trial) {
+// The pipeline never opens two attempts on a lane, but one that it has abandoned may still be open in the store.
+func busy(t *ruleTest) {
 	h := t.start(longLease, 1)
-	first := h.open(0, 2, "first")
+	first := h.begin(0, 2, "first")
 	attempt, _, err := h.lease.Begin(t.ctx, 0)
 	if isBusy(err) {
 		t.must("the first attempt's Commit", first.commit(laneAt(2, 1)))
@@ -139,9 +140,9 @@ func busy(t *trial) {
 	t.require((firstErr == nil) != (secondErr == nil), "their Commits returned %v and %v", firstErr, secondErr)
 }
 
-func lanesAreIndependent(t *trial) {
+func lanesAreIndependent(t *ruleTest) {
 	h := t.start(longLease, 3)
-	slow, undone, quick := h.open(0, 2), h.open(1, 3), h.open(2, 4, "quick")
+	slow, undone, quick := h.begin(0, 2), h.begin(1, 3), h.begin(2, 4, "quick")
 	t.must("Commit of lane 2", quick.commit(laneAt(4, 3)))
 	t.must("Project", slow.Project(t.ctx, inserts(2, "slow")))
 	t.must("Commit of lane 0", slow.commit(laneAt(2, 3)))

@@ -31,11 +31,11 @@ func ledgerAt(step, lanes int) checkpoint.Ledger {
 }
 
 func documentOf(key string) bson.Raw {
-	document, _ := bson.Marshal(bson.D{{Key: "_id", Value: key}}) // cannot fail
+	document, _ := bson.Marshal(bson.D{{Key: "_id", Value: key}}) // This cannot fail.
 	return document
 }
 
-// inserts returns a step's events.
+// inserts returns an insert for each key, with the positions and the time of the step.
 func inserts(step int, keys ...string) []pipeline.Event {
 	events := make([]pipeline.Event, len(keys))
 	for i, key := range keys {
@@ -49,27 +49,28 @@ func inserts(step int, keys ...string) []pipeline.Event {
 	return events
 }
 
-// open begins an attempt and projects a step's inserts. The trial rolls it back, unless that has been done.
-func (h *holder) open(lane, step int, keys ...string) *openAttempt {
-	attempt, row, err := h.lease.Begin(h.ctx, lane)
-	h.must("Begin", err)
-	a := h.track(attempt)
-	h.require(row.Epoch == h.lease.Epoch(), "lane %d has the epoch %d after a Fence under %d", lane, row.Epoch, h.lease.Epoch())
+// begin starts an attempt and projects a step's inserts. The attempt is rolled back at the end of the rule, unless it
+// has ended by then.
+func (h *holder) begin(lane, step int, keys ...string) *openAttempt {
+	attempt, row, err := h.lease.Begin(h.t.ctx, lane)
+	h.t.must("Begin", err)
+	a := h.t.track(attempt)
+	h.t.require(row.Epoch == h.lease.Epoch(), "lane %d has the epoch %d after a Fence under %d", lane, row.Epoch, h.lease.Epoch())
 	if len(keys) > 0 {
-		h.must("Project", a.Project(h.ctx, inserts(step, keys...)))
+		h.t.must("Project", a.Project(h.t.ctx, inserts(step, keys...)))
 	}
 	return a
 }
 
-// openAttempt is rolled back once, as the pipeline's are.
+// openAttempt makes sure that Rollback is called exactly once, as the pipeline does.
 type openAttempt struct {
 	pipeline.Attempt
-	trial *trial
+	t     *ruleTest
 	ended bool
 }
 
-func (t *trial) track(attempt pipeline.Attempt) *openAttempt {
-	a := &openAttempt{Attempt: attempt, trial: t}
+func (t *ruleTest) track(attempt pipeline.Attempt) *openAttempt {
+	a := &openAttempt{Attempt: attempt, t: t}
 	t.cleanups = append(t.cleanups, a.end)
 	return a
 }
@@ -77,28 +78,28 @@ func (t *trial) track(attempt pipeline.Attempt) *openAttempt {
 func (a *openAttempt) end() {
 	if !a.ended {
 		a.ended = true
-		a.Rollback(a.trial.ctx)
+		a.Rollback(a.t.ctx)
 	}
 }
 
 func (a *openAttempt) commit(lane checkpoint.Lane) error {
 	defer a.end()
-	return a.Commit(a.trial.ctx, lane)
+	return a.Commit(a.t.ctx, lane)
 }
 
-// span does with a step's events what the pipeline would, in lane 0, and returns the first error.
-func (h *holder) span(step int, events []pipeline.Event) error {
-	attempt, row, err := h.lease.Begin(h.ctx, 0)
+// trySpan projects and commits a step's events in lane 0, as the pipeline would, and returns the first error.
+func (h *holder) trySpan(step int, events []pipeline.Event) error {
+	attempt, row, err := h.lease.Begin(h.t.ctx, 0)
 	if err != nil {
 		return err
 	}
-	a := h.track(attempt)
+	a := h.t.track(attempt)
 	defer a.end()
 	if err := h.lease.Epoch().Admit(row.Epoch); err != nil {
 		return err
 	}
 	if len(events) > 0 {
-		if err := a.Project(h.ctx, events); err != nil {
+		if err := a.Project(h.t.ctx, events); err != nil {
 			return err
 		}
 	}
@@ -106,5 +107,5 @@ func (h *holder) span(step int, events []pipeline.Event) error {
 }
 
 func (h *holder) apply(step int, keys ...string) {
-	h.must(fmt.Sprintf("the span %q", keys), h.span(step, inserts(step, keys...)))
+	h.t.must(fmt.Sprintf("the span %q", keys), h.trySpan(step, inserts(step, keys...)))
 }

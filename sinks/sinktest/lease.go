@@ -13,15 +13,15 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-func (t *trial) wantNothing(sink pipeline.Sink) {
+func (t *ruleTest) wantEmptyRecord(sink pipeline.Sink) {
 	r, err := sink.Read(t.ctx, t.stream)
 	t.must("Read", err)
-	t.require(len(r.Ledger)+len(r.Owner)+len(r.Report)+len(r.Gaps) == 0 && r.Parked == 0, "a stream that has never run has %s", text(r))
+	t.require(len(r.Ledger)+len(r.Owner)+len(r.Report)+len(r.Gaps) == 0 && r.Parked == 0, "a stream that has never run has %s", toJSON(r))
 }
 
-func readBeforePrepare(t *trial) {
+func readBeforePrepare(t *ruleTest) {
 	sink := t.store.Open()
-	t.wantNothing(sink)
+	t.wantEmptyRecord(sink)
 	if parker, ok := sink.(pipeline.Parker); ok {
 		entries, err := parker.Parked(t.ctx, t.stream, 0)
 		t.must("Parked", err)
@@ -29,21 +29,21 @@ func readBeforePrepare(t *trial) {
 	}
 	t.require(slices.ContainsFunc(sink.Needs(), func(n pipeline.Need) bool { return n.Selects(Collection) }),
 		"the sink does not need the collection %s", Collection)
-	t.wantNothing(t.process())
+	t.wantEmptyRecord(t.newProcess())
 }
 
-func prepareKeepsAll(t *trial) {
+func prepareKeepsAll(t *ruleTest) {
 	h := t.start(longLease, 1)
 	h.apply(2, "a")
-	t.process()
+	t.newProcess()
 	t.must("a second Prepare", h.sink.Prepare(t.ctx))
 	h.wantLedger(ledgerAt(2, 1))
 	t.wantEffects("a")
 }
 
-func oneHolder(t *trial) {
-	sinks := []pipeline.Sink{t.process(), t.process(), t.process(), t.process()}
-	for range 4 { // the first round finds no record, and the others a released lease
+func oneHolder(t *ruleTest) {
+	sinks := []pipeline.Sink{t.newProcess(), t.newProcess(), t.newProcess(), t.newProcess()}
+	for range 4 { // The first round finds no record, and the others find a released lease.
 		var bidders sync.WaitGroup
 		leases, errs := make([]pipeline.Lease, len(sinks)), make([]error, len(sinks))
 		for i, sink := range sinks {
@@ -53,7 +53,7 @@ func oneHolder(t *trial) {
 		var winners []*holder
 		for i, err := range errs {
 			if err == nil {
-				winners = append(winners, t.adopt(sinks[i], leases[i]))
+				winners = append(winners, t.newHolder(sinks[i], leases[i]))
 			} else {
 				t.require(isHeld(err), "a rival's Acquire returned %v", err)
 			}
@@ -68,14 +68,14 @@ func oneHolder(t *trial) {
 	}
 }
 
-func renewExtends(t *trial) {
-	h, standby := t.hold("first", shortLease), t.process()
+func renewExtends(t *ruleTest) {
+	h, standby := t.takeLease("first", shortLease), t.newProcess()
 	for began := time.Now(); time.Since(began) < 3*shortLease/2; time.Sleep(shortLease / 10) {
 		renewed := time.Now()
 		t.must("Renew", h.lease.Renew(t.ctx, reportOf("alive")))
 		lease, err := t.acquire(standby, "second", time.Millisecond)
 		if err == nil {
-			t.adopt(standby, lease)
+			t.newHolder(standby, lease)
 			// On a busy machine the lease may really have run out.
 			t.require(time.Since(renewed) > shortLease*9/10, "the lease was taken %s after a renewal for %s", time.Since(renewed), shortLease)
 			return
@@ -84,8 +84,8 @@ func renewExtends(t *trial) {
 	}
 }
 
-func (t *trial) showsOwner(want string) {
-	t.shows(func(r pipeline.Record) error {
+func (t *ruleTest) awaitOwner(want string) {
+	t.awaitRecord(func(r pipeline.Record) error {
 		if r.Owner != want {
 			return fmt.Errorf("the owner is %q, and should be %q", r.Owner, want)
 		}
@@ -93,62 +93,62 @@ func (t *trial) showsOwner(want string) {
 	})
 }
 
-func releaseFrees(t *trial) {
+func releaseFrees(t *ruleTest) {
 	h := t.start(longLease, 1)
 	t.must("Release", h.release("done"))
 	t.require(h.lease.Renew(t.ctx, reportOf("late")) != nil, "a released lease was renewed")
-	t.showsOwner("")
-	sink := t.process()
+	t.awaitOwner("")
+	sink := t.newProcess()
 	lease, err := t.acquire(sink, "second", longLease)
 	t.must("Acquire after a Release", err)
-	t.adopt(sink, lease).wantLedger(ledgerAt(1, 1))
+	t.newHolder(sink, lease).wantLedger(ledgerAt(1, 1))
 }
 
-func leaseExpires(t *trial) {
+func leaseExpires(t *ruleTest) {
 	t.start(shortLease, 1)
-	t.showsOwner("")
-	t.hold("second", longLease).wantLedger(ledgerAt(1, 1))
-	t.showsOwner("second")
+	t.awaitOwner("")
+	t.takeLease("second", longLease).wantLedger(ledgerAt(1, 1))
+	t.awaitOwner("second")
 }
 
-func epochRises(t *trial) {
+func epochRises(t *ruleTest) {
 	lanes := t.lanes(3)
 	first := t.start(shortLease, lanes)
-	second := t.hold("second", longLease)
+	second := t.takeLease("second", longLease)
 	t.must("Release", second.release("done"))
-	third := t.hold("second", longLease) // a process may come back under its name
+	third := t.takeLease("second", longLease) // A process may come back under the same name.
 	a, b, c := first.lease.Epoch(), second.lease.Epoch(), third.lease.Epoch()
 	t.require(a < b && b < c, "the epochs are %d, then %d by a takeover, then %d after a release", a, b, c)
 	for lane := range lanes {
-		third.open(lane, 2).end()
+		third.begin(lane, 2).end()
 	}
 }
 
-func (t *trial) showsReport(want string) {
-	t.shows(func(r pipeline.Record) error {
-		if text(r.Report) != string(reportOf(want)) {
+func (t *ruleTest) awaitReport(want string) {
+	t.awaitRecord(func(r pipeline.Record) error {
+		if toJSON(r.Report) != string(reportOf(want)) {
 			return fmt.Errorf("the report is %s, and should be %s", r.Report, reportOf(want))
 		}
 		return nil
 	})
 }
 
-func reports(t *trial) {
-	h := t.hold("$first", longLease)
-	t.showsReport("$first")
+func reports(t *ruleTest) {
+	h := t.takeLease("$first", longLease)
+	t.awaitReport("$first")
 	t.must("Renew", h.lease.Renew(t.ctx, reportOf(`it's "running"`)))
-	t.showsReport(`it's "running"`)
+	t.awaitReport(`it's "running"`)
 	t.must("Release", h.release("halted"))
-	t.showsReport("halted")
+	t.awaitReport("halted")
 }
 
-func renewDoesNotWait(t *trial) {
+func renewDoesNotWait(t *ruleTest) {
 	lanes := t.lanes(2)
 	h := t.start(longLease, lanes)
 	for lane := range lanes {
-		h.open(lane, 2, "open"+strconv.Itoa(lane))
+		h.begin(lane, 2, "open"+strconv.Itoa(lane))
 	}
-	ctx, cancel := context.WithTimeout(t.ctx, patience)
+	ctx, cancel := context.WithTimeout(t.ctx, waitLimit)
 	defer cancel()
 	done := make(chan error, 1)
 	go func() {
@@ -159,24 +159,24 @@ func renewDoesNotWait(t *trial) {
 	case err := <-done:
 		t.must("Renew or Read beside an attempt", err)
 	case <-ctx.Done():
-		t.require(false, "they have not returned in %s", patience)
+		t.require(false, "they have not returned in %s", waitLimit)
 	}
 }
 
-func streamsAreIndependent(t *trial) {
+func streamsAreIndependent(t *ruleTest) {
 	one := t.start(longLease, 1)
-	open := one.open(0, 2, "a")
+	open := one.begin(0, 2, "a")
 	t.stream += "-other"
-	t.wantNothing(one.sink)
+	t.wantEmptyRecord(one.sink)
 	lease, err := t.acquire(one.sink, "other", longLease)
 	t.must("Acquire of another stream", err)
-	other := t.adopt(one.sink, lease)
-	other.settled()
+	other := t.newHolder(one.sink, lease)
+	other.fenceAndRead()
 	t.must("Rewrite of another stream", lease.Rewrite(t.ctx, nil, ledgerAt(7, 1), gapOf("other")))
 	t.must("Commit after another stream's Fence", open.commit(laneAt(2, 1)))
 	other.wantLedger(ledgerAt(7, 1))
 	t.must("Release", other.release("done"))
 	one.wantLedger(ledgerAt(2, 1))
 	record := one.read()
-	t.require(record.Owner == "first" && len(record.Gaps) == 0, "another stream has made the record %s", text(record))
+	t.require(record.Owner == "first" && len(record.Gaps) == 0, "another stream has made the record %s", toJSON(record))
 }

@@ -6,22 +6,22 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-func mailbox(t *trial) {
+func mailbox(t *ruleTest) {
 	h := t.start(longLease, 1)
 	ours, _ := h.sink.(pipeline.Mailbox)
-	theirs, _ := t.process().(pipeline.Mailbox)
+	theirs, _ := t.newProcess().(pipeline.Mailbox)
 	wantPosted := func(stream, want string) {
 		t.eventually(func() error {
 			got, err := ours.Posted(t.ctx, stream)
 			t.must("Posted", err)
-			if (got == nil) != (want == "") || (got != nil && text(got) != want) {
+			if (got == nil) != (want == "") || (got != nil && toJSON(got) != want) {
 				return fmt.Errorf("the request is %q, and should be %q", got, want)
 			}
 			return nil
 		})
 	}
 	wantPosted(t.stream, "")
-	open := h.open(0, 2, "a")
+	open := h.begin(0, 2, "a")
 	for _, request := range []string{"rebuild", "retry"} {
 		t.must("Post", theirs.Post(t.ctx, t.stream, reportOf(request)))
 		wantPosted(t.stream, string(reportOf(request)))

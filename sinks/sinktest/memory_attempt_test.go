@@ -11,7 +11,8 @@ import (
 )
 
 type memoryAttempt struct {
-	*memoryLease
+	m      *memory
+	lease  *memoryLease
 	lane   int
 	open   map[int]bool // as it was at Begin
 	before checkpoint.Ledger
@@ -20,35 +21,35 @@ type memoryAttempt struct {
 }
 
 func (l *memoryLease) Begin(_ context.Context, lane int) (pipeline.Attempt, dedup.Row, error) {
-	defer l.lock()()
+	defer l.m.lock()()
 	s := l.s
 	switch {
-	case l.deposed() && !l.has(commitsWhenDeposed):
+	case l.deposed() && !l.m.has(commitsWhenDeposed):
 		return nil, dedup.Row{}, dedup.ErrDeposed
-	case s.open[lane] && !l.has(locksNoLane):
+	case s.open[lane] && !l.m.has(locksNoLane):
 		return nil, dedup.Row{}, &dedup.BusyError{Holder: "an attempt"}
 	}
 	s.open[lane] = true
-	a := &memoryAttempt{memoryLease: l, lane: lane, open: s.open, before: slices.Clone(s.Ledger), parked: slices.Clone(s.parked)}
+	a := &memoryAttempt{m: l.m, lease: l, lane: lane, open: s.open, before: slices.Clone(s.Ledger), parked: slices.Clone(s.parked)}
 	return a, dedup.Row{Epoch: l.epoch, Lane: s.Ledger[lane]}, nil
 }
 
 func (a *memoryAttempt) Project(_ context.Context, events []pipeline.Event) error {
-	defer a.lock()()
+	defer a.m.lock()()
 	for _, e := range events {
-		err := a.refuse(e.Key)
+		err := a.m.reject(e.Key)
 		behind := slices.ContainsFunc(a.parked, func(p pipeline.Parked) bool { return p.Event.Key == e.Key })
 		switch {
-		case e.Defect != nil && !a.has(appliesDefects):
+		case e.Defect != nil && !a.m.has(appliesDefects):
 			a.park(e, e.Defect.Error())
-		case behind && !a.has(passesParked):
+		case behind && !a.m.has(overtakesParked):
 			a.park(e, "it waits")
 		case err == nil:
 			a.keys = append(a.keys, e.Key)
-		case a.has(swallowsErrors):
-		case a.bid.Park && (isBadEvent(err) || a.has(parksOutages)):
+		case a.m.has(swallowsErrors):
+		case a.lease.bid.Park && (isBadEvent(err) || a.m.has(parksOutages)):
 			a.park(e, err.Error())
-		case a.has(hidesCause):
+		case a.m.has(hidesCause):
 			return errOutage
 		default:
 			return err
@@ -58,22 +59,22 @@ func (a *memoryAttempt) Project(_ context.Context, events []pipeline.Event) erro
 }
 
 func (a *memoryAttempt) park(e pipeline.Event, reason string) {
-	a.s.last++
-	if a.has(losesID) {
+	a.lease.s.last++
+	if a.m.has(losesID) {
 		e.ID.Value = nil
 	}
-	a.parked = append(a.parked, pipeline.Parked{Number: a.s.last, Target: Collection, Event: e, Whole: e.Defect == nil, Reason: reason, At: time.Now()})
-	if a.has(parksAtOnce) {
-		a.s.parked = slices.Clone(a.parked)
+	a.parked = append(a.parked, pipeline.Parked{Number: a.lease.s.last, Target: Collection, Event: e, Whole: e.Defect == nil, Reason: reason, At: time.Now()})
+	if a.m.has(parksAtOnce) {
+		a.lease.s.parked = slices.Clone(a.parked)
 	}
 }
 
 func (a *memoryAttempt) Retry(_ context.Context, entries []pipeline.Parked) error {
 	for _, entry := range entries {
 		i := slices.IndexFunc(a.parked, func(p pipeline.Parked) bool { return p.Event.Key == entry.Event.Key })
-		switch err := a.refuse(entry.Event.Key); {
+		switch err := a.m.reject(entry.Event.Key); {
 		case i < 0 || a.parked[i].Number != entry.Number:
-		case err != nil && !a.has(retryLosesBad):
+		case err != nil && !a.m.has(retryLosesBad):
 			a.parked[i].Reason = err.Error()
 		default:
 			a.keys, a.parked = append(a.keys, entry.Event.Key), slices.Delete(a.parked, i, i+1)
@@ -84,37 +85,37 @@ func (a *memoryAttempt) Retry(_ context.Context, entries []pipeline.Parked) erro
 
 func (a *memoryAttempt) Drop(_ context.Context, numbers []int64) error {
 	a.parked = slices.DeleteFunc(a.parked, func(p pipeline.Parked) bool { return slices.Contains(numbers, p.Number) })
-	if a.has(reusesNumbers) {
-		a.s.last = int64(len(a.parked))
+	if a.m.has(reusesNumbers) {
+		a.lease.s.last = int64(len(a.parked))
 	}
 	return nil
 }
 
 func (a *memoryAttempt) Commit(_ context.Context, lane checkpoint.Lane) error {
-	defer a.lock()()
+	defer a.m.lock()()
 	switch {
-	case a.deposed() && !a.has(commitsWhenDeposed) && !a.has(checksOnlyAtBegin):
+	case a.lease.deposed() && !a.m.has(commitsWhenDeposed) && !a.m.has(checksOnlyAtBegin):
 		return dedup.ErrDeposed
-	case a.has(skipsEmptyCommits) && len(a.keys) == 0:
+	case a.m.has(skipsEmptyCommits) && len(a.keys) == 0:
 		return nil
-	case a.has(losesEffects):
+	case a.m.has(losesEffects):
 		a.keys = nil
-	case a.has(sortsEffects):
+	case a.m.has(sortsEffects):
 		slices.Sort(a.keys)
-	case a.has(losesPlan):
+	case a.m.has(losesPlan):
 		lane.Plan = nil
-	case a.has(storesAllLanes):
-		a.s.Ledger = a.before
+	case a.m.has(storesAllLanes):
+		a.lease.s.Ledger = a.before
 	}
-	a.s.Ledger[a.lane], a.s.parked = lane, a.parked
-	a.effects, a.keys = append(a.effects, a.keys...), nil
+	a.lease.s.Ledger[a.lane], a.lease.s.parked = lane, a.parked
+	a.m.effects, a.keys = append(a.m.effects, a.keys...), nil
 	return nil
 }
 
 func (a *memoryAttempt) Rollback(context.Context) {
-	defer a.lock()()
+	defer a.m.lock()()
 	delete(a.open, a.lane)
-	if a.has(keepsEffectsOfRollback) {
-		a.effects = append(a.effects, a.keys...)
+	if a.m.has(keepsEffectsOfRollback) {
+		a.m.effects = append(a.m.effects, a.keys...)
 	}
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// memory is a sink that is right in all but its defect.
+// memory is a sink that is correct except for its defect.
 type memory struct {
 	defect defect
-	refuse func(key string) error
+	reject func(key string) error
 
 	mu       sync.Mutex
 	prepared bool
@@ -56,7 +56,7 @@ func (m *memory) Needs() []pipeline.Need { return []pipeline.Need{{Collection: C
 func (m *memory) Prepare(context.Context) error {
 	defer m.lock()()
 	m.prepared = true
-	if m.has(preparesAnew) {
+	if m.has(prepareErasesEffects) {
 		m.effects = nil
 	}
 	return nil
@@ -89,7 +89,7 @@ func (m *memory) Posted(_ context.Context, name string) (json.RawMessage, error)
 	return m.stream(name).request, nil
 }
 
-// Parked has pages of one.
+// Parked returns one entry at a time, to test paging.
 func (m *memory) Parked(_ context.Context, name string, after int64) ([]pipeline.Parked, error) {
 	defer m.lock()()
 	for _, p := range m.stream(name).parked {
@@ -101,7 +101,7 @@ func (m *memory) Parked(_ context.Context, name string, after int64) ([]pipeline
 }
 
 type memoryLease struct {
-	*memory
+	m        *memory
 	s        *stream
 	bid      pipeline.Bid
 	epoch    dedup.Epoch
@@ -122,14 +122,14 @@ func (m *memory) Acquire(_ context.Context, bid pipeline.Bid) (pipeline.Lease, e
 	if m.has(neverExpires) {
 		s.expires = s.expires.Add(time.Hour)
 	}
-	return &memoryLease{memory: m, s: s, bid: bid, epoch: s.epoch}, nil
+	return &memoryLease{m: m, s: s, bid: bid, epoch: s.epoch}, nil
 }
 
 func (l *memoryLease) Epoch() dedup.Epoch { return l.epoch }
 func (l *memoryLease) deposed() bool      { return l.released || l.s.epoch != l.epoch }
 
 func (l *memoryLease) Fence(context.Context) error {
-	defer l.lock()()
+	defer l.m.lock()()
 	if l.deposed() {
 		return dedup.ErrDeposed
 	}
@@ -138,16 +138,16 @@ func (l *memoryLease) Fence(context.Context) error {
 }
 
 func (l *memoryLease) Renew(ctx context.Context, report json.RawMessage) error {
-	defer l.lock()()
+	defer l.m.lock()()
 	switch {
-	case l.deposed() && !l.has(renewsWhenDeposed):
+	case l.deposed() && !l.m.has(renewsWhenDeposed):
 		return dedup.ErrDeposed
-	case l.has(renewWaits) && len(l.s.open) > 0:
-		l.mu.Unlock()
+	case l.m.has(renewWaits) && len(l.s.open) > 0:
+		l.m.mu.Unlock()
 		<-ctx.Done()
-		l.mu.Lock()
+		l.m.mu.Lock()
 		return ctx.Err()
-	case !l.has(renewDoesNothing):
+	case !l.m.has(renewDoesNothing):
 		l.s.expires = time.Now().Add(l.bid.Lease)
 	}
 	l.s.Report = report
@@ -155,35 +155,35 @@ func (l *memoryLease) Renew(ctx context.Context, report json.RawMessage) error {
 }
 
 func (l *memoryLease) Release(_ context.Context, report json.RawMessage) error {
-	defer l.lock()()
+	defer l.m.lock()()
 	if l.deposed() {
 		return dedup.ErrDeposed
 	}
 	l.released = true
-	if !l.has(releaseKeepsLease) {
+	if !l.m.has(releaseKeepsLease) {
 		l.s.Owner, l.s.expires = "", time.Time{}
 	}
-	if !l.has(losesLastReport) {
+	if !l.m.has(losesLastReport) {
 		l.s.Report = report
 	}
 	return nil
 }
 
 func (l *memoryLease) Rewrite(_ context.Context, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
-	defer l.lock()()
+	defer l.m.lock()()
 	s := l.s
 	switch {
-	case l.deposed() && !l.has(rewritesWhenDeposed):
+	case l.deposed() && !l.m.has(rewritesWhenDeposed):
 		return dedup.ErrDeposed
-	case l.has(ignoresRevision) && len(from) == len(s.Ledger) && from.Furthest() == s.Ledger.Furthest():
+	case l.m.has(ignoresRevision) && len(from) == len(s.Ledger) && from.Furthest() == s.Ledger.Furthest():
 	case !s.Ledger.Same(from):
 		return errors.New("the ledger has moved")
 	}
-	if l.has(keepsSurplusLanes) && len(to) < len(s.Ledger) {
+	if l.m.has(keepsSurplusLanes) && len(to) < len(s.Ledger) {
 		to = slices.Concat(to, s.Ledger[len(to):])
 	}
 	s.Ledger = slices.Clone(to)
-	if gap != nil && l.has(listsNewestGapFirst) {
+	if gap != nil && l.m.has(listsNewestGapFirst) {
 		s.Gaps = slices.Insert(s.Gaps, 0, *gap)
 	} else if gap != nil {
 		s.Gaps = append(s.Gaps, *gap)

@@ -9,44 +9,44 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-const firstReason = "the suite refuses it"
+const firstReason = "the suite rejects it"
 
-// parking returns a holder that parks, and makes the events with these keys bad ones.
-func (t *trial) parking(bad ...string) *holder {
+// startParking returns a holder that parks bad events, and makes the events with these keys bad.
+func (t *ruleTest) startParking(bad ...string) *holder {
 	t.park = true
 	for _, key := range bad {
-		t.refusals.Store(key, pipeline.Permanent(errors.New(firstReason)))
+		t.rejections.Store(key, pipeline.Permanent(errors.New(firstReason)))
 	}
 	return t.start(longLease, 1)
 }
 
 func (h *holder) page(after int64) []pipeline.Parked {
 	parker, _ := h.sink.(pipeline.Parker)
-	page, err := parker.Parked(h.ctx, h.stream, after)
-	h.must("Parked", err)
+	page, err := parker.Parked(h.t.ctx, h.stream, after)
+	h.t.must("Parked", err)
 	return page
 }
 
 func (h *holder) wantParked(want ...string) (entries []pipeline.Parked) {
-	count := h.settled().Parked
+	count := h.fenceAndRead().Parked
 	var keys []string
 	var last int64
 	for page := h.page(0); len(page) > 0; page = h.page(last) {
 		for _, entry := range page {
-			h.require(entry.Number > last, "the entry %d is listed after %d", entry.Number, last)
+			h.t.require(entry.Number > last, "the entry %d is listed after %d", entry.Number, last)
 			last, entries, keys = entry.Number, append(entries, entry), append(keys, entry.Event.Key)
 		}
 	}
-	h.require(slices.Equal(keys, want), "%q are parked, and %q should be", keys, want)
-	h.require(count == int64(len(want)), "Record.Parked is %d, with %d entries", count, len(want))
+	h.t.require(slices.Equal(keys, want), "%q are parked, and %q should be", keys, want)
+	h.t.require(count == int64(len(want)), "Record.Parked is %d, with %d entries", count, len(want))
 	return entries
 }
 
 // unpark opens an attempt that retries some entries and drops others.
 func (h *holder) unpark(retried []pipeline.Parked, dropped ...int64) *openAttempt {
-	open := h.open(0, 0)
+	open := h.begin(0, 0)
 	unparker, ok := open.Attempt.(pipeline.Unparker)
-	h.require(ok, "a Parker's attempt is no Unparker")
+	h.t.require(ok, "the attempt of a Parker is not an Unparker")
 	retried = slices.Clone(retried)
 	for i := range retried {
 		if e := &retried[i].Event; !retried[i].Whole {
@@ -54,15 +54,15 @@ func (h *holder) unpark(retried []pipeline.Parked, dropped ...int64) *openAttemp
 		}
 	}
 	if len(retried) > 0 {
-		h.must("Retry", unparker.Retry(h.ctx, retried))
+		h.t.must("Retry", unparker.Retry(h.t.ctx, retried))
 	}
 	if len(dropped) > 0 {
-		h.must("Drop", unparker.Drop(h.ctx, dropped))
+		h.t.must("Drop", unparker.Drop(h.t.ctx, dropped))
 	}
 	return open
 }
 
-func (t *trial) wantEntry(got pipeline.Parked, want *pipeline.Event, reason string) {
+func (t *ruleTest) wantEntry(got pipeline.Parked, want *pipeline.Event, reason string) {
 	e := &got.Event
 	t.require(e.Op == want.Op && e.Match == want.Match && e.Namespace == want.Namespace && e.ID.Equal(want.ID) &&
 		e.ClusterTime == want.ClusterTime && e.Time.Equal(want.Time), "%s came back as %+v", want, *e)
@@ -71,13 +71,13 @@ func (t *trial) wantEntry(got pipeline.Parked, want *pipeline.Event, reason stri
 		"an entry has the reason %q, the time %s and the target %q", got.Reason, got.At, got.Target)
 }
 
-func parksBadEvents(t *trial) {
-	h := t.parking("b", "d")
+func parksBadEvents(t *ruleTest) {
+	h := t.startParking("b", "d")
 	events := inserts(2, "a", "b", "c", "d", "e")
-	t.must("the span", h.span(2, slices.Clone(events)))
+	t.must("the span", h.trySpan(2, slices.Clone(events)))
 	t.wantEffects("a", "c", "e")
 	t.must("Release", h.release("done"))
-	h = t.hold("second", longLease)
+	h = t.takeLease("second", longLease)
 	h.wantLedger(ledgerAt(2, 1))
 	entries := h.wantParked("b", "d")
 	t.wantEntry(entries[0], &events[1], firstReason)
@@ -86,47 +86,47 @@ func parksBadEvents(t *trial) {
 	t.require(len(later) == 1 && later[0].Number == entries[1].Number, "after the first of two entries, Parked returns %d", len(later))
 }
 
-func parksDefects(t *trial) {
-	h := t.parking()
+func parksDefects(t *ruleTest) {
+	h := t.startParking()
 	events := inserts(2, "a", "b", "c")
 	events[1].Document, events[1].Defect = nil, &recovery.Fault{Cause: recovery.BadEvent, Err: errors.New("it cannot be read")}
-	t.must("the span", h.span(2, slices.Clone(events)))
+	t.must("the span", h.trySpan(2, slices.Clone(events)))
 	entry := h.wantParked("b")[0]
 	t.require(!entry.Whole, "it is parked Whole")
 	t.wantEntry(entry, &events[1], "it cannot be read")
 	t.wantEffects("a", "c")
 }
 
-func parksWithItsSpan(t *trial) {
-	h := t.parking("a", "b")
-	h.open(0, 2, "a", "b").end()
+func parksWithItsSpan(t *ruleTest) {
+	h := t.startParking("a", "b")
+	h.begin(0, 2, "a", "b").end()
 	h.wantParked()
 	h.apply(2, "a", "b")
 	entries := h.wantParked("a", "b")
-	t.refusals.Store("a", nil)
+	t.rejections.Store("a", nil)
 	h.unpark(entries[:1], entries[1].Number).end()
 	h.apply(3)
 	h.wantParked("a", "b")
-	if !t.AtLeastOnce {
+	if !t.traits.AtLeastOnce {
 		t.wantEffects()
 	}
 }
 
-func parksNoOutage(t *trial) {
-	h := t.parking()
+func parksNoOutage(t *ruleTest) {
+	h := t.startParking()
 	err := h.failedSpan(errOutage)
 	t.require(!isBadEvent(err), "the error has the cause BadEvent: %v", err)
 	h.wantParked()
 }
 
-func parkKeepsOrder(t *trial) {
-	h := t.parking("a")
+func parkKeepsOrder(t *ruleTest) {
+	h := t.startParking("a")
 	h.apply(2, "a")
 	whole := h.wantParked("a")[0].Whole
-	t.refusals.Store("a", nil)
+	t.rejections.Store("a", nil)
 	later := inserts(3, "a", "b")
 	later[0].Op = pipeline.OpReplace
-	t.must("the span", h.span(3, later))
+	t.must("the span", h.trySpan(3, later))
 	if !whole {
 		h.wantParked()
 		t.wantEffects("a", "b")
@@ -140,17 +140,17 @@ func parkKeepsOrder(t *trial) {
 	h.wantParked()
 }
 
-func retry(t *trial) {
-	h := t.parking("a", "b", "c")
+func retry(t *ruleTest) {
+	h := t.startParking("a", "b", "c")
 	h.apply(2, "a", "b", "c")
 	before := h.wantParked("a", "b", "c")
-	t.refusals.Store("a", pipeline.Permanent(errors.New("another reason")))
-	t.refusals.Store("b", nil)
-	t.refusals.Store("c", nil)
+	t.rejections.Store("a", pipeline.Permanent(errors.New("another reason")))
+	t.rejections.Store("b", nil)
+	t.rejections.Store("c", nil)
 	// A stream may be asked to retry what it parked under another policy.
 	t.must("Release", h.release("done"))
 	t.park = false
-	h = t.hold("second", longLease)
+	h = t.takeLease("second", longLease)
 	t.must("Commit", h.unpark(before[:2]).commit(laneAt(3, 1)))
 	after := h.wantParked("a", "c")[0]
 	t.require(after.Number == before[0].Number && strings.Contains(after.Reason, "another reason"),
@@ -158,8 +158,8 @@ func retry(t *trial) {
 	t.wantEffects("b")
 }
 
-func drop(t *trial) {
-	h := t.parking("a", "b", "c")
+func drop(t *ruleTest) {
+	h := t.startParking("a", "b", "c")
 	h.apply(2, "a", "b")
 	last := h.wantParked("a", "b")[1].Number
 	t.must("Commit", h.unpark(nil, last).commit(laneAt(3, 1)))

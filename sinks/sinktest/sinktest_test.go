@@ -15,7 +15,7 @@ type defect int
 const (
 	none defect = iota
 	needsPrepare
-	preparesAnew
+	prepareErasesEffects
 	grantsEveryBid
 	renewDoesNothing
 	releaseKeepsLease
@@ -45,25 +45,25 @@ const (
 	appliesDefects
 	parksAtOnce
 	parksOutages
-	passesParked
+	overtakesParked
 	retryLosesBad
 	reusesNumbers
 )
 
-// defects holds for each rule a way to break it, and what the rule must then say.
+// defects holds for each rule a way to break it, and a part of the error that the rule must then report.
 var defects = map[string]struct {
 	defect defect
-	says   string
+	want   string
 }{
 	"ReadBeforePrepare":      {needsPrepare, "Read failed"},
-	"PrepareKeepsAll":        {preparesAnew, "the effects are []"},
+	"PrepareKeepsAll":        {prepareErasesEffects, "the effects are []"},
 	"OneHolder":              {grantsEveryBid, "4 of 4 bids won"},
 	"RenewExtends":           {renewDoesNothing, "after a renewal"},
 	"ReleaseFrees":           {releaseKeepsLease, `the owner is "first"`},
 	"LeaseExpires":           {neverExpires, `the owner is "first"`},
 	"EpochRises":             {forgetsEpoch, "1 after a release"},
 	"Reports":                {losesLastReport, `should be {"says":"halted"}`},
-	"RenewDoesNotWait":       {renewWaits, ""}, // it says either that they have not returned, or that they timed out
+	"RenewDoesNotWait":       {renewWaits, ""}, // It reports either that the calls have not returned, or that they timed out.
 	"StreamsAreIndependent":  {sharesStreams, "a stream that has never run has"},
 	"DeposedCommitsNothing":  {commitsWhenDeposed, "attempt returned <nil>"},
 	"FenceEndsAttempts":      {checksOnlyAtBegin, "its Commit returned nil"},
@@ -86,14 +86,14 @@ var defects = map[string]struct {
 	"ParksDefects":           {appliesDefects, "[] are parked"},
 	"ParksWithItsSpan":       {parksAtOnce, `["a" "b"] are parked`},
 	"ParksNoOutage":          {parksOutages, "committed without one of its effects"},
-	"ParkKeepsOrder":         {passesParked, `["a"] are parked`},
+	"ParkKeepsOrder":         {overtakesParked, `["a"] are parked`},
 	"Retry":                  {retryLosesBad, `["c"] are parked`},
 	"Drop":                   {reusesNumbers, "the number 2 was given after 2"},
 }
 
 func storeWith(d defect) NewStore {
-	return func(_ *testing.T, refuse func(string) error) Store {
-		m := &memory{defect: d, refuse: refuse, streams: map[string]*stream{}}
+	return func(_ *testing.T, reject func(string) error) Store {
+		m := &memory{defect: d, reject: reject, streams: map[string]*stream{}}
 		return Store{
 			Open: func() pipeline.Sink { return m },
 			Effects: func() ([]string, error) {
@@ -104,24 +104,24 @@ func storeWith(d defect) NewStore {
 	}
 }
 
-func TestEachRulePassesARightSinkAndFailsAWrongOne(t *testing.T) {
+func TestEachRulePassesACorrectSinkAndFailsABrokenOne(t *testing.T) {
 	for _, r := range rules {
 		t.Run(r.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				if err := r.check(t, Traits{}, storeWith(none)); err != nil {
-					t.Errorf("a right sink fails: %v", err)
+					t.Errorf("a correct sink fails: %v", err)
 				}
-				wrong := defects[r.name]
-				if err := r.check(t, Traits{}, storeWith(wrong.defect)); err == nil || !strings.Contains(err.Error(), wrong.says) {
-					t.Errorf("a wrong sink gives %v, want %q", err, wrong.says)
+				broken := defects[r.name]
+				if err := r.check(t, Traits{}, storeWith(broken.defect)); err == nil || !strings.Contains(err.Error(), broken.want) {
+					t.Errorf("a broken sink gives %v, want %q", err, broken.want)
 				}
 			})
 		})
 	}
 }
 
-func TestEveryRuleHasADefectOfItsOwnAndARowInTheManual(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/writing-a-sink.md")
+func TestEveryRuleHasItsOwnDefectAndIsDocumented(t *testing.T) {
+	source, err := os.ReadFile("sinktest.go")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -132,8 +132,8 @@ func TestEveryRuleHasADefectOfItsOwnAndARowInTheManual(t *testing.T) {
 		} else {
 			used[d] = true
 		}
-		if row := "| `" + r.name + "` | " + r.says + ". |"; !strings.Contains(string(manual), row) {
-			t.Errorf("the manual lacks the row %s", row)
+		if item := "- " + r.name + ": " + r.statement + "."; !strings.Contains(string(source), item) {
+			t.Errorf("the package comment lacks %s", item)
 		}
 	}
 	if len(defects) != len(rules) {
@@ -141,19 +141,19 @@ func TestEveryRuleHasADefectOfItsOwnAndARowInTheManual(t *testing.T) {
 	}
 }
 
-func TestTraitsAreHeldToo(t *testing.T) {
+func TestTraitsChangeWhatIsChecked(t *testing.T) {
 	named := func(name string) rule {
 		return rules[slices.IndexFunc(rules, func(r rule) bool { return r.name == name })]
 	}
 	synctest.Test(t, func(t *testing.T) {
 		if named("RewriteIsWhole").check(t, Traits{OneLane: true}, storeWith(none)) == nil {
-			t.Error("a sink with OneLane may take several")
+			t.Error("a sink with OneLane passes although it takes several lanes")
 		}
 		if err := named("RollsBackTogether").check(t, Traits{AtLeastOnce: true}, storeWith(keepsEffectsOfRollback)); err != nil {
-			t.Errorf("a sink that is AtLeastOnce may not keep a rollback's effects: %v", err)
+			t.Errorf("a sink that is AtLeastOnce fails because it keeps a rollback's effects: %v", err)
 		}
 		if named("CommitsTogether").check(t, Traits{AtLeastOnce: true}, storeWith(losesEffects)) == nil {
-			t.Error("a sink that is AtLeastOnce may lose effects")
+			t.Error("a sink that is AtLeastOnce passes although it loses effects")
 		}
 	})
 }

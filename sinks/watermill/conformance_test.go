@@ -28,36 +28,36 @@ func TestOnRealServers(t *testing.T) {
 			return postgres.New(pool)
 		},
 	}
-	// They wait more than they work, so they are not held to t.Parallel's number of processors.
+	// The subtests mostly wait, and t.Parallel would limit them to the number of processors.
 	var running sync.WaitGroup
 	defer running.Wait()
 	run := func(name string, test func(*testing.T)) { running.Go(func() { t.Run(name, test) }) }
 	for name, newLedger := range ledgers {
 		run(name, func(t *testing.T) {
 			t.Run("Conformance", func(t *testing.T) { conformance(t, newLedger) })
-			t.Run("CopyParkAndRebuild", func(t *testing.T) { copyParkAndRebuild(newShop(t, rs, newLedger(t))) })
-			t.Run("FailedCopyLosesNoChange", func(t *testing.T) { failedCopyLosesNoChange(newShop(t, rs, newLedger(t))) })
-			t.Run("ParksNoField", func(t *testing.T) { parksNoField(newShop(t, rs, newLedger(t))) })
+			t.Run("CopyParkAndRebuild", func(t *testing.T) { copyParkAndRebuild(newFixture(t, rs, newLedger(t))) })
+			t.Run("FailedCopyLosesNoChange", func(t *testing.T) { failedCopyLosesNoChange(newFixture(t, rs, newLedger(t))) })
+			t.Run("ParkingStoresNoField", func(t *testing.T) { parkingStoresNoField(newFixture(t, rs, newLedger(t))) })
 		})
 	}
-	for name, test := range map[string]func(*shop){
-		"IdleStreamOnlyRenews":     idleStreamOnlyRenews,
-		"HungPublishIsNotPassed":   hungPublishIsNotPassed,
-		"DeposedHolderStopsSoon":   deposedHolderStopsSoon,
-		"FormatsKeepTheID":         formatsKeepTheID,
-		"LateCommitCannotLand":     lateCommitCannotLand,
-		"ChangedMappingIsNoticed":  changedMappingIsNoticed,
-		"FullLotHalts":             fullLotHalts,
-		"UnreadableLedgersAreKept": unreadableLedgersAreKept,
+	for name, test := range map[string]func(*fixture){
+		"IdleStreamOnlyRenews":      idleStreamOnlyRenews,
+		"HungPublishIsNotOvertaken": hungPublishIsNotOvertaken,
+		"DeposedHolderStopsSoon":    deposedHolderStopsSoon,
+		"FormatsKeepTheID":          formatsKeepTheID,
+		"StaleCommitFails":          staleCommitFails,
+		"ChangedMappingIsNoticed":   changedMappingIsNoticed,
+		"FullLedgerHalts":           fullLedgerHalts,
+		"UnreadableLedgersAreKept":  unreadableLedgersAreKept,
 	} {
-		run(name, func(t *testing.T) { test(newShop(t, rs, nil)) })
+		run(name, func(t *testing.T) { test(newFixture(t, rs, nil)) })
 	}
 }
 
 func conformance(t *testing.T, newLedger func(*testing.T) atleastonce.Ledger) {
-	sinktest.Run(t, sinktest.Traits{AtLeastOnce: true}, func(t *testing.T, refuse func(string) error) sinktest.Store {
+	sinktest.Run(t, sinktest.Traits{AtLeastOnce: true}, func(t *testing.T, reject func(string) error) sinktest.Store {
 		b := &broker{}
-		b.refuse.Store(&refuse)
+		b.reject.Store(&reject)
 		return sinktest.Store{
 			Open:    func() pipeline.Sink { return watermill.New(b, newLedger(t), watermill.Config{}) },
 			Effects: func() ([]string, error) { return b.metadata(watermill.MetadataKey), nil },

@@ -14,15 +14,15 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-func changedMappingIsNoticed(s *shop) {
-	source := mongodb.Watch(s.db)
+func changedMappingIsNoticed(f *fixture) {
+	source := mongodb.Watch(f.db)
 	once := func(config watermill.Config) error {
-		return pipeline.Run(s.Context(), s.stream, source, s.sink(config), pipeline.Once(), quiet)
+		return pipeline.Run(f.t.Context(), f.stream, source, f.sink(config), pipeline.Once(), quiet)
 	}
-	s.insert("a")
-	s.must(once(watermill.Config{}))
+	f.insert("a")
+	f.must(once(watermill.Config{}))
 	config := watermill.Config{Format: watermill.FormatTidemark, Tombstones: new(false)}
-	s.must(once(config))
+	f.must(once(config))
 
 	for i, edit := range []func(){
 		func() { config.TopicPrefix = "moved" },
@@ -31,38 +31,38 @@ func changedMappingIsNoticed(s *shop) {
 	} {
 		older := config
 		edit()
-		wantFault(s.T, once(config), recovery.MappingChanged, "Rebuild")
-		_, err := pipeline.Rebuild(s.Context(), s.stream, source, s.sink(config), nil, quiet)
-		s.must(err)
+		wantFault(f.t, once(config), recovery.MappingChanged, "Rebuild")
+		_, err := pipeline.Rebuild(f.t.Context(), f.stream, source, f.sink(config), nil, quiet)
+		f.must(err)
 
-		s.insert(fmt.Sprint(i))
-		before := len(s.all())
-		wantFault(s.T, once(older), recovery.MappingChanged, "outdated")
-		if after := len(s.all()); after != before {
-			s.Fatalf("after edit %d, the older process published %d messages", i, after-before)
+		f.insert(fmt.Sprint(i))
+		before := len(f.broker.all())
+		wantFault(f.t, once(older), recovery.MappingChanged, "outdated")
+		if after := len(f.broker.all()); after != before {
+			f.t.Fatalf("after edit %d, the older process published %d messages", i, after-before)
 		}
 	}
 }
 
-// The ledger keeps no field at all, so an exclusion that is added later finds nothing left behind.
-func parksNoField(s *shop) {
-	sink := s.sink(watermill.Config{})
-	s.must(sink.Prepare(s.Context()))
-	lease := s.hold(sink, time.Minute)
-	s.on(func(string) error { return pipeline.Permanent(errors.New("too large")) })
+// The ledger stores no field of a parked document, so a field that is excluded later is not left in it.
+func parkingStoresNoField(f *fixture) {
+	sink := f.sink(watermill.Config{})
+	f.must(sink.Prepare(f.t.Context()))
+	lease := f.takeLease(sink, time.Minute)
+	f.broker.beforeEach(func(string) error { return pipeline.Permanent(errors.New("too large")) })
 	e := eventOf(pipeline.OpUpdate, "a")
 	doc, err := bson.Marshal(bson.M{"_id": "a", "ssn": "078-05-1120"})
-	s.must(err)
+	f.must(err)
 	e.Document, e.Before, e.Raw, e.Delta = doc, doc, doc, &pipeline.Delta{Updated: doc}
-	s.must(s.span(lease, e))
-	s.must(lease.Release(s.Context(), []byte("{}")))
+	f.must(f.commitSpan(lease, e))
+	f.must(lease.Release(f.t.Context(), []byte("{}")))
 
-	entries, err := sink.Parked(s.Context(), s.stream, 0)
-	s.must(err)
+	entries, err := sink.Parked(f.t.Context(), f.stream, 0)
+	f.must(err)
 	if len(entries) != 1 {
-		s.Fatalf("%d events are parked, want 1", len(entries))
+		f.t.Fatalf("%d events are parked, want 1", len(entries))
 	}
 	if kept := entries[0].Event; kept.Document != nil || kept.Before != nil || kept.Raw != nil || kept.Delta != nil {
-		s.Fatalf("the ledger has %+v", kept)
+		f.t.Fatalf("the ledger has %+v", kept)
 	}
 }

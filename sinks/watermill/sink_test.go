@@ -20,7 +20,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/watermill"
 )
 
-func TestItLinksNoOtherSinksClient(t *testing.T) {
+func TestProgramLinksNeitherPgxNorAKafkaClient(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "../../sources/mongodb").Output()
 	must(t, err)
 	if client := regexp.MustCompile(`jackc/|kafka-go|franz-go`).Find(out); client != nil {
@@ -28,7 +28,7 @@ func TestItLinksNoOtherSinksClient(t *testing.T) {
 	}
 }
 
-func TestMistakesAreRefusedBeforeAnyConnection(t *testing.T) {
+func TestInvalidArgumentsFailBeforeAnyConnection(t *testing.T) {
 	b, ledger := &broker{}, postgres.New(nil)
 	for text, sink := range map[string]*watermill.Sink{
 		"needs a publisher": watermill.New(nil, ledger, watermill.Config{}),
@@ -55,10 +55,10 @@ func TestNoPatternSelectsALedger(t *testing.T) {
 }
 
 // The holder freezes inside its first call of Publish, and thaws when another has taken over.
-func deposedHolderStopsSoon(s *shop) {
-	old := s.hold(s.sink(watermill.Config{}), time.Second)
+func deposedHolderStopsSoon(f *fixture) {
+	old := f.takeLease(f.sink(watermill.Config{}), time.Second)
 	frozen, thawed, result := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-	s.on(func(key string) error {
+	f.broker.beforeEach(func(key string) error {
 		if key == "k0" {
 			close(frozen)
 			<-thawed
@@ -69,50 +69,50 @@ func deposedHolderStopsSoon(s *shop) {
 	for i := range events {
 		events[i] = eventOf(pipeline.OpInsert, "k"+strconv.Itoa(i))
 	}
-	go func() { result <- s.span(old, events...) }()
+	go func() { result <- f.commitSpan(old, events...) }()
 	select {
 	case <-frozen:
 	case err := <-result:
-		s.Fatalf("the span ended with %v before it froze", err)
+		f.t.Fatalf("the span ended with %v before it froze", err)
 	}
-	s.hold(s.ledger, time.Hour)
+	f.takeLease(f.ledger, time.Hour)
 	close(thawed)
-	if err := <-result; !errors.Is(err, dedup.ErrDeposed) || len(s.all()) != 100 {
-		s.Fatalf("it published %d messages and gave %v, want one batch and ErrDeposed", len(s.all()), err)
+	if err := <-result; !errors.Is(err, dedup.ErrDeposed) || len(f.broker.all()) != 100 {
+		f.t.Fatalf("it published %d messages and gave %v, want one batch and ErrDeposed", len(f.broker.all()), err)
 	}
 }
 
-func formatsKeepTheID(s *shop) {
-	copied, unfit, twin := eventOf(pipeline.OpCopy, "a"), eventOf(pipeline.OpInsert, "unfit"), eventOf(pipeline.OpInsert, "b")
-	copied.Walk, unfit.Document = &pipeline.Walk{ID: "walk"}, unfit.Document[:9]
+func formatsKeepTheID(f *fixture) {
+	copied, malformed, similar := eventOf(pipeline.OpCopy, "a"), eventOf(pipeline.OpInsert, "malformed"), eventOf(pipeline.OpInsert, "b")
+	copied.Walk, malformed.Document = &pipeline.Walk{ID: "walk"}, malformed.Document[:9]
 	deleted := eventOf(pipeline.OpDelete, "a")
 	deleted.Raw, _ = bson.Marshal(bson.M{"_id": bson.M{"_data": "8269AB"}})
-	copied.Namespace.Collection, twin.Namespace.Collection = "a.b", "a_b" // Kafka could not have both
+	copied.Namespace.Collection, similar.Namespace.Collection = "a.b", "a_b" // These two would collide in Kafka.
 	for _, config := range []watermill.Config{
 		{}, {Format: watermill.FormatDebezium, TopicPrefix: "p", Topic: strings.ToUpper},
 	} {
-		lease := s.hold(s.sink(config), time.Hour)
-		s.must(s.span(lease, copied, unfit, twin, deleted))
-		s.must(lease.Release(s.Context(), nil))
+		lease := f.takeLease(f.sink(config), time.Hour)
+		f.must(f.commitSpan(lease, copied, malformed, similar, deleted))
+		f.must(lease.Release(f.t.Context(), nil))
 	}
 	want := "shop.a.b shop.a_b shop.orders P.SHOP.A.B P.SHOP.A_B P.SHOP.ORDERS P.SHOP.ORDERS"
-	if got := strings.Join(s.metadata("topic"), " "); got != want {
-		s.Fatalf("the topics are %s", got)
+	if got := strings.Join(f.broker.metadata("topic"), " "); got != want {
+		f.t.Fatalf("the topics are %s", got)
 	}
-	all := s.all()
+	all := f.broker.all()
 	for i, msg := range all[:3] {
 		var payload struct{ ID string }
-		s.must(json.Unmarshal(msg.Payload, &payload))
+		f.must(json.Unmarshal(msg.Payload, &payload))
 		if payload.ID != msg.UUID || all[i+3].UUID != msg.UUID {
-			s.Errorf("the payload's id is %s, the message's %s, and in Debezium's format %s", payload.ID, msg.UUID, all[i+3].UUID)
+			f.t.Errorf("the payload's id is %s, the message's %s, and in Debezium's format %s", payload.ID, msg.UUID, all[i+3].UUID)
 		}
 	}
 	if last := all[6]; last.UUID != "8269AB/tombstone" || last.Payload != nil || last.Metadata[watermill.MetadataKey] != `{"id":"\"a\""}` {
-		s.Errorf("the tombstone is %s %q %v", last.UUID, last.Payload, last.Metadata)
+		f.t.Errorf("the tombstone is %s %q %v", last.UUID, last.Payload, last.Metadata)
 	}
-	entries, err := s.ledger.Parked(s.Context(), s.stream, 0)
-	s.must(err)
-	if !slices.EqualFunc(entries, []string{"unfit"}, func(p pipeline.Parked, key string) bool { return p.Event.Key == key }) {
-		s.Errorf("parked: %+v", entries)
+	entries, err := f.ledger.Parked(f.t.Context(), f.stream, 0)
+	f.must(err)
+	if !slices.EqualFunc(entries, []string{"malformed"}, func(p pipeline.Parked, key string) bool { return p.Event.Key == key }) {
+		f.t.Errorf("parked: %+v", entries)
 	}
 }

@@ -16,68 +16,68 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-func copyParkAndRebuild(s *shop) {
-	ctx, source, sink := s.Context(), mongodb.Watch(s.db), s.sink(watermill.Config{})
-	s.on(func(key string) error {
+func copyParkAndRebuild(f *fixture) {
+	ctx, source, sink := f.t.Context(), mongodb.Watch(f.db), f.sink(watermill.Config{})
+	f.broker.beforeEach(func(key string) error {
 		if key == "b" || key == "d" {
 			return pipeline.Permanent(errors.New("too large"))
 		}
 		return nil
 	})
-	s.insert("a", "b")
-	s.run(sink, pipeline.WithPolicy(recovery.Policy{OnBadEvent: recovery.Park}))
-	s.await("copy a")
-	s.awaitStatus("the copy's end", func(status pipeline.Status) bool { return status.Parked == 1 && len(status.Walks) == 0 })
-	s.insert("c", "d", "e")
-	s.await("copy a, insert c, insert e")
-	s.awaitStatus("two parked events", func(status pipeline.Status) bool { return status.Parked == 2 })
+	f.insert("a", "b")
+	f.run(sink, pipeline.WithPolicy(recovery.Policy{OnBadEvent: recovery.Park}))
+	f.await("copy a")
+	f.awaitStatus("the copy's end", func(status pipeline.Status) bool { return status.Parked == 1 && len(status.Walks) == 0 })
+	f.insert("c", "d", "e")
+	f.await("copy a, insert c, insert e")
+	f.awaitStatus("two parked events", func(status pipeline.Status) bool { return status.Parked == 2 })
 
-	s.refuse.Store(nil)
-	s.must(pipeline.RetryParked(ctx, s.stream, source, sink, nil, quiet))
+	f.broker.reject.Store(nil)
+	f.must(pipeline.RetryParked(ctx, f.stream, source, sink, nil, quiet))
 	const retried = "copy a, insert c, insert e, replace b, replace d"
-	s.await(retried)
-	_, err := pipeline.Rebuild(ctx, s.stream, source, sink, nil, quiet)
-	s.must(err)
-	s.await(retried + ", copy a, copy b, copy c, copy d, copy e")
+	f.await(retried)
+	_, err := pipeline.Rebuild(ctx, f.stream, source, sink, nil, quiet)
+	f.must(err)
+	f.await(retried + ", copy a, copy b, copy c, copy d, copy e")
 }
 
 // The copy's first chunk is published in part and never committed, and then its documents change.
-func failedCopyLosesNoChange(s *shop) {
-	sink := s.sink(watermill.Config{})
-	s.on(func(key string) error {
+func failedCopyLosesNoChange(f *fixture) {
+	sink := f.sink(watermill.Config{})
+	f.broker.beforeEach(func(key string) error {
 		if key == "c" {
 			return errors.New("the broker is down")
 		}
 		return nil
 	})
-	s.insert("a", "b", "c")
-	stop := s.run(sink)
-	s.await("copy a, copy b")
+	f.insert("a", "b", "c")
+	stop := f.run(sink)
+	f.await("copy a, copy b")
 	stop()
-	_, err := s.db.Collection("orders").ReplaceOne(s.Context(), bson.M{"_id": "a"}, bson.M{"n": 2})
-	s.must(err)
-	_, err = s.db.Collection("orders").DeleteOne(s.Context(), bson.M{"_id": "b"})
-	s.must(err)
-	s.refuse.Store(nil)
-	s.run(sink)
-	s.awaitStatus("both changes", func(status pipeline.Status) bool { return status.Applied == 2 && len(status.Walks) == 0 })
-	if ops := s.metadata(watermill.MetadataOp); !slices.Contains(ops, "replace") || !slices.Contains(ops, "delete") {
-		s.Fatalf("the messages are %q", ops)
+	_, err := f.db.Collection("orders").ReplaceOne(f.t.Context(), bson.M{"_id": "a"}, bson.M{"n": 2})
+	f.must(err)
+	_, err = f.db.Collection("orders").DeleteOne(f.t.Context(), bson.M{"_id": "b"})
+	f.must(err)
+	f.broker.reject.Store(nil)
+	f.run(sink)
+	f.awaitStatus("both changes", func(status pipeline.Status) bool { return status.Applied == 2 && len(status.Walks) == 0 })
+	if ops := f.broker.metadata(watermill.MetadataOp); !slices.Contains(ops, "replace") || !slices.Contains(ops, "delete") {
+		f.t.Fatalf("the messages are %q", ops)
 	}
 }
 
-func idleStreamOnlyRenews(s *shop) {
-	ctx, sink := s.Context(), s.sink(watermill.Config{})
-	s.insert("a")
-	s.run(sink, pipeline.WithLanes(2), pipeline.WithLease(3*time.Second))
-	s.await("copy a")
-	writes, err := s.db.Collection("tidemark_streams").Watch(ctx, mongo.Pipeline{})
-	s.must(err)
+func idleStreamOnlyRenews(f *fixture) {
+	ctx, sink := f.t.Context(), f.sink(watermill.Config{})
+	f.insert("a")
+	f.run(sink, pipeline.WithLanes(2), pipeline.WithLease(3*time.Second))
+	f.await("copy a")
+	writes, err := f.db.Collection("tidemark_streams").Watch(ctx, mongo.Pipeline{})
+	f.must(err)
 	defer func() { _ = writes.Close(ctx) }()
-	// Three renewals in a row that store the progress, with no write between them.
+	// Wait for three renewals in a row, with no commit between them.
 	for renewals, all := 0, 0; renewals < 3; all++ {
 		if !writes.Next(ctx) || all > 40 {
-			s.Fatalf("after %d writes the stream still commits (%v)", all, writes.Err())
+			f.t.Fatalf("after %d writes the stream still commits (%v)", all, writes.Err())
 		}
 		var write struct {
 			Description struct {
@@ -85,35 +85,35 @@ func idleStreamOnlyRenews(s *shop) {
 			} `bson:"updateDescription"`
 			Whole bson.M `bson:"fullDocument"`
 		}
-		s.must(writes.Decode(&write))
+		f.must(writes.Decode(&write))
 		renewals++
 		if write.Description.Updated["expires_at"] == nil && write.Whole == nil {
 			renewals = 0
 		}
 	}
-	s.must(pipeline.Wait(ctx, s.stream, mongodb.Watch(s.db), sink, quiet))
-	s.insert("b")
-	s.await("copy a, insert b")
+	f.must(pipeline.Wait(ctx, f.stream, mongodb.Watch(f.db), sink, quiet))
+	f.insert("b")
+	f.await("copy a, insert b")
 }
 
-func hungPublishIsNotPassed(s *shop) {
+func hungPublishIsNotOvertaken(f *fixture) {
 	hung := make(chan struct{})
-	free := sync.OnceFunc(func() { close(hung) })
-	defer free()
+	release := sync.OnceFunc(func() { close(hung) })
+	defer release()
 	var calls atomic.Int64
-	s.on(func(string) error {
+	f.broker.beforeEach(func(string) error {
 		calls.Add(1)
 		<-hung
 		return nil
 	})
-	s.insert("a")
-	stop := s.run(s.sink(watermill.Config{Timeout: 100 * time.Millisecond}), pipeline.WithLease(time.Second))
-	s.awaitStatus("BUSY", func(status pipeline.Status) bool { return status.Cause == recovery.Busy })
+	f.insert("a")
+	stop := f.run(f.sink(watermill.Config{Timeout: 100 * time.Millisecond}), pipeline.WithLease(time.Second))
+	f.awaitStatus("BUSY", func(status pipeline.Status) bool { return status.Cause == recovery.Busy })
 	if n := calls.Load(); n != 1 {
-		s.Fatalf("Publish was called %d times beside a call that hangs", n)
+		f.t.Fatalf("Publish was called %d times while a call hung", n)
 	}
-	free()
-	s.awaitStatus("the copy's end", func(status pipeline.Status) bool { return status.Copied == 1 && len(status.Walks) == 0 })
-	s.await("copy a")
+	release()
+	f.awaitStatus("the copy's end", func(status pipeline.Status) bool { return status.Copied == 1 && len(status.Walks) == 0 })
+	f.await("copy a")
 	stop()
 }

@@ -33,9 +33,9 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// broker is a publisher that, as most do, sends one message after another and stops at an error.
+// broker is a publisher that sends one message after another and stops at an error, as most do.
 type broker struct {
-	refuse atomic.Pointer[func(key string) error]
+	reject atomic.Pointer[func(key string) error]
 
 	mu       sync.Mutex
 	messages []*message.Message
@@ -43,8 +43,8 @@ type broker struct {
 
 func (b *broker) Publish(topic string, messages ...*message.Message) error {
 	for _, msg := range messages {
-		if refuse := b.refuse.Load(); refuse != nil {
-			if err := (*refuse)(msg.Metadata[watermill.MetadataKey]); err != nil {
+		if reject := b.reject.Load(); reject != nil {
+			if err := (*reject)(msg.Metadata[watermill.MetadataKey]); err != nil {
 				return err
 			}
 		}
@@ -58,7 +58,7 @@ func (b *broker) Publish(topic string, messages ...*message.Message) error {
 
 func (b *broker) Close() error { return errors.New("the sink must not close its publisher") }
 
-func (b *broker) on(refuse func(key string) error) { b.refuse.Store(&refuse) }
+func (b *broker) beforeEach(reject func(key string) error) { b.reject.Store(&reject) }
 
 func (b *broker) all() []*message.Message {
 	b.mu.Lock()
@@ -73,64 +73,64 @@ func (b *broker) metadata(name string) (values []string) {
 	return values
 }
 
-// shop is one test's database, stream and broker.
-type shop struct {
-	*testing.T
-	broker
+// fixture is one test's database, stream and broker.
+type fixture struct {
+	t      *testing.T
+	broker broker
 	db     *mongo.Database
 	ledger atleastonce.Ledger
 	stream string
 }
 
-// newShop keeps the ledger in the watched database, unless it is given one.
-func newShop(t *testing.T, rs *integration.ReplicaSet, ledger atleastonce.Ledger) *shop {
-	s := &shop{T: t, db: rs.Database(), ledger: ledger, stream: rand.Text()}
+// newFixture keeps the ledger in the watched database, unless it is given one.
+func newFixture(t *testing.T, rs *integration.ReplicaSet, ledger atleastonce.Ledger) *fixture {
+	f := &fixture{t: t, db: rs.Database(), ledger: ledger, stream: rand.Text()}
 	if ledger == nil {
-		s.ledger = watermill.MongoLedger(s.db)
+		f.ledger = watermill.MongoLedger(f.db)
 	}
-	return s
+	return f
 }
 
-func (s *shop) must(err error) {
-	s.Helper()
-	must(s.T, err)
+func (f *fixture) must(err error) {
+	f.t.Helper()
+	must(f.t, err)
 }
 
-func (s *shop) sink(config watermill.Config) *watermill.Sink {
-	return watermill.New(&s.broker, s.ledger, config)
+func (f *fixture) sink(config watermill.Config) *watermill.Sink {
+	return watermill.New(&f.broker, f.ledger, config)
 }
 
-func (s *shop) insert(ids ...string) {
-	s.Helper()
+func (f *fixture) insert(ids ...string) {
+	f.t.Helper()
 	for _, id := range ids {
-		_, err := s.db.Collection("orders").InsertOne(s.Context(), bson.M{"_id": id})
-		s.must(err)
+		_, err := f.db.Collection("orders").InsertOne(f.t.Context(), bson.M{"_id": id})
+		f.must(err)
 	}
 }
 
 var quiet = pipeline.WithLogger(slog.New(slog.DiscardHandler))
 
-func (s *shop) run(sink pipeline.Sink, options ...pipeline.Option) (stop func()) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(s.Context()))
+func (f *fixture) run(sink pipeline.Sink, options ...pipeline.Option) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(f.t.Context()))
 	done := make(chan error, 1)
-	go func() { done <- pipeline.Run(ctx, s.stream, mongodb.Watch(s.db), sink, append(options, quiet)...) }()
+	go func() { done <- pipeline.Run(ctx, f.stream, mongodb.Watch(f.db), sink, append(options, quiet)...) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil {
-			s.Errorf("Run: %v", err)
+			f.t.Errorf("Run: %v", err)
 		}
 	})
-	s.Cleanup(stop)
+	f.t.Cleanup(stop)
 	return stop
 }
 
 // await waits until a consumer that drops repeated ids has had these changes.
-func (s *shop) await(want string) {
-	s.Helper()
-	integration.Eventually(s, "the messages", func() error {
+func (f *fixture) await(want string) {
+	f.t.Helper()
+	integration.Eventually(f.t, "the messages", func() error {
 		var changes []string
 		seen := map[string]bool{}
-		for _, msg := range s.all() {
+		for _, msg := range f.broker.all() {
 			if !seen[msg.UUID] {
 				seen[msg.UUID], changes = true, append(changes, msg.Metadata[watermill.MetadataOp]+" "+msg.Metadata[watermill.MetadataKey])
 			}
@@ -142,10 +142,10 @@ func (s *shop) await(want string) {
 	})
 }
 
-func (s *shop) awaitStatus(what string, holds func(pipeline.Status) bool) {
-	s.Helper()
-	integration.Eventually(s, what, func() error {
-		status, err := pipeline.ReadStatus(s.Context(), s.stream, s.ledger)
+func (f *fixture) awaitStatus(what string, holds func(pipeline.Status) bool) {
+	f.t.Helper()
+	integration.Eventually(f.t, what, func() error {
+		status, err := pipeline.ReadStatus(f.t.Context(), f.stream, f.ledger)
 		if err == nil && !holds(status) {
 			err = fmt.Errorf("the status is %+v", status)
 		}
@@ -157,16 +157,16 @@ func laneAt(step int) checkpoint.Lane {
 	return checkpoint.Lane{Of: 1, Applied: int64(step), Checkpoint: checkpoint.Checkpoint{Position: checkpoint.Position{}.At([]byte{byte(step)})}}
 }
 
-// hold takes the lease by hand, and starts the ledger if there is none.
-func (s *shop) hold(sink pipeline.Sink, length time.Duration) (lease pipeline.Lease) {
-	s.Helper()
-	integration.Eventually(s, "the lease", func() (err error) {
-		lease, err = sink.Acquire(s.Context(), pipeline.Bid{Stream: s.stream, Owner: "test", Lease: length, Park: true, Report: []byte("{}")})
+// takeLease acquires and fences the lease without the pipeline, and starts the ledger if there is none.
+func (f *fixture) takeLease(sink pipeline.Sink, length time.Duration) (lease pipeline.Lease) {
+	f.t.Helper()
+	integration.Eventually(f.t, "the lease", func() (err error) {
+		lease, err = sink.Acquire(f.t.Context(), pipeline.Bid{Stream: f.stream, Owner: "test", Lease: length, Park: true, Report: []byte("{}")})
 		return err
 	})
-	s.must(lease.Fence(s.Context()))
+	f.must(lease.Fence(f.t.Context()))
 	if lease.Epoch() == 1 {
-		s.must(lease.Rewrite(s.Context(), nil, checkpoint.Ledger{laneAt(1)}, nil))
+		f.must(lease.Rewrite(f.t.Context(), nil, checkpoint.Ledger{laneAt(1)}, nil))
 	}
 	return lease
 }
@@ -183,16 +183,16 @@ func eventOf(op pipeline.Op, key string) pipeline.Event {
 	return e
 }
 
-func (s *shop) span(lease pipeline.Lease, events ...pipeline.Event) error {
-	attempt, row, err := lease.Begin(s.Context(), 0)
+func (f *fixture) commitSpan(lease pipeline.Lease, events ...pipeline.Event) error {
+	attempt, row, err := lease.Begin(f.t.Context(), 0)
 	if err != nil {
 		return err
 	}
-	defer attempt.Rollback(s.Context())
-	if err := attempt.Project(s.Context(), events); err != nil {
+	defer attempt.Rollback(f.t.Context())
+	if err := attempt.Project(f.t.Context(), events); err != nil {
 		return err
 	}
-	return attempt.Commit(s.Context(), laneAt(int(row.Lane.Applied)+1))
+	return attempt.Commit(f.t.Context(), laneAt(int(row.Lane.Applied)+1))
 }
 
 func wantFault(t *testing.T, err error, cause recovery.Cause, text string) {
