@@ -47,11 +47,12 @@ func identifier(schema, table string) pgx.Identifier {
 }
 
 func (env *setup) addKafkaSink(s *stream, k *config.Kafka) (err error) {
-	k.Config.TLS, k.Config.SASL, err = connect.Kafka(k.TLS, k.SASL)
+	cluster := k.Config // a copy, so that the printable configuration never holds the plain password
+	cluster.TLS, cluster.SASL, err = connect.Kafka(k.TLS, k.SASL)
 	if err != nil {
 		return err
 	}
-	topics := kafka.New(k.Config, kafka.Bridge(kafka.BridgeConfig{
+	topics := kafka.New(cluster, kafka.Bridge(kafka.BridgeConfig{
 		Collections: k.Collections, Patterns: k.Patterns, DocumentKey: k.Format.DocumentKey,
 		ExcludeCollections: k.Format.ExcludeCollections, ExcludeFields: k.Format.ExcludeFields,
 		Format: kafka.Format(k.Format.Format), TopicPrefix: k.Format.TopicPrefix, Canonical: k.Format.Canonical,

@@ -53,7 +53,8 @@ func (env *setup) connectMongoDBIfQuick() {
 }
 
 func (env *setup) connectKafkaSource(k *config.KafkaSource) (err error) {
-	k.Config.TLS, k.Config.SASL, err = connect.Kafka(k.TLS, k.SASL)
+	cluster := k.Config // a copy, so that the printable configuration never holds the plain password
+	cluster.TLS, cluster.SASL, err = connect.Kafka(k.TLS, k.SASL)
 	if err != nil {
 		return err
 	}
@@ -61,7 +62,7 @@ func (env *setup) connectKafkaSource(k *config.KafkaSource) (err error) {
 	if k.Earliest {
 		options = append(options, kafka.StartEarliest())
 	}
-	env.kafkaSource = kafka.Read(k.Config, options...)
+	env.kafkaSource = kafka.Read(cluster, options...)
 	env.closers = append(env.closers, func(context.Context) { env.kafkaSource.Close() })
 	return nil
 }

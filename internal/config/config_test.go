@@ -228,7 +228,7 @@ func TestSecretShowsOnlyThroughReveal(t *testing.T) {
 	}
 	slog.New(slog.NewTextHandler(&out, nil)).Info("", "url", url, "file", file)
 	slog.New(slog.NewJSONHandler(&out, nil)).Info("", "url", url, "file", file)
-	if err := json.NewEncoder(&out).Encode(file); err != nil {
+	if err := json.NewEncoder(&out).Encode(file); err != nil { //nolint:staticcheck // the tls.Config that JSON cannot encode is nil here
 		t.Fatal(err)
 	}
 	if strings.Contains(out.String(), "hunter2") {
