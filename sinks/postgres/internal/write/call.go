@@ -47,7 +47,8 @@ func (c *Call) Try(rejects func(error) bool, write func() error) (rejection, err
 // mayFold reports whether it is enough to write each document's last state. It is not if the order can be observed, or
 // if a change to the same document may be waiting or may come in a later call.
 func (c *Call) mayFold(l *table.Layout) bool {
-	return l.AnyOrder && !c.InParts && c.Queue.Len() == 0 && !(c.triggersFire && l.Mirror.ReadByTrigger.Load())
+	readByTrigger := c.triggersFire && l.Mirror.ReadByTrigger.Load()
+	return l.AnyOrder && !readByTrigger && !c.InParts && c.Queue.Len() == 0
 }
 
 // Fold writes the last state of each of the events' documents. If it returns false, it has written nothing, and the
