@@ -1,12 +1,10 @@
 package format
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
@@ -54,11 +52,4 @@ func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
 		}
 	}
 	return slices.Clip(except)
-}
-
-// Retried returns a parked entry's event at a position of its own. A document that was read again gets its
-// record's id from that, wherever in the stream the retry comes.
-func Retried(entry pipeline.Parked) pipeline.Event {
-	entry.Event.Position = checkpoint.Position{}.At(fmt.Appendf(nil, "%d/%d", entry.Number, entry.At.UnixNano()))
-	return entry.Event
 }
