@@ -147,7 +147,7 @@ func (s *connectSchema) appendFields(dst []byte, path string) (_ []byte, err err
 	return append(dst, ']'), nil
 }
 
-// appendSchema leaves the schema's object open.
+// appendSchema does not close the JSON object, so that the caller can add members.
 func (s *connectSchema) appendSchema(dst []byte, path string) (_ []byte, err error) {
 	if len(dst)+len(path) > maxUnwrappedBytes {
 		return nil, errUnwrappedTooLarge

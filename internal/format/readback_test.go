@@ -144,7 +144,7 @@ func TestKeysOfAnEarlierFormatGetTombstones(t *testing.T) {
 		old := mustEncode(t, newEncoder(t, earlier), copyUnder(earlier, "7"))[0]
 		for _, opts := range everyKeying() {
 			r, e := newReader(t, opts), copyUnder(opts, "7")
-			// mongo-kafka keys changes by their document key whatever id is, so either key may be a present one.
+			// mongo-kafka keys changes by their document key whatever id is, so either key may be a current one.
 			bothMongoKafka := opts.Format == MongoKafka && earlier.Format == MongoKafka && opts.Schemas == earlier.Schemas
 			sameKey := bothMongoKafka || bytes.Equal(old.Key, mustEncode(t, r.encoder, e)[0].Key)
 			if state := r.Read(readOrders, old.Key, old.Value).State; !state.Live() || (state == OldKey) == sameKey {
