@@ -8,7 +8,7 @@
 //
 // TestMain builds the binary first, with the race detector if the tests have it. Set TIDEMARK_BINARY to test another
 // one, such as an earlier release. A test that fails prints the end of each process's output. The whole package takes
-// several minutes; -skip TestSharded leaves out the tests that start a sharded cluster.
+// several minutes; -skip TestSharded omits the tests that start a sharded cluster.
 //
 // # Writing a test
 //

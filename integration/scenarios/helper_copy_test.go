@@ -64,7 +64,7 @@ func (e *env) insertEndMarker(c *mongo.Collection) {
 }
 
 // holdEndOfCopy returns a URL of MongoDB through which a copy of that many collections cannot finish. Each of them
-// needs an end marker. The proxy withholds the reply with the marker of whichever collection is copied last.
+// needs an end marker. The proxy holds back the reply with the marker of whichever collection is copied last.
 func (e *env) holdEndOfCopy(collections int) (mongoURL string) {
 	e.t.Helper()
 	var mu sync.Mutex

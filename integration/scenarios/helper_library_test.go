@@ -25,7 +25,7 @@ var quiet = pipeline.WithLogger(slog.New(slog.DiscardHandler))
 // the library has it too, so that the status command shows that stream.
 const defaultStream = "shop/readmodel"
 
-// running is a call of pipeline.Run in the test's own process.
+// libraryRun is a call of pipeline.Run in the test's own process.
 type libraryRun struct {
 	t      *testing.T
 	cancel context.CancelFunc

@@ -8,46 +8,63 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 )
 
-// A broker is slow to start, so the scenarios share one. They run one after the other, because the first one restarts it.
-// They are in the files kafka_sink_*_test.go and leak_test.go.
+// A broker is slow to start, so the scenarios share one. They run one after the other, because one restarts the
+// broker and others search all of its topics.
 func TestKafkaSink(t *testing.T) {
 	t.Parallel()
 	kafka := integration.StartKafka(t, integration.KafkaSetting("auto.create.topics.enable", "false"))
 	setUp := func(t *testing.T) *env { return newKafkaSinkEnv(t, integration.StartReplicaSet(t), kafka) }
 	runScenarios(t, setUp,
+		// kafka_sink_faults_test.go
 		publishesEachChangeOnceUnderFaults,
 		replacesAFrozenHolder,
 		kafkaOutageDoesNotDelayPostgres,
-		haltsOnAnotherDatabaseUntilRebuilt,
-		recognizesACollectionHoweverItIsSelected,
-		copiesCollectionsAddedToTheSelection,
-		followsCollectionsThatComeAndGo,
-		publishesAWholeCluster,
-		omitsExcludedFieldsInEveryFormat,
-		leaksNothingWithLookups,
-		leaksNothingWithImages,
-		haltsOnARecordTooLarge,
+
+		// kafka_sink_copy_test.go
 		copiesNamedCollections,
 		copiesByPattern,
 		copiesAWholeDatabase,
 		rebuildPublishesTheCopyAgain,
+		outboxGetsEveryChangeDuringACopy,
+
+		// kafka_sink_exclusions_test.go
+		omitsExcludedFieldsInEveryFormat,
+		haltsOnAChangedFormatPrefixOrExclusion,
+
+		// kafka_sink_large_records_test.go
+		haltsOnARecordTooLarge,
+		getsPastALargeRecordByExcludingItsField,
+		parksRecordsThatAreTooLarge,
+
+		// kafka_sink_manual_test.go
+		runsTheManualsExample,
+		takesOverFromAConnector,
+
+		// kafka_sink_selection_test.go
+		followsCollectionsThatComeAndGo,
+		publishesAWholeCluster,
+		neverPublishesALedger,
+		recognizesACollectionHoweverItIsSelected,
+		copiesCollectionsAddedToTheSelection,
+		haltsOnAnotherDatabaseUntilRebuilt,
+
+		// kafka_sink_topics_test.go
+		checkReportsOnTopicsAndCreatesNone,
+		fillsADeletedTopicAgain,
+		refusesASecondSinkOnOneTopic,
+		replacesAnUnusableCheckpointTopicAsAdvised,
+		staysHaltedWithoutItsCheckpointTopic,
+		recoversAsAdvisedFromADeletedCheckpoint,
+
+		// kafka_sink_verify_test.go
 		rebuildPublishesDeletesFromAGap,
 		verifiesUnderWrites,
 		rebuildResumesAfterAKill,
 		removesTheKeysOfAnEarlierFormat,
-		outboxGetsEveryChangeDuringACopy,
-		checkReportsOnTopicsAndCreatesNone,
-		parksRecordsThatAreTooLarge,
-		haltsOnAChangedFormatPrefixOrExclusion,
-		fillsADeletedTopicAgain,
-		refusesASecondSinkOnOneTopic,
-		getsPastALargeRecordByExcludingItsField,
-		replacesAnUnusableCheckpointTopicAsAdvised,
-		neverPublishesALedger,
-		staysHaltedWithoutItsCheckpointTopic,
-		recoversAsAdvisedFromADeletedCheckpoint,
-		runsTheManualsExample,
-		takesOverFromAConnector,
+
+		// leak_test.go
+		leaksNothingWithLookups,
+		leaksNothingWithImages,
 	)
 }
 

@@ -7,7 +7,6 @@ import (
 )
 
 // The scenarios share a broker. It creates topics on demand, so a reader that asks for a missing topic is noticed.
-// They are in the files kafka_source_*_test.go.
 func TestKafkaSource(t *testing.T) {
 	t.Parallel()
 	kafka := integration.StartKafka(t, integration.KafkaSetting("group.min.session.timeout.ms", "3000"), integration.KafkaSetting("log.cleaner.backoff.ms", "100"))
@@ -19,38 +18,49 @@ func TestKafkaSource(t *testing.T) {
 	}
 	runScenarios(t, alone, haltsOnATopicThatWasTruncatedAndHasGrown)
 	runScenarios(t, parallel,
+		// kafka_source_faults_test.go
 		readersApplyEachChangeOnceUnderFaults,
-		readsEachFormat,
-		picksUpANewTopic,
-		refillsATruncatedTableFromOneSource,
-		haltsOnABadRecordOrParksIt,
-		haltsWhenRetentionRemovesUnreadRecords,
-		haltsOnATopicCreatedAgain,
-		haltsOnMorePartitions,
+		idleReaderRetriesAnOutageAtItsFirstPartition,
+		recoversAfterAPartitionLosesItsCheckpoint,
+
+		// kafka_source_rebuild_test.go
 		replaysTheTopicForANewOrRebuiltTable,
-		relaysInAnotherFormat,
-		refusesOneTransactionalIDForAllPartitions,
-		haltsOnceForADroppedCollection,
 		rebuildsAProjector,
-		replaysForAChangedMapping,
-		replaysAPartitionOnce,
 		skipsOneRecordOfAReplay,
 		finishesAnInterruptedRebuild,
-		haltsWhenCompactionDropsADelete,
-		refusesARebuildFromATrimmedCompactedTopic,
-		haltsOrParksOnceLookupsStop,
+		replaysForAChangedMapping,
+		refillsATruncatedTableFromOneSource,
 		keepsTheRowOfAParkedUpdateInARebuild,
+
+		// kafka_source_records_test.go
+		readsEachFormat,
+		haltsOnABadRecordOrParksIt,
+		haltsOrParksOnceLookupsStop,
+		haltsOnceForADroppedCollection,
+		warnsThatADropReachedOnlyOnePartition,
 		keepsASubdocumentThatLooksLikeExtendedJSON,
 		refusesRecordsWithAnInferredSchema,
-		warnsOfAMissingTopic,
-		waitNamesAMissingTopic,
-		movesATableToAnotherTopic,
-		recoversAfterAPartitionLosesItsCheckpoint,
-		refusesAMisspelledExclusion,
 		readsByDocumentKey,
 		readsWhatASinkWroteByDocumentKey,
-		warnsThatADropReachedOnlyOnePartition,
+
+		// kafka_source_relay_test.go
+		relaysInAnotherFormat,
+		replaysAPartitionOnce,
+		refusesAMisspelledExclusion,
+		refusesOneTransactionalIDForAllPartitions,
+
+		// kafka_source_retention_test.go
+		haltsWhenRetentionRemovesUnreadRecords,
+		haltsWhenCompactionDropsADelete,
+		refusesARebuildFromATrimmedCompactedTopic,
 		removesNoRowIfTrimmedDuringARebuild,
-		idleReaderRetriesAnOutageAtItsFirstPartition,
+
+		// kafka_source_topics_test.go
+		picksUpANewTopic,
+		warnsOfAMissingTopic,
+		waitNamesAMissingTopic,
+		haltsOnATopicCreatedAgain,
+		haltsOnMorePartitions,
+		movesATableToAnotherTopic,
 	)
 }

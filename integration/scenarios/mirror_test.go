@@ -83,7 +83,7 @@ func TestEventOver16MBIsAppliedWholeAndOnce(t *testing.T) {
 	_, err := e.orders.ReplaceOne(t.Context(), bson.M{"_id": 1}, bson.M{"pad": strings.Repeat("b", 15<<20)})
 	e.must(err)
 
-	// MongoDB splits the event, and each fragment fills a reply. The proxy withholds the second, so the process is
+	// MongoDB splits the event, and each fragment fills a reply. The proxy holds back the second, so the process is
 	// killed when it has received the first and asked for more.
 	held := make(chan struct{})
 	noteHeld := sync.OnceFunc(func() { close(held) })

@@ -77,7 +77,7 @@ func TestRebuildResumesAfterACrashAndReadersKeepTheirRows(t *testing.T) {
 	e.wantText(e.tidemark(0, "rebuild", "readmodel.orders"), "rebuilt orders")
 	e.wantMirror(e.orders, "seen")
 	if s := e.status(); s.Copied != 4000+2001 {
-		t.Errorf("%d documents were copied, so the rebuild did not go on where it was", s.Copied)
+		t.Errorf("%d documents were copied, so the rebuild did not resume where it had stopped", s.Copied)
 	}
 	wantValue(e, `select count(*) from other where id = '5'`, 0)
 

@@ -22,7 +22,7 @@ type unreadOrder struct {
 }
 
 // resumeAfterRemoval checks what each stream does about orders that it had not read when shards were
-// removed. Only a v2 stream that had nothing on those shards may go on by itself.
+// removed. Only a v2 stream that had nothing on those shards may continue by itself.
 func (c *cluster) resumeAfterRemoval(orders ...unreadOrder) {
 	c.t.Helper()
 	later := map[*mongo.Database]int{}

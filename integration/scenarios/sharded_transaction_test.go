@@ -13,7 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-// These are scenarios of TestShardedDuplicateIDsAreDetected, whose cluster they share.
+// These are scenarios of TestShardedDuplicateIDsAndTransactionsLoseNothing, which is in sharded_duplicates_test.go.
 
 // mongos learns that a transaction has ended only from a later write on its shard. Here the shard makes no writes by
 // itself.

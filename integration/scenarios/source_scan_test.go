@@ -77,7 +77,7 @@ func TestLongScanFinishesUnderInterruptionsAndStoresItsProgress(t *testing.T) {
 	}
 	e.awaitCounts()
 	e.wantEachChangeOnce()
-	integration.Eventually(t, "the stream to leave the cursor that samples", func() error {
+	integration.Eventually(t, "the stream to switch to a plain cursor", func() error {
 		// A cursor whose connection was cut stays on the server, idle.
 		reading := slices.DeleteFunc(e.cursors(), func(c serverCursor) bool { return !c.isBeingRead() })
 		if len(reading) != 1 || !strings.HasPrefix(reading[0].NS, e.db.Name()+".") {

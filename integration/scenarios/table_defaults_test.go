@@ -85,7 +85,7 @@ func tableKeepsTheKeyThatMaskedIt(e *env) {
 
 	e.insertInto("text_keyed", bson.M{"_id": 2, "pin": "1234"})
 	out := e.tidemarkWithFile(e.fileWithKeyFile("text_keyed", "\xff\xfea\x00b\x00c\x00\r\x00\n\x00"), 0, "run", "--once")
-	e.wantText(out, "masked with its text and not its bytes")
+	e.wantText(out, "masked with the decoded text")
 	e.wantRows(`select count(*) from text_keyed`, "(2)")
 	e.wantRows(`select distinct pin from text_keyed`, "("+keyedDigest("abc", "1234")+")")
 
