@@ -26,11 +26,11 @@ type columnType struct {
 //  2. Add an entry below, and write its converter in convert.go, convert_number.go or convert_time.go.
 //  3. Add the values that it accepts to the table in values_test.go, which a real Postgres reads back.
 //  4. Add NAME and NAME[] to docs/tidemark.schema.json, and a row to the table of types in docs/tables.md.
-//  5. If no other entry has its OID, add that OID to temporaryValues in the Postgres sink.
+//  5. If no other entry has its OID, add that OID to temporaryValues in sinks/postgres/internal/write/exchange.go.
 //
-// TestEveryColumnTypeIsComplete fails until steps 1 to 4 are done, and a test beside temporaryValues checks step 5.
-// Arrays, the configuration file and CREATE TABLE need no change. If Postgres can silently round or truncate values
-// of the type, as numeric(10, 2) does, also see limit.go.
+// TestEveryColumnTypeIsComplete checks steps 1 to 4, and TestEveryColumnTypeHasTemporaryValues checks step 5. Arrays,
+// the configuration file and CREATE TABLE need no change. If Postgres can silently round or truncate values of the
+// type, as numeric(10, 2) does, also see limit.go.
 var columnTypes = []columnType{
 	{mapping.TypeID, "text", pgtype.TextOID, pgtype.TextArrayOID, (*rowWriter).id, false},
 	{mapping.TypeText, "text", pgtype.TextOID, pgtype.TextArrayOID, (*rowWriter).text, true},
