@@ -61,12 +61,10 @@ type Batch struct {
 	Partition Partition
 	Count     int
 	// Tag is the number that the caller passed to Buffer.Add with the first record.
-	Tag int
-	// Offset is that of the first record, once the broker has acknowledged it.
-	Offset int64
-	data   []byte
-	// unanswered says that a request with the batch got no answer.
-	unanswered bool
+	Tag  int
+	data []byte
+	// acknowledged says that the broker has stored the batch. unanswered says that a request with it got no answer.
+	acknowledged, unanswered bool
 }
 
 func varintBytes(n int) int { return (bits.Len64(uint64(n)<<1|1) + 6) / 7 }

@@ -123,8 +123,10 @@ func abortedAndOpenAreHidden(r *rig) {
 	}
 	r.want("a", "a", "b", "b", "c", "c")
 	r.must(r.send(p, "open"))
-	offset, err := r.client.Append(ctx, kafkawire.Partition{Topic: r.topic.Name}, kafkawire.Record{Value: []byte("plain")})
+	partition := kafkawire.Partition{Topic: r.topic.Name}
+	offset, err := r.client.End(ctx, partition) // The next record gets this offset.
 	r.must(err)
+	r.must(r.client.Append(ctx, partition, kafkawire.Record{Value: []byte("plain")}))
 	// Offset 4 is inside the first aborted transaction.
 	if got, extent := r.scan(4); strings.Join(got, " ") != "b b c c plain" || extent.Stable != offset-1 || extent.End != offset+1 {
 		r.Fatalf("the scan gave %q and %+v, with the last record at %d", got, extent, offset)
@@ -137,15 +139,13 @@ func scanWaitsForMinEnd(r *rig) {
 	scan := func(ctx context.Context) (kafkawire.Extent, error) {
 		return r.client.Scan(ctx, partition, 0, 2, func(kafkawire.Stored) { seen++ })
 	}
-	_, err := r.client.Append(r.Context(), partition, kafkawire.Record{Value: []byte("a")})
-	r.must(err)
+	r.must(r.client.Append(r.Context(), partition, kafkawire.Record{Value: []byte("a")}))
 	ctx, cancel := context.WithTimeout(r.Context(), time.Second)
 	defer cancel()
 	if extent, err := scan(ctx); err == nil {
 		r.Fatalf("the scan ended at %+v", extent)
 	}
-	_, err = r.client.Append(r.Context(), partition, kafkawire.Record{Value: []byte("b")})
-	r.must(err)
+	r.must(r.client.Append(r.Context(), partition, kafkawire.Record{Value: []byte("b")}))
 	if extent, err := scan(r.Context()); err != nil || extent.End != 2 || seen != 2 {
 		r.Fatalf("the scan saw %d records and ended at %+v (%v)", seen, extent, err)
 	}

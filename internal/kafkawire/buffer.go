@@ -86,16 +86,11 @@ func (t *Topic) batchLimit() int {
 	return limit - limit/16 // The batch can grow if the broker compresses it again with another codec.
 }
 
-// brokerCodecs are the values of compression.type for which a broker compresses a batch again.
-var brokerCodecs = map[string]compress.Compression{
-	"uncompressed": compress.None, "gzip": compress.Gzip, "snappy": compress.Snappy, "lz4": compress.Lz4, "zstd": compress.Zstd,
-}
-
 // packSingle makes a batch of one record and checks its compressed size. The broker applies its limit both to what it
 // receives and to what it stores. With the topic's own codec those are the same, unless the record does not compress.
 func (b *Buffer) packSingle(topic *Topic, r *Record) ([]byte, error) {
-	codec, imposed := brokerCodecs[topic.Compression]
-	if !imposed {
+	var codec compress.Compression
+	if codec.UnmarshalText([]byte(topic.Compression)) != nil { // With compression.type=producer, the broker keeps ours.
 		codec = b.codec
 	}
 	data, err := pack(r.appendTo(nil, 0), codec, new(bytes.Buffer))

@@ -21,6 +21,8 @@ import (
 	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/sasl"
+
+	"github.com/tidemark-cdc/tidemark/internal/tlserr"
 )
 
 // maxIdle is shorter than the time after which common load balancers silently drop a connection.
@@ -135,10 +137,9 @@ func (c *Client) exchange(ctx context.Context, addr string, key protocol.ApiKey,
 
 // isTLSRejection reports whether err says that one side did not accept the other's TLS.
 func isTLSRejection(err error) bool {
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	op, _ := errors.AsType[*net.OpError](err)
-	return untrusted || notTLS || (op != nil && op.Op == "remote error") // how crypto/tls reports an alert
+	return tlserr.IsUntrustedCertificate(err) || notTLS || (op != nil && op.Op == "remote error") // how crypto/tls reports an alert
 }
 
 func call[Reply protocol.Message](ctx context.Context, c *Client, addr string, request protocol.Message) (reply Reply, err error) {

@@ -13,8 +13,6 @@ import (
 const (
 	fetchVersion = 10 // the first version that can return zstd, in Kafka 2.1
 	fetchBytes   = 1 << 20
-
-	latest, earliest = -1, -2 // ListOffsets's timestamps
 )
 
 // Extent is where a partition ended when it was read.
@@ -28,7 +26,8 @@ type Extent struct {
 // End returns the partition's high watermark. A new leader answers only once its high watermark covers every
 // acknowledged write.
 func (c *Client) End(ctx context.Context, p Partition) (int64, error) {
-	return c.offset(ctx, p, latest)
+	found, err := c.listOffset(ctx, p, kafka.LastOffset, false)
+	return found.Offset, err
 }
 
 // Scan calls visit, in order, with the records from an offset to the partition's end. These are the records of
@@ -85,7 +84,7 @@ func (c *Client) fetch(ctx context.Context, p Partition, from, minEnd int64, lim
 	err = c.retry(ctx, func() (err error) {
 		f, err = c.fetchOnce(ctx, p, from, limit, readCommitted, 0)
 		if errors.Is(err, kafka.OffsetOutOfRange) {
-			if start, startErr := c.offset(ctx, p, earliest); startErr == nil && start > from {
+			if start, startErr := c.Start(ctx, p); startErr == nil && start > from {
 				from = start
 				return errIncomplete
 			}

@@ -2,6 +2,7 @@ package kafkawire
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -57,10 +58,7 @@ func (c *cursor) fixed(size int64) (n int64) {
 
 func (c *cursor) varint() int64 {
 	n, size := binary.Varint(c.rest)
-	if size <= 0 {
-		size = -1
-	}
-	c.take(int64(size))
+	c.take(int64(cmp.Or(size, -1))) // A size of 0 or less is an error.
 	return n
 }
 
@@ -75,10 +73,7 @@ func (c *cursor) nullable(length int64) []byte {
 // compactLength reads a length in the encoding of flexible message versions. It is -1 for null.
 func (c *cursor) compactLength() int64 {
 	n, size := binary.Uvarint(c.rest)
-	if size <= 0 {
-		size = -1
-	}
-	c.take(int64(size))
+	c.take(int64(cmp.Or(size, -1)))
 	return int64(n) - 1
 }
 

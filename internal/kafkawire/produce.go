@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"sync"
 
 	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/compress"
@@ -22,29 +21,25 @@ const (
 	fullRequest = 8 << 20
 )
 
-// Append writes one record outside any transaction, and returns its offset. A retry may write it twice.
-func (c *Client) Append(ctx context.Context, p Partition, r Record) (int64, error) {
+// Append writes one record outside any transaction. A retry may write it twice.
+func (c *Client) Append(ctx context.Context, p Partition, r Record) error {
 	data, err := pack(r.appendTo(nil, 0), compress.None, nil)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	batch := &Batch{Partition: p, Count: 1, data: data}
 	batch.finishHeader(noProducer, -1, false)
-	err = c.produce(ctx, "", []*Batch{batch})
-	return batch.Offset, err
+	return c.produce(ctx, "", []*Batch{batch})
 }
 
 // produce returns once all in-sync replicas have the batches. Each round sends one request to each leader. A request
 // has only the first unacknowledged batch of each partition, so that batches cannot be reordered.
 func (c *Client) produce(ctx context.Context, transactionalID string, batches []*Batch) error {
 	pending := slices.Clone(batches)
-	for _, b := range pending {
-		b.Offset = unacknowledged
-	}
 	for len(pending) > 0 {
 		err := c.retry(ctx, func() error {
 			err := c.produceRound(ctx, transactionalID, pending)
-			pending = slices.DeleteFunc(pending, func(b *Batch) bool { return b.Offset != unacknowledged })
+			pending = slices.DeleteFunc(pending, func(b *Batch) bool { return b.acknowledged })
 			return err
 		})
 		if err != nil {
@@ -54,12 +49,9 @@ func (c *Client) produce(ctx context.Context, transactionalID string, batches []
 	return nil
 }
 
-// unacknowledged is a batch's Offset until it is acknowledged. Brokers use -1 for a duplicate whose offset is unknown.
-const unacknowledged = -2
-
 // mayLandLate reports whether a broker could still append the batch, from a request that got no answer. Once any
 // request for it is acknowledged, its sequence number makes the broker ignore the others.
-func (b *Batch) mayLandLate() bool { return b.unanswered && b.Offset == unacknowledged }
+func (b *Batch) mayLandLate() bool { return b.unanswered && !b.acknowledged }
 
 func (c *Client) produceRound(ctx context.Context, transactionalID string, pending []*Batch) error {
 	seen, byLeader, sizes := map[Partition]bool{}, map[string][]*Batch{}, map[string]int{}
@@ -77,12 +69,10 @@ func (c *Client) produceRound(ctx context.Context, transactionalID string, pendi
 			sizes[addr] += len(b.data)
 		}
 	}
-	var requests sync.WaitGroup
-	results := make(chan error, len(byLeader))
+	results := make(chan error)
 	for addr, batches := range byLeader {
-		requests.Go(func() { results <- c.produceTo(ctx, addr, transactionalID, batches) })
+		go func() { results <- c.produceTo(ctx, addr, transactionalID, batches) }()
 	}
-	requests.Wait()
 	var err error
 	for range byLeader {
 		err = worstError(err, <-results)
@@ -140,7 +130,7 @@ func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, ba
 			switch b, code := sent[key], kafka.Error(p.ErrorCode); {
 			case b == nil:
 			case code == 0, code == kafka.DuplicateSequenceNumber:
-				b.Offset = p.BaseOffset
+				b.acknowledged = true
 			default:
 				err = worstError(err, &Error{Code: code, Op: OpWrite, Name: topic.Topic, Message: p.ErrorMessage, Batch: b})
 			}

@@ -97,7 +97,7 @@ func (p *Producer) initProducerID(ctx context.Context, timeout time.Duration, ch
 	})
 }
 
-// Send writes the batches, in the open transaction or a new one, and sets their offsets.
+// Send writes the batches, in the open transaction or a new one.
 func (p *Producer) Send(ctx context.Context, batches []*Batch) error {
 	if !p.ready {
 		return errNotReady

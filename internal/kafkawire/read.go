@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
 
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
@@ -89,7 +90,7 @@ func (c *Client) Committed(ctx context.Context, p Partition) (int64, error) {
 	}
 	var stable int64
 	for waits := newBackOff(longestWait/4, markerTimeout); ; {
-		found, err := c.listOffset(ctx, p, latest, true)
+		found, err := c.listOffset(ctx, p, kafka.LastOffset, true)
 		stable = found.Offset
 		if err != nil || stable >= end {
 			return end, err
@@ -119,13 +120,14 @@ func (c *Client) Committed(ctx context.Context, p Partition) (int64, error) {
 
 // Start returns the first offset that the partition still has.
 func (c *Client) Start(ctx context.Context, p Partition) (int64, error) {
-	return c.offset(ctx, p, earliest)
+	found, err := c.listOffset(ctx, p, kafka.FirstOffset, false)
+	return found.Offset, err
 }
 
 // After returns the offset and the time of the first record whose timestamp is t or later. If there is none, it
 // returns the last stable offset and the zero time.
 func (c *Client) After(ctx context.Context, p Partition, t time.Time) (int64, time.Time, error) {
-	stable, err := c.listOffset(ctx, p, latest, true) // This comes first, so that no new record is skipped.
+	stable, err := c.listOffset(ctx, p, kafka.LastOffset, true) // This comes first, so that no new record is skipped.
 	if err != nil {
 		return 0, time.Time{}, err
 	}
@@ -134,11 +136,6 @@ func (c *Client) After(ctx context.Context, p Partition, t time.Time) (int64, ti
 		return stable.Offset, time.Time{}, err
 	}
 	return found.Offset, time.UnixMilli(found.Timestamp), nil
-}
-
-func (c *Client) offset(ctx context.Context, p Partition, which int64) (int64, error) {
-	found, err := c.listOffset(ctx, p, which, false)
-	return found.Offset, err
 }
 
 func (c *Client) listOffset(ctx context.Context, p Partition, which int64, readCommitted bool) (found listoffsets.ResponsePartition, err error) {

@@ -58,15 +58,8 @@ type TopicSpec struct {
 
 // Exists reports whether the cluster has the topic.
 func (c *Client) Exists(ctx context.Context, topic string) (bool, error) {
-	exists := false
-	err := c.retry(ctx, func() error {
-		_, _, err := c.lookUp(ctx, topic)
-		exists = err == nil
-		if errors.Is(err, kafka.UnknownTopicOrPartition) {
-			return nil
-		}
-		return err
-	})
+	counts, err := c.List(ctx, []string{topic})
+	_, exists := counts[topic]
 	return exists, err
 }
 
@@ -90,8 +83,8 @@ func (c *Client) Ensure(ctx context.Context, spec TopicSpec) (*Topic, error) {
 }
 
 // Inspect is a dry run of Ensure. It returns nil for a topic that is missing and could be created. For a topic that
-// exists, it also returns an error for the first of the ACLs that the user lacks. These may be OpRead and OpWrite.
-func (c *Client) Inspect(ctx context.Context, spec TopicSpec, acls ...Op) (topic *Topic, err error) {
+// exists, it also returns an error if the user lacks the ACL Write, or else the ACL Read.
+func (c *Client) Inspect(ctx context.Context, spec TopicSpec) (topic *Topic, err error) {
 	err = c.retry(ctx, func() error {
 		leaders, controller, err := c.lookUp(ctx, spec.Name)
 		topic = nil
@@ -105,15 +98,12 @@ func (c *Client) Inspect(ctx context.Context, spec TopicSpec, acls ...Op) (topic
 		if err := c.describe(ctx, topic); err != nil {
 			return err
 		}
-		return c.checkACLs(ctx, spec.Name, acls)
+		return c.checkACLs(ctx, spec.Name)
 	})
 	return topic, err
 }
 
-// aclBits holds each operation's bit in a Metadata reply's authorized operations.
-var aclBits = map[Op]int{OpRead: 3, OpWrite: 4}
-
-func (c *Client) checkACLs(ctx context.Context, topic string, acls []Op) error {
+func (c *Client) checkACLs(ctx context.Context, topic string) error {
 	reply, err := callAny[*metadata.Response](ctx, c, &metadata.Request{TopicNames: []string{topic}, IncludeTopicAuthorizedOperations: true})
 	if err != nil {
 		return err
@@ -121,14 +111,12 @@ func (c *Client) checkACLs(ctx context.Context, topic string, acls []Op) error {
 	if len(reply.Topics) != 1 {
 		return errIncomplete
 	}
-	allowed := reply.Topics[0].TopicAuthorizedOperations
-	if allowed == 0 || allowed == math.MinInt32 { // The service does not report them.
-		return nil
-	}
-	for _, op := range acls {
-		if allowed&(1<<aclBits[op]) == 0 {
-			return &Error{Code: kafka.TopicAuthorizationFailed, Op: op, Name: topic}
-		}
+	switch allowed := reply.Topics[0].TopicAuthorizedOperations; {
+	case allowed == 0 || allowed == math.MinInt32: // The service does not report them.
+	case allowed&(1<<kafka.ACLOperationTypeWrite) == 0:
+		return &Error{Code: kafka.TopicAuthorizationFailed, Op: OpWrite, Name: topic}
+	case allowed&(1<<kafka.ACLOperationTypeRead) == 0:
+		return &Error{Code: kafka.TopicAuthorizationFailed, Op: OpRead, Name: topic}
 	}
 	return nil
 }

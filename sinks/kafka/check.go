@@ -61,7 +61,7 @@ func (s *Sink) checkBridge(ctx context.Context, c *pipeline.Checkup, reservation
 		if c.Failed(err) {
 			continue
 		}
-		topic, err := s.client.Inspect(ctx, s.config.topicSpec(name), kafkawire.OpWrite, kafkawire.OpRead)
+		topic, err := s.cluster.Client.Inspect(ctx, s.cluster.TopicSpec(name))
 		if kafkawire.ReadDenied(err) {
 			unreadable, err = cmp.Or(unreadable, name), nil
 		}

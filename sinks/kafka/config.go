@@ -100,7 +100,3 @@ func defaultName(stream string) string {
 		return r
 	}, stream)
 }
-
-func (c *Config) topicSpec(name string) kafkawire.TopicSpec {
-	return kafkawire.TopicSpec{Name: name, Partitions: cmp.Or(c.Partitions, defaultPartitions), Replicas: c.ReplicationFactor, Config: c.TopicConfig}
-}

@@ -85,7 +85,7 @@ func (s *Sink) findLostTopics(ctx context.Context, inventory ledger.Inventory) (
 
 	slices.Sort(topics)
 	var last kafkawire.TopicIDs
-	err = s.client.AskTopicIDs(ctx, slices.Compact(topics), func(ids kafkawire.TopicIDs) bool {
+	err = s.cluster.Client.AskTopicIDs(ctx, slices.Compact(topics), func(ids kafkawire.TopicIDs) bool {
 		last, lost = ids, slices.DeleteFunc(lost, func(u ledger.Usage) bool { return ids.Has(u.Topic, u.ID) })
 		return len(lost) == 0
 	})

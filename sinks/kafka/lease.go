@@ -40,13 +40,11 @@ func (s *Sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, e
 	if err != nil {
 		return nil, publisher.Fault(err)
 	}
-	p, err := publisher.New(publisher.Config{
-		Client: s.client, Compression: codecs[s.config.Compression], NewTopics: s.config.topicSpec(""), Projectors: s.projectors, Park: bid.Park,
-	}, held)
+	p, err := publisher.New(held, s.projectors, codecs[s.config.Compression], bid.Park)
 	if err != nil {
 		return nil, errors.Join(err, held.Release(ctx))
 	}
-	return &lease{held: held, publisher: p, comparisons: verify.New(s.client, s.projectors, topic, p.Ledger)}, nil
+	return &lease{held: held, publisher: p, comparisons: verify.New(s.projectors, topic, p.Ledger)}, nil
 }
 
 func (l *lease) Epoch() dedup.Epoch { return l.held.Epoch() }
@@ -134,7 +132,14 @@ func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
 	})
 }
 
-func (a *attempt) Drop(ctx context.Context, numbers []int64) error { return a.tx.Drop(ctx, numbers) }
+func (a *attempt) Drop(ctx context.Context, numbers []int64) error {
+	return a.tx.Do(ctx, func(context.Context) error {
+		for _, number := range numbers {
+			a.tx.Drop(number)
+		}
+		return nil
+	})
+}
 
 func (a *attempt) BeginWalk(_ context.Context, walk pipeline.Walk) error {
 	return a.comparisons.BeginWalk(walk)

@@ -1,14 +1,13 @@
 package kafka
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/internal/shell"
 )
 
 const scriptHead = `#!/bin/sh
@@ -22,26 +21,26 @@ set -eu
 // the script takes their prefix from the environment variable TOPIC_PREFIX.
 func (s *Sink) Script(stream string) string {
 	var script strings.Builder
-	server := "--bootstrap-server " + ledger.ShellQuote(strings.Join(s.config.Brokers, ",")) + ` "$@"`
+	server := "--bootstrap-server " + shell.Quote(strings.Join(s.config.Brokers, ",")) + ` "$@"`
 	grant := func(resource string, operations ...string) {
 		fmt.Fprintf(&script, "kafka-acls.sh %s --add --allow-principal \"$PRINCIPAL\" \\\n  %s --operation %s\n",
 			server, resource, strings.Join(operations, " --operation "))
 	}
-	topic := "--topic " + ledger.ShellQuote(s.config.checkpointTopic(stream))
+	topic := "--topic " + shell.Quote(s.config.checkpointTopic(stream))
 
 	script.WriteString(scriptHead + "\n# The lease, the checkpoint, requests and parked events.\n")
-	fmt.Fprintf(&script, "kafka-topics.sh %s --create --if-not-exists \\\n  %s%s\n", server, topic, s.topicFlags(1, s.ledgerConfig.Settings()))
+	fmt.Fprintf(&script, "kafka-topics.sh %s --create --if-not-exists \\\n  %s%s\n", server, topic, s.topicFlags(1, s.cluster.CheckpointSettings()))
 	grant(topic, "Read", "Write", "DescribeConfigs")
 	if !s.config.AtLeastOnce {
-		grant("--transactional-id "+ledger.ShellQuote(s.config.transactionalID(stream)), "Write")
+		grant("--transactional-id "+shell.Quote(s.config.transactionalID(stream)), "Write")
 	}
 
 	script.WriteString("\n# The records. Omit Create if each topic is created beforehand, as with kafka-topics.sh --create\n#")
-	flags := s.topicFlags(cmp.Or(s.config.Partitions, defaultPartitions), s.config.TopicConfig)
+	flags := s.topicFlags(s.cluster.NewTopics.Partitions, s.config.TopicConfig)
 	script.WriteString(strings.ReplaceAll(flags, "\n", "\n#") + "\n")
 	bridged := map[string]bool{} // by prefix
 	for _, p := range s.projectors {
-		prefix := ledger.ShellQuote(p.Format.TopicPrefix + ".")
+		prefix := shell.Quote(p.Format.TopicPrefix + ".")
 		if p.Format.TopicPrefix == "" {
 			prefix = `"${TOPIC_PREFIX:?set it to the prefix of the topic names}"`
 		}
@@ -64,7 +63,7 @@ func (s *Sink) topicFlags(partitions int, settings map[string]string) string {
 		flags += " --replication-factor " + strconv.Itoa(s.config.ReplicationFactor)
 	}
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		flags += " \\\n  --config " + ledger.ShellQuote(name+"="+settings[name])
+		flags += " \\\n  --config " + shell.Quote(name+"="+settings[name])
 	}
 	return flags
 }

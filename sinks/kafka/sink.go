@@ -13,6 +13,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,11 +39,10 @@ var (
 
 // Sink is a pipeline.Sink in one Kafka cluster. Each of its streams has one lane.
 type Sink struct {
-	config       Config
-	projectors   projectorList
-	client       *kafkawire.Client
-	ledgerConfig *ledger.Config
-	invalid      error // what is wrong with the configuration or with a projector
+	config     Config
+	projectors projectorList
+	cluster    *ledger.Cluster
+	invalid    error // what is wrong with the configuration or with a projector
 
 	mu      sync.Mutex
 	ledgers map[string]*ledger.Topic // by stream
@@ -51,11 +51,14 @@ type Sink struct {
 // New returns a sink that gives each change to the projectors that select it, in the order given here.
 // It does no I/O. A mistake in the configuration is returned by the first call that can fail.
 func New(config Config, projectors ...Projector) *Sink {
-	s := &Sink{config: config, client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL), ledgers: map[string]*ledger.Topic{}}
+	s := &Sink{config: config, ledgers: map[string]*ledger.Topic{}}
 	for _, p := range projectors {
 		s.projectors = append(s.projectors, p.spec)
 	}
-	s.ledgerConfig = &ledger.Config{Client: s.client, Brokers: config.Brokers, NewTopics: config.topicSpec(""), Routes: s.projectors}
+	s.cluster = &ledger.Cluster{
+		Client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL), Brokers: config.Brokers, Routes: s.projectors,
+		NewTopics: kafkawire.TopicSpec{Partitions: cmp.Or(config.Partitions, defaultPartitions), Replicas: config.ReplicationFactor, Config: config.TopicConfig},
+	}
 	if err := errors.Join(config.validate(), s.projectors.validate()); err != nil {
 		s.invalid = &recovery.Fault{Cause: recovery.Misconfigured, Err: err}
 	}
@@ -70,7 +73,7 @@ func (s *Sink) Close() {
 	for _, topic := range s.ledgers {
 		topic.Close()
 	}
-	s.client.Close()
+	s.cluster.Client.Close()
 }
 
 // ledgerOf returns a stream's checkpoint topic, which may not exist yet.
@@ -85,7 +88,7 @@ func (s *Sink) ledgerOf(stream string) (*ledger.Topic, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ledgers[stream] == nil {
-		s.ledgers[stream] = ledger.Open(s.ledgerConfig, stream, name, s.config.transactionalID(stream))
+		s.ledgers[stream] = ledger.Open(s.cluster, stream, name, s.config.transactionalID(stream))
 	}
 	return s.ledgers[stream], nil
 }

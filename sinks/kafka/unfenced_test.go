@@ -73,7 +73,7 @@ func compactionCommandRuns(r *rig) {
 	if len(parts) != 3 || !strings.HasPrefix(parts[1], "kafka-configs.sh ") {
 		r.Fatalf("the remedy is %q", fault.Remedy)
 	}
-	cmd, err := servers.KafkaTool(r.Context(), "kafka.admin.ConfigCommand", strings.Fields(parts[1])[1:]...)
+	cmd, err := servers.KafkaTool(r.Context(), "kafka.admin.ConfigCommand", strings.Fields(strings.ReplaceAll(parts[1], "'", ""))[1:]...)
 	r.must(err)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		r.Fatalf("%s: %v\n%s", parts[1], err, out)

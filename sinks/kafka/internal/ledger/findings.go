@@ -4,12 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"slices"
-	"strings"
-	"sync"
 
-	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -113,37 +109,11 @@ func (t *Topic) Findings(ctx context.Context, walk pipeline.Walk) (pipeline.Find
 	return pipeline.Findings{}, false, nil
 }
 
-// findingsCache holds the offsets of the findings before the offset next, so that the topic is read once for all targets.
-type findingsCache struct {
-	mu      sync.Mutex
-	next    int64
-	offsets map[string][]int64 // by key, oldest first
-}
-
+// findingsOffsets returns the offsets of the last few committed records with the key, oldest first.
 func (t *Topic) findingsOffsets(ctx context.Context, key string) ([]int64, error) {
-	c := &t.findings
+	c := &t.inventory
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if exists, err := t.client.Exists(ctx, t.Name); err != nil || !exists {
-		return nil, err
-	}
-	end, err := t.client.Committed(ctx, t.partition)
-	if err != nil {
-		return nil, err
-	}
-	if c.offsets == nil || end < c.next { // A shorter topic has been deleted and created again.
-		c.next, c.offsets = 0, map[string][]int64{}
-	}
-	offsets := maps.Clone(c.offsets)
-	extent, err := t.client.Scan(ctx, t.partition, c.next, end, func(r kafkawire.Stored) {
-		if key := string(r.Key); strings.HasPrefix(key, findingsPrefix) && r.Value != nil {
-			kept := offsets[key]
-			offsets[key] = append(slices.Clone(kept[max(0, len(kept)+1-keptFindings):]), r.Offset)
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	c.next, c.offsets = extent.Stable, offsets
-	return offsets[key], nil
+	err := t.scanInventory(ctx, t.client.Committed) // Unlike End, Committed waits for the last commit's marker.
+	return slices.Clone(c.findings[key]), err
 }

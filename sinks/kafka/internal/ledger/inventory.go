@@ -156,7 +156,8 @@ func (l *Lease) StoreProducerID(ctx context.Context, id int64) error {
 	return appendRecord(ctx, l.Topic, producerPrefix+strconv.FormatInt(id, 10), producerRecord{header: l.template.header, ID: id})
 }
 
-// inventoryCache holds the inventory before the offset next, so that each call reads only what is new.
+// inventoryCache holds the inventory and the findings' offsets before the offset next, so that each call reads only
+// what is new.
 type inventoryCache struct {
 	mu       sync.Mutex
 	next     int64
@@ -165,6 +166,7 @@ type inventoryCache struct {
 
 	owners    map[string]ownerRecord // by key
 	usages    map[string]Usage       // by key
+	findings  map[string][]int64     // by key
 	producers ProducerIDs
 }
 
@@ -173,7 +175,7 @@ func (t *Topic) Inventory(ctx context.Context) (Inventory, error) {
 	c := &t.inventory
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := t.scanInventory(ctx); err != nil {
+	if err := t.scanInventory(ctx, t.client.End); err != nil {
 		return Inventory{}, err
 	}
 	inventory := Inventory{
@@ -194,7 +196,7 @@ func (t *Topic) ownerOf(ctx context.Context, topic string) (owner ownerRecord, f
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.finished || time.Since(c.scanned) > maxAge {
-		err = t.scanInventory(ctx)
+		err = t.scanInventory(ctx, t.client.End)
 	}
 	owner, found = c.owners[ownerPrefix+foldTopic(topic)]
 	return owner, found, err
@@ -207,19 +209,19 @@ func (c *inventoryCache) invalidate() {
 	c.scanned = time.Time{}
 }
 
-// scanInventory brings the cache up to date. The caller holds the cache's lock.
-func (t *Topic) scanInventory(ctx context.Context) error {
+// scanInventory brings the cache up to at least the offset that findEnd returns. The caller holds the cache's lock.
+func (t *Topic) scanInventory(ctx context.Context, findEnd func(context.Context, kafkawire.Partition) (int64, error)) error {
 	c := &t.inventory
 	exists, err := t.client.Exists(ctx, t.Name)
 	var end int64
 	if exists {
-		end, err = t.client.End(ctx, t.partition)
+		end, err = findEnd(ctx, t.partition)
 	}
 	if err != nil {
 		return err
 	}
 	if end < c.next || time.Since(c.scanned) > inventoryMaxAge {
-		c.next, c.owners, c.usages = 0, map[string]ownerRecord{}, map[string]Usage{}
+		c.next, c.owners, c.usages, c.findings = 0, map[string]ownerRecord{}, map[string]Usage{}, map[string][]int64{}
 		c.producers = ProducerIDs{Stored: map[int64]bool{}, OfOwners: map[int64]bool{}}
 	}
 	c.scanned, c.finished = time.Now(), !exists
@@ -248,6 +250,9 @@ func (c *inventoryCache) apply(r kafkawire.Stored) error {
 	case r.Value == nil:
 		delete(c.owners, key)
 		delete(c.usages, key)
+	case strings.HasPrefix(key, findingsPrefix):
+		kept := slices.DeleteFunc(c.findings[key], func(offset int64) bool { return offset >= r.Offset }) // A scan can repeat records.
+		c.findings[key] = append(kept[max(0, len(kept)+1-keptFindings):], r.Offset)
 	case strings.HasPrefix(key, ownerPrefix):
 		record, err := decode[ownerRecord](r, recordFormat)
 		record.at = r.Time

@@ -89,7 +89,7 @@ func (r *Reservations) sameCluster(other *Reservations) bool {
 	if r.clusterID != "" && other.clusterID != "" {
 		return r.clusterID == other.clusterID
 	}
-	return slices.ContainsFunc(r.topic.config.Brokers, func(broker string) bool { return slices.Contains(other.topic.config.Brokers, broker) })
+	return slices.ContainsFunc(r.topic.Cluster.Brokers, func(broker string) bool { return slices.Contains(other.topic.Cluster.Brokers, broker) })
 }
 
 // others returns the process's other streams in the same Kafka cluster. The caller holds the registry's lock.
@@ -106,7 +106,7 @@ func (r *Reservations) others() (others []*Reservations) {
 func (r *Reservations) rivals(topic string) []*Reservations {
 	fits := func(prefix string) bool { return strings.HasPrefix(foldTopic(topic), foldTopic(prefix)) }
 	return slices.DeleteFunc(r.others(), func(other *Reservations) bool {
-		return !slices.ContainsFunc(other.topic.config.Routes.BridgePrefixes(), fits)
+		return !slices.ContainsFunc(other.topic.Cluster.Routes.BridgePrefixes(), fits)
 	})
 }
 
@@ -188,7 +188,7 @@ func (r *Reservations) Check(ctx context.Context, route Route) error {
 func (r *Reservations) compareOwners(ctx context.Context, route Route) (owned bool, err error) {
 	registry.Lock()
 	rivals := slices.DeleteFunc(r.rivals(route.Topic), func(other *Reservations) bool {
-		return r.isPartition && other.topic.config == r.topic.config
+		return r.isPartition && other.topic.Cluster == r.topic.Cluster
 	})
 	registry.Unlock()
 	if len(rivals) == 0 {
@@ -215,7 +215,7 @@ func (r *Reservations) compareOwners(ctx context.Context, route Route) (owned bo
 // conflictingOwner reports whether this stream has published another collection to the route's topic, and still would.
 func (r *Reservations) conflictingOwner(ctx context.Context, route Route) (owner ownerRecord, conflicts bool, err error) {
 	owner, found, err := r.topic.ownerOf(ctx, route.Topic)
-	return owner, found && owner.Route().Namespace() != route.Namespace() && r.topic.config.Routes.Uses(owner.Route()), err
+	return owner, found && owner.Route().Namespace() != route.Namespace() && r.topic.Cluster.Routes.Uses(owner.Route()), err
 }
 
 // Shared reports whether another stream of the process has published another collection to the route's topic, and

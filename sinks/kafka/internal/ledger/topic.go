@@ -12,31 +12,37 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
-	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/internal/shell"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// Config is what the streams of one sink have in common.
-type Config struct {
+// Cluster is what the streams of one sink have in common.
+type Cluster struct {
 	Client  *kafkawire.Client
 	Brokers []string
-	// NewTopics says how the sink creates its other topics. A checkpoint topic takes its Replicas and its
-	// min.insync.replicas from there.
+	// NewTopics says how to create a data topic. A checkpoint topic takes only its Replicas and its min.insync.replicas.
 	NewTopics kafkawire.TopicSpec
 	Routes    Routes
 }
 
+// TopicSpec returns NewTopics with a name.
+func (c *Cluster) TopicSpec(name string) kafkawire.TopicSpec {
+	spec := c.NewTopics
+	spec.Name = name
+	return spec
+}
+
 // Topic is one stream's checkpoint topic. It is safe for concurrent use.
 type Topic struct {
-	Name string
+	Name    string
+	Cluster *Cluster
 	// TransactionalID is the id of the stream's producer. It is empty if the stream uses no transactions.
 	TransactionalID string
 	Reservations    *Reservations
 	// UsageUpdates is set by the sink's Inspect, which may not write, and taken by the holder's next commit.
 	UsageUpdates atomic.Pointer[UsageUpdates]
 
-	config    *Config
 	client    *kafkawire.Client
 	stream    string
 	partition kafkawire.Partition
@@ -46,22 +52,21 @@ type Topic struct {
 	requests  requestCache
 	parked    parkedScan
 	inventory inventoryCache
-	findings  findingsCache
 }
 
 // Open returns a stream's checkpoint topic, and makes the stream known to the process's other streams until Close.
 // It does no I/O, so streams that start together know of each other before any of them can publish.
-func Open(config *Config, stream, name, transactionalID string) *Topic {
+func Open(cluster *Cluster, stream, name, transactionalID string) *Topic {
 	t := &Topic{
 		Name: name, TransactionalID: transactionalID,
-		config: config, client: config.Client, stream: stream, partition: kafkawire.Partition{Topic: name},
+		Cluster: cluster, client: cluster.Client, stream: stream, partition: kafkawire.Partition{Topic: name},
 	}
 	t.Reservations = register(t)
 	return t
 }
 
 // requiredSettings are the settings of a checkpoint topic that every service allows.
-func (c *Config) requiredSettings() map[string]string {
+func (c *Cluster) requiredSettings() map[string]string {
 	settings := map[string]string{"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime"}
 	if n, ok := c.NewTopics.Config["min.insync.replicas"]; ok {
 		settings["min.insync.replicas"] = n
@@ -69,9 +74,9 @@ func (c *Config) requiredSettings() map[string]string {
 	return settings
 }
 
-// Settings returns the settings of a new checkpoint topic, which keep it small. The log cleaner never touches the
+// CheckpointSettings returns the settings of a new checkpoint topic, which keep it small. The log cleaner never touches the
 // active segment, and keeps each transaction's marker for delete.retention.ms.
-func (c *Config) Settings() map[string]string {
+func (c *Cluster) CheckpointSettings() map[string]string {
 	settings := map[string]string{
 		"segment.bytes": "4194304", "segment.ms": "600000", "delete.retention.ms": "600000",
 		"min.cleanable.dirty.ratio": "0.1", "min.compaction.lag.ms": "60000",
@@ -82,23 +87,21 @@ func (c *Config) Settings() map[string]string {
 
 // Ensure creates the topic if it is missing. It returns a fault for an existing topic that could lose the ledger.
 func (t *Topic) Ensure(ctx context.Context) (*kafkawire.Topic, error) {
-	return t.validate(func(spec kafkawire.TopicSpec) (*kafkawire.Topic, error) { return t.client.Ensure(ctx, spec) })
+	return t.validate(ctx, t.client.Ensure)
 }
 
 // Inspect is a dry run of Ensure that also checks the user's ACLs. It returns nil if the topic would be created.
 func (t *Topic) Inspect(ctx context.Context) (*kafkawire.Topic, error) {
-	return t.validate(func(spec kafkawire.TopicSpec) (*kafkawire.Topic, error) {
-		return t.client.Inspect(ctx, spec, kafkawire.OpRead, kafkawire.OpWrite)
-	})
+	return t.validate(ctx, t.client.Inspect)
 }
 
 // validate checks the topic that describe returns, unless that is nil.
-func (t *Topic) validate(describe func(kafkawire.TopicSpec) (*kafkawire.Topic, error)) (*kafkawire.Topic, error) {
-	spec := kafkawire.TopicSpec{Name: t.Name, Partitions: 1, Replicas: t.config.NewTopics.Replicas, Config: t.config.Settings()}
-	topic, err := describe(spec)
+func (t *Topic) validate(ctx context.Context, describe func(context.Context, kafkawire.TopicSpec) (*kafkawire.Topic, error)) (*kafkawire.Topic, error) {
+	spec := kafkawire.TopicSpec{Name: t.Name, Partitions: 1, Replicas: t.Cluster.NewTopics.Replicas, Config: t.Cluster.CheckpointSettings()}
+	topic, err := describe(ctx, spec)
 	if errors.Is(err, kafkago.PolicyViolation) || errors.Is(err, kafkago.InvalidConfiguration) {
-		spec.Config = t.config.requiredSettings()
-		topic, err = describe(spec)
+		spec.Config = t.Cluster.requiredSettings()
+		topic, err = describe(ctx, spec)
 	}
 	switch {
 	case err != nil || topic == nil:
@@ -112,19 +115,11 @@ func (t *Topic) validate(describe func(kafkawire.TopicSpec) (*kafkawire.Topic, e
 		return nil, &recovery.Fault{
 			Cause: recovery.Misconfigured, Err: fmt.Errorf("the checkpoint topic %s has cleanup.policy=%s, so Kafka would delete the checkpoint", t.Name, topic.Cleanup),
 			Remedy: "If it holds anything else, set checkpoint_topic to another name. If not, make Kafka keep only each key's last record with " +
-				"`kafka-configs.sh --bootstrap-server " + ShellQuote(strings.Join(t.config.Brokers, ",")) + " --alter --topic " + ShellQuote(t.Name) +
+				"`kafka-configs.sh --bootstrap-server " + shell.Quote(strings.Join(t.Cluster.Brokers, ",")) + " --alter --topic " + shell.Quote(t.Name) +
 				" --add-config cleanup.policy=compact`, and add --command-config if the brokers need TLS or a login",
 		}
 	}
 	return topic, nil
-}
-
-// ShellQuote makes text one word of a shell command.
-func ShellQuote(text string) string {
-	if text != "" && !strings.ContainsFunc(text, func(r rune) bool { return format.IllegalInTopic(r) && !strings.ContainsRune(":,=", r) }) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // scan is kafkawire's Scan for a function that can fail. It returns that function's first error.
@@ -138,7 +133,7 @@ func (t *Topic) scan(ctx context.Context, from, minEnd int64, apply func(kafkawi
 func appendRecord[T value](ctx context.Context, t *Topic, key string, v T) error {
 	data, err := json.Marshal(v)
 	if err == nil {
-		_, err = t.client.Append(ctx, t.partition, kafkawire.Record{Key: []byte(key), Value: data})
+		err = t.client.Append(ctx, t.partition, kafkawire.Record{Key: []byte(key), Value: data})
 	}
 	return err
 }

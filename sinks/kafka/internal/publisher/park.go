@@ -38,7 +38,7 @@ func (a *Attempt) Apply(ctx context.Context, e *pipeline.Event) error {
 	if parked.Blocks(queue) {
 		return a.park(ctx, e, parking.WaitsBehind)
 	}
-	bad, err := a.publish(ctx, e, a.p.projectors, a.p.config.Park && parking.CanPark(e))
+	bad, err := a.publish(ctx, e, a.p.projectors, a.p.park && parking.CanPark(e))
 	if bad != nil {
 		return a.park(ctx, e, bad.Err.Error())
 	}
@@ -128,12 +128,5 @@ func (a *Attempt) Retry(ctx context.Context, entry pipeline.Parked, beforePublis
 	return a.FlushIfFull(ctx)
 }
 
-// Drop removes the parked events with these numbers. It is a step of its own.
-func (a *Attempt) Drop(ctx context.Context, numbers []int64) error {
-	return a.Do(ctx, func(context.Context) error {
-		for _, number := range numbers {
-			a.p.parked.Remove(number)
-		}
-		return nil
-	})
-}
+// Drop removes the parked event with that number, if there is one.
+func (a *Attempt) Drop(number int64) { a.p.parked.Remove(number) }

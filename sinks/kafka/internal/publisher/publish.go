@@ -84,7 +84,7 @@ func (a *Attempt) stage(ctx context.Context, e *pipeline.Event, r format.Record)
 		return err
 	}
 	// The topic's settings may have changed, and an event must not count as bad because of an outdated one.
-	fresh, err := p.ensureTopic(ctx, topic.Name)
+	fresh, err := p.cluster.Client.Ensure(ctx, p.cluster.TopicSpec(topic.Name))
 	if err != nil {
 		return Fault(err)
 	}
@@ -116,18 +116,12 @@ func (p *Publisher) topic(ctx context.Context, name string, e *pipeline.Event) (
 	if err != nil {
 		return nil, badRecord(e, err, "Choose another topic")
 	}
-	topic, err := p.ensureTopic(ctx, name)
+	topic, err := p.cluster.Client.Ensure(ctx, p.cluster.TopicSpec(name))
 	if err != nil {
 		return nil, Fault(err)
 	}
 	p.topics[topic.Name] = topic
 	return topic, nil
-}
-
-func (p *Publisher) ensureTopic(ctx context.Context, name string) (*kafkawire.Topic, error) {
-	spec := p.config.NewTopics
-	spec.Name = name
-	return p.config.Client.Ensure(ctx, spec)
 }
 
 // ValidateTopic returns an error unless Kafka accepts the name for a topic.

@@ -34,17 +34,6 @@ const (
 	maxParked = 100_000
 )
 
-// Config says what a publisher publishes, and how.
-type Config struct {
-	Client      *kafkawire.Client
-	Compression compress.Compression
-	// NewTopics says how to create a missing topic. Its Name is not used.
-	NewTopics  kafkawire.TopicSpec
-	Projectors []Projector
-	// Park says that a bad event is parked, and does not halt the stream.
-	Park bool
-}
-
 // Publisher is a lease's producer, together with the ledger that it last committed.
 type Publisher struct {
 	// Ledger buffers records for the checkpoint topic, which commit with the open attempt.
@@ -54,7 +43,8 @@ type Publisher struct {
 	// MaxParked is the most events that may be parked.
 	MaxParked int
 
-	config     Config
+	cluster    *ledger.Cluster
+	park       bool
 	lease      *ledger.Lease
 	producer   *kafkawire.Producer
 	buffer     *kafkawire.Buffer
@@ -73,14 +63,14 @@ type Publisher struct {
 	state       ledger.State // valid only while the publisher is ready
 }
 
-// New returns a publisher for the lease. It does no I/O, and must fence before it writes.
-func New(config Config, lease *ledger.Lease) (*Publisher, error) {
-	buffer := kafkawire.NewBuffer(config.Compression)
+// New returns a publisher, which must fence before it writes. With park, a bad event is parked and does not halt the stream.
+func New(lease *ledger.Lease, projectors []Projector, codec compress.Compression, park bool) (*Publisher, error) {
+	cluster, buffer := lease.Topic.Cluster, kafkawire.NewBuffer(codec)
 	p := &Publisher{
 		Ledger: lease.NewWriter(buffer), Timeout: firstTimeout, MaxParked: maxParked,
-		config: config, lease: lease, producer: config.Client.NewProducer(lease.Topic.TransactionalID), buffer: buffer,
+		cluster: cluster, park: park, lease: lease, producer: cluster.Client.NewProducer(lease.Topic.TransactionalID), buffer: buffer,
 	}
-	for _, spec := range config.Projectors {
+	for _, spec := range projectors {
 		active := &activeProjector{spec: spec, kind: spec.Kind()}
 		if spec.Bridge {
 			encoder, err := format.New(spec.Format)

@@ -140,7 +140,7 @@ func (p *Publisher) putUsages(ctx context.Context, kind ledger.ProjectorKind, e 
 	for i := range records {
 		route.Topic = records[i].topic.Name
 		if !p.usages.has(route) {
-			identity, err := p.config.Client.Identify(ctx, kafkawire.Partition{Topic: route.Topic})
+			identity, err := p.cluster.Client.Identify(ctx, kafkawire.Partition{Topic: route.Topic})
 			if err == nil {
 				err = p.putUsage(ledger.Usage{Route: route, ID: identity.ID, Match: e.Match})
 			}

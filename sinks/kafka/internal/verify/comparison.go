@@ -115,10 +115,10 @@ type pendingProgress struct {
 }
 
 // New returns the comparisons of a lease. They store their findings through the writer.
-func New(client *kafkawire.Client, projectors []publisher.Projector, checkpoint *ledger.Topic, w *ledger.Writer) *Comparisons {
+func New(projectors []publisher.Projector, checkpoint *ledger.Topic, w *ledger.Writer) *Comparisons {
 	return &Comparisons{
 		NewMap: func() *diskmap.Map { return diskmap.New(indexMemory) }, StepTime: 300 * time.Millisecond,
-		client: client, projectors: projectors, checkpoint: checkpoint, ledger: w, byTarget: map[string]*comparison{},
+		client: checkpoint.Cluster.Client, projectors: projectors, checkpoint: checkpoint, ledger: w, byTarget: map[string]*comparison{},
 	}
 }
 
