@@ -34,7 +34,7 @@ type Client struct {
 	sasl sasl.Mechanism
 
 	mu           sync.Mutex
-	seeds        []string // the one that last answered comes first
+	seeds        []string // the brokers to ask first; one that fails moves to the end
 	idle         map[string][]*conn
 	leaders      map[string][]string // by topic, each partition's leader, or "" while it has none
 	coordinators map[string]string   // by transactional id

@@ -27,7 +27,8 @@ type Page struct {
 	Holes []Hole
 	// FirstEpoch and LastEpoch are the leader epochs of the first and the last batch, if the page has any batch.
 	FirstEpoch, LastEpoch int32
-	Extent
+	// Stable is the last stable offset, and End is the high watermark.
+	Stable, End int64
 }
 
 // Hole is the range of offsets from First up to, and not including, Next.
@@ -52,7 +53,7 @@ func (c *Client) Read(ctx context.Context, p Partition, from int64, wait time.Du
 
 // page collects the records of a read_committed fetch from an offset on.
 func (f *fetchReply) page(from int64) (page Page, err error) {
-	page.Extent = Extent{Stable: f.stable, End: f.end}
+	page.Stable, page.End = f.stable, f.end
 	expected := from
 	present := func(first, next int64) {
 		if first > expected {

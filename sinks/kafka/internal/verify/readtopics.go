@@ -294,7 +294,7 @@ func (c *comparison) indexRecord(p *partition, r kafkawire.Stored, by author) er
 // partition's new start, and trimmed is true.
 func (p *partition) readPage(ctx context.Context, client *kafkawire.Client, from int64) (page kafkawire.Page, trimmed bool, err error) {
 	page, err = client.Read(ctx, p.id, from, pageWait)
-	if err == nil && page.Extent.End < p.end {
+	if err == nil && page.End < p.end {
 		// A log that has become shorter might never reach its old end. A new leader's reply to a fetch can also show
 		// a high watermark that is only late, so End has to confirm it.
 		end, err := client.End(ctx, p.id)
