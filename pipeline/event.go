@@ -132,8 +132,6 @@ type Event struct {
 	// An event of a chunk has a Defect if another shard holds a document with the same _id. A WalkVerify always
 	// receives such an event, and counts it in Findings.Duplicate.
 	Defect *recovery.Fault
-
-	left bool
 }
 
 // For reports whether a target that needs the event's collection should apply the event.

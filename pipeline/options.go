@@ -16,13 +16,13 @@ import (
 // Option changes how a stream runs.
 type Option func(*runconfig.Settings[Status])
 
-// WithLanes applies changes in n parallel lanes, from 1 (the default) to 64. With more than one, each
-// document's changes stay in order, but the source's transactions are no longer applied whole.
-// The number may change between runs.
+// WithLanes applies changes in n parallel lanes, from 1 (the default) to 64. With more than one lane, each document's
+// changes stay in order, but the source's transactions are no longer applied atomically. The number may change between
+// runs. While a copy, a verify or a rebuild runs, the stream uses one lane.
 func WithLanes(n int) Option { return func(s *runconfig.Settings[Status]) { s.Lanes = n } }
 
-// WithLease sets how long a silent process keeps the stream from a standby: 10 s by default, and at
-// least 1 s.
+// WithLease sets how long the holder may be silent before a standby takes over. The default is 10 s, and the minimum is
+// 1 s.
 func WithLease(d time.Duration) Option { return func(s *runconfig.Settings[Status]) { s.Lease = d } }
 
 // WithPolicy says which losses the stream may accept instead of halting. By default it accepts none.
@@ -30,24 +30,23 @@ func WithPolicy(p recovery.Policy) Option {
 	return func(s *runconfig.Settings[Status]) { s.Policy = p }
 }
 
-// WithCopyRate limits how many documents a second a copy, a verify or a rebuild reads, to spare a busy
-// source. Zero, the default, is no limit.
+// WithCopyRate limits how many documents a second a copy, a verify or a rebuild reads, to protect a busy source. The
+// default is 0, which means no limit. Either way, a copy nearly pauses once the stream is 15 s behind.
 func WithCopyRate(documents int) Option {
 	return func(s *runconfig.Settings[Status]) { s.CopyRate = documents }
 }
 
-// WithLogger replaces slog.Default.
+// WithLogger sets the logger. The default is slog.Default.
 func WithLogger(l *slog.Logger) Option { return func(s *runconfig.Settings[Status]) { s.Logger = l } }
 
-// WithObserver has f called with the stream's status when its state changes, and every few seconds,
-// while this process holds the lease. It works while the sink is down, as ReadStatus cannot.
-// Calls do not overlap, and f must return quickly.
+// WithObserver calls f with the stream's status when its state changes, and every few seconds, while this process holds
+// the lease. Unlike ReadStatus, that works while the sink is down. Calls do not overlap, and f must return quickly.
 func WithObserver(f func(Status)) Option {
 	return func(s *runconfig.Settings[Status]) { s.Observer = f }
 }
 
-// Once makes Run return when all that the source had committed at the start is applied, and any
-// copy or rebuild has ended.
+// Once makes Run return when everything that the source had committed at the start is applied, and any copy or rebuild
+// has ended.
 func Once() Option { return func(s *runconfig.Settings[Status]) { s.Once = true } }
 
 func newSettings(options []Option) (runconfig.Settings[Status], error) {
@@ -69,7 +68,7 @@ func newSettings(options []Option) (runconfig.Settings[Status], error) {
 	case s.Lanes < 1 || s.Lanes > limits.MaxLanes:
 		return s, fmt.Errorf("%d lanes were asked for; a stream has from 1 to %d", s.Lanes, limits.MaxLanes)
 	case s.Lease < limits.MinLease:
-		return s, fmt.Errorf("a lease of %s was asked for; the least is %s", s.Lease, limits.MinLease)
+		return s, fmt.Errorf("a lease of %s was asked for; the minimum is %s", s.Lease, limits.MinLease)
 	case s.CopyRate < 0:
 		return s, fmt.Errorf("a copy rate of %d was asked for; it is a number of documents a second, or 0 for no limit", s.CopyRate)
 	}
@@ -89,7 +88,7 @@ func checkPolicy(p recovery.Policy) error {
 		{"OnBadEvent", p.OnBadEvent, []recovery.Action{recovery.Park}},
 	} {
 		if allowed := slices.Concat(choice.others, []recovery.Action{recovery.Halt}); choice.action != "" && !slices.Contains(allowed, choice.action) {
-			return fmt.Errorf("the policy holds %q for %s; it may hold one of %q", choice.action, choice.field, allowed)
+			return fmt.Errorf("the policy has %q for %s; it must be one of %q", choice.action, choice.field, allowed)
 		}
 	}
 	return nil

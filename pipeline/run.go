@@ -7,35 +7,43 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
+// Run works through these layers. Each refers only to those below it, and its files start with its name.
+//
+//	run.go       streamRunner  stands by until it can take the lease; partition.go runs one for each partition
+//	holder.go    leaseHolder   renews the lease and runs sessions; after a fault it starts again from the ledger
+//	session.go   session       reads one cursor, and queues its spans in the lanes
+//	walk.go      walker        queues the chunks of copies, verifies and rebuilds between those spans
+//	apply.go     applier       claims a lane (CLAIMED, APPLIED or BUSY), projects and commits: the mark moves here
+//	stream.go    stream        has the source, the sink, the targets and the settings
+
 const (
 	standbyPoll = 250 * time.Millisecond // how soon a standby notices a released lease
-	startGrace  = 2 * time.Second        // how long a first start waits for a server that it cannot reach
-	// ledgerTimeout bounds a call that only reads or writes the ledger, so that a dead connection
-	// becomes a fault.
-	ledgerTimeout = 15 * time.Second
+	admitEvery  = 3 * time.Second        // how often a standby compares its configuration with the ledger
+	// yieldFor is how long a holder that has released the lease for a rebuild waits before it tries to take it again.
+	// It spans many of the rebuild's polls.
+	yieldFor = 2 * time.Second
 )
 
-// ErrHalted is wrapped by the error of a stream that cannot go on until an operator decides. The
+// ErrHalted is wrapped by the error of a stream that cannot continue until an operator decides what to do. That
 // error also wraps a *recovery.Fault, which has the cause.
 var ErrHalted = errors.New("halted")
 
-// Run applies the source's changes to the sink until ctx ends, and then returns nil. The name says
-// which of the sink's ledgers is this stream's. While another process runs the same stream, Run
-// stands by to take over.
+// Run applies the source's changes to the sink until ctx ends, and then returns nil. The name identifies the stream's
+// ledger in the sink. While another process runs the same stream, Run stands by to take over.
 //
-// Faults are retried for ever. Run returns an error only if the stream halts (see ErrHalted); if
-// it cannot make its first start, because of a wrong address, password or setting; or if ctx ends
-// before a Once run has finished.
+// Faults are retried for ever. Run returns an error only if the stream halts (see ErrHalted), if its first start
+// fails because of a wrong address, password or setting, or if ctx ends before a Once run has finished.
 //
-// With a Splitter, the processes share its partitions. One that halts does not stop the others, and Run
-// returns when none of this process's is left running.
+// With a Splitter, the processes share its partitions. A partition that halts does not stop the others, and Run
+// returns when none of this process's partitions is still running.
 func Run(ctx context.Context, name string, source Source, sink Sink, options ...Option) error {
 	r, err := newRunner(name, source, sink, options)
 	if err != nil {
@@ -44,62 +52,95 @@ func Run(ctx context.Context, name string, source Source, sink Sink, options ...
 	return r.run(ctx)
 }
 
-// run holds the stream whenever it can, until ctx ends or what it was run for is done.
-func (s *stream) run(ctx context.Context) (err error) {
-	s.attachHooks(ctx)
-	defer func() { s.hooks.ended(ctx, err) }()
+// runner carries out the public functions that accept any source. It is a streamRunner, or for a Splitter a
+// partitionGroup.
+type runner interface {
+	run(ctx context.Context) error
+	wait(ctx context.Context) error
+	status(ctx context.Context) (Status, error)
+	rebuild(ctx context.Context, names []string) (advice []string, err error)
+	// check examines the ledgers and the source, and reports whether the sink answers at all.
+	check(ctx context.Context, c *Checkup) (sinkAnswers bool, err error)
+}
+
+func newRunner(name string, source Source, sink Sink, options []Option) (runner, error) {
+	if splitter, ok := source.(Splitter); ok {
+		return newPartitionGroup(name, splitter, sink, options)
+	}
+	s, err := newStream(name, source, sink, options)
+	return &streamRunner{stream: s}, err
+}
+
+// streamRunner runs one stream in this process, first as a standby and then as the holder of its lease.
+type streamRunner struct {
+	stream *stream
+
+	admitted      time.Time    // when admit last allowed this process to ask for the lease
+	difference    string       // how its configuration then differed from the holder's
+	earlierHalt   *earlierHalt // the halt that admit last found, if any
+	sourceChecked bool         // its source has been compared with the checkpoint
+	holderState   State        // the holder's state, as a waiting request last saw it
+}
+
+// run holds the lease whenever it can, until ctx ends or a Once run or a request is done.
+func (r *streamRunner) run(ctx context.Context) (err error) {
+	s := r.stream
+	s.attachHooks(ctx, r.status)
+	defer func() { s.notifyEnded(ctx, err) }()
 	err = dedup.ErrDeposed
 	for errors.Is(err, dedup.ErrDeposed) && ctx.Err() == nil {
 		var lease Lease
-		lease, err = s.standBy(ctx)
+		lease, err = r.acquireLoop(ctx)
 		if err == nil {
-			err = s.hold(ctx, lease)
+			err = holdLease(ctx, s, lease, r.earlierHalt)
+			r.earlierHalt = nil
 		}
 		if errors.Is(err, errYielded) {
 			err = cmp.Or(sleep.For(ctx, yieldFor), dedup.ErrDeposed)
 		}
 	}
-	switch name := s.name; {
+	switch {
 	case err == nil, errors.Is(err, errServed):
 		return nil
 	case errors.Is(err, ErrHalted):
-		return fmt.Errorf("stream %s %w", name, err)
+		return fmt.Errorf("stream %s %w", s.name, err)
 	case ctx.Err() == nil:
-		return fmt.Errorf("stream %s cannot start: %w", name, err)
+		return fmt.Errorf("stream %s cannot start: %w", s.name, err)
 	case s.request != nil:
-		return fmt.Errorf("stream %s: %s: %w", name, s.withdraw(ctx), context.Cause(ctx))
-	case s.Once:
-		return fmt.Errorf("stream %s was stopped before it had caught up: %w", name, context.Cause(ctx))
+		return fmt.Errorf("stream %s: %s: %w", s.name, r.withdrawRequest(ctx), context.Cause(ctx))
+	case s.settings.Once:
+		return fmt.Errorf("stream %s was stopped before it had caught up: %w", s.name, context.Cause(ctx))
 	}
 	return nil
 }
 
-// standBy waits until it has the lease.
-func (s *stream) standBy(ctx context.Context) (Lease, error) {
-	retry := recovery.NewBackOff()
+// acquireLoop stands by until it has the lease.
+func (r *streamRunner) acquireLoop(ctx context.Context) (Lease, error) {
+	s, retry := r.stream, recovery.NewBackOff()
 	prepared, holder := false, ""
 	for {
-		lease, err := s.bid(ctx, prepared)
-		prepared = true
+		lease, err := r.tryAcquire(ctx, prepared)
 		if err == nil {
 			return lease, nil
 		}
-		if held, ok := errors.AsType[*dedup.HeldError](err); ok {
+		held, isHeld := errors.AsType[*dedup.HeldError](err)
+		prepared = isHeld
+		if isHeld {
 			if held.Owner != holder {
 				holder = held.Owner
 				s.log.Info("standing by", "holder", holder)
 			}
-			s.established, s.stoodBy = true, true
-			tell(s.hooks.Standby, holder)
+			s.history.established, s.history.stoodBy = true, true
+			notify(s.hooks.Standby, holder)
 			retry.Reset()
-			if err = s.press(ctx); err == nil {
+			err = r.submitRequest(ctx)
+			if err == nil {
 				err = sleep.For(ctx, standbyPoll)
 			}
 		} else {
-			prepared = false
 			fault := recovery.Classify(err, recovery.SinkFailed)
 			if ctx.Err() == nil {
-				tell(s.hooks.AcquireFailed, failureOf(fault))
+				notify(s.hooks.AcquireFailed, failureOf(fault))
 			}
 			err = s.backOff(ctx, fault, retry)
 		}
@@ -109,70 +150,86 @@ func (s *stream) standBy(ctx context.Context) (Lease, error) {
 	}
 }
 
-// bid asks for the lease, unless the ledger shows that this process must leave the stream alone.
-func (s *stream) bid(ctx context.Context, prepared bool) (Lease, error) {
+// tryAcquire asks for the lease once, unless the ledger shows that this process must not run the stream.
+func (r *streamRunner) tryAcquire(ctx context.Context, prepared bool) (Lease, error) {
+	s := r.stream
 	if !prepared {
-		// A process that is refused should create nothing. Prepare says better than a read what else is wrong.
-		if err := s.admit(ctx); isRefusal(err) {
+		// A process that is refused should create nothing. Prepare explains any other error better than a read does.
+		if err := r.admit(ctx); isRefusal(err) {
 			return nil, err
 		}
 		if err := s.sink.Prepare(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if s.admitIsDue() {
-		if err := s.admit(ctx); err != nil {
+	// A standby that might be refused once it has the lease reads the ledger before every try. That way it knows of
+	// any halt that its own report is about to replace, and can store that halt again.
+	mayBeRefused := s.history.firstPlan == nil || s.request != nil || r.difference != ""
+	if time.Since(r.admitted) >= admitEvery || (s.history.stoodBy && mayBeRefused) {
+		if err := r.admit(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return s.acquire(ctx, newHealth(s.Lease).report())
+	now := time.Now()
+	return s.acquire(ctx, health.NewTracker(now, s.settings.Lease).Report(now))
 }
 
-func (s *stream) acquire(ctx context.Context, r report) (Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.Lease+ledgerTimeout) // a sink with no clock must watch a whole lease pass
+// admit refuses a process that must not run the stream. It comes before the request for the lease, because even that
+// replaces the stream's report. The holder decides again once it has fenced the other processes.
+func (r *streamRunner) admit(ctx context.Context) error {
+	s := r.stream
+	record, err := s.read(ctx)
+	if err != nil {
+		return err
+	}
+	held := record.Owner != ""
+	last, _ := health.Decode(record.Report) // an unreadable report tells nothing, and the holder will replace it
+	r.earlierHalt = nil
+	if last.State == health.Halted {
+		r.earlierHalt = &earlierHalt{last, record.Ledger}
+	}
+	s.history.checkpointLost = last.CheckpointLost(record.Ledger)
+	if s.history.checkpointLost {
+		s.history.hadCheckpoint.Store(true) // if the lease expires now, this process's report must say so too
+		if !held {
+			return refuse(s.checkpointLostFault())
+		}
+	}
+	request := s.request
+	if held {
+		request = nil // not even a rebuild may move a running stream to another database
+	}
+	decision := s.compareAsWriter(record, request)
+	stops := decision.Stops()
+	if readsOtherDatabase(decision) || (len(stops) > 0 && stops[0].Action == reconcile.Refuse && !held) {
+		return s.stopFault(decision)
+	}
+	r.admitted = time.Now()
+	if !held || s.request != nil || len(record.Ledger) == 0 {
+		return nil
+	}
+	if difference := describeDifference(decision); difference != r.difference {
+		r.difference = difference
+		if difference != "" {
+			s.log.Warn("standing by with another configuration than the holder's; only the holder's targets are filled", "difference", difference)
+		}
+	}
+	return r.checkStandbySource(ctx, record.Ledger.Mark())
+}
+
+// checkStandbySource refuses a standby that reads a different deployment than the holder, so that it never counts as
+// ready. Any other fault of the source can wait until the standby takes over.
+func (r *streamRunner) checkStandbySource(ctx context.Context, mark checkpoint.Checkpoint) error {
+	s := r.stream
+	if cluster, _ := s.origin(mark); cluster == "" || r.sourceChecked {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	return s.sink.Acquire(ctx, Bid{
-		Stream: s.name, Owner: s.Owner, Lease: s.Lease, Report: s.encode(r),
-		Park: s.Policy.OnBadEvent == recovery.Park, Partition: s.given != s.name,
-	})
-}
-
-func (s *stream) read(ctx context.Context) (Record, error) {
-	record, err := readRecord(ctx, s.name, s.sink)
-	if !s.sawLedger && len(record.Ledger) > 0 {
-		s.sawLedger, s.firstPlan = true, planOf(record.Ledger)
-		s.hadCheckpoint.Store(true)
+	fault := s.inspectSource(ctx, mark)
+	r.sourceChecked = fault == nil || s.actionFor(fault) != recovery.Retry // after an outage it checks again
+	if fault == nil || fault.Cause != recovery.SourceChanged {
+		return nil
 	}
-	return record, err
-}
-
-// backOff waits before the next try, or returns the error with which the run ends instead.
-func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backoff.BackOff) error {
-	fault = addressed(s.name, fault)
-	switch {
-	case recovery.Decide(fault, s.Policy) == recovery.Halt:
-		return fmt.Errorf("%w: %w", ErrHalted, fault)
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case isRefusal(fault), s.likelyMistake(fault):
-		return fault
-	}
-	wait := retry.NextBackOff()
-	s.log.Warn("recovering", "cause", fault.Cause, "retry_in", wait.Round(time.Millisecond), "runbook", fault.Error())
-	return sleep.For(ctx, wait)
-}
-
-// likelyMistake reports whether a fault is better answered by ending the run than by retrying:
-// whoever has just started the process wants to hear of a wrong setting now.
-func (s *stream) likelyMistake(fault *recovery.Fault) bool {
-	switch fault.Cause {
-	case recovery.Misconfigured, recovery.SourceRefused:
-		return !s.opened
-	case recovery.SinkRefused:
-		return !s.opened && !s.stoodBy
-	case recovery.SourceUnreachable, recovery.SinkUnreachable:
-		return !s.established && time.Since(s.began) >= startGrace
-	default:
-		return false
-	}
+	return refuse(fault)
 }

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,141 +13,313 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/internal/runconfig"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/redact"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// stream is what one call of Run keeps across its terms as the holder.
+const (
+	// ledgerTimeout bounds a call that only reads or writes the ledger, so that a dead connection becomes a fault.
+	ledgerTimeout  = 15 * time.Second
+	releaseTimeout = 3 * time.Second // a lease that is not released expires by itself
+	startGrace     = 2 * time.Second // how long a first start waits for a server that it cannot reach
+	// maxQueuedBytes bounds the spans that one stream has read and not yet applied.
+	maxQueuedBytes = 8 << 20
+)
+
+// stream is one stream as this process is configured to run it. All layers of Run share it. While it runs, only its
+// history and its request change.
 type stream struct {
-	runconfig.Settings[Status]
 	name string
-	// given is the name that Run was given. A partition's stream has a longer one.
-	given  string
+	// group is the name that Run was given. A partition's stream has a longer name.
+	group    string
+	settings runconfig.Settings[Status]
+	log      *slog.Logger
+	hooks    hooks.Hooks[Status]
+
 	source Source
 	feed   Feed
-	// documents is nil if the source can neither copy nor replay.
-	documents Copier
-	// room bounds the bytes that are read and not yet applied.
-	room int
-	sink Sink
-	log  *slog.Logger
+	// copier is what walks read from. It is nil if the source can neither copy nor replay.
+	copier Copier
+	// replays says that walks read a log's changes again, and not the documents that exist.
+	replays bool
+	// partitioned says that the stream reads only partition, and that other streams fill the same targets.
+	partitioned bool
+	partition   Partition
+	// groupWarnings returns the warnings about a partitioned source as a whole.
+	groupWarnings func() []string
+	queueBytes    int
 
-	hooks   streamHooks
-	targets targets
-	// partition is set for one stream of a Splitter, and sharedWarnings then returns those of the whole source.
-	partition      Partition
-	sharedWarnings func() []string
-	// request is what this process was run for, if that is not the stream itself.
-	request *request
-	// firstPlan is the plan as this process first saw it. A target that is not in it is a newer process's.
-	firstPlan *plan
-	// advice is what a Fitter has said that an operator could remove.
-	advice []string
+	sink    Sink
+	targets plan.Targets
+	needs   map[string][]Need // by target
 
-	// admitted is when admit last let this process bid for the lease, and difference what it then logged.
-	admitted   time.Time
-	difference string
-	// foundHalt is the halt that admit last found, if any. lostLedger says that it has found the checkpoint gone.
-	foundHalt  *earlierHalt
-	lostLedger bool
-	// sourceChecked says that a standby has compared its source with the checkpoint.
-	sourceChecked bool
-	// hadCheckpoint is sawLedger for the goroutines that store reports.
-	hadCheckpoint atomic.Bool
-	// splits counts the source's transactions that were applied in parts.
-	splits atomic.Int64
+	// request is set if the process was started for an operator's command, and not to run the stream.
+	// coordinator is set too if that is a rebuild of all partitions.
+	request     *plan.Request
+	coordinator *rebuildCoordinator
 
+	history history
+}
+
+// history is what this process has learned about a stream, over all the times that it has held the lease. Apart from
+// the atomic fields, only the goroutine that runs the stream uses it.
+type history struct {
 	began       time.Time
 	established bool // the stream is known to have run, here or elsewhere
-	sawLedger   bool // this process has seen it with a checkpoint
-	stoodBy     bool // the sink has let this process in, and told it of another holder
+	stoodBy     bool // the sink has accepted this process, and has named another holder
 	opened      bool // this process has had a cursor open
-}
+	// firstPlan is the plan as this process first saw it, and nil until it has seen a checkpoint. A target that is
+	// not in it was added by a newer process.
+	firstPlan      *plan.Plan
+	checkpointLost bool     // the last report shows a checkpoint that the ledger no longer has
+	advice         []string // what a Fitter has said that an operator could remove
 
-// runner is all that a source feeds into a sink: one stream, or a Splitter's family of them.
-type runner interface {
-	run(ctx context.Context) error
-	wait(ctx context.Context) error
-	status(ctx context.Context) (Status, error)
-	rebuild(ctx context.Context, names []string) (advice []string, err error)
-	// check looks at the ledgers and the source, and reports whether the sink answers at all.
-	check(ctx context.Context, c *Checkup) (answers bool, err error)
-}
-
-func newRunner(name string, source Source, sink Sink, options []Option) (runner, error) {
-	if splitter, ok := source.(Splitter); ok {
-		return newFamily(name, splitter, sink, options)
-	}
-	return newStream(name, source, sink, options)
+	hadCheckpoint     atomic.Bool  // goes into every report that this process stores
+	splitTransactions atomic.Int64 // source transactions that were applied in several commits
 }
 
 func newStream(name string, source Source, sink Sink, options []Option) (*stream, error) {
-	s, err := newUnfed(name, source, sink, options)
+	s, err := newStreamWithoutFeed(name, source, sink, options)
 	if err != nil {
 		return nil, err
 	}
-	if _, split := source.(Splitter); split {
-		return nil, misuse(name, errors.New("its source has a stream for each partition, and this works on one: see pipeline.Streams"))
-	}
-	if p, ok := source.(partitionSource); ok {
-		s.given, s.partition, s.targets = p.given, p.Partition, s.targets.replaying(p.Partition)
+	switch source := source.(type) {
+	case Splitter:
+		return nil, invalidArgument(name, errors.New("its source has a stream for each partition, and this function works on one stream: see pipeline.Streams"))
+	case partitionSource:
+		s.partitioned, s.partition, s.group = true, source.partition, source.group
+		s.targets = s.targets.Selecting(s.partition.Collection)
 	}
 	s.feed, err = s.newFeed()
-	if err == nil {
-		s.documents = documentsOf(s.feed, s.partition)
-		err = s.checkAbilities()
-	}
 	if err != nil {
-		return nil, misuse(name, err)
+		return nil, invalidArgument(name, err)
+	}
+	s.copier, _ = s.feed.(Copier)
+	if log, ok := s.feed.(Replayer); ok {
+		s.copier, s.replays = replayCopier{log, s.partition.Collection}, true
+		for _, t := range s.targets {
+			t.Replayed = true
+		}
+	}
+	if err := s.checkPolicyIsPossible(); err != nil {
+		return nil, invalidArgument(name, err)
 	}
 	return s, nil
 }
 
-func (s *stream) newFeed() (Feed, error) {
-	request := s.wants()
-	if s.given != s.name {
-		request.Stream, request.Partition, request.MarkOf = s.given, s.partition, s.markOf
-	}
-	return s.source.Feed(request)
-}
-
-// newUnfed returns a stream that has all but its feed.
-func newUnfed(name string, source Source, sink Sink, options []Option) (*stream, error) {
-	s := &stream{name: name, given: name, source: source, sink: sink, room: maxQueuedBytes, began: time.Now()}
-	var err error
-	if source == nil || sink == nil {
-		err = errors.New("a stream needs a source and a sink")
-	} else if s.Settings, err = newSettings(options); err == nil {
-		s.log = s.Logger.With("stream", name)
-		s.targets, err = targetsOf(sink.Needs())
-	}
+func newStreamWithoutFeed(name string, source Source, sink Sink, options []Option) (*stream, error) {
 	if name == "" || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		err = errors.New("a stream needs a name of printable characters")
+		return nil, invalidArgument(name, errors.New("a stream needs a name of printable characters"))
 	}
+	if source == nil || sink == nil {
+		return nil, invalidArgument(name, errors.New("a stream needs a source and a sink"))
+	}
+	settings, err := newSettings(options)
 	if err != nil {
-		return nil, misuse(name, err)
+		return nil, invalidArgument(name, err)
 	}
-	return s, nil
+	targets, needs, err := targetsOf(sink.Needs())
+	if err != nil {
+		return nil, invalidArgument(name, err)
+	}
+	return &stream{
+		name: name, group: name, settings: settings, log: settings.Logger.With("stream", name), history: history{began: time.Now()},
+		source: source, queueBytes: maxQueuedBytes, sink: sink, targets: targets, needs: needs,
+	}, nil
 }
 
-func misuse(name string, err error) error {
+func invalidArgument(name string, err error) error {
 	return fmt.Errorf("stream %q: %w", name, recovery.Classify(err, recovery.Misconfigured))
 }
 
-func (s *stream) wants() Request {
-	return Request{Stream: s.name, Needs: s.sink.Needs(), Hurry: s.Once, Logger: s.log}
+func (s *stream) sourceRequest() Request {
+	request := Request{Stream: s.group, Needs: s.sink.Needs(), Hurry: s.settings.Once, Logger: s.log}
+	if s.partitioned {
+		request.Partition = s.partition
+		request.MarkOf = func(ctx context.Context, other Partition) (checkpoint.Checkpoint, error) {
+			record, err := readRecord(ctx, s.group+"/"+other.Name, s.sink)
+			return record.Ledger.Mark(), err
+		}
+	}
+	return request
 }
 
-// checkAbilities refuses a policy that the source or the sink could not carry out when it is needed.
-func (s *stream) checkAbilities() error {
-	p := s.Policy
-	if _, ok := s.sink.(Parker); !ok && p.OnBadEvent == recovery.Park {
+func (s *stream) newFeed() (Feed, error) { return s.source.Feed(s.sourceRequest()) }
+
+// checkPolicyIsPossible rejects a policy that the source or the sink could not carry out when the time comes.
+func (s *stream) checkPolicyIsPossible() error {
+	p := s.settings.Policy
+	if _, ok := s.sink.(Parker); !ok && s.parks() {
 		return errors.New("the policy is to park bad events, which this sink cannot do")
 	}
 	if slices.Contains([]recovery.Action{p.OnInvalidate, p.OnHistoryLost, p.OnShardRemoved, p.OnMappingChange}, recovery.Rebuild) {
-		if err := s.canRebuildAlone(s.targets); err != nil {
+		if err := s.checkAutomaticRebuild(s.targets); err != nil {
 			return fmt.Errorf("the policy is to rebuild, but %w", err)
 		}
 	}
 	return nil
+}
+
+func (s *stream) parks() bool { return s.settings.Policy.OnBadEvent == recovery.Park }
+
+func (s *stream) actionFor(fault *recovery.Fault) recovery.Action {
+	return recovery.Decide(fault, s.settings.Policy)
+}
+
+// readRecord reads a stream's record, and checks that its ledger and its plan are usable.
+func readRecord(ctx context.Context, name string, sink Sink) (Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	record, err := sink.Read(ctx, name)
+	if err == nil {
+		err = record.Ledger.Validate()
+	}
+	if err == nil {
+		_, err = plan.Decode(record.Ledger)
+	}
+	if err != nil {
+		return Record{}, sinkFault(fmt.Errorf("read the ledger: %w", err))
+	}
+	return record, nil
+}
+
+// read is readRecord for the goroutine that runs the stream. It also updates the history.
+func (s *stream) read(ctx context.Context) (Record, error) {
+	record, err := readRecord(ctx, s.name, s.sink)
+	if s.history.firstPlan == nil && len(record.Ledger) > 0 {
+		s.history.firstPlan = plan.Of(record.Ledger)
+		s.history.hadCheckpoint.Store(true)
+	}
+	return record, err
+}
+
+func (s *stream) encodeReport(report health.Report) json.RawMessage {
+	report.HadCheckpoint = report.HadCheckpoint || s.history.hadCheckpoint.Load()
+	return report.Encode()
+}
+
+func (s *stream) acquire(ctx context.Context, report health.Report) (Lease, error) {
+	// A sink that has no clock must watch a whole lease pass before it can take over.
+	ctx, cancel := context.WithTimeout(ctx, s.settings.Lease+ledgerTimeout)
+	defer cancel()
+	return s.sink.Acquire(ctx, Bid{
+		Stream: s.name, Owner: s.settings.Owner, Lease: s.settings.Lease, Report: s.encodeReport(report), Park: s.parks(), Partition: s.partitioned,
+	})
+}
+
+func (s *stream) release(ctx context.Context, lease Lease, last health.Report) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	if err := lease.Release(ctx, s.encodeReport(last)); err != nil && !errors.Is(err, dedup.ErrDeposed) {
+		s.log.Warn("could not release the lease, which will expire by itself", "error", err)
+	}
+}
+
+// fenceAndRead returns the record once no earlier holder can change it any more.
+func (s *stream) fenceAndRead(ctx context.Context, lease Lease) (Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	if err := lease.Fence(ctx); err != nil {
+		return Record{}, fmt.Errorf("fence earlier holders: %w", err)
+	}
+	return s.read(ctx)
+}
+
+func rewriteLedger(ctx context.Context, lease Lease, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	if err := lease.Rewrite(ctx, from, to, gap); err != nil {
+		return fmt.Errorf("write the ledger: %w", err)
+	}
+	return nil
+}
+
+// inspectSource returns the fault that opening the source at the mark would cause, or nil.
+func (s *stream) inspectSource(ctx context.Context, mark checkpoint.Checkpoint) *recovery.Fault {
+	facts, err := s.feed.Inspect(ctx, mark)
+	if err == nil {
+		_, err = recovery.Resume(mark, facts)
+	}
+	if err == nil || errors.Is(err, ErrReopen) {
+		return nil
+	}
+	return recovery.Classify(err, recovery.SourceFailed)
+}
+
+// backOff waits before the next try. If the fault should end the run instead, it returns the run's error.
+func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backoff.BackOff) error {
+	fault = withStreamInCommands(s.name, fault)
+	switch {
+	case s.actionFor(fault) == recovery.Halt:
+		return fmt.Errorf("%w: %w", ErrHalted, fault)
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case isRefusal(fault), s.history.suggestsMistake(fault.Cause):
+		return fault
+	}
+	wait := retry.NextBackOff()
+	s.log.Warn("recovering", "cause", fault.Cause, "retry_in", wait.Round(time.Millisecond), "runbook", fault.Error())
+	return sleep.For(ctx, wait)
+}
+
+// suggestsMistake reports whether a fault probably comes from a wrong setting. Whoever has just started the process
+// wants to hear about that at once, so the run ends instead of retrying.
+func (h *history) suggestsMistake(cause recovery.Cause) bool {
+	switch cause {
+	case recovery.Misconfigured, recovery.SourceRefused:
+		return !h.opened
+	case recovery.SinkRefused:
+		return !h.opened && !h.stoodBy
+	case recovery.SourceUnreachable, recovery.SinkUnreachable:
+		return !h.established && time.Since(h.began) >= startGrace
+	default:
+		return false
+	}
+}
+
+// attachHooks connects the stream to package monitor, unless the process only carries out an operator's request.
+// readStatus is nil for a partitioned source as a whole.
+func (s *stream) attachHooks(ctx context.Context, readStatus func(context.Context) (Status, error)) {
+	if s.settings.Attach == nil || s.request != nil {
+		return
+	}
+	probe := hooks.Probe[Status]{Stream: s.name, Partition: s.partitioned, Read: readStatus}
+	if reader, ok := s.feed.(OldestReader); ok {
+		probe.Oldest = reader.Oldest
+	}
+	s.hooks = s.settings.Attach(ctx, probe)
+}
+
+// notify calls a hook if it is set.
+func notify[T any](hook func(T), value T) {
+	if hook != nil {
+		hook(value)
+	}
+}
+
+func (s *stream) notifyEnded(ctx context.Context, err error) {
+	halted := errors.Is(err, ErrHalted)
+	switch {
+	case s.hooks.Ended == nil:
+	case err == nil, ctx.Err() != nil && !halted:
+		s.hooks.Ended(hooks.Failure{}, false)
+	default:
+		s.hooks.Ended(failureOf(sinkFault(err)), halted)
+	}
+}
+
+func failureOf(fault *recovery.Fault) hooks.Failure {
+	if fault == nil {
+		return hooks.Failure{}
+	}
+	return hooks.Failure{Cause: fault.Cause, Message: redact.Runbook(fault)}
 }

@@ -1,96 +1,288 @@
 package pipeline
 
 import (
+	"context"
+	"errors"
+	"maps"
 	"slices"
+	"sync/atomic"
+	"time"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 )
 
-// This file has a walk as the plan stores it.
-
-// The walks over parked events. No sink sees these modes.
 const (
-	walkRetry WalkMode = "retry"
-	walkDrop  WalkMode = "drop"
+	// stepsTime is how long walks may take small steps before the session reads the stream again.
+	stepsTime  = 100 * time.Millisecond
+	nudgeEvery = 500 * time.Millisecond
+	// snapshotWarnAfter is several times the ten seconds for which an idle shard can keep a cluster time open.
+	snapshotWarnAfter = 45 * time.Second
 )
 
-// walk is a Walk, and how far it has come. It takes its collections in the order of their names.
-type walk struct {
-	Walk
-	// For lists the requests that wait for it.
-	For []string `json:"for,omitempty"`
-	// Stale says that until then the target lacks changes that are behind the mark.
-	Stale bool `json:"stale,omitempty"`
-	// Missed says that the stream has left changes out since it began, so a new rebuild cannot wait for it instead.
-	Missed bool `json:"missed,omitempty"`
-	// Except selects the collections that it leaves out, because the target has all of them already.
-	Except []reconcile.Source `json:"except,omitempty"`
+// walker runs the walks of a session's plan, in steps between the spans of the stream. It changes the dispatcher's
+// plan as it queues each step.
+type walker struct {
+	stream       *stream
+	queue        *dispatcher
+	health       *health.Tracker
+	destinations *destinationTracker
+	parked       *parkedLogger
 
-	// Gated says that the target is being emptied or swept, by the crew of the last request in For.
-	Gated bool `json:"gated,omitempty"`
-	Begun bool `json:"begun,omitempty"`
-	// ReadTarget says how far a TargetReader has come with reading the target back.
-	ReadTarget surveyState `json:"survey,omitempty"`
-	// Collection is the one that Cursor stands in, if any.
-	Collection string `json:"collection,omitempty"`
-	Cursor     []byte `json:"cursor,omitempty"`
-	// Passed is the last name that is done. Renamed are earlier ones that unread documents have come to.
-	Passed  string   `json:"passed,omitempty"`
-	Renamed []string `json:"renamed,omitempty"`
-	// Read says that the last chunk is behind it, and only the sweep is left.
-	Read bool `json:"read,omitempty"`
+	active bool // the session has walks, and the single lane that they need
+	// collections has every collection that a walk may read, with its estimated number of documents.
+	collections map[string]int64
+	// notBefore is the position that the stream must reach before the next step. At first it is the source's head,
+	// because a bad document may have been fixed since the last try, and an earlier session may have read ahead.
+	notBefore checkpoint.Position
+	// finishing is the last verify that has moved notBefore in order to finish.
+	finishing Walk
 
-	Done    int64      `json:"done,omitempty"`
-	Total   int64      `json:"total,omitempty"`
-	Skipped []document `json:"skipped,omitempty"`
-
-	// A walk over parked events has dealt with those up to Entry, and takes only those in Entries.
-	Entry   int64   `json:"entry,omitempty"`
-	Entries entries `json:"entries,omitzero"`
+	chunkSize atomic.Int64 // the lane sets it after each chunk
+	throttle  plan.Throttle
+	nudged    time.Time
+	// noSnapshotSince is zero unless the source has had no snapshot for the next step. noSnapshot is its explanation.
+	noSnapshotSince time.Time
+	noSnapshot      error
 }
 
-// entries selects parked events by number: those listed, or else those up to Through, or else all.
-type entries struct {
-	Numbers []int64 `json:"numbers,omitempty"`
-	Through int64   `json:"through,omitempty"`
+// publicWalk returns a walk as sinks see it.
+func publicWalk(w *plan.Walk) Walk {
+	return Walk{ID: w.ID, Target: w.Target, Mode: WalkMode(w.Mode), Rebuild: w.Rebuild}
 }
 
-func (e entries) has(number int64) bool {
-	if len(e.Numbers) > 0 {
-		return slices.Contains(e.Numbers, number)
+// prepare lists the collections that the plan's walks will read. isNew says that the stream has just got its first
+// checkpoint.
+func (w *walker) prepare(ctx context.Context, laneCount int, isNew bool) (err error) {
+	s, p := w.stream, w.queue.plan
+	if len(p.Walks) == 0 {
+		return nil
 	}
-	return e.Through == 0 || number <= e.Through
+	if s.copier == nil {
+		return errors.New("the stream has a copy to finish, and this source cannot read the documents that exist")
+	}
+	if laneCount > 1 {
+		return nil
+	}
+	var needs []Need
+	for _, t := range s.targets {
+		if p.WalkOf(t.Name) != nil {
+			needs = append(needs, s.needs[t.Name]...)
+		}
+	}
+	w.collections, err = s.copier.Collections(ctx, needs)
+	if err != nil {
+		return err
+	}
+	// Once the stream has reached the head, a collection that is not in the list is either gone or has had an event.
+	if !isNew || slices.ContainsFunc(needs, Need.isPattern) {
+		w.notBefore, err = s.copier.Head(ctx, w.queue.sent)
+		if err != nil {
+			return err
+		}
+	}
+	for i := range p.Walks {
+		if walk := &p.Walks[i]; !walk.OnParked() {
+			walk.Total = p.Estimate(walk, s.targets.Find(walk.Target), w.collections)
+		}
+	}
+	w.active, w.throttle.Rate = true, s.settings.CopyRate
+	w.chunkSize.Store(plan.FirstChunk)
+	return nil
 }
 
-// urgency puts what is short before what readers lack, and that before what may find nothing.
-func (w *walk) urgency() int {
+// advance takes the steps that are due at this position of the stream. behind says that the stream has fallen behind.
+func (w *walker) advance(ctx context.Context, behind bool) error {
+	p := w.queue.plan
+	for began := time.Now(); w.active && len(p.Walks) > 0 && time.Since(began) < stepsTime; {
+		more, err := w.nextStep(ctx, &p.Walks[0], behind)
+		if errors.Is(err, ErrNoSnapshot) {
+			w.noteNoSnapshot(ctx, err, behind)
+			return nil
+		}
+		w.noSnapshotSince, w.noSnapshot = time.Time{}, nil
+		if err != nil && ctx.Err() == nil {
+			w.health.KeepFaultUntil(checkpoint.Position{}, w.queue.revision.Number+1)
+		}
+		if err != nil || !more {
+			return err
+		}
+	}
+	return nil
+}
+
+// noteNoSnapshot records that a step must wait for a later position, and nudges the source to get there.
+func (w *walker) noteNoSnapshot(ctx context.Context, err error, behind bool) {
+	if errors.Unwrap(err) != nil {
+		w.noSnapshot = err
+	}
+	if w.noSnapshotSince.IsZero() || behind {
+		w.noSnapshotSince = time.Now()
+	}
+	if !behind && time.Since(w.nudged) >= nudgeEvery {
+		w.nudged = time.Now()
+		w.stream.copier.Nudge(ctx)
+	}
+}
+
+// warning explains why the walks make no progress, once that has lasted for a while in a stream that is not behind.
+func (w *walker) warning() string {
+	if w.noSnapshot != nil {
+		return w.noSnapshot.Error()
+	}
+	if w.noSnapshotSince.IsZero() || time.Since(w.noSnapshotSince) < snapshotWarnAfter {
+		return ""
+	}
+	return "no documents are being read, because the source has no snapshot at the stream's position: " +
+		"check that minSnapshotHistoryWindowInSeconds is well above the stream's lag, and that every shard is up"
+}
+
+// nextStep takes a walk's next step, if it can, and reports whether another step may follow at once.
+func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) (more bool, err error) {
+	s, id := w.stream, publicWalk(current)
 	switch {
-	case w.Gated:
-		return -1
-	case w.onParked():
-		return 0
-	case w.Stale:
-		return 1
+	case current.Paused:
+		return s.coordinator.clearAndUnpause(ctx, s, w.queue, current)
+	case w.notBefore.After(w.queue.sent.Position):
+		return false, ErrNoSnapshot
+	case current.OnParked():
+		return true, w.nextParked(ctx, current)
+	case !current.Begun:
+		current.Begun = true
+		s.log.Info("reading the documents", "for", id.Mode, "target", id.Target, "documents", current.Total)
+		return true, w.queue.step(ctx, Chunk{}, &step{do: func(ctx context.Context, attempt Attempt) error {
+			// One partition must not empty a target, because the other partitions fill it too.
+			if sink, ok := attempt.(Walker); ok && !s.partitioned {
+				return sink.BeginWalk(ctx, id)
+			}
+			return nil
+		}})
+	case current.ReadBack == "" && current.Compares() && s.targets.Find(id.Target).Refill == plan.RefillPublish:
+		return true, w.readBack(ctx, current)
+	case !current.Read:
+		return w.nextChunk(ctx, current, behind)
+	case id.Mode == WalkVerify && w.finishing != id:
+		// A snapshot can show a transaction across shards before the stream has delivered all of its changes.
+		w.finishing = id
+		w.notBefore, err = s.copier.Head(ctx, w.queue.sent)
+		return true, err
+	case current.Compares():
+		if done, err := sweepOnce(ctx, w.queue, id); !done || err != nil {
+			return true, err
+		}
 	}
-	return 2
+	return true, w.finish(ctx, current)
 }
 
-// rewind makes the walk begin again.
-func (w *walk) rewind() {
-	*w = walk{Walk: w.Walk, For: w.For, Stale: w.Stale, Except: w.Except, Skipped: w.Skipped}
+// readBack has a TargetReader do the next part of reading its target back.
+func (w *walker) readBack(ctx context.Context, current *plan.Walk) error {
+	id, coverage := publicWalk(current), w.coverage(current)
+	var result atomic.Int64
+	result.Store(int64(ReadTargetFinished))
+	err := w.queue.stepAndWait(ctx, func(ctx context.Context, attempt Attempt) error {
+		reader, ok := attempt.(TargetReader)
+		if !ok {
+			return nil
+		}
+		outcome, err := reader.ReadTarget(ctx, id, coverage)
+		result.Store(int64(outcome))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	switch ReadTargetResult(result.Load()) {
+	case ReadTargetUnfinished:
+		return nil
+	case ReadTargetFinished:
+		current.ReadBack = plan.ReadBackFinished
+	case ReadTargetFailed:
+		current.ReadBack, current.Read = plan.ReadBackFailed, !id.Rebuild
+	}
+	if err := w.queue.stepAndWait(ctx, nil); err != nil {
+		return err
+	}
+	if current.ReadBack == plan.ReadBackFailed && id.Rebuild {
+		return ErrReopen // the next load of the ledger records the gap
+	}
+	return nil
 }
 
-// removes reports whether the walk takes out of its target what the source does not have.
-func (w *walk) removes() bool { return w.Mode == WalkRepair || w.Gated }
-
-func (w *walk) onParked() bool { return w.Mode == walkRetry || w.Mode == walkDrop }
-
-// pending reports whether the walk has yet to begin on a collection. It never comes back to a name before
-// the one that it is in, though a collection may get that name only now.
-func (w *walk) pending(collection string) bool {
-	return !w.Read && collection != w.Collection && (collection > max(w.Passed, w.Collection) || slices.Contains(w.Renamed, collection))
+func (w *walker) coverage(current *plan.Walk) (c Coverage) {
+	s := w.stream
+	target, except := s.targets.Find(current.Target), current.Except
+	source := s.sourceOf(target)
+	c.Covers = func(ns Namespace) (string, bool) {
+		name := s.nameOf(ns)
+		return name, name != "" && source.Selects(s.qualify(name)) && !reconcile.AnySelects(except, s.qualify(name))
+	}
+	for _, name := range slices.Sorted(maps.Keys(w.collections)) {
+		if target.Selects(name) && !reconcile.AnySelects(except, s.qualify(name)) {
+			c.Collections = append(c.Collections, s.namespaceOf(name))
+		}
+	}
+	return c
 }
 
-func (w *walk) leaveCollection() {
-	w.Collection, w.Cursor, w.Passed = "", nil, max(w.Passed, w.Collection)
+// sweepOnce commits one call of Walker.Sweep, and reports whether the sweep is done.
+func sweepOnce(ctx context.Context, queue *dispatcher, id Walk) (bool, error) {
+	var done atomic.Bool
+	err := queue.stepAndWait(ctx, withWalker(func(ctx context.Context, sink Walker) error {
+		swept, err := sink.Sweep(ctx, id)
+		done.Store(swept)
+		return err
+	}))
+	return done.Load(), err
+}
+
+// withWalker returns the action of a step that needs the attempt to be a Walker.
+func withWalker(do func(context.Context, Walker) error) func(context.Context, Attempt) error {
+	return func(ctx context.Context, attempt Attempt) error {
+		sink, ok := attempt.(Walker)
+		if !ok {
+			return errors.New("the sink can neither empty a target nor compare it with the source")
+		}
+		return do(ctx, sink)
+	}
+}
+
+// finish removes a walk from the plan, and logs its result.
+func (w *walker) finish(ctx context.Context, current *plan.Walk) error {
+	id, documents := publicWalk(current), current.Done
+	if err := w.noteIfEmpty(ctx, current); err != nil {
+		return err
+	}
+	w.queue.plan.End(id.Target)
+	if err := w.queue.stepAndWait(ctx, nil); err != nil {
+		return err
+	}
+	w.stream.log.Info("read all the documents", "for", id.Mode, "target", id.Target, "documents", documents)
+	if !w.queue.plan.Copying() && id.Mode != WalkVerify {
+		w.parked.log(ctx, true)
+	}
+	return nil
+}
+
+// noteIfEmpty records in the plan whether a table is still empty after a walk has delivered documents to it.
+func (w *walker) noteIfEmpty(ctx context.Context, ended *plan.Walk) error {
+	s, name := w.stream, ended.Target
+	fitter, ok := s.sink.(Fitter)
+	if !ok || s.targets.Find(name).Refill != plan.RefillCompare || s.partitioned || ended.Mode == plan.Verify {
+		return nil
+	}
+	state := w.queue.plan.Targets[name]
+	state.Empty = false
+	if ended.Done > 0 {
+		if err := w.queue.lanes.Drain(ctx); err != nil {
+			return err
+		}
+		state.Empty = w.destinations.isEmpty(ctx, fitter, name)
+	}
+	if state.Empty {
+		s.log.Warn(emptyTargetWarning(name))
+	}
+	w.queue.plan.Targets[name] = state
+	return nil
 }

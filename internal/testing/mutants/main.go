@@ -1,5 +1,5 @@
-// Command mutants puts known losses back into the code, one at a time, and shows that the tests catch
-// each. It changes no file of the checkout.
+// Command mutants puts known ways to lose a change back into the code, one at a time, and shows that the tests
+// catch each. It changes no file of the checkout.
 //
 //	go run ./internal/testing/mutants [PATTERN]
 //
@@ -61,7 +61,7 @@ func tryAll(ctx context.Context, out io.Writer, root string, chosen []mutant) er
 	return errors.Join(failures...)
 }
 
-// passUnmutated makes sure that a failure under a mutant is the mutant's doing.
+// passUnmutated makes sure that a failure under a mutant is caused by the mutant.
 func passUnmutated(ctx context.Context, root string, chosen []mutant) error {
 	done := map[string]bool{}
 	for _, m := range chosen {

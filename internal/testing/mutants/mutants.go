@@ -7,15 +7,15 @@ type mutant struct {
 	suites []suite
 }
 
-// edit replaces old, which must occur exactly once, in a file named from the module's root.
+// edit replaces old, which must occur exactly once, in a file whose path is relative to the module's root.
 type edit struct{ file, old, new string }
 
 // suite is a run of go test that must pass without the mutant and fail with it.
 type suite struct {
 	packages []string
 	run      string
-	// evidence is a pattern for what the failure must say. It tells the loss itself from a mutant that
-	// only breaks something else.
+	// evidence is a pattern that the failure must match. It distinguishes the intended loss from a mutant that only
+	// breaks something else.
 	evidence string
 }
 
@@ -33,20 +33,24 @@ const (
 	wrongTarget = `(one walk gave|\w+ (holds|was never given|was given|was told of))`
 	wrongOpen   = "the source was opened"
 	checkCall   = "err = recovery.Check(reader.Opening(), again.Ledger)"
+	finishCall  = "unfinished := s.queue.lanes.Finish(waitIfBusy)"
 	staleFirst  = "^TestLossDStaleReading"
 )
 
-var anyPlan = edit{"pipeline/router.go", "!d.part.under.govern(row.Lane)", "false"}
+var anyPlan = edit{"pipeline/apply.go", "!batch.Tag.revision.Matches(row.Lane)", "false"}
 
 var mutants = []mutant{
 	{
 		name: "A: an event that was BUSY when the source failed counts as seen after the reopen",
 		edits: []edit{
-			{"pipeline/health.go", "type health struct {", "type health struct {\nseen sync.Map"},
-			{"pipeline/subscriber.go", "s.lanes.abandon()", "s.health.seen.Store(s.lane, p.end.Position)\ns.lanes.abandon()"},
-			{"pipeline/router.go", "d.attempt = attempt", `d.attempt = attempt
-				if seen, ok := c.health.seen.Load(d.lane); ok && seen.(checkpoint.Position).After(stored) {
-					stored = seen.(checkpoint.Position)
+			{"pipeline/apply_transaction.go", "type largeTransactions struct {", "type largeTransactions struct {\nseen [64]checkpoint.Position"},
+			{"pipeline/internal/lanes/lanes.go", "type Config[E, T any] struct {", "type Config[E, T any] struct {\nAbandoned func(int, Batch[E, T])"},
+			{"pipeline/internal/lanes/subscriber.go", "s.lanes.abandoned = true", "s.lanes.abandoned = true; s.lanes.config.Abandoned(s.lane, b)"},
+			{"pipeline/apply.go", "Failed: a.failed,", `Failed: a.failed,
+				Abandoned: func(lane int, b lanes.Batch[Event, batchPlan]) { a.transactions.seen[lane] = b.End.Position },`},
+			{"pipeline/apply.go", "w.attempt = attempt", `w.attempt = attempt
+				if seen := a.transactions.seen[d.Lane]; seen.After(stored) {
+					stored = seen
 				}`},
 		},
 		suites: []suite{named("^TestLossA", passedE), simulation(lostEvent)},
@@ -54,8 +58,8 @@ var mutants = []mutant{
 	{
 		name: "B: a BUSY span is acknowledged",
 		edits: []edit{
-			{"pipeline/router.go", "return lockErr", "c.health.attemptEnded(d.lane, lockErr)\nreturn nil"},
-			// Otherwise the next claim finds the hole, and the replay fills it.
+			{"pipeline/apply.go", "return lockErr", "a.health.AttemptEnded(time.Now(), lane, lockErr)\nreturn nil"},
+			// Otherwise the next claim notices the missing span, and the stream reads it again.
 			{"dedup/claim.go", "c.After.After(stored), ", ""},
 		},
 		suites: []suite{named("^TestLossB", passedE), simulation(lostEvent)},
@@ -68,23 +72,24 @@ var mutants = []mutant{
 	{
 		name: "C: when the source fails, what it has delivered is stored as done",
 		edits: []edit{
+			{"pipeline/internal/lanes/lanes.go", "// Reading returns", "func (l *Lanes[E, T]) Abort() { l.stopWorking() }\n// Reading returns"},
 			{"pipeline/session.go", "type session struct {", "type session struct {\ndelivered checkpoint.Checkpoint"},
-			{"pipeline/session.go", "return s.lanes.put(ctx, after, span)", "s.delivered = span.Checkpoint\nreturn s.lanes.put(ctx, after, span)"},
-			{"pipeline/session.go", "unfinished := s.lanes.finish(patient)", `if !patient && s.lanes.reading.Err() == nil {
-					s.lanes.stopWorking()
-					_ = s.lanes.finish(false)
-					if record, err := t.read(ctx); err == nil {
-						_ = rewrite(ctx, t.held, record.Ledger, record.Ledger.Advance(s.delivered), nil)
+			{"pipeline/session.go", "return s.queue.put(ctx, after, span)", "s.delivered = span.Checkpoint\nreturn s.queue.put(ctx, after, span)"},
+			{"pipeline/session.go", finishCall, `if !waitIfBusy && s.queue.lanes.Reading().Err() == nil {
+					s.queue.lanes.Abort()
+					_ = s.queue.lanes.Finish(false)
+					if record, err := s.stream.read(context.Background()); err == nil {
+						_ = rewriteLedger(context.Background(), s.loader.lease, record.Ledger, record.Ledger.Advance(s.delivered), nil)
 					}
 					return err
 				}
-				unfinished := s.lanes.finish(patient)`},
+				` + finishCall},
 		},
 		suites: []suite{named("^TestLossC", passedE), simulation(lostEvent)},
 	},
 	{
 		name:  "D: the request is not checked",
-		edits: []edit{{"pipeline/session.go", checkCall, "_ = again"}},
+		edits: []edit{{"pipeline/holder_sessions.go", checkCall, "_ = again"}},
 		suites: []suite{
 			named("^TestLossDResumeAfter", "opened with resumeAfter on an invalidate"),
 			named("^TestLossDStaleToken", "opened with the token"),
@@ -94,7 +99,7 @@ var mutants = []mutant{
 	},
 	{
 		name:   "D: the request is checked against the reading that it was made from",
-		edits:  []edit{{"pipeline/session.go", checkCall, "_, err = again, recovery.Check(reader.Opening(), checkpoint.NewLedger(mark, 1))"}},
+		edits:  []edit{{"pipeline/holder_sessions.go", checkCall, "_, err = again, recovery.Check(reader.Opening(), checkpoint.NewLedger(mark, 1))"}},
 		suites: []suite{named(staleFirst, wrongOpen), simulation(wrongOpen)},
 	},
 	{
@@ -104,17 +109,17 @@ var mutants = []mutant{
 	},
 	{
 		name:   "replay: a lane that stands inside a span applies all of it",
-		edits:  []edit{{"pipeline/router.go", "events[i].Position.After(stored)", "!stored.IsZero()"}},
+		edits:  []edit{{"pipeline/apply.go", "events[i].Position.After(stored)", "!stored.IsZero()"}},
 		suites: []suite{simulation(".* was applied twice")},
 	},
 	{
 		name:   "barrier: it does not wait for the other lanes",
-		edits:  []edit{{"pipeline/lanes.go", "slices.ContainsFunc(l.queues, ", "slices.ContainsFunc(l.queues[:1], "}},
+		edits:  []edit{{"pipeline/internal/lanes/lanes.go", "slices.ContainsFunc(l.queues, ", "slices.ContainsFunc(l.queues[:1], "}},
 		suites: []suite{named("^TestBarrier", "the barrier drop was applied before E"), simulation("the barrier")},
 	},
 	{
 		name:   "memory: the reader does not wait for room",
-		edits:  []edit{{"pipeline/lanes.go", "l.bytes == 0 ||", "true ||"}},
+		edits:  []edit{{"pipeline/internal/lanes/lanes.go", "l.bytes == 0 ||", "true ||"}},
 		suites: []suite{named("^TestSlowSink", "bytes in flight"), simulation(".* bytes in flight")},
 	},
 	{
@@ -123,8 +128,8 @@ var mutants = []mutant{
 		suites: []suite{named("^TestOnceApplies", "returned nil before E"), simulation("the Once run")},
 	},
 	{
-		name:   "copy: changes are not left to it",
-		edits:  []edit{{"pipeline/leave.go", "if beyond[i] {", "if false && beyond[i] {"}},
+		name:   "copy: changes beyond its cursor are not deferred to it",
+		edits:  []edit{{"pipeline/walk_chunks.go", "if beyond[i] {", "if false && beyond[i] {"}},
 		suites: []suite{named("^TestCopyGivesEachDocumentOnce", "beyond its copy's cursor"), simulation(".* (beyond its copy's cursor|twice)")},
 	},
 	{
@@ -133,7 +138,7 @@ var mutants = []mutant{
 		suites: []suite{named("^TestChunkThatLandsAfterItWasGivenUp", wrongTarget), simulation(wrongTarget)},
 	},
 	{
-		name:   "copy: a claim takes any plan of its revision for its own",
+		name:   "copy: a claim accepts any plan that has its revision number",
 		edits:  []edit{anyPlan},
 		suites: []suite{named("^TestHoldersOfOneEpoch", wrongTarget)},
 	},
@@ -144,36 +149,36 @@ var mutants = []mutant{
 	},
 	{
 		name:   "copy: a chunk is read with several lanes",
-		edits:  []edit{{"pipeline/walker.go", "if len(s.ledger) > 1 {", "if false {"}},
+		edits:  []edit{{"pipeline/walk.go", "if laneCount > 1 {", "if false {"}},
 		suites: []suite{named("^TestStreamThatIsBehind", "changed in one of"), simulation("the plan has changed in one of")},
 	},
 	{
-		name:   "copy: it counts on coming back to a name that it has passed",
-		edits:  []edit{{"pipeline/walk.go", "collection > max(w.Passed, w.Collection)", "collection > w.Passed"}},
+		name:   "copy: it expects to return to a name that it has passed",
+		edits:  []edit{{"pipeline/internal/plan/walk.go", "collection > max(w.Passed, w.Collection)", "collection > w.Passed"}},
 		suites: []suite{named("^TestPatternCopy", "was never given"), simulation(".* was never given")},
 	},
 	{
 		name:   "verify: Met is not called",
-		edits:  []edit{{"pipeline/router.go", "ok && len(met) > 0", "ok && false"}},
+		edits:  []edit{{"pipeline/apply.go", "ok && len(changes) > 0", "ok && false"}},
 		suites: []suite{named("^TestVerifyUnderWrites", "which nothing has touched"), simulation("(a verify found fault|mirror holds nothing)")},
 	},
 	{
 		name:   "deploy: an outdated process is let in",
-		edits:  []edit{{"pipeline/internal/reconcile/decide.go", "case was.outdates(t) && !t.Overruled:", "case false:"}},
+		edits:  []edit{{"pipeline/internal/reconcile/decide.go", "case was.outdates(t) && !t.RebuildRequested:", "case false:"}},
 		suites: []suite{named("^TestOutdatedProcess", "back to its own mapping"), simulation("the outdated")},
 	},
 	{
 		name: "edit: a changed database goes unnoticed",
 		edits: []edit{
 			{"pipeline/internal/reconcile/decide.go", `was == "" || now == "" || was == now`, `was == "" || true`},
-			{"pipeline/wanted.go", `return database + "." + name`, `return "shop." + name`},
-			{"pipeline/wanted.go", "Database: scope.Database, Match", `Database: strings.Replace(scope.Database, "staging", "shop", 1), Match`},
+			{"pipeline/internal/plan/target.go", `return database + "." + name`, `return "shop." + name`},
+			{"pipeline/stream_targets.go", "Database: scope.Database, Match", `Database: strings.Replace(scope.Database, "staging", "shop", 1), Match`},
 		},
 		suites: []suite{simulation("after an edit, .* and the source has nothing")},
 	},
 	{
 		name:   "edit: a collection is known by its spelling",
-		edits:  []edit{{"pipeline/targets.go", `return t.needs[0].Target == "" &&`, "return false &&"}},
+		edits:  []edit{{"pipeline/stream_targets.go", `s.needs[t.Name][0].Target == "" &&`, "false &&"}},
 		suites: []suite{simulation("after an edit, .* holds")},
 	},
 	{
@@ -182,18 +187,18 @@ var mutants = []mutant{
 		suites: []suite{simulation("after an edit, table holds nothing")},
 	},
 	{
-		name:   "transaction: its pieces commit one by one",
-		edits:  []edit{{"pipeline/transaction.go", "d.pieces = whole && d.part.partial", "d.pieces = whole && false"}},
+		name:   "transaction: its batches commit one by one",
+		edits:  []edit{{"pipeline/apply_transaction.go", "canContinue && d.Batch.Partial", "canContinue && false"}},
 		suites: []suite{named("^TestTransactionInPiecesCommitsOnce", "one lane committed"), simulation("one lane committed")},
 	},
 	{
-		name:   "transaction: a BUSY attempt is made again without the pieces that it had taken",
-		edits:  []edit{{"pipeline/subscriber.go", "!busy || d.continued", "!busy"}},
+		name:   "transaction: a BUSY attempt is made again without the batches that it had already freed",
+		edits:  []edit{{"pipeline/internal/lanes/subscriber.go", "!busy || d.continued", "!busy"}},
 		suites: []suite{named("^TestSinkThatIsBusyAfterTheFirstPiece", "the mark passed B")},
 	},
 	{
 		name:   "rebuild: it waits for a walk that has missed changes",
-		edits:  []edit{{"pipeline/request.go", " && !w.Missed", ""}},
+		edits:  []edit{{"pipeline/internal/plan/request.go", " && !w.Missed", ""}},
 		suites: []suite{named("^TestRebuildDoesNotJoin", "what the rebuild has left")},
 	},
 }

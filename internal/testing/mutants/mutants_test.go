@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// This tells whoever moves the code at once, without the minutes of a full run.
+// This fails at once when someone moves the code that a mutant edits. A full run would take minutes to show that.
 func TestEveryPatchApplies(t *testing.T) {
 	for _, m := range mutants {
 		if _, err := writeOverlay("../../..", t.TempDir(), m.edits); err != nil {

@@ -6,11 +6,12 @@ import (
 	"strings"
 )
 
-// maxEarlier bounds the earlier sources that are remembered for a target. Beyond it they count as everything.
+// maxEarlier bounds the earlier sources that are stored for a target. With more, it counts as having selected every
+// collection.
 const maxEarlier = 16
 
-// NeedsListing reports whether Decide needs Process.Existing: a pattern has changed, and may bring back a
-// collection that was published before.
+// NeedsListing reports whether Decide needs Process.Existing. It does if a pattern has changed, because the new one may
+// select a collection that was published before.
 func NeedsListing(ledger Ledger, process Process) bool {
 	return ledger.Resolved && slices.ContainsFunc(process.Targets, func(t Target) bool {
 		was := ledger.Targets[t.Name]
@@ -18,30 +19,30 @@ func NeedsListing(ledger Ledger, process Process) bool {
 	})
 }
 
-// compareCollections decides about a PerCollection target. A collection is known by what it is, and not by the
-// target that selects it. So one that any stored target has kept complete needs no copy.
+// compareCollections decides about a PerCollection target. A collection is identified by its full name, and not by the
+// target that selects it. So it needs no copy if any stored target has kept it complete.
 func (c *comparison) compareCollections(t Target) {
-	own := c.Targets[t.Name]
+	own := c.ledger.Targets[t.Name]
 	var complete, unfinished []Source
-	var replaced *Filled
+	var replaced *TargetState
 	why := ""
 	for _, name := range c.stored.overlapping(t.Source) {
-		was := c.Targets[name]
+		was := c.ledger.Targets[name]
 		if differs := was.recordDifference(t); differs != "" && why == "" {
 			why, replaced = differs, &was
 		}
 		if own.Retired || own.Source.IsZero() {
 			own.Former = was.Former
 		}
-		if c.Unfinished[name] && (name != t.Name || !was.Source.equal(t.Source)) {
-			unfinished = append(unfinished, was.Source) // its cursor is of no use to another selection
+		if c.ledger.Unfinished[name] && (name != t.Name || !was.Source.equal(t.Source)) {
+			unfinished = append(unfinished, was.Source) // its copy's cursor is useless for a different selection
 		} else {
 			complete = append(complete, was.Source)
 		}
 	}
-	c.keepCollections(t, own, replaced)
+	c.storeCollections(t, own, replaced)
 	if len(complete) > 1 {
-		complete = []Source{union(complete)} // a walk asks it about every collection
+		complete = []Source{union(complete)} // one source is faster, and a walk consults it for every collection
 	}
 
 	unchanged := !own.Retired && own.Source.equal(t.Source)
@@ -51,24 +52,25 @@ func (c *comparison) compareCollections(t Target) {
 			Gap: missedDeletes("some of "+t.Source.String(), "")})
 	}
 	switch {
-	case replaced != nil && c.remap(t, *replaced, why):
+	case replaced != nil && c.decideRemapped(t, *replaced, why):
 	case !unchanged && c.stopsForSelection(t, own):
-	case unchanged && own.outdates(t) && !t.Overruled:
-		c.remap(t, own, remapped(t.Name)) // it lacks an exclusion for a collection that is still to come
+	case unchanged && own.outdates(t) && !t.RebuildRequested:
+		c.decideRemapped(t, own, remapped(t.Name)) // this process lacks an exclusion for a collection that does not exist yet
 	case unchanged, t.Found != nil && t.Found.Damage != "":
 		c.compareDestination(t, own)
 	case covered:
 	case len(unfinished) > 0:
-		c.refill(t, Filled{}, complete)
+		c.decideReturned(t, TargetState{}, complete)
 	case c.publishedBefore(t, complete):
-		c.refill(t, Filled{RetiredAt: own.RetiredAt}, complete)
+		c.decideReturned(t, TargetState{RetiredAt: own.RetiredAt}, complete)
 	default:
-		c.copyNew(t, complete)
+		c.decideNew(t, complete)
 	}
 }
 
-// keepCollections is keep for a target that may take over collections which were filled as replaced says.
-func (c *comparison) keepCollections(t Target, own Filled, replaced *Filled) {
+// storeCollections is like store, for a target that may take over collections from another target. replaced is that
+// target's state if it filled them differently, and otherwise nil.
+func (c *comparison) storeCollections(t Target, own TargetState, replaced *TargetState) {
 	if !own.Source.IsZero() && (own.Retired || !own.Source.equal(t.Source)) && !slices.ContainsFunc(own.Earlier, own.Source.equal) {
 		own.Earlier = append(slices.Clone(own.Earlier), own.Source)
 	}
@@ -76,45 +78,44 @@ func (c *comparison) keepCollections(t Target, own Filled, replaced *Filled) {
 		own.Earlier = []Source{everything}
 	}
 	if replaced != nil {
-		own.Design, own.Former, own.Source, own.Excluded, own.PerCollection = replaced.Design, replaced.Former, replaced.Source, replaced.Excluded, true
+		own.MappingVersion, own.Former, own.Source, own.Excluded, own.PerCollection = replaced.MappingVersion, replaced.Former, replaced.Source, replaced.Excluded, true
 	}
-	c.keep(t, own)
+	c.store(t, own)
 }
 
-// stopsForSelection stops a process that may not change which collections a pattern selects: one that has seen
-// a newer process change them, or a command that is not their rebuild.
-func (c *comparison) stopsForSelection(t Target, own Filled) bool {
-	if own.Retired || len(own.Source.Patterns) == 0 || t.Overruled {
+// stopsForSelection reports whether the process may not change which collections a pattern selects, and if so adds the
+// verdict. That applies if a newer process has changed them since, and to any command but their rebuild.
+func (c *comparison) stopsForSelection(t Target, own TargetState) bool {
+	if own.Retired || len(own.Source.Patterns) == 0 || t.RebuildRequested {
 		return false
 	}
 	first, seen := c.process.FirstSeen[t.Name]
 	switch {
 	case seen && !first.Source.IsZero() && !first.Source.equal(own.Source):
-		c.add(Verdict{Target: t.Name, Action: Halt, Reason: Superseded, Why: "a newer one has changed the selected collections since it started"})
+		c.add(Verdict{Target: t.Name, Action: Halt, Reason: Superseded, Why: "a newer process has changed the selected collections since this one started"})
 	case c.process.Command:
-		c.add(Verdict{Target: t.Name, Action: Refuse, Reason: Lacking, Why: fmt.Sprintf("the stream selects %s, and this process selects %s", own.Source, t.Source)})
+		c.add(Verdict{Target: t.Name, Action: Refuse, Reason: MissingTarget, Why: fmt.Sprintf("the stream selects %s, and this process selects %s", own.Source, t.Source)})
 	default:
 		return false
 	}
 	return true
 }
 
-// publishedBefore reports whether the target has a collection that is not complete, and that the stream has
-// selected at some time.
+// publishedBefore reports whether the target selects an incomplete collection that the stream has selected before.
 func (c *comparison) publishedBefore(t Target, complete []Source) bool {
 	names := t.Source.Names
 	if len(t.Source.Patterns) > 0 {
-		if !c.Resolved {
-			return !c.earlier.IsZero() // nobody has listed the collections
+		if !c.ledger.Resolved {
+			return !c.earlier.IsZero() // the collections were not listed
 		}
-		names = slices.Concat(names, c.process.Existing, c.earlier.Names) // the last may have been dropped since
+		names = slices.Concat(names, c.process.Existing, c.earlier.Names) // the earlier ones may have been dropped since
 	}
 	return slices.ContainsFunc(names, func(name string) bool {
 		return t.Source.Selects(name) && !AnySelects(complete, name) && c.earlier.Selects(name)
 	})
 }
 
-// stillSelected reports whether the process's PerCollection targets have all that a source names.
+// stillSelected reports whether the process's PerCollection targets select every collection of a source.
 func (c *comparison) stillSelected(s Source) bool {
 	return len(s.Patterns) == 0 && !slices.ContainsFunc(s.Names, func(name string) bool {
 		return len(c.selected.overlapping(Source{Names: []string{name}})) == 0
@@ -122,8 +123,8 @@ func (c *comparison) stillSelected(s Source) bool {
 }
 
 // recordDifference says how the records of the collections that f and t share would differ, or returns "".
-func (f Filled) recordDifference(t Target) string {
-	if f.mapping() != t.mapping() {
+func (f TargetState) recordDifference(t Target) string {
+	if f.mapping() != t.mappingVersion().mapping() {
 		return remapped(t.Name) + ": its topics, keys or values would be different"
 	}
 	if f.Version != t.Version {
@@ -146,8 +147,8 @@ func (f Filled) recordDifference(t Target) string {
 	return ""
 }
 
-// splitExclusions returns the collections that some exclusions name, and a sorted line for each path of the
-// others, which may cover any number of collections.
+// splitExclusions divides exclusions into two kinds. For those that name one collection, it returns the collections.
+// For those that may cover any number of collections, it returns one line for each path, sorted.
 func splitExclusions(all []Exclusion, of Source) (named, wide []string) {
 	for _, e := range all {
 		switch database := of.Patterns[0].Database; {

@@ -10,26 +10,26 @@ import (
 
 // comparison is the state of one call of Decide.
 type comparison struct {
-	Ledger
+	ledger  Ledger
 	process Process
-	// names holds the keys of Targets, sorted, and wanted those of the process's targets.
+	// names holds the sorted names of the ledger's targets, and wanted holds the names of the process's targets.
 	names  []string
 	wanted map[string]bool
-	// stored finds the PerCollection targets that the stream fills, and selected the process's. earlier holds
-	// what such targets have selected at some time before.
+	// stored indexes the ledger's PerCollection targets, and selected indexes those of the process. earlier selects
+	// everything that such targets have selected in the past.
 	stored, selected index
 	earlier          Source
-	// rebuildsChange says that the process is an operator's rebuild of something that would stop a run. The
-	// operator then cannot first run the stream in order to drop a target.
+	// rebuildsChange says that the process is an operator's rebuild of a change that would stop an ordinary run. It may
+	// then drop targets, because the operator cannot run the stream first to do that.
 	rebuildsChange bool
-	// renamed holds the stored targets that go on under another name.
+	// renamed holds the stored targets that continue under another name.
 	renamed  map[string]bool
 	decision Decision
 }
 
 // Decide compares the ledger with the process. It changes neither.
 func Decide(ledger Ledger, process Process) Decision {
-	c := newComparison(adopt(ledger, process), process)
+	c := newComparison(upgrade(ledger, process), process)
 	c.compareDatabases()
 	for _, t := range process.Targets {
 		if t.PerCollection {
@@ -40,7 +40,7 @@ func Decide(ledger Ledger, process Process) Decision {
 	}
 	for _, name := range c.names {
 		if _, wanted := c.decision.Targets[name]; !wanted && !c.renamed[name] {
-			c.retire(name)
+			c.decideRemoved(name)
 		}
 	}
 	slices.SortStableFunc(c.decision.Verdicts, func(a, b Verdict) int { return cmp.Compare(a.Reason, b.Reason) })
@@ -49,8 +49,8 @@ func Decide(ledger Ledger, process Process) Decision {
 
 func newComparison(ledger Ledger, process Process) *comparison {
 	c := &comparison{
-		Ledger: ledger, process: process, names: slices.Sorted(maps.Keys(ledger.Targets)),
-		wanted: map[string]bool{}, renamed: map[string]bool{}, decision: Decision{Targets: map[string]Filled{}},
+		ledger: ledger, process: process, names: slices.Sorted(maps.Keys(ledger.Targets)),
+		wanted: map[string]bool{}, renamed: map[string]bool{}, decision: Decision{Targets: map[string]TargetState{}},
 	}
 	for _, t := range process.Targets {
 		c.wanted[t.Name] = true
@@ -60,7 +60,7 @@ func newComparison(ledger Ledger, process Process) *comparison {
 	}
 	var earlier []Source
 	for _, name := range c.names {
-		switch was := c.Targets[name]; {
+		switch was := c.ledger.Targets[name]; {
 		case !was.PerCollection:
 		case was.Retired:
 			earlier = append(append(earlier, was.Earlier...), was.Source)
@@ -75,21 +75,21 @@ func newComparison(ledger Ledger, process Process) *comparison {
 
 func (c *comparison) add(v Verdict) {
 	c.decision.Verdicts = append(c.decision.Verdicts, v)
-	if v.Overruled || (v.Reason == OtherDatabase && v.Action != Refuse) {
+	if v.Requested || (v.Reason == OtherDatabase && v.Action != Refuse) {
 		c.rebuildsChange = true
 	}
 }
 
-// compareDatabases refuses a process that reads another database, under any policy: two pipelines that share a
-// name by mistake would otherwise rebuild each other's targets in turn.
+// compareDatabases refuses a process that reads a different database, whatever its policy. Otherwise two pipelines that
+// share a name by mistake would rebuild each other's targets in turn.
 func (c *comparison) compareDatabases() {
-	was, now := c.Database, c.process.Database
+	was, now := c.ledger.Database, c.process.Database
 	if was == "" || now == "" || was == now {
 		return
 	}
 	v := Verdict{Action: Refuse, Reason: OtherDatabase, Why: fmt.Sprintf("the stream has read the database %s, and this process reads %s", was, now)}
-	if !slices.ContainsFunc(c.process.Targets, func(t Target) bool { return !t.Overruled }) {
-		v.Action, v.Gap = RecordGap, fmt.Sprintf("The stream has read the database %s until now, and goes on with %s.", was, now)
+	if !slices.ContainsFunc(c.process.Targets, func(t Target) bool { return !t.RebuildRequested }) {
+		v.Action, v.Gap = RecordGap, fmt.Sprintf("The stream has read the database %s until now, and continues with %s.", was, now)
 	}
 	c.add(v)
 }
@@ -97,38 +97,38 @@ func (c *comparison) compareDatabases() {
 // compareTarget decides about a target that is filled as a whole, such as a table.
 func (c *comparison) compareTarget(t Target) {
 	name := c.storedName(t)
-	was, known := c.Targets[name]
+	was, known := c.ledger.Targets[name]
 	if !known {
-		c.keep(t, Filled{})
-		c.copyNew(t, nil)
+		c.store(t, TargetState{})
+		c.decideNew(t, nil)
 		return
 	}
 	why := was.difference(t)
-	respelt := name != t.Name || (c.Resolved && c.Database != c.process.Database)
-	if why == "" && respelt && (c.Parked || c.Unfinished[name]) {
-		// Parked events and a copy's cursor hold the names as they were spelt.
-		why = "the names of its collections are spelt differently while a copy is unfinished or events are parked"
+	respelled := name != t.Name || (c.ledger.Resolved && c.ledger.Database != c.process.Database)
+	if why == "" && respelled && (c.ledger.Parked || c.ledger.Unfinished[name]) {
+		// Parked events and a copy's cursor hold the names as they were spelled.
+		why = "the names of its collections are spelled differently while a copy is unfinished or events are parked"
 	}
-	c.keep(t, was)
+	c.store(t, was)
 	switch {
-	case why != "" && c.remap(t, was, why):
+	case why != "" && c.decideRemapped(t, was, why):
 	case was.Retired:
-		c.refill(t, was, nil)
+		c.decideReturned(t, was, nil)
 	default:
 		c.compareDestination(t, was)
 	}
 }
 
 // storedName returns the name under which the ledger has the target. A sink may name a target after its
-// collection, as in projector(orders), and that name changes when the collection is spelt with its database.
+// collection, as in projector(orders), and that name changes when the collection is spelled with its database.
 func (c *comparison) storedName(t Target) string {
-	if was, known := c.Targets[t.Name]; (known && !was.Retired) || len(t.Source.Names) != 1 {
+	if was, known := c.ledger.Targets[t.Name]; (known && !was.Retired) || len(t.Source.Names) != 1 {
 		return t.Name
 	}
 	qualified := t.Source.Names[0]
 	_, bare, _ := strings.Cut(qualified, ".")
 	for _, other := range []string{respell(t.Name, bare, qualified), respell(t.Name, qualified, bare)} {
-		was, known := c.Targets[other]
+		was, known := c.ledger.Targets[other]
 		if known && !c.wanted[other] && !was.Retired && (was.Source.IsZero() || was.Source.equal(t.Source)) {
 			c.renamed[other] = true
 			return other
@@ -141,9 +141,9 @@ func respell(target, from, to string) string {
 	return strings.Replace(target, "("+from+")", "("+to+")", 1)
 }
 
-// keep notes what to store of a target that was filled as was says.
-func (c *comparison) keep(t Target, was Filled) {
-	next := t.filled()
+// store adds the target's new state to the decision. was is its state until now.
+func (c *comparison) store(t Target, was TargetState) {
+	next := t.state()
 	next.Former, next.Earlier = was.formerAfter(t), was.Earlier
 	next.Incarnation, next.Destination, next.Empty = was.Incarnation, was.Destination, was.Empty
 	if found := t.Found; found != nil {
@@ -153,9 +153,9 @@ func (c *comparison) keep(t Target, was Filled) {
 	c.decision.Targets[t.Name] = next
 }
 
-// copyNew copies collections that the target has never had.
-func (c *comparison) copyNew(t Target, except []Source) {
-	first := len(c.Targets) == 0
+// decideNew decides about collections that the target has never had, which usually need a copy.
+func (c *comparison) decideNew(t Target, except []Source) {
+	first := len(c.ledger.Targets) == 0
 	if first && !c.process.CopiesAtStart {
 		return
 	}
@@ -169,28 +169,28 @@ func (c *comparison) copyNew(t Target, except []Source) {
 	c.add(v)
 }
 
-// remap decides about a target that was filled in another way than the process would fill it. It reports
-// false if the target can go on all the same.
-func (c *comparison) remap(t Target, was Filled, why string) bool {
+// decideRemapped decides about a target that was filled differently from how the process would fill it. It reports
+// false if the target can continue without a rebuild.
+func (c *comparison) decideRemapped(t Target, was TargetState, why string) bool {
 	v := Verdict{Target: t.Name, Action: Halt, Reason: Remapped, Why: why}
 	switch {
-	case was.outdates(t) && !t.Overruled:
+	case was.outdates(t) && !t.RebuildRequested:
 		v.Reason = Outdated
 	case t.NoCopy:
-		if left := slices.DeleteFunc(slices.Clone(was.Source.Names), t.Source.Selects); len(left) > 0 {
-			v.Action, v.Gap = RecordGap, fmt.Sprintf("%s no longer gets the changes of %s, and no copy can make up for them.", t.Name, strings.Join(left, ", "))
+		if removed := slices.DeleteFunc(slices.Clone(was.Source.Names), t.Source.Selects); len(removed) > 0 {
+			v.Action, v.Gap = RecordGap, fmt.Sprintf("%s no longer gets the changes of %s, and no copy can replace them.", t.Name, strings.Join(removed, ", "))
 			c.add(v)
 		}
 		return false
-	case t.Overruled, c.process.RebuildsOnChange && t.Rebuilder == Stream:
-		v.Action, v.Overruled = Rebuild, t.Overruled
+	case t.RebuildRequested, c.process.RebuildsOnChange && t.Rebuilder == Stream:
+		v.Action, v.Requested = Rebuild, t.RebuildRequested
 	}
 	c.add(v)
 	return true
 }
 
-// refill decides about a target that has missed changes, because the stream has run without it.
-func (c *comparison) refill(t Target, was Filled, except []Source) {
+// decideReturned decides about a target that has missed changes, because the stream has run without it.
+func (c *comparison) decideReturned(t Target, was TargetState, except []Source) {
 	v := Verdict{Target: t.Name, Action: Rebuild, Reason: Returned, Why: "the stream has run without " + t.Name, Except: except}
 	if t.Name == PatternTarget {
 		v.Why = "the stream has run without some of " + t.Source.String()
@@ -200,9 +200,9 @@ func (c *comparison) refill(t Target, was Filled, except []Source) {
 		since = " since " + was.RetiredAt.Wall().Format("2006-01-02T15:04:05Z")
 	}
 	switch {
-	case t.NoCopy, t.Rebuilder != Stream && !t.Overruled:
+	case t.NoCopy, t.Rebuilder != Stream && !t.RebuildRequested:
 		v.Action = RecordGap
-		v.Gap = fmt.Sprintf("The stream has run without %s%s, which cannot be rebuilt and lacks the changes of that time.", t.Name, since)
+		v.Gap = fmt.Sprintf("The stream has run without %s%s, which cannot be rebuilt and so lacks the changes of that time.", t.Name, since)
 	case t.KeepsDeleted && was.Retired:
 		v.Gap = missedDeletes(t.Source.String(), since)
 	}
@@ -213,8 +213,8 @@ func missedDeletes(collections, since string) string {
 	return fmt.Sprintf("The stream has run without %s%s. The documents are published again, but the deletes of that time are not.", collections, since)
 }
 
-// compareDestination decides about a target whose destination may have lost what it was given.
-func (c *comparison) compareDestination(t Target, was Filled) {
+// compareDestination decides about a target whose destination may have lost data.
+func (c *comparison) compareDestination(t Target, was TargetState) {
 	if t.Found == nil {
 		return
 	}
@@ -228,21 +228,21 @@ func (c *comparison) compareDestination(t Target, was Filled) {
 	v := Verdict{Target: t.Name, Action: Rebuild, Reason: Damaged, Why: why}
 	switch {
 	case t.NoCopy, t.Rebuilder == Nobody:
-		v.Action, v.Gap = RecordGap, fmt.Sprintf("%s cannot be rebuilt, and lacks what it was given until now: %s.", t.Name, why)
-	case t.Rebuilder == Operator && t.Overruled:
-		v.Overruled = true
+		v.Action, v.Gap = RecordGap, fmt.Sprintf("%s cannot be rebuilt, so it lacks everything written to it until now: %s.", t.Name, why)
+	case t.Rebuilder == Operator && t.RebuildRequested:
+		v.Requested = true
 	case t.Rebuilder == Operator:
 		v.Action = Halt
 	}
 	c.add(v)
 }
 
-// retire decides about a stored target that the process does not have.
-func (c *comparison) retire(name string) {
-	was := c.Targets[name]
+// decideRemoved decides about a stored target that the process does not have.
+func (c *comparison) decideRemoved(name string) {
+	was := c.ledger.Targets[name]
 	next := was
 	if !was.Retired {
-		next.Retired, next.RetiredAt, next.Empty = true, c.Time, false
+		next.Retired, next.RetiredAt, next.Empty = true, c.ledger.Time, false
 	}
 	c.decision.Targets[name] = next
 	if was.Retired {
@@ -252,14 +252,14 @@ func (c *comparison) retire(name string) {
 	first, seen := c.process.FirstSeen[name]
 	switch {
 	case len(c.process.FirstSeen) > 0 && (!seen || first.Retired):
-		v.Action, v.Reason, v.Why = Halt, Superseded, "a newer one has added "+name+" since it started"
+		v.Action, v.Reason, v.Why = Halt, Superseded, "a newer process has added "+name+" since this one started"
 	case was.PerCollection && c.stillSelected(was.Source):
 		return
 	case c.process.Command && (was.NoCopy || !c.rebuildsChange):
-		v.Action, v.Reason = Refuse, Lacking
+		v.Action, v.Reason = Refuse, MissingTarget
 	case was.NoCopy:
 		v.Action = RecordGap
-		v.Gap = fmt.Sprintf("The stream goes on without %s, which takes no copy. If it comes back, it will lack the changes from now until then.", name)
+		v.Gap = fmt.Sprintf("The stream continues without %s, which takes no copy. If it is added again, it will lack the changes in between.", name)
 	}
 	c.add(v)
 }

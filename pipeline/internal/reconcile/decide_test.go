@@ -9,7 +9,7 @@ import (
 )
 
 func table(name, from, mapping string) Target {
-	return Target{Name: name, Design: Design{Mapping: mapping}, Source: Source{Names: []string{from}}, Rebuilder: Stream}
+	return Target{Name: name, Mapping: mapping, Source: Source{Names: []string{from}}, Rebuilder: Stream}
 }
 
 func topic(name, from string) Target {
@@ -39,7 +39,7 @@ func after(t *testing.T, processes ...Process) (ledger Ledger) {
 	for _, p := range processes {
 		p.Targets = append([]Target(nil), p.Targets...)
 		for i := range p.Targets {
-			p.Targets[i].Overruled = true
+			p.Targets[i].RebuildRequested = true
 		}
 		data, err := json.Marshal(Decide(ledger, p).Targets)
 		ledger = Ledger{Resolved: true, Database: p.Database}
@@ -96,7 +96,7 @@ func TestEachEditHasItsDecision(t *testing.T) {
 		"an old mapping":     {[]Process{in("shop", orders), in("shop", remapped)}, in("shop", orders), "halt orders as outdated"},
 		"a table returns":    {[]Process{in("shop", a, orders), in("shop", a)}, in("shop", a, orders), "rebuild orders"},
 		"a truncated table": {
-			[]Process{in("shop", orders)}, in("shop", with(orders, func(t *Target) { t.Found = &Found{Damage: "truncated"} })), "rebuild orders",
+			[]Process{in("shop", orders)}, in("shop", with(orders, func(t *Target) { t.Found = &DestinationState{Damage: "truncated"} })), "rebuild orders",
 		},
 		"a run drops what takes no copy": {[]Process{in("shop", mailer, orders)}, in("shop", orders), "record a gap mailer"},
 		"a command lacks it":             {[]Process{in("shop", mailer, orders)}, command, "refuse mailer"},
@@ -110,7 +110,7 @@ func TestEachEditHasItsDecision(t *testing.T) {
 		},
 		"a field is excluded":         {[]Process{in("shop", a)}, in("shop", with(a, scrub("a"))), "halt a"},
 		"that of another collection":  {[]Process{in("shop", a)}, in("shop", with(a, scrub("b"))), ""},
-		"an exclusion is respelt":     {[]Process{in("shop", with(a, scrub("a")))}, in("shop", with(a, scrub("shop.a"))), ""},
+		"an exclusion is respelled":   {[]Process{in("shop", with(a, scrub("a")))}, in("shop", with(a, scrub("shop.a"))), ""},
 		"the file without it is back": {[]Process{in("shop", a), in("shop", with(a, scrub("a")))}, in("shop", a), "halt a as outdated"},
 		"a format changes with the spelling": {
 			[]Process{in("shop", a)}, in("shop", with(topics("shop", ""), func(t *Target) { t.Mapping = "k2" })), "halt *",
@@ -136,7 +136,7 @@ func TestEachEditHasItsDecision(t *testing.T) {
 
 func TestLedgerOfFormat1GainsItsFactsWithNoCopy(t *testing.T) {
 	old := func(database string) Ledger {
-		return Ledger{Database: database, Targets: map[string]Filled{"orders": {Design: Design{Mapping: "m1"}}, "a": {}, PatternTarget: {}}}
+		return Ledger{Database: database, Targets: map[string]TargetState{"orders": {MappingVersion: MappingVersion{Mapping: "m1"}}, "a": {}, PatternTarget: {}}}
 	}
 	process := in("shop", topics("shop", "^b"), topic("a", "shop.a"), table("orders", "shop.orders", "m1"))
 	decision := Decide(old("shop"), process)

@@ -37,15 +37,15 @@ func manyTopics(n int) (Ledger, Process) {
 	return Ledger{Resolved: true, Database: "shop", Targets: Decide(Ledger{}, in("shop", bare...)).Targets}, in("", qualified...)
 }
 
-// A walk asks its Except about every collection, and the plan stores it with every chunk.
-func TestCopyOfAPatternLeavesOutManyNamesWithOneSource(t *testing.T) {
+// A walk consults its Except for every collection, and the plan stores it with every chunk.
+func TestCopyOfAPatternOmitsManyNamesWithOneSource(t *testing.T) {
 	ledger, _ := manyTopics(100)
 	verdicts := Decide(ledger, in("shop", topics("shop", ""))).Verdicts
 	if len(verdicts) != 1 || len(verdicts[0].Except) != 1 {
 		t.Fatalf("the verdicts are %+v", verdicts)
 	}
 	if except := verdicts[0].Except[0]; !except.Selects("shop.c00042") || except.Selects("shop.c00100") {
-		t.Errorf("the copy leaves out %s", except)
+		t.Errorf("the copy omits %s", except)
 	}
 }
 

@@ -12,9 +12,9 @@ import (
 // maxFormer bounds the replaced mappings that are remembered for a target. Every commit stores them.
 const maxFormer = 32
 
-// filled returns what the ledger would say of a target that only this process had filled.
-func (t Target) filled() Filled {
-	f := Filled{Design: t.Design, Source: t.Source, Excluded: t.Excluded, PerCollection: t.PerCollection, NoCopy: t.NoCopy}
+// state returns what the ledger would store about the target if only this process had ever filled it.
+func (t Target) state() TargetState {
+	f := TargetState{MappingVersion: t.mappingVersion(), Source: t.Source, Excluded: t.Excluded, PerCollection: t.PerCollection, NoCopy: t.NoCopy}
 	if len(t.Source.Patterns) == 0 {
 		f.Excluded = nil
 		for _, name := range t.Source.Names {
@@ -26,14 +26,14 @@ func (t Target) filled() Filled {
 	return f
 }
 
-// mapping returns the mapping without the names of its collections, which a Postgres table appends as they are
-// spelt. The Source has them resolved.
-func (d Design) mapping() string {
+// mapping returns the mapping without the collection names that a Postgres table appends to it. Those are spelled as in
+// the configuration, so the resolved names in Source are compared instead.
+func (d MappingVersion) mapping() string {
 	mapping, _, _ := strings.Cut(d.Mapping, " from [")
 	return mapping
 }
 
-func (d Design) same(other Design) bool {
+func (d MappingVersion) same(other MappingVersion) bool {
 	return d.Version == other.Version && d.mapping() == other.mapping()
 }
 
@@ -42,9 +42,9 @@ func remapped(name string) string {
 }
 
 // difference says how a target that is filled as a whole would now be filled differently, or returns "".
-func (f Filled) difference(t Target) string {
+func (f TargetState) difference(t Target) string {
 	switch {
-	case !f.same(t.Design), f.Source.IsZero() && f.Design != t.Design:
+	case !f.same(t.mappingVersion()), f.Source.IsZero() && f.MappingVersion != t.mappingVersion():
 		return remapped(t.Name)
 	case !f.Source.IsZero() && !f.Source.equal(t.Source):
 		return fmt.Sprintf("%s: it was filled from %s, and this process fills it from %s", remapped(t.Name), f.Source, t.Source)
@@ -54,18 +54,18 @@ func (f Filled) difference(t Target) string {
 	return ""
 }
 
-// outdates reports whether the target's mapping is one that the stored one has replaced.
-func (f Filled) outdates(t Target) bool {
-	replaced := slices.Contains(f.Former, t.Mapping) || slices.Contains(f.Former, t.filled().variant())
+// outdates reports whether t has an older version, or a mapping that the stored one has replaced.
+func (f TargetState) outdates(t Target) bool {
+	replaced := slices.Contains(f.Former, t.Mapping) || slices.Contains(f.Former, t.state().variant())
 	return t.Version < f.Version || (t.Version == f.Version && replaced)
 }
 
 // formerAfter returns the mappings that have been replaced once the target is filled as t says.
-func (f Filled) formerAfter(t Target) []string {
-	next := t.filled()
+func (f TargetState) formerAfter(t Target) []string {
+	next := t.state()
 	former := slices.DeleteFunc(slices.Clone(f.Former), func(m string) bool { return m == t.Mapping || m == next.variant() })
 	switch {
-	case f.mapping() != t.mapping() && f.Mapping != "", f.Source.IsZero() && f.Mapping != t.Mapping && f.Mapping != "":
+	case f.mapping() != t.mappingVersion().mapping() && f.Mapping != "", f.Source.IsZero() && f.Mapping != t.Mapping && f.Mapping != "":
 		former = append(former, f.Mapping)
 	case !f.Source.IsZero() && f.variant() != next.variant() && f.Version == t.Version:
 		former = append(former, f.variant())
@@ -73,14 +73,14 @@ func (f Filled) formerAfter(t Target) []string {
 	return former[max(0, len(former)-maxFormer):]
 }
 
-// variant tells apart the configurations that share a Mapping: by the excluded fields of a PerCollection target,
-// and by the source of any other.
-func (f Filled) variant() string {
+// variant distinguishes configurations that share a Mapping: by the excluded fields for a PerCollection target, and by
+// the source for any other target.
+func (f TargetState) variant() string {
 	source := f.Source
 	if f.PerCollection {
 		source = Source{}
 	}
-	data, _ := json.Marshal(Filled{Design: Design{Mapping: f.mapping()}, Source: source, Excluded: f.Excluded}) // none of its types can fail
+	data, _ := json.Marshal(TargetState{MappingVersion: MappingVersion{Mapping: f.mapping()}, Source: source, Excluded: f.Excluded}) // none of its types can fail to encode
 	sum := sha256.Sum256(data)
 	return "#" + hex.EncodeToString(sum[:6])
 }

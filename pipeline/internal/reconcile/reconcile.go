@@ -1,5 +1,5 @@
-// Package reconcile compares what a ledger says of a stream's targets with what a process wants of them, and
-// decides for each: go on, copy, rebuild, record a gap, halt or refuse. It does no I/O.
+// Package reconcile compares what a ledger records about a stream's targets with a process's configuration, and
+// decides for each target: continue, copy, rebuild, record a gap, halt or refuse. It does no I/O.
 //
 // A position is only meaningful for the collections that were read, the mapping that was applied and the
 // destination that was written. So no process moves the mark before Decide has compared all three.
@@ -7,20 +7,23 @@ package reconcile
 
 import "github.com/tidemark-cdc/tidemark/checkpoint"
 
-// Design is how a target is filled.
-type Design struct {
+// PatternTarget is the name of the PerCollection target for the collections that only patterns select.
+const PatternTarget = "*"
+
+// MappingVersion identifies the way in which a target is filled.
+type MappingVersion struct {
 	Mapping string `json:"mapping,omitempty"`
 	Version int    `json:"version,omitempty"`
 }
 
-// Filled is what the ledger stores of one target.
-type Filled struct {
-	Design
-	// Former identifies the mappings that were replaced. A process that has one is outdated.
+// TargetState is what the ledger stores about one target.
+type TargetState struct {
+	MappingVersion
+	// Former identifies the mappings that have been replaced. A process that still has one of them is outdated.
 	Former []string `json:"former,omitempty"`
 	// Incarnation changes whenever the sink has had to create the target.
 	Incarnation string `json:"incarnation,omitempty"`
-	// Retired says that the stream has gone on without the target, from the time RetiredAt if that is known.
+	// Retired says that the stream has continued without the target, since RetiredAt if that time is known.
 	Retired   bool            `json:"retired,omitempty"`
 	RetiredAt checkpoint.Time `json:"retired_at,omitzero"`
 
@@ -32,95 +35,99 @@ type Filled struct {
 	Destination   string `json:"destination,omitempty"`
 	PerCollection bool   `json:"per_collection,omitempty"`
 	NoCopy        bool   `json:"no_copy,omitempty"`
-	// Empty says that its last copy read documents and left it with nothing.
+	// Empty says that the target stayed empty although its last copy read documents.
 	Empty bool `json:"empty,omitempty"`
 }
 
-// Ledger is what is stored of a stream.
+// Ledger is what is stored about a stream.
 type Ledger struct {
 	// Targets is empty until a holder has looked at the ledger.
-	Targets map[string]Filled
-	// Resolved is false for a ledger of plan format 1, which knows targets only by their names and designs.
+	Targets map[string]TargetState
+	// Resolved is false for plan format 1, which records only the name and the mapping of each target.
 	Resolved bool
-	// Database is the one in which the stream's names were looked up, or empty if they named their own. If the
-	// ledger is not Resolved, it is a database that the stream is known to have read.
+	// Database is where the stream's collections were looked up, or empty if their names included their databases. If
+	// the ledger is not Resolved, it is a database that the stream is known to have read.
 	Database string
 	// Unfinished holds the targets that a copy or a rebuild has yet to fill.
 	Unfinished map[string]bool
-	// Parked says that events are parked.
+	// Parked says that there are parked events.
 	Parked bool
-	// Time is that of the mark.
+	// Time is the cluster time of the mark.
 	Time checkpoint.Time
 }
 
-// Process is what a process wants of a stream, and what it can do.
+// Process describes a process's configuration and abilities.
 type Process struct {
 	Database string
 	// Targets is sorted by name.
 	Targets []Target
 	// Command says that the process was started for an operator's command, and not to run the stream.
 	Command bool
-	// RebuildsOnChange is the policy for a changed mapping.
+	// RebuildsOnChange says that the policy is to rebuild a target whose mapping has changed.
 	RebuildsOnChange bool
 	// Copies says that the source can read the documents that exist. CopiesAtStart says that the ledger is
 	// new and begins with a copy.
 	Copies, CopiesAtStart bool
 	// FirstSeen holds the ledger's targets as the process first read them.
-	FirstSeen map[string]Filled
+	FirstSeen map[string]TargetState
 	// Existing lists the collections that the patterns select now. It is needed only if NeedsListing says so.
 	Existing []string
 }
 
 // Target is a target as a process would fill it.
 type Target struct {
-	Name string
-	Design
+	Name     string
+	Mapping  string
+	Version  int
 	Source   Source
 	Excluded []Exclusion
-	// PerCollection says that each collection has a destination of its own, such as a topic. The target is then
-	// only a way to select collections, and one of them may pass from one such target to another.
+	// PerCollection says that each collection has its own destination, such as a topic. The target is then only a way
+	// to select collections, and a collection may move from one such target to another.
 	PerCollection bool
 	NoCopy        bool
-	// Publishes says that the target is a log, which keeps what it was given.
+	// Publishes says that the target is a log, which keeps everything that it has received.
 	Publishes bool
-	// Rebuilder says who can rebuild the target, and KeepsDeleted that a rebuild does not remove what is gone.
+	// Rebuilder says who can rebuild the target. KeepsDeleted says that a rebuild does not remove deleted documents.
 	Rebuilder    Rebuilder
 	KeepsDeleted bool
-	// Overruled says that an operator has started this process in order to rebuild the target.
-	Overruled bool
-	// Found is what the sink says of the destination. It is nil if the sink has not been asked.
-	Found *Found
+	// RebuildRequested says that an operator has started this process in order to rebuild the target.
+	RebuildRequested bool
+	// Found is what the sink reports about the destination. It is nil if the sink has not been asked.
+	Found *DestinationState
 }
+
+func (t Target) mappingVersion() MappingVersion { return MappingVersion{t.Mapping, t.Version} }
 
 // Rebuilder says who can rebuild a target.
 type Rebuilder int
 
-// The rebuilders.
+// A target can be rebuilt by nobody, only by an operator's command, or also by the stream itself.
 const (
 	Nobody Rebuilder = iota
 	Operator
 	Stream
 )
 
-// Found is the state of a target's destination.
-type Found struct {
+// DestinationState is the state of a target's destination.
+type DestinationState struct {
 	Occupied    bool
 	Incarnation string
-	// Destination is empty if the sink has nothing new to say. Damage says what was lost since the stored one.
+	// Destination is the sink's new description, or empty if the stored one still holds. Damage says what the
+	// destination has lost since the stored description was made.
 	Destination, Damage string
 }
 
-// Action is what is to be done about a target.
+// Action says what to do about a target.
 type Action string
 
-// The actions.
+// These are the actions.
 const (
 	GoOn      Action = "go on"
 	Copy      Action = "copy"
 	Rebuild   Action = "rebuild"
 	RecordGap Action = "record a gap"
-	// Halt and Refuse both keep the process from writing. A halt is the stream's and is stored. A refusal is
-	// only this process's, and leaves the stream as it is for the processes that it is right for.
+	// Halt and Refuse both keep the process from writing. A halt concerns the stream, and is stored. A refusal concerns
+	// only this process, so processes with the right configuration can still run the stream.
 	Halt   Action = "halt"
 	Refuse Action = "refuse"
 )
@@ -128,10 +135,10 @@ const (
 // Reason says what differs.
 type Reason int
 
-// The reasons, from the most to the least pressing.
+// These are the reasons, most important first.
 const (
 	OtherDatabase Reason = iota + 1
-	Lacking              // a command does not have all of the stream's targets
+	MissingTarget        // a command does not have all of the stream's targets
 	Outdated             // a newer process has replaced this one's mapping
 	Superseded           // a newer process has added or widened a target
 	Remapped
@@ -150,24 +157,25 @@ type Verdict struct {
 	Why string
 	// Gap, if set, says what the target will lack whatever the Action does. It must be recorded.
 	Gap string
-	// Except selects the collections that a Copy or a Rebuild leaves out, because they are complete.
+	// Except selects the collections that a Copy or a Rebuild need not read, because they are complete.
 	Except []Source
 	// Occupied says that a Copy goes into a destination which may hold its documents already.
 	Occupied bool
-	// Overruled says that a Rebuild would be a Halt but for the operator who has asked for it.
-	Overruled bool
+	// Requested says that the action is Rebuild only because an operator has asked for it. It would be Halt otherwise.
+	Requested bool
 }
 
 // Decision is the outcome of Decide.
 type Decision struct {
-	// Verdicts has an entry for each target that differs, with the most pressing reasons first.
+	// Verdicts has an entry for each target that differs, with the most important reasons first.
 	Verdicts []Verdict
-	// Targets is what to store, together with the verdicts' copies, rebuilds and gaps, unless one stops the process.
-	Targets map[string]Filled
+	// Targets holds the new states. Unless a verdict stops the process, they must be stored together with the copies,
+	// rebuilds and gaps of the verdicts.
+	Targets map[string]TargetState
 }
 
-// Stops returns the verdicts that halt or refuse for the most pressing reason. There are none if the process
-// may write.
+// Stops returns the verdicts that halt or refuse for the most important reason. There are none if the process may
+// write.
 func (d Decision) Stops() (stops []Verdict) {
 	for _, v := range d.Verdicts {
 		if (v.Action == Halt || v.Action == Refuse) && (len(stops) == 0 || v.Reason == stops[0].Reason) {

@@ -15,13 +15,13 @@ type Source struct {
 	Patterns []Pattern `json:"patterns,omitempty"`
 }
 
-// Pattern selects the collections whose name Match matches and none of Except does.
+// Pattern selects the collections whose names match Match and none of Except.
 type Pattern struct {
 	// Database, if set, is the only one that is searched, and the expressions see names without it.
 	Database string   `json:"database,omitempty"`
 	Match    string   `json:"match"`
 	Except   []string `json:"except,omitempty"`
-	// Without holds the exclusions of whole collections, which may be spelt with their database or without.
+	// Without holds the exclusions of whole collections, which may be spelled with their database or without.
 	Without []Exclusion `json:"without,omitempty"`
 }
 
@@ -85,7 +85,7 @@ func (s Source) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// Exclusion is a set of fields that are left out of the collections which it names or matches.
+// Exclusion is a set of fields that are excluded from the collections that it names or matches.
 type Exclusion struct {
 	// Collection is a name with or without its database. Pattern takes its place if it is empty.
 	Collection string `json:"collection,omitempty"`
@@ -103,9 +103,9 @@ func (e Exclusion) covers(collection string) bool {
 	return PatternMatches(compile(e.Pattern), database, name, e.Qualified)
 }
 
-// PatternMatches reports whether an exclusion's pattern is about a collection. Unless the source's names are
-// qualified, a match of DATABASE.COLLECTION counts only if the pattern was written for that: /log/ would otherwise
-// cover every collection of the database catalog.
+// PatternMatches reports whether an exclusion's pattern applies to a collection. Unless the source's names are
+// qualified, a match of DATABASE.COLLECTION counts only if the pattern was clearly written for that form. Otherwise
+// /log/ would cover every collection of a database named catalog.
 func PatternMatches(pattern *regexp.Regexp, database, collection string, qualified bool) bool {
 	if pattern.MatchString(collection) {
 		return true
@@ -119,7 +119,7 @@ func PatternMatches(pattern *regexp.Regexp, database, collection string, qualifi
 	return spellsDot && match[0] == 0 && match[1] > len(database)
 }
 
-// excludedPaths returns, sorted, the paths that are left out of one collection.
+// excludedPaths returns the sorted paths that are excluded from one collection.
 func excludedPaths(all []Exclusion, collection string) []string {
 	var paths []string
 	for _, e := range all {
@@ -131,12 +131,12 @@ func excludedPaths(all []Exclusion, collection string) []string {
 	return slices.Compact(paths)
 }
 
-// compiled holds a *regexp.Regexp for each expression that has been used. A copy asks about every span.
+// compiled caches a *regexp.Regexp for each expression, because a copy matches them for every span.
 var compiled sync.Map
 
-var nothing = regexp.MustCompile(`[^\s\S]`)
+var matchNothing = regexp.MustCompile(`[^\s\S]`)
 
-// compile returns what matches nothing for an expression that does not compile, which only an edited ledger can hold.
+// compile returns the compiled expression. An invalid one, which only an edited ledger can hold, matches nothing.
 func compile(expression string) *regexp.Regexp {
 	cached, _ := compiled.Load(expression)
 	re, ok := cached.(*regexp.Regexp)
@@ -145,7 +145,7 @@ func compile(expression string) *regexp.Regexp {
 	}
 	re, err := regexp.Compile(expression)
 	if err != nil {
-		return nothing
+		return matchNothing
 	}
 	compiled.Store(expression, re)
 	return re

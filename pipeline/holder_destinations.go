@@ -1,0 +1,183 @@
+package pipeline
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+const (
+	inspectEvery = 5 * time.Second
+	// maxEmptyWait is the longest time between two checks of a table that has stayed empty.
+	maxEmptyWait = 10 * time.Minute
+)
+
+// destinationTracker reserves the targets' destinations, fits them to their mappings, and watches for changes that
+// something else makes to them. It uses the sink's Reserver, Fitter and Inspector, if it has those.
+type destinationTracker struct {
+	stream *stream
+	health *health.Tracker // has the last committed ledger
+
+	shapes   map[string]Shape // what the Fitter last said, by target
+	reserved bool
+	// reload makes the session end, and the next load fit and inspect the destinations again.
+	reload atomic.Bool
+}
+
+func (d *destinationTracker) requestReload() { d.reload.Store(true) }
+
+func (d *destinationTracker) needOneLane() bool {
+	for _, shape := range d.shapes {
+		if shape.OneLane {
+			return true
+		}
+	}
+	return false
+}
+
+// reserveOnce reserves the destinations before the holder first touches them. local is its own request, or nil.
+func (d *destinationTracker) reserveOnce(ctx context.Context, ledger checkpoint.Ledger, local *plan.Request, isNew bool) error {
+	if d.reserved {
+		return nil
+	}
+	err := d.stream.reserve(ctx, ledger, Reservation{New: isNew, Sweeping: d.stream.targets.Where(local.Rebuilds).Names()})
+	d.reserved = err == nil
+	return err
+}
+
+// reserveForRemoval makes sure that the plan's walks remove nothing that another stream has written.
+func (d *destinationTracker) reserveForRemoval(ctx context.Context, ledger checkpoint.Ledger, p *plan.Plan) error {
+	var sweeping []string
+	for _, w := range p.Walks {
+		if w.Removes() {
+			sweeping = append(sweeping, w.Target)
+		}
+	}
+	if len(sweeping) == 0 {
+		return nil
+	}
+	return d.stream.reserve(ctx, ledger, Reservation{Sweeping: sweeping})
+}
+
+// examine fits and inspects each target's destination, and returns its state. request is the one that is due, or nil.
+func (d *destinationTracker) examine(ctx context.Context, p *plan.Plan, decision reconcile.Decision, request *plan.Request) (map[string]*reconcile.DestinationState, error) {
+	reload := d.reload.Swap(false)
+	cached := d.shapes != nil && !reload && request == nil
+	if !cached {
+		d.shapes = map[string]Shape{}
+	}
+	found := map[string]*reconcile.DestinationState{}
+	remapped := d.stream.targets.In(slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool { return v.Reason != reconcile.Remapped }))
+	for _, t := range d.stream.targets {
+		alter := p.Remaps(t) || remapped.Find(t.Name) != nil || request.Rebuilds(t)
+		shape, err := d.fit(ctx, t.Name, alter)
+		if fault := faultWithCause(err, recovery.Misconfigured); fault != nil && p.Has(t) && !alter {
+			// The destination fitted the same mapping before, so something else has altered it.
+			return nil, &recovery.Fault{Cause: recovery.DestinationChanged, Err: fault.Err, Remedy: fault.Remedy}
+		}
+		if err != nil {
+			return nil, err
+		}
+		found[t.Name] = &reconcile.DestinationState{Occupied: shape.Occupied, Incarnation: shape.Incarnation}
+	}
+	destinations, err := d.stream.inspectDestinations(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	if cached && differFromPlan(destinations, p) {
+		d.shapes = nil
+		return d.examine(ctx, p, decision, request)
+	}
+	for name, destination := range destinations {
+		found[name].Destination, found[name].Damage = destination.Description, destination.Damage
+	}
+	return found, nil
+}
+
+// fit asks the Fitter about a target, unless its answer is cached and the target is not to be altered.
+func (d *destinationTracker) fit(ctx context.Context, target string, alter bool) (Shape, error) {
+	s := d.stream
+	fitter, ok := s.sink.(Fitter)
+	if shape, known := d.shapes[target]; !ok || (known && !alter) {
+		return shape, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	shape, err := fitter.Fit(ctx, target, alter)
+	if err != nil {
+		return shape, err
+	}
+	if shape.Advice != "" && !slices.Contains(s.history.advice, shape.Advice) {
+		s.log.Warn("a column or a child table is no longer mapped", "target", target, "advice", shape.Advice)
+		s.history.advice = append(s.history.advice, shape.Advice)
+	}
+	if shape.OneLane && s.settings.Lanes > 1 {
+		s.log.Warn("the stream uses only one lane, because a key or a trigger needs all changes in the source's order", "target", target)
+	}
+	d.shapes[target] = shape
+	return shape, nil
+}
+
+// isEmpty asks a Fitter whether a target is empty. If that fails or the shape has changed, it requests a reload.
+func (d *destinationTracker) isEmpty(ctx context.Context, fitter Fitter, target string) bool {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	shape, err := fitter.Fit(ctx, target, false)
+	if err != nil || shape.OneLane != d.shapes[target].OneLane {
+		d.requestReload()
+	}
+	return err == nil && !shape.Occupied
+}
+
+// differFromPlan reports whether any destination is damaged, or has a different description than in the plan.
+func differFromPlan(destinations map[string]Destination, p *plan.Plan) bool {
+	for name, d := range destinations {
+		if d.Damage != "" || (d.Description != "" && d.Description != p.Targets[name].Destination) {
+			return true
+		}
+	}
+	return false
+}
+
+// changed reports whether a destination differs from the last committed plan. It ignores errors, because renewLoop
+// reports a failing sink.
+func (d *destinationTracker) changed(ctx context.Context) bool {
+	p := plan.Of(d.health.Ledger())
+	if len(p.Targets) == 0 {
+		return false
+	}
+	destinations, err := d.stream.inspectDestinations(ctx, p)
+	return err == nil && differFromPlan(destinations, p)
+}
+
+// watch requests a reload whenever a destination has changed, until ctx ends. While a table is empty it also requests
+// one after writes, less and less often, because the table may have got its first row.
+func (d *destinationTracker) watch(ctx context.Context) {
+	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(inspectEvery), backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(maxEmptyWait), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
+	nextEmptyCheck, checkedWrites := time.Now().Add(waits.NextBackOff()), int64(-1)
+	for sleep.For(ctx, inspectEvery) == nil {
+		if d.changed(ctx) {
+			d.requestReload()
+		}
+		ledger := d.health.Ledger()
+		if len(plan.Of(ledger).EmptyTargets()) == 0 {
+			continue
+		}
+		writes := ledger.Applied() + ledger[0].Revision // a retry of parked events raises only the revision
+		if writes != checkedWrites && !time.Now().Before(nextEmptyCheck) {
+			nextEmptyCheck, checkedWrites = time.Now().Add(waits.NextBackOff()), writes
+			d.requestReload()
+		}
+	}
+}

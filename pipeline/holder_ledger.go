@@ -1,0 +1,250 @@
+package pipeline
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// ledgerLoader loads the ledger at the start of each session. It compares the process with the plan, and stores what
+// follows from that before any event is applied: new walks, a taken request, a gap or a different number of lanes.
+type ledgerLoader struct {
+	stream       *stream
+	lease        Lease
+	inbox        *inbox
+	destinations *destinationTracker
+	warnings     *warningCollector
+
+	// These two are what the last session has told the next load.
+	walkLost bool // the sink has lost the state of the walks that compare
+	behind   bool // the changes need all of the sink's time, so walks must wait
+}
+
+// load fences earlier holders and returns the ledger, after storing any change that is due. isNew says that it has
+// just stored the stream's first checkpoint.
+func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew bool, err error) {
+	s := l.stream
+	record, err := s.fenceAndRead(ctx, l.lease)
+	if err != nil {
+		return nil, false, err
+	}
+	stored := record.Ledger
+	isNew = len(stored) == 0
+	if isNew {
+		record.Ledger, err = l.firstLedger(ctx)
+		if err != nil {
+			return nil, false, err
+		}
+	}
+	s.history.established = s.history.established || !isNew
+	p, gap, err := l.replan(ctx, record, isNew)
+	if err != nil {
+		return nil, false, err
+	}
+	next = record.Ledger
+	if encoded := p.Encode(); !bytes.Equal(encoded, plan.Of(next).Encode()) {
+		next = next.Replan(encoded)
+	}
+	if n := l.lanesFor(p); len(next) != n {
+		next, _ = next.Reshape(n) // it stays as it is while some lane is ahead of the mark
+	}
+	if !next.Same(stored) {
+		if err := rewriteLedger(ctx, l.lease, stored, next, gap); err != nil {
+			return nil, false, err
+		}
+		s.history.established = true
+	}
+	l.walkLost = false
+	return next, isNew, nil
+}
+
+// firstLedger returns the ledger of a new stream. If the stream is known to have had a checkpoint, and a second
+// reading confirms that it is gone, the stream halts instead.
+func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, error) {
+	s := l.stream
+	if s.history.firstPlan != nil || s.history.checkpointLost {
+		if again, err := s.read(ctx); err != nil || len(again.Ledger) > 0 {
+			return nil, cmp.Or(err, errors.New("the ledger was empty in one reading and not in the next"))
+		}
+		return nil, s.checkpointLostFault()
+	}
+	start, err := s.feed.Start(ctx)
+	if err != nil {
+		return nil, sourceFault(err)
+	}
+	return checkpoint.NewLedger(start, 1), nil
+}
+
+// lanesFor returns how many lanes the stream should have now. Walks run only in a ledger of one lane.
+func (l *ledgerLoader) lanesFor(p *plan.Plan) int {
+	if (len(p.Walks) > 0 && !l.behind) || l.destinations.needOneLane() {
+		return 1
+	}
+	return l.stream.settings.Lanes
+}
+
+// reloadIsDue reports whether the session should end, so that the next load can take a request or examine a
+// destination.
+func (l *ledgerLoader) reloadIsDue(p *plan.Plan) bool {
+	return l.inbox.due(p) != nil || l.destinations.reload.Load()
+}
+
+// replan returns the plan under which this process may write: it has the process's targets, a walk for each target
+// that needs one, and the request that is due. replan returns a fault if the process may not write at all.
+func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*plan.Plan, *checkpoint.Gap, error) {
+	p := plan.Of(record.Ledger)
+	request := l.inbox.due(p)
+	decision, err := l.decide(ctx, record, request, isNew)
+	if err != nil {
+		return nil, nil, err
+	}
+	gap := l.applyDecision(p, decision)
+	// The decision may have started a walk that is in the request's way. A drop waits until it can have its own gap.
+	if request != nil && p.CanTake(request) && (gap == nil || request.Kind != plan.KindDrop) {
+		wanted, err := l.inbox.stillWanted(ctx, request)
+		if err != nil {
+			return nil, nil, err
+		}
+		if wanted {
+			p.Take(request, l.stream.targets)
+		}
+		if wanted && request.Kind == plan.KindDrop {
+			gap = joinGaps(gap, recovery.BadEvent, request.Effect)
+		}
+	}
+	if gap != nil {
+		at := record.Ledger.Mark().Time
+		gap.By, gap.At, gap.From, gap.To = byOperator, time.Now().UTC(), at, at
+	}
+	if err := l.checkPausedWalks(p); err != nil {
+		return nil, nil, err
+	}
+	return p, gap, l.destinations.reserveForRemoval(ctx, record.Ledger, p)
+}
+
+// decide compares the process with the ledger twice. The first comparison uses only the ledger, so that a process
+// that may not write alters no destination. The second adds what the sink reports about the destinations.
+func (l *ledgerLoader) decide(ctx context.Context, record Record, request *plan.Request, isNew bool) (decision reconcile.Decision, err error) {
+	s := l.stream
+	var local *plan.Request
+	if request != nil && request.Local {
+		local = request
+	}
+	facts, process := s.describeLedger(record), s.describeWriter(local, isNew)
+	process.Existing, err = s.listIfNeeded(ctx, facts, process)
+	if err != nil {
+		return decision, err
+	}
+	decision = reconcile.Decide(facts, process)
+	if len(decision.Stops()) > 0 {
+		return decision, s.stopFault(decision)
+	}
+	if !facts.Resolved || len(decision.Verdicts) > 0 {
+		if err := l.checkSource(ctx, record.Ledger.Mark(), isNew); err != nil {
+			return decision, err
+		}
+	}
+	if err := l.destinations.reserveOnce(ctx, record.Ledger, local, isNew); err != nil {
+		return decision, err
+	}
+	found, err := l.destinations.examine(ctx, plan.Of(record.Ledger), decision, request)
+	if err != nil {
+		return decision, err
+	}
+	for i := range process.Targets {
+		process.Targets[i].Found = found[process.Targets[i].Name]
+	}
+	decision = reconcile.Decide(facts, process)
+	if len(decision.Stops()) > 0 {
+		return decision, s.stopFault(decision)
+	}
+	return decision, nil
+}
+
+// checkSource keeps a process with the wrong deployment or a misspelled collection from storing its targets.
+func (l *ledgerLoader) checkSource(ctx context.Context, mark checkpoint.Checkpoint, isNew bool) error {
+	if !isNew {
+		fault := l.stream.inspectSource(ctx, mark)
+		if fault != nil && (fault.Cause == recovery.SourceChanged || l.stream.actionFor(fault) == recovery.Retry) {
+			return fault
+		}
+	}
+	return l.warnings.auditIfDue(ctx)
+}
+
+// applyDecision changes the plan as the decision says, and returns the gap that must be stored with it, if any.
+func (l *ledgerLoader) applyDecision(p *plan.Plan, decision reconcile.Decision) *checkpoint.Gap {
+	s, ranBefore := l.stream, len(p.Targets) > 0
+	p.SetTargets(s.scope().Database, decision.Targets, s.targets)
+	gap := l.reviewComparisons(p)
+	for _, v := range decision.Verdicts {
+		p.Apply(v, s.targets.Find(v.Target), l.destinations.shapes[v.Target].Inherited)
+		if v.Action == reconcile.Rebuild && v.Reason == reconcile.Damaged && s.partition.Trimmed {
+			v.Gap = fmt.Sprintf("The log has lost its first changes, so %s gets only the rest again: %s.", v.Target, v.Why)
+		}
+		if v.Gap != "" {
+			gap = joinGaps(gap, causeOf(v.Reason), v.Gap)
+		}
+		switch {
+		case !ranBefore:
+		case v.Gap != "":
+			s.log.Warn(v.Gap)
+		case v.Reason == reconcile.Damaged:
+			s.log.Warn("rebuilding a target whose destination has changed", "target", v.Target, "why", v.Why)
+		default:
+			s.log.Info("the targets have changed", "target", v.Target, "why", v.Why, "decision", v.Action)
+		}
+	}
+	return gap
+}
+
+// reviewComparisons restarts the walks whose state the sink has lost. It returns a gap if a rebuild could not read
+// its target back.
+func (l *ledgerLoader) reviewComparisons(p *plan.Plan) (gap *checkpoint.Gap) {
+	for i := range p.Walks {
+		w := &p.Walks[i]
+		switch {
+		case l.walkLost && w.Begun && w.Compares():
+			l.stream.log.Info("restarting a comparison that another process began", "for", w.Mode, "target", w.Target)
+			w.Restart()
+		case w.ReadBack == plan.ReadBackFailed && w.Rebuild:
+			w.ReadBack = plan.ReadBackGap
+			effect := fmt.Sprintf("The rebuild of %s cannot read back what was published, so it publishes no delete for a document that is gone.", w.Target)
+			l.stream.log.Warn(effect)
+			gap = joinGaps(gap, recovery.SinkRefused, effect)
+		}
+	}
+	return gap
+}
+
+// checkPausedWalks halts the stream if a rebuild of all partitions has paused a walk and this process is not the one
+// that carries that rebuild out. The target may then be half cleared.
+func (l *ledgerLoader) checkPausedWalks(p *plan.Plan) error {
+	s := l.stream
+	if s.coordinator != nil {
+		s.coordinator.admitOthers()
+	}
+	paused := s.targets.Where(func(t *plan.Target) bool {
+		w := p.WalkOf(t.Name)
+		return w != nil && w.Paused
+	})
+	abandoned := paused.Where(func(t *plan.Target) bool { // only the latest request may unpause a walk
+		requests := p.WalkOf(t.Name).Requests
+		return s.request == nil || len(requests) == 0 || requests[len(requests)-1] != s.request.ID
+	})
+	if len(abandoned) == 0 {
+		return nil
+	}
+	return &recovery.Fault{
+		Cause: recovery.RebuildInterrupted, Err: fmt.Errorf("a rebuild of %s was interrupted while it was being cleared", abandoned),
+		Remedy: "Run " + s.rebuildCommand(paused) + " again",
+	}
+}

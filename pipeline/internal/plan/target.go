@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
+)
+
+// Refill says how a target is rebuilt. pipeline.Refill documents the values.
+type Refill string
+
+// These are the ways to rebuild a target.
+const (
+	RefillReset   Refill = "reset"
+	RefillCompare Refill = "compare"
+	RefillRepeat  Refill = "repeat"
+	RefillPublish Refill = "publish"
+)
+
+// Target is something that a process fills, and that is copied and rebuilt as a unit.
+type Target struct {
+	Name    string
+	Mapping reconcile.MappingVersion
+	// Refill is empty if the target cannot be rebuilt.
+	Refill Refill
+	NoCopy bool
+	// Replayed says that the target's walks read a log's changes again, and not the documents that exist.
+	Replayed bool
+	// Selects reports whether the target receives the changes of a collection.
+	Selects func(collection string) bool
+}
+
+// Publishes reports whether the target is a log, which keeps everything that it has received.
+func (t *Target) Publishes() bool { return t.Refill == RefillRepeat || t.Refill == RefillPublish }
+
+// NeedsEveryChange reports whether a copy cannot replace the changes that the target has missed.
+func (t *Target) NeedsEveryChange() bool { return t.NoCopy || t.Publishes() }
+
+// Targets is a list of targets, sorted by name.
+type Targets []*Target
+
+// Find returns the target with this name, or nil.
+func (ts Targets) Find(name string) *Target {
+	i, found := slices.BinarySearchFunc(ts, name, func(t *Target, name string) int { return cmp.Compare(t.Name, name) })
+	if !found {
+		return nil
+	}
+	return ts[i]
+}
+
+// Where returns the targets for which keep reports true.
+func (ts Targets) Where(keep func(*Target) bool) Targets {
+	return slices.DeleteFunc(slices.Clone(ts), func(t *Target) bool { return !keep(t) })
+}
+
+// Selecting returns the targets that receive the changes of a collection.
+func (ts Targets) Selecting(collection string) Targets {
+	return ts.Where(func(t *Target) bool { return t.Selects(collection) })
+}
+
+// In returns the targets that the verdicts are about.
+func (ts Targets) In(verdicts []reconcile.Verdict) Targets {
+	named := map[string]bool{}
+	for _, v := range verdicts {
+		named[v.Target] = true
+	}
+	return ts.Where(func(t *Target) bool { return named[t.Name] })
+}
+
+// Choose returns the named targets, or all of them if names is empty.
+func (ts Targets) Choose(names []string) (Targets, error) {
+	for _, name := range names {
+		if ts.Find(name) == nil {
+			return nil, fmt.Errorf("it has no target called %q; its targets are %s", name, ts)
+		}
+	}
+	return ts.Where(func(t *Target) bool { return len(names) == 0 || slices.Contains(names, t.Name) }), nil
+}
+
+// CheckRefill returns an error if the sink cannot rebuild one of the targets.
+func (ts Targets) CheckRefill() error {
+	if lacking := ts.Where(func(t *Target) bool { return t.Refill == "" && !t.NoCopy }); len(lacking) > 0 {
+		return fmt.Errorf("%s cannot be emptied for a new copy: give it a reset hook, or fill new tables under a new stream name", lacking)
+	}
+	return nil
+}
+
+// Names returns the targets' names.
+func (ts Targets) Names() (names []string) {
+	for _, t := range ts {
+		names = append(names, t.Name)
+	}
+	return names
+}
+
+func (ts Targets) String() string { return strings.Join(ts.Names(), ", ") }
+
+// Qualify turns a collection's name into DATABASE.COLLECTION. If database is empty, the name has that form already.
+func Qualify(database, name string) string {
+	if database != "" {
+		return database + "." + name
+	}
+	return name
+}

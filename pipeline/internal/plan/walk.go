@@ -1,0 +1,207 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
+)
+
+// Mode says what a walk does. pipeline.WalkMode documents the first four.
+type Mode string
+
+// These are the modes of a walk.
+const (
+	Copy   Mode = "copy"
+	Repeat Mode = "repeat"
+	Verify Mode = "verify"
+	Repair Mode = "repair"
+	// Retry and Drop go through the parked events, and have no target. No sink sees these two modes.
+	Retry Mode = "retry"
+	Drop  Mode = "drop"
+)
+
+// ReadBack says how reading a target back from its sink has ended. It is empty until then.
+type ReadBack string
+
+// These are the outcomes of reading a target back.
+const (
+	ReadBackFinished ReadBack = "finished"
+	ReadBackFailed   ReadBack = "failed"
+	// ReadBackGap says that it failed during a rebuild, and that a gap records the failure.
+	ReadBackGap ReadBack = "gap"
+)
+
+// Walk is one pass over a target's documents, with its progress. It reads collections in the order of their names.
+type Walk struct {
+	// The first four fields are those of pipeline.Walk.
+	ID      string `json:"id"`
+	Target  string `json:"target"`
+	Mode    Mode   `json:"mode"`
+	Rebuild bool   `json:"rebuild,omitempty"`
+
+	// Requests lists the ids of the requests that wait for the walk to end.
+	Requests []string `json:"for,omitempty"`
+	// Stale says that until the walk ends, the target lacks changes that are behind the mark.
+	Stale bool `json:"stale,omitempty"`
+	// Missed says that the stream has skipped changes since the walk began, so a new rebuild cannot just join it.
+	Missed bool `json:"missed,omitempty"`
+	// Except selects the collections that the walk does not read, because the target has all their documents.
+	Except []reconcile.Source `json:"except,omitempty"`
+
+	// Paused says that the walk waits while the sender of its last request clears the target for all partitions.
+	Paused   bool     `json:"gated,omitempty"`
+	Begun    bool     `json:"begun,omitempty"`
+	ReadBack ReadBack `json:"survey,omitempty"`
+	// Collection is the collection that is being read, if any, and Cursor points into it.
+	Collection string `json:"collection,omitempty"`
+	Cursor     []byte `json:"cursor,omitempty"`
+	// Passed is the greatest name that is finished. Renamed lists smaller names that must still be read, because a
+	// rename has moved unread documents there.
+	Passed  string   `json:"passed,omitempty"`
+	Renamed []string `json:"renamed,omitempty"`
+	// Read says that all chunks have been read, so that at most the sweep remains.
+	Read bool `json:"read,omitempty"`
+
+	// Done counts the documents that were read, and Total is the source's estimate.
+	Done  int64 `json:"done,omitempty"`
+	Total int64 `json:"total,omitempty"`
+	// Skipped lists the documents that an operator has told the walk to skip.
+	Skipped []Document `json:"skipped,omitempty"`
+
+	// A Retry or a Drop has finished the parked events up to the number Entry, and handles only those in Entries.
+	Entry   int64   `json:"entry,omitempty"`
+	Entries Entries `json:"entries,omitzero"`
+}
+
+// Document identifies a document that a walk has read. In a replay, Record identifies one change to that document.
+type Document struct {
+	Target     string `json:"target"`
+	Collection string `json:"collection"`
+	Key        string `json:"key"`
+	Record     string `json:"record,omitempty"`
+}
+
+// DocumentError is the Err of a fault that a walk's document has caused.
+type DocumentError struct {
+	Document Document
+	Err      error
+}
+
+func (e *DocumentError) Error() string { return e.Err.Error() }
+func (e *DocumentError) Unwrap() error { return e.Err }
+
+// Entries selects parked events: those in Numbers if there are any, else those up to Through if it is set, else all.
+type Entries struct {
+	Numbers []int64 `json:"numbers,omitempty"`
+	Through int64   `json:"through,omitempty"`
+}
+
+// Has reports whether the parked event with this number is selected.
+func (e Entries) Has(number int64) bool {
+	if len(e.Numbers) > 0 {
+		return slices.Contains(e.Numbers, number)
+	}
+	return e.Through == 0 || number <= e.Through
+}
+
+// priority orders walks, lowest first: paused ones, then the short ones over parked events, then those that fill an
+// incomplete target, and last those that may find nothing wrong, such as verifies.
+func (w *Walk) priority() int {
+	switch {
+	case w.Paused:
+		return -1
+	case w.OnParked():
+		return 0
+	case w.Stale:
+		return 1
+	}
+	return 2
+}
+
+// Restart discards the walk's progress.
+func (w *Walk) Restart() {
+	*w = Walk{ID: w.ID, Target: w.Target, Mode: w.Mode, Rebuild: w.Rebuild, Requests: w.Requests, Stale: w.Stale, Except: w.Except, Skipped: w.Skipped}
+}
+
+// Compares reports whether the walk compares its target with the source.
+func (w *Walk) Compares() bool { return w.Mode == Verify || w.Mode == Repair }
+
+// Removes reports whether the walk removes from its target what the source does not have.
+func (w *Walk) Removes() bool { return w.Mode == Repair || w.Paused }
+
+// OnParked reports whether the walk goes through parked events, and not through documents.
+func (w *Walk) OnParked() bool { return w.Mode == Retry || w.Mode == Drop }
+
+// Pending reports whether the walk has yet to start on a collection. A walk does not return to a name before its
+// current one, even if a collection with that name has been created since.
+func (w *Walk) Pending(collection string) bool {
+	return !w.Read && collection != w.Collection && (collection > max(w.Passed, w.Collection) || slices.Contains(w.Renamed, collection))
+}
+
+// Advance records that the walk has read n more documents of a collection, up to a cursor. last says that the
+// collection has no more.
+func (w *Walk) Advance(collection string, cursor []byte, n int, last bool) {
+	w.Done += int64(n)
+	w.Collection, w.Cursor = collection, cursor
+	w.Renamed = slices.DeleteFunc(w.Renamed, func(name string) bool { return name == collection })
+	if last {
+		w.finishCollection()
+	}
+}
+
+func (w *Walk) finishCollection() {
+	w.Collection, w.Cursor, w.Passed = "", nil, max(w.Passed, w.Collection)
+}
+
+// Omits reports whether a walk's Except keeps it from reading a collection.
+func (p *Plan) Omits(w *Walk, collection string) bool {
+	if len(w.Except) == 0 || collection == w.Collection || slices.Contains(w.Renamed, collection) {
+		return false
+	}
+	return reconcile.AnySelects(w.Except, Qualify(p.Database, collection))
+}
+
+// Estimate adds up the sizes of those collections that the walk of t reads.
+func (p *Plan) Estimate(w *Walk, t *Target, collections map[string]int64) (documents int64) {
+	for name, n := range collections {
+		if t.Selects(name) && !p.Omits(w, name) {
+			documents += n
+		}
+	}
+	return documents
+}
+
+// NextCollection returns which of the collections the walk of t reads next, or "" if it has read them all.
+func (p *Plan) NextCollection(w *Walk, t *Target, collections map[string]int64) (next string) {
+	if w.Collection != "" {
+		return w.Collection
+	}
+	if len(w.Renamed) > 0 {
+		return w.Renamed[0]
+	}
+	for name := range collections {
+		if (next == "" || name < next) && w.Pending(name) && t.Selects(name) && !p.Omits(w, name) {
+			next = name
+		}
+	}
+	return next
+}
+
+// FollowRename makes each walk read a renamed collection under its new name, if the walk would otherwise miss its
+// documents. It reports whether that has changed the plan.
+func (p *Plan) FollowRename(from, to string, targets Targets) (changed bool) {
+	for i := range p.Walks {
+		w := &p.Walks[i]
+		t := targets.Find(w.Target)
+		unread := (w.Pending(from) || from == w.Collection) && !p.Omits(w, from)
+		readAnyway := w.Pending(to) && !p.Omits(w, to)
+		if t == nil || !t.Selects(from) || !t.Selects(to) || !unread || readAnyway {
+			continue
+		}
+		if to == w.Collection { // the cursor points into the documents that the rename has replaced
+			w.finishCollection()
+		}
+		w.Renamed, changed = append(w.Renamed, to), true
+	}
+	return changed
+}

@@ -1,0 +1,190 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// Rebuild makes the named targets, or all of them, match the source again while changes keep arriving. It also
+// switches them to this process's mappings and versions, and takes the stream past a halt that a rebuild repairs, such
+// as lost history. It returns advice about what an operator could now remove from the sink.
+//
+// The stream's holder does the work. If there is none, the caller becomes the holder and applies changes as Run
+// would, so pass the same options as to Run. A rebuild that has begun survives its caller and any crash, and another
+// call for the same targets waits for it. All this also applies to Verify, Repair, RetryParked and DropParked.
+func Rebuild(ctx context.Context, name string, source Source, sink Sink, names []string, options ...Option) (advice []string, err error) {
+	r, err := newRunner(name, source, sink, options)
+	if err != nil {
+		return nil, err
+	}
+	return r.rebuild(ctx, names)
+}
+
+func (r *streamRunner) rebuild(ctx context.Context, names []string) (advice []string, err error) {
+	s := r.stream
+	if s.partitioned {
+		return nil, notRebuilt(s.name, errors.New("a target is rebuilt from all of its partitions together: name the whole source"))
+	}
+	chosen, err := s.targets.Choose(names)
+	if err == nil {
+		err = s.checkRebuild(chosen)
+	}
+	if err != nil {
+		return nil, notRebuilt(s.name, err)
+	}
+	if err := checkRemoval(ctx, s, chosen); err != nil {
+		return nil, err
+	}
+	if len(chosen) == len(s.targets) {
+		if err := replaceLostCheckpoint(ctx, s); err != nil {
+			return nil, fmt.Errorf("stream %s: %w", s.name, err)
+		}
+	}
+	err = r.runRequest(ctx, plan.NewRequest(plan.KindRebuild, chosen))
+	if err == nil {
+		err = checkDeletesPublished(ctx, s, chosen)
+	}
+	return distinct(s.history.advice), err
+}
+
+func notRebuilt(name string, err error) error {
+	return fmt.Errorf("stream %s: %w", name, &recovery.Fault{Cause: recovery.Misconfigured, Err: err, Remedy: "Nothing was rebuilt"})
+}
+
+// checkRemoval rejects a repair or a rebuild that would remove another stream's rows. It does so before the request
+// is posted, because the holder would halt for it.
+func checkRemoval(ctx context.Context, s *stream, chosen plan.Targets) error {
+	if _, ok := s.sink.(Reserver); !ok {
+		return nil
+	}
+	record, err := readRecord(ctx, s.name, s.sink)
+	if err != nil || record.Owner == "" {
+		return nil //nolint:nilerr // this process will become the holder, or will report why it cannot
+	}
+	if len(s.compare(record).Verdicts) > 0 {
+		return nil // the holder does not carry out a request from a different configuration
+	}
+	if err := s.reserve(ctx, record.Ledger, Reservation{DryRun: true, Sweeping: chosen.Names()}); reservedByAnother(err) {
+		return fmt.Errorf("stream %s: nothing was changed: %w", s.name, finalError(sinkFault(err)))
+	}
+	return nil
+}
+
+// replaceLostCheckpoint gives a stream that has lost its checkpoint a new one at the present time, together with a
+// rebuild of every target and a gap. It does nothing to any other stream.
+func replaceLostCheckpoint(ctx context.Context, s *stream) error {
+	record, err := readRecord(ctx, s.name, s.sink)
+	last, decodeErr := health.Decode(record.Report)
+	if err != nil || decodeErr != nil || !last.CheckpointLost(record.Ledger) {
+		return nil //nolint:nilerr // the rebuild itself retries or reports an error in reading the ledger
+	}
+	if _, err := readWhenFree(ctx, s); err != nil {
+		return err
+	}
+	now, err := s.copier.Now(ctx)
+	if err != nil {
+		return sourceFault(err)
+	}
+	p := plan.Of(nil)
+	for _, t := range s.targets {
+		p.Rebuild(t, true)
+	}
+	gap := &checkpoint.Gap{
+		Cause: string(recovery.UnreadableLedger), To: now.Time, By: byOperator, At: time.Now().UTC(),
+		Effect: "The checkpoint had gone from the sink. " + describeRebuild(now.Time, s.targets),
+	}
+	return overwriteLedger(ctx, s, nil, checkpoint.NewLedger(now, 1).Replan(p.Encode()), gap, last)
+}
+
+// checkDeletesPublished returns an error if a rebuild could not publish the deletes that a log lacked.
+func checkDeletesPublished(ctx context.Context, s *stream, rebuilt plan.Targets) error {
+	verifier, ok := s.sink.(Verifier)
+	if !ok {
+		return nil
+	}
+	for _, t := range rebuilt.Where(func(t *plan.Target) bool { return t.Refill == plan.RefillPublish && !t.NoCopy }) {
+		found, _, err := verifier.Findings(ctx, s.name, Walk{Target: t.Name, Mode: WalkRepair, Rebuild: true})
+		if err != nil {
+			return fmt.Errorf("stream %s: the documents of %s were published again, but not the deletes: %w", s.name, t.Name, err)
+		}
+		for _, limit := range found.Limits {
+			s.log.Warn(limit, "target", t.Name)
+		}
+	}
+	return nil
+}
+
+// Verification is the result of Verify or Repair.
+type Verification struct {
+	// Findings has an entry for each target that was compared.
+	Findings []Findings
+	// Unverified names the targets that cannot be compared with the source, such as projectors and all targets that
+	// are filled from a log.
+	Unverified []string
+}
+
+// Verify compares the sink's targets with the source. Each chunk of documents is compared at its own position in the
+// stream, so neither lag nor concurrent writes affect the result.
+func Verify(ctx context.Context, name string, source Source, sink Sink, options ...Option) (Verification, error) {
+	return compareTargets(ctx, plan.KindVerify, name, source, sink, options)
+}
+
+// Repair is like Verify, and also fixes the missing, extra and different rows that it finds.
+func Repair(ctx context.Context, name string, source Source, sink Sink, options ...Option) (Verification, error) {
+	return compareTargets(ctx, plan.KindRepair, name, source, sink, options)
+}
+
+func compareTargets(ctx context.Context, kind plan.Kind, name string, source Source, sink Sink, options []Option) (v Verification, err error) {
+	open := newStream
+	if _, partitioned := source.(Splitter); partitioned {
+		open = newStreamWithoutFeed // a log has no documents to compare with, so all targets are unverified
+	}
+	s, err := open(name, source, sink, options)
+	if err != nil {
+		return v, err
+	}
+	verifier, isVerifier := sink.(Verifier)
+	canCompare := isVerifier && s.copier != nil && !s.replays
+	var chosen plan.Targets
+	for _, t := range s.targets {
+		if canCompare && (t.Refill == plan.RefillCompare || (t.Refill == plan.RefillPublish && !t.NoCopy)) {
+			chosen = append(chosen, t)
+		} else {
+			v.Unverified = append(v.Unverified, t.Name)
+		}
+	}
+	if len(chosen) == 0 {
+		return v, nil
+	}
+	if record, err := s.read(ctx); err != nil || (len(record.Ledger) == 0 && record.Owner == "") {
+		return v, fmt.Errorf("stream %s: %w", name, cmp.Or(err, errors.New("it has not run yet, so there is nothing to compare; run it first")))
+	}
+	if kind == plan.KindRepair {
+		if err := checkRemoval(ctx, s, chosen); err != nil {
+			return v, err
+		}
+	}
+	r, request := &streamRunner{stream: s}, plan.NewRequest(kind, chosen)
+	if err := r.runRequest(ctx, request); err != nil {
+		return v, err
+	}
+	for _, t := range chosen {
+		found, ended, err := verifier.Findings(ctx, name, Walk{ID: request.ID, Target: t.Name, Mode: WalkMode(kind)})
+		if err == nil && !ended {
+			err = fmt.Errorf("the %s of %s was interrupted by a rebuild or a change of configuration; run it again", kind, t.Name)
+		}
+		if err != nil {
+			return v, fmt.Errorf("stream %s: %w", name, err)
+		}
+		v.Findings = append(v.Findings, found)
+	}
+	return v, nil
+}

@@ -1,0 +1,193 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// State says how a stream is doing. Later releases may add states.
+type State string
+
+// These are the states of a stream.
+const (
+	StateNew        State = "new"        // it has no checkpoint yet
+	StateRunning    State = "running"    // its checkpoint is stored, its cursor is open and nothing is wrong
+	StateCopying    State = "copying"    // it is running, and a copy or a rebuild is under way
+	StateRecovering State = "recovering" // it is retrying after a fault, or opening its source
+	StateBlocked    State = "blocked"    // a process holds its lease but cannot advance
+	StateHalted     State = "halted"     // an operator must decide what to do
+	StateStopped    State = "stopped"    // no live process holds its lease
+)
+
+// Status describes a stream.
+type Status struct {
+	Name  string
+	State State
+	// Owner is the HOST/PID of the process that holds the lease, if there is one.
+	Owner string
+	// Mark is the high-water mark: every change up to it is applied.
+	Mark checkpoint.Checkpoint
+	// Lag is how far the mark is behind the source. It is zero for a holder that has caught up.
+	Lag time.Duration
+	// Applied counts each change to a document once, over the life of the stream.
+	Applied int64
+	// Copied counts the documents that copies and rebuilds have delivered, over the life of the stream.
+	Copied int64
+	// Walks are the unfinished copies, rebuilds and verifies, in the order in which they run.
+	Walks []Progress
+	// Parked is the number of parked events. The number that an observer gets is a few seconds old.
+	Parked int64
+	// Lanes is the number of lanes in the ledger.
+	Lanes int
+	// Cause and Runbook say what happened and what to do, if the stream is recovering, blocked or halted.
+	Cause   recovery.Cause
+	Runbook string
+	// Brief is the Runbook without anything that may come from a document, for people who may not see the data.
+	Brief string
+	// Warning has a sentence or two for each problem that does not stop the stream: parked events, a name that
+	// matches nothing, a table that stays empty, or a guarantee that is weakened for now.
+	Warning string
+	// Busy lists the lanes that are waiting for another attempt to end.
+	Busy []BusyClaim
+	// Gaps holds the most recent gaps, oldest first. An observer does not get them.
+	Gaps []checkpoint.Gap
+	// Counters are the counts of the holder's source and sink since it started.
+	Counters map[string]int64
+}
+
+// Progress says how far a walk has come.
+type Progress struct {
+	Target string   `json:"target"`
+	Mode   WalkMode `json:"mode"`
+	// Done counts the documents that were read. Total is the source's estimate, and 0 until that is known.
+	Done  int64 `json:"done"`
+	Total int64 `json:"total"`
+}
+
+// BusyClaim says who holds a lane, and since when the stream has been waiting for it.
+type BusyClaim struct {
+	Lane   int       `json:"lane"`
+	Holder string    `json:"holder"`
+	Since  time.Time `json:"since"`
+}
+
+// ReadStatus reads a stream's status from its sink. It needs no running process and writes nothing.
+func ReadStatus(ctx context.Context, name string, sink Sink) (Status, error) {
+	record, err := readRecord(ctx, name, sink)
+	if err != nil {
+		return Status{}, err
+	}
+	return statusOf(name, record)
+}
+
+// ReadStatusFor is ReadStatus for a process that would call Run with these arguments. The Warning also says how that
+// process's configuration differs from the one that the stream last ran with. It contacts the source only if that is
+// a Splitter, whose status consists only of its warnings.
+func ReadStatusFor(ctx context.Context, name string, source Source, sink Sink, options ...Option) (Status, error) {
+	r, err := newRunner(name, source, sink, options)
+	if err != nil {
+		return Status{}, err
+	}
+	return r.status(ctx)
+}
+
+// status may be called from any goroutine.
+func (r *streamRunner) status(ctx context.Context) (Status, error) {
+	s := r.stream
+	record, err := readRecord(ctx, s.name, s.sink)
+	if err != nil {
+		return Status{}, err
+	}
+	status, err := statusOf(s.name, record)
+	if err == nil {
+		status.Warning = strings.TrimSpace(status.Warning + " " + describeDifference(s.compare(record)))
+	}
+	return status, err
+}
+
+// status has only the source's warnings, because the ledgers belong to the partitions.
+func (g *partitionGroup) status(ctx context.Context) (Status, error) {
+	status, err := ReadStatus(ctx, g.whole.name, g.whole.sink)
+	if err != nil {
+		return status, err
+	}
+	warnings, err := g.audit(ctx)
+	if err != nil {
+		warnings = []string{sourceFault(err).Error()}
+	}
+	status.Warning = strings.Join(warnings, " ")
+	return status, nil
+}
+
+func (s *stream) readStatus(ctx context.Context) (Status, Record, error) {
+	record, err := s.read(ctx)
+	if err != nil {
+		return Status{}, Record{}, err
+	}
+	report, err := health.Decode(record.Report)
+	return newStatus(s.name, record, report), record, err
+}
+
+// statusOf returns the status that a record's stored report gives.
+func statusOf(name string, record Record) (Status, error) {
+	report, err := health.Decode(record.Report)
+	if err != nil {
+		return Status{}, err
+	}
+	return newStatus(name, record, report), nil
+}
+
+func newStatus(name string, record Record, report health.Report) Status {
+	ledger, held, p := record.Ledger, record.Owner != "", plan.Of(record.Ledger)
+	if report.CheckpointLost(ledger) && report.State != health.Halted && !held {
+		report = health.Report{}.WithFault(health.Halted, withStreamInCommands(name, checkpointLostFault()))
+	}
+	report = report.Current(time.Now(), ledger, held)
+	status := Status{
+		Name: name, State: State(report.State), Owner: record.Owner, Mark: ledger.Mark(), Lag: report.Lag,
+		Applied: ledger.Applied(), Copied: p.Copied, Parked: record.Parked, Lanes: len(ledger),
+		Cause: report.Cause, Runbook: report.Runbook, Brief: report.RedactedRunbook(), Warning: joinWarnings(record, report, p),
+		Gaps: record.Gaps, Counters: report.Counters,
+	}
+	if status.State == StateRunning && p.Copying() {
+		status.State = StateCopying
+	}
+	for _, w := range p.Walks {
+		if !w.OnParked() {
+			status.Walks = append(status.Walks, Progress{Target: w.Target, Mode: WalkMode(w.Mode), Done: w.Done, Total: w.Total})
+		}
+	}
+	for _, claim := range report.Busy {
+		status.Busy = append(status.Busy, BusyClaim(claim))
+	}
+	return status
+}
+
+func joinWarnings(record Record, report health.Report, p *plan.Plan) string {
+	var all []string
+	if report.Warning != "" {
+		all = append(all, report.Warning)
+	}
+	if record.Parked > 0 {
+		all = append(all, fmt.Sprintf("Events are parked: %d. Their changes have not taken effect; see `tidemark dlq list`.", record.Parked))
+	}
+	all = append(all, report.Audit...)
+	for _, target := range p.EmptyTargets() {
+		all = append(all, emptyTargetWarning(target))
+	}
+	for i := range len(all) - 1 {
+		all[i] = strings.TrimSuffix(all[i], ".") + "."
+	}
+	return strings.Join(all, " ")
+}
+
+func emptyTargetWarning(target string) string {
+	return target + " is empty although its collection has documents: each of them is parked, or excluded by the table's filter."
+}

@@ -1,0 +1,162 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// A waiter reads the ledger again after firstWait, and each further wait is a quarter longer.
+const (
+	firstWait = 2 * time.Millisecond
+	maxWait   = 100 * time.Millisecond
+)
+
+// WaitFor returns once the sink has every change up to a MongoDB session's OperationTime, so that the caller can read
+// its own writes there. It also waits for any unfinished copy of the sink's targets. A parked change counts as
+// applied. WaitFor works in any process, takes no lease and writes nothing to the sink.
+//
+// It returns an error if ctx ends first, or if the stream is halted (see ErrHalted).
+func WaitFor(ctx context.Context, name string, source Source, sink Sink, operationTime *bson.Timestamp, options ...Option) error {
+	if _, partitioned := source.(Splitter); partitioned {
+		return invalidArgument(name, errors.New("a log does not know how far MongoDB has come: wait for the stream that fills it, and then use Wait"))
+	}
+	s, err := newStream(name, source, sink, options)
+	if err != nil {
+		return err
+	}
+	if operationTime == nil {
+		return fmt.Errorf("stream %s: the session has no operation time, so there is no write to wait for", name)
+	}
+	goal := checkpoint.NewTime(operationTime.T, operationTime.I)
+	return waitUntil(ctx, s, func(status Status) (bool, error) { return status.Mark.Through >= goal, nil })
+}
+
+// Wait is like WaitFor, but waits for everything that the source has committed by now. It returns an error for a
+// halted stream, however far that has come.
+func Wait(ctx context.Context, name string, source Source, sink Sink, options ...Option) error {
+	r, err := newRunner(name, source, sink, options)
+	if err != nil {
+		return err
+	}
+	return r.wait(ctx)
+}
+
+func (r *streamRunner) wait(ctx context.Context) error {
+	source, ok := r.stream.feed.(HeadReader)
+	if !ok {
+		return fmt.Errorf("stream %s: its source cannot report its newest position", r.stream.name)
+	}
+	var goal checkpoint.Position
+	return waitUntil(ctx, r.stream, func(status Status) (bool, error) {
+		mark := status.Mark
+		if status.State == StateHalted {
+			return false, nil
+		}
+		// Moving a stream starts a new generation of positions, which cannot be compared with the old goal.
+		if goal.IsZero() || goal.At(nil) != mark.Position.At(nil) {
+			head, err := source.Head(ctx, mark)
+			if err != nil {
+				return false, sourceFault(err)
+			}
+			goal = head
+		}
+		return !goal.After(mark.Position), nil
+	})
+}
+
+// wait returns when every partition has caught up, or with the first error.
+func (g *partitionGroup) wait(ctx context.Context) error {
+	// A name that matches no topic has no partition to wait for, so only the audit notices it.
+	if err := g.refreshWarnings(ctx); err != nil {
+		return fmt.Errorf("stream %s: %w", g.whole.name, err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var first atomic.Pointer[error]
+	err := g.forEach(ctx, func(r *streamRunner) error {
+		err := r.wait(ctx)
+		if err != nil {
+			first.CompareAndSwap(nil, &err)
+			cancel()
+		}
+		return err
+	})
+	if cause := first.Load(); cause != nil {
+		return *cause
+	}
+	return err
+}
+
+// waitUntil reads the ledger until its mark is far enough and the waiter's targets are complete. It keeps trying
+// during an outage.
+func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, error)) error {
+	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(firstWait), backoff.WithMultiplier(1.25),
+		backoff.WithMaxInterval(maxWait), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
+	source, _ := s.feed.(HeadReader)
+	why, nudged := errors.New("its ledger could not be read in time"), time.Time{}
+	var decision reconcile.Decision
+	compared := int64(-1) // the revision of the plan that the decision is about
+	for {
+		status, record, err := s.readStatus(ctx)
+		reached := false
+		if err == nil && !status.Mark.Position.IsZero() {
+			reached, err = farEnough(status)
+		}
+		if len(record.Ledger) > 0 && record.Ledger[0].Revision != compared {
+			compared, decision = record.Ledger[0].Revision, s.compare(record)
+		}
+		if readsOtherDatabase(decision) {
+			return fmt.Errorf("stream %s is %w for this configuration: %w", s.name, ErrHalted, s.stopFault(decision))
+		}
+		unfilled := unfilledTargets(decision)
+		permanent := faultWithCause(err, recovery.SinkRefused, recovery.SourceRefused, recovery.Misconfigured, recovery.UnreadableLedger)
+		switch {
+		case err == nil && reached && len(unfilled) == 0 && !plan.Of(record.Ledger).Incomplete(s.targets):
+			return nil
+		case status.State == StateHalted:
+			return fmt.Errorf("stream %s is %w: %w", s.name, ErrHalted, &recovery.Fault{
+				Cause: status.Cause, Err: errors.New("it will not catch up by itself"), Remedy: "Its runbook says: " + status.Runbook})
+		case permanent != nil:
+			return fmt.Errorf("stream %s: %w", s.name, permanent)
+		case ctx.Err() != nil:
+		case err != nil:
+			why = err
+		default:
+			why = fmt.Errorf("it is %s", status.State)
+			if status.Runbook != "" {
+				why = fmt.Errorf("%w: %s", why, status.Runbook)
+			}
+			if len(unfilled) > 0 {
+				why = fmt.Errorf("%w, but not as this configuration says: %s", why, reasons(unfilled))
+			}
+			if source != nil && !reached && status.Owner != "" && time.Since(nudged) >= nudgeEvery {
+				nudged = time.Now()
+				source.Nudge(ctx)
+			}
+		}
+		if err := sleep.For(ctx, waits.NextBackOff()); err != nil {
+			return fmt.Errorf("stream %s has not caught up (%w): %w", s.name, why, err)
+		}
+	}
+}
+
+// unfilledTargets returns the verdicts about those of the waiter's targets that the stream does not fill as the waiter
+// expects. A newer mapping is acceptable, because during a rolling deploy a waiter may still have the older one.
+func unfilledTargets(decision reconcile.Decision) []reconcile.Verdict {
+	return slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool {
+		return v.Reason != reconcile.Added && v.Reason != reconcile.Returned && v.Reason != reconcile.Remapped
+	})
+}

@@ -1,0 +1,249 @@
+package pipeline
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// rebuildCoordinator synchronizes the streams with which one process rebuilds targets that several partitions fill.
+// Such a target can be cleared only while no partition writes to it, so the rebuild has three stages:
+//
+//  1. Each stream stores a paused walk, which makes it skip the target's changes.
+//  2. When all have done that, the target is cleared: it is emptied, or the rows that the log never mentions are removed.
+//  3. When that is done, each stream unpauses its walk and replays its partition. Any holder can finish this stage.
+type rebuildCoordinator struct {
+	list       func(context.Context) ([]Partition, error)
+	newStream  func(Partition) (*stream, error)
+	partitions []Partition // all that existed at the start
+	streams    []*stream
+	// admitOthers is called once the first stream has its lease. The other streams wait for that, so that two
+	// rebuilds cannot each hold some of the leases.
+	admitOthers func()
+
+	mu      sync.Mutex
+	paused  map[streamTarget]checkpoint.Checkpoint // where each stream was when it finished stage 1
+	cleared map[streamTarget]bool                  // which streams have done their part of stage 2
+}
+
+type streamTarget struct {
+	stream *stream
+	target string
+}
+
+func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []string, err error) {
+	name := g.whole.name
+	chosen, err := g.whole.targets.Choose(names)
+	if err == nil {
+		err = chosen.CheckRefill()
+	}
+	if err != nil {
+		return nil, notRebuilt(name, err)
+	}
+	admitted := make(chan struct{})
+	c := &rebuildCoordinator{
+		list: g.list, newStream: g.newStream, admitOthers: sync.OnceFunc(func() { close(admitted) }),
+		paused: map[streamTarget]checkpoint.Checkpoint{}, cleared: map[streamTarget]bool{},
+	}
+	c.partitions, err = g.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	needed := slices.DeleteFunc(slices.Clone(c.partitions), func(p Partition) bool { return len(chosen.Selecting(p.Collection)) == 0 })
+	if err := c.checkReplayable(ctx, needed); err != nil {
+		return nil, notRebuilt(name, err)
+	}
+	for _, t := range chosen.Where(func(t *plan.Target) bool { return anyTrimmed(c.partitions, t) }) {
+		if t.Refill == plan.RefillReset && !t.NoCopy {
+			return nil, notRebuilt(name, fmt.Errorf("the log has lost its first changes, so %s could be emptied but not filled again", t.Name))
+		}
+		g.whole.log.Warn("the log has lost its first changes, so the rebuild keeps the rows that the log does not mention", "target", t.Name)
+	}
+	runners, err := g.runners(needed, max(1, len(needed)))
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range runners {
+		r.stream.coordinator = c
+		c.streams = append(c.streams, r.stream)
+	}
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	err = inParallel(runners, len(runners), func(r *streamRunner) error {
+		if r != runners[0] {
+			select {
+			case <-admitted:
+			case <-ctx.Done():
+			}
+		}
+		defer c.admitOthers()
+		request := plan.NewRequest(plan.KindRebuild, chosen.Selecting(r.stream.partition.Collection))
+		request.NeedsLease = true
+		request.Pauses = func(t *plan.Target) bool { return !t.Publishes() && !anyTrimmed(c.partitions, t) }
+		err := r.runRequest(ctx, request)
+		if err != nil {
+			cancel(err)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, context.Cause(ctx)
+	}
+	for _, s := range c.streams {
+		advice = append(advice, s.history.advice...)
+	}
+	return distinct(advice), nil
+}
+
+// anyTrimmed reports whether retention has trimmed one of the partitions that fill a target.
+func anyTrimmed(partitions []Partition, t *plan.Target) bool {
+	return slices.ContainsFunc(partitions, func(p Partition) bool { return p.Trimmed && t.Selects(p.Collection) })
+}
+
+// checkReplayable rejects a rebuild whose replay would halt at once because retention has trimmed a partition.
+// Nothing has been stored at that point, so the running processes are not disturbed.
+func (c *rebuildCoordinator) checkReplayable(ctx context.Context, partitions []Partition) error {
+	for _, p := range partitions {
+		if !p.Trimmed {
+			continue
+		}
+		s, err := c.newStream(p)
+		if err != nil {
+			return err
+		}
+		record, err := s.read(ctx)
+		if err != nil {
+			return err
+		}
+		if len(record.Ledger) == 0 {
+			continue
+		}
+		// The partition's own stream handles any other error later.
+		_, err = s.copier.Chunk(ctx, record.Ledger.Mark(), p.Collection, nil, 1)
+		if fault := faultWithCause(err, recovery.HistoryLost); fault != nil {
+			return fmt.Errorf("%w, so the documents that last changed there cannot be rebuilt. "+
+				"To rebuild the others, and remove no row, set start: earliest", fault.Err)
+		}
+	}
+	return nil
+}
+
+// streamsOf returns the streams that fill a target.
+func (c *rebuildCoordinator) streamsOf(target string) []*stream {
+	return slices.DeleteFunc(slices.Clone(c.streams), func(s *stream) bool { return s.targets.Find(target) == nil })
+}
+
+// finishStage records that a stream has finished a stage for a target, and reports whether all streams of that
+// target have.
+func finishStage[T any](c *rebuildCoordinator, stage map[streamTarget]T, key streamTarget, value T) (all bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, known := stage[key]; !known {
+		stage[key] = value
+	}
+	return !slices.ContainsFunc(c.streamsOf(key.target), func(s *stream) bool {
+		_, finished := stage[streamTarget{s, key.target}]
+		return !finished
+	})
+}
+
+// clearAndUnpause takes a stream's paused walk through the stages, as far as the other streams allow. The walker
+// calls it repeatedly, and it reports true once the walk is unpaused.
+func (c *rebuildCoordinator) clearAndUnpause(ctx context.Context, s *stream, queue *dispatcher, current *plan.Walk) (unpaused bool, err error) {
+	id, key, target := publicWalk(current), streamTarget{s, current.Target}, s.targets.Find(current.Target)
+	allPaused := finishStage(c, c.paused, key, queue.sent)
+	if !allPaused {
+		return false, nil
+	}
+	c.mu.Lock()
+	cleared := c.cleared[key]
+	c.mu.Unlock()
+	switch {
+	case cleared:
+	case target.Refill == plan.RefillReset: // every stream does this, because each has its own parked events
+		err = beginWalk(ctx, queue, id)
+	case s == c.streamsOf(id.Target)[0]:
+		err = c.removeUnmentionedRows(ctx, queue, target)
+	}
+	if err != nil {
+		return false, err
+	}
+	allCleared := finishStage(c, c.cleared, key, true)
+	if !allCleared {
+		return false, nil
+	}
+	partitions, err := c.list(ctx)
+	if err != nil {
+		return false, err
+	}
+	for _, p := range partitions {
+		if target.Selects(p.Collection) && !slices.ContainsFunc(c.partitions, func(known Partition) bool { return known.Name == p.Name }) {
+			return false, &recovery.Fault{Cause: recovery.RebuildInterrupted, Err: errors.New("a partition appeared while " + id.Target + " was being cleared")}
+		}
+	}
+	queue.plan.Unpause(current)
+	return true, queue.stepAndWait(ctx, nil)
+}
+
+func beginWalk(ctx context.Context, queue *dispatcher, id Walk) error {
+	return queue.stepAndWait(ctx, withWalker(func(ctx context.Context, sink Walker) error { return sink.BeginWalk(ctx, id) }))
+}
+
+// removeUnmentionedRows removes the rows of a target for which none of its partitions has a change.
+func (c *rebuildCoordinator) removeUnmentionedRows(ctx context.Context, queue *dispatcher, target *plan.Target) error {
+	sweep := Walk{ID: rand.Text(), Target: target.Name, Mode: WalkRepair}
+	if err := beginWalk(ctx, queue, sweep); err != nil {
+		return err
+	}
+	for _, s := range c.streamsOf(target.Name) {
+		c.mu.Lock()
+		end := c.paused[streamTarget{s, target.Name}]
+		c.mu.Unlock()
+		if err := c.reportMentioned(ctx, queue, sweep, s.partition, end); err != nil {
+			return err
+		}
+	}
+	// If retention has trimmed the log since the rebuild began, the sweep would remove rows whose documents exist.
+	partitions, err := c.list(ctx)
+	if err == nil && anyTrimmed(partitions, target) {
+		return &recovery.Fault{
+			Cause: recovery.RebuildInterrupted, Err: fmt.Errorf("retention has trimmed the log during the rebuild of %s, so no row was removed", target.Name),
+		}
+	}
+	for done := false; err == nil && !done; {
+		done, err = sweepOnce(ctx, queue, sweep)
+	}
+	return err
+}
+
+// reportMentioned tells a sweep about a partition's changes up to a checkpoint. It reads them through a new feed,
+// because the partition's stream is using its own.
+func (c *rebuildCoordinator) reportMentioned(ctx context.Context, queue *dispatcher, sweep Walk, p Partition, end checkpoint.Checkpoint) error {
+	reader, err := c.newStream(p)
+	if err == nil {
+		_, err = reader.feed.Inspect(ctx, end)
+	}
+	for chunk := (Chunk{}); err == nil && !chunk.Last; {
+		chunk, err = reader.copier.Chunk(ctx, end, "", chunk.Cursor, plan.MaxChunk)
+		if err != nil {
+			break
+		}
+		var changes []*Event
+		for i := range chunk.Events {
+			// An update that cannot be applied still shows that its document exists.
+			if e := &chunk.Events[i]; e.Defect == nil || e.Defect.Cause == recovery.MissingImage || e.Op == OpUpdate {
+				changes = append(changes, e)
+			}
+		}
+		err = queue.step(ctx, Chunk{}, &step{do: withWalker(func(ctx context.Context, sink Walker) error { return sink.Met(ctx, sweep, changes) })})
+	}
+	return err
+}

@@ -1,0 +1,128 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// This file is the sender's side of an operator's request. holder_inbox.go is the holder's side.
+
+// withdrawWait gives a holder time to store a request that it read just before the request was withdrawn.
+const withdrawWait = time.Second
+
+var errServed = errors.New("the holder has carried out the request")
+
+// runRequest returns when the request has been carried out, by this process or by another holder.
+func (r *streamRunner) runRequest(ctx context.Context, request *plan.Request) error {
+	r.stream.request, r.stream.settings.Once = request, false
+	return r.run(ctx)
+}
+
+// submitRequest posts this process's request, if it has one, to the process that holds the lease. It is called
+// repeatedly, and returns errServed once the request has been carried out.
+func (r *streamRunner) submitRequest(ctx context.Context) error {
+	s, request := r.stream, r.stream.request
+	if request == nil {
+		return nil
+	}
+	status, record, err := s.readStatus(ctx)
+	if err != nil {
+		s.log.Warn("could not read the stream's status", "error", err)
+		return nil
+	}
+	notify(s.settings.Observer, status)
+	unhealthy := (status.State == StateRecovering || status.State == StateBlocked) && status.Cause != recovery.Starting
+	if unhealthy && status.State != r.holderState {
+		s.log.Warn("waiting for the holder, which is "+string(status.State), "runbook", status.Runbook)
+	}
+	r.holderState = status.State
+	p := plan.Of(record.Ledger)
+	request.Track(p)
+	if request.Taken() && !p.Serving(request.ID) {
+		return errServed
+	}
+	if err := r.compareWithHolder(status, record); err != nil || request.Taken() {
+		return err
+	}
+	err = r.postRequest(ctx)
+	if err == nil {
+		return nil
+	}
+	if fault := sinkFault(err); fault.Cause == recovery.SinkRefused {
+		return fault
+	}
+	s.log.Warn("could not post the request", "error", err)
+	return nil
+}
+
+// compareWithHolder keeps the holder from carrying out a request under a different configuration than the sender's.
+// A rebuild then asks for the lease, and any other request fails.
+func (r *streamRunner) compareWithHolder(status Status, record Record) error {
+	s, request, p := r.stream, r.stream.request, plan.Of(record.Ledger)
+	decision := s.compareAsWriter(record, request)
+	changed := s.targets.In(decision.Verdicts)
+	differing := s.targets.Where(func(t *plan.Target) bool { return request.Includes(t) && (changed.Find(t.Name) != nil || !p.Has(t)) })
+	settled := status.State == StateRunning || status.State == StateCopying
+	if request.Kind == plan.KindRebuild {
+		differs := len(differing) > 0 && len(p.Targets) > 0
+		request.NeedsLease = s.coordinator != nil || differs
+		if differs && settled && len(decision.Stops()) > 0 {
+			return finalError(s.stopFault(decision)) // fail now, before the holder gives up its lease for nothing
+		}
+		return nil
+	}
+	if len(differing) == 0 || !settled {
+		return nil
+	}
+	text := fmt.Sprintf("the running process %s has another configuration for %s", status.Owner, differing)
+	if len(decision.Verdicts) > 0 {
+		text += ": " + reasons(decision.Verdicts)
+	}
+	return finalError(&recovery.Fault{Cause: recovery.MappingChanged, Err: errors.New(text),
+		Remedy: "Use that process's configuration, or change to this one with " + s.rebuildCommand(differing)})
+}
+
+func (r *streamRunner) postRequest(ctx context.Context) error {
+	s := r.stream
+	mailbox, ok := s.sink.(Mailbox)
+	if !ok {
+		return nil
+	}
+	s.request.Heartbeat++
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	return mailbox.Post(ctx, s.name, s.request.Encode())
+}
+
+// withdrawRequest cancels the request of a sender that was interrupted, and says what will happen to it.
+func (r *streamRunner) withdrawRequest(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	request := r.stream.request
+	var err error
+	if request.Heartbeat > 0 && !request.Taken() {
+		request.Withdrawn = true
+		err = r.postRequest(ctx)
+		if err == nil {
+			err = sleep.For(ctx, withdrawWait)
+		}
+	}
+	var record Record
+	if err == nil {
+		record, err = r.stream.read(ctx)
+	}
+	switch {
+	case request.Taken() || slices.Contains(plan.Of(record.Ledger).Taken, request.ID):
+		return fmt.Sprintf("stopped waiting for the %s, which has begun and continues whenever the stream runs", request.Kind)
+	case err != nil:
+		return fmt.Sprintf("stopped waiting for the %s; if it has begun, it continues whenever the stream runs", request.Kind)
+	}
+	return fmt.Sprintf("stopped waiting for the %s, which had not begun and will not be carried out", request.Kind)
+}
