@@ -22,7 +22,7 @@ type Order struct {
 // Webhook keeps the resource URL/KEY equal to each order.
 type Webhook struct{ URL string }
 
-// Write is the one method that a sink needs.
+// Write is the one method that a sink needs. It ignores a Drop, since the endpoint cannot delete all orders at once.
 func (w Webhook) Write(ctx context.Context, changes []atleastonce.Change[Order]) (err error) {
 	for _, c := range changes {
 		switch c.Action {

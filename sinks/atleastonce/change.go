@@ -15,15 +15,17 @@ import (
 // Action says what a store should do with a change.
 type Action string
 
-// The actions. Drop and Rename come only for collections that Config.Patterns selects, each in a batch of its own.
+// The actions. A Drop or a Rename comes in a batch of its own.
 const (
 	// Upsert stores Document under Key, in place of any earlier state.
 	Upsert Action = "upsert"
 	// Delete removes the document with Key, if the store has it.
 	Delete Action = "delete"
-	// Drop removes all the documents of Namespace. It was dropped, or renamed to a name that is not selected.
+	// Drop removes all the documents of Namespace. It was dropped, or a rename has moved it to, or replaced it with, a
+	// collection that is not selected.
 	Drop Action = "drop"
-	// Rename moves all the documents of Namespace, if the store has any, to RenamedTo.
+	// Rename moves all the documents of Namespace to RenamedTo, in place of any that are there. Both are selected.
+	// If the Rename is repeated and the store no longer has Namespace, do nothing.
 	Rename Action = "rename"
 )
 
@@ -53,10 +55,10 @@ func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T
 	switch {
 	case e.Op == pipeline.OpDelete:
 		c.Action = Delete
-	case e.Op == pipeline.OpRename && enc.selectsNewName(e):
-		c.Action, c.RenamedTo = Rename, e.To
-	case e.Op == pipeline.OpRename, e.Op == pipeline.OpDrop:
+	case e.Op == pipeline.OpDrop:
 		c.Action = Drop
+	case e.Op == pipeline.OpRename:
+		enc.setRename(&c, e)
 	case e.After() == nil:
 		// Either an updated document was gone when it was looked up, and its delete follows, or a database was
 		// dropped, and each of its collections has had its own drop.
@@ -77,11 +79,19 @@ func idOf(e pipeline.Event) string {
 	return format.EventID(&e)
 }
 
-func (enc encoder[T]) selectsNewName(e *pipeline.Event) bool {
-	_, to := e.Names()
-	// A source that watches one database names its collections without the database, and reads no other database.
-	if to == e.To.Collection && e.To.Database != e.Namespace.Database {
-		return false
+func (enc encoder[T]) setRename(c *Change[T], e *pipeline.Event) {
+	selected := func(name string) bool {
+		return slices.ContainsFunc(enc.needs, func(n pipeline.Need) bool { return n.Selects(name) })
 	}
-	return slices.ContainsFunc(enc.needs, func(n pipeline.Need) bool { return n.Selects(to) })
+	from, to := e.Names()
+	// A source that watches one database names its collections without the database, and reads no other database.
+	otherDatabase := to == e.To.Collection && e.To.Database != e.Namespace.Database
+	switch {
+	case !selected(from):
+		c.Action, c.Namespace = Drop, e.To
+	case !selected(to), otherDatabase:
+		c.Action = Drop
+	default:
+		c.Action, c.RenamedTo = Rename, e.To
+	}
 }

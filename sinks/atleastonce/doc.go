@@ -38,6 +38,6 @@
 // # Rebuilds
 //
 // A rebuild writes every document again as an Upsert with a new ID. It deletes nothing, because the sink cannot read
-// the store. If deletes were missed, as after lost history or the drop of a named collection, empty the store first.
+// the store. If deletes were missed, as after lost history, empty the store first.
 // From a Kafka source, a rebuild replays the topic's changes instead, also with new IDs.
 package atleastonce

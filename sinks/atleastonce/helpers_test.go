@@ -130,6 +130,14 @@ func (f *fixture) set(id string, fields bson.M) {
 	must(f.t, err)
 }
 
+func (f *fixture) rename(from, to string) {
+	f.t.Helper()
+	command := bson.D{
+		{Key: "renameCollection", Value: f.db.Name() + "." + from}, {Key: "to", Value: f.db.Name() + "." + to}, {Key: "dropTarget", Value: true},
+	}
+	must(f.t, f.db.Client().Database("admin").RunCommand(f.t.Context(), command).Err())
+}
+
 func (f *fixture) once(sink pipeline.Sink, options ...pipeline.Option) error {
 	return pipeline.Run(f.t.Context(), f.stream, mongodb.Watch(f.db), sink, append(options, pipeline.Once(), quiet)...)
 }

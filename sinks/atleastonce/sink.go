@@ -30,9 +30,9 @@ func MongoLedger(db *mongo.Database) Ledger { return mongoledger.New(db) }
 // Config says which changes a sink gets, and how. It needs at least one collection or pattern.
 type Config struct {
 	// Collections are names in the source's database, or DATABASE.COLLECTION if it watches a cluster. If one is
-	// dropped or renamed, the stream halts unless its policy says otherwise, and the function is not called.
+	// dropped or renamed, the stream halts. The function gets the Drop only once a rebuild or the policy lets it go on.
 	Collections []string
-	// Patterns select collections that may come and go. The function gets their drops and renames.
+	// Patterns select collections that may come and go. The function gets their drops and renames with no halt.
 	Patterns []*regexp.Regexp
 	// Version should be raised when the function would write something else for the same documents. A stream whose
 	// policy has OnMappingChange: recovery.Rebuild then rebuilds, and any other halts until pipeline.Rebuild is called.

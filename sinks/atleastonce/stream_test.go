@@ -43,15 +43,16 @@ func TestOnRealServers(t *testing.T) {
 			t.Parallel()
 			t.Run("Conformance", func(t *testing.T) { conformance(t, newLedger) })
 			for name, test := range map[string]func(*fixture){
-				"CopyThenChanges":          copyThenChanges,
-				"BadEventsAreParked":       badEventsAreParked,
-				"BadEventHalts":            badEventHalts,
-				"RaisedVersionRebuilds":    raisedVersionRebuilds,
-				"PatternGetsDrops":         patternGetsDrops,
-				"LanesKeepDocumentsOrder":  lanesKeepDocumentsOrder,
-				"PanicIsRetried":           panicIsRetried,
-				"HungCallIsNotOvertaken":   hungCallIsNotOvertaken,
-				"DeposedHolderStopsWrites": deposedHolderStopsWrites,
+				"CopyThenChanges":           copyThenChanges,
+				"BadEventsAreParked":        badEventsAreParked,
+				"BadEventHalts":             badEventHalts,
+				"RaisedVersionRebuilds":     raisedVersionRebuilds,
+				"PatternGetsDrops":          patternGetsDrops,
+				"NamedDropWaitsForARebuild": namedDropWaitsForARebuild,
+				"LanesKeepDocumentsOrder":   lanesKeepDocumentsOrder,
+				"PanicIsRetried":            panicIsRetried,
+				"HungCallIsNotOvertaken":    hungCallIsNotOvertaken,
+				"DeposedHolderStopsWrites":  deposedHolderStopsWrites,
 			} {
 				t.Run(name, func(t *testing.T) { test(newFixture(t, rs.Database(), newLedger(t))) })
 			}
@@ -158,18 +159,34 @@ func raisedVersionRebuilds(f *fixture) {
 
 func patternGetsDrops(f *fixture) {
 	ctx, sink := f.t.Context(), f.sink(atleastonce.Config{Patterns: []*regexp.Regexp{regexp.MustCompile("^orders")}})
-	rename := func(from, to string) {
-		command := bson.D{{Key: "renameCollection", Value: f.db.Name() + "." + from}, {Key: "to", Value: f.db.Name() + "." + to}}
-		must(f.t, f.db.Client().Database("admin").RunCommand(ctx, command).Err())
-	}
 	must(f.t, f.once(sink))
 	f.insert(1, "a")
-	rename("orders", "orders2")
-	rename("orders2", "archive")
+	f.rename("orders", "orders2")
+	f.rename("orders2", "archive")
 	f.insert(2, "a")
 	must(f.t, f.db.Collection("orders").Drop(ctx))
 	must(f.t, f.once(sink))
 	f.awaitHistory("a=1, rename orders orders2, drop orders2, a=2, drop orders")
+}
+
+func namedDropWaitsForARebuild(f *fixture) {
+	sink := f.sink(atleastonce.Config{})
+	f.insert(1, "a")
+	must(f.t, f.once(sink))
+	must(f.t, f.db.Collection("orders").Drop(f.t.Context()))
+	f.insert(2, "b")
+	wantFault(f.t, f.once(sink), recovery.Invalidated, "was dropped")
+	f.awaitHistory("a=1")
+	_, err := pipeline.Rebuild(f.t.Context(), f.stream, mongodb.Watch(f.db), sink, nil, quiet)
+	must(f.t, err)
+	f.awaitHistory("a=1, drop orders, b=2, b=2") // The document comes as an insert and as a copy.
+
+	// A rename that replaces the collection is a drop too, and the rebuild brings the new documents.
+	_, err = f.db.Collection("staging").InsertOne(f.t.Context(), bson.M{"_id": "c", "cents": 3})
+	must(f.t, err)
+	f.rename("staging", "orders")
+	must(f.t, f.once(sink, pipeline.WithPolicy(recovery.Policy{OnInvalidate: recovery.Rebuild})))
+	f.awaitHistory("a=1, drop orders, b=2, b=2, drop orders, c=3")
 }
 
 func lanesKeepDocumentsOrder(f *fixture) {
