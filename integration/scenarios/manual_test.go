@@ -10,6 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 )
 
+// This test runs the README's configuration, its second block of commands and its query.
 func TestReadmeGetsToAFirstRow(t *testing.T) {
 	e, _ := newEnv(t)
 	enter, _ := e.shellFor("README.md")
@@ -37,6 +38,7 @@ func TestReadmeGetsToAFirstRow(t *testing.T) {
 	e.stop(run)
 }
 
+// This test runs the example that has every key.
 func TestConfigurationPageRuns(t *testing.T) {
 	e, _ := newEnv(t)
 	enter, _ := e.shellFor("docs/configuration.md", "MASK_KEY=pepper")
