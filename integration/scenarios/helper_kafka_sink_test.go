@@ -42,17 +42,13 @@ type kafkaRecord struct {
 	key               string
 }
 
-// records returns the committed records of a collection's topic. A tombstone has the Op "tombstone".
+// records returns the committed records of a collection's topic.
 func (e *env) records(collection string) []kafkaRecord {
 	e.t.Helper()
 	var all []kafkaRecord
 	for _, r := range e.kafka.Records(e.topic(collection)) {
 		record := kafkaRecord{key: string(r.Key)}
-		if r.Value == nil {
-			record.Op = "tombstone"
-		} else {
-			e.must(json.Unmarshal(r.Value, &record))
-		}
+		e.must(json.Unmarshal(r.Value, &record))
 		all = append(all, record)
 	}
 	return all
@@ -80,12 +76,17 @@ func (e *env) wantOps(collection string, want map[string]int) {
 	}
 }
 
-// opsByKey returns the ops of each key's records in order, with spaces between them.
+// opsByKey returns the ops of each key's records in order, with spaces between them. A record without a value
+// counts as "tombstone".
 func (e *env) opsByKey(collection string) map[string]string {
 	e.t.Helper()
 	ops := map[string]string{}
-	for _, r := range e.records(collection) {
-		ops[r.key] = strings.TrimSpace(ops[r.key] + " " + r.Op)
+	for _, r := range e.kafka.Records(e.topic(collection)) {
+		value := struct{ Op string }{"tombstone"}
+		if r.Value != nil {
+			e.must(json.Unmarshal(r.Value, &value))
+		}
+		ops[string(r.Key)] = strings.TrimSpace(ops[string(r.Key)] + " " + value.Op)
 	}
 	return ops
 }
