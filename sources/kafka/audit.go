@@ -7,15 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/audit"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
 )
 
 var _ pipeline.PartitionAuditor = (*Source)(nil)
 
 // AuditPartitions implements pipeline.PartitionAuditor. It warns of a topic that is missing, and of a pattern, an
-// exclusion or a path that matches nothing. It refuses a name that is most likely a misspelling.
+// exclusion or a path that matches nothing. It rejects a name that is most likely a misspelling.
 func (s *Source) AuditPartitions(ctx context.Context, request pipeline.Request) (warnings []string, err error) {
 	l, err := s.watchlist(request.Needs)
 	if err != nil {
@@ -24,7 +24,7 @@ func (s *Source) AuditPartitions(ctx context.Context, request pipeline.Request) 
 	exclusions := audit.ExclusionsOf(l.needs)
 	counts, err := l.topicsToAudit(ctx, len(exclusions) > 0)
 	if err != nil {
-		return nil, fault(err)
+		return nil, classify(err)
 	}
 	topics := slices.Sorted(maps.Keys(counts))
 	missing, err := l.auditNames(topics)
@@ -40,7 +40,7 @@ func (s *Source) AuditPartitions(ctx context.Context, request pipeline.Request) 
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(missing, unmatched, unused, l.auditPaths(ctx, request, exclusions, collections, counts)), nil
+	return slices.Concat(missing, unmatched, unused, s.auditPaths(ctx, l, request, collections, counts)), nil
 }
 
 // topicsToAudit returns each topic's number of partitions. It lists the whole cluster only if other topics matter.
@@ -63,9 +63,9 @@ func (l *watchlist) auditNames(topics []string) (warnings []string, err error) {
 		}
 		missing = append(missing, topic)
 		// A topic's name has _ for a full-width letter, so the name is also tried as it was written.
-		for _, spelling := range []string{topic, l.writtenPrefix() + l.namespace(l.named[topic]).String()} {
-			if existing, ok := audit.Respelling(spelling, others); ok {
-				return nil, respelt(fmt.Sprintf("the topic %s, for the collection %s, does not exist", topic, l.named[topic]), existing)
+		for _, spelling := range []string{topic, l.writtenPrefix() + l.scope.Namespace(l.named[topic]).String()} {
+			if existing, ok := audit.OtherSpelling(spelling, others); ok {
+				return nil, misspelledTopic(fmt.Sprintf("the topic %s, for the collection %s, does not exist", topic, l.named[topic]), existing)
 			}
 		}
 	}
@@ -79,7 +79,7 @@ func (l *watchlist) auditNames(topics []string) (warnings []string, err error) {
 func (l *watchlist) auditPatterns(topics []string) (warnings []string, err error) {
 	var names, unmatched []string
 	for _, topic := range topics {
-		if name := l.spelling(topic, nil); name != "" {
+		if name := l.configuredName(topic, nil); name != "" {
 			names = append(names, name)
 		}
 	}
@@ -104,33 +104,33 @@ func (l *watchlist) auditPatterns(topics []string) (warnings []string, err error
 		"the pattern, and that the user may read the topics; a topic is read as soon as it appears.", l.topicStart(), audit.List(unmatched))}, nil
 }
 
-// checkTopicStart refuses a prefix and a database that no topic has, if some topic has them in other letters.
+// checkTopicStart rejects a prefix and database that no topic has, if some topic spells them almost the same way.
 func (l *watchlist) checkTopicStart(topics []string) error {
 	written := l.writtenPrefix()
-	if l.config.Database != "" {
-		written += l.config.Database + "."
+	if l.scope.Database != "" {
+		written += l.scope.Database + "."
 	}
 	dots := strings.Count(written, ".")
 	for _, topic := range topics {
 		parts := strings.SplitAfterN(topic, ".", dots+1)
-		if len(parts) <= dots || notChanges.MatchString(topic) {
+		if len(parts) <= dots || internalTopic.MatchString(topic) {
 			continue
 		}
-		if _, ok := audit.Respelling(written, []string{strings.Join(parts[:dots], "")}); ok {
-			return respelt("no topic starts with "+l.topicStart(), topic)
+		if _, ok := audit.OtherSpelling(written, []string{strings.Join(parts[:dots], "")}); ok {
+			return misspelledTopic("no topic starts with "+l.topicStart(), topic)
 		}
 	}
 	return nil
 }
 
 func (l *watchlist) writtenPrefix() string {
-	if l.config.TopicPrefix == "" {
+	if l.prefix == "" {
 		return ""
 	}
-	return l.config.TopicPrefix + "."
+	return l.prefix + "."
 }
 
-func respelt(missing, existing string) error {
+func misspelledTopic(missing, existing string) error {
 	return &recovery.Fault{
 		Cause:  recovery.Misconfigured,
 		Err:    fmt.Errorf("%s, but there is the topic %s, which differs only in letter case or width", missing, existing),
@@ -138,9 +138,9 @@ func respelt(missing, existing string) error {
 	}
 }
 
-// spelling returns the name of a topic's collection, or "" if it is not one of the source's. A topic has _ for
-// the characters that Kafka refuses, so a name in the configuration that gives the topic is preferred.
-func (l *watchlist) spelling(topic string, exclusions audit.Exclusions) string {
+// configuredName returns the name of a topic's collection, or "" if the topic is not one of the source's. A topic
+// has _ for the characters that Kafka rejects, so a name in the configuration that maps to the topic is preferred.
+func (l *watchlist) configuredName(topic string, exclusions audit.Exclusions) string {
 	if name := l.named[topic]; name != "" {
 		return name
 	}
@@ -148,14 +148,12 @@ func (l *watchlist) spelling(topic string, exclusions audit.Exclusions) string {
 	if !strings.Contains(name, "_") {
 		return name
 	}
-	database := l.namespace(name).Database
+	database := l.scope.Namespace(name).Database
 	for _, e := range exclusions {
 		collection := strings.TrimPrefix(e.Collection, database+".")
 		if ns := (pipeline.Namespace{Database: database, Collection: collection}); e.Pattern == nil && l.topic(ns) == topic {
-			if l.config.Database != "" {
-				return collection
-			}
-			return ns.String()
+			name, _ = l.scope.Name(ns)
+			break
 		}
 	}
 	return name
@@ -166,24 +164,24 @@ func (l *watchlist) collectionsOf(topics []string, exclusions audit.Exclusions) 
 	all := slices.Concat(topics, slices.Collect(maps.Keys(l.named)))
 	slices.Sort(all)
 	for _, topic := range slices.Compact(all) {
-		if name := l.spelling(topic, exclusions); name != "" {
-			ns := l.namespace(name)
+		if name := l.configuredName(topic, exclusions); name != "" {
+			ns := l.scope.Namespace(name)
 			collections = append(collections, audit.Collection{Namespace: ns, Name: name, Selected: l.find(ns) != nil})
 		}
 	}
 	return collections
 }
 
-// checkCloseExclusions refuses a misspelt exclusion before anything of the partition is read. Its topic may have
+// checkCloseExclusions rejects a misspelled exclusion before any record of the partition is read. The topic may have
 // appeared since the last audit.
 func (f *feed) checkCloseExclusions(ctx context.Context) error {
 	exclusions := audit.ExclusionsOf(f.watched.needs)
-	if !exclusions.CloseTo(audit.Collection{Namespace: f.own, Name: f.request.Partition.Collection, Selected: true}) {
+	if !exclusions.CloseTo(audit.Collection{Namespace: f.namespace, Name: f.request.Partition.Collection, Selected: true}) {
 		return nil
 	}
 	counts, err := f.client.List(ctx, nil)
 	if err != nil {
-		return fault(err)
+		return classify(err)
 	}
 	_, err = exclusions.Check(f.watched.collectionsOf(slices.Collect(maps.Keys(counts)), exclusions))
 	return err

@@ -12,7 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-func (s *stage) auditsNamesPatternsAndExclusions() {
+func (s *fixture) auditsNamesPatternsAndExclusions() {
 	s.create(s.topic(), 1, nil)
 	s.create("audit.shop.a_o", 1, nil)
 	s.produce(s.client(), "insert 1")
@@ -24,9 +24,9 @@ func (s *stage) auditsNamesPatternsAndExclusions() {
 		return pipeline.Exclusion{Setting: "exclude_fields", Collection: collection, Paths: paths}
 	}
 	for _, c := range []struct {
-		database         string
-		needs            []pipeline.Need
-		warning, refusal string
+		database           string
+		needs              []pipeline.Need
+		warning, rejection string
 	}{
 		{"shop", []pipeline.Need{named("orders"), named("año"), matching("^ord")}, "", ""},
 		{"shop", []pipeline.Need{named("orders"), named("items")}, "Kafka has no topic audit.shop.items,", ""},
@@ -44,8 +44,8 @@ func (s *stage) auditsNamesPatternsAndExclusions() {
 	} {
 		s.config.Database, s.request.Needs = c.database, c.needs
 		warnings, err := s.source().AuditPartitions(s.t.Context(), s.request)
-		if c.refusal != "" {
-			s.wantCause(err, recovery.Misconfigured, c.refusal)
+		if c.rejection != "" {
+			s.wantCause(err, recovery.Misconfigured, c.rejection)
 			continue
 		}
 		if got := strings.Join(warnings, "\n"); err != nil || len(warnings) > 1 || (got == "") != (c.warning == "") || !strings.Contains(got, c.warning) {
@@ -55,32 +55,32 @@ func (s *stage) auditsNamesPatternsAndExclusions() {
 
 	// A topic that has appeared since the last audit is not read either.
 	s.config.Database, s.request.Needs = "shop", []pipeline.Need{matching("^orders$", hide("order", "note"))}
-	_, err := s.follow().next()
+	_, err := s.newStream().next()
 	s.wantCause(err, recovery.Misconfigured, "Write orders in its place")
 }
 
-func (s *stage) warnsOfRecordsThatSpellTheCollectionOtherwise() {
+func (s *fixture) warnsOfRecordsThatSpellTheCollectionDifferently() {
 	topic := s.config.TopicPrefix + ".shop.a_b"
 	s.create(topic, 1, nil)
 	var log bytes.Buffer
 	s.request.Needs[0].Collection, s.request.Logger = "a_b", slog.New(slog.NewTextHandler(&log, nil))
 	value := []byte(`{"op":"delete","database":"shop","collection":"a b","key":{"_id":1}}`)
 	s.must(s.client().ProduceSync(s.t.Context(), &kgo.Record{Topic: topic, Value: value}, &kgo.Record{Topic: topic, Value: value}).FirstErr())
-	s.follow().want("")
+	s.newStream().want("")
 	if strings.Count(log.String(), `collection="shop.a b"`) != 1 {
 		s.t.Fatalf("the log is %q", &log)
 	}
 }
 
-func (s *stage) refusesDocumentKeysThatCannotBeServed() {
+func (s *fixture) rejectsDocumentKeysThatCannotBeServed() {
 	s.create(s.topic(), 1, nil)
 	s.must(s.client().ProduceSync(s.t.Context(), kgo.StringRecord(`{"op":"delete","collection":"orders","key":{"pin":"4711","_id":1}}`)).FirstErr())
 	s.request.Needs = []pipeline.Need{{Collection: "orders", DocumentKey: true}}
-	s.follow().want(`delete {"pin":"4711","_id":1}`)
+	s.newStream().want(`delete {"pin":"4711","_id":1}`)
 
 	s.request.Needs[0].Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: "orders", Paths: []string{"pin"}}}
-	_, err := s.follow().next()
-	s.wantCause(err, recovery.Misconfigured, "pin is in the shard key")
+	_, err := s.newStream().next()
+	s.wantCause(err, recovery.Misconfigured, "mask covers pin, a part of the shard key")
 	if strings.Contains(err.Error(), "4711") {
 		s.t.Fatal(err)
 	}

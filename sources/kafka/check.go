@@ -9,40 +9,40 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// Check implements pipeline.Checker. It looks at the group, and each partition's feed at the rest.
+// Check implements pipeline.Checker. It checks the consumer group, and each partition's feed checks the rest.
 func (s *Source) Check(ctx context.Context, c *pipeline.Checkup) {
-	if !c.Failed(fault(s.newGroup(c.Stream).Probe(ctx))) {
+	if !c.Failed(classify(s.newGroup(c.Stream).Probe(ctx))) {
 		c.OK("may join the consumer group " + s.groupID(c.Stream))
 	}
 }
 
 // Check implements pipeline.Checker. It reads the next few records as a run would.
 func (f *feed) Check(ctx context.Context, c *pipeline.Checkup) {
-	c.Collections[f.request.Partition.Collection] = f.own
+	c.Collections[f.request.Partition.Collection] = f.namespace
 	mark, err := c.Mark, error(nil)
 	if mark.Position.IsZero() {
 		mark, err = f.Start(ctx)
 	}
 	if !c.Failed(err) {
-		c.Failed(f.trial(ctx, mark, c))
+		c.Failed(f.readSample(ctx, mark, c))
 	}
 }
 
-func (f *feed) trial(ctx context.Context, mark checkpoint.Checkpoint, c *pipeline.Checkup) error {
-	const sample = 16
-	at, err := f.placeOf(mark)
+func (f *feed) readSample(ctx context.Context, mark checkpoint.Checkpoint, c *pipeline.Checkup) error {
+	const sampleEvents = 16
+	at, err := stateOf(mark)
 	if err == nil {
-		err = f.verify(ctx, at)
+		err = f.checkTopic(ctx, at)
 	}
 	if err != nil {
 		return err
 	}
-	s := f.scan(at, mark.Position, false)
-	events, err := s.sample(ctx, sample)
+	s := f.newScanner(at, mark.Position, false)
+	events, err := s.sample(ctx, sampleEvents)
 	for i := range events {
 		switch e := &events[i]; {
 		case e.Defect == nil || mark.MayPass(e.Position):
-		case e.Defect.Cause == recovery.BadEvent && settingRemedy(e.Defect.Err) == "": // which the stream may be set to park
+		case e.Defect.Cause == recovery.BadEvent && settingRemedy(e.Defect.Err) == "": // the stream may be set to park it
 			c.Warn(e.Defect.Err.Error(), "Check format and the topic's producer; a run halts there unless on_bad_event is park")
 			return nil
 		default:
@@ -61,7 +61,7 @@ func (s *scanner) sample(ctx context.Context, limit int) (events []pipeline.Even
 		}
 		more, _, err := s.take(ctx, noEnd, limit-len(events))
 		events = append(events, more...)
-		if err != nil || !s.awaiting || time.Now().After(deadline) {
+		if err != nil || !s.awaitingDelete || time.Now().After(deadline) {
 			return events, err
 		}
 	}

@@ -16,14 +16,14 @@ import (
 )
 
 // createCompacted makes a topic that is compacted as soon as it can be.
-func (s *stage) createCompacted(tombstoneLife time.Duration) {
+func (s *fixture) createCompacted(tombstoneLife time.Duration) {
 	s.create(s.topic(), 1, map[string]*string{
 		"cleanup.policy": new("compact"), "segment.ms": new("10"), "min.cleanable.dirty.ratio": new("0"),
 		"delete.retention.ms": new(fmt.Sprint(tombstoneLife.Milliseconds())),
 	})
 }
 
-func (s *stage) alter(name, value string) {
+func (s *fixture) alter(name, value string) {
 	s.t.Helper()
 	_, err := s.admin.AlterTopicConfigs(s.t.Context(), []kadm.AlterConfig{{Name: name, Value: &value}}, s.topic())
 	s.must(err)
@@ -35,17 +35,17 @@ func (s *stage) alter(name, value string) {
 				return nil
 			}
 		}
-		return errors.New("it has the old one")
+		return errors.New("the topic still has the old value")
 	})
 }
 
-// compactUntil writes to the document 9, which rolls the segment, until a new reader finds what is wanted before that.
-func (s *stage) compactUntil(c *kgo.Client, want string) {
+// compactUntil writes the filler document 9, which rolls the segment, until a new reader finds only the wanted events beside it.
+func (s *fixture) compactUntil(c *kgo.Client, want string) {
 	s.t.Helper()
 	integration.Eventually(s.t, "compaction", func() error {
 		s.produce(c, "replace 9")
 		var got []string
-		for f, caughtUp := s.follow(), false; !caughtUp; {
+		for f, caughtUp := s.newStream(), false; !caughtUp; {
 			span, err := f.next()
 			if err != nil {
 				return err // compaction has overtaken this reader too
@@ -55,46 +55,46 @@ func (s *stage) compactUntil(c *kgo.Client, want string) {
 			}
 			caughtUp = span.CaughtUp
 		}
-		if all := strings.Join(got, ", "); without9(all) != want {
+		if all := strings.Join(got, ", "); withoutFiller(all) != want {
 			return errors.New(all)
 		}
 		return nil
 	})
 }
 
-func without9(events string) string {
+func withoutFiller(events string) string {
 	return strings.Trim(strings.ReplaceAll(events+", ", "replace 9, ", ""), ", ")
 }
 
-// restart gives the follower the feed of a new process.
-func (f *follower) restart() { f.feed, f.reader = f.follow().feed, nil }
+// restart gives the testStream the feed of a new process.
+func (f *testStream) restart() { f.feed, f.reader = f.fixture.newStream().feed, nil }
 
-func (f *follower) wantBut9(want string) {
+func (f *testStream) wantWithoutFiller(want string) {
 	f.t.Helper()
-	if got := without9(f.toHead()); got != want {
+	if got := withoutFiller(f.toHead()); got != want {
 		f.t.Fatalf("got %q, want %q", got, want)
 	}
 }
 
-func (f *follower) skip(cause recovery.Cause, effect string) {
+func (f *testStream) skip(cause recovery.Cause, effect string) {
 	f.t.Helper()
 	to, lost, err := f.feed.(pipeline.Seeker).Past(f.t.Context(), cause, f.mark)
-	f.must(err)
+	f.fixture.must(err)
 	if !strings.Contains(lost, effect) {
 		f.t.Fatalf("the gap says %q, want %q", lost, effect)
 	}
 	f.mark = to
 }
 
-func (s *stage) haltsWhereCompactionMayHaveDroppedADelete() {
+func (s *fixture) haltsWhereCompactionMayHaveDroppedADelete() {
 	s.createCompacted(100 * time.Millisecond)
-	c, f := s.client(), s.follow()
+	c, f := s.client(), s.newStream()
 	s.produce(c, "insert 1", "insert 2")
 	f.want("insert 1, insert 2")
-	s.produce(c, "insert 3", "delete 1", "null 1", "insert 4")
+	s.produce(c, "insert 3", "delete 1", "tombstone 1", "insert 4")
 	s.compactUntil(c, "insert 2, insert 3, insert 4")
 
-	s.alter("delete.retention.ms", "86400000") // which is too late
+	s.alter("delete.retention.ms", "86400000") // raising it now brings no tombstone back
 	f.restart()
 	span, err := f.next()
 	if err != nil || len(span.Events) != 1 || span.Events[0].Key != "3" {
@@ -105,35 +105,35 @@ func (s *stage) haltsWhereCompactionMayHaveDroppedADelete() {
 		s.wantCause(err, recovery.HistoryLost, "compaction has removed the offsets 3 to 4")
 	}
 	f.skip(recovery.HistoryLost, "their rows stay until a rebuild")
-	f.wantBut9("insert 4")
+	f.wantWithoutFiller("insert 4")
 }
 
-func (s *stage) passesHolesThatAreTooYoungForALostDelete() {
+func (s *fixture) passesHolesThatAreTooRecentForALostDelete() {
 	s.createCompacted(time.Hour)
-	c, f := s.client(), s.follow()
-	s.written = time.Now().Add(-48 * time.Hour) // the records' age does not matter, only how long the reader was away
+	c, f := s.client(), s.newStream()
+	s.recordTime = time.Now().Add(-48 * time.Hour) // the records' age does not matter, only how long the reader was away
 	s.produce(c, "insert 1", "insert 2")
 	f.want("insert 1, insert 2")
-	s.produce(c, "update 2", "delete 1", "null 1", "replace 2")
-	s.written = time.Time{}
+	s.produce(c, "update 2", "delete 1", "tombstone 1", "replace 2")
+	s.recordTime = time.Time{}
 	s.compactUntil(c, "delete 1, replace 2")
 	f.restart()
-	f.wantBut9("delete 1, replace 2")
+	f.wantWithoutFiller("delete 1, replace 2")
 }
 
-func (s *stage) passesHolesWhereDeletesHaveNoTombstones() {
+func (s *fixture) passesHolesWhereDeletesHaveNoTombstones() {
 	s.createCompacted(time.Millisecond)
-	c, f := s.client(), s.follow()
+	c, f := s.client(), s.newStream()
 	s.produce(c, "insert 1", "delete 5", "insert 2")
 	f.want("insert 1, delete 5, insert 2")
 	s.produce(c, "update 1", "delete 1")
 	s.compactUntil(c, "delete 5, insert 2, delete 1")
-	f.wantBut9("delete 1")
+	f.wantWithoutFiller("delete 1")
 }
 
-func (s *stage) storesThatAnIdleReaderWasNotBehind() {
+func (s *fixture) storesThatAnIdleReaderWasNotBehind() {
 	s.createCompacted(16 * time.Second)
-	f := s.follow()
+	f := s.newStream()
 	s.produce(s.client(), "insert 1")
 	f.want("insert 1")
 	first := f.mark
@@ -158,11 +158,11 @@ func (s *stage) storesThatAnIdleReaderWasNotBehind() {
 	}
 }
 
-func (s *stage) haltsAReplayThatOutlastsTheTombstones() {
+func (s *fixture) haltsAReplayThatOutlastsTheTombstones() {
 	s.createCompacted(100 * time.Millisecond)
 	s.alter("min.compaction.lag.ms", "3600000")
-	c, f := s.client(), s.follow()
-	s.produce(c, "insert 1", "delete 1", "null 1", "insert 2")
+	c, f := s.client(), s.newStream()
+	s.produce(c, "insert 1", "delete 1", "tombstone 1", "insert 2")
 	f.want("insert 1, delete 1, insert 2")
 	first, err := f.feed.(pipeline.Replayer).Replay(s.t.Context(), f.mark, nil, 1)
 	s.must(err)
@@ -179,9 +179,9 @@ func (s *stage) haltsAReplayThatOutlastsTheTombstones() {
 	}
 }
 
-func (s *stage) knowsATrimmedTopicThatIsNowCompacted() {
+func (s *fixture) detectsATrimmedTopicThatIsNowCompacted() {
 	s.create(s.topic(), 1, nil)
-	f := s.follow()
+	f := s.newStream()
 	s.produce(s.client(), "insert 1", "insert 2")
 	f.want("insert 1, insert 2")
 	var offsets kadm.Offsets
@@ -197,10 +197,10 @@ func (s *stage) knowsATrimmedTopicThatIsNowCompacted() {
 	s.wantCause(err, recovery.HistoryLost, "starts at offset 1")
 }
 
-func (s *stage) goesOnFromAPlaceOfTheFirstRelease() {
+func (s *fixture) continuesFromACheckpointOfTheFirstRelease() {
 	s.createCompacted(time.Hour)
-	c, f := s.client(), s.follow()
-	s.written = time.Now().Add(-48 * time.Hour)
+	c, f := s.client(), s.newStream()
+	s.recordTime = time.Now().Add(-48 * time.Hour)
 	s.produce(c, "insert 1")
 	f.want("insert 1")
 	var notes map[string]json.RawMessage
@@ -208,10 +208,10 @@ func (s *stage) goesOnFromAPlaceOfTheFirstRelease() {
 	f.mark.Notes = fmt.Appendf(nil, `{"v":1,"source":%s,"partitions":1,"next":1,"time":%s,"trail":{"format":"tidemark"}}`, notes["source"], notes["time"])
 
 	s.produce(c, "update 1", "replace 1")
-	s.written = time.Time{}
+	s.recordTime = time.Time{}
 	s.compactUntil(c, "replace 1")
-	f.wantBut9("replace 1")
+	f.wantWithoutFiller("replace 1")
 	if !strings.Contains(string(f.mark.Notes), `"tail"`) || !strings.Contains(string(f.mark.Notes), `"since"`) {
-		s.t.Fatalf("the place has not gained what it lacked: %s", f.mark.Notes)
+		s.t.Fatalf("the checkpoint has not gained the newer fields: %s", f.mark.Notes)
 	}
 }

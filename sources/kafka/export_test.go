@@ -2,5 +2,5 @@ package kafka
 
 import "github.com/tidemark-cdc/tidemark/pipeline"
 
-// LosePatience has a feed's readers warn of an open transaction as soon as they meet it again.
-func LosePatience(f pipeline.Feed) { f.(*feed).patience = 0 }
+// WarnOfOpenTransactionsAtOnce makes a feed's readers warn of an open transaction the second time that they see it.
+func WarnOfOpenTransactionsAtOnce(f pipeline.Feed) { f.(*feed).source.openTransactionGrace = 0 }

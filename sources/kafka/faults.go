@@ -14,8 +14,8 @@ import (
 
 var role = kafkawire.Role{Failed: recovery.SourceFailed, Refused: recovery.SourceRefused, Unreachable: recovery.SourceUnreachable, Diagnose: diagnose}
 
-// fault gives a cause and a remedy to an error of Kafka's. A Fault passes as it is.
-func fault(err error) error {
+// classify gives a cause and a remedy to an error from Kafka. It returns a Fault unchanged.
+func classify(err error) error {
 	if _, known := errors.AsType[*recovery.Fault](err); known || err == nil {
 		return err
 	}
@@ -38,23 +38,23 @@ func diagnose(e *kafkawire.Error) (recovery.Cause, string) {
 	return recovery.SourceFailed, ""
 }
 
-const startAnew = "To be exact, publish a fresh copy under another topic_prefix, and read that into new tables under a new pipeline name"
+const freshCopyRemedy = "To be exact, publish a fresh copy under another topic_prefix, and read that into new tables under a new pipeline name"
 
-func (f *feed) recreated(was, now place) error {
+func (f *feed) recreated(was, now readState) error {
 	return &recovery.Fault{
 		Cause: recovery.SourceChanged,
 		Err: fmt.Errorf("the topic %s was created again, or this is another cluster: the checkpoint is of %s, and the topic is %s",
 			f.partition.Topic, was.Source, now.Source),
-		Remedy: "Its offsets mean nothing there. Point the stream at the cluster that it was reading. Or read the new topic from its start " +
+		Remedy: "The stored offsets do not apply to that topic. Point the stream at the cluster that it was reading. Or read the new topic from its start " +
 			"with `tidemark checkpoint skip`, or from a time with `tidemark checkpoint set --time T`; `tidemark rebuild` then makes the sink match it",
 	}
 }
 
-func (f *feed) repartitioned(was, now place) error {
+func (f *feed) repartitioned(was, now readState) error {
 	return &recovery.Fault{
 		Cause: recovery.SourceChanged,
 		Err:   fmt.Errorf("the topic %s had %d partitions and now has %d", f.partition.Topic, was.Partitions, now.Partitions),
-		Remedy: "Keys have moved, so a document's changes could be applied out of order. " + startAnew +
+		Remedy: "Keys have moved, so a document's changes could be applied out of order. " + freshCopyRemedy +
 			". To accept the risk and go on, run `tidemark checkpoint skip`",
 	}
 }
@@ -63,17 +63,17 @@ func (f *feed) truncated(next, cut int64) error {
 	return &recovery.Fault{
 		Cause: recovery.SourceChanged,
 		Err:   fmt.Errorf("%s was cut back to offset %d, and the stream had read it up to %d", f.request.Partition.Name, cut, next),
-		Remedy: "Kafka has lost records, by an unclean election or a restore, and gives their offsets to others. Go back to where it was cut " +
+		Remedy: "Kafka has lost records, by an unclean election or a restore, and reuses their offsets. Go back to where it was cut " +
 			"with `tidemark checkpoint skip`. The changes in the lost records stay applied, so have the producer publish its copy again",
 	}
 }
 
-func (f *feed) compactedAway(hole kafkawire.Hole, since time.Time, life time.Duration) error {
+func (f *feed) compactedAway(hole kafkawire.Hole, since time.Time, retention time.Duration) error {
 	return &recovery.Fault{
 		Cause: recovery.HistoryLost,
 		Err: fmt.Errorf("compaction has removed the offsets %d to %d of %s, which may have held deletes: "+
 			"the reading has been behind since %s, and the topic keeps a tombstone for %s",
-			hole.First, hole.Next-1, f.request.Partition.Name, since.UTC().Format(time.RFC3339), life),
+			hole.First, hole.Next-1, f.request.Partition.Name, since.UTC().Format(time.RFC3339), retention),
 		Remedy: "Raise the topic's delete.retention.ms above your longest outage and your longest replay. Go on with " +
 			"`tidemark checkpoint skip`, and then run `tidemark rebuild`, which removes the rows of documents that the topic no longer has. " +
 			"It removes none if retention has trimmed the topic too",
@@ -94,15 +94,15 @@ func (f *feed) trimmed(next, first int64, replaying bool) error {
 	return lost
 }
 
-// settingRemedy says what to do about a record that was refused for a setting of its producer's or the sink's, as
-// those after it will be. It returns "" for any other error.
+// settingRemedy returns the remedy for a record that was rejected because of a setting of the producer or the sink,
+// which will affect the later records too. It returns "" for any other error.
 func settingRemedy(why error) string {
 	switch {
 	case errors.Is(why, format.ErrSchemaValues):
 		return "Set output.format.value=json on the connector, have it publish its copy again, " +
-			"and pass the records before that with `tidemark checkpoint set --time T`"
+			"and skip the records before that with `tidemark checkpoint set --time T`"
 	case errors.Is(why, format.ErrNoDocumentKey):
-		return "Leave id: document_key out, or read a topic that a tidemark sink has written with id: document_key from its first record"
+		return "Remove id: document_key, or read a topic that a tidemark sink has written with id: document_key from its first record"
 	case errors.Is(why, format.ErrShardKeyed):
 		return "Set id: document_key on each table or sink that reads this collection"
 	}
@@ -110,16 +110,16 @@ func settingRemedy(why error) string {
 }
 
 const (
-	badRecordRemedy = "Nothing of its span was applied. Mend its producer, and leave the record out with `tidemark checkpoint skip`, " +
+	badRecordRemedy = "Nothing of its span was applied. Fix its producer, and skip the record with `tidemark checkpoint skip`, " +
 		"or set on_bad_event to park"
 	missingImageRemedy = "Have the producer publish whole documents (documents: lookup or images; Debezium's capture.mode; " +
-		"mongo-kafka's change.stream.full.document), and then its copy again. A record cannot be mended afterwards: " +
-		"leave it out with `tidemark checkpoint skip`, or pass all that are like it with `tidemark checkpoint set --time T`"
+		"mongo-kafka's change.stream.full.document), and then its copy again. A record cannot be repaired afterwards: " +
+		"skip it with `tidemark checkpoint skip`, or skip all such records with `tidemark checkpoint set --time T`"
 	stoppedLookupsRemedy = "The producer sent documents with earlier updates, and no delete explains why this one has none. " +
 		"If the producer is down or far behind, run again once it has caught up. Otherwise it has stopped looking documents up. " +
 		missingImageRemedy + ", or set on_bad_event to park"
-	invalidatedRemedy = "The rows are as they were before it. Go on with `tidemark checkpoint skip`, which keeps them; `tidemark rebuild` " +
-		"then makes them match what the topic has after it. Or set recovery.on_invalidate to continue"
-	invalidatedInOnePartitionRemedy = "The format mongo-kafka tells only one partition of that, so a rebuild would keep the older rows of the others. " +
-		startAnew + ". To keep the rows and go on, run `tidemark checkpoint skip`, or set recovery.on_invalidate to continue"
+	invalidatedRemedy = "The sink still has the collection's documents. Go on with `tidemark checkpoint skip`, which keeps them; `tidemark rebuild` " +
+		"then makes the sink match the topic's later records. Or set recovery.on_invalidate to continue"
+	invalidatedInOnePartitionRemedy = "The format mongo-kafka writes a drop or a rename to only one partition, so a rebuild would keep the older rows of the others. " +
+		freshCopyRemedy + ". To keep the rows and go on, run `tidemark checkpoint skip`, or set recovery.on_invalidate to continue"
 )

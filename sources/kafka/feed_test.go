@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -18,52 +19,52 @@ import (
 
 func TestOnABroker(t *testing.T) {
 	broker := integration.StartKafka(t, integration.Auth(), integration.KafkaSetting("log.cleaner.backoff.ms", "100"))
-	for name, test := range map[string]func(*stage){
-		"aborted":    (*stage).leavesOutAbortedRecords,
-		"open":       (*stage).hasAHeadBesideAnOpenTransaction,
-		"hanging":    (*stage).warnsOfATransactionThatStaysOpen,
-		"codecs":     (*stage).readsEveryCodecInBoundedSpans,
-		"compacted":  (*stage).readsACompactedTopic,
-		"tombstones": (*stage).knowsATombstonesDeleteAfterARestart,
-		"gone":       (*stage).tellsAGoneDocumentFromNoLookup,
-		"images":     (*stage).missesImages,
-		"short":      (*stage).haltsBeyondTheEnd,
-		"time":       (*stage).seeksToATime,
-		"patterns":   (*stage).listsWhatPatternsSelect,
-		"group":      (*stage).sharesPartitions,
-		"cut":        (*stage).givesUpPartitionsWhenCutOff,
-		"strangers":  (*stage).refusesAnotherCollectionsRecord,
-		"stopped":    (*stage).findsEachUpdateAfterLookupsStop,
-		"late":       (*stage).waitsForADeleteThatIsWrittenLate,
-		"lapse":      (*stage).haltsWhereCompactionMayHaveDroppedADelete,
-		"prompt":     (*stage).passesHolesThatAreTooYoungForALostDelete,
-		"lasting":    (*stage).passesHolesWhereDeletesHaveNoTombstones,
-		"idle":       (*stage).storesThatAnIdleReaderWasNotBehind,
-		"slowreplay": (*stage).haltsAReplayThatOutlastsTheTombstones,
-		"recompact":  (*stage).knowsATrimmedTopicThatIsNowCompacted,
-		"released":   (*stage).goesOnFromAPlaceOfTheFirstRelease,
-		"restored":   (*stage).noticesAnotherRecordUnderTheSameEpoch,
-		"audit":      (*stage).auditsNamesPatternsAndExclusions,
-		"spelling":   (*stage).warnsOfRecordsThatSpellTheCollectionOtherwise,
-		"keys":       (*stage).refusesDocumentKeysThatCannotBeServed,
-		"rights":     (*stage).namesMissingRights,
+	for name, test := range map[string]func(*fixture){
+		"aborted":      (*fixture).skipsAbortedRecords,
+		"open":         (*fixture).headIncludesRecordsBehindAnOpenTransaction,
+		"openwarning":  (*fixture).warnsOfATransactionThatStaysOpen,
+		"codecs":       (*fixture).readsEveryCodecInBoundedSpans,
+		"compacted":    (*fixture).readsACompactedTopic,
+		"tombstones":   (*fixture).pairsATombstoneWithItsDeleteAfterARestart,
+		"deleted":      (*fixture).tellsADeletedDocumentFromAMissingLookup,
+		"images":       (*fixture).reportsMissingImages,
+		"truncated":    (*fixture).haltsWhenTheLogEndsBeforeTheCheckpoint,
+		"time":         (*fixture).seeksToATime,
+		"patterns":     (*fixture).listsWhatPatternsSelect,
+		"group":        (*fixture).dividesPartitionsAmongMembers,
+		"cutoff":       (*fixture).givesUpPartitionsWhenCutOff,
+		"wrongtopic":   (*fixture).rejectsAnotherCollectionsRecord,
+		"stopped":      (*fixture).findsEachUpdateAfterLookupsStop,
+		"late":         (*fixture).waitsForADeleteThatIsWrittenLate,
+		"lostdelete":   (*fixture).haltsWhereCompactionMayHaveDroppedADelete,
+		"recentholes":  (*fixture).passesHolesThatAreTooRecentForALostDelete,
+		"notombstones": (*fixture).passesHolesWhereDeletesHaveNoTombstones,
+		"idle":         (*fixture).storesThatAnIdleReaderWasNotBehind,
+		"slowreplay":   (*fixture).haltsAReplayThatOutlastsTheTombstones,
+		"recompact":    (*fixture).detectsATrimmedTopicThatIsNowCompacted,
+		"released":     (*fixture).continuesFromACheckpointOfTheFirstRelease,
+		"restored":     (*fixture).noticesAnotherRecordUnderTheSameEpoch,
+		"audit":        (*fixture).auditsNamesPatternsAndExclusions,
+		"spelling":     (*fixture).warnsOfRecordsThatSpellTheCollectionDifferently,
+		"keys":         (*fixture).rejectsDocumentKeysThatCannotBeServed,
+		"acls":         (*fixture).namesMissingACLs,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(newStage(t, broker, name))
+			test(newFixture(t, broker, name))
 		})
 	}
 }
 
-func (s *stage) begin(id string) *kgo.Client {
+func (s *fixture) begin(id string) *kgo.Client {
 	c := s.client(kgo.TransactionalID(s.topic()+id), kgo.TransactionTimeout(5*time.Minute))
 	s.must(c.BeginTransaction())
 	return c
 }
 
-func (s *stage) leavesOutAbortedRecords() {
+func (s *fixture) skipsAbortedRecords() {
 	s.create(s.topic(), 1, nil)
-	a, b, f := s.begin("a"), s.begin("b"), s.follow()
+	a, b, f := s.begin("a"), s.begin("b"), s.newStream()
 	s.produce(a, "insert 1")
 	s.produce(b, "insert 2")
 	s.produce(a, "insert 3")
@@ -73,7 +74,7 @@ func (s *stage) leavesOutAbortedRecords() {
 	s.must(b.EndTransaction(s.t.Context(), kgo.TryCommit))
 	s.must(a.EndTransaction(s.t.Context(), kgo.TryCommit))
 	f.want("insert 2, insert 4")
-	for i := range 20 { // each head is asked for before its marker can be counted on
+	for i := range 20 { // each head is read when the commit marker may not have been written yet
 		s.must(a.BeginTransaction())
 		s.produce(a, fmt.Sprint("insert ", i))
 		s.must(a.EndTransaction(s.t.Context(), kgo.TryCommit))
@@ -81,26 +82,26 @@ func (s *stage) leavesOutAbortedRecords() {
 	}
 }
 
-func (s *stage) hasAHeadBesideAnOpenTransaction() {
+func (s *fixture) headIncludesRecordsBehindAnOpenTransaction() {
 	s.create(s.topic(), 1, nil)
-	plain, open, f := s.client(), s.begin("a"), s.follow()
+	plain, open, f := s.client(), s.begin("a"), s.newStream()
 	s.produce(plain, "insert 1")
 	s.produce(open, "insert 2")
 	f.want("insert 1")
 	s.produce(plain, "insert 3")
 	if !f.head().After(f.mark.Position) {
-		s.t.Fatal("the head leaves out a record that is committed behind an open transaction")
+		s.t.Fatal("the head does not include a record that is committed behind an open transaction")
 	}
 	s.must(open.EndTransaction(s.t.Context(), kgo.TryAbort))
 	f.want("insert 3")
 }
 
-func (s *stage) warnsOfATransactionThatStaysOpen() {
+func (s *fixture) warnsOfATransactionThatStaysOpen() {
 	s.create(s.topic(), 1, nil)
-	open, f := s.begin("a"), s.follow()
+	open, f := s.begin("a"), s.newStream()
 	s.produce(s.client(), "insert 1")
 	s.produce(open, "insert 2")
-	kafka.LosePatience(f.feed)
+	kafka.WarnOfOpenTransactionsAtOnce(f.feed)
 	reader, err := f.feed.Reader(recovery.Intent{From: f.mark})
 	s.must(err)
 	await := func(what string, holds func(pipeline.Span) bool) {
@@ -118,9 +119,9 @@ func (s *stage) warnsOfATransactionThatStaysOpen() {
 	await("its record, and no warning", func(span pipeline.Span) bool { return len(span.Events) == 1 && span.Warning == "" })
 }
 
-func (s *stage) readsEveryCodecInBoundedSpans() {
+func (s *fixture) readsEveryCodecInBoundedSpans() {
 	s.create(s.topic(), 1, nil)
-	f := s.follow()
+	f := s.newStream()
 	for _, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
 		changes := make([]string, 1500) // so that a span ends inside a batch
 		for i := range changes {
@@ -139,14 +140,14 @@ func (s *stage) readsEveryCodecInBoundedSpans() {
 	}
 }
 
-func (s *stage) readsACompactedTopic() {
+func (s *fixture) readsACompactedTopic() {
 	s.create(s.topic(), 1, map[string]*string{"cleanup.policy": new("compact"), "segment.ms": new("10"), "min.cleanable.dirty.ratio": new("0")})
 	c := s.client()
 	s.produce(c, "insert 1", "insert 2")
-	s.produce(c, "update 1", "insert 3", "delete 2", "null 2")
+	s.produce(c, "update 1", "insert 3", "delete 2", "tombstone 2")
 	integration.Eventually(s.t, "compaction", func() error {
-		s.produce(c, "replace 9") // which rolls the segment
-		if got := s.follow().toHead(); !strings.HasPrefix(got, "update 1, insert 3, delete 2, replace 9") {
+		s.produce(c, "replace 9") // this rolls the segment
+		if got := s.newStream().toHead(); !strings.HasPrefix(got, "update 1, insert 3, delete 2, replace 9") {
 			return errors.New(got)
 		}
 		return nil
@@ -156,12 +157,12 @@ func (s *stage) readsACompactedTopic() {
 	}
 }
 
-func (s *stage) knowsATombstonesDeleteAfterARestart() {
+func (s *fixture) pairsATombstoneWithItsDeleteAfterARestart() {
 	s.create(s.topic(), 1, nil)
-	c, f := s.client(), s.follow()
+	c, f := s.client(), s.newStream()
 	s.produce(c, "delete 1")
 	f.want("delete 1")
-	s.produce(c, "null 1", "null 2", "moved 3", "drop 0", "insert 4")
+	s.produce(c, "tombstone 1", "tombstone 2", "moved 3", "drop 0", "insert 4")
 	f.want("delete 2, moved 3, drop  invalidated, insert 4")
 	chunk, err := f.feed.(pipeline.Replayer).Replay(s.t.Context(), f.mark, nil, 100)
 	if err != nil || !chunk.Last || len(chunk.Events) != 1 || chunk.Events[0].Key != "4" {
@@ -169,31 +170,52 @@ func (s *stage) knowsATombstonesDeleteAfterARestart() {
 	}
 }
 
-func (s *stage) tellsAGoneDocumentFromNoLookup() {
+func (s *fixture) tellsADeletedDocumentFromAMissingLookup() {
 	s.create(s.topic(), 1, nil)
-	c, f := s.client(), s.follow()
-	s.produce(c, "bare 1", "bare 2", "delete 1")
+	c, f := s.client(), s.newStream()
+	s.produce(c, "update-no-document 1", "update-no-document 2", "delete 1")
 	f.want("update 1, update 2 missing-image, delete 1")
-	s.produce(c, "update 3", "bare 3", "delete 3")
+	s.produce(c, "update 3", "update-no-document 3", "delete 3")
 	f.want("update 3, update 3, delete 3")
 }
 
-func (s *stage) missesImages() {
+func (s *fixture) reportsMissingImages() {
 	s.create(s.topic(), 1, nil)
 	s.request.Needs[0].Images = true
 	s.produce(s.client(), "copy 1", "insert 2", "update 2", "delete 2")
-	s.follow().want("copy 1, insert 2, update 2 missing-image, delete 2 missing-image")
+	s.newStream().want("copy 1, insert 2, update 2 missing-image, delete 2 missing-image")
 }
 
-func (s *stage) refusesAnotherCollectionsRecord() {
+func (s *fixture) rejectsAnotherCollectionsRecord() {
 	s.create(s.topic(), 1, nil)
 	s.must(s.client().ProduceSync(s.t.Context(), kgo.StringRecord(`{"op":"delete","database":"shop","collection":"items","key":{"_id":1}}`)).FirstErr())
-	s.follow().want("replace topic strangers.shop.orders, partition 0, offset 0 bad-event")
+	s.newStream().want("replace topic wrongtopic.shop.orders, partition 0, offset 0 bad-event")
 }
 
-func (s *stage) haltsBeyondTheEnd() {
+func TestAnEventIsDescribedByItsOffset(t *testing.T) {
+	source := kafka.Read(kafka.Config{Brokers: []string{"127.0.0.1:9092"}, TopicPrefix: "cdc", Database: "shop"}) // it never connects
+	defer source.Close()
+	feed, err := source.Feed(pipeline.Request{
+		Needs: []pipeline.Need{{Collection: "orders"}}, Partition: pipeline.Partition{Name: "cdc.shop.orders-3", Collection: "orders"},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var position checkpoint.Position
+	if err := position.UnmarshalText([]byte("2:000000000000001B:0")); err != nil {
+		t.Fatal(err)
+	}
+	got := feed.(interface {
+		DescribeEvent(checkpoint.Position) string
+	}).DescribeEvent(position)
+	if want := "offset 26 of cdc.shop.orders, partition 3"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func (s *fixture) haltsWhenTheLogEndsBeforeTheCheckpoint() {
 	s.create(s.topic(), 1, nil)
-	c, f := s.client(), s.follow()
+	c, f := s.client(), s.newStream()
 	s.produce(c, "insert 1")
 	f.want("insert 1")
 	f.mark.Token, f.mark.Notes = "5", bytes.Replace(f.mark.Notes, []byte(`"next":1`), []byte(`"next":5`), 1)
@@ -205,16 +227,16 @@ func (s *stage) haltsBeyondTheEnd() {
 	f.want("insert 2")
 }
 
-func (s *stage) wantCause(err error, cause recovery.Cause, text string) {
+func (s *fixture) wantCause(err error, cause recovery.Cause, text string) {
 	s.t.Helper()
 	if fault, ok := errors.AsType[*recovery.Fault](err); !ok || fault.Cause != cause || !strings.Contains(err.Error(), text) {
 		s.t.Fatalf("got %v, want %s with %q", err, cause, text)
 	}
 }
 
-func (s *stage) seeksToATime() {
+func (s *fixture) seeksToATime() {
 	s.create(s.topic(), 1, nil)
-	c, f, noon := s.client(), s.follow(), time.Now().Add(-time.Hour)
+	c, f, noon := s.client(), s.newStream(), time.Now().Add(-time.Hour)
 	for i := range 3 {
 		r := kgo.KeyStringRecord(fmt.Sprint(i), "")
 		r.Value, r.Timestamp = nil, noon.Add(time.Duration(i)*time.Minute)

@@ -11,79 +11,79 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// How long a fetch waits for records. Between two, the stream attends to requests.
+// These bound how long a fetch waits for records. The stream handles operators' requests between fetches.
 const idleWait, hurriedWait = 500 * time.Millisecond, 50 * time.Millisecond
 
-// openPatience is how long a transaction may hold a reader up before that is a warning.
-const openPatience = 30 * time.Second
-
+// reader turns a scanner's events into spans.
 type reader struct {
-	*scanner
-	// from is the position of the last span, or before the first that of the checkpoint.
+	feed    *feed
+	scanner *scanner
+	// from is the position of the last span, or of the checkpoint before the first span.
 	from   checkpoint.Position
-	stored tombstones // as the checkpoint at that position has it
+	stored tombstones // as in the checkpoint at that position
 	opened bool
-	// blockedAt is the offset of the open transaction that the reader has stood before since blockedSince.
+	// blockedAt is the offset of the open transaction that has blocked the reader since blockedSince.
 	blockedAt    int64
 	blockedSince time.Time
 }
 
 // Reader implements pipeline.Feed.
 func (f *feed) Reader(intent recovery.Intent) (pipeline.Reader, error) {
-	at, err := decodePlace(intent.From.Notes)
+	at, err := decodeState(intent.From.Notes)
 	if err != nil {
 		return nil, err
 	}
-	return &reader{scanner: f.scan(at, intent.From.Position, false), from: intent.From.Position, stored: at.Tombstones}, nil
+	return &reader{feed: f, scanner: f.newScanner(at, intent.From.Position, false), from: intent.From.Position, stored: at.Tombstones}, nil
 }
 
 // Opening implements pipeline.Reader. The offset comes from the notes, and is checked against the token.
 func (r *reader) Opening() recovery.Opening {
-	return recovery.Opening{Method: recovery.ResumeAfter, Token: strconv.FormatInt(r.at.Next, 10), DropThrough: r.from, Source: r.source}
+	return recovery.Opening{Method: recovery.ResumeAfter, Token: strconv.FormatInt(r.scanner.at.Next, 10), DropThrough: r.from, Source: r.feed.identity}
 }
 
 // Next implements pipeline.Reader.
 func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
-	wait := idleWait
-	if !r.opened || r.chunked {
+	s, wait := r.scanner, idleWait
+	if !r.opened || r.feed.chunked {
 		wait = 0
-	} else if r.request.Hurry {
+	} else if r.feed.request.Hurry {
 		wait = hurriedWait
 	}
-	r.opened, r.chunked = true, false
-	if err := r.fetch(ctx, wait); err != nil {
+	r.opened, r.feed.chunked = true, false
+	if err := s.fetch(ctx, wait); err != nil {
 		return span, err
 	}
-	span.Events, span.Bytes, err = r.take(ctx, noEnd, maxSpanEvents)
+	span.Events, span.Bytes, err = s.take(ctx, noEnd, maxSpanEvents)
 	if err != nil {
 		return span, err
 	}
-	span.Checkpoint, span.CaughtUp = r.at.checkpoint(r.base), r.at.Next >= r.page.Stable
+	span.Checkpoint, span.CaughtUp = s.at.checkpoint(s.base), s.at.Next >= s.page.Stable
 	switch {
 	case span.Checkpoint.Position.After(r.from):
-		r.from, r.stored = span.Checkpoint.Position, r.at.Tombstones
-	case r.at.Tombstones.worthStoring(r.stored): // a checkpoint is stored only at a new position
-		r.from, r.stored = r.from.Next(), r.at.Tombstones
+		r.from, r.stored = span.Checkpoint.Position, s.at.Tombstones
+	case s.at.Tombstones.worthStoring(r.stored): // a checkpoint is stored only at a new position
+		r.from, r.stored = r.from.Next(), s.at.Tombstones
 	}
 	span.Checkpoint.Position = r.from
 	span.Warning = r.warning()
 	return span, nil
 }
 
-// warning says what keeps the reader from going on: a delete that it waits for, or a transaction that stays open.
+// warning says what blocks the reader: a delete that it waits for, or a transaction that stays open.
 func (r *reader) warning() string {
-	if r.awaiting && time.Since(r.ahead.grew) > deleteGrace {
+	s := r.scanner
+	if s.awaitingDelete && time.Since(s.search.lastRecordsAt) > deleteGrace {
 		return fmt.Sprintf("the update at offset %d of %s has no document, and the reader waits for the producer to write the delete "+
-			"that would explain that", r.page.Records[0].Offset, r.request.Partition.Name)
+			"that would explain that", s.page.Records[0].Offset, r.feed.request.Partition.Name)
 	}
 	switch {
-	case r.at.Next < r.page.Stable || r.at.Next >= r.page.End:
+	case s.at.Next < s.page.Stable || s.at.Next >= s.page.End:
 		r.blockedSince = time.Time{}
-	case r.blockedSince.IsZero() || r.blockedAt != r.page.Stable:
-		r.blockedAt, r.blockedSince = r.page.Stable, time.Now()
-	case time.Since(r.blockedSince) >= r.patience:
+	case r.blockedSince.IsZero() || r.blockedAt != s.page.Stable:
+		r.blockedAt, r.blockedSince = s.page.Stable, time.Now()
+	case time.Since(r.blockedSince) >= r.feed.source.openTransactionGrace:
 		return fmt.Sprintf("a Kafka transaction stays open at offset %d of %s, and no later record can be read until it ends; "+
-			"the broker aborts it after its producer's transaction.timeout.ms", r.blockedAt, r.request.Partition.Name)
+			"the broker aborts it after its producer's transaction.timeout.ms", r.blockedAt, r.feed.request.Partition.Name)
 	}
 	return ""
 }

@@ -20,26 +20,26 @@ const maxFoundBytes = 8 << 20
 // Replay implements pipeline.Replayer. It starts after the last drop or rename, since no document
 // outlives one.
 func (f *feed) Replay(ctx context.Context, at checkpoint.Checkpoint, cursor []byte, limit int) (chunk pipeline.Chunk, err error) {
-	end, err := decodePlace(at.Notes)
+	end, err := decodeState(at.Notes)
 	if err != nil {
 		return chunk, err
 	}
-	from, err := f.resume(ctx, end, cursor)
+	from, err := f.replayStart(ctx, end, cursor)
 	if err != nil {
 		return chunk, err
 	}
 	s := f.replaying
 	f.replaying, f.chunked = nil, true
 	if s == nil || s.at != from {
-		// The stream has its own halt for a truncation. Once it is past that, the replay goes back as it did.
-		cut, truncated, err := f.findCut(ctx, from)
+		// A truncation halts the stream itself. Once an operator has moved the stream back, the replay follows it.
+		cut, truncated, err := f.findTruncation(ctx, from)
 		if err != nil {
 			return chunk, err
 		}
 		if truncated {
 			from = from.jump(cut)
 		}
-		s = f.scan(from, checkpoint.Position{}, true) // in no generation, so that a record keeps its position
+		s = f.newScanner(from, checkpoint.Position{}, true) // in no generation, so that a record keeps its position
 	}
 	chunk.Events, chunk.Bytes, err = s.replay(ctx, end.Next, limit)
 	if err != nil {
@@ -52,22 +52,22 @@ func (f *feed) Replay(ctx context.Context, at checkpoint.Checkpoint, cursor []by
 	return chunk, nil
 }
 
-// resume returns where a replay up to end goes on. A cursor in a topic that is no more starts again.
-func (f *feed) resume(ctx context.Context, end place, cursor []byte) (from place, err error) {
+// replayStart returns where a replay up to end continues. If the cursor's topic has been replaced, it starts over.
+func (f *feed) replayStart(ctx context.Context, end readState, cursor []byte) (from readState, err error) {
 	if cursor != nil {
-		from, err = decodePlace(cursor)
+		from, err = decodeState(cursor)
 		if err != nil {
 			return from, err
 		}
 	}
 	if from.Source != end.Source {
-		from = place{Version: placeVersion, Source: end.Source}
+		from = readState{Version: stateVersion, Source: end.Source}
 	}
 	floor := end.Floor
-	if f.earliest && cursor == nil {
+	if f.source.earliest && cursor == nil {
 		first, err := f.client.Start(ctx, f.partition)
 		if err != nil {
-			return from, fault(err)
+			return from, classify(err)
 		}
 		floor = max(floor, first)
 	}
@@ -90,17 +90,18 @@ func (s *scanner) replay(ctx context.Context, end int64, limit int) ([]pipeline.
 
 // Find implements pipeline.Replayer. A log has no index, so it reads all of the partition.
 func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, _ string, ids []bson.RawValue) (map[string]bson.Raw, int, error) {
-	end, err := decodePlace(at.Notes)
+	end, err := decodeState(at.Notes)
 	if err != nil {
 		return nil, 0, err
 	}
 	first, err := f.client.Start(ctx, f.partition)
 	if err != nil {
-		return nil, 0, fault(err)
+		return nil, 0, classify(err)
 	}
-	from := place{Source: end.Source, Partitions: end.Partitions, Next: max(first, end.Floor)}
-	from.Tombstones.Accepted = acceptance{Before: noEnd, At: math.MaxInt64} // it applies nothing, so it has no row to leave behind
-	// Each event that is asked about was in the log. Unless the last word on it is found, nothing is known.
+	from := readState{Source: end.Source, Partitions: end.Partitions, Next: max(first, end.Floor)}
+	from.Tombstones.Accepted = acceptance{Before: noEnd, At: math.MaxInt64} // Find applies nothing, so a lost delete does no harm
+	// Each of the _ids had an event in the log. So one that is not found stays in the map as nil, which means that its
+	// state is unknown. Only a delete removes it.
 	found, keys, size := map[string]bson.Raw{}, make([]string, len(ids)), 0
 	for i, id := range ids {
 		key, err := bsonjson.AppendKey(nil, id)
@@ -110,7 +111,7 @@ func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, _ string, ids
 		keys[i], found[string(key)] = string(key), nil
 	}
 	deleted := map[string]bool{}
-	for s := f.scan(from, at.Position, true); s.at.Next < end.Next; {
+	for s := f.newScanner(from, at.Position, true); s.at.Next < end.Next; {
 		events, _, err := s.replay(ctx, end.Next, maxSpanEvents)
 		if err != nil {
 			return nil, 0, err

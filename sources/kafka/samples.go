@@ -1,152 +1,61 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/audit"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
 )
 
 const (
-	// A sample is the last records of a topic's partitions, from as many of those as it takes to have this many documents.
+	// A sample is the last records of a topic's partitions, from as many partitions as it takes to have this many documents.
 	sampleSize = 500
-	// sampleBudget bounds the sampling in one audit. The topics that are left have their turn in the next.
+	// sampleBudget bounds the sampling in one audit. The remaining topics are sampled in the next.
 	sampleBudget = 2 * time.Second
-	// A topic that lacks a path is sampled again after a wait that doubles between these.
-	firstResample, lastResample = 5 * time.Second, 10 * time.Minute
 )
 
-// sampleCache remembers what each stream's samples have shown of the paths that it masks or leaves out.
-type sampleCache struct {
-	mu       sync.Mutex
-	byStream map[string]*samples
+// streamSampler keeps one stream's sampling results between audits.
+type streamSampler struct {
+	mu      sync.Mutex
+	sampler audit.Sampler
 }
 
-type samples struct {
-	mu       sync.Mutex
-	paths    map[hiddenPath]pathResult
-	schedule map[string]resample // by topic
-}
+// auditPaths warns of the masked or excluded paths that no sampled document has. counts has each topic's number of partitions.
+func (s *Source) auditPaths(ctx context.Context, l *watchlist, request pipeline.Request, collections []audit.Collection, counts map[string]int) []string {
+	s.mu.Lock()
+	own := cmp.Or(s.samplers[request.Stream], new(streamSampler))
+	s.samplers[request.Stream] = own
+	s.mu.Unlock()
 
-// hiddenPath is one path of an exclusion.
-type hiddenPath struct{ setting, entry, path string }
-
-// pathResult exists for a path once some documents have been looked at for it.
-type pathResult struct {
-	found    bool
-	nearest  string
-	distance int
-}
-
-type resample struct {
-	due  time.Time
-	wait time.Duration
-}
-
-func (c *sampleCache) of(stream string) *samples {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.byStream == nil {
-		c.byStream = map[string]*samples{}
-	}
-	if c.byStream[stream] == nil {
-		c.byStream[stream] = &samples{paths: map[hiddenPath]pathResult{}, schedule: map[string]resample{}}
-	}
-	return c.byStream[stream]
-}
-
-func pathsOf(e pipeline.Exclusion) (paths []hiddenPath) {
-	for _, path := range e.Paths {
-		paths = append(paths, hiddenPath{e.Setting, audit.Entry(e), path})
-	}
-	return paths
-}
-
-// auditPaths warns of the masked or excluded paths that no sampled document has. One that was seen is not looked for again.
-func (l *watchlist) auditPaths(ctx context.Context, request pipeline.Request, exclusions audit.Exclusions, collections []audit.Collection, counts map[string]int) []string {
-	known := l.samples.of(request.Stream)
-	known.mu.Lock()
-	defer known.mu.Unlock()
+	own.mu.Lock()
+	defer own.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, sampleBudget)
 	defer cancel()
-	for _, c := range collections {
-		topic := l.topic(c.Namespace)
-		wanted := known.unseen(exclusions, c)
-		if len(wanted) == 0 || counts[topic] == 0 || time.Now().Before(known.schedule[topic].due) || ctx.Err() != nil {
-			continue
-		}
-		fields, documents, err := l.sampleTopic(ctx, topic, counts[topic])
-		if err != nil { // the partitions' own streams report what keeps a topic from being read
+	existing := slices.DeleteFunc(slices.Clone(collections), func(c audit.Collection) bool { return counts[l.topic(c.Namespace)] == 0 })
+	return own.sampler.Check(audit.ExclusionsOf(l.needs), existing, sampleBudget, func(ns pipeline.Namespace, fields *audit.Fields, _ func() bool) (int, error) {
+		topic := l.topic(ns)
+		documents, err := s.sampleTopic(ctx, topic, counts[topic], fields)
+		if err != nil { // the partitions' own streams report why a topic cannot be read, so this is not a warning
 			logger(request).Debug("a topic could not be sampled", "topic", topic, "error", err)
 		}
-		wait := firstResample
-		if documents > 0 {
-			known.note(wanted, fields, exclusions)
-			wait = min(max(2*known.schedule[topic].wait, firstResample), lastResample)
-		}
-		known.schedule[topic] = resample{due: time.Now().Add(wait), wait: wait}
-	}
-	return known.warnings(exclusions)
+		return documents, nil
+	})
 }
 
-// unseen returns the paths that are hidden in a collection and that no document has had yet.
-func (s *samples) unseen(exclusions audit.Exclusions, c audit.Collection) (paths []hiddenPath) {
-	for _, e := range exclusions {
-		if c.Selected && e.Matches(c.Namespace, c.Name) {
-			paths = append(paths, pathsOf(e)...)
-		}
-	}
-	return slices.DeleteFunc(paths, func(p hiddenPath) bool { return s.paths[p].found })
-}
-
-func (s *samples) note(paths []hiddenPath, fields *audit.Fields, hidden audit.Exclusions) {
-	for _, p := range paths {
-		result := s.paths[p]
-		result.found = fields.Has(p.path)
-		if nearest, distance := fields.Nearest(p.path, hidden); nearest != "" && (result.nearest == "" || distance < result.distance) {
-			result.nearest, result.distance = nearest, distance
-		}
-		s.paths[p] = result
-	}
-}
-
-func (s *samples) warnings(exclusions audit.Exclusions) []string {
-	var missed []string
-	for _, e := range exclusions {
-		for _, p := range pathsOf(e) {
-			result, sampled := s.paths[p]
-			if !sampled || result.found {
-				continue
-			}
-			where := p.setting + " of " + p.entry
-			if result.nearest != "" {
-				where += "; the nearest is " + result.nearest
-			}
-			missed = append(missed, fmt.Sprintf("%s (%s)", p.path, where))
-		}
-	}
-	if len(missed) == 0 {
-		return nil
-	}
-	return []string{fmt.Sprintf("No document in the topics' latest records has %s. If that is misspelt, the field that was meant "+
-		"is not kept out: correct the path.", audit.List(missed))}
-}
-
-// sampleTopic returns the fields of the documents in a topic's latest records, and how many documents it has read.
-func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int) (fields *audit.Fields, documents int, err error) {
-	fields = new(audit.Fields)
+// sampleTopic adds the documents in a topic's latest records to fields, and returns how many it has read.
+func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int, fields *audit.Fields) (documents int, err error) {
 	for index := int32(0); index < int32(partitions) && documents < sampleSize; index++ {
 		records, err := s.latestRecords(ctx, kafkawire.Partition{Topic: topic, Index: index})
 		if err != nil {
-			return fields, documents, err
+			return documents, err
 		}
-		// It is not known how the records are keyed, and one of the two ways reads each.
+		// It is not known how the records are keyed, so both kinds of key are tried.
 		decoders := []format.Decoder{{}, {DocumentKey: true}}
 		for _, record := range records {
 			var e format.Decoded
@@ -159,7 +68,7 @@ func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int) 
 			}
 		}
 	}
-	return fields, documents, nil
+	return documents, nil
 }
 
 // latestRecords returns one fetch of a partition's last records.

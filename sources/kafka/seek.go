@@ -17,12 +17,12 @@ func (f *feed) At(ctx context.Context, t time.Time) (checkpoint.Checkpoint, erro
 		at.Time = timeOf(t)
 		at.Next, _, err = f.client.After(ctx, f.partition, t)
 	}
-	return at.checkpoint(checkpoint.Position{}), fault(err)
+	return at.checkpoint(checkpoint.Position{}), classify(err)
 }
 
 // Past implements pipeline.Seeker.
 func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.Checkpoint) (_ checkpoint.Checkpoint, lost string, err error) {
-	at, err := f.placeOf(mark)
+	at, err := stateOf(mark)
 	if err != nil {
 		return mark, "", err
 	}
@@ -30,7 +30,7 @@ func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.C
 	if err != nil {
 		return mark, "", err
 	}
-	var to place
+	var to readState
 	switch {
 	case cause == recovery.SourceChanged:
 		to, lost, err = f.pastChange(ctx, at, now)
@@ -46,7 +46,7 @@ func (f *feed) Past(ctx context.Context, cause recovery.Cause, mark checkpoint.C
 	if to.Source == at.Source && to.Next >= at.Next {
 		next.Waived = mark.Waived
 		if to.Next == at.Next {
-			next.Position = mark.Position // which steps may have taken further
+			next.Position = mark.Position // an idle reader may have advanced it at the same offset
 		}
 	}
 	return next, lost, nil
@@ -57,25 +57,25 @@ func (f *feed) changedSinceHalt() error {
 		"or choose where to go on with `tidemark checkpoint set --time T`", f.request.Partition.Name)
 }
 
-// pastChange returns where a stream goes on in a topic that was created again, has more partitions, or was truncated.
-func (f *feed) pastChange(ctx context.Context, at, now place) (to place, lost string, err error) {
+// pastChange returns where a stream continues in a topic that was created again, has more partitions, or was truncated.
+func (f *feed) pastChange(ctx context.Context, at, now readState) (to readState, lost string, err error) {
 	name := f.request.Partition.Name
 	if !sameTopic(at.Source, now.Source) {
-		now.Time, err = f.oldest(ctx)
+		now.Time, err = f.oldestTime(ctx)
 		return now, fmt.Sprintf("The stream reads the new %s from its start. What it had not read of the old one is lost, "+
-			"and a change that both hold is applied twice.", name), fault(err)
+			"and a change that both hold is applied twice.", name), classify(err)
 	}
 	if at.Partitions != now.Partitions {
 		at.Partitions = now.Partitions
 		return at, fmt.Sprintf("%s goes on from offset %d, as one of %d partitions. A document whose key has moved may get "+
 			"an older change after a newer one.", name, at.Next, now.Partitions), nil
 	}
-	cut, truncated, err := f.findCut(ctx, at)
+	cut, truncated, err := f.findTruncation(ctx, at)
 	if err == nil && !truncated {
 		cut, err = f.client.End(ctx, f.partition)
 	}
 	if err != nil {
-		return at, "", fault(err)
+		return at, "", classify(err)
 	}
 	if cut >= at.Next {
 		return at, "", f.changedSinceHalt()
@@ -86,28 +86,28 @@ func (f *feed) pastChange(ctx context.Context, at, now place) (to place, lost st
 		"from there to offset %d stay applied, though the topic has lost them.", name, cut, at.Next-1), nil
 }
 
-// pastLoss returns where a stream goes on once retention or compaction has removed records before it, or its replay, read them.
-func (f *feed) pastLoss(ctx context.Context, at place) (to place, lost string, err error) {
+// pastLoss returns where a stream continues after retention or compaction has removed records that it, or its replay, had not read.
+func (f *feed) pastLoss(ctx context.Context, at readState) (to readState, lost string, err error) {
 	name := f.request.Partition.Name
 	first, err := f.client.Start(ctx, f.partition)
 	if err != nil {
-		return at, "", fault(err)
+		return at, "", classify(err)
 	}
 	if at.Next < first {
 		to = at.jump(first)
-		if at.Next == 0 { // only a stream that has applied nothing can take this for the start of its replays too
+		if at.Next == 0 { // the stream has applied nothing, so its replays can start here too
 			to.Floor = first
 		}
-		to.Time, err = f.oldest(ctx)
+		to.Time, err = f.oldestTime(ctx)
 		return to, fmt.Sprintf("The offsets %d to %d of %s are lost: their documents are missing or out of date until they change again.",
-			at.Next, first-1, name), fault(err)
+			at.Next, first-1, name), classify(err)
 	}
 
-	// The halt may have been a replay's, whose place is not known here. So all that could have caused it is accepted.
+	// A replay, whose offset is not known here, may have caused the halt. So every loss that could explain it is accepted.
 	acceptedAt := time.Now()
 	page, err := f.client.Read(ctx, f.partition, at.Next, 0)
 	if err != nil {
-		return at, "", fault(err)
+		return at, "", classify(err)
 	}
 	settings, err := f.settingsFor(ctx, page)
 	if err != nil {
@@ -118,7 +118,7 @@ func (f *feed) pastLoss(ctx context.Context, at place) (to place, lost string, e
 	to = at
 	if first > at.Floor && (!atHole || !at.Tombstones.mayHaveLost(page.Holes[0], settings, acceptedAt)) {
 		to.Floor = first
-		effects = append(effects, fmt.Sprintf("The replay of %s goes on from offset %d. Documents that last changed before that are left out of it.", name, first))
+		effects = append(effects, fmt.Sprintf("The replay of %s goes on from offset %d. Documents that last changed before that are not replayed.", name, first))
 	}
 	if len(effects) == 0 || (settings.known && settings.Enabled) {
 		to.Tombstones.Accepted = acceptance{Before: page.End, At: acceptedAt.UnixMilli()}

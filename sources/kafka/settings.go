@@ -3,43 +3,36 @@ package kafka
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 )
 
-// A topic's settings are read again when they are this old, and sooner where compaction is seen to be at work.
+// A topic's settings are read again when they are this old, and sooner when a page has holes from compaction.
 const settingsMaxAge, settingsMaxAgeAtHole = 30 * time.Second, 2 * time.Second
 
 // topicSettings is what a reader knows of a topic's compaction.
 type topicSettings struct {
 	kafkawire.Compaction
-	// known is false if the broker refused to say. The topic may then be compacted, and is taken to have Kafka's defaults.
-	known bool
-	asked time.Time
+	// known is false if the broker refused to say. The topic may then be compacted, and is assumed to have Kafka's defaults.
+	known  bool
+	readAt time.Time
 }
 
-// storedLife returns the settings as tombstones.Life holds them.
-func (t topicSettings) storedLife() int64 {
+// storedRetention returns the settings as tombstones.Retention holds them.
+func (t topicSettings) storedRetention() int64 {
 	if !t.Enabled {
 		return 0
 	}
 	return max(1, t.TombstoneLife.Milliseconds())
 }
 
-// settingsCache lets the partitions of a topic share one answer.
-type settingsCache struct {
-	mu      sync.Mutex
-	byTopic map[string]topicSettings
-}
-
-// settingsFor returns the settings by which to judge a page that was just fetched.
+// settingsFor returns the settings that apply to a page that was just fetched.
 func (f *feed) settingsFor(ctx context.Context, page kafkawire.Page) (topicSettings, error) {
 	if len(page.Holes) == 0 {
-		return f.settingsOf(ctx, f.partition.Topic, settingsMaxAge)
+		return f.source.settingsOf(ctx, f.partition.Topic, settingsMaxAge)
 	}
-	settings, err := f.settingsOf(ctx, f.partition.Topic, settingsMaxAgeAtHole)
+	settings, err := f.source.settingsOf(ctx, f.partition.Topic, settingsMaxAgeAtHole)
 	if err == nil && !settings.known && !f.warnedOfSettings {
 		f.warnedOfSettings = true
 		f.log.Warn("the topic is compacted and its settings cannot be read, so it is taken to keep a tombstone for a day; "+
@@ -49,27 +42,23 @@ func (f *feed) settingsFor(ctx context.Context, page kafkawire.Page) (topicSetti
 }
 
 func (s *Source) settingsOf(ctx context.Context, topic string, maxAge time.Duration) (topicSettings, error) {
-	cache := &s.cachedSettings
-	cache.mu.Lock()
-	settings := cache.byTopic[topic]
-	cache.mu.Unlock()
-	if time.Since(settings.asked) < maxAge {
+	s.mu.Lock()
+	settings := s.settings[topic]
+	s.mu.Unlock()
+	if time.Since(settings.readAt) < maxAge {
 		return settings, nil
 	}
 
 	compaction, err := s.client.Compaction(ctx, topic)
-	settings = topicSettings{Compaction: compaction, known: true, asked: time.Now()}
-	if refusal, refused := errors.AsType[*kafkawire.Error](err); refused && !refusal.Code.Temporary() {
+	settings = topicSettings{Compaction: compaction, known: true, readAt: time.Now()}
+	if rejection, rejected := errors.AsType[*kafkawire.Error](err); rejected && !rejection.Code.Temporary() {
 		settings.Compaction, settings.known = kafkawire.Compaction{Enabled: true, TombstoneLife: kafkawire.DefaultTombstoneLife}, false
 	} else if err != nil {
-		return settings, fault(err)
+		return settings, classify(err)
 	}
 
-	cache.mu.Lock()
-	defer cache.mu.Unlock()
-	if cache.byTopic == nil {
-		cache.byTopic = map[string]topicSettings{}
-	}
-	cache.byTopic[topic] = settings
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settings[topic] = settings
 	return settings, nil
 }

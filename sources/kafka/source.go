@@ -1,6 +1,9 @@
-// Package kafka is the source that reads MongoDB's changes from Kafka topics, as tidemark's Kafka sink,
-// Debezium or mongo-kafka has written them. Each partition is a stream with its own ledger in the sink, and
-// the processes that run one pipeline share the partitions through a consumer group.
+// Package kafka is the source that reads MongoDB's changes from Kafka topics, as written by tidemark's Kafka sink,
+// Debezium or mongo-kafka.
+//
+// Make a source with [Read], pass it to pipeline.Run with a sink, and close it when Run returns. Each partition is a
+// stream with its own ledger in the sink. Processes that run the same pipeline divide the partitions among
+// themselves through a consumer group, so start more processes to read faster.
 package kafka
 
 import (
@@ -31,9 +34,9 @@ type Config struct {
 
 	// TopicPrefix starts the topics' names, PREFIX.DATABASE.COLLECTION. Without one they are DATABASE.COLLECTION.
 	TopicPrefix string
-	// Database is the one whose collections the sink names. Without one, it names them DATABASE.COLLECTION.
+	// Database holds the collections that the sink names. If it is empty, the sink names them DATABASE.COLLECTION.
 	Database string
-	// Format is the only one to accept. By default each record's is recognised.
+	// Format restricts the records to one format. By default the format of each record is detected.
 	Format Format
 	// GroupID is tidemark.NAME.SINK for the stream NAME/SINK by default. Only one stream may use a group.
 	GroupID string
@@ -54,13 +57,13 @@ type Source struct {
 	config   Config
 	client   *kafkawire.Client
 	earliest bool
-	patience time.Duration // with an open transaction
+	// openTransactionGrace is how long an open Kafka transaction may block a reader before that is a warning.
+	openTransactionGrace time.Duration
 
-	cachedSettings settingsCache
-	samples        sampleCache
-
-	mu     sync.Mutex
-	groups map[string]*kafkawire.Group // by stream, while this process is a member
+	mu       sync.Mutex
+	groups   map[string]*kafkawire.Group // by stream, while this process is a member
+	samplers map[string]*streamSampler   // by stream
+	settings map[string]topicSettings    // by topic, so that its partitions share one request
 }
 
 var _ pipeline.Splitter = (*Source)(nil)
@@ -69,7 +72,8 @@ var _ pipeline.Splitter = (*Source)(nil)
 func Read(config Config, options ...Option) *Source {
 	s := &Source{
 		config: config, client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL),
-		patience: openPatience, groups: map[string]*kafkawire.Group{},
+		openTransactionGrace: 30 * time.Second,
+		groups:               map[string]*kafkawire.Group{}, samplers: map[string]*streamSampler{}, settings: map[string]topicSettings{},
 	}
 	for _, option := range options {
 		option(s)
@@ -80,8 +84,8 @@ func Read(config Config, options ...Option) *Source {
 // Option changes how a Source reads.
 type Option func(*Source)
 
-// StartEarliest lets a new stream, a new target or a rebuild begin with the oldest record that is left, where
-// it would halt because retention has removed older ones. A stream that falls behind retention still halts.
+// StartEarliest lets a new stream, a new target or a rebuild begin with the oldest remaining record, where
+// it would otherwise halt because retention has removed older ones. A stream that falls behind retention still halts.
 func StartEarliest() Option { return func(s *Source) { s.earliest = true } }
 
 // Close closes the connections. Call it once the streams have ended.
@@ -105,8 +109,8 @@ func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {
 		return nil, fmt.Errorf("%q is not TOPIC-PARTITION: a Kafka source is read one partition at a time", request.Partition.Name)
 	}
 	return &feed{
-		Source: s, request: request, log: logger(request), partition: partition, watched: watched,
-		own: watched.namespace(request.Partition.Collection),
+		source: s, client: s.client, request: request, log: logger(request), partition: partition, watched: watched,
+		namespace: watched.scope.Namespace(request.Partition.Collection),
 	}, nil
 }
 
@@ -116,8 +120,8 @@ func (s *Source) groupID(stream string) string {
 	return cmp.Or(s.config.GroupID, "tidemark."+strings.ReplaceAll(stream, "/", "."))
 }
 
-// newGroup names its strategy for the stream. The broker then keeps out another stream, which would take
-// some of the partitions and leave them unread by this one.
+// newGroup puts the stream's name into the name of the assignment strategy. The broker then rejects a member of
+// another stream, which would take some of the partitions away from this one.
 func (s *Source) newGroup(stream string) *kafkawire.Group {
 	return s.client.Group(s.groupID(stream), "tidemark-1:"+stream)
 }

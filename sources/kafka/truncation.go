@@ -25,41 +25,41 @@ func tailOf(record *kafkawire.Stored) tail {
 	return tail{Next: record.Offset + 1, Epoch: record.Epoch, Record: record.Offset, Stamp: record.Time.UnixMilli()}
 }
 
-// checkTail returns a halt if the log has lost records that were read before the place.
-func (f *feed) checkTail(ctx context.Context, at place) error {
-	cut, truncated, err := f.findCut(ctx, at)
+// checkTail returns a fault if the log has lost records that were already read.
+func (f *feed) checkTail(ctx context.Context, at readState) error {
+	cut, truncated, err := f.findTruncation(ctx, at)
 	if truncated {
 		return f.truncated(at.Next, cut)
 	}
 	return err
 }
 
-// findCut reports whether the log has lost records that were read before the place, and returns the first lost offset.
-func (f *feed) findCut(ctx context.Context, at place) (cut int64, truncated bool, err error) {
+// findTruncation reports whether the log has lost records that were already read, and returns the first lost offset.
+func (f *feed) findTruncation(ctx context.Context, at readState) (cut int64, truncated bool, err error) {
 	if at.Tail.Next == 0 {
 		return 0, false, nil
 	}
 	if at.Tail.Epoch >= 0 {
 		end, known, err := f.client.EpochEnd(ctx, f.partition, at.Tail.Epoch)
 		if err != nil {
-			return 0, false, fault(err)
+			return 0, false, classify(err)
 		}
 		if known && end < at.Tail.Next {
 			return end, true, nil
 		}
 	}
 
-	// A cluster that is restored as a whole uses its epochs again, and some services have none. The last record tells then.
+	// A cluster that is restored as a whole reuses its epochs, and some services have none. So the last record is compared too.
 	replaced, err := f.lastRecordReplaced(ctx, at.Tail)
 	if err != nil || !replaced {
-		return 0, false, fault(err)
+		return 0, false, classify(err)
 	}
-	// What has taken the lost records' offsets was written after them.
+	// The records that took the lost records' offsets were written after them.
 	cut, _, err = f.client.After(ctx, f.partition, time.UnixMilli(at.Tail.Stamp+1))
-	return min(cut, at.Tail.Record), err == nil, fault(err)
+	return min(cut, at.Tail.Record), err == nil, classify(err)
 }
 
-// lastRecordReplaced reports whether something else is at the last record's offset. It cannot tell if nothing is.
+// lastRecordReplaced reports whether something else is at the last record's offset. If that offset is empty, it reports false.
 func (f *feed) lastRecordReplaced(ctx context.Context, last tail) (bool, error) {
 	if last.Stamp <= 0 {
 		return false, nil

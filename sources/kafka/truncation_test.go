@@ -9,13 +9,13 @@ import (
 )
 
 // A cluster that is restored as a whole uses its leader epochs again. The checkpoint here is of the records that it lost.
-func (s *stage) noticesAnotherRecordUnderTheSameEpoch() {
+func (s *fixture) noticesAnotherRecordUnderTheSameEpoch() {
 	s.create(s.topic(), 1, nil)
-	c, f := s.client(), s.follow()
+	c, f := s.client(), s.newStream()
 	kept, lost, later := time.Now().Add(-3*time.Hour), time.Now().Add(-2*time.Hour), time.Now().Add(-time.Hour)
-	s.written = kept
+	s.recordTime = kept
 	s.produce(c, "insert 1")
-	s.written = later
+	s.recordTime = later
 	s.produce(c, "insert 2", "insert 3")
 	f.want("insert 1, insert 2, insert 3")
 	f.mark.Notes = bytes.Replace(f.mark.Notes, fmt.Append(nil, `"stamp":`, later.UnixMilli()), fmt.Append(nil, `"stamp":`, lost.UnixMilli()), 1)

@@ -3,7 +3,6 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -15,40 +14,33 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 )
 
-// notChanges matches the topics that no pattern selects, though their names have the shape.
-var notChanges = regexp.MustCompile(`^(__|tidemark\..*\.checkpoint$)`)
+// internalTopic matches Kafka's and tidemark's own topics, which no pattern selects.
+var internalTopic = regexp.MustCompile(`^(__|tidemark\..*\.checkpoint$)`)
 
 // watchlist relates a sink's needs to topics.
 type watchlist struct {
-	*Source
+	client   *kafkawire.Client
+	prefix   string
+	scope    watch.Scope
 	needs    []pipeline.Need
-	named    map[string]string // by topic, the collection as the sink names it
+	named    map[string]string // maps a topic to the sink's name for its collection
 	patterns bool
 }
 
-// watch is what a stream wants of one collection.
-type watch struct {
-	match             string // the sink's name for it
-	named             bool   // and not only selected by a pattern
-	documents, images bool
-	documentKey       bool
-}
-
 func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
-	l := &watchlist{Source: s, needs: needs, named: map[string]string{}}
-	err := s.config.validate()
-	if len(needs) == 0 {
-		err = errors.New("the sink needs no collection: give it a projector")
+	l := &watchlist{
+		client: s.client, prefix: s.config.TopicPrefix, scope: watch.Scope{Database: s.config.Database}, needs: needs, named: map[string]string{},
 	}
+	err := cmp.Or(s.config.validate(), watch.CheckNeeds(needs))
 	for _, need := range needs {
-		err = cmp.Or(err, checkSameKey(need, needs))
 		if need.Pattern != nil {
 			l.patterns = true
 			continue
 		}
-		ns := l.namespace(need.Collection)
+		ns := l.scope.Namespace(need.Collection)
 		topic := l.topic(ns)
 		if other, taken := l.named[topic]; taken && other != need.Collection {
 			err = fmt.Errorf("the collections %q and %q both have the topic %s", other, need.Collection, topic)
@@ -63,46 +55,24 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 	return l, nil
 }
 
-func (l *watchlist) topic(ns pipeline.Namespace) string {
-	return format.TopicOf(l.config.TopicPrefix, ns)
-}
-
-// namespace returns the collection that a sink means by name.
-func (l *watchlist) namespace(name string) pipeline.Namespace {
-	if l.config.Database != "" {
-		return pipeline.Namespace{Database: l.config.Database, Collection: name}
-	}
-	database, collection, _ := strings.Cut(name, ".")
-	return pipeline.Namespace{Database: database, Collection: collection}
-}
+func (l *watchlist) topic(ns pipeline.Namespace) string { return format.TopicOf(l.prefix, ns) }
 
 // find returns nil for a collection that no need selects.
-func (l *watchlist) find(ns pipeline.Namespace) (w *watch) {
-	name := ns.String()
-	if l.config.Database != "" {
-		name = ns.Collection
-	}
-	if ns.Collection == "" || l.namespace(name) != ns {
+func (l *watchlist) find(ns pipeline.Namespace) *watch.Collection {
+	name, _ := l.scope.Name(ns)
+	if ns.Collection == "" || l.scope.Namespace(name) != ns {
 		return nil
 	}
-	for _, need := range l.needs {
-		if need.Selects(name) && !need.Excludes(ns, name) {
-			if w == nil {
-				w = &watch{match: name, documentKey: need.DocumentKey}
-			}
-			w.named, w.documents, w.images = w.named || need.Pattern == nil, w.documents || need.Documents, w.images || need.Images
-		}
-	}
-	return w
+	return watch.Select(l.needs, ns, name)
 }
 
-// collection returns the sink's name for a topic's collection, or "" if it has no use for the topic.
+// collection returns the sink's name for a topic's collection, or "" if the sink does not need the topic.
 // Patterns can only be tried on the name as the topic spells it.
 func (l *watchlist) collection(topic string) string {
 	if name, ok := l.named[topic]; ok {
 		return name
 	}
-	if name := l.nameOf(topic); name != "" && l.find(l.namespace(name)) != nil {
+	if name := l.nameOf(topic); name != "" && l.find(l.scope.Namespace(name)) != nil {
 		return name
 	}
 	return ""
@@ -110,8 +80,8 @@ func (l *watchlist) collection(topic string) string {
 
 // topicStart returns what the names of the source's topics begin with.
 func (l *watchlist) topicStart() string {
-	start := l.topic(pipeline.Namespace{Database: l.config.Database})
-	if l.config.Database != "" {
+	start := l.topic(pipeline.Namespace{Database: l.scope.Database})
+	if l.scope.Database != "" {
 		start += "."
 	}
 	return start
@@ -120,13 +90,13 @@ func (l *watchlist) topicStart() string {
 // nameOf returns a topic's collection as the topic spells it, or "" if the topic is not one of the source's.
 func (l *watchlist) nameOf(topic string) string {
 	name, ok := strings.CutPrefix(topic, l.topicStart())
-	if !ok || notChanges.MatchString(topic) {
+	if !ok || internalTopic.MatchString(topic) {
 		return ""
 	}
 	return name
 }
 
-// topics returns the number of partitions of each that exists and is needed.
+// topics returns the number of partitions of each topic that exists and is needed.
 func (l *watchlist) topics(ctx context.Context) (map[string]int, error) {
 	var names []string
 	if !l.patterns {
@@ -155,16 +125,16 @@ func (s *Source) Partitions(ctx context.Context, request pipeline.Request) (part
 	}
 	counts, err := watched.topics(ctx)
 	if err != nil {
-		return nil, fault(err)
+		return nil, classify(err)
 	}
 	for _, topic := range slices.Sorted(maps.Keys(counts)) {
 		for index := range int32(counts[topic]) {
 			p := kafkawire.Partition{Topic: topic, Index: index}
 			first, err := s.client.Start(ctx, p)
 			if err != nil {
-				return nil, fault(err)
+				return nil, classify(err)
 			}
-			// Compaction does not move a log's start. So a topic that is compacted now, and starts late, was trimmed before.
+			// Compaction does not move a log's start, so even a compacted topic that starts above 0 was once trimmed.
 			described := watched.describe(p)
 			described.Trimmed = first > 0
 			partitions = append(partitions, described)

@@ -4,91 +4,97 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
+	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/audit"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
+	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/watchlist"
 )
 
 // auditor compares the names in a stream's configuration with the collections that the source has.
 type auditor struct {
-	feed       *feed
+	client     *server.Client
+	watched    *watchlist.List
 	exclusions audit.Exclusions
-	listings   listings
-	sampler    sampler
-	// admitted holds the collections that no misspelt exclusion was meant for.
-	admitted map[pipeline.Namespace]bool
+	listings   map[string]listing // by database
+	// cleared holds the collections that no misspelled exclusion can have been meant for.
+	cleared map[pipeline.Namespace]bool
+
+	sampler      audit.Sampler
+	sampleBudget time.Duration // for the next audit
 }
 
-func newAuditor(f *feed) *auditor {
-	return &auditor{feed: f, exclusions: audit.ExclusionsOf(f.request.Needs), listings: listings{}, admitted: map[pipeline.Namespace]bool{}}
+func newAuditor(client *server.Client, watched *watchlist.List, needs []pipeline.Need) *auditor {
+	return &auditor{
+		client: client, watched: watched, exclusions: audit.ExclusionsOf(needs),
+		listings: map[string]listing{}, cleared: map[pipeline.Namespace]bool{}, sampleBudget: firstSampleBudget,
+	}
 }
-
-var _ pipeline.Auditor = (*feed)(nil)
 
 // Audit implements pipeline.Auditor.
 func (f *feed) Audit(ctx context.Context) (warnings []string, err error) {
-	defer func() { err = f.classify(err) }()
-	if _, err := f.hello(ctx); err != nil { // it tells soonest, and best, why a server cannot be used
-		return nil, err
+	_, err = f.client.Hello(ctx) // this gives the quickest and clearest error if the server cannot be used
+	if err == nil {
+		warnings, err = f.auditor.refreshAndCheck(ctx)
 	}
-	a := f.auditor
-	warnings, err = a.checkNames(ctx)
+	if err == nil {
+		err = f.history.RefreshShards(ctx, f.inspected.Notes.Shards)
+	}
 	if err != nil {
-		return nil, err
+		return nil, f.client.Classify(err)
 	}
-	if err := f.noteShards(ctx); err != nil {
-		return nil, err
-	}
-	return append(warnings, a.sampler.check(ctx, f, a.exclusions, a.existing())...), nil
+	return append(warnings, f.auditor.checkPaths(ctx)...), nil
 }
 
-// checkNames lists the collections again and judges the names. Only listings that are all fresh lead to a refusal.
-func (a *auditor) checkNames(ctx context.Context) ([]string, error) {
-	all, err := a.listings.refresh(ctx, a.feed, databasesPerAudit)
+// refreshAndCheck lists some databases again and checks the names. It rejects a name only if all listings are fresh.
+func (a *auditor) refreshAndCheck(ctx context.Context) ([]string, error) {
+	all, err := a.refresh(ctx, databasesPerAudit)
 	if err != nil {
 		return nil, err
 	}
-	warnings, err := a.judge(ctx)
+	warnings, err := a.checkNames(ctx)
 	if err == nil || all {
 		return warnings, err
 	}
-	if _, err := a.listings.refresh(ctx, a.feed, math.MaxInt); err != nil {
+	if _, err := a.refresh(ctx, math.MaxInt); err != nil {
 		return nil, err
 	}
-	return a.judge(ctx)
+	return a.checkNames(ctx)
 }
 
-func (a *auditor) judge(ctx context.Context) ([]string, error) {
+func (a *auditor) checkNames(ctx context.Context) ([]string, error) {
 	if err := a.checkDatabases(ctx); err != nil {
 		return nil, err
 	}
-	named, err := a.checkNamed()
+	named, err := a.checkNamedCollections()
 	if err != nil {
 		return nil, err
 	}
-	unmatched, err := a.exclusions.Check(a.withNamed(a.existing()))
+	unmatched, err := a.exclusions.Check(a.existingOrNamed())
 	if err != nil {
 		return nil, err
 	}
 	return slices.Concat(named, a.checkPatterns(), unmatched), nil
 }
 
-// checkDatabases refuses a database that shows no collections, if the source has one that is spelt almost the same.
+// checkDatabases rejects a database that shows no collections, if the source has one that is spelled almost the same.
 func (a *auditor) checkDatabases(ctx context.Context) error {
-	empty := slices.DeleteFunc(slices.Sorted(maps.Keys(a.listings)), func(name string) bool { return len(a.listings[name].collections) > 0 })
+	empty := a.databasesWhere(func(l listing) bool { return len(l.types) == 0 })
 	if len(empty) == 0 {
 		return nil
 	}
-	visible, err := a.feed.visibleDatabases(ctx)
+	visible, err := a.client.ListDatabases(ctx, watch.Scope{})
 	if err != nil {
-		return optional(err)
+		return errcode.IgnoreUnsupported(err)
 	}
 	for _, name := range empty {
-		if meant, ok := audit.Respelling(name, visible); ok && !slices.Contains(visible, name) {
+		if meant, ok := audit.OtherSpelling(name, visible); ok && !slices.Contains(visible, name) {
 			return &recovery.Fault{Cause: recovery.Misconfigured,
 				Err:    fmt.Errorf("MongoDB has no database %s, but it has %s, and names must match exactly", name, meant),
 				Remedy: fmt.Sprintf("Write %s in its place", meant)}
@@ -97,25 +103,24 @@ func (a *auditor) checkDatabases(ctx context.Context) error {
 	return nil
 }
 
-// checkNamed refuses a named collection that is misspelt or cannot be watched, and warns of those that are missing.
-func (a *auditor) checkNamed() (warnings []string, err error) {
+// checkNamedCollections rejects one that is misspelled or cannot be watched, and warns of those that are missing.
+func (a *auditor) checkNamedCollections() (warnings []string, err error) {
 	var missing []string
-	for _, w := range a.feed.watched.all {
-		ns, listed := w.namespace, a.listings[w.namespace.Database]
-		if c, exists := listed.find(ns.Collection); exists {
-			if err := c.refusal(ns); err != nil {
-				return nil, err
-			}
+	for _, w := range a.watched.Named {
+		ns, listed := w.Namespace, a.listings[w.Namespace.Database]
+		if kind := a.typeOf(ns); kind == server.TypeCollection {
 			continue
+		} else if kind != "" {
+			return nil, notWatchable(ns, kind)
 		}
-		if meant, ok := audit.Respelling(ns.Collection, listed.names()); ok {
+		if meant, ok := audit.OtherSpelling(ns.Collection, listed.names()); ok {
 			existing := pipeline.Namespace{Database: ns.Database, Collection: meant}
-			name, _ := a.feed.scope.name(existing)
+			name, _ := a.watched.Scope.Name(existing)
 			return nil, &recovery.Fault{Cause: recovery.Misconfigured,
 				Err:    fmt.Errorf("MongoDB has no collection %s, but it has %s, and names must match exactly", ns, existing),
 				Remedy: fmt.Sprintf("Write %s in its place (for a table, as its from). If another collection is meant, create it first", name)}
 		}
-		if !listed.refused {
+		if !listed.denied {
 			missing = append(missing, ns.String())
 		}
 	}
@@ -127,39 +132,42 @@ func (a *auditor) checkNamed() (warnings []string, err error) {
 		warnings = append(warnings, fmt.Sprintf("The collections %s do not exist, so nothing comes from them. "+
 			"Check the spelling of their names; otherwise each is followed once it is created.", audit.List(missing)))
 	}
-	refused := slices.DeleteFunc(slices.Sorted(maps.Keys(a.listings)), func(name string) bool { return !a.listings[name].refused })
-	if len(refused) > 0 {
-		warnings = append(warnings, fmt.Sprintf("The user may not list the collections of %s, so a misspelt name there goes unnoticed. "+
-			"Grant it the role read on that database.", audit.List(refused)))
+	if denied := a.databasesWhere(func(l listing) bool { return l.denied }); len(denied) > 0 {
+		warnings = append(warnings, fmt.Sprintf("The user may not list the collections of %s, so a misspelled name there goes unnoticed. "+
+			"Grant it the role read on that database.", audit.List(denied)))
 	}
 	return warnings, nil
 }
 
-// checkPatterns warns of patterns that match nothing, and of matches whose writes a change stream does not show.
-// A view is no such match, since it holds no data of its own.
+func notWatchable(ns pipeline.Namespace, kind string) error {
+	return &recovery.Fault{Cause: recovery.Misconfigured, Remedy: "Name an ordinary collection instead",
+		Err: fmt.Errorf("%s is a %s, and a change stream shows no writes to a view or a time-series collection", ns, kind)}
+}
+
+// checkPatterns warns of patterns that match nothing, and of matching time-series collections, whose writes a change
+// stream does not show. A matching view needs no warning, since it holds no data of its own.
 func (a *auditor) checkPatterns() (warnings []string) {
-	var timeSeries []string
-	var watchable []audit.Collection
-	a.each(func(c audit.Collection, kind string) {
-		switch {
-		case kind == typeCollection:
-			watchable = append(watchable, c)
-		case kind == typeTimeSeries && c.Selected:
+	var timeSeries, watchable []string
+	for _, c := range a.existing() {
+		switch kind := a.typeOf(c.Namespace); {
+		case kind == server.TypeCollection:
+			watchable = append(watchable, c.Name)
+		case kind == server.TypeTimeSeries && a.watched.Find(c.Namespace) != nil:
 			timeSeries = append(timeSeries, c.Namespace.String())
 		}
-	})
+	}
 	if len(timeSeries) > 0 {
 		warnings = append(warnings, fmt.Sprintf("A change stream shows no writes to a time-series collection, so nothing comes from %s. "+
 			"Narrow the selection, or add that to exclude_collections.", audit.List(timeSeries)))
 	}
 	where := "MongoDB"
-	if a.feed.scope.database != "" {
-		where = "The database " + a.feed.scope.database
+	if a.watched.Scope.Database != "" {
+		where = "The database " + a.watched.Scope.Database
 	}
 	var unmatched []string
-	for _, need := range a.feed.watched.patterns {
+	for _, need := range a.watched.Patterns {
 		switch {
-		case slices.ContainsFunc(watchable, func(c audit.Collection) bool { return need.Pattern.MatchString(c.Name) }):
+		case slices.ContainsFunc(watchable, need.Pattern.MatchString):
 		case need.Pattern.String() == "":
 			return append(warnings, where+" has no collection to read. Check the database's name; a collection is followed once it is created.")
 		case !slices.Contains(unmatched, "/"+need.Pattern.String()+"/"):
@@ -173,50 +181,16 @@ func (a *auditor) checkPatterns() (warnings []string) {
 	return warnings
 }
 
-// each visits all that was listed, in the order of the names.
-func (a *auditor) each(visit func(c audit.Collection, kind string)) {
-	for _, database := range slices.Sorted(maps.Keys(a.listings)) {
-		for _, c := range a.listings[database].collections {
-			visit(a.describe(pipeline.Namespace{Database: database, Collection: c.Name}), c.Type)
-		}
-	}
-}
-
-// existing returns all that was listed. Only an ordinary collection counts as selected, since no other is read.
-func (a *auditor) existing() (all []audit.Collection) {
-	a.each(func(c audit.Collection, kind string) {
-		c.Selected = c.Selected && kind == typeCollection
-		all = append(all, c)
-	})
-	return all
-}
-
-// withNamed adds the named collections that do not exist yet.
-func (a *auditor) withNamed(existing []audit.Collection) []audit.Collection {
-	for _, w := range a.feed.watched.all {
-		if _, exists := a.listings[w.namespace.Database].find(w.namespace.Collection); !exists {
-			existing = append(existing, a.describe(w.namespace))
-		}
-	}
-	return existing
-}
-
-func (a *auditor) describe(ns pipeline.Namespace) audit.Collection {
-	name, _ := a.feed.scope.name(ns)
-	watch := a.feed.watched.find(rawNamespace{[]byte(ns.Database), []byte(ns.Collection)})
-	return audit.Collection{Namespace: ns, Name: name, Selected: watch != nil}
-}
-
-// admitEvents halts the stream before a change to a collection that a misspelt exclusion may have been meant for.
-// Such a collection can appear, and be written, between two audits.
-func (a *auditor) admitEvents(ctx context.Context, events []pipeline.Event) error {
+// checkEvents halts the stream before a change to a collection that a misspelled exclusion may have been meant for.
+// Such a collection can be created and written between two audits.
+func (a *auditor) checkEvents(ctx context.Context, events []pipeline.Event) error {
 	if len(a.exclusions) == 0 {
 		return nil
 	}
 	var last pipeline.Namespace
 	for i := range events {
 		if e := &events[i]; e.Namespace != last && e.Op.OnDocument() {
-			if err := a.admit(ctx, e.Namespace); err != nil {
+			if err := a.checkExclusions(ctx, e.Namespace); err != nil {
 				return err
 			}
 			last = e.Namespace
@@ -225,24 +199,25 @@ func (a *auditor) admitEvents(ctx context.Context, events []pipeline.Event) erro
 	return nil
 }
 
-// admit asks the server only about a collection whose name is close to an exclusion's, and only once.
-func (a *auditor) admit(ctx context.Context, ns pipeline.Namespace) error {
-	if len(a.exclusions) == 0 || a.admitted[ns] {
+// checkExclusions returns a fault if a misspelled exclusion may have been meant for the collection. It asks the server
+// only if the collection's name is close to an exclusion's, and only once.
+func (a *auditor) checkExclusions(ctx context.Context, ns pipeline.Namespace) error {
+	if len(a.exclusions) == 0 || a.cleared[ns] {
 		return nil
 	}
 	if c := a.describe(ns); a.exclusions.CloseTo(c) {
-		if _, err := a.listings.refresh(ctx, a.feed, math.MaxInt); err != nil {
+		if _, err := a.refresh(ctx, math.MaxInt); err != nil {
 			return err
 		}
-		// The collection may be gone again, and its changes are still to come.
-		_, err := a.exclusions.Check(append(a.withNamed(a.existing()), c))
-		if refusal, ok := errors.AsType[*recovery.Fault](err); ok {
-			return &recovery.Fault{Cause: recovery.Unwatchable, Err: refusal.Err, Remedy: refusal.Remedy}
+		// The collection may have been dropped again, while its changes are still ahead of the stream.
+		_, err := a.exclusions.Check(append(a.existingOrNamed(), c))
+		if fault, ok := errors.AsType[*recovery.Fault](err); ok {
+			return &recovery.Fault{Cause: recovery.Unwatchable, Err: fault.Err, Remedy: fault.Remedy}
 		}
 	}
-	if len(a.admitted) >= maxMatched {
-		clear(a.admitted)
+	if len(a.cleared) >= watchlist.MaxCached {
+		clear(a.cleared)
 	}
-	a.admitted[ns] = true
+	a.cleared[ns] = true
 	return nil
 }

@@ -3,56 +3,65 @@ package mongodb
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
 )
 
-// shortWindow is the least history that lets an outage at night wait for the morning.
+// shortWindow is the least history that allows an outage at night to wait until the morning.
 const shortWindow = 24 * time.Hour
-
-var _ pipeline.Checker = (*feed)(nil)
 
 // Check implements pipeline.Checker.
 func (f *feed) Check(ctx context.Context, c *pipeline.Checkup) {
-	var err error
-	f.server, err = f.describe(ctx)
-	if c.Failed(f.classify(err)) {
+	s, err := f.client.Describe(ctx)
+	if c.Failed(f.client.Classify(err)) {
 		return
 	}
-	c.OK(fmt.Sprintf("MongoDB %d, %s", f.server.version, f.server.name))
-	f.surveyed = true // what it would log becomes remarks
-	c.Failed(f.classify(f.checkCollections(ctx, c)))
-	var readable bool
-	if c.Mark.Position.IsZero() {
-		readable = !c.Failed(f.checkStart(ctx))
+	c.OK(fmt.Sprintf("MongoDB %d, %s", s.Version, s.Name))
+	f.warnedOfImages = true // checkCollections reports them instead
+	c.Failed(f.client.Classify(f.checkCollections(ctx, c)))
+	resumes := !c.Mark.Position.IsZero()
+	if resumes {
+		err = f.checkResume(ctx, c.Mark)
 	} else {
-		readable = !c.Failed(f.checkResume(ctx, c.Mark))
+		err = f.checkStart(ctx, s)
 	}
-	if f.caveat != "" {
-		c.Warn(f.caveat, "See docs/sharding.md#removed-shards")
+	readable := !c.Failed(f.client.Classify(err))
+	if f.inspected.Warning != "" {
+		c.Warn(f.inspected.Warning, "See docs/sharding.md#removed-shards")
 	}
 	if readable {
 		c.OK("the change stream can be read from where the stream goes on")
 	}
-	f.checkOplog(ctx, c, readable && !c.Mark.Position.IsZero())
+	f.checkOplog(ctx, c, s, readable && resumes)
 }
 
-func (f *feed) checkCollections(ctx context.Context, c *pipeline.Checkup) error {
-	selected, err := f.selected(ctx)
-	if optional(err) != nil {
+func (f *feed) checkCollections(ctx context.Context, c *pipeline.Checkup) (err error) {
+	names := f.watched.Namespaces()
+	var existing []pipeline.Namespace
+	if len(f.watched.Patterns) > 0 {
+		existing, err = f.client.ListNamespaces(ctx)
+	}
+	if errcode.IgnoreUnsupported(err) != nil {
 		return err
 	}
 	listed := err == nil
-	names := make([]pipeline.Namespace, len(selected))
-	for i, w := range selected {
-		names[i], c.Collections[w.match] = w.namespace, w.namespace
+	for _, ns := range existing {
+		if w := f.watched.Find(ns); w != nil && !w.Named {
+			names = append(names, ns)
+		}
 	}
-	found, complete, err := f.listCollections(ctx, names)
+	for _, ns := range names {
+		c.Collections[f.watched.Find(ns).Name] = ns
+	}
+	found, complete, err := f.client.DescribeCollections(ctx, names)
 	if err != nil {
 		return err
 	}
@@ -60,76 +69,49 @@ func (f *feed) checkCollections(ctx context.Context, c *pipeline.Checkup) error 
 		c.Warn("the user may not read the collections' options, so their images were not checked", "Grant it the role read on their database")
 		return nil
 	}
-	for _, w := range selected {
-		entry, exists := found[w.namespace]
-		switch {
+	for _, ns := range names {
+		switch entry, exists := found[ns]; {
 		case !exists: // Audit warns of it
-		case c.Failed(entry.refusal(w.namespace)): // Audit finds only the first
-		case entry.lacksImagesFor(w):
-			c.Failed(&recovery.Fault{Cause: recovery.MissingImage, Remedy: "Run " + enableImages(w.namespace),
-				Err: fmt.Errorf("%s keeps no images, so its first update will halt the stream", w.namespace)})
+		case entry.Type != server.TypeCollection: // Audit reports only the first
+			c.Failed(notWatchable(ns, entry.Type))
+		case entry.LacksImages() && f.stream.Settings.NeedsPostImage(f.watched.Find(ns)):
+			c.Failed(&recovery.Fault{Cause: recovery.MissingImage, Remedy: "Run " + server.EnableImages(ns),
+				Err: fmt.Errorf("%s keeps no images, so its first update will halt the stream", ns)})
 		}
 	}
 	return nil
 }
 
-// selected returns the named collections and, even with an error, those that it found the patterns to select.
-func (f *feed) selected(ctx context.Context) (all []*watch, err error) {
-	all = slices.Clone(f.watched.all)
-	if len(f.watched.patterns) == 0 {
-		return all, nil
-	}
-	databases, err := f.databases(ctx)
-	if err != nil {
-		return all, err
-	}
-	matched := map[string]*watch{}
-	for _, database := range databases {
-		listed, err := f.listNames(ctx, database)
-		if err != nil {
-			return all, err
-		}
-		for _, c := range listed {
-			if w := f.watched.find(rawNamespace{[]byte(database), []byte(c.Name)}); w != nil && !w.named && c.Type == typeCollection {
-				matched[w.match] = w
-			}
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(matched)) {
-		all = append(all, matched[name])
-	}
-	return all, nil
-}
-
-func (f *feed) checkStart(ctx context.Context) error {
+func (f *feed) checkStart(ctx context.Context, s server.Info) error {
 	start, err := f.Start(ctx)
 	if err != nil || f.start.at.IsZero() {
 		return err
 	}
-	if err = f.reaches(ctx, start.Time, false); code(err) == codeHistoryLost {
+	err = f.client.CheckStart(ctx, s, start.Time, false)
+	if errcode.Of(err) == errcode.HistoryLost {
 		return &recovery.Fault{Cause: recovery.HistoryLost, Remedy: "Start from a later time, or with a copy",
-			Err: fmt.Errorf("the oplog no longer reaches the start, %s", clock(start.Time))}
+			Err: fmt.Errorf("the oplog no longer reaches the start, %s", oplog.FormatTime(start.Time))}
 	}
-	return f.classify(err)
+	return err
 }
 
 func (f *feed) checkResume(ctx context.Context, mark checkpoint.Checkpoint) error {
-	// A run confirms missing history with a linearizable read, which writes to the oplog.
-	f.suspect = true
+	// A run confirms missing history with a linearizable read, which writes to the oplog. A check must not write.
+	f.history.HistoryMissing = true
 	facts, err := f.Inspect(ctx, mark)
 	if err == nil {
 		_, err = recovery.Resume(mark, facts)
 	}
 	if err == nil {
-		err = f.reaches(ctx, mark.Time, f.plan.v2)
+		err = f.client.CheckStart(ctx, f.inspected.Server, mark.Time, f.inspected.V2)
 	}
-	return f.classify(err)
+	return err
 }
 
-// checkOplog says how long the stream can be stopped. reached says that the oplog has the checkpoint.
-func (f *feed) checkOplog(ctx context.Context, c *pipeline.Checkup, reached bool) {
+// checkOplog says how long the stream can be stopped. reached is true if the oplog has the checkpoint.
+func (f *feed) checkOplog(ctx context.Context, c *pipeline.Checkup, s server.Info, reached bool) {
 	const enlarge = "Enlarge it with replSetResizeOplog, or give it minRetentionHours"
-	if f.server.sharded {
+	if s.Sharded {
 		c.Warn("mongos does not show the shards' oplogs, so their window is not known", "Run rs.printReplicationInfo() on each shard; the shortest window counts")
 		return
 	}
@@ -142,7 +124,7 @@ func (f *feed) checkOplog(ctx context.Context, c *pipeline.Checkup, reached bool
 			"The stream does not need that. To see the window, grant the user the role read on local, or look in your host's console")
 		return
 	}
-	window := f.server.now.Wall().Sub(oldest.Wall())
+	window := s.Now.Wall().Sub(oldest.Wall())
 	text := fmt.Sprintf("the oplog holds %s of history", window)
 	headroom := max(0, c.Mark.Time.Wall().Sub(oldest.Wall()))
 	if reached {
@@ -162,9 +144,9 @@ func (f *feed) checkOplog(ctx context.Context, c *pipeline.Checkup, reached bool
 
 // oplogHasRoom reports whether the window is known to be still growing.
 func (f *feed) oplogHasRoom(ctx context.Context) bool {
-	stats, err := run[struct {
+	stats, err := server.Run[struct {
 		Size    float64 `bson:"size"`
 		MaxSize float64 `bson:"maxSize"`
-	}](ctx, f, "local", field("collStats", "oplog.rs"))
-	return err == nil && stats.Size < stats.MaxSize/2 // it is cut in pieces, so a full one is not at its limit
+	}](ctx, f.client, "local", bson.D{{Key: "collStats", Value: "oplog.rs"}})
+	return err == nil && stats.Size < stats.MaxSize/2 // the server trims in large steps, so even a full oplog is below its limit
 }

@@ -1,9 +1,16 @@
 // Package mongodb is the source that reads a MongoDB change stream, from the primary of a replica
 // set or through mongos. It needs MongoDB 6.0 or later.
+//
+// Call [Watch] with a database of the official driver, or [WatchCollection] or [WatchCluster], and pass the result to
+// pipeline.Run with a sink. The sink says which collections are read. A new stream first copies the documents that
+// exist; [StartNow] and the other Start options skip that. An update's document is looked up unless [WithDocuments]
+// says otherwise. The user needs the role read on the watched databases.
 package mongodb
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -11,12 +18,15 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/watchlist"
 )
 
 // Source is a pipeline.Source. The server sends it only the collections that the sink needs.
 type Source struct {
 	client *mongo.Client
-	scope  scope
+	scope  watch.Scope
 
 	start     start
 	documents Documents
@@ -24,9 +34,7 @@ type Source struct {
 	nudge     time.Duration
 }
 
-// scope is what a cursor is opened on: a collection, a database (no collection) or the cluster (neither).
-type scope struct{ database, collection string }
-
+// start says where a stream that has no checkpoint starts. Only one field is set.
 type start struct {
 	copies      bool
 	now         bool
@@ -37,20 +45,20 @@ type start struct {
 
 // Watch returns the changes of a database.
 func Watch(db *mongo.Database, options ...Option) *Source {
-	return newSource(db.Client(), scope{database: db.Name()}, options)
+	return newSource(db.Client(), watch.Scope{Database: db.Name()}, options)
 }
 
 // WatchCollection returns the changes of one collection. It needs privileges on that collection alone.
 func WatchCollection(c *mongo.Collection, options ...Option) *Source {
-	return newSource(c.Database().Client(), scope{database: c.Database().Name(), collection: c.Name()}, options)
+	return newSource(c.Database().Client(), watch.Scope{Database: c.Database().Name(), Collection: c.Name()}, options)
 }
 
 // WatchCluster returns the changes of every database. Sinks name a collection DATABASE.COLLECTION.
 func WatchCluster(client *mongo.Client, options ...Option) *Source {
-	return newSource(client, scope{}, options)
+	return newSource(client, watch.Scope{}, options)
 }
 
-func newSource(client *mongo.Client, on scope, options []Option) *Source {
+func newSource(client *mongo.Client, on watch.Scope, options []Option) *Source {
 	s := &Source{client: client, scope: on, start: start{copies: true}, documents: Lookup, reader: ReaderAuto}
 	for _, option := range options {
 		option(s)
@@ -62,7 +70,7 @@ func newSource(client *mongo.Client, on scope, options []Option) *Source {
 type Option func(*Source)
 
 // StartCopy starts a stream that has no checkpoint with a copy of the documents that exist, beside the
-// changes from then on. It is the default. The other Start options leave those documents out.
+// changes from then on. It is the default. The other Start options skip those documents.
 func StartCopy() Option { return func(s *Source) { s.start = start{copies: true} } }
 
 // StartNow starts a stream that has no checkpoint after the newest change that the server has.
@@ -76,7 +84,7 @@ func StartAfter(token bson.Raw) Option { return func(s *Source) { s.start = star
 
 // StartAtClusterTime starts a stream that has no checkpoint with the changes at exactly t.
 func StartAtClusterTime(t bson.Timestamp) Option {
-	return func(s *Source) { s.start = start{clusterTime: clusterTime(t)} }
+	return func(s *Source) { s.start = start{clusterTime: oplog.Time(t)} }
 }
 
 // Documents says where an update's whole document comes from.
@@ -88,7 +96,7 @@ const (
 	Lookup Documents = "lookup"
 	// Images uses the exact images of collections that keep them (changeStreamPreAndPostImages).
 	Images Documents = "images"
-	// None gives an update its delta alone.
+	// None gives an update only its delta.
 	None Documents = "none"
 )
 
@@ -105,7 +113,7 @@ const (
 	ReaderAuto Reader = "auto"
 	// ReaderV1 keeps a cursor on every shard.
 	ReaderV1 Reader = "v1"
-	// ReaderV2 keeps cursors only on the shards that hold the data. A server without it is refused.
+	// ReaderV2 keeps cursors only on the shards that hold the data. It is an error if the server lacks it.
 	ReaderV2 Reader = "v2"
 )
 
@@ -124,8 +132,10 @@ func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {
 		return nil, fmt.Errorf("documents is %q; it may be lookup, images or none", s.documents)
 	case s.reader != ReaderAuto && s.reader != ReaderV1 && s.reader != ReaderV2:
 		return nil, fmt.Errorf("reader is %q; it may be auto, v1 or v2", s.reader)
+	case s.documents == None && slices.ContainsFunc(request.Needs, func(n pipeline.Need) bool { return n.Documents && !n.Images }):
+		return nil, errors.New("the sink needs whole documents, and documents: none gives only deltas; use lookup or images")
 	}
-	watched, err := s.watchlist(request.Needs)
+	watched, err := watchlist.New(s.scope, request.Needs)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,248 @@
+package changestream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/history"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
+)
+
+const (
+	// A reply should be large enough to spread the cost of a round trip, and small enough that
+	// reading the next one overlaps applying it.
+	batchBytes = 2 << 20
+
+	// The first getMore after events must not wait, because an empty reply to it is what closes their time.
+	closingAwait = time.Millisecond
+	idleAwait    = 250 * time.Millisecond
+	// replyTimeout bounds a getMore, so that a dead connection becomes a fault. A long scan looks the same, so the
+	// timeout doubles each time that it expires, until the stream has caught up.
+	replyTimeout = 15 * time.Second
+	// trialTimeout replaces it for a stream that starts behind, and so may face a long scan.
+	trialTimeout = 250 * time.Millisecond
+)
+
+// Reader turns one cursor's replies into spans. It implements pipeline.Reader.
+type Reader struct {
+	stream      *Stream
+	client      *server.Client
+	plan        Plan
+	fingerprint string
+	command     bson.Raw
+
+	cursor   *server.Cursor
+	prefetch *prefetch // the next reply, if it has been requested
+	buffer   buffer
+	last     checkpoint.Checkpoint // the one last returned
+	notes    history.Notes
+	end      error // returned once the buffer has given all that it can
+
+	batchSize int
+	await     time.Duration
+	dense     int // while sampling, the watched events in a row that came with few stubs
+	caughtUp  bool
+	onTrial   bool
+	nudgedAt  time.Time
+
+	lookupLimit int             // the most documents to look up for one span
+	splitAt     checkpoint.Time // the last time that was too large for one span
+	askedUUIDs  bool            // the collections' UUIDs have been requested since the last drop
+}
+
+// NewReader prepares a cursor that starts as the intent says. It does no I/O. The reader keeps shardKeys up to date,
+// and no other reader may use them.
+func (s *Stream) NewReader(plan Plan, intent recovery.Intent, shardKeys server.ShardKeys) (*Reader, error) {
+	command, err := plan.command(intent, s.Settings.Client.Stream)
+	if err != nil {
+		return nil, fmt.Errorf("build the change stream's request: %w", err)
+	}
+	s.tuning.opened = true
+	r := &Reader{
+		stream: s, client: s.Settings.Client, plan: plan, fingerprint: plan.Fingerprint(), command: command, last: intent.From,
+		notes: plan.source.Notes, batchSize: samplingBatch, await: closingAwait, lookupLimit: server.MaxBatch, onTrial: plan.trial,
+	}
+	if plan.oneAtATime {
+		r.batchSize = 1
+	}
+	r.notes.UUIDs, r.notes.Owners = maps.Clone(r.notes.UUIDs), history.OwnersAt(intent.From)
+	r.buffer = newBuffer(&s.Settings, &plan, intent.From, r.notes.UUIDs, shardKeys)
+	return r, nil
+}
+
+// Opening implements pipeline.Reader.
+func (r *Reader) Opening() recovery.Opening {
+	opening := recovery.Opening{DropThrough: r.buffer.dropThrough, Source: r.plan.source.Identity, Fingerprint: r.fingerprint}
+	opening.Method, opening.Token, opening.Time = startOf(r.command)
+	return opening
+}
+
+// Next implements pipeline.Reader.
+func (r *Reader) Next(ctx context.Context) (pipeline.Span, error) {
+	span, err := r.next(ctx)
+	if err == nil {
+		err = r.stream.Settings.CheckEvents(ctx, span.Events)
+	}
+	switch {
+	case err == nil:
+		span.CaughtUp, span.Warning = r.caughtUp && len(r.buffer.events) == 0, r.plan.source.Warning
+		if r.last.Through < r.stream.LateUntil {
+			span.Warning = "the stream is behind the source's snapshot window, so updates carry their documents' latest state: " +
+				"tables converge, but show the source's transactions whole only once it has caught up"
+		}
+		return span, nil
+	case errors.Is(err, pipeline.ErrReopen):
+		return span, err
+	case errcode.Of(err) == errcode.HistoryLost && r.buffer.sharded && !r.plan.source.V2:
+		err = history.ExplainLoss(ctx, r.client, r.last.Time, err)
+	}
+	return span, r.client.Classify(err)
+}
+
+// SkipNextWait makes the next getMore return at once, because a copy has more chunks to read.
+func (r *Reader) SkipNextWait() { r.await = closingAwait }
+
+func (r *Reader) next(ctx context.Context) (span pipeline.Span, err error) {
+	if r.cursor == nil {
+		r.cursor, err = server.OpenCursor(ctx, r.client, r.plan.scope, r.command)
+		if err != nil && r.stream.tuning.fallBack(&r.plan, err) {
+			r.client.Log.Debug("the server rejected an option that makes long scans report progress", "error", err)
+			r.end, err = pipeline.ErrReopen, pipeline.ErrReopen
+		}
+		return pipeline.Span{Checkpoint: r.last}, err
+	}
+	if r.end == nil && r.buffer.ready() == 0 {
+		if err := r.fetch(ctx); err != nil {
+			return span, err
+		}
+	}
+	previous := r.last.Position
+	span, err = r.cutSpan(ctx)
+	if err == nil && r.end != nil && span.Checkpoint.Position == previous {
+		err = r.end
+	}
+	return span, err
+}
+
+// fetch adds one reply to the buffer.
+func (r *Reader) fetch(ctx context.Context) error {
+	b, tuning := &r.buffer, &r.stream.tuning
+	reply, err := r.receive(ctx)
+	if mongo.IsTimeout(err) && errcode.Of(err) == 0 && ctx.Err() == nil {
+		if r.onTrial {
+			r.end = pipeline.ErrReopen
+			return nil
+		}
+		err = fmt.Errorf("no reply in %s: %w", r.getMore().timeout, err)
+		tuning.timeouts++
+	}
+	if errcode.Of(err) == errcode.TooLarge && !r.plan.split {
+		// The stage that splits events slows every event down, so it is added only now.
+		tuning.needSplit, r.end = true, pipeline.ErrReopen
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	count := reply.Count()
+	full := count == r.batchSize
+	r.await = idleAwait
+	if count > 0 {
+		r.await = closingAwait
+		// The size grows in steps, so that the sink has work while the first large reply is read.
+		r.batchSize = min(max(1, batchBytes/(len(reply.Events)/count)), max(2*r.batchSize, samplingBatch), server.MaxBatch)
+	}
+	if full && !reply.Last && !r.plan.sampling { // adjustSampling chooses a size from what the reply holds
+		r.prefetch = r.getMore().prefetch(ctx, r.cursor)
+	}
+	had := len(b.events)
+	b.events = slices.Grow(b.events, count)
+	if err := b.add(reply); err != nil {
+		return err
+	}
+	// A reply that the server cut short for time may be empty although more events follow.
+	exhausted := count == 0 && (!r.plan.limitReplies || reply.Took < replyLimit)
+	if exhausted {
+		b.markExhausted()
+	}
+	r.caughtUp = exhausted && (!b.sharded || b.closed >= r.plan.source.Server.Now)
+	if r.caughtUp {
+		tuning.timeouts, r.onTrial = 0, false
+	}
+
+	switch {
+	case b.ended:
+		r.end = pipeline.ErrReopen
+	case reply.Last:
+		r.end = errors.New("the server closed the change stream's cursor")
+	case r.plan.sampling:
+		r.adjustSampling(len(b.events)-had, count)
+	case b.sharded && exhausted:
+		r.nudge(ctx)
+	}
+	return nil
+}
+
+// adjustSampling sizes the next reply. It ends the sampling cursor once the stream has caught up, or has been dense for
+// longer than a plain cursor's reply. If the plain cursor then hangs in a long scan and is interrupted, the events that
+// it held back are too few to end the next sampling cursor again.
+func (r *Reader) adjustSampling(watched, count int) {
+	r.batchSize = min(r.batchSize, samplingBatch)
+	r.dense += watched
+	if watched*10 < count*9 {
+		r.dense = 0
+	}
+	if r.plan.oneAtATime {
+		r.batchSize = min(r.batchSize, max(1, r.dense/4))
+	}
+	if r.dense > server.MaxBatch || r.caughtUp || r.buffer.closed >= r.plan.source.Server.Now {
+		r.stream.tuning.skipSampling, r.end = true, pipeline.ErrReopen
+	}
+}
+
+// nudge advances idle shards, if that is due.
+func (r *Reader) nudge(ctx context.Context) {
+	interval := r.stream.Settings.NudgeInterval
+	// A sink may keep its own transaction open until the time of the source's transaction is closed.
+	if r.buffer.midTransaction || (r.stream.Settings.Hurry && r.buffer.closed < r.plan.source.Server.Now) {
+		interval = idleAwait
+	}
+	if interval <= 0 {
+		return
+	}
+	r.await = min(r.await, interval)
+	if time.Since(r.nudgedAt) >= interval {
+		r.nudgedAt = time.Now()
+		if r.buffer.midTransaction {
+			r.client.AdvanceShards(ctx)
+		} else {
+			r.client.Nudge(ctx)
+		}
+	}
+}
+
+// Close implements pipeline.Reader.
+func (r *Reader) Close(ctx context.Context) {
+	if r.prefetch != nil {
+		r.prefetch.cancel()
+		<-r.prefetch.done
+	}
+	if r.cursor != nil {
+		r.cursor.Close(ctx)
+	}
+	if !errors.Is(r.end, pipeline.ErrReopen) {
+		r.stream.tuning.skipSampling = false // whatever ended this cursor may have cut a scan short
+	}
+	r.prefetch, r.buffer = nil, buffer{} // the feed refers to its last reader until there is another
+}

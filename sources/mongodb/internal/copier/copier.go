@@ -1,0 +1,245 @@
+// Package copier reads the documents that exist, in chunks and in the order of their _ids, as they were at a checkpoint
+// of the change stream. The pipeline uses it to copy, verify and rebuild a target.
+package copier
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/changestream"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/dockey"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/history"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/rawbson"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
+)
+
+const (
+	// chunkBytes is the size that a chunk aims for. Whatever the estimate, one reply of 16 MB bounds it.
+	chunkBytes = 4 << 20
+	// defaultDocumentSize is assumed for a collection's documents until some have been read.
+	defaultDocumentSize = 16 << 10
+)
+
+// Copier reads the collections of one stream.
+type Copier struct {
+	client     *server.Client
+	duplicates *dockey.Duplicates
+	sizes      map[pipeline.Namespace]int // the mean size of the documents in a collection's last chunk
+	// cappedRetries counts the reads in a row in which the copy of a capped collection has made no progress.
+	cappedRetries int
+}
+
+// New returns a Copier. It does no I/O.
+func New(client *server.Client, duplicates *dockey.Duplicates) *Copier {
+	return &Copier{client: client, duplicates: duplicates, sizes: map[pipeline.Namespace]int{}}
+}
+
+// Snapshot is the point in the change stream at which documents are read.
+type Snapshot struct {
+	Checkpoint checkpoint.Checkpoint
+	Sharded    bool
+	ShardKeys  server.ShardKeys // of the cursor that gave the checkpoint
+	LateUntil  checkpoint.Time  // see changestream.Stream
+}
+
+// page is a run of a collection's documents, in the order of their _ids.
+type page struct {
+	docs   []bson.Raw
+	end    bson.RawValue // the last _id that the page covers, or zero if it covers none
+	last   bool          // the collection has no more
+	latest bool          // the documents are not from a snapshot, but as they were when they were read
+}
+
+// Chunk returns up to limit of the documents after a cursor, as pipeline.Copier describes.
+func (c *Copier) Chunk(ctx context.Context, at Snapshot, w *watch.Collection, cursor []byte, limit int) (pipeline.Chunk, error) {
+	after, err := decodeCursor(cursor)
+	if err != nil {
+		return pipeline.Chunk{}, err
+	}
+	through := at.Checkpoint.Through
+	p, err := c.readPage(ctx, at, w.Namespace, after, limit)
+	if err == nil && w.CountsChanges && (p.latest || at.Sharded) {
+		p, err = c.withoutLaterChanges(ctx, w, through, after, p)
+	}
+	if err != nil {
+		return pipeline.Chunk{}, err
+	}
+	chunk := pipeline.Chunk{Cursor: cursor, Last: p.last}
+	chunk.Events, err = c.eventsOf(ctx, at, w, p.docs)
+	if err != nil {
+		return pipeline.Chunk{}, err
+	}
+	for _, doc := range p.docs {
+		chunk.Bytes += len(doc)
+	}
+	if n := len(p.docs); n > 0 {
+		c.sizes[w.Namespace] = chunk.Bytes / n
+		chunk.Bytes += n * changestream.EventOverhead
+	}
+	if !p.end.IsZero() {
+		chunk.Cursor = encodeCursor(p.end)
+	}
+	if p.last {
+		delete(c.sizes, w.Namespace)
+	}
+	return chunk, nil
+}
+
+// Find returns, by key, the documents with the first n of the ids, as pipeline.Copier describes.
+func (c *Copier) Find(ctx context.Context, at Snapshot, w *watch.Collection, ids []bson.RawValue) (found map[string]bson.Raw, n int, err error) {
+	for ids = plainIDs(w, ids); ; {
+		q, n := server.QueryIDs(w.Namespace, at.Checkpoint.Through, ids)
+		docs, complete, err := c.read(ctx, at, &q)
+		if err != nil {
+			return nil, 0, err
+		}
+		if !complete {
+			ids = ids[:max(1, min(len(docs), n/2))]
+			continue
+		}
+		events, err := c.eventsOf(ctx, at, w, docs)
+		found = make(map[string]bson.Raw, len(events))
+		for i := range events {
+			if e := &events[i]; e.Defect == nil {
+				found[e.Key] = e.Document
+			}
+		}
+		return found, n, err
+	}
+}
+
+// readPage returns the documents after an _id, or from the start if that is zero.
+func (c *Copier) readPage(ctx context.Context, at Snapshot, ns pipeline.Namespace, after bson.RawValue, limit int) (page, error) {
+	limit = max(1, min(limit, chunkBytes/cmp.Or(c.sizes[ns], defaultDocumentSize)))
+	q := server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: limit}
+	if !after.IsZero() { // a plain $gt would stop at the last _id of the same type
+		q.Filter["$expr"] = bson.M{"$gt": bson.A{"$_id", bson.M{"$literal": after}}}
+	}
+	docs, complete, err := c.read(ctx, at, &q)
+	p := page{docs: docs, last: complete && len(docs) < limit, latest: q.Latest}
+	if err != nil || len(docs) == 0 {
+		return p, err
+	}
+	p.end = docs[len(docs)-1].Lookup("_id")
+	if p.last || p.latest || !at.Sharded {
+		return p, nil
+	}
+	// Another shard may hold the last _id too, and the next chunk would begin after it.
+	q.Filter, q.Limit, q.EveryReply = bson.M{"_id": bson.M{"$eq": p.end}}, server.MaxBatch, true
+	sameID, _, err := c.read(ctx, at, &q)
+	tail := docs[max(0, len(docs)-len(sameID)):]
+	for _, other := range sameID {
+		if !slices.ContainsFunc(tail, func(doc bson.Raw) bool { return bytes.Equal(doc, other) }) {
+			p.docs = append(p.docs, other)
+		}
+	}
+	return p, err
+}
+
+// read runs a query in the snapshot. For a capped collection that has no snapshots, it sets q.Latest and reads that.
+func (c *Copier) read(ctx context.Context, at Snapshot, q *server.Query) (docs []bson.Raw, complete bool, err error) {
+	// While the sink holds documents that were looked up late, it is ahead of every earlier snapshot.
+	if !oplog.IsAtClosedTime(at.Checkpoint) || at.Checkpoint.Through < at.LateUntil {
+		return nil, false, pipeline.ErrNoSnapshot
+	}
+	docs, complete, err = c.client.Read(ctx, *q)
+	if errors.Is(err, server.ErrCapped) {
+		q.Latest = true
+		return c.client.Read(ctx, *q)
+	}
+	return docs, complete, err
+}
+
+// eventsOf returns a copy event for each document. One whose _id belongs to another document is a bad event.
+func (c *Copier) eventsOf(ctx context.Context, at Snapshot, w *watch.Collection, docs []bson.Raw) (events []pipeline.Event, err error) {
+	fields := dockey.OnlyID
+	if w.DocumentKey && at.Sharded {
+		fields, err = c.client.KeyFields(ctx, at.ShardKeys, w.Namespace, true)
+		if err := cmp.Or(err, w.CheckKeyVisible(fields...)); err != nil {
+			return nil, err
+		}
+	}
+	events, through := make([]pipeline.Event, len(docs)), at.Checkpoint.Through
+	var key []byte
+	for i, doc := range docs {
+		id := doc.Lookup("_id")
+		if w.DocumentKey {
+			id = rawbson.Value(fields.KeyOf(doc))
+		}
+		key, err = bsonjson.AppendKey(key[:0], id)
+		if err != nil {
+			return nil, fmt.Errorf("a document has no usable _id: %w", err)
+		}
+		events[i] = pipeline.Event{
+			Op: pipeline.OpCopy, Match: w.Name, Namespace: w.Namespace, ID: id, Key: string(key), Document: doc, ClusterTime: through, Time: through.Wall(),
+		}
+	}
+	if at.Sharded && !w.DocumentKey {
+		err = c.markDuplicates(ctx, at, w, events)
+	}
+	return events, err
+}
+
+// markDuplicates marks all but the owner among the events that share an _id. Under a collation they need not be adjacent.
+func (c *Copier) markDuplicates(ctx context.Context, at Snapshot, w *watch.Collection, events []pipeline.Event) error {
+	first, groups := make(map[string]*pipeline.Event, len(events)), map[string][]*pipeline.Event{}
+	for i := range events {
+		switch e := &events[i]; {
+		case first[e.Key] == nil:
+			first[e.Key] = e
+		case groups[e.Key] == nil:
+			groups[e.Key] = []*pipeline.Event{first[e.Key], e}
+		default:
+			groups[e.Key] = append(groups[e.Key], e)
+		}
+	}
+	if len(groups) == 0 {
+		return nil
+	}
+	fields, err := c.client.KeyFields(ctx, at.ShardKeys, w.Namespace, true)
+	if err != nil {
+		return err
+	}
+	owners := history.OwnersAt(at.Checkpoint)
+	for _, group := range groups {
+		keys, texts := make([]bson.Raw, len(group)), make([]string, len(group))
+		for i, e := range group {
+			keys[i] = fields.KeyOf(e.Document)
+			texts[i] = dockey.Text(keys[i])
+		}
+		ownerText, _ := owners.Choose(group[0], texts)
+		owner := slices.Index(texts, ownerText)
+		for i, e := range group {
+			if i != owner {
+				c.duplicates.Mark(e, w, keys[i], keys[owner])
+			}
+		}
+	}
+	return nil
+}
+
+// plainIDs returns the _ids within the keys by which the sink identifies the collection's documents.
+func plainIDs(w *watch.Collection, ids []bson.RawValue) []bson.RawValue {
+	if !w.DocumentKey {
+		return ids
+	}
+	plain := slices.Clone(ids)
+	for i, id := range ids {
+		// An event that was parked before the sink used document keys has a plain _id.
+		if inner := rawbson.Document(id).Lookup("_id"); !inner.IsZero() {
+			plain[i] = inner
+		}
+	}
+	return plain
+}

@@ -1,0 +1,123 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/rawbson"
+)
+
+// NudgeTimeout bounds an attempt to advance idle shards.
+const NudgeTimeout = 2 * time.Second
+
+// explain asks mongos how it would run a change stream of the source's scope. That needs no privilege beyond the stream's own.
+func (c *Client) explain(ctx context.Context, options bson.D) (bson.Raw, error) {
+	return Run[bson.Raw](ctx, c, commandDatabase(c.Scope), bson.D{
+		{Key: "explain", Value: Aggregate(c.Scope, options, nil, probeComment)}, {Key: "verbosity", Value: "queryPlanner"},
+	})
+}
+
+// UsesV2 reports whether the stream's cursors use the v2 reader. Servers accept the option and then
+// ignore it, for some scopes or for all, so only the output of explain can tell.
+func (c *Client) UsesV2(ctx context.Context, s Info) (inEffect bool, err error) {
+	if c.Reader != "v1" && s.Sharded {
+		reply, err := c.explain(ctx, bson.D{{Key: "version", Value: "v2"}})
+		if err != nil && (errcode.Retryable(err) || errcode.Of(err) == errcode.Unauthorized) {
+			return false, err
+		}
+		inEffect = bytes.Contains(reply, []byte("internalHandleTopologyChangeV2"))
+	}
+	if c.Reader == "v2" && !inEffect {
+		return false, &recovery.Fault{Cause: recovery.Misconfigured,
+			Err: fmt.Errorf("reader v2 was asked for, but this %s would not use it for this stream", s.Name),
+			Remedy: "Use reader auto. The v2 reader needs a sharded cluster with featureFlagChangeStreamPreciseShardTargeting " +
+				"(MongoDB 8.3), and there serves only streams of one database or collection"}
+	}
+	return inEffect, nil
+}
+
+// ShardNames returns the sorted names of the shards that a change stream would read, and the cluster's time.
+func (c *Client) ShardNames(ctx context.Context) (names []string, at checkpoint.Time, err error) {
+	reply, err := c.explain(ctx, bson.D{})
+	for shards := bsonjson.Open(rawbson.Document(reply.Lookup("shards"))); shards.Next(); {
+		names = append(names, string(shards.Name))
+	}
+	slices.Sort(names)
+	return names, clusterTimeOf(reply), err
+}
+
+// TopologyChanges returns, in order, the times from t on at which shards were added or removed. A later change
+// can hide an earlier one. It needs the role clusterMonitor.
+func (c *Client) TopologyChanges(ctx context.Context, t checkpoint.Time) (times []checkpoint.Time, err error) {
+	reply, err := Run[struct {
+		Shards []struct {
+			Time bson.Timestamp `bson:"topologyTime"`
+		} `bson:"shards"`
+	}](ctx, c, "admin", bson.D{{Key: "listShards", Value: 1}})
+	for _, shard := range reply.Shards {
+		if at := oplog.Time(shard.Time); at >= t {
+			times = append(times, at)
+		}
+	}
+	slices.Sort(times)
+	return times, err
+}
+
+// ShardRemovedSince names a shard that was removed at or after t, if there is one. The change log has only wall-clock
+// times, so an entry counts only if the topology's own time has moved since t as well.
+func (c *Client) ShardRemovedSince(ctx context.Context, t checkpoint.Time) (string, error) {
+	changes, err := c.TopologyChanges(ctx, t)
+	if err != nil || len(changes) == 0 {
+		return "", err
+	}
+	const skew = time.Second
+	filter := bson.M{"what": "removeShard", "time": bson.M{"$gte": t.Wall().Add(-skew)}}
+	entry, err := c.findOne(ctx, "config", "changelog", bson.E{Key: "filter", Value: filter})
+	shard, _ := entry.Lookup("details", "shard").StringValueOK()
+	return shard, err
+}
+
+// Nudge makes every shard and the config server write a no-op, if the user may run appendOplogNote. mongos delivers
+// a change only once all of them have passed its time.
+func (c *Client) Nudge(ctx context.Context) {
+	if c.nudgeDenied {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, NudgeTimeout)
+	defer cancel()
+	reply, err := Run[bson.Raw](ctx, c, "admin", bson.D{{Key: "appendOplogNote", Value: 1}, {Key: "data", Value: bson.M{"tidemark": c.Stream}}})
+	switch code := errcode.Of(err); {
+	case code == errcode.Unauthorized || code == errcode.Atlas:
+		c.nudgeDenied = true
+		c.Log.Warn("the user may not run appendOplogNote, so an idle shard can delay changes by ten seconds or more")
+	case err == nil:
+		// The note does not reach the config server, which writes one of its own to answer this read.
+		// Without that, the stream waits up to a second longer.
+		_, _ = c.findOne(ctx, "config", "shards", LatestAfter(clusterTimeOf(reply)))
+	}
+}
+
+// AdvanceShards brings idle shards up to the cluster's time, so that mongos delivers what it holds back. Unlike Nudge, it
+// needs no privilege beyond the stream's own: it opens a change stream on every shard, with the read concern LatestAfter.
+// If it fails, the shards' periodic no-ops do the same within seconds.
+func (c *Client) AdvanceShards(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, NudgeTimeout)
+	defer cancel()
+	now, err := c.ClusterNow(ctx)
+	if err != nil {
+		return
+	}
+	if cursor, err := OpenCursor(ctx, c, c.Scope, append(Aggregate(c.Scope, StartAt(now), nil, probeComment), LatestAfter(now))); err == nil {
+		cursor.Close(ctx)
+	}
+}
