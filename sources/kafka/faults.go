@@ -102,7 +102,7 @@ func settingRemedy(why error) string {
 		return "Set output.format.value=json on the connector, have it publish its copy again, " +
 			"and skip the records before that with `tidemark checkpoint set --time T`"
 	case errors.Is(why, format.ErrNoDocumentKey):
-		return "Remove id: document_key, or read a topic that a tidemark sink has written with id: document_key from its first record"
+		return "Leave id: document_key out, or read a topic that a tidemark sink has written with id: document_key from its first record"
 	case errors.Is(why, format.ErrShardKeyed):
 		return "Set id: document_key on each table or sink that reads this collection"
 	}

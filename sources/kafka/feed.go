@@ -34,10 +34,11 @@ type feed struct {
 }
 
 var (
-	_ pipeline.Replayer     = (*feed)(nil)
-	_ pipeline.Seeker       = (*feed)(nil)
-	_ pipeline.MarkListener = (*feed)(nil)
-	_ pipeline.Resolver     = (*feed)(nil)
+	_ pipeline.Replayer       = (*feed)(nil)
+	_ pipeline.Seeker         = (*feed)(nil)
+	_ pipeline.MarkListener   = (*feed)(nil)
+	_ pipeline.EventDescriber = (*feed)(nil)
+	_ pipeline.Resolver       = (*feed)(nil)
 )
 
 // Scope implements pipeline.Resolver.

@@ -205,9 +205,7 @@ func TestAnEventIsDescribedByItsOffset(t *testing.T) {
 	if err := position.UnmarshalText([]byte("2:000000000000001B:0")); err != nil {
 		t.Fatal(err)
 	}
-	got := feed.(interface {
-		DescribeEvent(checkpoint.Position) string
-	}).DescribeEvent(position)
+	got := feed.(pipeline.EventDescriber).DescribeEvent(position)
 	if want := "offset 26 of cdc.shop.orders, partition 3"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
