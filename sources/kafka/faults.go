@@ -120,6 +120,7 @@ const (
 		missingImageRemedy + ", or set on_bad_event to park"
 	invalidatedRemedy = "The sink still has the collection's documents. Go on with `tidemark checkpoint skip`, which keeps them; `tidemark rebuild` " +
 		"then makes the sink match the topic's later records. Or set recovery.on_invalidate to continue"
-	invalidatedInOnePartitionRemedy = "The format mongo-kafka writes a drop or a rename to only one partition, so a rebuild would keep the older rows of the others. " +
-		freshCopyRemedy + ". To keep the rows and go on, run `tidemark checkpoint skip`, or set recovery.on_invalidate to continue"
+	invalidatedInOnePartitionRemedy = "The format mongo-kafka writes a drop or a rename to only one partition, " +
+		"so a rebuild would keep the older rows of the others. " + freshCopyRemedy +
+		". To keep the rows and go on, run `tidemark checkpoint skip`, or set recovery.on_invalidate to continue"
 )

@@ -55,7 +55,8 @@ func (s *fixture) create(topic string, partitions int32, config map[string]*stri
 	s.must(err)
 	integration.Eventually(s.t, "the topic's leaders", func() error {
 		ends, err := s.admin.ListEndOffsets(s.t.Context(), topic)
-		if err = errors.Join(err, ends.Error()); err == nil && len(ends[topic]) != int(partitions) {
+		err = errors.Join(err, ends.Error())
+		if err == nil && len(ends[topic]) != int(partitions) {
 			err = fmt.Errorf("it has %d partitions", len(ends[topic]))
 		}
 		return err

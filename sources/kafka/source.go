@@ -9,7 +9,6 @@ package kafka
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -90,13 +89,6 @@ func StartEarliest() Option { return func(s *Source) { s.earliest = true } }
 
 // Close closes the connections. Call it once the streams have ended.
 func (s *Source) Close() { s.client.Close() }
-
-func (c *Config) validate() error {
-	if err := kafkawire.CheckBrokers(c.Brokers); err != nil {
-		return err
-	}
-	return errors.Join(format.CheckPrefix(c.TopicPrefix), format.CheckName(string(c.Format)))
-}
 
 // Feed implements pipeline.Source.
 func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {

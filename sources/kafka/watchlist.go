@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -34,7 +35,8 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 	l := &watchlist{
 		client: s.client, prefix: s.config.TopicPrefix, scope: watch.Scope{Database: s.config.Database}, needs: needs, named: map[string]string{},
 	}
-	err := cmp.Or(s.config.validate(), watch.CheckNeeds(needs))
+	formatErr := errors.Join(format.CheckPrefix(s.config.TopicPrefix), format.CheckName(string(s.config.Format)))
+	err := cmp.Or(kafkawire.CheckBrokers(s.config.Brokers), formatErr, watch.CheckNeeds(needs))
 	for _, need := range needs {
 		if need.Pattern != nil {
 			l.patterns = true

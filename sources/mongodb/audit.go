@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
@@ -164,15 +166,11 @@ func (a *auditor) checkPatterns() (warnings []string) {
 	if a.watched.Scope.Database != "" {
 		where = "The database " + a.watched.Scope.Database
 	}
-	var unmatched []string
-	for _, need := range a.watched.Patterns {
-		switch {
-		case slices.ContainsFunc(watchable, need.Pattern.MatchString):
-		case need.Pattern.String() == "":
-			return append(warnings, where+" has no collection to read. Check the database's name; a collection is followed once it is created.")
-		case !slices.Contains(unmatched, "/"+need.Pattern.String()+"/"):
-			unmatched = append(unmatched, "/"+need.Pattern.String()+"/")
-		}
+	unmatched := audit.UnmatchedPatterns(a.watched.Patterns, func(need pipeline.Need) bool {
+		return slices.ContainsFunc(watchable, need.Pattern.MatchString)
+	})
+	if slices.Contains(unmatched, "//") { // the empty pattern matches every name
+		return append(warnings, where+" has no collection to read. Check the database's name; a collection is followed once it is created.")
 	}
 	if len(unmatched) > 0 {
 		warnings = append(warnings, fmt.Sprintf("%s has no collection that matches %s. "+
@@ -220,4 +218,47 @@ func (a *auditor) checkExclusions(ctx context.Context, ns pipeline.Namespace) er
 	}
 	a.cleared[ns] = true
 	return nil
+}
+
+const (
+	// A sample is a collection's newest documents and, if they lack a path, more at random. Each part is one
+	// reply, so it holds 16 MB at most.
+	newestDocuments = 100
+	randomDocuments = 1000
+	sampleTimeout   = 2 * time.Second
+
+	// No further collection is sampled once an audit has spent this long. The first audit gets longer, because
+	// `tidemark check` runs only that one.
+	firstSampleBudget = 5 * time.Second
+	sampleBudget      = 100 * time.Millisecond
+)
+
+// checkPaths warns of the masked or excluded paths that no sampled document has.
+func (a *auditor) checkPaths(ctx context.Context) []string {
+	budget := a.sampleBudget
+	a.sampleBudget = sampleBudget
+	return a.sampler.Check(a.exclusions, a.existing(), budget, func(ns pipeline.Namespace, fields *audit.Fields, hasAll func() bool) (int, error) {
+		read, err := a.readFields(ctx, ns, fields, bson.M{"$sort": bson.M{"_id": -1}}, bson.M{"$limit": newestDocuments})
+		if read == newestDocuments && !hasAll() {
+			_, err = a.readFields(ctx, ns, fields, bson.M{"$sample": bson.M{"size": randomDocuments}})
+		}
+		if err != nil {
+			a.client.Log.Debug("a collection could not be sampled", "collection", ns.String(), "error", err)
+		}
+		return read, err
+	})
+}
+
+// readFields adds the paths of the documents in an aggregation's first reply, and returns how many documents it had.
+func (a *auditor) readFields(ctx context.Context, ns pipeline.Namespace, into *audit.Fields, stages ...bson.M) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
+	defer cancel()
+	docs, _, err := a.client.ReadCursor(ctx, ns.Database, false, bson.D{
+		{Key: "aggregate", Value: ns.Collection}, {Key: "pipeline", Value: stages},
+		{Key: "cursor", Value: bson.M{"batchSize": randomDocuments + 1}}, {Key: "comment", Value: "tidemark sample"},
+	})
+	for _, doc := range docs {
+		into.Add(doc)
+	}
+	return len(docs), err
 }

@@ -72,7 +72,7 @@ func (f *feed) checkCollections(ctx context.Context, c *pipeline.Checkup) (err e
 	for _, ns := range names {
 		switch entry, exists := found[ns]; {
 		case !exists: // Audit warns of it
-		case entry.Type != server.TypeCollection: // Audit reports only the first
+		case entry.Type != server.TypeCollection: // Audit reports only the first such collection
 			c.Failed(notWatchable(ns, entry.Type))
 		case entry.LacksImages() && f.stream.Settings.NeedsPostImage(f.watched.Find(ns)):
 			c.Failed(&recovery.Fault{Cause: recovery.MissingImage, Remedy: "Run " + server.EnableImages(ns),

@@ -26,20 +26,24 @@ func (f *feed) Now(ctx context.Context) (checkpoint.Checkpoint, error) { return 
 // Collections implements pipeline.Copier.
 func (f *feed) Collections(ctx context.Context, needs []pipeline.Need) (_ map[string]int64, err error) {
 	defer func() { err = f.client.Classify(err) }()
-	names, err := f.candidateNames(ctx, needs)
-	if err != nil {
-		return nil, err
-	}
-	estimates := map[string]int64{}
-	for _, name := range names {
-		if !slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Selects(name) }) {
-			continue
-		}
-		ns, err := f.watched.Resolve(name)
+	var candidates []pipeline.Namespace
+	if scope := f.watched.Scope; scope.Collection != "" {
+		candidates = append(candidates, pipeline.Namespace(scope))
+	} else if slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
+		candidates, err = f.client.ListNamespaces(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if watch.Select(needs, ns, name) == nil { // the sink excludes it
+	}
+	for _, need := range needs {
+		if need.Pattern == nil { // Feed has checked the name
+			candidates = append(candidates, f.watched.Scope.Namespace(need.Collection))
+		}
+	}
+	estimates := map[string]int64{}
+	for _, ns := range candidates {
+		name, _ := f.watched.Scope.Name(ns)
+		if _, counted := estimates[name]; counted || watch.Select(needs, ns, name) == nil {
 			continue
 		}
 		if err := f.auditor.checkExclusions(ctx, ns); err != nil {
@@ -52,27 +56,6 @@ func (f *feed) Collections(ctx context.Context, needs []pipeline.Need) (_ map[st
 		estimates[name], _ = reply.Lookup("n").AsInt64OK()
 	}
 	return estimates, nil
-}
-
-// candidateNames returns, sorted, the collections that the needs name and those that their patterns could select.
-func (f *feed) candidateNames(ctx context.Context, needs []pipeline.Need) (names []string, err error) {
-	var existing []pipeline.Namespace
-	if scope := f.watched.Scope; scope.Collection != "" {
-		names = append(names, scope.Collection)
-	} else if slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
-		existing, err = f.client.ListNamespaces(ctx)
-	}
-	for _, ns := range existing {
-		name, _ := f.watched.Scope.Name(ns)
-		names = append(names, name)
-	}
-	for _, need := range needs {
-		if need.Pattern == nil {
-			names = append(names, need.Collection)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names), err
 }
 
 // Chunk implements pipeline.Copier.

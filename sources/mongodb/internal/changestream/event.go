@@ -24,7 +24,7 @@ type rawEvent struct {
 	document      bson.Raw
 	before        bson.Raw
 	delta         bson.Raw
-	uuid          []byte // the collection's, with expanded events
+	uuid          []byte // the collection's UUID, which only expanded events have
 	wallTime      time.Time
 	inTransaction bool
 	replaces      bool // a rename dropped its target
@@ -161,7 +161,8 @@ func (e *rawEvent) fillBarrier(event *pipeline.Event, from, to *watch.Collection
 	when := oplog.FormatTime(event.ClusterTime)
 	event.Defect = watch.Invalidation(event, from, to != nil && (to.Named || e.replaces || from == nil), when)
 	if event.Op == pipeline.OpDropDatabase && on.Database != "" {
-		event.Defect = &recovery.Fault{Cause: recovery.Invalidated, Err: fmt.Errorf("the database %s was dropped at %s, which invalidates the stream", on.Database, when)}
+		event.Defect = &recovery.Fault{Cause: recovery.Invalidated,
+			Err: fmt.Errorf("the database %s was dropped at %s, which invalidates the stream", on.Database, when)}
 	}
 }
 

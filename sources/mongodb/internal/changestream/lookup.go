@@ -23,7 +23,7 @@ var errOverflow = errors.New("the looked-up documents do not fit")
 type query struct {
 	collection *watch.Collection
 	at         checkpoint.Time
-	uuid       string // the collection's at that time, if the cursor shows it
+	uuid       string // the collection's UUID at that time, if the cursor shows it
 	idsOnly    bool   // the query only counts the documents with each _id
 	capped     bool   // the server has no snapshot because the collection is capped
 }

@@ -25,7 +25,7 @@ import (
 type Checker struct {
 	Client  *server.Client
 	Watched *watchlist.List
-	// OnCollections is called with the watched collections each time that some are listed to identify the source.
+	// OnCollections is called with the watched collections that were listed to identify the source.
 	OnCollections func(map[pipeline.Namespace]server.Collection)
 	// HistoryMissing is true if the last inspection found history missing, so that finding it again halts the stream.
 	HistoryMissing bool

@@ -32,7 +32,7 @@ type Notes struct {
 	// UUIDs holds those of a few watched collections, by namespace.
 	UUIDs map[string]string `json:"uuids,omitempty"`
 	// LastEvent is the last change that was read. A source that was restored from a backup keeps its
-	// ids, but lacks this change.
+	// ids, but lacks this change. The JSON names in this package are those that released versions have stored.
 	LastEvent LastEvent `json:"witness,omitzero"`
 	// IgnoreRemovedShardsUntil is the time up to which the loss of removed shards' events has been accepted.
 	IgnoreRemovedShardsUntil checkpoint.Time `json:"lenient_until,omitempty"`

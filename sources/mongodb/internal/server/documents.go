@@ -46,23 +46,30 @@ func (c *Client) Read(ctx context.Context, q Query) (docs []bson.Raw, complete b
 	if q.Latest {
 		concern = LatestAfter(q.At)
 	}
-	cursor, err := c.Mongo.Database(q.Namespace.Database).RunCommandCursor(ctx, bson.D{
+	docs, complete, err = c.ReadCursor(ctx, q.Namespace.Database, q.EveryReply, bson.D{
 		{Key: "find", Value: q.Namespace.Collection}, {Key: "filter", Value: q.Filter}, {Key: "sort", Value: bson.M{"_id": 1}},
 		{Key: "limit", Value: q.Limit}, {Key: "batchSize", Value: q.Limit + 1}, concern, {Key: "comment", Value: CopyComment},
 	})
-	if errcode.NoCappedSnapshot(err) {
+	switch {
+	case errcode.NoCappedSnapshot(err):
 		return nil, false, ErrCapped
-	}
-	if err == nil {
-		defer cursor.Close(ctx) //nolint:errcheck // a cursor that is not killed times out
-		complete, docs = q.EveryReply || cursor.ID() == 0, make([]bson.Raw, 0, cursor.RemainingBatchLength())
-		for (q.EveryReply || len(docs) < cap(docs)) && cursor.Next(ctx) {
-			docs = append(docs, cursor.Current)
-		}
-		err = cursor.Err()
-	}
-	if errcode.NoSnapshot(err) {
+	case errcode.NoSnapshot(err):
 		return nil, false, pipeline.ErrNoSnapshot
 	}
 	return docs, complete, err
+}
+
+// ReadCursor sends a command that returns a cursor. It returns the documents of the first reply, or of every reply, and
+// whether those were all.
+func (c *Client) ReadCursor(ctx context.Context, database string, everyReply bool, command bson.D) (docs []bson.Raw, complete bool, err error) {
+	cursor, err := c.Mongo.Database(database).RunCommandCursor(ctx, command)
+	if err != nil {
+		return nil, false, err
+	}
+	defer cursor.Close(ctx) //nolint:errcheck // a cursor that is not killed times out
+	complete, docs = everyReply || cursor.ID() == 0, make([]bson.Raw, 0, cursor.RemainingBatchLength())
+	for (everyReply || len(docs) < cap(docs)) && cursor.Next(ctx) {
+		docs = append(docs, cursor.Current)
+	}
+	return docs, complete, cursor.Err()
 }
