@@ -32,4 +32,6 @@
 // stream, including each lane's checkpoint, and the mark is the checkpoint of the slowest lane. A target is a table,
 // a set of topics or a projector that the stream fills. A walk is one pass over a target's documents: a copy (the
 // backfill), a verify or a rebuild. A gap is a stored record of changes that were skipped or repeated on purpose.
+//
+// For those who work on this package, run.go starts with a map of its files.
 package pipeline

@@ -23,7 +23,7 @@ type ledgerLoader struct {
 	destinations *destinationTracker
 	warnings     *warningCollector
 
-	// These two are what the last session has told the next load.
+	// A session sets these two, and the next load acts on them.
 	walkLost bool // the sink has lost the state of the walks that compare
 	behind   bool // the changes need all of the sink's time, so walks must wait
 }

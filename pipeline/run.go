@@ -15,7 +15,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// Run works through these layers. Each refers only to those below it, and its files start with its name.
+// Run works through these layers. Each calls only those below it, and the files of a layer share a prefix.
 //
 //	run.go       streamRunner  stands by until it can take the lease; partition.go runs one for each partition
 //	holder.go    leaseHolder   renews the lease and runs sessions; after a fault it starts again from the ledger
@@ -23,6 +23,8 @@ import (
 //	walk.go      walker        queues the chunks of copies, verifies and rebuilds between those spans
 //	apply.go     applier       claims a lane (CLAIMED, APPLIED or BUSY), projects and commits: the mark moves here
 //	stream.go    stream        has the source, the sink, the targets and the settings
+//
+// The files operator_*.go have the other public functions. Decisions that need no I/O are in internal/.
 
 const (
 	standbyPoll = 250 * time.Millisecond // how soon a standby notices a released lease

@@ -14,7 +14,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-func TestBadArgumentsAreRefusedBeforeAnyCall(t *testing.T) {
+func TestBadArgumentsAreRejectedBeforeAnyCall(t *testing.T) {
 	type arguments struct {
 		name   string
 		source pipeline.Source
@@ -22,8 +22,8 @@ func TestBadArgumentsAreRefusedBeforeAnyCall(t *testing.T) {
 		option pipeline.Option
 	}
 	for _, c := range []struct {
-		want  string
-		spoil func(*arguments)
+		want   string
+		change func(*arguments)
 	}{
 		{"0 lanes", func(a *arguments) { a.option = pipeline.WithLanes(0) }},
 		{"65 lanes", func(a *arguments) { a.option = pipeline.WithLanes(65) }},
@@ -38,11 +38,11 @@ func TestBadArgumentsAreRefusedBeforeAnyCall(t *testing.T) {
 		{"a source and a sink", func(a *arguments) { a.sink = nil }},
 	} {
 		t.Run(c.want, func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				s.on(sim.Prepare, func(sim.Call) sim.Fate { s.t.Fatal("the sink was called"); return sim.Fate{} })
 				p := s.Process("a")
 				a := arguments{name: sim.Stream, source: p.Source(), sink: p.Sink(), option: sim.Quiet}
-				c.spoil(&a)
+				c.change(&a)
 				err := pipeline.Run(s.t.Context(), a.name, a.source, a.sink, a.option)
 				fault, ok := errors.AsType[*recovery.Fault](err)
 				if !ok || fault.Cause != recovery.Misconfigured || !strings.Contains(err.Error(), c.want) {
@@ -67,7 +67,7 @@ var likelyMistakes = []struct {
 func TestLikelyMistakeEndsAFirstStart(t *testing.T) {
 	for _, c := range likelyMistakes {
 		t.Run(string(c.cause), func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				fault, began := &recovery.Fault{Cause: c.cause, Err: errBoom}, time.Now()
 				s.always(c.first, sim.Fate{Err: fault})
 				err := s.result(s.Run("a"))
@@ -85,13 +85,13 @@ func TestLikelyMistakeEndsAFirstStart(t *testing.T) {
 func TestSameFaultIsRetriedOnceTheStreamHasRun(t *testing.T) {
 	for _, c := range likelyMistakes {
 		t.Run(string(c.cause), func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				a := s.start("a")
-				lift := s.always(c.later, sim.Fate{Err: &recovery.Fault{Cause: c.cause, Err: errBoom}})
+				restore := s.always(c.later, sim.Fate{Err: &recovery.Fault{Cause: c.cause, Err: errBoom}})
 				s.next(sim.Next, sim.Fate{Err: errBoom})
 				s.wantState(pipeline.StateRecovering, c.cause)
 				s.during(time.Minute, "Run goes on", func() bool { return !ended(a) })
-				lift()
+				restore()
 				s.Write("E")
 				s.wantApplied("E")
 			})
@@ -100,7 +100,7 @@ func TestSameFaultIsRetriedOnceTheStreamHasRun(t *testing.T) {
 }
 
 func TestRestartWaitsForAnUnreachableSource(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.stop(s.start("a"))
 		s.always(sim.Inspect, sim.Fate{Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})
 		b := s.Run("b")
@@ -109,7 +109,7 @@ func TestRestartWaitsForAnUnreachableSource(t *testing.T) {
 }
 
 func TestOnceAppliesWhatWasCommittedAndReturns(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.Write("E")
 		s.Write("F")
 		s.next(sim.Commit, sim.Fate{Err: errBoom})
@@ -122,7 +122,7 @@ func TestOnceAppliesWhatWasCommittedAndReturns(t *testing.T) {
 }
 
 func TestOnceThatIsStoppedEarlyFails(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.next(sim.Project, sim.Fate{Delay: time.Hour})
 		s.Write("E")
 		a := s.start("a", pipeline.Once())
@@ -136,7 +136,7 @@ func TestOnceThatIsStoppedEarlyFails(t *testing.T) {
 func TestStopFinishesAShortAttemptAndRollsBackALongOne(t *testing.T) {
 	for length, want := range map[time.Duration][]string{time.Second: {"E"}, time.Hour: nil} {
 		t.Run(length.String(), func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				s.next(sim.Project, sim.Fate{Delay: length})
 				s.Write("E")
 				a, began := s.start("a"), time.Now()
@@ -151,7 +151,7 @@ func TestStopFinishesAShortAttemptAndRollsBackALongOne(t *testing.T) {
 }
 
 func TestRunLeavesNoGoroutineBehind(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		before := goleak.IgnoreCurrent()
 		a := s.start("a", pipeline.WithLanes(8))
 		s.next(sim.Project, sim.Fate{Err: errBoom})

@@ -189,12 +189,12 @@ var mutants = []mutant{
 	{
 		name:   "transaction: its batches commit one by one",
 		edits:  []edit{{"pipeline/apply_transaction.go", "canContinue && d.Batch.Partial", "canContinue && false"}},
-		suites: []suite{named("^TestTransactionInPiecesCommitsOnce", "one lane committed"), simulation("one lane committed")},
+		suites: []suite{named("^TestLargeTransactionCommitsOnce", "one lane committed"), simulation("one lane committed")},
 	},
 	{
 		name:   "transaction: a BUSY attempt is made again without the batches that it had already freed",
 		edits:  []edit{{"pipeline/internal/lanes/subscriber.go", "!busy || d.continued", "!busy"}},
-		suites: []suite{named("^TestSinkThatIsBusyAfterTheFirstPiece", "the mark passed B")},
+		suites: []suite{named("^TestSinkThatIsBusyAfterTheFirstBatch", "the mark passed B")},
 	},
 	{
 		name:   "rebuild: it waits for a walk that has missed changes",

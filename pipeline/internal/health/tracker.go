@@ -102,7 +102,7 @@ func (t *Tracker) SessionBegan(now time.Time, ledger checkpoint.Ledger, hasWalks
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// A new session may number its steps differently, and the sink may have lost some. So if a failed step has not
-	// been made up for yet, the fault clears with whichever step commits next.
+	// been repeated yet, the fault clears with whichever step commits next.
 	stepFailed := len(t.ledger) > 0 && t.clearRevision > t.ledger[0].Revision
 	t.clearRevision = 0
 	if stepFailed && hasWalks {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestIdleTokenDoesNotPassASlowSpan(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		a := s.start("a")
 		s.next(sim.Project, sim.Fate{Delay: time.Minute})
 		s.Write("E")
@@ -28,7 +28,7 @@ func TestIdleTokenDoesNotPassASlowSpan(t *testing.T) {
 }
 
 func TestIdleProgressIsStored(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLanes(3))
 		was := s.Ledger().Mark().Position
 		s.Tick()
@@ -45,16 +45,16 @@ func TestFailingProjectorIsRetriedAndNeverShowsAsRunning(t *testing.T) {
 		"ended its goroutine": func(sim.Call) sim.Fate { runtime.Goexit(); return sim.Fate{} },
 	} {
 		t.Run(runbook, func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				s.start("a")
-				lift := s.on(sim.Project, fail)
+				restore := s.on(sim.Project, fail)
 				s.Write("E")
 				s.wantState(pipeline.StateRecovering, recovery.ProjectorFailed)
 				s.during(time.Minute, "it shows the fault", func() bool {
 					status := s.Status()
 					return status.State == pipeline.StateRecovering && strings.Contains(status.Runbook, runbook) && !s.Passed("E")
 				})
-				lift()
+				restore()
 				s.wantApplied("E")
 				s.wantState(pipeline.StateRunning, "")
 			})
@@ -65,13 +65,13 @@ func TestFailingProjectorIsRetriedAndNeverShowsAsRunning(t *testing.T) {
 func TestOutageOfHoursIsRetriedWithCappedWaits(t *testing.T) {
 	for _, op := range []sim.Op{sim.Inspect, sim.Fence} {
 		t.Run(string(op), func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				a := s.start("a")
-				lift := s.always(op, sim.Fate{Err: errBoom})
+				restore := s.always(op, sim.Fate{Err: errBoom})
 				s.next(sim.Next, sim.Fate{Err: errBoom})
 				s.Write("E")
 				s.during(2*time.Hour, "Run goes on", func() bool { return !ended(a) && !s.Passed("E") })
-				lift()
+				restore()
 				if took := s.until("E is applied", func() bool { return s.Passed("E") }); took > 8*time.Second {
 					s.t.Errorf("it came back after %s", took)
 				}
@@ -81,7 +81,7 @@ func TestOutageOfHoursIsRetriedWithCappedWaits(t *testing.T) {
 }
 
 func TestWaitsAreShortAgainAfterProgress(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		for _, name := range strings.Split("ABCDEFGHIJKL", "") {
 			s.next(sim.Project, sim.Fate{Err: errBoom})
@@ -100,7 +100,7 @@ func TestCommitWithUnknownOutcomeTakesEffectOnce(t *testing.T) {
 		"late":       {Err: errBoom, Lands: true, Late: 3 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				s.start("a")
 				s.next(sim.Commit, fate)
 				s.Write("E")
@@ -113,7 +113,7 @@ func TestCommitWithUnknownOutcomeTakesEffectOnce(t *testing.T) {
 }
 
 func TestCommitsThatTheSinkLosesAreReplayed(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		before := s.Commits()
 		s.Write("E")
@@ -126,8 +126,8 @@ func TestCommitsThatTheSinkLosesAreReplayed(t *testing.T) {
 
 // The waiver moves no position, so a claim that compared only positions would not miss it.
 func TestGapThatTheSinkLosesIsRecordedAgain(t *testing.T) {
-	play(t, func(s *stage) {
-		s.start("a", passingDrops)
+	simulate(t, func(s *harness) {
+		s.start("a", continueOnDrop)
 		before := s.Commits()
 		s.next(sim.Open, sim.Fate{Then: func() { s.Rewind(s.Commits() - before) }})
 		s.Drop("drop")
@@ -139,8 +139,8 @@ func TestGapThatTheSinkLosesIsRecordedAgain(t *testing.T) {
 }
 
 func TestGapThatLandsLateIsRecordedOnce(t *testing.T) {
-	play(t, func(s *stage) {
-		s.start("a", passingDrops)
+	simulate(t, func(s *harness) {
+		s.start("a", continueOnDrop)
 		s.next(sim.Rewrite, sim.Fate{Err: errBoom, Lands: true, Late: time.Second})
 		s.next(sim.Open, sim.Fate{Delay: 2 * time.Second})
 		s.Drop("drop")
@@ -152,7 +152,7 @@ func TestGapThatLandsLateIsRecordedOnce(t *testing.T) {
 }
 
 func TestChangedFilterOpensByTime(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		a := s.start("a")
 		s.Write("E")
 		s.wantApplied("E")
@@ -170,8 +170,8 @@ func TestChangedFilterOpensByTime(t *testing.T) {
 	})
 }
 
-func TestReopenOnRequestIsNoFault(t *testing.T) {
-	play(t, func(s *stage) {
+func TestReopenOnRequestIsNotAFault(t *testing.T) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		for i := range 30 {
 			s.next(sim.Next, sim.Fate{Err: pipeline.ErrReopen})
@@ -184,19 +184,19 @@ func TestReopenOnRequestIsNoFault(t *testing.T) {
 }
 
 func TestSourceThatOnlyAsksToBeReopenedIsSlowedAndShown(t *testing.T) {
-	play(t, func(s *stage) {
-		lift := s.always(sim.Next, sim.Fate{Delay: time.Millisecond, Err: pipeline.ErrReopen})
+	simulate(t, func(s *harness) {
+		restore := s.always(sim.Next, sim.Fate{Delay: time.Millisecond, Err: pipeline.ErrReopen})
 		s.Write("E")
 		s.Run("a")
 		s.wantState(pipeline.StateBlocked, recovery.NoProgress)
 		s.during(time.Minute, "it backs off", func() bool { return len(s.Opens()) < 100 })
-		lift()
+		restore()
 		s.wantApplied("E")
 	})
 }
 
 func TestWhatWasReadIsAppliedBeforeLostHistoryHalts(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		a := s.start("a")
 		holder := s.hold(0)
 		s.Write("E")

@@ -14,18 +14,18 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-func TestSkipLeavesOutOnlyTheCauseAndRecordsWhatWasShown(t *testing.T) {
+func TestSkipSkipsOnlyTheCauseAndRecordsWhatWasShown(t *testing.T) {
 	for cause, c := range map[recovery.Cause]struct {
-		write func(*stage)
+		write func(*harness)
 		want  []string
 	}{
-		recovery.BadEvent:     {func(s *stage) { s.Transact(sim.Change{Name: "E"}, sim.Change{Name: "X", Bad: true}) }, []string{"E", "F"}},
-		recovery.MissingImage: {func(s *stage) { s.Transact(sim.Change{Name: "X", NoImage: true}, sim.Change{Name: "E"}) }, []string{"E", "F"}},
-		recovery.Invalidated:  {func(s *stage) { s.Drop("drop") }, []string{"drop", "F"}},
-		recovery.HistoryLost:  {func(s *stage) { s.Write("X"); s.Forget() }, []string{"F"}},
+		recovery.BadEvent:     {func(s *harness) { s.Transact(sim.Change{Name: "E"}, sim.Change{Name: "X", Bad: true}) }, []string{"E", "F"}},
+		recovery.MissingImage: {func(s *harness) { s.Transact(sim.Change{Name: "X", NoImage: true}, sim.Change{Name: "E"}) }, []string{"E", "F"}},
+		recovery.Invalidated:  {func(s *harness) { s.Drop("drop") }, []string{"drop", "F"}},
+		recovery.HistoryLost:  {func(s *harness) { s.Write("X"); s.Forget() }, []string{"F"}},
 	} {
 		t.Run(string(cause), func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				c.write(s)
 				s.Write("F")
 				s.wantHalt(s.Run("a"), cause)
@@ -46,35 +46,35 @@ func TestSkipLeavesOutOnlyTheCauseAndRecordsWhatWasShown(t *testing.T) {
 }
 
 func TestSkipRepeatsNothingInLanesAheadOfTheMark(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		bad := inLane(0, "X")
 		bad.Bad = true
 		s.on(sim.Project, func(call sim.Call) sim.Fate { return []sim.Fate{{Delay: time.Second}, {}}[call.Lane] })
 		s.Transact(inLane(0, "E"), bad, inLane(1, "F"))
 		s.wantHalt(s.Run("a", pipeline.WithLanes(2)), recovery.BadEvent)
 		equal(s.t, "the effects", s.Applied(), []string{"F"})
-		s.must(s.skip(agree))
+		s.must(s.skip(confirmAll))
 		s.Run("b")
 		s.wantApplied("F", "E")
 	})
 }
 
-// decisions are the operator's two, each with the given confirmation.
-var decisions = map[string]func(*stage, pipeline.Confirm) error{
-	"Skip": (*stage).skip,
-	"Seek": func(s *stage, confirm pipeline.Confirm) error { return s.seek(time.Now(), confirm) },
+// decisions calls Skip or Seek with the given confirmation.
+var decisions = map[string]func(*harness, pipeline.Confirm) error{
+	"Skip": (*harness).skip,
+	"Seek": func(s *harness, confirm pipeline.Confirm) error { return s.seek(time.Now(), confirm) },
 }
 
-func eitherDecision(t *testing.T, test func(s *stage, decide func(pipeline.Confirm) error)) {
+func eitherDecision(t *testing.T, test func(s *harness, decide func(pipeline.Confirm) error)) {
 	for name, decide := range decisions {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(s *stage) { test(s, func(confirm pipeline.Confirm) error { return decide(s, confirm) }) })
+			simulate(t, func(s *harness) { test(s, func(confirm pipeline.Confirm) error { return decide(s, confirm) }) })
 		})
 	}
 }
 
 func TestDeclinedDecisionWritesNothing(t *testing.T) {
-	eitherDecision(t, func(s *stage, decide func(pipeline.Confirm) error) {
+	eitherDecision(t, func(s *harness, decide func(pipeline.Confirm) error) {
 		s.Drop("drop")
 		s.wantHalt(s.Run("a"), recovery.Invalidated)
 		before := s.Commits()
@@ -91,9 +91,9 @@ func TestDeclinedDecisionWritesNothing(t *testing.T) {
 }
 
 func TestDecisionIsRefusedBesideALiveHolder(t *testing.T) {
-	eitherDecision(t, func(s *stage, decide func(pipeline.Confirm) error) {
+	eitherDecision(t, func(s *harness, decide func(pipeline.Confirm) error) {
 		s.start("a")
-		err := decide(agree)
+		err := decide(confirmAll)
 		if held, ok := errors.AsType[*dedup.HeldError](err); !ok || held.Owner != "a" {
 			s.t.Errorf("got %v, want a's lease named", err)
 		}
@@ -101,11 +101,11 @@ func TestDecisionIsRefusedBesideALiveHolder(t *testing.T) {
 }
 
 func TestDecisionIsRefusedIfTheStreamMovedWhileTheOperatorThought(t *testing.T) {
-	eitherDecision(t, func(s *stage, decide func(pipeline.Confirm) error) {
+	eitherDecision(t, func(s *harness, decide func(pipeline.Confirm) error) {
 		s.Drop("drop")
 		s.wantHalt(s.Run("a"), recovery.Invalidated)
 		err := decide(func(pipeline.Status, checkpoint.Gap) error {
-			return s.result(s.Run("b", passingDrops, pipeline.Once()))
+			return s.result(s.Run("b", continueOnDrop, pipeline.Once()))
 		})
 		if status := s.Status(); err == nil || len(status.Gaps) != 1 || status.Gaps[0].By != "policy" {
 			s.t.Errorf("got %v, with the gaps %+v", err, status.Gaps)
@@ -116,36 +116,36 @@ func TestDecisionIsRefusedIfTheStreamMovedWhileTheOperatorThought(t *testing.T) 
 }
 
 func TestFailedDecisionKeepsTheHalt(t *testing.T) {
-	eitherDecision(t, func(s *stage, decide func(pipeline.Confirm) error) {
+	eitherDecision(t, func(s *harness, decide func(pipeline.Confirm) error) {
 		s.Drop("drop")
 		s.wantHalt(s.Run("a"), recovery.Invalidated)
 		s.next(sim.Rewrite, sim.Fate{Err: errBoom})
-		if err := decide(agree); !errors.Is(err, errBoom) {
+		if err := decide(confirmAll); !errors.Is(err, errBoom) {
 			s.t.Errorf("got %v", err)
 		}
 		s.wantState(pipeline.StateHalted, recovery.Invalidated)
-		s.must(decide(agree))
+		s.must(decide(confirmAll))
 	})
 }
 
 func TestSkipNeedsAHalt(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.stop(s.start("a"))
-		if err := s.skip(agree); err == nil || !strings.Contains(err.Error(), "not halted") {
+		if err := s.skip(confirmAll); err == nil || !strings.Contains(err.Error(), "not halted") {
 			s.t.Errorf("Skip = %v", err)
 		}
 	})
 }
 
 func TestSeekBindsAStreamToAnotherClusterWhereSkipCannot(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.stop(s.start("a"))
 		s.Replace()
 		s.wantHalt(s.Run("b"), recovery.SourceChanged)
-		if err := s.skip(agree); err == nil || !strings.Contains(err.Error(), "set the checkpoint") {
+		if err := s.skip(confirmAll); err == nil || !strings.Contains(err.Error(), "set the checkpoint") {
 			s.t.Errorf("Skip = %v", err)
 		}
-		s.must(s.seek(time.Now(), agree))
+		s.must(s.seek(time.Now(), confirmAll))
 		s.Write("E")
 		s.Run("c")
 		s.wantApplied("E")
@@ -155,20 +155,20 @@ func TestSeekBindsAStreamToAnotherClusterWhereSkipCannot(t *testing.T) {
 func TestSeekSaysWhatItDoesAndDoesIt(t *testing.T) {
 	for _, c := range []struct {
 		effect string
-		before func(*stage)
+		before func(*harness)
 		to     time.Duration // after the start
 		want   []string
 	}{
-		{"The stream starts at", func(s *stage) { s.Write("E") }, time.Minute, []string{"G"}},
-		{"are lost", func(s *stage) { s.start("a").Kill(); s.Write("E") }, time.Minute, []string{"G"}},
-		{"are repeated", func(s *stage) { s.Write("E"); s.stop(s.start("a")) }, 0, []string{"E", "E", "G"}},
+		{"The stream starts at", func(s *harness) { s.Write("E") }, time.Minute, []string{"G"}},
+		{"are lost", func(s *harness) { s.start("a").Kill(); s.Write("E") }, time.Minute, []string{"G"}},
+		{"are repeated", func(s *harness) { s.Write("E"); s.stop(s.start("a")) }, 0, []string{"E", "E", "G"}},
 		{"Some lanes had gone further", laneAhead, 0, []string{"E", "F", "F", "G"}},
 	} {
 		t.Run(c.effect, func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				began := time.Now()
 				c.before(s)
-				s.must(s.seek(began.Add(c.to), agree)) // waits out a dead holder's lease
+				s.must(s.seek(began.Add(c.to), confirmAll)) // waits out a dead holder's lease
 				time.Sleep(c.to)
 				if gaps := s.Status().Gaps; len(gaps) != 1 || gaps[0].Cause != "moved" || !strings.Contains(gaps[0].Effect, c.effect) {
 					s.t.Errorf("gaps = %+v", gaps)

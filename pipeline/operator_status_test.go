@@ -13,7 +13,7 @@ import (
 )
 
 func TestStatusFollowsAStreamsLife(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.wantState(pipeline.StateNew, "")
 		a := s.start("a", pipeline.WithLanes(2))
 		s.Transact(inLane(0, "E"), inLane(1, "F"), inLane(1, "G"))
@@ -28,11 +28,11 @@ func TestStatusFollowsAStreamsLife(t *testing.T) {
 }
 
 func TestHeldClaimShowsWhoAndSinceWhen(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLanes(2))
 		holder, since := s.hold(1), time.Now()
 		s.Transact(inLane(1, "E"))
-		s.during(4*time.Second, "a short wait is no block", func() bool { return s.Status().State == pipeline.StateRunning })
+		s.during(4*time.Second, "a short wait does not count as blocked", func() bool { return s.Status().State == pipeline.StateRunning })
 		s.wantState(pipeline.StateBlocked, recovery.Busy)
 		s.next(sim.Next, sim.Fate{Err: errBoom})
 		s.during(time.Minute, "the claim shows, across a reopen too", func() bool {
@@ -49,7 +49,7 @@ func TestHeldClaimShowsWhoAndSinceWhen(t *testing.T) {
 }
 
 func TestHolderThatCannotReadItsLedgerShowsItsLag(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.stop(s.start("a"))
 		s.hold(0)
 		s.Write("E")
@@ -61,9 +61,9 @@ func TestHolderThatCannotReadItsLedgerShowsItsLag(t *testing.T) {
 	})
 }
 
-// No later claim comes to find the lane free in these two.
+// In the next two tests no later claim finds the lane free, so something else must clear BUSY.
 func TestBusyEndsWhenItsHolderCommitsBetweenSessions(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		holder := s.hold(0)
 		s.Write("E")
@@ -78,7 +78,7 @@ func TestBusyEndsWhenItsHolderCommitsBetweenSessions(t *testing.T) {
 }
 
 func TestBusyDoesNotHideAnOutageOfTheSource(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		holder := s.hold(0)
 		s.Write("E")
@@ -90,7 +90,7 @@ func TestBusyDoesNotHideAnOutageOfTheSource(t *testing.T) {
 }
 
 func TestSilentAttemptShowsAsStuck(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		s.next(sim.Project, sim.Fate{Delay: 90 * time.Second})
 		s.Write("E")
@@ -106,21 +106,21 @@ func TestSilentAttemptShowsAsStuck(t *testing.T) {
 	})
 }
 
-func TestCursorsThatGetNowhereShowAsNoProgress(t *testing.T) {
-	play(t, func(s *stage) {
-		lift := s.always(sim.Next, sim.Fate{Delay: 8 * time.Second, Err: errResumable})
+func TestCursorsWithoutProgressShowAsNoProgress(t *testing.T) {
+	simulate(t, func(s *harness) {
+		restore := s.always(sim.Next, sim.Fate{Delay: 8 * time.Second, Err: errResumable})
 		s.Write("E")
 		s.Run("a")
 		s.wantState(pipeline.StateBlocked, recovery.NoProgress)
 		s.during(time.Minute, "an open cursor does not clear it", func() bool { return s.Status().Cause == recovery.NoProgress })
-		lift()
+		restore()
 		s.wantApplied("E")
 		s.wantState(pipeline.StateRunning, "")
 	})
 }
 
 func TestFailedLaneShowsWhileAnotherIsStillAtWork(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLanes(2))
 		s.on(sim.Project, func(call sim.Call) sim.Fate {
 			return []sim.Fate{{Delay: time.Minute}, {Delay: time.Millisecond, Err: errBoom}}[call.Lane]
@@ -133,8 +133,8 @@ func TestFailedLaneShowsWhileAnotherIsStillAtWork(t *testing.T) {
 }
 
 // Lane 0 fails last, and earlier in the stream. Getting past that proves nothing about lane 1.
-func TestFaultStandsUntilTheFurthestFailureIsMended(t *testing.T) {
-	play(t, func(s *stage) {
+func TestFaultShowsUntilTheFurthestFailureIsFixed(t *testing.T) {
+	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLanes(2))
 		s.on(sim.Project, func(call sim.Call) sim.Fate {
 			switch {
@@ -146,16 +146,16 @@ func TestFaultStandsUntilTheFurthestFailureIsMended(t *testing.T) {
 			return sim.Fate{}
 		})
 		s.Transact(inLane(0, "E"))
-		s.during(time.Second, "E is in hand", func() bool { return !s.Passed("E") })
+		s.during(time.Second, "E is being applied", func() bool { return !s.Passed("E") })
 		s.Transact(inLane(1, "F"))
 		s.wantState(pipeline.StateRecovering, recovery.ProjectorFailed)
-		s.during(time.Minute, "the fault stands", func() bool { return s.Status().State == pipeline.StateRecovering })
+		s.during(time.Minute, "the fault is still shown", func() bool { return s.Status().State == pipeline.StateRecovering })
 		s.wantApplied("E")
 	})
 }
 
 func TestObserverHearsOfAnOutageOfAnIdleStreamsSink(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		var mu sync.Mutex
 		var states []pipeline.State
 		a := s.start("a", pipeline.WithObserver(func(status pipeline.Status) {

@@ -13,36 +13,36 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-type waiting = func(*stage, ...sim.Target) *sim.Process
+type waiting = func(*harness, ...sim.Target) *sim.Process
 
-func wait(s *stage, targets ...sim.Target) *sim.Process {
+func wait(s *harness, targets ...sim.Target) *sim.Process {
 	return s.Process("waiter", targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 		return pipeline.Wait(ctx, sim.Stream, source, sink, sim.Quiet)
 	})
 }
 
-func waitFor(s *stage, targets ...sim.Target) *sim.Process {
+func waitFor(s *harness, targets ...sim.Target) *sim.Process {
 	now := s.Now()
 	return s.Process("waiter", targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 		return pipeline.WaitFor(ctx, sim.Stream, source, sink, &bson.Timestamp{T: now.Seconds(), I: now.Increment()}, sim.Quiet)
 	})
 }
 
-func playWaits(t *testing.T, test func(*stage, waiting)) {
+func simulateWaits(t *testing.T, test func(*harness, waiting)) {
 	t.Helper()
 	for name, how := range map[string]waiting{"Wait": wait, "WaitFor": waitFor} {
-		t.Run(name, func(t *testing.T) { playWalks(t, func(s *stage) { test(s, how) }) })
+		t.Run(name, func(t *testing.T) { simulateWithDocuments(t, func(s *harness) { test(s, how) }) })
 	}
 }
 
-func (s *stage) stillWaits(waiter *sim.Process) {
+func (s *harness) stillWaits(waiter *sim.Process) {
 	s.t.Helper()
 	s.during(3*time.Second, "it waits", func() bool { return !ended(waiter) })
 }
 
 func TestWaitEndsWhenEveryLaneHasTheWrite(t *testing.T) {
-	playWaits(t, func(s *stage, wait waiting) {
-		s.filled(s.Process("a", mirror), pipeline.WithLanes(2))
+	simulateWaits(t, func(s *harness, wait waiting) {
+		s.runUntilFilled(s.Process("a", mirror), pipeline.WithLanes(2))
 		s.until("it has its lanes", func() bool { return s.Status().Lanes == 2 })
 		holder := s.hold(1)
 		s.Transact(inLane(0, "E"), inLane(1, "F"))
@@ -55,10 +55,10 @@ func TestWaitEndsWhenEveryLaneHasTheWrite(t *testing.T) {
 }
 
 func TestWaitEndsAfterTheCopyOfItsTargets(t *testing.T) {
-	playWaits(t, func(s *stage, wait waiting) {
+	simulateWaits(t, func(s *harness, wait waiting) {
 		first := wait(s, sums)
 		s.stillWaits(first)
-		a := s.filled(s.Process("a", sums))
+		a := s.runUntilFilled(s.Process("a", sums))
 		s.must(s.result(first))
 
 		second := wait(s, sums, mirror)
@@ -71,17 +71,17 @@ func TestWaitEndsAfterTheCopyOfItsTargets(t *testing.T) {
 	})
 }
 
-// A move back gives the ledger a position that is after any goal of the last generation.
+// Moving the stream back starts a new generation, whose positions sort after any goal of the old one.
 func TestWaitIsNotEndedByAMove(t *testing.T) {
-	playWaits(t, func(s *stage, wait waiting) {
-		s.stop(s.filled(s.Process("a", mirror)))
+	simulateWaits(t, func(s *harness, wait waiting) {
+		s.stop(s.runUntilFilled(s.Process("a", mirror)))
 		time.Sleep(2 * time.Second)
 		to := time.Now()
 		s.update("B2")
 		waiter := wait(s, mirror)
 		s.stillWaits(waiter)
 		operator := s.Process("operator", mirror)
-		s.must(pipeline.Seek(s.t.Context(), sim.Stream, operator.Source(), operator.Sink(), to, agree, sim.Quiet))
+		s.must(pipeline.Seek(s.t.Context(), sim.Stream, operator.Source(), operator.Sink(), to, confirmAll, sim.Quiet))
 		s.stillWaits(waiter)
 		s.Process("b", mirror).Run()
 		s.must(s.result(waiter))
@@ -90,8 +90,8 @@ func TestWaitIsNotEndedByAMove(t *testing.T) {
 }
 
 func TestWaitEndsWithAHaltOrItsContext(t *testing.T) {
-	playWaits(t, func(s *stage, wait waiting) {
-		s.stop(s.filled(s.Process("a", mirror)))
+	simulateWaits(t, func(s *harness, wait waiting) {
+		s.stop(s.runUntilFilled(s.Process("a", mirror)))
 		s.writeBad("B2")
 		impatient, waiter := wait(s, mirror), wait(s, mirror)
 		s.stillWaits(impatient)

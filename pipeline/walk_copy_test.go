@@ -14,7 +14,7 @@ import (
 )
 
 func TestCopyGivesEachDocumentOnceUnderWrites(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		s.slowChunks()
 		p := s.Process("a", sums).Run(pipeline.WithLanes(3))
 		s.untilCopied(1)
@@ -35,7 +35,7 @@ func TestCrashAfterAnyStepCopiesNothingTwice(t *testing.T) {
 	const steps = 6 // the beginning, two chunks and an empty one, the last collection's end, and the walk's
 	for step := 1; step <= steps; step++ {
 		t.Run(strconv.Itoa(step), func(t *testing.T) {
-			playWalks(t, func(s *stage) {
+			simulateWithDocuments(t, func(s *harness) {
 				s.always(sim.Chunk, sim.Fate{Take: 2})
 				a := s.Process("a", sums)
 				s.on(sim.Commit, func(c sim.Call) (fate sim.Fate) {
@@ -46,7 +46,7 @@ func TestCrashAfterAnyStepCopiesNothingTwice(t *testing.T) {
 				})
 				_ = s.result(a.Run())
 				s.update("B2")
-				s.filled(s.Process("b", sums))
+				s.runUntilFilled(s.Process("b", sums))
 				s.wantHolds("sums", "A B2 C D")
 				s.wantCopied(4)
 			})
@@ -54,9 +54,9 @@ func TestCrashAfterAnyStepCopiesNothingTwice(t *testing.T) {
 	}
 }
 
-// The second session takes B to be beyond the cursor, which by then it is not.
+// The second session thinks that B is beyond the cursor, but the late commit has moved the cursor past it.
 func TestChunkThatLandsAfterItWasGivenUp(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		s.always(sim.Chunk, sim.Fate{Take: 2, Delay: time.Second})
 		var once atomic.Bool
 		s.on(sim.Commit, func(c sim.Call) sim.Fate {
@@ -65,7 +65,7 @@ func TestChunkThatLandsAfterItWasGivenUp(t *testing.T) {
 			}
 			return sim.Fate{Err: errBoom, Lands: true, Late: 3 * time.Second, Then: func() { s.update("B2") }}
 		})
-		s.filled(s.Process("a", sums))
+		s.runUntilFilled(s.Process("a", sums))
 		s.wantHolds("sums", "A B2 C D")
 		s.wantCopied(4)
 	})
@@ -75,7 +75,7 @@ func TestChunkThatLandsAfterItWasGivenUp(t *testing.T) {
 func TestStepHoldsOnlyAtItsOwnPosition(t *testing.T) {
 	for claim := 1; claim <= 4; claim++ {
 		t.Run(strconv.Itoa(claim), func(t *testing.T) {
-			playWalks(t, func(s *stage) {
+			simulateWithDocuments(t, func(s *harness) {
 				s.on(sim.Begin, func(c sim.Call) sim.Fate {
 					if c.N == claim {
 						s.Tick()
@@ -94,11 +94,11 @@ func TestStepHoldsOnlyAtItsOwnPosition(t *testing.T) {
 }
 
 func TestStreamThatIsBehindGetsItsLanesBack(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		s.slowChunks()
 		p := s.Process("a", sums).Run(pipeline.WithLanes(2))
 		s.untilCopied(1)
-		lift := s.on(sim.Next, func(c sim.Call) sim.Fate {
+		restore := s.on(sim.Next, func(c sim.Call) sim.Fate {
 			s.update("A" + strconv.Itoa(c.N))
 			s.update("D" + strconv.Itoa(c.N))
 			return sim.Fate{Age: time.Minute, Delay: 200 * time.Millisecond}
@@ -109,14 +109,14 @@ func TestStreamThatIsBehindGetsItsLanesBack(t *testing.T) {
 		if s.Status().Applied == before.Applied {
 			s.t.Error("no change was applied meanwhile")
 		}
-		lift()
+		restore()
 		s.untilFilled(p)
 		equal(s.t, "the differences", s.Differences("sums"), nil)
 	})
 }
 
 func TestCopyWithoutASnapshotCatchesUpFirst(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		s.next(sim.Open, sim.Fate{Then: s.Expire})
 		s.must(s.result(s.Process("a", sums).Run(pipeline.Once())))
 		s.wantHolds("sums", "A B C D")
@@ -124,7 +124,7 @@ func TestCopyWithoutASnapshotCatchesUpFirst(t *testing.T) {
 }
 
 func TestOnceWaitsForTheCopy(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		s.slowChunks()
 		s.must(s.result(s.Process("a", sums, mirror).Run(pipeline.Once(), pipeline.WithLanes(2))))
 		s.wantCopied(8)
@@ -133,7 +133,7 @@ func TestOnceWaitsForTheCopy(t *testing.T) {
 }
 
 func TestCopyRate(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		const documents, rate = 200, 20
 		for i := range documents - 4 {
 			s.Write(strconv.Itoa(i))
@@ -148,13 +148,13 @@ func TestCopyRate(t *testing.T) {
 }
 
 func TestBadDocumentHaltsTheCopyUntilItIsSkipped(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		s.Transact(sim.Change{Name: "C2", Key: "C", Bad: true})
 		s.wantText(s.wantHalt(s.Process("a", mirror).Run(), recovery.BadEvent), "_id C in shop.orders", "checkpoint skip")
 		s.update("A2") // so that the document has another position the next time
 		operator := s.Process("operator", mirror)
-		s.must(pipeline.Skip(s.t.Context(), sim.Stream, operator.Source(), operator.Sink(), agree, sim.Quiet))
-		s.filled(s.Process("b", mirror))
+		s.must(pipeline.Skip(s.t.Context(), sim.Stream, operator.Source(), operator.Sink(), confirmAll, sim.Quiet))
+		s.runUntilFilled(s.Process("b", mirror))
 		s.wantHolds("mirror", "A2 B D")
 		s.wantText(s.Status().Gaps[0].Effect, "document C of orders")
 		s.update("C3")
@@ -162,10 +162,10 @@ func TestBadDocumentHaltsTheCopyUntilItIsSkipped(t *testing.T) {
 	})
 }
 
-func TestCopyThatAlwaysFailsNeverShowsAsWell(t *testing.T) {
+func TestCopyThatAlwaysFailsNeverShowsAsHealthy(t *testing.T) {
 	for _, op := range []sim.Op{sim.Project, sim.Commit, sim.Chunk, sim.Beyond} {
 		t.Run(string(op), func(t *testing.T) {
-			playWalks(t, func(s *stage) {
+			simulateWithDocuments(t, func(s *harness) {
 				var failing atomic.Bool
 				s.on(op, func(c sim.Call) sim.Fate {
 					if failing.Load() && (c.Copy || op == sim.Chunk || op == sim.Beyond) {
@@ -197,26 +197,26 @@ func TestCopyThatAlwaysFailsNeverShowsAsWell(t *testing.T) {
 
 // The copy is then done again in fewer steps than had been counted.
 func TestStreamRunsAgainAfterTheSinkHasLostChunks(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		lift := s.slowChunks()
+	simulateWithDocuments(t, func(s *harness) {
+		restore := s.slowChunks()
 		p := s.Process("a", sums).Run()
 		s.untilCopied(1)
 		kept := s.Commits() - 1
 		s.untilCopied(4)
 		s.Rewind(s.Commits() - kept)
-		lift()
+		restore()
 		s.untilFilled(p)
 		s.wantHolds("sums", "A B C D")
 	})
 }
 
 func TestLedgerWithoutAPlanIsAdoptedWithoutACopy(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", sums)))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", sums)))
 		s.ForgetPlan()
 		s.update("B2")
 		chunks := s.count(sim.Chunk)
-		s.stop(s.filled(s.Process("b", mapped(sums, "m1", 0))))
+		s.stop(s.runUntilFilled(s.Process("b", mapped(sums, "m1", 0))))
 		s.wantHolds("sums", "A B2 C D")
 		if chunks.Load() > 0 {
 			s.t.Errorf("%d chunks were read", chunks.Load())
@@ -227,17 +227,17 @@ func TestLedgerWithoutAPlanIsAdoptedWithoutACopy(t *testing.T) {
 
 // The World checks, as the copy ends, that the topic was given every document.
 func TestPatternCopyFollowsCollectionsThatComeAndGo(t *testing.T) {
-	for name, meanwhile := range map[string]func(*stage){
-		"created before the cursor": func(s *stage) { s.Transact(sim.Change{Name: "new", Collection: "f", Key: "1"}) },
-		"renamed to a passed name":  func(s *stage) { s.Rename("x", "a") },
-		"renamed to one in between": func(s *stage) { s.Rename("x", "f") },
-		"renamed onto the cursor":   func(s *stage) { s.Rename("x", "m") },
-		"renamed from the cursor":   func(s *stage) { s.Rename("m", "a") },
-		"renamed twice":             func(s *stage) { s.Rename("x", "a"); s.Rename("a", "c") },
-		"renamed to a later name":   func(s *stage) { s.Rename("m", "z") },
+	for name, meanwhile := range map[string]func(*harness){
+		"created before the cursor": func(s *harness) { s.Transact(sim.Change{Name: "new", Collection: "f", Key: "1"}) },
+		"renamed to a passed name":  func(s *harness) { s.Rename("x", "a") },
+		"renamed to one in between": func(s *harness) { s.Rename("x", "f") },
+		"renamed onto the cursor":   func(s *harness) { s.Rename("x", "m") },
+		"renamed from the cursor":   func(s *harness) { s.Rename("m", "a") },
+		"renamed twice":             func(s *harness) { s.Rename("x", "a"); s.Rename("a", "c") },
+		"renamed to a later name":   func(s *harness) { s.Rename("m", "z") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			playWalks(t, func(s *stage) {
+			simulateWithDocuments(t, func(s *harness) {
 				for _, collection := range []string{"b", "m", "x"} {
 					for key := range 5 {
 						s.Transact(sim.Change{Name: fmt.Sprint(collection, key), Collection: collection, Key: strconv.Itoa(key)})
@@ -254,12 +254,12 @@ func TestPatternCopyFollowsCollectionsThatComeAndGo(t *testing.T) {
 	}
 }
 
-// A sink that loses the taking of a lease gives its epoch out again. Both holders then count their own
-// chunks to one revision, with D beyond the cursor of the first and behind that of the second.
+// A sink that loses the commit of a lease gives the same epoch out again. Both holders then reach the same revision
+// number with their own chunks. D is beyond the first holder's cursor and behind the second's.
 func TestHoldersOfOneEpochDoNotMixTheirCopies(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		s.Write("E", "F")
-		s.stop(s.filled(s.Process("first", mirror)))
+		s.stop(s.runUntilFilled(s.Process("first", mirror)))
 		kept := s.Commits()
 		a, b := s.Process("a", mirror, sums), s.Process("b", mirror, sums)
 		s.on(sim.Chunk, func(c sim.Call) sim.Fate {
@@ -294,11 +294,11 @@ func TestHoldersOfOneEpochDoNotMixTheirCopies(t *testing.T) {
 }
 
 func TestCopyThatGetsNoSnapshotSaysSo(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		lift := s.always(sim.Chunk, sim.Fate{Err: pipeline.ErrNoSnapshot})
+	simulateWithDocuments(t, func(s *harness) {
+		restore := s.always(sim.Chunk, sim.Fate{Err: pipeline.ErrNoSnapshot})
 		p := s.Process("a", sums).Run()
 		s.until("the status warns", func() bool { return strings.Contains(s.Status().Warning, "no snapshot") })
-		lift()
+		restore()
 		s.untilFilled(p)
 		s.until("the warning has gone", func() bool { return s.Status().Warning == "" })
 	})

@@ -17,17 +17,17 @@ import (
 
 const (
 	defaultLease = 10 * time.Second
-	patience     = 2 * time.Minute // of fake time
+	waitLimit    = 2 * time.Minute // of fake time
 )
 
 var (
-	errBoom      = errors.New("boom")
-	passingDrops = pipeline.WithPolicy(recovery.Policy{OnInvalidate: recovery.Continue})
+	errBoom        = errors.New("boom")
+	continueOnDrop = pipeline.WithPolicy(recovery.Policy{OnInvalidate: recovery.Continue})
 )
 
-// stage is a World with assertions. The World checks the invariants by itself at every step, and
-// synctest fails a test that leaves a goroutine behind.
-type stage struct {
+// harness is a simulated World with assertions. The World checks the invariants by itself at every step, and synctest
+// fails a test that leaks a goroutine. All times in these tests are fake.
+type harness struct {
 	*sim.World
 	t *testing.T
 
@@ -35,23 +35,24 @@ type stage struct {
 	rules []*rule
 }
 
-// rule gives the calls of one op a fate.
+// rule decides the outcome of the calls of one op.
 type rule struct {
 	op   sim.Op
 	fate func(sim.Call) sim.Fate
-	left int // calls; negative for no end
+	left int // how many more calls it applies to; negative means all
 }
 
-func play(t *testing.T, test func(*stage)) {
+// simulate runs a test against a simulated source and sink, in fake time.
+func simulate(t *testing.T, test func(*harness)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		s := &stage{World: sim.New(t), t: t}
+		s := &harness{World: sim.New(t), t: t}
 		s.Script(s.fate)
 		test(s)
 	})
 }
 
-func (s *stage) fate(call sim.Call) sim.Fate {
+func (s *harness) fate(call sim.Call) sim.Fate {
 	s.mu.Lock()
 	i := slices.IndexFunc(s.rules, func(r *rule) bool { return r.op == call.Op && r.left != 0 })
 	if i < 0 {
@@ -64,7 +65,7 @@ func (s *stage) fate(call sim.Call) sim.Fate {
 	return r.fate(call)
 }
 
-func (s *stage) add(r *rule) (lift func()) {
+func (s *harness) add(r *rule) (restore func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.rules = append(s.rules, r)
@@ -75,29 +76,29 @@ func (s *stage) add(r *rule) (lift func()) {
 	}
 }
 
-// on lets f decide every call of op until it is lifted. Earlier rules come first.
-func (s *stage) on(op sim.Op, f func(sim.Call) sim.Fate) (lift func()) {
+// on lets f decide the outcome of every call of op, until restore is called. Earlier rules take precedence.
+func (s *harness) on(op sim.Op, f func(sim.Call) sim.Fate) (restore func()) {
 	return s.add(&rule{op: op, fate: f, left: -1})
 }
 
-func (s *stage) always(op sim.Op, fate sim.Fate) (lift func()) {
+func (s *harness) always(op sim.Op, fate sim.Fate) (restore func()) {
 	return s.on(op, func(sim.Call) sim.Fate { return fate })
 }
 
-// next decides the next call of op.
-func (s *stage) next(op sim.Op, fate sim.Fate) {
+// next decides the outcome of the next call of op.
+func (s *harness) next(op sim.Op, fate sim.Fate) {
 	s.add(&rule{op: op, fate: func(sim.Call) sim.Fate { return fate }, left: 1})
 }
 
-// count counts the calls of op that no earlier rule takes.
-func (s *stage) count(op sim.Op) *atomic.Int64 {
+// count counts the calls of op that no earlier rule handles.
+func (s *harness) count(op sim.Op) *atomic.Int64 {
 	n := new(atomic.Int64)
 	s.on(op, func(sim.Call) sim.Fate { n.Add(1); return sim.Fate{} })
 	return n
 }
 
 // start runs a process and waits until it reports running.
-func (s *stage) start(name string, options ...pipeline.Option) *sim.Process {
+func (s *harness) start(name string, options ...pipeline.Option) *sim.Process {
 	s.t.Helper()
 	p := s.Run(name, options...)
 	s.until(name+" runs", func() bool {
@@ -107,7 +108,7 @@ func (s *stage) start(name string, options ...pipeline.Option) *sim.Process {
 	return p
 }
 
-func (s *stage) stop(p *sim.Process) {
+func (s *harness) stop(p *sim.Process) {
 	s.t.Helper()
 	p.Stop()
 	if err := s.result(p); err != nil {
@@ -115,7 +116,7 @@ func (s *stage) stop(p *sim.Process) {
 	}
 }
 
-func (s *stage) result(p *sim.Process) error {
+func (s *harness) result(p *sim.Process) error {
 	s.t.Helper()
 	s.until("Run returns", func() bool { return ended(p) })
 	return p.Wait()
@@ -130,12 +131,12 @@ func ended(p *sim.Process) bool {
 	}
 }
 
-// until returns how long it took for the condition to hold.
-func (s *stage) until(what string, holds func() bool) time.Duration {
+// until waits for a condition, and returns how long that took.
+func (s *harness) until(what string, holds func() bool) time.Duration {
 	s.t.Helper()
 	began := time.Now()
 	for synctest.Wait(); !holds(); synctest.Wait() {
-		if s.t.Failed() || time.Since(began) > patience {
+		if s.t.Failed() || time.Since(began) > waitLimit {
 			s.t.Fatalf("gave up waiting until %s: applied %v, status %+v", what, s.Applied(), s.Status())
 		}
 		time.Sleep(10 * time.Millisecond)
@@ -144,25 +145,25 @@ func (s *stage) until(what string, holds func() bool) time.Duration {
 }
 
 // during checks the condition throughout d.
-func (s *stage) during(d time.Duration, what string, holds func() bool) {
+func (s *harness) during(d time.Duration, what string, holds func() bool) {
 	s.t.Helper()
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(max(time.Millisecond, d/1000)) {
 		synctest.Wait()
 		if !holds() {
-			s.t.Fatalf("it is not so that %s: applied %v, status %+v", what, s.Applied(), s.Status())
+			s.t.Fatalf("expected that %s: applied %v, status %+v", what, s.Applied(), s.Status())
 		}
 	}
 }
 
 // wantApplied waits for the mark to pass the last name, and compares all effects, in order.
-func (s *stage) wantApplied(names ...string) {
+func (s *harness) wantApplied(names ...string) {
 	s.t.Helper()
 	last := names[len(names)-1]
 	s.until("the mark passes "+last, func() bool { return s.Passed(last) })
 	equal(s.t, "the effects", s.Applied(), names)
 }
 
-func (s *stage) wantState(state pipeline.State, cause recovery.Cause) pipeline.Status {
+func (s *harness) wantState(state pipeline.State, cause recovery.Cause) pipeline.Status {
 	s.t.Helper()
 	s.until("the stream is "+string(state)+" "+string(cause), func() bool {
 		status := s.Status()
@@ -172,7 +173,7 @@ func (s *stage) wantState(state pipeline.State, cause recovery.Cause) pipeline.S
 }
 
 // wantHalt waits for Run to halt, and checks that the halt is stored.
-func (s *stage) wantHalt(p *sim.Process, cause recovery.Cause) (runbook string) {
+func (s *harness) wantHalt(p *sim.Process, cause recovery.Cause) (runbook string) {
 	s.t.Helper()
 	err := s.result(p)
 	fault, ok := errors.AsType[*recovery.Fault](err)
@@ -185,7 +186,7 @@ func (s *stage) wantHalt(p *sim.Process, cause recovery.Cause) (runbook string) 
 	return fault.Error()
 }
 
-func (s *stage) hold(lane int) *sim.Holder {
+func (s *harness) hold(lane int) *sim.Holder {
 	s.t.Helper()
 	holder, ok := s.Hold(lane, "backend 42")
 	if !ok {
@@ -194,36 +195,36 @@ func (s *stage) hold(lane int) *sim.Holder {
 	return holder
 }
 
-func (s *stage) untilBusy() {
+func (s *harness) untilBusy() {
 	s.t.Helper()
 	s.until("a claim is BUSY", func() bool { return len(s.Status().Busy) > 0 })
 }
 
-func (s *stage) untilOpens(n int) {
+func (s *harness) untilOpens(n int) {
 	s.t.Helper()
 	s.until("the source is opened again", func() bool { return len(s.Opens()) >= n })
 }
 
-func (s *stage) skip(confirm pipeline.Confirm) error {
+func (s *harness) skip(confirm pipeline.Confirm) error {
 	p := s.Process("operator")
 	return pipeline.Skip(s.t.Context(), sim.Stream, p.Source(), p.Sink(), confirm, sim.Quiet)
 }
 
-func (s *stage) seek(to time.Time, confirm pipeline.Confirm) error {
+func (s *harness) seek(to time.Time, confirm pipeline.Confirm) error {
 	p := s.Process("operator")
 	return pipeline.Seek(s.t.Context(), sim.Stream, p.Source(), p.Sink(), to, confirm, sim.Quiet)
 }
 
-func (s *stage) must(err error) {
+func (s *harness) must(err error) {
 	s.t.Helper()
 	if err != nil {
 		s.t.Fatal(err)
 	}
 }
 
-func agree(pipeline.Status, checkpoint.Gap) error { return nil }
+func confirmAll(pipeline.Status, checkpoint.Gap) error { return nil }
 
-// inLane returns a change that falls to the given one of two lanes.
+// inLane returns a change that belongs to the given one of two lanes.
 func inLane(lane int, name string) sim.Change { return sim.Change{Name: name, Key: sim.KeyIn(lane, 2)} }
 
 func equal[T comparable](t *testing.T, what string, got, want []T) {

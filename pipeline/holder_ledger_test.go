@@ -12,8 +12,8 @@ import (
 var oldSums, newSums = mapped(sums, "old", 0), mapped(sums, "new", 0)
 
 func TestTargetAddedLaterIsCopiedWhileTheOthersStream(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", sums)))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", sums)))
 		s.slowChunks()
 		p := s.Process("b", sums, mirror).Run()
 		s.untilCopied(5)
@@ -29,22 +29,22 @@ func TestTargetAddedLaterIsCopiedWhileTheOthersStream(t *testing.T) {
 }
 
 func TestChangedMappingHaltsAndNamesTheRebuild(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", oldSums, mirror)))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", oldSums, mirror)))
 		s.update("B2")
 		s.wantText(s.wantHalt(s.Process("b", newSums, mirror).Run(), recovery.MappingChanged), "of sums has changed", "Run pipeline.Rebuild")
 		s.wantHolds("sums", "A B C D")
 		s.must(s.result(s.rebuild(newSums, mirror)))
-		s.filled(s.Process("c", newSums, mirror))
+		s.runUntilFilled(s.Process("c", newSums, mirror))
 		s.wantHolds("sums", "A B2 C D")
 	})
 }
 
 func TestPolicyRebuildsOnlyWhatHasChanged(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", oldSums, mirror)))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", oldSums, mirror)))
 		s.update("B2")
-		s.filled(s.Process("b", newSums, mirror), healing)
+		s.runUntilFilled(s.Process("b", newSums, mirror), rebuildPolicy)
 		s.wantHolds("sums", "A B2 C D")
 		s.wantCopied(12)
 	})
@@ -57,10 +57,10 @@ func TestOutdatedProcessNeverWritesOrRebuildsBackwards(t *testing.T) {
 		"table":   {[]sim.Target{sums}, []sim.Target{sums, mirror}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			playWalks(t, func(s *stage) {
-				older := s.filled(s.Process("older", c.older...), healing)
+			simulateWithDocuments(t, func(s *harness) {
+				older := s.runUntilFilled(s.Process("older", c.older...), rebuildPolicy)
 				older.Freeze(2 * defaultLease)
-				newer := s.filled(s.Process("newer", c.newer...), healing)
+				newer := s.runUntilFilled(s.Process("newer", c.newer...), rebuildPolicy)
 				time.Sleep(2 * defaultLease)
 				before := s.Ledger()
 				s.stop(newer)
@@ -69,7 +69,7 @@ func TestOutdatedProcessNeverWritesOrRebuildsBackwards(t *testing.T) {
 				if !s.Ledger().Same(before) {
 					s.t.Error("it has written the ledger")
 				}
-				s.filled(s.Process("next", c.newer...))
+				s.runUntilFilled(s.Process("next", c.newer...))
 				s.wantHolds("sums", "A B2 C D")
 				s.wantCopied(8)
 			})
@@ -78,19 +78,19 @@ func TestOutdatedProcessNeverWritesOrRebuildsBackwards(t *testing.T) {
 }
 
 func TestOperatorCanGoBackToAnOlderMapping(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", oldSums)))
-		s.stop(s.filled(s.Process("b", newSums), healing))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", oldSums)))
+		s.stop(s.runUntilFilled(s.Process("b", newSums), rebuildPolicy))
 		s.must(s.result(s.rebuild(oldSums)))
-		s.wantText(s.wantHalt(s.Process("c", newSums).Run(healing), recovery.MappingChanged), "outdated")
-		s.filled(s.Process("d", oldSums))
+		s.wantText(s.wantHalt(s.Process("c", newSums).Run(rebuildPolicy), recovery.MappingChanged), "outdated")
+		s.runUntilFilled(s.Process("d", oldSums))
 		s.wantCopied(12)
 	})
 }
 
-func TestHolderMakesWayForARebuildWithAnotherMapping(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		holder := s.filled(s.Process("a", oldSums))
+func TestHolderReleasesItsLeaseForARebuildWithAnotherMapping(t *testing.T) {
+	simulateWithDocuments(t, func(s *harness) {
+		holder := s.runUntilFilled(s.Process("a", oldSums))
 		s.must(s.result(s.rebuild(newSums)))
 		s.wantCopied(8)
 		s.wantText(s.wantHalt(holder, recovery.MappingChanged), "outdated")
@@ -98,25 +98,25 @@ func TestHolderMakesWayForARebuildWithAnotherMapping(t *testing.T) {
 }
 
 func TestRetiredTargetIsRebuiltWhenItReturns(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", sums, mirror, topic)))
-		b := s.filled(s.Process("b", topic))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", sums, mirror, topic)))
+		b := s.runUntilFilled(s.Process("b", topic))
 		s.Transact(sim.Change{Name: "B2", Key: "B"}, sim.Change{Name: "gone", Key: "C", Delete: true})
 		s.until("the mark passes them", func() bool { return s.Passed("gone") })
 		s.stop(b)
-		s.filled(s.Process("c", sums, mirror, topic))
+		s.runUntilFilled(s.Process("c", sums, mirror, topic))
 		s.wantHolds("sums", "A B2 D")
 		s.wantHolds("mirror", "A B2 D")
 	})
 }
 
 func TestRetiredTargetThatCannotBeRebuiltReturnsWithAGap(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		fixed := sums
 		fixed.Refill = ""
-		s.stop(s.filled(s.Process("a", fixed, mirror)))
-		s.stop(s.filled(s.Process("b", mirror)))
-		s.filled(s.Process("c", fixed, mirror))
+		s.stop(s.runUntilFilled(s.Process("a", fixed, mirror)))
+		s.stop(s.runUntilFilled(s.Process("b", mirror)))
+		s.runUntilFilled(s.Process("c", fixed, mirror))
 		if gaps := s.Status().Gaps; len(gaps) != 1 {
 			s.t.Fatalf("gaps = %+v", gaps)
 		}
@@ -125,28 +125,28 @@ func TestRetiredTargetThatCannotBeRebuiltReturnsWithAGap(t *testing.T) {
 }
 
 func TestLostTargetIsFilledAgain(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", mirror)))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", mirror)))
 		s.Lose("mirror")
-		s.filled(s.Process("b", mirror))
+		s.runUntilFilled(s.Process("b", mirror))
 		s.wantHolds("mirror", "A B C D")
 	})
 }
 
-func TestLostHistoryIsMadeUpForByPolicyOrByARebuild(t *testing.T) {
-	for name, mend := range map[string]func(*stage){
-		"policy": func(s *stage) { s.filled(s.Process("b", sums, mirror), healing) },
-		"operator": func(s *stage) {
+func TestLostHistoryIsRepairedByPolicyOrByARebuild(t *testing.T) {
+	for name, repair := range map[string]func(*harness){
+		"policy": func(s *harness) { s.runUntilFilled(s.Process("b", sums, mirror), rebuildPolicy) },
+		"operator": func(s *harness) {
 			s.wantHalt(s.Process("b", sums, mirror).Run(), recovery.HistoryLost)
 			s.must(s.result(s.rebuild(sums, mirror)))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			playWalks(t, func(s *stage) {
-				s.stop(s.filled(s.Process("a", sums, mirror)))
+			simulateWithDocuments(t, func(s *harness) {
+				s.stop(s.runUntilFilled(s.Process("a", sums, mirror)))
 				s.Transact(sim.Change{Name: "B2", Key: "B"}, sim.Change{Key: "C", Delete: true})
 				s.Forget()
-				mend(s)
+				repair(s)
 				s.wantHolds("sums", "A B2 D")
 				s.wantHolds("mirror", "A B2 D")
 				if gaps := s.Status().Gaps; len(gaps) != 1 || gaps[0].By != name {

@@ -15,24 +15,24 @@ import (
 func TestEveryHangShowsWithinAMinuteAndSaysOnWhat(t *testing.T) {
 	const long = 100 * time.Second
 	timedOut := sim.Fate{Delay: 15 * time.Second, Err: fmt.Errorf("no reply: %w", context.DeadlineExceeded)}
-	for want, hang := range map[string]func(*stage) (lift func()){
-		"keeps sending statements": func(s *stage) func() { return s.always(sim.Project, sim.Fate{Delay: long, Looping: true}) },
-		"the source has not answered": func(s *stage) func() {
+	for want, hang := range map[string]func(*harness) (restore func()){
+		"keeps sending statements": func(s *harness) func() { return s.always(sim.Project, sim.Fate{Delay: long, Looping: true}) },
+		"the source has not answered": func(s *harness) func() {
 			return s.always(sim.Next, sim.Fate{Delay: long})
 		},
-		"the source stopped answering": func(s *stage) func() {
+		"the source stopped answering": func(s *harness) func() {
 			s.next(sim.Next, timedOut)
 			return s.always(sim.Inspect, sim.Fate{Delay: 5 * time.Second, Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})
 		},
-		"the sink stopped answering": func(s *stage) func() {
+		"the sink stopped answering": func(s *harness) func() {
 			s.next(sim.Begin, timedOut)
 			return s.always(sim.Fence, timedOut)
 		},
 	} {
 		t.Run(want, func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				s.start("a")
-				lift := hang(s)
+				restore := hang(s)
 				time.Sleep(time.Second) // for the call that was in flight
 				s.Write("E")
 				took := s.until("it is stuck", func() bool { return s.Status().Cause == recovery.Stuck })
@@ -40,7 +40,7 @@ func TestEveryHangShowsWithinAMinuteAndSaysOnWhat(t *testing.T) {
 					s.t.Errorf("after %s: %+v", took, status)
 				}
 				s.during(20*time.Second, "it stays so", func() bool { return s.Status().Cause == recovery.Stuck })
-				lift()
+				restore()
 				s.wantApplied("E")
 				s.wantState(pipeline.StateRunning, "")
 			})
@@ -48,8 +48,8 @@ func TestEveryHangShowsWithinAMinuteAndSaysOnWhat(t *testing.T) {
 	}
 }
 
-func TestServerThatRefusesIsAnOutageAndNoBlock(t *testing.T) {
-	play(t, func(s *stage) {
+func TestServerThatRefusesShowsAsRecoveringAndNotBlocked(t *testing.T) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		s.next(sim.Next, sim.Fate{Err: errBoom})
 		s.always(sim.Inspect, sim.Fate{Delay: 5 * time.Second, Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: context.DeadlineExceeded}})
@@ -59,7 +59,7 @@ func TestServerThatRefusesIsAnOutageAndNoBlock(t *testing.T) {
 }
 
 func TestSinkThatIsBackIsNotBlamedForAnOutageOfTheSource(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		s.next(sim.Begin, sim.Fate{Err: fmt.Errorf("no reply: %w", context.DeadlineExceeded)})
 		s.always(sim.Inspect, sim.Fate{Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})

@@ -11,8 +11,8 @@ import (
 )
 
 func TestVerifyUnderWritesFindsNothing(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.filled(s.Process("a", mirror), pipeline.WithLanes(2))
+	simulateWithDocuments(t, func(s *harness) {
+		s.runUntilFilled(s.Process("a", mirror), pipeline.WithLanes(2))
 		s.slowChunks()
 		findings := s.compare(pipeline.Verify, mirror)
 		s.until("two are compared", func() bool { walks := s.Status().Walks; return len(walks) > 0 && walks[0].Done == 2 })
@@ -21,9 +21,9 @@ func TestVerifyUnderWritesFindsNothing(t *testing.T) {
 	})
 }
 
-func TestVerifyNamesWhatRepairMends(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", mirror)))
+func TestVerifyNamesWhatRepairFixes(t *testing.T) {
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", mirror)))
 		for _, key := range []string{"A", "C", "C", "X", "Y", "Z"} {
 			s.Damage("mirror", key)
 		}
@@ -36,22 +36,22 @@ func TestVerifyNamesWhatRepairMends(t *testing.T) {
 }
 
 func TestVerifyThatBringsANewTargetWaitsForItsCopy(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", sums)))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", sums)))
 		s.wantText(s.compare(pipeline.Verify, sums, mirror)(), nothingFound)
 		s.wantHolds("mirror", "A B C D")
 	})
 }
 
-func TestRequestWhoseSenderHasGoneIsLeftInTheMailbox(t *testing.T) {
+func TestRequestWhoseSenderHasGoneIsNotTaken(t *testing.T) {
 	for name, target := range map[string]sim.Target{"same mapping": oldSums, "another mapping": newSums} {
 		t.Run(name, func(t *testing.T) {
-			playWalks(t, func(s *stage) {
-				s.filled(s.Process("a", oldSums)).Kill()
+			simulateWithDocuments(t, func(s *harness) {
+				s.runUntilFilled(s.Process("a", oldSums)).Kill()
 				sender := s.rebuild(target)
 				time.Sleep(time.Second)
 				sender.Kill()
-				s.filled(s.Process("b", oldSums), healing)
+				s.runUntilFilled(s.Process("b", oldSums), rebuildPolicy)
 				s.during(time.Minute, "the holder just runs", func() bool {
 					status := s.Status()
 					return status.Owner == "b" && status.Copied == 4
@@ -62,8 +62,8 @@ func TestRequestWhoseSenderHasGoneIsLeftInTheMailbox(t *testing.T) {
 }
 
 func TestRebuildThatTheSinkLosesIsAskedForAgain(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		holder := s.filled(s.Process("a", sums))
+	simulateWithDocuments(t, func(s *harness) {
+		holder := s.runUntilFilled(s.Process("a", sums))
 		kept := s.Commits()
 		s.slowChunks()
 		sender := s.rebuild(sums)
@@ -75,9 +75,9 @@ func TestRebuildThatTheSinkLosesIsAskedForAgain(t *testing.T) {
 	})
 }
 
-func TestRebuildOutlastsItsSenderAndIsJoined(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", sums)))
+func TestRebuildSurvivesItsSenderAndIsJoined(t *testing.T) {
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", sums)))
 		s.slowChunks()
 		first := s.rebuild(sums)
 		s.untilCopied(6)
@@ -90,27 +90,27 @@ func TestRebuildOutlastsItsSenderAndIsJoined(t *testing.T) {
 
 type unparking = func(context.Context, string, pipeline.Source, pipeline.Sink, []int64, ...pipeline.Option) error
 
-func (s *stage) unpark(how unparking, numbers ...int64) error {
+func (s *harness) unpark(how unparking, numbers ...int64) error {
 	s.t.Helper()
 	return s.result(s.Process("operator", mirror).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
-		return how(ctx, sim.Stream, source, sink, numbers, sim.Quiet, parking)
+		return how(ctx, sim.Stream, source, sink, numbers, sim.Quiet, parkPolicy)
 	}))
 }
 
-func (s *stage) wantParked(n int64) {
+func (s *harness) wantParked(n int64) {
 	s.t.Helper()
-	s.until("the park has its size", func() bool { return s.Status().Parked == n })
+	s.until("that many events are parked", func() bool { return s.Status().Parked == n })
 }
 
-func (s *stage) writeBad(names ...string) {
+func (s *harness) writeBad(names ...string) {
 	for _, name := range names {
 		s.Transact(sim.Change{Name: name, Key: name[:1], Bad: true})
 	}
 }
 
 func TestRetryNeverUsesAnOlderState(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		holder := s.filled(s.Process("a", mirror), parking)
+	simulateWithDocuments(t, func(s *harness) {
+		holder := s.runUntilFilled(s.Process("a", mirror), parkPolicy)
 		s.writeBad("A2", "B2", "C2", "D2")
 		s.wantParked(4)
 		s.must(s.unpark(pipeline.RetryParked))
@@ -129,8 +129,8 @@ func TestRetryNeverUsesAnOlderState(t *testing.T) {
 }
 
 func TestDropTakesOnlyWhatItNamesAndRecordsAGap(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.filled(s.Process("a", mirror), parking)
+	simulateWithDocuments(t, func(s *harness) {
+		s.runUntilFilled(s.Process("a", mirror), parkPolicy)
 		s.writeBad("A2", "B2")
 		s.wantParked(2)
 		if err := s.unpark(pipeline.DropParked, 7); err == nil {
@@ -144,10 +144,10 @@ func TestDropTakesOnlyWhatItNamesAndRecordsAGap(t *testing.T) {
 	})
 }
 
-// A sink that can park no more halts at its next bad event, and a drop is the way out.
+// A sink with a full dead letter queue halts at its next bad event, and only a drop can make room.
 func TestDropComesBeforeAnEventThatHalts(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		holder := s.filled(s.Process("a", mirror), parking)
+	simulateWithDocuments(t, func(s *harness) {
+		holder := s.runUntilFilled(s.Process("a", mirror), parkPolicy)
 		s.writeBad("A2")
 		s.wantParked(1)
 		s.stop(holder)
@@ -161,9 +161,9 @@ func TestDropComesBeforeAnEventThatHalts(t *testing.T) {
 	})
 }
 
-func TestRequestThatANewerReleaseHasPostedIsLeftAlone(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.filled(s.Process("a", sums))
+func TestRequestThatANewerReleaseHasPostedIsIgnored(t *testing.T) {
+	simulateWithDocuments(t, func(s *harness) {
+		s.runUntilFilled(s.Process("a", sums))
 		mailbox, _ := s.Process("sender", sums).Sink().(pipeline.Mailbox)
 		post := func(format int, kind string) {
 			for beat := range 8 {
@@ -184,17 +184,17 @@ func TestRequestThatANewerReleaseHasPostedIsLeftAlone(t *testing.T) {
 }
 
 func TestInterruptedRequestIsWithdrawn(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.filled(s.Process("a", sums))
-		lift := s.always(sim.Posted, sim.Fate{Err: errBoom})
+	simulateWithDocuments(t, func(s *harness) {
+		s.runUntilFilled(s.Process("a", sums))
+		restore := s.always(sim.Posted, sim.Fate{Err: errBoom})
 		sender := s.rebuild(sums)
 		time.Sleep(time.Second)
 		sender.Stop()
 		s.wantText(fmt.Sprint(s.result(sender)), "will not be carried out")
-		lift()
+		restore()
 		s.during(time.Minute, "nothing is rebuilt", func() bool { return s.Status().Copied == 4 })
 
-		// A holder of the first release knows of no withdrawal, and takes any new posting of a kind that it knows.
+		// A holder of the first release ignores the withdrawn field, and takes any new posting whose kind it knows.
 		mailbox, _ := s.Process("reader").Sink().(pipeline.Mailbox)
 		posted, err := mailbox.Posted(s.t.Context(), sim.Stream)
 		s.must(err)

@@ -13,7 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// checkedLog and checkedSink have only what Check may call. Anything else panics.
+// checkedLog and checkedSink implement only the methods that Check may call. Any other method panics.
 type checkedLog struct{ pipeline.Splitter }
 
 func (checkedLog) Partitions(context.Context, pipeline.Request) ([]pipeline.Partition, error) {
@@ -55,7 +55,7 @@ func (s checkedSink) Read(_ context.Context, stream string) (pipeline.Record, er
 
 func (checkedSink) Check(_ context.Context, c *pipeline.Checkup) { c.OK("it fits") }
 
-func TestCheckNamesThePartitionsThatAreAmissAndAsksTheSinkOnce(t *testing.T) {
+func TestCheckNamesThePartitionsWithProblemsAndAsksTheSinkOnce(t *testing.T) {
 	for sink, want := range map[checkedSink][]string{
 		{}:           {"ok source partitions: 2", "warning source p0: it is trimmed", "problem ledger p1: ", "ok sink it fits"},
 		{down: true}: {"ok source partitions: 2", "problem sink it is down", "warning source p0: it is trimmed"},
@@ -69,7 +69,7 @@ func TestCheckNamesThePartitionsThatAreAmissAndAsksTheSinkOnce(t *testing.T) {
 	}
 }
 
-func TestCheckupDropsARepeatAndKeepsARemarkOfAnotherName(t *testing.T) {
+func TestCheckupIgnoresADuplicateButNotASimilarName(t *testing.T) {
 	sink := warningSink{texts: []string{"list: myshop.orders keeps no images", "myshop.orders keeps no images", "shop.orders keeps no images"}}
 	remarks, err := pipeline.Check(t.Context(), "s", checkedLog{}, sink)
 	var got []string
@@ -90,6 +90,6 @@ type warningSink struct {
 
 func (s warningSink) Check(_ context.Context, c *pipeline.Checkup) {
 	for _, text := range s.texts {
-		c.Warn(text, "Mend it")
+		c.Warn(text, "Fix it")
 	}
 }

@@ -13,22 +13,22 @@ import (
 
 // The World fails a test in which a ledger of one lane commits a part of a transaction.
 
-// playPieces is play with a sink that takes a transaction in pieces.
-func playPieces(t *testing.T, test func(*stage)) {
+// simulateLargeTransactions is simulate with a sink that is a PartialProjector.
+func simulateLargeTransactions(t *testing.T, test func(*harness)) {
 	t.Helper()
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.TakePieces()
 		test(s)
 	})
 }
 
-// inPieces makes each span so many events. It comes a second after the last, so that the lane cannot join them.
-func (s *stage) inPieces(events int) (lift func()) {
+// splitSpans limits each span to this many events. Spans come a second apart, so that the lane cannot join them.
+func (s *harness) splitSpans(events int) (restore func()) {
 	return s.always(sim.Next, sim.Fate{Piece: events, Delay: time.Second})
 }
 
-// transact commits one transaction with a change for each letter. The change with the name bad is refused.
-func (s *stage) transact(letters, bad string) []string {
+// transact commits one transaction with a change for each letter. The sink rejects the change named bad.
+func (s *harness) transact(letters, bad string) []string {
 	var changes []sim.Change
 	names := strings.Split(letters, "")
 	for _, name := range names {
@@ -38,19 +38,19 @@ func (s *stage) transact(letters, bad string) []string {
 	return names
 }
 
-func (s *stage) untilProjected(pieces int64) {
+func (s *harness) untilProjected(batches int64) {
 	s.t.Helper()
 	projected := s.count(sim.Project)
-	s.until("the pieces are projected", func() bool { return projected.Load() >= pieces })
+	s.until("the batches are projected", func() bool { return projected.Load() >= batches })
 }
 
-func TestTransactionInPiecesCommitsOnce(t *testing.T) {
-	playPieces(t, func(s *stage) {
-		s.inPieces(2)
+func TestLargeTransactionCommitsOnce(t *testing.T) {
+	simulateLargeTransactions(t, func(s *harness) {
+		s.splitSpans(2)
 		s.start("a")
 		all := s.transact("ABCDE", "")
 		s.untilProjected(2)
-		equal(s.t, "the effects of two pieces", s.Applied(), nil)
+		equal(s.t, "the effects of two batches", s.Applied(), nil)
 		s.wantApplied(all...)
 		time.Sleep(5 * time.Second)
 		if status := s.Status(); status.Applied != 5 || status.Counters["split_transactions"] != 0 {
@@ -62,14 +62,14 @@ func TestTransactionInPiecesCommitsOnce(t *testing.T) {
 func TestTransactionThatIsCutInTheMiddleIsReadAgain(t *testing.T) {
 	for name, cut := range map[string]error{"a fault": errBoom, "a reopening": pipeline.ErrReopen} {
 		t.Run(name, func(t *testing.T) {
-			playPieces(t, func(s *stage) {
-				lift := s.inPieces(1)
+			simulateLargeTransactions(t, func(s *harness) {
+				restore := s.splitSpans(1)
 				s.start("a")
 				all := s.transact("ABCDE", "")
 				s.untilProjected(2)
-				lift()
+				restore()
 				s.next(sim.Next, sim.Fate{Err: cut})
-				s.inPieces(1)
+				s.splitSpans(1)
 				s.untilOpens(len(s.Opens()) + 1)
 				equal(s.t, "the effects after the cut", s.Applied(), nil)
 				s.wantApplied(all...)
@@ -79,8 +79,8 @@ func TestTransactionThatIsCutInTheMiddleIsReadAgain(t *testing.T) {
 }
 
 func TestStopInTheMiddleOfATransactionAppliesNoneOfIt(t *testing.T) {
-	playPieces(t, func(s *stage) {
-		s.inPieces(1)
+	simulateLargeTransactions(t, func(s *harness) {
+		s.splitSpans(1)
 		p := s.start("a")
 		all := s.transact("ABCDE", "")
 		s.untilProjected(2)
@@ -91,9 +91,9 @@ func TestStopInTheMiddleOfATransactionAppliesNoneOfIt(t *testing.T) {
 	})
 }
 
-func TestBarrierAfterAPieceEndsItsTransaction(t *testing.T) {
-	playPieces(t, func(s *stage) {
-		s.inPieces(2)
+func TestBarrierAfterAPartialSpanEndsItsTransaction(t *testing.T) {
+	simulateLargeTransactions(t, func(s *harness) {
+		s.splitSpans(2)
 		s.start("a")
 		s.transact("ABCD", "")
 		s.DropHarmless("drop")
@@ -103,8 +103,8 @@ func TestBarrierAfterAPieceEndsItsTransaction(t *testing.T) {
 }
 
 func TestTransactionBeforeAHaltingDropIsApplied(t *testing.T) {
-	playPieces(t, func(s *stage) {
-		s.inPieces(2)
+	simulateLargeTransactions(t, func(s *harness) {
+		s.splitSpans(2)
 		p := s.start("a")
 		all := s.transact("ABCD", "")
 		s.Drop("drop")
@@ -113,9 +113,9 @@ func TestTransactionBeforeAHaltingDropIsApplied(t *testing.T) {
 	})
 }
 
-func TestTransactionInPiecesWaitsForAHeldClaim(t *testing.T) {
-	playPieces(t, func(s *stage) {
-		s.inPieces(1)
+func TestLargeTransactionWaitsForAHeldClaim(t *testing.T) {
+	simulateLargeTransactions(t, func(s *harness) {
+		s.splitSpans(1)
 		s.start("a")
 		holder := s.hold(0)
 		all := s.transact("ABCDE", "")
@@ -126,29 +126,29 @@ func TestTransactionInPiecesWaitsForAHeldClaim(t *testing.T) {
 	})
 }
 
-// The earlier pieces are gone from memory, so the attempt cannot be made again from the lane's queue.
-func TestSinkThatIsBusyAfterTheFirstPieceLosesNothing(t *testing.T) {
-	playPieces(t, func(s *stage) {
-		s.inPieces(1)
+// The earlier batches are no longer in memory, so the attempt cannot be repeated from the lane's queue.
+func TestSinkThatIsBusyAfterTheFirstBatchLosesNothing(t *testing.T) {
+	simulateLargeTransactions(t, func(s *harness) {
+		s.splitSpans(1)
 		s.start("a")
 		s.next(sim.Commit, sim.Fate{Err: &dedup.BusyError{Holder: "backend 42"}})
 		all := s.transact("ABCDE", "")
-		s.until("the transaction has been refused once", func() bool { return len(s.Status().Busy) > 0 })
+		s.until("the transaction has been BUSY once", func() bool { return len(s.Status().Busy) > 0 })
 		s.Write("F")
 		s.wantApplied(append(all, "F")...)
 	})
 }
 
-func TestRefusedPieceNamesItsEventAndAppliesNothing(t *testing.T) {
+func TestRejectedBatchOfATransactionNamesItsEventAndAppliesNothing(t *testing.T) {
 	for _, bad := range []string{"A", "D", "E"} {
 		t.Run(bad, func(t *testing.T) {
-			playPieces(t, func(s *stage) {
-				s.inPieces(2)
+			simulateLargeTransactions(t, func(s *harness) {
+				s.splitSpans(2)
 				p := s.start("a")
 				all := strings.Join(s.transact("ABCDE", bad), "")
 				s.wantText(s.wantHalt(p, recovery.BadEvent), "_id "+bad)
 				equal(s.t, "the effects at the halt", s.Applied(), nil)
-				s.must(s.skip(agree))
+				s.must(s.skip(confirmAll))
 				s.start("b")
 				s.wantApplied(strings.Split(strings.Replace(all, bad, "", 1), "")...)
 			})
@@ -158,7 +158,7 @@ func TestRefusedPieceNamesItsEventAndAppliesNothing(t *testing.T) {
 
 // The World fails the test if the reader is asked for more while 8 MiB are neither committed nor projected.
 func TestTransactionLargerThanMemoryIsApplied(t *testing.T) {
-	playPieces(t, func(s *stage) {
+	simulateLargeTransactions(t, func(s *harness) {
 		s.always(sim.Next, sim.Fate{Piece: 1})
 		s.always(sim.Project, sim.Fate{Delay: time.Second})
 		s.start("a")
@@ -173,12 +173,12 @@ func TestTransactionLargerThanMemoryIsApplied(t *testing.T) {
 }
 
 func TestTransactionThatIsAppliedInPartsIsCounted(t *testing.T) {
-	for name, lanes := range map[string]int{"a sink that takes no pieces": 1, "two lanes": 2} {
+	for name, lanes := range map[string]int{"a sink without ProjectPartial": 1, "two lanes": 2} {
 		t.Run(name, func(t *testing.T) {
-			playWalks(t, func(s *stage) {
-				s.filled(s.Process("a", mirror), pipeline.WithLanes(lanes))
+			simulateWithDocuments(t, func(s *harness) {
+				s.runUntilFilled(s.Process("a", mirror), pipeline.WithLanes(lanes))
 				s.until("it has its lanes", func() bool { return s.Status().Lanes == lanes })
-				s.inPieces(1)
+				s.splitSpans(1)
 				time.Sleep(time.Second)
 				s.transact("EFG", "")
 				s.wantHolds("mirror", "A B C D E F G")

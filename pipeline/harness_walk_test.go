@@ -16,15 +16,16 @@ import (
 var (
 	sums, mirror, topic = sim.Sums("sums"), sim.Mirror("mirror"), sim.Topic("topic")
 
-	healing = pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild, OnHistoryLost: recovery.Rebuild, OnInvalidate: recovery.Rebuild})
-	parking = pipeline.WithPolicy(recovery.Policy{OnBadEvent: recovery.Park})
+	rebuildPolicy = pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild, OnHistoryLost: recovery.Rebuild, OnInvalidate: recovery.Rebuild})
+	parkPolicy    = pipeline.WithPolicy(recovery.Policy{OnBadEvent: recovery.Park})
 )
 
-// playWalks is play with documents. The source begins with A, B, C and D, each under its name as its key.
-func playWalks(t *testing.T, test func(*stage)) {
+// simulateWithDocuments is simulate with a source that can be copied. It starts with the documents A, B, C and D, whose
+// keys are their names.
+func simulateWithDocuments(t *testing.T, test func(*harness)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		s := &stage{World: sim.NewWithDocuments(t), t: t}
+		s := &harness{World: sim.NewWithDocuments(t), t: t}
 		s.Script(s.fate)
 		s.Write("A", "B", "C", "D")
 		test(s)
@@ -37,22 +38,22 @@ func mapped(t sim.Target, mapping string, version int) sim.Target {
 }
 
 // update writes a version of the document whose key is the name's first letter.
-func (s *stage) update(name string) { s.Transact(sim.Change{Name: name, Key: name[:1]}) }
+func (s *harness) update(name string) { s.Transact(sim.Change{Name: name, Key: name[:1]}) }
 
-// slowChunks makes each chunk one document, and a second long.
-func (s *stage) slowChunks() (lift func()) {
+// slowChunks makes each chunk hold one document and take a second.
+func (s *harness) slowChunks() (restore func()) {
 	return s.always(sim.Chunk, sim.Fate{Take: 1, Delay: time.Second})
 }
 
-// filled runs a process, and waits until it holds the stream and has no walk left.
-func (s *stage) filled(p *sim.Process, options ...pipeline.Option) *sim.Process {
+// runUntilFilled starts a process, and waits until it holds the lease and has finished all walks.
+func (s *harness) runUntilFilled(p *sim.Process, options ...pipeline.Option) *sim.Process {
 	s.t.Helper()
 	p.Run(options...)
 	s.untilFilled(p)
 	return p
 }
 
-func (s *stage) untilFilled(p *sim.Process) {
+func (s *harness) untilFilled(p *sim.Process) {
 	s.t.Helper()
 	s.until(p.Name()+" has ended its walks", func() bool {
 		status := s.Status()
@@ -60,12 +61,12 @@ func (s *stage) untilFilled(p *sim.Process) {
 	})
 }
 
-func (s *stage) untilCopied(n int64) {
+func (s *harness) untilCopied(n int64) {
 	s.t.Helper()
 	s.until(fmt.Sprint(n, " documents are copied"), func() bool { return s.Status().Copied >= n })
 }
 
-func (s *stage) wantCopied(n int64) {
+func (s *harness) wantCopied(n int64) {
 	s.t.Helper()
 	if got := s.Status().Copied; got != n {
 		s.t.Fatalf("%d documents were copied, want %d", got, n)
@@ -73,16 +74,16 @@ func (s *stage) wantCopied(n int64) {
 }
 
 // wantHolds waits until a target holds these versions.
-func (s *stage) wantHolds(target, names string) {
+func (s *harness) wantHolds(target, names string) {
 	s.t.Helper()
 	for began := time.Now(); strings.Join(s.Holds(target), " ") != names; time.Sleep(10 * time.Millisecond) {
-		if s.t.Failed() || time.Since(began) > patience {
+		if s.t.Failed() || time.Since(began) > waitLimit {
 			s.t.Fatalf("%s holds %v, want %s; status %+v", target, s.Holds(target), names, s.Status())
 		}
 	}
 }
 
-func (s *stage) wantText(text string, parts ...string) {
+func (s *harness) wantText(text string, parts ...string) {
 	s.t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
@@ -91,7 +92,7 @@ func (s *stage) wantText(text string, parts ...string) {
 	}
 }
 
-func (s *stage) rebuild(targets ...sim.Target) *sim.Process {
+func (s *harness) rebuild(targets ...sim.Target) *sim.Process {
 	return s.Process("rebuilder", targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 		_, err := pipeline.Rebuild(ctx, sim.Stream, source, sink, nil, sim.Quiet)
 		return err
@@ -101,7 +102,7 @@ func (s *stage) rebuild(targets ...sim.Target) *sim.Process {
 type comparison = func(context.Context, string, pipeline.Source, pipeline.Sink, ...pipeline.Option) (pipeline.Verification, error)
 
 // compare starts Verify or Repair. The function that it returns waits for the missing, extra and different keys.
-func (s *stage) compare(how comparison, targets ...sim.Target) (findings func() string) {
+func (s *harness) compare(how comparison, targets ...sim.Target) (findings func() string) {
 	var v pipeline.Verification
 	p := s.Process("verifier", targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) (err error) {
 		v, err = how(ctx, sim.Stream, source, sink, sim.Quiet)

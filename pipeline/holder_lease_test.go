@@ -11,7 +11,7 @@ import (
 )
 
 func TestFencedHolderCommitsNothing(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		a := s.start("a")
 		// Only the stamp may stop a: it does not learn from a renewal, and gets to E before b does.
 		s.on(sim.Renew, func(call sim.Call) sim.Fate {
@@ -37,7 +37,7 @@ func TestFencedHolderCommitsNothing(t *testing.T) {
 }
 
 func TestHolderFrozenInItsTransactionIsReplaced(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		a := s.start("a")
 		b := s.Run("b")
 		s.next(sim.Project, sim.Fate{Then: func() { a.Freeze(time.Minute) }})
@@ -54,12 +54,12 @@ func TestHolderFrozenInItsTransactionIsReplaced(t *testing.T) {
 }
 
 func TestSlowProjectorKeepsItsLease(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLease(time.Second))
 		s.Run("b", pipeline.WithLease(time.Second))
 		s.next(sim.Project, sim.Fate{Delay: 5 * time.Minute, Alive: true})
 		s.Write("E")
-		s.during(5*time.Minute, "a runs, with E in hand", func() bool {
+		s.during(5*time.Minute, "a runs, and is still applying E", func() bool {
 			status := s.Status()
 			return status.Owner == "a" && status.State == pipeline.StateRunning && !s.Passed("E")
 		})
@@ -68,7 +68,7 @@ func TestSlowProjectorKeepsItsLease(t *testing.T) {
 }
 
 func TestStandbyTakesOverWithinASecondOfAStop(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		a := s.start("a")
 		s.Run("b")
 		s.during(time.Minute, "b stands by", func() bool { return s.Status().Owner == "a" })
@@ -81,7 +81,7 @@ func TestStandbyTakesOverWithinASecondOfAStop(t *testing.T) {
 }
 
 func TestDeadHolderShowsAsStoppedOnceItsLeaseRunsOut(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a").Kill()
 		if took := s.until("it shows", func() bool { return s.Status().State == pipeline.StateStopped }); took > defaultLease {
 			s.t.Errorf("that took %s", took)
@@ -90,7 +90,7 @@ func TestDeadHolderShowsAsStoppedOnceItsLeaseRunsOut(t *testing.T) {
 }
 
 func TestFenceThatCannotEndAHolderShowsAsBlocked(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.stop(s.start("a"))
 		holder := s.hold(0)
 		s.Write("E")
@@ -106,14 +106,14 @@ func TestFenceThatCannotEndAHolderShowsAsBlocked(t *testing.T) {
 
 // A failover makes Postgres refuse writes for a while, and that is when the standby is needed.
 func TestStandbyOutlivesARefusalByTheSink(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		a := s.start("a")
 		b := s.Run("b")
 		s.during(time.Second, "b stands by", func() bool { return !ended(b) })
-		lift := s.always(sim.Acquire, sim.Fate{Err: &recovery.Fault{Cause: recovery.SinkRefused, Err: errBoom}})
+		restore := s.always(sim.Acquire, sim.Fate{Err: &recovery.Fault{Cause: recovery.SinkRefused, Err: errBoom}})
 		s.during(time.Minute, "b keeps trying", func() bool { return !ended(b) })
 
-		lift()
+		restore()
 		s.stop(a)
 		s.Write("E")
 		s.wantApplied("E")

@@ -14,8 +14,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// laneAhead leaves the stream stopped with two lanes, of which one has applied F and the other not E.
-func laneAhead(s *stage) {
+// laneAhead stops the stream with two lanes: one has applied F, and the other has not applied the earlier E.
+func laneAhead(s *harness) {
 	a := s.start("a", pipeline.WithLanes(2))
 	holder := s.hold(0)
 	s.Transact(inLane(0, "E"))
@@ -28,7 +28,7 @@ func laneAhead(s *stage) {
 func TestLaneCountChangesOnlyOnceNoLaneIsAhead(t *testing.T) {
 	for _, lanes := range []int{1, 3, 64} {
 		t.Run(strconv.Itoa(lanes), func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				laneAhead(s)
 				s.Run("b", pipeline.WithLanes(lanes))
 				s.until("the ledger is reshaped", func() bool { return s.Status().Lanes == lanes })
@@ -40,7 +40,7 @@ func TestLaneCountChangesOnlyOnceNoLaneIsAhead(t *testing.T) {
 }
 
 func TestBarrierWaitsForEveryLaneAndHoldsBackWhatFollows(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLanes(2))
 		s.always(sim.Project, sim.Fate{Delay: time.Second})
 		holder := s.hold(1)
@@ -57,7 +57,7 @@ func TestBarrierWaitsForEveryLaneAndHoldsBackWhatFollows(t *testing.T) {
 }
 
 func TestSlowSinkSlowsTheReader(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		holder := s.hold(0)
 		var all []string
@@ -74,7 +74,7 @@ func TestSlowSinkSlowsTheReader(t *testing.T) {
 }
 
 func TestLaneThatIsBehindJoinsItsSpans(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		s.next(sim.Project, sim.Fate{Delay: time.Second})
 		s.always(sim.Next, sim.Fate{Delay: time.Millisecond, Take: 1})
@@ -91,7 +91,7 @@ func TestLaneThatIsBehindJoinsItsSpans(t *testing.T) {
 }
 
 func TestSpansBeforeADefectAreNotJoinedToIt(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		a := s.start("a")
 		s.next(sim.Project, sim.Fate{Delay: time.Second})
 		s.always(sim.Next, sim.Fate{Delay: time.Millisecond, Take: 1})
@@ -137,7 +137,7 @@ func (g garbledReader) Next(ctx context.Context) (pipeline.Span, error) {
 	return span, err
 }
 
-func TestSpanOutOfOrderIsRefused(t *testing.T) {
+func TestSpanOutOfOrderIsRejected(t *testing.T) {
 	for name, garble := range map[string]func(*pipeline.Span){
 		"swapped":           func(span *pipeline.Span) { slices.Reverse(span.Events) },
 		"repeated":          func(span *pipeline.Span) { span.Events[1] = span.Events[0] },
@@ -145,7 +145,7 @@ func TestSpanOutOfOrderIsRefused(t *testing.T) {
 		"checkpoint behind": func(span *pipeline.Span) { span.Checkpoint.Position = span.Events[0].Position },
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				s.Write("E", "F")
 				p := s.Process("a")
 				ctx, cancel := context.WithTimeout(s.t.Context(), time.Minute)

@@ -12,21 +12,21 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// These tests are about what stands unfinished when an operator's command or another process comes.
+// These tests start an operator's command or another process while a walk or a halt is unresolved.
 
 func TestRebuildDoesNotJoinAWalkThatHasMissedChanges(t *testing.T) {
 	for _, target := range []sim.Target{mirror, sums} {
 		t.Run(target.Target, func(t *testing.T) {
-			playWalks(t, func(s *stage) {
-				lift := s.slowChunks()
+			simulateWithDocuments(t, func(s *harness) {
+				restore := s.slowChunks()
 				p := s.Process("a", target).Run()
 				s.untilCopied(2)
 				s.stop(p)
-				lift()
+				restore()
 				s.update("A2")
 				time.Sleep(5 * time.Second)
 				s.Tick()
-				s.must(s.seek(time.Now().Add(-2*time.Second), agree))
+				s.must(s.seek(time.Now().Add(-2*time.Second), confirmAll))
 				s.must(s.result(s.rebuild(target)))
 				equal(s.t, "what the rebuild has left", s.Holds(target.Target), []string{"A2", "B", "C", "D"})
 			})
@@ -34,21 +34,21 @@ func TestRebuildDoesNotJoinAWalkThatHasMissedChanges(t *testing.T) {
 	}
 }
 
-func TestHaltOutlastsAProcessThatCouldNotTryItsCause(t *testing.T) {
+func TestHaltSurvivesAProcessThatCouldNotTryItsCause(t *testing.T) {
 	wrongPassword := &recovery.Fault{Cause: recovery.SourceRefused, Err: errors.New("the password is wrong")}
-	for name, visit := range map[string]func(*stage) error{
-		"a wrong password": func(s *stage) error {
+	for name, visit := range map[string]func(*harness) error{
+		"a wrong password": func(s *harness) error {
 			defer s.always(sim.Inspect, sim.Fate{Err: wrongPassword})()
 			return s.result(s.Process("visitor", mapped(mirror, "new", 0), sums).Run())
 		},
-		"an outdated process": func(s *stage) error {
+		"an outdated process": func(s *harness) error {
 			return s.result(s.Process("visitor", mapped(mirror, "old", 0), sums).Run())
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			playWalks(t, func(s *stage) {
-				s.stop(s.filled(s.Process("a", mapped(mirror, "old", 0), sums)))
-				p := s.filled(s.Process("b", mapped(mirror, "new", 0), sums), healing)
+			simulateWithDocuments(t, func(s *harness) {
+				s.stop(s.runUntilFilled(s.Process("a", mapped(mirror, "old", 0), sums)))
+				p := s.runUntilFilled(s.Process("b", mapped(mirror, "new", 0), sums), rebuildPolicy)
 				s.Transact(sim.Change{Name: "bad", Key: "B", Bad: true})
 				runbook := s.wantHalt(p, recovery.BadEvent)
 				if visit(s) == nil {
@@ -57,15 +57,15 @@ func TestHaltOutlastsAProcessThatCouldNotTryItsCause(t *testing.T) {
 				if status := s.Status(); status.State != pipeline.StateHalted || status.Runbook != runbook {
 					s.t.Fatalf("after the visit the status is %+v", status)
 				}
-				s.must(s.skip(agree))
+				s.must(s.skip(confirmAll))
 			})
 		})
 	}
 }
 
-func TestHaltOutlastsAWaitingCommandThatIsRefused(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		holder := s.filled(s.Process("a", mirror, sums))
+func TestHaltSurvivesAWaitingCommandThatIsRefused(t *testing.T) {
+	simulateWithDocuments(t, func(s *harness) {
+		holder := s.runUntilFilled(s.Process("a", mirror, sums))
 		s.always(sim.Posted, sim.Fate{Err: errBoom})
 		command := s.rebuild(mirror)
 		time.Sleep(time.Second)
@@ -76,25 +76,25 @@ func TestHaltOutlastsAWaitingCommandThatIsRefused(t *testing.T) {
 	})
 }
 
-func TestHaltOutlastsADropOfParkedEvents(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		p := s.filled(s.Process("a", mirror), parking)
+func TestHaltSurvivesADropOfParkedEvents(t *testing.T) {
+	simulateWithDocuments(t, func(s *harness) {
+		p := s.runUntilFilled(s.Process("a", mirror), parkPolicy)
 		s.Transact(sim.Change{Name: "bad", Key: "B", Bad: true})
 		s.until("it is parked", func() bool { return s.Status().Parked == 1 })
 		s.Drop("drop")
 		s.wantHalt(p, recovery.Invalidated)
 		s.must(s.result(s.Process("dropper", mirror).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
-			return pipeline.DropParked(ctx, sim.Stream, source, sink, nil, sim.Quiet, parking)
+			return pipeline.DropParked(ctx, sim.Stream, source, sink, nil, sim.Quiet, parkPolicy)
 		})))
 		if status := s.Status(); status.State != pipeline.StateHalted || status.Parked != 0 {
 			s.t.Fatalf("after the drop the status is %+v", status)
 		}
-		s.must(s.skip(agree))
+		s.must(s.skip(confirmAll))
 	})
 }
 
 func TestStandbyDoesNotStartAnewWhereADeadHolderHadACheckpoint(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		holder := s.start("a")
 		s.Write("A")
 		s.wantApplied("A")
@@ -107,8 +107,8 @@ func TestStandbyDoesNotStartAnewWhereADeadHolderHadACheckpoint(t *testing.T) {
 }
 
 func TestAdvisedRebuildCoversEveryTargetThatWouldHalt(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", oldSums, mirror)))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", oldSums, mirror)))
 		rebuild := func(names ...string) error {
 			return s.result(s.Process("rebuilder", newSums, mapped(mirror, "new", 0)).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 				_, err := pipeline.Rebuild(ctx, "app/pg", source, sink, names, sim.Quiet)
@@ -121,12 +121,12 @@ func TestAdvisedRebuildCoversEveryTargetThatWouldHalt(t *testing.T) {
 }
 
 func TestRefusedRebuildSaysHowToDropATargetWhileTheRunHalts(t *testing.T) {
-	playWalks(t, func(s *stage) {
+	simulateWithDocuments(t, func(s *harness) {
 		mailer := sim.Target{Target: "mailer", Collection: "letters", NoCopy: true}
-		s.stop(s.filled(s.Process("a", oldSums, mailer)))
+		s.stop(s.runUntilFilled(s.Process("a", oldSums, mailer)))
 		s.wantHalt(s.Process("b", newSums).Run(), recovery.MappingChanged)
 		s.wantText(s.result(s.rebuild(newSums)).Error(), "the stream fills mailer", "put back what is missing")
 		s.must(s.result(s.rebuild(newSums, mailer)))
-		s.filled(s.Process("c", newSums))
+		s.runUntilFilled(s.Process("c", newSums))
 	})
 }

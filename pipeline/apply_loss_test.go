@@ -17,14 +17,14 @@ import (
 var errResumable = mongo.CommandError{Code: 133, Name: "FailedToSatisfyReadPreference", Labels: []string{"ResumableChangeStreamError"}}
 
 // eitherOutcome runs a test once for each way in which the holder of a claim can end.
-func eitherOutcome(t *testing.T, test func(s *stage, end func(*sim.Holder))) {
+func eitherOutcome(t *testing.T, test func(s *harness, end func(*sim.Holder))) {
 	for name, end := range map[string]func(*sim.Holder){"holder commits": (*sim.Holder).Commit, "holder rolls back": (*sim.Holder).Rollback} {
-		t.Run(name, func(t *testing.T) { play(t, func(s *stage) { test(s, end) }) })
+		t.Run(name, func(t *testing.T) { simulate(t, func(s *harness) { test(s, end) }) })
 	}
 }
 
 func TestLossABusyEventIsProjectedAfterAReopen(t *testing.T) {
-	eitherOutcome(t, func(s *stage, end func(*sim.Holder)) {
+	eitherOutcome(t, func(s *harness, end func(*sim.Holder)) {
 		s.start("a")
 		holder := s.hold(0)
 		s.Write("E")
@@ -39,7 +39,7 @@ func TestLossABusyEventIsProjectedAfterAReopen(t *testing.T) {
 }
 
 func TestLossBMarkDoesNotPassABusyEvent(t *testing.T) {
-	eitherOutcome(t, func(s *stage, end func(*sim.Holder)) {
+	eitherOutcome(t, func(s *harness, end func(*sim.Holder)) {
 		s.start("a")
 		holder := s.hold(0)
 		s.Write("E")
@@ -57,7 +57,7 @@ func TestLossBMarkDoesNotPassABusyEvent(t *testing.T) {
 }
 
 func TestLossBMarkDoesNotPassABusyEventInAnotherLane(t *testing.T) {
-	eitherOutcome(t, func(s *stage, end func(*sim.Holder)) {
+	eitherOutcome(t, func(s *harness, end func(*sim.Holder)) {
 		s.start("a", pipeline.WithLanes(2))
 		holder := s.hold(0)
 		s.Transact(inLane(0, "E"))
@@ -74,7 +74,7 @@ func TestLossBMarkDoesNotPassABusyEventInAnotherLane(t *testing.T) {
 }
 
 func TestLossCSourceFailsWhileAnEventIsBeingProjected(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		s.on(sim.Project, func(call sim.Call) sim.Fate {
 			if slices.Contains(call.Events, "E") {
@@ -100,7 +100,7 @@ func TestLossCSourceFailsWhileAnEventIsBeingProjected(t *testing.T) {
 }
 
 func TestLossCProjectionInFlightEndsBeforeTheSourceReopens(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.start("a")
 		s.next(sim.Project, sim.Fate{Delay: 200 * time.Millisecond})
 		s.next(sim.Next, sim.Fate{}) // gives E
@@ -112,9 +112,10 @@ func TestLossCProjectionInFlightEndsBeforeTheSourceReopens(t *testing.T) {
 	})
 }
 
-// invalidated leaves the stream stopped, with an invalidate's token as its mark. It returns an earlier token.
-func invalidated(s *stage) (stale string) {
-	p := s.start("a", passingDrops)
+// invalidated runs the stream until its mark is the token of an invalidate event, and stops it. It returns an earlier
+// token.
+func invalidated(s *harness) (stale string) {
+	p := s.start("a", continueOnDrop)
 	s.Write("E")
 	s.wantApplied("E")
 	stale = s.Ledger().Mark().Token
@@ -125,17 +126,17 @@ func invalidated(s *stage) (stale string) {
 	return stale
 }
 
-// wantRejected checks that no cursor opens until the mistake is lifted, and that the right one then does.
-func wantRejected(s *stage, reason string, lift func()) {
+// wantRejected checks that no cursor opens until restore removes the mistake, and that the right one opens then.
+func wantRejected(s *harness, reason string, restore func()) {
 	s.t.Helper()
 	before, token := len(s.Opens()), s.Ledger().Mark().Token
-	s.Run("b", passingDrops)
+	s.Run("b", continueOnDrop)
 	if status := s.wantState(pipeline.StateRecovering, recovery.ResumeRejected); !strings.Contains(status.Runbook, reason) {
 		s.t.Errorf("the runbook is %q, want it to say %q", status.Runbook, reason)
 	}
 	s.during(time.Minute, "no cursor is opened", func() bool { return len(s.Opens()) == before })
 
-	lift()
+	restore()
 	s.wantApplied("E", "drop", "F")
 	if opened := s.Opens()[before]; opened.Method != recovery.StartAfter || opened.Token != token {
 		s.t.Errorf("opened with %+v, want startAfter %s", opened, token)
@@ -143,14 +144,14 @@ func wantRejected(s *stage, reason string, lift func()) {
 }
 
 func TestLossDResumeAfterAnInvalidateIsRejected(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		invalidated(s)
 		wantRejected(s, "needs startAfter", s.always(sim.Build, sim.Fate{Mistake: func(o *recovery.Opening) { o.Method = recovery.ResumeAfter }}))
 	})
 }
 
 func TestLossDStaleTokenIsRejected(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		stale := invalidated(s)
 		wantRejected(s, "not the stored one", s.always(sim.Build, sim.Fate{Mistake: func(o *recovery.Opening) { o.Token = stale }}))
 	})
@@ -158,14 +159,14 @@ func TestLossDStaleTokenIsRejected(t *testing.T) {
 
 // Intent and request agree with each other here, so only a second reading can tell that they are wrong.
 func TestLossDStaleReadingIsCaughtByTheSecond(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		invalidated(s)
 		var staleReadings atomic.Int64
 		wantRejected(s, "the stored position is", s.on(sim.Read, func(call sim.Call) sim.Fate {
 			if !call.AfterFence {
 				return sim.Fate{}
 			}
-			// From before the invalidate, and from before the drop.
+			// The stale readings are in turn from before the invalidate and from before the drop.
 			return sim.Fate{Stale: 1 + int(staleReadings.Add(1)%2)}
 		}))
 	})

@@ -15,7 +15,7 @@ import (
 )
 
 func TestHaltIsStoredAndClearsWhenThePolicyChanges(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.Write("E")
 		s.Drop("drop")
 		s.Write("F")
@@ -24,7 +24,7 @@ func TestHaltIsStoredAndClearsWhenThePolicyChanges(t *testing.T) {
 			s.wantApplied("E")
 		}
 		s.during(time.Hour, "the halt outlives the lease", func() bool { return s.Status().State == pipeline.StateHalted })
-		s.start("c", passingDrops)
+		s.start("c", continueOnDrop)
 		s.wantApplied("E", "drop", "F")
 		if gaps := s.Status().Gaps; len(gaps) != 1 || gaps[0].By != "policy" || gaps[0].Cause != "invalidated" {
 			s.t.Errorf("gaps = %+v", gaps)
@@ -32,12 +32,12 @@ func TestHaltIsStoredAndClearsWhenThePolicyChanges(t *testing.T) {
 	})
 }
 
-func TestHaltClearsWhenItsCauseIsMended(t *testing.T) {
-	play(t, func(s *stage) {
-		lift := s.always(sim.Project, sim.Fate{Err: &recovery.Fault{Cause: recovery.BadEvent, Err: errBoom}})
+func TestHaltClearsWhenItsCauseIsFixed(t *testing.T) {
+	simulate(t, func(s *harness) {
+		restore := s.always(sim.Project, sim.Fate{Err: &recovery.Fault{Cause: recovery.BadEvent, Err: errBoom}})
 		s.Write("E")
 		s.wantHalt(s.Run("a"), recovery.BadEvent)
-		lift()
+		restore()
 		s.start("b")
 		s.wantApplied("E")
 		if gaps := s.Status().Gaps; len(gaps) > 0 {
@@ -50,7 +50,7 @@ func TestFirstBadEventOfASpanIsNamed(t *testing.T) {
 	const size = 7
 	for bad := range size {
 		t.Run(strconv.Itoa(bad), func(t *testing.T) {
-			play(t, func(s *stage) {
+			simulate(t, func(s *harness) {
 				changes := make([]sim.Change, size)
 				for i := range changes {
 					changes[i] = sim.Change{Name: strconv.Itoa(i), Key: "key" + strconv.Itoa(i), Bad: i == bad || i == size-1}
@@ -66,8 +66,8 @@ func TestFirstBadEventOfASpanIsNamed(t *testing.T) {
 	}
 }
 
-func TestRefusalThatDoesNotComeAgainIsRetried(t *testing.T) {
-	play(t, func(s *stage) {
+func TestRejectionThatDoesNotRecurIsRetried(t *testing.T) {
+	simulate(t, func(s *harness) {
 		s.next(sim.Project, sim.Fate{Err: &recovery.Fault{Cause: recovery.BadEvent, Err: errBoom}})
 		s.Write("E", "F")
 		s.Run("a")
@@ -76,10 +76,10 @@ func TestRefusalThatDoesNotComeAgainIsRetried(t *testing.T) {
 }
 
 func TestAnotherClusterHalts(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.stop(s.start("a"))
 		s.Replace()
-		s.wantHalt(s.Run("b", passingDrops), recovery.SourceChanged)
+		s.wantHalt(s.Run("b", continueOnDrop), recovery.SourceChanged)
 		if opens := len(s.Opens()); opens != 1 {
 			s.t.Errorf("%d opens: the other cluster was read", opens)
 		}
@@ -87,7 +87,7 @@ func TestAnotherClusterHalts(t *testing.T) {
 }
 
 func TestUnreadableLedgerHalts(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		s.always(sim.Read, sim.Fate{Err: fmt.Errorf("lane 0: %w", checkpoint.ErrFormat)})
 		err := s.Run("a").Wait()
 		if fault, _ := errors.AsType[*recovery.Fault](err); !errors.Is(err, pipeline.ErrHalted) || fault.Cause != recovery.UnreadableLedger {
@@ -100,14 +100,14 @@ func TestUnreadableLedgerHalts(t *testing.T) {
 }
 
 var (
-	errShardRemoved = &recovery.Fault{Cause: recovery.ShardRemoved, Err: errBoom}
-	passingShards   = pipeline.WithPolicy(recovery.Policy{OnShardRemoved: recovery.Continue})
+	errShardRemoved        = &recovery.Fault{Cause: recovery.ShardRemoved, Err: errBoom}
+	continueOnShardRemoved = pipeline.WithPolicy(recovery.Policy{OnShardRemoved: recovery.Continue})
 )
 
-// The source goes on from the same place, so only the gap tells of the loss.
+// The source resumes at the same position, so only the gap records the loss.
 func TestGapOfARemovedShardThatTheSinkLosesIsNoticed(t *testing.T) {
-	play(t, func(s *stage) {
-		s.start("a", passingShards)
+	simulate(t, func(s *harness) {
+		s.start("a", continueOnShardRemoved)
 		before := s.Commits()
 		s.next(sim.Next, sim.Fate{Err: errShardRemoved})
 		s.next(sim.Open, sim.Fate{Then: func() {
@@ -123,35 +123,35 @@ func TestGapOfARemovedShardThatTheSinkLosesIsNoticed(t *testing.T) {
 	})
 }
 
-// Storing a waiver in no lanes would take away the row on which a stream starts, and starting again
-// would leave out what came in between.
+// An empty ledger has no lane in which to store the waiver, and starting as a new stream would skip the changes in
+// between.
 func TestLedgerThatTheSinkHasLostHaltsWhateverThePolicy(t *testing.T) {
-	play(t, func(s *stage) {
-		s.next(sim.Open, sim.Fate{Then: func() { s.Rewind(s.Commits() - 1) }}) // to just after the lease was taken
+	simulate(t, func(s *harness) {
+		s.next(sim.Open, sim.Fate{Then: func() { s.Rewind(s.Commits() - 1) }}) // back to just after the lease was taken
 		s.Drop("drop")
-		s.wantHalt(s.Run("a", passingDrops), recovery.UnreadableLedger)
-		s.wantHalt(s.Run("b", passingDrops), recovery.UnreadableLedger) // which has never seen the checkpoint
+		s.wantHalt(s.Run("a", continueOnDrop), recovery.UnreadableLedger)
+		s.wantHalt(s.Run("b", continueOnDrop), recovery.UnreadableLedger) // this process has never seen the checkpoint
 	})
 }
 
-func TestPolicyThatGetsNowhereIsSlowedAndShown(t *testing.T) {
-	play(t, func(s *stage) {
+func TestPolicyThatMakesNoProgressIsSlowedAndShown(t *testing.T) {
+	simulate(t, func(s *harness) {
 		s.always(sim.Open, sim.Fate{Delay: time.Millisecond, Err: errShardRemoved})
-		s.Run("a", passingShards)
+		s.Run("a", continueOnShardRemoved)
 		s.wantState(pipeline.StateRecovering, recovery.SourceFailed)
 		s.during(time.Minute, "it backs off", func() bool { return len(s.Status().Gaps) < 100 })
 	})
 }
 
 func TestPolicyPassesManyDropsWithoutWaiting(t *testing.T) {
-	play(t, func(s *stage) {
+	simulate(t, func(s *harness) {
 		var all []string
 		for i := range 30 {
 			all = append(all, strconv.Itoa(i))
 			s.Drop(all[i])
 		}
 		began := time.Now()
-		s.Run("a", passingDrops)
+		s.Run("a", continueOnDrop)
 		s.wantApplied(all...)
 		if gaps := len(s.Status().Gaps); gaps != len(all) || time.Since(began) > time.Second {
 			s.t.Errorf("%d gaps after %s", gaps, time.Since(began))

@@ -12,8 +12,8 @@ import (
 )
 
 func TestWalkThatTheSinkHasLostBeginsAgain(t *testing.T) {
-	playWalks(t, func(s *stage) {
-		s.stop(s.filled(s.Process("a", mirror)))
+	simulateWithDocuments(t, func(s *harness) {
+		s.stop(s.runUntilFilled(s.Process("a", mirror)))
 		s.Damage("mirror", "A")
 		s.Damage("mirror", "X")
 		s.slowChunks()
@@ -30,13 +30,13 @@ func TestWalkThatTheSinkHasLostBeginsAgain(t *testing.T) {
 	})
 }
 
-func TestRebuildWhoseSurveyFailsPublishesTheDocumentsAndRecordsOneGap(t *testing.T) {
+func TestRebuildThatCannotReadItsTargetBackPublishesTheDocumentsAndRecordsOneGap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &stage{World: sim.NewWithFiles(t), t: t}
+		s := &harness{World: sim.NewWithFiles(t), t: t}
 		s.Script(s.fate)
 		file := sim.File{Database: "shop", Names: []string{"a"}, TopicRefill: pipeline.RefillPublish}
 		s.Transact(sim.Change{Name: "A", Key: "A", Collection: "a"}, sim.Change{Name: "B", Key: "B", Collection: "a"})
-		s.stop(s.filled(s.ProcessWith("a", file)))
+		s.stop(s.runUntilFilled(s.ProcessWith("a", file)))
 
 		s.always(sim.Walk, sim.Fate{Unreadable: true})
 		s.slowChunks()
@@ -46,7 +46,7 @@ func TestRebuildWhoseSurveyFailsPublishesTheDocumentsAndRecordsOneGap(t *testing
 		})
 		s.untilCopied(3)
 		rebuilder.Kill()
-		s.filled(s.ProcessWith("b", file))
+		s.runUntilFilled(s.ProcessWith("b", file))
 		s.wantCopied(4)
 		gaps := s.Status().Gaps
 		if len(gaps) != 1 || gaps[0].Cause != string(recovery.SinkRefused) {
