@@ -157,7 +157,7 @@ func TestRunningWithoutANoCopyTargetRecordsAGap(t *testing.T) {
 	wantValue(e, mails, "0 1")
 
 	e.insertRange(e.orders, 2, 4)
-	e.wantText(e.tidemark(0, "run", "--once"), "goes on without mailer")
+	e.wantText(e.tidemark(0, "run", "--once"), "continues without mailer")
 	e.insertRange(e.orders, 4, 5)
 	back := e.runLibrary(e.watch(), e.sink(mirror, mailer), pipeline.Once())
 	e.must(back.wait())

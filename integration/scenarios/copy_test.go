@@ -167,7 +167,7 @@ func TestBadDocumentHaltsACopyUntilItIsFixedOrSkipped(t *testing.T) {
 	e.wantText(e.wantHalt("bad-event"), "_id 300", "Correct the document")
 	e.update(e.orders, 300, bson.M{"$set": bson.M{"n": 0}})
 	e.wantText(e.wantHalt("bad-event"), "_id 400")
-	e.wantText(e.tidemark(0, "checkpoint", "skip", "--yes"), "The document 400 of orders is left out")
+	e.wantText(e.tidemark(0, "checkpoint", "skip", "--yes"), "Skips the document 400 of orders")
 	e.runOnce()
 	wantValue(e, `select count(*) from orders where id <> '400'`, 599)
 }

@@ -20,7 +20,7 @@ func picksUpANewTopic(e *env) {
 		return err
 	})
 	e.runOnce()
-	e.wantText(e.tidemark(0, "check"), "nothing holds the changes")
+	e.wantText(e.tidemark(0, "check"), "no partition holds the changes")
 	if slices.Contains(e.listTopics(), e.ordersTopic()) {
 		e.t.Fatal("the reader has created its topic")
 	}

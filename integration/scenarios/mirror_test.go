@@ -164,7 +164,7 @@ func TestRowThatPostgresRejectsHaltsAndCanBeSkipped(t *testing.T) {
 	e.wantText(e.wantHalt("bad-event"), "insert of _id 137 in "+e.db.Name()+".orders", "orders_id_check")
 	wantValue(e, `select count(*) from orders where id::int >= 137`, 0)
 
-	e.wantText(e.tidemark(1, "checkpoint", "skip"), "_id 137", "left out", "nothing was changed")
+	e.wantText(e.tidemark(1, "checkpoint", "skip"), "_id 137", "Skips the event at", "nothing was changed")
 	e.wantHalt("bad-event")
 	e.tidemark(0, "checkpoint", "skip", "readmodel", "--yes")
 	e.runOnce()

@@ -63,7 +63,7 @@ func TestRebuildResumesAfterACrashAndReadersKeepTheirRows(t *testing.T) {
 	e.runOnce()
 	e.damageOrdersTable()
 	e.sql(`create view seen as select * from orders; delete from other where id = '5'`)
-	e.wantText(e.tidemark(2, "rebuild", "readmodel.nope"), `nothing called "nope"`, "orders, other")
+	e.wantText(e.tidemark(2, "rebuild", "readmodel.nope"), `no target called "nope"`, "orders, other")
 
 	e.config.CopyRate = 20 // At this rate the rebuild would take longer than a wait may last.
 	p := integration.StartProcess(t, e.command("rebuild", "readmodel.orders"))

@@ -118,7 +118,7 @@ func TestTableWithAUniqueColumnUsesOneLane(t *testing.T) {
 	e, _ := newEnv(t)
 	e.config.Lanes, e.config.OnBadEvent, e.config.Mappings = 4, "park", map[string]string{"orders": "columns: {n: integer}"}
 	e.sql(`create table orders (id text primary key, n integer unique)`)
-	e.wantText(e.tidemark(0, "run", "--once"), "keeps to one lane")
+	e.wantText(e.tidemark(0, "run", "--once"), "uses only one lane")
 	for first := 0; first <= 100; first += 100 {
 		_, err := e.orders.DeleteMany(t.Context(), bson.M{})
 		e.must(err)
