@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -12,8 +13,7 @@ import (
 )
 
 func (a *app) checkCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return a.addJSONFlag(&cobra.Command{
 		Use:   "check [SINK]",
 		Short: "Find problems that would stop the streams from running",
 		Long: "Test the configuration, connections, versions, privileges, collections, tables and topics, and\n" +
@@ -21,35 +21,24 @@ func (a *app) checkCommand() *cobra.Command {
 			"It exits 3 if there are problems, and 0 if there are only warnings.",
 		Example: "  tidemark check\n  tidemark check readmodel --json",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withStreams(cmd.Context(), args, true, func(env *setup, streams []stream) error {
-				results, failures := forEachStream(a, streams, func(s stream) (checkResult, error) {
-					remarks, err := pipeline.Check(cmd.Context(), s.name, env.source(), s.sink, s.options...)
-					return checkResult{Name: s.name, Findings: remarks}, err
-				})
-				var writeErr, problems error
-				if asJSON {
-					writeErr = writeJSON(a.out, "streams", results)
-				}
-				for _, c := range results {
-					if !asJSON {
-						c.write(a.out)
-					}
-					if slices.ContainsFunc(c.Findings, func(r pipeline.Remark) bool { return r.Severity == pipeline.SeverityProblem }) {
-						problems = errProblems
-					}
-				}
-				return cmp.Or(failures, writeErr, problems)
+		RunE: a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
+			results, failures := forEachStream(a, streams, func(s stream) (checkResult, error) {
+				remarks, err := pipeline.Check(ctx, s.name, env.source(), s.sink, s.options...)
+				return checkResult{Name: s.name, Findings: remarks}, err
 			})
-		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+			writeErr, problems := writeResults(a, results)
+			return cmp.Or(failures, writeErr, problems)
+		}),
+	})
 }
 
 type checkResult struct {
 	Name     string            `json:"name"`
 	Findings []pipeline.Remark `json:"findings"`
+}
+
+func (c checkResult) hasProblems() bool {
+	return slices.ContainsFunc(c.Findings, func(r pipeline.Remark) bool { return r.Severity == pipeline.SeverityProblem })
 }
 
 func (c checkResult) write(out io.Writer) {

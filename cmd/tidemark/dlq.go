@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,25 +15,24 @@ import (
 )
 
 func (a *app) dlqCommand() *cobra.Command {
-	var asJSON bool
 	list := &cobra.Command{
 		Use:     "list [SINK]",
 		Short:   "List the parked events; this works without a running process",
 		Example: "  tidemark dlq list\n  tidemark dlq list readmodel --json",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withLedgers(cmd.Context(), args, false, func(streams []stream) error {
-				entries, failures := readParked(cmd.Context(), streams)
-				if asJSON {
-					return errors.Join(failures, writeJSON(a.out, "parked", entries))
-				}
-				return errors.Join(failures, a.writeParked(entries, failures == nil))
-			})
-		},
+		RunE: a.withLedgers(false, func(ctx context.Context, streams []stream) error {
+			entries, failures := readParked(ctx, streams)
+			if a.asJSON {
+				return errors.Join(failures, writeJSON(a.out, "parked", entries))
+			}
+			if len(entries) == 0 && failures == nil {
+				fmt.Fprintln(a.out, "Nothing is parked.")
+			}
+			return errors.Join(failures, writeParked(a.out, entries))
+		}),
 	}
-	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd := &cobra.Command{Use: "dlq", Short: "List, retry or drop parked events (the dead letter queue)", Args: cobra.NoArgs, RunE: needsSubcommand}
-	cmd.AddCommand(list,
+	cmd.AddCommand(a.addJSONFlag(list),
 		a.parkedActionCommand("retry", "Apply parked events again; those that still fail stay parked", pipeline.RetryParked),
 		a.parkedActionCommand("drop", "Delete parked events without applying them, and record a gap", pipeline.DropParked))
 	return cmd
@@ -48,27 +48,24 @@ func (a *app) parkedActionCommand(verb, short string, act parkedAction) *cobra.C
 		Short:   short,
 		Example: fmt.Sprintf("  tidemark dlq %[1]s\n  tidemark dlq %[1]s readmodel --number 7,8", verb),
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx := cmd.Context()
-			return a.withLedgers(ctx, args, true, func(streams []stream) error {
-				if len(numbers) > 0 && len(streams) > 1 {
-					return a.usageError(errors.New("each stream numbers its own parked events; name the stream as `tidemark dlq list` shows it"))
+		RunE: a.withLedgers(true, func(ctx context.Context, streams []stream) error {
+			if len(numbers) > 0 && len(streams) > 1 {
+				return a.usageError(errors.New("each stream numbers its own parked events; name the stream as `tidemark dlq list` shows it"))
+			}
+			reports, failures := forEachStream(a, streams, func(s stream) (string, error) {
+				before, err := pipeline.ReadStatus(ctx, s.name, s.sink)
+				if err == nil && (before.Parked > 0 || len(numbers) > 0) {
+					err = act(ctx, s.name, s.source, s.sink, numbers, s.options...)
 				}
-				reports, failures := forEachStream(a, streams, func(s stream) (string, error) {
-					before, err := pipeline.ReadStatus(ctx, s.name, s.sink)
-					if err == nil && (before.Parked > 0 || len(numbers) > 0) {
-						err = act(ctx, s.name, s.source, s.sink, numbers, s.options...)
-					}
-					if err != nil {
-						return "", err
-					}
-					after, err := pipeline.ReadStatus(ctx, s.name, s.sink)
-					return fmt.Sprintf("%s: %d parked before the %s, %d now\n", s.name, before.Parked, verb, after.Parked), err
-				})
-				fmt.Fprint(a.out, strings.Join(reports, ""))
-				return failures
+				if err != nil {
+					return "", err
+				}
+				after, err := pipeline.ReadStatus(ctx, s.name, s.sink)
+				return fmt.Sprintf("%s: %d parked before the %s, %d now\n", s.name, before.Parked, verb, after.Parked), err
 			})
-		},
+			fmt.Fprint(a.out, strings.Join(reports, ""))
+			return failures
+		}),
 	}
 	cmd.Flags().Int64SliceVar(&numbers, "number", nil, "only the events with these numbers, as dlq list shows them")
 	return cmd
@@ -103,15 +100,11 @@ func readParked(ctx context.Context, streams []stream) (entries []parkedJSON, fa
 	return entries, failures
 }
 
-// writeParked prints the entries as a table. complete says whether every stream could be read.
-func (a *app) writeParked(entries []parkedJSON, complete bool) error {
+func writeParked(out io.Writer, entries []parkedJSON) error {
 	if len(entries) == 0 {
-		if complete {
-			fmt.Fprintln(a.out, "Nothing is parked.")
-		}
 		return nil
 	}
-	table := tabwriter.NewWriter(a.out, 0, 0, 2, ' ', 0)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "STREAM\tNUMBER\tPARKED\tOP\tCOLLECTION\tID\tREASON")
 	for _, e := range entries {
 		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\t%s\n",

@@ -1,6 +1,10 @@
 package main
 
 import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,10 +23,11 @@ const (
 func (a *app) addHelp(root *cobra.Command) {
 	root.Example = rootExample
 	root.InitDefaultCompletionCmd()
+	const noFiles = cobra.ShellCompDirectiveNoFileComp
 	// These fail only for a flag that does not exist.
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
-	_ = root.RegisterFlagCompletionFunc("log-format", fixedChoices("text", "json"))
-	_ = root.RegisterFlagCompletionFunc("log-level", fixedChoices("debug", "info", "warn", "error"))
+	_ = root.RegisterFlagCompletionFunc("log-format", cobra.FixedCompletions([]string{"text", "json"}, noFiles))
+	_ = root.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, noFiles))
 	for _, cmd := range root.Commands() {
 		if cmd.Name() == "completion" { // its subcommands have examples in their descriptions
 			cmd.Example = completionExample
@@ -30,10 +35,6 @@ func (a *app) addHelp(root *cobra.Command) {
 			a.addCommandHelp(cmd)
 		}
 	}
-}
-
-func fixedChoices(choices ...string) cobra.CompletionFunc {
-	return cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
 }
 
 func (a *app) addCommandHelp(cmd *cobra.Command) {
@@ -59,18 +60,40 @@ func (a *app) completeSink(cmd *cobra.Command, args []string, typed string) ([]s
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	var names []string
-	offer := func(name string) {
-		if strings.HasPrefix(name, typed) && printable(name) == name {
-			names = append(names, name)
-		}
-	}
 	for _, sink := range file.Sinks {
-		offer(sink.Name)
+		names = append(names, sink.Name)
 		for _, table := range sink.Postgres.Tables {
 			if strings.Contains(cmd.Use, ".TABLE") {
-				offer(sink.Name + "." + strings.Join(identifier(table.Schema, table.Name), "."))
+				names = append(names, sink.Name+"."+strings.Join(identifier(table.Schema, table.Name), "."))
 			}
 		}
 	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) || printable(name) != name })
 	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "  tidemark version",
+		Args:    cobra.NoArgs,
+		Run: func(*cobra.Command, []string) {
+			fmt.Fprintf(a.out, "tidemark %s (%s, %s/%s)\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		},
+	}
+}
+
+// release is set by the linker, in make dist.
+var release string
+
+// version returns the release, or else the module's version, which the go command derives from the tag or the commit.
+func version() string {
+	if release != "" {
+		return release
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "v0.0.0-devel"
 }

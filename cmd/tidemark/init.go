@@ -50,11 +50,9 @@ func (a *app) printConfig(ctx context.Context, flags initFlags) error {
 	if err != nil {
 		return fmt.Errorf("--mongodb: %w", err)
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-		defer cancel()
-		_ = client.Disconnect(ctx) // the process is ending
-	}()
+	env := new(setup)
+	env.useMongoDB(client)
+	defer env.close()
 	a.inputValid = true
 
 	collections, err := sample.Database(ctx, client.Database(servers.Database))

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"unicode"
@@ -45,6 +46,8 @@ type app struct {
 	configPath string
 	logFormat  string
 	logLevel   string
+	asJSON     bool // the flag --json
+	confirmed  bool // the flag --yes
 	log        *slog.Logger
 	bar        *progressBar // nil unless the log goes to a terminal
 	// inputValid is set once the command line and the configuration have been accepted. Until then, any error is a
@@ -131,6 +134,31 @@ func (a *app) loadConfig() (*config.File, error) {
 	}
 	slog.SetDefault(a.log)
 	return config.Load(a.configPath)
+}
+
+func (a *app) addJSONFlag(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&a.asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+// result is what check or verify has found for one stream.
+type result interface {
+	write(io.Writer)
+	hasProblems() bool
+}
+
+// writeResults prints the results as text or as JSON. problems is errProblems if any of them has some.
+func writeResults[R result](a *app, results []R) (writeErr, problems error) {
+	if slices.ContainsFunc(results, R.hasProblems) {
+		problems = errProblems
+	}
+	if a.asJSON {
+		return writeJSON(a.out, "streams", results), problems
+	}
+	for _, r := range results {
+		r.write(a.out)
+	}
+	return nil, problems
 }
 
 // writeJSON prints an object whose only field holds the list. An empty list is printed as [] and not as null.

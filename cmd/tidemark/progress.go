@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -142,12 +143,6 @@ func (m *meter) describe(now time.Time) string {
 }
 
 func walkVerb(mode pipeline.WalkMode) string {
-	switch mode {
-	case pipeline.WalkVerify:
-		return "verifying"
-	case pipeline.WalkRepair:
-		return "rebuilding"
-	default:
-		return "copying"
-	}
+	verbs := map[pipeline.WalkMode]string{pipeline.WalkVerify: "verifying", pipeline.WalkRepair: "rebuilding"}
+	return cmp.Or(verbs[mode], "copying")
 }

@@ -21,20 +21,18 @@ func (a *app) rebuildCommand() *cobra.Command {
 			"In Kafka, it publishes a record for each document, and a delete for each key whose document is gone.",
 		Example: "  tidemark rebuild\n  tidemark rebuild readmodel.orders",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withSetup(cmd.Context(), true, func(env *setup) error {
-				sinks, tables := splitTarget(env.streams, args)
-				streams, err := a.selectStreams(env, env.streams, sinks)
-				if err != nil {
-					return err
-				}
-				reports, failures := forEachStream(a, streams, func(s stream) (string, error) {
-					return rebuild(cmd.Context(), env, s, tables)
-				})
-				fmt.Fprint(a.out, strings.Join(reports, ""))
-				return failures
+		RunE: a.withSetup(true, func(ctx context.Context, env *setup, args []string) error {
+			sinks, tables := splitTarget(env.streams, args)
+			streams, err := a.selectStreams(env, env.streams, sinks)
+			if err != nil {
+				return err
+			}
+			reports, failures := forEachStream(a, streams, func(s stream) (string, error) {
+				return rebuild(ctx, env, s, tables)
 			})
-		},
+			fmt.Fprint(a.out, strings.Join(reports, ""))
+			return failures
+		}),
 	}
 }
 
@@ -77,18 +75,14 @@ func countParked(ctx context.Context, s stream, source pipeline.Source) (parked 
 
 // splitTarget splits an argument of the form SINK.TABLE. Both names may contain dots themselves.
 func splitTarget(streams []stream, args []string) (sinks, tables []string) {
-	for _, arg := range args {
-		for _, s := range streams {
-			if arg == s.sinkName {
-				return args, nil
-			}
-			if table, ok := strings.CutPrefix(arg, s.sinkName+"."); ok {
-				sinks, tables = []string{s.sinkName}, []string{table}
-			}
+	sinks = args
+	for _, s := range streams {
+		if len(args) == 0 || args[0] == s.sinkName {
+			return args, nil
 		}
-	}
-	if sinks == nil {
-		return args, nil
+		if table, ok := strings.CutPrefix(args[0], s.sinkName+"."); ok {
+			sinks, tables = []string{s.sinkName}, []string{table}
+		}
 	}
 	return sinks, tables
 }

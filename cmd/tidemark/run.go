@@ -3,13 +3,19 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/monitor"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -25,9 +31,7 @@ func (a *app) runCommand() *cobra.Command {
 			"A second process with the same file stands by, and takes over when this one stops or dies.",
 		Example: "  tidemark run\n  tidemark run --once -c shop.yaml",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withSetup(cmd.Context(), true, func(env *setup) error { return a.run(cmd.Context(), env, once) })
-		},
+		RunE:    a.withSetup(true, func(ctx context.Context, env *setup, _ []string) error { return a.run(ctx, env, once) }),
 	}
 	cmd.Flags().BoolVar(&once, "once", false, "apply the changes that the source has committed so far, then exit")
 	return cmd
@@ -67,10 +71,7 @@ func (a *app) run(signalCtx context.Context, env *setup, once bool) error {
 					return
 				}
 				a.log.Error("this stream is not running; the others continue", "stream", s.name, "runbook", err.Error())
-				if once || errors.Is(err, pipeline.ErrHalted) {
-					return
-				}
-				if sleep.For(ctx, restartWait) != nil {
+				if once || errors.Is(err, pipeline.ErrHalted) || sleep.For(ctx, restartWait) != nil {
 					return
 				}
 				running.Add(1)
@@ -83,4 +84,40 @@ func (a *app) run(signalCtx context.Context, env *setup, once bool) error {
 		return nil
 	}
 	return errors.Join(results...)
+}
+
+const (
+	requestTimeout = 10 * time.Second
+	idleTimeout    = 2 * time.Minute // longer than a usual scrape interval
+	maxHeaderBytes = 64 << 10
+)
+
+// serve starts the status page and the metrics on the configured http address, if there is one, and attaches the
+// streams to them.
+func (a *app) serve(env *setup) (stop func(), err error) {
+	if env.file.HTTP == "" {
+		return func() {}, nil
+	}
+	listener, err := net.Listen("tcp", env.file.HTTP)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		err = fmt.Errorf("%w; stop what uses that port, or give each process its own port, as with http: 127.0.0.1:${PORT}", err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: http: %w", a.configPath, err)
+	}
+	m := monitor.New()
+	for i := range env.streams {
+		env.streams[i].options = append(env.streams[i].options, m.Option())
+	}
+	server := &http.Server{
+		Handler: m, ReadHeaderTimeout: requestTimeout, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout,
+		IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelWarn),
+	}
+	a.log.Info("serving the status page", "url", "http://"+listener.Addr().String()+"/")
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			a.log.Error("the status page is no longer served; the streams continue", "error", err)
+		}
+	}()
+	return func() { _ = server.Close() }, nil // the process is ending
 }

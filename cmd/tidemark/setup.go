@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/spf13/cobra"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
@@ -42,28 +45,33 @@ type setup struct {
 	closers     []func(context.Context)
 }
 
-// withSetup loads the configuration, creates its clients, runs body, and closes the clients.
-func (a *app) withSetup(ctx context.Context, needsSource bool, body func(*setup) error) error {
-	file, err := a.loadConfig()
-	if err != nil {
-		return err
-	}
-	env := &setup{file: file}
-	defer env.close()
-	for _, sink := range file.Sinks {
-		if err := a.addStream(ctx, env, sink); err != nil {
-			a.inputValid = errors.Is(err, errLedgerUnreadable)
-			return fmt.Errorf("%s: sinks.%s.%w", a.configPath, sink.Name, err)
+// runFunc is the RunE of a cobra.Command.
+type runFunc func(*cobra.Command, []string) error
+
+// withSetup returns a function that loads the configuration, creates its clients, runs body, and closes the clients.
+func (a *app) withSetup(needsSource bool, body func(ctx context.Context, env *setup, args []string) error) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		file, err := a.loadConfig()
+		if err != nil {
+			return err
 		}
-	}
-	// Every command needs a Kafka source, because there is a stream for each of its partitions.
-	if needsSource || file.Source.Kafka != nil {
-		if err := env.connectSource(); err != nil {
-			return fmt.Errorf("%s: source.%w", a.configPath, err)
+		env := &setup{file: file}
+		defer env.close()
+		for _, sink := range file.Sinks {
+			if err := a.addStream(cmd.Context(), env, sink); err != nil {
+				a.inputValid = errors.Is(err, errLedgerUnreadable)
+				return fmt.Errorf("%s: sinks.%s.%w", a.configPath, sink.Name, err)
+			}
 		}
+		// Every command needs a Kafka source, because there is a stream for each of its partitions.
+		if needsSource || file.Source.Kafka != nil {
+			if err := env.connectSource(); err != nil {
+				return fmt.Errorf("%s: source.%w", a.configPath, err)
+			}
+		}
+		a.inputValid = true
+		return body(cmd.Context(), env, args)
 	}
-	a.inputValid = true
-	return body(env)
 }
 
 func (a *app) addStream(ctx context.Context, env *setup, sink config.Sink) (err error) {
@@ -100,4 +108,91 @@ func (env *setup) close() {
 		cancel()
 	}()
 	<-ctx.Done()
+}
+
+// withStreams is like withSetup, and passes the stream of the sink that the argument names, or else every stream.
+func (a *app) withStreams(needsSource bool, body func(context.Context, *setup, []stream) error) runFunc {
+	return a.withSetup(needsSource, func(ctx context.Context, env *setup, args []string) error {
+		streams, err := a.selectStreams(env, env.streams, args)
+		if err != nil {
+			return err
+		}
+		return body(ctx, env, streams)
+	})
+}
+
+// withLedgers is like withStreams, for a command that works on ledgers. With a Kafka source each partition has its own
+// stream and ledger, and the argument may name one of those streams.
+func (a *app) withLedgers(needsSource bool, body func(context.Context, []stream) error) runFunc {
+	return a.withSetup(needsSource, func(ctx context.Context, env *setup, args []string) error {
+		streams, err := env.ledgers(ctx)
+		if err == nil {
+			streams, err = a.selectStreams(env, streams, args)
+		}
+		if err != nil {
+			return err
+		}
+		return body(ctx, streams)
+	})
+}
+
+// ledgers returns a stream for each ledger, with its source set. If a Kafka source has no partitions yet, each sink
+// is returned as one stream, which will be shown as new.
+func (env *setup) ledgers(ctx context.Context) (all []stream, err error) {
+	if !env.hasSource() {
+		return env.streams, nil
+	}
+	for _, s := range env.streams {
+		s.source = env.source()
+		partitions, err := pipeline.Streams(ctx, s.name, s.source, s.sink, s.options...)
+		if err != nil {
+			return nil, err
+		}
+		if len(partitions) == 0 {
+			all = append(all, s)
+		}
+		for _, partition := range partitions {
+			s.name, s.source = partition.Name, partition.Source
+			all = append(all, s)
+		}
+	}
+	return all, nil
+}
+
+// selectStreams returns the streams that args names, by their sink's name or their own. Empty args select all.
+func (a *app) selectStreams(env *setup, streams []stream, args []string) ([]stream, error) {
+	selected := slices.DeleteFunc(slices.Clone(streams), func(s stream) bool {
+		return len(args) > 0 && !slices.Contains([]string{s.sinkName, s.name, env.file.Name + "/" + s.sinkName}, args[0])
+	})
+	if len(selected) == 0 {
+		return nil, a.sinkRequired(env.streams)
+	}
+	return selected, nil
+}
+
+// sinkRequired returns the usage error of a command that needs the name of one of these streams' sinks.
+func (a *app) sinkRequired(streams []stream) error {
+	names := make([]string, len(streams))
+	for i, s := range streams {
+		names[i] = s.sinkName
+	}
+	return a.usageError(fmt.Errorf("name one of the file's sinks: %s", strings.Join(slices.Compact(names), ", ")))
+}
+
+// forEachStream calls work for all the streams concurrently. It returns the results of the calls that succeeded, in
+// the streams' order, and the errors of the others.
+func forEachStream[T any](a *app, streams []stream, work func(stream) (T, error)) (succeeded []T, failures error) {
+	results, errs := make([]T, len(streams)), make([]error, len(streams))
+	var all sync.WaitGroup
+	for i, s := range streams {
+		all.Go(func() { results[i], errs[i] = work(s) })
+	}
+	all.Wait()
+	a.bar.clear()
+	for i, err := range errs {
+		if err == nil {
+			succeeded = append(succeeded, results[i])
+		}
+	}
+	return succeeded, errors.Join(errs...)
 }

@@ -2,12 +2,17 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
 	"github.com/tidemark-cdc/tidemark/internal/connect"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
@@ -63,4 +68,68 @@ func (env *setup) addKafkaSink(s *stream, k *config.Kafka) (err error) {
 	s.migrate = func(ctx context.Context) error { return topics.Create(ctx, s.name) }
 	s.script = func() string { return topics.Script(s.name) }
 	return nil
+}
+
+const maskKeyTimeout = 30 * time.Second
+
+// errLedgerUnreadable marks an error during setup that is caused by an outage, and not by the configuration.
+var errLedgerUnreadable = errors.New("the ledger cannot be read")
+
+// chooseMaskKey returns the key that a sink masks with. Normally that is the raw bytes of mask_key.
+//
+// The first release decoded a key file that begins with a byte order mark as text, which gives a different key. A sink
+// whose tables were filled with that key keeps it, because its digests may have been joined with others. The ledger is
+// read only for such a file. A wrong choice cannot mix two keys in one table, because the key is part of the mapping's
+// fingerprint, which every holder checks.
+func chooseMaskKey(ctx context.Context, pool *pgxpool.Pool, sink config.Sink) (config.Secret, error) {
+	p := sink.Postgres
+	fingerprints := fingerprintsWithTextKey(p)
+	if len(fingerprints) == 0 {
+		return p.MaskKey, nil
+	}
+	filled, err := ledgerHasAny(ctx, pool, fingerprints)
+	if err != nil {
+		return "", fmt.Errorf("postgres.mask_key: its file begins with a byte order mark, so the key depends on how the tables were masked, but %w: %w",
+			errLedgerUnreadable, err)
+	}
+	if filled {
+		slog.Warn("the file of mask_key begins with a byte order mark. The tables were masked with the decoded text, which remains the key "+
+			"as long as one of them keeps its mapping. To keep this key permanently, save the text as UTF-8 without the mark", "sink", sink.Name)
+		return p.MaskKeyAsText, nil
+	}
+	slog.Warn("the file of mask_key begins with a byte order mark, which is part of the key, like every other byte of the file. "+
+		"If the key is meant to be text, save it as UTF-8 without the mark", "sink", sink.Name)
+	return p.MaskKey, nil
+}
+
+// fingerprintsWithTextKey returns the fingerprints that the tables with a keyed mask would have under MaskKeyAsText.
+func fingerprintsWithTextKey(p config.Postgres) (fingerprints []string) {
+	if p.MaskKeyAsText == "" {
+		return nil
+	}
+	for _, table := range p.Tables {
+		spec := table.Mapping
+		if _, err := mapper.Compile(spec); !errors.Is(err, mapper.ErrNoMaskKey) {
+			continue
+		}
+		spec.MaskKey = []byte(p.MaskKeyAsText.Reveal())
+		compiled, _ := mapper.Compile(spec) // package config has checked it
+		fingerprints = append(fingerprints, compiled.Fingerprint())
+	}
+	return fingerprints
+}
+
+// ledgerHasAny reports whether any stored plan has one of the fingerprints. It searches the plans of all streams, so
+// that it also finds those of a renamed stream and of Kafka partitions.
+func ledgerHasAny(ctx context.Context, pool *pgxpool.Pool, fingerprints []string) (found bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, maskKeyTimeout)
+	defer cancel()
+	var hasLedger bool
+	err = pool.QueryRow(ctx, `select to_regclass('tidemark.lanes') is not null`).Scan(&hasLedger)
+	if err != nil || !hasLedger {
+		return false, err
+	}
+	const search = `select exists (select from tidemark.lanes, unnest($1::text[]) fingerprint where strpos(state::text, '"' || fingerprint) > 0)`
+	err = pool.QueryRow(ctx, search, fingerprints).Scan(&found)
+	return found, err
 }

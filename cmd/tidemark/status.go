@@ -16,33 +16,28 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return a.addJSONFlag(&cobra.Command{
 		Use:     "status",
 		Short:   "Show the state of each stream; this works without a running process",
 		Example: "  tidemark status\n  tidemark status --json",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withSetup(cmd.Context(), false, func(env *setup) error {
-				// The source is optional here. With it, the status also says how this configuration differs from the
-				// stored one.
-				if !env.hasSource() {
-					env.connectMongoDBIfQuick()
-				}
-				streams, err := env.ledgers(cmd.Context())
-				if err != nil {
-					return err
-				}
-				statuses, failures := readStatuses(cmd.Context(), streams)
-				if asJSON {
-					return errors.Join(failures, writeStatusJSON(a.out, statuses))
-				}
-				return errors.Join(failures, writeStatusText(a.out, statuses))
-			})
-		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+		RunE: a.withSetup(false, func(ctx context.Context, env *setup, _ []string) error {
+			// The source is optional here. With it, the status also says how this configuration differs from the
+			// stored one.
+			if !env.hasSource() {
+				env.connectMongoDBIfQuick()
+			}
+			streams, err := env.ledgers(ctx)
+			if err != nil {
+				return err
+			}
+			statuses, failures := readStatuses(ctx, streams)
+			if a.asJSON {
+				return errors.Join(failures, writeStatusJSON(a.out, statuses))
+			}
+			return errors.Join(failures, writeStatusText(a.out, statuses))
+		}),
+	})
 }
 
 // readStatuses returns the statuses that could be read, and the errors of the others.

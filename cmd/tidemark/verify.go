@@ -2,9 +2,11 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,7 +19,7 @@ import (
 const shownKeys = 20
 
 func (a *app) verifyCommand() *cobra.Command {
-	var repair, asJSON bool
+	var repair bool
 	cmd := &cobra.Command{
 		Use:   "verify [SINK]",
 		Short: "Compare the tables or topics with the source, while writes continue",
@@ -26,35 +28,21 @@ func (a *app) verifyCommand() *cobra.Command {
 			"stream up to date and does the work itself.",
 		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
 			compare := pipeline.Verify
 			if repair {
 				compare = pipeline.Repair
 			}
-			return a.withStreams(cmd.Context(), args, true, func(env *setup, streams []stream) error {
-				results, failures := forEachStream(a, streams, func(s stream) (verifyResult, error) {
-					v, err := compare(cmd.Context(), s.name, env.source(), s.sink, s.options...)
-					return newVerifyResult(s, v, repair), err
-				})
-				var problems error
-				for _, v := range results {
-					if !asJSON {
-						v.write(a.out)
-					}
-					if v.hasProblems() {
-						problems = errProblems
-					}
-				}
-				if asJSON {
-					failures = errors.Join(failures, writeJSON(a.out, "streams", results))
-				}
-				return errors.Join(failures, problems)
+			results, failures := forEachStream(a, streams, func(s stream) (verifyResult, error) {
+				v, err := compare(ctx, s.name, env.source(), s.sink, s.options...)
+				return newVerifyResult(s, v, repair), err
 			})
-		},
+			writeErr, problems := writeResults(a, results)
+			return errors.Join(failures, writeErr, problems)
+		}),
 	}
 	cmd.Flags().BoolVar(&repair, "repair", false, "fix the differences that are found")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	return a.addJSONFlag(cmd)
 }
 
 type verifyResult struct {
@@ -100,12 +88,9 @@ func newVerifyResult(s stream, v pipeline.Verification, repaired bool) verifyRes
 func (t targetResult) wrong() int64 { return t.Missing.Count + t.Extra.Count + t.Different.Count }
 
 func (v verifyResult) hasProblems() bool {
-	for _, t := range v.Tables {
-		if t.Duplicate.Count+t.Unfit.Count+t.Unrepaired.Count > 0 || (t.wrong() > 0 && !v.Repaired) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(v.Tables, func(t targetResult) bool {
+		return t.Duplicate.Count+t.Unfit.Count+t.Unrepaired.Count > 0 || (t.wrong() > 0 && !v.Repaired)
+	})
 }
 
 // summary returns the outcome for one target, as the end of a sentence.

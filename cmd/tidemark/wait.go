@@ -18,25 +18,26 @@ func (a *app) waitCommand() *cobra.Command {
 		Short:   "Wait until every change that the source has committed so far is applied",
 		Example: "  tidemark wait\n  tidemark wait readmodel --timeout 2m",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(*cobra.Command, []string) error {
 			if timeout <= 0 {
 				return fmt.Errorf("--timeout is %s; expected a positive duration, such as 30s", timeout)
 			}
-			return a.withStreams(cmd.Context(), args, true, func(env *setup, streams []stream) error {
-				ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("timed out after %s", timeout))
-				defer cancel()
-				ctx, giveUp := context.WithCancelCause(ctx)
-				defer giveUp(nil)
-				_, failures := forEachStream(a, streams, func(s stream) (struct{}, error) {
-					err := pipeline.Wait(ctx, s.name, env.source(), s.sink, s.options...)
-					if errors.Is(err, pipeline.ErrHalted) {
-						giveUp(errors.New("another stream is halted"))
-					}
-					return struct{}{}, err
-				})
-				return failures
-			})
+			return nil
 		},
+		RunE: a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
+			ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %s", timeout))
+			defer cancel()
+			ctx, giveUp := context.WithCancelCause(ctx)
+			defer giveUp(nil)
+			_, failures := forEachStream(a, streams, func(s stream) (struct{}, error) {
+				err := pipeline.Wait(ctx, s.name, env.source(), s.sink, s.options...)
+				if errors.Is(err, pipeline.ErrHalted) {
+					giveUp(errors.New("another stream is halted"))
+				}
+				return struct{}{}, err
+			})
+			return failures
+		}),
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "how long to wait")
 	return cmd
