@@ -127,8 +127,7 @@ func followAlias(n *yaml.Node) *yaml.Node {
 }
 
 // orList joins words as "a, b or c".
-func orList[T ~string](words []T) string {
-	var list string
+func orList[T ~string](words []T) (list string) {
 	for i, word := range words {
 		if i > 0 && i == len(words)-1 {
 			list += " or "

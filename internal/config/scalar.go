@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,13 +26,32 @@ func (f field) text(expected string) (string, bool) {
 	return text, ok && text != ""
 }
 
-// expanded returns a scalar's text, which may be empty, with its variables replaced.
+// variable matches $${, or ${ with the rest of its reference if that is valid.
+var variable = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_]\w*)(:-([^}]*))?\})?`)
+
+// expanded returns a scalar's text, which may be empty, with ${VAR} and ${VAR:-default} replaced, and ${ in place of
+// $${. As in a shell, the default also replaces an empty variable. A variable's value is never expanded again.
 func (f field) expanded() (string, bool) {
-	text, errs := expand(f.node.Value, f.d.lookupEnv)
-	for _, err := range errs {
-		f.report(err)
-	}
-	return text, len(errs) == 0
+	problems, malformed := len(f.d.problems), false
+	text := variable.ReplaceAllStringFunc(f.node.Value, func(reference string) string {
+		if reference == "$${" || malformed {
+			return "${"
+		}
+		match := variable.FindStringSubmatch(reference)
+		name, hasDefault, fallback := match[1], match[2] != "", match[3]
+		value, set := f.d.lookupEnv(name)
+		switch {
+		case name == "" || strings.Contains(fallback, "${"):
+			malformed = true // what follows may be part of a password, so none of it is reported as a name
+			f.fail("the text after ${ is not a valid variable", "${NAME}, ${NAME:-default} without nesting, or $${ for a literal ${")
+		case value == "" && hasDefault:
+			return fallback
+		case !set:
+			f.fail("the variable "+name+" is not set", "it in the environment, or a default as in ${"+name+":-default}")
+		}
+		return value
+	})
+	return text, len(f.d.problems) == problems
 }
 
 // checkedName returns the value if it passes check, and otherwise "".
@@ -66,27 +86,16 @@ func (f field) integer(least, most int) int {
 	return n
 }
 
-func (f field) duration(least time.Duration) time.Duration {
+// duration reads a duration of at least least. If zeroIsOff is set, it also accepts zero, with or without a unit.
+func (f field) duration(least time.Duration, zeroIsOff bool) time.Duration {
 	expected := fmt.Sprintf("a duration of at least %s, such as 10s or 2m", least)
-	if text, ok := f.text(expected); ok {
-		return f.parseDuration(text, least, expected)
+	if zeroIsOff {
+		expected = "0 or " + expected
 	}
-	return 0
-}
-
-// durationOrOff is like duration, but also accepts zero, with or without a unit.
-func (f field) durationOrOff(least time.Duration) time.Duration {
-	expected := fmt.Sprintf("0 or a duration of at least %s, such as 10s or 2m", least)
 	text, ok := f.text(expected)
-	if d, err := time.ParseDuration(text); !ok || err == nil && d == 0 {
-		return 0
-	}
-	return f.parseDuration(text, least, expected)
-}
-
-func (f field) parseDuration(text string, least time.Duration, expected string) time.Duration {
 	d, err := time.ParseDuration(text)
 	switch {
+	case !ok, zeroIsOff && err == nil && d == 0:
 	case strings.Trim(text, "+-.0123456789") == "":
 		f.fail("the number needs a unit", expected)
 	case err != nil:
@@ -139,8 +148,7 @@ func (f field) options(keys ...key) {
 }
 
 // list returns a sequence's items. A single value is a list of one.
-func (f field) list(expected string, least int) []field {
-	var items []field
+func (f field) list(expected string, least int) (items []field) {
 	switch {
 	case isNull(f.node):
 	case f.node.Kind == yaml.SequenceNode:

@@ -61,10 +61,7 @@ func (f field) secretBytes(expected string) (raw, text string, ok bool) {
 			ok = true
 		}
 	}))
-	if !ok {
-		return "", "", false
-	}
-	return raw, text, true
+	return raw, text, ok
 }
 
 // secretText reads a secret that must be text: a URL or a password.
@@ -77,10 +74,10 @@ func (f field) secretText(expected string) (string, bool) {
 	return text, ok
 }
 
-func (f field) url(expected string, valid func(string) bool) Secret {
+func (f field) url(expected string, form *regexp.Regexp) Secret {
 	text, ok := f.secretText(expected)
 	text = strings.TrimSpace(text) // a secret from a file often ends in a line break
-	if ok && !valid(text) {
+	if ok && !form.MatchString(text) {
 		f.fail("has an unknown form", expected)
 	}
 	return Secret(text)

@@ -2,9 +2,14 @@ package config
 
 import (
 	"math"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sources/kafka"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
@@ -16,11 +21,33 @@ const (
 	wantStart      = "copy, now or an RFC 3339 time such as 2026-01-02T15:04:05Z"
 )
 
+var mongoDBURL = regexp.MustCompile(`^mongodb(\+srv)?://`)
+
 // sourceScope is what the source watches: one database or the whole cluster. It decides how a collection's name is
 // read. It is zero if the source's settings are too broken to tell.
 type sourceScope struct {
 	database string
 	cluster  bool
+}
+
+// resolve validates the collection name in f, and returns it with its database.
+func (s sourceScope) resolve(f field, name string) (database, collection string) {
+	ns := s.namespace(name)
+	if s.cluster && !strings.Contains(name, ".") {
+		f.fail("does not name a database", wantQualified)
+	} else if !s.cluster || f.report(CheckDatabase(ns.Database)) {
+		f.report(CheckCollection(ns.Database, ns.Collection))
+	}
+	return ns.Database, ns.Collection
+}
+
+// namespace returns the collection that a name in the file stands for.
+func (s sourceScope) namespace(name string) pipeline.Namespace {
+	if !s.cluster {
+		return pipeline.Namespace{Database: s.database, Collection: name}
+	}
+	database, collection, _ := strings.Cut(name, ".")
+	return pipeline.Namespace{Database: database, Collection: collection}
 }
 
 func decodeSource(f field) (source Source, watched sourceScope) {
@@ -38,19 +65,15 @@ func decodeMongoDB(f field) (MongoDB, sourceScope) {
 	m := MongoDB{Start: Start{Kind: StartCopy}, Documents: mongodb.Lookup, Reader: mongodb.ReaderAuto}
 	cluster := false
 	f.decode(
-		required("url", wantMongoDBURL, func(f field) { m.URL = f.url(wantMongoDBURL, isMongoDBURL) }),
+		required("url", wantMongoDBURL, func(f field) { m.URL = f.url(wantMongoDBURL, mongoDBURL) }),
 		optional("database", func(f field) { m.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
 		optional("start", func(f field) { m.Start = decodeStart(f) }),
 		optional("documents", oneOf(mongodb.Lookup, mongodb.Images, mongodb.None).into(&m.Documents)),
 		optional("reader", oneOf(mongodb.ReaderAuto, mongodb.ReaderV1, mongodb.ReaderV2).into(&m.Reader)),
-		optional("nudge", func(f field) { m.Nudge = f.durationOrOff(minNudge) }),
+		optional("nudge", func(f field) { m.Nudge = f.duration(minNudge, true) }),
 		optional("copy_rate", func(f field) { m.CopyRate = f.integer(0, maxCopyRate) }),
 	)
 	return m, sourceScope{database: m.Database, cluster: cluster}
-}
-
-func isMongoDBURL(s string) bool {
-	return strings.HasPrefix(s, "mongodb://") || strings.HasPrefix(s, "mongodb+srv://")
 }
 
 func decodeStart(f field) Start {
@@ -65,8 +88,9 @@ func decodeStart(f field) Start {
 	// RFC 3339 allows lower case and a space for the T, which package time does not.
 	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
 	t, err := time.Parse(time.RFC3339, text)
+	_, errWithZone := time.Parse(time.RFC3339, text+"Z")
 	switch {
-	case err != nil && lacksOnlyZone(text):
+	case err != nil && errWithZone == nil:
 		f.fail("the time has no zone", "Z or an offset such as +01:00 at its end")
 	case err != nil:
 		f.fail("unknown value", wantStart)
@@ -76,7 +100,56 @@ func decodeStart(f field) Start {
 	return Start{Kind: StartTime, Time: t.UTC()}
 }
 
-func lacksOnlyZone(text string) bool {
-	_, err := time.Parse(time.RFC3339, text+"Z")
-	return err == nil
+// KafkaSource is a Kafka source: a cluster and the topics to read from it.
+type KafkaSource struct {
+	// Config lacks TLS and SASL, which package connect makes from the two fields below.
+	Config kafka.Config
+	TLS    *TLS  // nil for plain text
+	SASL   *SASL // nil for no login
+	// Earliest allows a new stream to start on a topic whose first records have been deleted.
+	Earliest bool
+}
+
+func decodeKafkaSource(f field) (*KafkaSource, sourceScope) {
+	k := new(KafkaSource)
+	var start, formatName string
+	cluster := false
+	f.decode(
+		required("brokers", wantBrokers, func(f field) { k.Config.Brokers = decodeBrokers(f) }),
+		optional("tls", func(f field) { k.TLS = decodeTLS(f) }),
+		optional("sasl", func(f field) { k.SASL = decodeSASL(f) }),
+		optional("database", func(f field) { k.Config.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
+		optional("format", oneOf(append([]string{"auto"}, format.Names...)...).into(&formatName)),
+		optional("topic_prefix", func(f field) {
+			k.Config.TopicPrefix = f.name()
+			if format.CheckPrefix(k.Config.TopicPrefix) != nil {
+				f.fail("cannot start a topic's name", "at most 160 of the characters A-Z a-z 0-9 . _ -")
+			}
+		}).ifAbsent(func(field) { k.Config.TopicPrefix = format.DefaultTopicPrefix(formatName) }),
+		optional("group_id", func(f field) { k.Config.GroupID = f.name() }),
+		optional("start", oneOf("beginning", "earliest").into(&start)),
+	)
+	k.Earliest = start == "earliest"
+	if formatName != "auto" {
+		k.Config.Format = kafka.Format(formatName)
+	}
+	return k, sourceScope{database: k.Config.Database, cluster: cluster}
+}
+
+// checkKafkaSource rejects the sink settings that cannot be combined with a Kafka source.
+func (file *File) checkKafkaSource(f field) {
+	source := file.Source.Kafka.Config
+	isSourceBroker := func(broker string) bool { return slices.Contains(source.Brokers, broker) }
+	if source.GroupID != "" && len(file.Sinks) > 1 {
+		f.fail("has one group_id for several sinks, each of which needs a group of its own", "no group_id, or a file for each sink")
+	}
+	for _, sink := range file.Sinks {
+		switch k := sink.Kafka; {
+		case k == nil:
+		case k.Format.TopicPrefix == source.TopicPrefix && slices.ContainsFunc(k.Config.Brokers, isSourceBroker):
+			f.fail("reads the topics that a sink writes", "another topic_prefix in that sink")
+		case k.Config.TransactionalID != "" || k.Config.CheckpointTopic != "":
+			f.fail("has a stream for each partition, and these cannot share a sink's transactional_id or checkpoint_topic", "neither key in that sink")
+		}
+	}
 }
