@@ -51,7 +51,7 @@ func appendWith(e encoder, dst []byte, v bson.RawValue) (out []byte, replaced in
 	if e.mode > Canonical {
 		return dst, 0, fmt.Errorf("unknown JSON mode %d", e.mode)
 	}
-	if err := checkValue(v.Type, v.Value); err != nil {
+	if err := Check(v); err != nil {
 		return dst, 0, err
 	}
 	out, err = e.value(dst, v.Type, v.Value)
@@ -59,4 +59,28 @@ func appendWith(e encoder, dst []byte, v bson.RawValue) (out []byte, replaced in
 		return dst, 0, err
 	}
 	return out, e.replaced, nil
+}
+
+// AppendExtended appends a value as canonical or relaxed Extended JSON, for readers other than Postgres. Unlike
+// AppendDocument it keeps a NUL, as \u0000.
+//
+// If a field is named like a wrapper, such as $date, its $ is written as \u0024. That is equivalent JSON, and it lets
+// package extjson tell the subdocument from the wrapper.
+func AppendExtended(dst []byte, v bson.RawValue, canonical bool) ([]byte, error) {
+	e := encoder{mode: Relaxed, keepNUL: true, escapeWrapperNames: true}
+	if canonical {
+		e.mode = Canonical
+	}
+	out, _, err := appendWith(e, dst, v)
+	return out, err
+}
+
+// isWrapperName reports whether a wrapper of modern or legacy Extended JSON can start with the name.
+func isWrapperName(name []byte) bool {
+	switch string(name) {
+	case "$oid", "$date", "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal", "$binary", "$type", "$timestamp",
+		"$regularExpression", "$regex", "$options", "$symbol", "$code", "$scope", "$dbPointer", "$undefined", "$minKey", "$maxKey":
+		return true
+	}
+	return false
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"hash"
+	"slices"
 	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -46,7 +47,7 @@ const (
 //   - A longer text is truncated to the whole characters in its first 959 bytes,
 //     padded with # to 960, and followed by the SHA-256 of all of it in hex.
 func AppendKey(dst []byte, id bson.RawValue) ([]byte, error) {
-	if err := checkValue(id.Type, id.Value); err != nil {
+	if err := Check(id); err != nil {
 		return dst, err
 	}
 	e := encoder{mode: keyMode, key: keyTruncator{start: len(dst)}}
@@ -89,30 +90,16 @@ func looksTruncated(s []byte) bool {
 
 func looksLikeNumber(s []byte) bool {
 	s = bytes.TrimPrefix(s, []byte("-"))
-	whole := countDigits(s)
+	whole := CountDigits(s)
 	if whole == 0 || whole > 1 && s[0] == '0' {
 		return false
 	}
 	rest := s[whole:]
-	return len(rest) == 0 || len(rest) > 1 && rest[0] == '.' && countDigits(rest[1:]) == len(rest)-1
-}
-
-func countDigits(s []byte) int {
-	for i, c := range s {
-		if c < '0' || c > '9' {
-			return i
-		}
-	}
-	return len(s)
+	return len(rest) == 0 || len(rest) > 1 && rest[0] == '.' && CountDigits(rest[1:]) == len(rest)-1
 }
 
 func isLowerHex(s []byte) bool {
-	for _, c := range s {
-		if (c < '0' || c > '9') && (c < 'a' || c > 'f') {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(s, func(c byte) bool { return (c < '0' || c > '9') && (c < 'a' || c > 'f') })
 }
 
 // keyTruncator shortens the key at the end of a buffer to MaxKeySize.

@@ -105,3 +105,13 @@ func (n Number) rank() int {
 	}
 	return rank
 }
+
+// CountDigits returns the number of decimal digits at the start of s.
+func CountDigits(s []byte) int {
+	for i, c := range s {
+		if c < '0' || c > '9' {
+			return i
+		}
+	}
+	return len(s)
+}

@@ -1,8 +1,11 @@
 package bsonjson
 
 import (
+	"bytes"
 	"encoding/binary"
 	"unicode/utf8"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 const (
@@ -17,6 +20,8 @@ var verbatim = func() (set [256]bool) {
 	}
 	return set
 }()
+
+var shortEscapes = [utf8.RuneSelf]byte{'"': '"', '\\': '\\', '\b': 'b', '\f': 'f', '\n': 'n', '\r': 'r', '\t': 't'}
 
 // allVerbatim checks eight bytes against verbatim at once. The subtractions set the high bit of any byte that is below
 // a space, or that an XOR has turned to zero.
@@ -57,21 +62,11 @@ func (e *encoder) escape(dst, s []byte) []byte {
 	return append(dst, s[copied:]...)
 }
 
-// escapeByte appends an ASCII byte that is not verbatim, or one byte of
-// invalid UTF-8.
+// escapeByte appends an ASCII byte that is not verbatim, or one byte of invalid UTF-8.
 func (e *encoder) escapeByte(dst []byte, c byte) []byte {
-	switch c {
-	case '"', '\\':
-		return append(dst, '\\', c)
-	case '\n':
-		return append(dst, `\n`...)
-	case '\r':
-		return append(dst, `\r`...)
-	case '\t':
-		return append(dst, `\t`...)
-	}
-	invalid := c >= utf8.RuneSelf
-	switch {
+	switch invalid := c >= utf8.RuneSelf; {
+	case c == '"' || c == '\\' || c == '\n' || c == '\r' || c == '\t':
+		return append(dst, '\\', shortEscapes[c])
 	case (invalid || c == 0 && !e.keepNUL) && e.mode != keyMode:
 		e.replaced++
 		return append(dst, "\uFFFD"...)
@@ -82,4 +77,58 @@ func (e *encoder) escapeByte(dst []byte, c byte) []byte {
 		dst = append(dst, `\u00`...)
 	}
 	return append(dst, hexDigits[c>>4], hexDigits[c&0xf])
+}
+
+// AppendString appends s as a JSON string, with U+FFFD for each byte of invalid UTF-8.
+func AppendString(dst, s []byte) []byte {
+	e := encoder{mode: Relaxed, keepNUL: true}
+	return e.quote(dst, s)
+}
+
+// AppendText appends a well-formed value as Plain writes it, but without quotes or escapes. It returns false unless the
+// value is a string, symbol, number, boolean, ObjectId, date or UUID. NUL and invalid UTF-8 are replaced and counted,
+// as in AppendDocument.
+func AppendText(dst []byte, v bson.RawValue) (out []byte, replaced int, ok bool) {
+	switch v.Type {
+	case bson.TypeString, bson.TypeSymbol:
+		out, replaced = appendStorable(dst, contents(v.Value))
+		return out, replaced, true
+	case bson.TypeBinary:
+		if !IsUUID(v) {
+			return dst, 0, false
+		}
+	case bson.TypeInt32, bson.TypeInt64, bson.TypeDouble, bson.TypeDecimal128, bson.TypeBoolean, bson.TypeObjectID, bson.TypeDateTime:
+	default:
+		return dst, 0, false
+	}
+	e := encoder{mode: Plain}
+	out, _ = e.value(dst, v.Type, v.Value) // only a value that contains others can fail
+	if text := out[len(dst):]; text[0] == '"' {
+		out = append(out[:len(dst)], text[1:len(text)-1]...)
+	}
+	return out, 0, true
+}
+
+// IsUUID reports whether a well-formed value is a UUID. The legacy subtype 3 does not count, because its byte order
+// depends on the driver that wrote it.
+func IsUUID(v bson.RawValue) bool {
+	return v.Type == bson.TypeBinary && v.Value[lengthSize] == bson.TypeBinaryUUID && len(BinaryData(v.Value)) == uuidSize
+}
+
+// Storable reports whether a Postgres text column can hold s unchanged.
+func Storable(s []byte) bool { return bytes.IndexByte(s, 0) < 0 && utf8.Valid(s) }
+
+func appendStorable(dst, s []byte) (out []byte, replaced int) {
+	if Storable(s) {
+		return append(dst, s...), 0
+	}
+	for len(s) > 0 {
+		r, size := utf8.DecodeRune(s)
+		if r == 0 || r == utf8.RuneError && size == 1 {
+			r = utf8.RuneError
+			replaced++
+		}
+		dst, s = utf8.AppendRune(dst, r), s[size:]
+	}
+	return dst, replaced
 }

@@ -193,28 +193,27 @@ func (p *parser) name() {
 func (p *parser) number() bson.Type {
 	start := p.at
 	negative := p.consume("-")
-	first, whole := p.at, true
-	var n int64
-	for ; p.at < len(p.text) && isDigit(p.text[p.at]); p.at++ {
-		n = 10*n + int64(p.text[p.at]-'0')
-	}
-	digits := p.at - first
-	valid := digits == 1 || (digits > 1 && p.text[first] != '0')
+	digits, whole := p.digits(), true
+	valid := len(digits) == 1 || (len(digits) > 1 && digits[0] != '0')
 	if p.consume(".") {
-		whole, valid = false, p.digits() && valid
+		whole, valid = false, len(p.digits()) > 0 && valid
 	}
 	if p.consume("e") || p.consume("E") {
 		_ = p.consume("+") || p.consume("-")
-		whole, valid = false, p.digits() && valid
+		whole, valid = false, len(p.digits()) > 0 && valid
 	}
 	if !valid {
 		p.fail("the number is malformed")
 		return bson.TypeNull
 	}
+	var n int64
+	for _, c := range digits {
+		n = 10*n + int64(c-'0')
+	}
 	if negative {
 		n = -n
 	}
-	if whole && digits > 18 { // n may have overflowed
+	if whole && len(digits) > 18 { // n may have overflowed
 		var err error
 		n, err = strconv.ParseInt(string(p.text[start:p.at]), 10, 64)
 		whole = err == nil
@@ -235,15 +234,12 @@ func (p *parser) number() bson.Type {
 	return p.double(f)
 }
 
-func (p *parser) digits() bool {
+// digits consumes and returns the decimal digits at the current position.
+func (p *parser) digits() []byte {
 	first := p.at
-	for p.at < len(p.text) && isDigit(p.text[p.at]) {
-		p.at++
-	}
-	return p.at > first
+	p.at += bsonjson.CountDigits(p.text[first:])
+	return p.text[first:p.at]
 }
-
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
 func (p *parser) double(f float64) bson.Type {
 	p.out = appendDouble(p.out, f)

@@ -47,10 +47,9 @@ var columnTypes = []columnType{
 }
 
 // Types returns the names of the column types, without the array types.
-func Types() []mapping.Type {
-	types := make([]mapping.Type, len(columnTypes))
-	for i := range columnTypes {
-		types[i] = columnTypes[i].name
+func Types() (types []mapping.Type) {
+	for _, t := range columnTypes {
+		types = append(types, t.name)
 	}
 	return types
 }

@@ -119,22 +119,3 @@ func parseTime(text []byte) (t parsedTime, ok bool) {
 	}
 	return t, s.done()
 }
-
-// day reads a calendar date, and returns its start in seconds since postgresEpoch.
-func (s *scanner) day() int64 {
-	var year int
-	switch s.accept("+-") {
-	case '+':
-		year = s.number(6, 9, 1e9)
-	case '-':
-		year = -s.number(6, 9, 1e9)
-	default:
-		year = s.number(4, 4, 1e4)
-	}
-	s.expect("-")
-	month := time.Month(s.number(2, 2, 13))
-	s.expect("-")
-	t := time.Date(year, month, s.number(2, 2, 32), 0, 0, 0, 0, time.UTC)
-	s.failed = s.failed || t.Month() != month // time.Date turns February 30 into a day in March
-	return t.Unix() - postgresEpoch
-}

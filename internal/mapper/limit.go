@@ -3,7 +3,6 @@ package mapper
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"unicode/utf8"
 
@@ -49,34 +48,22 @@ type limits struct {
 // AppendRows.
 func (m *Mapping) SetLimits(tables [][]Limit) {
 	found := &limits{columns: make([]*Limit, m.columnCount)}
-	limited := false
 	for i, t := range m.compiledTables() {
 		if id := tables[i][0]; id.Kind != 0 {
-			found.ids, limited = append(found.ids, id), true
+			found.ids = append(found.ids, id)
 		}
 		keys := len(tables[i]) - len(t.columns)
 		for j, c := range t.columns {
 			if limit := tables[i][keys+j]; limit.Kind != 0 {
-				found.columns[c.number], limited = &limit, true
+				found.columns[c.number] = &limit
 			}
 		}
-	}
-	if !limited {
-		found = nil
 	}
 	m.limits.Store(found)
 }
 
 // roundableError marks a conversion error that Column.Round would prevent.
 type roundableError struct{ error }
-
-// withRoundAdvice adds the remedy to a roundableError, and returns other errors unchanged.
-func withRoundAdvice(reason error) error {
-	if _, ok := errors.AsType[roundableError](reason); ok {
-		return fmt.Errorf("%w; round: true on the column allows rounding", reason)
-	}
-	return reason
-}
 
 // apply checks a value against the limit. value has the type t and Postgres's binary format, and was converted from
 // the BSON value from. apply returns the bytes to write, which may be a prefix of value if round is set. It lets
@@ -85,11 +72,11 @@ func (l *Limit) apply(value []byte, t mapping.Type, from bson.RawValue, round bo
 	switch l.Kind {
 	case LimitDecimals:
 		if !round && (t == mapping.TypeNumeric || t == mapping.TypeInteger || t == mapping.TypeBigint) && lastDigitExponent(value, t, from) < -l.Size {
-			return nil, l.roundingError()
+			return nil, roundableError{l.rejection("round it")}
 		}
 	case LimitSecondDigits:
 		if !round && t == mapping.TypeTimestamptz && trailingZeros(int64(binary.BigEndian.Uint64(value))) < microDigits-l.Size {
-			return nil, l.roundingError()
+			return nil, roundableError{l.rejection("round it")}
 		}
 	case LimitCharacters, LimitPadded:
 		if t != mapping.TypeText && t != mapping.TypeID {
@@ -97,19 +84,19 @@ func (l *Limit) apply(value []byte, t mapping.Type, from bson.RawValue, round bo
 		}
 		kept := l.withoutLostSpaces(value)
 		if len(kept) < len(value) && !round {
-			return nil, roundableError{fmt.Errorf("the column's type in the table is %s, which would drop spaces from its end", l.Declared)}
+			return nil, roundableError{l.rejection("drop spaces from its end")}
 		}
 		return kept, nil
 	case LimitBytes:
 		if len(value) > l.Size {
-			return nil, fmt.Errorf("the column's type in the table is %s, which would cut it", l.Declared)
+			return nil, l.rejection("cut it")
 		}
 	}
 	return value, nil
 }
 
-func (l *Limit) roundingError() error {
-	return roundableError{fmt.Errorf("the column's type in the table is %s, which would round it", l.Declared)}
+func (l *Limit) rejection(effect string) error {
+	return fmt.Errorf("the column's type in the table is %s, which would %s", l.Declared, effect)
 }
 
 // withoutLostSpaces returns text without the trailing spaces that the column would drop. Text that is too long even

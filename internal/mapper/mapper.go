@@ -8,11 +8,18 @@
 package mapper
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/where"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
@@ -24,7 +31,7 @@ type Mapping struct {
 	parent      compiledTable
 	children    []compiledTable
 	columnCount int
-	limits      atomic.Pointer[limits] // nil if no column has one
+	limits      atomic.Pointer[limits] // nil until SetLimits is called
 	masked      []maskedPath           // each path starts at the document's root
 	maskedPaths []string               // the same paths as text, without duplicates
 	tables      []Table
@@ -41,6 +48,11 @@ type compiledTable struct {
 
 	array     path // for a child, the path of its array in the document
 	arraySlot int  // for a child, the slot of that array in the parent's finder
+}
+
+// compiledTables returns the parent and its children, in the order of Tables.
+func (m *Mapping) compiledTables() []compiledTable {
+	return append([]compiledTable{m.parent}, m.children...)
 }
 
 type column struct {
@@ -85,7 +97,7 @@ type Rows struct {
 // them. An error always means that the document cannot be converted, and rows is then unchanged.
 func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw) (replaced int, err error) {
 	w, _ := m.writers.Get().(*rowWriter)
-	w.limits = m.limits.Load()
+	w.limits, w.replaced = m.limits.Load(), 0
 	copy(w.rowsBefore, rows)
 	err = m.writeRows(w, rows, id, doc)
 	if err != nil {
@@ -93,7 +105,56 @@ func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw) (replaced int
 	} else {
 		replaced = w.replaced
 	}
-	w.reset()
+	clear(w.rowsBefore) // the pool must not keep the caller's memory alive
+	clear(w.parent)
+	clear(w.child)
 	m.writers.Put(w)
 	return replaced, err
+}
+
+// defaultFingerprint is the Fingerprint of the zero Spec, and of any equivalent Spec.
+const defaultFingerprint = "default"
+
+const fingerprintBytes = 8
+
+// computeFingerprint hashes a sorted list of lines, one for each setting that differs from the default. The text of
+// these lines must never change. A new setting must add a line only when it is used.
+func (m *Mapping) computeFingerprint(spec mapping.Spec, mode mapping.JSONMode) string {
+	var lines []string
+	if m.id != mapping.IDAny {
+		lines = append(lines, "id "+string(m.id))
+	}
+	for c := bsonjson.Open(spec.Where); c.Next(); {
+		key, _ := bsonjson.AppendKey(nil, c.Value) // where.Compile has checked it
+		lines = append(lines, fmt.Sprintf("where %x %s", c.Name, key))
+	}
+	var hasJSON bool
+	keyed := slices.ContainsFunc(m.masked, func(p maskedPath) bool { return p.keyed })
+	for i, t := range m.compiledTables() {
+		for _, c := range t.columns {
+			hasJSON = hasJSON || c.element.name == mapping.TypeJSONB
+			if i > 0 || len(t.columns) > 1 || c.name != "doc" || len(c.path) > 0 {
+				lines = append(lines, fmt.Sprintf("column %x %x %x %x %x %s %t",
+					m.tables[i].Schema, t.name, t.array.String(), c.name, c.path.String(), c.typ, c.masked))
+			}
+			// An unkeyed mask needs a line only beside a keyed one. Alone, it shows in the lack of a "key" line.
+			if keyed && c.masked && !c.keyed {
+				lines = append(lines, fmt.Sprintf("unkeyed %x %x %x", m.tables[i].Schema, t.name, c.name))
+			}
+		}
+	}
+	if hasJSON && mode != mapping.JSONPlain {
+		lines = append(lines, "json "+string(mode))
+	}
+	if keyed {
+		mac := hmac.New(sha256.New, spec.MaskKey)
+		mac.Write([]byte("\x00fingerprint")) // masked text never contains a NUL, so this differs from every digest
+		lines = append(lines, fmt.Sprintf("key %x", mac.Sum(nil)))
+	}
+	if len(lines) == 0 {
+		return defaultFingerprint
+	}
+	slices.Sort(lines)
+	sum := sha256.Sum256([]byte(strings.Join(lines, "\x00")))
+	return hex.EncodeToString(sum[:fingerprintBytes])
 }

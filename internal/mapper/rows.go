@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"slices"
 	"strconv"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -59,14 +61,6 @@ func (m *Mapping) newWriter(mode bsonjson.Mode, key []byte) *rowWriter {
 		w.keyedHash = hmac.New(sha256.New, key)
 	}
 	return w
-}
-
-// reset drops the references to the caller's memory.
-func (w *rowWriter) reset() {
-	w.replaced = 0
-	clear(w.rowsBefore)
-	clear(w.parent)
-	clear(w.child)
 }
 
 func (m *Mapping) writeRows(w *rowWriter, rows []Rows, id, doc []byte) (err error) {
@@ -170,8 +164,8 @@ func (w *rowWriter) appendValue(dst []byte, c *column, v bson.RawValue) ([]byte,
 		out = out[:start+len(kept)]
 	}
 	if err != nil {
-		if c.element.canRound {
-			err = withRoundAdvice(err)
+		if _, roundable := errors.AsType[roundableError](err); roundable && c.element.canRound {
+			err = fmt.Errorf("%w; round: true on the column allows rounding", err)
 		}
 		return nil, &valueError{value: v, reason: err}
 	}
@@ -184,14 +178,14 @@ func setLength(dst []byte, start int) []byte {
 }
 
 // appendArray appends a Postgres array that holds the value at the path rest in each element.
-func (w *rowWriter) appendArray(dst []byte, into *column, appendArray bson.RawValue, rest path) ([]byte, error) {
+func (w *rowWriter) appendArray(dst []byte, into *column, array bson.RawValue, rest path) ([]byte, error) {
 	start := len(dst)
 	header := start + lengthSize
 	for _, word := range [...]uint32{0, 1, 0, into.element.oid, 0, 1} { // size, dimensions, NULLs, type, length, lower bound
 		dst = binary.BigEndian.AppendUint32(dst, word)
 	}
 	var length int
-	c := bsonjson.Open(appendArray.Value)
+	c := bsonjson.Open(array.Value)
 	for ; c.Next(); length++ {
 		f, err := follow(c.Value, rest)
 		switch {
@@ -214,4 +208,71 @@ func (w *rowWriter) appendArray(dst []byte, into *column, appendArray bson.RawVa
 		dst = dst[:header+emptyArraySize]
 	}
 	return setLength(dst, start), c.Err
+}
+
+const maxShownBytes = 80
+
+// valueError reports a value that cannot be converted. Callers add to its field path as they return it, and explain
+// produces the final message.
+type valueError struct {
+	field  path
+	value  bson.RawValue
+	masked bool
+	reason error
+}
+
+func (e *valueError) Error() string { return e.reason.Error() }
+
+// prependPath adds steps to the start of a valueError's field path.
+func prependPath(err error, steps ...step) error {
+	if e, ok := errors.AsType[*valueError](err); ok {
+		e.field = slices.Concat(steps, e.field)
+	}
+	return err
+}
+
+// explain turns a valueError into its final message, which no longer refers to the document's memory. destination
+// describes the column or table that cannot hold the value.
+func explain(err error, destination string, masked bool) error {
+	e, ok := errors.AsType[*valueError](err)
+	if !ok {
+		return err
+	}
+	value := "a masked value"
+	if !masked && !e.masked {
+		value = abbreviate(e.value)
+	}
+	return fmt.Errorf("field %q holds %s (%s), which %s cannot take: %w", e.field, value, e.value.Type, destination, e.reason)
+}
+
+func abbreviate(v bson.RawValue) string {
+	text, err := bsonjson.AppendExtended(nil, v, false)
+	switch {
+	case err != nil:
+		return "a malformed value"
+	case len(text) > maxShownBytes:
+		return strings.ToValidUTF8(string(text[:maxShownBytes]), "") + "…"
+	}
+	return string(text)
+}
+
+func (t *compiledTable) describe(c *column) string {
+	if t.name == "" {
+		return fmt.Sprintf("column %q (%s)", c.name, c.typ)
+	}
+	return fmt.Sprintf("column %q (%s) of %q", c.name, c.typ, t.name)
+}
+
+// explainMaskError is explain for a value that cannot be masked. It names the column that has the mask.
+func (m *Mapping) explainMaskError(err error) error {
+	if e, ok := errors.AsType[*valueError](err); ok {
+		for _, t := range m.compiledTables() {
+			for _, c := range t.columns {
+				if reached, _ := reachesMask(e.field, t.fromRoot(c.path)); c.masked && reached {
+					return explain(err, t.describe(&c), true)
+				}
+			}
+		}
+	}
+	return explain(err, "a mask", true)
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-const lengthSize = 4
-
 // ranks holds MongoDB's sort order of types. Values whose types have the same rank are compared by value.
 var ranks = [256]int8{
 	bson.TypeMinKey: -1, bson.TypeUndefined: 0, bson.TypeNull: 1,
@@ -33,7 +31,7 @@ func compare(a, b bson.RawValue) int {
 	case bson.TypeString, bson.TypeSymbol, bson.TypeJavaScript:
 		return bytes.Compare(bsonjson.StringBytes(a), bsonjson.StringBytes(b))
 	case bson.TypeEmbeddedDocument, bson.TypeArray:
-		return compareElements(a, b)
+		return compareElements(a.Value, b.Value)
 	case bson.TypeBinary, bson.TypeDBPointer:
 		return cmp.Or(cmp.Compare(len(a.Value), len(b.Value)), bytes.Compare(a.Value, b.Value))
 	case bson.TypeDateTime:
@@ -41,24 +39,18 @@ func compare(a, b bson.RawValue) int {
 	case bson.TypeTimestamp:
 		return cmp.Compare(binary.LittleEndian.Uint64(a.Value), binary.LittleEndian.Uint64(b.Value))
 	case bson.TypeCodeWithScope:
-		codeA, scopeA := splitCode(a)
-		codeB, scopeB := splitCode(b)
-		return cmp.Or(compare(codeA, codeB), compare(scopeA, scopeB))
+		codeA, scopeA := a.CodeWithScope()
+		codeB, scopeB := b.CodeWithScope()
+		return cmp.Or(cmp.Compare(codeA, codeB), compareElements(scopeA, scopeB))
 	}
 	return bytes.Compare(a.Value, b.Value)
 }
 
 // compareElements compares documents or arrays element by element: first the type, then the name, then the value.
-func compareElements(a, b bson.RawValue) int {
-	x, y := bsonjson.Open(a.Value), bsonjson.Open(b.Value)
-	for {
-		moreX, moreY := x.Next(), y.Next()
-		switch {
-		case !moreX && !moreY:
-			return 0
-		case !moreX:
-			return -1
-		case !moreY:
+func compareElements(a, b []byte) int {
+	x, y := bsonjson.Open(a), bsonjson.Open(b)
+	for x.Next() {
+		if !y.Next() {
 			return 1
 		}
 		order := cmp.Or(cmp.Compare(ranks[x.Value.Type], ranks[y.Value.Type]), bytes.Compare(x.Name, y.Name))
@@ -69,12 +61,10 @@ func compareElements(a, b bson.RawValue) int {
 			return order
 		}
 	}
-}
-
-func splitCode(v bson.RawValue) (code, scope bson.RawValue) {
-	body := v.Value[lengthSize:]
-	split := lengthSize + binary.LittleEndian.Uint32(body)
-	return bson.RawValue{Type: bson.TypeString, Value: body[:split]}, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: body[split:]}
+	if y.Next() {
+		return -1
+	}
+	return 0
 }
 
 func compareNumbers(a, b bson.RawValue) int {

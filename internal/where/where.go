@@ -3,6 +3,7 @@
 package where
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -31,7 +32,7 @@ func Compile(filter bson.Raw) (*Filter, error) {
 	if err := checkNesting(doc, 0); err != nil {
 		return nil, err
 	}
-	root, err := compileFilter(doc)
+	root, err := compileEach(doc, compileEntry)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +47,7 @@ func (f *Filter) Match(doc bson.Raw) bool { return f.root.matches(doc) }
 func checkNesting(v bson.RawValue, depth int) error {
 	switch v.Type {
 	case bson.TypeCodeWithScope:
-		_, v = splitCode(v)
+		_, v.Value = v.CodeWithScope()
 	case bson.TypeEmbeddedDocument, bson.TypeArray:
 	default:
 		return nil
@@ -57,20 +58,14 @@ func checkNesting(v bson.RawValue, depth int) error {
 	return bsonjson.Walk(v.Value, func(_ []byte, inner bson.RawValue) error { return checkNesting(inner, depth+1) })
 }
 
-func compileFilter(filter bson.RawValue) (condition, error) {
-	var conditions allOf
-	for c := bsonjson.Open(filter.Value); c.Next(); {
-		compile := compileField
-		if isOperator(c.Name) {
-			compile = compileLogical
-		}
-		next, err := compile(string(c.Name), c.Value)
-		if err != nil {
-			return nil, err
-		}
+// compileEach compiles each element of a document or an array. The result matches if all of them do.
+func compileEach(v bson.RawValue, compile func(name string, v bson.RawValue) (condition, error)) (conditions allOf, err error) {
+	err = bsonjson.Walk(v.Value, func(name []byte, v bson.RawValue) error {
+		next, err := compile(string(name), v)
 		conditions = append(conditions, next)
-	}
-	return conditions, nil
+		return err
+	})
+	return conditions, err
 }
 
 func compileLogical(operator string, list bson.RawValue) (condition, error) {
@@ -81,30 +76,28 @@ func compileLogical(operator string, list bson.RawValue) (condition, error) {
 	if list.Type != bson.TypeArray {
 		return nil, errNotList
 	}
-	var conditions []condition
-	for c := bsonjson.Open(list.Value); c.Next(); {
-		if c.Value.Type != bson.TypeEmbeddedDocument {
+	conditions, err := compileEach(list, func(_ string, filter bson.RawValue) (condition, error) {
+		if filter.Type != bson.TypeEmbeddedDocument {
 			return nil, errNotList
 		}
-		next, err := compileFilter(c.Value)
-		if err != nil {
-			return nil, err
-		}
-		conditions = append(conditions, next)
-	}
+		return compileEach(filter, compileEntry)
+	})
 	switch {
 	case len(conditions) == 0:
 		return nil, errNotList
 	case operator == "$and":
-		return allOf(conditions), nil
+		return conditions, err
 	case operator == "$or":
-		return anyOf(conditions), nil
+		return anyOf(conditions), err
 	}
-	return not{anyOf(conditions)}, nil
+	return not{anyOf(conditions)}, err
 }
 
-func compileField(name string, v bson.RawValue) (result condition, err error) {
+// compileEntry compiles one entry of a filter, which is a logical operator or a condition on a field.
+func compileEntry(name string, v bson.RawValue) (result condition, err error) {
 	switch path := strings.Split(name, "."); {
+	case strings.HasPrefix(name, "$"):
+		return compileLogical(name, v)
 	case len(path) > maxDepth:
 		err = fmt.Errorf("the path has more than %d parts", maxDepth)
 	case isOperatorDocument(v):
@@ -119,51 +112,29 @@ func compileField(name string, v bson.RawValue) (result condition, err error) {
 }
 
 func compileOperators(path []string, operators bson.RawValue) (condition, error) {
-	var conditions allOf
-	for c := bsonjson.Open(operators.Value); c.Next(); {
-		next, err := compileOperator(path, string(c.Name), c.Value)
-		if err != nil {
-			return nil, err
-		}
-		conditions = append(conditions, next)
-	}
-	return conditions, nil
+	return compileEach(operators, func(operator string, v bson.RawValue) (condition, error) { return compileOperator(path, operator, v) })
 }
 
-var (
-	comparisons = map[string]orderings{"$eq": equal, "$gt": above, "$gte": above | equal, "$lt": below, "$lte": below | equal}
-	opposites   = map[string]string{"$ne": "$eq", "$nin": "$in"}
-)
+var comparisons = map[string]orderings{"$eq": equal, "$gt": above, "$gte": above | equal, "$lt": below, "$lte": below | equal}
 
 func compileOperator(path []string, operator string, v bson.RawValue) (condition, error) {
-	name := operator
-	if opposite, ok := opposites[operator]; ok {
-		name = opposite
-	}
-	var result condition
-	switch wanted, compares := comparisons[name]; {
-	case compares:
-		if err := checkOperand(v); err != nil {
-			return nil, err
-		}
-		result = field{path, comparison{wanted, v}}
-	case name == "$in":
+	switch operator {
+	case "$eq", "$gt", "$gte", "$lt", "$lte":
+		return field{path, comparison{comparisons[operator], v}}, checkOperand(v)
+	case "$ne":
+		return not{field{path, comparison{equal, v}}}, checkOperand(v)
+	case "$in":
 		values, err := compileSet(operator, v)
-		if err != nil {
-			return nil, err
-		}
-		result = field{path, values}
-	case name == "$exists":
+		return field{path, values}, err
+	case "$nin":
+		values, err := compileSet(operator, v)
+		return not{field{path, values}}, err
+	case "$exists":
 		return compileExists(path, v)
-	case name == "$not":
+	case "$not":
 		return compileNot(path, v)
-	default:
-		return nil, unsupported(operator)
 	}
-	if name != operator {
-		return not{result}, nil
-	}
-	return result, nil
+	return nil, unsupported(operator)
 }
 
 func compileSet(operator string, list bson.RawValue) (set, error) {
@@ -226,8 +197,6 @@ func unsupported(operator string) error {
 	return fmt.Errorf("the operator %q is not supported here; expected %s", operator, supported)
 }
 
-func isOperator(name []byte) bool { return len(name) > 0 && name[0] == '$' }
-
 // isOperatorDocument tells a document of operators, such as {$gt: 1}, from a value to compare with. A DBRef is a value,
 // although its keys start with $.
 func isOperatorDocument(v bson.RawValue) bool {
@@ -235,5 +204,6 @@ func isOperatorDocument(v bson.RawValue) bool {
 		return false
 	}
 	first := bsonjson.Open(v.Value)
-	return first.Next() && isOperator(first.Name) && (lookup(v.Value, "$ref").Type == missing || lookup(v.Value, "$id").Type == missing)
+	isDBRef := lookup(v.Value, "$ref").Type != missing && lookup(v.Value, "$id").Type != missing
+	return first.Next() && bytes.HasPrefix(first.Name, []byte("$")) && !isDBRef
 }

@@ -3,9 +3,83 @@ package bsonjson
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"math/bits"
 	"strconv"
 )
+
+const (
+	doubleWrapper  = `{"$numberDouble":"`
+	decimalWrapper = `{"$numberDecimal":"`
+)
+
+func (e *encoder) double(dst []byte, f float64) []byte {
+	switch {
+	case !isFinite(f):
+		return e.nonFinite(dst, doubleWrapper, f)
+	case e.mode == keyMode:
+		return appendExactDouble(dst, f)
+	case e.mode == Plain:
+		return strconv.AppendFloat(dst, f, notation(f), -1, 64)
+	case e.mode == Relaxed:
+		return appendDoubleWithPoint(dst, f, notation(f))
+	default:
+		return append(appendDoubleWithPoint(append(dst, doubleWrapper...), f, 'G'), `"}`...)
+	}
+}
+
+func isFinite(f float64) bool { return math.Abs(f) <= math.MaxFloat64 }
+
+func appendNonFinite(dst []byte, f float64) []byte {
+	switch {
+	case f > 0:
+		return append(dst, "Infinity"...)
+	case f < 0:
+		return append(dst, "-Infinity"...)
+	}
+	return append(dst, "NaN"...)
+}
+
+func (e *encoder) nonFinite(dst []byte, wrapper string, f float64) []byte {
+	switch e.mode {
+	case Plain:
+		return append(appendNonFinite(append(dst, '"'), f), '"')
+	case keyMode:
+		wrapper = doubleWrapper // NaN and the infinities are also equal across the numeric types
+	}
+	return append(appendNonFinite(append(dst, wrapper...), f), `"}`...)
+}
+
+// notation chooses exponent notation for the same values as JavaScript does.
+func notation(f float64) byte {
+	if abs := math.Abs(f); abs != 0 && (abs < 1e-6 || abs >= 1e21) {
+		return 'E'
+	}
+	return 'f'
+}
+
+// appendDoubleWithPoint adds ".0" to a whole number, so that a reader of Extended JSON can tell it from an integer.
+func appendDoubleWithPoint(dst []byte, f float64, format byte) []byte {
+	start := len(dst)
+	dst = strconv.AppendFloat(dst, f, format, -1, 64)
+	if !bytes.ContainsAny(dst[start:], ".E") {
+		dst = append(dst, ".0"...)
+	}
+	return dst
+}
+
+// appendExactDouble appends every digit of a finite f. The shortest form would be wrong in a key, because MongoDB
+// considers the double 0.1 and the decimal 0.1 different.
+func appendExactDouble(dst []byte, f float64) []byte {
+	const mantissaBits = 53
+	if f == math.Trunc(f) && math.Abs(f) < 1<<63 {
+		return strconv.AppendInt(dst, int64(f), 10)
+	}
+	// An odd multiple of 2^-n has exactly n decimal places.
+	fraction, exponent := math.Frexp(math.Abs(f))
+	places := mantissaBits - exponent - bits.TrailingZeros64(uint64(fraction*(1<<mantissaBits)))
+	return strconv.AppendFloat(dst, f, 'f', max(places, 0), 64)
+}
 
 // These constants describe the upper 64 bits of an IEEE 754 decimal128.
 const (
@@ -25,11 +99,11 @@ func (e *encoder) decimal(dst, b []byte) []byte {
 	negative := high&decimalSign != 0
 	switch {
 	case high&decimalNaN == decimalNaN:
-		return e.nonFinite(dst, decimalWrapper, notANumber)
+		return e.nonFinite(dst, decimalWrapper, math.NaN())
 	case high&decimalNaN == decimalInfinity && negative:
-		return e.nonFinite(dst, decimalWrapper, negativeInfinity)
+		return e.nonFinite(dst, decimalWrapper, math.Inf(-1))
 	case high&decimalNaN == decimalInfinity:
-		return e.nonFinite(dst, decimalWrapper, infinity)
+		return e.nonFinite(dst, decimalWrapper, math.Inf(1))
 	}
 
 	var buf [decimalMaxDigits]byte
