@@ -9,8 +9,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-var _ prometheus.Collector = (*Monitor)(nil)
-
 // stateStandby is what a standby reports, so that only the holder raises an alert for the stream's state.
 const stateStandby pipeline.State = "standby"
 
@@ -67,7 +65,7 @@ func (m *Monitor) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// collect leaves out what is not known, since a zero would look like a measurement.
+// collect omits the values that are not known, because a zero would look like a measurement.
 func (v view) collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{v.Name}, labels...)...)
@@ -87,7 +85,8 @@ func (v view) collect(out chan<- prometheus.Metric) {
 			gauge(lastGapDesc, float64(v.Gaps[len(v.Gaps)-1].At.Unix()))
 		}
 	}
-	if !v.reportsProgress() || v.Lanes == 0 {
+	// Only the process that holds the stream, or in which it has ended, reports its progress.
+	if v.role != roleHolder && v.role != roleEnded || v.Lanes == 0 {
 		return
 	}
 	warning := 0.0

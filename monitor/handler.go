@@ -1,6 +1,9 @@
 package monitor
 
 import (
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -86,7 +89,7 @@ func (m *Monitor) status() ([]byte, error) {
 	return json.MarshalIndent(map[string][]streamJSON{"streams": streams}, "", "  ")
 }
 
-// history is what the page reads. Its form may change with any release.
+// history returns the JSON that the page reads. Its form may change with any release.
 func (m *Monitor) history() ([]byte, error) {
 	type entry struct {
 		streamJSON
@@ -113,8 +116,7 @@ func serveJSON(render func() ([]byte, error)) http.Handler {
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(body) // the client has gone
-		fmt.Fprintln(w)
+		fmt.Fprintf(w, "%s\n", body)
 	})
 }
 
@@ -133,4 +135,32 @@ func cached[T any](compute func() (T, error)) func() (T, error) {
 		}
 		return value, err
 	}
+}
+
+var (
+	//go:embed page/page.html
+	pageHTML string
+	//go:embed page/page.css
+	pageCSS string
+	//go:embed page/page.js
+	pageJS string
+)
+
+// newPage serves one document, the same for every request. Its Content-Security-Policy allows only its own script
+// and style, by their hashes, and Trusted Types stop the browser from turning any string into markup.
+func newPage() http.Handler {
+	hash := func(text string) string {
+		sum := sha256.Sum256([]byte(text))
+		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+	}
+	unix := strings.NewReplacer("\r\n", "\n") // a browser normalizes line breaks before it computes the hash
+	style, script := unix.Replace(pageCSS), unix.Replace(pageJS)
+	page := strings.NewReplacer("<style>", "<style>"+style, "<script>", "<script>"+script).Replace(pageHTML)
+	policy := "default-src 'none'; script-src " + hash(script) + "; style-src " + hash(style) + "; connect-src 'self'; img-src data:; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		w.Header().Set("Content-Security-Policy", policy)
+		fmt.Fprint(w, page)
+	})
 }

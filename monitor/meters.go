@@ -1,16 +1,19 @@
 package monitor
 
 import (
-	"cmp"
+	"context"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// planned is the cause of a reopen for which nothing was wrong.
+// planned is the cause of a reopen that no fault has caused.
 const planned recovery.Cause = "planned"
 
 // commonCauses start at zero, because increase() misses the first step of a series that appears with it.
@@ -20,7 +23,7 @@ var commonCauses = []recovery.Cause{
 
 var latencyBuckets = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30}
 
-// meters count what this process does. What a stream's status says is read at each scrape instead.
+// meters count what this process does. The metrics that come from a stream's status are read at each scrape instead.
 type meters struct {
 	events, attempts, reopens, busy, leasesTaken *prometheus.CounterVec
 	commitTime, attemptTime                      *prometheus.HistogramVec
@@ -48,12 +51,6 @@ func (m *meters) all() []*prometheus.MetricVec {
 	return []*prometheus.MetricVec{
 		m.events.MetricVec, m.attempts.MetricVec, m.reopens.MetricVec, m.busy.MetricVec, m.leasesTaken.MetricVec,
 		m.commitTime.MetricVec, m.attemptTime.MetricVec,
-	}
-}
-
-func (m *meters) forget(name string) {
-	for _, vec := range m.all() {
-		vec.DeletePartialMatch(prometheus.Labels{"stream": name})
 	}
 }
 
@@ -85,10 +82,6 @@ func (m *meters) of(name string) meter {
 	}
 }
 
-func (m meter) reopened(cause recovery.Cause) {
-	m.reopens.WithLabelValues(label(cmp.Or(cause, planned))).Inc()
-}
-
 func (m meter) attempted(outcome string, events int, result hooks.AttemptResult, took time.Duration) {
 	m.attempts[outcome].Inc()
 	m.events[outcomeApplied].Add(float64(result.Applied))
@@ -102,5 +95,52 @@ func (m meter) attempted(outcome string, events int, result hooks.AttemptResult,
 		if events > 0 {
 			m.attemptTime.Observe(took.Seconds())
 		}
+	}
+}
+
+// The outcomes of an attempt or an event.
+const (
+	outcomeCommitted  = "committed"
+	outcomeBusy       = "busy"
+	outcomeFailed     = "failed"
+	outcomeDuplicate  = "duplicate"
+	outcomeApplied    = "applied"
+	outcomeCopied     = "copied"
+	outcomeRolledBack = "rolled_back"
+)
+
+func outcomeOf(result hooks.AttemptResult) string {
+	switch {
+	case result.Failure.Cause == recovery.Busy:
+		return outcomeBusy
+	case result.Failure.Cause != "":
+		return outcomeFailed
+	case result.Committed:
+		return outcomeCommitted
+	}
+	return outcomeDuplicate
+}
+
+// attempt measures one transaction. A transaction that only moves the position gets no trace span, because an idle
+// stream would produce those constantly.
+func (s *stream) attempt(ctx context.Context, lane, events int) (context.Context, func(hooks.AttemptResult)) {
+	var span trace.Span
+	if s.tracer != nil && events > 0 {
+		ctx, span = s.tracer.Start(ctx, "tidemark.attempt", trace.WithNewRoot(), trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
+			attribute.String("tidemark.stream", s.name), attribute.Int("tidemark.lane", lane), attribute.Int("tidemark.events", events)))
+	}
+	began := time.Now()
+	return ctx, func(result hooks.AttemptResult) {
+		outcome := outcomeOf(result)
+		s.meter.attempted(outcome, events, result, time.Since(began))
+		if span == nil {
+			return
+		}
+		span.SetAttributes(attribute.String("tidemark.outcome", outcome))
+		if outcome == outcomeFailed {
+			span.SetAttributes(attribute.String("error.type", string(result.Failure.Cause)))
+			span.SetStatus(codes.Error, withoutTokens(result.Failure.Message))
+		}
+		span.End()
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
@@ -68,10 +69,7 @@ func (m *Monitor) attach(ctx context.Context, probe hooks.Probe[pipeline.Status]
 	s := m.add(ctx, probe)
 	s.refresh()
 	return hooks.Hooks[pipeline.Status]{
-		Holding: s.holding, Standby: s.standingBy, AcquireFailed: s.acquireFailed, Reopened: s.reopened,
-		Attempt: func(ctx context.Context, lane, events int) (context.Context, func(hooks.AttemptResult)) {
-			return s.attempt(ctx, m.tracer, lane, events)
-		},
+		Holding: s.holding, Standby: s.standingBy, AcquireFailed: s.acquireFailed, Reopened: s.reopened, Attempt: s.attempt,
 		Ended: func(failure hooks.Failure, halted bool) {
 			if failure.Cause == "" {
 				m.remove(s)
@@ -85,8 +83,8 @@ func (m *Monitor) attach(ctx context.Context, probe hooks.Probe[pipeline.Status]
 	}
 }
 
-// add registers a stream. If its name is in use, as it can be in another sink, it gets a number, since two series
-// may not have the same labels.
+// add registers a stream. If a stream of another sink has the same name, a number is appended to the name, because two
+// series may not have the same labels.
 func (m *Monitor) add(ctx context.Context, probe hooks.Probe[pipeline.Status]) *stream {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -94,10 +92,12 @@ func (m *Monitor) add(ctx context.Context, probe hooks.Probe[pipeline.Status]) *
 	for n := 2; m.streams[name] != nil && !m.streams[name].hasEnded(); n++ {
 		name = probe.Stream + "#" + strconv.Itoa(n)
 	}
-	s := newStream(ctx, name, probe)
+	s := &stream{name: name, probe: probe, tracer: m.tracer, role: roleAcquiring}
+	s.ctx, s.cancel = context.WithCancel(ctx)
 	if earlier := m.streams[name]; earlier != nil {
 		earlier.stopPolling()
-		s.inherit(earlier)
+		v := earlier.view() // the history of an earlier run in this process is kept
+		s.history.Points, s.history.Episodes = v.points, v.episodes
 	}
 	if probe.Read != nil {
 		s.meter = m.meters.of(name)
@@ -113,25 +113,26 @@ func (m *Monitor) remove(s *stream) {
 	defer m.mu.Unlock()
 	if m.streams[s.name] == s {
 		delete(m.streams, s.name)
-		m.meters.forget(s.name)
+		for _, vec := range m.meters.all() {
+			vec.DeletePartialMatch(prometheus.Labels{"stream": s.name})
+		}
 	}
 }
 
-// views returns all streams by name, and has those that are due refreshed for the next request.
+// views returns the streams, sorted by name. It also starts the polls that are due, for the next request.
 func (m *Monitor) views() []view {
 	m.mu.Lock()
-	streams := slices.Collect(maps.Values(m.streams))
+	streams := slices.SortedFunc(maps.Values(m.streams), func(a, b *stream) int { return strings.Compare(a.name, b.name) })
 	m.mu.Unlock()
 	views := make([]view, len(streams))
 	for i, s := range streams {
 		s.refresh()
 		views[i] = s.view()
 	}
-	slices.SortFunc(views, func(a, b view) int { return strings.Compare(a.Name, b.Name) })
 	return views
 }
 
-// shown returns the views to serve. A partitioned source as a whole is left out unless it has a problem.
+// shown returns the views to serve. A partitioned source as a whole is omitted unless it has a problem.
 func (m *Monitor) shown() []view {
 	return slices.DeleteFunc(m.views(), func(v view) bool { return v.group && v.role == roleStandby })
 }

@@ -1,9 +1,12 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
+
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
@@ -16,17 +19,18 @@ import (
 type role string
 
 const (
-	roleAcquiring role = "seeking" // it has yet to hear from the sink who has the lease
+	roleAcquiring role = "seeking" // the sink has not yet said who has the lease
 	roleHolder    role = "holder"
 	roleStandby   role = "standby"
 	roleEnded     role = "ended" // it has halted, or could not start
 )
 
-// stream is what is remembered of one stream.
+// stream holds what the monitor knows about one stream.
 type stream struct {
-	name  string
-	probe hooks.Probe[pipeline.Status]
-	meter meter
+	name   string
+	probe  hooks.Probe[pipeline.Status]
+	meter  meter
+	tracer trace.Tracer // nil if there are no spans
 
 	ctx    context.Context // bounds the requests to its servers
 	cancel context.CancelFunc
@@ -46,22 +50,10 @@ type stream struct {
 	history     history.History
 }
 
-func newStream(ctx context.Context, name string, probe hooks.Probe[pipeline.Status]) *stream {
-	s := &stream{name: name, probe: probe, role: roleAcquiring}
-	s.ctx, s.cancel = context.WithCancel(ctx)
-	return s
-}
-
-// inherit keeps what an earlier run in this process has seen.
-func (s *stream) inherit(earlier *stream) {
-	v := earlier.view()
-	s.history.Points, s.history.Episodes = v.points, v.episodes
-}
-
 // update changes the stream under its lock, and records the new status in the history.
-func (s *stream) update(update func()) {
+func (s *stream) update(change func()) {
 	s.mu.Lock()
-	update()
+	change()
 	status := s.status()
 	status.Brief = withoutTokens(status.Brief)
 	s.history.Record(status)
@@ -113,10 +105,69 @@ func (s *stream) hasEnded() bool {
 }
 
 func (s *stream) reopened(failure hooks.Failure) {
-	s.meter.reopened(failure.Cause)
+	s.meter.reopens.WithLabelValues(label(cmp.Or(failure.Cause, planned))).Inc()
 	if failure.Cause != "" {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.history.Open(failure.Cause, withoutTokens(failure.Message)).Reopens++
 	}
+}
+
+const (
+	holderPollInterval  = 5 * time.Second // a holder needs the sink only for parked events and gaps
+	standbyPollInterval = 2 * time.Second
+	oplogPollInterval   = 30 * time.Second
+	pollTimeout         = 5 * time.Second
+	// oplogMaxAge is how long the time of the oldest entry is trusted, because the oplog also advances during an outage.
+	oplogMaxAge = 2 * time.Minute
+)
+
+// poll is the state of one periodic request to a server. It never runs twice at once, and no request
+// to the monitor waits for it.
+type poll struct {
+	running  bool
+	due      time.Time
+	answered time.Time
+}
+
+// refresh starts the polls that are due. The stream's hooks and requests to the monitor call it, so it needs no timer.
+func (s *stream) refresh() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.probe.Read != nil {
+		every := holderPollInterval
+		if s.role == roleStandby {
+			every = standbyPollInterval
+		}
+		startPoll(s, &s.ledger, every, s.probe.Read, &s.stored)
+	}
+	if s.probe.Oldest != nil && (s.role == roleHolder || s.role == roleEnded) {
+		startPoll(s, &s.oplog, oplogPollInterval, s.probe.Oldest, &s.oldest)
+	}
+}
+
+// startPoll must be called with the stream locked. After an error it keeps the last answer, because the stream reports
+// its own faults.
+func startPoll[T any](s *stream, p *poll, every time.Duration, get func(context.Context) (T, error), into *T) {
+	if p.running || time.Now().Before(p.due) || s.ctx.Err() != nil {
+		return
+	}
+	p.running, p.due = true, time.Now().Add(every)
+	s.polls.Go(func() {
+		ctx, cancel := context.WithTimeout(s.ctx, pollTimeout)
+		defer cancel()
+		answer, err := get(ctx)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		p.running = false
+		if err == nil {
+			*into, p.answered = answer, time.Now()
+		}
+	})
+}
+
+func (s *stream) stopPolling() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cancel()
 }

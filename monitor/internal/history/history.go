@@ -9,7 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// The limits of what is kept.
+// These constants limit what is kept.
 const (
 	Span        = 15 * time.Minute
 	pointEvery  = 5 * time.Second
@@ -20,7 +20,7 @@ const (
 )
 
 // Point is the time in seconds since 1970, the highest lag in seconds since the last point, and the changes and
-// documents a second. Points are only appended, so a view can share them.
+// documents per second. Points are only appended, so a view can share them.
 type Point [3]float64
 
 // Episode is a time during which one fault lasted.
@@ -32,7 +32,7 @@ type Episode struct {
 	Reopens int            `json:"reopens"`
 }
 
-// History is what is remembered of one stream. It is not safe for concurrent use.
+// History holds the points and episodes of one stream. It is not safe for concurrent use.
 type History struct {
 	Points   []Point
 	Episodes []Episode // oldest first
@@ -42,7 +42,7 @@ type History struct {
 	maxLag time.Duration
 }
 
-// Record takes in a status, whose Brief must be fit to serve.
+// Record adds a status to the history. Its Brief must already be redacted.
 func (h *History) Record(status pipeline.Status) {
 	switch status.Cause {
 	case "":
@@ -68,7 +68,7 @@ func (h *History) Record(status pipeline.Status) {
 	h.since, h.count, h.maxLag = now, count, 0
 }
 
-// Open returns the episode that a fault belongs to, and begins one if need be.
+// Open returns the episode that a fault belongs to, and starts a new one if necessary.
 func (h *History) Open(cause recovery.Cause, runbook string) *Episode {
 	if n := len(h.Episodes); n > 0 {
 		if e := &h.Episodes[n-1]; e.Cause == cause && (e.Ended.IsZero() || time.Since(e.Ended) < sameEpisodeWithin) {
