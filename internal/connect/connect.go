@@ -4,6 +4,11 @@ package connect
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -48,4 +53,68 @@ func MongoDB(url string) (*mongo.Client, error) {
 	return parse(url, func(url string) (*mongo.Client, error) {
 		return mongo.Connect(options.Client().SetAppName(applicationName).SetHeartbeatInterval(mongoHeartbeat).ApplyURI(url))
 	})
+}
+
+var errCredentials = errors.New("the URL cannot be read, and is not shown because it may contain a password; " +
+	"in a user name, a password or an option, write @ : / ? # % as %40 %3A %2F %3F %23 %25")
+
+// secretOption matches from an option that carries a secret to the end of the URL, because there is no way to tell
+// where a badly escaped secret ends.
+var secretOption = regexp.MustCompile(`(?is)[?&\s]?\w*(password|authMechanismProperties)\s*=.*`)
+
+// parse reads a URL with a library's parser, and keeps the password out of the error. The parsers quote what they
+// cannot read. They also mistake part of a badly escaped password for a host, which they then look up and name in
+// errors. So such a URL is rejected first, and a parser's error is shown only if it is about the URL with its secrets
+// removed.
+func parse[T any](url string, parser func(string) (T, error)) (T, error) {
+	var none T
+	public, ok := withoutSecrets(url)
+	if !ok {
+		return none, errCredentials
+	}
+	parsed, err := parser(url)
+	if err == nil {
+		return parsed, nil
+	}
+	if _, err := parser(public); err != nil {
+		return none, fmt.Errorf("the URL cannot be used: %w", err)
+	}
+	return none, errCredentials
+}
+
+// otherSecret matches a password before the hosts, even a badly escaped one, and the options that carry tokens.
+var otherSecret = regexp.MustCompile(`(?is)://.*:.*@|(secret|token)\s*=`)
+
+// MayHoldSecret reports whether a connection string might contain a password or a token.
+func MayHoldSecret(text string) bool {
+	unescaped, err := url.PathUnescape(text) // an option's name may be escaped too
+	return err != nil || otherSecret.MatchString(unescaped) || secretOption.MatchString(unescaped)
+}
+
+// withoutSecrets returns the URL with its secrets removed, or false if it cannot tell where the password ends.
+func withoutSecrets(url string) (string, bool) {
+	if scheme, rest, isURL := strings.Cut(url, "://"); isURL && !strings.ContainsAny(scheme, " =") {
+		authority, tail := rest, ""
+		if end := strings.IndexAny(rest, "/?#"); end >= 0 {
+			authority, tail = rest[:end], rest[end:]
+		}
+		switch ats := strings.Count(authority, "@"); {
+		case ats > 1, ambiguousAt(authority, tail):
+			return "", false
+		case ats == 1:
+			_, hosts, _ := strings.Cut(authority, "@")
+			url = scheme + "://user:hidden@" + hosts + tail
+		}
+	}
+	return secretOption.ReplaceAllString(url, ""), true
+}
+
+// optionWithAt matches the part of a URL after the hosts if its only @ is in the user option, as some providers
+// require.
+var optionWithAt = regexp.MustCompile(`^/[^?@]*\?([^@]*&)?user=[^&@]*@[^/@]*$`)
+
+// ambiguousAt reports whether an @ after the hosts could be the end of a badly escaped password. It cannot be if there
+// is no colon before it, which would start the password.
+func ambiguousAt(authority, tail string) bool {
+	return strings.Contains(tail, "@") && strings.Contains(authority, ":") && !optionWithAt.MatchString(tail)
 }

@@ -104,7 +104,8 @@ func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err erro
 	}
 	// The index on _id is ordered by type, so even a single _id of another type among millions is at one of its ends.
 	// With ObjectIds, the ends are also the oldest and the newest document.
-	var extremes []bson.Raw
+	var extremeIDs []bson.RawValue
+	isCounted := func(doc bson.Raw) bool { return slices.ContainsFunc(extremeIDs, doc.Lookup("_id").Equal) }
 	for _, direction := range []int{1, -1} {
 		extreme, err := from.FindOne(ctx, bson.D{}, options.FindOne().SetSort(bson.D{{Key: "_id", Value: direction}})).Raw()
 		switch {
@@ -112,8 +113,8 @@ func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err erro
 			return nil
 		case err != nil:
 			return err
-		case !slices.ContainsFunc(extremes, sameID(extreme)):
-			extremes = append(extremes, extreme)
+		case !isCounted(extreme):
+			extremeIDs = append(extremeIDs, extreme.Lookup("_id"))
 			if err := c.Add(extreme); err != nil {
 				return err
 			}
@@ -130,14 +131,9 @@ func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err erro
 	}
 	defer cursor.Close(ctx) //nolint:errcheck // the server drops an idle cursor by itself
 	for err == nil && c.bytes < maxBytes && cursor.Next(ctx) {
-		if !slices.ContainsFunc(extremes, sameID(cursor.Current)) {
+		if !isCounted(cursor.Current) {
 			err = c.Add(cursor.Current)
 		}
 	}
 	return cmp.Or(err, cursor.Err())
-}
-
-func sameID(doc bson.Raw) func(bson.Raw) bool {
-	id := doc.Lookup("_id")
-	return func(other bson.Raw) bool { return id.Equal(other.Lookup("_id")) }
 }

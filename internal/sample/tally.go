@@ -7,9 +7,10 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
 const (
@@ -50,10 +51,10 @@ var kinds = map[bson.Type]Kind{
 }
 
 func kindOf(v bson.RawValue) Kind {
-	if text, ok := v.StringValueOK(); ok && (strings.ContainsRune(text, 0) || !utf8.ValidString(text)) {
+	if v.Type == bson.TypeString && !bsonjson.Storable(bsonjson.StringBytes(v)) {
 		return UnstorableString
 	}
-	if subtype, data, ok := v.BinaryOK(); ok && subtype == bson.TypeBinaryUUID && len(data) == 16 {
+	if bsonjson.IsUUID(v) {
 		return UUID
 	}
 	if millis, ok := v.DateTimeOK(); ok {
@@ -103,35 +104,36 @@ type Field struct {
 
 // Add counts one document.
 func (c *Collection) Add(doc bson.Raw) error {
-	elements, err := doc.Elements()
-	if err != nil {
-		return err
-	}
-	c.Documents++
 	if c.ID == nil {
 		c.ID, c.byName = Tally{}, map[string]*Field{}
 	}
+	c.Documents++
 	c.bytes += len(doc)
-	for _, e := range elements {
-		name, value := e.Key(), e.Value()
-		if name == "_id" {
-			c.ID[idKind(value)]++
-			continue
-		}
-		f := c.byName[name]
-		if f == nil {
-			if len(c.Fields) == maxFields || len(name) > maxFieldName {
-				c.MoreFields = true
-				continue
-			}
-			f = &Field{Name: name, Values: Tally{}, Elements: Tally{}}
-			c.byName[name], c.Fields = f, append(c.Fields, f)
-		}
-		if err := f.add(value); err != nil {
-			return err
-		}
+	return bsonjson.Walk(doc, c.addField)
+}
+
+func (c *Collection) addField(name []byte, value bson.RawValue) error {
+	if string(name) == "_id" {
+		c.ID[idKind(value)]++
+		return nil
 	}
-	return nil
+	f := c.byName[string(name)]
+	if f == nil {
+		if len(c.Fields) == maxFields || len(name) > maxFieldName {
+			c.MoreFields = true
+			return nil
+		}
+		f = &Field{Name: string(name), Values: Tally{}, Elements: Tally{}}
+		c.byName[f.Name], c.Fields = f, append(c.Fields, f)
+	}
+	f.Values[kindOf(value)]++
+	if value.Type != bson.TypeArray {
+		return nil
+	}
+	return bsonjson.Walk(value.Value, func(_ []byte, element bson.RawValue) error {
+		f.Elements[kindOf(element)]++
+		return nil
+	})
 }
 
 func idKind(id bson.RawValue) Kind {
@@ -139,17 +141,4 @@ func idKind(id bson.RawValue) Kind {
 		return LongKey
 	}
 	return kindOf(id)
-}
-
-func (f *Field) add(value bson.RawValue) error {
-	f.Values[kindOf(value)]++
-	array, ok := value.ArrayOK()
-	if !ok {
-		return nil
-	}
-	elements, err := array.Values()
-	for _, element := range elements {
-		f.Elements[kindOf(element)]++
-	}
-	return err
 }
