@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -89,11 +90,9 @@ var release string
 
 // version returns the release, or else the module's version, which the go command derives from the tag or the commit.
 func version() string {
-	if release != "" {
-		return release
-	}
+	built := "v0.0.0-devel"
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		return info.Main.Version
+		built = info.Main.Version
 	}
-	return "v0.0.0-devel"
+	return cmp.Or(release, built)
 }

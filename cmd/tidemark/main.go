@@ -1,6 +1,6 @@
 // Command tidemark turns MongoDB's change stream into Postgres tables and Kafka topics.
 //
-// Each subcommand has a file of its own, which parses its flags, calls package pipeline and prints the result.
+// A command parses its flags, calls package pipeline and prints the result, in the file that is named after it.
 // setup.go, source.go and sinks.go turn the configuration into the arguments of those calls.
 package main
 

@@ -76,9 +76,7 @@ func (b *progressBar) observe(status pipeline.Status) {
 	if len(status.Walks) == 0 || status.Owner == "" {
 		delete(b.meters, status.Name)
 	} else {
-		if b.meters[status.Name] == nil {
-			b.meters[status.Name] = &meter{}
-		}
+		b.meters[status.Name] = cmp.Or(b.meters[status.Name], &meter{})
 		b.meters[status.Name].update(status.Walks, b.now())
 	}
 	b.draw()

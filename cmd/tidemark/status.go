@@ -32,10 +32,14 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			statuses, failures := readStatuses(ctx, streams)
-			if a.asJSON {
-				return errors.Join(failures, writeStatusJSON(a.out, statuses))
+			if !a.asJSON {
+				return errors.Join(failures, writeStatusText(a.out, statuses))
 			}
-			return errors.Join(failures, writeStatusText(a.out, statuses))
+			var list []statusjson.Stream
+			for _, s := range statuses {
+				list = append(list, statusjson.Of(s))
+			}
+			return errors.Join(failures, writeJSON(a.out, "streams", list))
 		}),
 	})
 }
@@ -95,12 +99,4 @@ func writeStatusText(out io.Writer, statuses []pipeline.Status) error {
 		fmt.Fprintf(table, "\n%s\n", printable(note))
 	}
 	return table.Flush()
-}
-
-func writeStatusJSON(out io.Writer, statuses []pipeline.Status) error {
-	streams := make([]statusjson.Stream, len(statuses))
-	for i, s := range statuses {
-		streams[i] = statusjson.Of(s)
-	}
-	return writeJSON(out, "streams", streams)
 }

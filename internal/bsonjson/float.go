@@ -95,61 +95,59 @@ const (
 )
 
 func (e *encoder) decimal(dst, b []byte) []byte {
-	low, high := binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[8:])
-	negative := high&decimalSign != 0
-	switch {
-	case high&decimalNaN == decimalNaN:
-		return e.nonFinite(dst, decimalWrapper, math.NaN())
-	case high&decimalNaN == decimalInfinity && negative:
-		return e.nonFinite(dst, decimalWrapper, math.Inf(-1))
-	case high&decimalNaN == decimalInfinity:
-		return e.nonFinite(dst, decimalWrapper, math.Inf(1))
-	}
-
 	var buf [decimalMaxDigits]byte
-	digits, exponent := unpackDecimal(&buf, high, low)
-	switch e.mode {
-	case keyMode:
-		return appendExactDecimal(dst, negative, digits, exponent)
-	case Plain:
-		return appendDecimal(dst, negative, digits, exponent)
+	switch n := decimalNumber(buf[:], b); {
+	case n.NaN:
+		return e.nonFinite(dst, decimalWrapper, math.NaN())
+	case n.Infinite:
+		return e.nonFinite(dst, decimalWrapper, math.Inf(n.rank()))
+	case e.mode == keyMode:
+		return appendExactDecimal(dst, n)
+	case e.mode == Plain:
+		return appendDecimal(dst, n)
 	default:
-		return append(appendDecimal(append(dst, decimalWrapper...), negative, digits, exponent), `"}`...)
+		return append(appendDecimal(append(dst, decimalWrapper...), n), `"}`...)
 	}
 }
 
-// unpackDecimal returns the coefficient's digits and the power of ten that they are multiplied by. As the standard
-// requires, a coefficient that is too large is read as zero.
-func unpackDecimal(buf *[decimalMaxDigits]byte, high, low uint64) (digits []byte, exponent int) {
+// decimalNumber is NumberOf for a decimal128. As the standard requires, a coefficient that is too large is read as zero.
+func decimalNumber(buf, b []byte) Number {
+	low, high := binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[8:])
+	n := Number{Negative: high&decimalSign != 0, Infinite: high&decimalNaN == decimalInfinity, NaN: high&decimalNaN == decimalNaN}
+	if n.Infinite || n.NaN {
+		return n
+	}
 	if high&decimalOverflow == decimalOverflow {
-		return append(buf[:0], '0'), int(high>>(decimalExponentShift-2)&decimalExponentMask) - decimalExponentBias
+		n.Exponent = int(high>>(decimalExponentShift-2)&decimalExponentMask) - decimalExponentBias
+		return n
 	}
-	exponent = int(high>>decimalExponentShift&decimalExponentMask) - decimalExponentBias
-	upper, lower := bits.Div64(high&(1<<decimalExponentShift-1), low, 1e19)
-	switch {
-	case upper == 0:
-		return strconv.AppendUint(buf[:0], lower, 10), exponent
-	case upper >= 1e15:
-		return append(buf[:0], '0'), exponent
+	n.Exponent = int(high>>decimalExponentShift&decimalExponentMask) - decimalExponentBias
+	switch upper, lower := bits.Div64(high&(1<<decimalExponentShift-1), low, 1e19); {
+	case upper == 0 && lower > 0:
+		n.Digits = strconv.AppendUint(buf[:0], lower, 10)
+	case upper > 0 && upper < 1e15:
+		n.Digits = strconv.AppendUint(buf[:0], upper, 10)
+		for place := uint64(1e18); place > 0; place /= 10 {
+			n.Digits = append(n.Digits, byte('0'+lower/place%10))
+		}
 	}
-	digits = strconv.AppendUint(buf[:0], upper, 10)
-	for place := uint64(1e18); place > 0; place /= 10 {
-		digits = append(digits, byte('0'+lower/place%10))
-	}
-	return digits, exponent
+	return n
 }
 
 // appendDecimal formats a decimal as the BSON specification does. The text keeps trailing zeros, and is a valid JSON
 // number.
-func appendDecimal(dst []byte, negative bool, digits []byte, exponent int) []byte {
-	if negative {
+func appendDecimal(dst []byte, n Number) []byte {
+	if n.Negative {
 		dst = append(dst, '-')
 	}
-	adjusted := exponent + len(digits) - 1
-	if exponent <= 0 && adjusted >= -6 {
-		return appendPositional(dst, digits, exponent)
+	if len(n.Digits) == 0 {
+		n.Digits = []byte{'0'}
 	}
-	dst = append(appendPositional(dst, digits, 1-len(digits)), 'E')
+	adjusted := n.Exponent + len(n.Digits) - 1
+	if n.Exponent <= 0 && adjusted >= -6 {
+		return appendPositional(dst, n.Digits, n.Exponent)
+	}
+	dst = append(appendPositional(dst, n.Digits, 1-len(n.Digits)), 'E')
 	if adjusted >= 0 {
 		dst = append(dst, '+')
 	}
@@ -157,15 +155,15 @@ func appendDecimal(dst []byte, negative bool, digits []byte, exponent int) []byt
 }
 
 // appendExactDecimal formats a decimal for a key, with the same text as an equal integer or double.
-func appendExactDecimal(dst []byte, negative bool, digits []byte, exponent int) []byte {
-	significant := bytes.TrimRight(digits, "0")
-	if len(significant) == 0 {
+func appendExactDecimal(dst []byte, n Number) []byte {
+	if len(n.Digits) == 0 {
 		return append(dst, '0')
 	}
-	if negative {
+	if n.Negative {
 		dst = append(dst, '-')
 	}
-	return appendPositional(dst, significant, exponent+len(digits)-len(significant))
+	significant := bytes.TrimRight(n.Digits, "0")
+	return appendPositional(dst, significant, n.Exponent+len(n.Digits)-len(significant))
 }
 
 func appendPositional(dst, digits []byte, exponent int) []byte {

@@ -27,20 +27,15 @@ const (
 // buf if they fit, and rounds a double to precision digits.
 func NumberOf(buf []byte, v bson.RawValue, precision int) (Number, bool) {
 	switch v.Type {
-	case bson.TypeInt32:
-		return integerNumber(buf, int64(int32(binary.LittleEndian.Uint32(v.Value)))), true
-	case bson.TypeInt64:
-		return integerNumber(buf, int64(binary.LittleEndian.Uint64(v.Value))), true
+	case bson.TypeInt32, bson.TypeInt64:
+		n := v.AsInt64()
+		return Number{Digits: bytes.TrimLeft(strconv.AppendInt(buf[:0], n, 10), "-0"), Negative: n < 0}, true
 	case bson.TypeDouble:
 		return DoubleNumber(buf, math.Float64frombits(binary.LittleEndian.Uint64(v.Value)), precision), true
 	case bson.TypeDecimal128:
 		return decimalNumber(buf, v.Value), true
 	}
 	return Number{}, false
-}
-
-func integerNumber(buf []byte, n int64) Number {
-	return Number{Digits: bytes.TrimLeft(strconv.AppendInt(buf[:0], n, 10), "-0"), Negative: n < 0}
 }
 
 // DoubleNumber is NumberOf for a double.
@@ -51,29 +46,13 @@ func DoubleNumber(buf []byte, f float64, precision int) Number {
 	}
 	text := strconv.AppendFloat(buf[:0], math.Abs(f), 'e', precision-1, 64) // d.ddde±dd, or de±dd
 	e := bytes.IndexByte(text, 'e')
-	for _, c := range text[e+2:] {
-		n.Exponent = n.Exponent*10 + int(c-'0')
-	}
-	if text[e+1] == '-' {
-		n.Exponent = -n.Exponent
-	}
+	exponent, _ := strconv.Atoi(string(text[e+1:])) // AppendFloat has written it
 	n.Digits = text[:e]
 	if e > 1 {
 		text[1] = text[0]
 		n.Digits = text[1:e]
 	}
-	n.Exponent -= len(n.Digits) - 1
-	return n
-}
-
-func decimalNumber(buf, b []byte) Number {
-	low, high := binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[8:])
-	n := Number{Negative: high&decimalSign != 0, Infinite: high&decimalNaN == decimalInfinity, NaN: high&decimalNaN == decimalNaN}
-	if !n.Infinite && !n.NaN {
-		var space [decimalMaxDigits]byte
-		digits, exponent := unpackDecimal(&space, high, low)
-		n.Digits, n.Exponent = bytes.TrimLeft(append(buf[:0], digits...), "0"), exponent
-	}
+	n.Exponent = exponent - len(n.Digits) + 1
 	return n
 }
 

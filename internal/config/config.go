@@ -162,12 +162,10 @@ func decodeFile(f field) *File {
 }
 
 func decodeRecovery(f field, r *recovery.Policy) {
-	mayRebuild := oneOf(recovery.Halt, recovery.Rebuild)
-	mayContinue := oneOf(recovery.Halt, recovery.Continue, recovery.Rebuild)
 	f.decode(
-		optional("on_invalidate", mayContinue.into(&r.OnInvalidate)),
-		optional("on_history_lost", mayRebuild.into(&r.OnHistoryLost)),
-		optional("on_shard_removed", mayContinue.into(&r.OnShardRemoved)),
-		optional("on_mapping_change", mayRebuild.into(&r.OnMappingChange)),
+		optional("on_invalidate", oneOf(&r.OnInvalidate, recovery.Halt, recovery.Continue, recovery.Rebuild)),
+		optional("on_history_lost", oneOf(&r.OnHistoryLost, recovery.Halt, recovery.Rebuild)),
+		optional("on_shard_removed", oneOf(&r.OnShardRemoved, recovery.Halt, recovery.Continue, recovery.Rebuild)),
+		optional("on_mapping_change", oneOf(&r.OnMappingChange, recovery.Halt, recovery.Rebuild)),
 	)
 }

@@ -58,17 +58,17 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 		optional("collections", func(f field) { k.Collections, k.Patterns = decodeCollections(f, watched) }),
 		optional("exclude_collections", func(f field) { k.Format.ExcludeCollections = decodeExcludedCollections(f, k, watched) }),
 		optional("exclude_fields", func(f field) { k.Format.ExcludeFields = decodeExcludedFields(f, k, watched) }),
-		optional("id", oneOf(mapping.IDAny, mapping.IDDocumentKey).into(&id)),
-		optional("format", oneOf(format.Names...).into(&k.Format.Format)),
+		optional("id", oneOf(&id, mapping.IDAny, mapping.IDDocumentKey)),
+		optional("format", oneOf(&k.Format.Format, format.Names...)),
 		optional("topic_prefix", func(f field) { k.Format.TopicPrefix = f.name() }).
 			ifAbsent(func(field) { k.Format.TopicPrefix = format.DefaultTopicPrefix(k.Format.Format) }),
-		optional("json", oneOf("relaxed", "canonical").into(&json)),
+		optional("json", oneOf(&json, "relaxed", "canonical")),
 		optional("tombstones", func(f field) { k.Format.Tombstones = new(f.boolean()) }),
 		optional("schemas", func(f field) { k.Format.Schemas = f.boolean() }),
 		optional("unwrap", func(f field) {
 			if f.enabled() {
 				k.Format.Unwrap = format.DefaultUnwrap(k.Format.Format)
-				f.options(optional("deletes", oneOf(format.UnwrapModes...).into(&k.Format.Unwrap)))
+				f.options(optional("deletes", oneOf(&k.Format.Unwrap, format.UnwrapModes...)))
 			}
 		}),
 		optional("partitions", func(f field) { k.Config.Partitions = f.integer(1, maxPartitions) }),
@@ -80,8 +80,8 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 				k.Config.TopicConfig[e.key], _ = e.text("the setting's value")
 			}
 		}),
-		optional("compression", oneOf(kafka.Uncompressed, kafka.Gzip, kafka.Snappy, kafka.LZ4, kafka.Zstd).into(&k.Config.Compression)),
-		optional("delivery", oneOf("exactly-once", "at-least-once").into(&delivery)),
+		optional("compression", oneOf(&k.Config.Compression, kafka.Uncompressed, kafka.Gzip, kafka.Snappy, kafka.LZ4, kafka.Zstd)),
+		optional("delivery", oneOf(&delivery, "exactly-once", "at-least-once")),
 		optional("transactional_id", func(f field) { k.Config.TransactionalID = f.name() }),
 		optional("checkpoint_topic", func(f field) { k.Config.CheckpointTopic = f.name() }),
 	)
@@ -145,9 +145,9 @@ func decodeTLS(f field) *TLS {
 
 func decodeSASL(f field) *SASL {
 	s := new(SASL)
-	mechanisms := oneOf("plain", "scram-sha-256", "scram-sha-512")
+	mechanisms := []string{"plain", "scram-sha-256", "scram-sha-512"}
 	f.decode(
-		required("mechanism", orList(mechanisms), mechanisms.into(&s.Mechanism)),
+		required("mechanism", orList(mechanisms), oneOf(&s.Mechanism, mechanisms...)),
 		required("username", "a name", func(f field) { s.Username = f.name() }),
 		required("password", "a password", func(f field) { s.Password = f.password() }),
 	)

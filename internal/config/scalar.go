@@ -106,21 +106,14 @@ func (f field) duration(least time.Duration, zeroIsOff bool) time.Duration {
 	return d
 }
 
-// choice is a set of lower-case words. The file may write them in any letter case.
-type choice[T ~string] []T
-
-func oneOf[T ~string](words ...T) choice[T] { return words }
-
-func (c choice[T]) into(dst *T) func(field) {
+// oneOf decodes one of the lower-case words into dst. The file may write it in any letter case.
+func oneOf[T ~string](dst *T, words ...T) func(field) {
 	return func(f field) {
-		expected := orList(c)
-		text, ok := f.text(expected)
-		switch word := T(strings.ToLower(text)); {
-		case !ok:
-		case slices.Contains(c, word):
+		text, ok := f.text(orList(words))
+		if word := T(strings.ToLower(text)); ok && slices.Contains(words, word) {
 			*dst = word
-		default:
-			f.fail("unknown value", expected)
+		} else if ok {
+			f.fail("unknown value", orList(words))
 		}
 	}
 }
@@ -131,7 +124,7 @@ func (f field) name() string {
 
 func (f field) boolean() bool {
 	var word string
-	oneOf("true", "false").into(&word)(f)
+	oneOf(&word, "true", "false")(f)
 	return word == "true"
 }
 

@@ -28,7 +28,7 @@ func decodeSink(f field, watched sourceScope) Sink {
 	sink := Sink{Name: norm.NFC.String(f.key), Lanes: 1, OnBadEvent: recovery.Halt}
 	f.decode(
 		optional("lanes", func(f field) { sink.Lanes = f.integer(1, limits.MaxLanes) }),
-		optional("on_bad_event", oneOf(recovery.Halt, recovery.Park).into(&sink.OnBadEvent)),
+		optional("on_bad_event", oneOf(&sink.OnBadEvent, recovery.Halt, recovery.Park)),
 		required("postgres", "the keys url and tables under it", func(f field) { sink.Postgres = decodePostgres(f, watched) }).unless("kafka"),
 		optional("kafka", func(f field) {
 			sink.Kafka = decodeKafka(f, watched)
@@ -107,8 +107,8 @@ func decodeTable(f field, watched sourceScope, lines tableLines, hasMaskKey bool
 	spec := &t.Mapping
 	f.decode(
 		optional("from", from).ifAbsent(noFrom),
-		optional("id", oneOf(mapper.IDKinds...).into(&spec.ID)),
-		optional("json", oneOf(mapper.JSONModes...).into(&spec.JSON)),
+		optional("id", oneOf(&spec.ID, mapper.IDKinds...)),
+		optional("json", oneOf(&spec.JSON, mapper.JSONModes...)),
 		optional("where", func(f field) { spec.Where = decodeWhere(f) }),
 		optional("columns", func(f field) { spec.Columns = decodeColumns(f) }),
 		optional("children", func(f field) {
@@ -143,7 +143,7 @@ func decodeColumns(f field) (columns []mapping.Column) {
 			e.decode(
 				optional("path", func(f field) { c.Path = f.fieldPath() }),
 				required("type", wantType, func(f field) { c.Type = f.columnType() }),
-				optional("mask", oneOf(mapper.Masks...).into(&c.Mask)),
+				optional("mask", oneOf(&c.Mask, mapper.Masks...)),
 				optional("round", func(f field) { c.Round = f.boolean() }),
 			)
 		}

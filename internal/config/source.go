@@ -68,8 +68,8 @@ func decodeMongoDB(f field) (MongoDB, sourceScope) {
 		required("url", wantMongoDBURL, func(f field) { m.URL = f.url(wantMongoDBURL, mongoDBURL) }),
 		optional("database", func(f field) { m.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
 		optional("start", func(f field) { m.Start = decodeStart(f) }),
-		optional("documents", oneOf(mongodb.Lookup, mongodb.Images, mongodb.None).into(&m.Documents)),
-		optional("reader", oneOf(mongodb.ReaderAuto, mongodb.ReaderV1, mongodb.ReaderV2).into(&m.Reader)),
+		optional("documents", oneOf(&m.Documents, mongodb.Lookup, mongodb.Images, mongodb.None)),
+		optional("reader", oneOf(&m.Reader, mongodb.ReaderAuto, mongodb.ReaderV1, mongodb.ReaderV2)),
 		optional("nudge", func(f field) { m.Nudge = f.duration(minNudge, true) }),
 		optional("copy_rate", func(f field) { m.CopyRate = f.integer(0, maxCopyRate) }),
 	)
@@ -119,7 +119,7 @@ func decodeKafkaSource(f field) (*KafkaSource, sourceScope) {
 		optional("tls", func(f field) { k.TLS = decodeTLS(f) }),
 		optional("sasl", func(f field) { k.SASL = decodeSASL(f) }),
 		optional("database", func(f field) { k.Config.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
-		optional("format", oneOf(append([]string{"auto"}, format.Names...)...).into(&formatName)),
+		optional("format", oneOf(&formatName, append([]string{"auto"}, format.Names...)...)),
 		optional("topic_prefix", func(f field) {
 			k.Config.TopicPrefix = f.name()
 			if format.CheckPrefix(k.Config.TopicPrefix) != nil {
@@ -127,7 +127,7 @@ func decodeKafkaSource(f field) (*KafkaSource, sourceScope) {
 			}
 		}).ifAbsent(func(field) { k.Config.TopicPrefix = format.DefaultTopicPrefix(formatName) }),
 		optional("group_id", func(f field) { k.Config.GroupID = f.name() }),
-		optional("start", oneOf("beginning", "earliest").into(&start)),
+		optional("start", oneOf(&start, "beginning", "earliest")),
 	)
 	k.Earliest = start == "earliest"
 	if formatName != "auto" {

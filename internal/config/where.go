@@ -12,8 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapper"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
+	"github.com/tidemark-cdc/tidemark/internal/where"
 )
 
 const wantFilter = "a filter such as {status: {$ne: draft}}"
@@ -43,7 +42,7 @@ func decodeWhere(f field) bson.Raw {
 func compileFilter(filter bson.D) (bson.Raw, error) {
 	raw, err := bson.Marshal(filter)
 	if err == nil {
-		_, err = mapper.Compile(mapping.Spec{Where: raw})
+		_, err = where.Compile(raw)
 	}
 	for errors.Unwrap(err) != nil { // keep only the reason, because the report has its own location
 		err = errors.Unwrap(err)

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
+	"github.com/tidemark-cdc/tidemark/internal/sample"
 )
 
 var reservedColumns = append([]string{"id"}, mapper.SystemColumns...)
@@ -36,10 +37,7 @@ func tableName(collection string) string {
 }
 
 func truncate(name string, size int) string {
-	if len(name) <= size {
-		return name
-	}
-	return strings.ToValidUTF8(name[:size], "")
+	return strings.ToValidUTF8(name[:min(len(name), size)], "")
 }
 
 // distinctNames returns a unique name for each original. An original that is already valid keeps its name, even if an
@@ -70,12 +68,13 @@ func distinctNames(originals []string, sanitize func(string) string, reserved []
 }
 
 // tableNames avoids the names that Postgres gives to primary keys, because indexes and tables share a namespace.
-func tableNames(collections []string) []string {
-	keys := make([]string, len(collections))
-	for i, collection := range collections {
-		keys[i] = truncate(tableName(collection), mapper.MaxNameBytes-len("_pkey")) + "_pkey"
+func tableNames(collections []*sample.Collection) []string {
+	var originals, keys []string
+	for _, c := range collections {
+		originals = append(originals, c.Name)
+		keys = append(keys, truncate(tableName(c.Name), mapper.MaxNameBytes-len("_pkey"))+"_pkey")
 	}
-	return distinctNames(collections, tableName, keys)
+	return distinctNames(originals, tableName, keys)
 }
 
 var (

@@ -15,11 +15,7 @@ import (
 const commentColumn = 42 // where a comment starts, if its line is shorter
 
 func (w *yamlWriter) tables(collections []*sample.Collection, columnLimit int) {
-	originals := make([]string, len(collections))
-	for i, c := range collections {
-		originals[i] = c.Name
-	}
-	for i, name := range tableNames(originals) {
+	for i, name := range tableNames(collections) {
 		c := collections[i]
 		if c.Documents == 0 && name == c.Name {
 			w.line(4, "%s: {} # %s", key(name), describeSample(c))

@@ -3,6 +3,7 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,16 +35,10 @@ func Postgres(ctx context.Context, url string, lanes int) (*pgxpool.Pool, error)
 		return nil, err
 	}
 	config.MaxConns = max(config.MaxConns, int32(lanes+spareConnections))
-	if config.PingTimeout == 0 {
-		config.PingTimeout = postgresTimeout
-	}
-	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = postgresTimeout
-	}
+	config.PingTimeout = cmp.Or(config.PingTimeout, postgresTimeout)
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, postgresTimeout)
 	params := config.ConnConfig.RuntimeParams
-	if params["application_name"] == "" {
-		params["application_name"] = applicationName
-	}
+	params["application_name"] = cmp.Or(params["application_name"], applicationName)
 	params["client_encoding"] = "UTF8" // the default is the database's encoding
 	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 }
@@ -66,8 +61,7 @@ var secretOption = regexp.MustCompile(`(?is)[?&\s]?\w*(password|authMechanismPro
 // cannot read. They also mistake part of a badly escaped password for a host, which they then look up and name in
 // errors. So such a URL is rejected first, and a parser's error is shown only if it is about the URL with its secrets
 // removed.
-func parse[T any](url string, parser func(string) (T, error)) (T, error) {
-	var none T
+func parse[T any](url string, parser func(string) (T, error)) (none T, _ error) {
 	public, ok := withoutSecrets(url)
 	if !ok {
 		return none, errCredentials

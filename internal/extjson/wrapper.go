@@ -62,14 +62,7 @@ func integer(v bsoncore.Value) (int64, bool) {
 func (p *parser) unwrap(start int, wrappedInteger bool) bson.Type {
 	end := len(p.out)
 	m := pairOf(bsoncore.Value{Type: bsoncore.TypeEmbeddedDocument, Data: p.out[start:]})
-	var out []byte
-	var t bson.Type
-	var ok bool
-	if m.values[1].Type == 0 {
-		out, t, ok = appendSingle(p.out, m.names[0], m.values[0])
-	} else {
-		out, t, ok = appendPair(p.out, &m)
-	}
+	out, t, ok := appendWrapper(p.out, &m)
 	if !ok {
 		return bson.TypeEmbeddedDocument
 	}
@@ -122,7 +115,7 @@ func isCanonicalInteger(digits []byte) bool {
 	return string(digits) == "0" || bytes.TrimPrefix(digits, []byte("-"))[0] > '0'
 }
 
-// appendSingle converts a wrapper of one member. It returns false if the member does not form a valid wrapper.
+// appendSingle converts a wrapper of one member.
 func appendSingle(dst, name []byte, v bsoncore.Value) ([]byte, bson.Type, bool) {
 	s, isText := text(v)
 	switch string(name) {
@@ -190,7 +183,11 @@ func appendNested(dst, name []byte, m pair) ([]byte, bson.Type, bool) {
 	return nil, 0, false
 }
 
-func appendPair(dst []byte, m *pair) ([]byte, bson.Type, bool) {
+// appendWrapper appends the value that the members stand for. It returns false if they do not form a valid wrapper.
+func appendWrapper(dst []byte, m *pair) ([]byte, bson.Type, bool) {
+	if m.values[1].Type == 0 {
+		return appendSingle(dst, m.names[0], m.values[0])
+	}
 	if data, subtype, ok := m.both("$binary", "$type"); ok {
 		return appendBinary(dst, data, subtype)
 	}

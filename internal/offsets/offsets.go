@@ -90,22 +90,16 @@ func conflictError(entries []entry) error {
 const maxTokenSize = 1 << 20
 
 func (e entry) offset(connector string) (Offset, error) {
-	var storedBy string
-	switch v := e.value; {
-	case v["resume_token"] != nil || v["sec"] != nil || v["initsync"] != nil:
-		storedBy = Debezium
-	case v["_id"] != nil:
-		storedBy = MongoKafka
-	default:
+	storedBy, read := MongoKafka, mongoKafkaOffset
+	if v := e.value; v["resume_token"] != nil || v["sec"] != nil || v["initsync"] != nil {
+		storedBy, read = Debezium, debeziumOffset
+	} else if v["_id"] == nil {
 		return Offset{}, fmt.Errorf("the offset has no position: it has neither Debezium's resume_token or sec, nor mongo-kafka's _id; %s", expectedForms)
 	}
 	if storedBy != connector {
 		return Offset{}, fmt.Errorf("the offset was stored by %s, not by %s: use --from %[1]s", storedBy, connector)
 	}
-	if connector == Debezium {
-		return debeziumOffset(e.value)
-	}
-	return mongoKafkaOffset(e.value)
+	return read(e.value)
 }
 
 // text returns a member as text, whether it is a string, a number or a boolean. The connectors store their flags both
