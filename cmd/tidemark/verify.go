@@ -95,24 +95,26 @@ func (v verifyResult) hasProblems() bool {
 
 // summary returns the outcome for one target, as the end of a sentence.
 func (v verifyResult) summary(t targetResult) string {
-	units := "rows"
+	unit := "row"
 	if v.stream.toKafka {
-		units = "keys"
+		unit = "key"
 	}
 	var parts []string
 	switch {
 	case t.Unrepaired.Count > 0:
-		parts = append(parts, fmt.Sprintf("%d %s repaired, and %d still wrong", t.wrong()-t.Unrepaired.Count, units, t.Unrepaired.Count))
+		parts = append(parts, fmt.Sprintf("%s repaired, and %d still wrong", countOf(t.wrong()-t.Unrepaired.Count, unit), t.Unrepaired.Count))
 	case t.wrong() > 0 && v.Repaired:
-		parts = append(parts, fmt.Sprintf("%d %s repaired", t.wrong(), units))
-	case t.wrong() > 0:
-		parts = append(parts, fmt.Sprintf("%d %s are wrong (`tidemark verify %s --repair` fixes them)", t.wrong(), units, shell.Quote(v.stream.sinkName)))
+		parts = append(parts, countOf(t.wrong(), unit)+" repaired")
+	case t.wrong() == 1:
+		parts = append(parts, fmt.Sprintf("1 %s is wrong (`tidemark verify %s --repair` fixes it)", unit, shell.Quote(v.stream.sinkName)))
+	case t.wrong() > 1:
+		parts = append(parts, fmt.Sprintf("%d %ss are wrong (`tidemark verify %s --repair` fixes them)", t.wrong(), unit, shell.Quote(v.stream.sinkName)))
 	}
 	if t.Unfit.Count > 0 {
 		parts = append(parts, fmt.Sprintf("%d cannot be converted", t.Unfit.Count))
 	}
 	if t.Duplicate.Count > 0 {
-		parts = append(parts, fmt.Sprintf("%d have a duplicate _id", t.Duplicate.Count))
+		parts = append(parts, fmt.Sprintf("%d with a duplicate _id", t.Duplicate.Count))
 	}
 	if len(parts) == 0 && len(t.Limits) > 0 {
 		return "no difference in what can be compared"
@@ -132,7 +134,7 @@ func (v verifyResult) write(out io.Writer) {
 				name = "the collections that match a pattern"
 			}
 		}
-		fmt.Fprintf(out, "%s: %s: %d documents checked, %s\n", v.Name, printable(name), t.Checked, v.summary(t))
+		fmt.Fprintf(out, "%s: %s: %s checked, %s\n", v.Name, printable(name), countOf(t.Checked, "document"), v.summary(t))
 		t.Missing.write(out, "missing")
 		t.Extra.write(out, "extra")
 		t.Different.write(out, "different")
@@ -155,4 +157,12 @@ func (k idList) write(out io.Writer, kind string) {
 		list += fmt.Sprintf(" and %d more", rest)
 	}
 	fmt.Fprintf(out, "  %d %s: %s\n", k.Count, kind, printable(list))
+}
+
+// countOf returns, for example, "1 row" or "2 rows".
+func countOf(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
 }
