@@ -1,6 +1,7 @@
 package atleastonce
 
 import (
+	"errors"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -9,13 +10,14 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchsink"
 )
 
 // Action says what a store should do with a change.
 type Action string
 
-// The actions. A Drop or a Rename comes in a batch of its own.
+// The actions. A Drop or a Rename comes in a batch of its own, and never from a Kafka source.
 const (
 	// Upsert stores Document under Key, in place of any earlier state.
 	Upsert Action = "upsert"
@@ -48,11 +50,34 @@ type Change[T any] struct {
 	Document *T
 }
 
-type encoder[T any] struct{ needs []pipeline.Need }
+type encoder[T any] struct {
+	needs []pipeline.Need
+	// partition is the stream's name if it reads one partition of a Kafka topic.
+	partition string
+}
+
+func newEncoder[T any](config Config, bid pipeline.Bid) (batchsink.Encoder[Change[T]], error) {
+	enc := encoder[T]{needs: config.needs()}
+	if bid.Partition {
+		enc.partition = bid.Stream
+	}
+	if bid.Partition && len(config.Patterns) > 0 {
+		return nil, &recovery.Fault{
+			Cause:  recovery.Misconfigured,
+			Err:    errors.New("a sink with Patterns cannot read from Kafka, whose partitions do not keep drops and renames in order"),
+			Remedy: "Name the collections in Config.Collections, or read from MongoDB",
+		}
+	}
+	return enc.encode, nil
+}
 
 func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T]], err error) {
-	c := Change[T]{ID: idOf(*e), Op: e.Op, ClusterTime: e.ClusterTime, Namespace: e.Namespace, Key: e.Key, DocumentID: e.ID}
+	c := Change[T]{ID: enc.idOf(*e), Op: e.Op, ClusterTime: e.ClusterTime, Namespace: e.Namespace, Key: e.Key, DocumentID: e.ID}
 	switch {
+	case !e.Op.OnDocument() && enc.partition != "":
+		// Other partitions may have written newer documents, which a Drop would remove. The stream has halted here, and
+		// was told to go on with the documents that the store has.
+		return none, nil
 	case e.Op == pipeline.OpDelete:
 		c.Action = Delete
 	case e.Op == pipeline.OpDrop:
@@ -72,10 +97,11 @@ func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T
 	return batchsink.Encoded[Change[T]]{Items: []Change[T]{c}, Bytes: len(e.After())}, nil
 }
 
-func idOf(e pipeline.Event) string {
+func (enc encoder[T]) idOf(e pipeline.Event) string {
 	if e.Walk != nil {
 		e.Raw = nil // A change that is replayed from a Kafka topic needs a new id, so its resume token must not be used.
 	}
+	e.Key = enc.partition + e.Key // A document can have changes at the same offset of two partitions.
 	return format.EventID(&e)
 }
 

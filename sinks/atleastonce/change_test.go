@@ -15,7 +15,7 @@ func TestEachEventHasOneObviousAction(t *testing.T) {
 	in := func(database, collection string) pipeline.Namespace {
 		return pipeline.Namespace{Database: database, Collection: collection}
 	}
-	enc := encoder[order]{Config{Patterns: []*regexp.Regexp{regexp.MustCompile("^orders")}}.needs()}
+	enc := encoder[order]{needs: Config{Patterns: []*regexp.Regexp{regexp.MustCompile("^orders")}}.needs()}
 	for name, c := range map[string]struct {
 		event pipeline.Event
 		want  Action
@@ -48,7 +48,8 @@ func TestReplayGivesAChangeANewID(t *testing.T) {
 	live := pipeline.Event{Op: pipeline.OpDelete, Key: "a", Raw: raw}
 	replayed := live
 	replayed.Walk, replayed.LogPosition = &pipeline.Walk{ID: "rebuild"}, "0:01:0"
-	if first, second := idOf(live), idOf(replayed); first != "8269AB" || second == first {
+	var enc encoder[bson.Raw]
+	if first, second := enc.idOf(live), enc.idOf(replayed); first != "8269AB" || second == first {
 		t.Errorf("the change has the id %s, and in a replay %s", first, second)
 	}
 }

@@ -32,12 +32,16 @@
 // and this process writes nothing more for it, so that no later call overtakes the one that hangs.
 //
 // A process begins a call only while it knows that it holds the lease. It cannot take back a call that has begun: if
-// it freezes and another process takes over, one batch for each lane can arrive after newer changes. A store that
+// another process takes over during the call, one batch for each lane can arrive after newer changes. A store that
 // must rule that out can skip known IDs, or ignore a change whose ClusterTime is below the one that it has stored.
 //
 // # Rebuilds
 //
 // A rebuild writes every document again as an Upsert with a new ID. It deletes nothing, because the sink cannot read
 // the store. If deletes were missed, as after lost history, empty the store first.
-// From a Kafka source, a rebuild replays the topic's changes instead, also with new IDs.
+//
+// # Kafka sources
+//
+// Each partition reaches a drop or a rename in its own time, so the function is never given one. The stream halts
+// there instead, and the store keeps its documents. A rebuild replays the changes since the last drop, with new IDs.
 package atleastonce

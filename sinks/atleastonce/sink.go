@@ -30,9 +30,10 @@ func MongoLedger(db *mongo.Database) Ledger { return mongoledger.New(db) }
 // Config says which changes a sink gets, and how. It needs at least one collection or pattern.
 type Config struct {
 	// Collections are names in the source's database, or DATABASE.COLLECTION if it watches a cluster. If one is
-	// dropped or renamed, the stream halts. The function gets the Drop only once a rebuild or the policy lets it go on.
+	// dropped or renamed, the stream halts. The function gets the Drop once the stream is made to go on.
 	Collections []string
 	// Patterns select collections that may come and go. The function gets their drops and renames with no halt.
+	// They cannot be used with a Kafka source.
 	Patterns []*regexp.Regexp
 	// Version should be raised when the function would write something else for the same documents. A stream whose
 	// policy has OnMappingChange: recovery.Rebuild then rebuilds, and any other halts until pipeline.Rebuild is called.
@@ -68,10 +69,9 @@ func New[T any](write WriteFunc[T], ledger Ledger, config Config) *Sink {
 		// The pipeline checks a sink's needs first, and its complaint about them would hide this error.
 		config.Collections, config.Patterns = nil, []*regexp.Regexp{regexp.MustCompile("^$")}
 	}
-	needs := config.needs()
 	return &Sink{batchsink.New(ledger, batchsink.Config[Change[T]]{
-		Needs: needs, BatchSize: config.BatchSize, Timeout: config.Timeout,
-		NewEncoder: func() (batchsink.Encoder[Change[T]], error) { return encoder[T]{needs}.encode, nil },
+		Needs: config.needs(), BatchSize: config.BatchSize, Timeout: config.Timeout,
+		NewEncoder: func(bid pipeline.Bid) (batchsink.Encoder[Change[T]], error) { return newEncoder[T](config, bid) },
 		Write:      func(ctx context.Context, _ string, changes []Change[T]) error { return write(ctx, changes) },
 		Describe:   func(string) string { return "write changes" },
 	}, invalid)}

@@ -24,7 +24,7 @@ const (
 // tombstoneSuffix gives the tombstone after a delete an id of its own, so that consumers do not drop it as a duplicate.
 const tombstoneSuffix = "/tombstone"
 
-func (c Config) newEncoder() (batchsink.Encoder[*message.Message], error) {
+func (c Config) newEncoder(pipeline.Bid) (batchsink.Encoder[*message.Message], error) {
 	encoder, err := format.New(c.options())
 	var mu sync.Mutex // The lanes share the encoder.
 	return func(e *pipeline.Event) (encoded batchsink.Encoded[*message.Message], err error) {

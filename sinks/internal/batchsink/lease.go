@@ -25,7 +25,7 @@ type lease[T any] struct {
 }
 
 func (s *sink[T]) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {
-	encode, err := s.config.NewEncoder()
+	encode, err := s.config.NewEncoder(bid)
 	if err != nil {
 		return nil, err
 	}

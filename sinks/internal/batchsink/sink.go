@@ -39,7 +39,7 @@ type Config[T any] struct {
 	// Needs selects the collections. New sets their Refill.
 	Needs []pipeline.Need
 	// NewEncoder is called once for each lease.
-	NewEncoder func() (Encoder[T], error)
+	NewEncoder func(pipeline.Bid) (Encoder[T], error)
 	// Write returns nil once the destination has the items. It may modify the slice.
 	Write func(ctx context.Context, topic string, items []T) error
 	// Describe names a call of Write in messages, such as "publish to shop.orders".
