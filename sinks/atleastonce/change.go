@@ -85,8 +85,8 @@ func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T
 	case e.Op == pipeline.OpRename:
 		enc.setRename(&c, e)
 	case e.After() == nil:
-		// Either an updated document was gone when it was looked up, and its delete follows, or a database was
-		// dropped, and each of its collections has had its own drop.
+		// Either an updated document was gone when it was looked up, and a delete, a drop or a rename follows, or a
+		// database was dropped, and each of its collections has had its own drop.
 		return none, nil
 	default:
 		c.Action, c.Document = Upsert, new(T)
