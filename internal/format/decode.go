@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 
 	"github.com/cespare/xxhash/v2"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -133,10 +134,9 @@ func (d *Decoder) parseObject(text []byte, written extjson.Spellings) (bson.Raw,
 		text = payload
 	}
 	v, err := d.parse(&d.outer, text, written)
-	if doc := asDocument(v); doc != nil {
-		if first := firstName(doc); (string(first) == "schema" || string(first) == "payload") && field(doc, "_id").Type == 0 {
-			v = field(doc, "payload")
-		}
+	doc := asDocument(v)
+	if first := firstName(doc); (string(first) == "schema" || string(first) == "payload") && field(doc, "_id").Type == 0 {
+		v = field(doc, "payload")
 	}
 	if v.Type == bson.TypeString && bytes.HasPrefix(bsonjson.StringBytes(v), []byte("{")) {
 		v, err = d.parse(&d.outer, bsonjson.StringBytes(v), written)
@@ -145,11 +145,6 @@ func (d *Decoder) parseObject(text []byte, written extjson.Spellings) (bson.Raw,
 		return doc, nil
 	}
 	return nil, cmp.Or(err, errNotObject)
-}
-
-func firstName(doc bson.Raw) []byte {
-	name, _, _ := bytes.Cut(doc[5:], []byte{0})
-	return name
 }
 
 func (d *Decoder) parse(buffer *[]byte, text []byte, written extjson.Spellings) (v bson.RawValue, err error) {
@@ -162,23 +157,22 @@ func (d *Decoder) parse(buffer *[]byte, text []byte, written extjson.Spellings) 
 // detectFormat returns the format of an envelope, or "" if the object is not an envelope.
 func detectFormat(doc bson.Raw) string {
 	var op, collection, source, operationType, ns, id bool
-	_ = bsonjson.Walk(doc, func(name []byte, v bson.RawValue) error { // The parser's output is valid.
-		switch string(name) {
+	for c := bsonjson.Open(doc); c.Next(); {
+		switch string(c.Name) {
 		case "op":
-			op = v.Type == bson.TypeString
+			op = c.Value.Type == bson.TypeString
 		case "collection":
 			collection = true
 		case "source":
 			source = true
 		case "operationType":
-			operationType = v.Type == bson.TypeString
+			operationType = c.Value.Type == bson.TypeString
 		case "ns":
 			ns = true
 		case "_id":
 			id = true
 		}
-		return nil
-	})
+	}
 	switch {
 	case operationType && ns:
 		return MongoKafka
@@ -243,4 +237,42 @@ func (d *Decoder) retain(data []byte) []byte {
 
 func (d *Decoder) retainValue(v bson.RawValue) bson.RawValue {
 	return bson.RawValue{Type: v.Type, Value: d.retain(v.Value)}
+}
+
+// Extended JSON has a legacy and a modern spelling for its type wrappers, such as $date. A producer uses only one, so
+// an object in the other spelling is a subdocument of the user's. The functions below find out which a record uses.
+
+// reparse parses a value again with the given spellings. It must have been parsed once without an error.
+func (d *Decoder) reparse(value []byte, written extjson.Spellings) bson.Raw {
+	doc, _ := d.parseObject(value, written)
+	return doc
+}
+
+// reparseMongoKafka is for an event in which both spellings occur, and parses it in the spelling of its wallTime. A
+// copied document has no wallTime, and is returned unchanged.
+func (d *Decoder) reparseMongoKafka(value []byte, doc bson.Raw) bson.Raw {
+	if field(doc, "wallTime").Type != bson.TypeDateTime {
+		return doc
+	}
+	if legacy := d.reparse(value, extjson.Legacy); field(legacy, "wallTime").Type == bson.TypeDateTime {
+		return legacy
+	}
+	return d.reparse(value, extjson.Modern)
+}
+
+// fixedSpellings matches the releases of Debezium that are known to have no setting for their JSON. 3.7 adds one.
+var fixedSpellings = regexp.MustCompile(`^3\.[0-6]\.`)
+
+// debeziumText parses a document that an envelope holds as a string. If the release is one of fixedSpellings, only the
+// given spelling counts as a wrapper.
+func (d *Decoder) debeziumText(envelope bson.Raw, name []byte, text bson.RawValue, written extjson.Spellings) bson.Raw {
+	doc := d.quoted(name, text, extjson.Either)
+	if d.spellingsSeen&^written == 0 {
+		return doc
+	}
+	version := field(asDocument(field(envelope, "source")), "version")
+	if version.Type != bson.TypeString || !fixedSpellings.Match(bsonjson.StringBytes(version)) {
+		return doc
+	}
+	return d.quoted(name, text, written)
 }

@@ -104,10 +104,9 @@ func (d *Decoder) documentKeyProblem(tombstone bool, out *Decoded) string {
 }
 
 func hasShardKey(key bson.Raw) (found bool) {
-	_ = bsonjson.Walk(key, func(name []byte, _ bson.RawValue) error { // The parser's output is valid.
-		found = found || string(name) != "_id"
-		return nil
-	})
+	for c := bsonjson.Open(key); c.Next(); {
+		found = found || string(c.Name) != "_id"
+	}
 	return found
 }
 

@@ -32,12 +32,11 @@ func opNamed(name []byte) pipeline.Op {
 
 // eachNonNull visits the members of a parsed document or array, and skips those that are null.
 func eachNonNull(doc []byte, visit func(name []byte, v bson.RawValue)) {
-	_ = bsonjson.Walk(doc, func(name []byte, v bson.RawValue) error { // It fails only for nil, which has no members.
-		if v.Type != bson.TypeNull {
-			visit(name, v)
+	for c := bsonjson.Open(doc); c.Next(); {
+		if c.Value.Type != bson.TypeNull {
+			visit(c.Name, c.Value)
 		}
-		return nil
-	})
+	}
 }
 
 func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
@@ -45,7 +44,7 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 	eachNonNull(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "id":
-			d.key.reread = isDerivedID(v)
+			d.key.reread = v.Type == bson.TypeString && len(bsonjson.StringBytes(v)) == derivedIDDigits
 		case "op":
 			out.Op = opNamed(d.str(name, v))
 		case "database":
@@ -85,15 +84,16 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 	}
 }
 
+var opsByDebeziumCode = map[string]pipeline.Op{"r": pipeline.OpCopy, "c": pipeline.OpInsert, "u": pipeline.OpUpdate, "d": pipeline.OpDelete}
+
 // readDebezium does not retain doc, because Debezium's documents are strings in it and are parsed into copies.
 func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
-	var op []byte
 	document := func(name []byte, v bson.RawValue) bson.Raw { return d.debeziumText(doc, name, v, extjson.Legacy) }
 	updatedFields := func(name []byte, v bson.RawValue) bson.Raw { return d.debeziumText(doc, name, v, extjson.Modern) }
 	eachNonNull(doc, func(name []byte, v bson.RawValue) {
 		switch string(name) {
 		case "op":
-			op = d.str(name, v)
+			out.Op = opsByDebeziumCode[string(d.str(name, v))]
 		case "after":
 			out.Document = document(name, v)
 		case "before":
@@ -104,20 +104,11 @@ func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 			d.readSource(asDocument(v), out)
 		}
 	})
-	switch string(op) {
-	case "r":
-		out.Op = pipeline.OpCopy
-	case "c":
-		out.Op = pipeline.OpInsert
-	case "u":
-		out.Op = pipeline.OpUpdate
-		if out.Delta == nil && out.Document != nil {
-			out.Op = pipeline.OpReplace
-		}
-	case "d":
-		out.Op = pipeline.OpDelete
-	default:
+	switch {
+	case out.Op == "":
 		d.fail(errUnknownOp)
+	case out.Op == pipeline.OpUpdate && out.Delta == nil && out.Document != nil:
+		out.Op = pipeline.OpReplace
 	}
 	// The document's _id is preferred, because the key does not preserve the type of an int64.
 	out.ID = field(out.Document, "_id")
@@ -152,54 +143,6 @@ func (d *Decoder) readSource(source bson.Raw, out *Decoded) {
 	}
 	if wall > 0 {
 		out.Time = time.UnixMilli(wall).UTC()
-	}
-}
-
-// readMongoKafka leaves the op empty for the server's events that change no data.
-func (d *Decoder) readMongoKafka(key []byte, doc bson.Raw, out *Decoded) {
-	var token bson.Raw
-	var verbatim bool
-	eachNonNull(doc, func(name []byte, v bson.RawValue) {
-		switch string(name) {
-		case "_id":
-			token = d.document(name, v)
-		case "operationType":
-			out.Op = opNamed(d.str(name, v))
-		case "ns":
-			out.Namespace = d.namespace(d.document(name, v), "db", "coll")
-		case "to":
-			out.To = d.namespace(d.document(name, v), "db", "coll")
-		case "documentKey":
-			d.key.doc = d.document(name, v)
-			out.ID = field(d.key.doc, "_id")
-		case "fullDocument":
-			out.Document = d.document(name, v)
-		case "fullDocumentBeforeChange":
-			out.Before = d.document(name, v)
-		case "updateDescription":
-			out.Delta = d.description(asDocument(v), "newSize", d.document)
-		case "clusterTime":
-			var seconds, increment uint32
-			seconds, increment, verbatim = v.TimestampOK()
-			out.ClusterTime = checkpoint.NewTime(seconds, increment)
-		case "wallTime":
-			if ms, ok := v.DateTimeOK(); ok {
-				out.Time = time.UnixMilli(ms).UTC()
-			}
-		}
-	})
-	if out.Op == pipeline.OpInsert && field(token, "copyingData").Type != 0 {
-		out.Op = pipeline.OpCopy
-		// In a copy, the connector's token holds the _id. A sink with `id: document_key` puts the whole key there.
-		d.key.whole = d.key.doc != nil && bytes.Equal(asDocument(field(token, "_id")), d.key.doc)
-	}
-	if !verbatim && d.hasSchemaValues(key, doc, out) {
-		d.fail(ErrSchemaValues)
-	}
-	if verbatim {
-		out.Raw = doc
-		// Under the connector's output schema, a document that was not asked for is null too.
-		out.Gone = out.Op == pipeline.OpUpdate && out.Document == nil && field(doc, "fullDocument").Type == bson.TypeNull
 	}
 }
 

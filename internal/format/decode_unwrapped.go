@@ -24,10 +24,10 @@ func (d *Decoder) readTombstone(key []byte, out *Decoded) {
 	}
 	// In mongo-kafka a key has a space after the colon. In the tidemark format it has none.
 	if out.ID.Type == 0 && (format == MongoKafka || (format == "" && !bytes.HasPrefix(key, []byte(`{"_id":`))) || bytes.HasPrefix(key, []byte(`{"_id": `))) {
-		out.ID = d.mongoKafkaID(key)
-		if string(firstNameOf(out.ID)) == "_data" {
-			// An event about a whole collection is keyed by its resume token. The tombstone does not say which event it
-			// was.
+		d.key.doc = d.retain(d.keyObject(key))
+		out.ID = field(d.key.doc, "_id")
+		if string(firstName(asDocument(out.ID))) == "_data" {
+			// An event about a whole collection is keyed by its resume token. The tombstone does not say which it was.
 			out.Op, out.ID = pipeline.OpDrop, bson.RawValue{}
 			return
 		}
@@ -40,18 +40,11 @@ func (d *Decoder) readTombstone(key []byte, out *Decoded) {
 	}
 }
 
-func firstNameOf(v bson.RawValue) []byte {
-	if doc := asDocument(v); doc != nil {
-		return firstName(doc)
-	}
-	return nil
-}
-
 // isUnwrappedDocument reports whether an object that looks like mongo-kafka's envelope is really a document with the
 // same fields. An envelope's _id is a resume token, while a document's _id is also in the record's key.
 func (d *Decoder) isUnwrappedDocument(key []byte, doc bson.Raw) bool {
 	id := doc.Lookup("_id") // This is fast for an envelope, whose first member is the _id.
-	if id.Type == 0 || string(firstNameOf(id)) == "_data" {
+	if id.Type == 0 || string(firstName(asDocument(id))) == "_data" {
 		return false
 	}
 	if field(asDocument(id), "copyingData").Type != 0 || field(doc, "documentKey").Type == bson.TypeString {
@@ -85,13 +78,7 @@ func (d *Decoder) keyObject(key []byte) bson.Raw {
 	return doc
 }
 
-// The next three functions return the zero value for a key in another format.
-
-func (d *Decoder) mongoKafkaID(key []byte) bson.RawValue {
-	d.key.doc = d.retain(d.keyObject(key))
-	return field(d.key.doc, "_id")
-}
-
+// debeziumID returns the zero value for a key in another format, as tidemarkID does.
 func (d *Decoder) debeziumID(key []byte) bson.RawValue {
 	text, stringified := bytes.CutPrefix(key, []byte("Struct{id=")) // StringConverter writes keys this way.
 	if stringified {

@@ -2,11 +2,12 @@ package format
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -19,10 +20,13 @@ const maxBufferBytes = 1 << 20
 
 // Encoder turns events into records. It is not safe for concurrent use.
 type Encoder struct {
-	layout      layout
-	topics      topics
-	exclusions  excluder
-	documentKey bool
+	layout     layout
+	options    Options
+	exclusions excluder
+	// topics caches the topic of each collection. owners is its inverse, keyed by the topic with _ for each dot, which
+	// is how Kafka looks for collisions.
+	topics map[pipeline.Namespace]string
+	owners map[string]pipeline.Namespace
 
 	change   change
 	scrubber scrubber
@@ -34,8 +38,8 @@ type layout interface {
 	// topicNamespace returns the collection or database whose topic gets the change. It reports false if the format
 	// publishes nothing for the change.
 	topicNamespace(c *change) (pipeline.Namespace, bool)
-	// encode adds the change's records to out.
-	encode(c *change, topic string, out *output) error
+	// encode adds the change's records to out. They are invalid if it sets out.err.
+	encode(c *change, topic string, out *output)
 }
 
 // output holds one event's records, and the buffers that they point into.
@@ -44,14 +48,21 @@ type output struct {
 	key, value []byte
 	// text and doc hold JSON and BSON on their way to a key or a value.
 	text, doc []byte
+	err       error
+}
+
+// check records the event's first error, and returns the buffer as it is.
+func (o *output) check(buffer []byte, err error) []byte {
+	o.err = cmp.Or(o.err, err)
+	return buffer
 }
 
 func (o *output) add(r Record) { o.records = append(o.records, r) }
 
 // appendQuoted appends a value as Kafka Connect carries one: the Java driver's JSON, inside a JSON string.
-func (o *output) appendQuoted(dst []byte, style bsonjson.Java, value bson.RawValue) (_ []byte, err error) {
-	o.text, err = style.Append(o.text[:0], value)
-	return bsonjson.AppendJacksonString(dst, o.text), err
+func (o *output) appendQuoted(dst []byte, style bsonjson.Java, value bson.RawValue) []byte {
+	o.text = o.check(style.Append(o.text[:0], value))
+	return bsonjson.AppendJacksonString(dst, o.text)
 }
 
 func (o *output) reset() {
@@ -68,25 +79,20 @@ func resetBuffer(buffer []byte) []byte {
 
 // New returns an Encoder, or an error if the options are invalid.
 func New(opts Options) (*Encoder, error) {
-	layout, err := newLayout(opts)
-	if err != nil {
+	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
-	if err := CheckPrefix(opts.TopicPrefix); err != nil {
-		return nil, err
+	enc := &Encoder{options: opts, topics: map[pipeline.Namespace]string{}, owners: map[string]pipeline.Namespace{}}
+	enc.exclusions.entries, _ = opts.exclusions() // Validate has checked them.
+	switch opts.Format {
+	case Debezium:
+		enc.layout = newDebezium(opts)
+	case MongoKafka:
+		enc.layout = &mongoKafka{schemas: opts.Schemas, unwrap: opts.Unwrap}
+	default:
+		enc.layout = &tidemark{canonical: opts.Canonical, tombstones: opts.writesTombstones()}
 	}
-	topics := topics{prefix: opts.TopicPrefix, shared: opts.ShareTopics, names: map[pipeline.Namespace]string{}, owners: map[string]pipeline.Namespace{}}
-	exclusions, err := opts.exclusions()
-	if err != nil {
-		return nil, err
-	}
-	return &Encoder{layout: layout, topics: topics, exclusions: excluder{entries: exclusions}, documentKey: opts.DocumentKey}, nil
-}
-
-// Topic returns the topic of a collection, or of a database if ns has no collection. It returns a *recovery.Fault if
-// the topic collides with that of another name.
-func (enc *Encoder) Topic(ns pipeline.Namespace) (string, error) {
-	return enc.topics.of(ns)
+	return enc, nil
 }
 
 // Encode calls emit for each of the event's records, of which there may be none. A record's bytes
@@ -116,7 +122,7 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 	if err := c.read(e); err != nil {
 		return err
 	}
-	if enc.documentKey && e.Op.OnDocument() {
+	if enc.options.DocumentKey && e.Op.OnDocument() {
 		c.key = asDocument(e.ID)
 		if c.key == nil {
 			return &recovery.Fault{Cause: recovery.Misconfigured, Err: errNoDocumentKey}
@@ -135,11 +141,12 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 		if err := enc.scrubber.scrub(c, excluded.fields); err != nil {
 			return err
 		}
-		if enc.documentKey && !bytes.Equal(c.key, e.ID.Value) {
+		if enc.options.DocumentKey && !bytes.Equal(c.key, e.ID.Value) {
 			return excludedKeyFault(ns)
 		}
 	}
-	return enc.layout.encode(c, topic, &enc.out)
+	enc.layout.encode(c, topic, &enc.out)
+	return enc.out.err
 }
 
 var errNoDocumentKey = errors.New("id: document_key needs each change's whole document key, and the source gave only its _id")
@@ -202,23 +209,15 @@ func (c *change) read(e *pipeline.Event) error {
 		return errors.New("it has no _id")
 	}
 	if c.key == nil {
-		start, key := bsoncore.AppendDocumentStart(c.scratch)
-		c.scratch = endDocument(appendElement(key, []byte("_id"), e.ID), start)
+		c.scratch = appendDocumentOf(c.scratch, "_id", e.ID)
 		c.key = c.scratch
 	}
-	if e.Raw == nil {
-		c.deriveToken()
+	if e.Raw == nil { // The event has no resume token, so it gets a substitute.
+		start, id := len(c.scratch), derivedID(e)
+		c.scratch = appendToken(c.scratch, string(id[:]))
+		c.token = c.scratch[start:]
 	}
 	return nil
-}
-
-// deriveToken makes a substitute for the resume token of an event that has none.
-func (c *change) deriveToken() {
-	mark := len(c.scratch)
-	id := derivedID(c.event)
-	start, token := bsoncore.AppendDocumentStart(c.scratch)
-	c.scratch = endDocument(bsoncore.AppendStringElement(token, "_data", string(id[:])), start)
-	c.token = c.scratch[mark:]
 }
 
 func (c *change) readField(name []byte, value bson.RawValue) error {
@@ -235,4 +234,40 @@ func (c *change) readField(name []byte, value bson.RawValue) error {
 		c.txnNumber, _ = value.AsInt64OK()
 	}
 	return nil
+}
+
+// quoter appends a JSON string. The formats differ in what they escape.
+type quoter func(dst []byte, s string) []byte
+
+func appendString(dst []byte, s string) []byte { return bsonjson.AppendString(dst, []byte(s)) }
+
+func appendConnectString(dst []byte, s string) []byte {
+	return bsonjson.AppendJacksonString(dst, []byte(s))
+}
+
+// appendComma appends a comma, unless dst has just opened an object or an array.
+func appendComma(dst []byte) []byte {
+	if last := dst[len(dst)-1]; last == '{' || last == '[' {
+		return dst
+	}
+	return append(dst, ',')
+}
+
+func appendPaths(dst []byte, paths []string, quote quoter) []byte {
+	dst = append(dst, '[')
+	for _, path := range paths {
+		dst = quote(appendComma(dst), path)
+	}
+	return append(dst, ']')
+}
+
+// appendTruncations appends a JSON array. Each item starts with opening, which must end in the name of the path's
+// member.
+func appendTruncations(dst []byte, cuts []pipeline.Truncation, opening string, quote quoter) []byte {
+	dst = append(dst, '[')
+	for _, cut := range cuts {
+		dst = quote(append(appendComma(dst), opening...), cut.Path)
+		dst = append(strconv.AppendInt(append(dst, `,"size":`...), int64(cut.Size), 10), '}')
+	}
+	return append(dst, ']')
 }

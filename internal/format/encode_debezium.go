@@ -3,6 +3,7 @@ package format
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -51,88 +52,61 @@ func (d *debezium) topicNamespace(c *change) (pipeline.Namespace, bool) {
 	return e.Namespace, e.Op.OnDocument() && (e.Op != pipeline.OpDelete || d.unwrap != DeletesDrop)
 }
 
-func (d *debezium) encode(c *change, topic string, out *output) error {
-	write, deleted := d.envelope, c.event.Op == pipeline.OpDelete
+func (d *debezium) encode(c *change, topic string, out *output) {
 	if d.unwrap != "" {
-		write = d.unwrapped
-	}
-	if err := write(c, topic, out); err != nil {
-		return err
+		d.unwrapped(c, topic, out)
+	} else {
+		d.envelope(c, topic, out)
 	}
 	if len(out.value) > 0 {
 		out.add(Record{Topic: topic, Key: out.key, Value: out.value, Headers: d.headers})
 	}
-	if deleted && d.tombstones {
+	if c.event.Op == pipeline.OpDelete && d.tombstones {
 		out.add(Record{Topic: topic, Key: out.key, Headers: d.headers})
 	}
-	return nil
 }
 
 // envelope writes out.key and out.value.
-func (d *debezium) envelope(c *change, topic string, out *output) (err error) {
+func (d *debezium) envelope(c *change, topic string, out *output) {
 	if d.schemas {
 		out.key = append(append(append(out.key, keySchemaStart...), topic...), `.Key"},"payload":`...)
 		out.value = append(append(append(out.value, envelopeSchemaStart...), topic...), `.Envelope"},"payload":`...)
 	}
-	out.key, err = out.appendQuoted(append(out.key, `{"id":`...), debeziumKeyJSON, c.event.ID)
-	if err != nil {
-		return err
-	}
-	out.key = append(out.key, '}')
-	out.value, err = d.appendEnvelope(out.value, c, out)
-	if err != nil {
-		return err
-	}
+	out.key = append(out.appendQuoted(append(out.key, `{"id":`...), debeziumKeyJSON, c.event.ID), '}')
+	out.value = d.appendEnvelope(out.value, c, out)
 	if d.schemas {
 		out.key, out.value = append(out.key, '}'), append(out.value, '}')
 	}
-	return nil
 }
 
-func (d *debezium) appendEnvelope(dst []byte, c *change, out *output) (_ []byte, err error) {
-	var op byte
-	switch c.event.Op {
-	case pipeline.OpCopy:
-		op = 'r'
-	case pipeline.OpInsert:
-		op = 'c'
-	case pipeline.OpUpdate, pipeline.OpReplace, pipeline.OpMoved:
-		op = 'u'
-	case pipeline.OpDelete:
-		op = 'd'
-	default:
-		return nil, fmt.Errorf("the debezium format has no op for %q", c.event.Op)
+var debeziumOpCodes = map[pipeline.Op]byte{
+	pipeline.OpCopy: 'r', pipeline.OpInsert: 'c', pipeline.OpDelete: 'd',
+	pipeline.OpUpdate: 'u', pipeline.OpReplace: 'u', pipeline.OpMoved: 'u',
+}
+
+func (d *debezium) appendEnvelope(dst []byte, c *change, out *output) []byte {
+	op, known := debeziumOpCodes[c.event.Op]
+	if !known {
+		return out.check(dst, fmt.Errorf("the debezium format has no op for %q", c.event.Op))
 	}
-	dst, err = appendDocumentOrNull(append(dst, `{"before":`...), c.before, out)
-	if err != nil {
-		return nil, err
-	}
-	dst, err = appendDocumentOrNull(append(dst, `,"after":`...), c.document, out)
-	if err != nil {
-		return nil, err
-	}
-	dst, err = appendDelta(append(dst, `,"updateDescription":`...), c, out)
-	if err != nil {
-		return nil, err
-	}
-	dst, err = d.appendSource(append(dst, `,"source":`...), c, out)
-	if err != nil {
-		return nil, err
-	}
+	dst = appendDocumentOrNull(append(dst, `{"before":`...), c.before, out)
+	dst = appendDocumentOrNull(append(dst, `,"after":`...), c.document, out)
+	dst = appendDelta(append(dst, `,"updateDescription":`...), c, out)
+	dst = d.appendSource(append(dst, `,"source":`...), c, out)
 	dst = append(append(append(dst, `,"op":"`...), op), `","ts_ms":`...)
-	return append(strconv.AppendInt(dst, d.now().UnixMilli(), 10), `,"transaction":null}`...), nil
+	return append(strconv.AppendInt(dst, d.now().UnixMilli(), 10), `,"transaction":null}`...)
 }
 
-func appendDocumentOrNull(dst []byte, doc bson.Raw, out *output) ([]byte, error) {
+func appendDocumentOrNull(dst []byte, doc bson.Raw, out *output) []byte {
 	if doc == nil {
-		return append(dst, "null"...), nil
+		return append(dst, "null"...)
 	}
 	return out.appendQuoted(dst, debeziumDocumentJSON, documentValue(doc))
 }
 
-func appendDelta(dst []byte, c *change, out *output) ([]byte, error) {
+func appendDelta(dst []byte, c *change, out *output) []byte {
 	if c.event.Op != pipeline.OpUpdate {
-		return append(dst, "null"...), nil
+		return append(dst, "null"...)
 	}
 	dst = append(dst, `{"removedFields":`...)
 	if len(c.delta.Removed) == 0 {
@@ -140,17 +114,17 @@ func appendDelta(dst []byte, c *change, out *output) ([]byte, error) {
 	} else {
 		dst = appendPaths(dst, c.delta.Removed, appendConnectString)
 	}
-	dst, err := out.appendQuoted(append(dst, `,"updatedFields":`...), debeziumDeltaJSON, documentValue(c.delta.Updated))
+	dst = out.appendQuoted(append(dst, `,"updatedFields":`...), debeziumDeltaJSON, documentValue(c.delta.Updated))
 	dst = append(dst, `,"truncatedArrays":`...)
 	if len(c.delta.Truncated) == 0 {
 		dst = append(dst, "null"...)
 	} else {
 		dst = appendTruncations(dst, c.delta.Truncated, `{"field":`, appendConnectString)
 	}
-	return append(dst, '}'), err
+	return append(dst, '}')
 }
 
-func (d *debezium) appendSource(dst []byte, c *change, out *output) ([]byte, error) {
+func (d *debezium) appendSource(dst []byte, c *change, out *output) []byte {
 	e, ms := c.event, c.event.Time.UnixMilli()
 	snapshot, ord := e.Op == pipeline.OpCopy, int32(e.ClusterTime.Increment())
 	if snapshot {
@@ -164,7 +138,7 @@ func (d *debezium) appendSource(dst []byte, c *change, out *output) ([]byte, err
 	dst = strconv.AppendInt(append(dst, `,"ts_ns":`...), ms*1e6, 10)
 	dst = appendConnectString(append(dst, `,"collection":`...), e.Namespace.Collection)
 	dst = strconv.AppendInt(append(dst, `,"ord":`...), int64(ord), 10)
-	dst, err := appendDocumentOrNull(append(dst, `,"lsid":`...), c.session, out)
+	dst = appendDocumentOrNull(append(dst, `,"lsid":`...), c.session, out)
 	dst = append(dst, `,"txnNumber":`...)
 	if c.session == nil {
 		dst = append(dst, "null"...)
@@ -172,7 +146,51 @@ func (d *debezium) appendSource(dst []byte, c *change, out *output) ([]byte, err
 		dst = strconv.AppendInt(dst, c.txnNumber, 10)
 	}
 	if snapshot {
-		return append(dst, `,"wallTime":null}`...), err
+		return append(dst, `,"wallTime":null}`...)
 	}
-	return append(strconv.AppendInt(append(dst, `,"wallTime":`...), ms, 10), '}'), err
+	return append(strconv.AppendInt(append(dst, `,"wallTime":`...), ms, 10), '}')
+}
+
+// These are Debezium's key and envelope schemas up to the schema's name. The encoder appends the name, which starts
+// with the topic.
+var (
+	keySchemaStart = `{"schema":{"type":"struct","fields":[` + required("string", "id") + `],"optional":false,"name":"`
+
+	envelopeSchemaStart = `{"schema":{"type":"struct","fields":[` + strings.Join([]string{
+		jsonText("before"),
+		jsonText("after"),
+		structSchema(true, "io.debezium.connector.mongodb.changestream.updatedescription", `,"field":"updateDescription"`,
+			`{"type":"array","items":{"type":"string","optional":false},"optional":true,"field":"removedFields"}`,
+			jsonText("updatedFields"),
+			`{"type":"array","items":`+structSchema(false, "io.debezium.connector.mongodb.changestream.truncatedarray", "",
+				required("string", "field"), required("int32", "size"))+`,"optional":true,"field":"truncatedArrays"}`),
+		structSchema(false, "io.debezium.connector.mongo.Source", `,"field":"source"`,
+			required("string", "version"), required("string", "connector"), required("string", "name"), required("int64", "ts_ms"),
+			`{"type":"string","optional":true,"name":"io.debezium.data.Enum","version":1,"parameters":{"allowed":`+
+				`"true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"},"default":"false","field":"snapshot"}`,
+			required("string", "db"), optional("string", "sequence"), optional("int64", "ts_us"), optional("int64", "ts_ns"),
+			required("string", "collection"), required("int32", "ord"),
+			optional("string", "lsid"), optional("int64", "txnNumber"), optional("int64", "wallTime")),
+		optional("string", "op"),
+		optional("int64", "ts_ms"),
+		structSchema(true, "event.block", `,"field":"transaction"`,
+			required("string", "id"), required("int64", "total_order"), required("int64", "data_collection_order")),
+	}, ",") + `],"optional":false,"name":"`
+)
+
+func required(kind, name string) string {
+	return fmt.Sprintf(`{"type":%q,"optional":false,"field":%q}`, kind, name)
+}
+
+func optional(kind, name string) string {
+	return fmt.Sprintf(`{"type":%q,"optional":true,"field":%q}`, kind, name)
+}
+
+func jsonText(name string) string {
+	return fmt.Sprintf(`{"type":"string","optional":true,"name":"io.debezium.data.Json","version":1,"field":%q}`, name)
+}
+
+func structSchema(isOptional bool, name, lastMember string, fields ...string) string {
+	return fmt.Sprintf(`{"type":"struct","fields":[%s],"optional":%t,"name":%q,"version":1%s}`,
+		strings.Join(fields, ","), isOptional, name, lastMember)
 }

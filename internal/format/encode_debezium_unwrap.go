@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
@@ -26,17 +27,13 @@ var errUnwrappedTooLarge = fmt.Errorf("the unwrapped document is over %d MiB", m
 // unwrapped writes out.key and out.value as Debezium's ExtractNewDocumentState does. The value stays empty if the
 // change is only a tombstone. Unlike that transform, it does not fail on symbols, MinKey, MaxKey, code with scope or
 // mixed arrays, keeps empty arrays in arrays, and does not interpret fields named like $date.
-func (d *debezium) unwrapped(c *change, topic string, out *output) (err error) {
+func (d *debezium) unwrapped(c *change, topic string, out *output) {
 	e := c.event
-	start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
-	out.doc = endDocument(appendElement(doc, []byte("id"), e.ID), start)
-	out.key, err = d.appendStruct(out.key, out.doc, "", true)
-	if err != nil {
-		return err
-	}
+	out.doc = appendDocumentOf(out.doc[:0], "id", e.ID)
+	out.key = out.check(d.appendStruct(out.key, out.doc, "", true))
 	deleted, rewrite := e.Op == pipeline.OpDelete, d.unwrap == DeletesRewrite
 	if deleted && !rewrite {
-		return nil
+		return
 	}
 	state, partial := c.document, !deleted && c.document == nil
 	switch {
@@ -46,29 +43,26 @@ func (d *debezium) unwrapped(c *change, topic string, out *output) (err error) {
 		state = c.delta.Updated
 	}
 	if partial || rewrite {
-		start, out.doc = bsoncore.AppendDocumentStart(out.doc[:0])
+		start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
 		if state != nil {
-			err = bsonjson.Walk(state, func(name []byte, value bson.RawValue) error {
+			err := bsonjson.Walk(state, func(name []byte, value bson.RawValue) error {
 				if !rewrite || string(name) != deletedField {
-					out.doc = appendElement(out.doc, name, value)
+					doc = appendElement(doc, name, value)
 				}
 				return nil
 			})
-		}
-		if err != nil {
-			return err
+			out.err = cmp.Or(out.err, err)
 		}
 		if partial && field(state, "_id").Type == 0 {
-			out.doc = appendElement(out.doc, []byte("_id"), field(c.key, "_id"))
+			doc = appendElement(doc, []byte("_id"), field(c.key, "_id"))
 		}
 		if rewrite {
-			out.doc = bsoncore.AppendBooleanElement(out.doc, deletedField, deleted)
+			doc = bsoncore.AppendBooleanElement(doc, deletedField, deleted)
 		}
-		out.doc = endDocument(out.doc, start)
+		out.doc = endDocument(doc, start)
 		state = out.doc
 	}
-	out.value, err = d.appendStruct(out.value, state, topic, partial)
-	return err
+	out.value = out.check(d.appendStruct(out.value, state, topic, partial))
 }
 
 // appendStruct appends doc as a Connect struct, whose name may be empty. relaxed says that Debezium would have parsed
@@ -147,14 +141,6 @@ func appendPlainArray(dst []byte, array bson.RawValue, s *connectSchema, depth i
 		return err
 	})
 	return append(dst, ']'), err
-}
-
-// appendComma appends a comma, unless dst has just opened an object or an array.
-func appendComma(dst []byte) []byte {
-	if last := dst[len(dst)-1]; last == '{' || last == '[' {
-		return dst
-	}
-	return append(dst, ',')
 }
 
 func appendPlainScalar(dst []byte, value bson.RawValue) []byte {

@@ -31,33 +31,22 @@ type connectSchema struct {
 	items  *connectSchema
 }
 
+// kinds gives the kind of each BSON type. The types that it omits are of kindUnknown.
+var kinds = [256]string{
+	bson.TypeString: "string", bson.TypeJavaScript: "string", bson.TypeSymbol: "string",
+	bson.TypeObjectID: "string", bson.TypeDecimal128: "string",
+	bson.TypeInt32: "int32", bson.TypeInt64: "int64", bson.TypeDouble: "double",
+	bson.TypeBoolean: "boolean", bson.TypeBinary: "bytes",
+	bson.TypeDateTime: kindTimestamp, bson.TypeTimestamp: kindTimestamp,
+	bson.TypeEmbeddedDocument: kindStruct, bson.TypeDBPointer: kindStruct, bson.TypeCodeWithScope: kindStruct,
+	bson.TypeRegex: kindRegex, bson.TypeArray: kindArray,
+}
+
 func kindOf(value bson.RawValue, relaxed bool) string {
-	switch value.Type {
-	case bson.TypeString, bson.TypeJavaScript, bson.TypeSymbol, bson.TypeObjectID, bson.TypeDecimal128:
-		return "string"
-	case bson.TypeInt32:
+	if n, ok := value.Int64OK(); ok && relaxed && math.MinInt32 <= n && n <= math.MaxInt32 {
 		return "int32"
-	case bson.TypeInt64:
-		if n := value.Int64(); relaxed && math.MinInt32 <= n && n <= math.MaxInt32 {
-			return "int32"
-		}
-		return "int64"
-	case bson.TypeDouble:
-		return "double"
-	case bson.TypeBoolean:
-		return "boolean"
-	case bson.TypeBinary:
-		return "bytes"
-	case bson.TypeDateTime, bson.TypeTimestamp:
-		return kindTimestamp
-	case bson.TypeEmbeddedDocument, bson.TypeDBPointer, bson.TypeCodeWithScope:
-		return kindStruct
-	case bson.TypeRegex:
-		return kindRegex
-	case bson.TypeArray:
-		return kindArray
 	}
-	return kindUnknown
+	return kinds[value.Type]
 }
 
 // asStruct converts a value that has several parts, such as a regular expression, to a document of those parts.

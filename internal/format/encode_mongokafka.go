@@ -28,20 +28,17 @@ func (m *mongoKafka) topicNamespace(c *change) (pipeline.Namespace, bool) {
 	return Published(c.event), m.unwrap == "" || c.document != nil || tombstone
 }
 
-func (m *mongoKafka) encode(c *change, topic string, out *output) (err error) {
+func (m *mongoKafka) encode(c *change, topic string, out *output) {
 	if c.token == nil {
-		return errors.New("the mongo-kafka format needs the change event as MongoDB sent it, and the source gave none")
+		out.err = errors.New("the mongo-kafka format needs the change event as MongoDB sent it, and the source gave none")
+		return
 	}
 	key := c.key
 	if !c.event.Op.OnDocument() {
-		start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
-		out.doc = endDocument(bsoncore.AppendDocumentElement(doc, "_id", c.token), start)
+		out.doc = appendDocumentOf(out.doc[:0], "_id", documentValue(c.token))
 		key = out.doc
 	}
-	out.key, err = m.appendText(out.key, key, out)
-	if err != nil {
-		return err
-	}
+	out.key = m.appendText(out.key, key, out)
 	value := c.document
 	if m.unwrap == "" {
 		switch {
@@ -50,32 +47,24 @@ func (m *mongoKafka) encode(c *change, topic string, out *output) (err error) {
 		case c.event.Raw == nil:
 			out.doc = appendRereadEvent(out.doc[:0], c)
 		default:
-			out.doc, err = appendChangeEvent(out.doc[:0], c)
-			if err != nil {
-				return err
-			}
+			out.doc = out.check(appendChangeEvent(out.doc[:0], c))
 		}
 		value = out.doc
 	}
 	record := Record{Topic: topic, Key: out.key}
 	if value != nil {
-		out.value, err = m.appendText(out.value, value, out)
-		if err != nil {
-			return err
-		}
+		out.value = m.appendText(out.value, value, out)
 		record.Value = out.value
 	}
 	out.add(record)
-	return nil
 }
 
-func (m *mongoKafka) appendText(dst []byte, doc bson.Raw, out *output) ([]byte, error) {
+func (m *mongoKafka) appendText(dst []byte, doc bson.Raw, out *output) []byte {
 	if !m.schemas {
-		return mongoKafkaJSON.Append(dst, documentValue(doc))
+		return out.check(mongoKafkaJSON.Append(dst, documentValue(doc)))
 	}
 	dst = append(dst, `{"schema":{"type":"string","optional":false},"payload":`...)
-	dst, err := out.appendQuoted(dst, mongoKafkaJSON, documentValue(doc))
-	return append(dst, '}'), err
+	return append(out.appendQuoted(dst, mongoKafkaJSON, documentValue(doc)), '}')
 }
 
 // appendChangeEvent appends the event that the connector's own cursor would have received, with its fields in the

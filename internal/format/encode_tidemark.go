@@ -17,21 +17,15 @@ func (*tidemark) topicNamespace(c *change) (pipeline.Namespace, bool) {
 	return Published(c.event), c.event.Op != pipeline.OpDropDatabase // Each collection has had its own drop.
 }
 
-func (t *tidemark) encode(c *change, topic string, out *output) (err error) {
+func (t *tidemark) encode(c *change, topic string, out *output) {
 	e := c.event
-	out.value, err = t.appendValue(out.value, c)
-	if err != nil {
-		return err
-	}
+	out.value = t.appendValue(out.value, c, out)
 	if e.Op.OnDocument() {
-		out.key, err = bsonjson.AppendKey(out.key, e.ID)
+		out.key = out.check(bsonjson.AppendKey(out.key, e.ID))
 	} else {
 		// A compacted topic rejects a record without a key. This key cannot be that of a document, because there the $
 		// that starts a field name is escaped.
 		out.key = append(appendString(append(out.key, `{"$op":`...), string(e.Op)), '}')
-	}
-	if err != nil {
-		return err
 	}
 	if out.key == nil {
 		out.key = []byte{} // The _id "" has an empty key, which in Kafka differs from no key.
@@ -40,12 +34,11 @@ func (t *tidemark) encode(c *change, topic string, out *output) (err error) {
 	if e.Op == pipeline.OpDelete && t.tombstones {
 		out.add(Record{Topic: topic, Key: out.key})
 	}
-	return nil
 }
 
-func (t *tidemark) appendValue(dst []byte, c *change) (_ []byte, err error) {
+func (t *tidemark) appendValue(dst []byte, c *change, out *output) []byte {
 	e := c.event
-	dst = appendEventID(append(dst, `{"id":`...), c)
+	dst = bsonjson.AppendString(append(dst, `{"id":`...), idInToken(c.token, e))
 	dst = appendString(append(dst, `,"op":`...), string(e.Op))
 	dst = appendNamespace(append(dst, ','), e.Namespace)
 	if e.Op == pipeline.OpRename {
@@ -59,12 +52,8 @@ func (t *tidemark) appendValue(dst []byte, c *change) (_ []byte, err error) {
 		name string
 		doc  bson.Raw
 	}{{`,"key":`, c.key}, {`,"document":`, c.document}, {`,"before":`, c.before}, {`,"updated":`, updated}} {
-		if member.doc == nil {
-			continue
-		}
-		dst, err = bsonjson.AppendExtended(append(dst, member.name...), documentValue(member.doc), t.canonical)
-		if err != nil {
-			return nil, err
+		if member.doc != nil {
+			dst = out.check(bsonjson.AppendExtended(append(dst, member.name...), documentValue(member.doc), t.canonical))
 		}
 	}
 	if e.Delta != nil {
@@ -79,14 +68,7 @@ func (t *tidemark) appendValue(dst []byte, c *change) (_ []byte, err error) {
 		dst = hex.AppendEncode(append(dst, `","transaction":"`...), session)
 		dst = strconv.AppendInt(append(dst, ':'), c.txnNumber, 10)
 	}
-	return append(dst, `"}`...), nil
-}
-
-func appendEventID(dst []byte, c *change) []byte {
-	if data := field(c.token, "_data"); data.Type == bson.TypeString {
-		return bsonjson.AppendString(dst, bsonjson.StringBytes(data))
-	}
-	return appendString(dst, c.event.Position.String())
+	return append(dst, `"}`...)
 }
 
 func appendNamespace(dst []byte, ns pipeline.Namespace) []byte {

@@ -20,18 +20,18 @@ func EventID(e *pipeline.Event) string {
 		id := derivedID(e)
 		return string(id[:])
 	}
-	return idInToken(asDocument(field(e.Raw, "_id")), e)
+	return string(idInToken(asDocument(field(e.Raw, "_id")), e))
 }
 
 // EventID returns the id that the tidemark format gives the event, whatever the Encoder's own format. It may be
 // called only from Encode's emit function.
-func (enc *Encoder) EventID() string { return idInToken(enc.change.token, enc.change.event) }
+func (enc *Encoder) EventID() string { return string(idInToken(enc.change.token, enc.change.event)) }
 
-func idInToken(token bson.Raw, e *pipeline.Event) string {
+func idInToken(token bson.Raw, e *pipeline.Event) []byte {
 	if data := field(token, "_data"); data.Type == bson.TypeString {
-		return string(bsonjson.StringBytes(data))
+		return bsonjson.StringBytes(data)
 	}
-	return e.Position.String()
+	return []byte(e.Position.String())
 }
 
 // derivedID returns the id of an event that has no resume token, such as a copied document. It uses no field of the
@@ -52,8 +52,4 @@ func derivedID(e *pipeline.Event) (id [derivedIDDigits]byte) {
 	sum := sha256.Sum256(text)
 	hex.Encode(id[:], sum[:derivedIDDigits/2])
 	return id
-}
-
-func isDerivedID(id bson.RawValue) bool {
-	return id.Type == bson.TypeString && len(bsonjson.StringBytes(id)) == derivedIDDigits
 }

@@ -19,7 +19,8 @@ var errTooDeep = fmt.Errorf("BSON nested more than %d levels deep", bsonjson.Max
 
 // scrubber removes excluded fields from a change, by replacing its documents with copies that lack them.
 type scrubber struct {
-	matcher
+	// stack holds the nodes of every pathSet that is in use.
+	stack     []*pathNode
 	copies    []byte
 	removed   []string
 	truncated []pipeline.Truncation
@@ -29,7 +30,7 @@ type scrubber struct {
 }
 
 func (s *scrubber) reset() {
-	*s = scrubber{matcher: matcher{s.stack[:0]}, copies: resetBuffer(s.copies), removed: s.removed[:0], truncated: s.truncated[:0]}
+	*s = scrubber{stack: s.stack[:0], copies: resetBuffer(s.copies), removed: s.removed[:0], truncated: s.truncated[:0]}
 }
 
 func (s *scrubber) scrub(c *change, tree *pathNode) error {
@@ -60,8 +61,8 @@ func (s *scrubber) scrub(c *change, tree *pathNode) error {
 // the token could then guess its value.
 func (s *scrubber) replaceToken(c *change) bson.Raw {
 	sum := sha256.Sum256(slices.Concat(beforeDocumentKey(c.token), []byte(c.event.Op), c.key))
-	start, copies := bsoncore.AppendDocumentStart(s.copies)
-	s.copies = endDocument(bsoncore.AppendStringElement(copies, "_data", hex.EncodeToString(sum[:])), start)
+	start := len(s.copies)
+	s.copies = appendToken(s.copies, hex.EncodeToString(sum[:]))
 	return s.copies[start:]
 }
 
@@ -132,10 +133,9 @@ func (s *scrubber) delta(c *change, root pathSet) error {
 	if paths := asDocument(field(c.description, "disambiguatedPaths")); len(paths) > len(emptyDocument) {
 		s.pathParts = map[string]bson.Raw{}
 		// If the server gives no parts for a path, every number also counts as an index, which can only exclude more.
-		_ = bsonjson.Walk(paths, func(path []byte, parts bson.RawValue) error {
-			s.pathParts[string(path)] = parts.Value
-			return nil
-		})
+		for entry := bsonjson.Open(paths); entry.Next(); {
+			s.pathParts[string(entry.Name)] = entry.Value.Value
+		}
 	}
 	var start int32
 	start, s.copies = bsoncore.AppendDocumentStart(s.copies)

@@ -90,18 +90,14 @@ func Redact(text string, e, kept *pipeline.Event) string {
 
 // eachScalar stops where a document is malformed or too deep.
 func eachScalar(doc []byte, depth int, see func(string)) {
-	if depth >= bsonjson.MaxDepth {
-		return
-	}
-	_ = bsonjson.Walk(doc, func(_ []byte, value bson.RawValue) error {
-		switch value.Type {
+	for c := bsonjson.Open(doc); depth < bsonjson.MaxDepth && c.Next(); {
+		switch c.Value.Type {
 		case bson.TypeString:
-			see(string(bsonjson.StringBytes(value)))
+			see(string(bsonjson.StringBytes(c.Value)))
 		case bson.TypeInt32, bson.TypeInt64:
-			see(strconv.FormatInt(value.AsInt64(), 10))
+			see(strconv.FormatInt(c.Value.AsInt64(), 10))
 		case bson.TypeEmbeddedDocument, bson.TypeArray:
-			eachScalar(value.Value, depth+1, see)
+			eachScalar(c.Value.Value, depth+1, see)
 		}
-		return nil
-	})
+	}
 }

@@ -6,8 +6,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
+	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 // Options choose and tune a format. Its fields mean the same as those of kafka.BridgeConfig.
@@ -72,8 +76,8 @@ func DefaultUnwrap(name string) string {
 
 // Validate returns an error if an option is invalid, or contradicts another.
 func (o Options) Validate() error {
-	_, err := New(o)
-	return err
+	_, exclusionsErr := o.exclusions()
+	return cmp.Or(CheckName(o.Format), o.checkForFormat(), CheckPrefix(o.TopicPrefix), exclusionsErr)
 }
 
 // CheckName returns an error unless the name is empty or one of Names.
@@ -84,45 +88,21 @@ func CheckName(name string) error {
 	return nil
 }
 
-func newLayout(opts Options) (layout, error) {
-	switch opts.Format {
-	case Tidemark, "":
-		return &tidemark{canonical: opts.Canonical, tombstones: opts.writesTombstones()}, opts.checkTidemark()
-	case Debezium:
-		return newDebezium(opts), opts.checkDebezium()
-	case MongoKafka:
-		return &mongoKafka{schemas: opts.Schemas, unwrap: opts.Unwrap}, opts.checkMongoKafka()
+func (o Options) checkForFormat() error {
+	connector, deletes := o.Format == Debezium || o.Format == MongoKafka, UnwrapModes
+	if o.Format == MongoKafka {
+		deletes = []string{DeletesTombstone, DeletesDrop}
 	}
-	return nil, CheckName(opts.Format)
-}
-
-func (o Options) checkTidemark() error {
 	switch {
-	case o.Schemas:
+	case !connector && o.Schemas:
 		return errors.New("schemas is for the formats debezium and mongo-kafka: the tidemark format has none")
-	case o.Unwrap != "":
+	case !connector && o.Unwrap != "":
 		return errors.New("unwrap is for the formats debezium and mongo-kafka: in the tidemark format, read the field document")
-	}
-	return nil
-}
-
-func (o Options) checkDebezium() error {
-	if o.TopicPrefix == "" {
+	case o.Format == Debezium && o.TopicPrefix == "":
 		return errors.New("the debezium format needs a topic_prefix: use the connector's topic.prefix")
-	}
-	return o.checkConnector(DeletesTombstone, DeletesDrop, DeletesRewrite)
-}
-
-func (o Options) checkMongoKafka() error {
-	if o.Unwrap == "" && o.tombstonesOr(false) {
+	case o.Format == MongoKafka && o.Unwrap == "" && o.tombstonesOr(false):
 		return errors.New("the mongo-kafka format has tombstones only with unwrap: {deletes: tombstone}")
-	}
-	return o.checkConnector(DeletesTombstone, DeletesDrop)
-}
-
-func (o Options) checkConnector(deletes ...string) error {
-	switch {
-	case o.Canonical:
+	case connector && o.Canonical:
 		return fmt.Errorf("json: canonical is for the tidemark format: %s writes values as its connector does", o.Format)
 	case o.Unwrap != "" && !slices.Contains(deletes, o.Unwrap):
 		return fmt.Errorf("unwrap's deletes is %q: in the %s format it may be %s", o.Unwrap, o.Format, strings.Join(deletes, " or "))
@@ -172,4 +152,49 @@ func (o Options) Fingerprint(sinkSettings ...string) string {
 	}
 	sum := sha256.Sum256([]byte(strings.Join(append(words, sinkSettings...), " ")))
 	return hex.EncodeToString(sum[:fingerprintBytes])
+}
+
+// Needs selects the named collections and those that match a pattern, or all collections if both lists are empty. It
+// omits those that match exclude or ExcludeCollections, and no pattern selects the collection of MongoDB ledgers.
+// Each need has all the exclusions, for the source to apply and to check, and the Fingerprint as its Mapping.
+func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp, sinkSettings ...string) (needs []pipeline.Need) {
+	// Invalid options are reported by the sink, so they are ignored here.
+	shared := pipeline.Need{Documents: o.Unwrap != "" && o.Validate() == nil, DocumentKey: o.DocumentKey, Mapping: o.Fingerprint(sinkSettings...)}
+	shared.Exclusions, _ = o.exclusions()
+	for _, pattern := range exclude {
+		shared.Exclusions = append(shared.Exclusions, pipeline.Exclusion{Setting: excludeCollections, Pattern: pattern})
+	}
+	except := exceptions(shared.Exclusions)
+	for _, name := range collections {
+		if !slices.ContainsFunc(except, func(re *regexp.Regexp) bool { return re.MatchString(name) }) {
+			need := shared
+			need.Collection = name
+			needs = append(needs, need)
+		}
+	}
+	if len(collections)+len(patterns) == 0 {
+		patterns = []*regexp.Regexp{regexp.MustCompile("")}
+	}
+	for _, pattern := range patterns {
+		need := shared
+		need.Pattern, need.Except = pattern, except
+		ledgercollection.Exclude(&need)
+		needs = append(needs, need)
+	}
+	return needs
+}
+
+// exceptions returns a pattern for each entry that excludes a whole collection. The patterns match only the source's
+// own spelling of a name. The other spelling depends on the source's database, so Need.Excludes handles it.
+func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
+	for _, e := range exclusions {
+		switch {
+		case len(e.Paths) > 0:
+		case e.Pattern != nil:
+			except = append(except, e.Pattern)
+		default:
+			except = append(except, regexp.MustCompile("^"+regexp.QuoteMeta(strings.ToValidUTF8(e.Collection, "\uFFFD"))+"$"))
+		}
+	}
+	return slices.Clip(except)
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/extjson"
@@ -134,8 +133,7 @@ func (r *Reader) BareKeyOf(e *pipeline.Event) []byte {
 	if r.style.format != MongoKafka || !r.options.DocumentKey || !hasShardKey(documentKey) {
 		return nil
 	}
-	start, idAlone := bsoncore.AppendDocumentStart(nil)
-	idAlone = endDocument(appendElement(idAlone, []byte("_id"), field(documentKey, "_id")), start)
+	idAlone := appendDocumentOf(nil, "_id", field(documentKey, "_id"))
 	key, err := r.KeyOf(&pipeline.Event{Match: e.Match, Namespace: e.Namespace, ID: documentValue(idAlone), Key: e.Key})
 	if err != nil {
 		return nil
@@ -167,12 +165,10 @@ func (r *Reader) Read(c Collection, key, value []byte) Reading {
 	}
 	found := r.split(key, value)
 	switch {
-	case found.state == NoDocument:
-		return Reading{State: NoDocument}
-	case found.state == Foreign, !found.style.unwrapped && found.namespace != c.Namespace:
+	case found.state != NoDocument && !found.style.unwrapped && found.namespace != c.Namespace:
 		return Reading{State: Foreign}
-	case found.state == Removed:
-		return Reading{State: Removed}
+	case !found.state.Live():
+		return Reading{State: found.state}
 	case !r.hasCurrentKey(c, found):
 		return Reading{State: OldKey}
 	case found.style != r.style:
@@ -205,13 +201,9 @@ func (r *Reader) showsExcludedField(c Collection, keyText []byte) bool {
 		return false
 	}
 	key := asDocument(parseValue(keyText))
-	e := pipeline.Event{Op: pipeline.OpDelete, ID: field(key, "_id")}
+	scrubbed := change{event: new(pipeline.Event), key: key}
 	defer enc.release()
-	if enc.change.read(&e) != nil {
-		return false
-	}
-	enc.change.key = key
-	return enc.scrubber.scrub(&enc.change, excluded) == nil && !bytes.Equal(enc.change.key, key)
+	return enc.scrubber.scrub(&scrubbed, excluded) == nil && !bytes.Equal(scrubbed.key, key)
 }
 
 // parseValue returns the zero value for text that is not Extended JSON.
@@ -221,4 +213,67 @@ func parseValue(text []byte) bson.RawValue {
 		return bson.RawValue{}
 	}
 	return bson.RawValue{Type: t, Value: data}
+}
+
+// Removal returns the records that remove a live record's key from its topic, and a name for its document in messages.
+// They are what the format publishes for a delete. A key that the format cannot produce, such as one from an earlier
+// format, gets only a tombstone.
+//
+// The template supplies the delete's collection, walk and times. The records have no Topic.
+func (r *Reader) Removal(template pipeline.Event, key, value []byte) (records []Record, name string) {
+	found := r.split(key, value)
+	current := r.hasCurrentKey(Collection{template.Namespace, template.Match}, found)
+	keyValue := found.keyValue()
+
+	e := template
+	e.Op, e.ID = pipeline.OpDelete, keyValue
+	var documentKey bson.Raw
+	if found.keyedByDocumentKey(r.options.DocumentKey) {
+		documentKey = asDocument(keyValue)
+		if !current || !r.options.DocumentKey { // An earlier key may hold an excluded part of the shard key.
+			e.ID = field(documentKey, "_id")
+		}
+	}
+	text, err := bsonjson.AppendKey(nil, e.ID)
+	if err != nil {
+		return []Record{{Key: key}}, "(unreadable)"
+	}
+	e.Key = string(text)
+	if current {
+		if records, ok := r.encodeDeleteWithKey(key, documentKey, &e); ok {
+			return records, e.Key
+		}
+	}
+	return []Record{{Key: key}}, e.Key
+}
+
+// encodeDeleteWithKey encodes a delete, and reports whether its records have the given key. The document key may be
+// nil.
+func (r *Reader) encodeDeleteWithKey(key []byte, documentKey bson.Raw, e *pipeline.Event) (records []Record, ok bool) {
+	enc := r.encoder
+	defer enc.release()
+	c := &enc.change
+	if c.read(e) != nil {
+		return nil, false
+	}
+	if documentKey != nil {
+		c.key = documentKey
+	}
+	ns, published := enc.layout.topicNamespace(c)
+	if !published {
+		return nil, true
+	}
+	enc.layout.encode(c, r.Topic(ns), &enc.out)
+	if enc.out.err != nil {
+		return nil, false
+	}
+	// Debezium's unwrapped key has lost the type of its _id, so encoding it again may give another key. The original
+	// key can be used instead, because the delete holds the _id nowhere else.
+	for _, record := range enc.out.records {
+		if !r.LosesTypes() && !bytes.Equal(record.Key, key) {
+			return nil, false
+		}
+		records = append(records, Record{Key: key, Value: bytes.Clone(record.Value), Headers: record.Headers})
+	}
+	return records, true
 }

@@ -16,15 +16,6 @@ const (
 	maxPrefixSize = 160
 )
 
-// topics names topics, and remembers which collection each belongs to.
-type topics struct {
-	prefix string
-	shared bool
-	names  map[pipeline.Namespace]string
-	// owners is keyed by the topic with _ for each dot, which is how Kafka looks for collisions.
-	owners map[string]pipeline.Namespace
-}
-
 // CheckPrefix returns an error if no topic can start with the prefix.
 func CheckPrefix(prefix string) error {
 	if legalTopic(prefix) != prefix || len(prefix) > maxPrefixSize {
@@ -50,19 +41,21 @@ func Published(e *pipeline.Event) pipeline.Namespace {
 	return e.Namespace
 }
 
-func (t *topics) of(ns pipeline.Namespace) (string, error) {
-	if topic, ok := t.names[ns]; ok {
+// Topic returns the topic of a collection, or of a database if ns has no collection. It returns a *recovery.Fault if
+// the topic collides with that of another name.
+func (enc *Encoder) Topic(ns pipeline.Namespace) (string, error) {
+	if topic, ok := enc.topics[ns]; ok {
 		return topic, nil
 	}
 	if strings.Trim(ns.Database, ".") == "" {
 		return "", &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("%q has no database to name its topic after", ns)}
 	}
-	topic := TopicOf(t.prefix, ns)
+	topic := TopicOf(enc.options.TopicPrefix, ns)
 	folded := strings.ReplaceAll(topic, ".", "_")
-	if owner, taken := t.owners[folded]; taken && !t.shared {
-		return "", collision(owner, t.names[owner], ns, topic)
+	if owner, taken := enc.owners[folded]; taken && !enc.options.ShareTopics {
+		return "", collision(owner, enc.topics[owner], ns, topic)
 	}
-	t.names[ns], t.owners[folded] = topic, ns
+	enc.topics[ns], enc.owners[folded] = topic, ns
 	return topic, nil
 }
 
