@@ -2,6 +2,7 @@ package sinktest
 
 import (
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -23,11 +24,7 @@ func laneAt(step, of int) checkpoint.Lane {
 }
 
 func ledgerAt(step, lanes int) checkpoint.Ledger {
-	ledger := make(checkpoint.Ledger, lanes)
-	for i := range ledger {
-		ledger[i] = laneAt(step, lanes)
-	}
-	return ledger
+	return slices.Repeat(checkpoint.Ledger{laneAt(step, lanes)}, lanes)
 }
 
 func documentOf(key string) bson.Raw {

@@ -3,7 +3,6 @@ package sinktest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"sync"
@@ -14,8 +13,7 @@ import (
 )
 
 func (t *ruleTest) wantEmptyRecord(sink pipeline.Sink) {
-	r, err := sink.Read(t.ctx, t.stream)
-	t.must("Read", err)
+	r := t.read(sink, t.stream)
 	t.require(len(r.Ledger)+len(r.Owner)+len(r.Report)+len(r.Gaps) == 0 && r.Parked == 0, "a stream that has never run has %s", toJSON(r))
 }
 
@@ -84,15 +82,6 @@ func renewExtends(t *ruleTest) {
 	}
 }
 
-func (t *ruleTest) awaitOwner(want string) {
-	t.awaitRecord(func(r pipeline.Record) error {
-		if r.Owner != want {
-			return fmt.Errorf("the owner is %q, and should be %q", r.Owner, want)
-		}
-		return nil
-	})
-}
-
 func releaseFrees(t *ruleTest) {
 	h := t.start(longLease, 1)
 	t.must("Release", h.release("done"))
@@ -122,15 +111,6 @@ func epochRises(t *ruleTest) {
 	for lane := range lanes {
 		third.begin(lane, 2).end()
 	}
-}
-
-func (t *ruleTest) awaitReport(want string) {
-	t.awaitRecord(func(r pipeline.Record) error {
-		if toJSON(r.Report) != string(reportOf(want)) {
-			return fmt.Errorf("the report is %s, and should be %s", r.Report, reportOf(want))
-		}
-		return nil
-	})
 }
 
 func reports(t *ruleTest) {
@@ -179,4 +159,48 @@ func streamsAreIndependent(t *ruleTest) {
 	one.wantLedger(ledgerAt(2, 1))
 	record := one.read()
 	t.require(record.Owner == "first" && len(record.Gaps) == 0, "another stream has made the record %s", toJSON(record))
+}
+
+func deposedCommitsNothing(t *ruleTest) {
+	old := t.start(shortLease, 1)
+	successor := t.takeLease("second", longLease)
+	t.wantDeposed("the deposed holder's attempt", old.trySpan(2, inserts(2, "stale")))
+	successor.wantLedger(ledgerAt(1, 1))
+	successor.apply(2, "fresh")
+	t.wantEffects("fresh")
+}
+
+func fenceEndsAttempts(t *ruleTest) {
+	lanes := t.lanes(2)
+	last := lanes - 1
+	frozen := t.start(shortLease, lanes).begin(last, 2, "stale")
+	successor := t.takeLease("second", longLease)
+	successor.begin(last, 2).end()
+	t.require(frozen.commit(laneAt(2, lanes)) != nil, "its Commit returned nil")
+	successor.wantLedger(ledgerAt(1, lanes))
+	successor.apply(2, "fresh")
+	if !t.traits.AtLeastOnce {
+		t.wantEffects("fresh")
+	}
+}
+
+func deposedRewritesNothing(t *ruleTest) {
+	old := t.start(shortLease, 1)
+	successor := t.takeLease("second", longLease)
+	t.wantDeposed("Rewrite", old.lease.Rewrite(t.ctx, ledgerAt(1, 1), ledgerAt(9, 1), gapOf("stale")))
+	successor.wantLedger(ledgerAt(1, 1))
+	t.require(len(successor.read().Gaps) == 0, "its gap was stored")
+}
+
+func deposedRenewsNothing(t *ruleTest) {
+	old := t.start(shortLease, 1)
+	successor := t.takeLease("first", longLease) // Two holders can have the same name.
+	t.must("Renew", successor.lease.Renew(t.ctx, reportOf("rightful")))
+	open := successor.begin(0, 2, "fresh")
+	t.wantDeposed("Renew", old.lease.Renew(t.ctx, reportOf("stale")))
+	t.wantDeposed("Fence", old.lease.Fence(t.ctx))
+	t.wantDeposed("Release", old.release("stale"))
+	t.must("the successor's Commit", open.commit(laneAt(2, 1)))
+	t.awaitOwner("first")
+	t.awaitReport("rightful")
 }

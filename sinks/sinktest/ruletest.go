@@ -80,14 +80,25 @@ func (t *ruleTest) wantDeposed(what string, err error) {
 	t.require(errors.Is(err, dedup.ErrDeposed), "%s returned %v instead of dedup.ErrDeposed", what, err)
 }
 
-func (t *ruleTest) eventually(check func() error) {
+// await waits until get returns the wanted text. what names it, as in "the owner is".
+func (t *ruleTest) await(what, want string, get func() string) {
 	for began := time.Now(); ; time.Sleep(pollInterval) {
-		err := check()
-		if err == nil {
+		got := get()
+		if got == want {
 			return
 		}
-		t.require(time.Since(began) < waitLimit, "after %s, %w", waitLimit, err)
+		t.require(time.Since(began) < waitLimit, "after %s, %s %s, and should be %s", waitLimit, what, got, want)
 	}
+}
+
+// retryWhile repeats a call until it succeeds, for as long as its error is a temporary one.
+func (t *ruleTest) retryWhile(temporary func(error) bool, what string, call func() error) {
+	began, err := time.Now(), call()
+	for temporary(err) && time.Since(began) < waitLimit {
+		time.Sleep(pollInterval)
+		err = call()
+	}
+	t.must(what, err)
 }
 
 // newProcess returns a prepared sink that stands for a new process.
@@ -131,11 +142,8 @@ func (h *holder) release(report string) error {
 func (t *ruleTest) takeLease(owner string, length time.Duration) *holder {
 	sink := t.newProcess()
 	var lease pipeline.Lease
-	t.eventually(func() (err error) {
+	t.retryWhile(isHeld, "Acquire", func() (err error) {
 		lease, err = t.acquire(sink, owner, length)
-		if !isHeld(err) {
-			t.must("Acquire", err)
-		}
 		return err
 	})
 	h := t.newHolder(sink, lease)
@@ -161,46 +169,46 @@ func (t *ruleTest) lanes(n int) int {
 func isHeld(err error) bool { return errors.As(err, new(*dedup.HeldError)) }
 func isBusy(err error) bool { return errors.As(err, new(*dedup.BusyError)) }
 
-func (h *holder) read() pipeline.Record {
-	record, err := h.sink.Read(h.t.ctx, h.stream)
-	h.t.must("Read", err)
+func (t *ruleTest) read(sink pipeline.Sink, stream string) pipeline.Record {
+	record, err := sink.Read(t.ctx, stream)
+	t.must("Read", err)
 	return record
 }
 
+func (h *holder) read() pipeline.Record { return h.t.read(h.sink, h.stream) }
+
 // fenceAndRead fences and reads, as a stream does when it starts and after any fault.
 func (h *holder) fenceAndRead() pipeline.Record {
-	h.t.eventually(func() error {
-		err := h.lease.Fence(h.t.ctx)
-		if !isBusy(err) {
-			h.t.must("Fence", err)
-		}
-		return err
-	})
+	h.t.retryWhile(isBusy, "Fence", func() error { return h.lease.Fence(h.t.ctx) })
 	return h.read()
 }
 
-// awaitRecord waits until another process reads a record that passes check. A sink may be slow to show a commit to a
-// process that has not fenced.
-func (t *ruleTest) awaitRecord(check func(pipeline.Record) error) {
+// awaitRecord waits until a part of the record, as another process reads it, has the wanted JSON. A sink may be slow to
+// show a commit to a process that has not fenced.
+func awaitRecord[T any](t *ruleTest, what string, want T, part func(pipeline.Record) T) {
 	sink := t.store.Open()
-	t.eventually(func() error {
-		record, err := sink.Read(t.ctx, t.stream)
-		t.must("Read", err)
-		return check(record)
-	})
+	t.await(what, toJSON(want), func() string { return toJSON(part(t.read(sink, t.stream))) })
+}
+
+func (t *ruleTest) awaitOwner(want string) {
+	awaitRecord(t, "the owner is", want, func(r pipeline.Record) string { return r.Owner })
+}
+
+func (t *ruleTest) awaitReport(want string) {
+	awaitRecord(t, "the report is", reportOf(want), func(r pipeline.Record) json.RawMessage { return r.Report })
+}
+
+func (t *ruleTest) awaitLedger(want checkpoint.Ledger) {
+	awaitRecord(t, "the ledger is", want, func(r pipeline.Record) checkpoint.Ledger { return r.Ledger })
 }
 
 func (h *holder) wantLedger(want checkpoint.Ledger) {
-	err := sameLedger(h.fenceAndRead().Ledger, want)
-	h.t.require(err == nil, "%w", err)
+	wantSame(h.t, "the ledger is", h.fenceAndRead().Ledger, want)
 }
 
-func sameLedger(got, want checkpoint.Ledger) error {
-	// The stored form has every field, and does not distinguish nil from empty.
-	if !slices.EqualFunc(got, want, func(a, b checkpoint.Lane) bool { return toJSON(a) == toJSON(b) }) {
-		return fmt.Errorf("the ledger is %s, and should be %s", toJSON(got), toJSON(want))
-	}
-	return nil
+// wantSame compares stored forms, which have every field, and do not distinguish a nil field from an empty one.
+func wantSame[T any](t *ruleTest, what string, got, want T) {
+	t.require(toJSON(got) == toJSON(want), "%s %s, and should be %s", what, toJSON(got), toJSON(want))
 }
 
 func toJSON[T any](value T) string {
@@ -213,30 +221,23 @@ func toJSON[T any](value T) string {
 func (t *ruleTest) wantEffects(want ...string) {
 	repeats := false
 	t.rejections.Range(func(_, _ any) bool { repeats = t.traits.AtLeastOnce; return false })
-	t.eventually(func() error {
-		got, err := t.store.Effects()
-		t.must("Effects", err)
-		if repeats {
-			got = withoutRepeats(got)
+	t.await("the effects are", fmt.Sprintf("%q", want), func() string {
+		var got []string
+		for _, key := range t.effects() {
+			if !repeats || !slices.Contains(got, key) {
+				got = append(got, key)
+			}
 		}
-		if !slices.Equal(got, want) {
-			return fmt.Errorf("the effects are %q, and should be %q", got, want)
-		}
-		return nil
+		return fmt.Sprintf("%q", got)
 	})
 }
 
 func (t *ruleTest) wantNoEffect(key string) {
-	got, err := t.store.Effects()
-	t.must("Effects", err)
-	t.require(!slices.Contains(got, key), "the event %q has had its effect", key)
+	t.require(!slices.Contains(t.effects(), key), "the event %q has had its effect", key)
 }
 
-func withoutRepeats(keys []string) (unique []string) {
-	for _, key := range keys {
-		if !slices.Contains(unique, key) {
-			unique = append(unique, key)
-		}
-	}
-	return unique
+func (t *ruleTest) effects() []string {
+	keys, err := t.store.Effects()
+	t.must("Effects", err)
+	return keys
 }

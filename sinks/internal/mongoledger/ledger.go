@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
+	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -39,10 +41,9 @@ func New(db *mongo.Database) *Ledger {
 	return &Ledger{streams: with(readconcern.Majority()), linearizable: with(readconcern.Linearizable())}
 }
 
-// Needs implements pipeline.Sink.
 func (*Ledger) Needs() []pipeline.Need { return nil }
 
-// Prepare implements pipeline.Sink. The first lease creates the collection.
+// Prepare does nothing, because the first lease creates the collection.
 func (*Ledger) Prepare(context.Context) error { return nil }
 
 var isHeld = bson.M{"$gt": bson.A{"$expires_at", "$$NOW"}}
@@ -75,7 +76,6 @@ func decode(result *mongo.SingleResult) (doc stored, err error) {
 	return doc, nil
 }
 
-// Read implements pipeline.Sink.
 func (l *Ledger) Read(ctx context.Context, stream string) (record pipeline.Record, err error) {
 	doc, err := find(ctx, l.linearizable, stream, bson.M{
 		"owner": 1, "report": 1, "lanes": 1, "gaps": 1, "held": isHeld,
@@ -95,7 +95,7 @@ func (l *Ledger) Read(ctx context.Context, stream string) (record pipeline.Recor
 	return record, err
 }
 
-// Post implements pipeline.Mailbox. It fails for a stream whose lease has never been taken.
+// Post fails for a stream whose lease has never been taken.
 func (l *Ledger) Post(ctx context.Context, stream string, request json.RawMessage) error {
 	result, err := l.streams.UpdateOne(ctx, bson.M{"_id": stream, "format": format}, bson.M{"$set": bson.M{"request": string(request)}})
 	err = fault(err)
@@ -109,13 +109,12 @@ func (l *Ledger) Post(ctx context.Context, stream string, request json.RawMessag
 	return nil
 }
 
-// Posted implements pipeline.Mailbox.
 func (l *Ledger) Posted(ctx context.Context, stream string) (json.RawMessage, error) {
 	doc, err := find(ctx, l.streams, stream, bson.M{"request": 1})
 	return rawJSON(doc.Request), err
 }
 
-// Parked implements pipeline.Parker. It returns all the entries at once, since their size is bounded.
+// Parked returns all the entries at once, since their size is bounded.
 func (l *Ledger) Parked(ctx context.Context, stream string, after int64) ([]pipeline.Parked, error) {
 	doc, err := find(ctx, l.linearizable, stream, bson.M{"parked": 1})
 	if err != nil {
@@ -160,4 +159,85 @@ func fault(err error) error {
 		f.Cause, f.Remedy = recovery.Misconfigured, "Keep the ledger in a replica set or a sharded cluster"
 	}
 	return f
+}
+
+const format = 1
+
+// stored is a stream's document. It holds everything that must commit together, so no write needs a
+// transaction. A frozen holder would keep a transaction's locks.
+type stored struct {
+	Format int `bson:"format"`
+
+	Epoch int64  `bson:"epoch"`
+	Owner string `bson:"owner"`
+	// Token is unique to a lease, and is emptied on release, so that a late renewal cannot revive the lease.
+	Token  string `bson:"token"`
+	Report string `bson:"report"`
+	// Held is not stored. The server computes it from expires_at and its own clock.
+	Held bool `bson:"held"`
+
+	// Lanes and Gaps hold JSON.
+	Lanes   []string `bson:"lanes"`
+	Gaps    []string `bson:"gaps"`
+	Request string   `bson:"request"`
+
+	// Parked is keyed by the entries' numbers. LastParked is the highest number ever used.
+	Parked     map[string]entry `bson:"parked"`
+	LastParked int64            `bson:"last_parked"`
+	// CountParked is not stored either.
+	CountParked int64 `bson:"count_parked"`
+}
+
+// entry is a parked event.
+type entry struct {
+	Target string    `bson:"target"`
+	Event  []byte    `bson:"event"`
+	Reason string    `bson:"reason"`
+	At     time.Time `bson:"at"`
+}
+
+func (e entry) size() int {
+	const namesAndTypes = 80
+	return len(e.Target) + len(e.Event) + len(e.Reason) + namesAndTypes
+}
+
+func (e entry) decode(key string) (pipeline.Parked, error) {
+	p := pipeline.Parked{Target: e.Target, Reason: e.Reason, At: e.At.UTC()}
+	if _, err := fmt.Sscan(key, &p.Number); err != nil {
+		return p, fmt.Errorf("%w: a parked event has the number %q", checkpoint.ErrFormat, key)
+	}
+	var err error
+	p.Event, p.Whole, err = parking.Decode(e.Event)
+	return p, err
+}
+
+func encodeAll[T any](values []T) ([]string, error) {
+	texts := make([]string, len(values))
+	for i, value := range values {
+		data, err := json.Marshal(value)
+		if err != nil {
+			return nil, err
+		}
+		texts[i] = string(data)
+	}
+	return texts, nil
+}
+
+func decodeAll[T any](what string, texts []string) ([]T, error) {
+	var values []T
+	for _, text := range texts {
+		var value T
+		if err := json.Unmarshal([]byte(text), &value); err != nil {
+			return nil, fmt.Errorf("%w: %s: %w", checkpoint.ErrFormat, what, err)
+		}
+		values = append(values, value)
+	}
+	return values, nil
+}
+
+func rawJSON(text string) json.RawMessage {
+	if text == "" {
+		return nil
+	}
+	return json.RawMessage(text)
 }

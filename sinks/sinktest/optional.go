@@ -169,3 +169,29 @@ func drop(t *ruleTest) {
 	t.require(next > last, "the number %d was given after %d", next, last)
 	t.wantEffects()
 }
+
+func mailbox(t *ruleTest) {
+	h := t.start(longLease, 1)
+	ours, _ := h.sink.(pipeline.Mailbox)
+	theirs, _ := t.newProcess().(pipeline.Mailbox)
+	wantPosted := func(stream, want string) {
+		t.await("the request is", want, func() string {
+			got, err := ours.Posted(t.ctx, stream)
+			t.must("Posted", err)
+			if got == nil {
+				return "nil"
+			}
+			return toJSON(got)
+		})
+	}
+	wantPosted(t.stream, "nil")
+	open := h.begin(0, 2, "a")
+	for _, request := range []string{"rebuild", "retry"} {
+		t.must("Post", theirs.Post(t.ctx, t.stream, reportOf(request)))
+		wantPosted(t.stream, string(reportOf(request)))
+	}
+	t.must("Commit after a Post", open.commit(laneAt(2, 1)))
+	t.must("Renew after a Post", h.lease.Renew(t.ctx, reportOf("alive")))
+	wantPosted(t.stream, string(reportOf("retry")))
+	wantPosted(t.stream+"-other", "nil")
+}
