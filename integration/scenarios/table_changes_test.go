@@ -139,7 +139,7 @@ func rowKeptByATriggerIsNotCalledRepaired(e *env) {
 	e.sql(`insert into orders values ('8', '{}'), ('9', '{}');
 create function keep() returns trigger language plpgsql as $$ begin return null; end $$;
 create trigger keep_nine before delete on orders for each row when (old.id = '9') execute function keep()`)
-	e.wantText(e.tidemark(3, "verify", "--repair"), "1 rows repaired")
+	e.wantText(e.tidemark(3, "verify", "--repair"), "1 row repaired")
 	e.wantText(e.tidemark(0, "check"), "the trigger keep_nine")
 	e.wantRows(`select id from orders`, "(0) (1) (9)")
 }
