@@ -23,7 +23,8 @@ type tombstones struct {
 	// Retention is the lowest delete.retention.ms that the topic has had since then, or 0 if it was not compacted.
 	// It is stored because raising the setting afterwards brings no tombstone back.
 	Retention int64 `json:"life,omitempty"`
-	// Unused is true if the last delete had no tombstone after it. Compaction never removes such a delete.
+	// Unused is true if the last delete had no tombstone after it. Compaction never removes such a delete, so holes
+	// cause no halt. Readers must therefore be running when a producer starts to write tombstones.
 	Unused bool `json:"unused,omitempty"`
 	// Accepted is the last loss that an operator has accepted.
 	Accepted acceptance `json:"accepted,omitzero"`

@@ -21,7 +21,8 @@ import (
 // A stream that is far back in a busy oplog, and matches little, gets no new token until the server's scan finds an
 // event. If it is interrupted often enough, it starts that scan over for ever. So the scan is made to report progress.
 // From 9.0 the server can limit the time of a reply. An earlier replica set is asked for samples: stubs, which have only
-// the token, of some unwatched entries. Neither works through an earlier mongos.
+// the token, of some unwatched entries. Neither works through an earlier mongos, and sampling does not cover databases
+// that the user may not read. The limit has not been tested against a 9.0 server.
 const (
 	replyLimit = time.Second
 	// One oplog entry in sampleEvery comes as a stub, and a reply is full at samplingBatch events. So a reply,
