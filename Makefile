@@ -7,7 +7,7 @@ DIST ?= dist
 # These are modules of their own, so that the library does not depend on what only they need.
 MODULES := examples/redis monitor/browsertest
 
-.PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-upgrade fixtures mutants soak fuzz compare-formats bench bench-peers
+.PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-upgrade test-driver fixtures mutants soak fuzz compare-formats bench bench-peers
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/tidemark ./cmd/tidemark
@@ -63,6 +63,12 @@ test-upgrade: servers
 
 fixtures: servers
 	go test -count=1 -timeout 10m -tags upgrade -run TestRecordRelease ./integration/scenarios -args -record
+
+# The MongoDB source uses a few of the driver's unstable packages. This tries the newest driver, and changes no file.
+test-driver: servers
+	set -e; dir=$$(mktemp -d); trap 'rm -rf "$$dir"' EXIT; cp go.mod go.sum "$$dir"; \
+		go get -modfile "$$dir/go.mod" go.mongodb.org/mongo-driver/v2@latest; \
+		go test -mod=mod -modfile "$$dir/go.mod" -count=1 -run TestDriver ./sources/mongodb/internal/server
 
 mutants: servers
 	go run ./internal/testing/mutants
