@@ -49,8 +49,8 @@ type Claim struct {
 	// Of is the number of lanes among which the events were shared.
 	Of         int
 	After, End checkpoint.Position
-	// Waived lists the events that the holder has permission to skip. Storing that permission moved no position,
-	// so only its absence from the lane shows that the sink has lost it, together with its gap.
+	// Waived lists the events that the holder has permission to skip. The stored lane must list them
+	// too. If it does not, the sink has lost the commit that recorded the skip, which no position would show.
 	Waived []checkpoint.Position
 	// Revision identifies the plan under which the span was made. The plan decides which changes are left to a copy.
 	Revision int64
