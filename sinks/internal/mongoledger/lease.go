@@ -55,10 +55,12 @@ func literal[T any](value T) bson.M { return bson.M{"$literal": value} }
 
 func expiry(lease time.Duration) bson.M { return bson.M{"$add": bson.A{"$$NOW", lease.Milliseconds()}} }
 
+// Acquire implements pipeline.Sink.
 func (l *Ledger) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {
 	return l.AcquireAsLedger(ctx, bid)
 }
 
+// AcquireAsLedger implements ledger.Ledger.
 func (l *Ledger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (ledger.Lease, error) {
 	doc, err := find(ctx, l.streams, bid.Stream, bson.M{"owner": 1, "held": isHeld})
 	if err != nil {

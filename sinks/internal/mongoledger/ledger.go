@@ -41,6 +41,7 @@ func New(db *mongo.Database) *Ledger {
 	return &Ledger{streams: with(readconcern.Majority()), linearizable: with(readconcern.Linearizable())}
 }
 
+// Needs implements pipeline.Sink.
 func (*Ledger) Needs() []pipeline.Need { return nil }
 
 // Prepare does nothing, because the first lease creates the collection.
@@ -76,6 +77,7 @@ func decode(result *mongo.SingleResult) (doc stored, err error) {
 	return doc, nil
 }
 
+// Read implements pipeline.Sink.
 func (l *Ledger) Read(ctx context.Context, stream string) (record pipeline.Record, err error) {
 	doc, err := find(ctx, l.linearizable, stream, bson.M{
 		"owner": 1, "report": 1, "lanes": 1, "gaps": 1, "held": isHeld,
@@ -109,6 +111,7 @@ func (l *Ledger) Post(ctx context.Context, stream string, request json.RawMessag
 	return nil
 }
 
+// Posted implements pipeline.Mailbox.
 func (l *Ledger) Posted(ctx context.Context, stream string) (json.RawMessage, error) {
 	doc, err := find(ctx, l.streams, stream, bson.M{"request": 1})
 	return rawJSON(doc.Request), err
