@@ -22,16 +22,17 @@ import (
 
 func TestWhatUsersAddToATable(t *testing.T) {
 	runCases(t, map[string]func(*harness){
-		"a former child keeps their column":             aFormerChildKeepsOwnColumns,
-		"a rebuild triggers no foreign key's action":    emptyingTriggersNoForeignKeyAction,
-		"an exchange loses no update of theirs":         anExchangeLosesNoConcurrentUpdate,
-		"a cascade spares a parked document of any id":  aCascadeSparesEveryKindOfID,
-		"a projector may create partitions":             aProjectorMayCreatePartitions,
-		"a renamed constraint is noticed":               aRenamedConstraintIsNoticed,
-		"one altered table among many is named":         theAlteredTableIsNamed,
-		"a delete waits for its policy":                 aDeleteWaitsForItsPolicy,
-		"a virtual column is replaced":                  aVirtualColumnIsReplaced,
-		"a table is inherited from a stream that hangs": aHeldLeaseIsInherited,
+		"a former child keeps their column":              aFormerChildKeepsOwnColumns,
+		"a rebuild triggers no foreign key's action":     emptyingTriggersNoForeignKeyAction,
+		"an exchange loses no update of theirs":          anExchangeLosesNoConcurrentUpdate,
+		"a cascade spares a parked document of any id":   aCascadeSparesEveryKindOfID,
+		"a projector may create partitions":              aProjectorMayCreatePartitions,
+		"a renamed constraint is noticed":                aRenamedConstraintIsNoticed,
+		"one altered table among many is named":          theAlteredTableIsNamed,
+		"a delete waits for its policy":                  aDeleteWaitsForItsPolicy,
+		"a virtual column is replaced":                   aVirtualColumnIsReplaced,
+		"a table is inherited from a stream that hangs":  aHeldLeaseIsInherited,
+		"a table stays inherited as others are reserved": anotherPartitionKeepsInheritance,
 	})
 }
 
@@ -230,5 +231,20 @@ func aHeldLeaseIsInherited(r *harness) {
 	}
 	if !inherits(newReserver("first", "shop.orders", "orders"), "one") {
 		r.Fatal("the rows of a stream that holds its lease are not inherited")
+	}
+}
+
+// The partitions of a Kafka source share a sink, and each reserves only the tables of its own collection.
+func anotherPartitionKeepsInheritance(r *harness) {
+	r.must(r.prepare(mirror(mapping.Spec{}), postgres.Mirror("rates", pgx.Identifier{"rates"})))
+	r.sql(`insert into orders values ('1', '{}')`)
+	r.must(r.reserveAs(newReserver("earlier", "shop.orders", "orders")))
+	r.sql(`delete from tidemark.streams`)
+	for _, name := range []string{"orders", "rates"} {
+		sources := map[string][]pipeline.Namespace{name: {{Database: "shop", Collection: name}}}
+		r.must(r.sink.Reserve(r.Context(), pipeline.Reservation{Stream: "log/" + name + "-0", Group: "log", New: true, Sources: sources}))
+		if !r.fit("orders", false).Inherited {
+			r.Fatalf("the table orders is not inherited once the table %s is reserved", name)
+		}
 	}
 }

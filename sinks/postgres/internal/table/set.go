@@ -44,7 +44,7 @@ type Set struct {
 // NewSet returns a set even together with an error. It is an error for two mirrors to fill one table, since each would
 // remove the other's rows.
 func NewSet(mirrors []*Mirror, hasProjectors bool) (set *Set, err error) {
-	set = &Set{Mirrors: mirrors, hasProjectors: hasProjectors, byStream: map[string][]*Mirror{}}
+	set = &Set{Mirrors: mirrors, hasProjectors: hasProjectors, byStream: map[string][]*Mirror{}, inherited: map[*Mirror]bool{}}
 	seen := map[string]bool{}
 	for _, m := range mirrors {
 		m.set = set
@@ -75,7 +75,7 @@ func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reserva
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	set.byStream[r.Stream] = slices.DeleteFunc(slices.Clone(set.Mirrors), func(m *Mirror) bool { return parents[m] == "" })
-	set.filledByOthers, set.inherited = sharing.FilledByOthers, map[*Mirror]bool{}
+	set.filledByOthers = sharing.FilledByOthers
 	for m, parent := range parents {
 		set.inherited[m] = sharing.Inherited[parent]
 	}
