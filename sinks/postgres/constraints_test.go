@@ -180,6 +180,8 @@ insert into items values (1, 0, 'a'), (1, 1, 'b'); insert into orders values (1,
 	r.span(replace(1, "items", bson.A{"a"}), replace(2, "email", "a"))
 	r.want(`select concat(email, note) from orders order by id`, "n1 an2")
 	r.want(allItems, "1.0=a")
+	r.span(remove("not a bigint")) // no row can have this id, so there is nothing to cascade from
+	r.want(allItems, "1.0=a")
 }
 
 func deferredRejectionIsNamed(r *harness) {

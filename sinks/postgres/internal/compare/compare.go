@@ -172,9 +172,9 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 	buf := write.NewBuffer(w.mirror)
 	defer buf.Free()
 	byID, unwanted := map[string]*pipeline.Event{}, map[*pipeline.Event]bool{}
-	ids, counts := make([]*wire.Array, len(buf.Rows)), make([]*wire.Array, len(buf.Rows))
-	for i := range buf.Rows {
-		ids[i], counts[i] = w.mirror.NewIDArray(), wire.NewBigintArray()
+	counts := make([]write.NumberedIDs, len(buf.Rows))
+	for i := range counts {
+		counts[i] = write.NewNumberedIDs(w.mirror)
 	}
 	for ; len(events) > 0 && !buf.Full(); events = events[1:] {
 		e := events[0]
@@ -191,14 +191,13 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 		}
 		for i := range buf.Rows {
 			if i > 0 || unwanted[e] {
-				ids[i].AddField(buf.ID)
-				counts[i].AddBigint(int64(buf.Added(i)))
+				counts[i].Add(buf.ID, buf.Added(i))
 			}
 		}
 	}
 	var statements []wire.Statement
 	for i, t := range writer.Layout.Tables {
-		statements = append(statements, wire.SQL(t.Differing, t.Relation.Params(buf.Rows[i])...), wire.SQL(t.Surplus, ids[i].Param(), counts[i].Param()))
+		statements = append(statements, wire.SQL(t.Differing, t.Relation.Params(buf.Rows[i])...), wire.SQL(t.Surplus, counts[i].Params()...))
 	}
 	results, err := w.session.Run(ctx, statements...)
 	if err != nil {

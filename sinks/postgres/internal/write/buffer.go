@@ -26,19 +26,29 @@ type Buffer struct {
 	mirror *table.Mirror
 	// gone holds the ids that must have no row, and replacedChildren those whose children's rows are all replaced.
 	gone, replacedChildren *wire.Array
-	// stale names single rows of children to delete. For each relation it has their parent_ids and positions.
-	stale map[int][2]*wire.Array
-	// lengths is set if a child's rows are updated in place.
-	lengths *lengths
+	// These are indexed like Rows, and used only for children. stale has the positions of single rows to delete.
+	// lengths says how many rows each document must have, if a child's rows are updated in place.
+	stale, lengths []NumberedIDs
 	// replaced counts the characters that were written as U+FFFD.
 	replaced int
 }
 
-// lengths says how many rows some documents must have. It has their ids and, for each relation, the numbers.
-type lengths struct {
-	ids *wire.Array
-	of  []*wire.Array
+// NumberedIDs holds pairs of a document's id and a number, such as a position or a count of rows.
+type NumberedIDs struct{ ids, numbers *wire.Array }
+
+// NewNumberedIDs returns an empty list for the ids of a mirror.
+func NewNumberedIDs(m *table.Mirror) NumberedIDs {
+	return NumberedIDs{m.NewIDArray(), wire.NewBigintArray()}
 }
+
+// Add adds a pair. The id is encoded as a field.
+func (n NumberedIDs) Add(id []byte, number int64) {
+	n.ids.AddField(id)
+	n.numbers.AddBigint(number)
+}
+
+// Params returns the array of ids and the array of numbers.
+func (n NumberedIDs) Params() []wire.Param { return []wire.Param{n.ids.Param(), n.numbers.Param()} }
 
 // Place identifies one of a document's rows. The parent's row is at position 0 of relation 0.
 type Place struct {
@@ -54,6 +64,7 @@ var bytePool = sync.Pool{New: func() any { return new([]byte) }}
 // NewBuffer returns an empty buffer for a mirror's rows.
 func NewBuffer(m *table.Mirror) *Buffer {
 	buf := &Buffer{mirror: m, Rows: make([]mapper.Rows, len(m.Relations)), from: make([]mapper.Rows, len(m.Relations))}
+	buf.stale, buf.lengths = make([]NumberedIDs, len(m.Relations)), make([]NumberedIDs, len(m.Relations))
 	for i := range buf.Rows {
 		data, _ := bytePool.Get().(*[]byte)
 		buf.Rows[i].Data = *data
@@ -71,7 +82,10 @@ func (buf *Buffer) clearRows() {
 // Reset empties the buffer.
 func (buf *Buffer) Reset() {
 	buf.clearRows()
-	buf.gone, buf.replacedChildren, buf.stale, buf.lengths = buf.mirror.NewIDArray(), buf.mirror.NewIDArray(), nil, nil
+	buf.gone, buf.replacedChildren = buf.mirror.NewIDArray(), buf.mirror.NewIDArray()
+	for child := 1; child < len(buf.Rows); child++ {
+		buf.stale[child], buf.lengths[child] = NewNumberedIDs(buf.mirror), NewNumberedIDs(buf.mirror)
+	}
 }
 
 // Free lets other buffers reuse the memory.
@@ -117,22 +131,8 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 }
 
 // Added returns the number of rows that the last document has in a relation.
-func (buf *Buffer) Added(relation int) int {
-	return buf.Rows[relation].Count - buf.from[relation].Count
-}
-
-// recordLengths records how many rows the last document has.
-func (buf *Buffer) recordLengths() {
-	if buf.lengths == nil {
-		buf.lengths = &lengths{ids: buf.mirror.NewIDArray()}
-		for range buf.Rows {
-			buf.lengths.of = append(buf.lengths.of, wire.NewBigintArray())
-		}
-	}
-	buf.lengths.ids.AddField(buf.ID)
-	for i, numbers := range buf.lengths.of {
-		numbers.AddBigint(int64(buf.Added(i)))
-	}
+func (buf *Buffer) Added(relation int) int64 {
+	return int64(buf.Rows[relation].Count - buf.from[relation].Count)
 }
 
 // keepOnly keeps only those of the last document's rows that are in places. It also has the children's stored rows in
@@ -151,16 +151,8 @@ func (buf *Buffer) keepOnly(places Places) {
 		buf.Rows[i] = kept
 	}
 	for at := range places {
-		if at.Relation == 0 {
-			continue
+		if at.Relation > 0 {
+			buf.stale[at.Relation].Add(buf.ID, at.Position)
 		}
-		if buf.stale == nil {
-			buf.stale = map[int][2]*wire.Array{}
-		}
-		if _, ok := buf.stale[at.Relation]; !ok {
-			buf.stale[at.Relation] = [2]*wire.Array{buf.mirror.NewIDArray(), wire.NewBigintArray()}
-		}
-		buf.stale[at.Relation][0].AddField(buf.ID)
-		buf.stale[at.Relation][1].AddBigint(at.Position)
 	}
 }

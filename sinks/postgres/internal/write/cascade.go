@@ -91,8 +91,8 @@ func (o *orderedWriter) referringQuery(ctx context.Context, all []mirrorRows, bu
 	params := []wire.Param{buf.gone.Param(), written.Param(), wire.Bool(!o.cascading), spared.Param(), wire.Text(o.call.Tx.Stream), wire.Text(from.Target)}
 	if relation > 0 {
 		limit = fmt.Sprintf(beyondLength, t.ID, t.IDType)
-		params[0] = buf.lengths.ids.Param()
-		params = append(params, buf.lengths.of[relation].Param())
+		params[0] = buf.lengths[relation].ids.Param()
+		params = append(params, buf.lengths[relation].numbers.Param())
 	}
 	parked := isParked(from, "r."+referring.ID)
 	query := fmt.Sprintf(findReferring, t.Name, referring.Name, key.Join, t.ID, t.IDType, referring.ID, referring.IDType, limit, parked)

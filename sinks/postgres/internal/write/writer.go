@@ -210,8 +210,8 @@ func (w *Writer) encode(buf *Buffer, e *pipeline.Event) error {
 
 // planChildren records what must happen to the stored children of the document that was added last.
 func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
-	if w.Layout.UpdatesChildren {
-		buf.recordLengths()
+	for child := 1; w.Layout.UpdatesChildren && child < len(buf.Rows); child++ {
+		buf.lengths[child].Add(buf.ID, buf.Added(child))
 	}
 	if places, partly := w.Repairs[e]; partly {
 		buf.keepOnly(places)
@@ -243,15 +243,15 @@ func (w *Writer) clearChildren(buf *Buffer) (statements []wire.Statement) {
 		switch {
 		case i == 0:
 		case child.KeepsRows():
-			if buf.lengths != nil {
-				statements = append(statements, wire.SQL(child.Trim, buf.lengths.ids.Param(), buf.lengths.of[i].Param()))
+			if buf.lengths[i].ids.Len() > 0 {
+				statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
 			}
 		default:
 			if buf.replacedChildren.Len() > 0 {
 				statements = append(statements, wire.SQL(child.Delete, buf.replacedChildren.Param()))
 			}
-			if stale, ok := buf.stale[i]; ok {
-				statements = append(statements, wire.SQL(child.DeleteAt, stale[0].Param(), stale[1].Param()))
+			if buf.stale[i].ids.Len() > 0 {
+				statements = append(statements, wire.SQL(child.DeleteAt, buf.stale[i].Params()...))
 			}
 		}
 	}
