@@ -31,9 +31,6 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 		}
 		return nil
 	}
-	if walk := events[0].Walk; walk != nil && walk.Mode.Compares() {
-		return c.compareChunk(ctx, *walk, events)
-	}
 	var defective []delivery
 	// superseded says, for each document with a defective event, whether a good event follows the last defective one.
 	superseded := map[ledger.Document]bool{}
@@ -51,6 +48,9 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 				}
 			}
 		}
+	}
+	if walk := events[0].Walk; walk != nil && walk.Mode.Compares() {
+		return c.compareChunk(ctx, *walk, deliveries, defective, len(events))
 	}
 	// A document has one entry, and a mirror removes it when it writes a good event. So the entry is stored before
 	// the good events if one of them is later, and after them if none is.

@@ -115,13 +115,9 @@ func (a *attempt) ProjectPartial(ctx context.Context, events []pipeline.Event) e
 // Commit checks that the tables have not been altered, raises the fill counts, stores the lane and commits, all in one
 // round trip.
 func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
-	checks, counting := a.layouts.CommitChecks(), a.sink.emptyHeaps.CountFills(a.layouts.Used)
-	results, err := a.tx.Commit(ctx, lane, append(checks, counting...))
+	err := a.tx.Commit(ctx, lane, append(a.layouts.CommitChecks(), a.sink.emptyHeaps.CountFills(a.layouts.Used)...))
 	if errors.Is(err, ledger.ErrCheckFailed) {
 		return a.layouts.ExplainFailedCheck(ctx)
-	}
-	if err == nil && len(counting) > 0 {
-		a.sink.emptyHeaps.Forget(a.layouts.Used, results[len(checks)].Rows)
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/migrations"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
@@ -27,7 +26,7 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 		if err := checkServer(ctx, session, c); err != nil {
 			return err
 		}
-		version, err := ledger.Version(ctx, session.Conn)
+		version, err := ledger.Version(ctx, session)
 		if err == nil {
 			err = checkLedger(ctx, session, c, version)
 		}
@@ -46,12 +45,11 @@ func checkServer(ctx context.Context, s *wire.Session, c *pipeline.Checkup) erro
 	}
 	row := rows[0]
 	if wire.Int(row[0]) < oldestVersion {
-		return &recovery.Fault{Cause: recovery.SinkRefused, Err: fmt.Errorf("the server is Postgres %s", row[0]), Remedy: "Upgrade it to 14 or later"}
+		return wire.Refused(fmt.Errorf("the server is Postgres %s", row[0]), "Upgrade it to 14 or later")
 	}
 	c.OK(fmt.Sprintf("Postgres %s, database %s, user %s", row[0], row[1], row[2]))
 	if wire.IsTrue(row[3]) {
-		c.Failed(&recovery.Fault{Cause: recovery.SinkRefused, Err: errors.New("the connection is read-only"),
-			Remedy: wire.RemedyPrimary + ", and leave default_transaction_read_only off"})
+		c.Failed(wire.Refused(errors.New("the connection is read-only"), wire.RemedyPrimary+", and leave default_transaction_read_only off"))
 	}
 	if encoding := string(row[4]); encoding != "UTF8" {
 		c.Warn("the database's encoding is "+encoding+", which may not hold every document's text", "Use a database that was created with encoding UTF8")
@@ -60,18 +58,17 @@ func checkServer(ctx context.Context, s *wire.Session, c *pipeline.Checkup) erro
 }
 
 func checkLedger(ctx context.Context, s *wire.Session, c *pipeline.Checkup, version int) error {
-	results, err := s.Run(ctx, wire.MayCreate("tidemark"), wire.LedgerPrivileges())
-	if err != nil {
-		return err
-	}
+	var mayCreate wire.Result
 	var lacking []string
-	for _, row := range results[1] {
+	err := s.Exec(ctx, wire.MayCreate("tidemark").Into(&mayCreate), wire.LedgerPrivileges().Each(func(row wire.Row) {
 		if len(row[1]) > 0 {
 			lacking = append(lacking, fmt.Sprintf("%s on %s", row[1], row[0]))
 		}
-	}
+	}))
 	switch behind := version < migrations.Latest(); {
-	case behind && !wire.IsTrue(results[0][0][0]):
+	case err != nil:
+		return err
+	case behind && !wire.IsTrue(mayCreate[0][0]):
 		return wire.NoPrivilege(errors.New("the schema tidemark must be created or upgraded, and the user may not do that"))
 	case len(lacking) > 0:
 		return wire.NoPrivilege(fmt.Errorf("the user lacks %s", strings.Join(lacking, "; ")))

@@ -13,6 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/write"
 )
@@ -42,7 +43,8 @@ func newGoTarget(p Projector) (t target, err error) {
 
 func (t *goTarget) options() *targetOptions { return &t.common }
 
-func (t *goTarget) join(p Projector, _ target) error {
+func (t *goTarget) join(p Projector, _ target, tables *table.Set) error {
+	tables.HasProjectors = true
 	if p.mirrors {
 		return errMixedTarget
 	}

@@ -2,9 +2,7 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
 
-	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	sinkledger "github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
@@ -12,9 +10,9 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 )
 
-// lease joins the ledger's lease to the sink whose projectors its attempts run.
+// lease decorates the ledger's lease, so that its attempts run the sink's projectors.
 type lease struct {
-	held *ledger.Lease
+	*ledger.Lease
 	sink *Sink
 	park bool
 }
@@ -32,7 +30,7 @@ func (s *Sink) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (sinkledge
 	if err != nil {
 		return nil, err
 	}
-	return &lease{held: held, sink: s, park: bid.Park}, nil
+	return &lease{Lease: held, sink: s, park: bid.Park}, nil
 }
 
 func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Row, error) {
@@ -40,29 +38,9 @@ func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Ro
 }
 
 func (l *lease) BeginAsLedger(ctx context.Context, lane int) (sinkledger.Attempt, dedup.Row, error) {
-	tx, row, err := l.held.Begin(ctx, lane)
+	tx, row, err := l.Lease.Begin(ctx, lane)
 	if err != nil {
 		return nil, row, err
 	}
 	return &attempt{sink: l.sink, park: l.park, tx: tx, layouts: table.Layouts{Tx: tx, Set: l.sink.tables}}, row, nil
-}
-
-func (l *lease) Epoch() dedup.Epoch { return l.held.Epoch() }
-
-func (l *lease) Fence(ctx context.Context) error { return l.held.Fence(ctx) }
-
-func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
-	return l.held.Renew(ctx, report)
-}
-
-func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
-	return l.held.Release(ctx, report)
-}
-
-func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
-	return l.held.Rewrite(ctx, from, to, gap)
-}
-
-func (l *lease) Diagnose(ctx context.Context, lane int) (string, error) {
-	return l.held.Diagnose(ctx, lane)
 }

@@ -18,8 +18,9 @@ import (
 
 // mirrorTarget is the tables of a Mirror.
 type mirrorTarget struct {
-	common targetOptions
-	mirror *table.Mirror
+	common     targetOptions
+	mirror     *table.Mirror
+	collection string
 }
 
 func newMirrorTarget(p Projector) (target, error) {
@@ -27,73 +28,47 @@ func newMirrorTarget(p Projector) (target, error) {
 	if err == nil && (p.named || p.reset != nil) {
 		err = errors.New("a Mirror is named after its table and is rebuilt in place, so it takes neither Named nor OnReset")
 	}
-	return &mirrorTarget{common: targetOptions{name: m.Target}, mirror: m}, err
-}
-
-// collectMirrors sets s.tables once all the projectors have been added. It returns a fault if a table would be filled twice.
-func (s *Sink) collectMirrors() error {
-	var mirrors []*table.Mirror
-	var sharedErr error
-	seen := map[target]bool{}
-	for _, p := range s.projectors {
-		t, ok := p.route.target.(*mirrorTarget)
-		if !ok || seen[t] {
-			continue
-		}
-		seen[t], mirrors = true, append(mirrors, t.mirror)
-		if from := t.common.collections; len(from) > 1 && sharedErr == nil {
-			sharedErr = &recovery.Fault{Cause: recovery.Misconfigured, Remedy: ledger.RemedyOwnTable, Err: fmt.Errorf(
-				"the Mirror of %s fills the table %s, and so would that of %s, so documents with equal _ids would overwrite each other",
-				from[0], t.mirror.Name(), from[1])}
-		}
-	}
-	var err error
-	s.tables, err = table.NewSet(mirrors, len(s.targets) > len(mirrors))
-	return cmp.Or(err, sharedErr)
+	return &mirrorTarget{common: targetOptions{name: m.Target}, mirror: m, collection: p.need.Collection}, err
 }
 
 func (t *mirrorTarget) options() *targetOptions { return &t.common }
 
-func (t *mirrorTarget) join(_ Projector, own target) error {
+func (t *mirrorTarget) join(_ Projector, own target, tables *table.Set) error {
 	t.mirror.NoCopy = t.common.noCopy
 	other, ok := own.(*mirrorTarget)
 	switch {
 	case !ok:
 		return errMixedTarget
+	case other == t:
+		return tables.Add(t.mirror)
 	case other.mirror.Name().String() != t.mirror.Name().String() || other.mirror.Mapping.Fingerprint() != t.mirror.Mapping.Fingerprint():
 		return errors.New("two Mirrors have that name, and differ in their table or their mapping")
+	case other.collection != t.collection:
+		return &recovery.Fault{Cause: recovery.Misconfigured, Remedy: ledger.RemedyOwnTable, Err: fmt.Errorf(
+			"the Mirror of %s fills the table %s, and so would that of %s, so documents with equal _ids would overwrite each other",
+			t.collection, t.mirror.Name(), other.collection)}
 	}
 	return nil
 }
 
 func (t *mirrorTarget) complete(need pipeline.Need) pipeline.Need {
 	compiled := t.mirror.Mapping
-	need.Mapping, need.Refill, need.DocumentKey = t.fingerprint(), pipeline.RefillCompare, compiled.ID() == mapping.IDDocumentKey
+	need.Mapping, need.Refill, need.DocumentKey = compiled.Fingerprint(), pipeline.RefillCompare, compiled.ID() == mapping.IDDocumentKey
+	if name := t.mirror.Name(); len(name) == 0 || name.Bare() != t.collection { // the fingerprint omits a collection that has the table's name
+		need.Mapping += fmt.Sprintf(" from [%+q]", t.collection)
+	}
 	if paths := compiled.MaskedPaths(); len(paths) > 0 {
 		need.Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: need.Collection, Paths: slices.Clone(paths)}}
 	}
 	return need
 }
 
-// fingerprint identifies the mapping and the collection. It omits a collection that has the same name as the table.
-func (t *mirrorTarget) fingerprint() string {
-	name, own := t.mirror.Name(), t.mirror.Mapping.Fingerprint()
-	if len(name) > 0 && slices.Equal(t.common.collections, name[len(name)-1:]) {
-		return own
-	}
-	return fmt.Sprintf("%s from %+q", own, slices.Sorted(slices.Values(t.common.collections)))
-}
-
 func (t *mirrorTarget) fit(ctx context.Context, s *Sink, alter bool) (shape pipeline.Shape, err error) {
 	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
 	defer cancel()
-	err = s.withSession(ctx, func(session *wire.Session) error {
-		fitted, err := t.mirror.Fit(ctx, session, alter)
-		if err != nil {
-			return wire.WithRemedy(fmt.Errorf("fit the table %s: %w", t.mirror.Name(), err))
-		}
-		shape = fitted
-		return nil
+	err = s.withSession(ctx, func(session *wire.Session) (err error) {
+		shape, err = t.mirror.Fit(ctx, session, alter)
+		return wire.Wrap("fit the table "+t.mirror.Name().String(), err)
 	})
 	return shape, err
 }

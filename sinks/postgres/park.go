@@ -8,7 +8,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 // This file follows the rules in the package parking. A Go projector's events are parked whole. A mirror's events, and
@@ -43,14 +42,11 @@ func (c *call) findHeld(ctx context.Context, deliveries []delivery) error {
 	if !c.ledger.AnyParked() {
 		return nil
 	}
-	keys := wire.NewTextArray()
+	var keys []string
 	for _, d := range deliveries {
 		if d.parksWhole() {
-			keys.AddText(d.event.Key)
+			keys = append(keys, d.event.Key)
 		}
-	}
-	if keys.Len() == 0 {
-		return nil
 	}
 	return c.ledger.FindHeld(ctx, keys, c.held)
 }

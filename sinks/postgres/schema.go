@@ -16,12 +16,7 @@ func (s *Sink) withSession(ctx context.Context, f func(*wire.Session) error) err
 	if s.invalid != nil {
 		return s.invalid
 	}
-	session, err := wire.Connect(ctx, s.pool)
-	if err != nil {
-		return err
-	}
-	defer session.Conn.Release()
-	return f(session)
+	return wire.Use(ctx, s.pool, f)
 }
 
 // Prepare creates or upgrades the ledger, and creates the mirrors' tables that do not exist. It does not alter a table
@@ -31,7 +26,7 @@ func (s *Sink) Prepare(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
 	defer cancel()
 	return s.withSession(ctx, func(session *wire.Session) error {
-		if err := ledger.Migrate(ctx, session.Conn); err != nil {
+		if err := ledger.Migrate(ctx, session); err != nil {
 			return err
 		}
 		for _, m := range s.tables.Mirrors {
@@ -72,7 +67,7 @@ func (s *Sink) Fit(ctx context.Context, target string, alter bool) (pipeline.Sha
 // read the same collection. A reservation lasts until its stream runs without the table, or is deleted from
 // tidemark.streams.
 func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
-	return s.withSession(ctx, func(session *wire.Session) error { return wire.WithRemedy(s.tables.Reserve(ctx, session, r)) })
+	return s.withSession(ctx, func(session *wire.Session) error { return s.tables.Reserve(ctx, session, r) })
 }
 
 // Inspect implements pipeline.Inspector. A Mirror is damaged if one of its tables or their partitions had rows and was
@@ -96,8 +91,5 @@ func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]str
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return found, nil
+	return found, err
 }

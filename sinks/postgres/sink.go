@@ -72,13 +72,12 @@ var _ interface {
 // made by Project get the changes one by one, in the source's order across all collections.
 func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 	s := &Sink{
-		pool: pool, leases: ledger.Leases{Pool: pool},
+		pool: pool, leases: ledger.Leases{Pool: pool}, tables: table.NewSet(),
 		perChange: map[string][]routedProjector{}, routes: map[string][]*route{}, targets: map[string]target{},
 	}
 	for _, p := range projectors {
 		s.invalid = cmp.Or(s.invalid, s.add(p))
 	}
-	s.invalid = cmp.Or(s.invalid, s.collectMirrors())
 	return s
 }
 

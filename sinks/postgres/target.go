@@ -10,14 +10,16 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 )
 
 // target is what a stream copies, rebuilds and parks as a unit. A mirrorTarget is a Mirror's tables, and a goTarget is
 // whatever some Go projectors fill. Routing, parking and the search for bad events work through this interface.
 type target interface {
 	options() *targetOptions
-	// join adds a projector. own is the target that the projector would have if it were alone.
-	join(p Projector, own target) error
+	// join adds a projector. own is the target that the projector would have if it were alone. tables holds the
+	// sink's mirrors, through which it prepares, checks, reserves and inspects all their tables together.
+	join(p Projector, own target, tables *table.Set) error
 	// complete adds to a projector's need how the target is filled and refilled.
 	complete(need pipeline.Need) pipeline.Need
 	// fit is Sink.Fit.
@@ -40,10 +42,9 @@ type target interface {
 
 // targetOptions holds what all kinds of target have.
 type targetOptions struct {
-	name        string
-	version     int
-	noCopy      bool
-	collections []string
+	name    string
+	version int
+	noCopy  bool
 }
 
 // merge makes one projector's options apply to the whole target.
@@ -87,16 +88,15 @@ func (s *Sink) add(p Projector) error {
 	if at < 0 {
 		at = len(s.routes[collection])
 		s.routes[collection] = append(s.routes[collection], &route{name, t})
-		t.options().collections = append(t.options().collections, collection)
 	}
 	routed := routedProjector{p, s.routes[collection][at]}
 	s.projectors = append(s.projectors, routed)
 	if p.one != nil {
 		s.perChange[collection] = append(s.perChange[collection], routed)
 	}
-	err = cmp.Or(err, t.options().merge(p.need), t.join(p, own), s.checkKeys(collection, t))
+	err = cmp.Or(err, t.options().merge(p.need), t.join(p, own, s.tables), s.checkKeys(collection, t))
 	if err != nil {
-		return &recovery.Fault{Cause: recovery.Misconfigured, Err: fmt.Errorf("the target %q: %w", name, err)}
+		return recovery.Classify(fmt.Errorf("the target %q: %w", name, err), recovery.Misconfigured)
 	}
 	return nil
 }

@@ -49,25 +49,17 @@ func (c *call) openComparison(ctx context.Context, walk pipeline.Walk) error {
 	return err
 }
 
-// compareChunk applies a chunk of a walk that compares.
-func (c *call) compareChunk(ctx context.Context, walk pipeline.Walk, events []pipeline.Event) error {
+// compareChunk applies a chunk of a walk that compares. In such a chunk, a defective event is the second document with
+// the same _id. size is the number of documents in the chunk.
+func (c *call) compareChunk(ctx context.Context, walk pipeline.Walk, deliveries, defective []delivery, size int) error {
 	if err := c.openComparison(ctx, walk); err != nil {
 		return err
 	}
 	c.write.Comparing, c.write.Park = true, c.write.Park && walk.Mode == pipeline.WalkRepair
-	deliveries := make([]delivery, 0, len(events))
 	var duplicates []*pipeline.Event
 	var entries []ledger.Entry
-	for i := range events {
-		for _, r := range c.sink.routes[events[i].Match] {
-			switch e := &events[i]; {
-			case r.name != walk.Target:
-			case e.Defect != nil: // in a chunk that is compared, this is the second document with the same _id
-				duplicates, entries = append(duplicates, e), append(entries, ledger.Entry{Target: r.name, Event: e, Reason: parking.Reason(e.Defect)})
-			default:
-				deliveries = append(deliveries, delivery{event: e, route: r})
-			}
-		}
+	for _, d := range defective {
+		duplicates, entries = append(duplicates, d.event), append(entries, d.toPark(parking.Reason(d.event.Defect)))
 	}
 	err := c.comparison.Record(ctx, ledger.Duplicate, duplicates...)
 	if err == nil && c.write.Park {
@@ -79,5 +71,5 @@ func (c *call) compareChunk(ctx context.Context, walk pipeline.Walk, events []pi
 	if err != nil {
 		return err
 	}
-	return c.comparison.CountChecked(ctx, len(events))
+	return c.comparison.CountChecked(ctx, size)
 }

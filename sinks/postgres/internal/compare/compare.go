@@ -5,7 +5,6 @@ package compare
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/bisect"
@@ -196,28 +195,21 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 		}
 	}
 	var statements []wire.Statement
-	for i, t := range writer.Layout.Tables {
-		statements = append(statements, wire.SQL(t.Differing, t.Relation.Params(buf.Rows[i])...), wire.SQL(t.Surplus, counts[i].Params()...))
-	}
-	results, err := w.session.Run(ctx, statements...)
-	if err != nil {
-		return nil, fmt.Errorf("compare the table %s: %w", w.mirror.Name(), err)
-	}
-	for n, rows := range results { // each table has two results; the parent's come first, and decide the verdict
-		for _, row := range rows {
+	for i, t := range writer.Layout.Tables { // the parent's rows come first, and decide the verdict
+		note := func(row wire.Row) {
 			e := byID[string(row[0])]
-			d, ok := found[e]
-			if !ok {
-				d = difference{verdict: ledger.Different, places: write.Places{}}
+			if _, seen := found[e]; !seen {
+				verdict := ledger.Different
 				if unwanted[e] {
-					d.verdict = ledger.Extra
-				} else if n == 0 && !wire.IsTrue(row[2]) {
-					d.verdict = ledger.Missing
+					verdict = ledger.Extra
+				} else if i == 0 && !wire.IsTrue(row[2]) {
+					verdict = ledger.Missing
 				}
-				found[e] = d
+				found[e] = difference{verdict, write.Places{}}
 			}
-			d.places[write.Place{Relation: n / 2, Position: wire.Int(row[1])}] = true
+			found[e].places[write.Place{Relation: i, Position: wire.Int(row[1])}] = true
 		}
+		statements = append(statements, wire.SQL(t.Differing, t.Relation.Params(buf.Rows[i])...).Each(note), wire.SQL(t.Surplus, counts[i].Params()...).Each(note))
 	}
-	return events, nil
+	return events, wire.Wrap("compare the table "+w.mirror.Name().String(), w.session.Exec(ctx, statements...))
 }

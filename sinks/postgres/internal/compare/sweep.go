@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -53,14 +52,11 @@ func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup tabl
 	if record.Place != nil {
 		page = wire.SQL(t.NextPage, wire.Untyped(record.Place))
 	}
-	rows, err := w.session.QueryByIndex(ctx, page.SQL, page.Params...)
+	rows, err := w.session.QueryByIndex(ctx, page)
 	if err != nil {
 		return false, wire.InternalFault("read the table "+t.Name.String(), err)
 	}
-	ids := make([]string, len(rows))
-	for i, row := range rows {
-		ids[i] = string(row[0])
-	}
+	ids := rows.Strings()
 	if err := cleanup.EmptyColumns(ctx, t, ids); err != nil {
 		return false, err
 	}
@@ -87,10 +83,8 @@ func (w *Walk) deleteExtra(ctx context.Context, writer *write.Writer, t *table.T
 		err = w.session.Exec(ctx, wire.SQL("set constraints all immediate"), wire.SQL("set constraints all deferred"))
 	}
 	if wire.IsBadEvent(err) { // no event is to blame
-		return &recovery.Fault{
-			Cause: recovery.SinkRefused, Err: fmt.Errorf("delete rows of %s that the source does not have: %w", t.Name, err),
-			Remedy: "Remove what refers to them, and the repair goes on by itself",
-		}
+		return wire.Refused(fmt.Errorf("delete rows of %s that the source does not have: %w", t.Name, err),
+			"Remove what refers to them, and the repair goes on by itself")
 	}
 	if err != nil || !writer.Layout.MayIgnoreWrites() {
 		return err
@@ -103,9 +97,5 @@ func (w *Walk) deleteExtra(ctx context.Context, writer *write.Writer, t *table.T
 	if err != nil {
 		return wire.InternalFault("look for rows that were kept", err)
 	}
-	var kept []string
-	for _, row := range rows {
-		kept = append(kept, string(row[0]))
-	}
-	return w.record.RecordKept(ctx, kept)
+	return w.record.RecordKept(ctx, rows.Strings())
 }

@@ -1,6 +1,7 @@
 package damage
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -68,34 +69,30 @@ type heapState struct {
 
 // readStates reads only the catalog. The catalog's identity is "" if the database has no ledger.
 func readStates(ctx context.Context, s *wire.Session, m *table.Mirror) (catalog string, states []tableState, err error) {
-	statements := []wire.Statement{wire.SQL(identifyCatalog)}
-	for _, r := range m.Relations {
-		name := wire.Text(r.Name.String())
-		statements = append(statements, wire.SQL(listMappedColumns, name, wire.Texts(r.ColumnNames())), wire.SQL(listHeaps, name))
-	}
-	results, err := s.Run(ctx, statements...)
-	if err != nil || len(results[0]) == 0 {
-		return "", nil, err
-	}
+	statements := []wire.Statement{wire.SQL(identifyCatalog).Each(func(row wire.Row) { catalog = string(row[0]) })}
+	states = make([]tableState, len(m.Relations))
 	for i, r := range m.Relations {
-		state := tableState{relation: r}
-		for _, row := range results[1+2*i] {
+		state, name := &states[i], wire.Text(r.Name.String())
+		state.relation = r
+		columns := wire.SQL(listMappedColumns, name, wire.Texts(r.ColumnNames)).Each(func(row wire.Row) {
 			state.columns = append(state.columns, columnState{string(row[0]), wire.Int(row[1]), wire.Int(row[2]), wire.Int(row[3])})
-		}
-		for _, row := range results[2+2*i] {
+		})
+		heaps := wire.SQL(listHeaps, name).Each(func(row wire.Row) {
 			heap := heapDescription{Name: string(row[0]), OID: wire.Int(row[1]), File: wire.Int(row[2])}
 			state.heaps = append(state.heaps, heapState{heap: heap, readable: wire.IsTrue(row[3])})
-		}
-		states = append(states, state)
+		})
+		statements = append(statements, columns, heaps)
 	}
-	return string(results[0][0][0]), states, nil
+	err = s.Exec(ctx, statements...)
+	return catalog, states, err
 }
 
 // probe finds out which heaps have rows. A heap that is stored as empty is searched whatever its size, because the size
 // also counts rows that are not committed yet.
 func (t tableState) probe(ctx context.Context, s *wire.Session, storedAsEmpty map[string]bool) error {
 	statements := []wire.Statement{wire.SQL(limitLocks)}
-	for _, h := range t.heaps {
+	var changed error
+	for i, h := range t.heaps {
 		search, limit := "true", int64(smallHeapBytes)
 		if h.readable {
 			search = "exists (select from only " + h.heap.Name + ")"
@@ -103,19 +100,16 @@ func (t tableState) probe(ctx context.Context, s *wire.Session, storedAsEmpty ma
 		if storedAsEmpty[h.heap.Name] {
 			limit = 1 << 62
 		}
-		statements = append(statements, wire.SQL(fmt.Sprintf(probeHeap, search), wire.Bigint(h.heap.OID), wire.Bigint(limit), wire.Text(h.heap.Name)))
+		probe := wire.SQL(fmt.Sprintf(probeHeap, search), wire.Bigint(h.heap.OID), wire.Bigint(limit), wire.Text(h.heap.Name))
+		statements = append(statements, probe.Each(func(row wire.Row) {
+			if wire.Int(row[0]) != h.heap.File {
+				changed = errStillChanging
+			}
+			t.heaps[i].hasRows, t.heaps[i].fills = wire.IsTrue(row[1]), wire.Int(row[2])
+		}))
 	}
-	results, err := s.Run(ctx, statements...)
-	if err != nil {
-		return err
-	}
-	for i, rows := range results[1:] {
-		if wire.Int(rows[0][0]) != t.heaps[i].heap.File {
-			return errStillChanging
-		}
-		t.heaps[i].hasRows, t.heaps[i].fills = wire.IsTrue(rows[0][1]), wire.Int(rows[0][2])
-	}
-	return nil
+	err := s.Exec(ctx, statements...)
+	return cmp.Or(err, changed)
 }
 
 // keptItsRows reports whether the rows in a heap's new file are those of its old file, as far as can be told.
@@ -123,8 +117,9 @@ func (h heapState) keptItsRows(ctx context.Context, s *wire.Session) (bool, erro
 	if !h.readable {
 		return true, nil
 	}
-	results, err := s.Run(ctx, wire.SQL(limitLocks), wire.SQL(fmt.Sprintf(probeSurvivors, h.heap.Name), wire.Bigint(h.heap.OID)))
-	return err == nil && wire.IsTrue(results[1][0][0]), err
+	s.RunWithNext(limitLocks)
+	rows, err := s.Query(ctx, fmt.Sprintf(probeSurvivors, h.heap.Name), wire.Bigint(h.heap.OID))
+	return err == nil && wire.IsTrue(rows[0][0]), err
 }
 
 // describe returns the table's description, in which no heap has EmptyAt set.
@@ -134,7 +129,7 @@ func (t tableState) describe() tableDescription {
 	for _, c := range t.columns {
 		numbers, versions, d.LastColumn = append(numbers, c.number), append(versions, c.version), max(d.LastColumn, c.number)
 	}
-	d.Names = shortDigest(strings.Join(slices.Sorted(slices.Values(t.relation.ColumnNames())), "\x00"))
+	d.Names = shortDigest(strings.Join(slices.Sorted(slices.Values(t.relation.ColumnNames)), "\x00"))
 	d.Numbers, d.Versions = shortDigest(fmt.Sprint(numbers)), shortDigest(fmt.Sprint(versions))
 	for _, h := range t.heaps {
 		d.Heaps = append(d.Heaps, h.heap)

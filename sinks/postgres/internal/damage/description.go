@@ -1,7 +1,6 @@
 package damage
 
 import (
-	"encoding/json"
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -42,9 +41,17 @@ type heapDescription struct {
 	EmptyAt *int64 `json:"empty_at,omitempty"`
 }
 
-func (d description) String() string {
-	data, _ := json.Marshal(d) // none of its types can fail
-	return string(data)
+// emptyHeaps returns the heaps that have EmptyAt set, by name.
+func (d description) emptyHeaps() map[string]heapDescription {
+	heaps := map[string]heapDescription{}
+	for _, t := range d.Tables {
+		for _, h := range t.Heaps {
+			if h.EmptyAt != nil {
+				heaps[h.Name] = h
+			}
+		}
+	}
+	return heaps
 }
 
 // knownEmpty reports whether the heap was seen empty, and no stream has filled it since.

@@ -33,7 +33,8 @@ func (e *EmptyHeaps) add(m *table.Mirror, name string, oid int64) {
 }
 
 // CountFills returns the statement that raises the fill counts of the heaps which an attempt with these layouts may have
-// filled. It returns no statement if none of their mirrors has an empty heap.
+// filled, or no statement if there are none. It must run in the round trip that commits. Once that has succeeded, the
+// heaps that it has counted are no longer watched.
 func (e *EmptyHeaps) CountFills(layouts []*table.Layout) []wire.Statement {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -47,16 +48,11 @@ func (e *EmptyHeaps) CountFills(layouts []*table.Layout) []wire.Statement {
 	if len(names) == 0 {
 		return nil
 	}
-	return []wire.Statement{ledger.CountFills(names, oids)}
-}
-
-// Forget takes the result of the statement from CountFills, once that has committed, and stops watching those heaps.
-func (e *EmptyHeaps) Forget(layouts []*table.Layout, filled wire.Result) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, used := range layouts {
-		for _, row := range filled {
-			delete(e.heaps[used.Mirror], string(row[0]))
+	return []wire.Statement{ledger.CountFills(names, oids).Each(func(filled wire.Row) {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		for _, used := range layouts {
+			delete(e.heaps[used.Mirror], string(filled[0]))
 		}
-	}
+	})}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -30,13 +31,10 @@ func Inspect(ctx context.Context, s *wire.Session, m *table.Mirror, stored strin
 		}
 	}
 	found, err := in.destination(ctx)
-	switch code := wire.Code(err); {
-	case code == wire.CodeLockTimeout || code == wire.CodeNoTable || errors.Is(err, errStillChanging):
+	if code := wire.Code(err); code == wire.CodeLockTimeout || code == wire.CodeNoTable || errors.Is(err, errStillChanging) {
 		return pipeline.Destination{}, nil
-	case err != nil:
-		return pipeline.Destination{}, wire.WithRemedy(fmt.Errorf("inspect the table %s: %w", m.Name(), err))
 	}
-	return found, nil
+	return found, wire.Wrap("inspect the table "+m.Name().String(), err)
 }
 
 // inspection compares one mirror's tables with their stored description.
@@ -71,26 +69,18 @@ func (in *inspection) destination(ctx context.Context) (found pipeline.Destinati
 		}
 		found.Damage = cmp.Or(found.Damage, damage)
 	}
-	found.Description = in.describe(catalog, states).String()
+	found.Description = ledger.Encode(in.describe(catalog, states))
 	return found, nil
 }
 
 // watchEmptyHeaps returns the names of the heaps that are empty according to the stored description. From now on,
 // attempts raise their fill counts when they fill them.
 func (in *inspection) watchEmptyHeaps(ctx context.Context) (storedAsEmpty map[string]bool, err error) {
-	var heaps []heapDescription
-	var names []string
-	for _, t := range in.was.Tables {
-		for _, h := range t.Heaps {
-			if h.EmptyAt != nil {
-				heaps, names = append(heaps, h), append(names, h.Name)
-			}
-		}
-	}
+	heaps := in.was.emptyHeaps()
 	if len(heaps) == 0 {
 		return nil, nil
 	}
-	in.fills, err = ledger.ReadFillCounts(ctx, in.session, names)
+	in.fills, err = ledger.ReadFillCounts(ctx, in.session, slices.Collect(maps.Keys(heaps)))
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +152,7 @@ func (t tableState) columnDamage(was tableDescription, rewritten bool) string {
 	case now.Numbers == was.Numbers && (now.Versions == was.Versions || !rewritten):
 		return ""
 	}
-	for _, name := range t.relation.ColumnNames() {
+	for _, name := range t.relation.ColumnNames {
 		at := slices.IndexFunc(t.columns, func(c columnState) bool { return c.name == name })
 		if at < 0 {
 			return fmt.Sprintf("the column %s of %s was dropped or renamed", wire.Quote(name), t.relation.Name)
@@ -197,18 +187,14 @@ func (in *inspection) describe(catalog string, states []tableState) description 
 		}
 		same.Tables[name], fresh.Tables[name] = kept, made
 	}
-	if same.String() == in.was.String() && !filledByOthers {
+	if ledger.Encode(same) == ledger.Encode(in.was) && !filledByOthers {
 		if !emptied || time.Since(time.Unix(in.was.EmptiedAt, 0)) < emptiedEvery {
 			return in.was
 		}
 		fresh.EmptiedAt = time.Now().Unix()
 	}
-	for _, t := range fresh.Tables {
-		for _, h := range t.Heaps {
-			if h.EmptyAt != nil {
-				in.empty.add(in.mirror, h.Name, h.OID)
-			}
-		}
+	for _, h := range fresh.emptyHeaps() {
+		in.empty.add(in.mirror, h.Name, h.OID)
 	}
 	return fresh
 }

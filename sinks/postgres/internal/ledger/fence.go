@@ -42,17 +42,16 @@ const describeHolder = `format('Postgres backend %s (user %s, application %L)', 
 // Fence stamps every lane with the lease's epoch. It terminates the transactions that hold unstamped lanes, since a
 // frozen holder would keep its row locks for ever.
 func (l *Lease) Fence(ctx context.Context) error {
-	conn, err := wire.Acquire(ctx, l.pool)
-	if err != nil {
-		return err
-	}
-	defer conn.Release()
+	return wire.Use(ctx, l.pool, func(s *wire.Session) error { return l.fence(ctx, s.Conn) })
+}
+
+func (l *Lease) fence(ctx context.Context, conn *pgxpool.Conn) error {
 	for began := time.Now(); ; {
 		var ours, unstamped bool
 		err := conn.QueryRow(ctx, stampLanes, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner).Scan(&ours, &unstamped)
 		switch {
 		case err != nil:
-			return wire.WithRemedy(err)
+			return err
 		case !ours:
 			return dedup.ErrDeposed
 		case !unstamped:
@@ -101,14 +100,14 @@ from tidemark.lanes l where l.stream = $1 and l.lane = $2`
 
 // whyNotLocked returns the reason that a lane could not be locked. If another transaction holds it, the claim is BUSY.
 func (l *Lease) whyNotLocked(ctx context.Context, conn *pgx.Conn, lane int) error {
-	var stamp int64
+	var stamp dedup.Epoch
 	var holder string
 	err := conn.QueryRow(ctx, inspectLane, wire.Unprepared, l.bid.Stream, lane, int64(l.epoch), l.bid.Lease.Milliseconds()).Scan(&stamp, &holder)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return dedup.ErrRewound
 	}
 	if err == nil {
-		err = l.epoch.Admit(dedup.Epoch(stamp))
+		err = l.epoch.Admit(stamp)
 	}
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"encoding/hex"
 	"slices"
 	"strings"
 
@@ -66,19 +65,16 @@ func (w *Walk) SumPage(ctx context.Context) (more bool, err error) {
 // takePage deletes the page of a walk's keys that starts at place. It returns those that have a verdict, in order, and
 // the next place, which is nil after the last page.
 func (w *Walk) takePage(ctx context.Context, number wire.Param, place []byte) (rows wire.Result, next []byte, err error) {
-	rows, err = w.session.QueryByIndex(ctx, takeMet, number, wire.Bytea(append([]byte{}, place...)), wire.Bigint(PageRows))
-	if err != nil {
-		return nil, nil, wire.InternalFault("sum up a walk", err)
-	}
-	rows = slices.DeleteFunc(rows, func(row [][]byte) bool {
-		row[0], _ = hex.AppendDecode([]byte{}, row[0])
-		if row[1] == nil {
-			next = row[0]
+	taken, err := w.session.QueryByIndex(ctx, wire.SQL(takeMet, number, wire.Bytea(append([]byte{}, place...)), wire.Bigint(PageRows)))
+	for _, row := range taken {
+		if key, verdict := wire.Hex(row[0]), row[1]; verdict == nil {
+			next = key
+		} else {
+			rows = append(rows, wire.Row{key, verdict})
 		}
-		return row[1] == nil
-	})
-	slices.SortFunc(rows, func(a, b [][]byte) int { return slices.Compare(a[0], b[0]) })
-	return rows, next, nil
+	}
+	slices.SortFunc(rows, func(a, b wire.Row) int { return slices.Compare(a[0], b[0]) })
+	return rows, next, wire.InternalFault("sum up a walk", err)
 }
 
 // clearAbandoned deletes one page of what the target's abandoned walks have left behind, and reports whether it found any.
@@ -88,8 +84,7 @@ func (w *Walk) clearAbandoned(ctx context.Context) (bool, error) {
 		return false, wire.InternalFault("read a walk", err)
 	}
 	number := wire.Bigint(wire.Int(rows[0][0]))
-	place, _ := hex.AppendDecode(nil, rows[0][1])
-	_, place, err = w.takePage(ctx, number, place)
+	_, place, err := w.takePage(ctx, number, wire.Hex(rows[0][1]))
 	if err != nil {
 		return false, err
 	}
@@ -102,21 +97,18 @@ func (w *Walk) clearAbandoned(ctx context.Context) (bool, error) {
 
 // Findings returns what a walk has found, and false if the walk has not ended.
 func Findings(ctx context.Context, pool *pgxpool.Pool, stream string, walk pipeline.Walk) (pipeline.Findings, bool, error) {
-	s, err := wire.Connect(ctx, pool)
-	if err != nil {
+	var row *Walk
+	var named wire.Result
+	err := readSchema(ctx, pool, TargetsVersion, func(s *wire.Session, _ int) (err error) {
+		row, err = findWalk(ctx, s, stream, walk)
+		if row == nil || !row.Ended() {
+			return err
+		}
+		named, err = s.Query(ctx, `select encode(key, 'hex'), verdict from tidemark.findings where walk = $1 order by key`, row.number)
+		return wire.InternalFault("read a walk's findings", err)
+	})
+	if err != nil || row == nil || !row.Ended() {
 		return pipeline.Findings{}, false, err
-	}
-	defer s.Conn.Release()
-	if version, err := Version(ctx, s.Conn); err != nil || version < TargetsVersion {
-		return pipeline.Findings{}, false, wire.WithRemedy(err)
-	}
-	row, err := findWalk(ctx, s, stream, walk)
-	if err != nil || row == nil || row.state != ended {
-		return pipeline.Findings{}, false, err
-	}
-	named, err := s.Query(ctx, `select encode(key, 'hex'), verdict from tidemark.findings where walk = $1 order by key`, row.number)
-	if err != nil {
-		return pipeline.Findings{}, false, wire.InternalFault("read a walk's findings", err)
 	}
 	withVerdict := func(verdicts ...Verdict) (keys pipeline.Keys) {
 		for _, one := range named {
@@ -125,8 +117,7 @@ func Findings(ctx context.Context, pool *pgxpool.Pool, stream string, walk pipel
 			}
 			keys.Count++ // count the named keys as they are now, since a change may have withdrawn one after the sum
 			if len(keys.First) < maxNamed {
-				key, _ := hex.AppendDecode(nil, one[0])
-				keys.First = append(keys.First, strings.TrimPrefix(string(key), rowlessPrefix))
+				keys.First = append(keys.First, strings.TrimPrefix(string(wire.Hex(one[0])), rowlessPrefix))
 			}
 		}
 		for _, v := range verdicts {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
@@ -88,16 +89,14 @@ type Lease struct {
 
 // Acquire takes a stream's lease under a new epoch, or returns a *dedup.HeldError.
 func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error) {
-	conn, err := wire.Acquire(ctx, ls.Pool)
+	var epoch dedup.Epoch
+	var holder string
+	err := wire.Use(ctx, ls.Pool, func(s *wire.Session) error {
+		row := s.Conn.QueryRow(ctx, takeLease, wire.Unprepared, bid.Stream, bid.Owner, bid.Lease.Milliseconds(), string(bid.Report))
+		return wire.Wrap("take the lease", row.Scan(&epoch, &holder))
+	})
 	if err != nil {
 		return nil, err
-	}
-	defer conn.Release()
-	var epoch int64
-	var holder string
-	err = conn.QueryRow(ctx, takeLease, wire.Unprepared, bid.Stream, bid.Owner, bid.Lease.Milliseconds(), string(bid.Report)).Scan(&epoch, &holder)
-	if err != nil {
-		return nil, wire.WithRemedy(fmt.Errorf("take the lease: %w", err))
 	}
 	if epoch == 0 {
 		return nil, &dedup.HeldError{Owner: holder}
@@ -106,7 +105,7 @@ func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error)
 	if err != nil {
 		return nil, fmt.Errorf("make the lease's connection: %w", err)
 	}
-	return &Lease{bid: bid, epoch: dedup.Epoch(epoch), pool: ls.Pool, renewing: renewing, doneRenewing: done}, nil
+	return &Lease{bid: bid, epoch: epoch, pool: ls.Pool, renewing: renewing, doneRenewing: done}, nil
 }
 
 // Epoch returns the epoch under which the lease was taken.
@@ -114,34 +113,28 @@ func (l *Lease) Epoch() dedup.Epoch { return l.epoch }
 
 // Renew extends the lease and stores the report.
 func (l *Lease) Renew(ctx context.Context, report json.RawMessage) error {
-	conn, err := wire.Acquire(ctx, l.renewing)
-	if err != nil {
-		return err
-	}
-	defer conn.Release()
-	tag, err := conn.Exec(ctx, renewLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report), l.bid.Lease.Milliseconds())
-	return leaseError("renew", tag.RowsAffected(), err)
+	return wire.Use(ctx, l.renewing, func(s *wire.Session) error {
+		tag, err := s.Conn.Exec(ctx, renewLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report), l.bid.Lease.Milliseconds())
+		return leaseError("renew", tag, err)
+	})
 }
 
 // Release gives up the lease and stores the report.
 func (l *Lease) Release(ctx context.Context, report json.RawMessage) error {
 	defer l.doneRenewing()
-	var err error
-	for _, pool := range []*pgxpool.Pool{l.renewing, l.pool} { // the connections of either pool may be stale
-		tag, execErr := pool.Exec(ctx, releaseLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report))
-		if err = leaseError("release", tag.RowsAffected(), execErr); execErr == nil {
-			break
-		}
+	release := func(pool *pgxpool.Pool) (pgconn.CommandTag, error) {
+		return pool.Exec(ctx, releaseLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report))
 	}
-	return err
+	tag, err := release(l.renewing)
+	if err != nil { // the connections of either pool may be stale
+		tag, err = release(l.pool)
+	}
+	return leaseError("release", tag, err)
 }
 
-func leaseError(verb string, rows int64, err error) error {
-	switch {
-	case err != nil:
-		return wire.WithRemedy(fmt.Errorf("%s the lease: %w", verb, err))
-	case rows == 0:
+func leaseError(verb string, tag pgconn.CommandTag, err error) error {
+	if err == nil && tag.RowsAffected() == 0 {
 		return dedup.ErrDeposed
 	}
-	return nil
+	return wire.WithRemedy(wire.Wrap(verb+" the lease", err))
 }

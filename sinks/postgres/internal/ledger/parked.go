@@ -53,26 +53,23 @@ type Entry struct {
 }
 
 // Parked returns a page of the entries whose numbers are above after.
-func Parked(ctx context.Context, pool *pgxpool.Pool, stream string, after int64) ([]pipeline.Parked, error) {
-	conn, err := wire.Acquire(ctx, pool)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Release()
-	if version, err := Version(ctx, conn); err != nil || version < TargetsVersion {
-		return nil, wire.WithRemedy(err)
-	}
-	rows, _ := conn.Query(ctx, listParked, wire.Unprepared, stream, after) // CollectRows returns its error
-	entries, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (entry pipeline.Parked, err error) {
-		var event []byte
-		err = row.Scan(&entry.Number, &entry.Target, &event, &entry.Reason, &entry.At)
-		if err == nil {
-			entry.At = entry.At.UTC()
-			entry.Event, entry.Whole, err = parking.Decode(event)
-		}
-		return entry, err
+func Parked(ctx context.Context, pool *pgxpool.Pool, stream string, after int64) (entries []pipeline.Parked, err error) {
+	err = readSchema(ctx, pool, TargetsVersion, func(s *wire.Session, _ int) (err error) {
+		rows, _ := s.Conn.Query(ctx, listParked, wire.Unprepared, stream, after) // CollectRows returns its error
+		entries, err = pgx.CollectRows(rows, scanParked)
+		return err
 	})
-	return entries, wire.WithRemedy(err)
+	return entries, err
+}
+
+func scanParked(row pgx.CollectableRow) (entry pipeline.Parked, err error) {
+	var event []byte
+	err = row.Scan(&entry.Number, &entry.Target, &event, &entry.Reason, &entry.At)
+	if err == nil {
+		entry.At = entry.At.UTC()
+		entry.Event, entry.Whole, err = parking.Decode(event)
+	}
+	return entry, err
 }
 
 // AnyParked reports whether any of the lane's documents may have a parked event.
@@ -167,43 +164,32 @@ func (tx *Tx) RedactReasons(ctx context.Context, target string) error {
 }
 
 // FindHeld adds to held the documents with these keys that have an entry which is parked whole.
-func (tx *Tx) FindHeld(ctx context.Context, keys *wire.Array, held map[Document]bool) error {
-	rows, err := tx.query(ctx, "look for parked events", heldDocuments, keys.Param())
+func (tx *Tx) FindHeld(ctx context.Context, keys []string, held map[Document]bool) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	rows, err := tx.query(ctx, "look for parked events", heldDocuments, wire.Texts(keys))
 	for _, row := range rows {
 		held[Document{string(row[0]), string(row[1]), string(row[2])}] = true
 	}
 	return err
 }
 
-// ParkedAmong returns one of the events for each of their documents that has an entry for the target.
-func (tx *Tx) ParkedAmong(ctx context.Context, target string, events []*pipeline.Event) (parked []*pipeline.Event, err error) {
-	keys, byKey := wire.NewTextArray(), make(map[string]*pipeline.Event, len(events))
-	for _, e := range events {
-		if parking.CanPark(e) {
-			keys.AddText(e.Key)
-			byKey[e.Key] = e
-		}
-	}
-	rows, err := tx.query(ctx, "look for parked events", parkedAmong, keys.Param(), wire.Text(target))
-	for _, row := range rows {
-		parked = append(parked, byKey[string(row[0])])
-	}
-	return parked, err
+// ParkedAmong returns those of the keys that have an entry for the target.
+func (tx *Tx) ParkedAmong(ctx context.Context, target string, keys []string) ([]string, error) {
+	rows, err := tx.query(ctx, "look for parked events", parkedAmong, wire.Texts(keys), wire.Text(target))
+	return rows.Strings(), err
 }
 
 // Retryable returns, in order, those of the entries that are still parked and do not wait behind an entry which is not
 // among them. The caller may have listed the entries before an attempt that has since committed.
-func (tx *Tx) Retryable(ctx context.Context, entries []pipeline.Parked) ([]*pipeline.Parked, error) {
+func (tx *Tx) Retryable(ctx context.Context, entries []pipeline.Parked) (due []*pipeline.Parked, err error) {
 	keys, given := wire.NewTextArray(), map[int64]*pipeline.Parked{}
 	for i := range entries {
 		keys.AddText(entries[i].Event.Key)
 		given[entries[i].Number] = &entries[i]
 	}
-	rows, err := tx.Session.Query(ctx, entriesOfKeys, wire.Text(tx.Stream), keys.Param())
-	if err != nil {
-		return nil, wire.InternalFault(fmt.Sprintf("retry %d parked events", len(entries)), err)
-	}
-	var due []*pipeline.Parked
+	rows, err := tx.query(ctx, fmt.Sprintf("retry %d parked events", len(entries)), entriesOfKeys, keys.Param())
 	blocked := map[Document]bool{}
 	for _, row := range rows {
 		doc, entry := Document{string(row[1]), string(row[2]), string(row[3])}, given[wire.Int(row[0])]
@@ -214,5 +200,5 @@ func (tx *Tx) Retryable(ctx context.Context, entries []pipeline.Parked) ([]*pipe
 			due = append(due, entry)
 		}
 	}
-	return due, nil
+	return due, err
 }

@@ -3,10 +3,8 @@ package ledger
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -26,33 +24,22 @@ select case when expires_at > clock_timestamp() then owner else '' end, report::
 from tidemark.streams where name = $1`
 
 // Read returns what is committed for a stream. It works with any version of the schema, and with none.
-func Read(ctx context.Context, pool *pgxpool.Pool, stream string) (pipeline.Record, error) {
-	conn, err := wire.Acquire(ctx, pool)
-	if err != nil {
-		return pipeline.Record{}, err
-	}
-	defer conn.Release()
-	version, err := Version(ctx, conn)
-	if err != nil || version == 0 {
-		return pipeline.Record{}, wire.WithRemedy(err)
-	}
-	parked := "(select count(*) from tidemark.parked where stream = name)"
-	if version < TargetsVersion {
-		parked = "0"
-	}
-	query := fmt.Sprintf(readRecord, limits.MaxGaps, parked)
-	var record pipeline.Record
-	var report, lanes, gaps []byte
-	err = conn.QueryRow(ctx, query, wire.Unprepared, stream).Scan(&record.Owner, &report, &lanes, &gaps, &record.Parked)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return pipeline.Record{}, nil
-	}
-	if err != nil {
-		return pipeline.Record{}, wire.WithRemedy(err)
-	}
-	record.Report = report
-	if err := json.Unmarshal(gaps, &record.Gaps); err != nil {
-		return pipeline.Record{}, fmt.Errorf("%w: gaps: %w", checkpoint.ErrFormat, err)
-	}
-	return record, json.Unmarshal(lanes, &record.Ledger)
+func Read(ctx context.Context, pool *pgxpool.Pool, stream string) (record pipeline.Record, err error) {
+	err = readSchema(ctx, pool, 1, func(s *wire.Session, version int) error {
+		parked := "(select count(*) from tidemark.parked where stream = name)"
+		if version < TargetsVersion {
+			parked = "0"
+		}
+		rows, err := s.Query(ctx, fmt.Sprintf(readRecord, limits.MaxGaps, parked), wire.Text(stream))
+		if len(rows) == 0 {
+			return err
+		}
+		owner, report, lanes, gaps := rows[0][0], rows[0][1], rows[0][2], rows[0][3]
+		if err := json.Unmarshal(gaps, &record.Gaps); err != nil {
+			return fmt.Errorf("%w: gaps: %w", checkpoint.ErrFormat, err)
+		}
+		record.Owner, record.Report, record.Parked = string(owner), report, wire.Int(rows[0][4])
+		return json.Unmarshal(lanes, &record.Ledger)
+	})
+	return record, err
 }

@@ -89,17 +89,12 @@ func (r reservation) equal(other reservation) bool {
 }
 
 // readReservations returns the reservations that are in force, and that of the named stream.
-func readReservations(ctx context.Context, s *wire.Session, stream string, spellings map[string]string) ([]reservation, error) {
-	results, err := s.Run(ctx, wire.SQL(listReservations, wire.Text(stream)), wire.SQL(listIncarnations))
-	if err != nil {
-		return nil, err
-	}
+func readReservations(ctx context.Context, s *wire.Session, stream string, spellings map[string]string) (all []reservation, err error) {
+	var rows wire.Result
 	created := map[string]string{}
-	for _, row := range results[1] {
-		created[string(row[0])] = string(row[1])
-	}
-	var all []reservation
-	for _, row := range results[0] {
+	err = s.Exec(ctx, wire.SQL(listReservations, wire.Text(stream)).Into(&rows),
+		wire.SQL(listIncarnations).Each(func(row wire.Row) { created[string(row[0])] = string(row[1]) }))
+	for _, row := range rows {
 		r := reservation{stream: string(row[0]), group: string(row[1]), running: wire.IsTrue(row[4])}
 		switch stored, lane := row[2], row[3]; {
 		case stored != nil:
@@ -113,7 +108,7 @@ func readReservations(ctx context.Context, s *wire.Session, stream string, spell
 		}
 		all = append(all, r)
 	}
-	return all, nil
+	return all, err
 }
 
 // legacyLane is the part of a lane that says which tables a release without reservations has filled. Its format is final.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -34,90 +35,77 @@ var errReservationsChanged = errors.New("another stream has reserved tables mean
 type TableRequest struct {
 	// Spellings gives the qualified name for each name that a target could have for one of the sink's tables.
 	Spellings map[string]string
+	// Reserve sets these, unless it is a dry run. FilledByOthers holds the tables that another group of streams fills.
+	// Inherited says, for each target that the stream fills, whether an earlier stream has written its rows.
+	FilledByOthers, Inherited map[string]bool
 
 	asked  pipeline.Reservation
 	wanted reservation
 	// sweeping holds the tables from which the stream is about to remove extra rows.
 	sweeping map[string]bool
-	parents  []string
+	// parents holds the parent table of each target.
+	parents map[string]string
 }
 
 // NewTableRequest returns a request that has no tables yet.
 func NewTableRequest(r pipeline.Reservation) *TableRequest {
-	return &TableRequest{Spellings: map[string]string{}, asked: r, sweeping: map[string]bool{}, wanted: reservation{
-		Format: reservationFormat, Cluster: r.Cluster, Tables: map[string]tableSource{}, Started: !r.New, stream: r.Stream, group: r.Group,
-	}}
+	wanted := reservation{Format: reservationFormat, Cluster: r.Cluster, Tables: map[string]tableSource{}, Started: !r.New, stream: r.Stream, group: r.Group}
+	return &TableRequest{Spellings: map[string]string{}, asked: r, sweeping: map[string]bool{}, parents: map[string]string{}, wanted: wanted}
 }
 
-// Add asks for one of a target's tables, if the stream fills that target, and reports whether it does.
-func (q *TableRequest) Add(target, table string, isParent bool) bool {
-	sources := q.asked.Sources[target]
-	if len(sources) == 0 {
-		return false
+// Add asks for one of a target's tables, if the stream fills that target. The parent table must be added first.
+func (q *TableRequest) Add(target, table string) {
+	if sources := q.asked.Sources[target]; len(sources) > 0 {
+		q.wanted.Tables[table] = tableSource{Database: sources[0].Database, Collection: sources[0].Collection}
+		q.sweeping[table] = slices.Contains(q.asked.Sweeping, target)
+		q.parents[target] = cmp.Or(q.parents[target], table)
 	}
-	q.wanted.Tables[table] = tableSource{Database: sources[0].Database, Collection: sources[0].Collection}
-	q.sweeping[table] = slices.Contains(q.asked.Sweeping, target)
-	if isParent {
-		q.parents = append(q.parents, table)
-	}
-	return true
-}
-
-// Sharing says which tables other streams use.
-type Sharing struct {
-	// FilledByOthers holds the tables that another group of streams fills.
-	FilledByOthers map[string]bool
-	// Inherited holds those of the request's parent tables whose rows an earlier stream has written.
-	Inherited map[string]bool
 }
 
 // Reserve stores the reservation, or returns a fault if another stream fills one of the tables from another collection.
-// A dry run only checks, and returns no Sharing.
-func (q *TableRequest) Reserve(ctx context.Context, s *wire.Session) (Sharing, error) {
+func (q *TableRequest) Reserve(ctx context.Context, s *wire.Session) error {
 	for {
-		if sharing, err := q.reserveOnce(ctx, s); !errors.Is(err, errReservationsChanged) {
-			return sharing, err
+		if err := q.reserveOnce(ctx, s); !errors.Is(err, errReservationsChanged) {
+			return err
 		}
 	}
 }
 
 // reserveOnce decides from one reading of the reservations, and stores the outcome only if that reading is still
 // current. So the server never holds a lock while it waits for this process.
-func (q *TableRequest) reserveOnce(ctx context.Context, s *wire.Session) (sharing Sharing, err error) {
+func (q *TableRequest) reserveOnce(ctx context.Context, s *wire.Session) error {
 	group := q.asked.Group
 	digest, err := s.Query(ctx, otherReservations, wire.Text(group))
 	if err != nil {
-		return sharing, err
+		return err
 	}
 	all, err := readReservations(ctx, s, q.asked.Stream, q.Spellings)
 	if err != nil {
-		return sharing, err
+		return err
 	}
 	changed, err := q.decide(all)
 	if err != nil || q.asked.DryRun {
-		return sharing, err
+		return err
 	}
-	sharing.FilledByOthers = map[string]bool{}
+	q.FilledByOthers = map[string]bool{}
 	for _, r := range all {
 		for table := range r.Tables {
-			sharing.FilledByOthers[table] = sharing.FilledByOthers[table] || !r.inGroup(group)
+			q.FilledByOthers[table] = q.FilledByOthers[table] || !r.inGroup(group)
 		}
 	}
-	sharing.Inherited, err = q.inherited(ctx, s, all)
-	if err != nil || len(changed) == 0 {
-		return sharing, err
+	if err := q.findInherited(ctx, s, all); err != nil || len(changed) == 0 {
+		return err
 	}
 	statements := []wire.Statement{wire.SQL(beginTransaction), wire.SQL(LockSchema), wire.SQL(checkReservations, wire.Text(group), wire.Text(string(digest[0][0])))}
 	for _, r := range changed {
-		stored, _ := json.Marshal(r) // none of its types can fail
-		statements = append(statements, wire.SQL(storeReservation, wire.Text(r.stream), wire.Text(r.group), wire.Text(string(stored))))
+		statements = append(statements, wire.SQL(storeReservation, wire.Text(r.stream), wire.Text(r.group), wire.Text(Encode(r))))
 	}
 	err = s.Exec(ctx, append(statements, wire.SQL("commit"))...)
 	if wire.Code(err) == wire.CodeDivisionByZero {
 		s.RunWithNext("rollback")
-		return sharing, errReservationsChanged
+		return errReservationsChanged
 	}
-	return sharing, err
+	return err
 }
 
 // decide returns the reservations to store, or the fault that denies the request.
@@ -197,30 +185,29 @@ func (q *TableRequest) conflictFault(table string, conflicting []reservation) er
 	return fault
 }
 
-// inherited returns the parent tables that an earlier stream has filled from the same collection.
+// findInherited finds the parent tables that an earlier stream has filled from the same collection.
 //
 // A stream under a new name, or one whose checkpoint was deleted, finds the earlier stream's rows. Documents may have been
 // deleted since that stream stopped, so the table needs a rebuild and not just a copy. If no stream has filled a table,
 // its rows are the user's, and a copy keeps them.
-func (q *TableRequest) inherited(ctx context.Context, s *wire.Session, all []reservation) (map[string]bool, error) {
-	rows, err := s.Query(ctx, listDeletedReservations)
-	if err != nil {
-		return nil, err
-	}
-	all = slices.Clone(all)
-	for _, row := range rows {
-		if deleted := (reservation{deleted: true}); json.Unmarshal(row[0], &deleted) == nil { // a record that cannot be read proves nothing
+func (q *TableRequest) findInherited(ctx context.Context, s *wire.Session, all []reservation) error {
+	err := s.Exec(ctx, wire.SQL(listDeletedReservations).Each(func(row wire.Row) {
+		deleted := reservation{deleted: true}
+		if err := json.Unmarshal(row[0], &deleted); err == nil { // a record that cannot be read proves nothing
 			all = append(all, deleted)
 		}
+	}))
+	if err != nil {
+		return err
 	}
 	// A stream that has run only once made its reservation before it had a checkpoint, so Started is false. The
 	// table's fill count shows whether it wrote.
-	fills, err := ReadFillCounts(ctx, s, q.parents)
+	fills, err := ReadFillCounts(ctx, s, slices.Collect(maps.Values(q.parents)))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	inherited := map[string]bool{}
-	for _, table := range q.parents {
+	q.Inherited = map[string]bool{}
+	for target, table := range q.parents {
 		var earlier, doubtful bool
 		for _, r := range all {
 			switch _, has := r.Tables[table]; {
@@ -238,7 +225,7 @@ func (q *TableRequest) inherited(ctx context.Context, s *wire.Session, all []res
 				earlier = true
 			}
 		}
-		inherited[table] = earlier && !doubtful
+		q.Inherited[target] = earlier && !doubtful
 	}
-	return inherited, nil
+	return nil
 }

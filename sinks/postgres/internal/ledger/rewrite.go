@@ -30,12 +30,7 @@ func (l *Lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 		}
 		states[i] = string(state)
 	}
-	conn, err := wire.Acquire(ctx, l.pool)
-	if err != nil {
-		return err
-	}
-	defer conn.Release()
-	return wire.WithRemedy(pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	rewrite := func(tx pgx.Tx) error {
 		// This commit must survive a crash. If a span's commit is lost, the span is read again. But if the stream's
 		// starting position is lost, a later one is chosen, and the changes in between are skipped.
 		_, err := tx.Exec(ctx, `select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'`, wire.Unprepared)
@@ -58,7 +53,10 @@ func (l *Lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 			_, err = tx.Exec(ctx, `insert into tidemark.gaps (stream, gap) values ($1, $2::json)`, wire.Unprepared, l.bid.Stream, string(record))
 		}
 		return err
-	}))
+	}
+	return wire.Use(ctx, l.pool, func(s *wire.Session) error {
+		return pgx.BeginTxFunc(ctx, s.Conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, rewrite)
+	})
 }
 
 // lockAll locks every lane, as an attempt locks one, and returns them.

@@ -29,31 +29,43 @@ const (
 )
 
 // Version returns the version of the schema, or 0 if there is none. It fails if the schema is newer than this release.
-func Version(ctx context.Context, conn *pgxpool.Conn) (int, error) {
-	var exists bool
-	var version int
-	err := conn.QueryRow(ctx, `select to_regclass('tidemark.migrations') is not null`, wire.Unprepared).Scan(&exists)
-	if err == nil && exists {
-		err = conn.QueryRow(ctx, `select coalesce(max(version), 0) from tidemark.migrations`, wire.Unprepared).Scan(&version)
+func Version(ctx context.Context, s *wire.Session) (version int, err error) {
+	rows, err := s.Query(ctx, `select where to_regclass('tidemark.migrations') is not null`)
+	if len(rows) == 0 {
+		return 0, err
 	}
+	err = s.Exec(ctx, wire.SQL(`select max(version) from tidemark.migrations`).Each(func(row wire.Row) { version = int(wire.Int(row[0])) }))
 	if version > migrations.Latest() {
-		return 0, fmt.Errorf("%w: the schema is at version %d, and this tidemark knows %d",
-			checkpoint.ErrFormat, version, migrations.Latest())
+		return 0, fmt.Errorf("%w: the schema is at version %d, and this tidemark knows %d", checkpoint.ErrFormat, version, migrations.Latest())
 	}
 	return version, err
 }
 
+// readSchema runs read on a connection from the pool, unless the schema's version is below oldest.
+func readSchema(ctx context.Context, pool *pgxpool.Pool, oldest int, read func(s *wire.Session, version int) error) error {
+	return wire.Use(ctx, pool, func(s *wire.Session) error {
+		version, err := Version(ctx, s)
+		if err != nil || version < oldest {
+			return err
+		}
+		return read(s, version)
+	})
+}
+
 // Migrate creates or upgrades the schema, unless it is up to date.
-func Migrate(ctx context.Context, conn *pgxpool.Conn) error {
-	version, err := Version(ctx, conn)
+func Migrate(ctx context.Context, s *wire.Session) error {
+	version, err := Version(ctx, s)
 	if err == nil && version < migrations.Latest() {
 		// A single message runs as one transaction that never waits for the client, so a frozen process holds no lock.
-		_, err = conn.Exec(ctx, migrations.Script(), pgx.QueryExecModeSimpleProtocol)
+		_, err = s.Conn.Exec(ctx, migrations.Script(), pgx.QueryExecModeSimpleProtocol)
 	}
-	if err != nil {
-		return wire.WithRemedy(fmt.Errorf("prepare the schema tidemark: %w", err))
-	}
-	return nil
+	return wire.Wrap("prepare the schema tidemark", err)
+}
+
+// Encode returns a record as JSON. The record must consist of types that cannot fail to encode.
+func Encode[T any](record T) string {
+	data, _ := json.Marshal(record)
+	return string(data)
 }
 
 // Decode reads a JSON record that has a field "format". If the record is malformed, or its format is newer than known,

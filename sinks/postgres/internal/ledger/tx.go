@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -48,7 +46,7 @@ type Tx struct {
 	Stream  string
 
 	lease     *Lease
-	lane, xid []byte
+	lane, xid wire.Param
 	anyParked bool
 }
 
@@ -58,23 +56,20 @@ func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {
 	if err != nil {
 		return nil, dedup.Row{}, err
 	}
-	tx := &Tx{Session: s, Stream: l.bid.Stream, lease: l, lane: []byte(strconv.Itoa(lane))}
+	tx := &Tx{Session: s, Stream: l.bid.Stream, lease: l, lane: wire.Bigint(int64(lane))}
 	var row dedup.Row
 	err = l.timeout.do(ctx, func(ctx context.Context) error {
-		var batch pgconn.Batch
-		batch.ExecParams(beginTransaction, nil, nil, nil, nil)
-		batch.ExecParams(lockLane, [][]byte{[]byte(tx.Stream), tx.lane, []byte(l.tag())}, nil, nil, nil)
-		batch.ExecParams(anyParked, [][]byte{[]byte(tx.Stream)}, nil, nil, nil)
-		results, err := tx.conn().ExecBatch(ctx, &batch).ReadAll()
+		var locked, parked wire.Result
+		lock := wire.SQL(lockLane, wire.Text(tx.Stream), tx.lane, wire.Text(l.tag())).Into(&locked)
+		_, err := s.RoundTrip(ctx, wire.SQL(beginTransaction), lock, wire.SQL(anyParked, wire.Text(tx.Stream)).Into(&parked))
 		if err != nil {
 			return wire.WithRemedy(err)
 		}
-		if len(results[1].Rows) == 0 {
+		if len(locked) == 0 {
 			return l.whyNotLocked(ctx, s.Conn.Conn(), lane)
 		}
-		columns := results[1].Rows[0]
-		tx.xid, tx.anyParked = columns[2], wire.IsTrue(results[2].Rows[0][0])
-		row, err = parseRow(columns[0], columns[1])
+		tx.xid, tx.anyParked = wire.Untyped(locked[0][2]), wire.IsTrue(parked[0][0])
+		row, err = parseRow(locked[0][0], locked[0][1])
 		return err
 	})
 	if err != nil {
@@ -93,42 +88,28 @@ func parseRow(epoch, state []byte) (dedup.Row, error) {
 	return row, err
 }
 
-func (tx *Tx) conn() *pgconn.PgConn { return tx.Session.Conn.Conn().PgConn() }
-
-// Commit runs the statements, stores the lane and commits, all in one round trip. The results begin with those of the statements.
-func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wire.Statement) (results []*pgconn.Result, err error) {
+// Commit runs the statements, stores the lane and commits, all in one round trip.
+func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wire.Statement) error {
 	state, err := json.Marshal(lane)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var batch pgconn.Batch
-	for _, st := range statements {
-		st.AddTo(&batch)
-	}
-	batch.ExecParams(storeLane, [][]byte{[]byte(tx.Stream), tx.lane, tx.xid, state}, nil, nil, nil)
-	batch.ExecParams("commit", nil, nil, nil, nil)
+	store := wire.SQL(storeLane, wire.Text(tx.Stream), tx.lane, tx.xid, wire.Untyped(state))
+	var failedAt int
 	err = tx.lease.timeout.do(ctx, func(ctx context.Context) (err error) {
-		results, err = tx.conn().ExecBatch(ctx, &batch).ReadAll()
+		failedAt, err = tx.Session.RoundTrip(ctx, append(statements, store, wire.SQL("commit"))...)
 		return err
 	})
 	switch {
 	case wire.Code(err) == wire.CodeDivisionByZero && tx.Session.Aborted():
-		if succeeded(results) < len(statements) {
-			return nil, ErrCheckFailed
+		if failedAt < len(statements) {
+			return ErrCheckFailed
 		}
-		return nil, wire.ErrTransactionEnded
+		return wire.ErrTransactionEnded
 	case wire.Class(err) == wire.ClassConstraint: // a deferred constraint has rejected a row
-		return nil, tx.Session.SpanFault(err, recovery.SinkFailed)
+		return tx.Session.SpanFault(err, recovery.SinkFailed)
 	}
-	return results, wire.WithRemedy(err)
-}
-
-// succeeded counts the statements of a batch that came before its failure.
-func succeeded(results []*pgconn.Result) int {
-	if n := len(results); n > 0 && results[n-1].Err != nil {
-		return n - 1
-	}
-	return len(results)
+	return wire.WithRemedy(err)
 }
 
 // Rollback rolls back unless the transaction has ended, and returns the connection to the pool. The pool closes a
@@ -138,7 +119,7 @@ func (tx *Tx) Rollback(ctx context.Context) {
 	if tx.Session.Usable() && tx.Session.InTransaction() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollbackTimeout)
 		defer cancel()
-		_ = tx.conn().Exec(ctx, "rollback").Close() // if it fails, the connection is closed
+		_ = tx.Session.Conn.Conn().PgConn().Exec(ctx, "rollback").Close() // if it fails, the connection is closed
 	}
 }
 

@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -140,11 +139,8 @@ func findWalk(ctx context.Context, s *wire.Session, stream string, walk pipeline
 	}
 	row := rows[0]
 	found := &Walk{
-		session: s, stream: stream, target: walk.Target,
-		number: wire.Bigint(wire.Int(row[0])), state: string(row[1]), Swept: int(wire.Int(row[2])), checked: wire.Int(row[5]),
-	}
-	if row[3] != nil {
-		found.Place, _ = hex.AppendDecode([]byte{}, row[3])
+		session: s, stream: stream, target: walk.Target, number: wire.Bigint(wire.Int(row[0])),
+		state: string(row[1]), Swept: int(wire.Int(row[2])), Place: wire.Hex(row[3]), checked: wire.Int(row[5]),
 	}
 	if err := json.Unmarshal(row[4], &found.found); err != nil {
 		return nil, fmt.Errorf("%w: tidemark.walks: %w", checkpoint.ErrFormat, err)
@@ -191,8 +187,7 @@ func (w *Walk) exec(ctx context.Context, query string, params ...wire.Param) err
 
 // Save stores the progress of the sweep.
 func (w *Walk) Save(ctx context.Context) error {
-	found, _ := json.Marshal(w.found) // none of its types can fail
-	return w.exec(ctx, storeWalk, wire.Text(w.state), wire.Bigint(int64(w.Swept)), wire.Bytea(w.Place), wire.Text(string(found)))
+	return w.exec(ctx, storeWalk, wire.Text(w.state), wire.Bigint(int64(w.Swept)), wire.Bytea(w.Place), wire.Text(Encode(w.found)))
 }
 
 // CountChecked adds to the number of documents that the walk has checked.

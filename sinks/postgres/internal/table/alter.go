@@ -25,11 +25,38 @@ type schemaDiff struct {
 	advice []string
 	// damaged says that a column which a mapping has filled is gone, or now has a type that cannot hold its values.
 	damaged bool
+	// former holds the columns and child tables that mappings have filled, that still exist, and that nothing fills now.
+	former columnSet
+}
+
+// unmappedTable returns a table's qualified name, if the table exists and none of the names in $2 refers to it.
+const unmappedTable = `select ` + parentName + `
+where to_regclass($1) is not null and not exists (select from unnest($2) name where to_regclass(name) = to_regclass($1))`
+
+// diff compares the tables with the mapping, and with the history of their columns.
+func (m *Mirror) diff(ctx context.Context, s *wire.Session, tables []*storedTable, past columnSet) (*schemaDiff, error) {
+	c := &schemaDiff{former: columnSet{}}
+	for _, t := range tables {
+		key := historyKey(t.relation)
+		if names := c.compare(t, past[key]); len(names) > 0 {
+			c.former[key] = names
+		}
+	}
+	var statements []wire.Statement
+	for _, name := range m.formerTables(past) {
+		statements = append(statements, wire.SQL(unmappedTable, wire.Text(name), wire.Texts(m.set.names)).Each(func(row wire.Row) {
+			if !m.set.isFilledByOthers(string(row[0])) {
+				c.former[name], c.advice = past[name], append(c.advice, "drop table "+name+";")
+			}
+		}))
+	}
+	return c, s.Exec(ctx, statements...)
 }
 
 // compare adds what one table needs. past names the columns that mappings have filled. It returns those of them that
 // still exist and are no longer mapped.
-func (c *schemaDiff) compare(r Relation, stored map[string]storedColumn, past []string) (former []string) {
+func (c *schemaDiff) compare(t *storedTable, past []string) (former []string) {
+	r, stored := t.relation, t.columns
 	add := func(command, why string, name string) {
 		c.additions, c.additionReasons = append(c.additions, command), append(c.additionReasons, fmt.Sprintf(why, r.Name, wire.Quote(name)))
 	}
@@ -62,7 +89,7 @@ func (c *schemaDiff) compare(r Relation, stored map[string]storedColumn, past []
 	}
 	for _, name := range past {
 		column, ok := stored[name]
-		if !ok || slices.Contains(r.ColumnNames(), name) {
+		if !ok || slices.Contains(r.ColumnNames, name) {
 			continue
 		}
 		former, c.advice = append(former, name), append(c.advice, r.dropColumn(name))
@@ -117,14 +144,12 @@ func (m *Mirror) alter(ctx context.Context, s *wire.Session, additions []string,
 	if err == nil || len(additions) == 0 {
 		return err
 	}
-	fault := &recovery.Fault{Err: fmt.Errorf("alter the table %s: %w", m.Name(), err)}
+	failure := fmt.Errorf("alter the table %s: %w", m.Name(), err)
 	switch wire.Code(err) {
 	case wire.CodeNoPrivilege:
-		fault.Cause, fault.Remedy = recovery.SinkRefused, "Have its owner run: "+strings.Join(additions, " ")
+		return wire.Refused(failure, "Have its owner run: "+strings.Join(additions, " "))
 	case wire.CodeLockTimeout:
-		fault.Cause, fault.Remedy = recovery.SinkFailed, "A long transaction is using it; the stream tries again by itself"
-	default:
-		return err
+		return &recovery.Fault{Cause: recovery.SinkFailed, Err: failure, Remedy: "A long transaction is using it; the stream tries again by itself"}
 	}
-	return fault
+	return err
 }

@@ -34,60 +34,35 @@ select format('the trigger %I', tgname) from pg_trigger where tgrelid in (table 
 union select format('the rule %I', rulename) from pg_rewrite where ev_class = to_regclass($1) and ev_type = '4' and is_instead order by 1`
 )
 
-// blockers holds what may silently keep a table's rows from following their documents.
-type blockers struct {
-	// noPolicy is set if row-level security has no policy for one of the commands.
-	noPolicy *recovery.Fault
+// policies says how a table's row-level security restricts the user.
+type policies struct {
+	// missing is set if there is no policy for one of the commands.
+	missing *recovery.Fault
 	// noDelete says that DELETE is among those commands. It is the only one that then fails without an error.
 	noDelete bool
-	// warnings has a sentence for each thing that may block some writes.
-	warnings []string
+	// warning is set if every command has a policy, but one of them may hide rows.
+	warning string
 }
 
-func (r Relation) findBlockers(ctx context.Context, s *wire.Session) (found blockers, err error) {
-	results, err := s.Run(ctx, wire.SQL(inspectPolicies, wire.Text(r.Name.String())), wire.SQL(inspectDeleteHooks, wire.Text(r.Name.String())))
-	if err != nil {
-		return found, err
-	}
-	for _, row := range results[0] {
+// read returns the statement that fills in p.
+func (p *policies) read(r Relation) wire.Statement {
+	return r.statement(inspectPolicies).Each(func(row wire.Row) {
 		user, lacking := string(row[0]), string(row[1])
 		if lacking != "" {
-			found.noPolicy, found.noDelete = r.noPolicyFault(user, lacking), strings.Contains(lacking, "delete")
+			p.missing, p.noDelete = r.noPolicyFault(user, lacking), strings.Contains(lacking, "delete")
 		} else if wire.IsTrue(row[2]) {
-			found.warnings = append(found.warnings, fmt.Sprintf("row-level security may hide rows of %s from the user %s, who then cannot delete them", r.Name, user))
+			p.warning = fmt.Sprintf("row-level security may hide rows of %s from the user %s, who then cannot delete them", r.Name, user)
 		}
-	}
-	for _, row := range results[1] {
-		found.warnings = append(found.warnings, fmt.Sprintf("%s on %s may keep a row whose document is deleted", row[0], r.Name))
-	}
-	return found, nil
-}
-
-// readPolicies records in the layout the tables from which no row can be deleted. It returns a warning about the first
-// table that lacks a policy, or "".
-func (m *Mirror) readPolicies(ctx context.Context, s *wire.Session, l *Layout) (warning string, err error) {
-	for i, r := range m.Relations {
-		if !l.Tables[i].Policies {
-			continue
-		}
-		found, err := r.findBlockers(ctx, s)
-		if err != nil {
-			return "", err
-		}
-		if found.noDelete {
-			l.undeletable = append(l.undeletable, l.Tables[i])
-		}
-		if found.noPolicy != nil && warning == "" {
-			warning = fmt.Sprintf("%s. %s", found.noPolicy.Err, found.noPolicy.Remedy)
-		}
-	}
-	return warning, nil
+	})
 }
 
 // CheckDeletes returns a fault if the events would delete a row from a table that has no policy for DELETE. A table whose
 // rows are only inserted and updated needs none.
 func (l *Layout) CheckDeletes(ctx context.Context, s *wire.Session, events []*pipeline.Event) error {
-	for _, t := range l.undeletable {
+	for _, t := range l.Tables {
+		if !t.stored.policies.noDelete {
+			continue
+		}
 		deletes, err := l.deletesFrom(ctx, s, t, events)
 		if err != nil {
 			return wire.InternalFault("read the table "+t.Name.String(), err)
@@ -95,12 +70,12 @@ func (l *Layout) CheckDeletes(ctx context.Context, s *wire.Session, events []*pi
 		if !deletes {
 			continue
 		}
-		found, err := t.Relation.findBlockers(ctx, s) // the user's roles may have changed, and the stamp does not cover roles
-		if err != nil {
+		var now policies // the user's roles may have changed, and the stamp does not cover roles
+		if err := s.Exec(ctx, now.read(t.Relation)); err != nil {
 			return wire.InternalFault("read the policies of "+t.Name.String(), err)
 		}
-		if found.noDelete {
-			return found.noPolicy
+		if now.noDelete {
+			return now.missing
 		}
 	}
 	return nil
@@ -137,17 +112,14 @@ func (l *Layout) deletesFrom(ctx context.Context, s *wire.Session, t *Table, eve
 }
 
 func (r Relation) noPolicyFault(user, lacking string) *recovery.Fault {
-	var policies []string
+	var creations []string
 	for command := range strings.SplitSeq(lacking, ", ") {
 		clause := "using"
 		if command == "insert" {
 			clause = "with check"
 		}
-		policies = append(policies, fmt.Sprintf("create policy tidemark_%s on %s for %[1]s to %[3]s %[4]s (true);", command, r.Name, user, clause))
+		creations = append(creations, fmt.Sprintf("create policy tidemark_%s on %s for %[1]s to %[3]s %[4]s (true);", command, r.Name, user, clause))
 	}
-	return &recovery.Fault{
-		Cause:  recovery.SinkRefused,
-		Err:    fmt.Errorf("the table %s has row-level security with no policy for %s by the user %s, so its rows cannot follow their documents", r.Name, lacking, user),
-		Remedy: "Have its owner allow that on every row, and then use `tidemark verify --repair`. Run: " + strings.Join(policies, " "),
-	}
+	err := fmt.Errorf("the table %s has row-level security with no policy for %s by the user %s, so its rows cannot follow their documents", r.Name, lacking, user)
+	return wire.Refused(err, "Have its owner allow that on every row, and then use `tidemark verify --repair`. Run: "+strings.Join(creations, " "))
 }

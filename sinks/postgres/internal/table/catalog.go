@@ -3,6 +3,7 @@ package table
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -12,7 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-// inspectTable returns the fields of a storedTable. ON CONFLICT needs a unique index that has exactly the key's columns
+// inspectTable returns the flags of a storedTable. ON CONFLICT needs a unique index that has exactly the key's columns
 // and is neither partial nor deferrable.
 const inspectTable = `
 select exists (select from pg_index where indrelid = c.oid and indisunique and indisvalid and indimmediate and indpred is null
@@ -29,9 +30,11 @@ select exists (select from pg_index where indrelid = c.oid and indisunique and i
        not $2 <@ array(select attname::text from pg_attribute where attrelid = c.oid)
 from pg_class c where oid = to_regclass($1)`
 
-// storedTable is what the catalog says about a table.
+// storedTable is what the catalog says about a table. Each of its read methods returns a statement that fills in a part of it.
 type storedTable struct {
-	hasKey, lacksKeyColumn, otherUniqueKeys bool
+	relation Relation
+
+	exists, hasKey, lacksKeyColumn, otherUniqueKeys bool
 	// makeLogged is the SQL to run if the table or one of its partitions is unlogged.
 	makeLogged string
 	// plain says that no rule or policy makes a COPY differ from an insert.
@@ -39,38 +42,38 @@ type storedTable struct {
 	// orderFree says that the table has no trigger (and so no foreign key), no default that could number its rows, and
 	// no collation under which two different ids are equal.
 	orderFree bool
+
+	columns map[string]storedColumn
+	// limits has an entry for each of the relation's columns.
+	limits     []mapper.Limit
+	dependents dependents
+	policies   policies
 }
 
-func (r Relation) inspection() wire.Statement {
-	return wire.SQL(inspectTable, wire.Text(r.Name.String()), wire.Texts(r.ColumnNames()[:r.Keys]))
+func (t *storedTable) readFlags() wire.Statement {
+	return t.relation.statement(inspectTable, wire.Texts(t.relation.ColumnNames[:t.relation.Keys])).Each(func(row wire.Row) {
+		t.exists, t.hasKey, t.makeLogged, t.otherUniqueKeys = true, wire.IsTrue(row[0]), string(row[1]), wire.IsTrue(row[2])
+		t.plain, t.orderFree, t.lacksKeyColumn = wire.IsTrue(row[3]), wire.IsTrue(row[4]), wire.IsTrue(row[5])
+	})
 }
 
-func readTable(row [][]byte) storedTable {
-	return storedTable{
-		hasKey: wire.IsTrue(row[0]), makeLogged: string(row[1]), otherUniqueKeys: wire.IsTrue(row[2]), plain: wire.IsTrue(row[3]), orderFree: wire.IsTrue(row[4]),
-		lacksKeyColumn: wire.IsTrue(row[5]),
-	}
-}
-
-func (m *Mirror) inspectTables(ctx context.Context, s *wire.Session) (tables []storedTable, missing bool, err error) {
+// inspect reads the flags of all the mirror's tables in one round trip. With inDetail, it reads everything else too.
+func (m *Mirror) inspect(ctx context.Context, s *wire.Session, inDetail bool) (tables []*storedTable, err error) {
 	var statements []wire.Statement
 	for _, r := range m.Relations {
-		statements = append(statements, r.inspection())
-	}
-	results, err := s.Run(ctx, statements...)
-	tables = make([]storedTable, len(results))
-	for i, rows := range results {
-		if len(rows) == 0 {
-			missing = true
-			continue
+		t := &storedTable{relation: r}
+		tables, statements = append(tables, t), append(statements, t.readFlags())
+		if inDetail {
+			statements = append(statements, t.readColumns(), t.readLimits(), t.policies.read(r))
+			statements = append(statements, t.dependents.read(r, m.set.names)...)
 		}
-		tables[i] = readTable(rows[0])
 	}
-	return tables, missing, err
+	return tables, s.Exec(ctx, statements...)
 }
 
 // check returns a fault if the table cannot be used with any mapping.
-func (t storedTable) check(r Relation) error {
+func (t *storedTable) check() error {
+	r := t.relation
 	var problem string
 	var statements []string
 	index := fmt.Sprintf("create unique index on %s (%s)", r.Name, r.keyList())
@@ -134,25 +137,15 @@ type storedColumn struct {
 	dependents string
 }
 
-func readColumns(rows wire.Result) map[string]storedColumn {
-	columns := make(map[string]storedColumn, len(rows))
-	for _, row := range rows {
-		columns[string(row[0])] = storedColumn{
+func (t *storedTable) readColumns() wire.Statement {
+	t.columns = map[string]storedColumn{}
+	return t.relation.statement(inspectColumns).Each(func(row wire.Row) {
+		t.columns[string(row[0])] = storedColumn{
 			required: wire.IsTrue(row[1]), computed: wire.IsTrue(row[2]), declared: string(row[3]), base: string(row[4]), bare: string(row[5]),
 			oid: uint32(wire.Int(row[6])), array: wire.IsTrue(row[7]), scalar: uint32(wire.Int(row[8])), textual: wire.IsTrue(row[9]),
 			notNull: wire.IsTrue(row[10]), hasDefault: wire.IsTrue(row[11]), dependents: string(row[12]), virtual: wire.IsTrue(row[13]),
 		}
-	}
-	return columns
-}
-
-// inspectColumns returns the columns of each table by name.
-func (m *Mirror) inspectColumns(ctx context.Context, s *wire.Session) (columns []map[string]storedColumn, err error) {
-	results, err := m.queryEach(ctx, s, inspectColumns)
-	for _, rows := range results {
-		columns = append(columns, readColumns(rows))
-	}
-	return columns, err
+	})
 }
 
 // inspectLimits follows each column through domains and arrays, in any order, to the type of its single values. An
@@ -168,24 +161,14 @@ with recursive typed as (
 select attname, type, modifier, format_type(type, modifier)
 from typed, lateral (select from pg_type where oid = type and typtype <> 'd' and typcategory <> 'A' limit 1) t`
 
-// readLimits tells the mapping which of the tables' columns would round or cut a value without an error.
-func (m *Mirror) readLimits(ctx context.Context, s *wire.Session) error {
-	results, err := m.queryEach(ctx, s, inspectLimits)
-	if err != nil {
-		return err
-	}
-	tables := make([][]mapper.Limit, len(m.Relations))
-	for i, r := range m.Relations {
-		byName := map[string]mapper.Limit{}
-		for _, row := range results[i] {
-			byName[string(row[0])] = limitOf(uint32(wire.Int(row[1])), int(wire.Int(row[2])), string(row[3]))
+// readLimits finds the mapped columns that would round or cut a value without an error.
+func (t *storedTable) readLimits() wire.Statement {
+	t.limits = make([]mapper.Limit, len(t.relation.Columns))
+	return t.relation.statement(inspectLimits).Each(func(row wire.Row) {
+		if at := slices.Index(t.relation.ColumnNames, string(row[0])); at >= 0 {
+			t.limits[at] = limitOf(uint32(wire.Int(row[1])), int(wire.Int(row[2])), string(row[3]))
 		}
-		for _, c := range r.Columns {
-			tables[i] = append(tables[i], byName[c.Name])
-		}
-	}
-	m.Mapping.SetLimits(tables)
-	return nil
+	})
 }
 
 const (

@@ -3,9 +3,9 @@ package table
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
-	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
@@ -13,36 +13,36 @@ import (
 const (
 	foreignKeysTo = `
 from pg_constraint where contype = 'f' and (confrelid = to_regclass($1) or confrelid in (select relid from pg_partition_tree(to_regclass($1))))`
-	// hasUserData takes a table and the columns that mappings have filled in it.
+	// hasUserData takes a table and the columns that mappings have filled in it. It returns a row or none.
 	hasUserData = `
-select exists (select from pg_attribute where attrelid = to_regclass($1) and attnum > 0 and not attisdropped and attgenerated = '' and attname <> all($2))
+select where exists (select from pg_attribute where attrelid = to_regclass($1) and attnum > 0 and not attisdropped and attgenerated = '' and attname <> all($2))
     or exists (select ` + foreignKeysTo + `)`
 	referredColumns = `select attname from pg_attribute where (attrelid, attnum) in (select confrelid, unnest(confkey) ` + foreignKeysTo + `)`
 )
 
 // cleanupInput is what Fit knows when it plans the cleanup after an earlier mapping.
 type cleanupInput struct {
-	// former holds the columns and child tables that exist, were filled, and are not mapped.
-	former columnSet
+	tables []*storedTable
+	// past is the history of the columns, and former is the part of it that schemaDiff has found to be unmapped.
+	past, former columnSet
 	// repairs says that a repair follows, and occupied that the tables have rows.
 	repairs, occupied bool
 }
 
-// planCleanup returns the mapping record as it is stored and as it should be. If the mapping has masks, it also returns
-// the former columns that it has found empty, which belong to the user from then on. It returns a fault if the tables
-// may hold clear values that no repair will remove.
-func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInput) (stored, next mappingRecord, empty columnSet, err error) {
+// planCleanup returns the statements that bring the history and the mapping record up to date. It returns a fault if the
+// tables may hold clear values that no repair will remove.
+func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInput) (records []wire.Statement, err error) {
 	stored, qualified, err := m.readMappingRecord(ctx, s)
 	if err != nil {
-		return stored, next, nil, err
+		return nil, err
 	}
-	next = mappingRecord{Format: mappingRecordFormat, Mapped: m.mappedColumns(), Masks: slices.Sorted(slices.Values(m.Mapping.MaskedPaths()))}
+	next := mappingRecord{Format: mappingRecordFormat, Mapped: m.mappedColumns(), Masks: slices.Sorted(slices.Values(m.Mapping.MaskedPaths()))}
 
 	// A column is emptied only at the moment when it is removed from the mapping, since the user may use it later. It
 	// is never emptied if another stream or a Go projector may be filling it, or if no repair follows (as with NoCopy),
 	// since only a repair visits every row.
 	kept := in.former
-	if !m.set.hasProjectors && !m.set.isFilledByOthers(qualified) {
+	if !m.set.HasProjectors && !m.set.isFilledByOthers(qualified) {
 		kept = kept.except(stored.Unmapped)
 		if in.repairs {
 			kept = kept.except(stored.Mapped)
@@ -50,16 +50,30 @@ func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInp
 	}
 	protected, err := m.withUserData(ctx, s, in.former.except(kept))
 	if err != nil {
-		return stored, next, nil, err
+		return nil, err
 	}
 	next.Unmapped = in.former.except(kept).except(protected)
-	kept = in.former.except(next.Unmapped)
-	if len(next.Masks) == 0 {
-		return stored, next, nil, nil
+	remembered := in.former
+	if len(next.Masks) > 0 {
+		newMask := stored.Format > 0 && slices.ContainsFunc(next.Masks, func(path string) bool { return !slices.Contains(stored.Masks, path) })
+		next.Unmasked = in.occupied && (stored.Unmasked || (newMask && in.repairs))
+		if err := m.checkClearValues(ctx, s, in.tables, in.former.except(next.Unmapped), newMask && !in.repairs, m.NoCopy); err != nil {
+			return nil, err
+		}
+		remembered = next.Unmapped // the other former columns were found empty, and belong to the user from now on
 	}
-	newMask := stored.Format > 0 && slices.ContainsFunc(next.Masks, func(path string) bool { return !slices.Contains(stored.Masks, path) })
-	next.Unmasked = in.occupied && (stored.Unmasked || (newMask && in.repairs))
-	return stored, next, kept, m.checkClearValues(ctx, s, kept, newMask && !in.repairs, m.NoCopy)
+
+	history := m.mappedColumns()
+	for key, names := range remembered {
+		history[key] = slices.Concat(history[key], names)
+	}
+	if !maps.EqualFunc(in.past, history, slices.Equal) {
+		records = append(records, m.storeHistory(history))
+	}
+	if ledger.Encode(stored) != ledger.Encode(next) {
+		records = append(records, m.storeMappingRecord(next))
+	}
+	return records, nil
 }
 
 // withUserData returns what cannot be emptied without harming the user's own data. That is a child table to which the
@@ -67,29 +81,17 @@ func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInp
 // change the user's rows.
 func (m *Mirror) withUserData(ctx context.Context, s *wire.Session, former columnSet) (columnSet, error) {
 	found := columnSet{}
+	var statements []wire.Statement
 	for _, name := range m.formerTables(former) {
-		rows, err := s.Query(ctx, hasUserData, wire.Text(name), wire.Texts(former[name]))
-		if err != nil {
-			return nil, err
-		}
-		if wire.IsTrue(rows[0][0]) {
-			found[name] = former[name]
-		}
+		query := wire.SQL(hasUserData, wire.Text(name), wire.Texts(former[name]))
+		statements = append(statements, query.Each(func(wire.Row) { found[name] = former[name] }))
 	}
 	for _, r := range m.Relations {
-		key := historyKey(r)
-		if len(former[key]) == 0 {
-			continue
-		}
-		rows, err := s.Query(ctx, referredColumns, wire.Text(r.Name.String()))
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range rows {
-			found[key] = append(found[key], string(row[0]))
+		if key := historyKey(r); len(former[key]) > 0 {
+			statements = append(statements, r.statement(referredColumns).Each(func(row wire.Row) { found[key] = append(found[key], string(row[0])) }))
 		}
 	}
-	return found, nil
+	return found, s.Exec(ctx, statements...)
 }
 
 // Cleanup empties what an earlier mapping has left in a mirror's tables, as a repair sweeps them. The zero Cleanup has
@@ -143,7 +145,7 @@ func (c Cleanup) Finish(ctx context.Context) error {
 	if len(c.record.Unmapped) == 0 && !c.record.Unmasked {
 		return nil
 	}
-	past, err := c.mirror.readHistory(ctx, c.session)
+	past, _, err := c.mirror.readHistory(ctx, c.session)
 	if err == nil {
 		done := c.record
 		done.Unmapped, done.Unmasked = nil, false
@@ -157,8 +159,6 @@ func emptyingFault(err error, what, removal string) error {
 	if !wire.IsBadEvent(err) && wire.Code(err) != wire.CodeNoPrivilege {
 		return wire.InternalFault("empty "+what, err)
 	}
-	return &recovery.Fault{
-		Cause: recovery.SinkRefused, Err: fmt.Errorf("empty %s, which is no longer mapped: %w", what, err),
-		Remedy: "Rename it to keep its values, or drop it with this SQL, and the rebuild goes on by itself. Run: " + removal,
-	}
+	return wire.Refused(fmt.Errorf("empty %s, which is no longer mapped: %w", what, err),
+		"Rename it to keep its values, or drop it with this SQL, and the rebuild goes on by itself. Run: "+removal)
 }

@@ -1,45 +1,39 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-const (
-	// While DDL waits for a lock, every reader waits behind it.
-	limitLocks = `select set_config('lock_timeout', '2s', true)`
-
-	qualifiedName = `(pg_identify_object('pg_class'::regclass, to_regclass(%s), 0)).identity`
-)
+// While DDL waits for a lock, every reader waits behind it.
+const limitLocks = `select set_config('lock_timeout', '2s', true)`
 
 // Prepare creates the tables that are missing, and makes the checks that apply whatever the mapping is.
 func (m *Mirror) Prepare(ctx context.Context, s *wire.Session) error {
-	_, err := m.ensureTables(ctx, s)
+	_, err := m.ensureTables(ctx, s, false)
 	return err
 }
 
-// ensureTables is Prepare, and also returns what the catalog says about the tables.
-func (m *Mirror) ensureTables(ctx context.Context, s *wire.Session) ([]storedTable, error) {
-	tables, missing, err := m.inspectTables(ctx, s)
-	if err == nil && missing {
+// ensureTables is Prepare, and also returns what inspect finds.
+func (m *Mirror) ensureTables(ctx context.Context, s *wire.Session, inDetail bool) ([]*storedTable, error) {
+	tables, err := m.inspect(ctx, s, inDetail)
+	if err == nil && slices.ContainsFunc(tables, func(t *storedTable) bool { return !t.exists }) {
 		err = s.Conn.Conn().PgConn().Exec(ctx, ledger.LockSchema+";"+limitLocks+";"+m.creation()).Close()
 		if err == nil {
-			tables, _, err = m.inspectTables(ctx, s)
+			tables, err = m.inspect(ctx, s, inDetail)
 		}
 	}
-	if err != nil {
-		return nil, wire.WithRemedy(fmt.Errorf("prepare the table %s: %w", m.Name(), err))
+	err = wire.WithRemedy(wire.Wrap("prepare the table "+m.Name().String(), err))
+	for _, t := range tables {
+		err = cmp.Or(err, t.check())
 	}
-	for i, t := range tables {
-		if err := t.check(m.Relations[i]); err != nil {
-			return nil, err
-		}
-	}
-	return tables, nil
+	return tables, err
 }
 
 // creation returns SQL that creates the missing tables. If it creates any, it gives the mirror a new incarnation.
@@ -60,10 +54,10 @@ func (m *Mirror) creation() string {
 			body.WriteString(", ")
 		}
 		fmt.Fprintf(&body, `primary key (%s));
-    insert into tidemark.tables (name, incarnation) values (`+qualifiedName+`, gen_random_uuid())
+    insert into tidemark.tables (name, incarnation) values (%s, gen_random_uuid())
         on conflict (name) do update set incarnation = excluded.incarnation;
 end if;
-`, r.keyList(), wire.Literal(m.Name().String()))
+`, r.keyList(), strings.Replace(parentName, "$1", wire.Literal(m.Name().String()), 1))
 	}
 	return wire.DoBlock(body.String())
 }
@@ -81,12 +75,11 @@ func (m *Mirror) Script(user string) string {
 func (r Relation) alteration() string {
 	const column = "exists (select from pg_attribute where attrelid = to_regclass(%s) and attname = %s%s)"
 	var body strings.Builder
-	name, hasDoc := wire.Literal(r.Name.String()), false
+	name := wire.Literal(r.Name.String())
 	for _, c := range r.Columns[r.Keys:] {
-		hasDoc = hasDoc || c.Name == docColumn
 		fmt.Fprintf(&body, "if not "+column+" then\n    %s\nend if;\n", name, wire.Literal(c.Name), "", r.addColumn(c))
 	}
-	if !hasDoc {
+	if !slices.Contains(r.ColumnNames, docColumn) {
 		fmt.Fprintf(&body, "if "+column+" then\n    %s\nend if;\n", name, wire.Literal(docColumn),
 			" and attnotnull and not atthasdef and atttypid = 'jsonb'::regtype", r.allowNull(docColumn))
 	}

@@ -1,8 +1,6 @@
 package table
 
 import (
-	"context"
-	"fmt"
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -12,9 +10,9 @@ import (
 // whether changes may be folded, and whether their order matters.
 
 const (
-	// readDependents says whether a table has triggers or rules, row triggers, and row-level security. It includes the
+	// inspectTriggers says whether a table has triggers or rules, row triggers, and row-level security. It includes the
 	// partitions, which can have triggers that their table lacks.
-	readDependents = `
+	inspectTriggers = `
 with recursive tree (oid) as (
     select to_regclass($1)::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid
 ), triggers as (
@@ -24,22 +22,20 @@ select exists (table triggers) or exists (select from pg_class where oid in (tab
        exists (select from triggers where tgtype & 1 = 1),
        exists (select from pg_class where oid in (table tree) and relrowsecurity)`
 
-	readUserColumns = `
-select attname from pg_attribute
+	inspectUserColumns = `
+select quote_ident(attname) from pg_attribute
 where attrelid = to_regclass($1) and attnum > 0 and not attisdropped and attgenerated = '' and attname <> all($2) order by attnum`
 
-	// For each foreign key that refers to the table, readForeignKeys returns the mapped table that has the key (if it
+	// For each foreign key that refers to the table, inspectForeignKeys returns the mapped table that has the key (if it
 	// is mapped), the action on delete, and the condition that joins a referring row r to a row t.
-	readForeignKeys = `
+	inspectForeignKeys = `
 select (select name from unnest($2) name where to_regclass(name) = conrelid limit 1), confdeltype,
        (select string_agg(format('r.%I = t.%I', a.attname, b.attname), ' and ')
         from unnest(conkey, confkey) k (referring, referred)
         join pg_attribute a on a.attrelid = conrelid and a.attnum = k.referring
-        join pg_attribute b on b.attrelid = confrelid and b.attnum = k.referred)
-from pg_constraint
-where contype = 'f' and conparentid = 0 and (confrelid = to_regclass($1) or confrelid in (select relid from pg_partition_tree(to_regclass($1))))`
+        join pg_attribute b on b.attrelid = confrelid and b.attnum = k.referred)` + foreignKeysTo + ` and conparentid = 0`
 
-	readDeferrableKeys = `
+	inspectDeferrableKeys = `
 select format('%s.%I', connamespace::regnamespace, conname) from pg_constraint
 where conrelid = to_regclass($1) and condeferrable and contype in ('f', 'u', 'p', 'x')`
 )
@@ -59,50 +55,41 @@ type Cascade struct {
 	Join string
 }
 
-// readDependents adds what it finds to the layout.
-func (m *Mirror) readDependents(ctx context.Context, s *wire.Session, l *Layout) error {
-	const perTable = 4
-	all := wire.Texts(m.set.names)
-	var statements []wire.Statement
-	for _, t := range l.Tables {
-		name := wire.Text(t.Name.String())
-		statements = append(statements, wire.SQL(readDependents, name), wire.SQL(readUserColumns, name, wire.Texts(t.Relation.ColumnNames())),
-			wire.SQL(readForeignKeys, name, all), wire.SQL(readDeferrableKeys, name))
+// dependents holds the results of the queries above.
+type dependents struct{ triggers, userColumns, foreignKeys, deferrableKeys wire.Result }
+
+// read returns the statements that fill in d. mapped holds the quoted names of all the sink's tables.
+func (d *dependents) read(r Relation, mapped []string) []wire.Statement {
+	return []wire.Statement{
+		r.statement(inspectTriggers).Into(&d.triggers),
+		r.statement(inspectUserColumns, wire.Texts(r.ColumnNames)).Into(&d.userColumns),
+		r.statement(inspectForeignKeys, wire.Texts(mapped)).Into(&d.foreignKeys),
+		r.statement(inspectDeferrableKeys).Into(&d.deferrableKeys),
 	}
-	results, err := s.Run(ctx, statements...)
-	if err != nil {
-		return fmt.Errorf("read its triggers and foreign keys: %w", err)
+}
+
+// addDependents records what is attached to one of the layout's tables.
+func (l *Layout) addDependents(t *Table, d dependents) {
+	isChild, rowTriggers := t != l.Tables[0], wire.IsTrue(d.triggers[0][1])
+	t.Triggers, t.Policies = wire.IsTrue(d.triggers[0][0]), wire.IsTrue(d.triggers[0][2])
+	t.UserColumns = d.userColumns.Strings()
+	for _, row := range d.foreignKeys {
+		l.addForeignKey(t, string(row[0]), string(row[1]), string(row[2]))
 	}
-	l.oneLane = l.OtherUniqueKeys
-	for i, t := range l.Tables {
-		own := results[i*perTable:]
-		flags, columns, foreignKeys, deferrable := own[0][0], own[1], own[2], own[3]
-		t.Triggers, t.Policies = wire.IsTrue(flags[0]), wire.IsTrue(flags[2])
-		rowTriggers := wire.IsTrue(flags[1])
-		for _, row := range columns {
-			t.UserColumns = append(t.UserColumns, wire.Quote(string(row[0])))
-		}
-		for _, row := range foreignKeys {
-			l.addForeignKey(t, string(row[0]), string(row[1]), string(row[2]))
-		}
-		for _, row := range deferrable {
-			l.deferrable = append(l.deferrable, string(row[0]))
-		}
-		l.Triggers = l.Triggers || t.Triggers
-		l.oneLane = l.oneLane || t.Triggers
-		l.AnyOrder = l.AnyOrder && !t.KeepsRows()
-		l.UpdatesChildren = l.UpdatesChildren || (i > 0 && t.KeepsRows())
-		l.Cascades = l.Cascades || len(t.Cascades) > 0
-		// An update can remove a child's row, and so cascade as a delete does.
-		l.OneByOne = l.OneByOne || rowTriggers || (i > 0 && len(t.Cascades) > 0)
-	}
-	return nil
+	l.deferrable = append(l.deferrable, d.deferrableKeys.Strings()...)
+	l.Triggers = l.Triggers || t.Triggers
+	l.oneLane = l.oneLane || t.Triggers
+	l.AnyOrder = l.AnyOrder && !t.KeepsRows()
+	l.UpdatesChildren = l.UpdatesChildren || (isChild && t.KeepsRows())
+	l.Cascades = l.Cascades || len(t.Cascades) > 0
+	// An update can remove a child's row, and so cascade as a delete does.
+	l.OneByOne = l.OneByOne || rowTriggers || (isChild && len(t.Cascades) > 0)
 }
 
 // addForeignKey records a foreign key that refers to t. from is the quoted name of its table, or "" if that is not mapped.
 func (l *Layout) addForeignKey(t *Table, from, onDelete, join string) {
 	t.ActsOnDelete = t.ActsOnDelete || onDelete != onDeleteNoAction
-	fromChild := slices.ContainsFunc(l.Tables[1:], func(child *Table) bool { return child.Name.String() == from })
+	fromChild := slices.Contains(l.Mirror.tableNames[1:], from)
 	if fromChild && t == l.Tables[0] && join == "r.parent_id = t.id" {
 		return // a document's rows are always written together
 	}
@@ -115,7 +102,7 @@ func (l *Layout) addForeignKey(t *Table, from, onDelete, join string) {
 		return
 	}
 	for _, m := range l.Mirror.set.Mirrors {
-		if at := slices.Index(m.tableNames(), from); at >= 0 {
+		if at := slices.Index(m.tableNames, from); at >= 0 {
 			t.Cascades = append(t.Cascades, Cascade{m, at, join})
 		}
 	}

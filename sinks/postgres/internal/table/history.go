@@ -21,17 +21,13 @@ import (
 const (
 	mappingRecordFormat = 1
 	mappingRecordPrefix = "mapping of "
-)
 
-var (
 	// parentName is SQL for the qualified name of the table in $1.
-	parentName   = fmt.Sprintf(qualifiedName, "$1")
-	readHistory  = `select incarnation, mapped from tidemark.tables where name = ` + parentName
-	storeHistory = `insert into tidemark.tables (name, mapped) values (` + parentName + `, $2::json)
-on conflict (name) do update set mapped = excluded.mapped`
+	parentName        = `(pg_identify_object('pg_class'::regclass, to_regclass($1), 0)).identity`
 	readMappingRecord = `select own, (select mapped from tidemark.tables where name = '` + mappingRecordPrefix + `' || own)
 from (select ` + parentName + ` own) named`
-	storeMappingRecord = `insert into tidemark.tables (name, mapped) values ('` + mappingRecordPrefix + `' || ` + parentName + `, $2::json)
+	// storeRecord stores the history if the prefix in $2 is empty, and otherwise the mapping record.
+	storeRecord = `insert into tidemark.tables (name, mapped) values ($2 || ` + parentName + `, $3::json)
 on conflict (name) do update set mapped = excluded.mapped`
 )
 
@@ -61,7 +57,7 @@ func (h columnSet) except(other columnSet) columnSet {
 func (m *Mirror) mappedColumns() columnSet {
 	mapped := columnSet{}
 	for _, r := range m.Relations {
-		mapped[historyKey(r)] = r.ColumnNames()
+		mapped[historyKey(r)] = r.ColumnNames
 	}
 	return mapped
 }
@@ -72,24 +68,19 @@ func (m *Mirror) formerTables(h columnSet) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(h)), func(key string) bool { return mapped[key] != nil })
 }
 
-func parseHistory(stored []byte) (past columnSet, err error) {
-	if err := json.Unmarshal(stored, &past); err != nil {
-		return nil, fmt.Errorf("%w: tidemark.tables: %w", checkpoint.ErrFormat, err)
+func (m *Mirror) readHistory(ctx context.Context, s *wire.Session) (past columnSet, incarnation string, err error) {
+	rows, err := s.Query(ctx, `select incarnation, mapped from tidemark.tables where name = `+parentName, wire.Text(m.Name().String()))
+	if len(rows) == 0 {
+		return nil, "", err
 	}
-	return past, nil
-}
-
-func (m *Mirror) readHistory(ctx context.Context, s *wire.Session) (columnSet, error) {
-	rows, err := s.Query(ctx, readHistory, wire.Text(m.Name().String()))
-	if err != nil || len(rows) == 0 {
-		return nil, err
+	if err := json.Unmarshal(rows[0][1], &past); err != nil {
+		return nil, "", fmt.Errorf("%w: tidemark.tables: %w", checkpoint.ErrFormat, err)
 	}
-	return parseHistory(rows[0][1])
+	return past, string(rows[0][0]), nil
 }
 
 func (m *Mirror) storeHistory(h columnSet) wire.Statement {
-	mapped, _ := json.Marshal(h) // none of its types can fail
-	return wire.SQL(storeHistory, wire.Text(m.Name().String()), wire.Text(string(mapped)))
+	return m.Relations[0].statement(storeRecord, wire.Text(""), wire.Text(ledger.Encode(h)))
 }
 
 // mappingRecord is what Fit stores for each mirror.
@@ -116,11 +107,6 @@ func (m *Mirror) readMappingRecord(ctx context.Context, s *wire.Session) (stored
 	return stored, string(rows[0][0]), err
 }
 
-func (r mappingRecord) encode() string {
-	data, _ := json.Marshal(r) // none of its types can fail
-	return string(data)
-}
-
 func (m *Mirror) storeMappingRecord(r mappingRecord) wire.Statement {
-	return wire.SQL(storeMappingRecord, wire.Text(m.Name().String()), wire.Text(r.encode()))
+	return m.Relations[0].statement(storeRecord, wire.Text(mappingRecordPrefix), wire.Text(ledger.Encode(r)))
 }

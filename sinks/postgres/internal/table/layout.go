@@ -29,20 +29,20 @@ type Layout struct {
 	stamp *catalogStamp
 	// deferrable holds the qualified names of the keys and foreign keys that can be deferred.
 	deferrable []string
-	// undeletable holds the tables whose row-level security has no policy for DELETE.
-	undeletable []*Table
 }
 
-func (m *Mirror) newLayout(stamp *catalogStamp, tables []storedTable, columns []map[string]storedColumn) *Layout {
+func (m *Mirror) newLayout(stamp *catalogStamp, tables []*storedTable) *Layout {
 	l := &Layout{Mirror: m, stamp: stamp, Copyable: true, AnyOrder: true}
-	for i, r := range m.Relations {
-		l.Tables = append(l.Tables, newTable(r, columns[i]))
-		l.OtherUniqueKeys = l.OtherUniqueKeys || tables[i].otherUniqueKeys
-		exactID := columns[i][r.Columns[0].Name].takesBinary(r.Columns[0]) // citext would give two keys one row
-		l.AnyOrder = l.AnyOrder && tables[i].orderFree && tables[i].plain && !tables[i].otherUniqueKeys && exactID
+	for _, stored := range tables {
+		r, t := stored.relation, newTable(stored)
+		l.Tables = append(l.Tables, t)
+		l.OtherUniqueKeys, l.oneLane = l.OtherUniqueKeys || stored.otherUniqueKeys, l.oneLane || stored.otherUniqueKeys
+		exactID := stored.columns[r.ColumnNames[0]].takesBinary(r.Columns[0]) // citext would give two keys one row
+		l.AnyOrder = l.AnyOrder && stored.orderFree && stored.plain && !stored.otherUniqueKeys && exactID
 		for _, c := range r.Columns {
-			l.Copyable = l.Copyable && tables[i].plain && columns[i][c.Name].takesBinary(c)
+			l.Copyable = l.Copyable && stored.plain && stored.columns[c.Name].takesBinary(c)
 		}
+		l.addDependents(t, stored.dependents)
 	}
 	return l
 }
@@ -57,6 +57,9 @@ func (l *Layout) MayIgnoreWrites() bool {
 type Table struct {
 	Name     Name
 	Relation Relation
+	stored   *storedTable
+	// QuotedColumns holds the quoted names of the mapped columns.
+	QuotedColumns []string
 	// ID is the quoted name of the first column, and IDType is its stored type.
 	ID, IDType string
 	// hasID is the condition that a row's id is among those in $1.
@@ -75,8 +78,8 @@ type Table struct {
 	Differing string
 	// Delete takes ids, and DeleteAt takes ids and positions.
 	Delete, DeleteAt string
-	// These take ids and the number of rows that each should have. Surplus returns the id and position of every other
-	// row, and Trim deletes those rows.
+	// These take ids and the number of rows that each should have. Surplus returns every other row, in the form of
+	// Differing, and Trim deletes those rows.
 	Surplus, Trim string
 	// FirstPage returns the first page of ids, and NextPage the page after the id in $1.
 	FirstPage, NextPage string
@@ -96,7 +99,8 @@ type Table struct {
 // KeepsRows reports whether deleting a row and inserting it again would lose something or fire a trigger.
 func (t *Table) KeepsRows() bool { return len(t.UserColumns) > 0 || t.Triggers || t.Referenced }
 
-func newTable(r Relation, stored map[string]storedColumn) *Table {
+func newTable(found *storedTable) *Table {
+	r, stored := found.relation, found.columns
 	var names, types, sets, same, have, want []string
 	values, from, params := r.Source()
 	for i, c := range r.Columns {
@@ -113,7 +117,7 @@ func newTable(r Relation, stored map[string]storedColumn) *Table {
 	// The subquery hides how many ids there are. If the planner knew, it would scan a child that has no statistics yet.
 	hasID := fmt.Sprintf("%s = any((select $1)::%s[])", id, idType)
 	t := &Table{
-		Name: r.Name, Relation: r, ID: id, IDType: idType, hasID: hasID, ComparedAs: types,
+		Name: r.Name, Relation: r, stored: found, QuotedColumns: names, ID: id, IDType: idType, hasID: hasID, ComparedAs: types,
 		Copy:   fmt.Sprintf("copy %s (%s) from stdin (format binary)", r.Name, list),
 		Insert: fmt.Sprintf("insert into %s as t (%s) select %s from %s where true", r.Name, list, strings.Join(values, ", "), from),
 		Delete: fmt.Sprintf("delete from %s where %s", r.Name, hasID),
@@ -153,7 +157,7 @@ on conflict (%s, %s) do update set %s`,
 	t.Differing = fmt.Sprintf(`select r.c0::text, %s, t.same is not null from %s
 left join lateral (select %s as same from %s t where %s limit 1) t on true where t.same is not true`,
 		wanted, from, strings.Join(same, " and "), r.Name, match)
-	t.Surplus = fmt.Sprintf(`select r.c0::text, t.at from (select unnest($1) c0, unnest($2) n) r,
+	t.Surplus = fmt.Sprintf(`select r.c0::text, t.at, true from (select unnest($1) c0, unnest($2) n) r,
 lateral (select %[1]s as at from %[2]s t where %[3]s and %[1]s not between 0 and r.n - 1 offset 0) t`, position, r.Name, own)
 	return t
 }

@@ -3,10 +3,13 @@ package table
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -50,21 +53,15 @@ type exposure struct {
 
 // checkClearValues returns a fault if any of the former columns and child tables holds a value. If unmasked is set, the
 // masked columns were filled before the mask, so it searches them too.
-func (m *Mirror) checkClearValues(ctx context.Context, s *wire.Session, former columnSet, unmasked, noCopy bool) error {
-	if len(former) == 0 && !unmasked {
-		return nil
-	}
-	columns, err := m.inspectColumns(ctx, s)
-	if err != nil {
-		return err
-	}
+func (m *Mirror) checkClearValues(ctx context.Context, s *wire.Session, tables []*storedTable, former columnSet, unmasked, noCopy bool) error {
 	var reasons, removals []string
-	for _, e := range m.exposures(columns, former, unmasked) {
-		results, err := s.Run(ctx, wire.SQL(limitLocks), wire.SQL(e.search+" limit 1"))
+	for _, e := range m.exposures(tables, former, unmasked) {
+		s.RunWithNext(limitLocks)
+		rows, err := s.Query(ctx, e.search+" limit 1")
 		if err != nil {
 			return err
 		}
-		if len(results[1]) > 0 {
+		if len(rows) > 0 {
 			reasons, removals = append(reasons, fmt.Sprintf("%s (the SQL below %s)", e.what, e.effect)), append(removals, e.removal)
 		}
 	}
@@ -84,11 +81,11 @@ func (m *Mirror) checkClearValues(ctx context.Context, s *wire.Session, former c
 	}
 }
 
-func (m *Mirror) exposures(columns []map[string]storedColumn, former columnSet, unmasked bool) (all []exposure) {
+func (m *Mirror) exposures(tables []*storedTable, former columnSet, unmasked bool) (all []exposure) {
 	masked := m.Mapping.MaskedColumns()
 	for i, r := range m.Relations {
 		for _, name := range former[historyKey(r)] {
-			if column, exists := columns[i][name]; exists {
+			if column, exists := tables[i].columns[name]; exists {
 				all = append(all, exposure{
 					search: fmt.Sprintf("select from %s where %s is not null", r.Name, wire.Quote(name)), removal: r.dropColumn(name),
 					what: fmt.Sprintf("the column %s of %s, which is no longer mapped", wire.Quote(name), r.Name), effect: "drops it" + column.dependentsNote(),
@@ -96,7 +93,7 @@ func (m *Mirror) exposures(columns []map[string]storedColumn, former columnSet, 
 			}
 		}
 		for _, name := range masked[i] {
-			if set, filled := blanking([]string{name}, columns[i]); unmasked && set != "" {
+			if set, filled := blanking([]string{name}, tables[i].columns); unmasked && set != "" {
 				all = append(all, exposure{
 					search: fmt.Sprintf("select from %s where %s", r.Name, filled), removal: fmt.Sprintf("update %s set %s;", r.Name, set),
 					what: fmt.Sprintf("the column %s of %s, which was filled without the mask", wire.Quote(name), r.Name), effect: "empties it",
@@ -130,7 +127,11 @@ func (m *Mirror) BeginWalk(ctx context.Context, tx *ledger.Tx, walk pipeline.Wal
 	if err != nil {
 		return err
 	}
-	if err := m.checkClearValues(ctx, tx.Session, cleanup.record.Unmapped, cleanup.record.Unmasked, true); err != nil {
+	tables, err := m.inspect(ctx, tx.Session, true)
+	if err == nil {
+		err = m.checkClearValues(ctx, tx.Session, tables, cleanup.record.Unmapped, cleanup.record.Unmasked, true)
+	}
+	if err != nil {
 		return wire.InternalFault("begin a walk", err)
 	}
 	return cleanup.Finish(ctx)
@@ -143,10 +144,16 @@ func (m *Mirror) BlankParked(ctx context.Context, layouts *Layouts, walk pipelin
 	if !tx.AnyParked() || !m.mayMask(walk) {
 		return nil
 	}
-	parked, err := tx.ParkedAmong(ctx, m.Target, events)
+	byKey := make(map[string]*pipeline.Event, len(events))
+	for _, e := range events {
+		if parking.CanPark(e) {
+			byKey[e.Key] = e
+		}
+	}
+	keys, err := tx.ParkedAmong(ctx, m.Target, slices.Collect(maps.Keys(byKey)))
 	var ids []string
-	for _, e := range parked {
-		if id, ok := m.RowID(e); ok {
+	for _, key := range keys {
+		if id, ok := m.RowID(byKey[key]); ok {
 			ids = append(ids, id)
 		}
 	}
@@ -157,22 +164,16 @@ func (m *Mirror) BlankParked(ctx context.Context, layouts *Layouts, walk pipelin
 	if err != nil {
 		return err
 	}
-	columns, err := m.inspectColumns(ctx, tx.Session)
-	if err != nil {
-		return wire.InternalFault("read the columns of "+m.Name().String(), err)
-	}
 	for i, names := range m.Mapping.MaskedColumns() {
-		set, filled := blanking(names, columns[i])
+		t := layout.Tables[i]
+		set, filled := blanking(names, t.stored.columns)
 		if set == "" {
 			continue
 		}
-		t := layout.Tables[i]
 		err := tx.Session.Exec(ctx, wire.SQL(fmt.Sprintf("update %s set %s where %s and (%s)", t.Name, set, t.hasID, filled), wire.Texts(ids)))
 		if wire.IsBadEvent(err) { // no event is to blame
-			return &recovery.Fault{
-				Cause: recovery.SinkRefused, Err: fmt.Errorf("empty the masked columns of %s for a parked document: %w", t.Name, err),
-				Remedy: "Let those columns be NULL, or correct the document, and the rebuild goes on by itself",
-			}
+			return wire.Refused(fmt.Errorf("empty the masked columns of %s for a parked document: %w", t.Name, err),
+				"Let those columns be NULL, or correct the document, and the rebuild goes on by itself")
 		}
 		if err != nil {
 			return m.WriteError(err)

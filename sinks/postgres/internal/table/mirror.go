@@ -4,7 +4,6 @@ package table
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -51,36 +50,21 @@ func (n Name) validate() error {
 
 // Relation is one of a mirror's tables, as its mapping wants it.
 type Relation struct {
-	Name    Name
-	Columns []mapper.SQLColumn
+	Name        Name
+	Columns     []mapper.SQLColumn
+	ColumnNames []string
 	// Keys is how many of the first columns make up the key: the id, or a child's parent_id and position.
 	Keys int
 }
 
-// ColumnNames returns the names of the mapped columns.
-func (r Relation) ColumnNames() (names []string) {
-	for _, c := range r.Columns {
-		names = append(names, c.Name)
-	}
-	return names
-}
-
-// QuotedColumns returns the names of the mapped columns, quoted for SQL.
-func (r Relation) QuotedColumns() (names []string) {
-	for _, c := range r.Columns {
-		names = append(names, wire.Quote(c.Name))
-	}
-	return names
-}
-
+// keyList returns the key's columns as SQL. Only position is a keyword that needs quotes.
 func (r Relation) keyList() string {
-	names := r.ColumnNames()[:r.Keys]
-	for i, name := range names {
-		if name == "position" { // no other key column is a keyword
-			names[i] = wire.Quote(name)
-		}
-	}
-	return strings.Join(names, ", ")
+	return strings.Replace(strings.Join(r.ColumnNames[:r.Keys], ", "), "position", `"position"`, 1)
+}
+
+// statement returns a statement whose first parameter is the table's name.
+func (r Relation) statement(query string, params ...wire.Param) wire.Statement {
+	return wire.SQL(query, append([]wire.Param{wire.Text(r.Name.String())}, params...)...)
 }
 
 // Mirror is a mapping and the tables that it fills from one collection. All the lanes of a sink share it.
@@ -98,6 +82,10 @@ type Mirror struct {
 	ReadByTrigger atomic.Bool
 
 	set *Set
+	// tableNames holds the quoted names of the relations.
+	tableNames []string
+	// inherited says that an earlier stream has written the rows. Only a stream that fills the mirror sets it.
+	inherited atomic.Bool
 	// layout is nil until Fit has succeeded.
 	layout atomic.Pointer[Layout]
 }
@@ -120,20 +108,16 @@ func NewMirror(into Name, spec mapping.Spec) (*Mirror, error) {
 				r.Name = r.Name[1:]
 			}
 		}
-		m.Relations = append(m.Relations, r)
+		for _, c := range t.Columns {
+			r.ColumnNames = append(r.ColumnNames, c.Name)
+		}
+		m.Relations, m.tableNames = append(m.Relations, r), append(m.tableNames, r.Name.String())
 	}
 	return m, cmp.Or(into.validate(), err)
 }
 
 // Name returns the name of the parent table.
 func (m *Mirror) Name() Name { return m.Relations[0].Name }
-
-func (m *Mirror) tableNames() (names []string) {
-	for _, r := range m.Relations {
-		names = append(names, r.Name.String())
-	}
-	return names
-}
 
 // WriteError adds the table's name to an error. It returns nil if err is nil.
 func (m *Mirror) WriteError(err error) error {
@@ -170,13 +154,4 @@ func StateAfter(e *pipeline.Event) bson.Raw {
 		return state
 	}
 	return nil
-}
-
-// queryEach runs a query once for each table, with the table's name as its parameter.
-func (m *Mirror) queryEach(ctx context.Context, s *wire.Session, query string) ([]wire.Result, error) {
-	var statements []wire.Statement
-	for _, name := range m.tableNames() {
-		statements = append(statements, wire.SQL(query, wire.Text(name)))
-	}
-	return s.Run(ctx, statements...)
 }

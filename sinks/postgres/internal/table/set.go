@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,9 +24,9 @@ from coalesce((select nspname from pg_namespace where oid = (select relnamespace
 // Set holds all the mirrors of a sink.
 type Set struct {
 	Mirrors []*Mirror
+	// HasProjectors says that the sink also has Go projectors, which may write to any table.
+	HasProjectors bool
 
-	// hasProjectors says that the sink also has Go projectors, which may write to any table.
-	hasProjectors bool
 	// names holds the quoted names of all the tables.
 	names []string
 	// altersOwnTables is set once a projector or a trigger has altered one of the tables inside an attempt.
@@ -37,84 +38,74 @@ type Set struct {
 	byStream map[string][]*Mirror
 	// filledByOthers holds the qualified names of the tables that another group of streams fills.
 	filledByOthers map[string]bool
-	// inherited holds the mirrors whose rows an earlier stream has written.
-	inherited map[*Mirror]bool
 }
 
-// NewSet returns a set even together with an error. It is an error for two mirrors to fill one table, since each would
+// NewSet returns an empty set.
+func NewSet() *Set { return &Set{byStream: map[string][]*Mirror{}} }
+
+// Add adds a mirror even if it returns an error. It is an error for two mirrors to fill one table, since each would
 // remove the other's rows.
-func NewSet(mirrors []*Mirror, hasProjectors bool) (set *Set, err error) {
-	set = &Set{Mirrors: mirrors, hasProjectors: hasProjectors, byStream: map[string][]*Mirror{}, inherited: map[*Mirror]bool{}}
-	seen := map[string]bool{}
-	for _, m := range mirrors {
-		m.set = set
-		for _, name := range m.tableNames() {
-			if seen[name] && err == nil {
-				err = &recovery.Fault{Cause: recovery.Misconfigured, Err: fmt.Errorf("the table %s is mapped twice", name)}
-			}
-			seen[name], set.names = true, append(set.names, name)
+func (set *Set) Add(m *Mirror) (err error) {
+	m.set, set.Mirrors = set, append(set.Mirrors, m)
+	for _, name := range m.tableNames {
+		if err == nil && slices.Contains(set.names, name) {
+			err = &recovery.Fault{Cause: recovery.Misconfigured, Err: fmt.Errorf("the table %s is mapped twice", name)}
 		}
+		set.names = append(set.names, name)
 	}
-	return set, err
+	return err
 }
 
 // Reserve reserves the mirrors' tables in the ledger for a stream.
 func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reservation) error {
-	version, err := ledger.Version(ctx, s.Conn)
+	version, err := ledger.Version(ctx, s)
 	if err != nil {
 		return err
 	}
-	request, parents, err := set.locate(ctx, s, r)
-	if err != nil || version < ledger.TargetsVersion {
+	request := ledger.NewTableRequest(r)
+	if err := set.locate(ctx, s, request); err != nil || version < ledger.TargetsVersion {
 		return err
 	}
-	sharing, err := request.Reserve(ctx, s)
-	if err != nil || r.DryRun {
+	if err := request.Reserve(ctx, s); err != nil || r.DryRun {
 		return err
+	}
+	var filled []*Mirror
+	for _, m := range set.Mirrors {
+		if inherited, fills := request.Inherited[m.Target]; fills {
+			m.inherited.Store(inherited)
+			filled = append(filled, m)
+		}
 	}
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	set.byStream[r.Stream] = slices.DeleteFunc(slices.Clone(set.Mirrors), func(m *Mirror) bool { return parents[m] == "" })
-	set.filledByOthers = sharing.FilledByOthers
-	for m, parent := range parents {
-		set.inherited[m] = sharing.Inherited[parent]
-	}
+	set.byStream[r.Stream], set.filledByOthers = filled, request.FilledByOthers
 	return nil
 }
 
-// locate resolves the tables' names. It also returns the qualified name of the parent table of each mirror that the stream fills.
-func (set *Set) locate(ctx context.Context, s *wire.Session, r pipeline.Reservation) (*ledger.TableRequest, map[*Mirror]string, error) {
+// locate resolves the tables' names, and adds the tables to the request.
+func (set *Set) locate(ctx context.Context, s *wire.Session, request *ledger.TableRequest) error {
 	var statements []wire.Statement
+	var mappedTwice error
+	mappedAs := map[string]Name{}
 	for _, m := range set.Mirrors {
-		for _, t := range m.Relations {
-			statements = append(statements, wire.SQL(locateTable, wire.Text(t.Name.String()), wire.Text(t.Name.Schema()), wire.Text(t.Name.Bare())))
+		for _, r := range m.Relations {
+			statements = append(statements, r.statement(locateTable, wire.Text(r.Name.Schema()), wire.Text(r.Name.Bare())).Each(func(row wire.Row) {
+				qualified := string(row[0])
+				if first, taken := mappedAs[qualified]; taken && mappedTwice == nil {
+					mappedTwice = &recovery.Fault{Cause: recovery.Misconfigured, Remedy: ledger.RemedyOwnTable,
+						Err: fmt.Errorf("the table %s is mapped twice, as %s and as %s", qualified, first, r.Name)}
+				}
+				mappedAs[qualified] = r.Name
+				request.Spellings[string(row[1])+"."+r.Name.Bare()] = qualified
+				if wire.IsTrue(row[2]) {
+					request.Spellings[r.Name.Bare()] = qualified
+				}
+				request.Add(m.Target, qualified)
+			}))
 		}
 	}
-	results, err := s.Run(ctx, statements...)
-	if err != nil {
-		return nil, nil, err
-	}
-	request, parents, mappedAs := ledger.NewTableRequest(r), map[*Mirror]string{}, map[string]Name{}
-	for _, m := range set.Mirrors {
-		for i, t := range m.Relations {
-			row := results[0][0]
-			results = results[1:]
-			qualified := string(row[0])
-			if first, taken := mappedAs[qualified]; taken {
-				return nil, nil, &recovery.Fault{Cause: recovery.Misconfigured, Remedy: ledger.RemedyOwnTable,
-					Err: fmt.Errorf("the table %s is mapped twice, as %s and as %s", qualified, first, t.Name)}
-			}
-			mappedAs[qualified] = t.Name
-			request.Spellings[string(row[1])+"."+t.Name.Bare()] = qualified
-			if wire.IsTrue(row[2]) {
-				request.Spellings[t.Name.Bare()] = qualified
-			}
-			if request.Add(m.Target, qualified, i == 0) && i == 0 {
-				parents[m] = qualified
-			}
-		}
-	}
-	return request, parents, nil
+	err := s.Exec(ctx, statements...)
+	return cmp.Or(err, mappedTwice)
 }
 
 // MirrorsOf returns the mirrors that a stream fills. For a stream that has not called Reserve, it returns all of them.
@@ -131,10 +122,4 @@ func (set *Set) isFilledByOthers(qualified string) bool {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	return set.filledByOthers[qualified]
-}
-
-func (set *Set) isInherited(m *Mirror) bool {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	return set.inherited[m]
 }

@@ -64,7 +64,7 @@ type catalogStamp struct {
 
 // readStamp must be called before the catalog is read for a layout, so that the stamp is never newer than the layout.
 func (m *Mirror) readStamp(ctx context.Context, s *wire.Session) (*catalogStamp, error) {
-	rows, err := s.Query(ctx, readStamp, wire.Texts(m.tableNames()))
+	rows, err := s.Query(ctx, readStamp, wire.Texts(m.tableNames))
 	if err != nil {
 		return nil, err
 	}
@@ -190,7 +190,7 @@ func (ls *Layouts) CheckEarly(ctx context.Context) error {
 	var tables []string
 	for _, m := range ls.Set.MirrorsOf(ls.Tx.Stream) {
 		if l := m.layout.Load(); l != nil {
-			ls.Used, tables = append(ls.Used, l), append(tables, m.tableNames()...)
+			ls.Used, tables = append(ls.Used, l), append(tables, m.tableNames...)
 		}
 	}
 	ls.checkedEarly = len(ls.Used)

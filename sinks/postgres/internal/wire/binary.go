@@ -83,19 +83,14 @@ func (a *Array) Param() Param {
 }
 
 // Texts returns a parameter of the type text[].
-func Texts(values []string) Param {
-	a := NewTextArray()
-	for _, value := range values {
-		a.AddText(value)
-	}
-	return a.Param()
-}
+func Texts(values []string) Param { return arrayOf(NewTextArray(), values, (*Array).AddText) }
 
 // Bigints returns a parameter of the type bigint[].
-func Bigints(values []int64) Param {
-	a := NewBigintArray()
+func Bigints(values []int64) Param { return arrayOf(NewBigintArray(), values, (*Array).AddBigint) }
+
+func arrayOf[T any](a *Array, values []T, add func(*Array, T)) Param {
 	for _, value := range values {
-		a.AddBigint(value)
+		add(a, value)
 	}
 	return a.Param()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -92,14 +93,27 @@ func WithRemedy(err error) error {
 	case CodeNoPrivilege:
 		return NoPrivilege(err)
 	case codeReadOnly:
-		return &recovery.Fault{Cause: recovery.SinkRefused, Err: err, Remedy: RemedyPrimary}
+		return Refused(err, RemedyPrimary)
 	}
 	return err
 }
 
 // NoPrivilege returns the fault for a privilege that the user lacks.
 func NoPrivilege(err error) error {
-	return &recovery.Fault{Cause: recovery.SinkRefused, Err: err, Remedy: "Grant the user that right, or have an administrator run what `tidemark migrate --print` prints"}
+	return Refused(err, "Grant the user that right, or have an administrator run what `tidemark migrate --print` prints")
+}
+
+// Refused returns the fault for something that Postgres will not do until an operator applies the remedy.
+func Refused(err error, remedy string) *recovery.Fault {
+	return &recovery.Fault{Cause: recovery.SinkRefused, Err: err, Remedy: remedy}
+}
+
+// Wrap adds to an error what was being done. It returns nil if err is nil.
+func Wrap(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", doing, err)
 }
 
 // InternalFault is WithRemedy for one of the sink's own statements inside an attempt. It turns every error into a
@@ -108,7 +122,7 @@ func InternalFault(doing string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return recovery.Classify(WithRemedy(fmt.Errorf("%s: %w", doing, err)), recovery.SinkFailed)
+	return recovery.Classify(WithRemedy(Wrap(doing, err)), recovery.SinkFailed)
 }
 
 // SpanFault classifies an error from applying a span. Only data that Postgres rejects is certain to be rejected again.
@@ -128,11 +142,7 @@ func (s *Session) SpanFault(err error, otherwise recovery.Cause) error {
 }
 
 func isOutage(err error) bool {
-	switch Class(err) {
-	case classConnection, classRollback, classResources, classIntervention, classSystem:
-		return true
-	}
-	return false
+	return slices.Contains([]string{classConnection, classRollback, classResources, classIntervention, classSystem}, Class(err))
 }
 
 // IsBadEvent reports whether the same event would always cause the error.

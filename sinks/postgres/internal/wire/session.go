@@ -5,6 +5,7 @@ package wire
 import (
 	"context"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,15 +20,6 @@ import (
 // Unprepared makes pgx send a statement in one round trip and keep nothing in the server's session. The sink's own
 // statements therefore work through a pooler, whatever mode the pool has.
 const Unprepared = pgx.QueryExecModeExec
-
-// Acquire takes a connection from the pool. Its error is a fault, with a remedy if one is known.
-func Acquire(ctx context.Context, pool *pgxpool.Pool) (*pgxpool.Conn, error) {
-	conn, err := pool.Acquire(ctx)
-	if err != nil {
-		return nil, connectFault(err)
-	}
-	return conn, nil
-}
 
 // Session sends the sink's own statements, many in a round trip, and keeps nothing in the server's session.
 type Session struct {
@@ -46,13 +38,24 @@ func NewSession(ctx context.Context, conn *pgxpool.Conn) *Session {
 	return &Session{Conn: conn, Heartbeat: heartbeat.From(ctx), pg: conn.Conn().PgConn()}
 }
 
-// Connect returns a session on a connection from the pool. The caller must release its Conn.
+// Connect returns a session on a connection from the pool. The caller must release its Conn. Its error is a fault, with
+// a remedy if one is known.
 func Connect(ctx context.Context, pool *pgxpool.Pool) (*Session, error) {
-	conn, err := Acquire(ctx, pool)
+	conn, err := pool.Acquire(ctx)
 	if err != nil {
-		return nil, err
+		return nil, connectFault(err)
 	}
 	return NewSession(ctx, conn), nil
+}
+
+// Use runs f on a connection from the pool, and passes its error through WithRemedy.
+func Use(ctx context.Context, pool *pgxpool.Pool, f func(*Session) error) error {
+	s, err := Connect(ctx, pool)
+	if err != nil {
+		return err
+	}
+	defer s.Conn.Release()
+	return WithRemedy(f(s))
 }
 
 // Usable reports whether the connection is open and has no unread results.
@@ -77,57 +80,50 @@ func (s *Session) afterPending(statements []Statement) []Statement {
 	return append(all, statements...)
 }
 
-// Run sends the pending commands and the statements in one round trip, and returns a result for each statement.
-// Outside a transaction they run as one transaction.
-func (s *Session) Run(ctx context.Context, statements ...Statement) ([]Result, error) {
-	if err := s.Wait(); err != nil {
-		return nil, err
-	}
-	all := s.afterPending(statements)
-	if len(all) == 0 {
-		return nil, nil
-	}
-	var batch pgconn.Batch
-	for _, st := range all {
-		st.AddTo(&batch)
+// Exec waits for what was sent, and then runs the pending commands and the statements, if there are any, in one round
+// trip. Outside a transaction they run as one transaction.
+func (s *Session) Exec(ctx context.Context, statements ...Statement) error {
+	if err := s.Wait(); err != nil || len(s.pending)+len(statements) == 0 {
+		return err
 	}
 	s.Heartbeat.Beat()
 	defer s.Heartbeat.RequestSent().RequestAnswered()
-	replies, err := s.pg.ExecBatch(ctx, &batch).ReadAll()
-	if err != nil {
-		return nil, explainLostSavepoint(err)
-	}
-	results := make([]Result, len(statements))
-	for i := range results {
-		results[i] = replies[len(all)-len(statements)+i].Rows
-	}
-	return results, nil
+	_, err := s.RoundTrip(ctx, s.afterPending(statements)...)
+	return explainLostSavepoint(err)
 }
 
-// Exec is Run without the results. With no statements, it sends what is pending and waits for what was sent.
-func (s *Session) Exec(ctx context.Context, statements ...Statement) error {
-	_, err := s.Run(ctx, statements...)
-	return err
+// RoundTrip runs only the given statements, and does not count as progress. After a failure it returns the index of the
+// statement that failed.
+func (s *Session) RoundTrip(ctx context.Context, statements ...Statement) (failedAt int, err error) {
+	var batch pgconn.Batch
+	for _, st := range statements {
+		values, oids, formats := st.encode()
+		batch.ExecParams(st.SQL, values, oids, formats, nil)
+	}
+	results, err := s.pg.ExecBatch(ctx, &batch).ReadAll()
+	if err != nil {
+		return len(slices.DeleteFunc(results, func(r *pgconn.Result) bool { return r.Err != nil })), err
+	}
+	for i, st := range statements {
+		if st.read != nil {
+			st.read(results[i].Rows)
+		}
+	}
+	return 0, nil
 }
 
-// Query is Run for one statement.
-func (s *Session) Query(ctx context.Context, query string, params ...Param) (Result, error) {
-	results, err := s.Run(ctx, SQL(query, params...))
-	if err != nil {
-		return nil, err
-	}
-	return results[0], nil
+// Query runs one statement and returns its rows.
+func (s *Session) Query(ctx context.Context, query string, params ...Param) (rows Result, err error) {
+	err = s.Exec(ctx, SQL(query, params...).Into(&rows))
+	return rows, err
 }
 
 // QueryByIndex runs a query for one page of a table, and forces it to use an index. With stale statistics, the planner
 // could otherwise read and sort all the remaining rows for every page.
-func (s *Session) QueryByIndex(ctx context.Context, query string, params ...Param) (Result, error) {
+func (s *Session) QueryByIndex(ctx context.Context, query Statement) (rows Result, err error) {
 	const set = `select set_config('enable_sort', $1, true), set_config('enable_seqscan', $1, true), set_config('enable_bitmapscan', $1, true)`
-	results, err := s.Run(ctx, SQL(set, Text("off")), SQL(query, params...), SQL(set, Param{oid: pgtype.TextOID})) // NULL resets
-	if err != nil {
-		return nil, err
-	}
-	return results[1], nil
+	err = s.Exec(ctx, SQL(set, Text("off")), query.Into(&rows), SQL(set, Param{oid: pgtype.TextOID})) // NULL resets
+	return rows, err
 }
 
 // CopyFrom runs a COPY FROM STDIN command.

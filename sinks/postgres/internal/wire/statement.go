@@ -2,12 +2,12 @@ package wire
 
 import (
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
@@ -41,15 +41,27 @@ func (p Param) Size() int { return len(p.value) }
 type Statement struct {
 	SQL    string
 	Params []Param
+	// read gets the rows, once all the statements of the round trip have succeeded. Session.Send does not call it.
+	read func(Result)
 }
 
 // SQL returns a statement.
-func SQL(query string, params ...Param) Statement { return Statement{query, params} }
+func SQL(query string, params ...Param) Statement { return Statement{SQL: query, Params: params} }
 
-// AddTo adds the statement to a batch of the driver.
-func (st Statement) AddTo(batch *pgconn.Batch) {
-	values, oids, formats := st.encode()
-	batch.ExecParams(st.SQL, values, oids, formats, nil)
+// Into returns the statement with a destination for its rows.
+func (st Statement) Into(rows *Result) Statement {
+	st.read = func(result Result) { *rows = result }
+	return st
+}
+
+// Each returns the statement with a function to call for each of its rows.
+func (st Statement) Each(visit func(Row)) Statement {
+	st.read = func(rows Result) {
+		for _, row := range rows {
+			visit(row)
+		}
+	}
+	return st
 }
 
 func (st Statement) encode() (values [][]byte, oids []uint32, formats []int16) {
@@ -63,16 +75,34 @@ func (st Statement) encode() (values [][]byte, oids []uint32, formats []int16) {
 	return values, oids, formats
 }
 
-// Result holds a statement's rows. Each value is in text form, and NULL is nil.
-type Result [][][]byte
+// Row holds a row's values in text form. NULL is nil.
+type Row = [][]byte
 
-// IsTrue reads a boolean of a Result.
+// Result holds a statement's rows.
+type Result []Row
+
+// Strings returns the first value of each row.
+func (r Result) Strings() []string {
+	values := make([]string, len(r))
+	for i, row := range r {
+		values[i] = string(row[0])
+	}
+	return values
+}
+
+// IsTrue reads a boolean of a Row.
 func IsTrue(value []byte) bool { return string(value) == "t" }
 
-// Int reads an integer of a Result. NULL is 0.
+// Int reads an integer of a Row. NULL is 0.
 func Int(value []byte) int64 {
 	n, _ := strconv.ParseInt(string(value), 10, 64)
 	return n
+}
+
+// Hex reads a value that a query has passed through encode(value, 'hex'). Only NULL gives nil.
+func Hex(value []byte) []byte {
+	decoded, _ := hex.AppendDecode(value[:0:0], value)
+	return decoded
 }
 
 // Quote quotes an identifier.

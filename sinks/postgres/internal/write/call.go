@@ -30,8 +30,8 @@ type Call struct {
 	triggersFire, foldNothing bool
 	// rejections counts how often a change that was written in order has been rejected.
 	rejections int
-	// written holds the ids of the rows that were written to tables with further unique keys.
-	written map[*table.Mirror]map[string]bool
+	// written holds the rows that were written to tables with further unique keys. Each key is the id of a row.
+	written map[document]bool
 }
 
 // Try is Session.Try for a write that may change the queue. After a rejection it restores the queue too.

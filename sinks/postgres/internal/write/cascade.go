@@ -1,6 +1,7 @@
 package write
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,7 @@ func (o *orderedWriter) mayCascade(c *Change) bool {
 func (o *orderedWriter) checkCascades(ctx context.Context, out *statementBuffer, all []mirrorRows) error {
 	for _, rows := range all {
 		var checks []wire.Statement
+		var referred error
 		for i, t := range rows.writer.Layout.Tables {
 			if i == 0 && rows.buf.gone.Len() == 0 {
 				continue
@@ -48,7 +50,7 @@ func (o *orderedWriter) checkCascades(ctx context.Context, out *statementBuffer,
 				if err != nil {
 					return err
 				}
-				checks = append(checks, check)
+				checks = append(checks, check.Each(func(wire.Row) { referred = errWouldCascade }))
 			}
 		}
 		if len(checks) == 0 {
@@ -57,11 +59,8 @@ func (o *orderedWriter) checkCascades(ctx context.Context, out *statementBuffer,
 		if err := out.flush(ctx); err != nil {
 			return err
 		}
-		results, err := o.session.Run(ctx, checks...)
-		if err == nil && slices.ContainsFunc(results, func(found wire.Result) bool { return len(found) > 0 }) {
-			err = errWouldCascade
-		}
-		if err != nil {
+		err := o.session.Exec(ctx, checks...)
+		if err := cmp.Or(err, referred); err != nil {
 			return rows.writer.mirror.WriteError(err)
 		}
 	}

@@ -1,6 +1,7 @@
 package write
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -39,13 +40,10 @@ func (w *Writer) recordWritten(e *pipeline.Event) {
 		return
 	}
 	if w.call.written == nil {
-		w.call.written = map[*table.Mirror]map[string]bool{}
-	}
-	if w.call.written[w.mirror] == nil {
-		w.call.written[w.mirror] = map[string]bool{}
+		w.call.written = map[document]bool{}
 	}
 	if id, ok := w.mirror.RowID(e); ok {
-		w.call.written[w.mirror][id] = true
+		w.call.written[document{w.mirror, id}] = true
 	}
 }
 
@@ -86,7 +84,7 @@ func (o *orderedWriter) evictFor(ctx context.Context, c *Change, walk *ledger.Wa
 	if err != nil {
 		return false, err
 	}
-	blockers = slices.DeleteFunc(blockers, func(h blocker) bool { return waiting[h.id] || o.call.written[w.mirror][h.id] })
+	blockers = slices.DeleteFunc(blockers, func(h blocker) bool { return waiting[h.id] || o.call.written[document{w.mirror, h.id}] })
 	blockers, err = ledger.Unmet(ctx, walk, blockers, func(h blocker) string { return ledger.RowKey(h.id) }, true)
 	if err != nil {
 		return false, err
@@ -152,22 +150,16 @@ func (o *orderedWriter) blockers(ctx context.Context, c *Change) (blockers []blo
 			return nil, wire.InternalFault("read a unique key", err)
 		}
 		for _, key := range keys {
-			probe := []wire.Statement{wire.SQL(fmt.Sprintf(probeKey, t.Insert, key[1], t.ID), t.Relation.Params(buf.Rows[i])...)}
-			if i > 0 {
-				probe = slices.Insert(probe, 0, wire.SQL(t.Delete, own))
-			}
-			_, err := w.session.Try(isRollBack, func() error {
-				results, err := w.session.Run(ctx, probe...)
-				if err != nil {
-					return err
+			probe := wire.SQL(fmt.Sprintf(probeKey, t.Insert, key[1], t.ID), t.Relation.Params(buf.Rows[i])...).Each(func(row wire.Row) {
+				if h := (blocker{uniqueKey{w.mirror, i, string(key[0])}, string(row[0])}); !slices.Contains(blockers, h) {
+					blockers = append(blockers, h)
 				}
-				for _, row := range results[len(results)-1] {
-					if h := (blocker{uniqueKey{w.mirror, i, string(key[0])}, string(row[0])}); !slices.Contains(blockers, h) {
-						blockers = append(blockers, h)
-					}
-				}
-				return errRollBack
 			})
+			statements := []wire.Statement{probe}
+			if i > 0 {
+				statements = []wire.Statement{wire.SQL(t.Delete, own), probe}
+			}
+			_, err := w.session.Try(isRollBack, func() error { return cmp.Or(w.session.Exec(ctx, statements...), errRollBack) })
 			if err != nil {
 				return nil, w.mirror.WriteError(err)
 			}

@@ -201,7 +201,7 @@ func (o *orderedWriter) release(ctx context.Context, key uniqueKey, query string
 // key that acts on a delete. Its parameters and its result are those of temporaryUpdates.
 func reinsertion(t *table.Table) string {
 	values, from, params := t.Relation.Source()
-	names := slices.Concat(t.Relation.QuotedColumns(), t.UserColumns)
+	names := slices.Concat(t.QuotedColumns, t.UserColumns)
 	for _, name := range t.UserColumns {
 		values = append(values, "t."+name)
 	}
@@ -226,7 +226,7 @@ func (w *Writer) temporaryUpdates(ctx context.Context, key uniqueKey) ([]string,
 	var columns []int
 	referred := map[int]bool{}
 	for _, row := range rows {
-		if at := slices.Index(t.Relation.ColumnNames(), string(row[0])); at >= t.Relation.Keys {
+		if at := slices.Index(t.Relation.ColumnNames, string(row[0])); at >= t.Relation.Keys {
 			columns, referred[at] = append(columns, at), wire.IsTrue(row[1])
 		}
 	}
@@ -242,7 +242,7 @@ func (w *Writer) temporaryUpdates(ctx context.Context, key uniqueKey) ([]string,
 		}
 		for _, value := range temporaryValues[t.Relation.Columns[at].OID] {
 			if strings.Contains(value, "%") {
-				value = fmt.Sprintf(value, wire.Quote(t.Relation.Columns[at].Name), t.Name)
+				value = fmt.Sprintf(value, t.QuotedColumns[at], t.Name)
 			}
 			others = append(others, temporaryUpdate(t, at, value))
 		}
@@ -254,7 +254,7 @@ func temporaryUpdate(t *table.Table, column int, value string) string {
 	values, from, params := t.Relation.Source()
 	position := "0"
 	if t.Relation.Keys > 1 {
-		position = "t." + wire.Quote(t.Relation.Columns[1].Name)
+		position = "t." + t.QuotedColumns[1]
 	}
 	return fmt.Sprintf(`
 update %[1]s t set %[2]s = %[3]s from (
@@ -262,5 +262,5 @@ update %[1]s t set %[2]s = %[3]s from (
     from unnest($%[6]d) with ordinality d (id, place) join %[1]s t on t.%[4]s = d.id::%[7]s
     where not exists (select from %[8]s where %[9]s and t.%[2]s::%[10]s is not distinct from %[11]s::%[10]s)
 ) v where t.%[4]s = v.id and %[5]s = v.at returning v.place`,
-		t.Name, wire.Quote(t.Relation.Columns[column].Name), value, t.ID, position, params+1, t.IDType, from, t.Match, t.ComparedAs[column], values[column])
+		t.Name, t.QuotedColumns[column], value, t.ID, position, params+1, t.IDType, from, t.Match, t.ComparedAs[column], values[column])
 }

@@ -74,7 +74,7 @@ func guessAmong(m *table.Mirror, n int, rejection error, encode func(buf *Buffer
 	}
 	r, buf, found := m.Relations[at], NewBuffer(m), -1
 	defer buf.Free()
-	wanted := max(slices.Index(r.ColumnNames(), column), 0)
+	wanted := max(slices.Index(r.ColumnNames, column), 0)
 	for i := range n {
 		buf.clearRows()
 		encode(buf, i)

@@ -12,7 +12,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
@@ -112,7 +111,7 @@ func (o *orderedWriter) saveWaiting(ctx context.Context) error {
 func spillFault(err error) error {
 	const doing = "keep rows that wait for the rest of their transaction in a temporary table"
 	if wire.Code(err) == wire.CodeNoPrivilege {
-		return &recovery.Fault{Cause: recovery.SinkRefused, Err: fmt.Errorf("%s: %w", doing, err), Remedy: "Grant the user TEMPORARY on the database"}
+		return wire.Refused(wire.Wrap(doing, err), "Grant the user TEMPORARY on the database")
 	}
 	return wire.InternalFault(doing, err)
 }
