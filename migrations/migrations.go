@@ -5,6 +5,7 @@ package migrations
 import (
 	"embed"
 	"fmt"
+	"io/fs"
 	"strings"
 )
 
@@ -12,6 +13,9 @@ import (
 //
 //go:embed *.sql
 var files embed.FS
+
+// names is sorted. Embedded files cannot fail to be listed or read.
+var names, _ = fs.Glob(files, "*.sql")
 
 // The number of the advisory lock is "tidemark" in ASCII.
 const preamble = `select pg_advisory_xact_lock(8388346167743836779);
@@ -40,25 +44,16 @@ end $tidemark$;
 `
 
 // Latest returns the version that the schema has after Script has run.
-func Latest() int { return len(steps()) }
+func Latest() int { return len(names) }
 
 // Script returns SQL that brings the schema tidemark from any earlier version, or from nothing, to
 // Latest. Run it as one transaction. It can be run again, and by several processes at once.
 func Script() string {
 	var script strings.Builder
 	script.WriteString(preamble)
-	for i, sql := range steps() {
+	for i, name := range names {
+		sql, _ := files.ReadFile(name)
 		fmt.Fprintf(&script, step, i+1, sql)
 	}
 	return script.String()
-}
-
-func steps() []string {
-	entries, _ := files.ReadDir(".") // embedded files cannot fail to read
-	all := make([]string, len(entries))
-	for i, entry := range entries {
-		sql, _ := files.ReadFile(entry.Name())
-		all[i] = string(sql)
-	}
-	return all
 }

@@ -14,8 +14,12 @@ func TestFilesAreNumberedAndNeverChange(t *testing.T) {
 	if err != nil || len(entries) != len(sums) || Latest() != len(sums) {
 		t.Fatalf("there are %d files and %d sums (%v)", len(entries), len(sums), err)
 	}
-	for i, sql := range steps() {
-		name, sum := entries[i].Name(), fmt.Sprintf("%x", sha256.Sum256([]byte(sql)))
+	for i, name := range names {
+		sql, err := files.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		sum := fmt.Sprintf("%x", sha256.Sum256(sql))
 		if !strings.HasPrefix(name, fmt.Sprintf("%04d_", i+1)) || sum != sums[i] {
 			t.Errorf("file %d is %s, with the sum %s", i+1, name, sum)
 		}

@@ -32,15 +32,16 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 		return nil
 	}
 	var defective []delivery
-	// superseded says, for each document with a defective event, whether a good event follows the last defective one.
-	superseded := map[ledger.Document]bool{}
+	// lastDefect holds each document's last defective event, and superseded says whether a good event follows that one.
+	lastDefect, superseded := map[ledger.Document]*pipeline.Event{}, map[ledger.Document]bool{}
 	deliveries := make([]delivery, 0, len(events))
 	for i := range events {
 		for _, r := range c.sink.routes[events[i].Match] {
 			switch d := (delivery{event: &events[i], route: r}); {
 			case !d.event.For(r.name):
 			case d.event.Defect != nil:
-				defective, superseded[d.document()] = append(defective, d), false
+				defective = append(defective, d)
+				lastDefect[d.document()], superseded[d.document()] = d.event, false
 			default:
 				deliveries = append(deliveries, d)
 				if len(defective) > 0 {
@@ -55,11 +56,13 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 	// A document has one entry, and a mirror removes it when it writes a good event. So the entry is stored before
 	// the good events if one of them is later, and after them if none is.
 	var before, after []ledger.Entry
-	for _, d := range lastPerDocument(defective) {
-		if superseded[d.document()] {
-			before = append(before, d.toPark(parking.Reason(d.event.Defect)))
-		} else {
-			after = append(after, d.toPark(parking.Reason(d.event.Defect)))
+	for _, d := range defective {
+		switch entry, doc := d.toPark(parking.Reason(d.event.Defect)), d.document(); {
+		case lastDefect[doc] != d.event:
+		case superseded[doc]:
+			before = append(before, entry)
+		default:
+			after = append(after, entry)
 		}
 	}
 	if err := c.ledger.Park(ctx, false, before...); err != nil {
@@ -72,14 +75,6 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 		return err
 	}
 	return c.ledger.Park(ctx, false, after...)
-}
-
-func lastPerDocument(deliveries []delivery) []delivery {
-	last := make(map[ledger.Document]*pipeline.Event, len(deliveries))
-	for _, d := range deliveries {
-		last[d.document()] = d.event
-	}
-	return slices.DeleteFunc(deliveries, func(d delivery) bool { return last[d.document()] != d.event })
 }
 
 // apply runs the sink's projectors once, in the order that New describes. last says that no deliveries follow in this
@@ -140,9 +135,7 @@ func (p *pass) writeOrdered(ctx context.Context) error {
 	var changes []*write.Change
 	for _, d := range p.deliveries {
 		if m := p.ordered[d.route]; m != nil {
-			if change := write.NewChange(m, d.event); change != nil {
-				changes = append(changes, change)
-			}
+			changes = write.AppendChange(changes, m, d.event)
 		}
 	}
 	clear(p.ordered)

@@ -18,6 +18,8 @@ const (
 	inspectServer = `
 select current_setting('server_version_num')::integer / 10000, current_database(), current_user,
        current_setting('transaction_read_only')::boolean, current_setting('server_encoding')`
+
+	ledgerPrivileges = wire.Privileges + `relnamespace = to_regnamespace('tidemark') and relkind = 'r' and relname <> 'migrations' order by relname`
 )
 
 // Check implements pipeline.Checker. It does not look at the tables of Go projectors.
@@ -60,7 +62,7 @@ func checkServer(ctx context.Context, s *wire.Session, c *pipeline.Checkup) erro
 func checkLedger(ctx context.Context, s *wire.Session, c *pipeline.Checkup, version int) error {
 	var mayCreate wire.Result
 	var lacking []string
-	err := s.Exec(ctx, wire.MayCreate("tidemark").Into(&mayCreate), wire.LedgerPrivileges().Each(func(row wire.Row) {
+	err := s.Exec(ctx, wire.SQL(wire.MayCreate, wire.Text("tidemark")).Into(&mayCreate), wire.SQL(ledgerPrivileges).Each(func(row wire.Row) {
 		if len(row[1]) > 0 {
 			lacking = append(lacking, fmt.Sprintf("%s on %s", row[1], row[0]))
 		}

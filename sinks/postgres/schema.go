@@ -91,5 +91,8 @@ func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]str
 		}
 		return nil
 	})
-	return found, err
+	if err != nil {
+		return nil, err
+	}
+	return found, nil
 }

@@ -89,7 +89,7 @@ func readStates(ctx context.Context, s *wire.Session, m *table.Mirror) (catalog 
 
 // probe finds out which heaps have rows. A heap that is stored as empty is searched whatever its size, because the size
 // also counts rows that are not committed yet.
-func (t tableState) probe(ctx context.Context, s *wire.Session, storedAsEmpty map[string]bool) error {
+func (t tableState) probe(ctx context.Context, s *wire.Session, storedAsEmpty map[string]heapDescription) error {
 	statements := []wire.Statement{wire.SQL(limitLocks)}
 	var changed error
 	for i, h := range t.heaps {
@@ -97,7 +97,7 @@ func (t tableState) probe(ctx context.Context, s *wire.Session, storedAsEmpty ma
 		if h.readable {
 			search = "exists (select from only " + h.heap.Name + ")"
 		}
-		if storedAsEmpty[h.heap.Name] {
+		if _, empty := storedAsEmpty[h.heap.Name]; empty {
 			limit = 1 << 62
 		}
 		probe := wire.SQL(fmt.Sprintf(probeHeap, search), wire.Bigint(h.heap.OID), wire.Bigint(limit), wire.Text(h.heap.Name))

@@ -1,6 +1,7 @@
 package damage
 
 import (
+	"maps"
 	"sync"
 
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -16,20 +17,20 @@ import (
 // description is valid only for the count that it names.
 type EmptyHeaps struct {
 	mu sync.Mutex
-	// heaps has, for each mirror, the oids of its empty heaps by name.
-	heaps map[*table.Mirror]map[string]int64
+	// heaps has, for each mirror, its empty heaps by name.
+	heaps map[*table.Mirror]map[string]heapDescription
 }
 
-func (e *EmptyHeaps) add(m *table.Mirror, name string, oid int64) {
+func (e *EmptyHeaps) add(m *table.Mirror, heaps map[string]heapDescription) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.heaps == nil {
-		e.heaps = map[*table.Mirror]map[string]int64{}
+		e.heaps = map[*table.Mirror]map[string]heapDescription{}
 	}
 	if e.heaps[m] == nil {
-		e.heaps[m] = map[string]int64{}
+		e.heaps[m] = map[string]heapDescription{}
 	}
-	e.heaps[m][name] = oid
+	maps.Copy(e.heaps[m], heaps)
 }
 
 // CountFills returns the statement that raises the fill counts of the heaps which an attempt with these layouts may have
@@ -41,8 +42,8 @@ func (e *EmptyHeaps) CountFills(layouts []*table.Layout) []wire.Statement {
 	var names []string
 	var oids []int64
 	for _, used := range layouts {
-		for name, oid := range e.heaps[used.Mirror] {
-			names, oids = append(names, name), append(oids, oid)
+		for name, h := range e.heaps[used.Mirror] {
+			names, oids = append(names, name), append(oids, h.OID)
 		}
 	}
 	if len(names) == 0 {

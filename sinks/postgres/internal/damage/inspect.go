@@ -73,10 +73,10 @@ func (in *inspection) destination(ctx context.Context) (found pipeline.Destinati
 	return found, nil
 }
 
-// watchEmptyHeaps returns the names of the heaps that are empty according to the stored description. From now on,
+// watchEmptyHeaps returns the heaps that are empty according to the stored description. From now on,
 // attempts raise their fill counts when they fill them.
-func (in *inspection) watchEmptyHeaps(ctx context.Context) (storedAsEmpty map[string]bool, err error) {
-	heaps := in.was.emptyHeaps()
+func (in *inspection) watchEmptyHeaps(ctx context.Context) (heaps map[string]heapDescription, err error) {
+	heaps = in.was.emptyHeaps()
 	if len(heaps) == 0 {
 		return nil, nil
 	}
@@ -84,14 +84,9 @@ func (in *inspection) watchEmptyHeaps(ctx context.Context) (storedAsEmpty map[st
 	if err != nil {
 		return nil, err
 	}
-	storedAsEmpty = map[string]bool{}
-	for _, h := range heaps {
-		if h.knownEmpty(in.fills) {
-			storedAsEmpty[h.Name] = true
-			in.empty.add(in.mirror, h.Name, h.OID)
-		}
-	}
-	return storedAsEmpty, nil
+	maps.DeleteFunc(heaps, func(_ string, h heapDescription) bool { return !h.knownEmpty(in.fills) })
+	in.empty.add(in.mirror, heaps)
+	return heaps, nil
 }
 
 // damage says what a table has lost, or returns "".
@@ -193,8 +188,6 @@ func (in *inspection) describe(catalog string, states []tableState) description 
 		}
 		fresh.EmptiedAt = time.Now().Unix()
 	}
-	for _, h := range fresh.emptyHeaps() {
-		in.empty.add(in.mirror, h.Name, h.OID)
-	}
+	in.empty.add(in.mirror, fresh.emptyHeaps())
 	return fresh
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
@@ -68,10 +67,10 @@ func (l *Lease) lockAll(ctx context.Context, tx pgx.Tx) (checkpoint.Ledger, erro
 		if errors.Is(err, pgx.ErrNoRows) {
 			return nil, l.whyNotLocked(ctx, tx.Conn(), lane)
 		}
-		var row dedup.Row
-		if err == nil {
-			row, err = parseRow(epoch, state)
+		if err != nil {
+			return nil, err
 		}
+		row, err := parseRow(epoch, state)
 		if err == nil {
 			err = l.epoch.Admit(row.Epoch)
 		}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -79,10 +78,9 @@ func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {
 	return tx, row, nil
 }
 
-func parseRow(epoch, state []byte) (dedup.Row, error) {
-	stamp, err := strconv.ParseInt(string(epoch), 10, 64)
-	row := dedup.Row{Epoch: dedup.Epoch(stamp)}
-	if err == nil && state != nil {
+func parseRow(epoch, state []byte) (row dedup.Row, err error) {
+	row.Epoch = dedup.Epoch(wire.Int(epoch))
+	if state != nil {
 		err = json.Unmarshal(state, &row.Lane)
 	}
 	return row, err

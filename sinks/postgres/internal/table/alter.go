@@ -37,9 +37,8 @@ where to_regclass($1) is not null and not exists (select from unnest($2) name wh
 func (m *Mirror) diff(ctx context.Context, s *wire.Session, tables []*storedTable, past columnSet) (*schemaDiff, error) {
 	c := &schemaDiff{former: columnSet{}}
 	for _, t := range tables {
-		key := historyKey(t.relation)
-		if names := c.compare(t, past[key]); len(names) > 0 {
-			c.former[key] = names
+		if names := c.compare(t, past[t.relation.historyKey]); len(names) > 0 {
+			c.former[t.relation.historyKey] = names
 		}
 	}
 	var statements []wire.Statement

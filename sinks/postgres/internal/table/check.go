@@ -31,7 +31,7 @@ func (m *Mirror) Check(ctx context.Context, s *wire.Session, c *pipeline.Checkup
 	for _, r := range m.Relations {
 		t := &storedTable{relation: r}
 		tables = append(tables, t)
-		if err := t.report(ctx, s, c, past[historyKey(r)], remapped); err != nil {
+		if err := t.report(ctx, s, c, past[r.historyKey], remapped); err != nil {
 			c.Failed(wire.WithRemedy(fmt.Errorf("check the table %s: %w", r.Name, err)))
 		}
 	}
@@ -54,7 +54,7 @@ func (t *storedTable) report(ctx context.Context, s *wire.Session, c *pipeline.C
 	r := t.relation
 	var privileges, mayCreate, hooks wire.Result
 	err := s.Exec(ctx, t.readFlags(), t.readColumns(), t.policies.read(r), r.statement(inspectDeleteHooks).Into(&hooks),
-		wire.TablePrivileges(r.Name.String()).Into(&privileges), wire.MayCreate(r.Name.Schema()).Into(&mayCreate))
+		r.statement(wire.Privileges+`c.oid = to_regclass($1)`).Into(&privileges), wire.SQL(wire.MayCreate, wire.Text(r.Name.Schema())).Into(&mayCreate))
 	if err != nil {
 		return err
 	}

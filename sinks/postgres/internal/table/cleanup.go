@@ -87,7 +87,7 @@ func (m *Mirror) withUserData(ctx context.Context, s *wire.Session, former colum
 		statements = append(statements, query.Each(func(wire.Row) { found[name] = former[name] }))
 	}
 	for _, r := range m.Relations {
-		if key := historyKey(r); len(former[key]) > 0 {
+		if key := r.historyKey; len(former[key]) > 0 {
 			statements = append(statements, r.statement(referredColumns).Each(func(row wire.Row) { found[key] = append(found[key], string(row[0])) }))
 		}
 	}
@@ -113,16 +113,16 @@ func (c Cleanup) EmptyChildren(ctx context.Context) (bool, error) {
 	if len(c.record.Unmapped) == 0 {
 		return false, nil
 	}
-	const deletePage = `with gone as (delete from %s where ctid = any(array(select ctid from %[1]s limit %d)) returning 1) select count(*) from gone`
+	const deletePage = `with gone as (delete from %s where ctid = any(array(select ctid from %[1]s limit %d)) returning 1) select from gone limit 1`
 	for _, name := range c.mirror.formerTables(c.record.Unmapped) {
-		rows, err := c.session.Query(ctx, `select 1 where to_regclass($1) is not null`, wire.Text(name))
+		rows, err := c.session.Query(ctx, `select where to_regclass($1) is not null`, wire.Text(name))
 		if err == nil && len(rows) > 0 {
 			rows, err = c.session.Query(ctx, fmt.Sprintf(deletePage, name, ledger.PageRows))
 		}
 		if err != nil {
 			return false, emptyingFault(err, "the table "+name, "drop table "+name+";")
 		}
-		if len(rows) > 0 && wire.Int(rows[0][0]) > 0 {
+		if len(rows) > 0 {
 			return true, nil
 		}
 	}
@@ -131,7 +131,7 @@ func (c Cleanup) EmptyChildren(ctx context.Context) (bool, error) {
 
 // EmptyColumns resets the columns that are no longer mapped to their defaults, in the rows of t that have these ids.
 func (c Cleanup) EmptyColumns(ctx context.Context, t *Table, ids []string) error {
-	for _, column := range c.record.Unmapped[historyKey(t.Relation)] {
+	for _, column := range c.record.Unmapped[t.Relation.historyKey] {
 		update := fmt.Sprintf("update %s set %s = default where %s and %[2]s is not null", t.Name, wire.Quote(column), t.hasID)
 		if err := c.session.Exec(ctx, wire.SQL(update, wire.Texts(ids))); err != nil {
 			return emptyingFault(err, fmt.Sprintf("the column %s of %s", wire.Quote(column), t.Name), t.Relation.dropColumn(column))

@@ -34,13 +34,6 @@ on conflict (name) do update set mapped = excluded.mapped`
 // columnSet holds the names of columns by table. The parent's are under "", and a child's are under its quoted name.
 type columnSet map[string][]string
 
-func historyKey(r Relation) string {
-	if r.Keys == 1 {
-		return ""
-	}
-	return r.Name.String()
-}
-
 // except returns the columns that are not in other.
 func (h columnSet) except(other columnSet) columnSet {
 	rest := columnSet{}
@@ -57,7 +50,7 @@ func (h columnSet) except(other columnSet) columnSet {
 func (m *Mirror) mappedColumns() columnSet {
 	mapped := columnSet{}
 	for _, r := range m.Relations {
-		mapped[historyKey(r)] = r.ColumnNames
+		mapped[r.historyKey] = r.ColumnNames
 	}
 	return mapped
 }

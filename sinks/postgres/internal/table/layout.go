@@ -60,8 +60,9 @@ type Table struct {
 	stored   *storedTable
 	// QuotedColumns holds the quoted names of the mapped columns.
 	QuotedColumns []string
-	// ID is the quoted name of the first column, and IDType is its stored type.
-	ID, IDType string
+	// ID is the quoted name of the first column, and IDType is its stored type. Position is SQL for the position of a
+	// stored row t, which is 0 in a parent.
+	ID, IDType, Position string
 	// hasID is the condition that a row's id is among those in $1.
 	hasID string
 	// Match joins a stored row t to the row r of Relation.Source that has the same key.
@@ -152,7 +153,7 @@ func newTable(found *storedTable) *Table {
 on conflict (%s, %s) do update set %s`,
 			t.Insert, r.Name, match, strings.Join(have, ", "), strings.Join(want, ", "), id, names[1], strings.Join(sets, ", "))
 	}
-	t.Match = match
+	t.Match, t.Position = match, position
 	// LIMIT and OFFSET keep each subquery a lookup in the index, whatever the statistics say.
 	t.Differing = fmt.Sprintf(`select r.c0::text, %s, t.same is not null from %s
 left join lateral (select %s as same from %s t where %s limit 1) t on true where t.same is not true`,

@@ -55,6 +55,8 @@ type Relation struct {
 	ColumnNames []string
 	// Keys is how many of the first columns make up the key: the id, or a child's parent_id and position.
 	Keys int
+	// historyKey is the key of the table in a columnSet.
+	historyKey string
 }
 
 // keyList returns the key's columns as SQL. Only position is a keyword that needs quotes.
@@ -107,6 +109,7 @@ func NewMirror(into Name, spec mapping.Spec) (*Mirror, error) {
 			if t.Schema == "" {
 				r.Name = r.Name[1:]
 			}
+			r.historyKey = r.Name.String()
 		}
 		for _, c := range t.Columns {
 			r.ColumnNames = append(r.ColumnNames, c.Name)
@@ -121,10 +124,7 @@ func (m *Mirror) Name() Name { return m.Relations[0].Name }
 
 // WriteError adds the table's name to an error. It returns nil if err is nil.
 func (m *Mirror) WriteError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("write the table %s: %w", m.Name(), err)
+	return wire.Wrap("write the table "+m.tableNames[0], err)
 }
 
 // NewIDArray returns an empty array for the ids of rows.

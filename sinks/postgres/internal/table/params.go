@@ -3,6 +3,7 @@ package table
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -63,10 +64,8 @@ func (r Relation) Params(rows mapper.Rows) []wire.Param {
 		}
 	})
 	var params []wire.Param
-	for _, column := range arrays {
-		for _, a := range column {
-			params = append(params, a.Param())
-		}
+	for _, a := range slices.Concat(arrays...) {
+		params = append(params, a.Param())
 	}
 	return params
 }

@@ -9,36 +9,61 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
+const (
+	// StatementBytes is how many bytes of rows go into one upsert. Postgres parses all of a statement's rows before it
+	// stores any. It is a quarter faster if they fit into its processor's cache, and it can start on one statement while
+	// the next is encoded.
+	StatementBytes = 256 << 10
+	// maxUnflushed is how many small statements share one write to the socket.
+	maxUnflushed = 256
+)
+
 // pipelinedBatch holds the statements that were sent and whose results have not been read. The server runs them while
 // the next ones are encoded, and they all share one round trip.
 type pipelinedBatch struct {
 	conn *pgconn.Pipeline
 	// wrappers has, for each statement, the function that adds context to its error.
-	wrappers []func(error) error
-	failure  error
+	wrappers  []func(error) error
+	failure   error
+	unflushed unflushed
+}
+
+// unflushed describes the statements that the driver has not yet written to the socket.
+type unflushed struct {
+	count, bytes int
+	// parsed and oids describe the last one. Postgres keeps the unnamed statement, and its plan, until the next is parsed.
+	parsed string
+	oids   []uint32
 }
 
 // Send sends the pending commands and the statements, and does not wait for their results. If one fails, the server
-// skips the rest, and the session's next call that waits returns the error as wrap has wrapped it.
-func (s *Session) Send(ctx context.Context, wrap func(error) error, statements ...Statement) error {
+// skips the rest, and the session's next call that waits returns the error as wrap has wrapped it. Unless flush is set,
+// small statements stay in a buffer until it is full or the session waits.
+func (s *Session) Send(ctx context.Context, flush bool, wrap func(error) error, statements ...Statement) error {
 	if len(statements) == 0 || s.sent.failure != nil {
 		return s.sent.failure
 	}
 	if s.sent.conn == nil {
 		s.sent.conn = s.pg.StartPipeline(ctx)
 	}
-	var parsed string // Postgres keeps the unnamed statement, and its plan, until the next is parsed
-	var parsedOIDs []uint32
+	u := &s.sent.unflushed
 	for _, st := range s.afterPending(statements) {
 		values, oids, formats := st.encode()
-		if st.SQL == parsed && slices.Equal(oids, parsedOIDs) {
+		if st.SQL == u.parsed && slices.Equal(oids, u.oids) {
 			s.sent.conn.SendQueryPrepared("", values, formats, nil)
 		} else {
 			s.sent.conn.SendQueryParams(st.SQL, values, oids, formats, nil)
 		}
-		parsed, parsedOIDs = st.SQL, oids
+		u.count, u.parsed, u.oids = u.count+1, st.SQL, oids
+		for _, value := range values {
+			u.bytes += len(value)
+		}
 		s.sent.wrappers = append(s.sent.wrappers, wrap)
 	}
+	if !flush && u.count < maxUnflushed && u.bytes < StatementBytes {
+		return nil
+	}
+	*u = unflushed{}
 	s.Heartbeat.Beat()
 	defer s.Heartbeat.RequestSent().RequestAnswered()
 	if err := s.sent.conn.Flush(); err != nil {

@@ -34,9 +34,6 @@ func Bigint(n int64) Param {
 	return Param{pgtype.Int8OID, binary.BigEndian.AppendUint64(nil, uint64(n))}
 }
 
-// Size returns the bytes of the value.
-func (p Param) Size() int { return len(p.value) }
-
 // Statement is one SQL statement with its parameters.
 type Statement struct {
 	SQL    string

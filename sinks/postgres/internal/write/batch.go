@@ -14,9 +14,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-// maxBufferedStatements is how many statements of consecutive batches go to the server in one write.
-const maxBufferedStatements = 256
-
 // batch is a run of changes that has the same outcome in one statement as in one statement for each change.
 type batch struct {
 	changes []*Change
@@ -84,32 +81,22 @@ func canFold(l *table.Layout, earlier, later *Change) bool {
 
 // sendInBatches writes all the changes in order, or fails. The failure may not show until the session next waits.
 func (o *orderedWriter) sendInBatches(ctx context.Context, changes []*Change) error {
-	out := statementBuffer{session: o.session}
 	for len(changes) > 0 {
 		var taken []*Change
 		taken, changes = o.nextBatch(changes)
-		copied, err := o.copyBatch(ctx, &out, taken)
+		copied, err := o.copyBatch(ctx, taken)
 		for err == nil && !copied && len(taken) > 0 {
-			taken, err = o.sendBuffer(ctx, &out, taken, false)
+			taken, err = o.sendBuffer(ctx, taken, false)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return out.flush(ctx)
-}
-
-// sendTogether writes changes to distinct documents in one statement.
-func (o *orderedWriter) sendTogether(ctx context.Context, changes []*Change) error {
-	out := statementBuffer{session: o.session}
-	if _, err := o.sendBuffer(ctx, &out, changes, true); err != nil {
-		return err
-	}
-	return out.flush(ctx)
+	return nil
 }
 
 // copyBatch writes a batch with COPY if it has enough new documents of one mirror, and reports whether it has done so.
-func (o *orderedWriter) copyBatch(ctx context.Context, out *statementBuffer, changes []*Change) (bool, error) {
+func (o *orderedWriter) copyBatch(ctx context.Context, changes []*Change) (bool, error) {
 	other := func(c *Change) bool {
 		return c.mirror != changes[0].mirror || c.saved != nil || (c.gone && o.mayCascade(c))
 	}
@@ -120,14 +107,7 @@ func (o *orderedWriter) copyBatch(ctx context.Context, out *statementBuffer, cha
 	for i, c := range changes {
 		events[i], c.replaced = c.event, 0
 	}
-	if !w.shouldCopy(events) {
-		return false, nil
-	}
-	if err := out.flush(ctx); err != nil {
-		return false, err
-	}
-	rejection, err := w.session.Try(wire.IsUniqueViolation, func() error { return w.inBuffers(ctx, events, w.copyBuffer) })
-	return rejection == nil, err
+	return w.tryCopy(ctx, events)
 }
 
 // mirrorRows holds the rows that one statement writes to one mirror, and their ids.
@@ -138,18 +118,14 @@ type mirrorRows struct {
 }
 
 // sendBuffer writes as many of a batch's changes as fill a buffer, or all of them if together is set. It returns the others.
-func (o *orderedWriter) sendBuffer(ctx context.Context, out *statementBuffer, changes []*Change, together bool) ([]*Change, error) {
+func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, together bool) ([]*Change, error) {
 	var all []mirrorRows
-	defer func() {
-		for _, rows := range all {
-			rows.buf.Free()
-		}
-	}()
 	for size := 0; len(changes) > 0 && (together || size < wire.MaxParamBytes); changes = changes[1:] {
 		c := changes[0]
 		at := slices.IndexFunc(all, func(rows mirrorRows) bool { return rows.writer.mirror == c.mirror })
 		if at < 0 {
 			at, all = len(all), append(all, mirrorRows{o.writerOf(c.mirror), NewBuffer(c.mirror), c.mirror.NewIDArray()})
+			defer all[at].buf.Free()
 		}
 		rows := all[at]
 		before := rows.buf.size()
@@ -163,7 +139,7 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, out *statementBuffer, ch
 		}
 		size += rows.buf.size() - before
 	}
-	if err := o.checkCascades(ctx, out, all); err != nil {
+	if err := o.checkCascades(ctx, all); err != nil {
 		return nil, err
 	}
 	// Deletes come first, so that a unique value is free before another row takes it. Children are deleted before
@@ -184,7 +160,7 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, out *statementBuffer, ch
 	if len(statements) > 1 && (together || len(all) > 1 || (all[0].buf.gone.Len() > 0 && len(writes) > 0)) {
 		statements = []wire.Statement{combine(statements)}
 	}
-	return changes, out.add(ctx, all[0].writer.mirror, statements)
+	return changes, o.session.Send(ctx, false, all[0].writer.mirror.WriteError, statements...)
 }
 
 // parameterOrQuoted matches a parameter, or a quoted name or string that may contain something like one.
@@ -207,39 +183,4 @@ func combine(statements []wire.Statement) wire.Statement {
 	}
 	// Postgres runs a step when its output is read, and reads the parts of a UNION ALL one after another.
 	return wire.SQL(fmt.Sprintf("with %s select count(*) from (%s) steps", strings.Join(steps, ",\n"), strings.Join(outputs, " union all ")), params...)
-}
-
-// statementBuffer gathers one mirror's statements, so that many small ones share one write to the socket.
-type statementBuffer struct {
-	session    *wire.Session
-	mirror     *table.Mirror
-	statements []wire.Statement
-	bytes      int
-}
-
-func (b *statementBuffer) add(ctx context.Context, m *table.Mirror, statements []wire.Statement) error {
-	if m != b.mirror {
-		if err := b.flush(ctx); err != nil {
-			return err
-		}
-	}
-	b.mirror, b.statements = m, append(b.statements, statements...)
-	for _, st := range statements {
-		for _, value := range st.Params {
-			b.bytes += value.Size()
-		}
-	}
-	if len(b.statements) >= maxBufferedStatements || b.bytes >= statementBytes {
-		return b.flush(ctx)
-	}
-	return nil
-}
-
-func (b *statementBuffer) flush(ctx context.Context) error {
-	statements := b.statements
-	if len(statements) == 0 {
-		return nil
-	}
-	b.statements, b.bytes = nil, 0
-	return b.session.Send(ctx, b.mirror.WriteError, statements...)
 }

@@ -10,11 +10,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-// statementBytes is how many bytes of rows go into one upsert. Postgres parses all of a statement's rows before it stores
-// any. It is a quarter faster if they fit into its processor's cache, and it can start on one statement while the next
-// is encoded.
-const statementBytes = 256 << 10
-
 // Buffer holds the rows of some documents in Postgres's binary format, and what must be deleted for them.
 type Buffer struct {
 	// Rows has an entry for each of the mirror's relations.

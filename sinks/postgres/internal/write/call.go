@@ -7,6 +7,8 @@ package write
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -36,7 +38,8 @@ type Call struct {
 
 // Try is Session.Try for a write that may change the queue. After a rejection it restores the queue too.
 func (c *Call) Try(rejects func(error) bool, write func() error) (rejection, err error) {
-	before := c.Queue.snapshot()
+	before := *c.Queue
+	before.waiting, before.recent = maps.Clone(before.waiting), slices.Clip(before.recent)
 	rejection, err = c.Tx.Session.Try(rejects, write)
 	if rejection != nil {
 		*c.Queue = before
@@ -85,7 +88,7 @@ func (c *Call) Postpone(ctx context.Context, m *table.Mirror, e *pipeline.Event,
 	if _, err := c.Layouts.Of(ctx, m); err != nil {
 		return err
 	}
-	if change := NewChange(m, e); change != nil {
+	for _, change := range AppendChange(nil, m, e) {
 		change.rejection = rejection
 		c.Queue.addForEnd(change)
 	}

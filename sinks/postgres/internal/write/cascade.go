@@ -37,7 +37,7 @@ func (o *orderedWriter) mayCascade(c *Change) bool {
 }
 
 // checkCascades returns errWouldCascade if writing the rows would cascade to rows that must stay.
-func (o *orderedWriter) checkCascades(ctx context.Context, out *statementBuffer, all []mirrorRows) error {
+func (o *orderedWriter) checkCascades(ctx context.Context, all []mirrorRows) error {
 	for _, rows := range all {
 		var checks []wire.Statement
 		var referred error
@@ -55,9 +55,6 @@ func (o *orderedWriter) checkCascades(ctx context.Context, out *statementBuffer,
 		}
 		if len(checks) == 0 {
 			continue
-		}
-		if err := out.flush(ctx); err != nil {
-			return err
 		}
 		err := o.session.Exec(ctx, checks...)
 		if err := cmp.Or(err, referred); err != nil {

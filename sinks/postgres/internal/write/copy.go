@@ -22,12 +22,18 @@ const (
 	copyTrailer = "\xff\xff"
 )
 
-// shouldCopy reports whether to try COPY, which takes Postgres about half as long as an upsert, but fails if a row exists.
-func (w *Writer) shouldCopy(events []*pipeline.Event) bool {
-	return len(events) >= minCopyRows && w.Layout.Copyable && !slices.ContainsFunc(events, func(e *pipeline.Event) bool {
+// tryCopy writes new documents with COPY, which takes Postgres about half as long as an upsert, but fails if a row
+// exists. If it returns false, it has written nothing.
+func (w *Writer) tryCopy(ctx context.Context, events []*pipeline.Event) (copied bool, err error) {
+	mayExist := func(e *pipeline.Event) bool {
 		_, partly := w.Repairs[e]
 		return partly || (e.Op != pipeline.OpInsert && e.Op != pipeline.OpCopy)
-	})
+	}
+	if len(events) < minCopyRows || !w.Layout.Copyable || slices.ContainsFunc(events, mayExist) {
+		return false, nil
+	}
+	rejection, err := w.session.Try(wire.IsUniqueViolation, func() error { return w.inBuffers(ctx, events, w.copyBuffer) })
+	return rejection == nil, err
 }
 
 // copyBuffer streams the parents' rows while it encodes them. The children's rows wait in the buffer.

@@ -252,15 +252,11 @@ func (w *Writer) temporaryUpdates(ctx context.Context, key uniqueKey) ([]string,
 
 func temporaryUpdate(t *table.Table, column int, value string) string {
 	values, from, params := t.Relation.Source()
-	position := "0"
-	if t.Relation.Keys > 1 {
-		position = "t." + t.QuotedColumns[1]
-	}
 	return fmt.Sprintf(`
 update %[1]s t set %[2]s = %[3]s from (
     select t.%[4]s as id, %[5]s as at, d.place, row_number() over () as n
     from unnest($%[6]d) with ordinality d (id, place) join %[1]s t on t.%[4]s = d.id::%[7]s
     where not exists (select from %[8]s where %[9]s and t.%[2]s::%[10]s is not distinct from %[11]s::%[10]s)
 ) v where t.%[4]s = v.id and %[5]s = v.at returning v.place`,
-		t.Name, t.QuotedColumns[column], value, t.ID, position, params+1, t.IDType, from, t.Match, t.ComparedAs[column], values[column])
+		t.Name, t.QuotedColumns[column], value, t.ID, t.Position, params+1, t.IDType, from, t.Match, t.ComparedAs[column], values[column])
 }

@@ -118,29 +118,16 @@ func (o *orderedWriter) unparkStored(ctx context.Context) error {
 	if !o.call.Tx.AnyParked() || o.call.Comparing { // a repair does that itself
 		return nil
 	}
-	return o.updateParked(ctx, filtered(stored, func(c *Change) bool { return o.queue.waiting[c.document()] == nil }), nil)
-}
-
-// updateParked parks the rejected changes, and removes the parked entries of the other changes' documents.
-func (o *orderedWriter) updateParked(ctx context.Context, changes []*Change, rejected map[*Change]bool) error {
-	for len(changes) > 0 {
-		m, rejections := changes[0].mirror, map[*pipeline.Event]error{}
-		var events []*pipeline.Event
-		var others []*Change
-		for _, c := range changes {
-			if c.mirror != m {
-				others = append(others, c)
-				continue
-			}
-			events = append(events, c.event)
-			if rejected[c] {
-				rejections[c.event] = c.rejection
-			}
+	written := map[*table.Mirror][]*pipeline.Event{}
+	for _, c := range stored {
+		if o.queue.waiting[c.document()] == nil {
+			written[c.mirror] = append(written[c.mirror], c.event)
 		}
-		if err := o.call.Tx.ParkRejected(ctx, m.Target, events, rejections); err != nil {
+	}
+	for m, events := range written {
+		if err := o.call.Tx.ParkRejected(ctx, m.Target, events, nil); err != nil {
 			return err
 		}
-		changes = others
 	}
 	return nil
 }
@@ -216,9 +203,7 @@ func (w *Writer) writeInOrder(ctx context.Context, events []*pipeline.Event) err
 	o.writerOf(w.mirror).Repairs = w.Repairs
 	var changes []*Change
 	for _, e := range events {
-		if c := NewChange(w.mirror, e); c != nil {
-			changes = append(changes, c)
-		}
+		changes = AppendChange(changes, w.mirror, e)
 	}
 	if err := o.write(ctx, changes); err != nil {
 		return err

@@ -27,13 +27,14 @@ type Change struct {
 	replaced int
 }
 
-// NewChange returns nil for an update whose document was gone when it was looked up, because its delete follows.
-func NewChange(m *table.Mirror, e *pipeline.Event) *Change {
+// AppendChange appends the event's change. It skips an update whose document was gone when it was looked up, because its
+// delete follows.
+func AppendChange(changes []*Change, m *table.Mirror, e *pipeline.Event) []*Change {
 	state := table.StateAfter(e)
 	if state == nil && e.Op != pipeline.OpDelete {
-		return nil
+		return changes
 	}
-	return &Change{mirror: m, event: e, gone: state == nil || !m.Mapping.Matches(state)}
+	return append(changes, &Change{mirror: m, event: e, gone: state == nil || !m.Mapping.Matches(state)})
 }
 
 // document identifies one document of one mirror.
@@ -121,11 +122,4 @@ func (q *Queue) takeRecent() []*Change {
 	recent := filtered(q.recent, func(c *Change) bool { return q.waiting[c.document()] == c })
 	q.recent = nil
 	return recent
-}
-
-// snapshot returns a copy of the queue, to be restored after a rollback to a savepoint.
-func (q *Queue) snapshot() Queue {
-	copied := *q
-	copied.waiting, copied.recent = maps.Clone(q.waiting), slices.Clip(q.recent)
-	return copied
 }

@@ -6,7 +6,9 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
+	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 )
 
 const (
@@ -85,7 +87,10 @@ func (o *orderedWriter) writeTogether(ctx context.Context, changes []*Change) ([
 		size += c.size()
 	}
 	for tries := 0; len(batch) > 1 && size <= maxTogetherBytes && tries <= maxGuesses; tries++ {
-		rejection, err := o.session.Try(isBatchRejection, func() error { return o.sendTogether(ctx, batch) })
+		rejection, err := o.session.Try(isBatchRejection, func() error {
+			_, err := o.sendBuffer(ctx, batch, true)
+			return err
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -142,7 +147,9 @@ func (o *orderedWriter) parkOrFail(ctx context.Context, bad []*Change) error {
 	}
 	o.queue.waiting, o.queue.recent = nil, nil
 	var earlier []*Change // a row must hold its document's last good state, wherever the spans end
+	var entries []ledger.Entry
 	for _, c := range bad {
+		entries = append(entries, ledger.Entry{Target: c.mirror.Target, Event: c.event, Reason: parking.Reason(c.rejection)})
 		if c.earlier != nil {
 			earlier = append(earlier, c.earlier)
 		}
@@ -150,7 +157,7 @@ func (o *orderedWriter) parkOrFail(ctx context.Context, bad []*Change) error {
 	if _, err := tryEach(ctx, inSourceOrder(earlier), 1, o.writePrefix); err != nil {
 		return err
 	}
-	return o.updateParked(ctx, bad, setOf(bad))
+	return o.call.Tx.Park(ctx, false, entries...)
 }
 
 // firstFault returns the fault for the first of the bad changes. A change that is bad in itself comes before those that

@@ -34,7 +34,45 @@ func (c *Call) SaveWaiting(ctx context.Context, limit int) error {
 			return err
 		}
 	}
-	return o.saveWaiting(ctx)
+	q, savedBytes := o.queue, 0
+	q.recent = q.takeRecent()
+	var unsaved []*Change
+	for _, latest := range q.waiting {
+		for change := latest; change != nil; change = change.earlier {
+			if change.saved == nil {
+				unsaved = append(unsaved, change)
+			} else {
+				savedBytes += len(change.saved.data)
+			}
+		}
+	}
+	rejections := map[string]error{} // most changes can share one error, and each error holds its row's values
+	numbers, spilled := wire.NewBigintArray(), wire.NewByteaArray()
+	for i, change := range unsaved {
+		change.save()
+		if same := rejections[change.rejection.Error()]; same != nil {
+			change.rejection = same
+		}
+		rejections[change.rejection.Error()] = change.rejection
+		if change.saved.size == 0 || savedBytes+change.saved.size <= maxSavedBytes {
+			savedBytes += change.saved.size
+		} else {
+			if q.spilled == 0 {
+				o.session.RunWithNext(createSpill)
+			}
+			q.spilled++
+			numbers.AddBigint(q.spilled)
+			spilled.AddBytes(change.saved.data)
+			change.saved.data, change.saved.spill = nil, q.spilled
+		}
+		if numbers.Len() > 0 && (spilled.Full() || i == len(unsaved)-1) {
+			if err := o.session.Exec(ctx, wire.SQL(addToSpill, numbers.Param(), spilled.Param())); err != nil {
+				return spillFault(err)
+			}
+			numbers, spilled = wire.NewBigintArray(), wire.NewByteaArray()
+		}
+	}
+	return nil
 }
 
 // shrinkQueue empties a queue that has grown too long before its transaction has ended.
@@ -64,48 +102,6 @@ type savedRows struct {
 	data  []byte
 	size  int
 	spill int64
-}
-
-func (o *orderedWriter) saveWaiting(ctx context.Context) error {
-	q, savedBytes := o.queue, 0
-	q.recent = q.takeRecent()
-	var unsaved []*Change
-	for _, latest := range q.waiting {
-		for c := latest; c != nil; c = c.earlier {
-			if c.saved == nil {
-				unsaved = append(unsaved, c)
-			} else {
-				savedBytes += len(c.saved.data)
-			}
-		}
-	}
-	rejections := map[string]error{} // most changes can share one error, and each error holds its row's values
-	numbers, spilled := wire.NewBigintArray(), wire.NewByteaArray()
-	for i, c := range unsaved {
-		c.save()
-		if same := rejections[c.rejection.Error()]; same != nil {
-			c.rejection = same
-		}
-		rejections[c.rejection.Error()] = c.rejection
-		if c.saved.size == 0 || savedBytes+c.saved.size <= maxSavedBytes {
-			savedBytes += c.saved.size
-		} else {
-			if q.spilled == 0 {
-				o.session.RunWithNext(createSpill)
-			}
-			q.spilled++
-			numbers.AddBigint(q.spilled)
-			spilled.AddBytes(c.saved.data)
-			c.saved.data, c.saved.spill = nil, q.spilled
-		}
-		if numbers.Len() > 0 && (spilled.Full() || i == len(unsaved)-1) {
-			if err := o.session.Exec(ctx, wire.SQL(addToSpill, numbers.Param(), spilled.Param())); err != nil {
-				return spillFault(err)
-			}
-			numbers, spilled = wire.NewBigintArray(), wire.NewByteaArray()
-		}
-	}
-	return nil
 }
 
 func spillFault(err error) error {

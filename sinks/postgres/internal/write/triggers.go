@@ -33,12 +33,9 @@ func (c *Call) WatchTriggers(ctx context.Context, mirrors []*table.Mirror, write
 		}
 		c.triggersFire = c.triggersFire || l.Triggers
 	}
-	if !c.triggersFire {
-		return write()
-	}
 	folded := map[string]*table.Mirror{} // by the quoted names of their tables
 	for _, m := range mirrors {
-		if c.mayFold(c.Layouts.Taken(m)) {
+		if c.triggersFire && c.mayFold(c.Layouts.Taken(m)) {
 			for _, r := range m.Relations {
 				folded[r.Name.String()] = m
 			}

@@ -145,15 +145,13 @@ func (w *Writer) storeAccepted(
 
 // store writes all the rows or fails. The failure may not show until the session next waits.
 func (w *Writer) store(ctx context.Context, events []*pipeline.Event) error {
-	if w.shouldCopy(events) {
-		if rejection, err := w.session.Try(wire.IsUniqueViolation, func() error { return w.inBuffers(ctx, events, w.copyBuffer) }); rejection == nil {
-			return err
-		}
+	if copied, err := w.tryCopy(ctx, events); copied || err != nil {
+		return err
 	}
 	byKey := slices.Clone(events) // Postgres is faster if consecutive rows are neighbours in the index
 	slices.SortFunc(byKey, func(a, b *pipeline.Event) int { return strings.Compare(a.Key, b.Key) })
 	err := w.inBuffers(ctx, byKey, w.upsertBuffer)
-	if err != nil && wire.IsBadEvent(err) && !w.call.Park {
+	if wire.IsBadEvent(err) && !w.call.Park {
 		return cmp.Or(w.firstRejection(events), err) // a stream must halt at the first bad event in the source's order
 	}
 	return err
@@ -221,7 +219,7 @@ func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
 }
 
 func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeline.Event) ([]*pipeline.Event, error) {
-	for ; len(events) > 0 && buf.size() < statementBytes; events = events[1:] {
+	for ; len(events) > 0 && buf.size() < wire.StatementBytes; events = events[1:] {
 		if err := w.encode(buf, events[0]); err != nil {
 			return nil, err
 		}
@@ -233,7 +231,7 @@ func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeli
 	case buf.Rows[0].Count > 0:
 		statements = append(statements, wire.SQL(parent.Upsert, parent.Relation.Params(buf.Rows[0])...))
 	}
-	return events, w.session.Send(ctx, w.mirror.WriteError, append(statements, w.writeChildren(buf)...)...)
+	return events, w.session.Send(ctx, true, w.mirror.WriteError, append(statements, w.writeChildren(buf)...)...)
 }
 
 // clearChildren returns the deletes that must come before writeChildren. If the user has attached nothing to a child, it
