@@ -6,8 +6,11 @@ import (
 	"errors"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	sinkledger "github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
@@ -26,8 +29,7 @@ type attempt struct {
 	tx      *ledger.Tx
 	layouts table.Layouts
 	queue   write.Queue
-	// begun is set by the first call.
-	begun bool
+	begun   bool
 	// inParts says that a transaction of the source comes in several calls, and transaction is its cluster time.
 	inParts     bool
 	transaction checkpoint.Time
@@ -112,8 +114,6 @@ func (a *attempt) ProjectPartial(ctx context.Context, events []pipeline.Event) e
 	})
 }
 
-// Commit checks that the tables have not been altered, raises the fill counts, stores the lane and commits, all in one
-// round trip.
 func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	err := a.tx.Commit(ctx, lane, append(a.layouts.CommitChecks(), a.sink.emptyHeaps.CountFills(a.layouts.Used)...))
 	if errors.Is(err, ledger.ErrCheckFailed) {
@@ -123,3 +123,101 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 }
 
 func (a *attempt) Rollback(ctx context.Context) { a.tx.Rollback(ctx) }
+
+// lease decorates the ledger's lease, so that its attempts run the sink's projectors.
+type lease struct {
+	*ledger.Lease
+	sink *Sink
+	park bool
+}
+
+var _ pipeline.Diagnoser = (*lease)(nil)
+
+// Acquire implements pipeline.Sink.
+func (s *Sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {
+	return s.AcquireAsLedger(ctx, bid)
+}
+
+// AcquireAsLedger makes the sink an atleastonce.Ledger. Programs do not call it.
+func (s *Sink) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (sinkledger.Lease, error) {
+	held, err := s.leases.Acquire(ctx, bid)
+	if err != nil {
+		return nil, err
+	}
+	return &lease{Lease: held, sink: s, park: bid.Park}, nil
+}
+
+func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Row, error) {
+	return l.BeginAsLedger(ctx, lane)
+}
+
+func (l *lease) BeginAsLedger(ctx context.Context, lane int) (sinkledger.Attempt, dedup.Row, error) {
+	tx, row, err := l.Lease.Begin(ctx, lane)
+	if err != nil {
+		return nil, row, err
+	}
+	return &attempt{sink: l.sink, park: l.park, tx: tx, layouts: table.Layouts{Tx: tx, Set: l.sink.tables}}, row, nil
+}
+
+func (a *attempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {
+	return a.do(ctx, func(c *call) error {
+		t, err := a.sink.target(walk.Target)
+		if err != nil {
+			return err
+		}
+		return t.beginWalk(ctx, c, walk)
+	})
+}
+
+func (a *attempt) Met(ctx context.Context, walk pipeline.Walk, events []*pipeline.Event) error {
+	return a.do(ctx, func(c *call) error {
+		if err := c.openComparison(ctx, walk); err != nil {
+			return err
+		}
+		return c.comparison.Met(ctx, events)
+	})
+}
+
+func (a *attempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err error) {
+	err = a.do(ctx, func(c *call) error {
+		err := c.openComparison(ctx, walk)
+		if err == nil {
+			done, err = c.comparison.Sweep(ctx)
+		}
+		return err
+	})
+	return done && err == nil, err
+}
+
+func (c *call) openComparison(ctx context.Context, walk pipeline.Walk) error {
+	t, err := c.sink.target(walk.Target)
+	if err == nil {
+		c.comparison, err = t.openWalk(ctx, c, walk)
+	}
+	return err
+}
+
+// compareChunk applies a chunk of a walk that compares. In such a chunk, a defective event is the second document with
+// the same _id. size is the number of documents in the chunk.
+func (c *call) compareChunk(ctx context.Context, walk pipeline.Walk, deliveries, defective []delivery, size int) error {
+	if err := c.openComparison(ctx, walk); err != nil {
+		return err
+	}
+	c.write.Comparing, c.write.Park = true, c.write.Park && walk.Mode == pipeline.WalkRepair
+	var duplicates []*pipeline.Event
+	var entries []ledger.Entry
+	for _, d := range defective {
+		duplicates, entries = append(duplicates, d.event), append(entries, d.toPark(parking.Reason(d.event.Defect)))
+	}
+	err := c.comparison.Record(ctx, ledger.Duplicate, duplicates...)
+	if err == nil && c.write.Park {
+		err = c.ledger.Park(ctx, false, entries...)
+	}
+	if err == nil {
+		err = c.deliver(ctx, deliveries)
+	}
+	if err != nil {
+		return err
+	}
+	return c.comparison.CountChecked(ctx, size)
+}

@@ -112,7 +112,6 @@ func (c *call) deferredCheck(ctx context.Context) (string, error) {
 	return "set constraints " + strings.Join(names, ", ") + " immediate", nil
 }
 
-// deliverOrHalt applies all the deliveries, or returns the fault of a bad one.
 func (c *call) deliverOrHalt(ctx context.Context, deliveries []delivery) error {
 	check, err := c.deferredCheck(ctx)
 	if err != nil {

@@ -16,7 +16,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// mirrorTarget is the tables of a Mirror.
 type mirrorTarget struct {
 	common     targetOptions
 	mirror     *table.Mirror

@@ -75,7 +75,6 @@ func (c *call) parkHeld(ctx context.Context, deliveries []delivery) ([]delivery,
 	return free, c.ledger.Park(ctx, true, behind...)
 }
 
-// Retry implements pipeline.Unparker.
 func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
 	return a.do(ctx, func(c *call) error {
 		c.write.Park = true
@@ -99,7 +98,6 @@ func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
 	})
 }
 
-// Drop implements pipeline.Unparker.
 func (a *attempt) Drop(ctx context.Context, numbers []int64) error {
 	return a.do(ctx, func(*call) error { return a.tx.Drop(ctx, numbers) })
 }

@@ -40,7 +40,6 @@ type target interface {
 	openWalk(ctx context.Context, c *call, walk pipeline.Walk) (*compare.Walk, error)
 }
 
-// targetOptions holds what all kinds of target have.
 type targetOptions struct {
 	name    string
 	version int

@@ -37,7 +37,6 @@ func Inspect(ctx context.Context, s *wire.Session, m *table.Mirror, stored strin
 	return found, wire.Wrap("inspect the table "+m.Name().String(), err)
 }
 
-// inspection compares one mirror's tables with their stored description.
 type inspection struct {
 	session *wire.Session
 	mirror  *table.Mirror

@@ -95,7 +95,6 @@ func RowKey(id string) string {
 // RowlessKey returns the key in a walk of a document that can have no row.
 func RowlessKey(e *pipeline.Event) string { return rowlessPrefix + e.Key }
 
-// keysOf returns a parameter with the key of each item.
 func keysOf[T any](items []T, key func(T) string) wire.Param {
 	keys := wire.NewByteaArray()
 	for _, item := range items {

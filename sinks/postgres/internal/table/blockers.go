@@ -44,7 +44,6 @@ type policies struct {
 	warning string
 }
 
-// read returns the statement that fills in p.
 func (p *policies) read(r Relation) wire.Statement {
 	return r.statement(inspectPolicies).Each(func(row wire.Row) {
 		user, lacking := string(row[0]), string(row[1])
@@ -120,6 +119,7 @@ func (r Relation) noPolicyFault(user, lacking string) *recovery.Fault {
 		}
 		creations = append(creations, fmt.Sprintf("create policy tidemark_%s on %s for %[1]s to %[3]s %[4]s (true);", command, r.Name, user, clause))
 	}
-	err := fmt.Errorf("the table %s has row-level security with no policy for %s by the user %s, so its rows cannot follow their documents", r.Name, lacking, user)
+	err := fmt.Errorf("the table %s has row-level security with no policy for %s by the user %s, so its rows cannot follow their documents",
+		r.Name, lacking, user)
 	return wire.Refused(err, "Have its owner allow that on every row, and then use `tidemark verify --repair`. Run: "+strings.Join(creations, " "))
 }

@@ -30,7 +30,7 @@ select exists (select from pg_index where indrelid = c.oid and indisunique and i
        not $2 <@ array(select attname::text from pg_attribute where attrelid = c.oid)
 from pg_class c where oid = to_regclass($1)`
 
-// storedTable is what the catalog says about a table. Each of its read methods returns a statement that fills in a part of it.
+// storedTable is what the catalog says about a table. Each read method returns a statement that fills in a part.
 type storedTable struct {
 	relation Relation
 
@@ -119,7 +119,6 @@ select attname, required, computed, declared, format_type(base, modifier), forma
 from typed, lateral (select typcategory, case when typcategory = 'A' then typelem else oid end as scalar
                      from pg_type where oid = base and typtype <> 'd' limit 1) t`
 
-// storedColumn is what the catalog says about a column.
 type storedColumn struct {
 	required bool // an insert must give it a value
 	computed bool // an insert must not give it a value

@@ -34,7 +34,6 @@ on conflict (name) do update set mapped = excluded.mapped`
 // columnSet holds the names of columns by table. The parent's are under "", and a child's are under its quoted name.
 type columnSet map[string][]string
 
-// except returns the columns that are not in other.
 func (h columnSet) except(other columnSet) columnSet {
 	rest := columnSet{}
 	for key, columns := range h {
@@ -76,7 +75,6 @@ func (m *Mirror) storeHistory(h columnSet) wire.Statement {
 	return m.Relations[0].statement(storeRecord, wire.Text(""), wire.Text(ledger.Encode(h)))
 }
 
-// mappingRecord is what Fit stores for each mirror.
 type mappingRecord struct {
 	Format int `json:"format"`
 	// Mapped and Masks are the columns and the masked paths of the mapping that was last fitted.
@@ -102,4 +100,157 @@ func (m *Mirror) readMappingRecord(ctx context.Context, s *wire.Session) (stored
 
 func (m *Mirror) storeMappingRecord(r mappingRecord) wire.Statement {
 	return m.Relations[0].statement(storeRecord, wire.Text(mappingRecordPrefix), wire.Text(ledger.Encode(r)))
+}
+
+const (
+	foreignKeysTo = `
+from pg_constraint where contype = 'f' and (confrelid = to_regclass($1) or confrelid in (select relid from pg_partition_tree(to_regclass($1))))`
+	// hasUserData takes a table and the columns that mappings have filled in it. It returns a row or none.
+	hasUserData = `
+select where exists (select from pg_attribute
+                     where attrelid = to_regclass($1) and attnum > 0 and not attisdropped and attgenerated = '' and attname <> all($2))
+    or exists (select ` + foreignKeysTo + `)`
+	referredColumns = `select attname from pg_attribute where (attrelid, attnum) in (select confrelid, unnest(confkey) ` + foreignKeysTo + `)`
+)
+
+type cleanupInput struct {
+	tables []*storedTable
+	// past is the history of the columns, and former is the part of it that schemaDiff has found to be unmapped.
+	past, former columnSet
+	// repairs says that a repair follows, and occupied that the tables have rows.
+	repairs, occupied bool
+}
+
+// planCleanup returns the statements that bring the history and the mapping record up to date. It returns a fault if the
+// tables may hold clear values that no repair will remove.
+func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInput) (records []wire.Statement, err error) {
+	stored, qualified, err := m.readMappingRecord(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	next := mappingRecord{Format: mappingRecordFormat, Mapped: m.mappedColumns(), Masks: slices.Sorted(slices.Values(m.Mapping.MaskedPaths()))}
+
+	// A column is emptied only at the moment when it is removed from the mapping, since the user may use it later. It
+	// is never emptied if another stream or a Go projector may be filling it, or if no repair follows (as with NoCopy),
+	// since only a repair visits every row.
+	kept := in.former
+	if !m.set.HasProjectors && !m.set.isFilledByOthers(qualified) {
+		kept = kept.except(stored.Unmapped)
+		if in.repairs {
+			kept = kept.except(stored.Mapped)
+		}
+	}
+	protected, err := m.withUserData(ctx, s, in.former.except(kept))
+	if err != nil {
+		return nil, err
+	}
+	next.Unmapped = in.former.except(kept).except(protected)
+	remembered := in.former
+	if len(next.Masks) > 0 {
+		newMask := stored.Format > 0 && slices.ContainsFunc(next.Masks, func(path string) bool { return !slices.Contains(stored.Masks, path) })
+		next.Unmasked = in.occupied && (stored.Unmasked || (newMask && in.repairs))
+		if err := m.checkClearValues(ctx, s, in.tables, in.former.except(next.Unmapped), newMask && !in.repairs, m.NoCopy); err != nil {
+			return nil, err
+		}
+		remembered = next.Unmapped // the other former columns were found empty, and belong to the user from now on
+	}
+
+	history := m.mappedColumns()
+	for key, names := range remembered {
+		history[key] = slices.Concat(history[key], names)
+	}
+	if !maps.EqualFunc(in.past, history, slices.Equal) {
+		records = append(records, m.storeHistory(history))
+	}
+	if ledger.Encode(stored) != ledger.Encode(next) {
+		records = append(records, m.storeMappingRecord(next))
+	}
+	return records, nil
+}
+
+// withUserData returns what cannot be emptied without harming the user's own data. That is a child table to which the
+// user has added a column, and a child table or a column that a foreign key refers to, since the key's action would
+// change the user's rows.
+func (m *Mirror) withUserData(ctx context.Context, s *wire.Session, former columnSet) (columnSet, error) {
+	found := columnSet{}
+	var statements []wire.Statement
+	for _, name := range m.formerTables(former) {
+		query := wire.SQL(hasUserData, wire.Text(name), wire.Texts(former[name]))
+		statements = append(statements, query.Each(func(wire.Row) { found[name] = former[name] }))
+	}
+	for _, r := range m.Relations {
+		if key := r.historyKey; len(former[key]) > 0 {
+			statements = append(statements, r.statement(referredColumns).Each(func(row wire.Row) { found[key] = append(found[key], string(row[0])) }))
+		}
+	}
+	return found, s.Exec(ctx, statements...)
+}
+
+// Cleanup empties what an earlier mapping has left in a mirror's tables, as a repair sweeps them. The zero Cleanup has
+// nothing to do.
+type Cleanup struct {
+	session *wire.Session
+	mirror  *Mirror
+	record  mappingRecord
+}
+
+// ReadCleanup reads, inside an attempt, what the next repair must clean up.
+func (m *Mirror) ReadCleanup(ctx context.Context, s *wire.Session) (Cleanup, error) {
+	record, _, err := m.readMappingRecord(ctx, s)
+	return Cleanup{s, m, record}, wire.InternalFault("read what an earlier mapping has left", err)
+}
+
+// EmptyChildren deletes one page of rows from the child tables that are no longer mapped, and reports whether it found any.
+func (c Cleanup) EmptyChildren(ctx context.Context) (bool, error) {
+	if len(c.record.Unmapped) == 0 {
+		return false, nil
+	}
+	const deletePage = `with gone as (delete from %s where ctid = any(array(select ctid from %[1]s limit %d)) returning 1) select from gone limit 1`
+	for _, name := range c.mirror.formerTables(c.record.Unmapped) {
+		rows, err := c.session.Query(ctx, `select where to_regclass($1) is not null`, wire.Text(name))
+		if err == nil && len(rows) > 0 {
+			rows, err = c.session.Query(ctx, fmt.Sprintf(deletePage, name, ledger.PageRows))
+		}
+		if err != nil {
+			return false, emptyingFault(err, "the table "+name, "drop table "+name+";")
+		}
+		if len(rows) > 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// EmptyColumns resets the columns that are no longer mapped to their defaults, in the rows of t that have these ids.
+func (c Cleanup) EmptyColumns(ctx context.Context, t *Table, ids []string) error {
+	for _, column := range c.record.Unmapped[t.Relation.historyKey] {
+		update := fmt.Sprintf("update %s set %s = default where %s and %[2]s is not null", t.Name, wire.Quote(column), t.hasID)
+		if err := c.session.Exec(ctx, wire.SQL(update, wire.Texts(ids))); err != nil {
+			return emptyingFault(err, fmt.Sprintf("the column %s of %s", wire.Quote(column), t.Name), t.Relation.dropColumn(column))
+		}
+	}
+	return nil
+}
+
+// Finish records that nothing is left of the earlier mapping. What has been emptied belongs to the user from now on.
+func (c Cleanup) Finish(ctx context.Context) error {
+	if len(c.record.Unmapped) == 0 && !c.record.Unmasked {
+		return nil
+	}
+	past, _, err := c.mirror.readHistory(ctx, c.session)
+	if err == nil {
+		done := c.record
+		done.Unmapped, done.Unmasked = nil, false
+		err = c.session.Exec(ctx, c.mirror.storeHistory(past.except(c.record.Unmapped)), c.mirror.storeMappingRecord(done))
+	}
+	return wire.InternalFault("record what an earlier mapping has left", err)
+}
+
+// emptyingFault explains a failure to empty what is no longer mapped. removal is the SQL that drops it.
+func emptyingFault(err error, what, removal string) error {
+	if !wire.IsBadEvent(err) && wire.Code(err) != wire.CodeNoPrivilege {
+		return wire.InternalFault("empty "+what, err)
+	}
+	return wire.Refused(fmt.Errorf("empty %s, which is no longer mapped: %w", what, err),
+		"Rename it to keep its values, or drop it with this SQL, and the rebuild goes on by itself. Run: "+removal)
 }

@@ -51,7 +51,6 @@ lateral (select bool_or(relhastriggers or relhassubclass or relrowsecurity) as n
 	manyStamps  = `unnest($1)::text[], unnest($2)::oid[], unnest($3) offset 0`
 )
 
-// recheckTimeout bounds the check that follows a failed attempt.
 const recheckTimeout = 10 * time.Second
 
 // catalogStamp identifies one state of the catalog's rows for a mirror's tables.

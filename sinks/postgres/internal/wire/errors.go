@@ -62,7 +62,6 @@ func Class(err error) string {
 	return code[:min(len(code), 2)]
 }
 
-// connectFault gives a failure to connect its cause and remedy.
 func connectFault(err error) error {
 	fault := &recovery.Fault{Cause: recovery.SinkFailed, Err: fmt.Errorf("connect to Postgres: %w", err)}
 	switch code := Code(err); {

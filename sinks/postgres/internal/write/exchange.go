@@ -38,22 +38,22 @@ where indrelid = to_regclass($1) and i.relname = $2 and attnum > 0 and (attnum =
 order by attnum desc`
 
 // temporaryValues has, for each type, SQL for values that no other row is likely to have, in the order in which to try
-// them. In each, %[1]s is the column and %[2]s is its table. t is the row, and v.n numbers the rows from 1.
+// them. In each, COLUMN and TABLE are replaced by their names. t is the row, and v.n numbers the rows from 1.
 var temporaryValues = map[uint32][]string{
-	pgtype.TextOID:        {`left(md5(random()::text), 12) || t.%[1]s`, `left(md5(random()::text), length(t.%[1]s))`},
+	pgtype.TextOID:        {`left(md5(random()::text), 12) || t.COLUMN`, `left(md5(random()::text), length(t.COLUMN))`},
 	pgtype.Int4OID:        beyondRange,
 	pgtype.Int8OID:        beyondRange,
 	pgtype.NumericOID:     beyondRange,
 	pgtype.Float8OID:      beyondRange,
-	pgtype.DateOID:        {`(select max(%[1]s) from %[2]s) + v.n::integer`},
-	pgtype.TimestamptzOID: {`(select max(%[1]s) from %[2]s) + v.n * interval '1 second'`},
+	pgtype.DateOID:        {`(select max(COLUMN) from TABLE) + v.n::integer`},
+	pgtype.TimestamptzOID: {`(select max(COLUMN) from TABLE) + v.n * interval '1 second'`},
 	pgtype.UUIDOID:        {`gen_random_uuid()`},
 	pgtype.ByteaOID:       {`uuid_send(gen_random_uuid())`},
 	pgtype.BoolOID:        {`false`, `true`},
 	pgtype.JSONBOID:       {`'{}'`},
 }
 
-var beyondRange = []string{`(select max(%[1]s) from %[2]s) + v.n`, `(select min(%[1]s) from %[2]s) - v.n`}
+var beyondRange = []string{`(select max(COLUMN) from TABLE) + v.n`, `(select min(COLUMN) from TABLE) - v.n`}
 
 var errRollBack = errors.New("the statements were only a trial")
 
@@ -241,9 +241,7 @@ func (w *Writer) temporaryUpdates(ctx context.Context, key uniqueKey) ([]string,
 			nulls = append(nulls, temporaryUpdate(t, at, "null"))
 		}
 		for _, value := range temporaryValues[t.Relation.Columns[at].OID] {
-			if strings.Contains(value, "%") {
-				value = fmt.Sprintf(value, t.QuotedColumns[at], t.Name)
-			}
+			value = strings.NewReplacer("COLUMN", t.QuotedColumns[at], "TABLE", t.Name.String()).Replace(value)
 			others = append(others, temporaryUpdate(t, at, value))
 		}
 	}

@@ -182,7 +182,6 @@ func (o *orderedWriter) writeNew(ctx context.Context, changes []*Change, size in
 	return written, nil
 }
 
-// prefixWriter is writePrefix or writeNew.
 type prefixWriter func(ctx context.Context, changes []*Change, size int) (written int, err error)
 
 // tryEach tries each of the changes in turn, and returns those that are rejected.

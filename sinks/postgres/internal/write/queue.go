@@ -22,8 +22,7 @@ type Change struct {
 	// earlier is a change to the same document that was waiting when this one came. It is written if this one is bad.
 	earlier *Change
 	// saved replaces the event's document once the change has outlived the call that brought it.
-	saved *savedRows
-	// replaced counts the characters that were replaced in its rows.
+	saved    *savedRows
 	replaced int
 }
 
@@ -37,7 +36,6 @@ func AppendChange(changes []*Change, m *table.Mirror, e *pipeline.Event) []*Chan
 	return append(changes, &Change{mirror: m, event: e, gone: state == nil || !m.Mapping.Matches(state)})
 }
 
-// document identifies one document of one mirror.
 type document struct {
 	mirror *table.Mirror
 	key    string
@@ -58,7 +56,6 @@ func inSourceOrder(changes []*Change) []*Change {
 	return changes
 }
 
-// filtered returns the changes that satisfy keep, in a new slice.
 func filtered(changes []*Change, keep func(*Change) bool) []*Change {
 	return slices.DeleteFunc(slices.Clone(changes), func(c *Change) bool { return !keep(c) })
 }

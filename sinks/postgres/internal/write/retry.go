@@ -125,7 +125,6 @@ func (o *orderedWriter) drain(ctx context.Context) ([]*Change, error) {
 
 func wouldCascade(c *Change) bool { return errors.Is(c.rejection, errWouldCascade) }
 
-// finish empties the queue. A bad change is parked, or becomes the error.
 func (o *orderedWriter) finish(ctx context.Context) error {
 	if len(o.queue.waiting) == 0 {
 		return nil

@@ -34,7 +34,7 @@ func (c *Call) SaveWaiting(ctx context.Context, limit int) error {
 			return err
 		}
 	}
-	q, savedBytes := o.queue, 0
+	q, savedBytes := c.Queue, 0
 	q.recent = q.takeRecent()
 	var unsaved []*Change
 	for _, latest := range q.waiting {

@@ -42,7 +42,6 @@ func (c *Call) Writer(ctx context.Context, m *table.Mirror) (*Writer, error) {
 	return &Writer{Layout: l, Rejected: map[*pipeline.Event]error{}, call: c, session: c.Tx.Session, mirror: m}, nil
 }
 
-// fold stores the last state of each document.
 func (w *Writer) fold(ctx context.Context, events []*pipeline.Event) error {
 	last := lastPerKey(events)
 	if err := w.Write(ctx, last); err != nil {
