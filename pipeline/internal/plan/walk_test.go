@@ -196,8 +196,8 @@ func TestThrottleSpacesChunks(t *testing.T) {
 func TestStreamStaysBehindUntilItHasNearlyCaughtUp(t *testing.T) {
 	var got []string
 	behind := false
-	for _, seconds := range []time.Duration{10, 16, 10, 3, 10} {
-		behind = Behind(behind, seconds*time.Second)
+	for _, seconds := range []int{10, 16, 10, 3, 10} {
+		behind = Behind(behind, time.Duration(seconds)*time.Second)
 		got = append(got, fmt.Sprint(behind))
 	}
 	if want := []string{"false", "true", "true", "false", "false"}; !slices.Equal(got, want) {
