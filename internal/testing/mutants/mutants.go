@@ -62,7 +62,8 @@ var mutants = []mutant{
 			// Otherwise the next claim notices the missing span, and the stream reads it again.
 			{"dedup/claim.go", "c.After.After(stored), ", ""},
 		},
-		suites: []suite{named("^TestLossB", passedE), simulation(lostEvent)},
+		// A schedule that edits the file notices the lost change in the target's contents.
+		suites: []suite{named("^TestLossB", passedE), simulation("(" + lostEvent + `|after an edit, \w+ holds)`)},
 	},
 	{
 		name:   "B across lanes: the mark follows the lane that is furthest ahead",
