@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
@@ -114,9 +115,10 @@ func under(lines ...string) string {
 
 const (
 	orders    = ": " + tables + "orders."
-	typesHint = "; expected id, text, boolean, integer, bigint, numeric, double, timestamptz, date, uuid, bytea or jsonb, with [] after it for an array"
 	sameTable = "; expected one entry for each table, or a schema on both"
 )
+
+var typesHint = "; expected " + orList(mapper.Types()) + ", with [] after it for an array"
 
 var tableMistakes = []struct{ text, want string }{
 	{under("id: int"), "12" + orders + "id: unknown value; expected any, objectid, string, bigint, uuid or document_key"},

@@ -24,9 +24,13 @@ type columnType struct {
 //
 //  1. Declare its constant in sinks/postgres/mapping/mapping.go.
 //  2. Add an entry below, and write its converter in convert.go, convert_number.go or convert_time.go.
-//  3. Add the values that it accepts to the table in values_test.go, which a real Postgres reads back.
+//     It must reject a value that would not read back the same; nearestDouble has that rule for floating point.
+//  3. Add the values that it accepts to the table in values_test.go, which TestPostgresReadsBack runs.
 //  4. Add NAME and NAME[] to docs/tidemark.schema.json, and a row to the table of types in docs/tables.md.
 //  5. If no other entry has its OID, add that OID to temporaryValues in sinks/postgres/internal/write/exchange.go.
+//  6. If its OID is new, also list the casts from and to it that keep every value in safeCasts, in
+//     sinks/postgres/internal/table/types.go. Otherwise the advice for changing a column's type says "using null".
+//  7. If it has canRound, add cases to round_test.go, and a row to the table under "Rounding" in docs/tables.md.
 //
 // TestEveryColumnTypeIsComplete checks steps 1 to 4, and TestEveryColumnTypeHasTemporaryValues checks step 5. Arrays,
 // the configuration file and CREATE TABLE need no change. If Postgres can silently round or truncate values of the

@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
@@ -84,21 +83,6 @@ func idAccepts(kind mapping.IDKind, id bson.RawValue) bool {
 type reader struct {
 	conn   *pgx.Conn
 	tables map[string]string // the names of the temporary tables, by their definition
-}
-
-func TestPostgresReadsBack(t *testing.T) {
-	conn := must(pgx.Connect(t.Context(), integration.StartPostgres(t).URL()))
-	defer conn.Close(t.Context()) //nolint:errcheck // the test stops the server too
-	must(conn.Exec(t.Context(), "set timezone = 'UTC'; set datestyle = iso"))
-	r := &reader{conn, map[string]string{}}
-	t.Run("every value in every type", r.everyValueInEveryType)
-	t.Run("every value in every JSON mode", r.everyValueInEveryMode)
-	t.Run("generated numbers and times", r.generatedNumbersAndTimes)
-	t.Run("ids", r.ids)
-	t.Run("shapes", r.shapes)
-	t.Run("masks", r.masks)
-	t.Run("rounding", r.rounding)
-	t.Run("the manual", r.manual)
 }
 
 // read copies rows into a temporary table, and returns each as Postgres prints it, with | between the fields.

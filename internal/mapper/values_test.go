@@ -12,6 +12,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
@@ -129,6 +131,21 @@ var values = []struct {
 	{bson.Undefined{}, nil}, {bson.MinKey{}, nil}, {bson.MaxKey{}, nil}, {bson.Timestamp{T: math.MaxUint32, I: math.MaxUint32}, nil},
 	{bson.Regex{Pattern: `\d"`, Options: "i"}, nil}, {bson.JavaScript("f()"), nil}, {bson.DBPointer{DB: "a.b"}, nil},
 	{bson.CodeWithScope{Code: "f()", Scope: doc("x", 1)}, nil},
+}
+
+func TestPostgresReadsBack(t *testing.T) {
+	conn := must(pgx.Connect(t.Context(), integration.StartPostgres(t).URL()))
+	defer conn.Close(t.Context()) //nolint:errcheck // the test stops the server too
+	must(conn.Exec(t.Context(), "set timezone = 'UTC'; set datestyle = iso"))
+	r := &reader{conn, map[string]string{}}
+	t.Run("every value in every type", r.everyValueInEveryType)
+	t.Run("every value in every JSON mode", r.everyValueInEveryMode)
+	t.Run("generated numbers and times", r.generatedNumbersAndTimes)
+	t.Run("ids", r.ids)
+	t.Run("shapes", r.shapes)
+	t.Run("masks", r.masks)
+	t.Run("rounding", r.rounding)
+	t.Run("the manual", r.manual)
 }
 
 func (r *reader) everyValueInEveryType(t *testing.T) {

@@ -76,8 +76,8 @@ const (
 // Type is a column's type. For an array, append "[]" to one of the constants, as in TypeText + "[]".
 type Type string
 
-// TypeID stores any value as the text that IDAny gives, so that the column can be joined with such an id. The others
-// are the Postgres types of the same name.
+// TypeID stores any value as the text that IDAny gives, so that the column can be joined with such an id. TypeDouble
+// is double precision, and the others are the Postgres types of the same name.
 const (
 	TypeID          Type = "id"
 	TypeText        Type = "text"
