@@ -179,6 +179,9 @@ func (s *staleReadSink) Read(ctx context.Context, stream string) (pipeline.Recor
 
 func TestWrongResumeIntentAfterAnInvalidateIsRejected(t *testing.T) {
 	e, _ := newEnv(t)
+	// A stream that is seconds behind reopens with a cursor on the whole cluster, which gets no invalidate event.
+	// With the cluster time ahead of the clock, the stream never counts as behind.
+	e.freezeClusterSecond()
 	e.createCounts()
 	continuePolicy := pipeline.WithPolicy(recovery.Policy{OnInvalidate: recovery.Continue})
 	sink := e.sink(counter())

@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"context"
 	"fmt"
 	"net/url"
 	"slices"
@@ -102,6 +103,22 @@ func (e *env) awaitNextSecond() time.Time {
 	next := time.Now().Truncate(time.Second).Add(time.Second)
 	<-time.After(time.Until(next))
 	return next
+}
+
+// freezeClusterSecond moves the cluster time an hour ahead of the server's clock. Until the clock catches up, all
+// writes have the same second and differ only in their increment. It needs a server without access control.
+func (e *env) freezeClusterSecond() {
+	e.t.Helper()
+	ahead, err := bson.Marshal(bson.M{"$clusterTime": bson.D{
+		{Key: "clusterTime", Value: bson.Timestamp{T: e.lastWrite().Seconds() + 3600, I: 1}},
+		{Key: "signature", Value: bson.D{{Key: "hash", Value: make([]byte, 20)}, {Key: "keyId", Value: int64(0)}}},
+	}})
+	e.must(err)
+	e.must(e.mongo.Client().UseSession(e.t.Context(), func(ctx context.Context) error {
+		e.must(mongo.SessionFromContext(ctx).AdvanceClusterTime(ahead))
+		_, err := e.db.Collection("unwatched").InsertOne(ctx, bson.M{})
+		return err
+	}))
 }
 
 type serverCursor struct {

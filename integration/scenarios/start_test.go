@@ -1,7 +1,6 @@
 package scenarios
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/url"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
@@ -39,22 +37,6 @@ func TestStartNowIsTheServersPositionWithinASecond(t *testing.T) {
 	e.insertRange(e.orders, 25, 30)
 	e.runLibraryOnce(e.watch(), sink)
 	wantValue(e, `select string_agg(id, ' ' order by id) from counts`, "25 26 27 28 29")
-}
-
-// freezeClusterSecond moves the cluster time an hour ahead of the server's clock. Until the clock catches up, all
-// writes have the same second and differ only in their increment. It needs a server without access control.
-func (e *env) freezeClusterSecond() {
-	e.t.Helper()
-	ahead, err := bson.Marshal(bson.M{"$clusterTime": bson.D{
-		{Key: "clusterTime", Value: bson.Timestamp{T: e.lastWrite().Seconds() + 3600, I: 1}},
-		{Key: "signature", Value: bson.D{{Key: "hash", Value: make([]byte, 20)}, {Key: "keyId", Value: int64(0)}}},
-	}})
-	e.must(err)
-	e.must(e.mongo.Client().UseSession(e.t.Context(), func(ctx context.Context) error {
-		e.must(mongo.SessionFromContext(ctx).AdvanceClusterTime(ahead))
-		_, err := e.db.Collection("unwatched").InsertOne(ctx, bson.M{})
-		return err
-	}))
 }
 
 func TestStartTimeAppliesOnlyToANewStream(t *testing.T) {
