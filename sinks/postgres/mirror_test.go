@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
@@ -42,11 +43,16 @@ func childrenFollowTheirParent(r *harness) {
 func copyAndUpsertAgreeOnEveryType(r *harness) {
 	var m mapping.Spec
 	var full, empty []any
-	for kind, value := range map[mapping.Type]any{
+	samples := map[mapping.Type]any{
 		"id": 7, "text": `a,"{b}`, "boolean": true, "integer": -3, "bigint": int64(1) << 60, "numeric": 0.125, "double": 1e300,
 		"timestamptz": time.Unix(1e9, 0), "date": "2026-01-02", "uuid": "00112233-4455-6677-8899-aabbccddeeff",
 		"bytea": []byte{0, 255}, "jsonb": bson.M{"a": bson.A{1}},
-	} {
+	}
+	for _, kind := range mapper.Types() {
+		value, ok := samples[kind]
+		if !ok {
+			r.Fatalf("the type %s has no sample value; add one above", kind)
+		}
 		one, list := "one_"+string(kind), "list_"+string(kind)
 		m.Columns = append(m.Columns, mapping.Column{Name: one, Type: kind}, mapping.Column{Name: list, Type: kind + "[]"})
 		full, empty = append(full, one, value, list, bson.A{value, nil, value}), append(empty, list, bson.A{})

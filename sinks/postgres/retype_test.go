@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
@@ -47,13 +48,13 @@ func everyTypeCanBeChanged(r *harness) {
 	for _, e := range extremes {
 		definitions = append(definitions, fmt.Sprintf("%s not null default E'%s'", e[0], e[1]), fmt.Sprintf("%s[] not null default array[E'%s'::%[1]s]", e[0], e[1]))
 	}
-	for _, scalar := range strings.Fields("text boolean integer bigint numeric double timestamptz date uuid bytea jsonb") {
-		for _, to := range []string{scalar, scalar + "[]"} {
+	for _, scalar := range mapper.Types() {
+		for _, to := range []mapping.Type{scalar, scalar + "[]"} {
 			var m mapping.Spec
 			create := "drop table if exists t; create table t (id text primary key"
 			for i, definition := range definitions {
 				create += fmt.Sprintf(", c%d %s", i, definition)
-				m.Columns = append(m.Columns, mapping.Column{Name: fmt.Sprint("c", i), Type: mapping.Type(to)})
+				m.Columns = append(m.Columns, mapping.Column{Name: fmt.Sprint("c", i), Type: to})
 			}
 			r.sql(create + "); insert into t (id) values (1)")
 			fault := r.fitFault("t", m)
@@ -140,7 +141,8 @@ create unlogged table c partition of t for values in ('c')`: "1",
 	}
 }
 
-// A stream from an earlier release has no description of its table, so it must learn of the damage from the incarnation.
+// A stream that an earlier release started has no stored description to compare its table with. So Fit changes the
+// table's incarnation when it finds a damaged column, and that makes the stream fill the table again.
 func damagedColumnIsFilledAgain(r *harness) {
 	r.start(halting, mirror(orders))
 	for _, change := range []string{`alter table orders drop email`, `alter table orders alter n type smallint`} {

@@ -123,18 +123,23 @@ func scalarConversion(name string, from, to uint32, sqlType string) (string, boo
 // digits, while a cast to numeric keeps only 15.
 func widensThroughText(to uint32) bool { return to == pgtype.NumericOID || to == pgtype.Float8OID }
 
-// safeCasts lists, for each type, the types other than text to which every value can be cast.
+// safeCasts has an entry for each mapped type but text. It lists the other types of which every value can be cast to
+// that type. Advice empties a column of any other type, unless conversion has a special case for it.
 var safeCasts = map[uint32][]uint32{
 	pgtype.BoolOID:        {pgtype.Int4OID},
-	pgtype.Int2OID:        {pgtype.Int4OID, pgtype.Int8OID, pgtype.NumericOID, pgtype.Float8OID},
-	pgtype.Int4OID:        {pgtype.BoolOID, pgtype.Int8OID, pgtype.NumericOID, pgtype.Float8OID},
-	pgtype.Int8OID:        {pgtype.NumericOID, pgtype.Float8OID},
-	pgtype.TimestampOID:   {pgtype.DateOID},
-	pgtype.TimestamptzOID: {pgtype.DateOID},
+	pgtype.Int4OID:        {pgtype.BoolOID, pgtype.Int2OID},
+	pgtype.Int8OID:        {pgtype.Int2OID, pgtype.Int4OID},
+	pgtype.NumericOID:     {pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID},
+	pgtype.Float8OID:      {pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID},
+	pgtype.DateOID:        {pgtype.TimestampOID, pgtype.TimestamptzOID},
+	pgtype.TimestamptzOID: nil,
+	pgtype.UUIDOID:        nil,
+	pgtype.ByteaOID:       nil,
+	pgtype.JSONBOID:       nil,
 }
 
 func alwaysCasts(from, to uint32) bool {
-	return from == to || to == pgtype.TextOID || slices.Contains(safeCasts[from], to)
+	return from == to || to == pgtype.TextOID || slices.Contains(safeCasts[to], from)
 }
 
 func isFloat(oid uint32) bool { return oid == pgtype.Float4OID || oid == pgtype.Float8OID }

@@ -39,6 +39,8 @@ order by attnum desc`
 
 // temporaryValues has, for each type, SQL for values that no other row is likely to have, in the order in which to try
 // them. In each, COLUMN and TABLE are replaced by their names. t is the row, and v.n numbers the rows from 1.
+// An entry should give each row a different value that no row has, even after the column's type has rounded it. For
+// example, adding 1 to a float4 above 2^24 changes nothing. If a value collides, the next is tried.
 var temporaryValues = map[uint32][]string{
 	pgtype.TextOID:        {`left(md5(random()::text), 12) || t.COLUMN`, `left(md5(random()::text), length(t.COLUMN))`},
 	pgtype.Int4OID:        beyondRange,
