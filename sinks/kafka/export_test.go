@@ -37,6 +37,9 @@ func Suspend(l pipeline.Lease) {
 // SetTransactionTimeout takes effect at the lease's first Fence.
 func SetTransactionTimeout(l pipeline.Lease, d time.Duration) { l.(*lease).publisher.Timeout = d }
 
+// SetReleaseTimeout sets how long Release tries to abort a transaction that the producer could not end.
+func SetReleaseTimeout(l pipeline.Lease, d time.Duration) { l.(*lease).publisher.ReleaseTimeout = d }
+
 // SetMaxParked lowers the number of events that may be parked.
 func SetMaxParked(l pipeline.Lease, n int) { l.(*lease).publisher.MaxParked = n }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
@@ -35,11 +36,18 @@ func suspendedHolderChecksItsLease(r *rig) {
 // A stream that is stopped in the middle of a write must not leave readers waiting for its transaction's timeout.
 func releaseAbortsAnUnansweredWrite(r *rig) {
 	ctx, link := r.Context(), r.cluster.Link()
-	lease := r.hold(r.sink(kafka.Config{Brokers: link.Brokers(), Partitions: 1}), "a", time.Minute)
+	lease, err := r.sink(kafka.Config{Brokers: link.Brokers(), Partitions: 1}).Acquire(ctx, r.bid("a", time.Minute))
+	r.must(err)
+	// Neither timeout can expire during the test, so only Release can end the transaction, however slow the broker is.
+	kafka.SetTransactionTimeout(lease, 10*time.Minute)
+	kafka.SetReleaseTimeout(lease, 10*time.Minute)
+	r.must(lease.Fence(ctx))
+	r.must(lease.Rewrite(ctx, nil, checkpoint.Ledger{laneAt(1)}, nil))
+
 	attempt := r.openTransaction(lease, "open")
 	r.must(attempt.Project(ctx, insertOf("unanswered")))
 	link.Stall()
-	stopped, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	stopped, cancel := context.WithTimeout(ctx, 200*time.Millisecond) // The write gets no answer however long this is.
 	defer cancel()
 	if err := kafka.Flush(stopped, lease); err == nil {
 		r.Fatal("a write over a stalled link succeeded")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
@@ -74,7 +73,7 @@ func (p *Publisher) AbortAbandoned(ctx context.Context) {
 	}
 	defer p.writing.Unlock()
 	if p.producer.Abandoned() {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		ctx, cancel := context.WithTimeout(ctx, p.ReleaseTimeout)
 		defer cancel()
 		p.fenced = false
 		_ = p.initProducer(ctx) // If this fails, readers only wait longer.

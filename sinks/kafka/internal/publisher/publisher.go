@@ -40,6 +40,8 @@ type Publisher struct {
 	Ledger *ledger.Writer
 	// Timeout is the transaction timeout of the producer's next epoch.
 	Timeout time.Duration
+	// ReleaseTimeout bounds AbortAbandoned, so that a broker that does not answer cannot delay a shutdown for long.
+	ReleaseTimeout time.Duration
 	// MaxParked is the most events that may be parked.
 	MaxParked int
 
@@ -67,7 +69,7 @@ type Publisher struct {
 func New(lease *ledger.Lease, projectors []Projector, codec compress.Compression, park bool) (*Publisher, error) {
 	cluster, buffer := lease.Topic.Cluster, kafkawire.NewBuffer(codec)
 	p := &Publisher{
-		Ledger: lease.NewWriter(buffer), Timeout: firstTimeout, MaxParked: maxParked,
+		Ledger: lease.NewWriter(buffer), Timeout: firstTimeout, ReleaseTimeout: time.Second, MaxParked: maxParked,
 		cluster: cluster, park: park, lease: lease, producer: cluster.Client.NewProducer(lease.Topic.TransactionalID), buffer: buffer,
 	}
 	for _, spec := range projectors {
