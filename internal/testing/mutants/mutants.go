@@ -161,7 +161,7 @@ var mutants = []mutant{
 	{
 		name:   "verify: Met is not called",
 		edits:  []edit{{"pipeline/apply.go", "ok && len(changes) > 0", "ok && false"}},
-		suites: []suite{named("^TestVerifyUnderWrites", "which nothing has touched"), simulation("(a verify found fault|mirror holds nothing)")},
+		suites: []suite{named("^TestVerifyUnderWrites", "which nothing has touched"), simulation("(a verify found fault|(mirror|after an edit, table) holds nothing)")},
 	},
 	{
 		name:   "deploy: an outdated process is let in",
