@@ -66,7 +66,9 @@ func (e *rawEvent) changesKeys() bool {
 	return false
 }
 
-// trackShardKey adds a barrier when a collection that may have documents gets a new shard key.
+// trackShardKey adds a barrier when a collection that may have documents gets a new shard key, after which every key in
+// the sink is out of date. No sink ever gets the barrier: the stream halts or rebuilds, and the next cursor finds its
+// position waived.
 func (b *buffer) trackShardKey(e *rawEvent, op pipeline.Op, w *watch.Collection, at checkpoint.Time) {
 	switch {
 	case op != "":
@@ -74,23 +76,17 @@ func (b *buffer) trackShardKey(e *rawEvent, op pipeline.Op, w *watch.Collection,
 	case string(e.op) == "create" && len(b.empty) < watchlist.MaxCached:
 		b.empty[w.Namespace] = true
 	case e.changesKeys() && !b.empty[w.Namespace]:
-		b.addKeyChange(e, w, at)
+		position := b.dropThrough.At(b.order)
+		if !position.After(b.dropThrough) || slices.Contains(b.waived, position) {
+			return
+		}
+		fault := &recovery.Fault{Cause: recovery.Invalidated, Remedy: "Run `tidemark rebuild`, which replaces the old keys with the new ones",
+			Err: fmt.Errorf("the collection %s got another shard key at %s, which changes every key under id: document_key", w.Namespace, oplog.FormatTime(at))}
+		b.events = append(b.events, pipeline.Event{
+			Position: position, ClusterTime: at, Time: at.Wall(), Op: pipeline.OpDrop, Match: w.Name, Namespace: w.Namespace, Defect: fault,
+		})
+		b.details = append(b.details, detail{collection: w, token: e.token, changesKeys: true})
 	}
-}
-
-// addKeyChange adds a barrier for a new shard key, after which every key in the sink is out of date. No sink
-// ever gets the barrier: the stream halts or rebuilds, and the next cursor finds its position waived.
-func (b *buffer) addKeyChange(e *rawEvent, w *watch.Collection, at checkpoint.Time) {
-	position := b.dropThrough.At(b.order)
-	if !position.After(b.dropThrough) || slices.Contains(b.waived, position) {
-		return
-	}
-	fault := &recovery.Fault{Cause: recovery.Invalidated, Remedy: "Run `tidemark rebuild`, which replaces the old keys with the new ones",
-		Err: fmt.Errorf("the collection %s got another shard key at %s, which changes every key under id: document_key", w.Namespace, oplog.FormatTime(at))}
-	b.events = append(b.events, pipeline.Event{
-		Position: position, ClusterTime: at, Time: at.Wall(), Op: pipeline.OpDrop, Match: w.Name, Namespace: w.Namespace, Defect: fault,
-	})
-	b.details = append(b.details, detail{collection: w, token: e.token, changesKeys: true})
 }
 
 // skipHarmlessKeyChanges removes such barriers from the front of the buffer if their collections were empty at the time.
@@ -103,8 +99,8 @@ func (r *Reader) skipHarmlessKeyChanges(ctx context.Context) error {
 		if next := slices.IndexFunc(b.events[1:], func(later pipeline.Event) bool { return later.Namespace == e.Namespace }); next >= 0 {
 			at = b.events[1+next].ClusterTime - 1
 		}
-		docs, _, err := r.client.Read(ctx, server.Query{Namespace: e.Namespace, At: at, Filter: bson.M{}, Limit: 1})
-		if len(docs) > 0 || errors.Is(err, pipeline.ErrNoSnapshot) {
+		found, err := r.client.Read(ctx, server.Query{Namespace: e.Namespace, At: at, Filter: bson.M{}, Limit: 1})
+		if len(found.Docs) > 0 || errors.Is(err, pipeline.ErrNoSnapshot) {
 			return nil
 		}
 		if err != nil {

@@ -3,7 +3,9 @@ package changestream
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"sort"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -30,14 +32,14 @@ type query struct {
 
 // lookups are the documents fetched for one span.
 type lookups struct {
+	wanted  []int // the indexes of the events that need a lookup, in order
 	results map[query]*result
-	// ambiguous holds, in order, the events whose _id may have several document keys in the span. Each is resolved
+	// ambiguous holds, by index, the events whose _id may have several document keys in the span. Each is resolved
 	// from the documents at its own time.
-	ambiguous []ambiguousEvent
+	ambiguous map[int]*result
 
-	events int // how many events need a lookup
-	count  int // how many documents were found
-	bytes  int
+	count int // how many documents were found
+	bytes int
 }
 
 // result holds the events that share a query, and the documents that it found.
@@ -56,11 +58,6 @@ func (res *result) all(key string) []bson.Raw {
 	return nil
 }
 
-type ambiguousEvent struct {
-	index int
-	found *result
-}
-
 // lookUp fetches the documents that the first n events need. If those are too large it takes fewer events, ending
 // at an earlier closed time if there is one. It returns how many events it has taken.
 func (r *Reader) lookUp(ctx context.Context, n int) (int, *lookups, error) {
@@ -68,7 +65,12 @@ func (r *Reader) lookUp(ctx context.Context, n int) (int, *lookups, error) {
 	if err := r.learnKeyFields(ctx, n); err != nil {
 		return 0, nil, err
 	}
-	wanted := b.needingLookup(n)
+	var wanted []int
+	for i := range n {
+		if d := &b.details[i]; b.events[i].Defect == nil && (d.mayShareID || d.needsLookup) {
+			wanted = append(wanted, i)
+		}
+	}
 	if len(wanted) == 0 {
 		return n, &lookups{}, nil
 	}
@@ -96,12 +98,11 @@ func (r *Reader) lookUp(ctx context.Context, n int) (int, *lookups, error) {
 		switch {
 		case errors.Is(err, errOverflow):
 			keepTimeWhole = keepTimeWhole && end > firstTime
-			r.lookupLimit = max(1, min(found.count, found.events, r.lookupLimit)/2)
+			r.lookupLimit = max(1, min(found.count, len(found.wanted), r.lookupLimit)/2)
 		case earlier > 0:
 			// More duplicates may follow, so the next spans ask for little at first.
 			n, r.lookupLimit = earlier, min(r.lookupLimit, 2*earlier)
-			before, _ := slices.BinarySearch(wanted, n)
-			wanted = wanted[:before]
+			wanted = indexesBelow(wanted, n)
 		default:
 			if end < n && found.bytes < maxLookupBytes/4 {
 				r.lookupLimit = min(2*r.lookupLimit, server.MaxBatch)
@@ -145,26 +146,13 @@ func (r *Reader) learnKeyFields(ctx context.Context, n int) error {
 	return nil
 }
 
-// needingLookup returns the indexes, below n, of updates without their document and of changes to documents
-// whose _id another shard may hold too.
-func (b *buffer) needingLookup(n int) []int {
-	var wanted []int
-	for i := range n {
-		if e, d := &b.events[i], &b.details[i]; e.Defect == nil && (d.mayShareID || d.needsLookup) {
-			wanted = append(wanted, i)
-		}
-	}
-	return wanted
-}
+func indexesBelow(sorted []int, end int) []int { return sorted[:sort.SearchInts(sorted, end)] }
 
 // groupLookups returns the queries for a span of the first end events. They read at the span's last
 // time, so that the sink goes from one state that the source has had to another.
 func (b *buffer) groupLookups(wanted []int, end int) *lookups {
-	l := &lookups{results: map[query]*result{}}
-	for _, i := range wanted {
-		if i >= end {
-			break
-		}
+	l := &lookups{wanted: indexesBelow(wanted, end), results: map[query]*result{}, ambiguous: map[int]*result{}}
+	for _, i := range l.wanted {
 		d := &b.details[i]
 		q := query{collection: d.collection, at: b.events[end-1].ClusterTime, uuid: string(d.uuid), idsOnly: !d.needsLookup}
 		res := l.results[q]
@@ -173,7 +161,6 @@ func (b *buffer) groupLookups(wanted []int, end int) *lookups {
 			l.results[q] = res
 		}
 		res.indexes = append(res.indexes, i)
-		l.events++
 	}
 	return l
 }
@@ -190,7 +177,7 @@ func (b *buffer) findAmbiguous(l *lookups) []int {
 		exists      bool
 		ambiguous   bool
 	}
-	histories := make(map[id]idHistory, l.events)
+	histories := make(map[id]idHistory, len(l.wanted))
 	for q, res := range l.results {
 		for _, i := range res.indexes {
 			e, d := &b.events[i], &b.details[i]
@@ -208,17 +195,11 @@ func (b *buffer) findAmbiguous(l *lookups) []int {
 			histories[id{e.Namespace, e.Key}] = h
 		}
 	}
-	var indexes []int
-	for _, res := range l.results {
-		for _, i := range res.indexes {
-			h := histories[id{b.events[i].Namespace, b.events[i].Key}]
-			if b.details[i].mayShareID && (h.ambiguous || (h.exists && b.events[h.last].Op == pipeline.OpDelete)) {
-				indexes = append(indexes, i)
-			}
-		}
-	}
-	slices.Sort(indexes)
-	return indexes
+	return slices.DeleteFunc(slices.Clone(l.wanted), func(i int) bool {
+		h := histories[id{b.events[i].Namespace, b.events[i].Key}]
+		outlivesDelete := h.exists && b.events[h.last].Op == pipeline.OpDelete
+		return !b.details[i].mayShareID || (!h.ambiguous && !outlivesDelete)
+	})
 }
 
 // runLookups runs the queries, and then reads the documents of the ambiguous events, each at its own time. It gives up
@@ -241,7 +222,7 @@ func (r *Reader) runLookups(ctx context.Context, l *lookups, budget int) (earlie
 		q, res := query{collection: first.collection, at: b.events[rest[0]].ClusterTime, uuid: string(first.uuid)}, new(result)
 		for ; len(rest) > 0 && b.events[rest[0]].ClusterTime == q.at && b.details[rest[0]].collection == q.collection; rest = rest[1:] {
 			res.indexes = append(res.indexes, rest[0])
-			l.ambiguous = append(l.ambiguous, ambiguousEvent{rest[0], res})
+			l.ambiguous[rest[0]] = res
 		}
 		if err := r.runQuery(ctx, l, q, res, budget); err != nil {
 			return 0, err
@@ -256,14 +237,10 @@ func (r *Reader) runLookups(ctx context.Context, l *lookups, budget int) (earlie
 // apply completes the buffer's events with what was found.
 func (r *Reader) apply(l *lookups) {
 	b := &r.buffer
-	isAmbiguous := make(map[int]bool, len(l.ambiguous))
-	for _, c := range l.ambiguous {
-		isAmbiguous[c.index] = true
-	}
 	for q, res := range l.results {
 		for _, i := range res.indexes {
 			switch e, d := &b.events[i], &b.details[i]; {
-			case q.idsOnly || isAmbiguous[i]:
+			case q.idsOnly || l.ambiguous[i] != nil:
 			case b.sharded && d.collection.DocumentKey:
 				e.Document = d.fields.Find(res.all(e.Key), d.fields.KeyAfter(e, d.key))
 			case len(res.more[e.Key]) > 0:
@@ -273,7 +250,7 @@ func (r *Reader) apply(l *lookups) {
 			}
 		}
 	}
-	for _, c := range l.ambiguous {
-		r.resolveDuplicates(c.index, c.found.all(b.events[c.index].Key), c.found.late)
+	for _, i := range slices.Sorted(maps.Keys(l.ambiguous)) {
+		r.resolveDuplicates(i, l.ambiguous[i].all(b.events[i].Key), l.ambiguous[i].late)
 	}
 }

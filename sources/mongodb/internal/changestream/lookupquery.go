@@ -43,7 +43,7 @@ func (r *Reader) runQuery(ctx context.Context, l *lookups, q query, res *result,
 			res.more[string(key)] = append(res.more[string(key)], doc)
 		}
 		l.count, l.bytes = l.count+1, l.bytes+len(doc)
-		if l.bytes > budget && l.events > 1 {
+		if l.bytes > budget && len(l.wanted) > 1 {
 			return errOverflow
 		}
 		return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -42,12 +43,16 @@ type Reader struct {
 	fingerprint string
 	command     bson.Raw
 
-	cursor   *server.Cursor
-	prefetch *prefetch // the next reply, if it has been requested
-	buffer   buffer
-	last     checkpoint.Checkpoint // the one last returned
-	notes    history.Notes
-	end      error // returned once the buffer has given all that it can
+	cursor *server.Cursor
+	// prefetched waits for a getMore that the server works on while the previous reply is parsed, looked up and queued.
+	// It is nil if there is none. Nothing else may use the cursor until it has returned.
+	prefetched     func() (server.Batch, error)
+	cancelPrefetch context.CancelFunc
+
+	buffer buffer
+	last   checkpoint.Checkpoint // the one last returned
+	notes  history.Notes
+	end    error // returned once the buffer has given all that it can
 
 	batchSize int
 	await     time.Duration
@@ -144,7 +149,7 @@ func (r *Reader) fetch(ctx context.Context) error {
 			r.end = pipeline.ErrReopen
 			return nil
 		}
-		err = fmt.Errorf("no reply in %s: %w", r.getMore().timeout, err)
+		err = fmt.Errorf("no reply in %s: %w", r.timeout(), err)
 		tuning.timeouts++
 	}
 	if errcode.Of(err) == errcode.TooLarge && !r.plan.split {
@@ -164,7 +169,7 @@ func (r *Reader) fetch(ctx context.Context) error {
 		r.batchSize = min(max(1, batchBytes/(len(reply.Events)/count)), max(2*r.batchSize, samplingBatch), server.MaxBatch)
 	}
 	if full && !reply.Last && !r.plan.sampling { // adjustSampling chooses a size from what the reply holds
-		r.prefetch = r.getMore().prefetch(ctx, r.cursor)
+		r.prefetch(ctx)
 	}
 	had := len(b.events)
 	b.events = slices.Grow(b.events, count)
@@ -234,9 +239,9 @@ func (r *Reader) nudge(ctx context.Context) {
 
 // Close implements pipeline.Reader.
 func (r *Reader) Close(ctx context.Context) {
-	if r.prefetch != nil {
-		r.prefetch.cancel()
-		<-r.prefetch.done
+	if r.prefetched != nil {
+		r.cancelPrefetch()
+		_, _ = r.prefetched() // the reply is no longer wanted
 	}
 	if r.cursor != nil {
 		r.cursor.Close(ctx)
@@ -244,57 +249,37 @@ func (r *Reader) Close(ctx context.Context) {
 	if !errors.Is(r.end, pipeline.ErrReopen) {
 		r.stream.tuning.skipSampling = false // whatever ended this cursor may have cut a scan short
 	}
-	r.prefetch, r.buffer = nil, buffer{} // the feed refers to its last reader until there is another
+	r.prefetched, r.buffer = nil, buffer{} // the feed refers to its last reader until there is another
 }
 
-// getMore is one request for a cursor's next reply.
-type getMore struct {
-	size           int
-	await, timeout time.Duration
-}
-
-// prefetch is a getMore that the server works on while the previous reply is parsed, looked up and
-// queued. Nothing else may use the cursor until it is done.
-type prefetch struct {
-	cancel context.CancelFunc
-	done   chan struct{}
-	reply  server.Batch
-	err    error
-}
-
-func (r *Reader) getMore() getMore {
-	g := getMore{size: r.batchSize, await: r.await, timeout: replyTimeout << r.stream.tuning.timeouts}
+// timeout returns how long the next getMore may take.
+func (r *Reader) timeout() time.Duration {
 	if r.onTrial {
-		g.timeout = trialTimeout
+		return trialTimeout
 	}
-	return g
+	return replyTimeout << r.stream.tuning.timeouts
 }
 
 // receive returns the cursor's next reply.
 func (r *Reader) receive(ctx context.Context) (server.Batch, error) {
-	p := r.prefetch
-	if p == nil {
-		return r.getMore().send(ctx, r.cursor)
+	if wait := r.prefetched; wait != nil {
+		r.prefetched = nil
+		defer context.AfterFunc(ctx, r.cancelPrefetch)()
+		return wait()
 	}
-	r.prefetch = nil
-	defer context.AfterFunc(ctx, p.cancel)()
-	<-p.done
-	return p.reply, p.err
-}
-
-func (g getMore) send(ctx context.Context, c *server.Cursor) (server.Batch, error) {
-	ctx, cancel := context.WithTimeout(ctx, g.timeout)
+	ctx, cancel := context.WithTimeout(ctx, r.timeout())
 	defer cancel()
-	return c.Next(ctx, g.size, g.await)
+	return r.cursor.Next(ctx, r.batchSize, r.await)
 }
 
-func (g getMore) prefetch(ctx context.Context, c *server.Cursor) *prefetch {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx)) // the request outlives the call that starts it
-	p := &prefetch{cancel: cancel, done: make(chan struct{})}
-	go func() {
-		defer close(p.done)
+// prefetch requests the next reply in the background. The request outlives the call that starts it.
+func (r *Reader) prefetch(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.timeout())
+	cursor, size, await := r.cursor, r.batchSize, r.await
+	wait := sync.OnceValues(func() (server.Batch, error) {
 		defer cancel()
-		p.reply, p.err = g.send(ctx, c)
-	}()
-	return p
+		return cursor.Next(ctx, size, await)
+	})
+	r.prefetched, r.cancelPrefetch = wait, cancel
+	go wait() //nolint:errcheck // receive gets the same result
 }

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/changestream"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/dockey"
@@ -53,6 +53,12 @@ type Snapshot struct {
 	LateUntil  checkpoint.Time  // see changestream.Stream
 }
 
+// isConsistent reports whether the sink has exactly the state of the snapshot. While the sink holds documents that were
+// looked up late, it is ahead of every earlier snapshot.
+func (s Snapshot) isConsistent() bool {
+	return oplog.IsAtClosedTime(s.Checkpoint) && s.Checkpoint.Through >= s.LateUntil
+}
+
 // page is a run of a collection's documents, in the order of their _ids.
 type page struct {
 	docs   []bson.Raw
@@ -67,10 +73,9 @@ func (c *Copier) Chunk(ctx context.Context, at Snapshot, w *watch.Collection, cu
 	if err != nil {
 		return pipeline.Chunk{}, err
 	}
-	through := at.Checkpoint.Through
 	p, err := c.readPage(ctx, at, w.Namespace, after, limit)
 	if err == nil && w.CountsChanges && (p.latest || at.Sharded) {
-		p, err = c.withoutLaterChanges(ctx, w, through, after, p)
+		p, err = c.withoutLaterChanges(ctx, w, at.Checkpoint.Through, after, p)
 	}
 	if err != nil {
 		return pipeline.Chunk{}, err
@@ -98,36 +103,36 @@ func (c *Copier) Chunk(ctx context.Context, at Snapshot, w *watch.Collection, cu
 
 // Find returns, by key, the documents with the first n of the ids, as pipeline.Copier describes.
 func (c *Copier) Find(ctx context.Context, at Snapshot, w *watch.Collection, ids []bson.RawValue) (found map[string]bson.Raw, n int, err error) {
-	for ids = plainIDs(w, ids); ; {
-		q, n := server.QueryIDs(w.Namespace, at.Checkpoint.Through, ids)
-		docs, complete, err := c.read(ctx, at, &q)
-		if err != nil {
-			return nil, 0, err
-		}
-		if !complete {
-			ids = ids[:max(1, min(len(docs), n/2))]
-			continue
-		}
-		events, err := c.eventsOf(ctx, at, w, docs)
-		found = make(map[string]bson.Raw, len(events))
-		for i := range events {
-			if e := &events[i]; e.Defect == nil {
-				found[e.Key] = e.Document
-			}
-		}
-		return found, n, err
+	if !at.isConsistent() {
+		return nil, 0, pipeline.ErrNoSnapshot
 	}
+	docs, n, err := c.client.ReadIDs(ctx, server.Query{Namespace: w.Namespace, At: at.Checkpoint.Through, OrLatest: true}, plainIDs(w, ids))
+	if err != nil {
+		return nil, 0, err
+	}
+	events, err := c.eventsOf(ctx, at, w, docs)
+	found = make(map[string]bson.Raw, len(events))
+	for i := range events {
+		if e := &events[i]; e.Defect == nil {
+			found[e.Key] = e.Document
+		}
+	}
+	return found, n, err
 }
 
 // readPage returns the documents after an _id, or from the start if that is zero.
 func (c *Copier) readPage(ctx context.Context, at Snapshot, ns pipeline.Namespace, after bson.RawValue, limit int) (page, error) {
+	if !at.isConsistent() {
+		return page{}, pipeline.ErrNoSnapshot
+	}
 	limit = max(1, min(limit, chunkBytes/cmp.Or(c.sizes[ns], defaultDocumentSize)))
-	q := server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: limit}
+	q := server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: limit, OrLatest: true}
 	if !after.IsZero() { // a plain $gt would stop at the last _id of the same type
 		q.Filter["$expr"] = bson.M{"$gt": bson.A{"$_id", bson.M{"$literal": after}}}
 	}
-	docs, complete, err := c.read(ctx, at, &q)
-	p := page{docs: docs, last: complete && len(docs) < limit, latest: q.Latest}
+	found, err := c.client.Read(ctx, q)
+	docs := found.Docs
+	p := page{docs: docs, last: found.Complete && len(docs) < limit, latest: found.Latest}
 	if err != nil || len(docs) == 0 {
 		return p, err
 	}
@@ -137,28 +142,14 @@ func (c *Copier) readPage(ctx context.Context, at Snapshot, ns pipeline.Namespac
 	}
 	// Another shard may hold the last _id too, and the next chunk would begin after it.
 	q.Filter, q.Limit, q.EveryReply = bson.M{"_id": bson.M{"$eq": p.end}}, server.MaxBatch, true
-	sameID, _, err := c.read(ctx, at, &q)
-	tail := docs[max(0, len(docs)-len(sameID)):]
-	for _, other := range sameID {
+	sameID, err := c.client.Read(ctx, q)
+	tail := docs[max(0, len(docs)-len(sameID.Docs)):]
+	for _, other := range sameID.Docs {
 		if !slices.ContainsFunc(tail, func(doc bson.Raw) bool { return bytes.Equal(doc, other) }) {
 			p.docs = append(p.docs, other)
 		}
 	}
 	return p, err
-}
-
-// read runs a query in the snapshot. For a capped collection that has no snapshots, it sets q.Latest and reads that.
-func (c *Copier) read(ctx context.Context, at Snapshot, q *server.Query) (docs []bson.Raw, complete bool, err error) {
-	// While the sink holds documents that were looked up late, it is ahead of every earlier snapshot.
-	if !oplog.IsAtClosedTime(at.Checkpoint) || at.Checkpoint.Through < at.LateUntil {
-		return nil, false, pipeline.ErrNoSnapshot
-	}
-	docs, complete, err = c.client.Read(ctx, *q)
-	if errors.Is(err, server.ErrCapped) {
-		q.Latest = true
-		return c.client.Read(ctx, *q)
-	}
-	return docs, complete, err
 }
 
 // eventsOf returns a copy event for each document. One whose _id belongs to another document is a bad event.
@@ -227,6 +218,95 @@ func (c *Copier) markDuplicates(ctx context.Context, at Snapshot, w *watch.Colle
 		}
 	}
 	return nil
+}
+
+// A copy's cursor is stored as this byte, then the BSON type and the bytes of the last _id that was read.
+const cursorFormat = 1
+
+func encodeCursor(id bson.RawValue) []byte {
+	return append([]byte{cursorFormat, byte(id.Type)}, id.Value...)
+}
+
+// decodeCursor returns a zero value for the nil cursor, which is before all documents.
+func decodeCursor(cursor []byte) (id bson.RawValue, err error) {
+	if len(cursor) >= 2 && cursor[0] == cursorFormat {
+		id = bson.RawValue{Type: bson.Type(cursor[1]), Value: cursor[2:]}
+	}
+	if cursor != nil && id.Validate() != nil {
+		err = recovery.Classify(fmt.Errorf("%w: the copy's cursor is not one that this MongoDB source can read", checkpoint.ErrFormat), "")
+	}
+	return id, err
+}
+
+// AfterCursor reports, for each id, whether the copy has yet to reach it.
+func (c *Copier) AfterCursor(ctx context.Context, w *watch.Collection, cursor []byte, ids []bson.RawValue) ([]bool, error) {
+	last, err := decodeCursor(cursor)
+	if err != nil {
+		return nil, err
+	}
+	return c.sortAfter(ctx, w.Namespace, plainIDs(w, ids), last)
+}
+
+// sortAfter reports, for each _id, whether the collection sorts it after last.
+func (c *Copier) sortAfter(ctx context.Context, ns pipeline.Namespace, ids []bson.RawValue, last bson.RawValue) ([]bool, error) {
+	after := make([]bool, len(ids))
+	var forServer []bson.RawValue
+	var indexes []int
+	for i, id := range ids {
+		var known bool
+		after[i], known = greater(id, last)
+		if !known {
+			forServer, indexes = append(forServer, id), append(indexes, i)
+		}
+	}
+	for len(forServer) > 0 {
+		array, n := rawbson.IDArray(forServer)
+		answers, err := c.greaterOnServer(ctx, ns, array, last)
+		if err == nil && len(answers) != n {
+			err = fmt.Errorf("the server compared %d of %d _ids", len(answers), n)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for i, answer := range answers {
+			after[indexes[i]] = answer
+		}
+		forServer, indexes = forServer[n:], indexes[n:]
+	}
+	return after, nil
+}
+
+// greater compares the most common kinds of _id, whose order no collation changes.
+func greater(a, b bson.RawValue) (is, known bool) {
+	integer := func(v bson.RawValue) bool { return v.Type == bson.TypeInt32 || v.Type == bson.TypeInt64 }
+	switch {
+	case a.Type == bson.TypeObjectID && b.Type == bson.TypeObjectID:
+		return bytes.Compare(a.Value, b.Value) > 0, true
+	case integer(a) && integer(b):
+		return a.AsInt64() > b.AsInt64(), true
+	}
+	return false, false
+}
+
+// greaterOnServer has the server compare, in an aggregate on the collection so that its collation applies.
+// That reads no document, because $facet gives one result even for no input.
+func (c *Copier) greaterOnServer(ctx context.Context, ns pipeline.Namespace, ids, than bson.RawValue) ([]bool, error) {
+	compare := bson.M{"$map": bson.M{"input": bson.M{"$literal": ids}, "in": bson.M{"$gt": bson.A{"$$this", bson.M{"$literal": than}}}}}
+	results, err := server.RunAll[struct {
+		Greater []bool `bson:"greater"`
+	}](ctx, c.client, ns.Database, bson.D{
+		{Key: "aggregate", Value: ns.Collection},
+		{Key: "pipeline", Value: []bson.M{
+			{"$match": bson.M{"_id": bson.MinKey{}}},
+			{"$facet": bson.M{"none": []bson.M{{"$count": "n"}}}},
+			{"$replaceWith": bson.M{"greater": compare}},
+		}},
+		{Key: "cursor", Value: bson.D{}}, {Key: "comment", Value: server.CopyComment},
+	})
+	if err != nil || len(results) != 1 {
+		return nil, err
+	}
+	return results[0].Greater, nil
 }
 
 // plainIDs returns the _ids within the keys by which the sink identifies the collection's documents.

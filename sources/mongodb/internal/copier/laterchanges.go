@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sort"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -99,7 +100,8 @@ func (c *Copier) awaitChanges(ns pipeline.Namespace, capped bool) error {
 	}
 	c.cappedRetries = 0
 	return &recovery.Fault{Cause: recovery.Unwatchable,
-		Err:    fmt.Errorf("%s cannot be copied exactly, because its documents change or are evicted faster than they can be read: %w", ns, server.ErrCapped),
+		Err: fmt.Errorf("%s cannot be copied exactly, because its documents change or are evicted faster than they can be read: "+
+			"MongoDB before 8.0 has no snapshots of a capped collection", ns),
 		Remedy: "Pause the writes to it and run again, and the copy goes on from there; or upgrade MongoDB"}
 }
 
@@ -125,14 +127,9 @@ func (c *Copier) committedEarly(ctx context.Context, ns pipeline.Namespace, chan
 	var early []bson.RawValue
 	for at, rest := range byTime {
 		for size := len(rest); len(rest) > 0; {
-			q, n := server.QueryIDs(ns, at, idsOf(rest[:min(size, len(rest))]))
-			found, complete, err := c.client.Read(ctx, q)
+			found, n, err := c.client.ReadIDs(ctx, server.Query{Namespace: ns, At: at}, idsOf(rest[:min(size, len(rest))]))
 			if err != nil {
 				return nil, err
-			}
-			if !complete {
-				size = n / 2
-				continue
 			}
 			committed := groupByID(found)
 			for _, change := range rest[:n] {
@@ -140,7 +137,7 @@ func (c *Copier) committedEarly(ctx context.Context, ns pipeline.Namespace, chan
 					early = append(early, change.id)
 				}
 			}
-			rest = rest[n:]
+			rest, size = rest[n:], n
 		}
 	}
 	return early, nil
@@ -156,21 +153,15 @@ func groupByID(docs []bson.Raw) map[string][]bson.Raw {
 }
 
 // countBefore returns how many of the sorted documents are before all of the _ids.
-func (c *Copier) countBefore(ctx context.Context, ns pipeline.Namespace, docs []bson.Raw, ids []bson.RawValue) (int, error) {
-	low, high := 0, len(docs)
-	for low < high {
-		middle := (low + high) / 2
-		after, err := c.sortAfter(ctx, ns, ids, docs[middle].Lookup("_id"))
-		if err != nil {
-			return 0, err
+func (c *Copier) countBefore(ctx context.Context, ns pipeline.Namespace, docs []bson.Raw, ids []bson.RawValue) (n int, err error) {
+	n = sort.Search(len(docs), func(i int) bool {
+		var after []bool
+		if err == nil {
+			after, err = c.sortAfter(ctx, ns, ids, docs[i].Lookup("_id"))
 		}
-		if slices.Contains(after, false) {
-			high = middle
-		} else {
-			low = middle + 1
-		}
-	}
-	return low, nil
+		return slices.Contains(after, false)
+	})
+	return n, err
 }
 
 // laterChanges returns the first change after the given time to each document that a page covers, up to a time

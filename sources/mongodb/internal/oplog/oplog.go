@@ -108,6 +108,12 @@ func Timestamp(t checkpoint.Time) bson.Timestamp {
 // Time is the inverse of Timestamp.
 func Time(ts bson.Timestamp) checkpoint.Time { return checkpoint.NewTime(ts.T, ts.I) }
 
+// TimeOf returns the cluster time in a value of a reply, or 0 if the value is not a timestamp.
+func TimeOf(value bson.RawValue) checkpoint.Time {
+	seconds, increment, _ := value.TimestampOK()
+	return checkpoint.NewTime(seconds, increment)
+}
+
 // FormatTime returns a cluster time for a message, both as a date and exactly.
 func FormatTime(t checkpoint.Time) string {
 	return fmt.Sprintf("%s (%s)", t.Wall().Format(time.RFC3339), t)

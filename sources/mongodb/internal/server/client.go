@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
@@ -53,8 +54,8 @@ func (c *Client) findOne(ctx context.Context, database, collection string, optio
 	return rawbson.Document(reply.Lookup("cursor", "firstBatch", "0")), err
 }
 
-// runAll sends a command that returns a cursor, and decodes all of its documents.
-func runAll[Document any](ctx context.Context, c *Client, database string, command bson.D) (all []Document, err error) {
+// RunAll sends a command that returns a cursor, and decodes all of its documents.
+func RunAll[Document any](ctx context.Context, c *Client, database string, command bson.D) (all []Document, err error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
 	cursor, err := c.Mongo.Database(database).RunCommandCursor(ctx, command)
@@ -116,4 +117,75 @@ func redactCommand(err error) error {
 	}
 	name, _, _ := strings.Cut(command, ":")
 	return mongo.CommandError{Code: errcode.Of(err), Message: before + " to run " + name}
+}
+
+// CopyComment marks the commands of a copy in the server's log and profiler.
+const CopyComment = "tidemark copy"
+
+// Query asks for documents in the order of their _ids, as they were at one time.
+type Query struct {
+	Namespace pipeline.Namespace
+	At        checkpoint.Time
+	Filter    bson.M
+	Limit     int
+	// EveryReply reads up to the limit, and not only what fits in one reply.
+	EveryReply bool
+	// OrLatest reads a capped collection as it is now, which is no earlier than At, if the server has no snapshots of it.
+	OrLatest bool
+}
+
+// Documents is the answer to a Query.
+type Documents struct {
+	Docs     []bson.Raw
+	Complete bool // false if the server had more documents within the limit than fit in one reply
+	Latest   bool // they are not from the snapshot, but as they were when they were read
+}
+
+// Read runs a query. The error is pipeline.ErrNoSnapshot if the server no longer has the query's time.
+func (c *Client) Read(ctx context.Context, q Query) (Documents, error) {
+	find := func(concern bson.E) (Documents, error) {
+		ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+		defer cancel()
+		return c.ReadCursor(ctx, q.Namespace.Database, q.EveryReply, bson.D{
+			{Key: "find", Value: q.Namespace.Collection}, {Key: "filter", Value: q.Filter}, {Key: "sort", Value: bson.M{"_id": 1}},
+			{Key: "limit", Value: q.Limit}, {Key: "batchSize", Value: q.Limit + 1}, concern, {Key: "comment", Value: CopyComment},
+		})
+	}
+	found, err := find(SnapshotAt(q.At))
+	if q.OrLatest && errcode.NoCappedSnapshot(err) {
+		found, err = find(LatestAfter(q.At))
+		found.Latest = true
+	}
+	if errcode.NoSnapshot(err) {
+		return Documents{}, pipeline.ErrNoSnapshot
+	}
+	return found, err
+}
+
+// ReadIDs runs a query for as many of the first ids as fit in one command and one reply, and returns their number.
+// It sets the query's filter and its limit, which allows for shards that share an _id.
+func (c *Client) ReadIDs(ctx context.Context, q Query, ids []bson.RawValue) (docs []bson.Raw, n int, err error) {
+	for {
+		in, n := rawbson.IDArray(ids)
+		q.Filter, q.Limit, q.EveryReply = bson.M{"_id": bson.M{"$in": in}}, n+MaxBatch, n == 1
+		found, err := c.Read(ctx, q)
+		if err != nil || found.Complete {
+			return found.Docs, n, err
+		}
+		ids = ids[:max(1, min(len(found.Docs), n/2))]
+	}
+}
+
+// ReadCursor sends a command that returns a cursor. It returns the documents of the first reply, or of every reply.
+func (c *Client) ReadCursor(ctx context.Context, database string, everyReply bool, command bson.D) (Documents, error) {
+	cursor, err := c.Mongo.Database(database).RunCommandCursor(ctx, command)
+	if err != nil {
+		return Documents{}, err
+	}
+	defer cursor.Close(ctx) //nolint:errcheck // a cursor that is not killed times out
+	complete, docs := everyReply || cursor.ID() == 0, make([]bson.Raw, 0, cursor.RemainingBatchLength())
+	for (everyReply || len(docs) < cap(docs)) && cursor.Next(ctx) {
+		docs = append(docs, cursor.Current)
+	}
+	return Documents{Docs: docs, Complete: complete}, cursor.Err()
 }

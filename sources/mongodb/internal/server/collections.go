@@ -78,7 +78,7 @@ func (c *Client) DescribeCollections(ctx context.Context, names []pipeline.Names
 // server's own. It takes no lock on the server. A user without the listCollections privilege gets those on which it has
 // any privilege. It is sent as a command, so that it goes to the primary whatever the URL prefers.
 func (c *Client) ListCollections(ctx context.Context, database string) ([]Collection, error) {
-	all, err := runAll[Collection](ctx, c, database, bson.D{
+	all, err := RunAll[Collection](ctx, c, database, bson.D{
 		{Key: "listCollections", Value: 1}, {Key: "nameOnly", Value: true}, {Key: "authorizedCollections", Value: true},
 	})
 	all = slices.DeleteFunc(all, func(c Collection) bool { return watchlist.ServerCollection.MatchString(c.Name) })

@@ -129,8 +129,7 @@ func (c *Client) ClusterNow(ctx context.Context) (checkpoint.Time, error) {
 
 // clusterTimeOf returns the cluster time that the server attaches to every reply, or 0.
 func clusterTimeOf(reply bson.Raw) checkpoint.Time {
-	seconds, increment, _ := reply.Lookup("$clusterTime", "clusterTime").TimestampOK()
-	return checkpoint.NewTime(seconds, increment)
+	return oplog.TimeOf(reply.Lookup("$clusterTime", "clusterTime"))
 }
 
 // ClusterID returns the id of the replica set or the sharded cluster, or "" if the user may not read it.
@@ -149,6 +148,5 @@ func (c *Client) ClusterID(ctx context.Context, s Info) (string, error) {
 // OldestOplogEntry returns its time, or 0 through mongos and for a user who may not read local.oplog.rs.
 func (c *Client) OldestOplogEntry(ctx context.Context) (checkpoint.Time, error) {
 	entry, err := c.findOne(ctx, "local", "oplog.rs", bson.E{Key: "sort", Value: bson.M{"$natural": 1}}, bson.E{Key: "projection", Value: bson.M{"ts": 1}})
-	seconds, increment, _ := entry.Lookup("ts").TimestampOK()
-	return checkpoint.NewTime(seconds, increment), errcode.IgnoreUnsupported(err)
+	return oplog.TimeOf(entry.Lookup("ts")), errcode.IgnoreUnsupported(err)
 }

@@ -166,7 +166,7 @@ func (c *Client) probeShardKey(ctx context.Context, ns pipeline.Namespace) (dock
 
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	indexes, err := runAll[struct {
+	indexes, err := RunAll[struct {
 		Key bson.D `bson:"key"`
 	}](ctx, c, ns.Database, bson.D{{Key: "listIndexes", Value: ns.Collection}})
 	if errcode.Of(err) == errcode.NamespaceNotFound {
