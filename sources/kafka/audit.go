@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
@@ -26,8 +25,7 @@ func (s *Source) AuditPartitions(ctx context.Context, request pipeline.Request) 
 	if err != nil {
 		return nil, err
 	}
-	exclusions := audit.ExclusionsOf(l.needs)
-	counts, err := l.topicsToAudit(ctx, len(exclusions) > 0)
+	counts, err := l.topicsToAudit(ctx)
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -40,8 +38,8 @@ func (s *Source) AuditPartitions(ctx context.Context, request pipeline.Request) 
 	if err != nil {
 		return nil, err
 	}
-	collections := l.collectionsOf(topics, exclusions)
-	unused, err := exclusions.Check(collections)
+	collections := l.collectionsOf(topics)
+	unused, err := l.exclusions.Check(collections)
 	if err != nil {
 		return nil, err
 	}
@@ -49,8 +47,8 @@ func (s *Source) AuditPartitions(ctx context.Context, request pipeline.Request) 
 }
 
 // topicsToAudit returns each topic's number of partitions. It lists the whole cluster only if other topics matter.
-func (l *watchlist) topicsToAudit(ctx context.Context, hasExclusions bool) (map[string]int, error) {
-	if !l.patterns && !hasExclusions {
+func (l *watchlist) topicsToAudit(ctx context.Context) (map[string]int, error) {
+	if !l.patterns && len(l.exclusions) == 0 {
 		counts, err := l.topics(ctx)
 		if err != nil || len(counts) == len(l.named) {
 			return counts, err
@@ -157,11 +155,11 @@ func (l *watchlist) configuredName(topic string, exclusions audit.Exclusions) st
 }
 
 // collectionsOf returns the collections that have topics, and those that the sink names.
-func (l *watchlist) collectionsOf(topics []string, exclusions audit.Exclusions) (collections []audit.Collection) {
+func (l *watchlist) collectionsOf(topics []string) (collections []audit.Collection) {
 	all := slices.Concat(topics, slices.Collect(maps.Keys(l.named)))
 	slices.Sort(all)
 	for _, topic := range slices.Compact(all) {
-		if name := l.configuredName(topic, exclusions); name != "" {
+		if name := l.configuredName(topic, l.exclusions); name != "" {
 			ns := l.scope.Namespace(name)
 			collections = append(collections, audit.Collection{Namespace: ns, Name: name, Selected: l.find(ns) != nil})
 		}
@@ -172,15 +170,14 @@ func (l *watchlist) collectionsOf(topics []string, exclusions audit.Exclusions) 
 // checkCloseExclusions rejects a misspelled exclusion before any record of the partition is read. The topic may have
 // appeared since the last audit.
 func (f *feed) checkCloseExclusions(ctx context.Context) error {
-	exclusions := audit.ExclusionsOf(f.watched.needs)
-	if !exclusions.CloseTo(audit.Collection{Namespace: f.namespace, Name: f.request.Partition.Collection, Selected: true}) {
+	if !f.watched.exclusions.CloseTo(audit.Collection{Namespace: f.namespace, Name: f.request.Partition.Collection, Selected: true}) {
 		return nil
 	}
 	counts, err := f.client.List(ctx, nil)
 	if err != nil {
 		return classify(err)
 	}
-	_, err = exclusions.Check(f.watched.collectionsOf(slices.Collect(maps.Keys(counts)), exclusions))
+	_, err = f.watched.exclusions.Check(f.watched.collectionsOf(slices.Collect(maps.Keys(counts))))
 	return err
 }
 
@@ -191,26 +188,17 @@ const (
 	sampleBudget = 2 * time.Second
 )
 
-// streamSampler keeps one stream's sampling results between audits.
-type streamSampler struct {
-	mu      sync.Mutex
-	sampler audit.Sampler
-}
-
 // auditPaths warns of the masked or excluded paths that no sampled document has. counts has each topic's number of partitions.
 func (s *Source) auditPaths(ctx context.Context, l *watchlist, request pipeline.Request, collections []audit.Collection, counts map[string]int) []string {
 	s.mu.Lock()
-	own := cmp.Or(s.samplers[request.Stream], new(streamSampler))
-	s.samplers[request.Stream] = own
+	sampler := cmp.Or(s.samplers[request.Stream], new(audit.Sampler))
+	s.samplers[request.Stream] = sampler
 	s.mu.Unlock()
 
-	own.mu.Lock()
-	defer own.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, sampleBudget)
 	defer cancel()
 	existing := slices.DeleteFunc(slices.Clone(collections), func(c audit.Collection) bool { return counts[l.topic(c.Namespace)] == 0 })
-	exclusions := audit.ExclusionsOf(l.needs)
-	return own.sampler.Check(exclusions, existing, sampleBudget, func(ns pipeline.Namespace, fields *audit.Fields, _ func() bool) (int, error) {
+	return sampler.Check(l.exclusions, existing, sampleBudget, func(ns pipeline.Namespace, fields *audit.Fields, _ func() bool) (int, error) {
 		topic := l.topic(ns)
 		documents, err := s.sampleTopic(ctx, topic, counts[topic], fields)
 		if err != nil { // the partitions' own streams report why a topic cannot be read, so this is not a warning
@@ -223,13 +211,22 @@ func (s *Source) auditPaths(ctx context.Context, l *watchlist, request pipeline.
 // sampleTopic adds the documents in a topic's latest records to fields, and returns how many it has read.
 func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int, fields *audit.Fields) (documents int, err error) {
 	for index := int32(0); index < int32(partitions) && documents < sampleSize; index++ {
-		records, err := s.latestRecords(ctx, kafkawire.Partition{Topic: topic, Index: index})
+		p := kafkawire.Partition{Topic: topic, Index: index}
+		first, err := s.client.Start(ctx, p)
+		if err != nil {
+			return documents, err
+		}
+		end, err := s.client.End(ctx, p)
+		if err != nil {
+			return documents, err
+		}
+		page, err := s.client.Read(ctx, p, max(first, end-sampleSize), 0)
 		if err != nil {
 			return documents, err
 		}
 		// It is not known how the records are keyed, so both kinds of key are tried.
 		decoders := []format.Decoder{{}, {DocumentKey: true}}
-		for _, record := range records {
+		for _, record := range page.Records {
 			var e format.Decoded
 			if decoders[0].Decode(record.Key, record.Value, &e) != nil && decoders[1].Decode(record.Key, record.Value, &e) != nil {
 				continue
@@ -241,18 +238,4 @@ func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int, 
 		}
 	}
 	return documents, nil
-}
-
-// latestRecords returns one fetch of a partition's last records.
-func (s *Source) latestRecords(ctx context.Context, p kafkawire.Partition) ([]kafkawire.Stored, error) {
-	first, err := s.client.Start(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	end, err := s.client.End(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	page, err := s.client.Read(ctx, p, max(first, end-sampleSize), 0)
-	return page.Records, err
 }

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // tombstones is what a reader needs to tell whether compaction may have removed a delete that it has not read.
@@ -82,7 +84,13 @@ func (s *scanner) beforeLostDeletes(page kafkawire.Page) (kafkawire.Page, error)
 	}
 	hole := page.Holes[i]
 	if hole.First == s.at.Next {
-		return page, s.feed.compactedAway(hole, time.UnixMilli(known.Since), known.retention(s.settings))
+		return page, &recovery.Fault{Cause: recovery.HistoryLost,
+			Err: fmt.Errorf("compaction has removed the offsets %d to %d of %s, which may have held deletes: "+
+				"the reading has been behind since %s, and the topic keeps a tombstone for %s",
+				hole.First, hole.Next-1, s.feed.request.Partition.Name, time.UnixMilli(known.Since).UTC().Format(time.RFC3339), known.retention(s.settings)),
+			Remedy: "Raise the topic's delete.retention.ms above your longest outage and your longest replay. Go on with " +
+				"`tidemark checkpoint skip`, and then run `tidemark rebuild`, which removes the rows of documents that the topic no longer has. " +
+				"It removes none if retention has trimmed the topic too"}
 	}
 	kept, _ := slices.BinarySearchFunc(page.Records, hole.First, func(r kafkawire.Stored, offset int64) int { return cmp.Compare(r.Offset, offset) })
 	page.Records, page.Holes, page.Next = page.Records[:kept], page.Holes[:i], hole.First

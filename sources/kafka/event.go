@@ -156,3 +156,34 @@ func (f *feed) missingImage(e *pipeline.Event, what string, record *kafkawire.St
 		Err: fmt.Errorf("%s has no %s in its record, at %s", e, what, f.recordName(record.Offset)),
 	}
 }
+
+// settingRemedy returns the remedy for a record that was rejected because of a setting of the producer or the sink,
+// which will affect the later records too. It returns "" for any other error.
+func settingRemedy(why error) string {
+	switch {
+	case errors.Is(why, format.ErrSchemaValues):
+		return "Set output.format.value=json on the connector, have it publish its copy again, " +
+			"and skip the records before that with `tidemark checkpoint set --time T`"
+	case errors.Is(why, format.ErrNoDocumentKey):
+		return "Leave id: document_key out, or read a topic that a tidemark sink has written with id: document_key from its first record"
+	case errors.Is(why, format.ErrShardKeyed):
+		return "Set id: document_key on each table or sink that reads this collection"
+	}
+	return ""
+}
+
+const (
+	badRecordRemedy = "Nothing of its span was applied. Fix its producer, and skip the record with `tidemark checkpoint skip`, " +
+		"or set on_bad_event to park"
+	missingImageRemedy = "Have the producer publish whole documents (documents: lookup or images; Debezium's capture.mode; " +
+		"mongo-kafka's change.stream.full.document), and then its copy again. A record cannot be repaired afterwards: " +
+		"skip it with `tidemark checkpoint skip`, or skip all such records with `tidemark checkpoint set --time T`"
+	stoppedLookupsRemedy = "The producer sent documents with earlier updates, and no delete explains why this one has none. " +
+		"If the producer is down or far behind, run again once it has caught up. Otherwise it has stopped looking documents up. " +
+		missingImageRemedy + ", or set on_bad_event to park"
+	invalidatedRemedy = "The sink still has the collection's documents. Go on with `tidemark checkpoint skip`, which keeps them; `tidemark rebuild` " +
+		"then makes the sink match the topic's later records. Or set recovery.on_invalidate to continue"
+	invalidatedInOnePartitionRemedy = "The format mongo-kafka writes a drop or a rename to only one partition, " +
+		"so a rebuild would keep the older rows of the others. " + freshCopyRemedy +
+		". To keep the rows and go on, run `tidemark checkpoint skip`, or set recovery.on_invalidate to continue"
+)

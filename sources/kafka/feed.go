@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -59,31 +58,6 @@ func (f *feed) Counters() map[string]int64 {
 	return map[string]int64{"updates_without_document": f.updatesWithoutDocument.Load()}
 }
 
-// identify returns the state at offset 0 of the topic as it is now.
-func (f *feed) identify(ctx context.Context) (readState, error) {
-	id, err := f.client.Identify(ctx, f.partition)
-	return readState{Source: "kafka:" + id.Cluster + "/" + id.ID, Partitions: id.Partitions}, classify(err)
-}
-
-// sameTopic lets a topic gain an id, as each does when its cluster is upgraded to Kafka 2.8.
-func sameTopic(was, now string) bool {
-	return was == now || (strings.HasSuffix(was, "/") && strings.HasPrefix(now, was))
-}
-
-// checkTopic returns a fault if the topic has been created again or repartitioned since the state was stored.
-func (f *feed) checkTopic(ctx context.Context, at readState) error {
-	now, err := f.identify(ctx)
-	switch {
-	case err != nil:
-		return err
-	case !sameTopic(at.Source, now.Source):
-		return f.recreated(at, now)
-	case at.Partitions != now.Partitions:
-		return f.repartitioned(at, now)
-	}
-	return nil
-}
-
 // Start implements pipeline.Feed. It accepts a trimmed log, so that the stream halts with a stored
 // checkpoint, which an operator can then move.
 func (f *feed) Start(ctx context.Context) (checkpoint.Checkpoint, error) {
@@ -128,21 +102,10 @@ func (f *feed) oldestTime(ctx context.Context) (checkpoint.Time, error) {
 
 func timeOf(t time.Time) checkpoint.Time { return checkpoint.NewTime(uint32(max(0, t.Unix())), 0) }
 
-// stateOf returns the state in a checkpoint. If the pipeline's source was changed, the checkpoint may be MongoDB's.
-func stateOf(mark checkpoint.Checkpoint) (readState, error) {
-	if !strings.HasPrefix(mark.Source, "kafka:") {
-		return readState{Source: mark.Source}, nil
-	}
-	return decodeState(mark.Notes)
-}
-
 // Inspect implements pipeline.Feed.
 func (f *feed) Inspect(ctx context.Context, mark checkpoint.Checkpoint) (facts recovery.Facts, err error) {
 	f.identity, f.replaying = "", nil
-	at, err := stateOf(mark)
-	if err == nil {
-		err = f.checkTopic(ctx, at)
-	}
+	at, err := f.checkedState(ctx, mark)
 	if err == nil {
 		err = f.checkCloseExclusions(ctx)
 	}
@@ -165,11 +128,7 @@ func (f *feed) Head(ctx context.Context, mark checkpoint.Checkpoint) (checkpoint
 	if err != nil {
 		return checkpoint.Position{}, classify(err)
 	}
-	// If the topic has been created again, its end cannot be compared with the mark.
-	at, err := stateOf(mark)
-	if err == nil {
-		err = f.checkTopic(ctx, at)
-	}
+	_, err = f.checkedState(ctx, mark) // the end of a topic that was created again cannot be compared with the mark
 	return positionBefore(mark.Position, end), err
 }
 
@@ -190,5 +149,53 @@ func (f *feed) Applied(ctx context.Context, mark checkpoint.Checkpoint) {
 	}
 	if err := group.Commit(ctx, f.partition, at.Next); err != nil {
 		f.log.Debug("the offset was not committed to the group", "error", err)
+	}
+}
+
+// Check implements pipeline.Checker. It reads the next few records as a run would.
+func (f *feed) Check(ctx context.Context, c *pipeline.Checkup) {
+	c.Collections[f.request.Partition.Collection] = f.namespace
+	c.Failed(f.readSample(ctx, c.Mark, c))
+}
+
+func (f *feed) readSample(ctx context.Context, mark checkpoint.Checkpoint, c *pipeline.Checkup) (err error) {
+	const sampleEvents = 16
+	if mark.Position.IsZero() {
+		mark, err = f.Start(ctx)
+		if err != nil {
+			return err
+		}
+	}
+	at, err := f.checkedState(ctx, mark)
+	if err != nil {
+		return err
+	}
+	s := f.newScanner(at, mark.Position, false)
+	events, err := s.sample(ctx, sampleEvents)
+	for i := range events {
+		switch e := &events[i]; {
+		case e.Defect == nil || mark.MayPass(e.Position):
+		case e.Defect.Cause == recovery.BadEvent && settingRemedy(e.Defect.Err) == "": // the stream may be set to park it
+			c.Warn(e.Defect.Err.Error(), "Check format and the topic's producer; a run halts there unless on_bad_event is park")
+			return nil
+		default:
+			return e.Defect
+		}
+	}
+	return err
+}
+
+// sample returns the next few events. It waits briefly for the delete that may explain an update without a document.
+func (s *scanner) sample(ctx context.Context, limit int) (events []pipeline.Event, err error) {
+	deadline := time.Now().Add(deleteGrace + 2*idleWait)
+	for wait := time.Duration(0); ; wait = idleWait {
+		if err := s.fetch(ctx, wait); err != nil {
+			return nil, err
+		}
+		more, _, err := s.take(ctx, noEnd, limit-len(events))
+		events = append(events, more...)
+		if err != nil || !s.awaitingDelete || time.Now().After(deadline) {
+			return events, err
+		}
 	}
 }

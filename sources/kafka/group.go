@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
@@ -70,26 +71,20 @@ func (s *Source) Share(ctx context.Context, request pipeline.Request, hold func(
 
 // runAssignments calls hold for each assignment, after the call for the previous one has returned.
 func (m *member) runAssignments(ctx context.Context, hold func(context.Context, []pipeline.Partition)) {
+	var holding sync.WaitGroup
+	defer holding.Wait()
 	release := func() {}
 	for {
 		select {
 		case <-ctx.Done():
-			release()
 			return
 		case assignment := <-m.pending:
 			release()
-			if assignment == nil || len(m.pending) > 0 {
-				continue
-			}
-			held, cancel := context.WithCancel(ctx)
-			done := make(chan struct{})
-			go func() {
-				defer close(done)
-				hold(held, assignment)
-			}()
-			release = func() {
-				cancel()
-				<-done
+			holding.Wait()
+			if assignment != nil && len(m.pending) == 0 {
+				held, cancel := context.WithCancel(ctx)
+				release = cancel
+				holding.Go(func() { hold(held, assignment) })
 			}
 		}
 	}
@@ -190,4 +185,11 @@ func (m *member) heartbeat(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// Check implements pipeline.Checker. It checks the consumer group, and each partition's feed checks the rest.
+func (s *Source) Check(ctx context.Context, c *pipeline.Checkup) {
+	if !c.Failed(classify(s.newGroup(c.Stream).Probe(ctx))) {
+		c.OK("may join the consumer group " + s.groupID(c.Stream))
+	}
 }

@@ -9,17 +9,21 @@ package kafka
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
 	"time"
 
+	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/sasl"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
 )
 
 // Config says how to reach Kafka, and which topics hold the changes. Only Brokers is required.
@@ -61,7 +65,7 @@ type Source struct {
 
 	mu       sync.Mutex
 	groups   map[string]*kafkawire.Group // by stream, while this process is a member
-	samplers map[string]*streamSampler   // by stream
+	samplers map[string]*audit.Sampler   // by stream
 	settings map[string]topicSettings    // by topic, so that its partitions share one request
 }
 
@@ -72,7 +76,7 @@ func Read(config Config, options ...Option) *Source {
 	s := &Source{
 		config: config, client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL),
 		openTransactionGrace: 30 * time.Second,
-		groups:               map[string]*kafkawire.Group{}, samplers: map[string]*streamSampler{}, settings: map[string]topicSettings{},
+		groups:               map[string]*kafkawire.Group{}, samplers: map[string]*audit.Sampler{}, settings: map[string]topicSettings{},
 	}
 	for _, option := range options {
 		option(s)
@@ -116,4 +120,30 @@ func (s *Source) groupID(stream string) string {
 // another stream, which would take some of the partitions away from this one.
 func (s *Source) newGroup(stream string) *kafkawire.Group {
 	return s.client.Group(s.groupID(stream), "tidemark-1:"+stream)
+}
+
+var role = kafkawire.Role{Failed: recovery.SourceFailed, Refused: recovery.SourceRefused, Unreachable: recovery.SourceUnreachable, Diagnose: diagnose}
+
+// classify gives a cause and a remedy to an error from Kafka. It returns a Fault unchanged.
+func classify(err error) error {
+	if _, known := errors.AsType[*recovery.Fault](err); known || err == nil {
+		return err
+	}
+	return role.Fault(err)
+}
+
+func diagnose(e *kafkawire.Error) (recovery.Cause, string) {
+	switch e.Code {
+	case kafkago.TopicAuthorizationFailed:
+		return recovery.SourceRefused, "Grant the user Read and DescribeConfigs on the topic " + e.Name
+	case kafkago.GroupAuthorizationFailed:
+		return recovery.SourceRefused, fmt.Sprintf("Grant the user Read on the group %s, or set group_id to one that it may use", e.Name)
+	case kafkago.InconsistentGroupProtocol, kafkago.InvalidGroupId:
+		return recovery.Misconfigured, "Set group_id to a group that no other stream or consumer uses"
+	case kafkago.InvalidSessionTimeout:
+		return recovery.Misconfigured, "The broker's group.min.session.timeout.ms and group.max.session.timeout.ms must allow 3s, or a doubling of that"
+	case kafkago.UnsupportedVersion:
+		return recovery.SourceRefused, "The cluster must speak the protocol of Kafka 2.4 or later"
+	}
+	return recovery.SourceFailed, ""
 }

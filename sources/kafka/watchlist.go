@@ -15,6 +15,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 )
 
@@ -23,17 +24,19 @@ var internalTopic = regexp.MustCompile(`^(__|tidemark\..*\.checkpoint$)`)
 
 // watchlist relates a sink's needs to topics.
 type watchlist struct {
-	client   *kafkawire.Client
-	prefix   string
-	scope    watch.Scope
-	needs    []pipeline.Need
-	named    map[string]string // maps a topic to the sink's name for its collection
-	patterns bool
+	client     *kafkawire.Client
+	prefix     string
+	scope      watch.Scope
+	needs      []pipeline.Need
+	exclusions audit.Exclusions  // those of the needs
+	named      map[string]string // maps a topic to the sink's name for its collection
+	patterns   bool
 }
 
 func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 	l := &watchlist{
-		client: s.client, prefix: s.config.TopicPrefix, scope: watch.Scope{Database: s.config.Database}, needs: needs, named: map[string]string{},
+		client: s.client, prefix: s.config.TopicPrefix, scope: watch.Scope{Database: s.config.Database},
+		needs: needs, exclusions: audit.ExclusionsOf(needs), named: map[string]string{},
 	}
 	formatErr := errors.Join(format.CheckPrefix(s.config.TopicPrefix), format.CheckName(string(s.config.Format)))
 	err := cmp.Or(kafkawire.CheckBrokers(s.config.Brokers), formatErr, watch.CheckNeeds(needs))
