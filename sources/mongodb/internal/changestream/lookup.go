@@ -82,7 +82,7 @@ func (r *Reader) lookUp(ctx context.Context, n int) (int, *lookups, error) {
 			over := wanted[r.lookupLimit]
 			end = b.countThrough(b.events[over].ClusterTime - 1)
 			switch {
-			case end > 0:
+			case end > 0: // the span can end at an earlier time
 			case keepTimeWhole:
 				end = firstTime
 			default:

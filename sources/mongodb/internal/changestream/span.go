@@ -28,7 +28,7 @@ func (b *buffer) ready() int {
 		return 1
 	case barrier > 0:
 		n = barrier
-	case n > 0:
+	case n > 0: // the events whose times are closed make the span
 	case b.sharded && b.quiet && !b.midTransaction && !slices.ContainsFunc(b.details, detail.isTransactional):
 		n = len(b.events) // an idle shard could take ten seconds to close their time, and only transactions must be whole
 	case b.bytes > maxTimeBytes:
