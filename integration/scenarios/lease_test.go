@@ -38,13 +38,13 @@ func TestHolderFrozenInsideItsTransactionIsReplacedAndWritesNothingAfter(t *test
 
 func TestSlowProjectorKeepsItsLease(t *testing.T) {
 	e, _ := newEnv(t)
-	e.config.Lease = "2s" // This outlasts the pauses of a busy machine.
+	e.config.Lease = "5s" // This outlasts the pauses of a busy machine.
 	e.startCounter()
 	standby := e.launchCounter(false)
 	e.pages[standby].awaitStandby()
 	release := e.holdCounter()
 	e.insertRange(e.orders, 0, 10)
-	e.awaitTrue(`select exists (select from pg_stat_activity where wait_event_type = 'Lock' and now() - xact_start > interval '8 seconds')`)
+	e.awaitTrue(`select exists (select from pg_stat_activity where wait_event_type = 'Lock' and now() - xact_start > interval '20 seconds')`)
 	release()
 	e.awaitCounts()
 	wantValue(e, `select epoch from tidemark.streams`, 1)

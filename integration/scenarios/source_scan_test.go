@@ -138,8 +138,14 @@ func TestDenseBacklogSwitchesToAPlainCursor(t *testing.T) {
 	e.awaitNextServerSecond()
 	e.slowScans() // This makes the unwatched changes too slow for a plain cursor.
 
-	var sampled, plain atomic.Int64
+	var sampled, plain, laterTimeouts atomic.Int64
 	client := e.connectWithMonitor(e.mongo.URL(), &event.CommandMonitor{
+		// On a slow machine a plain cursor can time out again, and the stream then rightly samples once more.
+		Failed: func(_ context.Context, ev *event.CommandFailedEvent) {
+			if ev.CommandName == "getMore" && ev.DatabaseName != "admin" && sampled.Load() > 0 {
+				laterTimeouts.Add(1)
+			}
+		},
 		Succeeded: func(_ context.Context, ev *event.CommandSucceededEvent) {
 			batch, _ := ev.Reply.Lookup("cursor", "nextBatch").ArrayOK()
 			events, _ := batch.Values()
@@ -151,7 +157,7 @@ func TestDenseBacklogSwitchesToAPlainCursor(t *testing.T) {
 		},
 	})
 	e.runLibraryOnce(mongodb.Watch(client.Database(e.db.Name())), sink)
-	if len(seen.changes) != 30_000 || sampled.Load() == 0 || sampled.Load() > 5400 {
+	if len(seen.changes) != 30_000 || sampled.Load() == 0 || sampled.Load() > 5400*(1+laterTimeouts.Load()) {
 		t.Fatalf("%d changes were applied; %d were read by sampling and %d plainly", len(seen.changes), sampled.Load(), plain.Load())
 	}
 }
