@@ -89,7 +89,7 @@ func TestSoakEachBlockSaysOnWhat(t *testing.T) {
 	_, err = rival.Exec(t.Context(), `lock totals`)
 	s.must(err)
 
-	hang, mend := context.WithCancel(t.Context())
+	hang, unblock := context.WithCancel(t.Context())
 	start := func(name string, project func(context.Context, postgres.Tx) error) *node {
 		n := s.start(10*time.Second, func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[bson.Raw]) error { return project(ctx, tx) }, name)
 		s.awaitWell(n, 1)
@@ -119,7 +119,7 @@ func TestSoakEachBlockSaysOnWhat(t *testing.T) {
 			t.Errorf("%q is not in %s", want, runbook)
 		}
 	}
-	mend()
+	unblock()
 	s.must(rival.Rollback(t.Context()))
 	deadSource.toMongoDB.Heal()
 	deadSink.toPostgres.Heal()

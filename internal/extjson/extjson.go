@@ -40,13 +40,13 @@ const (
 // fits, else an int64, else a double. An object that only resembles a wrapper stays a document, because MongoDB can
 // store those too. So does an object whose first $ is escaped as \u0024.
 func Append(dst, text []byte) ([]byte, bson.Type, error) {
-	out, t, _, err := AppendSpelt(dst, text, Either)
+	out, t, _, err := AppendWithSpellings(dst, text, Either)
 	return out, t, err
 }
 
-// AppendSpelt is like Append, for text whose writer uses only the allowed spellings. A wrapper in any other spelling
+// AppendWithSpellings is like Append, for text whose writer uses only the allowed spellings. A wrapper in any other spelling
 // stays a document. It also returns the spellings of the wrappers that it found.
-func AppendSpelt(dst, text []byte, allowed Spellings) (_ []byte, _ bson.Type, found Spellings, _ error) {
+func AppendWithSpellings(dst, text []byte, allowed Spellings) (_ []byte, _ bson.Type, found Spellings, _ error) {
 	p := parser{text: text, out: dst, allowed: allowed}
 	t := p.value(0)
 	p.skipSpace()

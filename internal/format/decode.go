@@ -28,7 +28,7 @@ type Decoder struct {
 	// DocumentKey makes an event's ID and Key those of its whole document key. Without it, a record that its
 	// producer has keyed by a shard key is an error.
 	DocumentKey bool
-	Trail       Trail
+	State       DecoderState
 
 	outer, inner, keyText []byte
 	last                  pipeline.Namespace // It is reused, so that its strings are allocated once.
@@ -39,8 +39,8 @@ type Decoder struct {
 	key           recordKey
 }
 
-// Trail is what a Decoder remembers about earlier records. Checkpoints store it.
-type Trail struct {
+// DecoderState is what a Decoder remembers about earlier records. Checkpoints store it.
+type DecoderState struct {
 	// Format is the format of the last record. It is needed because a tombstone does not show its format.
 	Format string `json:"format,omitempty"`
 	// Deleted is the hash of the last record's key, if that record was a delete.
@@ -66,8 +66,8 @@ type Decoded struct {
 // Decode reads the next record. Its error never quotes the record's contents.
 func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 	*out = Decoded{}
-	deleted := d.Trail.Deleted
-	d.Trail.Deleted, d.retainedBytes, d.err, d.key = 0, 0, nil, recordKey{}
+	deleted := d.State.Deleted
+	d.State.Deleted, d.retainedBytes, d.err, d.key = 0, 0, nil, recordKey{}
 	d.outer, d.inner, d.keyText = resetBuffer(d.outer), resetBuffer(d.inner), resetBuffer(d.keyText)
 	switch {
 	case value != nil:
@@ -83,7 +83,7 @@ func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 		return d.err
 	}
 	if out.Op == pipeline.OpDelete && value != nil {
-		d.Trail.Deleted = xxhash.Sum64(key)
+		d.State.Deleted = xxhash.Sum64(key)
 	}
 	out.Bytes = d.retainedBytes
 	return nil
@@ -123,7 +123,7 @@ func (d *Decoder) readValue(key, value []byte, out *Decoded) {
 		d.readMongoKafka(key, d.retain(doc), out)
 	}
 	if d.err == nil {
-		d.Trail.Format = found
+		d.State.Format = found
 	}
 }
 
@@ -149,7 +149,7 @@ func (d *Decoder) parseObject(text []byte, written extjson.Spellings) (bson.Raw,
 
 func (d *Decoder) parse(buffer *[]byte, text []byte, written extjson.Spellings) (v bson.RawValue, err error) {
 	start := len(*buffer)
-	*buffer, v.Type, d.spellingsSeen, err = extjson.AppendSpelt(*buffer, text, written)
+	*buffer, v.Type, d.spellingsSeen, err = extjson.AppendWithSpellings(*buffer, text, written)
 	v.Value = (*buffer)[start:]
 	return v, err
 }

@@ -39,7 +39,7 @@ type recordKey struct {
 // itself a document with an _id. Only the earlier records show which.
 func (d *Decoder) keyedID(id bson.RawValue) bson.RawValue {
 	inner := field(asDocument(id), "_id")
-	if inner.Type == 0 || (!d.DocumentKey && !d.Trail.ByDocumentKey) {
+	if inner.Type == 0 || (!d.DocumentKey && !d.State.ByDocumentKey) {
 		return id
 	}
 	d.key.doc, d.key.whole = asDocument(id), true
@@ -56,11 +56,11 @@ func (d *Decoder) detectDebeziumKeying(keyed, id bson.RawValue) {
 // detectKeying finds out whether a record with a value is keyed by its document key. d.keyText must hold the key of its
 // _id.
 func (d *Decoder) detectKeying(key []byte) {
-	if d.Trail.Format == Tidemark && bytes.HasPrefix(key, []byte("{")) && !bytes.Equal(key, d.keyText) {
+	if d.State.Format == Tidemark && bytes.HasPrefix(key, []byte("{")) && !bytes.Equal(key, d.keyText) {
 		whole, err := bsonjson.AppendKey(nil, documentValue(d.key.doc))
 		d.key.whole = err == nil && bytes.Equal(key, whole)
 	}
-	d.Trail.ByDocumentKey = d.key.whole
+	d.State.ByDocumentKey = d.key.whole
 }
 
 // chooseID makes the document key the event's ID if d.DocumentKey is set. It fails a record whose key does not suit
@@ -94,12 +94,12 @@ func (d *Decoder) documentKeyProblem(tombstone bool, out *Decoded) string {
 		return "it has only the _id"
 	case !sharded && !tombstone && (out.Op == pipeline.OpCopy || d.key.reread):
 		return "the record of a copied or retried document omits any shard key"
-	case sharded && d.Trail.BareIDs:
+	case sharded && d.State.BareIDs:
 		return "it has a shard key that earlier records lacked, as those of a copy do"
 	case sharded && out.Document != nil && !hasKey(out.Document, d.key.doc):
 		return "the shard key in its document differs from the one in its key"
 	}
-	d.Trail.BareIDs = d.Trail.BareIDs || (d.key.unwrapped && !sharded)
+	d.State.BareIDs = d.State.BareIDs || (d.key.unwrapped && !sharded)
 	return ""
 }
 

@@ -97,7 +97,7 @@ func TestTombstoneWithoutItsDeleteNamesItsDocument(t *testing.T) {
 		{Debezium, `Struct{id={"$oid": "` + oid + `"}}`, oid}, {MongoKafka, `"{\"zone\": 1, \"_id\": \"a\"}"`, "a"},
 	} {
 		var got Decoded
-		d := Decoder{Trail: Trail{Format: c.last}}
+		d := Decoder{State: DecoderState{Format: c.last}}
 		if err := d.Decode([]byte(c.key), nil, &got); err != nil || got.Op != pipeline.OpDelete || got.Key != c.want {
 			t.Errorf("%+v gave %s, %v", c, summarize(&got.Event), err)
 		}

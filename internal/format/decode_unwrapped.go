@@ -18,7 +18,7 @@ import (
 
 func (d *Decoder) readTombstone(key []byte, out *Decoded) {
 	out.Op = pipeline.OpDelete
-	format := cmp.Or(d.Format, d.Trail.Format)
+	format := cmp.Or(d.Format, d.State.Format)
 	if format == Debezium || format == "" {
 		out.ID = d.keyedID(d.debeziumID(key))
 	}
@@ -63,7 +63,7 @@ func (d *Decoder) readUnwrapped(key, value []byte, doc bson.Raw, out *Decoded) {
 	case id.Type != 0 && keyID.Equal(id) && accepted:
 		d.key = recordKey{doc: d.retain(keyed), unwrapped: true}
 		out.Op, out.Document = pipeline.OpReplace, d.retain(doc)
-		out.ID, d.Trail.Format = field(out.Document, "_id"), MongoKafka
+		out.ID, d.State.Format = field(out.Document, "_id"), MongoKafka
 	case field(keyed, "id").Type != 0 && (id.Type != 0 || field(doc, deletedField).Type != 0):
 		d.fail(errUnwrapped)
 	case d.Format != "":

@@ -25,7 +25,7 @@ func (m *mongoKafka) topicNamespace(c *change) (pipeline.Namespace, bool) {
 	if e.Op == pipeline.OpDropDatabase {
 		return pipeline.Namespace{Database: e.Namespace.Database}, m.unwrap == "" || tombstone
 	}
-	return Published(c.event), m.unwrap == "" || c.document != nil || tombstone
+	return PublishedNamespace(c.event), m.unwrap == "" || c.document != nil || tombstone
 }
 
 func (m *mongoKafka) encode(c *change, topic string, out *output) {

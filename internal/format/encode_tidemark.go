@@ -14,7 +14,7 @@ import (
 type tidemark struct{ canonical, tombstones bool }
 
 func (*tidemark) topicNamespace(c *change) (pipeline.Namespace, bool) {
-	return Published(c.event), c.event.Op != pipeline.OpDropDatabase // Each collection has had its own drop.
+	return PublishedNamespace(c.event), c.event.Op != pipeline.OpDropDatabase // Each collection has had its own drop.
 }
 
 func (t *tidemark) encode(c *change, topic string, out *output) {

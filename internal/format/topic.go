@@ -32,9 +32,9 @@ func TopicOf(prefix string, ns pipeline.Namespace) string {
 	return legalTopic(prefix + fullName(ns))
 }
 
-// Published returns the collection whose topic gets an event. For a rename that is the old name, unless only
+// PublishedNamespace returns the collection whose topic gets an event. For a rename that is the old name, unless only
 // the new one is selected.
-func Published(e *pipeline.Event) pipeline.Namespace {
+func PublishedNamespace(e *pipeline.Event) pipeline.Namespace {
 	if e.Op == pipeline.OpRename && e.Match != e.Namespace.Collection && e.Match != e.Namespace.String() {
 		return e.To
 	}

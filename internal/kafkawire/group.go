@@ -98,8 +98,8 @@ func (g *Group) joinOnce(ctx context.Context, subscription []byte) ([]Partition,
 	return decodeAssignment(synced.Assignments)
 }
 
-// Beat sends a heartbeat, which keeps the membership. After an error the member must Join again.
-func (g *Group) Beat(ctx context.Context) error {
+// Heartbeat sends a heartbeat, which keeps the membership. After an error the member must Join again.
+func (g *Group) Heartbeat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, g.session)
 	defer cancel()
 	member, generation := g.membership()

@@ -109,7 +109,7 @@ func (s *scanner) trackRecord(record *kafkawire.Stored) {
 	afterHole := len(s.page.Holes) > 0 && s.page.Holes[0].First < record.Offset
 	if record.Value == nil {
 		t.Unused = false
-	} else if s.at.Trail.Deleted != 0 && !afterHole {
+	} else if s.at.Decoder.Deleted != 0 && !afterHole {
 		t.Unused = true
 	}
 	if t.Retention == 0 || t.Retention > s.settings.storedRetention() {

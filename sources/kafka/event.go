@@ -118,7 +118,7 @@ func (s *scanner) fillBarrier(e *pipeline.Event, from *watch.Collection) bool {
 	e.Match, e.Defect = w.Name, watch.Invalidation(e, from, from == nil, e.Time.Format(time.RFC3339))
 	if e.Defect != nil {
 		e.Defect.Remedy = invalidatedRemedy
-		if s.decoder.Trail.Format == format.MongoKafka && s.at.Partitions > 1 {
+		if s.decoder.State.Format == format.MongoKafka && s.at.Partitions > 1 {
 			e.Defect.Remedy = invalidatedInOnePartitionRemedy
 		}
 	}

@@ -173,7 +173,7 @@ func (m *member) listTopics(ctx context.Context) (map[string]int, error) {
 // heartbeat sends heartbeats until the member must join again: after an error, or when the topics have changed.
 func (m *member) heartbeat(ctx context.Context) error {
 	for listed := time.Now(); sleep.For(ctx, heartbeatInterval) == nil; {
-		if err := m.group.Beat(ctx); err != nil {
+		if err := m.group.Heartbeat(ctx); err != nil {
 			return err
 		}
 		m.lastHeartbeat = time.Now()

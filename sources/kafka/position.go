@@ -28,9 +28,9 @@ type readState struct {
 	// Floor is where a replay starts: after the last drop or rename, or at a start of the log that an operator has accepted.
 	Floor int64 `json:"floor,omitempty"`
 	// Time is the time of the last event, and LastLookup that of the last update that came with its document.
-	Time       checkpoint.Time `json:"time"`
-	LastLookup checkpoint.Time `json:"looked,omitempty"`
-	Trail      format.Trail    `json:"trail"`
+	Time       checkpoint.Time     `json:"time"`
+	LastLookup checkpoint.Time     `json:"looked,omitempty"`
+	Decoder    format.DecoderState `json:"trail"`
 
 	// The first release stored neither of these, and drops them if it takes the stream over. They are valid when zero.
 	Tail       tail       `json:"tail,omitzero"`
@@ -60,7 +60,7 @@ func (s readState) encode() []byte {
 
 // jump returns the state at an offset that was not reached by reading.
 func (s readState) jump(next int64) readState {
-	s.Next, s.Trail.Deleted, s.Tail = next, 0, tail{}
+	s.Next, s.Decoder.Deleted, s.Tail = next, 0, tail{}
 	return s
 }
 

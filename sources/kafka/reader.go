@@ -194,7 +194,7 @@ func (s *scanner) take(ctx context.Context, end int64, limit int) (events []pipe
 			return events, size, nil
 		}
 		record := &s.page.Records[0]
-		s.decoder.Trail = s.at.Trail
+		s.decoder.State = s.at.Decoder
 		wanted, err := s.read(ctx, record, &e)
 		if errors.Is(err, errAwaitingDelete) {
 			s.awaitingDelete = true
@@ -208,7 +208,7 @@ func (s *scanner) take(ctx context.Context, end int64, limit int) (events []pipe
 			return events, size, nil
 		}
 		s.trackRecord(record)
-		s.at.Next, s.at.Trail = record.Offset+1, s.decoder.Trail
+		s.at.Next, s.at.Decoder = record.Offset+1, s.decoder.State
 		s.at.Tail = tail{Next: s.at.Next, Epoch: record.Epoch, Record: record.Offset, Stamp: record.Time.UnixMilli()}
 		if wanted && (barrier || e.Op.OnDocument()) {
 			events, size, s.at.Time = append(events, e.Event), size+e.Bytes+eventBytes, e.ClusterTime

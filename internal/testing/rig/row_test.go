@@ -16,7 +16,7 @@ func marshal[Document Order | bson.D](t *testing.T, doc Document) bson.Raw {
 	return raw
 }
 
-func TestRowIsSpeltAsDocumented(t *testing.T) {
+func TestRowIsSpelledAsDocumented(t *testing.T) {
 	row, err := RowOf(marshal(t, bson.D{
 		{Key: "_id", Value: OrderID(255)},
 		{Key: "at", Value: time.Date(2026, 1, 2, 3, 4, 5, 600e6, time.UTC)},

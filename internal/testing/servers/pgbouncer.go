@@ -27,7 +27,7 @@ server_round_robin = 1
 server_reset_query_always = 1
 `
 
-// preparedSince is the minor version of PgBouncer 1 that learnt to carry prepared statements.
+// preparedSince is the minor version of PgBouncer 1 that learned to carry prepared statements.
 const preparedSince = 21
 
 // PgBouncer is a running PgBouncer in transaction mode, which carries no prepared statements.

@@ -54,7 +54,7 @@ func (p *activeProjector) excludesFields() bool { return len(p.spec.Format.Exclu
 
 func (p *activeProjector) selects(e *pipeline.Event) bool {
 	if e.Match != p.lastMatch {
-		p.lastMatch, p.lastSelected = e.Match, p.spec.Selects(format.Published(e), e.Match)
+		p.lastMatch, p.lastSelected = e.Match, p.spec.Selects(format.PublishedNamespace(e), e.Match)
 	}
 	return p.lastSelected
 }

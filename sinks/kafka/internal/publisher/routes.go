@@ -62,7 +62,7 @@ func (p *Publisher) encode(ctx context.Context, bridge *activeProjector, e *pipe
 		// A database's topic has one dot fewer than a collection's, so it needs no owner.
 		return bridge.encoder.Encode(e, emit)
 	}
-	ns := format.Published(e)
+	ns := format.PublishedNamespace(e)
 	if !bridge.ownersLoaded {
 		if err := p.restoreOwners(ctx, bridge, ns.Database, e.Match != ns.Collection); err != nil {
 			return Fault(err)
@@ -132,7 +132,7 @@ func (c *usageCache) has(r ledger.Route) bool { return r == c.last || c.stored[r
 
 // putUsages stores the id of each topic that gets a record of the event, unless that is stored already.
 func (p *Publisher) putUsages(ctx context.Context, kind ledger.ProjectorKind, e *pipeline.Event, records []stagedRecord) error {
-	ns := format.Published(e)
+	ns := format.PublishedNamespace(e)
 	route := ledger.Route{Kind: kind, Database: ns.Database, Collection: ns.Collection}
 	if e.Op == pipeline.OpDrop && kind == ledger.KindBridge {
 		return p.putDrop(route)
