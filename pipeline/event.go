@@ -124,6 +124,9 @@ type Event struct {
 	// Except lists the targets that must skip this change, because their copy has not reached its document yet and
 	// will read it with the change included. A sink does not receive an event that all its targets must skip.
 	Except []string
+	// KeepData is set on a drop or a rename that a skip or the policy Continue has let the stream pass, unless a
+	// target of its collections is being rebuilt. The operator was told that the sink keeps those collections' data.
+	KeepData bool
 
 	// Defect is set by a source on an event that halts the stream unless a policy or an operator allows it: the
 	// drop of a watched collection, a change that lacks an image, or a change that cannot be read. A sink receives

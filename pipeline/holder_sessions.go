@@ -220,11 +220,10 @@ func (h *leaseHolder) passIfAllowed(ctx context.Context, fault *recovery.Fault, 
 
 // affectedBy returns the targets that will be wrong once the stream has passed a fault.
 func (h *leaseHolder) affectedBy(fault *recovery.Fault) plan.Targets {
-	if fault.Cause != recovery.Invalidated || h.invalidating.Position != fault.Event || h.invalidating.Op == OpDropDatabase {
+	if fault.Cause != recovery.Invalidated || h.invalidating.Position != fault.Event {
 		return h.stream.targets
 	}
-	from, to := h.invalidating.Names()
-	return h.stream.targets.Where(func(t *plan.Target) bool { return t.Selects(from) || (to != "" && t.Selects(to)) })
+	return h.stream.targetsOfBarrier(&h.invalidating)
 }
 
 // requestRepairs reports whether this process was started for a rebuild that repairs everything that passing a fault

@@ -174,11 +174,15 @@ func (s *session) queueSpan(ctx context.Context, span Span) error {
 // queueBarrier queues a drop or a rename. If that has a Defect which is not waived, it ends the session instead.
 func (s *session) queueBarrier(ctx context.Context, after checkpoint.Position, span Span, waived []checkpoint.Position) error {
 	event := &span.Events[0]
-	if event.Defect != nil && !slices.Contains(waived, event.Position) {
+	switch isWaived := slices.Contains(waived, event.Position); {
+	case event.Defect != nil && !isWaived:
 		s.invalidating = event
 		return event.fault()
+	case event.Defect != nil:
+		event.Defect, event.KeepData = nil, !slices.ContainsFunc(s.stream.targetsOfBarrier(event), s.queue.plan.Rebuilding)
+	case isWaived:
+		span.Events = nil // The sink has rejected the event, and an operator has skipped it.
 	}
-	event.Defect = nil
 	planChanged := s.walker.followRename(event)
 	if !planChanged {
 		return s.queue.lanes.PutBarrier(ctx, s.queue.batchOf(after, span))

@@ -72,6 +72,12 @@ func newTarget(name string, needs []Need) (*plan.Target, error) {
 // distinct returns the strings sorted and without duplicates.
 func distinct(texts []string) []string { return slices.Compact(slices.Sorted(slices.Values(texts))) }
 
+// targetsOfBarrier returns the targets that a drop or a rename affects.
+func (s *stream) targetsOfBarrier(e *Event) plan.Targets {
+	from, to := e.Names()
+	return s.targets.Where(func(t *plan.Target) bool { return e.Op == OpDropDatabase || t.Selects(from) || (to != "" && t.Selects(to)) })
+}
+
 // checkRebuild returns an error if not even an operator can rebuild the targets.
 func (s *stream) checkRebuild(targets plan.Targets) error {
 	if s.copier == nil {

@@ -78,6 +78,8 @@ func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T
 		// Other partitions may have written newer documents, which a Drop would remove. The stream has halted here, and
 		// was told to go on with the documents that the store has.
 		return none, nil
+	case e.KeepData:
+		return none, nil
 	case e.Op == pipeline.OpDelete:
 		c.Action = Delete
 	case e.Op == pipeline.OpDrop:

@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -140,6 +141,12 @@ func (f *fixture) rename(from, to string) {
 
 func (f *fixture) once(sink pipeline.Sink, options ...pipeline.Option) error {
 	return pipeline.Run(f.t.Context(), f.stream, mongodb.Watch(f.db), sink, append(options, pipeline.Once(), quiet)...)
+}
+
+func (f *fixture) skip(sink pipeline.Sink) {
+	f.t.Helper()
+	confirm := func(pipeline.Status, checkpoint.Gap) error { return nil }
+	must(f.t, pipeline.Skip(f.t.Context(), f.stream, mongodb.Watch(f.db), sink, confirm, quiet))
 }
 
 func (f *fixture) start(sink pipeline.Sink, options ...pipeline.Option) (stop func()) {

@@ -30,7 +30,7 @@ func MongoLedger(db *mongo.Database) Ledger { return mongoledger.New(db) }
 // Config says which changes a sink gets, and how. It needs at least one collection or pattern.
 type Config struct {
 	// Collections are names in the source's database, or DATABASE.COLLECTION if it watches a cluster. If one is
-	// dropped or renamed, the stream halts. The function gets the Drop once the stream is made to go on.
+	// dropped or renamed, the stream halts. The function gets the Drop only if a rebuild ends the halt.
 	Collections []string
 	// Patterns select collections that may come and go. The function gets their drops and renames with no halt.
 	// They cannot be used with a Kafka source.

@@ -49,6 +49,10 @@ func TestOnRealServers(t *testing.T) {
 				"RaisedVersionRebuilds":     raisedVersionRebuilds,
 				"PatternGetsDrops":          patternGetsDrops,
 				"NamedDropWaitsForARebuild": namedDropWaitsForARebuild,
+				"RejectedDropCanBeSkipped":  rejectedDropCanBeSkipped,
+				"SkippedDropKeepsTheData":   skippedDropKeepsTheData,
+				"ContinueKeepsTheData":      continueKeepsTheData,
+				"SkipThenRebuildDrops":      skipThenRebuildDrops,
 				"LanesKeepDocumentsOrder":   lanesKeepDocumentsOrder,
 				"PanicIsRetried":            panicIsRetried,
 				"HungCallIsNotOvertaken":    hungCallIsNotOvertaken,
@@ -187,6 +191,57 @@ func namedDropWaitsForARebuild(f *fixture) {
 	f.rename("staging", "orders")
 	must(f.t, f.once(sink, pipeline.WithPolicy(recovery.Policy{OnInvalidate: recovery.Rebuild})))
 	f.awaitHistory("a=1, drop orders, b=2, b=2, drop orders, c=3")
+}
+
+func rejectedDropCanBeSkipped(f *fixture) {
+	sink := f.sink(atleastonce.Config{Patterns: []*regexp.Regexp{regexp.MustCompile("^orders")}})
+	f.insert(1, "a")
+	must(f.t, f.once(sink))
+	f.store.beforeEach(rejectPermanently("")) // A drop and a rename have no key.
+	f.rename("orders", "orders2")
+	must(f.t, f.db.Collection("orders2").Drop(f.t.Context()))
+	f.insert(2, "b")
+	for _, event := range []string{"the rename of", "the drop of"} {
+		wantFault(f.t, f.once(sink, pipeline.WithLanes(2)), recovery.BadEvent, event)
+		f.skip(sink)
+	}
+	must(f.t, f.once(sink, pipeline.WithLanes(2)))
+	f.awaitHistory("a=1, b=2")
+}
+
+// skipDrop copies the document a, drops its collection, inserts b, and skips the halt that the drop causes.
+func skipDrop(f *fixture) pipeline.Sink {
+	sink := f.sink(atleastonce.Config{})
+	f.insert(1, "a")
+	must(f.t, f.once(sink))
+	must(f.t, f.db.Collection("orders").Drop(f.t.Context()))
+	f.insert(2, "b")
+	wantFault(f.t, f.once(sink), recovery.Invalidated, "was dropped")
+	f.skip(sink)
+	return sink
+}
+
+func skippedDropKeepsTheData(f *fixture) {
+	must(f.t, f.once(skipDrop(f)))
+	f.awaitHistory("a=1, b=2")
+}
+
+func skipThenRebuildDrops(f *fixture) {
+	_, err := pipeline.Rebuild(f.t.Context(), f.stream, mongodb.Watch(f.db), skipDrop(f), nil, quiet)
+	must(f.t, err)
+	f.awaitHistory("a=1, drop orders, b=2, b=2")
+}
+
+func continueKeepsTheData(f *fixture) {
+	sink := f.sink(atleastonce.Config{})
+	f.insert(1, "a")
+	must(f.t, f.once(sink))
+	f.rename("orders", "archive")
+	f.insert(2, "b")
+	must(f.t, f.db.Collection("orders").Drop(f.t.Context()))
+	f.insert(3, "c")
+	must(f.t, f.once(sink, pipeline.WithPolicy(recovery.Policy{OnInvalidate: recovery.Continue})))
+	f.awaitHistory("a=1, b=2, c=3")
 }
 
 func lanesKeepDocumentsOrder(f *fixture) {

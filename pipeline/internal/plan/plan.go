@@ -162,6 +162,12 @@ func (p *Plan) Copying() bool {
 	return slices.ContainsFunc(p.Walks, func(w Walk) bool { return w.Mode != Verify && !w.OnParked() })
 }
 
+// Rebuilding reports whether the target has a rebuild that will make up for every change that the stream has skipped.
+func (p *Plan) Rebuilding(t *Target) bool {
+	w := p.WalkOf(t.Name)
+	return w != nil && w.Rebuild && !w.Missed
+}
+
 // Incomplete reports whether one of the targets lacks changes that are behind the mark, until its walk ends.
 func (p *Plan) Incomplete(targets Targets) bool {
 	return slices.ContainsFunc(p.Walks, func(w Walk) bool { return w.Stale && targets.Find(w.Target) != nil })
