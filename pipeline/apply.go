@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/bisect"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
@@ -24,6 +26,9 @@ import (
 // This file makes each batch take effect exactly once. withClaim locks the lane and has package dedup decide whether
 // the batch is CLAIMED, APPLIED or BUSY. apply commits the events together with the lane's new checkpoint, and that
 // commit is what moves the mark, which is the checkpoint of the slowest lane.
+//
+// A batch holds either changes from the stream or a step, which stores a new plan together with a walk's next chunk
+// or other work on a target. session.go defines steps.
 
 // applier applies the batches of one session. The lanes call it concurrently.
 type applier struct {
@@ -232,6 +237,7 @@ func notifyComparisons(ctx context.Context, attempt Attempt, targets plan.Target
 				changes = append(changes, e)
 			}
 		}
+		// These documents are now newer than the walk's chunks, so the sink must not report them or sweep them away.
 		if walker, ok := attempt.(Walker); ok && len(changes) > 0 {
 			if err := walker.Met(ctx, publicWalk(&walk), changes); err != nil {
 				return err
@@ -271,5 +277,58 @@ func (a *applier) traceAttempt(ctx context.Context, w *work) (_ context.Context,
 			result.Copied = len(w.todo)
 		}
 		report(result)
+	}
+}
+
+// findBadEvent finds the event for which the sink has rejected a whole batch, so that an operator can fix or skip it.
+// It tries parts of the batch, and rolls every trial back.
+func (a *applier) findBadEvent(ctx context.Context, w *work, rejection *recovery.Fault) error {
+	if w.projected {
+		return rejection // the commit was rejected, and no trial gets that far
+	}
+	if w.multiBatch {
+		return a.retryTransactionOneByOne(w, rejection)
+	}
+	i, found, err := bisect.First(w.todo, func(events []Event) (rejected, err error) {
+		err = a.withClaim(ctx, w, func(_ dedup.Outcome, attempt Attempt, _ checkpoint.Lane) error {
+			return a.project(ctx, attempt, events)
+		})
+		if faultWithCause(err, recovery.BadEvent) != nil {
+			return err, nil
+		}
+		return nil, err
+	})
+	switch {
+	case err != nil:
+		return err
+	case i < 0: // the rejection did not happen again, so it came from a race, and the batch is retried
+		return &recovery.Fault{Cause: recovery.ProjectorFailed, Err: rejection.Err}
+	}
+	return badEventFault(&w.todo[i], faultWithCause(found, recovery.BadEvent))
+}
+
+func badEventFault(e *Event, rejection *recovery.Fault) *recovery.Fault {
+	return &recovery.Fault{
+		Cause: recovery.BadEvent, Event: e.Position, Remedy: rejection.Remedy, Err: fmt.Errorf("%s cannot be applied: %w", e, rejection.Err),
+	}
+}
+
+// withDocument makes the fault for a bad event of a chunk identify its document instead of its position, because the
+// document gets a different position when it is read again. It returns any other error unchanged.
+func withDocument(err error, events []Event) error {
+	fault := faultWithCause(err, recovery.BadEvent, recovery.MissingImage)
+	if fault == nil {
+		return err
+	}
+	i := slices.IndexFunc(events, func(e Event) bool { return e.Walk != nil && e.Position == fault.Event })
+	if i < 0 {
+		return err
+	}
+	e := &events[i]
+	document := plan.Document{Target: e.Walk.Target, Collection: e.Match, Key: e.Key, Record: e.LogPosition}
+	return &recovery.Fault{
+		Cause: fault.Cause, Err: &plan.DocumentError{Document: document, Err: fault.Err},
+		Remedy: cmp.Or(fault.Remedy, "Correct the document, the sink or the projector and run again, and the copy continues from there; "+
+			"or set on_bad_event to park, or skip the document with `tidemark checkpoint skip`"),
 	}
 }

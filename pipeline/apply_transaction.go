@@ -50,8 +50,15 @@ func (w *work) handleWholeTransaction(handle func() error) error {
 func (a *applier) projectPartOfTransaction(ctx context.Context, w *work, whole PartialProjector) (err error) {
 	events := withoutDeferred(a.stream.targets, w.todo)
 	if slices.ContainsFunc(events, a.transactions.isSuspect) {
-		if err := projectOneByOne(ctx, whole, events); err != nil {
-			return err
+		// Each event is projected on its own, so that a rejection identifies the bad one.
+		for i := range events {
+			if err := whole.ProjectPartial(ctx, events[i:i+1]); err != nil {
+				fault := recovery.Classify(err, recovery.ProjectorFailed)
+				if fault.Cause == recovery.BadEvent && fault.Event.IsZero() {
+					return badEventFault(&events[i], fault)
+				}
+				return fault
+			}
 		}
 		events = nil
 	}
@@ -62,22 +69,6 @@ func (a *applier) projectPartOfTransaction(ctx context.Context, w *work, whole P
 	}
 	if err != nil {
 		return recovery.Classify(err, recovery.ProjectorFailed)
-	}
-	return nil
-}
-
-// projectOneByOne projects each event on its own, so that a rejection identifies the bad one.
-func projectOneByOne(ctx context.Context, attempt PartialProjector, events []Event) error {
-	for i := range events {
-		err := attempt.ProjectPartial(ctx, events[i:i+1])
-		if err == nil {
-			continue
-		}
-		fault := recovery.Classify(err, recovery.ProjectorFailed)
-		if fault.Cause == recovery.BadEvent && fault.Event.IsZero() {
-			return badEventFault(&events[i], fault)
-		}
-		return fault
 	}
 	return nil
 }

@@ -53,7 +53,7 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	h := &leaseHolder{stream: s, lease: lease, health: health.NewTracker(time.Now(), s.settings.Lease), inbox: &inbox{stream: s}, transactions: &largeTransactions{}}
 	h.destinations = &destinationTracker{stream: s, health: h.health}
 	h.warnings = &warningCollector{stream: s, health: h.health, destinations: h.destinations}
-	h.parked = newParkedLogger(s, h.health)
+	h.parked = &parkedLogger{stream: s, health: h.health, lock: make(chan struct{}, 1), kinds: map[reasonKind]*reasonCount{}}
 	h.loader = &ledgerLoader{stream: s, lease: lease, inbox: h.inbox, destinations: h.destinations, warnings: h.warnings}
 	h.alive, h.depose = context.WithCancelCause(context.WithoutCancel(ctx))
 

@@ -28,38 +28,18 @@ type destinationTracker struct {
 	stream *stream
 	health *health.Tracker // has the last committed ledger
 
-	shapes   map[string]Shape // what the Fitter last said, by target
-	reserved bool
+	shapes map[string]Shape // what the Fitter last said, by target
 	// reload makes the session end, and the next load fit and inspect the destinations again.
 	reload atomic.Bool
 }
 
 func (d *destinationTracker) requestReload() { d.reload.Store(true) }
 
-func (d *destinationTracker) needOneLane() bool {
-	for _, shape := range d.shapes {
-		if shape.OneLane {
-			return true
-		}
-	}
-	return false
-}
-
-// reserveOnce reserves the destinations before the holder first touches them. local is its own request, or nil.
-func (d *destinationTracker) reserveOnce(ctx context.Context, ledger checkpoint.Ledger, local *plan.Request, isNew bool) error {
-	if d.reserved {
-		return nil
-	}
-	err := d.stream.reserve(ctx, ledger, Reservation{New: isNew, Sweeping: d.stream.targets.Where(local.Rebuilds).Names()})
-	d.reserved = err == nil
-	return err
-}
-
 // reserveForRemoval makes sure that the plan's walks remove nothing that another stream has written.
 func (d *destinationTracker) reserveForRemoval(ctx context.Context, ledger checkpoint.Ledger, p *plan.Plan) error {
 	var sweeping []string
 	for _, w := range p.Walks {
-		if w.Removes() {
+		if w.Mode == plan.Repair || w.Paused { // these remove what the source does not have
 			sweeping = append(sweeping, w.Target)
 		}
 	}

@@ -22,6 +22,7 @@ type ledgerLoader struct {
 	inbox        *inbox
 	destinations *destinationTracker
 	warnings     *warningCollector
+	reserved     bool // the holder reserves its destinations once, before it first touches them
 
 	// A session sets these two, and the next load acts on them.
 	walkLost bool // the sink has lost the state of the walks that compare
@@ -74,7 +75,7 @@ func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, erro
 		if again, err := s.read(ctx); err != nil || len(again.Ledger) > 0 {
 			return nil, cmp.Or(err, errors.New("the ledger was empty in one reading and not in the next"))
 		}
-		return nil, s.checkpointLostFault()
+		return nil, checkpointLostFault(s.partitioned)
 	}
 	start, err := s.feed.Start(ctx)
 	if err != nil {
@@ -85,16 +86,15 @@ func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, erro
 
 // lanesFor returns how many lanes the stream should have now. Walks run only in a ledger of one lane.
 func (l *ledgerLoader) lanesFor(p *plan.Plan) int {
-	if (len(p.Walks) > 0 && !l.behind) || l.destinations.needOneLane() {
+	if len(p.Walks) > 0 && !l.behind {
 		return 1
 	}
+	for _, shape := range l.destinations.shapes {
+		if shape.OneLane {
+			return 1
+		}
+	}
 	return l.stream.settings.Lanes
-}
-
-// reloadIsDue reports whether the session should end, so that the next load can take a request or examine a
-// destination.
-func (l *ledgerLoader) reloadIsDue(p *plan.Plan) bool {
-	return l.inbox.due(p) != nil || l.destinations.reload.Load()
 }
 
 // replan returns the plan under which this process may write: it has the process's targets, a walk for each target
@@ -152,8 +152,11 @@ func (l *ledgerLoader) decide(ctx context.Context, record Record, request *plan.
 			return decision, err
 		}
 	}
-	if err := l.destinations.reserveOnce(ctx, record.Ledger, local, isNew); err != nil {
-		return decision, err
+	if !l.reserved {
+		if err := s.reserve(ctx, record.Ledger, Reservation{New: isNew, Sweeping: s.targets.Where(local.Rebuilds).Names()}); err != nil {
+			return decision, err
+		}
+		l.reserved = true
 	}
 	found, err := l.destinations.examine(ctx, plan.Of(record.Ledger), decision, request)
 	if err != nil {

@@ -72,7 +72,7 @@ func (h *leaseHolder) sessionLoop(ctx context.Context) error {
 // No attempt is running when it returns. It returns nil only when a Once run or a request is done.
 func (h *leaseHolder) runSession(ctx context.Context) error {
 	s := h.stream
-	h.warnings.expireAudit()
+	h.warnings.audited = time.Time{} // every session begins with an audit
 	ledger, isNew, err := h.loader.load(ctx)
 	if err != nil {
 		return err
@@ -106,13 +106,9 @@ func (h *leaseHolder) runSession(ctx context.Context) error {
 	}
 	session := &session{
 		stream: s, health: h.health, loader: h.loader, warnings: h.warnings, ledger: ledger, goal: h.goal,
-		reader: reader, queue: queue, walker: walker, reached: ledger.Mark().Position,
+		reader: reader, queue: queue, walker: walker, reached: ledger.Mark().Position, invalidating: &h.invalidating,
 	}
-	err = session.run()
-	if session.invalidating != nil {
-		h.invalidating = *session.invalidating
-	}
-	return err
+	return session.run()
 }
 
 // openSource returns a reader that resumes at the mark. Its request is checked against a second reading of the

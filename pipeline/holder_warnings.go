@@ -36,9 +36,6 @@ type warningCollector struct {
 	audited time.Time
 }
 
-// expireAudit makes the next call of auditIfDue run an audit.
-func (c *warningCollector) expireAudit() { c.audited = time.Time{} }
-
 func (c *warningCollector) auditIfDue(ctx context.Context) (err error) {
 	if time.Since(c.audited) < auditEvery {
 		return nil
@@ -105,15 +102,8 @@ type reasonCount struct {
 	logged   time.Time
 }
 
-func newParkedLogger(s *stream, tracker *health.Tracker) *parkedLogger {
-	return &parkedLogger{stream: s, health: tracker, lock: make(chan struct{}, 1), kinds: map[reasonKind]*reasonCount{}}
-}
-
 // watch logs newly parked events until ctx ends.
 func (l *parkedLogger) watch(ctx context.Context) {
-	if _, ok := l.stream.sink.(Parker); !ok {
-		return
-	}
 	// A stream that does not park may still have entries from a run that did.
 	for first := true; sleep.For(ctx, pollParkedEvery) == nil; first = false {
 		if first || l.stream.parks() || l.count.Load() > 0 {

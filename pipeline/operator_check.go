@@ -169,7 +169,7 @@ func (r *streamRunner) check(ctx context.Context, c *Checkup) (sinkAnswers bool,
 	if checker, ok := s.feed.(Checker); ok {
 		c.runChecker(ctx, checker, subjectSource)
 	}
-	feed, err := s.newFeed() // a Feed must not be used after its Check
+	feed, err := s.source.Feed(s.sourceRequest()) // a Feed must not be used after its Check
 	if auditor, ok := feed.(Auditor); ok {
 		c.runAudit(ctx, auditor.Audit)
 	}

@@ -147,7 +147,7 @@ func statusOf(name string, record Record) (Status, error) {
 func newStatus(name string, record Record, report health.Report) Status {
 	ledger, held, p := record.Ledger, record.Owner != "", plan.Of(record.Ledger)
 	if report.CheckpointLost(ledger) && report.State != health.Halted && !held {
-		report = health.Report{}.WithFault(health.Halted, withStreamInCommands(name, checkpointLostFault()))
+		report = health.Report{}.WithFault(health.Halted, withStreamInCommands(name, checkpointLostFault(false)))
 	}
 	report = report.Current(time.Now(), ledger, held)
 	status := Status{

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
@@ -12,12 +13,16 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// This file is the sender's side of an operator's request. holder_inbox.go is the holder's side.
+// This file passes an operator's request to the holder: a streamRunner posts it, and the holder's inbox reads it.
 
-// withdrawWait gives a holder time to store a request that it read just before the request was withdrawn.
-const withdrawWait = time.Second
+const (
+	pollRequestsEvery = 500 * time.Millisecond
+	// withdrawWait gives a holder time to store a request that it read just before the request was withdrawn.
+	withdrawWait = time.Second
+)
 
 var errServed = errors.New("the holder has carried out the request")
+var errYielded = errors.New("a rebuild has asked for the lease")
 
 // runRequest returns when the request has been carried out, by this process or by another holder.
 func (r *streamRunner) runRequest(ctx context.Context, request *plan.Request) error {
@@ -45,10 +50,10 @@ func (r *streamRunner) submitRequest(ctx context.Context) error {
 	r.holderState = status.State
 	p := plan.Of(record.Ledger)
 	request.Track(p)
-	if request.Taken() && !p.Serving(request.ID) {
+	if request.Taken && !p.Serving(request.ID) {
 		return errServed
 	}
-	if err := r.compareWithHolder(status, record); err != nil || request.Taken() {
+	if err := r.compareWithHolder(status, record); err != nil || request.Taken {
 		return err
 	}
 	err = r.postRequest(ctx)
@@ -107,7 +112,7 @@ func (r *streamRunner) withdrawRequest(ctx context.Context) string {
 	defer cancel()
 	request := r.stream.request
 	var err error
-	if request.Heartbeat > 0 && !request.Taken() {
+	if request.Heartbeat > 0 && !request.Taken {
 		request.Withdrawn = true
 		err = r.postRequest(ctx)
 		if err == nil {
@@ -119,10 +124,82 @@ func (r *streamRunner) withdrawRequest(ctx context.Context) string {
 		record, err = r.stream.read(ctx)
 	}
 	switch {
-	case request.Taken() || slices.Contains(plan.Of(record.Ledger).Taken, request.ID):
+	case request.Taken || slices.Contains(plan.Of(record.Ledger).Taken, request.ID):
 		return fmt.Sprintf("stopped waiting for the %s, which has begun and continues whenever the stream runs", request.Kind)
 	case err != nil:
 		return fmt.Sprintf("stopped waiting for the %s; if it has begun, it continues whenever the stream runs", request.Kind)
 	}
 	return fmt.Sprintf("stopped waiting for the %s, which had not begun and will not be carried out", request.Kind)
+}
+
+// inbox has the operators' requests that a holder could take: its own, and the last one in the sink's mailbox.
+type inbox struct {
+	stream *stream
+	posted atomic.Pointer[plan.Request]
+}
+
+// pollRequests reads the mailbox until ctx ends. It calls yield for a rebuild that only its sender can carry out,
+// because that has other mappings or needs the lease.
+func (in *inbox) pollRequests(ctx context.Context, yield context.CancelCauseFunc) {
+	s := in.stream
+	if _, ok := s.sink.(Mailbox); !ok || s.copier == nil {
+		return
+	}
+	var last *plan.Request
+	for sleep.For(ctx, pollRequestsEvery) == nil {
+		r, err := in.read(ctx)
+		if err != nil {
+			continue // renewLoop reports a failing sink
+		}
+		switch {
+		case !r.KnownFormat(), s.request != nil && s.request.ID == r.ID:
+		case r.Withdrawn:
+			if posted := in.posted.Load(); posted != nil && posted.ID == r.ID {
+				in.posted.Store(nil)
+			}
+		case last == nil, r.ID == last.ID && r.Heartbeat == last.Heartbeat:
+			// A request counts only once it has been posted again, because its sender may have given up long ago.
+		case !slices.Contains(plan.Kinds, r.Kind):
+		case r.Fits(s.targets) && !r.NeedsLease:
+			r.Received = time.Now()
+			in.posted.Store(r)
+		case r.Kind == plan.KindRebuild && s.request == nil && r.ID == last.ID:
+			s.log.Warn("releasing the lease for a rebuild")
+			yield(errYielded)
+			return
+		}
+		last = r
+	}
+}
+
+// read returns the request in the mailbox. Only a sink that has a mailbox gets here.
+func (in *inbox) read(ctx context.Context) (*plan.Request, error) {
+	mailbox, _ := in.stream.sink.(Mailbox)
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	data, err := mailbox.Posted(ctx, in.stream.name)
+	return plan.DecodeRequest(data), err
+}
+
+// due returns the request that the holder should take now, or nil.
+func (in *inbox) due(p *plan.Plan) *plan.Request {
+	for _, r := range []*plan.Request{in.stream.request, in.posted.Load()} {
+		if r != nil && p.CanTake(r) && !r.Expired(time.Now()) {
+			return r
+		}
+	}
+	return nil
+}
+
+// stillWanted reads the mailbox once more just before a posted request is taken, in case it has been withdrawn.
+func (in *inbox) stillWanted(ctx context.Context, r *plan.Request) (bool, error) {
+	if r.Local {
+		return true, nil
+	}
+	latest, err := in.read(ctx)
+	if err == nil && latest.ID == r.ID && latest.Withdrawn {
+		in.posted.CompareAndSwap(r, nil)
+		return false, nil
+	}
+	return err == nil, err
 }

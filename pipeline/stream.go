@@ -99,7 +99,7 @@ func newStream(name string, source Source, sink Sink, options []Option) (*stream
 		s.partitioned, s.partition, s.group = true, source.partition, source.group
 		s.targets = s.targets.Selecting(s.partition.Collection)
 	}
-	s.feed, err = s.newFeed()
+	s.feed, err = s.source.Feed(s.sourceRequest())
 	if err != nil {
 		return nil, invalidArgument(name, err)
 	}
@@ -152,8 +152,6 @@ func (s *stream) sourceRequest() Request {
 	}
 	return request
 }
-
-func (s *stream) newFeed() (Feed, error) { return s.source.Feed(s.sourceRequest()) }
 
 // checkPolicyIsPossible rejects a policy that the source or the sink could not carry out when the time comes.
 func (s *stream) checkPolicyIsPossible() error {

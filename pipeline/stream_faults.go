@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -64,33 +65,22 @@ func isRefusal(err error) bool {
 	return refused
 }
 
-func checkpointLostFault() *recovery.Fault {
-	return &recovery.Fault{Cause: recovery.UnreadableLedger, Err: errors.New("the stream's checkpoint has gone from the sink"),
-		Remedy: "Restore it; or make the sink match the source with `tidemark rebuild`; " +
-			"or choose where to resume with `tidemark checkpoint set --time T`"}
-}
-
-// checkpointLostFault has different advice for a partition, to which a rebuild gives no new checkpoint.
-func (s *stream) checkpointLostFault() *recovery.Fault {
-	fault := checkpointLostFault()
-	if s.partitioned {
-		fault.Remedy = "Restore it; or choose where to resume with `tidemark checkpoint set --time T`, " +
-			"and then make the sink match the source with `tidemark rebuild`"
+func checkpointLostFault(partitioned bool) *recovery.Fault {
+	const rebuild, seek = "make the sink match the source with `tidemark rebuild`", "choose where to resume with `tidemark checkpoint set --time T`"
+	remedy := "Restore it; or " + rebuild + "; or " + seek
+	if partitioned { // a rebuild gives a partition no new checkpoint
+		remedy = "Restore it; or " + seek + ", and then " + rebuild
 	}
-	return fault
+	return &recovery.Fault{Cause: recovery.UnreadableLedger, Err: errors.New("the stream's checkpoint has gone from the sink"), Remedy: remedy}
 }
 
 func causeOf(reason reconcile.Reason) recovery.Cause {
-	switch reason {
-	case reconcile.OtherDatabase:
-		return recovery.SourceChanged
-	case reconcile.MissingTarget:
-		return recovery.Misconfigured
-	case reconcile.Damaged:
-		return recovery.DestinationChanged
-	default:
-		return recovery.MappingChanged
+	causes := map[reconcile.Reason]recovery.Cause{
+		reconcile.OtherDatabase: recovery.SourceChanged,
+		reconcile.MissingTarget: recovery.Misconfigured,
+		reconcile.Damaged:       recovery.DestinationChanged,
 	}
+	return cmp.Or(causes[reason], recovery.MappingChanged)
 }
 
 // stopFault returns the fault for a decision that keeps the process from writing.

@@ -50,10 +50,14 @@ func (s *stream) movePast(ctx context.Context, ledger checkpoint.Ledger, cause r
 	mark := ledger.Mark()
 	gap := checkpoint.Gap{Cause: string(cause), From: mark.Time, To: mark.Time}
 	if !event.IsZero() {
-		gap.Effect = fmt.Sprintf("Skips %s. Its document stays out of date until it changes again.", s.describeEvent(event))
+		name := "the event at " + redact.Position(event)
+		if describer, ok := s.feed.(EventDescriber); ok {
+			name = describer.DescribeEvent(event)
+		}
+		gap.Effect = fmt.Sprintf("Skips %s. Its document stays out of date until it changes again.", name)
 		if cause == recovery.Invalidated {
 			gap.Effect = fmt.Sprintf("Continues past the drop or rename, which is %s. The sink keeps what it has of that collection, and "+
-				"documents that a rename brought are missing until they change. No later change is lost.", s.describeEvent(event))
+				"documents that a rename brought are missing until they change. No later change is lost.", name)
 		}
 		return move{to: ledger.Waive(event), gap: gap}, nil
 	}
@@ -75,13 +79,6 @@ func (s *stream) movePast(ctx context.Context, ledger checkpoint.Ledger, cause r
 		return move{to: ledger.Move(to), gap: gap}, nil
 	}
 	return move{to: ledger.Advance(to), gap: gap}, nil
-}
-
-func (s *stream) describeEvent(position checkpoint.Position) string {
-	if describer, ok := s.feed.(EventDescriber); ok {
-		return describer.DescribeEvent(position)
-	}
-	return "the event at " + redact.Position(position)
 }
 
 // movePastDocument returns the move that makes a walk skip the document that has halted it.

@@ -75,7 +75,9 @@ func distinct(texts []string) []string { return slices.Compact(slices.Sorted(sli
 // targetsOfBarrier returns the targets that a drop or a rename affects.
 func (s *stream) targetsOfBarrier(e *Event) plan.Targets {
 	from, to := e.Names()
-	return s.targets.Where(func(t *plan.Target) bool { return e.Op == OpDropDatabase || t.Selects(from) || (to != "" && t.Selects(to)) })
+	return s.targets.Where(func(t *plan.Target) bool {
+		return e.Op == OpDropDatabase || t.Selects(from) || (to != "" && t.Selects(to))
+	})
 }
 
 // checkRebuild returns an error if not even an operator can rebuild the targets.

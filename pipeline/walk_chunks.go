@@ -65,12 +65,10 @@ func (w *walker) nextChunk(ctx context.Context, current *plan.Walk, behind bool)
 // reportSkipped returns an action that tells a TargetReader about the documents that an operator has skipped, so
 // that it does not publish deletes for them.
 func reportSkipped(id Walk, skipped []*Event) func(context.Context, Attempt) error {
-	if len(skipped) == 0 || !id.Mode.Compares() {
-		return nil
-	}
 	return func(ctx context.Context, attempt Attempt) error {
 		sink, isWalker := attempt.(Walker)
-		if _, readsBack := attempt.(TargetReader); !isWalker || !readsBack {
+		_, readsBack := attempt.(TargetReader)
+		if len(skipped) == 0 || !id.Mode.Compares() || !isWalker || !readsBack {
 			return nil
 		}
 		return sink.Met(ctx, id, skipped)

@@ -6,6 +6,7 @@
 package lanes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -253,11 +254,7 @@ func (l *Lanes[E, T]) free(b Batch[E, T]) {
 
 // fail stops the session. Only the first error is kept, since it may have caused the others.
 func (l *Lanes[E, T]) fail(err error) {
-	l.update(func() {
-		if l.failure == nil {
-			l.failure = err
-		}
-	})
+	l.update(func() { l.failure = cmp.Or(l.failure, err) })
 	l.stopReading()
 }
 

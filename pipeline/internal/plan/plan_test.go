@@ -72,7 +72,7 @@ func TestLongRequestIsRememberedPastManyShortOnes(t *testing.T) {
 		p.Take(&Request{ID: strconv.Itoa(i), Kind: KindRetry}, ts)
 	}
 	first.Track(p)
-	if !first.Taken() {
+	if !first.Taken {
 		t.Error("a request that later ones have pushed out counts as lost")
 	}
 	p.End("orders")

@@ -29,6 +29,9 @@ const (
 	KindDrop    Kind = "drop"
 )
 
+// Kinds lists the kinds of request that this release can carry out.
+var Kinds = []Kind{KindRebuild, KindVerify, KindRepair, KindRetry, KindDrop}
+
 // Request is work that an operator asks for and that only the holder may do. Its sender takes the lease if that is
 // free. Otherwise it posts the request to the sink's mailbox again and again, until the plan shows it as taken.
 type Request struct {
@@ -54,8 +57,9 @@ type Request struct {
 	// Pauses is set for a local rebuild of all partitions. It reports whether a target's walk starts Paused.
 	Pauses func(*Target) bool `json:"-"`
 
-	taken   bool     // the sender has seen the request in Plan.Taken
-	earlier []string // the ids that were before it in Plan.Taken at that time
+	// Taken says that Track has seen the request in Plan.Taken, and earlier has the ids that were before it there.
+	Taken   bool `json:"-"`
+	earlier []string
 }
 
 // NewRequest returns a local request about some targets.
@@ -88,11 +92,6 @@ func (r *Request) Encode() json.RawMessage {
 
 // KnownFormat reports whether this release can read the request.
 func (r *Request) KnownFormat() bool { return r.Format == requestFormat }
-
-// KnownKind reports whether this release can carry the request out.
-func (r *Request) KnownKind() bool {
-	return slices.Contains([]Kind{KindRebuild, KindVerify, KindRepair, KindRetry, KindDrop}, r.Kind)
-}
 
 // Includes reports whether the request is about the target.
 func (r *Request) Includes(t *Target) bool {
@@ -179,11 +178,8 @@ func (p *Plan) Served(id string) bool { return slices.Contains(p.Taken, id) && !
 // pushed out by later ones, or lost with the sink's last commits. In the second case it must be posted again.
 func (r *Request) Track(p *Plan) {
 	if i := slices.Index(p.Taken, r.ID); i >= 0 {
-		r.taken, r.earlier = true, p.Taken[:i]
+		r.Taken, r.earlier = true, p.Taken[:i]
 	} else if len(p.Taken) < maxTaken || slices.ContainsFunc(r.earlier, p.Served) {
-		r.taken = false
+		r.Taken = false
 	}
 }
-
-// Taken reports whether a holder has taken the request, as far as Track has seen.
-func (r *Request) Taken() bool { return r.taken }

@@ -33,17 +33,15 @@ func upgrade(ledger Ledger, process Process) Ledger {
 		}
 	}
 	// A collection that is named for the first time may have been selected by the patterns until now.
-	patterns, known := ledger.Targets[PatternTarget]
-	if known && slices.ContainsFunc(perCollection, func(t Target) bool { return stored[t.Name].Retired || !hasKey(stored, t.Name) }) {
+	isNew := func(t Target) bool {
+		was, known := stored[t.Name]
+		return !known || was.Retired
+	}
+	if patterns, known := ledger.Targets[PatternTarget]; known && slices.ContainsFunc(perCollection, isNew) {
 		patterns.Earlier = []Source{everything}
 		ledger.Targets[PatternTarget] = patterns
 	}
 	return ledger
-}
-
-func hasKey(targets map[string]TargetState, name string) bool {
-	_, known := targets[name]
-	return known
 }
 
 func (f TargetState) withFactsOf(t Target) TargetState {

@@ -3,6 +3,7 @@
 package redact
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,10 +42,7 @@ func Runbook(fault *recovery.Fault) string {
 	if slices.Contains(safeCauses, fault.Cause) {
 		return withoutPostgresMessage(fault).Error()
 	}
-	summary, ok := summaries[fault.Cause]
-	if !ok {
-		summary = "the stream has a fault"
-	}
+	summary := cmp.Or(summaries[fault.Cause], "the stream has a fault")
 	if detail := typeOrCode(fault.Err); detail != "" {
 		summary += " (" + detail + ")"
 	}
