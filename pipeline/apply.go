@@ -56,7 +56,8 @@ type work struct {
 
 type workKey struct{}
 
-// changes counts the changes to documents in an attempt that is not a step.
+// changes counts the changes to documents. It does not apply to a step, which is a batch that stores a new plan and
+// may hold a chunk of a walk.
 func (w *work) changes() int {
 	if len(w.todo) > 0 && !w.todo[0].Op.OnDocument() {
 		return 0
@@ -239,6 +240,7 @@ func notifyComparisons(ctx context.Context, attempt Attempt, targets plan.Target
 		}
 		// These documents are now newer than the walk's chunks, so the sink must not report them or sweep them away.
 		if walker, ok := attempt.(Walker); ok && len(changes) > 0 {
+			// Met makes the walk discard its findings about these documents, which are now out of date.
 			if err := walker.Met(ctx, publicWalk(&walk), changes); err != nil {
 				return err
 			}

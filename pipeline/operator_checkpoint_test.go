@@ -2,6 +2,7 @@ package pipeline_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -43,6 +44,24 @@ func TestSkipSkipsOnlyTheCauseAndRecordsWhatWasShown(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The simulated sink accepts every drop, so the source relabels a change that the sink rejects.
+func TestSkipPassesADropThatTheSinkRejects(t *testing.T) {
+	simulate(t, func(s *harness) {
+		run := func(name string) error {
+			p := s.Process(name)
+			source := garbler{p.Source(), func(span *pipeline.Span) { span.Events[0].Op = pipeline.OpDrop }}
+			return pipeline.Run(s.t.Context(), sim.Stream, source, p.Sink(), sim.Quiet, pipeline.Once())
+		}
+		s.Transact(sim.Change{Name: "X", Bad: true})
+		s.wantText(fmt.Sprint(run("a")), "halted", "the drop of")
+		s.must(s.skip(confirmAll))
+		s.must(run("b"))
+		s.Write("F")
+		s.Run("c")
+		s.wantApplied("F")
+	})
 }
 
 func TestSkipRepeatsNothingInLanesAheadOfTheMark(t *testing.T) {
