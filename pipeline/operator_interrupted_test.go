@@ -68,7 +68,9 @@ func TestHaltSurvivesAWaitingCommandThatIsRefused(t *testing.T) {
 		holder := s.runUntilFilled(s.Process("a", mirror, sums))
 		s.always(sim.Posted, sim.Fate{Err: errBoom})
 		command := s.rebuild(mirror)
-		time.Sleep(time.Second)
+		// This is between two of the command's polls. It cannot see a halt that is stored in the instant between its
+		// reading of the ledger and its request for the lease.
+		time.Sleep(1100 * time.Millisecond)
 		s.Transact(sim.Change{Name: "bad", Key: "B", Bad: true})
 		s.wantText(s.result(holder).Error(), "halted")
 		s.wantText(s.result(command).Error(), "the stream fills sums")
