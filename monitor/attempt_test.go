@@ -89,7 +89,7 @@ func (a tracedAttempt) Project(ctx context.Context, events []pipeline.Event) err
 }
 
 func runTraced(w *sim.World, m *Monitor) {
-	w.Process("a").Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+	w.Process("a").RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 		return pipeline.Run(ctx, sim.Stream, source, tracedSink{sink}, sim.Quiet, m.Option())
 	})
 }
@@ -97,11 +97,11 @@ func runTraced(w *sim.World, m *Monitor) {
 func TestEachAttemptIsASpanThatReachesTheProjector(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, spans := sim.New(t), &recorder{}
-		w.Script(func(call sim.Call) sim.Fate {
+		w.Script(func(call sim.Call) sim.Behavior {
 			if call.Op == sim.Project && call.N == 1 {
-				return sim.Fate{Err: errors.New("a value of a document")}
+				return sim.Behavior{Err: errors.New("a value of a document")}
 			}
-			return sim.Fate{}
+			return sim.Behavior{}
 		})
 		runTraced(w, New(WithTracerProvider(spans)))
 		w.Write("E", "F")
@@ -121,11 +121,11 @@ func TestEachAttemptIsASpanThatReachesTheProjector(t *testing.T) {
 func TestStuckAttemptShowsWhatTheSinkSaysOfIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, m := sim.New(t), New()
-		w.Script(func(call sim.Call) sim.Fate {
+		w.Script(func(call sim.Call) sim.Behavior {
 			if call.Op == sim.Project {
-				return sim.Fate{Delay: time.Minute}
+				return sim.Behavior{Delay: time.Minute}
 			}
-			return sim.Fate{}
+			return sim.Behavior{}
 		})
 		runTraced(w, m)
 		w.Write("E")

@@ -131,11 +131,11 @@ func TestNothingOfADocumentIsServed(t *testing.T) {
 				t.Errorf("the sink's runbook should have the value: %s", w.Status().Runbook)
 			}
 		}
-		w.Script(func(call sim.Call) sim.Fate {
+		w.Script(func(call sim.Call) sim.Behavior {
 			if call.Op == sim.Project {
-				return sim.Fate{Err: &pgconn.PgError{Code: "P0001", Message: "no card " + secret}}
+				return sim.Behavior{Err: &pgconn.PgError{Code: "P0001", Message: "no card " + secret}}
 			}
-			return sim.Fate{}
+			return sim.Behavior{}
 		})
 		w.Run("a", m.Option())
 		await(t, m, roleHolder, pipeline.StateRunning, "")
@@ -151,7 +151,7 @@ func TestNothingOfADocumentIsServed(t *testing.T) {
 		}
 
 		second.Stop()
-		w.Script(func(sim.Call) sim.Fate { return sim.Fate{} })
+		w.Script(func(sim.Call) sim.Behavior { return sim.Behavior{} })
 		w.Transact(sim.Change{Name: "F", Key: secret, Bad: true})
 		await(t, m, roleEnded, pipeline.StateHalted, "bad-event")
 		wantNoSecret()

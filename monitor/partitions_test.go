@@ -27,7 +27,7 @@ func (sharedLog) Share(ctx context.Context, _ pipeline.Request, hold func(contex
 func TestProcessWithNoPartitionsIsReadyOnceItHasJoined(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := New()
-		sim.New(t).Process("a").Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+		sim.New(t).Process("a").RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 			return pipeline.Run(ctx, sim.Stream, sharedLog{source}, sink, sim.Quiet, m.Option())
 		})
 		await(t, m, roleAcquiring, pipeline.StateRecovering, "starting")

@@ -30,7 +30,7 @@ func TestLossABusyEventIsProjectedAfterAReopen(t *testing.T) {
 		s.Write("E")
 		s.untilBusy()
 
-		s.next(sim.Next, sim.Fate{Err: errResumable, Then: func() { s.Write("F") }})
+		s.next(sim.Next, sim.Behavior{Err: errResumable, Then: func() { s.Write("F") }})
 		s.untilOpens(2)
 		s.during(time.Second, "the mark waits for E", func() bool { return !s.Passed("E") })
 		end(holder)
@@ -76,16 +76,16 @@ func TestLossBMarkDoesNotPassABusyEventInAnotherLane(t *testing.T) {
 func TestLossCSourceFailsWhileAnEventIsBeingProjected(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a")
-		s.on(sim.Project, func(call sim.Call) sim.Fate {
+		s.on(sim.Project, func(call sim.Call) sim.Behavior {
 			if slices.Contains(call.Events, "E") {
-				return sim.Fate{Delay: 200 * time.Millisecond}
+				return sim.Behavior{Delay: 200 * time.Millisecond}
 			}
-			return sim.Fate{}
+			return sim.Behavior{}
 		})
-		s.next(sim.Next, sim.Fate{}) // gives E
-		s.next(sim.Next, sim.Fate{Delay: 50 * time.Millisecond, Err: errResumable, Then: func() { s.Write("F") }})
+		s.next(sim.Next, sim.Behavior{}) // gives E
+		s.next(sim.Next, sim.Behavior{Delay: 50 * time.Millisecond, Err: errResumable, Then: func() { s.Write("F") }})
 		// The next cursor gives E again unless E is stored by then. So E's first commit is kept in flight.
-		s.next(sim.Commit, sim.Fate{Err: errBoom, Lands: true, Late: time.Second})
+		s.next(sim.Commit, sim.Behavior{Err: errBoom, TakesEffect: true, Late: time.Second})
 		start := s.Ledger().Mark().Position
 		s.Write("E")
 
@@ -102,9 +102,9 @@ func TestLossCSourceFailsWhileAnEventIsBeingProjected(t *testing.T) {
 func TestLossCProjectionInFlightEndsBeforeTheSourceReopens(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a")
-		s.next(sim.Project, sim.Fate{Delay: 200 * time.Millisecond})
-		s.next(sim.Next, sim.Fate{}) // gives E
-		s.next(sim.Next, sim.Fate{Delay: 50 * time.Millisecond, Err: errResumable, Then: func() { s.Write("F") }})
+		s.next(sim.Project, sim.Behavior{Delay: 200 * time.Millisecond})
+		s.next(sim.Next, sim.Behavior{}) // gives E
+		s.next(sim.Next, sim.Behavior{Delay: 50 * time.Millisecond, Err: errResumable, Then: func() { s.Write("F") }})
 		s.Write("E")
 
 		s.during(200*time.Millisecond, "all waits for E", func() bool { return !s.Passed("E") && len(s.Opens()) == 1 })
@@ -146,14 +146,14 @@ func wantRejected(s *harness, reason string, restore func()) {
 func TestLossDResumeAfterAnInvalidateIsRejected(t *testing.T) {
 	simulate(t, func(s *harness) {
 		invalidated(s)
-		wantRejected(s, "needs startAfter", s.always(sim.Build, sim.Fate{Mistake: func(o *recovery.Opening) { o.Method = recovery.ResumeAfter }}))
+		wantRejected(s, "needs startAfter", s.always(sim.Build, sim.Behavior{Mistake: func(o *recovery.Opening) { o.Method = recovery.ResumeAfter }}))
 	})
 }
 
 func TestLossDStaleTokenIsRejected(t *testing.T) {
 	simulate(t, func(s *harness) {
 		stale := invalidated(s)
-		wantRejected(s, "not the stored one", s.always(sim.Build, sim.Fate{Mistake: func(o *recovery.Opening) { o.Token = stale }}))
+		wantRejected(s, "not the stored one", s.always(sim.Build, sim.Behavior{Mistake: func(o *recovery.Opening) { o.Token = stale }}))
 	})
 }
 
@@ -162,12 +162,12 @@ func TestLossDStaleReadingIsCaughtByTheSecond(t *testing.T) {
 	simulate(t, func(s *harness) {
 		invalidated(s)
 		var staleReadings atomic.Int64
-		wantRejected(s, "the stored position is", s.on(sim.Read, func(call sim.Call) sim.Fate {
+		wantRejected(s, "the stored position is", s.on(sim.Read, func(call sim.Call) sim.Behavior {
 			if !call.AfterFence {
-				return sim.Fate{}
+				return sim.Behavior{}
 			}
 			// The stale readings are in turn from before the invalidate and from before the drop.
-			return sim.Fate{Stale: 1 + int(staleReadings.Add(1)%2)}
+			return sim.Behavior{Stale: 1 + int(staleReadings.Add(1)%2)}
 		}))
 	})
 }

@@ -17,14 +17,14 @@ import (
 func simulateLargeTransactions(t *testing.T, test func(*harness)) {
 	t.Helper()
 	simulate(t, func(s *harness) {
-		s.TakePieces()
+		s.AcceptPartialSpans()
 		test(s)
 	})
 }
 
 // splitSpans limits each span to this many events. Spans come a second apart, so that the lane cannot join them.
 func (s *harness) splitSpans(events int) (restore func()) {
-	return s.always(sim.Next, sim.Fate{Piece: events, Delay: time.Second})
+	return s.always(sim.Next, sim.Behavior{Piece: events, Delay: time.Second})
 }
 
 // transact commits one transaction with a change for each letter. The sink rejects the change named bad.
@@ -68,7 +68,7 @@ func TestTransactionThatIsCutInTheMiddleIsReadAgain(t *testing.T) {
 				all := s.transact("ABCDE", "")
 				s.untilProjected(2)
 				restore()
-				s.next(sim.Next, sim.Fate{Err: cut})
+				s.next(sim.Next, sim.Behavior{Err: cut})
 				s.splitSpans(1)
 				s.untilOpens(len(s.Opens()) + 1)
 				equal(s.t, "the effects after the cut", s.Applied(), nil)
@@ -131,7 +131,7 @@ func TestSinkThatIsBusyAfterTheFirstBatchLosesNothing(t *testing.T) {
 	simulateLargeTransactions(t, func(s *harness) {
 		s.splitSpans(1)
 		s.start("a")
-		s.next(sim.Commit, sim.Fate{Err: &dedup.BusyError{Holder: "backend 42"}})
+		s.next(sim.Commit, sim.Behavior{Err: &dedup.BusyError{Holder: "backend 42"}})
 		all := s.transact("ABCDE", "")
 		s.until("the transaction has been BUSY once", func() bool { return len(s.Status().Busy) > 0 })
 		s.Write("F")
@@ -159,8 +159,8 @@ func TestRejectedBatchOfATransactionNamesItsEventAndAppliesNothing(t *testing.T)
 // The World fails the test if the reader is asked for more while 8 MiB are neither committed nor projected.
 func TestTransactionLargerThanMemoryIsApplied(t *testing.T) {
 	simulateLargeTransactions(t, func(s *harness) {
-		s.always(sim.Next, sim.Fate{Piece: 1})
-		s.always(sim.Project, sim.Fate{Delay: time.Second})
+		s.always(sim.Next, sim.Behavior{Piece: 1})
+		s.always(sim.Project, sim.Behavior{Delay: time.Second})
 		s.start("a")
 		names := strings.Split("ABCDEFGHIJKL", "")
 		var changes []sim.Change

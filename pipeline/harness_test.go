@@ -38,7 +38,7 @@ type harness struct {
 // rule decides the outcome of the calls of one op.
 type rule struct {
 	op   sim.Op
-	fate func(sim.Call) sim.Fate
+	fate func(sim.Call) sim.Behavior
 	left int // how many more calls it applies to; negative means all
 }
 
@@ -52,12 +52,12 @@ func simulate(t *testing.T, test func(*harness)) {
 	})
 }
 
-func (s *harness) fate(call sim.Call) sim.Fate {
+func (s *harness) fate(call sim.Call) sim.Behavior {
 	s.mu.Lock()
 	i := slices.IndexFunc(s.rules, func(r *rule) bool { return r.op == call.Op && r.left != 0 })
 	if i < 0 {
 		s.mu.Unlock()
-		return sim.Fate{}
+		return sim.Behavior{}
 	}
 	r := s.rules[i]
 	r.left--
@@ -77,23 +77,23 @@ func (s *harness) add(r *rule) (restore func()) {
 }
 
 // on lets f decide the outcome of every call of op, until restore is called. Earlier rules take precedence.
-func (s *harness) on(op sim.Op, f func(sim.Call) sim.Fate) (restore func()) {
+func (s *harness) on(op sim.Op, f func(sim.Call) sim.Behavior) (restore func()) {
 	return s.add(&rule{op: op, fate: f, left: -1})
 }
 
-func (s *harness) always(op sim.Op, fate sim.Fate) (restore func()) {
-	return s.on(op, func(sim.Call) sim.Fate { return fate })
+func (s *harness) always(op sim.Op, fate sim.Behavior) (restore func()) {
+	return s.on(op, func(sim.Call) sim.Behavior { return fate })
 }
 
 // next decides the outcome of the next call of op.
-func (s *harness) next(op sim.Op, fate sim.Fate) {
-	s.add(&rule{op: op, fate: func(sim.Call) sim.Fate { return fate }, left: 1})
+func (s *harness) next(op sim.Op, fate sim.Behavior) {
+	s.add(&rule{op: op, fate: func(sim.Call) sim.Behavior { return fate }, left: 1})
 }
 
 // count counts the calls of op that no earlier rule handles.
 func (s *harness) count(op sim.Op) *atomic.Int64 {
 	n := new(atomic.Int64)
-	s.on(op, func(sim.Call) sim.Fate { n.Add(1); return sim.Fate{} })
+	s.on(op, func(sim.Call) sim.Behavior { n.Add(1); return sim.Behavior{} })
 	return n
 }
 

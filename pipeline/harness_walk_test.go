@@ -42,7 +42,7 @@ func (s *harness) update(name string) { s.Transact(sim.Change{Name: name, Key: n
 
 // slowChunks makes each chunk hold one document and take a second.
 func (s *harness) slowChunks() (restore func()) {
-	return s.always(sim.Chunk, sim.Fate{Take: 1, Delay: time.Second})
+	return s.always(sim.Chunk, sim.Behavior{Take: 1, Delay: time.Second})
 }
 
 // runUntilFilled starts a process, and waits until it holds the lease and has finished all walks.
@@ -93,7 +93,7 @@ func (s *harness) wantText(text string, parts ...string) {
 }
 
 func (s *harness) rebuild(targets ...sim.Target) *sim.Process {
-	return s.Process("rebuilder", targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+	return s.Process("rebuilder", targets...).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 		_, err := pipeline.Rebuild(ctx, sim.Stream, source, sink, nil, sim.Quiet)
 		return err
 	})
@@ -104,7 +104,7 @@ type comparison = func(context.Context, string, pipeline.Source, pipeline.Sink, 
 // compare starts Verify or Repair. The function that it returns waits for the missing, extra and different keys.
 func (s *harness) compare(how comparison, targets ...sim.Target) (findings func() string) {
 	var v pipeline.Verification
-	p := s.Process("verifier", targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) (err error) {
+	p := s.Process("verifier", targets...).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) (err error) {
 		v, err = how(ctx, sim.Stream, source, sink, sim.Quiet)
 		return err
 	})

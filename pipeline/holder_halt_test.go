@@ -34,7 +34,7 @@ func TestHaltIsStoredAndClearsWhenThePolicyChanges(t *testing.T) {
 
 func TestHaltClearsWhenItsCauseIsFixed(t *testing.T) {
 	simulate(t, func(s *harness) {
-		restore := s.always(sim.Project, sim.Fate{Err: &recovery.Fault{Cause: recovery.BadEvent, Err: errBoom}})
+		restore := s.always(sim.Project, sim.Behavior{Err: &recovery.Fault{Cause: recovery.BadEvent, Err: errBoom}})
 		s.Write("E")
 		s.wantHalt(s.Run("a"), recovery.BadEvent)
 		restore()
@@ -68,7 +68,7 @@ func TestFirstBadEventOfASpanIsNamed(t *testing.T) {
 
 func TestRejectionThatDoesNotRecurIsRetried(t *testing.T) {
 	simulate(t, func(s *harness) {
-		s.next(sim.Project, sim.Fate{Err: &recovery.Fault{Cause: recovery.BadEvent, Err: errBoom}})
+		s.next(sim.Project, sim.Behavior{Err: &recovery.Fault{Cause: recovery.BadEvent, Err: errBoom}})
 		s.Write("E", "F")
 		s.Run("a")
 		s.wantApplied("E", "F")
@@ -88,7 +88,7 @@ func TestAnotherClusterHalts(t *testing.T) {
 
 func TestUnreadableLedgerHalts(t *testing.T) {
 	simulate(t, func(s *harness) {
-		s.always(sim.Read, sim.Fate{Err: fmt.Errorf("lane 0: %w", checkpoint.ErrFormat)})
+		s.always(sim.Read, sim.Behavior{Err: fmt.Errorf("lane 0: %w", checkpoint.ErrFormat)})
 		err := s.Run("a").Wait()
 		if fault, _ := errors.AsType[*recovery.Fault](err); !errors.Is(err, pipeline.ErrHalted) || fault.Cause != recovery.UnreadableLedger {
 			s.t.Errorf("Run returned %v", err)
@@ -109,10 +109,10 @@ func TestGapOfARemovedShardThatTheSinkLosesIsNoticed(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a", continueOnShardRemoved)
 		before := s.Commits()
-		s.next(sim.Next, sim.Fate{Err: errShardRemoved})
-		s.next(sim.Open, sim.Fate{Then: func() {
+		s.next(sim.Next, sim.Behavior{Err: errShardRemoved})
+		s.next(sim.Open, sim.Behavior{Then: func() {
 			s.Rewind(s.Commits() - before)
-			s.next(sim.Open, sim.Fate{Err: errShardRemoved}) // as the ledger is now, the source refuses again
+			s.next(sim.Open, sim.Behavior{Err: errShardRemoved}) // as the ledger is now, the source refuses again
 			s.Write("E")
 		}})
 		s.untilOpens(2)
@@ -127,7 +127,7 @@ func TestGapOfARemovedShardThatTheSinkLosesIsNoticed(t *testing.T) {
 // between.
 func TestLedgerThatTheSinkHasLostHaltsWhateverThePolicy(t *testing.T) {
 	simulate(t, func(s *harness) {
-		s.next(sim.Open, sim.Fate{Then: func() { s.Rewind(s.Commits() - 1) }}) // back to just after the lease was taken
+		s.next(sim.Open, sim.Behavior{Then: func() { s.Rewind(s.Commits() - 1) }}) // back to just after the lease was taken
 		s.Drop("drop")
 		s.wantHalt(s.Run("a", continueOnDrop), recovery.UnreadableLedger)
 		s.wantHalt(s.Run("b", continueOnDrop), recovery.UnreadableLedger) // this process has never seen the checkpoint
@@ -136,7 +136,7 @@ func TestLedgerThatTheSinkHasLostHaltsWhateverThePolicy(t *testing.T) {
 
 func TestPolicyThatMakesNoProgressIsSlowedAndShown(t *testing.T) {
 	simulate(t, func(s *harness) {
-		s.always(sim.Open, sim.Fate{Delay: time.Millisecond, Err: errShardRemoved})
+		s.always(sim.Open, sim.Behavior{Delay: time.Millisecond, Err: errShardRemoved})
 		s.Run("a", continueOnShardRemoved)
 		s.wantState(pipeline.StateRecovering, recovery.SourceFailed)
 		s.during(time.Minute, "it backs off", func() bool { return len(s.Status().Gaps) < 100 })

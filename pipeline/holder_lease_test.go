@@ -14,18 +14,18 @@ func TestFencedHolderCommitsNothing(t *testing.T) {
 	simulate(t, func(s *harness) {
 		a := s.start("a")
 		// Only the stamp may stop a: it does not learn from a renewal, and gets to E before b does.
-		s.on(sim.Renew, func(call sim.Call) sim.Fate {
+		s.on(sim.Renew, func(call sim.Call) sim.Behavior {
 			if call.Process == a {
-				return sim.Fate{Err: errBoom}
+				return sim.Behavior{Err: errBoom}
 			}
-			return sim.Fate{}
+			return sim.Behavior{}
 		})
 		s.start("b")
-		s.on(sim.Next, func(call sim.Call) sim.Fate {
+		s.on(sim.Next, func(call sim.Call) sim.Behavior {
 			if call.Process != a {
-				return sim.Fate{Delay: time.Second}
+				return sim.Behavior{Delay: time.Second}
 			}
-			return sim.Fate{}
+			return sim.Behavior{}
 		})
 		s.Write("E")
 		s.during(time.Second, "a applies nothing", func() bool { return len(s.Applied()) == 0 })
@@ -40,7 +40,7 @@ func TestHolderFrozenInItsTransactionIsReplaced(t *testing.T) {
 	simulate(t, func(s *harness) {
 		a := s.start("a")
 		b := s.Run("b")
-		s.next(sim.Project, sim.Fate{Then: func() { a.Freeze(time.Minute) }})
+		s.next(sim.Project, sim.Behavior{Then: func() { a.Freeze(time.Minute) }})
 		s.Write("E")
 		if took := s.until("E is applied", func() bool { return s.Passed("E") }); took > defaultLease+time.Second {
 			s.t.Errorf("the takeover took %s", took)
@@ -57,7 +57,7 @@ func TestSlowProjectorKeepsItsLease(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLease(time.Second))
 		s.Run("b", pipeline.WithLease(time.Second))
-		s.next(sim.Project, sim.Fate{Delay: 5 * time.Minute, Alive: true})
+		s.next(sim.Project, sim.Behavior{Delay: 5 * time.Minute, Alive: true})
 		s.Write("E")
 		s.during(5*time.Minute, "a runs, and is still applying E", func() bool {
 			status := s.Status()
@@ -110,7 +110,7 @@ func TestStandbyOutlivesARefusalByTheSink(t *testing.T) {
 		a := s.start("a")
 		b := s.Run("b")
 		s.during(time.Second, "b stands by", func() bool { return !ended(b) })
-		restore := s.always(sim.Acquire, sim.Fate{Err: &recovery.Fault{Cause: recovery.SinkRefused, Err: errBoom}})
+		restore := s.always(sim.Acquire, sim.Behavior{Err: &recovery.Fault{Cause: recovery.SinkRefused, Err: errBoom}})
 		s.during(time.Minute, "b keeps trying", func() bool { return !ended(b) })
 
 		restore()

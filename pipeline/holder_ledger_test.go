@@ -127,7 +127,7 @@ func TestRetiredTargetThatCannotBeRebuiltReturnsWithAGap(t *testing.T) {
 func TestLostTargetIsFilledAgain(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
 		s.stop(s.runUntilFilled(s.Process("a", mirror)))
-		s.Lose("mirror")
+		s.DropTarget("mirror")
 		s.runUntilFilled(s.Process("b", mirror))
 		s.wantHolds("mirror", "A B C D")
 	})
@@ -145,7 +145,7 @@ func TestLostHistoryIsRepairedByPolicyOrByARebuild(t *testing.T) {
 			simulateWithDocuments(t, func(s *harness) {
 				s.stop(s.runUntilFilled(s.Process("a", sums, mirror)))
 				s.Transact(sim.Change{Name: "B2", Key: "B"}, sim.Change{Key: "C", Delete: true})
-				s.Forget()
+				s.WrapOplog()
 				repair(s)
 				s.wantHolds("sums", "A B2 D")
 				s.wantHolds("mirror", "A B2 D")

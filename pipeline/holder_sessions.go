@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/redact"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -24,7 +25,7 @@ const (
 // sessionLoop runs one session after another, and decides what to do about the fault that ends each. No position
 // is carried over in memory: every session starts from the stored ledger.
 func (h *leaseHolder) sessionLoop(ctx context.Context) error {
-	s, retry := h.stream, recovery.NewBackOff()
+	s, retry := h.stream, sleep.NewBackOff()
 	for reopens := 0; ; {
 		err := h.runSession(ctx)
 		wentWell := h.health.SessionEnded(time.Now())

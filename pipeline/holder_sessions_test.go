@@ -15,7 +15,7 @@ import (
 func TestIdleTokenDoesNotPassASlowSpan(t *testing.T) {
 	simulate(t, func(s *harness) {
 		a := s.start("a")
-		s.next(sim.Project, sim.Fate{Delay: time.Minute})
+		s.next(sim.Project, sim.Behavior{Delay: time.Minute})
 		s.Write("E")
 		for range 5 {
 			s.during(time.Second, "the mark waits for E", func() bool { return !s.Passed("E") })
@@ -39,10 +39,10 @@ func TestIdleProgressIsStored(t *testing.T) {
 }
 
 func TestFailingProjectorIsRetriedAndNeverShowsAsRunning(t *testing.T) {
-	for runbook, fail := range map[string]func(sim.Call) sim.Fate{
-		"boom":                func(sim.Call) sim.Fate { return sim.Fate{Err: errBoom} },
-		"panicked: boom":      func(sim.Call) sim.Fate { panic(errBoom) },
-		"ended its goroutine": func(sim.Call) sim.Fate { runtime.Goexit(); return sim.Fate{} },
+	for runbook, fail := range map[string]func(sim.Call) sim.Behavior{
+		"boom":                func(sim.Call) sim.Behavior { return sim.Behavior{Err: errBoom} },
+		"panicked: boom":      func(sim.Call) sim.Behavior { panic(errBoom) },
+		"ended its goroutine": func(sim.Call) sim.Behavior { runtime.Goexit(); return sim.Behavior{} },
 	} {
 		t.Run(runbook, func(t *testing.T) {
 			simulate(t, func(s *harness) {
@@ -67,8 +67,8 @@ func TestOutageOfHoursIsRetriedWithCappedWaits(t *testing.T) {
 		t.Run(string(op), func(t *testing.T) {
 			simulate(t, func(s *harness) {
 				a := s.start("a")
-				restore := s.always(op, sim.Fate{Err: errBoom})
-				s.next(sim.Next, sim.Fate{Err: errBoom})
+				restore := s.always(op, sim.Behavior{Err: errBoom})
+				s.next(sim.Next, sim.Behavior{Err: errBoom})
 				s.Write("E")
 				s.during(2*time.Hour, "Run goes on", func() bool { return !ended(a) && !s.Passed("E") })
 				restore()
@@ -84,7 +84,7 @@ func TestWaitsAreShortAgainAfterProgress(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a")
 		for _, name := range strings.Split("ABCDEFGHIJKL", "") {
-			s.next(sim.Project, sim.Fate{Err: errBoom})
+			s.next(sim.Project, sim.Behavior{Err: errBoom})
 			s.Write(name)
 			if took := s.until("it is applied", func() bool { return s.Passed(name) }); took > 500*time.Millisecond {
 				s.t.Fatalf("%s took %s after one fault", name, took)
@@ -94,10 +94,10 @@ func TestWaitsAreShortAgainAfterProgress(t *testing.T) {
 }
 
 func TestCommitWithUnknownOutcomeTakesEffectOnce(t *testing.T) {
-	for name, fate := range map[string]sim.Fate{
+	for name, fate := range map[string]sim.Behavior{
 		"failed":     {Err: errBoom},
-		"reply lost": {Err: errBoom, Lands: true},
-		"late":       {Err: errBoom, Lands: true, Late: 3 * time.Second},
+		"reply lost": {Err: errBoom, TakesEffect: true},
+		"late":       {Err: errBoom, TakesEffect: true, Late: 3 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(s *harness) {
@@ -129,7 +129,7 @@ func TestGapThatTheSinkLosesIsRecordedAgain(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a", continueOnDrop)
 		before := s.Commits()
-		s.next(sim.Open, sim.Fate{Then: func() { s.Rewind(s.Commits() - before) }})
+		s.next(sim.Open, sim.Behavior{Then: func() { s.Rewind(s.Commits() - before) }})
 		s.Drop("drop")
 		s.wantApplied("drop")
 		if gaps := s.Status().Gaps; len(gaps) != 1 {
@@ -141,8 +141,8 @@ func TestGapThatTheSinkLosesIsRecordedAgain(t *testing.T) {
 func TestGapThatLandsLateIsRecordedOnce(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a", continueOnDrop)
-		s.next(sim.Rewrite, sim.Fate{Err: errBoom, Lands: true, Late: time.Second})
-		s.next(sim.Open, sim.Fate{Delay: 2 * time.Second})
+		s.next(sim.Rewrite, sim.Behavior{Err: errBoom, TakesEffect: true, Late: time.Second})
+		s.next(sim.Open, sim.Behavior{Delay: 2 * time.Second})
 		s.Drop("drop")
 		s.wantApplied("drop")
 		if gaps := s.Status().Gaps; len(gaps) != 1 {
@@ -174,7 +174,7 @@ func TestReopenOnRequestIsNotAFault(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a")
 		for i := range 30 {
-			s.next(sim.Next, sim.Fate{Err: pipeline.ErrReopen})
+			s.next(sim.Next, sim.Behavior{Err: pipeline.ErrReopen})
 			s.during(time.Second, "it runs", func() bool { return s.Status().State == pipeline.StateRunning })
 			if opens := len(s.Opens()); opens != i+2 {
 				s.t.Fatalf("%d opens after %d requests", opens, i+1)
@@ -185,7 +185,7 @@ func TestReopenOnRequestIsNotAFault(t *testing.T) {
 
 func TestSourceThatOnlyAsksToBeReopenedIsSlowedAndShown(t *testing.T) {
 	simulate(t, func(s *harness) {
-		restore := s.always(sim.Next, sim.Fate{Delay: time.Millisecond, Err: pipeline.ErrReopen})
+		restore := s.always(sim.Next, sim.Behavior{Delay: time.Millisecond, Err: pipeline.ErrReopen})
 		s.Write("E")
 		s.Run("a")
 		s.wantState(pipeline.StateBlocked, recovery.NoProgress)
@@ -201,7 +201,7 @@ func TestWhatWasReadIsAppliedBeforeLostHistoryHalts(t *testing.T) {
 		holder := s.hold(0)
 		s.Write("E")
 		s.untilBusy()
-		s.next(sim.Next, sim.Fate{Err: &recovery.Fault{Cause: recovery.HistoryLost, Err: errBoom}})
+		s.next(sim.Next, sim.Behavior{Err: &recovery.Fault{Cause: recovery.HistoryLost, Err: errBoom}})
 		s.during(time.Minute, "it waits for the claim", func() bool { return !ended(a) })
 		holder.Rollback()
 		s.wantHalt(a, recovery.HistoryLost)

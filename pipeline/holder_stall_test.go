@@ -14,15 +14,15 @@ import (
 
 func TestEveryHangShowsWithinAMinuteAndSaysOnWhat(t *testing.T) {
 	const long = 100 * time.Second
-	timedOut := sim.Fate{Delay: 15 * time.Second, Err: fmt.Errorf("no reply: %w", context.DeadlineExceeded)}
+	timedOut := sim.Behavior{Delay: 15 * time.Second, Err: fmt.Errorf("no reply: %w", context.DeadlineExceeded)}
 	for want, hang := range map[string]func(*harness) (restore func()){
-		"keeps sending statements": func(s *harness) func() { return s.always(sim.Project, sim.Fate{Delay: long, Looping: true}) },
+		"keeps sending statements": func(s *harness) func() { return s.always(sim.Project, sim.Behavior{Delay: long, Looping: true}) },
 		"the source has not answered": func(s *harness) func() {
-			return s.always(sim.Next, sim.Fate{Delay: long})
+			return s.always(sim.Next, sim.Behavior{Delay: long})
 		},
 		"the source stopped answering": func(s *harness) func() {
 			s.next(sim.Next, timedOut)
-			return s.always(sim.Inspect, sim.Fate{Delay: 5 * time.Second, Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})
+			return s.always(sim.Inspect, sim.Behavior{Delay: 5 * time.Second, Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})
 		},
 		"the sink stopped answering": func(s *harness) func() {
 			s.next(sim.Begin, timedOut)
@@ -51,8 +51,8 @@ func TestEveryHangShowsWithinAMinuteAndSaysOnWhat(t *testing.T) {
 func TestServerThatRefusesShowsAsRecoveringAndNotBlocked(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a")
-		s.next(sim.Next, sim.Fate{Err: errBoom})
-		s.always(sim.Inspect, sim.Fate{Delay: 5 * time.Second, Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: context.DeadlineExceeded}})
+		s.next(sim.Next, sim.Behavior{Err: errBoom})
+		s.always(sim.Inspect, sim.Behavior{Delay: 5 * time.Second, Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: context.DeadlineExceeded}})
 		s.wantState(pipeline.StateRecovering, recovery.SourceUnreachable)
 		s.during(3*time.Minute, "it is recovering", func() bool { return s.Status().State == pipeline.StateRecovering })
 	})
@@ -61,8 +61,8 @@ func TestServerThatRefusesShowsAsRecoveringAndNotBlocked(t *testing.T) {
 func TestSinkThatIsBackIsNotBlamedForAnOutageOfTheSource(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a")
-		s.next(sim.Begin, sim.Fate{Err: fmt.Errorf("no reply: %w", context.DeadlineExceeded)})
-		s.always(sim.Inspect, sim.Fate{Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})
+		s.next(sim.Begin, sim.Behavior{Err: fmt.Errorf("no reply: %w", context.DeadlineExceeded)})
+		s.always(sim.Inspect, sim.Behavior{Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})
 		s.Write("E")
 		s.wantState(pipeline.StateRecovering, recovery.SourceUnreachable)
 		s.during(time.Minute, "it names the source", func() bool { return s.Status().Cause == recovery.SourceUnreachable })

@@ -15,7 +15,7 @@ func TestOnceEndsWithTheCountOfParkedEvents(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
 		s.stop(s.runUntilFilled(s.Process("a", mirror), parkPolicy))
 		s.Transact(sim.Change{Name: "bad", Key: "B", Bad: true})
-		s.always(sim.Read, sim.Fate{Delay: time.Millisecond})
+		s.always(sim.Read, sim.Behavior{Delay: time.Millisecond})
 		var log strings.Builder // the handler has a lock, and nothing logs once Run has returned
 		s.must(s.result(s.Process("b", mirror).Run(parkPolicy, pipeline.Once(), pipeline.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))))
 		s.wantText(log.String(), "events were parked", "parked=1")
@@ -30,8 +30,8 @@ func TestWarningOfAnEmptyTableEndsWithARetry(t *testing.T) {
 		s.runUntilFilled(s.Process("a", users), parkPolicy)
 		warns := func() bool { return strings.Contains(s.Status().Warning, "users is empty") }
 		s.during(time.Minute, "it warns of the table", warns)
-		s.Cure()
-		s.must(s.result(s.Process("retrier", users).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+		s.AcceptBadChanges()
+		s.must(s.result(s.Process("retrier", users).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 			return pipeline.RetryParked(ctx, sim.Stream, source, sink, nil, sim.Quiet, parkPolicy)
 		})))
 		s.wantHolds("users", "bad")

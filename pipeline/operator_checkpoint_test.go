@@ -23,7 +23,7 @@ func TestSkipSkipsOnlyTheCauseAndRecordsWhatWasShown(t *testing.T) {
 		recovery.BadEvent:     {func(s *harness) { s.Transact(sim.Change{Name: "E"}, sim.Change{Name: "X", Bad: true}) }, []string{"E", "F"}},
 		recovery.MissingImage: {func(s *harness) { s.Transact(sim.Change{Name: "X", NoImage: true}, sim.Change{Name: "E"}) }, []string{"E", "F"}},
 		recovery.Invalidated:  {func(s *harness) { s.Drop("drop") }, []string{"drop", "F"}},
-		recovery.HistoryLost:  {func(s *harness) { s.Write("X"); s.Forget() }, []string{"F"}},
+		recovery.HistoryLost:  {func(s *harness) { s.Write("X"); s.WrapOplog() }, []string{"F"}},
 	} {
 		t.Run(string(cause), func(t *testing.T) {
 			simulate(t, func(s *harness) {
@@ -68,7 +68,7 @@ func TestSkipRepeatsNothingInLanesAheadOfTheMark(t *testing.T) {
 	simulate(t, func(s *harness) {
 		bad := inLane(0, "X")
 		bad.Bad = true
-		s.on(sim.Project, func(call sim.Call) sim.Fate { return []sim.Fate{{Delay: time.Second}, {}}[call.Lane] })
+		s.on(sim.Project, func(call sim.Call) sim.Behavior { return []sim.Behavior{{Delay: time.Second}, {}}[call.Lane] })
 		s.Transact(inLane(0, "E"), bad, inLane(1, "F"))
 		s.wantHalt(s.Run("a", pipeline.WithLanes(2)), recovery.BadEvent)
 		equal(s.t, "the effects", s.Applied(), []string{"F"})
@@ -138,7 +138,7 @@ func TestFailedDecisionKeepsTheHalt(t *testing.T) {
 	eitherDecision(t, func(s *harness, decide func(pipeline.Confirm) error) {
 		s.Drop("drop")
 		s.wantHalt(s.Run("a"), recovery.Invalidated)
-		s.next(sim.Rewrite, sim.Fate{Err: errBoom})
+		s.next(sim.Rewrite, sim.Behavior{Err: errBoom})
 		if err := decide(confirmAll); !errors.Is(err, errBoom) {
 			s.t.Errorf("got %v", err)
 		}

@@ -38,7 +38,7 @@ func TestHaltSurvivesAProcessThatCouldNotTryItsCause(t *testing.T) {
 	wrongPassword := &recovery.Fault{Cause: recovery.SourceRefused, Err: errors.New("the password is wrong")}
 	for name, visit := range map[string]func(*harness) error{
 		"a wrong password": func(s *harness) error {
-			defer s.always(sim.Inspect, sim.Fate{Err: wrongPassword})()
+			defer s.always(sim.Inspect, sim.Behavior{Err: wrongPassword})()
 			return s.result(s.Process("visitor", mapped(mirror, "new", 0), sums).Run())
 		},
 		"an outdated process": func(s *harness) error {
@@ -66,7 +66,7 @@ func TestHaltSurvivesAProcessThatCouldNotTryItsCause(t *testing.T) {
 func TestHaltSurvivesAWaitingCommandThatIsRefused(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
 		holder := s.runUntilFilled(s.Process("a", mirror, sums))
-		s.always(sim.Posted, sim.Fate{Err: errBoom})
+		s.always(sim.Posted, sim.Behavior{Err: errBoom})
 		command := s.rebuild(mirror)
 		// This is between two of the command's polls. It cannot see a halt that is stored in the instant between its
 		// reading of the ledger and its request for the lease.
@@ -85,7 +85,7 @@ func TestHaltSurvivesADropOfParkedEvents(t *testing.T) {
 		s.until("it is parked", func() bool { return s.Status().Parked == 1 })
 		s.Drop("drop")
 		s.wantHalt(p, recovery.Invalidated)
-		s.must(s.result(s.Process("dropper", mirror).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+		s.must(s.result(s.Process("dropper", mirror).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 			return pipeline.DropParked(ctx, sim.Stream, source, sink, nil, sim.Quiet, parkPolicy)
 		})))
 		if status := s.Status(); status.State != pipeline.StateHalted || status.Parked != 0 {
@@ -103,7 +103,7 @@ func TestStandbyDoesNotStartAnewWhereADeadHolderHadACheckpoint(t *testing.T) {
 		holder.Kill()
 		s.LoseLedger()
 		// The lease runs out between the standby's reading and its bid.
-		s.always(sim.Acquire, sim.Fate{Delay: 2 * defaultLease})
+		s.always(sim.Acquire, sim.Behavior{Delay: 2 * defaultLease})
 		s.wantText(s.wantHalt(s.Run("b"), recovery.UnreadableLedger), "checkpoint has gone")
 	})
 }
@@ -112,7 +112,7 @@ func TestAdvisedRebuildCoversEveryTargetThatWouldHalt(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
 		s.stop(s.runUntilFilled(s.Process("a", oldSums, mirror)))
 		rebuild := func(names ...string) error {
-			return s.result(s.Process("rebuilder", newSums, mapped(mirror, "new", 0)).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+			return s.result(s.Process("rebuilder", newSums, mapped(mirror, "new", 0)).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 				_, err := pipeline.Rebuild(ctx, "app/pg", source, sink, names, sim.Quiet)
 				return err
 			}))

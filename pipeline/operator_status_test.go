@@ -34,7 +34,7 @@ func TestHeldClaimShowsWhoAndSinceWhen(t *testing.T) {
 		s.Transact(inLane(1, "E"))
 		s.during(4*time.Second, "a short wait does not count as blocked", func() bool { return s.Status().State == pipeline.StateRunning })
 		s.wantState(pipeline.StateBlocked, recovery.Busy)
-		s.next(sim.Next, sim.Fate{Err: errBoom})
+		s.next(sim.Next, sim.Behavior{Err: errBoom})
 		s.during(time.Minute, "the claim shows, across a reopen too", func() bool {
 			status := s.Status()
 			return status.State == pipeline.StateBlocked && strings.Contains(status.Runbook, "backend 42") && status.Lag > 0 &&
@@ -68,8 +68,8 @@ func TestBusyEndsWhenItsHolderCommitsBetweenSessions(t *testing.T) {
 		holder := s.hold(0)
 		s.Write("E")
 		s.wantState(pipeline.StateBlocked, recovery.Busy)
-		s.next(sim.Fence, sim.Fate{Then: holder.Commit})
-		s.next(sim.Next, sim.Fate{Err: errBoom})
+		s.next(sim.Fence, sim.Behavior{Then: holder.Commit})
+		s.next(sim.Next, sim.Behavior{Err: errBoom})
 		s.wantApplied("E")
 		if took := s.until("it runs", func() bool { return s.Status().State == pipeline.StateRunning }); took > time.Second {
 			s.t.Errorf("it showed as blocked for %s more", took)
@@ -83,8 +83,8 @@ func TestBusyDoesNotHideAnOutageOfTheSource(t *testing.T) {
 		holder := s.hold(0)
 		s.Write("E")
 		s.wantState(pipeline.StateBlocked, recovery.Busy)
-		s.always(sim.Inspect, sim.Fate{Err: errBoom, Then: holder.Rollback})
-		s.next(sim.Next, sim.Fate{Err: errBoom})
+		s.always(sim.Inspect, sim.Behavior{Err: errBoom, Then: holder.Rollback})
+		s.next(sim.Next, sim.Behavior{Err: errBoom})
 		s.wantState(pipeline.StateRecovering, recovery.SourceFailed)
 	})
 }
@@ -92,7 +92,7 @@ func TestBusyDoesNotHideAnOutageOfTheSource(t *testing.T) {
 func TestSilentAttemptShowsAsStuck(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a")
-		s.next(sim.Project, sim.Fate{Delay: 90 * time.Second})
+		s.next(sim.Project, sim.Behavior{Delay: 90 * time.Second})
 		s.Write("E")
 		took := s.until("it is stuck", func() bool {
 			status := s.Status()
@@ -108,7 +108,7 @@ func TestSilentAttemptShowsAsStuck(t *testing.T) {
 
 func TestCursorsWithoutProgressShowAsNoProgress(t *testing.T) {
 	simulate(t, func(s *harness) {
-		restore := s.always(sim.Next, sim.Fate{Delay: 8 * time.Second, Err: errResumable})
+		restore := s.always(sim.Next, sim.Behavior{Delay: 8 * time.Second, Err: errResumable})
 		s.Write("E")
 		s.Run("a")
 		s.wantState(pipeline.StateBlocked, recovery.NoProgress)
@@ -122,8 +122,8 @@ func TestCursorsWithoutProgressShowAsNoProgress(t *testing.T) {
 func TestFailedLaneShowsWhileAnotherIsStillAtWork(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLanes(2))
-		s.on(sim.Project, func(call sim.Call) sim.Fate {
-			return []sim.Fate{{Delay: time.Minute}, {Delay: time.Millisecond, Err: errBoom}}[call.Lane]
+		s.on(sim.Project, func(call sim.Call) sim.Behavior {
+			return []sim.Behavior{{Delay: time.Minute}, {Delay: time.Millisecond, Err: errBoom}}[call.Lane]
 		})
 		s.Transact(inLane(0, "E"), inLane(1, "F"))
 		if took := s.until("it shows", func() bool { return s.Status().Cause == recovery.ProjectorFailed }); took > time.Second {
@@ -136,14 +136,14 @@ func TestFailedLaneShowsWhileAnotherIsStillAtWork(t *testing.T) {
 func TestFaultShowsUntilTheFurthestFailureIsFixed(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLanes(2))
-		s.on(sim.Project, func(call sim.Call) sim.Fate {
+		s.on(sim.Project, func(call sim.Call) sim.Behavior {
 			switch {
 			case call.Lane == 1:
-				return sim.Fate{Delay: 2 * time.Second, Err: errBoom}
+				return sim.Behavior{Delay: 2 * time.Second, Err: errBoom}
 			case call.N == 1:
-				return sim.Fate{Delay: 4 * time.Second, Err: errBoom}
+				return sim.Behavior{Delay: 4 * time.Second, Err: errBoom}
 			}
-			return sim.Fate{}
+			return sim.Behavior{}
 		})
 		s.Transact(inLane(0, "E"))
 		s.during(time.Second, "E is being applied", func() bool { return !s.Passed("E") })

@@ -16,14 +16,14 @@ import (
 type waiting = func(*harness, ...sim.Target) *sim.Process
 
 func wait(s *harness, targets ...sim.Target) *sim.Process {
-	return s.Process("waiter", targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+	return s.Process("waiter", targets...).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 		return pipeline.Wait(ctx, sim.Stream, source, sink, sim.Quiet)
 	})
 }
 
 func waitFor(s *harness, targets ...sim.Target) *sim.Process {
 	now := s.Now()
-	return s.Process("waiter", targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+	return s.Process("waiter", targets...).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 		return pipeline.WaitFor(ctx, sim.Stream, source, sink, &bson.Timestamp{T: now.Seconds(), I: now.Increment()}, sim.Quiet)
 	})
 }

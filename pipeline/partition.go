@@ -145,7 +145,7 @@ func (g *partitionGroup) run(ctx context.Context) (err error) {
 // prepare prepares the sink. That also reveals a wrong setting, even if there is no partition yet.
 func (g *partitionGroup) prepare(ctx context.Context) error {
 	s := g.whole
-	for retry := recovery.NewBackOff(); ; {
+	for retry := sleep.NewBackOff(); ; {
 		err := s.sink.Prepare(ctx)
 		if err == nil {
 			return nil
@@ -212,7 +212,7 @@ func (g *partitionGroup) runAssigned(stop context.Context) error {
 // forEach calls f for every partition that exists now. It retries listing them during an outage of the source.
 func (g *partitionGroup) forEach(ctx context.Context, f func(*streamRunner) error) error {
 	partitions, err := g.list(ctx)
-	for retry := recovery.NewBackOff(); err != nil; {
+	for retry := sleep.NewBackOff(); err != nil; {
 		if g.whole.backOff(ctx, recovery.Classify(err, recovery.SourceFailed), retry) != nil {
 			return err
 		}

@@ -123,7 +123,7 @@ func (r *streamRunner) run(ctx context.Context) (err error) {
 
 // acquireLoop stands by until it has the lease.
 func (r *streamRunner) acquireLoop(ctx context.Context) (Lease, error) {
-	s, retry := r.stream, recovery.NewBackOff()
+	s, retry := r.stream, sleep.NewBackOff()
 	prepared, holder := false, ""
 	for {
 		lease, err := r.tryAcquire(ctx, prepared)

@@ -92,7 +92,7 @@ type unparking = func(context.Context, string, pipeline.Source, pipeline.Sink, [
 
 func (s *harness) unpark(how unparking, numbers ...int64) error {
 	s.t.Helper()
-	return s.result(s.Process("operator", mirror).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+	return s.result(s.Process("operator", mirror).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 		return how(ctx, sim.Stream, source, sink, numbers, sim.Quiet, parkPolicy)
 	}))
 }
@@ -120,8 +120,8 @@ func TestRetryNeverUsesAnOlderState(t *testing.T) {
 		s.wantHolds("mirror", "A3 B C D")
 		s.stop(holder)
 		s.Transact(sim.Change{Name: "B3", Key: "B"}, sim.Change{Key: "C", Delete: true})
-		s.Cure()
-		s.always(sim.Find, sim.Fate{Take: 2})
+		s.AcceptBadChanges()
+		s.always(sim.Find, sim.Behavior{Take: 2})
 		s.must(s.unpark(pipeline.RetryParked))
 		equal(s.t, "the rows", s.Holds("mirror"), []string{"A3", "B3", "D2"})
 		s.wantParked(0)
@@ -138,7 +138,7 @@ func TestDropTakesOnlyWhatItNamesAndRecordsAGap(t *testing.T) {
 		}
 		s.must(s.unpark(pipeline.DropParked, 2))
 		s.wantText(s.Status().Gaps[0].Effect, "dropped: 1", "_id B")
-		s.Cure()
+		s.AcceptBadChanges()
 		s.must(s.unpark(pipeline.RetryParked))
 		s.wantHolds("mirror", "A2 B C D")
 	})
@@ -153,7 +153,7 @@ func TestDropComesBeforeAnEventThatHalts(t *testing.T) {
 		s.stop(holder)
 		s.writeBad("B2")
 		for _, how := range []unparking{pipeline.RetryParked, pipeline.DropParked} { // the retry is left unfinished
-			_ = s.result(s.Process("operator", mirror).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+			_ = s.result(s.Process("operator", mirror).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 				return how(ctx, sim.Stream, source, sink, nil, sim.Quiet) // it halts at B2
 			}))
 		}
@@ -186,7 +186,7 @@ func TestRequestThatANewerReleaseHasPostedIsIgnored(t *testing.T) {
 func TestInterruptedRequestIsWithdrawn(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
 		s.runUntilFilled(s.Process("a", sums))
-		restore := s.always(sim.Posted, sim.Fate{Err: errBoom})
+		restore := s.always(sim.Posted, sim.Behavior{Err: errBoom})
 		sender := s.rebuild(sums)
 		time.Sleep(time.Second)
 		sender.Stop()

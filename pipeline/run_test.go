@@ -39,7 +39,7 @@ func TestBadArgumentsAreRejectedBeforeAnyCall(t *testing.T) {
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			simulate(t, func(s *harness) {
-				s.on(sim.Prepare, func(sim.Call) sim.Fate { s.t.Fatal("the sink was called"); return sim.Fate{} })
+				s.on(sim.Prepare, func(sim.Call) sim.Behavior { s.t.Fatal("the sink was called"); return sim.Behavior{} })
 				p := s.Process("a")
 				a := arguments{name: sim.Stream, source: p.Source(), sink: p.Sink(), option: sim.Quiet}
 				c.change(&a)
@@ -69,7 +69,7 @@ func TestLikelyMistakeEndsAFirstStart(t *testing.T) {
 		t.Run(string(c.cause), func(t *testing.T) {
 			simulate(t, func(s *harness) {
 				fault, began := &recovery.Fault{Cause: c.cause, Err: errBoom}, time.Now()
-				s.always(c.first, sim.Fate{Err: fault})
+				s.always(c.first, sim.Behavior{Err: fault})
 				err := s.result(s.Run("a"))
 				if !errors.Is(err, fault) || errors.Is(err, pipeline.ErrHalted) || time.Since(began) > 8*time.Second {
 					s.t.Errorf("Run = %v after %s", err, time.Since(began))
@@ -87,8 +87,8 @@ func TestSameFaultIsRetriedOnceTheStreamHasRun(t *testing.T) {
 		t.Run(string(c.cause), func(t *testing.T) {
 			simulate(t, func(s *harness) {
 				a := s.start("a")
-				restore := s.always(c.later, sim.Fate{Err: &recovery.Fault{Cause: c.cause, Err: errBoom}})
-				s.next(sim.Next, sim.Fate{Err: errBoom})
+				restore := s.always(c.later, sim.Behavior{Err: &recovery.Fault{Cause: c.cause, Err: errBoom}})
+				s.next(sim.Next, sim.Behavior{Err: errBoom})
 				s.wantState(pipeline.StateRecovering, c.cause)
 				s.during(time.Minute, "Run goes on", func() bool { return !ended(a) })
 				restore()
@@ -102,7 +102,7 @@ func TestSameFaultIsRetriedOnceTheStreamHasRun(t *testing.T) {
 func TestRestartWaitsForAnUnreachableSource(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.stop(s.start("a"))
-		s.always(sim.Inspect, sim.Fate{Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})
+		s.always(sim.Inspect, sim.Behavior{Err: &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errBoom}})
 		b := s.Run("b")
 		s.during(time.Minute, "Run goes on", func() bool { return !ended(b) })
 	})
@@ -112,9 +112,9 @@ func TestOnceAppliesWhatWasCommittedAndReturns(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.Write("E")
 		s.Write("F")
-		s.next(sim.Commit, sim.Fate{Err: errBoom})
-		s.next(sim.Open, sim.Fate{Then: func() { s.Write("later") }})
-		s.always(sim.Next, sim.Fate{Take: 1})
+		s.next(sim.Commit, sim.Behavior{Err: errBoom})
+		s.next(sim.Open, sim.Behavior{Then: func() { s.Write("later") }})
+		s.always(sim.Next, sim.Behavior{Take: 1})
 		s.must(s.result(s.Run("a", pipeline.Once())))
 		s.wantApplied("E", "F")
 		s.wantState(pipeline.StateStopped, "")
@@ -123,7 +123,7 @@ func TestOnceAppliesWhatWasCommittedAndReturns(t *testing.T) {
 
 func TestOnceThatIsStoppedEarlyFails(t *testing.T) {
 	simulate(t, func(s *harness) {
-		s.next(sim.Project, sim.Fate{Delay: time.Hour})
+		s.next(sim.Project, sim.Behavior{Delay: time.Hour})
 		s.Write("E")
 		a := s.start("a", pipeline.Once())
 		a.Stop()
@@ -137,7 +137,7 @@ func TestStopFinishesAShortAttemptAndRollsBackALongOne(t *testing.T) {
 	for length, want := range map[time.Duration][]string{time.Second: {"E"}, time.Hour: nil} {
 		t.Run(length.String(), func(t *testing.T) {
 			simulate(t, func(s *harness) {
-				s.next(sim.Project, sim.Fate{Delay: length})
+				s.next(sim.Project, sim.Behavior{Delay: length})
 				s.Write("E")
 				a, began := s.start("a"), time.Now()
 				s.stop(a)
@@ -154,7 +154,7 @@ func TestRunLeavesNoGoroutineBehind(t *testing.T) {
 	simulate(t, func(s *harness) {
 		before := goleak.IgnoreCurrent()
 		a := s.start("a", pipeline.WithLanes(8))
-		s.next(sim.Project, sim.Fate{Err: errBoom})
+		s.next(sim.Project, sim.Behavior{Err: errBoom})
 		s.Write("E", "F", "G")
 		s.until("all is applied", func() bool { return s.Passed("G") })
 		s.hold(0)

@@ -42,7 +42,7 @@ func TestLaneCountChangesOnlyOnceNoLaneIsAhead(t *testing.T) {
 func TestBarrierWaitsForEveryLaneAndHoldsBackWhatFollows(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a", pipeline.WithLanes(2))
-		s.always(sim.Project, sim.Fate{Delay: time.Second})
+		s.always(sim.Project, sim.Behavior{Delay: time.Second})
 		holder := s.hold(1)
 		s.Transact(inLane(1, "E"))
 		s.DropHarmless("drop")
@@ -62,7 +62,7 @@ func TestSlowSinkSlowsTheReader(t *testing.T) {
 		holder := s.hold(0)
 		var all []string
 		var reads atomic.Int64
-		s.on(sim.Next, func(sim.Call) sim.Fate { reads.Add(1); return sim.Fate{Take: 1} })
+		s.on(sim.Next, func(sim.Call) sim.Behavior { reads.Add(1); return sim.Behavior{Take: 1} })
 		for i, size := range []int{5, 5, 5, 5, 40, 5} {
 			all = append(all, strconv.Itoa(i))
 			s.Transact(sim.Change{Name: all[i], Key: "k", Bytes: size << 19})
@@ -76,8 +76,8 @@ func TestSlowSinkSlowsTheReader(t *testing.T) {
 func TestLaneThatIsBehindJoinsItsSpans(t *testing.T) {
 	simulate(t, func(s *harness) {
 		s.start("a")
-		s.next(sim.Project, sim.Fate{Delay: time.Second})
-		s.always(sim.Next, sim.Fate{Delay: time.Millisecond, Take: 1})
+		s.next(sim.Project, sim.Behavior{Delay: time.Second})
+		s.always(sim.Next, sim.Behavior{Delay: time.Millisecond, Take: 1})
 		commits := s.count(sim.Commit)
 		all := strings.Split("ABCDEFGH", "")
 		for _, name := range all {
@@ -93,8 +93,8 @@ func TestLaneThatIsBehindJoinsItsSpans(t *testing.T) {
 func TestSpansBeforeADefectAreNotJoinedToIt(t *testing.T) {
 	simulate(t, func(s *harness) {
 		a := s.start("a")
-		s.next(sim.Project, sim.Fate{Delay: time.Second})
-		s.always(sim.Next, sim.Fate{Delay: time.Millisecond, Take: 1})
+		s.next(sim.Project, sim.Behavior{Delay: time.Second})
+		s.always(sim.Next, sim.Behavior{Delay: time.Millisecond, Take: 1})
 		s.Write("E")
 		s.Write("F")
 		s.Transact(sim.Change{Name: "G", Key: "G"}, sim.Change{Name: "H", Key: "H", NoImage: true})

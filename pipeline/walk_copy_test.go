@@ -36,9 +36,9 @@ func TestCrashAfterAnyStepCopiesNothingTwice(t *testing.T) {
 	for step := 1; step <= steps; step++ {
 		t.Run(strconv.Itoa(step), func(t *testing.T) {
 			simulateWithDocuments(t, func(s *harness) {
-				s.always(sim.Chunk, sim.Fate{Take: 2})
+				s.always(sim.Chunk, sim.Behavior{Take: 2})
 				a := s.Process("a", sums)
-				s.on(sim.Commit, func(c sim.Call) (fate sim.Fate) {
+				s.on(sim.Commit, func(c sim.Call) (fate sim.Behavior) {
 					if c.Process == a && c.N == step {
 						fate.Then = a.Kill
 					}
@@ -57,13 +57,13 @@ func TestCrashAfterAnyStepCopiesNothingTwice(t *testing.T) {
 // The second session thinks that B is beyond the cursor, but the late commit has moved the cursor past it.
 func TestChunkThatLandsAfterItWasGivenUp(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
-		s.always(sim.Chunk, sim.Fate{Take: 2, Delay: time.Second})
+		s.always(sim.Chunk, sim.Behavior{Take: 2, Delay: time.Second})
 		var once atomic.Bool
-		s.on(sim.Commit, func(c sim.Call) sim.Fate {
+		s.on(sim.Commit, func(c sim.Call) sim.Behavior {
 			if !c.Copy || once.Swap(true) {
-				return sim.Fate{}
+				return sim.Behavior{}
 			}
-			return sim.Fate{Err: errBoom, Lands: true, Late: 3 * time.Second, Then: func() { s.update("B2") }}
+			return sim.Behavior{Err: errBoom, TakesEffect: true, Late: 3 * time.Second, Then: func() { s.update("B2") }}
 		})
 		s.runUntilFilled(s.Process("a", sums))
 		s.wantHolds("sums", "A B2 C D")
@@ -76,12 +76,12 @@ func TestStepHoldsOnlyAtItsOwnPosition(t *testing.T) {
 	for claim := 1; claim <= 4; claim++ {
 		t.Run(strconv.Itoa(claim), func(t *testing.T) {
 			simulateWithDocuments(t, func(s *harness) {
-				s.on(sim.Begin, func(c sim.Call) sim.Fate {
+				s.on(sim.Begin, func(c sim.Call) sim.Behavior {
 					if c.N == claim {
 						s.Tick()
 						s.hold(0).Commit()
 					}
-					return sim.Fate{}
+					return sim.Behavior{}
 				})
 				s.must(s.result(s.Process("a", sums).Run(pipeline.Once())))
 				if walks := s.Status().Walks; len(walks) > 0 {
@@ -98,10 +98,10 @@ func TestStreamThatIsBehindGetsItsLanesBack(t *testing.T) {
 		s.slowChunks()
 		p := s.Process("a", sums).Run(pipeline.WithLanes(2))
 		s.untilCopied(1)
-		restore := s.on(sim.Next, func(c sim.Call) sim.Fate {
+		restore := s.on(sim.Next, func(c sim.Call) sim.Behavior {
 			s.update("A" + strconv.Itoa(c.N))
 			s.update("D" + strconv.Itoa(c.N))
-			return sim.Fate{Age: time.Minute, Delay: 200 * time.Millisecond}
+			return sim.Behavior{Age: time.Minute, Delay: 200 * time.Millisecond}
 		})
 		s.until("it has two lanes", func() bool { return s.Status().Lanes == 2 })
 		before := s.Status()
@@ -117,7 +117,7 @@ func TestStreamThatIsBehindGetsItsLanesBack(t *testing.T) {
 
 func TestCopyWithoutASnapshotCatchesUpFirst(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
-		s.next(sim.Open, sim.Fate{Then: s.Expire})
+		s.next(sim.Open, sim.Behavior{Then: s.Expire})
 		s.must(s.result(s.Process("a", sums).Run(pipeline.Once())))
 		s.wantHolds("sums", "A B C D")
 	})
@@ -167,11 +167,11 @@ func TestCopyThatAlwaysFailsNeverShowsAsHealthy(t *testing.T) {
 		t.Run(string(op), func(t *testing.T) {
 			simulateWithDocuments(t, func(s *harness) {
 				var failing atomic.Bool
-				s.on(op, func(c sim.Call) sim.Fate {
+				s.on(op, func(c sim.Call) sim.Behavior {
 					if failing.Load() && (c.Copy || op == sim.Chunk || op == sim.Beyond) {
-						return sim.Fate{Delay: time.Second, Err: errBoom}
+						return sim.Behavior{Delay: time.Second, Err: errBoom}
 					}
-					return sim.Fate{Take: 1, Delay: 200 * time.Millisecond}
+					return sim.Behavior{Take: 1, Delay: 200 * time.Millisecond}
 				})
 				s.slowChunks()
 				p := s.Process("a", sums).Run()
@@ -262,16 +262,16 @@ func TestHoldersOfOneEpochDoNotMixTheirCopies(t *testing.T) {
 		s.stop(s.runUntilFilled(s.Process("first", mirror)))
 		kept := s.Commits()
 		a, b := s.Process("a", mirror, sums), s.Process("b", mirror, sums)
-		s.on(sim.Chunk, func(c sim.Call) sim.Fate {
+		s.on(sim.Chunk, func(c sim.Call) sim.Behavior {
 			switch {
 			case c.Process == b && c.N == 1:
-				return sim.Fate{Take: 4}
+				return sim.Behavior{Take: 4}
 			case c.Process == a && c.N == 1:
-				return sim.Fate{Take: 1}
+				return sim.Behavior{Take: 1}
 			}
-			return sim.Fate{Err: pipeline.ErrNoSnapshot}
+			return sim.Behavior{Err: pipeline.ErrNoSnapshot}
 		})
-		s.on(sim.Renew, func(c sim.Call) (fate sim.Fate) {
+		s.on(sim.Renew, func(c sim.Call) (fate sim.Behavior) {
 			if c.Process == a {
 				fate.Err = errBoom // so it does not learn that the lease is not its own
 			}
@@ -295,7 +295,7 @@ func TestHoldersOfOneEpochDoNotMixTheirCopies(t *testing.T) {
 
 func TestCopyThatGetsNoSnapshotSaysSo(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
-		restore := s.always(sim.Chunk, sim.Fate{Err: pipeline.ErrNoSnapshot})
+		restore := s.always(sim.Chunk, sim.Behavior{Err: pipeline.ErrNoSnapshot})
 		p := s.Process("a", sums).Run()
 		s.until("the status warns", func() bool { return strings.Contains(s.Status().Warning, "no snapshot") })
 		restore()

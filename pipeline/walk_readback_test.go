@@ -18,7 +18,7 @@ func TestWalkThatTheSinkHasLostBeginsAgain(t *testing.T) {
 		s.Damage("mirror", "X")
 		s.slowChunks()
 		var read []string
-		s.on(sim.Project, func(call sim.Call) (fate sim.Fate) {
+		s.on(sim.Project, func(call sim.Call) (fate sim.Behavior) {
 			read = append(read, call.Events...)
 			if len(read) == 3 {
 				fate.Err = fmt.Errorf("compare: %w", pipeline.ErrWalkLost)
@@ -38,9 +38,9 @@ func TestRebuildThatCannotReadItsTargetBackPublishesTheDocumentsAndRecordsOneGap
 		s.Transact(sim.Change{Name: "A", Key: "A", Collection: "a"}, sim.Change{Name: "B", Key: "B", Collection: "a"})
 		s.stop(s.runUntilFilled(s.ProcessWith("a", file)))
 
-		s.always(sim.Walk, sim.Fate{Unreadable: true})
+		s.always(sim.Walk, sim.Behavior{Unreadable: true})
 		s.slowChunks()
-		rebuilder := s.ProcessWith("rebuilder", file).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+		rebuilder := s.ProcessWith("rebuilder", file).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 			_, err := pipeline.Rebuild(ctx, sim.Stream, source, sink, nil, sim.Quiet)
 			return err
 		})

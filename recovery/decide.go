@@ -1,11 +1,5 @@
 package recovery
 
-import (
-	"time"
-
-	"github.com/cenkalti/backoff/v4"
-)
-
 // Action is what a stream does about a fault.
 type Action string
 
@@ -60,14 +54,4 @@ func Decide(fault *Fault, policy Policy) Action {
 		return chosen
 	}
 	return Halt
-}
-
-// NewBackOff returns the waits between retries: from 50 ms up to about 5 s, with jitter, for ever.
-func NewBackOff() backoff.BackOff {
-	return backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(50*time.Millisecond),
-		backoff.WithMultiplier(2),
-		backoff.WithMaxInterval(5*time.Second),
-		backoff.WithMaxElapsedTime(0), // the default gives up after 15 minutes
-	)
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -77,25 +75,4 @@ func TestClassifyKeepsAKnownCause(t *testing.T) {
 			t.Errorf("got %v, want %s", got, want)
 		}
 	}
-}
-
-func TestBackOffIsCappedAndNeverGivesUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		retry, waits := recovery.NewBackOff(), map[time.Duration]bool{}
-		var wait time.Duration
-		for began := time.Now(); time.Since(began) < 24*time.Hour; time.Sleep(wait) {
-			wait = retry.NextBackOff()
-			if wait <= 0 || wait > 8*time.Second {
-				t.Fatalf("after %s the wait is %s", time.Since(began), wait)
-			}
-			waits[wait] = true
-		}
-		if wait < 2*time.Second || len(waits) < 1000 {
-			t.Errorf("the waits should grow, with jitter: the last is %s, and %d differ", wait, len(waits))
-		}
-		retry.Reset()
-		if retry.NextBackOff() > 100*time.Millisecond {
-			t.Error("the first wait after a reset is long")
-		}
-	})
 }

@@ -18,7 +18,7 @@ func TestServiceShowsItsStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		registry := prometheus.NewRegistry()
 		service := Service{Mux: http.NewServeMux(), Registry: registry, Provider: noop.NewTracerProvider()}
-		sim.New(t).Process("a").Ask(service.Run)
+		sim.New(t).Process("a").RunCommand(service.Run)
 		time.Sleep(time.Second)
 		w := httptest.NewRecorder()
 		service.Mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/tidemark/readyz", nil))

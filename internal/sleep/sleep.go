@@ -1,9 +1,11 @@
-// Package sleep waits in a way that a context can end.
+// Package sleep waits in a way that a context can end, and says how long to wait between retries.
 package sleep
 
 import (
 	"context"
 	"time"
+
+	"github.com/cenkalti/backoff/v4"
 )
 
 // For returns nil after d, or the context's cause if that ends first.
@@ -14,4 +16,14 @@ func For(ctx context.Context, d time.Duration) error {
 	case <-time.After(d):
 		return nil
 	}
+}
+
+// NewBackOff returns the waits between retries: from 50 ms up to about 5 s, with jitter, for ever.
+func NewBackOff() backoff.BackOff {
+	return backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(50*time.Millisecond),
+		backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(5*time.Second),
+		backoff.WithMaxElapsedTime(0), // the default gives up after 15 minutes
+	)
 }

@@ -11,14 +11,14 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchsink"
-	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/mongoledger"
 )
 
 // Ledger keeps a sink's leases, checkpoints and parked events. There are two, and other packages cannot add one:
 // MongoLedger(db), and a Postgres sink without projectors, postgres.New(pool).
-type Ledger interface{ ledger.Ledger }
+type Ledger interface{ batchledger.Ledger }
 
 // MongoLedger returns a ledger in the collection tidemark_streams of a replica set or a sharded cluster. It always
 // uses the primary and a majority, whatever the settings of db.

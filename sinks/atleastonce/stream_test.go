@@ -19,7 +19,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/atleastonce"
-	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sinks/sinktest"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
@@ -306,11 +306,11 @@ type frozenLedger struct {
 }
 
 type frozenLease struct {
-	ledger.Lease
+	batchledger.Lease
 	frozen *sync.RWMutex
 }
 
-func (l frozenLedger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (ledger.Lease, error) {
+func (l frozenLedger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (batchledger.Lease, error) {
 	lease, err := l.Ledger.AcquireAsLedger(ctx, bid)
 	return frozenLease{lease, l.frozen}, err
 }

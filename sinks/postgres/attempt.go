@@ -10,7 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
-	sinkledger "github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
@@ -139,7 +139,7 @@ func (s *Sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, e
 }
 
 // AcquireAsLedger makes the sink an atleastonce.Ledger. Programs do not call it.
-func (s *Sink) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (sinkledger.Lease, error) {
+func (s *Sink) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (batchledger.Lease, error) {
 	held, err := s.leases.Acquire(ctx, bid)
 	if err != nil {
 		return nil, err
@@ -151,7 +151,7 @@ func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Ro
 	return l.BeginAsLedger(ctx, lane)
 }
 
-func (l *lease) BeginAsLedger(ctx context.Context, lane int) (sinkledger.Attempt, dedup.Row, error) {
+func (l *lease) BeginAsLedger(ctx context.Context, lane int) (batchledger.Attempt, dedup.Row, error) {
 	tx, row, err := l.Lease.Begin(ctx, lane)
 	if err != nil {
 		return nil, row, err

@@ -106,7 +106,7 @@ func (m *member) assign(assignment []pipeline.Partition) {
 // error only if the first join fails for a reason that retrying cannot fix.
 func (m *member) keepMembership(ctx context.Context) error {
 	var warned time.Time
-	for retry := recovery.NewBackOff(); ; {
+	for retry := sleep.NewBackOff(); ; {
 		err := m.join(ctx)
 		if err == nil {
 			retry.Reset()

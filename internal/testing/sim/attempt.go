@@ -37,7 +37,7 @@ func (a *attempt) project(ctx context.Context, events []pipeline.Event, refuses 
 	}
 	w.mu.Unlock()
 	a.failed = true // stands if the script panics or ends the goroutine
-	return a.p.call(ctx, Call{Op: Project, Lane: a.lane, Events: names(a.entries), Copy: a.chunk}, func(Fate) error {
+	return a.p.call(ctx, Call{Op: Project, Lane: a.lane, Events: names(a.entries), Copy: a.chunk}, func(Behavior) error {
 		if a.tx.ended {
 			return errEnded
 		}
@@ -55,7 +55,7 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 
 func (a *attempt) commit(ctx context.Context, store func()) error {
 	w := a.p.w
-	return a.p.call(ctx, Call{Op: Commit, Lane: a.lane, Events: names(a.entries), Copy: a.chunk}, func(behavior Fate) error {
+	return a.p.call(ctx, Call{Op: Commit, Lane: a.lane, Events: names(a.entries), Copy: a.chunk}, func(behavior Behavior) error {
 		return w.finish(a.tx, behavior.Late, func() {
 			w.checkWriter(a.lease)
 			store()
@@ -65,7 +65,7 @@ func (a *attempt) commit(ctx context.Context, store func()) error {
 
 func (a *attempt) Rollback(ctx context.Context) {
 	// Where the call fails the connection closes, which rolls back too.
-	_ = a.p.call(context.WithoutCancel(ctx), Call{Op: Rollback, Lane: a.lane}, func(Fate) error { return nil })
+	_ = a.p.call(context.WithoutCancel(ctx), Call{Op: Rollback, Lane: a.lane}, func(Behavior) error { return nil })
 	w := a.p.w
 	w.mu.Lock()
 	defer w.mu.Unlock()

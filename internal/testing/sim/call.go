@@ -18,7 +18,7 @@ type Op string
 const (
 	Start   Op = "Start"
 	Inspect Op = "Inspect"
-	Build   Op = "Reader" // makes the request; only Fate.Mistake counts, as it does no I/O
+	Build   Op = "Reader" // makes the request; only Behavior.Mistake counts, as it does no I/O
 	Open    Op = "Open"   // a reader's first Next
 	Next    Op = "Next"
 	Place   Op = "Place" // a Seeker's At or Past
@@ -68,8 +68,8 @@ type Call struct {
 	AfterFence bool
 }
 
-// Fate is what becomes of a call. The zero Fate lets it succeed at once.
-type Fate struct {
+// Behavior is what becomes of a call. The zero Behavior lets it succeed at once.
+type Behavior struct {
 	// Delay passes before the call takes effect, unless its context ends.
 	Delay time.Duration
 	// Alive gives a sign of life each second of the Delay.
@@ -78,9 +78,9 @@ type Fate struct {
 	Looping bool
 	// Err fails the call.
 	Err error
-	// Lands lets the call take effect in spite of Err, as when only its reply is lost.
-	Lands bool
-	// Late keeps a Commit or a Rewrite that Lands in flight, with its locks, for this long after it returns.
+	// TakesEffect lets the call take effect in spite of Err, as when only its reply is lost.
+	TakesEffect bool
+	// Late keeps a Commit or a Rewrite with TakesEffect in flight, with its locks, for this long after it returns.
 	Late time.Duration
 	// Then runs after the effect and before the reply.
 	Then func()
@@ -113,7 +113,7 @@ type callKind struct {
 	lane int
 }
 
-func (p *Process) behaviorOf(c Call) Fate {
+func (p *Process) behaviorOf(c Call) Behavior {
 	p.w.mu.Lock()
 	kind := callKind{c.Op, c.Lane}
 	p.calls[kind]++
@@ -121,13 +121,13 @@ func (p *Process) behaviorOf(c Call) Fate {
 	script, dead := p.w.script, p.dead
 	p.w.mu.Unlock()
 	if script == nil || dead {
-		return Fate{}
+		return Behavior{}
 	}
 	return script(c)
 }
 
 // call runs effect, with the World locked, as the call's behavior allows.
-func (p *Process) call(ctx context.Context, c Call, effect func(Fate) error) error {
+func (p *Process) call(ctx context.Context, c Call, effect func(Behavior) error) error {
 	p.thaw()
 	defer p.thaw()
 	behavior := p.behaviorOf(c)
@@ -142,7 +142,7 @@ func (p *Process) call(ctx context.Context, c Call, effect func(Fate) error) err
 	return err
 }
 
-func (p *Process) serve(c Call, behavior Fate, effect func(Fate) error) error {
+func (p *Process) serve(c Call, behavior Behavior, effect func(Behavior) error) error {
 	w := p.w
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -157,13 +157,13 @@ func (p *Process) serve(c Call, behavior Fate, effect func(Fate) error) error {
 		return effect(behavior)
 	}
 	w.note("%s: %s (lane %d) fails: %v", p.name, c.Op, c.Lane, behavior.Err)
-	if behavior.Lands {
+	if behavior.TakesEffect {
 		_ = effect(behavior) // whatever the reply was, it is lost
 	}
 	return behavior.Err
 }
 
-func delay(ctx context.Context, behavior Fate) error {
+func delay(ctx context.Context, behavior Behavior) error {
 	for left := behavior.Delay; left > 0 && ctx.Err() == nil; left -= time.Second {
 		_ = sleep.For(ctx, min(left, time.Second)) // the loop notices
 		if behavior.Alive {

@@ -37,7 +37,7 @@ func (c copier) Nudge(context.Context) { c.p.w.Tick() }
 
 func (c copier) Collections(ctx context.Context, needs []pipeline.Need) (map[string]int64, error) {
 	all := map[string]int64{}
-	return all, c.p.call(ctx, Call{Op: List}, func(Fate) error {
+	return all, c.p.call(ctx, Call{Op: List}, func(Behavior) error {
 		log := &c.p.w.log
 		for _, need := range needs {
 			if need.Pattern == nil {
@@ -54,7 +54,7 @@ func (c copier) Collections(ctx context.Context, needs []pipeline.Need) (map[str
 }
 
 func (c copier) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection string, cursor []byte, limit int) (chunk pipeline.Chunk, err error) {
-	err = c.p.call(ctx, Call{Op: Chunk}, func(behavior Fate) error {
+	err = c.p.call(ctx, Call{Op: Chunk}, func(behavior Behavior) error {
 		docs, err := c.p.w.log.snapshot(at)
 		if err != nil {
 			return err
@@ -79,11 +79,11 @@ func (c copier) Beyond(ctx context.Context, _ string, cursor []byte, ids []bson.
 	for i, id := range ids {
 		beyond[i] = id.StringValue() > string(cursor)
 	}
-	return beyond, c.p.call(ctx, Call{Op: Beyond}, func(Fate) error { return nil })
+	return beyond, c.p.call(ctx, Call{Op: Beyond}, func(Behavior) error { return nil })
 }
 
 func (c copier) Find(ctx context.Context, at checkpoint.Checkpoint, collection string, ids []bson.RawValue) (found map[string]bson.Raw, n int, err error) {
-	err = c.p.call(ctx, Call{Op: Find}, func(behavior Fate) error {
+	err = c.p.call(ctx, Call{Op: Find}, func(behavior Behavior) error {
 		docs, err := c.p.w.log.snapshot(at)
 		found, n = map[string]bson.Raw{}, min(len(ids), cmp.Or(behavior.Take, len(ids)))
 		for _, raw := range ids[:n] {

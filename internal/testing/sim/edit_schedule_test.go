@@ -74,7 +74,7 @@ func edit(d random, f *sim.File, version int) {
 	case 4:
 		f.TopicMapping = "k" + strconv.Itoa(version)
 	case 5:
-		f.Scrubbed = pick(d, "", "a", "c")
+		f.WithExcludedField = pick(d, "", "a", "c")
 	default:
 		f.Names = slices.DeleteFunc(slices.Clone(sim.Collections), func(string) bool { return !d.oneIn(3) })
 		f.Pattern = pick(d, "", "[a]", "[ab]", "[bc]", "[abc]")
@@ -134,7 +134,7 @@ func (s *editSchedule) supervise(slot int) {
 			s.t.Errorf("Run of %s gave up: %v", name, err)
 		case version == s.newest() && strings.Contains(fault.Remedy, "pipeline.Rebuild"):
 			// It may fail for a fault or a later edit. The stream then halts again.
-			operator := s.world.ProcessWith(name+"'s operator", file).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
+			operator := s.world.ProcessWith(name+"'s operator", file).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
 				_, err := pipeline.Rebuild(ctx, sim.Stream, source, sink, nil, options...)
 				return err
 			})

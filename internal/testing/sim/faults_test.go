@@ -46,9 +46,9 @@ type faultPicker struct {
 	pieces bool
 }
 
-func (c faultPicker) behavior(call sim.Call) sim.Fate {
+func (c faultPicker) behavior(call sim.Call) sim.Behavior {
 	d := newRandom(c.seed, call.Process.Name()+string(call.Op)+strconv.Itoa(call.Lane)+"/"+strconv.Itoa(call.N))
-	behavior := sim.Fate{Delay: d.upTo(4 * time.Millisecond), Take: d.IntN(4)}
+	behavior := sim.Behavior{Delay: d.upTo(4 * time.Millisecond), Take: d.IntN(4)}
 	if call.Op == sim.Project && d.oneIn(3) {
 		behavior.Delay = d.upTo(400 * time.Millisecond)
 	}
@@ -79,12 +79,12 @@ func (c faultPicker) behavior(call sim.Call) sim.Fate {
 func (c *faultPicker) drawPartial() {
 	c.pieces = newRandom(c.seed, "pieces").oneIn(3)
 	if c.pieces {
-		c.world.TakePieces()
+		c.world.AcceptPartialSpans()
 	}
 }
 
 // disturb hits the process or the sink just before or just after a call.
-func (c faultPicker) disturb(d random, p *sim.Process, behavior *sim.Fate) {
+func (c faultPicker) disturb(d random, p *sim.Process, behavior *sim.Behavior) {
 	length, commits := d.upTo(3*lease), 1+d.IntN(6)
 	freeze := func() { p.Freeze(length) }
 	blows := []func(){
@@ -101,7 +101,7 @@ func (c faultPicker) disturb(d random, p *sim.Process, behavior *sim.Fate) {
 }
 
 // failCall makes the call itself go wrong.
-func failCall(d random, call sim.Call, behavior *sim.Fate) {
+func failCall(d random, call sim.Call, behavior *sim.Behavior) {
 	behavior.Err = errInjected
 	switch call.Op {
 	case sim.Build:
@@ -125,13 +125,13 @@ func failCall(d random, call sim.Call, behavior *sim.Fate) {
 			behavior.Err, behavior.Stale = nil, 1+d.IntN(3)
 		}
 	case sim.Acquire, sim.Fence, sim.Renew, sim.Release, sim.Post:
-		behavior.Lands = d.oneIn(2)
+		behavior.TakesEffect = d.oneIn(2)
 	case sim.Commit, sim.Rewrite:
-		behavior.Lands = !d.oneIn(3)
-		if behavior.Lands && d.oneIn(2) {
+		behavior.TakesEffect = !d.oneIn(3)
+		if behavior.TakesEffect && d.oneIn(2) {
 			behavior.Late = d.upTo(2 * lease)
 		}
-		if call.Op == sim.Commit && !behavior.Lands && d.oneIn(2) {
+		if call.Op == sim.Commit && !behavior.TakesEffect && d.oneIn(2) {
 			behavior.Err = &dedup.BusyError{Holder: "a stranger"}
 		}
 	case sim.Project:

@@ -45,7 +45,7 @@ func (f feed) Past(ctx context.Context, _ recovery.Cause, mark checkpoint.Checkp
 func (f feed) place(
 	ctx context.Context, op Op, p checkpoint.Position, through func(*oplog) checkpoint.Time,
 ) (c checkpoint.Checkpoint, err error) {
-	err = f.p.call(ctx, Call{Op: op}, func(Fate) error {
+	err = f.p.call(ctx, Call{Op: op}, func(Behavior) error {
 		log := &f.p.w.log
 		t := through(log)
 		c = checkpoint.Checkpoint{Position: after(p, t), Time: t + 1, Through: t, Source: log.identity()}
@@ -55,7 +55,7 @@ func (f feed) place(
 }
 
 func (f feed) Inspect(ctx context.Context, mark checkpoint.Checkpoint) (facts recovery.Facts, err error) {
-	err = f.p.call(ctx, Call{Op: Inspect}, func(Fate) error {
+	err = f.p.call(ctx, Call{Op: Inspect}, func(Behavior) error {
 		log := &f.p.w.log
 		facts = recovery.Facts{Source: log.identity(), Fingerprint: log.fingerprint(), Head: after(mark.Position, log.head)}
 		return nil

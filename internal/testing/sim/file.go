@@ -26,8 +26,8 @@ type File struct {
 	Names        []string
 	Pattern      string
 	TopicMapping string
-	// Scrubbed is a collection of which a field is excluded, if any.
-	Scrubbed string
+	// WithExcludedField is a collection of which a field is excluded, if any.
+	WithExcludedField string
 	// TopicRefill is RefillRepeat or RefillPublish.
 	TopicRefill pipeline.Refill
 }
@@ -66,8 +66,8 @@ func (f *File) needs() (needs []pipeline.Need) {
 		needs = append(needs, pipeline.Need{Target: tableTarget, Collection: f.prefix() + f.From, Mapping: f.TableMapping, Refill: pipeline.RefillCompare})
 	}
 	topic := pipeline.Need{Mapping: f.TopicMapping, Refill: f.TopicRefill}
-	if f.Scrubbed != "" {
-		topic.Exclusions = []pipeline.Exclusion{{Setting: "exclude_fields", Collection: f.prefix() + f.Scrubbed, Paths: []string{"secret"}}}
+	if f.WithExcludedField != "" {
+		topic.Exclusions = []pipeline.Exclusion{{Setting: "exclude_fields", Collection: f.prefix() + f.WithExcludedField, Paths: []string{"secret"}}}
 	}
 	for _, name := range f.Names {
 		named := topic

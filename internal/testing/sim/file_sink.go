@@ -44,7 +44,7 @@ func (f *File) wanted(d id) map[string]placement {
 		all[tableTarget] = placement{location{key: d.key}, f.TableMapping}
 	}
 	if target := f.topicTarget(d.collection); target != "" {
-		all[target] = placement{location(d), f.TopicMapping + "/" + strconv.FormatBool(d.collection == f.Scrubbed)}
+		all[target] = placement{location(d), f.TopicMapping + "/" + strconv.FormatBool(d.collection == f.WithExcludedField)}
 	}
 	return all
 }
@@ -73,7 +73,7 @@ var _ pipeline.Inspector = fileSink{}
 func (s fileSink) Needs() []pipeline.Need { return s.p.file.needs() }
 
 func (s fileSink) Fit(ctx context.Context, target string, _ bool) (shape pipeline.Shape, err error) {
-	err = s.p.call(ctx, Call{Op: Fit}, func(Fate) error {
+	err = s.p.call(ctx, Call{Op: Fit}, func(Behavior) error {
 		for p := range s.p.w.db.contents.cells {
 			shape.Occupied = shape.Occupied || (target == tableTarget && p.collection == "")
 		}
@@ -84,7 +84,7 @@ func (s fileSink) Fit(ctx context.Context, target string, _ bool) (shape pipelin
 
 func (s fileSink) Inspect(ctx context.Context, _ string, stored map[string]string) (map[string]pipeline.Destination, error) {
 	var table pipeline.Destination
-	err := s.p.call(ctx, Call{Op: Look}, func(Fate) error {
+	err := s.p.call(ctx, Call{Op: Look}, func(Behavior) error {
 		table.Description = strconv.Itoa(s.p.w.db.contents.truncations)
 		return nil
 	})
@@ -107,7 +107,7 @@ var _ interface {
 
 // write queues a change that is made on commit.
 func (a *fileAttempt) write(ctx context.Context, change func(*contents)) error {
-	return a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(Fate) error {
+	return a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(Behavior) error {
 		if a.tx.ended {
 			return errEnded
 		}
@@ -153,7 +153,7 @@ func (a *fileAttempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {
 // ReadTarget counts the keys of collections that the walk does not cover as met, so that its sweep leaves them.
 func (a *fileAttempt) ReadTarget(ctx context.Context, walk pipeline.Walk, coverage pipeline.Coverage) (pipeline.ReadTargetResult, error) {
 	result := pipeline.ReadTargetFinished
-	err := a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(behavior Fate) error {
+	err := a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(behavior Behavior) error {
 		if a.tx.ended {
 			return errEnded
 		}

@@ -30,7 +30,7 @@ func (l *lease) ours() bool { return l.p.w.db.epoch == l.epoch && l.p.w.db.owner
 
 func (l *lease) Fence(ctx context.Context) error {
 	db := &l.p.w.db
-	return l.p.call(ctx, Call{Op: Fence}, func(Fate) (err error) {
+	return l.p.call(ctx, Call{Op: Fence}, func(Behavior) (err error) {
 		if !l.ours() {
 			return dedup.ErrDeposed
 		}
@@ -67,7 +67,7 @@ func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
 
 func (l *lease) update(ctx context.Context, op Op, owner string, length time.Duration, report json.RawMessage) error {
 	db := &l.p.w.db
-	return l.p.call(ctx, Call{Op: op}, func(Fate) error {
+	return l.p.call(ctx, Call{Op: op}, func(Behavior) error {
 		if !l.ours() {
 			return dedup.ErrDeposed
 		}
@@ -80,7 +80,7 @@ func (l *lease) update(ctx context.Context, op Op, owner string, length time.Dur
 // Rewrite makes the comparisons that the Lease interface asks of every sink.
 func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
 	w := l.p.w
-	return l.p.call(ctx, Call{Op: Rewrite}, func(behavior Fate) error {
+	return l.p.call(ctx, Call{Op: Rewrite}, func(behavior Behavior) error {
 		for lane := range max(1, len(w.db.stamps)) {
 			if err := l.lockable(lane); err != nil {
 				return err
@@ -103,7 +103,7 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Row, error) {
 	db, a := &l.p.w.db, &attempt{lease: l, lane: lane, tx: l.transaction()}
 	var row dedup.Row
-	err := l.p.call(ctx, Call{Op: Begin, Lane: lane}, func(Fate) error {
+	err := l.p.call(ctx, Call{Op: Begin, Lane: lane}, func(Behavior) error {
 		if err := l.lockable(lane); err != nil {
 			return err
 		}

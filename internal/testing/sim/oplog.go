@@ -138,8 +138,8 @@ func (w *World) Refilter() {
 	w.log.filter++
 }
 
-// Forget wraps the oplog: no new cursor can read what has been written so far.
-func (w *World) Forget() {
+// WrapOplog wraps the oplog: no new cursor can read what has been written so far.
+func (w *World) WrapOplog() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.log.lost = w.log.head

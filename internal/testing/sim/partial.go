@@ -6,9 +6,9 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// TakePieces makes the sink's attempts PartialProjectors, as those of Postgres are. It has no effect in a World
+// AcceptPartialSpans makes the sink's attempts PartialProjectors, as those of Postgres are. It has no effect in a World
 // with files. No process may be running.
-func (w *World) TakePieces() {
+func (w *World) AcceptPartialSpans() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.pieces = true

@@ -67,8 +67,8 @@ func (p *Process) Run(options ...pipeline.Option) *Process {
 	})
 }
 
-// Ask starts an operator's command in place of Run.
-func (p *Process) Ask(command func(context.Context, pipeline.Source, pipeline.Sink) error) *Process {
+// RunCommand starts an operator's command in place of Run.
+func (p *Process) RunCommand(command func(context.Context, pipeline.Source, pipeline.Sink) error) *Process {
 	return p.start(true, func(ctx context.Context) error { return command(ctx, p.Source(), p.Sink()) })
 }
 

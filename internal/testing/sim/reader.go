@@ -42,7 +42,7 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 		}
 		r.caughtUp = nil
 	}
-	err = r.p.call(ctx, Call{Op: Next}, func(behavior Fate) error {
+	err = r.p.call(ctx, Call{Op: Next}, func(behavior Behavior) error {
 		r.given = r.p.checkMemory(r.given)
 		if r.ended {
 			return pipeline.ErrReopen
@@ -57,7 +57,7 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 	return span, err
 }
 
-func (r *reader) openCursor(Fate) error {
+func (r *reader) openCursor(Behavior) error {
 	w, from := r.p.w, r.request.Time
 	w.note("%s opens with %s %s", r.p.name, r.request.Method, r.request.Token)
 	w.opens = append(w.opens, r.request)
@@ -79,7 +79,7 @@ func (r *reader) openCursor(Fate) error {
 }
 
 // cut returns the next span.
-func (r *reader) cut(behavior Fate) pipeline.Span {
+func (r *reader) cut(behavior Behavior) pipeline.Span {
 	log, at := &r.p.w.log, r.last.Position
 	for ; r.invalidate == 0 && r.next < len(log.entries) && log.entries[r.next].within(r.request.DropThrough); r.next++ {
 		if e := log.entries[r.next]; e.drop {

@@ -13,7 +13,7 @@ type sink struct{ p *Process }
 func (sink) Needs() []pipeline.Need { return []pipeline.Need{{Collection: namespace.Collection}} }
 
 func (s sink) Prepare(ctx context.Context) error {
-	return s.p.call(ctx, Call{Op: Prepare}, func(Fate) error { return nil })
+	return s.p.call(ctx, Call{Op: Prepare}, func(Behavior) error { return nil })
 }
 
 func (s sink) Read(ctx context.Context, _ string) (record pipeline.Record, err error) {
@@ -22,7 +22,7 @@ func (s sink) Read(ctx context.Context, _ string) (record pipeline.Record, err e
 	call := Call{Op: Read, AfterFence: p.justFenced}
 	p.justFenced = false
 	p.w.mu.Unlock()
-	err = p.call(ctx, call, func(behavior Fate) error {
+	err = p.call(ctx, call, func(behavior Behavior) error {
 		seen := db.stale(behavior.Stale)
 		record, p.mark = seen.record(), db.ledger.Mark()
 		p.checked = append(p.checked, p.mark)
@@ -33,7 +33,7 @@ func (s sink) Read(ctx context.Context, _ string) (record pipeline.Record, err e
 
 func (s sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {
 	w, l := s.p.w, &lease{p: s.p, length: bid.Lease, parks: bid.Park}
-	err := s.p.call(ctx, Call{Op: Acquire}, func(Fate) error {
+	err := s.p.call(ctx, Call{Op: Acquire}, func(Behavior) error {
 		db := &w.db
 		if db.expires.After(time.Now()) {
 			return &dedup.HeldError{Owner: db.owner}

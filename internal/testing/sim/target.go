@@ -115,16 +115,16 @@ func (w *World) Damage(target, key string) {
 	}
 }
 
-// Lose drops a target, which the sink creates again. No process may be running.
-func (w *World) Lose(target string) {
+// DropTarget drops a target, which the sink creates again. No process may be running.
+func (w *World) DropTarget(target string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	t := w.db.edit(target)
 	*t = table{incarnation: t.incarnation + 1}
 }
 
-// Cure makes the sink take Bad changes.
-func (w *World) Cure() {
+// AcceptBadChanges makes the sink take Bad changes.
+func (w *World) AcceptBadChanges() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.cured = true
@@ -186,7 +186,7 @@ const parkedPage = 3
 func (s targetSink) Needs() []pipeline.Need { return s.p.targets }
 
 func (s targetSink) Fit(ctx context.Context, target string, _ bool) (shape pipeline.Shape, err error) {
-	err = s.p.call(ctx, Call{Op: Fit}, func(Fate) error {
+	err = s.p.call(ctx, Call{Op: Fit}, func(Behavior) error {
 		t := s.p.w.db.table(target)
 		shape = pipeline.Shape{Occupied: len(t.rows) > 0, Incarnation: strconv.Itoa(t.incarnation)}
 		return nil
@@ -195,7 +195,7 @@ func (s targetSink) Fit(ctx context.Context, target string, _ bool) (shape pipel
 }
 
 func (s targetSink) Findings(ctx context.Context, _ string, walk pipeline.Walk) (found pipeline.Findings, ended bool, err error) {
-	err = s.p.call(ctx, Call{Op: Look}, func(Fate) error {
+	err = s.p.call(ctx, Call{Op: Look}, func(Behavior) error {
 		t := s.p.w.db.table(walk.Target)
 		found, ended = pipeline.Findings{Target: walk.Target, Checked: t.checked}, t.walk == walk && t.swept
 		kinds := map[seenBy]*pipeline.Keys{missing: &found.Missing, extra: &found.Extra, different: &found.Different}
@@ -210,7 +210,7 @@ func (s targetSink) Findings(ctx context.Context, _ string, walk pipeline.Walk) 
 }
 
 func (s targetSink) Parked(ctx context.Context, _ string, after int64) (page []pipeline.Parked, err error) {
-	err = s.p.call(ctx, Call{Op: Look}, func(Fate) error {
+	err = s.p.call(ctx, Call{Op: Look}, func(Behavior) error {
 		for _, p := range s.p.w.db.parked {
 			if p.Number > after && len(page) < parkedPage {
 				page = append(page, p)
@@ -222,14 +222,14 @@ func (s targetSink) Parked(ctx context.Context, _ string, after int64) (page []p
 }
 
 func (s targetSink) Post(ctx context.Context, _ string, request json.RawMessage) error {
-	return s.p.call(ctx, Call{Op: Post}, func(Fate) error {
+	return s.p.call(ctx, Call{Op: Post}, func(Behavior) error {
 		s.p.w.db.posted = request
 		return nil
 	})
 }
 
 func (s targetSink) Posted(ctx context.Context, _ string) (request json.RawMessage, err error) {
-	err = s.p.call(ctx, Call{Op: Posted}, func(Fate) error {
+	err = s.p.call(ctx, Call{Op: Posted}, func(Behavior) error {
 		request = s.p.w.db.posted
 		return nil
 	})

@@ -92,7 +92,7 @@ func (s *walkSchedule) write() {
 		case roll == 0 && lossy:
 			s.world.Drop("drop" + strconv.Itoa(n))
 		case roll <= 2 && lossy:
-			s.world.Forget()
+			s.world.WrapOplog()
 		case roll == 3:
 			s.world.Refilter()
 		case roll == 4, roll == 5:
@@ -166,7 +166,7 @@ func (s *walkSchedule) operate() {
 			s.world.Damage("mirror", strconv.Itoa(d.IntN(s.keys)))
 		}
 		chosen := []string{targets[d.IntN(len(targets))].Target}[:d.IntN(2)]
-		p := s.world.Process("operator "+strconv.Itoa(n), targets...).Ask(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) (err error) {
+		p := s.world.Process("operator "+strconv.Itoa(n), targets...).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) (err error) {
 			switch roll {
 			case 0, 1, 2:
 				_, err = pipeline.Verify(ctx, sim.Stream, source, sink, options...)

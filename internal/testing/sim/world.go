@@ -37,7 +37,7 @@ type World struct {
 	pieces bool
 
 	mu        sync.Mutex
-	script    func(Call) Fate
+	script    func(Call) Behavior
 	log       oplog
 	db        database
 	processes []*Process
@@ -80,7 +80,7 @@ func NewWithDocuments(t testing.TB) *World {
 
 // Script has f decide the behavior of every later call to the source or the sink. It runs on the caller's
 // goroutine, so it may also block, panic, or act on the World. Without one, every call succeeds at once.
-func (w *World) Script(f func(Call) Fate) {
+func (w *World) Script(f func(Call) Behavior) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.script = f

@@ -118,7 +118,7 @@ func (w *World) upsert(t *table, d id, version *entry) bool {
 
 // step makes a call that is not a Project.
 func (a *targetAttempt) step(ctx context.Context, effect func()) error {
-	return a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(Fate) error {
+	return a.p.call(ctx, Call{Op: Walk, Lane: a.lane}, func(Behavior) error {
 		if a.tx.ended {
 			return errEnded
 		}

@@ -8,13 +8,13 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 )
 
 // attempt decorates an attempt of the ledger. Project and Retry return only when everything is written, so the
 // ledger's Commit never comes before a write.
 type attempt[T any] struct {
-	ledger.Attempt
+	batchledger.Attempt
 	lease *lease[T]
 }
 
@@ -45,7 +45,7 @@ func (a *attempt[T]) write(ctx context.Context, events []pipeline.Event, park bo
 // batch collects consecutive events for one call of Write.
 type batch[T any] struct {
 	lease  *lease[T]
-	ledger ledger.Attempt
+	ledger batchledger.Attempt
 	park   bool
 
 	events       []encodedEvent[T]

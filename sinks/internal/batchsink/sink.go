@@ -18,7 +18,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
-	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 )
 
 const (
@@ -64,14 +64,14 @@ type Encoded[T any] struct {
 }
 
 type sink[T any] struct {
-	ledger.Ledger
+	batchledger.Ledger
 	config    Config[T]
 	abandoned abandonedCalls
 }
 
 // New does no I/O. If the arguments are invalid, or the caller passes an error about its own, every method of the
 // sink that can fail returns that error.
-func New[T any](store ledger.Ledger, config Config[T], invalid error) Sink {
+func New[T any](store batchledger.Ledger, config Config[T], invalid error) Sink {
 	for i := range config.Needs {
 		config.Needs[i].Refill = pipeline.RefillRepeat
 	}
@@ -82,7 +82,7 @@ func New[T any](store ledger.Ledger, config Config[T], invalid error) Sink {
 	return &sink[T]{Ledger: store, config: config}
 }
 
-func (c *Config[T]) validate(store ledger.Ledger) error {
+func (c *Config[T]) validate(store batchledger.Ledger) error {
 	switch {
 	case store == nil:
 		return errors.New("the sink needs a ledger: use postgres.New(pool) or MongoLedger(db)")
@@ -149,7 +149,7 @@ func (m misconfigured) Fit(context.Context, string, bool) (pipeline.Shape, error
 // lease decorates the ledger's lease. That lease fences the checkpoint, but nothing fences the destination, so the
 // holder writes only while it knows that no other process can have the lease.
 type lease[T any] struct {
-	ledger.Lease
+	batchledger.Lease
 	sink   *sink[T]
 	bid    pipeline.Bid
 	encode Encoder[T]

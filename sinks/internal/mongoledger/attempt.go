@@ -11,7 +11,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 )
 
 const (
@@ -42,7 +42,7 @@ func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Ro
 }
 
 // BeginAsLedger does not read the lane. If another process has written it, the commit will match no document.
-func (l *lease) BeginAsLedger(ctx context.Context, lane int) (ledger.Attempt, dedup.Row, error) {
+func (l *lease) BeginAsLedger(ctx context.Context, lane int) (batchledger.Attempt, dedup.Row, error) {
 	l.mu.Lock()
 	if l.fence == "" || lane < 0 || lane >= len(l.lanes) {
 		l.mu.Unlock()

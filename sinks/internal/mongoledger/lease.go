@@ -19,7 +19,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sinks/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 )
 
 // lease does not store an epoch in each lane, because the lanes are in the same document as the lease's epoch.
@@ -60,8 +60,8 @@ func (l *Ledger) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease,
 	return l.AcquireAsLedger(ctx, bid)
 }
 
-// AcquireAsLedger implements ledger.Ledger.
-func (l *Ledger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (ledger.Lease, error) {
+// AcquireAsLedger implements batchledger.Ledger.
+func (l *Ledger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (batchledger.Lease, error) {
 	doc, err := find(ctx, l.streams, bid.Stream, bson.M{"owner": 1, "held": isHeld})
 	if err != nil {
 		return nil, err

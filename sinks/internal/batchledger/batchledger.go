@@ -1,6 +1,6 @@
-// Package ledger declares what a ledger does for an at-least-once sink, beyond what any pipeline.Sink does: it parks
+// Package batchledger declares what a ledger does for an at-least-once sink, beyond what any pipeline.Sink does: it parks
 // the events that the sink could not write. The Postgres sink and mongoledger implement it.
-package ledger
+package batchledger
 
 import (
 	"context"
