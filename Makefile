@@ -7,7 +7,7 @@ DIST ?= dist
 # These are modules of their own, so that the library does not depend on what only they need.
 MODULES := examples/redis monitor/browsertest
 
-.PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-upgrade test-driver fixtures mutants soak fuzz compare-formats bench bench-peers
+.PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-race test-upgrade test-driver fixtures mutants soak fuzz compare-formats bench bench-peers
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/tidemark ./cmd/tidemark
@@ -40,8 +40,10 @@ screenshot: browser
 	go -C monitor/browsertest test -count=1 . -args -screenshot "$(CURDIR)/docs/status-page.png"
 
 # Two packages at a time: the scenarios, and the others beside them. More would start too many servers.
+# The scenarios that change a cluster's shards are slow, and run in test-sharded and test-race.
 test: servers browser
-	TIDEMARK_SIM_SCHEDULES=800 go test -race -p 2 -count=1 -timeout 40m ./...
+	TIDEMARK_SIM_SCHEDULES=800 go test -race -p 2 -count=1 -timeout 40m \
+		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)' ./...
 	set -e; for module in $(MODULES); do go -C $$module test -race -count=1 ./...; done
 
 # The linter's cache holds paths, so one that another checkout has filled gives false findings.
@@ -56,6 +58,11 @@ tidy:
 
 test-sharded: servers
 	go test -count=1 -timeout 30m -run TestSharded ./integration/scenarios
+
+# Every scenario, with the race detector in the binary too.
+test-race: servers
+	go build -race -o bin/tidemark-race ./cmd/tidemark
+	TIDEMARK_BINARY="$(CURDIR)/bin/tidemark-race" go test -race -count=1 -timeout 60m ./integration/scenarios
 
 # These two build the last release from git's history.
 test-upgrade: servers
@@ -73,7 +80,7 @@ test-driver: servers
 mutants: servers
 	go run ./internal/testing/mutants
 
-soak: servers fuzz
+soak: servers fuzz test-race
 	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/testing/sim
 	go test -count=1 -p 1 -timeout 30m -tags soak ./sinks/kafka ./integration
 	go test -count=1 -timeout 30m -tags soak -run TestSoak ./monitor

@@ -6,8 +6,8 @@
 //	go test -run TestMirrorFollowsEveryKindOfWrite ./integration/scenarios
 //	go test -run TestKafkaSink/haltsOnARecordTooLarge ./integration/scenarios
 //
-// TestMain builds the binary first, with the race detector if the tests have it. Set TIDEMARK_BINARY to test another
-// one, such as an earlier release. A test that fails prints the end of each process's output. The whole package takes
+// TestMain builds the binary first. Set TIDEMARK_BINARY to test another one, such as an earlier release or, as
+// make test-race does, one with the race detector. A test that fails prints the end of each process's output. The whole package takes
 // several minutes; -skip TestSharded omits the tests that start a sharded cluster.
 //
 // # Writing a test

@@ -11,9 +11,6 @@ import (
 // binary is the path of the tidemark command, built for this run of the tests.
 var binary string
 
-// buildFlags give the binary the race detector when the tests have it.
-var buildFlags []string
-
 func TestMain(m *testing.M) {
 	if settings := os.Getenv(programVariable); settings != "" {
 		os.Exit(programMain(settings))
@@ -22,7 +19,7 @@ func TestMain(m *testing.M) {
 }
 
 func runWithBinary(m *testing.M) int {
-	binary = os.Getenv("TIDEMARK_BINARY") // This can name an earlier release, to see a test fail on it.
+	binary = os.Getenv("TIDEMARK_BINARY") // This can name an earlier release, or a build with the race detector.
 	if binary != "" {
 		return m.Run()
 	}
@@ -33,8 +30,7 @@ func runWithBinary(m *testing.M) int {
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // It is a temporary folder.
 	binary = filepath.Join(dir, "tidemark")
-	args := append(append([]string{"build", "-o", binary}, buildFlags...), "../../cmd/tidemark")
-	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-o", binary, "../../cmd/tidemark").CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "build tidemark: %v\n%s", err, out)
 		return 1
 	}

@@ -1,5 +1,0 @@
-//go:build race
-
-package scenarios
-
-func init() { buildFlags = []string{"-race"} }
