@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -39,15 +38,7 @@ func runEditSchedule(t *testing.T, seed uint64) {
 	}
 	s.world.Script(s.behavior)
 
-	var weather, slots sync.WaitGroup
-	weather.Go(s.write)
-	for slot := range 1 + d.IntN(2) {
-		slots.Go(func() { s.supervise(slot) })
-	}
-	weather.Wait()
-	s.settle()
-	close(s.settled)
-	slots.Wait()
+	s.run(1+d.IntN(2), s.supervise, s.settle, s.write)
 }
 
 func pick[T any](d random, choices ...T) T { return choices[d.IntN(len(choices))] }

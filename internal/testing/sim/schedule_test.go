@@ -39,14 +39,21 @@ func runSchedule(t *testing.T, seed uint64) {
 	s.drawPartial()
 	s.world.Script(s.behavior)
 
-	var weather, slots sync.WaitGroup
-	weather.Go(s.write)
-	weather.Go(s.holdLanes)
-	for slot := range 1 + d.IntN(3) {
-		slots.Go(func() { s.supervise(slot) })
+	s.run(1+d.IntN(3), s.supervise, s.settle, s.write, s.holdLanes)
+}
+
+// run supervises that many processes at a time, beside the activities. Once the activities have ended it calls
+// settle, and then waits for the processes to stop.
+func (s *schedule) run(processes int, supervise func(slot int), settle func(), activities ...func()) {
+	var active, slots sync.WaitGroup
+	for _, activity := range activities {
+		active.Go(activity)
 	}
-	weather.Wait()
-	s.settle()
+	for slot := range processes {
+		slots.Go(func() { supervise(slot) })
+	}
+	active.Wait()
+	settle()
 	close(s.settled)
 	slots.Wait()
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -41,17 +40,7 @@ func runWalkSchedule(t *testing.T, seed uint64) {
 	s.drawPartial()
 	s.world.Script(s.behavior)
 
-	var weather, slots sync.WaitGroup
-	weather.Go(s.write)
-	weather.Go(s.holdLanes)
-	weather.Go(s.operate)
-	for slot := range 1 + d.IntN(3) {
-		slots.Go(func() { s.supervise(slot) })
-	}
-	weather.Wait()
-	s.settle()
-	close(s.settled)
-	slots.Wait()
+	s.run(1+d.IntN(3), s.supervise, s.settle, s.write, s.holdLanes, s.operate)
 }
 
 // planReleases makes each release add a target, or raise one's version.
