@@ -40,7 +40,7 @@ screenshot: browser
 	go -C monitor/browsertest test -count=1 . -args -screenshot "$(CURDIR)/docs/status-page.png"
 
 # Two packages at a time: the scenarios, and the others beside them. More would start too many servers.
-# The scenarios that change a cluster's shards are slow, and run in test-sharded and test-race.
+# Sharded scenarios are slow, so only those about keys and the copy run here. test-sharded and test-race run them all.
 test: servers browser
 	TIDEMARK_SIM_SCHEDULES=800 go test -race -p 2 -count=1 -timeout 40m \
 		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)' ./...

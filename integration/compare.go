@@ -119,7 +119,7 @@ func expectedChanges(existing []document, source, got []change, copies func(docu
 		}
 	}
 
-	// A count and not a flag, because a document that moves may arrive before it leaves.
+	// present is a count and not a flag, because a document that moves may arrive before it leaves.
 	present := map[document]int{}
 	for _, d := range existing {
 		present[d] = 1

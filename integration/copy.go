@@ -28,7 +28,7 @@ type recordedTarget struct {
 	named, noCopy bool
 }
 
-// recordedTargets returns one for each collection. Under a copy the targets get different changes, at different
+// recordedTargets returns one entry for each collection. Under a copy the targets get different changes, at different
 // times, so there is then one for each collection of each target.
 func (s *Scenario) recordedTargets() (recordedTargets []recordedTarget) {
 	if !s.Copy {
@@ -133,10 +133,10 @@ func (run *failoverRun) expectedWithCopy(ctx context.Context, source, got []chan
 	return want, err
 }
 
-// SnapshotTooOld and SnapshotUnavailable. MongoDB keeps snapshots for five minutes.
+// snapshotGoneCodes are SnapshotTooOld and SnapshotUnavailable. MongoDB keeps snapshots for five minutes.
 var snapshotGoneCodes = []int{239, 246}
 
-// readDocuments returns a checksum of each document that matches, by its key. More are fields of the find command.
+// readDocuments returns a checksum of each document that matches, by its key. more adds fields to the find command.
 func readDocuments(ctx context.Context, collection *mongo.Collection, filter bson.M, more ...bson.E) (map[string]uint32, error) {
 	cursor, err := collection.Database().RunCommandCursor(ctx, append(bson.D{{Key: "find", Value: collection.Name()}, {Key: "filter", Value: filter}}, more...))
 	if err != nil {

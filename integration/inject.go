@@ -115,7 +115,7 @@ func (s injection) restartStream(ctx context.Context) (string, error) {
 	if err == nil {
 		err = s.run.await(ctx, "the new number of lanes", func() bool {
 			status, err := s.run.status(ctx)
-			return err == nil && (status.Lanes == s.step.lanes || status.State == pipeline.StateCopying) // a copy goes on in one
+			return err == nil && (status.Lanes == s.step.lanes || status.State == pipeline.StateCopying) // a copy runs in one lane
 		})
 	}
 	return fmt.Sprintf("stopped both processes and started two with lanes=%d", s.step.lanes), err

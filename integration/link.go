@@ -42,8 +42,8 @@ type PostgresLink struct {
 // reply. A statement that commits by itself, outside a transaction, does not count.
 func (l *PostgresLink) LoseCommitReply() (lost <-chan struct{}) { return l.postgres.LoseCommitReply() }
 
-// KafkaLink is what a [Link] is, for all the brokers of a Kafka cluster at once.
-// A client that starts from its Brokers learns of no way round it.
+// KafkaLink is like a [Link], but covers all the brokers of a Kafka cluster.
+// A client that starts from its Brokers connects to them only through the link.
 type KafkaLink struct{ link *faultnet.KafkaLink }
 
 // Link opens a new link to the cluster's plaintext listeners.

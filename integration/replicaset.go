@@ -192,7 +192,7 @@ func (m *mongoAccess) disconnect(ctx context.Context) error {
 
 func (m *mongoAccess) database() *mongo.Database {
 	db := m.client.Database(freshDatabaseName())
-	if m.named { // a started server goes whole
+	if m.named { // a server that the kit started is deleted with all its databases
 		cleanUp(m.t, "drop the database "+db.Name(), db.Drop)
 	}
 	return db

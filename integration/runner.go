@@ -34,7 +34,7 @@ type runner struct {
 	stopped  chan struct{}
 }
 
-// startRunners starts two, and waits until one runs and the other stands by. Before that, a fault
+// startRunners starts two runners, and waits until one runs and the other stands by. Before that, a fault
 // could be taken for a wrong address and end the run.
 func (run *failoverRun) startRunners(ctx context.Context, lanes int) error {
 	for range 2 {

@@ -86,7 +86,7 @@ func transient(err error) bool {
 		ok && (server.HasErrorLabel("RetryableWriteError") || slices.ContainsFunc(electionCodes, server.HasErrorCode))
 }
 
-// election has the workload's errors ignored until the function that it returns is called.
+// election makes the workload ignore its errors until the function that it returns is called.
 func (w *workload) election() (over func()) {
 	w.elections.Add(1)
 	return func() { w.elections.Add(1) }
