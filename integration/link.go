@@ -27,7 +27,16 @@ func (l *Link) Stall() { l.link.Stall() }
 // Slow delays all bytes by d in each direction, so a round trip by twice that.
 func (l *Link) Slow(d time.Duration) { l.link.Slow(d) }
 
-// Heal ends Cut, Stall or Slow, and delivers what was held back.
+// Silence makes the connections that are open now deliver nothing more, as when a firewall
+// has forgotten them. Neither side learns if the other closes. New connections work.
+func (l *Link) Silence() { l.link.Silence() }
+
+// SilenceAfter is Silence for one connection: the next on which the client sends text, such as a
+// command's name or a value in a row. The server gets that request, and its reply is the first
+// thing to be lost. The channel is closed once that has happened.
+func (l *Link) SilenceAfter(text string) (silent <-chan struct{}) { return l.link.SilenceAfter(text) }
+
+// Heal ends every fault. It delivers what Stall or Slow held back, and resets the silent connections.
 func (l *Link) Heal() { l.link.Heal() }
 
 // PostgresLink is a Link to Postgres.
@@ -41,6 +50,10 @@ type PostgresLink struct {
 // channel is closed once that transaction has committed. Each call loses one
 // reply. A statement that commits by itself, outside a transaction, does not count.
 func (l *PostgresLink) LoseCommitReply() (lost <-chan struct{}) { return l.postgres.LoseCommitReply() }
+
+// LeadTo resets every connection, and leads new ones to a standby until Heal, as a load balancer or
+// a DNS name can during a failover. The connections made in the meantime stay on the standby.
+func (l *PostgresLink) LeadTo(standby *PostgresStandby) { l.link.Detour(standby.server.Address()) }
 
 // KafkaLink is like a [Link], but covers all the brokers of a Kafka cluster.
 // A client that starts from its Brokers connects to them only through the link.
@@ -68,6 +81,14 @@ func (l *KafkaLink) Stall() { l.link.Stall() }
 
 // Slow is [Link.Slow].
 func (l *KafkaLink) Slow(d time.Duration) { l.link.Slow(d) }
+
+// Silence is [Link.Silence].
+func (l *KafkaLink) Silence() { l.link.Silence() }
+
+// SilenceAfter is [Link.SilenceAfter].
+func (l *KafkaLink) SilenceAfter(text string) (silent <-chan struct{}) {
+	return l.link.SilenceAfter(text)
+}
 
 // Heal is [Link.Heal].
 func (l *KafkaLink) Heal() { l.link.Heal() }

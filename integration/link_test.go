@@ -162,3 +162,72 @@ func TestLostCommitReplyStillCommits(t *testing.T) {
 		}
 	})
 }
+
+// wantNoAnswer fails the test unless a statement on conn times out.
+func wantNoAnswer(t *testing.T, conn *pgx.Conn, sql string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), silence)
+	defer cancel()
+	if _, err := conn.Exec(ctx, sql); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("%s gave %v, want a timeout", sql, err)
+	}
+}
+
+func TestHalfWorkingPostgres(t *testing.T) {
+	pg := StartPostgres(t)
+	execSQL(t, dialPostgres(t, pg.URL()), "create table t (n int)")
+
+	t.Run("Silence spares new connections", func(t *testing.T) {
+		link := pg.Link()
+		old := dialPostgres(t, link.URL())
+		link.Silence()
+		wantNoAnswer(t, old, "select")
+		noError(t, dialPostgres(t, link.URL()).Ping(t.Context()))
+	})
+	t.Run("SilenceAfter loses the reply to one request", func(t *testing.T) {
+		link := pg.Link()
+		hit, spared := dialPostgres(t, link.URL()), dialPostgres(t, link.URL())
+		silent := link.SilenceAfter("(7)")
+		noError(t, hit.Ping(t.Context()))
+		answer := make(chan error, 1)
+		go func() {
+			_, err := hit.Exec(t.Context(), "insert into t values (7)")
+			answer <- err
+		}()
+		<-silent
+		execSQL(t, spared, "insert into t values (7)")
+		Eventually(t, "both inserts", func() error {
+			if n := countOf(t, pg, "t"); n != 2 {
+				return fmt.Errorf("there are %d rows", n)
+			}
+			return nil
+		})
+		link.Heal()
+		if <-answer == nil {
+			t.Error("the silent connection delivered its reply")
+		}
+	})
+	t.Run("a connection made during LeadTo stays on the standby", func(t *testing.T) {
+		link := pg.Link()
+		link.LeadTo(pg.StartStandby())
+		during := dialPostgres(t, link.URL())
+		link.Heal()
+		_, err := during.Exec(t.Context(), "insert into t values (1)")
+		wantErrorText(t, err, "25006")
+		execSQL(t, dialPostgres(t, link.URL()), "insert into t values (1)")
+	})
+	t.Run("Overload pauses a backend", func(t *testing.T) {
+		conn := dialPostgres(t, pg.URL())
+		end := pg.Overload()
+		Eventually(t, "a slow answer", func() error {
+			start := time.Now()
+			noError(t, conn.Ping(t.Context()))
+			if time.Since(start) < silence {
+				return errors.New("the answer was quick")
+			}
+			return nil
+		})
+		end()
+		noError(t, conn.Ping(t.Context()))
+	})
+}

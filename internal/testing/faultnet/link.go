@@ -1,8 +1,9 @@
-// Package faultnet is a loopback TCP proxy that can cut, stall and slow the
-// connections to a MongoDB, Postgres or Kafka server.
+// Package faultnet is a loopback TCP proxy that can cut, stall, silence and slow
+// the connections to a MongoDB, Postgres or Kafka server.
 package faultnet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -45,6 +46,10 @@ type Link struct {
 	now       condition
 	listeners map[string]net.Listener // by the server's address
 	sessions  map[*session]struct{}
+	// silences wait for the requests that set them off.
+	silences []pendingSilence
+	// detour, if set, is the address that new connections lead to in place of their server's.
+	detour string
 	// rewrite, if set, changes the documents that a MongoDB server replies with.
 	rewrite func(bson.Raw) bson.Raw
 }
@@ -80,8 +85,29 @@ func (l *Link) SlowRoundTrip(d time.Duration) {
 	l.set(condition{delay: [2]time.Duration{toServer: out, toClient: d - out}})
 }
 
-// Heal ends Cut, Stall or Slow, and delivers what was held back.
-func (l *Link) Heal() { l.set(condition{}) }
+// Heal ends every fault. It delivers what Stall or Slow held back, and resets the silent connections.
+func (l *Link) Heal() {
+	l.set(condition{})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.silences, l.detour = nil, ""
+	for s := range l.sessions {
+		if s.silent.Load() {
+			s.reset()
+		}
+	}
+}
+
+// Detour resets every connection, and leads new ones to another address until Heal.
+// Those that were made in the meantime stay where they are.
+func (l *Link) Detour(address string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.detour = address
+	for s := range l.sessions {
+		s.reset()
+	}
+}
 
 func (l *Link) set(next condition) {
 	l.mu.Lock()
@@ -150,7 +176,7 @@ func (l *Link) accept(listener net.Listener, server string) {
 func (l *Link) serve(client net.Conn, server string) {
 	s := newSession(l, client)
 	l.mu.Lock()
-	cut := l.now.cut
+	cut, server := l.now.cut, cmp.Or(l.detour, server)
 	l.sessions[s] = struct{}{}
 	l.mu.Unlock()
 	if cut {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -50,6 +51,8 @@ type session struct {
 	client net.Conn
 	ctx    context.Context // ends when the session breaks
 	cancel context.CancelFunc
+	// silent is set once the session delivers nothing any more.
+	silent atomic.Bool
 }
 
 func newSession(l *Link, client net.Conn) *session {
@@ -108,6 +111,9 @@ func (s *session) forward(way direction, from, to net.Conn, read messageReader) 
 		if !s.await(way, p.sent) {
 			return
 		}
+		if way == toServer {
+			s.link.silenceIfAwaited(s, p.data)
+		}
 		if _, err := to.Write(p.data); err != nil {
 			// The other direction still has the peer's last bytes to deliver,
 			// and then meets the same broken connection.
@@ -160,7 +166,7 @@ func (s *session) await(way direction, sent time.Time) bool {
 			return false
 		}
 		var due <-chan time.Time
-		if !now.stalled {
+		if !now.stalled && !s.silent.Load() {
 			wait := time.Until(sent.Add(now.delay[way]))
 			if wait <= 0 {
 				return true

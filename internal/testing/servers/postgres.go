@@ -41,8 +41,11 @@ type PostgresOptions struct {
 
 // Postgres is a running Postgres server that asks for a password.
 type Postgres struct {
-	dir *supervise.Dir
-	url string
+	dir     *supervise.Dir
+	url     string
+	program string
+	user    account
+	opts    PostgresOptions
 
 	mu     sync.Mutex
 	daemon *daemon
@@ -66,21 +69,11 @@ func startPostgres(ctx context.Context, opts PostgresOptions, pickPort func() in
 	if err != nil {
 		return nil, err
 	}
-	dir, err := supervise.NewDir(user.tempDir(), "tidemark-postgres-")
+	p, err := newPostgres(program, user, opts, pickPort)
 	if err != nil {
 		return nil, err
 	}
-	args := append([]string{"-D", dir.Path("data")}, opts.args()...)
-	p := &Postgres{dir: dir, daemon: &daemon{
-		name: "postgres",
-		command: func(port int) *exec.Cmd {
-			return user.command(program, append([]string{"-p", strconv.Itoa(port)}, args...)...)
-		},
-		ready:    "ready to accept connections",
-		logPath:  dir.Path("postgres.log"),
-		cleanup:  supervise.Options{Dir: dir, QuitFirst: true},
-		pickPort: pickPort,
-	}}
+	dir := p.dir
 	if err := errors.Join(tmpl.copyTo(dir.Path("data"), user), user.chown(dir.Path())); err != nil {
 		return nil, errors.Join(fmt.Errorf("make a data folder for Postgres: %w", err), p.Close())
 	}
@@ -99,6 +92,25 @@ func startPostgres(ctx context.Context, opts PostgresOptions, pickPort func() in
 		Host: address(p.daemon.port), Path: "/postgres", RawQuery: query.Encode(),
 	}).String()
 	return p, nil
+}
+
+// newPostgres returns a server that has no data yet and is not running.
+func newPostgres(program string, user account, opts PostgresOptions, pickPort func() int) (*Postgres, error) {
+	dir, err := supervise.NewDir(user.tempDir(), "tidemark-postgres-")
+	if err != nil {
+		return nil, err
+	}
+	args := append([]string{"-D", dir.Path("data")}, opts.args()...)
+	return &Postgres{dir: dir, program: program, user: user, opts: opts, daemon: &daemon{
+		name: "postgres",
+		command: func(port int) *exec.Cmd {
+			return user.command(program, append([]string{"-p", strconv.Itoa(port)}, args...)...)
+		},
+		ready:    "ready to accept connections",
+		logPath:  dir.Path("postgres.log"),
+		cleanup:  supervise.Options{Dir: dir, QuitFirst: true},
+		pickPort: pickPort,
+	}}, nil
 }
 
 func requireTLS(data string, user account) error {

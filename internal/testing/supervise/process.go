@@ -178,11 +178,8 @@ func (p *Process) KillWithChildren(ctx context.Context) error {
 		_ = p.Thaw()
 		return err
 	}
-	for _, sig := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
-		for _, pid := range children {
-			_ = syscall.Kill(pid, sig)
-		}
-	}
+	signalEach(children, syscall.SIGSTOP)
+	signalEach(children, syscall.SIGKILL)
 	p.Kill()
 	for _, pid := range children {
 		if err := awaitStatus(ctx, pid, status.dead); err != nil {
