@@ -61,7 +61,7 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	defer stop(nil)
 	context.AfterFunc(h.alive, func() { stop(context.Cause(h.alive)) })
 
-	notify(s.hooks.Holding, newStatus(s.name, Record{Owner: s.settings.Owner}, h.health.Report(time.Now())))
+	notify(s.hooks.Holding, newStatus(s.commands(), Record{Owner: s.settings.Owner}, h.health.Report(time.Now())))
 	var background sync.WaitGroup
 	background.Go(h.renewLoop)
 	background.Go(h.publishMarkLoop)
@@ -168,7 +168,7 @@ func (h *leaseHolder) logState(report health.Report, renewErr error) {
 	s := h.stream
 	switch {
 	case report.State == health.Running:
-		status := newStatus(s.name, Record{Ledger: h.health.Ledger(), Owner: s.settings.Owner}, report)
+		status := newStatus(s.commands(), Record{Ledger: h.health.Ledger(), Owner: s.settings.Owner}, report)
 		s.log.Info("ready", "state", status.State, "position", status.Mark.Time)
 	case report.State == health.Blocked, renewErr != nil:
 		s.log.Warn(string(report.State), "cause", report.Cause, "runbook", report.Runbook)
@@ -178,7 +178,7 @@ func (h *leaseHolder) logState(report health.Report, renewErr error) {
 func (h *leaseHolder) notifyObservers(owner string, report health.Report) {
 	s := h.stream
 	if s.settings.Observer != nil || s.hooks.Holding != nil {
-		status := newStatus(s.name, Record{Ledger: h.health.Ledger(), Owner: owner, Parked: h.parked.count.Load()}, report)
+		status := newStatus(s.commands(), Record{Ledger: h.health.Ledger(), Owner: owner, Parked: h.parked.count.Load()}, report)
 		notify(s.settings.Observer, status)
 		notify(s.hooks.Holding, status)
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
@@ -120,14 +119,10 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 			gap = joinGaps(gap, recovery.BadEvent, request.Effect)
 		}
 	}
-	if gap != nil {
-		at := record.Ledger.Mark().Time
-		gap.By, gap.At, gap.From, gap.To = byOperator, time.Now().UTC(), at, at
-	}
 	if err := l.checkPausedWalks(p); err != nil {
 		return nil, nil, err
 	}
-	return p, gap, l.destinations.reserveForRemoval(ctx, record.Ledger, p)
+	return p, stampGap(gap, record.Ledger), l.destinations.reserveForRemoval(ctx, record.Ledger, p)
 }
 
 // decide compares the process with the ledger twice. The first comparison uses only the ledger, so that a process

@@ -176,16 +176,22 @@ func (h *leaseHolder) noteSinkChange(err error) bool {
 	return true
 }
 
-// passIfAllowed moves the stream past the fault in sessionErr, if the policy or this process's rebuild allows that,
-// and then returns ErrReopen. Otherwise it returns sessionErr.
+// passIfAllowed moves the stream past the fault in sessionErr, if the policy, a skip or this process's rebuild
+// allows that, and then returns ErrReopen. Otherwise it returns sessionErr.
 func (h *leaseHolder) passIfAllowed(ctx context.Context, fault *recovery.Fault, sessionErr error) error {
 	s, by := h.stream, byPolicy
 	action := s.actionFor(fault)
 	if action != recovery.Continue && action != recovery.Rebuild {
-		if !h.requestRepairs(fault) {
+		switch permitted, err := s.skipPermitted(ctx, fault); {
+		case err != nil:
+			return err
+		case h.requestRepairs(fault):
+			action, by = recovery.Rebuild, byOperator
+		case permitted:
+			action, by = recovery.Continue, byOperator
+		default:
 			return sessionErr
 		}
-		action, by = recovery.Rebuild, byOperator
 	}
 	record, err := s.read(ctx)
 	if err != nil {
@@ -210,7 +216,7 @@ func (h *leaseHolder) passIfAllowed(ctx context.Context, fault *recovery.Fault, 
 	if action == recovery.Rebuild {
 		s.log.Warn("rebuilding past a gap", "cause", fault.Cause, "by", by, "effect", m.gap.Effect)
 	} else {
-		s.log.Warn("continuing past a gap, as the policy says", "cause", fault.Cause, "effect", m.gap.Effect)
+		s.log.Warn("continuing past a gap, as the "+by+" says", "cause", fault.Cause, "effect", m.gap.Effect)
 	}
 	return ErrReopen
 }

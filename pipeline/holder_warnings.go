@@ -155,7 +155,7 @@ func (l *parkedLogger) log(ctx context.Context, withTotal bool) {
 		}
 	}
 	if withTotal {
-		s.log.Warn("parked events have not taken effect; see `tidemark dlq list`", "parked", record.Parked)
+		s.log.Warn(s.commands().inText("parked events have not taken effect; see `tidemark dlq list`"), "parked", record.Parked)
 	}
 }
 

@@ -88,9 +88,10 @@ type Checkup struct {
 	// Collections is filled by the Feed with the collections that the stream would read, by the sink's names for them.
 	Collections map[string]Namespace
 
-	policy  recovery.Policy
-	subject string // of the remarks that are being added
-	remarks []Remark
+	policy   recovery.Policy
+	commands commands
+	subject  string // of the remarks that are being added
+	remarks  []Remark
 }
 
 // OK records that something is in order.
@@ -111,7 +112,7 @@ func (c *Checkup) Failed(err error) bool {
 	if c.subject == subjectSource {
 		fault = recovery.Classify(err, recovery.SourceFailed)
 	}
-	fault = withStreamInCommands(c.Stream, fault)
+	fault = c.commands.inFault(fault)
 	text := fmt.Sprint(fault.Err)
 	c.addProblem(fault.Cause, text, strings.TrimPrefix(fault.Error(), text+". "))
 	return true
@@ -164,7 +165,7 @@ func (c *Checkup) runAudit(ctx context.Context, audit func(context.Context) ([]s
 
 func (r *streamRunner) check(ctx context.Context, c *Checkup) (sinkAnswers bool, err error) {
 	s := r.stream
-	c.policy = s.settings.Policy
+	c.policy, c.commands = s.settings.Policy, s.commands()
 	sinkAnswers = c.checkLedger(ctx, s)
 	if checker, ok := s.feed.(Checker); ok {
 		c.runChecker(ctx, checker, subjectSource)
@@ -178,7 +179,8 @@ func (r *streamRunner) check(ctx context.Context, c *Checkup) (sinkAnswers bool,
 
 // check checks each partition. There may be hundreds, so it keeps only their warnings and problems.
 func (g *partitionGroup) check(ctx context.Context, c *Checkup) (sinkAnswers bool, err error) {
-	c.policy, c.subject, sinkAnswers = g.whole.settings.Policy, subjectSource, true
+	c.policy, c.commands = g.whole.settings.Policy, g.whole.commands()
+	c.subject, sinkAnswers = subjectSource, true
 	listing, cancel := context.WithTimeout(ctx, reachTimeout)
 	partitions, err := g.list(listing)
 	cancel()
@@ -225,7 +227,7 @@ func (c *Checkup) checkLedger(ctx context.Context, s *stream) (sinkAnswers bool)
 		return cause != recovery.SinkUnreachable && !errors.Is(err, context.DeadlineExceeded)
 	}
 	c.Mark = record.Ledger.Mark()
-	if status, err := statusOf(s.name, record); err != nil {
+	if status, err := statusOf(c.commands, record); err != nil {
 		c.Failed(err)
 	} else {
 		c.addStatus(status)
@@ -246,7 +248,7 @@ func (c *Checkup) addStatus(s Status) {
 		c.OK(fmt.Sprintf("the stream is %s, with its checkpoint at %s", s.State, formatTime(s.Mark.Time)))
 	}
 	if s.Parked > 0 {
-		c.Warn(fmt.Sprintf("events are parked: %d", s.Parked), "See them with `tidemark dlq list`, and retry or drop them")
+		c.Warn(fmt.Sprintf("events are parked: %d", s.Parked), c.commands.inText("See them with `tidemark dlq list`, and retry or drop them"))
 	}
 }
 

@@ -49,8 +49,11 @@ type Confirm func(status Status, gap checkpoint.Gap) error
 
 // Skip lets a halted stream continue past the cause of its halt when it next runs, and records the gap. After lost
 // history, the stream resumes at the oldest change that the source still has.
+//
+// The source may be nil, and the sink then needs no projectors. Lost history is then skipped, and its gap recorded,
+// when the stream next runs.
 func Skip(ctx context.Context, name string, source Source, sink Sink, confirm Confirm, options ...Option) error {
-	s, err := newStream(name, source, sink, options)
+	s, err := newOperatorStream(name, source, sink, options)
 	if err != nil {
 		return err
 	}
@@ -60,6 +63,11 @@ func Skip(ctx context.Context, name string, source Source, sink Sink, confirm Co
 		}
 		if last.Document != nil {
 			return movePastDocument(ledger, *last.Document)
+		}
+		if s.hasOnlyLedger() {
+			if m, permitted := permitSkip(name, ledger, last.Cause); permitted {
+				return m, nil
+			}
 		}
 		return s.movePast(ctx, ledger, last.Cause, last.Event)
 	})
@@ -95,7 +103,7 @@ func confirmAndMove(ctx context.Context, s *stream, confirm Confirm, propose fun
 		return err
 	}
 	// If the whole deployment was replaced, the stream is first moved to the new one, and rebuilt afterwards.
-	if decision := s.compare(record); readsOtherDatabase(decision) && last.Cause != recovery.SourceChanged {
+	if decision := s.compare(record); !s.hasOnlyLedger() && readsOtherDatabase(decision) && last.Cause != recovery.SourceChanged {
 		return s.stopFault(decision)
 	}
 	m, err := propose(record.Ledger, last)
@@ -103,7 +111,7 @@ func confirmAndMove(ctx context.Context, s *stream, confirm Confirm, propose fun
 		return err
 	}
 	m.gap.By, m.gap.At = byOperator, time.Now().UTC()
-	if err := confirm(newStatus(s.name, record, last), m.gap); err != nil {
+	if err := confirm(newStatus(s.commands(), record, last), m.gap); err != nil {
 		return err
 	}
 
@@ -118,13 +126,18 @@ func confirmAndMove(ctx context.Context, s *stream, confirm Confirm, propose fun
 	if last.State != health.Halted {
 		last = health.Report{State: health.Stopped, HadCheckpoint: last.HadCheckpoint}
 	}
+	if m.recordedLater {
+		return overwriteLedger(ctx, s, record.Ledger, m.to, nil, last)
+	}
 	return overwriteLedger(ctx, s, record.Ledger, m.to, &m.gap, last)
 }
 
 // overwriteLedger holds the lease just long enough to rewrite the ledger. If it fails, the report last stays stored.
 func overwriteLedger(ctx context.Context, s *stream, from, to checkpoint.Ledger, gap *checkpoint.Gap, last health.Report) error {
-	if err := s.sink.Prepare(ctx); err != nil {
-		return err
+	if !s.hasOnlyLedger() {
+		if err := s.sink.Prepare(ctx); err != nil {
+			return err
+		}
 	}
 	lease, err := s.acquire(ctx, last)
 	if err != nil {

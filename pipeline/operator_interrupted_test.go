@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/runconfig"
 	"github.com/tidemark-cdc/tidemark/internal/testing/sim"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -108,12 +109,14 @@ func TestStandbyDoesNotStartAnewWhereADeadHolderHadACheckpoint(t *testing.T) {
 	})
 }
 
+func fromFile(s *runconfig.Settings[pipeline.Status]) { s.FromFile = true }
+
 func TestAdvisedRebuildCoversEveryTargetThatWouldHalt(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
 		s.stop(s.runUntilFilled(s.Process("a", oldSums, mirror)))
 		rebuild := func(names ...string) error {
 			return s.result(s.Process("rebuilder", newSums, mapped(mirror, "new", 0)).RunCommand(func(ctx context.Context, source pipeline.Source, sink pipeline.Sink) error {
-				_, err := pipeline.Rebuild(ctx, "app/pg", source, sink, names, sim.Quiet)
+				_, err := pipeline.Rebuild(ctx, "app/pg", source, sink, names, sim.Quiet, fromFile)
 				return err
 			}))
 		}

@@ -219,13 +219,18 @@ func RetryParked(ctx context.Context, name string, source Source, sink Sink, num
 	return unpark(ctx, plan.KindRetry, name, source, sink, numbers, options)
 }
 
-// DropParked discards the parked events with these numbers, or all that are parked now, and records the gap.
+// DropParked discards the parked events with these numbers, or all that are parked now, and records the gap. The
+// source may be nil, and the sink then needs no projectors.
 func DropParked(ctx context.Context, name string, source Source, sink Sink, numbers []int64, options ...Option) error {
 	return unpark(ctx, plan.KindDrop, name, source, sink, numbers, options)
 }
 
 func unpark(ctx context.Context, kind plan.Kind, name string, source Source, sink Sink, numbers []int64, options []Option) error {
-	s, err := newStream(name, source, sink, options)
+	open := newStream
+	if kind == plan.KindDrop {
+		open = newOperatorStream
+	}
+	s, err := open(name, source, sink, options)
 	if err != nil {
 		return err
 	}
@@ -248,11 +253,14 @@ func unpark(ctx context.Context, kind plan.Kind, name string, source Source, sin
 		return fmt.Errorf("stream %s has no parked event with the number %d", name, unknown[0])
 	case count == 0:
 		return nil
-	case s.copier == nil:
+	case s.copier == nil && !s.hasOnlyLedger():
 		return fmt.Errorf("stream %s: its source cannot read a document again", name)
 	case kind == plan.KindDrop:
 		request.Entries.Through = last.Number
 		request.Effect = fmt.Sprintf("Parked events were dropped: %d, the last being %s. Their changes never take effect.", count, &last.Event)
+	}
+	if s.hasOnlyLedger() {
+		return dropWithoutSource(ctx, s, request)
 	}
 	r := &streamRunner{stream: s}
 	return r.runRequest(ctx, request)

@@ -79,12 +79,16 @@ type BusyClaim struct {
 }
 
 // ReadStatus reads a stream's status from its sink. It needs no running process and writes nothing.
-func ReadStatus(ctx context.Context, name string, sink Sink) (Status, error) {
+func ReadStatus(ctx context.Context, name string, sink Sink, options ...Option) (Status, error) {
+	settings, err := newSettings(options)
+	if err != nil {
+		return Status{}, invalidArgument(name, err)
+	}
 	record, err := readRecord(ctx, name, sink)
 	if err != nil {
 		return Status{}, err
 	}
-	return statusOf(name, record)
+	return statusOf(newCommands(name, sink, settings.FromFile), record)
 }
 
 // ReadStatusFor is ReadStatus for a process that would call Run with these arguments. The Warning also says how that
@@ -105,7 +109,7 @@ func (r *streamRunner) status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	status, err := statusOf(s.name, record)
+	status, err := statusOf(s.commands(), record)
 	if err == nil {
 		status.Warning = strings.TrimSpace(status.Warning + " " + describeDifference(s.compare(record)))
 	}
@@ -132,28 +136,28 @@ func (s *stream) readStatus(ctx context.Context) (Status, Record, error) {
 		return Status{}, Record{}, err
 	}
 	report, err := health.Decode(record.Report)
-	return newStatus(s.name, record, report), record, err
+	return newStatus(s.commands(), record, report), record, err
 }
 
 // statusOf returns the status that a record's stored report gives.
-func statusOf(name string, record Record) (Status, error) {
+func statusOf(advised commands, record Record) (Status, error) {
 	report, err := health.Decode(record.Report)
 	if err != nil {
 		return Status{}, err
 	}
-	return newStatus(name, record, report), nil
+	return newStatus(advised, record, report), nil
 }
 
-func newStatus(name string, record Record, report health.Report) Status {
+func newStatus(advised commands, record Record, report health.Report) Status {
 	ledger, held, p := record.Ledger, record.Owner != "", plan.Of(record.Ledger)
 	if report.CheckpointLost(ledger) && report.State != health.Halted && !held {
-		report = health.Report{}.WithFault(health.Halted, withStreamInCommands(name, checkpointLostFault(false)))
+		report = health.Report{}.WithFault(health.Halted, advised.inFault(checkpointLostFault(false)))
 	}
 	report = report.Current(time.Now(), ledger, held)
 	status := Status{
-		Name: name, State: State(report.State), Owner: record.Owner, Mark: ledger.Mark(), Lag: report.Lag,
+		Name: advised.stream, State: State(report.State), Owner: record.Owner, Mark: ledger.Mark(), Lag: report.Lag,
 		Applied: ledger.Applied(), Copied: p.Copied, Parked: record.Parked, Lanes: len(ledger),
-		Cause: report.Cause, Runbook: report.Runbook, Brief: report.RedactedRunbook(), Warning: joinWarnings(record, report, p),
+		Cause: report.Cause, Runbook: report.Runbook, Brief: report.RedactedRunbook(), Warning: advised.inText(joinWarnings(record, report, p)),
 		Gaps: record.Gaps, Counters: report.Counters,
 	}
 	if status.State == StateRunning && p.Copying() {

@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/runconfig"
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
@@ -24,9 +25,29 @@ const (
 	maxWait   = 100 * time.Millisecond
 )
 
+// AwaitTargets makes Wait and WaitFor wait only for the named targets, and not for the copy of any other. The other
+// functions ignore it.
+func AwaitTargets(names ...string) Option {
+	return func(s *runconfig.Settings[Status]) { s.Awaited = slices.Concat(s.Awaited, names) }
+}
+
+// awaited returns the targets that a wait is for. The stream of a partition may have none of them.
+func (s *stream) awaited() (plan.Targets, error) {
+	names := s.settings.Awaited
+	if s.partitioned {
+		return s.targets.Where(func(t *plan.Target) bool { return len(names) == 0 || slices.Contains(names, t.Name) }), nil
+	}
+	targets, err := s.targets.Choose(names)
+	if err != nil {
+		return nil, invalidArgument(s.name, err)
+	}
+	return targets, nil
+}
+
 // WaitFor returns once the sink has every change up to a MongoDB session's OperationTime, so that the caller can read
-// its own writes there. It also waits for any unfinished copy of the sink's targets. A parked change counts as
-// applied. WaitFor works in any process, takes no lease and writes nothing to the sink.
+// its own writes there. It also waits for any unfinished copy of the sink's targets, or of those that
+// AwaitTargets names. A parked change counts as applied. WaitFor works in any process, takes no lease and writes
+// nothing to the sink.
 //
 // It returns an error if ctx ends first, or if the stream is halted (see ErrHalted).
 func WaitFor(ctx context.Context, name string, source Source, sink Sink, operationTime *bson.Timestamp, options ...Option) error {
@@ -79,6 +100,9 @@ func (r *streamRunner) wait(ctx context.Context) error {
 
 // wait returns when every partition has caught up, or with the first error.
 func (g *partitionGroup) wait(ctx context.Context) error {
+	if _, err := g.whole.awaited(); err != nil {
+		return err
+	}
 	// A name that matches no topic has no partition to wait for, so only the audit notices it.
 	if err := g.refreshWarnings(ctx); err != nil {
 		return fmt.Errorf("stream %s: %w", g.whole.name, err)
@@ -103,6 +127,10 @@ func (g *partitionGroup) wait(ctx context.Context) error {
 // waitUntil reads the ledger until its mark is far enough and the waiter's targets are complete. It keeps trying
 // during an outage.
 func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, error)) error {
+	awaited, err := s.awaited()
+	if err != nil || (len(awaited) == 0 && len(s.settings.Awaited) > 0) {
+		return err
+	}
 	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(firstWait), backoff.WithMultiplier(1.25),
 		backoff.WithMaxInterval(maxWait), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
 	source, _ := s.feed.(HeadReader)
@@ -121,10 +149,10 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 		if readsOtherDatabase(decision) {
 			return fmt.Errorf("stream %s is %w for this configuration: %w", s.name, ErrHalted, s.stopFault(decision))
 		}
-		unfilled := unfilledTargets(decision)
+		unfilled := unfilledTargets(decision, awaited)
 		permanent := faultWithCause(err, recovery.SinkRefused, recovery.SourceRefused, recovery.Misconfigured, recovery.UnreadableLedger)
 		switch {
-		case err == nil && reached && len(unfilled) == 0 && !plan.Of(record.Ledger).Incomplete(s.targets):
+		case err == nil && reached && len(unfilled) == 0 && !plan.Of(record.Ledger).Incomplete(awaited):
 			return nil
 		case status.State == StateHalted:
 			return fmt.Errorf("stream %s is %w: %w", s.name, ErrHalted, &recovery.Fault{
@@ -155,8 +183,8 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 
 // unfilledTargets returns the verdicts about those of the waiter's targets that the stream does not fill as the waiter
 // expects. A newer mapping is acceptable, because during a rolling deploy a waiter may still have the older one.
-func unfilledTargets(decision reconcile.Decision) []reconcile.Verdict {
+func unfilledTargets(decision reconcile.Decision, awaited plan.Targets) []reconcile.Verdict {
 	return slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool {
-		return v.Reason != reconcile.Added && v.Reason != reconcile.Returned && v.Reason != reconcile.Remapped
+		return awaited.Find(v.Target) == nil || (v.Reason != reconcile.Added && v.Reason != reconcile.Returned && v.Reason != reconcile.Remapped)
 	})
 }

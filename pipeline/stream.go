@@ -255,7 +255,7 @@ func (s *stream) inspectSource(ctx context.Context, mark checkpoint.Checkpoint) 
 
 // backOff waits before the next try. If the fault should end the run instead, it returns the run's error.
 func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backoff.BackOff) error {
-	fault = withStreamInCommands(s.name, fault)
+	fault = s.commands().inFault(fault)
 	switch {
 	case s.actionFor(fault) == recovery.Halt:
 		return fmt.Errorf("%w: %w", ErrHalted, fault)

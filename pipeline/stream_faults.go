@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/shell"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -148,37 +146,4 @@ func describeDifference(decision reconcile.Decision) string {
 		verdicts = verdicts[:1]
 	}
 	return "This configuration differs from the one that the stream last ran with: " + reasons(verdicts) + "."
-}
-
-// rebuildCommand returns the command that rebuilds the targets. It rebuilds all of them unless exactly one is given.
-func (s *stream) rebuildCommand(targets plan.Targets) string {
-	_, sink, inBinary := strings.Cut(s.group, "/")
-	switch {
-	case !inBinary:
-		return "pipeline.Rebuild"
-	case len(targets) == 1 && targets[0].Name != reconcile.PatternTarget:
-		sink += "." + targets[0].Name
-	}
-	return "`tidemark rebuild " + shell.Quote(sink) + "`"
-}
-
-// commandWithoutStream matches an advised command that changes a stream but does not name one.
-var commandWithoutStream = regexp.MustCompile("`tidemark (rebuild|checkpoint skip|checkpoint set|dlq retry|dlq drop)( --[^`]*)?`")
-
-// withStreamInCommands adds the stream's name to the commands that a fault advises, so that each works as printed and
-// changes no other stream. The binary names its streams NAME/SINK or NAME/SINK/PARTITION.
-func withStreamInCommands(stream string, fault *recovery.Fault) *recovery.Fault {
-	names := strings.SplitN(stream, "/", 3)
-	if len(names) < 2 {
-		return fault
-	}
-	named := *fault
-	named.Remedy = commandWithoutStream.ReplaceAllStringFunc(fault.Advice(), func(command string) string {
-		parts, argument := commandWithoutStream.FindStringSubmatch(command), names[1]
-		if len(names) == 3 && parts[1] != "rebuild" { // only a rebuild works on all partitions together
-			argument = stream
-		}
-		return "`tidemark " + parts[1] + " " + shell.Quote(argument) + parts[2] + "`"
-	})
-	return &named
 }

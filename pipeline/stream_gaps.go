@@ -27,6 +27,8 @@ const (
 type move struct {
 	to  checkpoint.Ledger
 	gap checkpoint.Gap
+	// recordedLater says that the move only permits a later one, which stores the gap.
+	recordedLater bool
 }
 
 func formatTime(t checkpoint.Time) string { return t.Wall().Format(time.RFC3339) }
@@ -62,8 +64,7 @@ func (s *stream) movePast(ctx context.Context, ledger checkpoint.Ledger, cause r
 		return move{to: ledger.Waive(event), gap: gap}, nil
 	}
 	seeker, ok := s.feed.(Seeker)
-	newLog := cause == recovery.SourceChanged && s.replays // a new log has a start, which another cluster does not
-	if !ok || (cause != recovery.HistoryLost && cause != recovery.ShardRemoved && !newLog) {
+	if !ok || !resumesAtOldest(cause, s.replays) {
 		return move{}, fmt.Errorf("a halt for %s cannot be skipped, because there is no obvious place to resume: "+
 			"fix its cause, or set the checkpoint to a time", cause)
 	}
@@ -79,6 +80,12 @@ func (s *stream) movePast(ctx context.Context, ledger checkpoint.Ledger, cause r
 		return move{to: ledger.Move(to), gap: gap}, nil
 	}
 	return move{to: ledger.Advance(to), gap: gap}, nil
+}
+
+// resumesAtOldest reports whether a stream passes a fault by resuming as early as its source allows. A new log has a
+// start, which another cluster does not.
+func resumesAtOldest(cause recovery.Cause, readsLog bool) bool {
+	return cause == recovery.HistoryLost || cause == recovery.ShardRemoved || (cause == recovery.SourceChanged && readsLog)
 }
 
 // movePastDocument returns the move that makes a walk skip the document that has halted it.
@@ -160,6 +167,15 @@ func (s *stream) moveAndRebuild(ctx context.Context, ledger checkpoint.Ledger, f
 
 func describeRebuild(from checkpoint.Time, targets plan.Targets) string {
 	return fmt.Sprintf("The stream resumes at %s, and rebuilds %s from the source.", formatTime(from), targets)
+}
+
+// stampGap completes an operator's gap that does not move the mark, and returns it. The gap may be nil.
+func stampGap(gap *checkpoint.Gap, ledger checkpoint.Ledger) *checkpoint.Gap {
+	if gap != nil {
+		at := ledger.Mark().Time
+		gap.By, gap.At, gap.From, gap.To = byOperator, time.Now().UTC(), at, at
+	}
+	return gap
 }
 
 // joinGaps combines two gaps, because a ledger is rewritten with at most one. The first may be nil.

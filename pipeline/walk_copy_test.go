@@ -150,7 +150,7 @@ func TestCopyRate(t *testing.T) {
 func TestBadDocumentHaltsTheCopyUntilItIsSkipped(t *testing.T) {
 	simulateWithDocuments(t, func(s *harness) {
 		s.Transact(sim.Change{Name: "C2", Key: "C", Bad: true})
-		s.wantText(s.wantHalt(s.Process("a", mirror).Run(), recovery.BadEvent), "_id C in shop.orders", "checkpoint skip")
+		s.wantText(s.wantHalt(s.Process("a", mirror).Run(), recovery.BadEvent), "_id C in shop.orders", "pipeline.Skip")
 		s.update("A2") // so that the document has another position the next time
 		operator := s.Process("operator", mirror)
 		s.must(pipeline.Skip(s.t.Context(), sim.Stream, operator.Source(), operator.Sink(), confirmAll, sim.Quiet))

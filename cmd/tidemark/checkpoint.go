@@ -49,7 +49,7 @@ func (a *app) checkpointCommand() *cobra.Command {
 	set.Flags().StringVar(&timeFlag, "time", "", "the RFC 3339 time `T`; fractions of a second are ignored")
 	cmd := &cobra.Command{Use: "checkpoint", Short: "Move a stream's checkpoint by hand", Args: cobra.NoArgs, RunE: needsSubcommand}
 	cmd.PersistentFlags().BoolVarP(&a.confirmed, "yes", "y", false, "do not ask for confirmation")
-	cmd.AddCommand(skip, set, a.importCommand())
+	cmd.AddCommand(a.addLedgerFlags(skip), set, a.importCommand())
 	return cmd
 }
 
@@ -82,7 +82,11 @@ func (a *app) moveCheckpoint(onlyHalted bool, move func(context.Context, stream,
 			if err := move(ctx, s, confirm); err != nil {
 				return err
 			}
-			fmt.Fprintf(a.out, "The checkpoint was moved, and a gap was recorded. The next `tidemark run` continues %s from there.\n", s.name)
+			if s.source == nil {
+				fmt.Fprintf(a.out, "The skip is stored. Start the program again, and it continues %s from there.\n", s.name)
+			} else {
+				fmt.Fprintf(a.out, "The checkpoint was moved, and a gap was recorded. The next `tidemark run` continues %s from there.\n", s.name)
+			}
 		}
 		return nil
 	})

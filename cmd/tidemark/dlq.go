@@ -32,9 +32,9 @@ func (a *app) dlqCommand() *cobra.Command {
 		}),
 	}
 	cmd := &cobra.Command{Use: "dlq", Short: "List, retry or drop parked events (the dead letter queue)", Args: cobra.NoArgs, RunE: needsSubcommand}
-	cmd.AddCommand(a.addJSONFlag(list),
+	cmd.AddCommand(a.addLedgerFlags(a.addJSONFlag(list)),
 		a.parkedActionCommand("retry", "Apply parked events again; those that still fail stay parked", pipeline.RetryParked),
-		a.parkedActionCommand("drop", "Delete parked events without applying them, and record a gap", pipeline.DropParked))
+		a.addLedgerFlags(a.parkedActionCommand("drop", "Delete parked events without applying them, and record a gap", pipeline.DropParked)))
 	return cmd
 }
 

@@ -44,6 +44,7 @@ type app struct {
 	out, err io.Writer
 
 	configPath string
+	ledger     ledgerFlags
 	logFormat  string
 	logLevel   string
 	asJSON     bool // the flag --json
@@ -115,9 +116,16 @@ func isMisconfigured(err error) bool {
 
 // loadConfig reads the configuration and sets up the log.
 func (a *app) loadConfig() (*config.File, error) {
+	if err := a.setUpLog(); err != nil {
+		return nil, err
+	}
+	return config.Load(a.configPath)
+}
+
+func (a *app) setUpLog() error {
 	var level slog.Level
 	if level.UnmarshalText([]byte(a.logLevel)) != nil {
-		return nil, fmt.Errorf("--log-level is %q; expected debug, info, warn or error", a.logLevel)
+		return fmt.Errorf("--log-level is %q; expected debug, info, warn or error", a.logLevel)
 	}
 	options := &slog.HandlerOptions{Level: level}
 	switch strings.ToLower(a.logFormat) {
@@ -130,10 +138,10 @@ func (a *app) loadConfig() (*config.File, error) {
 	case "json":
 		a.log = slog.New(slog.NewJSONHandler(a.err, options))
 	default:
-		return nil, fmt.Errorf("--log-format is %q; expected text or json", a.logFormat)
+		return fmt.Errorf("--log-format is %q; expected text or json", a.logFormat)
 	}
 	slog.SetDefault(a.log)
-	return config.Load(a.configPath)
+	return nil
 }
 
 func (a *app) addJSONFlag(cmd *cobra.Command) *cobra.Command {

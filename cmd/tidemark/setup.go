@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
+	"github.com/tidemark-cdc/tidemark/internal/runconfig"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sources/kafka"
 )
@@ -37,7 +38,7 @@ type stream struct {
 // setup holds the clients and the streams that a configuration describes. Creating it sends nothing to any server,
 // except in the one case that chooseMaskKey explains.
 type setup struct {
-	file    *config.File
+	file    *config.File // nil with --stream
 	streams []stream
 	// At most one of these is set. Both are nil if the command does not need the source.
 	mongoClient *mongo.Client
@@ -51,6 +52,11 @@ type runFunc func(*cobra.Command, []string) error
 // withSetup returns a function that loads the configuration, creates its clients, runs body, and closes the clients.
 func (a *app) withSetup(needsSource bool, body func(ctx context.Context, env *setup, args []string) error) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
+		if ledger, err := a.ledger.chosenLedger(cmd, args); err != nil {
+			return err
+		} else if ledger != "" {
+			return a.withProgramStream(cmd.Context(), ledger, body)
+		}
 		file, err := a.loadConfig()
 		if err != nil {
 			return err
@@ -74,6 +80,9 @@ func (a *app) withSetup(needsSource bool, body func(ctx context.Context, env *se
 	}
 }
 
+// fromFile makes a stream's messages advise the commands that read a configuration file.
+func fromFile(s *runconfig.Settings[pipeline.Status]) { s.FromFile = true }
+
 func (a *app) addStream(ctx context.Context, env *setup, sink config.Sink) (err error) {
 	policy := env.file.Recovery
 	policy.OnBadEvent = sink.OnBadEvent
@@ -81,7 +90,7 @@ func (a *app) addStream(ctx context.Context, env *setup, sink config.Sink) (err 
 		name: env.file.Name + "/" + sink.Name, sinkName: sink.Name, toKafka: sink.Kafka != nil,
 		options: []pipeline.Option{
 			pipeline.WithLanes(sink.Lanes), pipeline.WithLease(env.file.Lease), pipeline.WithLogger(a.log),
-			pipeline.WithCopyRate(env.file.Source.MongoDB.CopyRate), pipeline.WithPolicy(policy),
+			pipeline.WithCopyRate(env.file.Source.MongoDB.CopyRate), pipeline.WithPolicy(policy), fromFile,
 		},
 	}
 	if a.bar != nil {

@@ -16,7 +16,7 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	return a.addJSONFlag(&cobra.Command{
+	return a.addLedgerFlags(a.addJSONFlag(&cobra.Command{
 		Use:     "status",
 		Short:   "Show the state of each stream; this works without a running process",
 		Example: "  tidemark status\n  tidemark status --json",
@@ -24,7 +24,7 @@ func (a *app) statusCommand() *cobra.Command {
 		RunE: a.withSetup(false, func(ctx context.Context, env *setup, _ []string) error {
 			// The source is optional here. With it, the status also says how this configuration differs from the
 			// stored one.
-			if !env.hasSource() {
+			if env.file != nil && !env.hasSource() {
 				env.connectMongoDBIfQuick()
 			}
 			streams, err := env.ledgers(ctx)
@@ -32,6 +32,9 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			statuses, failures := readStatuses(ctx, streams)
+			if env.file == nil && len(statuses) > 0 && statuses[0].State == pipeline.StateNew {
+				a.log.Warn("this ledger has no checkpoint under that name; with a Kafka source, a stream's name is NAME/PARTITION", "stream", a.ledger.stream)
+			}
 			if !a.asJSON {
 				return errors.Join(failures, writeStatusText(a.out, statuses))
 			}
@@ -41,7 +44,7 @@ func (a *app) statusCommand() *cobra.Command {
 			}
 			return errors.Join(failures, writeJSON(a.out, "streams", list))
 		}),
-	})
+	}))
 }
 
 // readStatuses returns the statuses that could be read, and the errors of the others.
@@ -65,7 +68,7 @@ func (s stream) status(ctx context.Context) (pipeline.Status, error) {
 			return status, err
 		}
 	}
-	return pipeline.ReadStatus(ctx, s.name, s.sink)
+	return pipeline.ReadStatus(ctx, s.name, s.sink, s.options...)
 }
 
 func writeStatusText(out io.Writer, statuses []pipeline.Status) error {

@@ -14,9 +14,9 @@ import (
 func (a *app) waitCommand() *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
-		Use:     "wait [SINK]",
+		Use:     "wait [SINK[.TABLE]]",
 		Short:   "Wait until every change that the source has committed so far is applied",
-		Example: "  tidemark wait\n  tidemark wait readmodel --timeout 2m",
+		Example: "  tidemark wait\n  tidemark wait readmodel --timeout 2m\n  tidemark wait readmodel.orders",
 		Args:    cobra.MaximumNArgs(1),
 		PreRunE: func(*cobra.Command, []string) error {
 			if timeout <= 0 {
@@ -24,13 +24,18 @@ func (a *app) waitCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
+		RunE: a.withSetup(true, func(ctx context.Context, env *setup, args []string) error {
+			sinks, tables := splitTarget(env.streams, args)
+			streams, err := a.selectStreams(env, env.streams, sinks)
+			if err != nil {
+				return err
+			}
 			ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %s", timeout))
 			defer cancel()
 			ctx, giveUp := context.WithCancelCause(ctx)
 			defer giveUp(nil)
 			_, failures := forEachStream(a, streams, func(s stream) (struct{}, error) {
-				err := pipeline.Wait(ctx, s.name, env.source(), s.sink, s.options...)
+				err := pipeline.Wait(ctx, s.name, env.source(), s.sink, append(s.options, pipeline.AwaitTargets(tables...))...)
 				if errors.Is(err, pipeline.ErrHalted) {
 					giveUp(errors.New("another stream is halted"))
 				}

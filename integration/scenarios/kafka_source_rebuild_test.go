@@ -120,7 +120,7 @@ func finishesAnInterruptedRebuild(e *env) {
 		if !errors.Is(err, pipeline.ErrHalted) {
 			e.t.Fatalf("got %v, want a halt", err)
 		}
-		e.wantText(err.Error(), "`tidemark rebuild counts` again")
+		e.wantText(err.Error(), "pipeline.Rebuild again")
 	}
 	if run("insert into b", rebuild()) == nil {
 		e.t.Fatal("the replay was not interrupted")

@@ -39,9 +39,12 @@ type Kafka struct {
 // TLS names PEM files. Without CAFile the system's roots are trusted.
 type TLS struct{ CAFile, CertFile, KeyFile string }
 
+// SASLMechanisms lists the values of SASL.Mechanism.
+var SASLMechanisms = []string{"plain", "scram-sha-256", "scram-sha-512"}
+
 // SASL holds the credentials for a Kafka cluster.
 type SASL struct {
-	Mechanism string // plain, scram-sha-256 or scram-sha-512
+	Mechanism string
 	Username  string
 	Password  Secret
 }
@@ -145,9 +148,8 @@ func decodeTLS(f field) *TLS {
 
 func decodeSASL(f field) *SASL {
 	s := new(SASL)
-	mechanisms := []string{"plain", "scram-sha-256", "scram-sha-512"}
 	f.decode(
-		required("mechanism", orList(mechanisms), oneOf(&s.Mechanism, mechanisms...)),
+		required("mechanism", orList(SASLMechanisms), oneOf(&s.Mechanism, SASLMechanisms...)),
 		required("username", "a name", func(f field) { s.Username = f.name() }),
 		required("password", "a password", func(f field) { s.Password = f.password() }),
 	)

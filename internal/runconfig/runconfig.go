@@ -1,5 +1,5 @@
-// Package runconfig holds what a pipeline.Option sets. It is apart from pipeline so that package monitor can make
-// an option whose hooks are not public.
+// Package runconfig holds what a pipeline.Option sets. It is apart from pipeline so that package monitor and the
+// binary can make options that are not public.
 package runconfig
 
 import (
@@ -21,6 +21,10 @@ type Settings[Status any] struct {
 	Owner    string
 	Logger   *slog.Logger
 	Observer func(Status)
+	// FromFile says that the binary runs the stream from a configuration file, so messages advise commands for that file.
+	FromFile bool
+	// Awaited names the targets that a wait is for. If it is empty, the wait is for all of them.
+	Awaited []string
 	// Attach is called as each stream starts to run. The context lasts at least as long as the stream runs here.
 	Attach func(context.Context, hooks.Probe[Status]) hooks.Hooks[Status]
 }

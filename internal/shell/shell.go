@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-var plainWord = regexp.MustCompile(`^\w[\w./-]*$`)
+var plainWord = regexp.MustCompile(`^\w[\w./:@,-]*$`)
 
 // Quote quotes a name where that is needed, so that a POSIX shell passes it on as it is.
 func Quote(name string) string {

@@ -34,6 +34,14 @@ type Plan struct {
 	Taken []string `json:"taken,omitempty"`
 	// Copied counts the documents that copies and rebuilds have delivered.
 	Copied int64 `json:"copied,omitempty"`
+	// Skip is the last skip that an operator has left to the holder. A release that ignores it halts again.
+	Skip *Skip `json:"skip,omitempty"`
+}
+
+// Skip permits a stream to pass a fault with this cause, as long as its mark is at this position.
+type Skip struct {
+	Cause string              `json:"cause"`
+	At    checkpoint.Position `json:"at"`
 }
 
 // Decode returns the plan of a ledger. Its error wraps checkpoint.ErrFormat.

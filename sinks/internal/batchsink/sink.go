@@ -35,6 +35,7 @@ type Sink interface {
 	pipeline.Mailbox
 	pipeline.Parker
 	pipeline.Fitter
+	pipeline.Locator
 }
 
 // Config describes a destination that takes items of type T.
