@@ -212,7 +212,7 @@ func outagesAreNotParked(r *harness) {
 	r.start(parking, postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[bson.Raw]) error { return fail(ctx, tx) }))
 	raise := func(code string) string { return fmt.Sprintf(`do $$ begin raise sqlstate '%s'; end $$`, code) }
 	for statement, cause := range map[string]recovery.Cause{
-		raise("53100"): recovery.SinkFailed, raise("40001"): recovery.SinkFailed, raise("55P03"): recovery.ProjectorFailed,
+		raise("53100"): recovery.SinkFailed, raise("40001"): recovery.SinkFailed, raise("55P03"): recovery.SinkFailed,
 		`select pg_terminate_backend(pg_backend_pid())`: recovery.SinkFailed, `commit`: recovery.TransactionEnded, `commit; begin`: recovery.TransactionEnded,
 	} {
 		fail = func(ctx context.Context, tx postgres.Tx) error {

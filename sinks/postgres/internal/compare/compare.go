@@ -5,9 +5,7 @@ package compare
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/bisect"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -213,92 +211,4 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 		statements = append(statements, wire.SQL(t.Differing, t.Relation.Params(buf.Rows[i])...).Each(note), wire.SQL(t.Surplus, counts[i].Params()...).Each(note))
 	}
 	return events, wire.Wrap("compare the table "+w.mirror.Name().String(), w.session.Exec(ctx, statements...))
-}
-
-// Sweep does about a page of the work that follows the last chunk, and reports whether the walk has ended. It passes over
-// each of the mirror's tables, and then over the keys that were met. If the stream writes a row meanwhile, its own span
-// records the row as met, wherever the sweep has got to.
-func (w *Walk) Sweep(ctx context.Context) (ended bool, err error) {
-	writer, err := w.call.Writer(ctx, w.mirror)
-	var cleanup table.Cleanup
-	if err == nil && w.repairs && w.record.Comparing() {
-		cleanup, err = w.mirror.ReadCleanup(ctx, w.session)
-	}
-	for more := false; err == nil && !more && !w.record.Ended(); {
-		if w.record.Comparing() {
-			more, err = w.sweepPage(ctx, writer, cleanup)
-		} else {
-			more, err = w.record.SumPage(ctx)
-		}
-	}
-	if err != nil {
-		return false, err
-	}
-	return w.record.Ended(), w.record.Save(ctx)
-}
-
-// sweepPage finds the extra rows in one page of a table, and reports whether the page was full. It also empties what an
-// earlier mapping has left in that page.
-func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup table.Cleanup) (full bool, err error) {
-	record := w.record
-	if record.Swept >= len(writer.Layout.Tables) {
-		record.BeginSumming()
-		return false, cleanup.Finish(ctx)
-	}
-	if record.Swept == 0 && record.Place == nil { // former children come first, since their rows may refer to the parent's
-		if more, err := cleanup.EmptyChildren(ctx); more || err != nil {
-			return more, err
-		}
-	}
-	t := writer.Layout.Tables[record.Swept]
-	page := wire.SQL(t.FirstPage)
-	if record.Place != nil {
-		page = wire.SQL(t.NextPage, wire.Untyped(record.Place))
-	}
-	rows, err := w.session.QueryByIndex(ctx, page)
-	if err != nil {
-		return false, wire.InternalFault("read the table "+t.Name.String(), err)
-	}
-	ids := rows.Strings()
-	if err := cleanup.EmptyColumns(ctx, t, ids); err != nil {
-		return false, err
-	}
-	full = len(ids) == ledger.PageRows
-	if full {
-		record.Place = []byte(ids[ledger.PageRows-1])
-	} else {
-		record.Swept, record.Place = record.Swept+1, nil
-	}
-	extra, err := ledger.Unmet(ctx, record, slices.Compact(ids), ledger.RowKey, true)
-	if err != nil || len(extra) == 0 {
-		return full, err
-	}
-	if err := record.RecordExtra(ctx, extra); err != nil || !w.repairs {
-		return full, err
-	}
-	return full, w.deleteExtra(ctx, writer, t, extra)
-}
-
-// deleteExtra deletes the rows with these ids, which the sweep has found in t, and records those that remain.
-func (w *Walk) deleteExtra(ctx context.Context, writer *write.Writer, t *table.Table, ids []string) error {
-	err := writer.Delete(ctx, ids)
-	if err == nil {
-		err = w.session.Exec(ctx, wire.SQL("set constraints all immediate"), wire.SQL("set constraints all deferred"))
-	}
-	if wire.IsBadEvent(err) { // no event is to blame
-		return wire.Refused(fmt.Errorf("delete rows of %s that the source does not have: %w", t.Name, err),
-			"Remove what refers to them, and the repair goes on by itself")
-	}
-	if err != nil || !writer.Layout.MayIgnoreWrites() {
-		return err
-	}
-	var exists []string
-	for _, t := range writer.Layout.Tables {
-		exists = append(exists, fmt.Sprintf("exists (select from %s t where t.%s = d.id::%s offset 0)", t.Name, t.ID, t.IDType))
-	}
-	rows, err := w.session.Query(ctx, "select d.id from unnest($1) d (id) where "+strings.Join(exists, " or "), wire.Texts(ids))
-	if err != nil {
-		return wire.InternalFault("look for rows that were kept", err)
-	}
-	return w.record.RecordKept(ctx, rows.Strings())
 }

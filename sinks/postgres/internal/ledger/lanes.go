@@ -106,7 +106,7 @@ func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wir
 			return ErrCheckFailed
 		}
 		return wire.ErrTransactionEnded
-	case wire.Class(err) == wire.ClassConstraint: // a deferred constraint has rejected a row
+	case wire.Code(err) != "" && !tx.Session.Aborted(): // COMMIT itself has failed, as when a deferred trigger rejects a row
 		return tx.Session.SpanFault(err, recovery.SinkFailed)
 	}
 	return wire.WithRemedy(err)

@@ -2,9 +2,10 @@ package ledger
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/internal/parking"
@@ -36,7 +37,7 @@ select number, target, collection, key, whole from tidemark.parked where stream 
 
 	// listParked returns up to 1000 entries and about 4 MiB. It returns the first entry whatever its size.
 	listParked = `
-select number, target, event, reason, parked_at
+select number, target, event, reason, (extract(epoch from parked_at) * 1000000)::bigint
 from (select *, sum(octet_length(event)) over (order by number) - octet_length(event) as before
       from (select * from tidemark.parked where stream = $1 and number > $2 order by number limit 1000) page) sized
 where before < 4 << 20 order by number`
@@ -53,23 +54,24 @@ type Entry struct {
 }
 
 // Parked returns a page of the entries whose numbers are above after.
-func Parked(ctx context.Context, pool *pgxpool.Pool, stream string, after int64) (entries []pipeline.Parked, err error) {
-	err = readSchema(ctx, pool, TargetsVersion, func(s *wire.Session, _ int) (err error) {
-		rows, _ := s.Conn.Query(ctx, listParked, wire.Unprepared, stream, after) // CollectRows returns its error
-		entries, err = pgx.CollectRows(rows, scanParked)
-		return err
+func Parked(ctx context.Context, pool *pgxpool.Pool, stream string, after int64) ([]pipeline.Parked, error) {
+	var rows wire.Result
+	err := readSchema(ctx, pool, TargetsVersion, func(s *wire.Session, _ int) error {
+		return s.Exec(ctx, wire.SQL(listParked, wire.Text(stream), wire.Bigint(after)).InBinary().Into(&rows))
 	})
-	return entries, err
-}
-
-func scanParked(row pgx.CollectableRow) (entry pipeline.Parked, err error) {
-	var event []byte
-	err = row.Scan(&entry.Number, &entry.Target, &event, &entry.Reason, &entry.At)
-	if err == nil {
-		entry.At = entry.At.UTC()
-		entry.Event, entry.Whole, err = parking.Decode(event)
+	if err != nil {
+		return nil, err
 	}
-	return entry, err
+	entries := make([]pipeline.Parked, len(rows))
+	for i, row := range rows {
+		number, micros := int64(binary.BigEndian.Uint64(row[0])), int64(binary.BigEndian.Uint64(row[4]))
+		entries[i] = pipeline.Parked{Number: number, Target: string(row[1]), Reason: string(row[3]), At: time.UnixMicro(micros).UTC()}
+		entries[i].Event, entries[i].Whole, err = parking.Decode(row[2])
+		if err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
 }
 
 // AnyParked reports whether any of the lane's documents may have a parked event.

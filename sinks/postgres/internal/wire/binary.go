@@ -79,7 +79,7 @@ func (a *Array) AddBigint(n int64) {
 // Param returns the array as a parameter.
 func (a *Array) Param() Param {
 	binary.BigEndian.PutUint32(a.data[arrayLengthAt:], uint32(a.count))
-	return Param{a.oid, a.data}
+	return Param{oid: a.oid, value: a.data}
 }
 
 // Texts returns a parameter of the type text[].

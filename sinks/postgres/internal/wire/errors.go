@@ -1,14 +1,11 @@
 package wire
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/tidemark-cdc/tidemark/internal/tlserr"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -28,6 +25,7 @@ const (
 	CodeUnsupported    = "0A000"
 	CodeCardinality    = "21000"
 	CodeDivisionByZero = "22012"
+	CodeSequenceEnded  = "2200H"
 	CodeRestrict       = "23001"
 	CodeForeignKey     = "23503"
 	codeUnique         = "23505"
@@ -38,6 +36,12 @@ const (
 	CodeNoPrivilege    = "42501"
 	CodeNoTable        = "42P01"
 	CodeLockTimeout    = "55P03"
+
+	codeIdleTimeout        = "25P03"
+	codeTransactionTimeout = "25P04"
+	codeOutOfMemory        = "53200"
+	codeConfiguredLimit    = "53400"
+	CodeCanceled           = "57014"
 )
 
 // RemedyPrimary is the remedy for a connection that cannot write.
@@ -60,26 +64,6 @@ func Code(err error) string {
 func Class(err error) string {
 	code := Code(err)
 	return code[:min(len(code), 2)]
-}
-
-func connectFault(err error) error {
-	fault := &recovery.Fault{Cause: recovery.SinkFailed, Err: fmt.Errorf("connect to Postgres: %w", err)}
-	switch code := Code(err); {
-	case Class(err) == classAuthorization:
-		fault.Cause, fault.Remedy = recovery.SinkRefused, "Check the user and password in the Postgres URL, and that pg_hba.conf lets them in"
-	case code == codeNoDatabase:
-		fault.Cause, fault.Remedy = recovery.SinkRefused, "Create that database, or correct its name in the Postgres URL"
-	case code == CodeNoPrivilege:
-		fault.Cause, fault.Remedy = recovery.SinkRefused, "Grant the user CONNECT on that database"
-	case code == codeProtocol: // PgBouncer uses this code for every failure, even a temporary one
-		fault.Cause, fault.Remedy = recovery.SinkUnreachable, "Check the user, password and database in the Postgres URL, and the pooler's log"
-	case tlserr.IsUntrustedCertificate(err):
-		fault.Cause, fault.Err = recovery.SinkRefused, fmt.Errorf("the certificate of Postgres is not trusted: %w", err)
-		fault.Remedy = "Set sslrootcert in the Postgres URL to the CA that signed it. It must also be in date, and name the host"
-	case code == "":
-		fault.Cause, fault.Remedy = recovery.SinkUnreachable, "Check that Postgres is running, and the host, port and sslmode in its URL"
-	}
-	return fault
 }
 
 // WithRemedy turns the error of one of the sink's own statements into a fault, if the user lacks a privilege or the
@@ -122,39 +106,6 @@ func InternalFault(doing string, err error) error {
 		return nil
 	}
 	return recovery.Classify(WithRemedy(Wrap(doing, err)), recovery.SinkFailed)
-}
-
-// SpanFault classifies an error from applying a span. Only data that Postgres rejects is certain to be rejected again.
-// An outage remains an outage even if a projector has marked it as permanent.
-func (s *Session) SpanFault(err error, otherwise recovery.Cause) error {
-	if IsBadEvent(err) && !s.pg.IsClosed() {
-		return recovery.Classify(err, recovery.BadEvent)
-	}
-	if isOutage(err) || s.pg.IsClosed() {
-		otherwise = recovery.SinkFailed
-	}
-	fault := recovery.Classify(err, otherwise)
-	if fault.Cause == recovery.BadEvent {
-		return &recovery.Fault{Cause: otherwise, Err: fault.Err}
-	}
-	return fault
-}
-
-func isOutage(err error) bool {
-	return slices.Contains([]string{classConnection, classRollback, classResources, classIntervention, classSystem}, Class(err))
-}
-
-// IsBadEvent reports whether the same event would always cause the error.
-func IsBadEvent(err error) bool {
-	code, class := Code(err), Class(err)
-	if isOutage(err) || code == CodeLockTimeout || code == codeReadOnly ||
-		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		return false
-	}
-	if fault, ok := errors.AsType[*recovery.Fault](err); ok {
-		return fault.Cause == recovery.BadEvent
-	}
-	return class == classData || class == ClassConstraint || class == classLimit
 }
 
 // IsUniqueViolation reports whether a unique key or an exclusion constraint has rejected a row.

@@ -27,6 +27,8 @@ const Unprepared = pgx.QueryExecModeExec
 type Session struct {
 	Conn      *pgxpool.Conn
 	Heartbeat *heartbeat.Counter
+	// MaxRows is how many rows of the user's tables one statement may write or compare. Zero means any number.
+	MaxRows int
 
 	pg *pgconn.PgConn
 	// pending holds the commands that go with the next statement.
@@ -97,10 +99,13 @@ func (s *Session) Exec(ctx context.Context, statements ...Statement) error {
 // RoundTrip runs only the given statements, and does not count as progress. After a failure it returns the index of the
 // statement that failed.
 func (s *Session) RoundTrip(ctx context.Context, statements ...Statement) (failedAt int, err error) {
+	if slices.ContainsFunc(statements, Statement.isStreamed) {
+		return s.streamEach(ctx, statements)
+	}
 	var batch pgconn.Batch
 	for _, st := range statements {
 		values, oids, formats := st.encode()
-		batch.ExecParams(st.SQL, values, oids, formats, nil)
+		batch.ExecParams(st.SQL, values, oids, formats, st.resultFormats)
 	}
 	results, err := s.pg.ExecBatch(ctx, &batch).ReadAll()
 	if err != nil {
@@ -202,6 +207,9 @@ type unflushed struct {
 func (s *Session) Send(ctx context.Context, flush bool, wrap func(error) error, statements ...Statement) error {
 	if len(statements) == 0 || s.sent.failure != nil {
 		return s.sent.failure
+	}
+	if slices.ContainsFunc(statements, Statement.isStreamed) {
+		return s.sendStreamed(ctx, wrap, statements)
 	}
 	if s.sent.conn == nil {
 		s.sent.conn = s.pg.StartPipeline(ctx)

@@ -15,13 +15,15 @@ import (
 type Param struct {
 	oid   uint32
 	value []byte
+	// streamed takes the place of a value that is too large to copy.
+	streamed *streamedValue
 }
 
 // Text returns a parameter of the type text.
-func Text(s string) Param { return Param{pgtype.TextOID, []byte(s)} }
+func Text(s string) Param { return Param{oid: pgtype.TextOID, value: []byte(s)} }
 
 // Bytea returns a parameter of the type bytea, which is NULL if b is nil.
-func Bytea(b []byte) Param { return Param{pgtype.ByteaOID, b} }
+func Bytea(b []byte) Param { return Param{oid: pgtype.ByteaOID, value: b} }
 
 // Untyped returns a parameter in text form, whose type Postgres infers.
 func Untyped(b []byte) Param { return Param{value: b} }
@@ -31,7 +33,7 @@ func Bool(b bool) Param { return Untyped(strconv.AppendBool(nil, b)) }
 
 // Bigint returns a parameter of the type bigint.
 func Bigint(n int64) Param {
-	return Param{pgtype.Int8OID, binary.BigEndian.AppendUint64(nil, uint64(n))}
+	return Param{oid: pgtype.Int8OID, value: binary.BigEndian.AppendUint64(nil, uint64(n))}
 }
 
 // Statement is one SQL statement with its parameters.
@@ -40,6 +42,8 @@ type Statement struct {
 	Params []Param
 	// read gets the rows, once all the statements of the round trip have succeeded. Session.Send does not call it.
 	read func(Result)
+	// resultFormats is nil for rows in text form.
+	resultFormats []int16
 }
 
 // SQL returns a statement.
@@ -48,6 +52,12 @@ func SQL(query string, params ...Param) Statement { return Statement{SQL: query,
 // Into returns the statement with a destination for its rows.
 func (st Statement) Into(rows *Result) Statement {
 	st.read = func(result Result) { *rows = result }
+	return st
+}
+
+// InBinary returns the statement with its rows in binary form, on which no setting of the session has any effect.
+func (st Statement) InBinary() Statement {
+	st.resultFormats = []int16{pgx.BinaryFormatCode}
 	return st
 }
 
@@ -72,7 +82,7 @@ func (st Statement) encode() (values [][]byte, oids []uint32, formats []int16) {
 	return values, oids, formats
 }
 
-// Row holds a row's values in text form. NULL is nil.
+// Row holds a row's values, in text form unless the statement is InBinary. NULL is nil.
 type Row = [][]byte
 
 // Result holds a statement's rows.

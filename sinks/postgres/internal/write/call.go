@@ -29,6 +29,8 @@ type Call struct {
 	InParts, Partial bool
 	// Comparing says that the events are a chunk of a walk that compares.
 	Comparing bool
+	// Events counts the events, or in a sweep the extra rows, that the call has been given.
+	Events int
 
 	// triggersFire says that the events being applied fire triggers, and foldNothing that every table must be written in order.
 	triggersFire, foldNothing bool
