@@ -12,4 +12,7 @@ const (
 	MaxGaps = 20
 	// MaxReasonBytes is how much of the reason for parking an event is stored.
 	MaxReasonBytes = 2000
+	// PostgresConnectTimeout bounds a connect and a ping, unless the URL does. By default pgx waits much longer, both for
+	// a host that drops packets and on an idle connection that has died.
+	PostgresConnectTimeout = 5 * time.Second
 )

@@ -82,6 +82,9 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 	if err == nil {
 		return nil
 	}
+	if silenced := a.tx.Silenced(); silenced != nil {
+		return silenced
+	}
 	fault := session.SpanFault(err, recovery.ProjectorFailed)
 	return cmp.Or(a.layouts.Recheck(ctx), fault)
 }

@@ -155,23 +155,24 @@ func (tx Tx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandT
 // Query runs a query. Close its rows before the next statement.
 func (tx Tx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
 	defer tx.startRequest().RequestAnswered()
-	return tx.scope.conn.Query(ctx, sql, args...)
+	rows, err := tx.scope.conn.Query(ctx, sql, args...)
+	return countedRows{rows, tx.scope.heartbeat}, err
 }
 
 // QueryRow runs a query for one row.
 func (tx Tx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	defer tx.startRequest().RequestAnswered()
-	return tx.scope.conn.QueryRow(ctx, sql, args...)
+	return countedRow{tx.scope.conn.QueryRow(ctx, sql, args...), tx.scope.heartbeat}
 }
 
 // SendBatch sends many statements in one round trip. Close its results before the next statement.
 func (tx Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
 	defer tx.startRequest().RequestAnswered()
-	return tx.scope.conn.SendBatch(ctx, batch)
+	return countedBatch{tx.scope.conn.SendBatch(ctx, batch), tx.scope.heartbeat}
 }
 
 // CopyFrom inserts rows with COPY.
 func (tx Tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
 	defer tx.startRequest().RequestAnswered()
-	return tx.scope.conn.CopyFrom(ctx, table, columns, rows)
+	return tx.scope.conn.CopyFrom(ctx, table, columns, countedSource{rows, tx.scope.heartbeat})
 }

@@ -99,8 +99,6 @@ func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]str
 }
 
 const (
-	oldestVersion = 14
-
 	inspectServer = `
 select current_setting('server_version_num')::integer / 10000, current_database(), current_user,
        current_setting('transaction_read_only')::boolean, current_setting('server_encoding')`
@@ -132,9 +130,6 @@ func checkServer(ctx context.Context, s *wire.Session, c *pipeline.Checkup) erro
 		return err
 	}
 	row := rows[0]
-	if wire.Int(row[0]) < oldestVersion {
-		return wire.Refused(fmt.Errorf("the server is Postgres %s", row[0]), "Upgrade it to 14 or later")
-	}
 	c.OK(fmt.Sprintf("Postgres %s, database %s, user %s", row[0], row[1], row[2]))
 	if wire.IsTrue(row[3]) {
 		c.Failed(wire.Refused(errors.New("the connection is read-only"), wire.RemedyPrimary+", and leave default_transaction_read_only off"))

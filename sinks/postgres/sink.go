@@ -26,13 +26,14 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/damage"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-const prepareTimeout = 30 * time.Second
+const prepareTimeout = 20 * time.Second
 
 // Sink is a pipeline.Sink in one Postgres database. Programs pass it to the package pipeline, which calls its methods.
 type Sink struct {
-	pool   *pgxpool.Pool
+	pool   *wire.Pool
 	leases ledger.Leases
 
 	// projectors is in the order given to New.
@@ -66,13 +67,16 @@ var _ interface {
 
 // New returns a sink that runs the projectors on connections from the pool. Each lane uses one connection while it
 // applies a span. The lease is renewed on another, which is outside the pool but has its settings; many leases share two.
+// The pool needs no timeouts. While its connects hang or lead to a standby, the sink uses a copy of it that has timeouts
+// and accepts only a writable server.
 //
 // In a span, the projectors made by ProjectBatch and Mirror run first, in the order given here. Mirrors with keys or
 // triggers are written together, in the source's order, unless a ProjectBatch stands between them. Then the projectors
 // made by Project get the changes one by one, in the source's order across all collections.
 func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
+	bounded := wire.NewPool(pool)
 	s := &Sink{
-		pool: pool, leases: ledger.Leases{Pool: pool}, tables: table.NewSet(),
+		pool: bounded, leases: ledger.Leases{Pool: bounded}, tables: table.NewSet(),
 		perChange: map[string][]routedProjector{}, routes: map[string][]*route{}, targets: map[string]target{},
 	}
 	for _, p := range projectors {
@@ -101,6 +105,9 @@ func (s *Sink) Counters() map[string]int64 {
 	}
 	return map[string]int64{"replaced_characters": replaced}
 }
+
+// Warning tells of a server that has fewer connections left than the lanes would use.
+func (s *Sink) Warning() string { return s.pool.Warning() }
 
 // Read implements pipeline.Sink.
 func (s *Sink) Read(ctx context.Context, stream string) (pipeline.Record, error) {

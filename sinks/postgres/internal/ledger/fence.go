@@ -89,7 +89,7 @@ func (l *Lease) cannotTerminate(ctx context.Context, conn *pgxpool.Conn) error {
 // One of our attempts that has lost its connection keeps its locks until the server notices, which can take hours. So
 // does a deposed holder that freezes before it has seen the stamp. Begin is never called while another attempt on the
 // same lane is alive, so if the lane has our epoch, a transaction with a tidemark tag is one of those two. It is given
-// the length of one lease to end by itself, and is then terminated.
+// the length of one lease, but at most minSilence, to end by itself, and is then terminated.
 const inspectLane = `
 select l.epoch, coalesce((
     select ` + describeHolder + ` || case
@@ -103,7 +103,8 @@ from tidemark.lanes l where l.stream = $1 and l.lane = $2`
 func (l *Lease) whyNotLocked(ctx context.Context, conn *pgx.Conn, lane int) error {
 	var stamp dedup.Epoch
 	var holder string
-	err := conn.QueryRow(ctx, inspectLane, wire.Unprepared, l.bid.Stream, lane, int64(l.epoch), l.bid.Lease.Milliseconds()).Scan(&stamp, &holder)
+	grace := min(l.bid.Lease, minSilence)
+	err := conn.QueryRow(ctx, inspectLane, wire.Unprepared, l.bid.Stream, lane, int64(l.epoch), grace.Milliseconds()).Scan(&stamp, &holder)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return dedup.ErrRewound
 	}
@@ -138,15 +139,17 @@ func (l *Lease) Diagnose(ctx context.Context, lane int) (string, error) {
 	var active bool
 	var waitEvent, blockers, locked string
 	expecting := heartbeat.From(ctx).AwaitingReply()
-	err := l.renewing.QueryRow(ctx, inspectAttempt, wire.Unprepared, l.bid.Stream, lane).Scan(&pid, &active, &waitEvent, &blockers, &locked)
+	err := wire.Use(ctx, l.renewing, func(s *wire.Session) error {
+		return s.Conn.QueryRow(ctx, inspectAttempt, wire.Unprepared, l.bid.Stream, lane).Scan(&pid, &active, &waitEvent, &blockers, &locked)
+	})
 	gone := errors.Is(err, pgx.ErrNoRows)
-	switch pool := l.pool.Stat(); {
+	switch size, exhausted := l.pool.Exhausted(); {
 	case err != nil && !gone:
 		return "", err
 	case gone && expecting:
 		return "it waits for a reply, and Postgres no longer has its transaction, so its connection is dead", nil
-	case gone && pool.AcquiredConns() >= pool.MaxConns():
-		return fmt.Sprintf("it has no transaction in Postgres, and all %d connections of the pool are in use", pool.MaxConns()), nil
+	case gone && exhausted:
+		return fmt.Sprintf("it has no transaction in Postgres, and all %d connections of the pool are in use", size), nil
 	case gone:
 		return "it has no transaction in Postgres: it cannot get a connection, or its projector hangs and has lost its own", nil
 	case blockers != "":

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
@@ -96,7 +94,7 @@ func (w *Walk) clearAbandoned(ctx context.Context) (bool, error) {
 }
 
 // Findings returns what a walk has found, and false if the walk has not ended.
-func Findings(ctx context.Context, pool *pgxpool.Pool, stream string, walk pipeline.Walk) (pipeline.Findings, bool, error) {
+func Findings(ctx context.Context, pool *wire.Pool, stream string, walk pipeline.Walk) (pipeline.Findings, bool, error) {
 	var row *Walk
 	var named wire.Result
 	err := readSchema(ctx, pool, TargetsVersion, func(s *wire.Session, _ int) (err error) {

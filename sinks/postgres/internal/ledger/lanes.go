@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -46,6 +45,8 @@ type Tx struct {
 	Session *wire.Session
 	Stream  string
 
+	conn      *wire.Connection
+	watchdog  *watchdog // nil until the lane is locked
 	lease     *Lease
 	lane, xid wire.Param
 	anyParked bool
@@ -53,13 +54,14 @@ type Tx struct {
 
 // Begin starts a transaction, locks the lane and returns the lane's row.
 func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {
-	s, err := wire.Connect(ctx, l.pool)
+	conn, err := l.pool.Acquire(ctx)
 	if err != nil {
 		return nil, dedup.Row{}, err
 	}
-	tx := &Tx{Session: s, Stream: l.bid.Stream, lease: l, lane: wire.Bigint(int64(lane))}
+	s := wire.NewSession(ctx, conn.Conn)
+	tx := &Tx{Session: s, Stream: l.bid.Stream, conn: conn, lease: l, lane: wire.Bigint(int64(lane))}
 	var row dedup.Row
-	err = l.timeout.do(ctx, func(ctx context.Context) error {
+	err = new(replyTimeout).do(ctx, func(ctx context.Context) error { // a claim waits for no lock, so it never needs longer
 		var locked, parked wire.Result
 		lock := wire.SQL(lockLane, wire.Text(tx.Stream), tx.lane, wire.Text(l.tag())).Into(&locked)
 		_, err := s.RoundTrip(ctx, wire.SQL(beginTransaction), lock, wire.SQL(anyParked, wire.Text(tx.Stream)).Into(&parked))
@@ -74,10 +76,20 @@ func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {
 		return err
 	})
 	if err != nil {
-		tx.Rollback(ctx)
+		tx.end(ctx, err)
 		return nil, dedup.Row{}, err
 	}
+	tx.watchdog = l.watch(ctx, conn, tx.xid)
 	return tx, row, nil
+}
+
+// Silenced returns a fault if the transaction's connection has been closed because it went silent, and otherwise nil.
+// That fault is the cause of any other error of the transaction.
+func (tx *Tx) Silenced() error {
+	if err := tx.watchdog.silence(); err != nil {
+		return &recovery.Fault{Cause: recovery.SinkFailed, Err: err}
+	}
+	return nil
 }
 
 func parseRow(epoch, state []byte) (row dedup.Row, err error) {
@@ -96,11 +108,17 @@ func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wir
 	}
 	store := wire.SQL(storeLane, wire.Text(tx.Stream), tx.lane, tx.xid, wire.Untyped(state))
 	var failedAt int
+	wrote := tx.Session.Heartbeat.Requests() > 0
 	err = tx.lease.timeout.do(ctx, func(ctx context.Context) (err error) {
+		defer tx.Session.Heartbeat.RequestSent().RequestAnswered()
 		failedAt, err = tx.Session.RoundTrip(ctx, append(statements, store, wire.SQL("commit"))...)
 		return err
 	})
 	switch {
+	case err == nil && wrote:
+		tx.lease.silence.reset()
+	case err != nil && tx.Silenced() != nil:
+		return tx.Silenced()
 	case wire.Code(err) == wire.CodeDivisionByZero && tx.Session.Aborted():
 		if failedAt < len(statements) {
 			return ErrCheckFailed
@@ -115,7 +133,13 @@ func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wir
 // Rollback rolls back unless the transaction has ended, and returns the connection to the pool. The pool closes a
 // connection that is still in a transaction.
 func (tx *Tx) Rollback(ctx context.Context) {
-	defer tx.Session.Conn.Release()
+	tx.watchdog.stop()
+	tx.end(ctx, tx.Silenced())
+}
+
+// end is Rollback for a transaction that may have failed with err.
+func (tx *Tx) end(ctx context.Context, err error) {
+	defer tx.conn.Release(err)
 	if tx.Session.Usable() && tx.Session.InTransaction() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollbackTimeout)
 		defer cancel()
@@ -123,7 +147,7 @@ func (tx *Tx) Rollback(ctx context.Context) {
 	}
 }
 
-// replyTimeout bounds the wait for the reply to a claim or a commit, which may be lost on a connection that stays open.
+// replyTimeout bounds the wait for the reply to a claim or a commit, even if the server is working on it.
 // It doubles each time that it expires, because a commit may also be slow for a good reason (deferred triggers, or a
 // synchronous replica) and must then succeed in the end.
 type replyTimeout struct{ doublings atomic.Int32 }
@@ -136,7 +160,7 @@ func (t *replyTimeout) do(ctx context.Context, roundTrip func(context.Context) e
 	err := roundTrip(bounded)
 	if err != nil && ctx.Err() == nil && errors.Is(bounded.Err(), context.DeadlineExceeded) {
 		t.doublings.CompareAndSwap(doublings, doublings+1)
-		return fmt.Errorf("no reply from Postgres in %s: %w", limit, err)
+		return wire.NoReply(limit)
 	}
 	return err
 }

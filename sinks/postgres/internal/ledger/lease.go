@@ -3,11 +3,11 @@ package ledger
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -47,21 +47,19 @@ const renewalConnections = 2
 // the connections and let a lease expire. That pool exists while any lease is held.
 type Leases struct {
 	// Pool is the sink's pool. The pool for renewals copies its settings.
-	Pool *pgxpool.Pool
+	Pool *wire.Pool
 
 	mu       sync.Mutex
-	renewing *pgxpool.Pool
+	renewing *wire.Pool
 	held     int
 }
 
 // renewalPool returns the pool for renewals, and the function to call when a lease no longer needs it.
-func (ls *Leases) renewalPool(ctx context.Context) (pool *pgxpool.Pool, done func(), err error) {
+func (ls *Leases) renewalPool() (pool *wire.Pool, done func(), err error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if ls.held == 0 {
-		config := ls.Pool.Config()
-		config.MaxConns, config.MinConns, config.MinIdleConns = renewalConnections, 0, 0
-		ls.renewing, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+		ls.renewing, err = ls.Pool.Reserved(renewalConnections)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -82,9 +80,10 @@ type Lease struct {
 	bid   pipeline.Bid
 	epoch dedup.Epoch
 	// pool serves attempts, and renewing serves renewals until doneRenewing is called.
-	pool, renewing *pgxpool.Pool
+	pool, renewing *wire.Pool
 	doneRenewing   func()
 	timeout        replyTimeout
+	silence        silenceLimit
 }
 
 // Acquire takes a stream's lease under a new epoch, or returns a *dedup.HeldError.
@@ -101,7 +100,7 @@ func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error)
 	if epoch == 0 {
 		return nil, &dedup.HeldError{Owner: holder}
 	}
-	renewing, done, err := ls.renewalPool(ctx)
+	renewing, done, err := ls.renewalPool()
 	if err != nil {
 		return nil, fmt.Errorf("make the lease's connection: %w", err)
 	}
@@ -122,19 +121,20 @@ func (l *Lease) Renew(ctx context.Context, report json.RawMessage) error {
 // Release gives up the lease and stores the report.
 func (l *Lease) Release(ctx context.Context, report json.RawMessage) error {
 	defer l.doneRenewing()
-	release := func(pool *pgxpool.Pool) (pgconn.CommandTag, error) {
-		return pool.Exec(ctx, releaseLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report))
+	release := func(s *wire.Session) error {
+		tag, err := s.Conn.Exec(ctx, releaseLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report))
+		return leaseError("release", tag, err)
 	}
-	tag, err := release(l.renewing)
-	if err != nil { // the connections of either pool may be stale
-		tag, err = release(l.pool)
+	err := wire.Use(ctx, l.renewing, release)
+	if err != nil && !errors.Is(err, dedup.ErrDeposed) { // the connections of either pool may be stale
+		err = wire.Use(ctx, l.pool, release)
 	}
-	return leaseError("release", tag, err)
+	return err
 }
 
 func leaseError(verb string, tag pgconn.CommandTag, err error) error {
 	if err == nil && tag.RowsAffected() == 0 {
 		return dedup.ErrDeposed
 	}
-	return wire.WithRemedy(wire.Wrap(verb+" the lease", err))
+	return wire.Wrap(verb+" the lease", err)
 }

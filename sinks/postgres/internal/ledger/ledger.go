@@ -11,7 +11,6 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/limits"
@@ -45,7 +44,7 @@ func Version(ctx context.Context, s *wire.Session) (version int, err error) {
 }
 
 // readSchema runs read on a connection from the pool, unless the schema's version is below oldest.
-func readSchema(ctx context.Context, pool *pgxpool.Pool, oldest int, read func(s *wire.Session, version int) error) error {
+func readSchema(ctx context.Context, pool *wire.Pool, oldest int, read func(s *wire.Session, version int) error) error {
 	return wire.Use(ctx, pool, func(s *wire.Session) error {
 		version, err := Version(ctx, s)
 		if err != nil || version < oldest {
@@ -98,7 +97,7 @@ select case when expires_at > clock_timestamp() then owner else '' end, report::
 from tidemark.streams where name = $1`
 
 // Read returns what is committed for a stream. It works with any version of the schema, and with none.
-func Read(ctx context.Context, pool *pgxpool.Pool, stream string) (record pipeline.Record, err error) {
+func Read(ctx context.Context, pool *wire.Pool, stream string) (record pipeline.Record, err error) {
 	err = readSchema(ctx, pool, 1, func(s *wire.Session, version int) error {
 		parked := "(select count(*) from tidemark.parked where stream = name)"
 		if version < TargetsVersion {
@@ -123,7 +122,7 @@ insert into tidemark.requests (stream, request) select name, $2::json from tidem
 on conflict (stream) do update set request = excluded.request`
 
 // Post stores a request to the stream's holder in place of the last one.
-func Post(ctx context.Context, pool *pgxpool.Pool, stream string, request json.RawMessage) error {
+func Post(ctx context.Context, pool *wire.Pool, stream string, request json.RawMessage) error {
 	return wire.Use(ctx, pool, func(s *wire.Session) error {
 		tag, err := s.Conn.Exec(ctx, postRequest, wire.Unprepared, stream, string(request))
 		if err == nil && tag.RowsAffected() == 0 {
@@ -134,7 +133,7 @@ func Post(ctx context.Context, pool *pgxpool.Pool, stream string, request json.R
 }
 
 // Posted returns the last request, or nil. It works before the schema exists.
-func Posted(ctx context.Context, pool *pgxpool.Pool, stream string) (request json.RawMessage, err error) {
+func Posted(ctx context.Context, pool *wire.Pool, stream string) (request json.RawMessage, err error) {
 	read := wire.SQL(`select request::text from tidemark.requests where stream = $1`, wire.Text(stream))
 	err = wire.Use(ctx, pool, func(s *wire.Session) error {
 		return s.Exec(ctx, read.Each(func(row wire.Row) { request = row[0] }))

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -54,7 +52,7 @@ type Entry struct {
 }
 
 // Parked returns a page of the entries whose numbers are above after.
-func Parked(ctx context.Context, pool *pgxpool.Pool, stream string, after int64) ([]pipeline.Parked, error) {
+func Parked(ctx context.Context, pool *wire.Pool, stream string, after int64) ([]pipeline.Parked, error) {
 	var rows wire.Result
 	err := readSchema(ctx, pool, TargetsVersion, func(s *wire.Session, _ int) error {
 		return s.Exec(ctx, wire.SQL(listParked, wire.Text(stream), wire.Bigint(after)).InBinary().Into(&rows))

@@ -42,26 +42,6 @@ func NewSession(ctx context.Context, conn *pgxpool.Conn) *Session {
 	return &Session{Conn: conn, Heartbeat: heartbeat.From(ctx), pg: conn.Conn().PgConn()}
 }
 
-// Connect returns a session on a connection from the pool. The caller must release its Conn. Its error is a fault, with
-// a remedy if one is known.
-func Connect(ctx context.Context, pool *pgxpool.Pool) (*Session, error) {
-	conn, err := pool.Acquire(ctx)
-	if err != nil {
-		return nil, connectFault(err)
-	}
-	return NewSession(ctx, conn), nil
-}
-
-// Use runs f on a connection from the pool, and passes its error through WithRemedy.
-func Use(ctx context.Context, pool *pgxpool.Pool, f func(*Session) error) error {
-	s, err := Connect(ctx, pool)
-	if err != nil {
-		return err
-	}
-	defer s.Conn.Release()
-	return WithRemedy(f(s))
-}
-
 // Usable reports whether the connection is open and has no unread results.
 func (s *Session) Usable() bool { return !s.pg.IsClosed() && !s.pg.IsBusy() }
 
