@@ -1,20 +1,18 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sort"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/bisect"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
@@ -23,9 +21,10 @@ import (
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// This file makes each batch take effect exactly once. withClaim locks the lane and has package dedup decide whether
-// the batch is CLAIMED, APPLIED or BUSY. apply commits the events together with the lane's new checkpoint, and that
-// commit is what moves the mark, which is the checkpoint of the slowest lane.
+// This file makes each batch take effect exactly once. claim locks the lane and has package dedup decide whether
+// the batch is CLAIMED, APPLIED or BUSY. commit stores the events' effects together with the lane's new checkpoint, and
+// that is what moves the mark, which is the checkpoint of the slowest lane. Between the two, the batch goes through the
+// users' middleware (apply_middleware.go) to the projectors.
 //
 // A batch holds either changes from the stream or a step, which stores a new plan together with a walk's next chunk
 // or other work on a target. session.go defines steps.
@@ -38,12 +37,19 @@ type applier struct {
 	transactions *largeTransactions
 	lanes        int
 	waived       []checkpoint.Position
+	// projections has, for each lane, the one that is in the middleware now.
+	projections []atomic.Pointer[projection]
 }
 
-// work is the state of one try to apply a delivery. The middleware passes it to the handler in the message's context.
+// work is the state of one try to apply a delivery.
 type work struct {
 	delivery *lanes.Delivery[Event, batchPlan]
-	attempt  Attempt
+	// next is the users' middleware around the handler, and messages are those that it has been given.
+	next     message.HandlerFunc
+	messages []*message.Message
+	// attempt is nil unless the lane is locked, and lane is what the sink stores for it.
+	attempt Attempt
+	lane    checkpoint.Lane
 	// todo has the batch's events that the lane has not applied before.
 	todo []Event
 	// multiBatch says that the attempt applies a source transaction of several batches. The delivery then has the
@@ -52,9 +58,22 @@ type work struct {
 	earlier    int
 	projected  bool // the sink has accepted the events in todo
 	commitTime time.Duration
+	// committedEarly counts the events that an IncrementalProjector has committed.
+	committedEarly int
+	// mustReload says that a commit has an unknown outcome, or that the ledger has changed unexpectedly.
+	mustReload bool
 }
 
-type workKey struct{}
+// canRepeat reports whether the batch can be projected again in a new attempt. Otherwise only a new session can do that.
+func (w *work) canRepeat() bool { return !w.delivery.Continued() && !w.mustReload }
+
+// rollback ends the attempt, if there is one. It undoes nothing that has committed.
+func (w *work) rollback(ctx context.Context) {
+	if w.attempt != nil {
+		w.attempt.Rollback(ctx)
+		w.attempt = nil
+	}
+}
 
 // changes counts the changes to documents. It does not apply to a step, which is a batch that stores a new plan and
 // may hold a chunk of a walk.
@@ -67,8 +86,10 @@ func (w *work) changes() int {
 
 // startLanes starts lanes that deliver to the applier. alive ends when the lease is lost.
 func (a *applier) startLanes(ctx, alive context.Context) (*lanes.Lanes[Event, batchPlan], error) {
+	a.projections = make([]atomic.Pointer[projection], a.lanes)
 	return lanes.Start(ctx, alive, lanes.Config[Event, batchPlan]{
-		Lanes: a.lanes, MaxBytes: a.stream.queueBytes, Middleware: a.middleware, Handler: a.handle, Failed: a.failed,
+		Lanes: a.lanes, MaxBytes: a.stream.queueBytes, Logger: a.stream.log, Handler: a.handle, Failed: a.failed,
+		Middleware: append([]message.HandlerMiddleware{a.middleware}, a.stream.settings.Middleware...),
 		LaneOf: func(e *Event) int {
 			return checkpoint.LaneOf(e.Namespace.Database, e.Namespace.Collection, e.Key, a.lanes)
 		},
@@ -76,32 +97,32 @@ func (a *applier) startLanes(ctx, alive context.Context) (*lanes.Lanes[Event, ba
 	})
 }
 
-// middleware lets a message be acknowledged only when the ledger has reached the end of its batch.
-func (a *applier) middleware(handler message.HandlerFunc) message.HandlerFunc {
+// middleware is the router's outermost. It lets a message be acknowledged only when the ledger has reached the end of
+// its batch.
+func (a *applier) middleware(next message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) (_ []*message.Message, err error) {
 		d := lanes.DeliveryOf[Event, batchPlan](msg)
-		w := &work{delivery: d}
+		w := &work{delivery: d, next: next}
 		ctx, ended := a.traceAttempt(msg.Context(), w)
-		ctx = heartbeat.With(context.WithValue(ctx, workKey{}, w), a.health.AttemptBegan(time.Now(), d.Lane))
-		msg.SetContext(ctx)
+		ctx = heartbeat.With(ctx, a.health.AttemptBegan(time.Now(), d.Lane))
 		// This error remains if the handler never returns, as with runtime.Goexit, which the router does not handle.
-		err = &recovery.Fault{Cause: recovery.ProjectorFailed, Err: errors.New("the projector ended its goroutine")}
+		err = projectorFault(errProjectorExited)
 		defer func() {
 			if value := recover(); value != nil {
-				a.stream.log.Error("the projector panicked", "panic", value, "stack", string(debug.Stack()))
-				err = &recovery.Fault{Cause: recovery.ProjectorFailed, Err: fmt.Errorf("the projector panicked: %v", value)}
+				err = projectorFault(a.notePanic("the sink", value))
 			}
 			a.health.AttemptEnded(time.Now(), d.Lane, err)
 			ended(err)
 			d.Err = err
-			if err != nil {
-				msg.Nack()
+			for _, m := range append(w.messages, msg) {
+				if err == nil {
+					m.Ack()
+				} else {
+					m.Nack()
+				}
 			}
 		}()
-		result := a.apply(ctx, w, func() error {
-			_, err := handler(msg)
-			return err
-		})
+		result := a.apply(ctx, w)
 		if rejection := faultWithCause(result, recovery.BadEvent); rejection != nil && rejection.Event.IsZero() {
 			result = a.findBadEvent(ctx, w, rejection)
 		}
@@ -109,13 +130,13 @@ func (a *applier) middleware(handler message.HandlerFunc) message.HandlerFunc {
 	}
 }
 
-// withClaim locks the delivery's lane, and calls f if the batch is CLAIMED or APPLIED. If the lane is BUSY it returns
-// the sink's *dedup.BusyError, so that the batch is not acknowledged. Whatever f does not commit is rolled back.
-func (a *applier) withClaim(ctx context.Context, w *work, f func(dedup.Outcome, Attempt, checkpoint.Lane) error) error {
+// claim locks the delivery's lane, and returns CLAIMED or APPLIED. If the lane is BUSY it returns the sink's
+// *dedup.BusyError, so that the batch is not acknowledged. The caller must call w.rollback, whatever the result.
+func (a *applier) claim(ctx context.Context, w *work) (dedup.Outcome, error) {
 	lane, batch := w.delivery.Lane, &w.delivery.Batch
 	attempt, row, lockErr := a.lease.Begin(ctx, lane)
 	if lockErr == nil {
-		defer attempt.Rollback(ctx)
+		w.attempt = attempt
 	}
 	claim := dedup.Claim{
 		Epoch: a.lease.Epoch(), Of: a.lanes, After: batch.After, End: batch.End.Position, Waived: a.waived,
@@ -124,55 +145,89 @@ func (a *applier) withClaim(ctx context.Context, w *work, f func(dedup.Outcome, 
 	outcome, err := claim.Decide(row, lockErr)
 	switch {
 	case err != nil:
-		return fmt.Errorf("claim lane %d: %w", lane, err)
+		return "", fmt.Errorf("claim lane %d: %w", lane, err)
 	case outcome == dedup.Busy:
-		return lockErr
+		return "", lockErr
 	case !batch.Tag.revision.Matches(row.Lane):
-		return fmt.Errorf("claim lane %d: %w, and has continued under another plan", lane, dedup.ErrRewound)
+		return "", fmt.Errorf("claim lane %d: %w, and has continued under another plan", lane, dedup.ErrRewound)
 	}
 	a.health.Claimed(lane)
-	return f(outcome, attempt, row.Lane)
+	// After a fault the source cuts its spans differently, so the lane may stand in the middle of this one.
+	events, stored := batch.Events, row.Lane.Checkpoint.Position
+	w.lane, w.projected = row.Lane, false
+	w.todo = events[sort.Search(len(events), func(i int) bool { return events[i].Position.After(stored) }):]
+	return outcome, nil
 }
 
-// apply claims the lane, has handle project the events that are not applied yet, and commits them with the lane's new
-// checkpoint. This is the only place where a stream's own progress moves a lane, and so the mark.
-func (a *applier) apply(ctx context.Context, w *work, handle func() error) error {
-	d := w.delivery
-	return a.withClaim(ctx, w, func(outcome dedup.Outcome, attempt Attempt, lane checkpoint.Lane) error {
-		if outcome == dedup.Claimed {
-			// After a fault the source cuts its spans differently, so the lane may stand in the middle of this one.
-			events, stored := d.Batch.Events, lane.Checkpoint.Position
-			w.attempt = attempt
-			w.todo = events[sort.Search(len(events), func(i int) bool { return events[i].Position.After(stored) }):]
-			if err := w.handleWholeTransaction(handle); err != nil {
-				return err
-			}
-			lane.Checkpoint = d.Batch.End
-			if step := d.Batch.Tag.step; step != nil {
-				lane.Plan, lane.Revision = step.plan, lane.Revision+1
-			} else {
-				lane.Applied += int64(w.changes())
-			}
-			began := time.Now()
-			if err := attempt.Commit(ctx, lane); err != nil {
-				return fmt.Errorf("commit lane %d: %w", d.Lane, err)
-			}
-			w.commitTime = time.Since(began)
-			a.noteCommit(&d.Batch)
-		}
-		var reached time.Time
-		if n := len(w.todo); n > 0 && w.todo[0].Walk == nil {
+// claimAgain ends the attempt, and begins another for the same batch.
+func (a *applier) claimAgain(ctx context.Context, w *work) error {
+	w.rollback(ctx)
+	before := w.lane.Checkpoint.Position
+	_, err := a.claim(ctx, w)
+	if err == nil && w.lane.Checkpoint.Position != before {
+		w.mustReload = true
+		err = fmt.Errorf("claim lane %d: %w, or another attempt has moved it", w.delivery.Lane, dedup.ErrRewound)
+	}
+	if err != nil {
+		w.rollback(ctx)
+	}
+	return err
+}
+
+// apply claims the lane, projects the events that are not applied yet, and commits them.
+func (a *applier) apply(ctx context.Context, w *work) error {
+	defer w.rollback(ctx)
+	outcome, err := a.claim(ctx, w)
+	if err != nil {
+		return err
+	}
+	if outcome == dedup.Applied {
+		a.health.Applied(time.Now(), w.delivery.Lane, w.lane, time.Time{})
+		return nil
+	}
+	err = w.handleWholeTransaction(func() error {
+		return a.runMiddleware(ctx, w, a.newMessage(w, kindOf(w.todo), len(w.todo)), func(projecting context.Context) error {
+			return a.projectBatch(ctx, projecting, w)
+		})
+	})
+	if err == nil {
+		err = a.commit(ctx, w, w.delivery.Batch.End)
+	}
+	if err == nil {
+		a.noteCommit(&w.delivery.Batch)
+	}
+	return err
+}
+
+// commit commits the effects of the events in todo with the lane's new checkpoint. This is the only place where a
+// stream's own progress moves a lane, and so the mark.
+func (a *applier) commit(ctx context.Context, w *work, at checkpoint.Checkpoint) error {
+	d, lane := w.delivery, w.lane
+	lane.Checkpoint = at
+	if step := d.Batch.Tag.step; step != nil {
+		lane.Plan, lane.Revision = step.plan, lane.Revision+1
+	} else {
+		lane.Applied += int64(w.changes())
+	}
+	began := time.Now()
+	if err := w.attempt.Commit(ctx, lane); err != nil {
+		return fmt.Errorf("commit lane %d: %w", d.Lane, err)
+	}
+	w.lane, w.commitTime = lane, time.Since(began)
+	var reached time.Time
+	if n := len(w.todo); n > 0 {
+		a.stream.history.sizer.failing.Store(false)
+		if w.todo[0].Walk == nil {
 			reached = w.todo[n-1].Time
 		}
-		a.health.Applied(time.Now(), d.Lane, lane, reached)
-		return nil
-	})
+	}
+	a.health.Applied(time.Now(), d.Lane, lane, reached)
+	return nil
 }
 
-// handle is the router's handler. It projects the events that the claim found to be new, in the claim's attempt.
-func (a *applier) handle(msg *message.Message) error {
-	ctx := msg.Context()
-	w, _ := ctx.Value(workKey{}).(*work)
+// projectBatch projects the events that the claim found to be new, in the claim's attempt. ctx has passed through the
+// middleware, and attemptCtx has not.
+func (a *applier) projectBatch(attemptCtx, ctx context.Context, w *work) error {
 	for i := range w.todo {
 		e := &w.todo[i]
 		if e.Walk != nil && e.Walk.Mode == WalkVerify {
@@ -183,11 +238,19 @@ func (a *applier) handle(msg *message.Message) error {
 		}
 	}
 	tag, began := w.delivery.Batch.Tag, time.Now()
+	whole, takesParts := w.attempt.(PartialProjector)
+	incremental, isIncremental := w.attempt.(IncrementalProjector)
+	resumer, canResume := a.stream.feed.(MidSpanResumer)
 	var err error
-	if whole, ok := w.attempt.(PartialProjector); ok && w.multiBatch {
+	switch {
+	case takesParts && w.multiBatch:
 		err = a.projectPartOfTransaction(ctx, w, whole)
-	} else {
-		err = a.project(ctx, w.attempt, w.todo)
+	case isIncremental && canResume && tag.step == nil && len(tag.revision.Comparing) == 0:
+		err = a.project(ctx, w.todo, func(ctx context.Context, events []Event) error {
+			return incremental.ProjectIncrementally(ctx, events, a.commitThrough(attemptCtx, w, resumer))
+		})
+	default:
+		err = a.project(ctx, w.todo, w.attempt.Project)
 	}
 	if err != nil {
 		return err
@@ -203,12 +266,12 @@ func (a *applier) handle(msg *message.Message) error {
 	return nil
 }
 
-func (a *applier) project(ctx context.Context, attempt Attempt, events []Event) error {
+func (a *applier) project(ctx context.Context, events []Event, sink func(context.Context, []Event) error) error {
 	events = withoutDeferred(a.stream.targets, events)
 	if len(events) == 0 {
 		return nil
 	}
-	if err := attempt.Project(ctx, events); err != nil {
+	if err := sink(ctx, events); err != nil {
 		return recovery.Classify(err, recovery.ProjectorFailed)
 	}
 	return nil
@@ -249,12 +312,18 @@ func notifyComparisons(ctx context.Context, attempt Attempt, targets plan.Target
 	return nil
 }
 
-// failed shows a batch's fault in the health report until a later session has got past that batch.
+// failed shows a batch's fault in the health report until a later session has got past it, and shrinks the next batches
+// if that may help.
 func (a *applier) failed(batch lanes.Batch[Event, batchPlan], err error) {
+	until := batch.End.Position
+	if len(batch.Events) > 0 && smallerBatchMayPass(err) {
+		a.stream.history.sizer.noteFailure()
+		until = batch.Events[0].Position // the batch may come again in parts, and each is progress
+	}
 	if batch.Tag.step != nil {
 		a.health.KeepFaultUntil(checkpoint.Position{}, batch.Tag.revision.Number+1) // a step is retried at another position
 	} else {
-		a.health.KeepFaultUntil(batch.End.Position, 0)
+		a.health.KeepFaultUntil(until, 0)
 	}
 	a.health.LaneFailed(sinkFault(err))
 }
@@ -278,59 +347,7 @@ func (a *applier) traceAttempt(ctx context.Context, w *work) (_ context.Context,
 		case len(w.todo) > 0 && w.todo[0].Walk != nil && w.todo[0].Walk.Mode != WalkVerify:
 			result.Copied = len(w.todo)
 		}
+		result.Applied += w.committedEarly
 		report(result)
-	}
-}
-
-// findBadEvent finds the event for which the sink has rejected a whole batch, so that an operator can fix or skip it.
-// It tries parts of the batch, and rolls every trial back.
-func (a *applier) findBadEvent(ctx context.Context, w *work, rejection *recovery.Fault) error {
-	if w.projected {
-		return rejection // the commit was rejected, and no trial gets that far
-	}
-	if w.multiBatch {
-		return a.retryTransactionOneByOne(w, rejection)
-	}
-	i, found, err := bisect.First(w.todo, func(events []Event) (rejected, err error) {
-		err = a.withClaim(ctx, w, func(_ dedup.Outcome, attempt Attempt, _ checkpoint.Lane) error {
-			return a.project(ctx, attempt, events)
-		})
-		if faultWithCause(err, recovery.BadEvent) != nil {
-			return err, nil
-		}
-		return nil, err
-	})
-	switch {
-	case err != nil:
-		return err
-	case i < 0: // the rejection did not happen again, so it came from a race, and the batch is retried
-		return &recovery.Fault{Cause: recovery.ProjectorFailed, Err: rejection.Err}
-	}
-	return badEventFault(&w.todo[i], faultWithCause(found, recovery.BadEvent))
-}
-
-func badEventFault(e *Event, rejection *recovery.Fault) *recovery.Fault {
-	return &recovery.Fault{
-		Cause: recovery.BadEvent, Event: e.Position, Remedy: rejection.Remedy, Err: fmt.Errorf("%s cannot be applied: %w", e, rejection.Err),
-	}
-}
-
-// withDocument makes the fault for a bad event of a chunk identify its document instead of its position, because the
-// document gets a different position when it is read again. It returns any other error unchanged.
-func withDocument(err error, events []Event) error {
-	fault := faultWithCause(err, recovery.BadEvent, recovery.MissingImage)
-	if fault == nil {
-		return err
-	}
-	i := slices.IndexFunc(events, func(e Event) bool { return e.Walk != nil && e.Position == fault.Event })
-	if i < 0 {
-		return err
-	}
-	e := &events[i]
-	document := plan.Document{Target: e.Walk.Target, Collection: e.Match, Key: e.Key, Record: e.LogPosition}
-	return &recovery.Fault{
-		Cause: fault.Cause, Err: &plan.DocumentError{Document: document, Err: fault.Err},
-		Remedy: cmp.Or(fault.Remedy, "Correct the document, the sink or the projector and run again, and the copy continues from there; "+
-			"or set on_bad_event to park, or skip the document with `tidemark checkpoint skip`"),
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/limits"
@@ -292,6 +294,8 @@ func newSettings(options []Option) (runconfig.Settings[Status], error) {
 		return s, fmt.Errorf("%d lanes were asked for; a stream has from 1 to %d", s.Lanes, limits.MaxLanes)
 	case s.Lease < limits.MinLease:
 		return s, fmt.Errorf("a lease of %s was asked for; the minimum is %s", s.Lease, limits.MinLease)
+	case slices.ContainsFunc(s.Middleware, func(m message.HandlerMiddleware) bool { return m == nil }):
+		return s, errors.New("a middleware is nil")
 	case s.CopyRate < 0:
 		return s, fmt.Errorf("a copy rate of %d was asked for; it is a number of documents a second, or 0 for no limit", s.CopyRate)
 	}

@@ -85,7 +85,7 @@ func (s *session) readLoop(ctx context.Context) error {
 
 // readSpan reads the next span and queues it.
 func (s *session) readSpan(ctx context.Context) error {
-	span, err := s.reader.Next(ctx)
+	span, err := s.stream.history.sizer.nextSpan(ctx, s.reader)
 	if err != nil {
 		return err
 	}
@@ -169,6 +169,7 @@ func (s *session) queueSpan(ctx context.Context, span Span) error {
 		s.health.KeepFaultUntil(s.reached, 0)
 		return err
 	}
+	s.queue.maxEvents = s.stream.history.sizer.maxSpanEvents()
 	return s.queue.put(ctx, after, span)
 }
 
@@ -204,6 +205,8 @@ type dispatcher struct {
 	sent     checkpoint.Checkpoint
 	plan     *plan.Plan
 	revision *plan.Revision
+	// maxEvents keeps the lanes from joining spans that were made small. It is 0 for no limit.
+	maxEvents int
 }
 
 // batchPlan is the tag of a batch. It has the plan under which the batch was queued, and the batch's step, if any.
@@ -224,7 +227,8 @@ type step struct {
 
 func (d *dispatcher) batchOf(after checkpoint.Position, span Span) lanes.Batch[Event, batchPlan] {
 	return lanes.Batch[Event, batchPlan]{
-		After: after, End: span.Checkpoint, Events: span.Events, Bytes: span.Bytes, Partial: span.Partial, Tag: batchPlan{revision: d.revision},
+		After: after, End: span.Checkpoint, Events: span.Events, Bytes: span.Bytes, Partial: span.Partial, MaxEvents: d.maxEvents,
+		Tag: batchPlan{revision: d.revision},
 	}
 }
 

@@ -71,7 +71,7 @@ type stream struct {
 }
 
 // history is what this process has learned about a stream, over all the times that it has held the lease. Apart from
-// the atomic fields, only the goroutine that runs the stream uses it.
+// the atomic fields and the sizer, only the goroutine that runs the stream uses it.
 type history struct {
 	began       time.Time
 	established bool // the stream is known to have run, here or elsewhere
@@ -85,6 +85,7 @@ type history struct {
 
 	hadCheckpoint     atomic.Bool  // goes into every report that this process stores
 	splitTransactions atomic.Int64 // source transactions that were applied in several commits
+	sizer             batchSizer   // the lanes use it too
 }
 
 func newStream(name string, source Source, sink Sink, options []Option) (*stream, error) {

@@ -25,7 +25,7 @@ func (w *walker) nextChunk(ctx context.Context, current *plan.Walk, behind bool)
 		return true, w.queue.step(ctx, Chunk{}, &step{})
 	}
 	began := time.Now()
-	limit := w.throttle.Allow(began, int(w.chunkSize.Load()), behind)
+	limit := w.throttle.Allow(began, s.history.sizer.limit.Apply(int(w.chunkSize.Load())), behind)
 	if limit == 0 {
 		return false, nil
 	}
@@ -35,6 +35,7 @@ func (w *walker) nextChunk(ctx context.Context, current *plan.Walk, behind bool)
 	}
 	read := len(chunk.Events)
 	w.throttle.Record(began, read)
+	s.history.sizer.limit.Count(read)
 
 	var skipped []*Event
 	chunk.Events = slices.DeleteFunc(chunk.Events, func(e Event) bool {

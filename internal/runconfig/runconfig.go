@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/tidemark-cdc/tidemark/internal/hooks"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -21,6 +23,8 @@ type Settings[Status any] struct {
 	Owner    string
 	Logger   *slog.Logger
 	Observer func(Status)
+	// Middleware runs around the projectors. The first is the outermost.
+	Middleware []message.HandlerMiddleware
 	// FromFile says that the binary runs the stream from a configuration file, so messages advise commands for that file.
 	FromFile bool
 	// Awaited names the targets that a wait is for. If it is empty, the wait is for all of them.

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ type reader struct {
 	from   checkpoint.Position
 	stored tombstones // as in the checkpoint at that position
 	opened bool
+	// maxEvents, if it is not 0, is the most that a span should have.
+	maxEvents int
 	// blockedAt is the offset of the open transaction that has blocked the reader since blockedSince.
 	blockedAt    int64
 	blockedSince time.Time
@@ -48,6 +51,9 @@ func (r *reader) Opening() recovery.Opening {
 	return recovery.Opening{Method: recovery.ResumeAfter, Token: strconv.FormatInt(r.scanner.at.Next, 10), DropThrough: r.from, Source: r.feed.identity}
 }
 
+// LimitSpans implements pipeline.SpanLimiter.
+func (r *reader) LimitSpans(events int) { r.maxEvents = events }
+
 // Next implements pipeline.Reader.
 func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 	s, wait := r.scanner, idleWait
@@ -60,7 +66,7 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 	if err := s.fetch(ctx, wait); err != nil {
 		return span, err
 	}
-	span.Events, span.Bytes, err = s.take(ctx, noEnd, maxSpanEvents)
+	span.Events, span.Bytes, err = s.take(ctx, noEnd, min(maxSpanEvents, cmp.Or(r.maxEvents, maxSpanEvents)))
 	if err != nil {
 		return span, err
 	}

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 	"sync"
@@ -44,9 +45,12 @@ type Config[E, T any] struct {
 	LaneOf func(*E) int
 	// MayHalt reports whether an event is likely to halt the stream.
 	MayHalt func(E) bool
-	// Handler, wrapped by Middleware, applies the batch that DeliveryOf finds in a message.
-	Middleware message.HandlerMiddleware
-	Handler    message.NoPublishHandlerFunc
+	// Handler, wrapped by Middleware, applies the batch that DeliveryOf finds in a message. The first middleware is the
+	// outermost.
+	Middleware []message.HandlerMiddleware
+	Handler    func(lane int, msg *message.Message) error
+	// Logger gets the router's messages, at the debug level or below.
+	Logger *slog.Logger
 	// Failed is called with a batch that has failed, before the lanes stop.
 	Failed func(Batch[E, T], error)
 }
@@ -78,16 +82,19 @@ type Lanes[E, T any] struct {
 
 // Start starts the lanes. When ctx ends, running attempts get a few seconds to finish. When lease ends they get none.
 func Start[E, T any](ctx, lease context.Context, config Config[E, T]) (*Lanes[E, T], error) {
-	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
+	// The router takes a BUSY lane and the end of every session for errors, and the stream logs real faults itself.
+	levels := map[slog.Level]slog.Level{slog.LevelInfo: slog.LevelDebug, slog.LevelError: slog.LevelDebug}
+	logger := watermill.NewSlogLoggerWithLevelMapping(config.Logger.With("component", "watermill"), levels)
+	router, err := message.NewRouter(message.RouterConfig{}, logger)
 	if err != nil {
 		return nil, fmt.Errorf("make the router: %w", err)
 	}
 	l := &Lanes[E, T]{config: config, queues: make([]queue[E, T], config.Lanes), stopped: make(chan struct{}), freed: make(chan struct{}, 1)}
-	router.AddMiddleware(config.Middleware)
+	router.AddMiddleware(config.Middleware...)
 	for lane := range l.queues {
 		l.queues[lane].wake = make(chan struct{}, 1)
 		name := "lane " + strconv.Itoa(lane)
-		router.AddConsumerHandler(name, name, subscriber[E, T]{l, lane}, config.Handler)
+		router.AddConsumerHandler(name, name, subscriber[E, T]{l, lane}, func(msg *message.Message) error { return config.Handler(lane, msg) })
 	}
 	l.reading, l.stopReading = context.WithCancel(ctx)
 	l.waiting, l.stopWaiting = context.WithCancel(l.reading)
@@ -116,7 +123,7 @@ func (l *Lanes[E, T]) Put(ctx context.Context, span Batch[E, T]) error {
 	if len(l.queues) == 1 {
 		return l.put(ctx, span, []Batch[E, T]{span})
 	}
-	batches := slices.Repeat([]Batch[E, T]{{After: span.After, End: span.End, Tag: span.Tag}}, len(l.queues))
+	batches := slices.Repeat([]Batch[E, T]{{After: span.After, End: span.End, Tag: span.Tag, MaxEvents: span.MaxEvents}}, len(l.queues))
 	for i := range span.Events {
 		b := &batches[l.config.LaneOf(&span.Events[i])]
 		b.Events = append(b.Events, span.Events[i])

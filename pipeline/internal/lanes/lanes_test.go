@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"testing"
@@ -29,6 +30,7 @@ func TestWaitingBatchesAreJoined(t *testing.T) {
 		"ordinary batches":           {[]batch{one, {}, two, {}}, "[[1 2]]"},
 		"too many bytes":             {[]batch{one, {Events: []int{2}, Bytes: maxJoinedBytes + 1}}, "[[1] [2]]"},
 		"an event that may halt":     {[]batch{one, {Events: []int{-2}}, two}, "[[1] [-2 2]]"},
+		"a limit on events":          {[]batch{one, {Events: []int{2}, MaxEvents: 2}, {Events: []int{3}, MaxEvents: 2}}, "[[1 2] [3]]"},
 		"a step":                     {[]batch{one, {step: true}, two}, "[[1] [] [2]]"},
 		"a large transaction begins": {[]batch{one, {Events: []int{2}, Partial: true}, {Events: []int{3}, Partial: true}}, "[[1] [2 3]]"},
 	} {
@@ -53,7 +55,7 @@ type fakeSink struct {
 	applied []int
 }
 
-func (s *fakeSink) handle(msg *message.Message) error {
+func (s *fakeSink) handle(_ int, msg *message.Message) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d := DeliveryOf[int, string](msg)
@@ -85,7 +87,7 @@ func withBusyLane(t *testing.T, test func(*testing.T, *Lanes[int, string], *fake
 		sink := &fakeSink{errs: map[int]error{1: &dedup.BusyError{}}}
 		l, err := Start(t.Context(), t.Context(), Config[int, string]{
 			Lanes: 2, MaxBytes: 100, LaneOf: func(e *int) int { return *e % 2 }, MayHalt: mayHalt, Failed: func(batch, error) {},
-			Middleware: func(h message.HandlerFunc) message.HandlerFunc { return h }, Handler: sink.handle,
+			Logger: slog.New(slog.DiscardHandler), Handler: sink.handle,
 		})
 		if err == nil {
 			err = l.Put(t.Context(), batch{Events: []int{1, 2}, Bytes: 60})

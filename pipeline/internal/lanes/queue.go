@@ -1,6 +1,7 @@
 package lanes
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -10,7 +11,7 @@ import (
 // cost of a commit is negligible, and only the cost of a retry grows.
 const (
 	maxJoinedBytes  = 6 << 20
-	maxJoinedEvents = 8192
+	MaxJoinedEvents = 8192
 )
 
 // Batch holds events whose positions are in (After, End]. The caller queues a whole span as one Batch, and each lane
@@ -23,6 +24,8 @@ type Batch[E, T any] struct {
 	Bytes int
 	// Partial says that the batch ends inside a source transaction. It is passed on only if there is one lane.
 	Partial bool
+	// MaxEvents, if it is not 0, takes the place of MaxJoinedEvents when this batch is joined to the ones before it.
+	MaxEvents int
 	// Tag belongs to the caller. Batches that are joined keep the first one's, so it may change only at a step.
 	Tag T
 
@@ -67,7 +70,7 @@ func (q *queue[E, T]) take(mayHalt func(E) bool) Batch[E, T] {
 		if joined.step || next.step {
 			break
 		}
-		tooLarge := joined.Bytes+next.Bytes > maxJoinedBytes || len(joined.Events)+len(next.Events) > maxJoinedEvents
+		tooLarge := joined.Bytes+next.Bytes > maxJoinedBytes || len(joined.Events)+len(next.Events) > cmp.Or(next.MaxEvents, MaxJoinedEvents)
 		if len(joined.Events) > 0 && (tooLarge || slices.ContainsFunc(next.Events, mayHalt) || (next.Partial && !joined.Partial)) {
 			break
 		}

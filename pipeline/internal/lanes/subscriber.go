@@ -3,11 +3,12 @@ package lanes
 import (
 	"context"
 	"errors"
-	"strconv"
+	"fmt"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/cenkalti/backoff/v4"
+	"github.com/google/uuid"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
@@ -41,6 +42,14 @@ func DeliveryOf[E, T any](msg *message.Message) *Delivery[E, T] {
 	d, _ := msg.Context().Value(deliveryKey{}).(*Delivery[E, T])
 	return d
 }
+
+// ID identifies the batch by its lane and its positions. It is a hash, because a position can spell a document's key.
+func (d *Delivery[E, T]) ID() string {
+	return uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%d %s %s", d.Lane, d.Batch.After, d.Batch.End.Position)).String()
+}
+
+// Continued reports whether Continue has replaced the first batch.
+func (d *Delivery[E, T]) Continued() bool { return d.continued }
 
 // Continue frees the memory of a Partial batch and replaces it with the lane's next batch, so that one attempt can
 // apply a transaction of any size. It returns ErrTransactionCut if no batch will come.
@@ -81,12 +90,11 @@ func (subscriber[E, T]) Close() error { return nil }
 
 // deliver sends a batch, again and again while its lane is BUSY, and reports whether it was acknowledged.
 func (s subscriber[E, T]) deliver(out chan<- *message.Message, b Batch[E, T]) bool {
-	id := strconv.Itoa(s.lane) + "@" + b.End.Position.String()
 	retry := backoff.NewExponentialBackOff(backoff.WithInitialInterval(firstBusyWait), backoff.WithMultiplier(2),
 		backoff.WithMaxInterval(maxBusyWait), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
 	for {
 		d := &Delivery[E, T]{Lane: s.lane, Batch: b, lanes: s.lanes}
-		msg := message.NewMessageWithContext(context.WithValue(s.lanes.working, deliveryKey{}, d), id, nil)
+		msg := message.NewMessageWithContext(context.WithValue(s.lanes.working, deliveryKey{}, d), d.ID(), nil)
 		out <- msg
 		select {
 		case <-msg.Acked():

@@ -27,6 +27,7 @@ type buffer struct {
 	dropThrough checkpoint.Position   // the stream already has the events up to here
 	waived      []checkpoint.Position // events that an operator or a policy has skipped
 	stopAfter   checkpoint.Time       // no later event is taken from this cursor
+	maxEvents   int                   // if not 0, the most that a span should have
 
 	uuids     map[string]string           // those in the reader's notes, which a drop or a resharding outdates
 	shardKeys server.ShardKeys            // any event on a collection itself outdates its entry

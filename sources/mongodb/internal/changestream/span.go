@@ -44,6 +44,22 @@ func (b *buffer) ready() int {
 	return n
 }
 
+// LimitSpans implements pipeline.SpanLimiter.
+func (r *Reader) LimitSpans(events int) { r.buffer.maxEvents = events }
+
+// limited returns how many of the first n events fit in a span of maxEvents. It never divides a transaction.
+func (b *buffer) limited(n int) int {
+	if b.maxEvents == 0 || n <= b.maxEvents {
+		return n
+	}
+	last := b.events[b.maxEvents-1].ClusterTime
+	first, end := b.countThrough(last-1), min(n, b.countThrough(last))
+	if (first == 0 && b.midTransaction) || slices.ContainsFunc(b.details[first:end], detail.isTransactional) {
+		return end
+	}
+	return b.maxEvents // the inserts of a bulk write share a time, but need not be applied together
+}
+
 // endsInsideTransaction reports whether a span of the first n events leaves part of a transaction behind.
 // Through mongos, other shards' writes of the same cluster time may come between the transaction's.
 func (b *buffer) endsInsideTransaction(n int) bool {
@@ -76,7 +92,7 @@ func (r *Reader) cutSpan(ctx context.Context) (pipeline.Span, error) {
 	if err := r.skipHarmlessKeyChanges(ctx); err != nil {
 		return pipeline.Span{}, err
 	}
-	n, found, err := r.lookUp(ctx, b.ready())
+	n, found, err := r.lookUp(ctx, b.limited(b.ready()))
 	if err != nil {
 		return pipeline.Span{}, err
 	}
