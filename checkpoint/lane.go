@@ -25,6 +25,8 @@ type Lane struct {
 	Of int
 	// Applied counts the changes that the lane has applied.
 	Applied int64
+	// Deleted counts the events that were deleted from event logs, by DATABASE.COLLECTION.
+	Deleted map[string]int64
 	// Plan belongs to the pipeline, which records in it how each target was filled and how far each copy
 	// has come. Revision rises whenever it changes. All lanes of a ledger have the same plan.
 	Plan     json.RawMessage
@@ -51,14 +53,16 @@ type storedLane struct {
 	Of      int   `json:"of"`
 	Applied int64 `json:"applied"`
 	Checkpoint
-	Revision int64           `json:"revision,omitempty"`
-	Plan     json.RawMessage `json:"plan,omitempty"`
+	Revision int64            `json:"revision,omitempty"`
+	Plan     json.RawMessage  `json:"plan,omitempty"`
+	Deleted  map[string]int64 `json:"deleted,omitempty"`
 }
 
 // MarshalJSON returns the stored form.
 func (l Lane) MarshalJSON() ([]byte, error) {
 	return json.Marshal(storedLane{
 		Format: laneFormat, Hash: laneHash, Of: l.Of, Applied: l.Applied, Checkpoint: l.Checkpoint, Revision: l.Revision, Plan: l.Plan,
+		Deleted: l.Deleted,
 	})
 }
 
@@ -75,6 +79,6 @@ func (l *Lane) UnmarshalJSON(data []byte) error {
 	case stored.Format < 1 || stored.Hash < 1 || stored.Of < 1 || stored.Position.IsZero():
 		return fmt.Errorf("%w: a lane lacks its format, hash, count or position", ErrFormat)
 	}
-	*l = Lane{Checkpoint: stored.Checkpoint, Of: stored.Of, Applied: stored.Applied, Plan: stored.Plan, Revision: stored.Revision}
+	*l = Lane{Checkpoint: stored.Checkpoint, Of: stored.Of, Applied: stored.Applied, Deleted: stored.Deleted, Plan: stored.Plan, Revision: stored.Revision}
 	return nil
 }

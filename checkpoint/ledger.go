@@ -52,6 +52,19 @@ func (l Ledger) Applied() int64 {
 	return sum
 }
 
+// Deleted returns the sums of the lanes' counts of deleted events, or nil if there are none.
+func (l Ledger) Deleted() (sums map[string]int64) {
+	for _, lane := range l {
+		for collection, n := range lane.Deleted {
+			if sums == nil {
+				sums = map[string]int64{}
+			}
+			sums[collection] += n
+		}
+	}
+	return sums
+}
+
 // Same reports whether every lane has the same position and the same revision of the plan in l and in other.
 func (l Ledger) Same(other Ledger) bool {
 	return slices.EqualFunc(l, other, func(a, b Lane) bool { return byPosition(a, b) == 0 && a.Revision == b.Revision })
@@ -115,7 +128,7 @@ func (l Ledger) Waived() []Position {
 
 func (l Ledger) restart(at Checkpoint, n int) Ledger {
 	next := NewLedger(at, n)
-	next[0].Applied = l.Applied()
+	next[0].Applied, next[0].Deleted = l.Applied(), l.Deleted()
 	for i := 0; i < n && len(l) > 0; i++ {
 		next[i].Plan, next[i].Revision = l[0].Plan, l[0].Revision
 	}

@@ -21,6 +21,9 @@ import (
 // format until a holder calls SetTargets.
 const format = 2
 
+// logsFormat is the version of a plan that has Logs, which a release that cannot follow them must refuse.
+const logsFormat = 3
+
 // Plan is the decoded form of checkpoint.Lane.Plan.
 type Plan struct {
 	Format int `json:"format"`
@@ -34,6 +37,8 @@ type Plan struct {
 	Taken []string `json:"taken,omitempty"`
 	// Copied counts the documents that copies and rebuilds have delivered.
 	Copied int64 `json:"copied,omitempty"`
+	// Logs is zero unless the stream has an event log.
+	Logs Logs `json:"logs,omitzero"`
 	// Skip is the last skip that an operator has left to the holder. A release that ignores it halts again.
 	Skip *Skip `json:"skip,omitempty"`
 }
@@ -51,7 +56,7 @@ func Decode(ledger checkpoint.Ledger) (*Plan, error) {
 		return p, nil
 	}
 	err := json.Unmarshal(ledger[0].Plan, p)
-	if p.Format > format {
+	if p.Format > logsFormat {
 		err = fmt.Errorf("a newer tidemark wrote it (format %d)", p.Format)
 	}
 	if err != nil {
@@ -68,7 +73,11 @@ func Of(ledger checkpoint.Ledger) *Plan {
 
 // Encode returns the stored form.
 func (p *Plan) Encode() json.RawMessage {
-	data, _ := json.Marshal(p) // none of its types can fail to encode
+	stored := *p
+	if !p.Logs.IsZero() {
+		stored.Format = max(p.Format, logsFormat)
+	}
+	data, _ := json.Marshal(stored) // none of its types can fail to encode
 	return data
 }
 
@@ -114,7 +123,7 @@ func (p *Plan) Rebuild(t *Target, stale bool) {
 		return
 	}
 	w := Walk{Target: t.Name, Mode: rebuildModes[t.Refill], Rebuild: true, Stale: stale || t.Refill == RefillReset}
-	if t.Replayed {
+	if t.Replayed || t.ReadsLog {
 		// Old changes must not arrive after newer ones, so the target skips new changes as it does during a copy.
 		w.Mode, w.Stale = Copy, true
 		if old := p.WalkOf(t.Name); old != nil {
@@ -143,7 +152,7 @@ func (p *Plan) Apply(v reconcile.Verdict, t *Target, inherited bool) {
 	case v.Action != reconcile.Copy:
 	case inherited && t.Refill == RefillCompare && !t.Replayed:
 		p.Rebuild(t, true)
-	case v.Occupied && !t.Replayed:
+	case v.Occupied && !t.Replayed && !t.ReadsLog:
 		// A target that already has documents must receive every delete, so it cannot skip changes as in a copy.
 		p.start(Walk{Target: t.Name, Mode: Repeat, Stale: true, Except: v.Except})
 	default:
@@ -214,6 +223,7 @@ type Revision struct {
 	Number int64
 	// Comparing lists the running walks that compare, which must be told of each change to their targets.
 	Comparing []Walk
+	Logs      Logs
 
 	encoded json.RawMessage
 	// stored caches the plan as the sink last returned it, which may be different JSON with the same meaning.
@@ -222,7 +232,7 @@ type Revision struct {
 
 // NewRevision returns the plan's present state as a revision. encoded is its stored form.
 func (p *Plan) NewRevision(number int64, encoded json.RawMessage) *Revision {
-	r := &Revision{Number: number, encoded: encoded}
+	r := &Revision{Number: number, Logs: p.Logs, encoded: encoded}
 	for _, w := range p.Walks {
 		if w.Begun && w.Compares() {
 			r.Comparing = append(r.Comparing, w)

@@ -29,6 +29,8 @@ type Target struct {
 	NoCopy bool
 	// Replayed says that the target's walks read a log's changes again, and not the documents that exist.
 	Replayed bool
+	// ReadsLog says that one of its collections is an event log, which it must receive in order even when it is rebuilt.
+	ReadsLog bool
 	// Selects reports whether the target receives the changes of a collection.
 	Selects func(collection string) bool
 }

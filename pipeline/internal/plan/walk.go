@@ -80,6 +80,8 @@ type Document struct {
 	Collection string `json:"collection"`
 	Key        string `json:"key"`
 	Record     string `json:"record,omitempty"`
+	// Digest is set for an event of an event log, and is a hash of its whole document.
+	Digest string `json:"digest,omitempty"`
 }
 
 // DocumentError is the Err of a fault that a walk's document has caused.
