@@ -118,12 +118,30 @@ func (l *ledgerFlags) open(ctx context.Context, env *setup, ledger string) (pipe
 	case ledger == "mongodb":
 		return l.openMongoDB(env)
 	}
-	pool, err := connect.Postgres(ctx, l.postgres, 1)
+	pool, err := connect.Postgres(ctx, withPasswordFrom(os.Getenv("POSTGRES_URL"), l.postgres), 1)
 	if err != nil {
 		return nil, err
 	}
 	env.closers = append(env.closers, func(context.Context) { pool.Close() })
 	return postgres.New(pool), nil
+}
+
+// withPasswordFrom adds the password of a known URL to a given one that has none, if both name the same user on the
+// same server. The commands that messages print have no password.
+func withPasswordFrom(known, given string) string {
+	from, fromErr := url.Parse(known)
+	to, toErr := url.Parse(given)
+	if fromErr != nil || toErr != nil || to.User == nil {
+		return given
+	}
+	login := func(u *url.URL) [3]string {
+		return [...]string{u.User.Username(), u.Hostname(), cmp.Or(u.Port(), "5432")}
+	}
+	if _, hasPassword := to.User.Password(); hasPassword || login(from) != login(to) || to.Query().Has("host") {
+		return given
+	}
+	to.User = from.User
+	return to.String()
 }
 
 func (l *ledgerFlags) openMongoDB(env *setup) (pipeline.Sink, error) {

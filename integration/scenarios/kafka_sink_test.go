@@ -62,6 +62,9 @@ func TestKafkaSink(t *testing.T) {
 		rebuildResumesAfterAKill,
 		removesTheKeysOfAnEarlierFormat,
 
+		// program_stream_test.go
+		commandsReachAProgramsKafkaStream,
+
 		// leak_test.go
 		leaksNothingWithLookups,
 		leaksNothingWithImages,

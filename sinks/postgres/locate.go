@@ -18,7 +18,7 @@ func (s *Sink) Locate(string) pipeline.Location {
 	config := s.pool.Config()
 	location := pipeline.Location{Flags: "--postgres " + shell.Quote(publicURL(&config.ConnConfig.Config, config.ConnString()))}
 	if config.ConnConfig.Password != "" || config.BeforeConnect != nil { // BeforeConnect usually fetches a password
-		location.Note = "For the tidemark command, set PGPASSWORD to the password"
+		location.Note = "For the tidemark command, set PGPASSWORD to the password, or POSTGRES_URL to a URL of this server that has it"
 	}
 	return location
 }
