@@ -93,6 +93,35 @@ func (k *Kafka) KillLeader(topic string, partition int32) {
 	must(k.t, "kill a Kafka leader", func(ctx context.Context) error { return k.killLeader(ctx, topic, partition) })
 }
 
+// IsolateLeader cuts the broker that leads a partition off from the rest of its
+// cluster, and waits until another leads it. Clients still reach the broker. It
+// does not learn that it was replaced, so it answers reads from its old log and
+// its old metadata, and lets writes time out. IsolateLeader returns the broker's
+// address, one of Brokers. It needs Brokers(3) and a replicated topic.
+func (k *Kafka) IsolateLeader(topic string, partition int32) (broker string) {
+	k.t.Helper()
+	must(k.t, "isolate a Kafka leader", func(ctx context.Context) (err error) {
+		if k.server == nil {
+			return kafkaKind.errExternal("this fault")
+		}
+		broker, err = k.server.IsolateLeader(ctx, topic, partition)
+		return err
+	})
+	return broker
+}
+
+// Rejoin ends IsolateLeader, and waits until every partition has a leader and
+// all its replicas are in sync.
+func (k *Kafka) Rejoin() {
+	k.t.Helper()
+	must(k.t, "rejoin a Kafka broker", func(ctx context.Context) error {
+		if k.server == nil {
+			return kafkaKind.errExternal("this fault")
+		}
+		return k.server.Rejoin(ctx)
+	})
+}
+
 func (k *Kafka) crash(context.Context) error {
 	if k.server == nil {
 		return kafkaKind.errExternal("this fault")

@@ -3,11 +3,13 @@
 package integration
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 func TestKafkaClusterOutlivesALeader(t *testing.T) {
@@ -36,6 +38,25 @@ func TestKafkaClusterOutlivesALeader(t *testing.T) {
 	k.Restart()
 	if healed := describe(); len(healed.ISR) != 3 {
 		t.Errorf("%v are in sync after the restart, want all three", healed.ISR)
+	}
+	wantValues(t, k, topic, "a", "b")
+
+	leaderSeenBy := func(broker string) int32 {
+		view, err := kmsg.NewPtrMetadataRequest().RequestWith(t.Context(), dialKafka(t, []string{broker}).SeedBrokers()[0])
+		noError(t, err)
+		at := slices.IndexFunc(view.Topics, func(described kmsg.MetadataResponseTopic) bool { return *described.Topic == topic })
+		return view.Topics[at].Partitions[0].Leader
+	}
+	isolated := k.IsolateLeader(topic, 0)
+	isolatedID := int32(slices.Index(k.Brokers(), isolated) + 1)
+	for _, broker := range k.Brokers() {
+		if leader := leaderSeenBy(broker); (leader == isolatedID) != (broker == isolated) {
+			t.Errorf("%s says that %d leads, and %s (%d) is cut off", broker, leader, isolated, isolatedID)
+		}
+	}
+	k.Rejoin()
+	if healed := describe(); len(healed.ISR) != 3 {
+		t.Errorf("%v are in sync after the broker rejoined, want all three", healed.ISR)
 	}
 	wantValues(t, k, topic, "a", "b")
 }

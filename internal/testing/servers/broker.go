@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -17,9 +18,11 @@ type broker struct {
 	daemon
 	id    int
 	ports brokerPorts
+	// peerRoute and controllerRoute are where the other brokers reach it. They are empty if there are no others.
+	peerRoute, controllerRoute string
 }
 
-type brokerPorts struct{ plain, controller, secure int }
+type brokerPorts struct{ plain, controller, secure, peer int }
 
 // pickBrokerPorts picks for all brokers at once, because each must know the
 // others' ports before it starts.
@@ -35,7 +38,7 @@ func pickBrokerPorts(brokers int) []brokerPorts {
 	}
 	ports := make([]brokerPorts, brokers)
 	for i := range ports {
-		ports[i] = brokerPorts{pick(), pick(), pick()}
+		ports[i] = brokerPorts{pick(), pick(), pick(), pick()}
 	}
 	return ports
 }
@@ -43,18 +46,18 @@ func pickBrokerPorts(brokers int) []brokerPorts {
 func (b *broker) settings(dataDir string, cluster []*broker) map[string]string {
 	var voters []string
 	for _, voter := range cluster {
-		voters = append(voters, fmt.Sprintf("%d@%s", voter.id, address(voter.ports.controller)))
+		voters = append(voters, fmt.Sprintf("%d@%s", voter.id, cmp.Or(voter.controllerRoute, address(voter.ports.controller))))
 	}
 	copies := min(len(cluster), maxReplicas)
 	replicas, inSync := strconv.Itoa(copies), strconv.Itoa(max(1, copies-1))
 	plain := "PLAINTEXT://" + address(b.ports.plain)
-	return map[string]string{
+	settings := map[string]string{
 		"node.id":                        strconv.Itoa(b.id),
 		"process.roles":                  "broker,controller",
 		"log.dirs":                       dataDir,
 		"listeners":                      plain + ",CONTROLLER://" + address(b.ports.controller),
 		"advertised.listeners":           plain,
-		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SECURE:SASL_SSL",
+		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,PEERS:PLAINTEXT,SECURE:SASL_SSL",
 		"controller.listener.names":      "CONTROLLER",
 		"controller.quorum.voters":       strings.Join(voters, ","),
 
@@ -74,6 +77,12 @@ func (b *broker) settings(dataDir string, cluster []*broker) map[string]string {
 		"broker.heartbeat.interval.ms": "250",
 		"broker.session.timeout.ms":    "4000",
 	}
+	if b.peerRoute != "" {
+		settings["inter.broker.listener.name"] = "PEERS"
+		settings["listeners"] += ",PEERS://" + address(b.ports.peer)
+		settings["advertised.listeners"] += ",PEERS://" + b.peerRoute + ",CONTROLLER://" + b.controllerRoute
+	}
+	return settings
 }
 
 func writeProperties(path string, properties map[string]string) error {

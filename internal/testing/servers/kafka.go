@@ -33,9 +33,11 @@ type KafkaOptions struct {
 type Kafka struct {
 	dir   *supervise.Dir
 	login *KafkaLogin
+	peers *peerNetwork
 
-	mu      sync.Mutex
-	brokers []*broker
+	mu       sync.Mutex
+	brokers  []*broker
+	isolated *broker // the one that is cut off from the others, if any
 }
 
 // StartKafka starts an empty cluster and waits until every broker serves.
@@ -63,11 +65,14 @@ func startKafka(ctx context.Context, release kafkaRelease, opts KafkaOptions) (*
 	if err != nil {
 		return nil, err
 	}
-	k := &Kafka{dir: dir}
+	k := &Kafka{dir: dir, peers: newPeerNetwork()}
 	for i, ports := range pickBrokerPorts(opts.Brokers) {
 		k.brokers = append(k.brokers, &broker{id: i + 1, ports: ports})
 	}
-	err = k.configure(release, opts)
+	err = k.routePeers()
+	if err == nil {
+		err = k.configure(release, opts)
+	}
 	if err == nil {
 		err = k.launch(ctx, (*daemon).launch)
 	}
@@ -78,6 +83,22 @@ func startKafka(ctx context.Context, release kafkaRelease, opts KafkaOptions) (*
 		return nil, errors.Join(err, k.Close())
 	}
 	return k, nil
+}
+
+// routePeers makes the brokers reach each other through the peer network. A single broker has no need of it.
+func (k *Kafka) routePeers() error {
+	if len(k.brokers) == 1 {
+		return nil
+	}
+	for _, b := range k.brokers {
+		var brokerErr, controllerErr error
+		b.peerRoute, brokerErr = k.peers.route(b.id, b.ports.peer)
+		b.controllerRoute, controllerErr = k.peers.route(b.id, b.ports.controller)
+		if err := errors.Join(brokerErr, controllerErr); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (k *Kafka) configure(release kafkaRelease, opts KafkaOptions) (err error) {
@@ -159,5 +180,6 @@ func (k *Kafka) Restart(ctx context.Context) error {
 // Close stops the brokers and deletes their data.
 func (k *Kafka) Close() error {
 	k.Crash()
+	k.peers.close()
 	return k.dir.Remove()
 }

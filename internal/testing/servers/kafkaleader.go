@@ -16,9 +16,19 @@ import (
 func (k *Kafka) KillLeader(ctx context.Context, topic string, partition int32) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	leader, err := k.replaceableLeader(ctx, topic, partition)
+	if err != nil {
+		return err
+	}
+	leader.kill()
+	return k.settle(ctx)
+}
+
+// replaceableLeader returns the broker that leads a partition, once another one could take over from it.
+func (k *Kafka) replaceableLeader(ctx context.Context, topic string, partition int32) (*broker, error) {
 	live := k.live()
 	if len(live)-1 <= len(k.brokers)/2 {
-		return fmt.Errorf("killing one of %d live brokers in %d would leave no majority to choose a leader", len(live), len(k.brokers))
+		return nil, fmt.Errorf("losing one of %d live brokers in %d would leave no majority to choose a leader", len(live), len(k.brokers))
 	}
 	var leader *broker
 	err := live[0].awaitView(ctx, fmt.Sprintf("the leader of %s/%d", topic, partition), func(view *kmsg.MetadataResponse) error {
@@ -35,11 +45,7 @@ func (k *Kafka) KillLeader(ctx context.Context, topic string, partition int32) e
 		leader = live[at]
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	leader.kill()
-	return k.settle(ctx)
+	return leader, err
 }
 
 func findPartition(view *kmsg.MetadataResponse, topic string, partition int32) (kmsg.MetadataResponseTopicPartition, bool) {
@@ -53,8 +59,9 @@ func findPartition(view *kmsg.MetadataResponse, topic string, partition int32) (
 	return kmsg.MetadataResponseTopicPartition{}, false
 }
 
+// live returns the brokers that are running and not cut off.
 func (k *Kafka) live() []*broker {
-	return slices.DeleteFunc(slices.Clone(k.brokers), func(b *broker) bool { return !b.running() })
+	return slices.DeleteFunc(slices.Clone(k.brokers), func(b *broker) bool { return !b.running() || b == k.isolated })
 }
 
 // settle waits until each live broker knows who is alive, and has every replica
