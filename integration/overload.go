@@ -30,6 +30,15 @@ func (c *ShardedCluster) Overload() (end func()) {
 	return endWithTest(c.t, c.server.Overload())
 }
 
+// Overload is [Postgres.Overload] on every broker.
+func (k *Kafka) Overload() (end func()) {
+	k.t.Helper()
+	if k.server == nil {
+		k.t.Fatal(kafkaKind.errExternal("this fault"))
+	}
+	return endWithTest(k.t, k.server.Overload())
+}
+
 func endWithTest(t testing.TB, end func()) func() {
 	t.Cleanup(end)
 	return end

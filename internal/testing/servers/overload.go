@@ -39,3 +39,14 @@ func (rs *ReplicaSet) Overload() (end func()) {
 
 // Overload lets mongos run for only a tenth of the time, until end is called.
 func (c *Cluster) Overload() (end func()) { return overload(c.mongos.daemon) }
+
+// Overload lets each broker run for only a tenth of the time, until end is called.
+func (k *Kafka) Overload() (end func()) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	var daemons []*daemon
+	for _, b := range k.live() {
+		daemons = append(daemons, &b.daemon)
+	}
+	return overload(daemons...)
+}
