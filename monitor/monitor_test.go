@@ -235,7 +235,8 @@ func TestStreamsComeAndGoAndMemoryIsBounded(t *testing.T) {
 		m.attach(assigned, hooks.Probe[pipeline.Status]{Stream: "log/0", Partition: true, Read: stored(status)}).Ended(hooks.Failure{Cause: recovery.BadEvent}, true)
 		attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "log/1", Read: stored(status)})
 		attached.Holding(status)
-		fake(t, m, hooks.Probe[pipeline.Status]{Stream: "log/1", Read: func(context.Context) (pipeline.Status, error) { return status, errors.New("down") }}).Standby("x")
+		down := func(context.Context) (pipeline.Status, error) { return pipeline.Status{}, errors.New("down") }
+		fake(t, m, hooks.Probe[pipeline.Status]{Stream: "log/1", Read: down}).Standby("x")
 		want(http.StatusServiceUnavailable, "log/0 log/1 log/1#2")
 		revoke()
 		want(http.StatusOK, "log/1 log/1#2")
