@@ -82,6 +82,10 @@ type Delta struct {
 	Removed []string
 	// Truncated lists the arrays that were shortened.
 	Truncated []Truncation
+	// Disambiguated maps each path in which a field's name has a dot, or is a number, to an array of the path's
+	// parts: a string for a field's name, and a number for an index. It is nil if there is no such path, and
+	// on MongoDB 6.0, which does not tell.
+	Disambiguated bson.Raw
 }
 
 // Truncation says that the array at Path was shortened to Size elements.

@@ -97,6 +97,9 @@ type Need struct {
 	Except  []*regexp.Regexp
 	// Documents says that the sink needs the whole document with each update.
 	Documents bool
+	// IgnoresDelta says that the sink never reads an update's Delta. It can then be given an update whose Delta is
+	// too large for MongoDB to send, which for any other sink is a bad event.
+	IgnoresDelta bool
 	// Images says that the sink needs the exact document before and after each change.
 	Images bool
 	// DocumentKey says that a document is identified by its whole document key, including the shard key, and not

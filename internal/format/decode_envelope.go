@@ -66,6 +66,8 @@ func (d *Decoder) readTidemark(doc bson.Raw, out *Decoded) {
 			delta.Removed = d.paths(name, v)
 		case "truncated":
 			delta.Truncated = d.truncations(name, v, "path", "size")
+		case "disambiguated":
+			delta.Disambiguated = nonEmpty(d.document(name, v))
 		case "cluster_time":
 			if out.ClusterTime.UnmarshalText(d.str(name, v)) != nil {
 				d.malformed(name)
@@ -156,6 +158,8 @@ func (d *Decoder) description(doc bson.Raw, size string, document func([]byte, b
 			delta.Removed = d.paths(name, v)
 		case "truncatedArrays":
 			delta.Truncated = d.truncations(name, v, "field", size)
+		case "disambiguatedPaths":
+			delta.Disambiguated = nonEmpty(document(name, v))
 		}
 	})
 	return delta

@@ -180,8 +180,6 @@ type change struct {
 	document bson.Raw
 	before   bson.Raw
 	delta    pipeline.Delta
-	// description is the server's updateDescription. Excluded fields are not removed from it.
-	description bson.Raw
 	// session and txnNumber are set in a transaction.
 	session   bson.Raw
 	txnNumber int64
@@ -226,8 +224,6 @@ func (c *change) readField(name []byte, value bson.RawValue) error {
 		c.token = asDocument(value)
 	case "documentKey":
 		c.key = asDocument(value)
-	case "updateDescription":
-		c.description = asDocument(value)
 	case "lsid":
 		c.session = asDocument(value)
 	case "txnNumber":

@@ -60,6 +60,9 @@ func (t *tidemark) appendValue(dst []byte, c *change, out *output) []byte {
 		dst = appendPaths(append(dst, `,"removed":`...), c.delta.Removed, appendString)
 		dst = appendTruncations(append(dst, `,"truncated":`...), c.delta.Truncated, `{"path":`, appendString)
 	}
+	if c.delta.Disambiguated != nil {
+		dst = out.check(bsonjson.AppendExtended(append(dst, `,"disambiguated":`...), documentValue(c.delta.Disambiguated), false))
+	}
 	dst = strconv.AppendUint(append(dst, `,"cluster_time":"`...), uint64(e.ClusterTime.Seconds()), 10)
 	dst = strconv.AppendUint(append(dst, '.'), uint64(e.ClusterTime.Increment()), 10)
 	dst = e.Time.UTC().AppendFormat(append(dst, `","time":"`...), "2006-01-02T15:04:05.000Z")

@@ -130,7 +130,7 @@ func (s *scrubber) element(name []byte, value bson.RawValue, at pathSet, depth i
 }
 
 func (s *scrubber) delta(c *change, root pathSet) error {
-	if paths := asDocument(field(c.description, "disambiguatedPaths")); len(paths) > len(emptyDocument) {
+	if paths := c.delta.Disambiguated; paths != nil {
 		s.pathParts = map[string]bson.Raw{}
 		// If the server gives no parts for a path, every number also counts as an index, which can only exclude more.
 		for entry := bsonjson.Open(paths); entry.Next(); {
@@ -153,8 +153,32 @@ func (s *scrubber) delta(c *change, root pathSet) error {
 			s.truncated = append(s.truncated, cut)
 		}
 	}
-	c.delta = pipeline.Delta{Updated: s.copies[start:], Removed: s.removed, Truncated: s.truncated}
+	c.delta = pipeline.Delta{
+		Updated: s.copies[start:], Removed: s.removed, Truncated: s.truncated, Disambiguated: s.disambiguated(c.delta.Disambiguated, root),
+	}
 	return err
+}
+
+// disambiguated returns a copy of a delta's Disambiguated without the excluded paths, or nil if none is left.
+func (s *scrubber) disambiguated(paths bson.Raw, root pathSet) bson.Raw {
+	if paths == nil {
+		return nil
+	}
+	start, kept := bsoncore.AppendDocumentStart(nil)
+	for entry := bsonjson.Open(paths); entry.Next(); {
+		if !s.locate(root, entry.Name).excluded() {
+			kept = appendElement(kept, entry.Name, entry.Value)
+		}
+	}
+	return nonEmpty(endDocument(kept, start))
+}
+
+// nonEmpty returns nil for a document that has no fields.
+func nonEmpty(doc bson.Raw) bson.Raw {
+	if len(doc) <= len(emptyDocument) {
+		return nil
+	}
+	return doc
 }
 
 // locate follows a delta's path from the root. It invalidates every pathSet except the root.

@@ -16,19 +16,19 @@ import (
 
 func TestExcludedFieldsAreRemovedFromDocumentsAndDeltas(t *testing.T) {
 	e := event(pipeline.OpUpdate, `"documentKey": {"_id": 7},
-		"fullDocument": {"ssn": 1, "cards": [{"number": 1, "x": 2}, [{"number": 1}], 3], "list": [1, 2, 3], "cards.number": 1},
-		"updateDescription": {"disambiguatedPaths": {"cards.5.number": ["cards", "5", "number"], "cards.6.number": ["cards", 6, "number"]}}`)
+		"fullDocument": {"ssn": 1, "cards": [{"number": 1, "x": 2}, [{"number": 1}], 3], "list": [1, 2, 3], "cards.number": 1}`)
 	e.Delta = &pipeline.Delta{
 		Updated: raw(`{"ssn.part": 1, "ssn2": 2, "cards.0.number": 1, "cards.1.0": {"number": 1, "x": 2}, "cards.5.number": 2,
 			"cards.6.number": 1, "list.1": 1, "list.2": 2, "0.ssn": 2}`),
-		Removed:   []string{"ssn", "cards.2.number", "cards.2.x"},
-		Truncated: []pipeline.Truncation{{Path: "ssn.old", Size: 1}, {Path: "cards", Size: 7}},
+		Removed:       []string{"ssn", "cards.2.number", "cards.2.x"},
+		Truncated:     []pipeline.Truncation{{Path: "ssn.old", Size: 1}, {Path: "cards", Size: 7}},
+		Disambiguated: raw(`{"cards.5.number": ["cards", "5", "number"], "cards.6.number": ["cards", 6, "number"]}`),
 	}
 	records, err := encode(newEncoder(t, Options{ExcludeFields: map[string][]string{"orders": {"ssn", "cards.number", "list.1"}}}), e)
 	const want = `{"id":"82AB","op":"update","database":"shop","collection":"orders","key":{"_id":7},` +
 		`"document":{"cards":[{"x":2},[{}],3],"list":[1,null,3]},` +
 		`"updated":{"ssn2":2,"cards.1.0":{"x":2},"cards.5.number":2,"list.2":2,"0.ssn":2},` +
-		`"removed":["cards.2.x"],"truncated":[{"path":"cards","size":7}],`
+		`"removed":["cards.2.x"],"truncated":[{"path":"cards","size":7}],"disambiguated":{"cards.5.number":["cards","5","number"]},`
 	if err != nil || !bytes.HasPrefix(records[0].Value, []byte(want)) {
 		t.Errorf("got  %s, %v\nwant %s", records[0].Value, err, want)
 	}

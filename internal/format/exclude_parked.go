@@ -44,6 +44,7 @@ func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
 	if e.Delta != nil {
 		kept.Delta = &pipeline.Delta{
 			Updated: bytes.Clone(c.delta.Updated), Removed: slices.Clone(c.delta.Removed), Truncated: slices.Clone(c.delta.Truncated),
+			Disambiguated: c.delta.Disambiguated,
 		}
 	}
 	var err error

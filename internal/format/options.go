@@ -160,6 +160,7 @@ func (o Options) Fingerprint(sinkSettings ...string) string {
 func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp, sinkSettings ...string) (needs []pipeline.Need) {
 	// Invalid options are reported by the sink, so they are ignored here.
 	shared := pipeline.Need{Documents: o.Unwrap != "" && o.Validate() == nil, DocumentKey: o.DocumentKey, Mapping: o.Fingerprint(sinkSettings...)}
+	shared.IgnoresDelta = shared.Documents
 	shared.Exclusions, _ = o.exclusions()
 	for _, pattern := range exclude {
 		shared.Exclusions = append(shared.Exclusions, pipeline.Exclusion{Setting: excludeCollections, Pattern: pattern})

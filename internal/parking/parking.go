@@ -95,9 +95,10 @@ type whole struct {
 }
 
 type delta struct {
-	Updated   []byte       `bson:"updated,omitempty"`
-	Removed   []string     `bson:"removed,omitempty"`
-	Truncated []truncation `bson:"truncated,omitempty"`
+	Updated       []byte       `bson:"updated,omitempty"`
+	Removed       []string     `bson:"removed,omitempty"`
+	Truncated     []truncation `bson:"truncated,omitempty"`
+	Disambiguated []byte       `bson:"disambiguated,omitempty"`
 }
 
 type truncation struct {
@@ -128,7 +129,7 @@ func Encode(e *pipeline.Event, keepWhole bool) ([]byte, error) {
 	if keepWhole {
 		s.Whole = &whole{Document: e.Document, Before: e.Before, Survivor: e.Survivor, Raw: e.Raw, Walk: (*walk)(e.Walk), Except: e.Except}
 		if d := e.Delta; d != nil {
-			s.Whole.Delta = &delta{Updated: d.Updated, Removed: d.Removed}
+			s.Whole.Delta = &delta{Updated: d.Updated, Removed: d.Removed, Disambiguated: d.Disambiguated}
 			for _, t := range d.Truncated {
 				s.Whole.Delta.Truncated = append(s.Whole.Delta.Truncated, truncation(t))
 			}
@@ -162,7 +163,7 @@ func Decode(data []byte) (e pipeline.Event, keptWhole bool, err error) {
 		e.Document, e.Before, e.Survivor, e.Raw, e.Walk = w.Document, w.Before, w.Survivor, w.Raw, (*pipeline.Walk)(w.Walk)
 		e.Except = w.Except
 		if d := w.Delta; d != nil {
-			e.Delta = &pipeline.Delta{Updated: d.Updated, Removed: d.Removed}
+			e.Delta = &pipeline.Delta{Updated: d.Updated, Removed: d.Removed, Disambiguated: d.Disambiguated}
 			for _, t := range d.Truncated {
 				e.Delta.Truncated = append(e.Delta.Truncated, pipeline.Truncation(t))
 			}

@@ -167,7 +167,7 @@ func TestNeedsOfOneTargetAgree(t *testing.T) {
 	want := []pipeline.Need{
 		{Collection: "a", Target: "sum", Version: 2, Refill: pipeline.RefillReset}, {Collection: "b", Target: "sum", Version: 2, Refill: pipeline.RefillReset},
 		{Collection: "a", Target: "projector(a)", NoCopy: true}, {Collection: "a", Target: "projector(a)", NoCopy: true},
-		{Collection: "a", Target: "shop.orders", Mapping: `default from ["a"]`, Refill: pipeline.RefillCompare, Documents: true},
+		{Collection: "a", Target: "shop.orders", Mapping: `default from ["a"]`, Refill: pipeline.RefillCompare, Documents: true, IgnoresDelta: true},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Fatal(diff)

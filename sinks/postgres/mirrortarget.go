@@ -53,6 +53,7 @@ func (t *mirrorTarget) join(_ Projector, own target, tables *table.Set) error {
 func (t *mirrorTarget) complete(need pipeline.Need) pipeline.Need {
 	compiled := t.mirror.Mapping
 	need.Mapping, need.Refill, need.DocumentKey = compiled.Fingerprint(), pipeline.RefillCompare, compiled.ID() == mapping.IDDocumentKey
+	need.IgnoresDelta = true
 	if name := t.mirror.Name(); len(name) == 0 || name.Bare() != t.collection { // the fingerprint omits a collection that has the table's name
 		need.Mapping += fmt.Sprintf(" from [%+q]", t.collection)
 	}

@@ -71,6 +71,8 @@ type Collection struct {
 	Named     bool   // false if only a pattern selects it
 
 	Documents, Images, DocumentKey bool // as in pipeline.Need
+	// ReadsDeltas is true if an update is of no use without its delta. A change of the document key is found there too.
+	ReadsDeltas bool
 	// CountsChanges is true if some target would be wrong after getting one write both from a copy and as a change.
 	// Only a table is safe from that. CountsDeletes is true if some target would be wrong after getting the delete
 	// of a document that it never had.
@@ -91,6 +93,7 @@ func Select(needs []pipeline.Need, ns pipeline.Namespace, name string) (c *Colle
 		c.Named = c.Named || need.Pattern == nil
 		c.Documents = c.Documents || need.Documents
 		c.Images = c.Images || need.Images
+		c.ReadsDeltas = c.ReadsDeltas || !need.IgnoresDelta || need.DocumentKey
 		if !need.NoCopy && need.Refill != pipeline.RefillCompare {
 			c.CountsChanges = true
 			c.CountsDeletes = c.CountsDeletes || (need.Refill != pipeline.RefillRepeat && need.Refill != pipeline.RefillPublish)

@@ -15,6 +15,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/rawbson"
 )
 
+const emptyDocumentBytes = 5
+
 // rawEvent holds the fields of a change event, as slices of the server's reply.
 type rawEvent struct {
 	token         bson.Raw
@@ -145,6 +147,9 @@ func (e *rawEvent) fillChange(event *pipeline.Event, w *watch.Collection, needsP
 	}
 	event.Key, event.Document, event.Before = string(key), e.document, e.before
 	switch {
+	case w.ReadsDeltas && event.Op == pipeline.OpUpdate && e.delta == nil:
+		event.Defect = &recovery.Fault{Cause: recovery.BadEvent,
+			Err: fmt.Errorf("%s changed so much that its list of changed fields is over 16 MB, which MongoDB cannot send", event)}
 	case needsPostImage && event.Op != pipeline.OpDelete && event.Document == nil:
 		event.Defect = &recovery.Fault{Cause: recovery.MissingImage, Err: fmt.Errorf("%s has no post-image", event)}
 	case w.Images && event.Op != pipeline.OpInsert && event.Before == nil:
@@ -168,6 +173,9 @@ func (e *rawEvent) fillBarrier(event *pipeline.Event, from, to *watch.Collection
 
 func parseDelta(description bson.Raw) (*pipeline.Delta, error) {
 	delta := new(pipeline.Delta)
+	if description == nil { // it was too large to send
+		return delta, nil
+	}
 	return delta, bsonjson.Walk(description, func(name []byte, value bson.RawValue) error {
 		switch string(name) {
 		case "updatedFields":
@@ -177,6 +185,10 @@ func parseDelta(description bson.Raw) (*pipeline.Delta, error) {
 				delta.Removed = append(delta.Removed, string(rawbson.StringBytes(path)))
 				return nil
 			})
+		case "disambiguatedPaths":
+			if paths := rawbson.Document(value); len(paths) > emptyDocumentBytes {
+				delta.Disambiguated = paths
+			}
 		case "truncatedArrays":
 			return bsonjson.Walk(value.Value, func(_ []byte, item bson.RawValue) error {
 				size, _ := rawbson.Document(item).Lookup("newSize").AsInt64OK()

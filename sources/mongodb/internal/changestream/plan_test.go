@@ -27,7 +27,7 @@ func TestCommandForAServerThatCanLimitItsReplies(t *testing.T) {
 	s := ordersStream(nil)
 	source, mark := behind(9)
 	command := newReader(s, s.Plan(source, mark), mark).command
-	const want = `{"aggregate":"orders","pipeline":[{"$changeStream":{"startAtOperationTime":{"$timestamp":{"t":1000,"i":3}}}}],` +
+	const want = `{"aggregate":"orders","pipeline":[{"$changeStream":{"startAtOperationTime":{"$timestamp":{"t":1000,"i":3}},"showExpandedEvents":true}}],` +
 		`"cursor":{"batchSize":0},"comment":"shop/readmodel","querySettings":{"queryKnobs":{"operationResponseMaxMS":1000}}}`
 	if got := string(must(bson.MarshalExtJSON(command, false, false))); got != want {
 		t.Fatalf("got  %s\nwant %s", got, want)
@@ -86,7 +86,7 @@ func TestFingerprintIsStable(t *testing.T) {
 	shop := watch.Scope{Database: "shop"}
 	p := Plan{
 		scope: shop, watched: []pipeline.Namespace{{Database: "shop", Collection: "a"}}, images: true,
-		patterns: patternFilters(shop, []pipeline.Need{{Pattern: regexp.MustCompile("^ord"), Except: []*regexp.Regexp{regexp.MustCompile("^orders_old$")}}}),
+		patterns: patternFilters(shop, []pipeline.Need{{Pattern: regexp.MustCompile("^ord"), Except: []*regexp.Regexp{regexp.MustCompile("^orders_old$")}}}, false),
 	}
 	if got, want := p.Fingerprint(), "cdf906baed57f1e1400aa446"; got != want {
 		t.Errorf("the fingerprint is %s, want %s", got, want)

@@ -122,7 +122,7 @@ func (r *Reader) next(ctx context.Context) (span pipeline.Span, err error) {
 	if r.cursor == nil {
 		r.cursor, err = server.OpenCursor(ctx, r.client, r.plan.scope, r.command)
 		if err != nil && r.stream.tuning.fallBack(&r.plan, err) {
-			r.client.Log.Debug("the server rejected an option that makes long scans report progress", "error", err)
+			r.client.Log.Debug("the server rejected an option of the change stream, which is opened again without it", "error", err)
 			r.end, err = pipeline.ErrReopen, pipeline.ErrReopen
 		}
 		return pipeline.Span{Checkpoint: r.last}, err
@@ -152,9 +152,8 @@ func (r *Reader) fetch(ctx context.Context) error {
 		err = fmt.Errorf("no reply in %s: %w", r.timeout(), err)
 		tuning.timeouts++
 	}
-	if errcode.Of(err) == errcode.TooLarge && !r.plan.split {
-		// The stage that splits events slows every event down, so it is added only now.
-		tuning.needSplit, r.end = true, pipeline.ErrReopen
+	if code := errcode.Of(err); code == errcode.TooLarge || code == errcode.TooLargeToSplit {
+		r.end = tuning.makeRoom(&r.plan)
 		return nil
 	}
 	if err != nil {

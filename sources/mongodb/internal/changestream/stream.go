@@ -9,8 +9,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -73,6 +73,8 @@ type tuning struct {
 	opened         bool          // a cursor has been opened, so the next one gets no trial
 	skipSampling   bool          // the last cursor found no need for it
 	needSplit      bool          // an event was over 16 MB
+	needOmitDeltas bool          // an update's delta alone was over 16 MB
+	plainFilters   bool          // the server has rejected the usual filters
 	needUUIDs      bool          // a lookup has had to read the latest state
 	noReplyLimit   bool          // the server has rejected it
 	timeouts       int           // getMores that have timed out since the stream last caught up
@@ -89,14 +91,15 @@ func (s *Stream) Plan(source history.Inspection, mark checkpoint.Checkpoint) Pla
 	watched, info, t := s.Settings.Watched, source.Server, &s.tuning
 	p := Plan{
 		source: source, scope: watched.Scope, watched: watched.Namespaces(),
-		patterns: patternFilters(watched.Scope, watched.Patterns), patternDatabase: watched.Scope.Database,
-		images: s.Settings.Images || watched.Images, split: t.needSplit,
+		patterns: patternFilters(watched.Scope, watched.Patterns, t.plainFilters), patternDatabase: watched.Scope.Database,
+		images: s.Settings.Images || watched.Images, split: t.needSplit, omitLargeDeltas: t.needOmitDeltas, plainFilters: t.plainFilters,
 		limitReplies:        info.Version >= replyLimitVersion && !t.noReplyLimit,
 		ignoreRemovedShards: source.V2 && mark.Through < source.Notes.IgnoreRemovedShardsUntil,
 	}
 	// Before 7.0 this option also changes how tokens are spelled, and so the position of an event. Through mongos, it
 	// would be needed just when a shard is removed and a cursor cannot be opened again. So in both cases it is always on.
-	p.expanded = info.Version < stableTokensVersion || info.Sharded || t.needUUIDs || len(watched.Patterns) > 0
+	// It also adds the parts of ambiguous paths to a delta.
+	p.expanded = info.Version < stableTokensVersion || info.Sharded || t.needUUIDs || len(watched.Patterns) > 0 || watched.ReadsDeltas
 	if len(p.watched) == 1 && len(p.patterns) == 0 && !info.Sharded { // a cursor on the collection needs no filter
 		p.scope = watch.Scope(p.watched[0])
 	}
@@ -120,10 +123,29 @@ func (t *tuning) fallBack(p *Plan, err error) bool {
 		t.noReplyLimit = true
 	case p.sampling:
 		t.samplingScopes = t.samplingScopes[1:]
+	case errcode.Of(err) == errcode.Atlas && p.scope.Collection == "" && !p.plainFilters:
+		t.plainFilters = true
 	default:
 		return false
 	}
 	return true
+}
+
+// makeRoom changes how the next cursor reads, to get an event through that was too large for this one. The stages
+// that do so slow every event down, so they are added only now. It returns the error with which this cursor ends.
+func (t *tuning) makeRoom(p *Plan) error {
+	switch {
+	case !p.split:
+		t.needSplit = true
+	case !p.omitLargeDeltas:
+		t.needOmitDeltas = true
+	default:
+		return &recovery.Fault{Cause: recovery.Unwatchable,
+			Err: errors.New("MongoDB cannot send a change even in parts, because its _id and its document are too large together"),
+			Remedy: "Give that document a shorter _id. Then move past its changes with `tidemark checkpoint set --time T`, " +
+				"and make the sink match the source with `tidemark rebuild`"}
+	}
+	return pipeline.ErrReopen
 }
 
 // A stream that is far back in a busy oplog, and matches little, gets no new token until the server's scan finds an
@@ -156,6 +178,8 @@ type Plan struct {
 	oneAtATime          bool // while sampling, ask for one event in each reply
 	limitReplies        bool
 	split               bool // let events over 16 MB come in fragments
+	omitLargeDeltas     bool // let an update come without its delta if that alone is over 16 MB
+	plainFilters        bool // filter on names with nothing but strings and regular expressions
 	expanded            bool // show collections' UUIDs, resharding, and whether a rename replaced a collection
 	ignoreRemovedShards bool
 }
@@ -209,101 +233,4 @@ func startOf(command bson.Raw) (method recovery.Method, token string, at checkpo
 		return recovery.StartAt, "", oplog.TimeOf(start)
 	}
 	return "", "", 0
-}
-
-// stages returns what follows $changeStream in the plan's pipeline.
-func (p *Plan) stages() (stages []bson.M) {
-	switch {
-	case p.sampling:
-		stages = p.samplingStages()
-	case p.scope.Collection == "": // a filter costs the server a sixth more, even one that passes everything
-		stages = []bson.M{{"$match": bson.M{"$or": p.filters()}}}
-	}
-	if p.split {
-		stages = append(stages, bson.M{"$changeStreamSplitLargeEvent": bson.D{}})
-	}
-	return stages
-}
-
-// filters returns filters that together pass every event that the stream needs.
-func (p *Plan) filters() []bson.D {
-	// Every rename passes, since a rename onto a collection names it only in "to". If invalidate were filtered
-	// out, the cursor would close without saying why.
-	filters := append([]bson.D{{{Key: "operationType", Value: bson.M{"$in": []string{"invalidate", "rename"}}}}}, p.patterns...)
-	switch len(p.watched) {
-	case 0:
-		return filters
-	case 1:
-		// Matching ns as a whole costs the server a fifth less than matching its two fields.
-		ns := bson.D{{Key: "db", Value: p.watched[0].Database}, {Key: "coll", Value: p.watched[0].Collection}}
-		return append(filters, bson.D{{Key: "ns", Value: bson.M{"$in": bson.A{ns}}}})
-	}
-	return append(filters, bson.D{{Key: "$expr", Value: p.isWatched()}})
-}
-
-// isWatched is an expression that the server answers from a set. With $in, it would try each name on
-// each entry of the oplog, which for 500 collections is thirty times as slow.
-func (p *Plan) isWatched() bson.M {
-	names := make([]string, len(p.watched))
-	for i, ns := range p.watched {
-		names[i], _ = p.scope.Name(ns)
-	}
-	name := bson.A{"$ns.coll"}
-	if p.scope.Database == "" {
-		name = bson.A{bson.M{"$concat": bson.A{"$ns.db", ".", "$ns.coll"}}}
-	}
-	return bson.M{"$setIsSubset": bson.A{name, bson.M{"$literal": names}}}
-}
-
-// samplingStages sample by the cluster time's increment, which the server can test on the oplog entry itself.
-// If a change cannot be a watched one, only its token leaves the server.
-func (p *Plan) samplingStages() []bson.M {
-	every := sampleEvery
-	if p.oneAtATime {
-		every = sampleEveryOneAtATime
-	}
-	sampled := bson.D{{Key: "$expr", Value: bson.M{"$eq": bson.A{bson.M{"$mod": bson.A{bson.M{"$tsIncrement": "$clusterTime"}, every}}, 1}}}}
-	keep := bson.A{p.isWatched(), bson.M{"$in": bson.A{"$operationType", bson.A{"rename", "invalidate"}}}}
-	if len(p.patterns) > 0 {
-		keep = append(keep, p.patternDatabase == "", bson.M{"$eq": bson.A{"$ns.db", bson.M{"$literal": p.patternDatabase}}})
-	}
-	stub := bson.D{{Key: "_id", Value: "$_id"}, {Key: "operationType", Value: "stub"}}
-	return []bson.M{
-		{"$match": bson.M{"$or": append(p.filters(), sampled)}},
-		{"$replaceWith": bson.M{"$cond": bson.A{bson.M{"$or": keep}, "$$ROOT", stub}}},
-	}
-}
-
-// patternFilters returns filters that together pass every event that the patterns select. The server's regular
-// expressions differ slightly from Go's, and a difference would silently lose changes. So the server gets only their
-// literal parts, and the reader applies the rest.
-func patternFilters(on watch.Scope, patterns []pipeline.Need) []bson.D {
-	switch {
-	case len(patterns) == 0:
-		return nil
-	case on.Database == "":
-		return []bson.D{{}}
-	}
-	filters := []bson.D{{{Key: "operationType", Value: "dropDatabase"}, {Key: "ns.db", Value: on.Database}}}
-	for _, need := range patterns {
-		var name bson.D
-		if prefix, _ := need.Pattern.LiteralPrefix(); prefix != "" {
-			name = append(name, bson.E{Key: "$regex", Value: regexp.QuoteMeta(prefix)})
-		}
-		var except []string
-		for _, re := range need.Except {
-			if literal, _ := re.LiteralPrefix(); re.String() == "^"+regexp.QuoteMeta(literal)+"$" {
-				except = append(except, literal)
-			}
-		}
-		if len(except) > 0 {
-			name = append(name, bson.E{Key: "$nin", Value: except})
-		}
-		filter := bson.D{{Key: "ns.db", Value: on.Database}}
-		if len(name) > 0 {
-			filter = append(filter, bson.E{Key: "ns.coll", Value: name})
-		}
-		filters = append(filters, filter)
-	}
-	return filters
 }

@@ -24,6 +24,7 @@ const (
 	ShardRemoved        = 464
 	Atlas               = 8000
 	TooLarge            = 10334
+	TooLargeToSplit     = 7182500 // one field of a change event is over 16 MB
 )
 
 // Of returns the server's code for an error, or 0.

@@ -17,8 +17,8 @@ import (
 const MaxCached = 10_000
 
 // ServerCollection matches the server's own collections. It builds $out, a rename between databases and
-// convertToCapped under a temporary name.
-var ServerCollection = regexp.MustCompile(`^(system\.|tmp\.agg_out\.|tmp\w{5}\.(renameCollection|convertToCapped))`)
+// convertToCapped under a temporary name. Queryable Encryption keeps its indexes in enxcol_ collections.
+var ServerCollection = regexp.MustCompile(`^(system\.|enxcol_\.|tmp\.agg_out\.|tmp\w{5}\.(renameCollection|convertToCapped))`)
 
 // ServerDatabases are the server's own, which no change stream shows.
 var ServerDatabases = []string{"admin", "config", "local"}
@@ -30,6 +30,8 @@ type List struct {
 	Patterns []pipeline.Need
 	// Images and DocumentKey are true if any need sets the field of the same name.
 	Images, DocumentKey bool
+	// ReadsDeltas is true unless every need ignores deltas.
+	ReadsDeltas bool
 
 	// These are indexed by database and then by collection. In matched, nil is a collection that no pattern selects.
 	byName, matched map[string]map[string]*watch.Collection
@@ -44,6 +46,7 @@ func New(scope watch.Scope, needs []pipeline.Need) (*List, error) {
 	l := &List{Scope: scope, byName: map[string]map[string]*watch.Collection{}}
 	for _, need := range needs {
 		l.Images, l.DocumentKey = l.Images || need.Images, l.DocumentKey || need.DocumentKey
+		l.ReadsDeltas = l.ReadsDeltas || !need.IgnoresDelta
 		if need.Pattern != nil {
 			l.Patterns = append(l.Patterns, need)
 			continue
