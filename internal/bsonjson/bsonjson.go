@@ -38,23 +38,32 @@ const MaxDepth = 1024
 // Postgres stores neither NUL nor invalid UTF-8, so each such byte in a string or a field name becomes U+FFFD, and
 // replaced counts them. Malformed BSON and nesting beyond MaxDepth are errors, and dst is then returned unchanged.
 func AppendDocument(dst []byte, doc bson.Raw, mode Mode) (out []byte, replaced int, err error) {
-	return appendWith(encoder{mode: mode}, dst, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc})
+	return appendWith(&encoder{mode: mode}, dst, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc})
 }
 
 // AppendJSONB is like AppendDocument, for a value of any type that Postgres will read as jsonb. It writes fields in the
 // order in which Postgres stores them. The resulting jsonb is the same, and the server need not sort each object.
-func AppendJSONB(dst []byte, v bson.RawValue, mode Mode) (out []byte, replaced int, err error) {
-	return appendWith(encoder{mode: mode, jsonb: true}, dst, v)
+//
+// The output is incomplete if overflow has dropped any of it, and it is an error if overflow is exceeded.
+func AppendJSONB(dst []byte, v bson.RawValue, mode Mode, overflow *Overflow) (out []byte, replaced int, err error) {
+	e := encoder{mode: mode, jsonb: true, overflow: *overflow}
+	out, replaced, err = appendWith(&e, dst, v)
+	*overflow = e.overflow
+	return out, replaced, err
 }
 
-func appendWith(e encoder, dst []byte, v bson.RawValue) (out []byte, replaced int, err error) {
+func appendWith(e *encoder, dst []byte, v bson.RawValue) (out []byte, replaced int, err error) {
 	if e.mode > Canonical {
 		return dst, 0, fmt.Errorf("unknown JSON mode %d", e.mode)
 	}
 	if err := Check(v); err != nil {
 		return dst, 0, err
 	}
+	e.start = len(dst)
 	out, err = e.value(dst, v.Type, v.Value)
+	if e.overflow.Exceeded() {
+		err = errOverflow
+	}
 	if err != nil {
 		return dst, 0, err
 	}
@@ -65,13 +74,16 @@ func appendWith(e encoder, dst []byte, v bson.RawValue) (out []byte, replaced in
 // AppendDocument it keeps a NUL, as \u0000.
 //
 // If a field is named like a wrapper, such as $date, its $ is written as \u0024. That is equivalent JSON, and it lets
-// package extjson tell the subdocument from the wrapper.
+// package extjson tell the subdocument from the wrapper. It returns ErrTooLong if dst would grow beyond MaxTextSize.
 func AppendExtended(dst []byte, v bson.RawValue, canonical bool) ([]byte, error) {
-	e := encoder{mode: Relaxed, keepNUL: true, escapeWrapperNames: true}
+	e := encoder{mode: Relaxed, keepNUL: true, escapeWrapperNames: true, overflow: Overflow{Room: MaxTextSize}}
 	if canonical {
 		e.mode = Canonical
 	}
-	out, _, err := appendWith(e, dst, v)
+	out, _, err := appendWith(&e, dst, v)
+	if e.overflow.Exceeded() || len(out) > MaxTextSize {
+		return dst, ErrTooLong
+	}
 	return out, err
 }
 

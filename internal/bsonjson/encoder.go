@@ -2,6 +2,7 @@ package bsonjson
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"math"
@@ -20,6 +21,9 @@ type encoder struct {
 	escapeWrapperNames bool         // whether to escape the $ of a field that is named like an Extended JSON wrapper
 	jsonb              bool         // whether to sort fields into jsonb's order
 	key                keyTruncator // used in keyMode only
+	// overflow applies to the output after start.
+	overflow Overflow
+	start    int
 }
 
 // value appends the value b of type t. The caller has checked it with valueSize.
@@ -98,8 +102,9 @@ func (e *encoder) elements(dst, doc []byte, opener, closer byte) ([]byte, error)
 		}
 		var err error
 		dst, err = e.value(dst, t, rest[:size])
-		if err != nil {
-			return nil, err
+		dst = e.overflow.Trim(dst, e.start)
+		if err != nil || e.overflow.Exceeded() {
+			return dst, cmp.Or(err, errOverflow)
 		}
 		rest = rest[size:]
 		if len(rest) > 0 {
@@ -192,8 +197,9 @@ func (e *encoder) sortedDocument(dst, doc []byte) ([]byte, error) {
 		dst = append(append(append(dst, '"'), m.name(body)...), '"', ':')
 		var err error
 		dst, err = e.value(dst, bson.Type(body[m.start]), body[m.value:m.end])
-		if err != nil {
-			return nil, err
+		dst = e.overflow.Trim(dst, e.start)
+		if err != nil || e.overflow.Exceeded() {
+			return dst, cmp.Or(err, errOverflow)
 		}
 	}
 	e.depth--

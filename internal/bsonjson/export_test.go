@@ -14,5 +14,5 @@ var NearIDs = rapid.Custom(func(t *rapid.T) []bson.RawValue {
 
 // AppendValue is AppendDocument for a value of any type.
 func AppendValue(dst []byte, v bson.RawValue, mode Mode) (out []byte, replaced int, err error) {
-	return appendWith(encoder{mode: mode}, dst, v)
+	return appendWith(&encoder{mode: mode}, dst, v)
 }

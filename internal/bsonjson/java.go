@@ -31,6 +31,9 @@ func (j Java) Append(dst []byte, v bson.RawValue) ([]byte, error) {
 		return dst, err
 	}
 	out, err := j.value(dst, v.Type, v.Value, 0)
+	if len(out) > MaxTextSize {
+		err = ErrTooLong
+	}
 	if err != nil {
 		return dst, err
 	}
@@ -60,6 +63,9 @@ func (j Java) elements(dst, doc []byte, opener, closer byte, depth int) ([]byte,
 	dst = append(dst, opener)
 	start := len(dst)
 	err := Walk(doc, func(name []byte, v bson.RawValue) (err error) {
+		if len(dst) > MaxTextSize {
+			return ErrTooLong
+		}
 		if len(dst) > start {
 			dst = j.next(dst, "")
 		}
@@ -217,6 +223,7 @@ func appendJavaString(dst, s []byte) []byte {
 }
 
 // AppendJacksonString appends s as the JSON string that Kafka Connect's JsonConverter writes.
+// It stops once dst is longer than MaxTextSize, so the caller must not use a result of that length.
 func AppendJacksonString(dst, s []byte) []byte {
 	return appendUTF16String(dst, s, upperHex, func(rune) bool { return true })
 }
@@ -235,7 +242,7 @@ func appendUTF16String(dst, s []byte, digits string, keep func(rune) bool) []byt
 			n++
 		}
 		dst = append(dst, s[:n]...)
-		if n == len(s) {
+		if n == len(s) || len(dst) > MaxTextSize {
 			return append(dst, '"')
 		}
 		r, size := utf8.DecodeRune(s[n:])

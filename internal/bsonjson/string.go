@@ -55,7 +55,10 @@ func (e *encoder) escape(dst, s []byte) []byte {
 				continue
 			}
 		}
-		dst = e.escapeByte(append(dst, s[copied:i]...), c)
+		dst = e.overflow.Trim(e.escapeByte(append(dst, s[copied:i]...), c), e.start)
+		if e.overflow.Exceeded() {
+			return dst
+		}
 		i++
 		copied = i
 	}

@@ -58,7 +58,7 @@ func wantRows(t fataler, spec mapping.Spec, docs ...bson.D) {
 		raw := bson.Raw(must(bson.Marshal(doc)))
 		id, err := m.AppendID(nil, raw.Lookup("_id"), string(must(bsonjson.AppendKey(nil, raw.Lookup("_id")))))
 		if err == nil {
-			_, err = m.AppendRows(make([]mapper.Rows, 1), id, raw)
+			_, err = m.AppendRows(make([]mapper.Rows, 1), id, raw, nil)
 		}
 		if err != nil {
 			t.Fatalf("%+v rejects %s: %v", spec, raw, err)

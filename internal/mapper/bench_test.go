@@ -36,7 +36,7 @@ func writeOrder(tb testing.TB, spec mapping.Spec) func() {
 		for i := range rows {
 			rows[i].Data = rows[i].Data[:0]
 		}
-		if _, err := m.AppendRows(rows, id, document); err != nil {
+		if _, err := m.AppendRows(rows, id, document, nil); err != nil {
 			tb.Fatal(err)
 		}
 	}

@@ -38,7 +38,7 @@ func (w *rowWriter) text(dst []byte, v bson.RawValue) ([]byte, error) {
 }
 
 func (w *rowWriter) jsonb(dst []byte, v bson.RawValue) ([]byte, error) {
-	dst, replaced, err := bsonjson.AppendJSONB(append(dst, jsonbVersion), v, w.mode)
+	dst, replaced, err := bsonjson.AppendJSONB(append(dst, jsonbVersion), v, w.mode, &w.overflow)
 	w.replaced += replaced
 	return dst, err
 }

@@ -24,7 +24,7 @@ func FuzzRows(f *testing.F) {
 			return
 		}
 		rows := make([]mapper.Rows, 2)
-		_, err = m.AppendRows(rows, []byte("\x00\x00\x00\x011"), document)
+		_, err = m.AppendRows(rows, []byte("\x00\x00\x00\x011"), document, nil)
 		for i, r := range rows {
 			rest := r.Data
 			for range r.Count {

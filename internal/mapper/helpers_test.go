@@ -63,7 +63,7 @@ func rowsOf(m *mapper.Mapping, document bson.Raw) (rows []mapper.Rows, replaced 
 		return nil, 0, err
 	}
 	rows = make([]mapper.Rows, len(m.Tables()))
-	replaced, err = m.AppendRows(rows, field, document)
+	replaced, err = m.AppendRows(rows, field, document, nil)
 	return rows, replaced, err
 }
 

@@ -95,19 +95,25 @@ type Rows struct {
 // AppendRows appends a document's rows to rows, which has an entry for each of Tables. id is the result of AppendID.
 // The caller checks Matches first. replaced counts the characters that were replaced because Postgres cannot store
 // them. An error always means that the document cannot be converted, and rows is then unchanged.
-func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw) (replaced int, err error) {
+//
+// Rows that are much larger than their document are measured before they are written, and Grow makes room for them.
+// reserve, which may be nil, is passed to it.
+func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw, reserve func(bytes int)) (replaced int, err error) {
 	w, _ := m.writers.Get().(*rowWriter)
-	w.limits, w.replaced = m.limits.Load(), 0
-	copy(w.rowsBefore, rows)
-	err = m.writeRows(w, rows, id, doc)
-	if err != nil {
-		copy(rows, w.rowsBefore)
-	} else {
+	w.limits = m.limits.Load()
+	err = m.writeWithin(w, rows, id, doc, usualRoom(doc))
+	if err == nil && w.overflow.Dropped > 0 {
+		Grow(rows, w.sizes, reserve)
+		err = m.writeWithin(w, rows, id, doc, maxRowsBytes)
+	}
+	if err == nil {
 		replaced = w.replaced
 	}
-	clear(w.rowsBefore) // the pool must not keep the caller's memory alive
-	clear(w.parent)
+	clear(w.parent) // the pool must not keep the caller's memory alive
 	clear(w.child)
+	if cap(w.redacted) > spareRoom {
+		w.redacted = nil
+	}
 	m.writers.Put(w)
 	return replaced, err
 }

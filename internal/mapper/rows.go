@@ -9,7 +9,6 @@ import (
 	"hash"
 	"slices"
 	"strconv"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -40,6 +39,12 @@ type rowWriter struct {
 	parent, child []pathValue
 	digits        [64]byte // scratch space for a number's digits or a digest
 
+	// room is what is left for the document's rows, and sizes has what each table's rows take. See size.go.
+	room          int
+	sizes         []int
+	overflow      bsonjson.Overflow
+	droppedBefore int
+
 	limits *limits
 	round  bool // the Round setting of the column that is being written
 
@@ -54,7 +59,7 @@ func (m *Mapping) newWriter(mode bsonjson.Mode, key []byte) *rowWriter {
 		childSlots = max(childSlots, t.fields.slots+1)
 	}
 	w := &rowWriter{
-		mode: mode, rowsBefore: make([]Rows, len(m.tables)), plainHash: sha256.New(),
+		mode: mode, rowsBefore: make([]Rows, len(m.tables)), sizes: make([]int, len(m.tables)), plainHash: sha256.New(),
 		parent: make([]pathValue, m.parent.fields.slots+1), child: make([]pathValue, childSlots),
 	}
 	if len(key) > 0 {
@@ -73,6 +78,7 @@ func (m *Mapping) writeRows(w *rowWriter, rows []Rows, id, doc []byte) (err erro
 	if err := m.parent.fields.find(w.parent, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}); err != nil {
 		return err
 	}
+	w.beginTable(rows[0])
 	data := append(binary.BigEndian.AppendUint16(rows[0].Data, uint16(1+len(m.parent.columns))), id...)
 	for i := range m.parent.columns {
 		c := &m.parent.columns[i]
@@ -82,10 +88,13 @@ func (m *Mapping) writeRows(w *rowWriter, rows []Rows, id, doc []byte) (err erro
 		}
 	}
 	rows[0] = Rows{data, rows[0].Count + 1}
+	w.endTable(0, rows[0])
 	for i := range m.children {
+		w.beginTable(rows[i+1])
 		if err := m.writeChild(w, &rows[i+1], &m.children[i], id); err != nil {
 			return err
 		}
+		w.endTable(i+1, rows[i+1])
 	}
 	return nil
 }
@@ -147,6 +156,10 @@ func (w *rowWriter) appendColumn(dst []byte, c *column, f *pathValue) (out []byt
 	if err != nil {
 		return nil, prependPath(err, c.path[:taken]...)
 	}
+	out = w.overflow.Trim(out, 0)
+	if w.overflow.Exceeded() {
+		return nil, errTooLarge
+	}
 	return out, nil
 }
 
@@ -184,7 +197,7 @@ func (w *rowWriter) appendArray(dst []byte, into *column, array bson.RawValue, r
 	for _, word := range [...]uint32{0, 1, 0, into.element.oid, 0, 1} { // size, dimensions, NULLs, type, length, lower bound
 		dst = binary.BigEndian.AppendUint32(dst, word)
 	}
-	var length int
+	length, elementsAt := 0, len(dst)
 	c := bsonjson.Open(array.Value)
 	for ; c.Next(); length++ {
 		f, err := follow(c.Value, rest)
@@ -197,6 +210,10 @@ func (w *rowWriter) appendArray(dst []byte, into *column, array bson.RawValue, r
 		}
 		if err != nil {
 			return nil, prependPath(prependPath(err, rest[:len(rest)-f.stepsLeft]...), fieldStep(strconv.Itoa(length)))
+		}
+		dst = w.overflow.Trim(dst, elementsAt)
+		if w.overflow.Exceeded() {
+			return nil, errTooLarge
 		}
 		if isNull(f.value) {
 			binary.BigEndian.PutUint32(dst[header+arrayNullsAt:], 1)
@@ -246,14 +263,14 @@ func explain(err error, destination string, masked bool) error {
 }
 
 func abbreviate(v bson.RawValue) string {
-	text, err := bsonjson.AppendExtended(nil, v, false)
+	text, whole, err := bsonjson.Abbreviate(v, maxShownBytes)
 	switch {
 	case err != nil:
 		return "a malformed value"
-	case len(text) > maxShownBytes:
-		return strings.ToValidUTF8(string(text[:maxShownBytes]), "") + "…"
+	case !whole:
+		return text + "…"
 	}
-	return string(text)
+	return text
 }
 
 func (t *compiledTable) describe(c *column) string {

@@ -108,7 +108,7 @@ func TestARejectedDocumentAddsNoRow(t *testing.T) {
 	good := parse(`{"a": [1], "b": [2]}`)
 	rows, _, _ := rowsOf(m, good)
 	want, _, _ := rowsOf(m, good)
-	replaced, err := m.AppendRows(rows, []byte("\x00\x00\x00\x012"), parse(`{"a": ["\u0000"], "b": [2, 2.5]}`))
+	replaced, err := m.AppendRows(rows, []byte("\x00\x00\x00\x012"), parse(`{"a": ["\u0000"], "b": [2, 2.5]}`), nil)
 	if err == nil || replaced != 0 || !reflect.DeepEqual(rows, want) {
 		t.Errorf("got %v, %d replaced and %v", rows, replaced, err)
 	}

@@ -90,6 +90,7 @@ func (c *call) apply(ctx context.Context, deliveries []delivery, last bool) erro
 	}
 	var mirrors []*table.Mirror
 	for r := range byRoute {
+		c.limitStatements(r.name)
 		if t, ok := r.target.(*mirrorTarget); ok {
 			mirrors = append(mirrors, t.mirror)
 		}

@@ -1,15 +1,14 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -30,6 +29,8 @@ type attempt struct {
 	layouts table.Layouts
 	queue   write.Queue
 	begun   bool
+	// rowLimits holds the limits of the targets that the attempt has written to.
+	rowLimits map[*wire.RowLimit]bool
 	// inParts says that a transaction of the source comes in several calls, and transaction is its cluster time.
 	inParts     bool
 	transaction checkpoint.Time
@@ -54,6 +55,8 @@ type call struct {
 	held map[ledger.Document]bool
 	// failedAt is the event at which a Go projector seems to have failed last.
 	failedAt *pipeline.Event
+	// projectorFailed says that the last call of a Go projector has failed.
+	projectorFailed bool
 	// comparison is set if the events are a chunk of a walk that compares.
 	comparison *compare.Walk
 }
@@ -61,7 +64,8 @@ type call struct {
 // do runs one of the attempt's calls, waits for all that it has sent, and classifies its error.
 func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 	session := wire.NewSession(ctx, a.tx.Session.Conn)
-	a.tx.Session = session
+	session.MaxRows, a.tx.Session = a.tx.Session.MaxRows, session
+	began := time.Now()
 	c := &call{
 		attempt: a, sink: a.sink, session: session, ledger: a.tx, held: map[ledger.Document]bool{},
 		write: &write.Call{Tx: a.tx, Layouts: &a.layouts, Queue: &a.queue, Park: a.park, InParts: a.inParts},
@@ -80,13 +84,13 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 		err = session.Exec(ctx)
 	}
 	if err == nil {
+		c.growStatements(time.Since(began))
 		return nil
 	}
 	if silenced := a.tx.Silenced(); silenced != nil {
 		return silenced
 	}
-	fault := session.SpanFault(err, recovery.ProjectorFailed)
-	return cmp.Or(a.layouts.Recheck(ctx), fault)
+	return c.explain(ctx, err, time.Since(began))
 }
 
 func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
@@ -121,6 +125,9 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	err := a.tx.Commit(ctx, lane, append(a.layouts.CommitChecks(), a.sink.emptyHeaps.CountFills(a.layouts.Used)...))
 	if errors.Is(err, ledger.ErrCheckFailed) {
 		return a.layouts.ExplainFailedCheck(ctx)
+	}
+	if wire.IsBadEvent(err) && !a.sink.commitRejected.Swap(true) {
+		return applyAgain("a span", err)
 	}
 	return err
 }
@@ -195,6 +202,7 @@ func (a *attempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err
 func (c *call) openComparison(ctx context.Context, walk pipeline.Walk) error {
 	t, err := c.sink.target(walk.Target)
 	if err == nil {
+		c.limitStatements(walk.Target)
 		c.comparison, err = t.openWalk(ctx, c, walk)
 	}
 	return err

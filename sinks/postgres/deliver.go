@@ -2,15 +2,12 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/tidemark-cdc/tidemark/internal/bisect"
-	"github.com/tidemark-cdc/tidemark/internal/parking"
-	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/write"
 )
 
 // This file applies deliveries in a way that finds the bad ones.
@@ -19,10 +16,9 @@ import (
 // constraints are checked earlier. If that check fails, the changes are applied again with the constraints immediate.
 // Rows that are valid together still get in, by way of the queue, and the changes that remain are bad.
 
-const checkAll = "set constraints all immediate"
-
 // deliver applies the deliveries. It parks the bad ones, or returns the fault for one of them.
 func (c *call) deliver(ctx context.Context, deliveries []delivery) error {
+	c.write.Events += len(deliveries)
 	switch {
 	case c.attempt.inParts:
 		return c.deliverPart(ctx, deliveries)
@@ -53,7 +49,7 @@ func (c *call) deliverOrPark(ctx context.Context, deliveries []delivery) error {
 		if err := c.apply(ctx, subset, all); err != nil {
 			return err
 		}
-		return c.session.Exec(ctx, wire.SQL(checkAll))
+		return c.checkDeferred(ctx, checkAll)
 	})
 	if err != nil || c.write.Queue.Len() == 0 {
 		return err
@@ -65,16 +61,49 @@ func (c *call) deliverOrPark(ctx context.Context, deliveries []delivery) error {
 // bisect applies the deliveries in subsets that succeed, each in a savepoint. A delivery that is rejected alone goes to
 // its target's reject.
 func (c *call) bisect(ctx context.Context, deliveries []delivery, apply func([]delivery) error) error {
-	return bisect.Search[delivery]{
+	var refused []refusal
+	err := bisect.Search[delivery]{
 		Try: func(subset []delivery) (rejection, err error) {
 			return c.write.Try(wire.IsBadEvent, func() error { return apply(subset) })
 		},
 		Reject: func(d delivery, rejection error) error {
 			c.sink.rejections.Record()
+			refused = append(refused, refusal{d, rejection})
 			return d.route.target.reject(ctx, c, d, rejection)
 		},
 		Split: c.split, BlockEnd: betweenTransactions, Recent: &c.sink.rejections,
 	}.Run(deliveries)
+	if err != nil || c.write.Retrying {
+		return err
+	}
+	return c.checkRefusals(deliveries, refused)
+}
+
+type refusal struct {
+	delivery delivery
+	err      error
+}
+
+// checkRefusals returns a fault if a trigger or a policy seems to refuse whatever a Go projector writes. A mirror finds
+// that out for itself.
+func (c *call) checkRefusals(deliveries []delivery, refused []refusal) error {
+	if len(refused) == 0 {
+		return nil
+	}
+	passed := map[target]bool{}
+	for _, d := range deliveries {
+		passed[d.route.target] = passed[d.route.target] || !c.held[d.document()]
+	}
+	counts := map[target]int{}
+	for _, r := range refused {
+		if t := r.delivery.route.target; r.delivery.parksWhole() && !passed[t] {
+			counts[t]++
+			if err := write.EveryRowRefused(r.err, counts[t]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // split divides the deliveries before the event that seems to have failed, or after it if it is the first.
@@ -98,20 +127,6 @@ func betweenTransactions(deliveries []delivery, near int) int {
 	return near
 }
 
-// deferredCheck returns the command that checks the deferred constraints, or "" if the commit can check them. A stream
-// that halts on bad events checks only the mirrors' own keys. If it made any other constraint immediate, it could blame
-// a good change.
-func (c *call) deferredCheck(ctx context.Context) (string, error) {
-	if c.write.Park {
-		return checkAll, nil
-	}
-	names, err := c.write.Layouts.DeferrableKeys(ctx)
-	if len(names) == 0 {
-		return "", err
-	}
-	return "set constraints " + strings.Join(names, ", ") + " immediate", nil
-}
-
 func (c *call) deliverOrHalt(ctx context.Context, deliveries []delivery) error {
 	check, err := c.deferredCheck(ctx)
 	if err != nil {
@@ -129,10 +144,13 @@ func (c *call) deliverOrHalt(ctx context.Context, deliveries []delivery) error {
 			return err
 		}
 		applied = true
-		return c.session.Exec(ctx, wire.SQL(check))
+		return c.checkDeferred(ctx, check)
 	})
 	if rejection == nil {
 		return err
+	}
+	if check == checkAll {
+		return c.blameForCommit(ctx, deliveries, rejection)
 	}
 	c.session.RunWithNext(check)
 	return c.apply(ctx, deliveries, true)
@@ -167,13 +185,10 @@ func (c *call) deliverPart(ctx context.Context, deliveries []delivery) error {
 	if err := c.session.Exec(ctx); err != nil {
 		return err
 	}
-	err = c.session.Exec(ctx, wire.SQL(check))
+	err = c.checkDeferred(ctx, check)
 	if !wire.IsBadEvent(err) || failedBefore {
 		return err
 	}
 	c.sink.rejectedTransaction.Store(transaction + 1)
-	return &recovery.Fault{
-		Cause: recovery.SinkFailed,
-		Err:   fmt.Errorf("a deferred constraint rejects a large transaction, which is applied again to find the bad change: %s", parking.Reason(err)),
-	}
+	return applyAgain("a large transaction", err)
 }

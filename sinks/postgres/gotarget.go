@@ -80,12 +80,14 @@ func (*goTarget) apply(ctx context.Context, p *pass, events []*pipeline.Event) e
 	if err := c.session.Exec(ctx); err != nil {
 		return err
 	}
-	err := c.afterProjector(batch(ctx, c.tx, events))
-	if err != nil {
-		c.failedAt = guessFailedEvent(events, err)
+	for part := range slices.Chunk(events, c.session.Rows(len(events))) {
+		if err := c.afterProjector(batch(ctx, c.tx, part)); err != nil {
+			c.failedAt = guessFailedEvent(part, err)
+			return err
+		}
+		c.session.Heartbeat.Beat()
 	}
-	c.session.Heartbeat.Beat()
-	return err
+	return nil
 }
 
 // guessFailedEvent returns the event of a batch that a projector's error seems to be about, or nil.
@@ -129,6 +131,7 @@ func (*goTarget) openWalk(_ context.Context, _ *call, walk pipeline.Walk) (*comp
 
 // afterProjector returns a projector's error, or an error for the state in which it has left the transaction.
 func (c *call) afterProjector(err error) error {
+	c.projectorFailed = err != nil || !c.session.Usable() || c.session.Aborted()
 	switch {
 	case !c.session.Usable():
 		if err == nil {

@@ -77,7 +77,7 @@ func (c *call) parkHeld(ctx context.Context, deliveries []delivery) ([]delivery,
 
 func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
 	return a.do(ctx, func(c *call) error {
-		c.write.Park = true
+		c.write.Park, c.write.Retrying = true, true
 		due, err := a.tx.Retryable(ctx, entries)
 		if err != nil {
 			return err

@@ -46,6 +46,11 @@ type Sink struct {
 	// invalid is what is wrong with the projectors. Prepare returns it.
 	invalid error
 
+	// rowLimits has an entry for each target.
+	rowLimits map[string]*wire.RowLimit
+	// commitRejected is set once a deferred constraint has rejected a commit. Attempts then check those before they commit.
+	commitRejected atomic.Bool
+
 	emptyHeaps damage.EmptyHeaps
 	rejections bisect.RecentRejections
 	// rejectedTransaction is one more than the cluster time of the last transaction that came in parts and that a
@@ -81,6 +86,10 @@ func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 	}
 	for _, p := range projectors {
 		s.invalid = cmp.Or(s.invalid, s.add(p))
+	}
+	s.rowLimits = map[string]*wire.RowLimit{}
+	for name := range s.targets {
+		s.rowLimits[name] = new(wire.RowLimit)
 	}
 	return s
 }

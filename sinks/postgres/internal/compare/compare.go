@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/bisect"
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
@@ -70,8 +71,11 @@ func (w *Walk) CountChecked(ctx context.Context, n int) error { return w.record.
 
 type difference struct {
 	verdict ledger.Verdict
-	places  write.Places
+	// places is nil if more than maxPlaces rows differ. The document is then written whole.
+	places write.Places
 }
+
+const maxPlaces = 1000
 
 type differences map[*pipeline.Event]difference
 
@@ -113,7 +117,7 @@ func (w *Walk) repair(ctx context.Context, writer *write.Writer, events []*pipel
 		}
 		if d := found[e]; d.verdict != ledger.Correct && rejection == nil {
 			wrong = append(wrong, e)
-			if d.verdict == ledger.Different {
+			if d.verdict == ledger.Different && d.places != nil {
 				writer.Repairs[e] = d.places
 			}
 		}
@@ -174,7 +178,7 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 	for i := range counts {
 		counts[i] = write.NewNumberedIDs(w.mirror)
 	}
-	for ; len(events) > 0 && !buf.Full(); events = events[1:] {
+	for ; len(events) > 0 && !buf.Full() && w.session.HasRoom(buf.Count()); events = events[1:] {
 		e := events[0]
 		hasID, rejection := buf.Add(e)
 		if rejection != nil {
@@ -193,9 +197,8 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 			}
 		}
 	}
-	var statements []wire.Statement
 	for i, t := range writer.Layout.Tables { // the parent's rows come first, and decide the verdict
-		note := func(row wire.Row) {
+		note := func(row wire.Row) *pipeline.Event {
 			e := byID[string(row[0])]
 			if _, seen := found[e]; !seen {
 				verdict := ledger.Different
@@ -206,9 +209,40 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 				}
 				found[e] = difference{verdict, write.Places{}}
 			}
-			found[e].places[write.Place{Relation: i, Position: wire.Int(row[1])}] = true
+			return e
 		}
-		statements = append(statements, wire.SQL(t.Differing, t.Relation.Params(buf.Rows[i])...).Each(note), wire.SQL(t.Surplus, counts[i].Params()...).Each(note))
+		differs := func(row wire.Row) { found.addPlace(note(row), write.Place{Relation: i, Position: wire.Int(row[1])}) }
+		surplus := func(row wire.Row) { note(row) }
+		if err := w.compareRows(ctx, t, buf.Rows[i], differs, wire.SQL(t.Surplus, counts[i].Params()...).Each(surplus)); err != nil {
+			return nil, wire.Wrap("compare the table "+w.mirror.Name().String(), err)
+		}
 	}
-	return events, wire.Wrap("compare the table "+w.mirror.Name().String(), w.session.Exec(ctx, statements...))
+	return events, nil
+}
+
+func (found differences) addPlace(e *pipeline.Event, place write.Place) {
+	switch d := found[e]; {
+	case len(d.places) == maxPlaces:
+		found[e] = difference{verdict: d.verdict}
+	case d.places != nil:
+		d.places[place] = true
+	}
+}
+
+// maxComparedRows bounds the rows of one statement, since it may return each of them.
+const maxComparedRows = 50_000
+
+// compareRows calls differs for each of the rows that t does not hold as given, and then runs the last statement.
+func (w *Walk) compareRows(ctx context.Context, t *table.Table, rows mapper.Rows, differs func(wire.Row), last wire.Statement) error {
+	statements := len(rows.Data)/(2*wire.MaxParamBytes) + 1
+	var held []wire.Statement // the last part shares its round trip with the last statement
+	for part := range table.Split(rows, w.session.Rows(min(rows.Count/statements+1, maxComparedRows))) {
+		if held != nil {
+			if err := w.session.Exec(ctx, held...); err != nil {
+				return err
+			}
+		}
+		held = []wire.Statement{wire.SQL(t.Differing, t.Relation.Params(part)...).Each(differs)}
+	}
+	return w.session.Exec(ctx, append(held, last)...)
 }

@@ -40,6 +40,8 @@ type policies struct {
 	missing *recovery.Fault
 	// noDelete says that DELETE is among those commands. It is the only one that then fails without an error.
 	noDelete bool
+	// noWrite says that any other command is among them.
+	noWrite bool
 	// warning is set if every command has a policy, but one of them may hide rows.
 	warning string
 }
@@ -49,6 +51,7 @@ func (p *policies) read(r Relation) wire.Statement {
 		user, lacking := string(row[0]), string(row[1])
 		if lacking != "" {
 			p.missing, p.noDelete = r.noPolicyFault(user, lacking), strings.Contains(lacking, "delete")
+			p.noWrite = lacking != "delete"
 		} else if wire.IsTrue(row[2]) {
 			p.warning = fmt.Sprintf("row-level security may hide rows of %s from the user %s, who then cannot delete them", r.Name, user)
 		}

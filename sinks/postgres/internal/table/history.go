@@ -209,7 +209,7 @@ func (c Cleanup) EmptyChildren(ctx context.Context) (bool, error) {
 	for _, name := range c.mirror.formerTables(c.record.Unmapped) {
 		rows, err := c.session.Query(ctx, `select where to_regclass($1) is not null`, wire.Text(name))
 		if err == nil && len(rows) > 0 {
-			rows, err = c.session.Query(ctx, fmt.Sprintf(deletePage, name, ledger.PageRows))
+			rows, err = c.session.Query(ctx, fmt.Sprintf(deletePage, name, c.session.Rows(ledger.PageRows)))
 		}
 		if err != nil {
 			return false, emptyingFault(err, "the table "+name, "drop table "+name+";")
@@ -225,7 +225,11 @@ func (c Cleanup) EmptyChildren(ctx context.Context) (bool, error) {
 func (c Cleanup) EmptyColumns(ctx context.Context, t *Table, ids []string) error {
 	for _, column := range c.record.Unmapped[t.Relation.historyKey] {
 		update := fmt.Sprintf("update %s set %s = default where %s and %[2]s is not null", t.Name, wire.Quote(column), t.hasID)
-		if err := c.session.Exec(ctx, wire.SQL(update, wire.Texts(ids))); err != nil {
+		var statements []wire.Statement
+		for part := range slices.Chunk(ids, c.session.Rows(ledger.PageRows)) {
+			statements = append(statements, wire.SQL(update, wire.Texts(part)))
+		}
+		if err := c.session.Exec(ctx, statements...); err != nil {
 			return emptyingFault(err, fmt.Sprintf("the column %s of %s", wire.Quote(column), t.Name), t.Relation.dropColumn(column))
 		}
 	}

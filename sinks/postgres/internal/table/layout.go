@@ -78,9 +78,10 @@ type Table struct {
 	Differing string
 	// Delete takes ids, and DeleteAt takes ids and positions.
 	Delete, DeleteAt string
-	// These take ids and the number of rows that each should have. Surplus returns every other row, in the form of
-	// Differing, and Trim deletes those rows.
-	Surplus, Trim string
+	// These take ids and the number of rows that each should have. Surplus returns one other row of each id that has
+	// any, in the form of Differing, and Trim deletes all of them. SurplusPage returns the first $3 of them, and takes
+	// an id that lacks a number as one that should have no rows.
+	Surplus, SurplusPage, Trim string
 	// FirstPage returns the first page of ids, and NextPage the page after the id in $1.
 	FirstPage, NextPage string
 
@@ -157,8 +158,9 @@ on conflict (%s, %s) do update set %s`,
 	t.Differing = fmt.Sprintf(`select r.c0::text, %s, t.same is not null from %s
 left join lateral (select %s as same from %s t where %s limit 1) t on true where t.same is not true`,
 		wanted, from, strings.Join(same, " and "), r.Name, match)
-	t.Surplus = fmt.Sprintf(`select r.c0::text, t.at, true from (select unnest($1) c0, unnest($2) n) r,
-lateral (select %[1]s as at from %[2]s t where %[3]s and %[1]s not between 0 and r.n - 1 offset 0) t`, position, r.Name, own)
+	surplus := fmt.Sprintf(`select r.c0::text, t.at, true from (select unnest($1) c0, unnest($2) n) r,
+lateral (select %[1]s as at from %[2]s t where %[3]s and %[1]s not between 0 and coalesce(r.n, 0) - 1`, position, r.Name, own)
+	t.Surplus, t.SurplusPage = surplus+" limit 1) t", surplus+" offset 0) t limit $3"
 	return t
 }
 

@@ -22,6 +22,9 @@ func (s *Session) Rows(n int) int {
 	return n
 }
 
+// HasRoom reports whether a statement that has n rows may take another.
+func (s *Session) HasRoom(n int) bool { return s.MaxRows == 0 || n < s.MaxRows }
+
 // RowLimit is how many rows one statement may write to a target. There is no limit until a statement fails for its size,
 // and the limit is lifted again once statements are quick. The zero RowLimit is ready, and is safe for concurrent use.
 type RowLimit struct {

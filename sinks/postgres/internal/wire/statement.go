@@ -22,6 +22,9 @@ type Param struct {
 // Text returns a parameter of the type text.
 func Text(s string) Param { return Param{oid: pgtype.TextOID, value: []byte(s)} }
 
+// NullText returns a parameter of the type text that is NULL.
+func NullText() Param { return Param{oid: pgtype.TextOID} }
+
 // Bytea returns a parameter of the type bytea, which is NULL if b is nil.
 func Bytea(b []byte) Param { return Param{oid: pgtype.ByteaOID, value: b} }
 

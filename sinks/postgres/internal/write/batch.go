@@ -3,6 +3,7 @@ package write
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -117,10 +118,15 @@ type mirrorRows struct {
 	ids    *wire.Array
 }
 
+var errTooLargeTogether = pipeline.Permanent(errors.New("the rows that depend on each other are too large for one statement"))
+
 // sendBuffer writes as many of a batch's changes as fill a buffer, or all of them if together is set. It returns the others.
 func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, together bool) ([]*Change, error) {
 	var all []mirrorRows
-	for size := 0; len(changes) > 0 && (together || size < wire.MaxParamBytes); changes = changes[1:] {
+	for size, count := 0, 0; len(changes) > 0 && (together || (size < wire.MaxParamBytes && o.session.HasRoom(count))); changes = changes[1:] {
+		if size > 2*maxTogetherBytes { // the documents' sizes gave too low an estimate
+			return nil, errTooLargeTogether
+		}
 		c := changes[0]
 		at := slices.IndexFunc(all, func(rows mirrorRows) bool { return rows.writer.mirror == c.mirror })
 		if at < 0 {
@@ -128,7 +134,7 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 			defer all[at].buf.Free()
 		}
 		rows := all[at]
-		before := rows.buf.size()
+		sizeBefore, countBefore := rows.buf.size(), rows.buf.Count()
 		hasID, err := o.encodeChange(ctx, rows.buf, c)
 		if err != nil {
 			return nil, err
@@ -137,10 +143,16 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 			rows.writer.planChildren(rows.buf, c.event)
 			rows.ids.AddField(rows.buf.ID)
 		}
-		size += rows.buf.size() - before
+		size, count = size+rows.buf.size()-sizeBefore, count+rows.buf.Count()-countBefore
 	}
 	if err := o.checkCascades(ctx, all); err != nil {
 		return nil, err
+	}
+	inOne := together || len(all) > 1 || (all[0].buf.gone.Len() > 0 && all[0].buf.Count() > all[0].buf.gone.Len())
+	if !inOne {
+		if err := all[0].writer.clearChildrenInPages(ctx, all[0].buf); err != nil {
+			return nil, err
+		}
 	}
 	// Deletes come first, so that a unique value is free before another row takes it. Children are deleted before
 	// their parents, and written after them.
@@ -154,10 +166,10 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 		if rows.buf.Rows[0].Count > 0 {
 			writes = append(writes, wire.SQL(parent.Upsert, parent.Relation.Params(rows.buf.Rows[0])...))
 		}
-		writes = append(writes, rows.writer.writeChildren(rows.buf)...)
+		writes = append(writes, rows.writer.writeChildren(rows.buf, inOne)...)
 	}
 	statements := slices.Concat(deletes, writes)
-	if len(statements) > 1 && (together || len(all) > 1 || (all[0].buf.gone.Len() > 0 && len(writes) > 0)) {
+	if len(statements) > 1 && inOne {
 		statements = []wire.Statement{combine(statements)}
 	}
 	return changes, o.session.Send(ctx, false, all[0].writer.mirror.WriteError, statements...)

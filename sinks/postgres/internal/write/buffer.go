@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
@@ -26,6 +27,13 @@ type Buffer struct {
 	stale, lengths []NumberedIDs
 	// replaced counts the characters that were written as U+FFFD.
 	replaced int
+	// trims says that a document is repaired in part, so that its surplus rows must be deleted by lengths in every child.
+	trims bool
+	// large says that the buffer holds a large document's rows, and reserved is its share of largeRows.
+	large    bool
+	reserved int64
+	// waiting, if set, beats while the buffer waits for that share, so that an open COPY is not taken for a silent one.
+	waiting *heartbeat.Counter
 }
 
 // NumberedIDs holds pairs of a document's id and a number, such as a position or a count of rows.
@@ -69,14 +77,20 @@ func NewBuffer(m *table.Mirror) *Buffer {
 }
 
 func (buf *Buffer) clearRows() {
-	for i := range buf.Rows {
-		buf.Rows[i] = mapper.Rows{Data: buf.Rows[i].Data[:0]}
+	clear(buf.from)
+	for i, rows := range buf.Rows {
+		buf.Rows[i] = mapper.Rows{Data: rows.Data[:0]}
+		if cap(rows.Data) > maxReusedBytes {
+			buf.Rows[i].Data = nil
+		}
 	}
+	buf.release()
 }
 
 // Reset empties the buffer.
 func (buf *Buffer) Reset() {
 	buf.clearRows()
+	buf.trims = false
 	buf.gone, buf.replacedChildren = buf.mirror.NewIDArray(), buf.mirror.NewIDArray()
 	for child := 1; child < len(buf.Rows); child++ {
 		buf.stale[child], buf.lengths[child] = NewNumberedIDs(buf.mirror), NewNumberedIDs(buf.mirror)
@@ -85,13 +99,23 @@ func (buf *Buffer) Reset() {
 
 // Free lets other buffers reuse the memory.
 func (buf *Buffer) Free() {
+	buf.clearRows()
 	for _, rows := range buf.Rows {
 		bytePool.Put(&rows.Data)
 	}
 }
 
 // Full reports whether the buffer should be sent.
-func (buf *Buffer) Full() bool { return buf.size() >= wire.MaxParamBytes }
+func (buf *Buffer) Full() bool { return buf.large || buf.size() >= wire.MaxParamBytes }
+
+// Count returns the number of rows to write, and of documents to delete.
+func (buf *Buffer) Count() int {
+	count := buf.gone.Len()
+	for _, rows := range buf.Rows {
+		count += rows.Count
+	}
+	return count
+}
 
 func (buf *Buffer) size() (size int) {
 	for _, rows := range buf.Rows {
@@ -113,7 +137,7 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 	}
 	var replaced int
 	if err == nil && wanted {
-		replaced, err = buf.mirror.Mapping.AppendRows(buf.Rows, buf.ID, doc)
+		replaced, err = buf.mirror.Mapping.AppendRows(buf.Rows, buf.ID, doc, buf.reserve)
 	}
 	if err != nil {
 		return false, decoding.BadEvent(e, buf.mirror.WriteError(err))
@@ -133,6 +157,7 @@ func (buf *Buffer) Added(relation int) int64 {
 // keepOnly keeps only those of the last document's rows that are in places. It also has the children's stored rows in
 // those places deleted.
 func (buf *Buffer) keepOnly(places Places) {
+	buf.trims = true
 	for i := range buf.Rows {
 		kept, rest := buf.from[i], buf.Rows[i].Data[len(buf.from[i].Data):]
 		kept.Data = buf.Rows[i].Data[:len(kept.Data)]

@@ -29,6 +29,8 @@ type Call struct {
 	InParts, Partial bool
 	// Comparing says that the events are a chunk of a walk that compares.
 	Comparing bool
+	// Retrying says that the events are parked already.
+	Retrying bool
 	// Events counts the events, or in a sweep the extra rows, that the call has been given.
 	Events int
 
@@ -38,6 +40,8 @@ type Call struct {
 	rejections int
 	// written holds the rows that were written to tables with further unique keys. Each key is the id of a row.
 	written map[document]bool
+	// accepted holds the mirrors whose tables have accepted a document's rows that were written in order.
+	accepted map[*table.Mirror]bool
 }
 
 // Try is Session.Try for a write that may change the queue. After a rejection it restores the queue too.

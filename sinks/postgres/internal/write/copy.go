@@ -23,13 +23,13 @@ const (
 )
 
 // tryCopy writes new documents with COPY, which takes Postgres about half as long as an upsert, but fails if a row
-// exists. If it returns false, it has written nothing.
+// exists. If it returns false, it has written nothing. A COPY is one statement, so it is not used while those are limited.
 func (w *Writer) tryCopy(ctx context.Context, events []*pipeline.Event) (copied bool, err error) {
 	mayExist := func(e *pipeline.Event) bool {
 		_, partly := w.Repairs[e]
 		return partly || (e.Op != pipeline.OpInsert && e.Op != pipeline.OpCopy)
 	}
-	if len(events) < minCopyRows || !w.Layout.Copyable || slices.ContainsFunc(events, mayExist) {
+	if len(events) < minCopyRows || !w.Layout.Copyable || w.session.MaxRows > 0 || slices.ContainsFunc(events, mayExist) {
 		return false, nil
 	}
 	rejection, err := w.session.Try(wire.IsUniqueViolation, func() error { return w.inBuffers(ctx, events, w.copyBuffer) })
@@ -38,6 +38,7 @@ func (w *Writer) tryCopy(ctx context.Context, events []*pipeline.Event) (copied 
 
 // copyBuffer streams the parents' rows while it encodes them. The children's rows wait in the buffer.
 func (w *Writer) copyBuffer(ctx context.Context, buf *Buffer, events []*pipeline.Event) ([]*pipeline.Event, error) {
+	buf.waiting = w.session.Heartbeat
 	stream := &rowStream{writer: w, buf: buf, events: events}
 	err := w.copyRows(ctx, 0, stream)
 	stream.stop()
@@ -97,5 +98,5 @@ func (s *rowStream) Read(into []byte) (n int, err error) {
 func (s *rowStream) stop() {
 	s.reading.Lock()
 	defer s.reading.Unlock()
-	s.stopped = true
+	s.stopped, s.unread = true, nil
 }

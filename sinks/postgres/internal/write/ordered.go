@@ -107,6 +107,7 @@ func (o *orderedWriter) markWritten(changes []*Change) {
 			c.mirror.Replaced.Add(int64(c.replaced))
 		}
 		o.writerOf(c.mirror).recordWritten(c.event)
+		o.call.noteAccepted(c)
 	}
 	o.stored = append(o.stored, changes...)
 }

@@ -120,7 +120,10 @@ func (o *orderedWriter) drain(ctx context.Context) ([]*Change, error) {
 		}
 	}
 	o.cascading, o.spared = false, nil
-	return left, err
+	if err != nil {
+		return nil, err
+	}
+	return left, o.checkRefusals(ctx, left)
 }
 
 func wouldCascade(c *Change) bool { return errors.Is(c.rejection, errWouldCascade) }

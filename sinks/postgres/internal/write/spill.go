@@ -2,8 +2,6 @@ package write
 
 import (
 	"context"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,7 +21,7 @@ const (
 
 	createSpill = `create temporary table tidemark_waiting (number bigint primary key, data bytea not null) on commit drop`
 	addToSpill  = `insert into pg_temp.tidemark_waiting select unnest($1), unnest($2)`
-	readSpill   = `select encode(data, 'hex') from pg_temp.tidemark_waiting where number = $1`
+	readSpill   = `select data from pg_temp.tidemark_waiting where number = $1`
 )
 
 // SaveWaiting saves the waiting changes at the end of a partial call. If more than limit are waiting, it first resolves them.
@@ -47,32 +45,47 @@ func (c *Call) SaveWaiting(ctx context.Context, limit int) error {
 		}
 	}
 	rejections := map[string]error{} // most changes can share one error, and each error holds its row's values
-	numbers, spilled := wire.NewBigintArray(), wire.NewByteaArray()
-	for i, change := range unsaved {
-		change.save()
+	spill := &spillWriter{session: o.session, queue: q, numbers: wire.NewBigintArray(), parts: wire.NewByteaArray()}
+	for _, change := range unsaved {
+		if err := change.save(ctx, spill, maxSavedBytes-savedBytes); err != nil {
+			return err
+		}
+		savedBytes += len(change.saved.data)
 		if same := rejections[change.rejection.Error()]; same != nil {
 			change.rejection = same
 		}
 		rejections[change.rejection.Error()] = change.rejection
-		if change.saved.size == 0 || savedBytes+change.saved.size <= maxSavedBytes {
-			savedBytes += change.saved.size
-		} else {
-			if q.spilled == 0 {
-				o.session.RunWithNext(createSpill)
-			}
-			q.spilled++
-			numbers.AddBigint(q.spilled)
-			spilled.AddBytes(change.saved.data)
-			change.saved.data, change.saved.spill = nil, q.spilled
-		}
-		if numbers.Len() > 0 && (spilled.Full() || i == len(unsaved)-1) {
-			if err := o.session.Exec(ctx, wire.SQL(addToSpill, numbers.Param(), spilled.Param())); err != nil {
-				return spillFault(err)
-			}
-			numbers, spilled = wire.NewBigintArray(), wire.NewByteaArray()
-		}
+	}
+	return spill.flush(ctx)
+}
+
+// spillWriter adds parts to the temporary table, many in a statement. It numbers them consecutively.
+type spillWriter struct {
+	session        *wire.Session
+	queue          *Queue
+	numbers, parts *wire.Array
+}
+
+func (w *spillWriter) add(ctx context.Context, part []byte) error {
+	if w.queue.spilled == 0 {
+		w.session.RunWithNext(createSpill)
+	}
+	w.queue.spilled++
+	w.numbers.AddBigint(w.queue.spilled)
+	w.parts.AddBytes(part)
+	if w.parts.Full() {
+		return w.flush(ctx)
 	}
 	return nil
+}
+
+func (w *spillWriter) flush(ctx context.Context) error {
+	if w.numbers.Len() == 0 {
+		return nil
+	}
+	add := wire.SQL(addToSpill, w.numbers.Param(), w.parts.Param())
+	w.numbers, w.parts = wire.NewBigintArray(), wire.NewByteaArray()
+	return spillFault(w.session.Exec(ctx, add))
 }
 
 // shrinkQueue empties a queue that has grown too long before its transaction has ended.
@@ -84,6 +97,9 @@ func (o *orderedWriter) shrinkQueue(ctx context.Context, limit int) error {
 	case len(bad) <= limit/2: // with more, the next call would try them all again
 		return o.unparkStored(ctx)
 	case o.call.Park || slices.ContainsFunc(bad, func(c *Change) bool { return !dependsOnOthers(c.rejection) }):
+		if err := o.checkRefusals(ctx, bad); err != nil {
+			return err
+		}
 		return o.parkOrFail(ctx, bad)
 	}
 	fault := firstFault(bad)
@@ -97,10 +113,11 @@ type savedRows struct {
 	// rejection is set if the document cannot be encoded. id is nil if its _id does not fit the id column.
 	rejection error
 	id        []byte
-	// data has, for each table, the number of rows, their length and the rows. It is nil once it is in the
-	// temporary table, under the number spill.
+	// counts and sizes describe each table's rows, and size is the sum of sizes.
+	counts, sizes []int
+	size          int
+	// data has the rows of all the tables. It is nil if they are in the temporary table, in the parts from the number spill on.
 	data  []byte
-	size  int
 	spill int64
 }
 
@@ -112,7 +129,8 @@ func spillFault(err error) error {
 	return wire.InternalFault(doing, err)
 }
 
-func (c *Change) save() {
+// save encodes the change's rows. It keeps them in memory if they fit in room.
+func (c *Change) save(ctx context.Context, spill *spillWriter, room int) error {
 	buf := NewBuffer(c.mirror)
 	defer buf.Free()
 	hasID, rejection := buf.Add(c.event)
@@ -124,18 +142,34 @@ func (c *Change) save() {
 	if hasID {
 		c.saved.id = slices.Clone(buf.ID)
 	}
-	if hasID && !c.gone {
-		data := make([]byte, 0, buf.size()+2*wire.LengthBytes*len(buf.Rows))
-		for _, rows := range buf.Rows {
-			data = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(data, uint32(rows.Count)), uint32(len(rows.Data)))
-			data = append(data, rows.Data...)
-		}
-		c.saved.data, c.saved.size = data, len(data)
-	}
 	e := *c.event
 	e.Document, e.Before, e.Survivor, e.Raw, e.Delta = nil, nil, nil, nil, nil
 	e.Key, e.ID.Value = strings.Clone(e.Key), slices.Clone(e.ID.Value)
 	c.event = &e
+	if !hasID || c.gone {
+		return nil
+	}
+	saved, tables := c.saved, make([][]byte, len(buf.Rows))
+	for i, rows := range buf.Rows {
+		saved.counts, saved.sizes, tables[i] = append(saved.counts, rows.Count), append(saved.sizes, len(rows.Data)), rows.Data
+	}
+	saved.size = buf.size()
+	if saved.size <= room {
+		saved.data = slices.Concat(tables...)
+		return nil
+	}
+	saved.spill = spill.queue.spilled + 1
+	if saved.size <= wire.MaxParamBytes { // one part is read back in one round trip
+		return spill.add(ctx, slices.Concat(tables...))
+	}
+	for _, data := range tables {
+		for part := range slices.Chunk(data, wire.MaxParamBytes) {
+			if err := spill.add(ctx, part); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // encodeChange is Buffer.Add for a change, whose rows may have been saved.
@@ -156,21 +190,24 @@ func (o *orderedWriter) encodeChange(ctx context.Context, buf *Buffer, c *Change
 		buf.gone.AddField(buf.ID)
 		return true, nil
 	}
-	data := saved.data
-	if saved.spill != 0 {
-		rows, err := o.session.Query(ctx, readSpill, wire.Bigint(saved.spill))
-		if err == nil {
-			data, err = hex.AppendDecode(nil, rows[0][0])
-		}
-		if err != nil {
-			return false, spillFault(err)
-		}
+	if saved.size > wire.MaxParamBytes {
+		mapper.Grow(buf.Rows, saved.sizes, buf.reserve)
 	}
-	for i, rows := range buf.Rows {
-		count := int(binary.BigEndian.Uint32(data))
-		var field []byte
-		field, data = wire.CutField(data[wire.LengthBytes:])
-		buf.Rows[i] = mapper.Rows{Data: append(rows.Data, field[wire.LengthBytes:]...), Count: rows.Count + count}
+	data, next := saved.data, saved.spill
+	for i := range buf.Rows {
+		rows := &buf.Rows[i]
+		rows.Count += saved.counts[i]
+		for missing := saved.sizes[i]; missing > 0; {
+			if len(data) == 0 {
+				var part wire.Result
+				if err := o.session.Exec(ctx, wire.SQL(readSpill, wire.Bigint(next)).InBinary().Into(&part)); err != nil {
+					return false, spillFault(err)
+				}
+				data, next = part[0][0], next+1
+			}
+			n := min(missing, len(data))
+			rows.Data, data, missing = append(rows.Data, data[:n]...), data[n:], missing-n
+		}
 	}
 	return true, nil
 }

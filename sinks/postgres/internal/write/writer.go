@@ -24,6 +24,7 @@ type Writer struct {
 	// Rejected holds the bad events, if they do not fail the call.
 	Rejected map[*pipeline.Event]error
 	// Repairs limits which of a document's rows are written. A document without an entry is written whole.
+	// Rows beyond the end of an array are deleted in either case.
 	Repairs map[*pipeline.Event]Places
 
 	call    *Call
@@ -174,6 +175,7 @@ type sender func(context.Context, *Buffer, []*pipeline.Event) ([]*pipeline.Event
 
 func (w *Writer) inBuffers(ctx context.Context, events []*pipeline.Event, send sender) (err error) {
 	buf := NewBuffer(w.mirror)
+	defer buf.Free()
 	for len(events) > 0 {
 		events, err = send(ctx, buf, events)
 		if err != nil {
@@ -187,7 +189,6 @@ func (w *Writer) inBuffers(ctx context.Context, events []*pipeline.Event, send s
 		}
 	}
 	w.mirror.Replaced.Add(int64(buf.replaced))
-	buf.Free()
 	return nil
 }
 
@@ -205,23 +206,14 @@ func (w *Writer) encode(buf *Buffer, e *pipeline.Event) error {
 	return nil
 }
 
-// planChildren records what must happen to the stored children of the document that was added last.
-func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
-	for child := 1; w.Layout.UpdatesChildren && child < len(buf.Rows); child++ {
-		buf.lengths[child].Add(buf.ID, buf.Added(child))
-	}
-	if places, partly := w.Repairs[e]; partly {
-		buf.keepOnly(places)
-	} else if len(buf.Rows) > 1 {
-		buf.replacedChildren.AddField(buf.ID)
-	}
-}
-
 func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeline.Event) ([]*pipeline.Event, error) {
-	for ; len(events) > 0 && buf.size() < wire.StatementBytes; events = events[1:] {
+	for ; len(events) > 0 && buf.size() < wire.StatementBytes && w.session.HasRoom(buf.Count()); events = events[1:] {
 		if err := w.encode(buf, events[0]); err != nil {
 			return nil, err
 		}
+	}
+	if err := w.clearChildrenInPages(ctx, buf); err != nil {
+		return nil, err
 	}
 	statements := w.clearChildren(buf)
 	switch parent := w.Layout.Tables[0]; {
@@ -230,49 +222,18 @@ func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeli
 	case buf.Rows[0].Count > 0:
 		statements = append(statements, wire.SQL(parent.Upsert, parent.Relation.Params(buf.Rows[0])...))
 	}
-	return events, w.session.Send(ctx, true, w.mirror.WriteError, append(statements, w.writeChildren(buf)...)...)
-}
-
-// clearChildren returns the deletes that must come before writeChildren. If the user has attached nothing to a child, it
-// loses all of a document's rows, which is fastest. Any other child loses only the rows beyond the end of the array.
-func (w *Writer) clearChildren(buf *Buffer) (statements []wire.Statement) {
-	for i, child := range w.Layout.Tables {
-		switch {
-		case i == 0:
-		case child.KeepsRows():
-			if buf.lengths[i].ids.Len() > 0 {
-				statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
-			}
-		default:
-			if buf.replacedChildren.Len() > 0 {
-				statements = append(statements, wire.SQL(child.Delete, buf.replacedChildren.Param()))
-			}
-			if buf.stale[i].ids.Len() > 0 {
-				statements = append(statements, wire.SQL(child.DeleteAt, buf.stale[i].Params()...))
-			}
-		}
-	}
-	return statements
-}
-
-func (w *Writer) writeChildren(buf *Buffer) (statements []wire.Statement) {
-	for i, child := range w.Layout.Tables {
-		if i == 0 || buf.Rows[i].Count == 0 {
-			continue
-		}
-		query := child.Insert
-		if child.KeepsRows() {
-			query = child.Upsert
-		}
-		statements = append(statements, wire.SQL(query, child.Relation.Params(buf.Rows[i])...))
-	}
-	return statements
+	return events, w.session.Send(ctx, true, w.mirror.WriteError, append(statements, w.writeChildren(buf, false)...)...)
 }
 
 // Delete deletes the rows with these ids, and their children's rows.
 func (w *Writer) Delete(ctx context.Context, ids []string) error {
 	var statements []wire.Statement
-	for _, t := range slices.Backward(w.Layout.Tables) {
+	for i, t := range slices.Backward(w.Layout.Tables) {
+		if i > 0 && w.mayDivide(t) {
+			if err := w.deleteInPages(ctx, t, wire.Texts(ids), wire.Bigints(nil)); err != nil {
+				return err
+			}
+		}
 		statements = append(statements, wire.SQL(t.Delete, wire.Texts(ids)))
 	}
 	return w.session.Exec(ctx, statements...)

@@ -1,0 +1,114 @@
+package write
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// This file makes the statements for the rows of child tables.
+
+// planChildren records what must happen to the stored children of the document that was added last.
+func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
+	places, partly := w.Repairs[e]
+	for child := 1; (w.Layout.UpdatesChildren || partly) && child < len(buf.Rows); child++ {
+		buf.lengths[child].Add(buf.ID, buf.Added(child))
+	}
+	if partly {
+		buf.keepOnly(places)
+	} else if len(buf.Rows) > 1 {
+		buf.replacedChildren.AddField(buf.ID)
+	}
+}
+
+// clearChildren returns the deletes that must come before writeChildren. If the user has attached nothing to a child, it
+// loses all of a document's rows, which is fastest. Any other child loses only the rows beyond the end of the array.
+func (w *Writer) clearChildren(buf *Buffer) (statements []wire.Statement) {
+	for i, child := range w.Layout.Tables {
+		switch {
+		case i == 0:
+		case child.KeepsRows():
+			if buf.lengths[i].ids.Len() > 0 {
+				statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
+			}
+		default:
+			if buf.replacedChildren.Len() > 0 {
+				statements = append(statements, wire.SQL(child.Delete, buf.replacedChildren.Param()))
+			}
+			if buf.trims {
+				statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
+			}
+			if buf.stale[i].ids.Len() > 0 {
+				statements = append(statements, wire.SQL(child.DeleteAt, buf.stale[i].Params()...))
+			}
+		}
+	}
+	return statements
+}
+
+// writeChildren returns the statements that write the children's rows. Unless whole is set, it heeds the session's limit.
+func (w *Writer) writeChildren(buf *Buffer, whole bool) (statements []wire.Statement) {
+	for i, child := range w.Layout.Tables {
+		if i == 0 || buf.Rows[i].Count == 0 {
+			continue
+		}
+		query := child.Insert
+		if child.KeepsRows() {
+			query = child.Upsert
+		}
+		n := buf.Rows[i].Count
+		if !whole && w.mayDivide(child) {
+			n = w.session.Rows(n)
+		}
+		statements = append(statements, child.Relation.Statements(query, buf.Rows[i], n)...)
+	}
+	return statements
+}
+
+// mayDivide reports whether one document's rows in a child must and can be divided among several statements. They
+// cannot be if they may refer to each other.
+func (w *Writer) mayDivide(child *table.Table) bool {
+	return w.session.MaxRows > 0 && !child.Referenced
+}
+
+// clearChildrenInPages does most of the work of clearChildren beforehand, if the rows of a statement are limited.
+func (w *Writer) clearChildrenInPages(ctx context.Context, buf *Buffer) (err error) {
+	for i, child := range w.Layout.Tables {
+		if i == 0 || !w.mayDivide(child) {
+			continue
+		}
+		if child.KeepsRows() || buf.trims {
+			err = w.deleteInPages(ctx, child, buf.lengths[i].ids.Param(), buf.lengths[i].numbers.Param())
+		}
+		if err == nil && !child.KeepsRows() {
+			err = w.deleteInPages(ctx, child, buf.replacedChildren.Param(), wire.Bigints(nil))
+		}
+		if err != nil {
+			return w.mirror.WriteError(err)
+		}
+	}
+	return nil
+}
+
+// deleteInPages deletes the rows that child.SurplusPage finds, until they fit in one statement.
+func (w *Writer) deleteInPages(ctx context.Context, child *table.Table, ids, lengths wire.Param) error {
+	size := w.session.MaxRows
+	for previous := (wire.Row{}); ; {
+		page, err := w.session.Query(ctx, child.SurplusPage, ids, lengths, wire.Bigint(int64(size+1)))
+		if err != nil || len(page) <= size || slices.EqualFunc(page[0], previous, bytes.Equal) { // a trigger may keep rows
+			return err
+		}
+		previous, page = page[0], page[:size]
+		positions := wire.NewBigintArray()
+		for _, row := range page {
+			positions.AddBigint(wire.Int(row[1]))
+		}
+		if err := w.session.Exec(ctx, wire.SQL(child.DeleteAt, wire.Texts(page.Strings()), positions.Param())); err != nil {
+			return err
+		}
+	}
+}
