@@ -55,8 +55,9 @@ func TestKubernetesManifestIsConsistent(t *testing.T) {
 		Kind string
 		Data map[string]string
 		Spec struct {
-			Replicas int
-			Template struct {
+			Replicas  int
+			Unhealthy string `yaml:"unhealthyPodEvictionPolicy"`
+			Template  struct {
 				Spec struct {
 					Security struct {
 						NonRoot bool `yaml:"runAsNonRoot"`
@@ -84,6 +85,9 @@ func TestKubernetesManifestIsConsistent(t *testing.T) {
 	deployment := objects["Deployment"].Spec
 	if deployment.Replicas != 2 || !deployment.Template.Spec.Security.NonRoot {
 		t.Fatalf("want two replicas that are not root: %+v", deployment)
+	}
+	if policy := objects["PodDisruptionBudget"].Spec.Unhealthy; policy != "AlwaysAllow" {
+		t.Errorf("the budget's policy for replicas that are not ready is %q, so a drain would hang after a halt", policy)
 	}
 	c := deployment.Template.Spec.Containers[0]
 	for path, p := range map[string]probe{"/healthz": c.Liveness, "/readyz": c.Readiness} {

@@ -86,6 +86,8 @@ metadata:
   name: tidemark
 spec:
   maxUnavailable: 1
+  # After a halt no replica is ready, and by default none could then be evicted, so a node's drain would wait for ever.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: tidemark}
 ---

@@ -21,6 +21,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
+	"github.com/tidemark-cdc/tidemark/internal/connect"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -33,6 +34,7 @@ const (
 )
 
 func main() {
+	abortOnCrash()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once, which is safe
 	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
@@ -89,6 +91,8 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 		return exitHalted
 	case errors.Is(err, errProblems):
 		return exitProblems
+	case errors.Is(err, connect.ErrLookup): // the configuration may be right, so a supervisor should start the process again
+		return exitFailed
 	case !a.inputValid || isMisconfigured(err):
 		return exitUsage
 	}

@@ -10,22 +10,17 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tidemark-cdc/tidemark/internal/limits"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 const (
 	applicationName = "tidemark"
-	// By default pgx waits forever, both for a host that drops packets and on an idle connection that has died.
-	postgresTimeout = 5 * time.Second
 	// Besides one connection for each lane, a stream needs these to read and update its ledger.
 	spareConnections = 2
-	// A command that is sent just as the driver first hears from a server can miss that event, and then waits for the
-	// next heartbeat. With the default of ten seconds, a server that is up would be reported as unreachable.
-	mongoHeartbeat = 2 * time.Second
 )
 
 // Postgres returns a pool for a sink with that many lanes. It does not connect yet.
@@ -35,19 +30,12 @@ func Postgres(ctx context.Context, url string, lanes int) (*pgxpool.Pool, error)
 		return nil, err
 	}
 	config.MaxConns = max(config.MaxConns, int32(lanes+spareConnections))
-	config.PingTimeout = cmp.Or(config.PingTimeout, postgresTimeout)
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, postgresTimeout)
+	config.PingTimeout = cmp.Or(config.PingTimeout, limits.PostgresConnectTimeout)
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, limits.PostgresConnectTimeout)
 	params := config.ConnConfig.RuntimeParams
 	params["application_name"] = cmp.Or(params["application_name"], applicationName)
 	params["client_encoding"] = "UTF8" // the default is the database's encoding
 	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
-}
-
-// MongoDB returns a client. It does not wait for a connection.
-func MongoDB(url string) (*mongo.Client, error) {
-	return parse(url, func(url string) (*mongo.Client, error) {
-		return mongo.Connect(options.Client().SetAppName(applicationName).SetHeartbeatInterval(mongoHeartbeat).ApplyURI(url))
-	})
 }
 
 var errCredentials = errors.New("the URL cannot be read, and is not shown because it may contain a password; " +
@@ -67,8 +55,8 @@ func parse[T any](url string, parser func(string) (T, error)) (none T, _ error) 
 		return none, errCredentials
 	}
 	parsed, err := parser(url)
-	if err == nil {
-		return parsed, nil
+	if _, isFault := errors.AsType[*recovery.Fault](err); err == nil || isFault { // a fault names only the host
+		return parsed, err
 	}
 	if _, err := parser(public); err != nil {
 		return none, fmt.Errorf("the URL cannot be used: %w", err)

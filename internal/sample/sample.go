@@ -74,12 +74,14 @@ func list(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 	if err != nil {
 		return nil, err
 	}
-	var entries []struct{ Name, Type string }
-	if err := cursor.All(ctx, &entries); err != nil {
-		return nil, err
-	}
+	// After an error, cursor.All would close the cursor without a timeout.
+	defer cursor.Close(ctx) //nolint:errcheck // the server drops an idle cursor by itself
 	var collections []*Collection
-	for _, e := range entries {
+	for cursor.Next(ctx) {
+		var e struct{ Name, Type string }
+		if err := cursor.Decode(&e); err != nil {
+			return nil, err
+		}
 		c := &Collection{Name: e.Name}
 		switch {
 		case e.Type == "view":
@@ -92,7 +94,7 @@ func list(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 		collections = append(collections, c)
 	}
 	slices.SortFunc(collections, func(a, b *Collection) int { return cmp.Compare(a.Name, b.Name) })
-	return collections, nil
+	return collections, cursor.Err()
 }
 
 func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err error) {

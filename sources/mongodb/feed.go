@@ -210,6 +210,9 @@ func (f *feed) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection s
 		return pipeline.Chunk{Cursor: cursor, Last: err == nil}, err
 	}
 	chunk, err := f.copier.Chunk(ctx, f.snapshot(at), w, cursor, limit)
+	if err == nil {
+		f.client.Reads.Progressed()
+	}
 	if err == nil && f.reader != nil {
 		f.reader.SkipNextWait()
 	}

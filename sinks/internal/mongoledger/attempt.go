@@ -18,8 +18,10 @@ const (
 	// idleAfter is how long a stream must go without changes before it is idle. An idle stream saves its position only
 	// when it renews its lease. If the ledger is in the source's deployment, each write advances the position again,
 	// so the stream would otherwise never stop committing.
-	idleAfter     = time.Second
-	commitTimeout = 30 * time.Second // Without it, a write would wait for ever for a majority that is gone.
+	idleAfter = time.Second
+	// callTimeout bounds a read and a commit, which would wait for ever on a silent connection or for a majority that is
+	// gone. The pipeline bounds the other calls.
+	callTimeout = 15 * time.Second
 )
 
 // attempt builds one update in memory, and holds nothing on the server.
@@ -46,8 +48,6 @@ func (l *lease) BeginAsLedger(ctx context.Context, lane int) (batchledger.Attemp
 	l.mu.Lock()
 	if l.fence == "" || lane < 0 || lane >= len(l.lanes) {
 		l.mu.Unlock()
-		ctx, cancel := context.WithTimeout(ctx, commitTimeout)
-		defer cancel()
 		return nil, dedup.Row{}, l.explainConflict(ctx)
 	}
 	defer l.mu.Unlock()
@@ -65,7 +65,7 @@ func (a *attempt) Project(context.Context, []pipeline.Event) error {
 }
 
 func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
-	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	l := a.lease
 	l.writing.RLock()

@@ -51,6 +51,8 @@ var isHeld = bson.M{"$gt": bson.A{"$expires_at", "$$NOW"}}
 
 // find returns these fields of a stream's document, or the zero value if there is none.
 func find(ctx context.Context, in *mongo.Collection, stream string, fields bson.M) (stored, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	fields["format"] = 1
 	doc, err := decode(in.FindOne(ctx, bson.M{"_id": stream}, options.FindOne().SetProjection(fields)))
 	if errors.Is(err, mongo.ErrNoDocuments) {
@@ -139,6 +141,7 @@ func (l *Ledger) Parked(ctx context.Context, stream string, after int64) ([]pipe
 
 // The server's error codes.
 const (
+	codeUserNotFound   = 11
 	codeUnauthorized   = 13
 	codeAuthentication = 18
 	codeNotReplicated  = 123
@@ -156,7 +159,10 @@ func fault(err error) error {
 	case mongo.IsNetworkError(err), !answered && mongo.IsTimeout(err):
 		f.Cause, f.Remedy = recovery.SinkUnreachable, "Check that the ledger's MongoDB has a primary and a majority, and the hosts in its URL"
 	case !answered:
-	case server.HasErrorCode(codeUnauthorized), server.HasErrorCode(codeAuthentication), server.HasErrorCode(codeAtlasError):
+	case server.HasErrorCode(codeAtlasError):
+		f.Cause, f.Remedy = recovery.SinkRefused, "Atlas's message says whether it has refused the login, an action that the user lacks, "+
+			"or something past a limit of the cluster's tier. The user needs find, insert and update on "+ledgercollection.Name
+	case server.HasErrorCode(codeUnauthorized), server.HasErrorCode(codeAuthentication), server.HasErrorCode(codeUserNotFound):
 		f.Cause, f.Remedy = recovery.SinkRefused, "Check the ledger's user and password, and grant it find, insert and update on "+ledgercollection.Name
 	case server.HasErrorCode(codeNotReplicated):
 		f.Cause, f.Remedy = recovery.Misconfigured, "Keep the ledger in a replica set or a sharded cluster"

@@ -75,14 +75,13 @@ func (r *Reader) find(ctx context.Context, q query, ids bson.RawValue, n int, la
 		return err
 	}
 	defer session.EndSession(ctx)
-	reading := mongo.NewSessionContext(ctx, session)
-	read := func(more ...bson.E) error {
+	send := func(ctx context.Context, more []bson.E) error {
 		if q.idsOnly {
 			// New _ids mostly rise. If the stream is behind, a shard that searches upwards for an _id that it lacks steps
 			// over all the later inserts, which its snapshot does not show. So the search goes downwards.
 			more = append(more, bson.E{Key: "projection", Value: bson.M{"_id": 1}}, bson.E{Key: "sort", Value: bson.M{"_id": -1}})
 		}
-		cursor, err := r.client.Mongo.Database(q.collection.Namespace.Database).RunCommandCursor(reading, append(bson.D{
+		cursor, err := r.client.Mongo.Database(q.collection.Namespace.Database).RunCommandCursor(mongo.NewSessionContext(ctx, session), append(bson.D{
 			{Key: "find", Value: q.collection.Namespace.Collection},
 			{Key: "filter", Value: bson.M{"_id": bson.M{"$in": ids}}},
 			{Key: "batchSize", Value: n + 1}, // one more, so that the server sees the end and needs no getMore
@@ -98,6 +97,9 @@ func (r *Reader) find(ctx context.Context, q query, ids bson.RawValue, n int, la
 			}
 		}
 		return cursor.Err()
+	}
+	read := func(more ...bson.E) error {
+		return r.client.Lookups.Run(ctx, func(ctx context.Context) error { return send(ctx, more) })
 	}
 	if !late {
 		return read(server.SnapshotAt(q.at))

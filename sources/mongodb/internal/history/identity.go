@@ -86,7 +86,7 @@ func (c *Checker) identify(ctx context.Context, knownUUIDs map[string]string) (i
 func (c *Checker) someWatched(ctx context.Context, knownUUIDs map[string]string) (names []pipeline.Namespace, err error) {
 	var candidates []string
 	if database := c.Watched.Scope.Database; len(c.Watched.Patterns) > 0 && len(knownUUIDs) == 0 && database != "" {
-		candidates, err = c.Client.Mongo.Database(database).ListCollectionNames(ctx, bson.M{"type": server.TypeCollection})
+		candidates, err = c.Client.ListCollectionNames(ctx, database)
 		for i, name := range candidates {
 			candidates[i] = database + "." + name
 		}

@@ -105,7 +105,11 @@ func (c *Client) FirstEvent(ctx context.Context, s Info, p Probe) (at checkpoint
 	}
 	defer cursor.Close(ctx)
 	for {
-		b, err := cursor.Next(ctx, 1, ProbeAwait)
+		var b Batch
+		err := c.probes.Run(ctx, func(ctx context.Context) (err error) { // the server may scan much of the oplog
+			b, err = cursor.Next(ctx, 1, ProbeAwait)
+			return err
+		})
 		if err != nil {
 			return 0, false, err
 		}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -22,9 +21,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/rawbson"
 )
 
-// commandTimeout bounds the requests that scan nothing.
-const commandTimeout = 30 * time.Second
-
 // Client is one stream's access to MongoDB.
 type Client struct {
 	Mongo  *mongo.Client
@@ -33,6 +29,10 @@ type Client struct {
 	Reader string      // the change stream reader that was asked for: auto, v1 or v2
 	Log    *slog.Logger
 
+	// Lookups bounds the queries for updates' documents, and Reads those of Read. Their users report progress.
+	Lookups, Reads GrowingTimeout
+
+	probes      GrowingTimeout
 	nudgeDenied bool
 }
 
@@ -60,7 +60,7 @@ func RunAll[Document any](ctx context.Context, c *Client, database string, comma
 	defer cancel()
 	cursor, err := c.Mongo.Database(database).RunCommandCursor(ctx, command)
 	if err == nil {
-		err = cursor.All(ctx, &all)
+		all, err = decodeAll[Document](ctx, cursor)
 	}
 	return all, err
 }
@@ -81,10 +81,11 @@ func (c *Client) Classify(err error) error {
 	if _, known := errors.AsType[*recovery.Fault](err); known || err == nil {
 		return err
 	}
+	if refused := refusal(err); refused != nil {
+		return refused
+	}
 	fault := &recovery.Fault{Cause: recovery.SourceFailed, Err: fmt.Errorf("MongoDB: %w", err)}
 	switch errcode.Of(err) {
-	case errcode.Authentication, errcode.Atlas:
-		fault.Cause, fault.Remedy = recovery.SourceRefused, "Check the user, password and authSource in the MongoDB URL"
 	case errcode.Unauthorized:
 		fault.Err = fmt.Errorf("MongoDB: %w", redactCommand(err))
 		fault.Cause, fault.Remedy = recovery.SourceRefused, "Put a user in the MongoDB URL, and grant it the role readAnyDatabase"
@@ -143,13 +144,16 @@ type Documents struct {
 
 // Read runs a query. The error is pipeline.ErrNoSnapshot if the server no longer has the query's time.
 func (c *Client) Read(ctx context.Context, q Query) (Documents, error) {
-	find := func(concern bson.E) (Documents, error) {
-		ctx, cancel := context.WithTimeout(ctx, commandTimeout)
-		defer cancel()
-		return c.ReadCursor(ctx, q.Namespace.Database, q.EveryReply, bson.D{
+	find := func(concern bson.E) (found Documents, err error) {
+		command := bson.D{
 			{Key: "find", Value: q.Namespace.Collection}, {Key: "filter", Value: q.Filter}, {Key: "sort", Value: bson.M{"_id": 1}},
 			{Key: "limit", Value: q.Limit}, {Key: "batchSize", Value: q.Limit + 1}, concern, {Key: "comment", Value: CopyComment},
+		}
+		err = c.Reads.Run(ctx, func(ctx context.Context) (err error) {
+			found, err = c.ReadCursor(ctx, q.Namespace.Database, q.EveryReply, command)
+			return err
 		})
+		return found, err
 	}
 	found, err := find(SnapshotAt(q.At))
 	if q.OrLatest && errcode.NoCappedSnapshot(err) {
@@ -182,7 +186,7 @@ func (c *Client) ReadCursor(ctx context.Context, database string, everyReply boo
 	if err != nil {
 		return Documents{}, err
 	}
-	defer cursor.Close(ctx) //nolint:errcheck // a cursor that is not killed times out
+	defer closeCursor(ctx, cursor)
 	complete, docs := everyReply || cursor.ID() == 0, make([]bson.Raw, 0, cursor.RemainingBatchLength())
 	for (everyReply || len(docs) < cap(docs)) && cursor.Next(ctx) {
 		docs = append(docs, cursor.Current)

@@ -61,7 +61,7 @@ func (c *Client) DescribeCollections(ctx context.Context, names []pipeline.Names
 		var entries []Collection
 		cursor, err := c.Mongo.Database(database).ListCollections(ctx, bson.M{"name": bson.M{"$in": collections}})
 		if err == nil {
-			err = cursor.All(ctx, &entries)
+			entries, err = decodeAll[Collection](ctx, cursor)
 		}
 		if errcode.IgnoreUnsupported(err) != nil {
 			return nil, false, err
@@ -84,6 +84,18 @@ func (c *Client) ListCollections(ctx context.Context, database string) ([]Collec
 	all = slices.DeleteFunc(all, func(c Collection) bool { return watchlist.ServerCollection.MatchString(c.Name) })
 	slices.SortFunc(all, func(a, b Collection) int { return cmp.Compare(a.Name, b.Name) })
 	return all, err
+}
+
+// ListCollectionNames returns the names of a database's collections, without its views.
+func (c *Client) ListCollectionNames(ctx context.Context, database string) ([]string, error) {
+	all, err := RunAll[Collection](ctx, c, database, bson.D{
+		{Key: "listCollections", Value: 1}, {Key: "nameOnly", Value: true}, {Key: "filter", Value: bson.M{"type": TypeCollection}},
+	})
+	names := make([]string, len(all))
+	for i, collection := range all {
+		names[i] = collection.Name
+	}
+	return names, err
 }
 
 // ListDatabases returns the databases in a scope. For a whole cluster, those are the ones on which the user has a

@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/auth"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 
 	"github.com/tidemark-cdc/tidemark/internal/tlserr"
@@ -15,11 +16,12 @@ import (
 )
 
 // This is the only file of the sources that uses the driver's x/ packages, which may change in any release. The stable
-// API cannot do two things:
+// API cannot do three things:
 //
 //   - It cannot read a change stream one reply at a time. The driver's ChangeStream resumes by itself, unchecked and
 //     from a token that was never stored, and it hides which replies were empty, which is what closes a cluster time.
 //   - It cannot say why no server was found, so an untrusted certificate looks like a server that is down.
+//   - It cannot say that an error came from logging in, and Atlas has one code for that and for all else that it refuses.
 //
 // driver_test.go checks each behaviour that this file relies on. Run it after every upgrade of the driver.
 
@@ -63,7 +65,13 @@ func (c *Cursor) Next(ctx context.Context, size int, await time.Duration) (Batch
 }
 
 // Close kills the cursor. If that fails, the server times it out.
-func (c *Cursor) Close(ctx context.Context) { _ = c.owner.Close(ctx) }
+func (c *Cursor) Close(ctx context.Context) { closeCursor(ctx, c.owner) }
+
+// failedToLogIn reports whether the error came while a connection was set up, and not in answer to the request.
+func failedToLogIn(err error) bool {
+	_, inHandshake := errors.AsType[*auth.Error](err)
+	return inHandshake
+}
 
 // certificateError returns the rejection of a member's certificate, if that is why no server was found.
 func certificateError(err error) error {

@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/lookalike"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
@@ -39,7 +40,7 @@ func (c *Client) Hello(ctx context.Context) (Info, error) {
 	type opTime struct {
 		TS bson.Timestamp `bson:"ts"`
 	}
-	h, err := Run[struct {
+	var h struct {
 		Primary   bool      `bson:"isWritablePrimary"`
 		SetName   string    `bson:"setName"`
 		Message   string    `bson:"msg"`
@@ -48,7 +49,16 @@ func (c *Client) Hello(ctx context.Context) (Info, error) {
 			Newest   opTime `bson:"opTime"`
 			Majority opTime `bson:"majorityOpTime"`
 		} `bson:"lastWrite"`
-	}](ctx, c, "admin", bson.D{{Key: "hello", Value: 1}})
+	}
+	reply, err := askUntilAnswered(ctx, func(ctx context.Context) (bson.Raw, error) {
+		return Run[bson.Raw](ctx, c, "admin", bson.D{{Key: "hello", Value: 1}})
+	})
+	if service := lookalikeOf(reply); service != "" {
+		return Info{}, lookalike.Fault(service)
+	}
+	if err == nil {
+		err = bson.Unmarshal(reply, &h)
+	}
 	sharded := h.Message == "isdbgrid"
 	switch {
 	case errcode.Of(err) != 0:
@@ -89,7 +99,7 @@ func (c *Client) Describe(ctx context.Context) (Info, error) {
 	}
 	if len(build.Version) == 0 || build.Version[0] < oldestVersion {
 		return Info{}, &recovery.Fault{Cause: recovery.SourceRefused,
-			Err: fmt.Errorf("MongoDB is at version %v", build.Version), Remedy: "Upgrade it to 6.0 or later"}
+			Err: fmt.Errorf("MongoDB is at version %v", build.Version), Remedy: lookalike.Remedy}
 	}
 	s.Version = build.Version[0]
 	if s.Sharded {
@@ -119,7 +129,8 @@ func (c *Client) majorityNow(ctx context.Context, s Info) (_ checkpoint.Time, er
 func (c *Client) ClusterNow(ctx context.Context) (checkpoint.Time, error) {
 	first, err := Run[bson.Raw](ctx, c, "admin", listDatabases)
 	if err == nil && clusterTimeOf(first) == 0 {
-		err = errors.New("mongos does not have a cluster time yet")
+		err = &recovery.Fault{Cause: recovery.SourceUnreachable, Err: errors.New("mongos does not have a cluster time"),
+			Remedy: "A mongos that has just started soon gets one. If this lasts, the server only imitates MongoDB. " + lookalike.Remedy}
 	}
 	if err == nil {
 		_, err = Run[bson.Raw](ctx, c, "admin", listDatabases)
