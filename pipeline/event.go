@@ -128,6 +128,9 @@ type Event struct {
 	// Except lists the targets that must skip this change, because their copy has not reached its document yet and
 	// will read it with the change included. A sink does not receive an event that all its targets must skip.
 	Except []string
+	// MayWait says that the targets are not all at this event's position, so a key between documents may reject the event
+	// although it is valid. It is the same for all the events of an attempt. Only a Settler needs it.
+	MayWait bool
 	// KeepData is set on a drop or a rename that a skip or the policy Continue has let the stream pass, unless a
 	// target of its collections is being rebuilt. The operator was told that the sink keeps those collections' data.
 	KeepData bool
@@ -196,6 +199,8 @@ type Span struct {
 	Partial bool
 	// CaughtUp says that the source had no more events to deliver.
 	CaughtUp bool
+	// Late says that this span or an earlier one has documents as they were after this span's checkpoint.
+	Late bool
 	// Warning says which guarantee is weakened at this point of the stream, if any.
 	Warning string
 }

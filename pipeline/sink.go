@@ -40,6 +40,8 @@ type Record struct {
 	Gaps []checkpoint.Gap
 	// Parked is the number of parked events.
 	Parked int64
+	// Waiting says that changes behind the mark still wait for others. See Settler.
+	Waiting bool
 }
 
 // Bid is a request for a stream's lease.
@@ -54,6 +56,8 @@ type Bid struct {
 	Park bool
 	// Partition says that the stream is one partition of a Splitter, whose other streams use the same sink.
 	Partition bool
+	// Group is the name that Run was given, which the streams of all partitions share.
+	Group string
 }
 
 // Lease is the right to write a stream. Once another process has fenced it, nothing written through it takes
@@ -266,6 +270,11 @@ type Shape struct {
 	// OneLane says that changes to different documents must be applied in the source's order, for example because
 	// of a unique key. The stream then uses one lane, however many were asked for.
 	OneLane bool
+	// Linked says that a key ties the target's documents to others, in the same target or in another. OneLane must be set
+	// too, and the sink's attempts must be Settlers.
+	Linked bool
+	// RefersTo names the targets whose rows this one's refer to. Those are filled before it, and swept after it.
+	RefersTo []string
 }
 
 // Inspector is a Sink that can tell whether something else has emptied, replaced or altered its targets.

@@ -102,7 +102,8 @@ func (r *Reader) Next(ctx context.Context) (pipeline.Span, error) {
 	switch {
 	case err == nil:
 		span.CaughtUp, span.Warning = r.caughtUp && len(r.buffer.events) == 0, r.plan.source.Warning
-		if r.last.Through < r.stream.LateUntil {
+		span.Late = r.last.Through < r.stream.LateUntil
+		if span.Late {
 			span.Warning = "the stream is behind the source's snapshot window, so updates carry their documents' latest state: " +
 				"tables converge, but show the source's transactions whole only once it has caught up"
 		}
