@@ -59,6 +59,7 @@ type failoverRun struct {
 	// abort ends the run's context with the reason that it cannot go on.
 	abort context.CancelCauseFunc
 
+	standby          *PostgresStandby // nil until a fault needs it
 	runners          []*runner
 	started          int  // how many runners have been started
 	cursorOffPrimary bool // the cursor may be on a member that is no longer the primary

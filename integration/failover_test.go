@@ -86,7 +86,7 @@ func TestFailoverPassesARightProjectorUnderEveryFault(t *testing.T) {
 	ownServers(t)
 	s := counting(countInTx)
 	s.Lanes = 3
-	wantFaults(t, s, allFaults...)
+	wantFaults(t, s, defaultFaults...)
 }
 
 func TestFailoverOnAShardedCluster(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
+	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -27,6 +27,12 @@ func (run *failoverRun) inject(ctx context.Context, next step) (did string, err 
 			return "", err
 		}
 	}
+	if next.fault == ReadOnlyPostgres && run.standby == nil {
+		run.standby, err = run.scenario.Postgres.startStandby(ctx)
+		if err != nil {
+			return "", err
+		}
+	}
 	s := injection{run: run, step: next, held: run.gate.arm(ctx, next.after, run.copy.chunk)}
 	defer s.held.release()
 	if err := run.await(ctx, "changes to reach the projectors", closed(s.held.reached)); err != nil {
@@ -37,6 +43,8 @@ func (run *failoverRun) inject(ctx context.Context, next step) (did string, err 
 		CutMongoDB: s.cutLinks, CutPostgres: s.cutLinks, SlowMongoDB: s.slowLinks, SlowPostgres: s.slowLinks,
 		LoseCommitReply: s.loseCommitReply, FreezeHolder: s.freezeHolder, RestartStream: s.restartStream,
 		StepDown: s.stepDown, KillPrimary: s.killPrimary, FailGetMore: s.failGetMore, CrashPostgres: s.crashPostgres,
+		SilenceMongoDB: s.silenceLink, SilencePostgres: s.silenceLink, ReadOnlyPostgres: s.leadToStandby,
+		OverloadMongoDB: s.overload, OverloadPostgres: s.overload,
 	}[next.fault](ctx)
 	did = fmt.Sprintf("with %s inside the transaction of %s, %s", s.held.by.name, s.held.change, did)
 	if causes := run.reports.causes(s.held.by, s.reported); len(causes) > 0 {
@@ -160,72 +168,49 @@ func (s injection) crashPostgres(ctx context.Context) (string, error) {
 	return "killed Postgres and restarted it", errors.Join(err, runToEnd(ctx, s.run.scenario.Postgres.restart))
 }
 
+func (s injection) silenceLink(ctx context.Context) (string, error) {
+	link := s.held.by.mongodb
+	if s.step.fault == SilencePostgres {
+		link = s.held.by.postgres.Link
+	}
+	defer link.Heal()
+	link.Silence()
+	s.held.release()
+	now, err := clusterTime(ctx, s.run.databases.MongoDB)
+	if err == nil {
+		err = s.run.await(ctx, "the stream to go on without its silent connections", func() bool { return s.run.passed(ctx, now+1) })
+	}
+	return "silenced its connections until the stream had gone on", err
+}
+
+func (s injection) leadToStandby(ctx context.Context) (string, error) {
+	defer s.onLinks((*Link).Heal)
+	for _, c := range s.run.runners {
+		c.postgres.LeadTo(s.run.standby)
+	}
+	err := s.awaitNoticed(ctx)
+	_ = sleep.For(ctx, s.step.lasts) // the fault is lifted either way
+	return fmt.Sprintf("led the links to a standby until %s after it noticed", s.step.lasts), err
+}
+
+func (s injection) overload(ctx context.Context) (string, error) {
+	overload := s.run.scenario.Postgres.Overload
+	if s.step.fault == OverloadMongoDB {
+		defer s.run.workload.election()() // a busy machine can add enough to a pause to cause one
+		overload, s.run.cursorOffPrimary = s.run.scenario.MongoDB.Overload, true
+	}
+	end := overload()
+	defer end()
+	s.held.release()
+	lasts := time.Second + s.step.lasts
+	_ = sleep.For(ctx, lasts) // the fault is lifted either way
+	return fmt.Sprintf("overloaded the server for %s", lasts), nil
+}
+
 // runToEnd finishes a step on a server even if the run is aborted, because the test may
 // use that server again.
 func runToEnd(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), faultLimit)
 	defer cancel()
 	return step(ctx)
-}
-
-// gate is passed at the end of the projectors' work on each change. It can hold one transaction open
-// there, so that a fault finds work in flight however quick the stream is.
-type gate struct {
-	mu     sync.Mutex
-	passed int
-	armed  *heldTransaction
-}
-
-// heldTransaction is a transaction that the gate keeps open.
-type heldTransaction struct {
-	// The gate closes when either count reaches zero. Changes do not count while a copy is under way.
-	changes, copies int
-	// by and change may be read once reached is closed.
-	reached chan struct{}
-	by      *runner
-	change  change
-
-	released <-chan struct{}
-	release  context.CancelFunc
-}
-
-// arm holds the transaction of the nth change from now or, during a copy with chunks of that size, of the
-// chunk after the next. The caller must release it.
-func (g *gate) arm(ctx context.Context, n, chunk int) *heldTransaction {
-	ctx, release := context.WithCancel(ctx)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.armed = &heldTransaction{changes: n, copies: chunk + 1 + n%max(1, chunk), reached: make(chan struct{}), released: ctx.Done(), release: release}
-	return g.armed
-}
-
-// pass is called inside a change's transaction.
-func (g *gate) pass(by *runner, c change, copying bool) {
-	g.mu.Lock()
-	g.passed++
-	h := g.armed
-	switch {
-	case h == nil:
-	case c.op == pipeline.OpCopy:
-		h.copies--
-	case !copying:
-		h.changes--
-	}
-	due := h != nil && (h.copies == 0 || h.changes == 0)
-	if due {
-		g.armed = nil
-	}
-	g.mu.Unlock()
-	if due {
-		h.by, h.change = by, c
-		close(h.reached)
-		<-h.released
-	}
-}
-
-// count returns how many changes have come to the gate, whether or not they then committed.
-func (g *gate) count() int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.passed
 }

@@ -67,13 +67,13 @@ func Members(n int) Option {
 	return Option{"Members", []serverKind{replicaSetKind}, func(s *serverSettings) { s.replicaSet.Members = n }}
 }
 
-// Auth turns on access control in a replica set. Its URL and its client log in
-// as a user with the root role, who can create others.
+// Auth turns on access control in a replica set or a cluster. Its URL and its client
+// log in as a user with the root role, who can create others.
 //
 // In Kafka it turns on ACLs, and adds the listener that [Kafka.Login] describes.
 func Auth() Option {
-	return Option{"Auth", []serverKind{replicaSetKind, kafkaKind}, func(s *serverSettings) {
-		s.replicaSet.Auth, s.kafka.Auth = true, true
+	return Option{"Auth", []serverKind{replicaSetKind, clusterKind, kafkaKind}, func(s *serverSettings) {
+		s.replicaSet.Auth, s.cluster.Auth, s.kafka.Auth = true, true, true
 	}}
 }
 

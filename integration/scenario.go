@@ -44,7 +44,8 @@ type Scenario struct {
 	Check func(context.Context, Databases) error
 
 	// Faults are injected one at a time, in an order drawn from the seed. Name one twice to have it
-	// twice. The default is each fault that the servers allow; naming another fails the test.
+	// twice. The default is each fault that the servers allow, except the silent connections. Naming one that
+	// they do not allow fails the test.
 	Faults []Fault
 
 	// Seed fixes the schedule and each Round's Rand, but not the servers' timing. Zero draws a new
@@ -90,6 +91,7 @@ type MongoDB interface {
 	Client() *mongo.Client
 	Database() *mongo.Database
 	Link() *Link
+	Overload() (end func())
 
 	stepDown(context.Context) error
 	failNextGetMore(ctx context.Context, code int, labels ...string) (<-chan struct{}, error)

@@ -39,6 +39,15 @@ const (
 	RestartStream Fault = "restart-stream"
 )
 
+// Faults that last until tidemark has given up waiting for a reply, which takes many seconds. They work on any
+// server, and are injected only if the Scenario names them.
+const (
+	// SilenceMongoDB makes the holder's open connections to MongoDB go silent. New ones work.
+	SilenceMongoDB Fault = "silence-mongodb"
+	// SilencePostgres does the same to its connections to Postgres, where its transaction keeps its locks.
+	SilencePostgres Fault = "silence-postgres"
+)
+
 // Faults that need a server which the test has started. On one that is named in the environment they are left out
 // of the default.
 const (
@@ -50,12 +59,21 @@ const (
 	FailGetMore Fault = "fail-getmore"
 	// CrashPostgres kills Postgres, and then restarts it. The operating system's cache survives, unlike in a power cut.
 	CrashPostgres Fault = "crash-postgres"
+	// ReadOnlyPostgres leads Postgres's address to a standby for a while. The connections made then stay there.
+	ReadOnlyPostgres Fault = "read-only-postgres"
+	// OverloadMongoDB lets MongoDB run for only a tenth of the time, for a second or two.
+	OverloadMongoDB Fault = "overload-mongodb"
+	// OverloadPostgres does the same to Postgres.
+	OverloadPostgres Fault = "overload-postgres"
 )
 
-var allFaults = []Fault{
-	CutMongoDB, SlowMongoDB, CutPostgres, SlowPostgres, LoseCommitReply, FreezeHolder, RestartStream,
-	StepDown, KillPrimary, FailGetMore, CrashPostgres,
-}
+var (
+	defaultFaults = []Fault{
+		CutMongoDB, SlowMongoDB, CutPostgres, SlowPostgres, LoseCommitReply, FreezeHolder, RestartStream,
+		StepDown, KillPrimary, FailGetMore, CrashPostgres, ReadOnlyPostgres, OverloadMongoDB, OverloadPostgres,
+	}
+	allFaults = slices.Concat(defaultFaults, []Fault{SilenceMongoDB, SilencePostgres})
+)
 
 const seedEnv = "TIDEMARK_SEED"
 
@@ -117,7 +135,7 @@ func chooseSeed(inScenario uint64) (uint64, error) {
 func chooseFaults(named []Fault, source MongoDB, sink *Postgres) ([]Fault, error) {
 	check := func(f Fault) error { return cmp.Or(source.checkFault(f), sink.checkFault(f)) }
 	if len(named) == 0 {
-		return slices.DeleteFunc(slices.Clone(allFaults), func(f Fault) bool { return check(f) != nil }), nil
+		return slices.DeleteFunc(slices.Clone(defaultFaults), func(f Fault) bool { return check(f) != nil }), nil
 	}
 	for _, f := range named {
 		if !slices.Contains(allFaults, f) {
@@ -131,7 +149,7 @@ func chooseFaults(named []Fault, source MongoDB, sink *Postgres) ([]Fault, error
 }
 
 func (rs *ReplicaSet) checkFault(f Fault) error {
-	if rs.server == nil && (f == StepDown || f == KillPrimary || f == FailGetMore) {
+	if rs.server == nil && (f == StepDown || f == KillPrimary || f == FailGetMore || f == OverloadMongoDB) {
 		return replicaSetKind.errExternal("the fault " + string(f))
 	}
 	return nil
@@ -141,14 +159,14 @@ func (c *ShardedCluster) checkFault(f Fault) error {
 	switch {
 	case f == KillPrimary:
 		return errors.New("the fault kill-primary needs a replica set, not a sharded cluster")
-	case c.server == nil && (f == StepDown || f == FailGetMore):
+	case c.server == nil && (f == StepDown || f == FailGetMore || f == OverloadMongoDB):
 		return clusterKind.errExternal("the fault " + string(f))
 	}
 	return nil
 }
 
 func (pg *Postgres) checkFault(f Fault) error {
-	if pg.server == nil && f == CrashPostgres {
+	if pg.server == nil && (f == CrashPostgres || f == ReadOnlyPostgres || f == OverloadPostgres) {
 		return postgresKind.errExternal("the fault " + string(f))
 	}
 	return nil

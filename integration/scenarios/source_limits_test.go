@@ -83,7 +83,7 @@ func hugeDeltaIsABadEventForAProjector(e *env) {
 	e.updateWithHugeDelta()
 	e.update(e.orders, 1, bson.M{"$set": bson.M{"small": true}})
 	e.wantText(e.runLibrary(e.watch(), sink).wantHalt(recovery.BadEvent), "the update of _id 1", "over 16 MB")
-	e.must(pipeline.Skip(e.t.Context(), e.config.Name, e.watch(), sink, func(pipeline.Status, checkpoint.Gap) error { return nil }))
+	e.must(pipeline.Skip(e.t.Context(), defaultStream, e.watch(), sink, func(pipeline.Status, checkpoint.Gap) error { return nil }))
 	e.runLibraryOnce(e.watch(), sink)
 	wantValue(e, `select count(*) from updates`, 1)
 }

@@ -3,8 +3,10 @@ package servers
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"slices"
 	"sync"
@@ -27,6 +29,8 @@ type ClusterOptions struct {
 	Shards int
 	// SmallOplog keeps about a megabyte of history on each shard, as WrapOplog needs.
 	SmallOplog bool
+	// Auth turns on access control. URL then logs in as a user with the root role.
+	Auth bool
 	// ReaderV2 turns on the feature flag of the v2 change stream reader, which
 	// MongoDB 8.3 has.
 	ReaderV2 bool
@@ -44,6 +48,9 @@ type Cluster struct {
 	config   *ReplicaSet
 	mongos   *node
 	getMores *getMoreFaults
+	// These are set with access control.
+	key  string
+	root *url.Userinfo
 
 	mu sync.Mutex
 	// shards holds every shard ever started, at the index in its name.
@@ -78,6 +85,9 @@ func StartCluster(ctx context.Context, opts ClusterOptions) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{opts: opts, program: program, dir: dir, shards: make([]*shard, opts.Shards)}
+	if opts.Auth {
+		c.key = rand.Text()
+	}
 	c.getMores = newGetMoreFaults(&c.mu, func() []*node { return []*node{c.mongos} })
 	if err := c.start(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -120,9 +130,22 @@ func (c *Cluster) startRouting(ctx context.Context) (err error) {
 		"reshardingDelayBeforeRemainingOperationTimeQueryMillis": reshardingEstimateMillis,
 	}))
 	args := append(c.featureFlags(), "--configdb", c.config.seeds())
+	if c.opts.Auth {
+		keyArgs, _, err := useKey(c.dir, c.key)
+		if err != nil {
+			return err
+		}
+		args = append(args, keyArgs...)
+	}
 	c.mongos = newNode(c.dir, "mongos", sibling(c.program, "mongos"), args)
-	if err := c.mongos.open(ctx, nil); err != nil {
+	if err := c.mongos.open(ctx, c.config.login); err != nil {
 		return err
+	}
+	if c.opts.Auth {
+		c.root, err = createRoot(ctx, c.mongos, 1)
+		if err != nil {
+			return err
+		}
 	}
 	return c.mongos.run(ctx, command("balancerStop", 1, nil))
 }
@@ -143,7 +166,7 @@ func (c *Cluster) startShard(ctx context.Context, index int) (*shard, error) {
 func (c *Cluster) mongodOptions(args ...string) ReplicaSetOptions {
 	opts := c.opts.MongoOptions
 	opts.Args = slices.Concat(args, c.featureFlags(), opts.Args)
-	return ReplicaSetOptions{MongoOptions: opts}
+	return ReplicaSetOptions{MongoOptions: opts, clusterKey: c.key}
 }
 
 func (c *Cluster) featureFlags() []string {
@@ -162,7 +185,9 @@ func (c *Cluster) join(ctx context.Context, s *shard) error {
 }
 
 // URL connects to mongos.
-func (c *Cluster) URL() string { return "mongodb://" + c.mongos.addr() + "/" }
+func (c *Cluster) URL() string {
+	return (&url.URL{Scheme: "mongodb", User: c.root, Host: c.mongos.addr(), Path: "/"}).String()
+}
 
 // StepDown makes the primary of every shard step down, and waits until each is
 // elected again.

@@ -42,6 +42,9 @@ type ReplicaSetOptions struct {
 	TLS bool
 	// Image, if set, is what a set of one member begins with.
 	Image *MongoImage
+
+	// clusterKey turns on access control in a set that is a part of a sharded cluster, which has the users.
+	clusterKey string
 }
 
 // ReplicaSet is a running replica set.
@@ -91,14 +94,12 @@ func (rs *ReplicaSet) start(ctx context.Context, program string, opts ReplicaSet
 		// The oplog is cut only behind a checkpoint, by default once a minute.
 		args = append(args, "--oplogSize", "1", "--syncdelay", "1")
 	}
-	if opts.Auth {
-		key := rand.Text()
-		if err := os.WriteFile(rs.dir.Path("keyfile"), []byte(key), 0o600); err != nil {
+	if opts.Auth || opts.clusterKey != "" {
+		keyArgs, login, err := useKey(rs.dir, cmp.Or(opts.clusterKey, rand.Text()))
+		if err != nil {
 			return err
 		}
-		args = append(args, "--keyFile", rs.dir.Path("keyfile"))
-		// The members' own login works before there is a primary to create a user on.
-		rs.login = &options.Credential{AuthSource: "local", Username: "__system", Password: key}
+		args, rs.login = append(args, keyArgs...), login
 	}
 	var query string
 	if opts.TLS {
@@ -135,16 +136,13 @@ func (rs *ReplicaSet) start(ctx context.Context, program string, opts ReplicaSet
 		u.RawQuery += "&" + query
 	}
 	if opts.Auth {
-		password := rand.Text()
-		u.User = url.UserPassword("root", password)
 		u.RawQuery += "&authSource=admin"
 		primary, err := rs.elect(ctx, nil)
 		if err != nil {
 			return err
 		}
-		if err := primary.run(ctx, command("createUser", "root", bson.M{
-			"pwd": password, "roles": []string{"root"}, "writeConcern": bson.M{"w": len(rs.members)},
-		})); err != nil {
+		u.User, err = createRoot(ctx, primary, len(rs.members))
+		if err != nil {
 			return err
 		}
 	}
