@@ -1,13 +1,14 @@
 # The servers and the linter are taken from PATH, or else installed from conda-forge into a cache.
 INSTALL := go run ./internal/testing/servers/install
 FUZZTIME ?= 20s
+SOAK ?= 1h
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo devel))
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
 # These are modules of their own, so that the library does not depend on what only they need.
 MODULES := examples/redis monitor/browsertest
 
-.PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-race test-upgrade test-driver fixtures mutants soak fuzz compare-formats bench bench-peers
+.PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-race test-upgrade test-driver fixtures mutants soak soak-faults fuzz compare-formats bench bench-peers
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/tidemark ./cmd/tidemark
@@ -81,11 +82,19 @@ mutants: servers
 	go run ./internal/testing/mutants
 
 soak: servers fuzz test-race
+	@$(INSTALL) mongodb=7.0 >/dev/null
 	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/testing/sim
-	go test -count=1 -p 1 -timeout 30m -tags soak ./sinks/kafka ./integration
+	go test -count=1 -p 1 -timeout 60m -tags soak ./sinks/... ./sources/... ./integration
 	go test -count=1 -timeout 30m -tags soak -run TestSoak ./monitor
 	TIDEMARK_MONGODB_VERSION=6.0 go test -count=1 -timeout 30m ./integration/scenarios
+	TIDEMARK_MONGODB_VERSION=7.0 go test -count=1 -timeout 30m ./integration/scenarios
 	TIDEMARK_MONGODB_VERSION=8.3 go test -count=1 -timeout 30m -skip TestSharded ./integration/scenarios
+	go test -count=1 -timeout 60m -tags soak -run TestSoak -skip TestSoakMixedFaults ./integration/scenarios
+	$(MAKE) soak-faults
+
+# All the kit's faults in random order, under writes. SOAK=10m is a shorter run.
+soak-faults: servers
+	go test -count=1 -timeout 0 -tags soak -v -run TestSoakMixedFaults ./integration/scenarios -args -soak $(SOAK)
 
 # Go's fuzzer can take the end of its own time for a failure, with no failing input. That one runs again.
 fuzz:

@@ -50,7 +50,7 @@ func (e *env) listTopics() []string {
 func (e *env) createTopic(topic string, partitions int32) {
 	e.t.Helper()
 	integration.Eventually(e.t, "the topic to be created", func() error {
-		_, err := e.kafkaAdmin.CreateTopic(e.t.Context(), partitions, 1, nil, topic)
+		_, err := e.kafkaAdmin.CreateTopic(e.t.Context(), partitions, -1, nil, topic) // with the cluster's number of replicas
 		return err
 	})
 	e.awaitPartitions(topic, int(partitions))
