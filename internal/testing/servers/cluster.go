@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tidemark-cdc/tidemark/internal/testing/supervise"
@@ -138,16 +139,25 @@ func (c *Cluster) startRouting(ctx context.Context) (err error) {
 		args = append(args, keyArgs...)
 	}
 	c.mongos = newNode(c.dir, "mongos", sibling(c.program, "mongos"), args)
-	if err := c.mongos.open(ctx, c.config.login); err != nil {
+	if err := c.mongos.open(ctx, nil); err != nil {
 		return err
 	}
 	if c.opts.Auth {
-		c.root, err = createRoot(ctx, c.mongos, 1)
-		if err != nil {
+		if err := c.logIn(ctx); err != nil {
 			return err
 		}
 	}
 	return c.mongos.run(ctx, command("balancerStop", 1, nil))
+}
+
+// logIn creates the cluster's first user, which a local client may do without a login, and connects again as that user.
+func (c *Cluster) logIn(ctx context.Context) (err error) {
+	c.root, err = createRoot(ctx, c.mongos, 1)
+	if err != nil {
+		return err
+	}
+	password, _ := c.root.Password()
+	return c.mongos.open(ctx, &options.Credential{Username: c.root.Username(), Password: password})
 }
 
 func (c *Cluster) startShard(ctx context.Context, index int) (*shard, error) {
