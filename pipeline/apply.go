@@ -216,7 +216,7 @@ func (a *applier) commit(ctx context.Context, w *work, at checkpoint.Checkpoint)
 	w.lane, w.commitTime = lane, time.Since(began)
 	var reached time.Time
 	if n := len(w.todo); n > 0 {
-		a.stream.history.sizer.failing.Store(false)
+		a.stream.history.sizer.noteCommit()
 		if w.todo[0].Walk == nil {
 			reached = w.todo[n-1].Time
 		}
@@ -315,15 +315,13 @@ func notifyComparisons(ctx context.Context, attempt Attempt, targets plan.Target
 // failed shows a batch's fault in the health report until a later session has got past it, and shrinks the next batches
 // if that may help.
 func (a *applier) failed(batch lanes.Batch[Event, batchPlan], err error) {
-	until := batch.End.Position
 	if len(batch.Events) > 0 && smallerBatchMayPass(err) {
 		a.stream.history.sizer.noteFailure()
-		until = batch.Events[0].Position // the batch may come again in parts, and each is progress
 	}
 	if batch.Tag.step != nil {
 		a.health.KeepFaultUntil(checkpoint.Position{}, batch.Tag.revision.Number+1) // a step is retried at another position
 	} else {
-		a.health.KeepFaultUntil(until, 0)
+		a.health.KeepFaultUntil(batch.End.Position, 0)
 	}
 	a.health.LaneFailed(sinkFault(err))
 }

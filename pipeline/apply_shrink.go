@@ -29,6 +29,20 @@ type batchSizer struct {
 	limit shrink.Limit
 	// failing says that an attempt has failed, and that none has committed an event since.
 	failing atomic.Bool
+	// committed says that an attempt has committed an event since the last call of progressedInParts.
+	committed atomic.Bool
+}
+
+// noteCommit records that an attempt has committed some events.
+func (b *batchSizer) noteCommit() {
+	b.failing.Store(false)
+	b.committed.Store(true)
+}
+
+// progressedInParts reports whether the session that has just ended has committed events in small batches. The stream
+// shows its fault until it has passed the whole batch that first failed, but it need not wait longer and longer.
+func (b *batchSizer) progressedInParts() bool {
+	return b.committed.Swap(false) && b.maxSpanEvents() > 0
 }
 
 // noteFailure shrinks the batches at the second failure in a row, or at the first if they are still small.

@@ -31,6 +31,8 @@ func (h *leaseHolder) sessionLoop(ctx context.Context) error {
 		wentWell := h.health.SessionEnded(time.Now())
 		if wentWell {
 			reopens = 0
+		}
+		if s.history.sizer.progressedInParts() || wentWell {
 			retry.Reset()
 		}
 		if err == nil {

@@ -180,7 +180,7 @@ func (s *session) queueBarrier(ctx context.Context, after checkpoint.Position, s
 	case event.Defect != nil && !isWaived:
 		*s.invalidating = *event
 		return event.fault()
-	case event.Defect != nil:
+	case event.Defect != nil && !slices.Contains(waived, secondWaiver(event.Position)):
 		event.Defect, event.KeepData = nil, !slices.ContainsFunc(s.stream.targetsOfBarrier(event), s.queue.plan.Rebuilding)
 	case isWaived:
 		span.Events = nil // The sink has rejected the event, and an operator has skipped it.

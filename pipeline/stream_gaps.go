@@ -61,6 +61,9 @@ func (s *stream) movePast(ctx context.Context, ledger checkpoint.Ledger, cause r
 			gap.Effect = fmt.Sprintf("Continues past the drop or rename, which is %s. The sink keeps what it has of that collection, and "+
 				"documents that a rename brought are missing until they change. No later change is lost.", name)
 		}
+		if cause == recovery.BadEvent && slices.Contains(ledger.Waived(), event) {
+			event = secondWaiver(event)
+		}
 		return move{to: ledger.Waive(event), gap: gap}, nil
 	}
 	seeker, ok := s.feed.(Seeker)
@@ -81,6 +84,10 @@ func (s *stream) movePast(ctx context.Context, ledger checkpoint.Ledger, cause r
 	}
 	return move{to: ledger.Advance(to), gap: gap}, nil
 }
+
+// secondWaiver returns what a ledger lists in order to keep a drop or a rename from a sink that has rejected it. The
+// event's own position only lets the stream pass it, and the sink still gets it.
+func secondWaiver(event checkpoint.Position) checkpoint.Position { return event.Next() }
 
 // resumesAtOldest reports whether a stream passes a fault by resuming as early as its source allows. A new log has a
 // start, which another cluster does not.

@@ -42,7 +42,9 @@ func run() error {
 }
 
 func forward(ctx context.Context, shop *mongo.Database, hook Webhook) error {
-	sink := atleastonce.New(hook.Write, atleastonce.MongoLedger(shop), atleastonce.Config{Collections: []string{"orders"}})
+	// Each change is a request of its own, so a larger batch would only repeat more of them after an error.
+	config := atleastonce.Config{Collections: []string{"orders"}, BatchSize: 1}
+	sink := atleastonce.New(hook.Write, atleastonce.MongoLedger(shop), config)
 	policy := recovery.Policy{OnBadEvent: recovery.Park, OnMappingChange: recovery.Rebuild}
 	return pipeline.Run(ctx, "webhook", mongodb.Watch(shop), sink, pipeline.WithPolicy(policy))
 }

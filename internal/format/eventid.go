@@ -17,10 +17,15 @@ const derivedIDDigits = 32
 // event has one. A token spells out the shard key, so a sink that excludes fields must use Encoder.EventID.
 func EventID(e *pipeline.Event) string {
 	if e.Raw == nil && e.Op.OnDocument() {
-		id := derivedID(e)
-		return string(id[:])
+		return DerivedID(e)
 	}
 	return string(idInToken(asDocument(field(e.Raw, "_id")), e))
+}
+
+// DerivedID returns the id that the event has if it has no resume token.
+func DerivedID(e *pipeline.Event) string {
+	id := derivedID(e)
+	return string(id[:])
 }
 
 // EventID returns the id that the tidemark format gives the event, whatever the Encoder's own format. It may be

@@ -1,6 +1,7 @@
 package atleastonce
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -8,7 +9,6 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
-	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchsink"
@@ -52,15 +52,11 @@ type Change[T any] struct {
 
 type encoder[T any] struct {
 	needs []pipeline.Need
-	// partition is the stream's name if it reads one partition of a Kafka topic.
-	partition string
+	bid   pipeline.Bid
 }
 
 func newEncoder[T any](config Config, bid pipeline.Bid) (batchsink.Encoder[Change[T]], error) {
-	enc := encoder[T]{needs: config.needs()}
-	if bid.Partition {
-		enc.partition = bid.Stream
-	}
+	enc := encoder[T]{needs: config.needs(), bid: bid}
 	if bid.Partition && len(config.Patterns) > 0 {
 		return nil, &recovery.Fault{
 			Cause:  recovery.Misconfigured,
@@ -71,10 +67,10 @@ func newEncoder[T any](config Config, bid pipeline.Bid) (batchsink.Encoder[Chang
 	return enc.encode, nil
 }
 
-func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T]], err error) {
-	c := Change[T]{ID: enc.idOf(*e), Op: e.Op, ClusterTime: e.ClusterTime, Namespace: e.Namespace, Key: e.Key, DocumentID: e.ID}
+func (enc encoder[T]) encode(_ context.Context, e *pipeline.Event) (none batchsink.Encoded[Change[T]], err error) {
+	c := Change[T]{ID: batchsink.EventID(enc.bid, e), Op: e.Op, ClusterTime: e.ClusterTime, Namespace: e.Namespace, Key: e.Key, DocumentID: e.ID}
 	switch {
-	case !e.Op.OnDocument() && enc.partition != "":
+	case !e.Op.OnDocument() && enc.bid.Partition:
 		// Other partitions may have written newer documents, which a Drop would remove. The stream has halted here, and
 		// was told to go on with the documents that the store has.
 		return none, nil
@@ -97,14 +93,6 @@ func (enc encoder[T]) encode(e *pipeline.Event) (none batchsink.Encoded[Change[T
 		}
 	}
 	return batchsink.Encoded[Change[T]]{Items: []Change[T]{c}, Bytes: len(e.After())}, nil
-}
-
-func (enc encoder[T]) idOf(e pipeline.Event) string {
-	if e.Walk != nil {
-		e.Raw = nil // A change that is replayed from a Kafka topic needs a new id, so its resume token must not be used.
-	}
-	e.Key = enc.partition + e.Key // A document can have changes at the same offset of two partitions.
-	return format.EventID(&e)
 }
 
 func (enc encoder[T]) setRename(c *Change[T], e *pipeline.Event) {

@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchsink"
 )
 
 func TestEachEventHasOneObviousAction(t *testing.T) {
@@ -32,7 +33,7 @@ func TestEachEventHasOneObviousAction(t *testing.T) {
 		"a rename out of the only database": {pipeline.Event{Op: pipeline.OpRename, To: in("archive", "orders")}, Drop},
 	} {
 		c.event.Match, c.event.Namespace = "orders", in("shop", "orders")
-		encoded, err := enc.encode(&c.event)
+		encoded, err := enc.encode(t.Context(), &c.event)
 		var got Change[order]
 		if len(encoded.Items) == 1 {
 			got = encoded.Items[0]
@@ -48,8 +49,8 @@ func TestReplayGivesAChangeANewID(t *testing.T) {
 	live := pipeline.Event{Op: pipeline.OpDelete, Key: "a", Raw: raw}
 	replayed := live
 	replayed.Walk, replayed.LogPosition = &pipeline.Walk{ID: "rebuild"}, "0:01:0"
-	var enc encoder[bson.Raw]
-	if first, second := enc.idOf(live), enc.idOf(replayed); first != "8269AB" || second == first {
+	bid := pipeline.Bid{Stream: "s/orders-0", Partition: true}
+	if first, second := batchsink.EventID(bid, &live), batchsink.EventID(bid, &replayed); first != "8269AB" || second == first {
 		t.Errorf("the change has the id %s, and in a replay %s", first, second)
 	}
 }

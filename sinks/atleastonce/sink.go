@@ -39,7 +39,8 @@ type Config struct {
 	// policy has OnMappingChange: recovery.Rebuild then rebuilds, and any other halts until pipeline.Rebuild is called.
 	// After that, a process with a lower version writes nothing.
 	Version int
-	// BatchSize is the most changes in one call, and 100 by default. A batch also ends at about 1 MiB of documents.
+	// BatchSize is the most changes in one call, and 100 by default. A batch also ends at about 1 MiB of documents,
+	// and after a failed call batches start again from one change. Use 1 if the function sends each change by itself.
 	BatchSize int
 	// Timeout bounds one call. It is 30 seconds by default.
 	Timeout time.Duration
@@ -72,8 +73,8 @@ func New[T any](write WriteFunc[T], ledger Ledger, config Config) *Sink {
 	return &Sink{batchsink.New(ledger, batchsink.Config[Change[T]]{
 		Needs: config.needs(), BatchSize: config.BatchSize, Timeout: config.Timeout,
 		NewEncoder: func(bid pipeline.Bid) (batchsink.Encoder[Change[T]], error) { return newEncoder[T](config, bid) },
-		Write:      func(ctx context.Context, _ string, changes []Change[T]) error { return write(ctx, changes) },
-		Describe:   func(string) string { return "write changes" },
+		Write:      write,
+		Describe:   func([]Change[T]) string { return "write changes" },
 	}, invalid)}
 }
 

@@ -50,6 +50,9 @@ func TestOnRealServers(t *testing.T) {
 				"PatternGetsDrops":          patternGetsDrops,
 				"NamedDropWaitsForARebuild": namedDropWaitsForARebuild,
 				"RejectedDropCanBeSkipped":  rejectedDropCanBeSkipped,
+				"RebuildsDropCanBeSkipped":  rebuildsDropCanBeSkipped,
+				"FlakyStoreGetsFewRepeats":  flakyStoreGetsFewRepeats,
+				"BadEventIsFoundCheaply":    badEventIsFoundCheaply,
 				"SkippedDropKeepsTheData":   skippedDropKeepsTheData,
 				"ContinueKeepsTheData":      continueKeepsTheData,
 				"SkipThenRebuildDrops":      skipThenRebuildDrops,
@@ -207,6 +210,22 @@ func rejectedDropCanBeSkipped(f *fixture) {
 	}
 	must(f.t, f.once(sink, pipeline.WithLanes(2)))
 	f.awaitHistory("a=1, b=2")
+}
+
+func rebuildsDropCanBeSkipped(f *fixture) {
+	sink := f.sink(atleastonce.Config{})
+	f.insert(1, "a")
+	must(f.t, f.once(sink))
+	f.store.beforeEach(rejectPermanently(""))
+	must(f.t, f.db.Collection("orders").Drop(f.t.Context()))
+	f.insert(2, "b")
+	ctx, cancel := context.WithTimeout(f.t.Context(), time.Minute)
+	defer cancel()
+	_, err := pipeline.Rebuild(ctx, f.stream, mongodb.Watch(f.db), sink, nil, quiet)
+	wantFault(f.t, err, recovery.BadEvent, "the drop of")
+	f.skip(sink)
+	must(f.t, f.once(sink))
+	f.awaitHistory("a=1, b=2, b=2")
 }
 
 // skipDrop copies the document a, drops its collection, inserts b, and skips the halt that the drop causes.

@@ -1,6 +1,8 @@
 package watermill
 
 import (
+	"errors"
+	"reflect"
 	"regexp"
 	"slices"
 	"time"
@@ -29,7 +31,8 @@ const (
 	UnwrapRewrite   Unwrap = format.DeletesRewrite   // for FormatDebezium, a message that is marked as deleted
 )
 
-// Config says what a sink publishes, and how. The zero Config publishes every collection.
+// Config says what a sink publishes, and how. The zero Config publishes every collection. If there are projectors, they
+// decide that instead, and only the last three fields may be set.
 type Config struct {
 	// Collections are names in the source's database, or DATABASE.COLLECTION if it watches a cluster.
 	// The drop of one halts the stream, unless its policy says otherwise.
@@ -64,9 +67,32 @@ type Config struct {
 	// ExcludeCollections are, and entries that cover the same collection add up.
 	ExcludeFields map[string][]string
 
-	// Timeout bounds one call of Publish, which has up to 100 messages and about 1 MiB. It is 30 seconds by default.
-	// When it runs out, the messages' context ends, and the stream publishes nothing more until the call returns.
+	// UUIDs makes each message's id a UUID, which is still the same on every delivery. Some publishers, such as
+	// watermill-sql, take no id of more than 36 characters. A projector's ids are UUIDs in any case.
+	UUIDs bool
+	// Timeout bounds the publishing of one batch, which has up to 100 messages and about 1 MiB, or a Subscriber's
+	// delivery of one change. It is 30 seconds by default. When it runs out, the messages' context ends, and the stream
+	// delivers nothing more until the publisher or the handler has answered.
 	Timeout time.Duration
+	// Handlers says, for a Subscriber, how many subscriptions a topic has if that is not one. A message waits until all
+	// exist, and goes to each in turn. With 0 it is discarded.
+	Handlers map[string]int
+}
+
+func (c Config) validate() error {
+	if slices.Contains(c.Patterns, nil) || slices.Contains(c.Exclude, nil) {
+		return errors.New("one of Patterns or Exclude is nil")
+	}
+	return c.options().Validate()
+}
+
+// validateWithProjectors refuses the settings that projectors would ignore, such as an exclusion of private fields.
+func (c Config) validateWithProjectors() error {
+	c.UUIDs, c.Timeout, c.Handlers = false, 0, nil
+	if !reflect.ValueOf(c).IsZero() {
+		return errors.New("projectors choose their own collections and messages, so their Config may set only UUIDs, Timeout and Handlers")
+	}
+	return nil
 }
 
 func (c Config) options() format.Options {

@@ -37,18 +37,28 @@ func TestOnRealServers(t *testing.T) {
 			t.Run("Conformance", func(t *testing.T) { conformance(t, newLedger) })
 			t.Run("CopyParkAndRebuild", func(t *testing.T) { copyParkAndRebuild(newFixture(t, rs, newLedger(t))) })
 			t.Run("FailedCopyLosesNoChange", func(t *testing.T) { failedCopyLosesNoChange(newFixture(t, rs, newLedger(t))) })
+			t.Run("MarkMovesOnAck", func(t *testing.T) { markMovesOnAck(newFixture(t, rs, newLedger(t))) })
 			t.Run("ParkingStoresNoField", func(t *testing.T) { parkingStoresNoField(newFixture(t, rs, newLedger(t))) })
 		})
 	}
+	run("PubSubSuite", func(t *testing.T) { pubSubSuite(t, rs) })
+	run("Middleware", func(t *testing.T) { middlewareOnPostgres(t, rs, pg) })
 	for name, test := range map[string]func(*fixture){
-		"IdleStreamOnlyRenews":      idleStreamOnlyRenews,
-		"HungPublishIsNotOvertaken": hungPublishIsNotOvertaken,
-		"DeposedHolderStopsSoon":    deposedHolderStopsSoon,
-		"FormatsKeepTheID":          formatsKeepTheID,
-		"StaleCommitFails":          staleCommitFails,
-		"ChangedMappingIsNoticed":   changedMappingIsNoticed,
-		"FullLedgerHalts":           fullLedgerHalts,
-		"UnreadableLedgersAreKept":  unreadableLedgersAreKept,
+		"IdleStreamOnlyRenews":         idleStreamOnlyRenews,
+		"HungPublishIsNotOvertaken":    hungPublishIsNotOvertaken,
+		"DeposedHolderStopsSoon":       deposedHolderStopsSoon,
+		"FormatsKeepTheID":             formatsKeepTheID,
+		"UUIDsFitIn36Characters":       uuidsFitIn36Characters,
+		"PartitionsShareNoID":          partitionsShareNoID,
+		"FlakyPublisherGetsFewRepeats": flakyPublisherGetsFewRepeats,
+		"ProjectorsChooseTheMessages":  projectorsChooseTheMessages,
+		"EventProcessorGetsAllInOrder": eventProcessorGetsAllInOrder,
+		"UnansweredMessageIsReported":  unansweredMessageIsReported,
+		"EachHandlerGetsEveryMessage":  eachHandlerGetsEveryMessage,
+		"StaleCommitFails":             staleCommitFails,
+		"ChangedMappingIsNoticed":      changedMappingIsNoticed,
+		"FullLedgerHalts":              fullLedgerHalts,
+		"UnreadableLedgersAreKept":     unreadableLedgersAreKept,
 	} {
 		run(name, func(t *testing.T) { test(newFixture(t, rs, nil)) })
 	}

@@ -31,13 +31,16 @@ func TestProgramLinksNeitherPgxNorAKafkaClient(t *testing.T) {
 func TestInvalidArgumentsFailBeforeAnyConnection(t *testing.T) {
 	b, ledger := &broker{}, postgres.New(nil)
 	for text, sink := range map[string]*watermill.Sink{
-		"needs a publisher": watermill.New(nil, ledger, watermill.Config{}),
-		"and a ledger":      watermill.New(b, nil, watermill.Config{}),
-		"no projectors":     watermill.New(b, postgres.New(nil, postgres.Project[bson.Raw]("orders", nil)), watermill.Config{}),
-		"unknown format":    watermill.New(b, ledger, watermill.Config{Format: "avro"}),
-		"holds ledgers":     watermill.New(b, ledger, watermill.Config{Collections: []string{"shop.tidemark_streams"}}),
-		"is nil":            watermill.New(b, ledger, watermill.Config{Collections: []string{"a"}, Exclude: []*regexp.Regexp{nil}}),
-		"below zero":        watermill.New(b, ledger, watermill.Config{Timeout: -1}),
+		"needs a publisher":  watermill.New(nil, ledger, watermill.Config{}),
+		"and a ledger":       watermill.New(b, nil, watermill.Config{}),
+		"no projectors":      watermill.New(b, postgres.New(nil, postgres.Project[bson.Raw]("orders", nil)), watermill.Config{}),
+		"unknown format":     watermill.New(b, ledger, watermill.Config{Format: "avro"}),
+		"holds ledgers":      watermill.New(b, ledger, watermill.Config{Collections: []string{"shop.tidemark_streams"}}),
+		"is nil":             watermill.New(b, ledger, watermill.Config{Collections: []string{"a"}, Exclude: []*regexp.Regexp{nil}}),
+		"has no function":    watermill.New(b, ledger, watermill.Config{}, watermill.Project[bson.Raw]("orders", nil)),
+		"may set only":       watermill.New(b, ledger, watermill.Config{ExcludeFields: map[string][]string{"*": {"ssn"}}}, keysTo("a")),
+		"only NewSubscriber": watermill.New(b, ledger, watermill.Config{Handlers: map[string]int{"a": 2}}),
+		"below zero":         watermill.New(b, ledger, watermill.Config{Timeout: -1}),
 	} {
 		wantFault(t, sink.Prepare(t.Context()), recovery.Misconfigured, text)
 		_, err := sink.Read(t.Context(), "s")

@@ -53,25 +53,42 @@ func (c *call) returned() bool {
 	}
 }
 
-// write calls Write and waits for at most the timeout. After an error, any of the items may have been written.
-func (s *sink[T]) write(ctx context.Context, stream, topic string, items []T) error {
+// failedCallError is the error of a call that has returned, so that another may follow it at once.
+type failedCallError struct{ error }
+
+func (e failedCallError) Unwrap() error { return e.error }
+
+// call calls Write and waits for at most the timeout. Meanwhile it commits the earlier events when that is due. After an
+// error, any of the items may have been written.
+func (w *writer[T]) call(ctx context.Context, items []T) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	s := w.lease.sink
 	ctx, cancel := context.WithTimeoutCause(ctx, s.config.Timeout, fmt.Errorf("the call has not returned in %s", s.config.Timeout))
 	defer cancel()
-	c := &call{stream: stream, description: s.config.Describe(topic), began: time.Now(), done: make(chan struct{})}
-	go c.run(func() error { return s.config.Write(ctx, topic, items) })
+	c := &call{stream: w.lease.bid.Stream, description: s.config.Describe(items), began: time.Now(), done: make(chan struct{})}
+	go c.run(func() error { return s.config.Write(ctx, items) })
 
-	var err error
-	select {
-	case <-c.done:
-		err = c.err
-		if err == nil {
-			return nil
+	for ctx.Err() == nil && !c.returned() {
+		select {
+		case <-c.done:
+		case <-ctx.Done():
+		case <-w.commitDue:
+			if err := w.commitDone(); err != nil {
+				s.abandoned.add(c)
+				return err
+			}
 		}
-	case <-ctx.Done():
+	}
+	var err error
+	switch {
+	case !c.returned():
 		s.abandoned.add(c)
+	case c.err == nil:
+		return nil
+	default:
+		err = failedCallError{c.err}
 	}
 	if ctx.Err() != nil {
 		err = context.Cause(ctx) // A timeout is never a bad event, even if Write marks its error as permanent.
@@ -79,10 +96,7 @@ func (s *sink[T]) write(ctx context.Context, stream, topic string, items []T) er
 	if bad := decoding.AsBadEvent(err); bad != nil {
 		return &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("%s: %w", c.description, bad.Err)}
 	}
-	return &recovery.Fault{
-		Cause: recovery.SinkFailed, Err: fmt.Errorf("%s: %w", c.description, err),
-		Remedy: "Check the destination. If it can never take the change, mark the error with pipeline.Permanent",
-	}
+	return &recovery.Fault{Cause: recovery.SinkFailed, Err: fmt.Errorf("%s: %w", c.description, err), Remedy: s.config.Remedy}
 }
 
 // abandonedCalls holds the calls that outlasted their context. It belongs to the sink, since they outlast leases too.

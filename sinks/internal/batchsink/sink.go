@@ -16,6 +16,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/leasetrust"
 	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
+	"github.com/tidemark-cdc/tidemark/internal/shrink"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
@@ -27,6 +28,8 @@ const (
 	// maxBatchBytes is its last.
 	defaultBatchSize = 100
 	maxBatchBytes    = 1 << 20
+
+	defaultRemedy = "Check the destination. If it can never take the change, mark the error with pipeline.Permanent"
 )
 
 // Sink has the methods of a sink that New returns.
@@ -35,6 +38,7 @@ type Sink interface {
 	pipeline.Mailbox
 	pipeline.Parker
 	pipeline.Fitter
+	pipeline.Counter
 	pipeline.Locator
 }
 
@@ -45,22 +49,22 @@ type Config[T any] struct {
 	// NewEncoder is called once for each lease.
 	NewEncoder func(pipeline.Bid) (Encoder[T], error)
 	// Write returns nil once the destination has the items. It may modify the slice.
-	Write func(ctx context.Context, topic string, items []T) error
+	Write func(ctx context.Context, items []T) error
 	// Describe names a call of Write in messages, such as "publish to shop.orders".
-	Describe func(topic string) string
+	Describe func(items []T) string
+	// Remedy is the advice after a call has failed. It may be empty.
+	Remedy string
 	// BatchSize is the most items in a call of Write, and Timeout bounds the call. Zero chooses the default.
 	BatchSize int
 	Timeout   time.Duration
 }
 
 // Encoder turns an event into what is written for it. Lanes call it concurrently.
-type Encoder[T any] func(*pipeline.Event) (Encoded[T], error)
+type Encoder[T any] func(context.Context, *pipeline.Event) (Encoded[T], error)
 
 // Encoded holds the items of one event, of which there may be none.
 type Encoded[T any] struct {
 	Items []T
-	// Topic divides batches: the items of a batch all have the same one. It may be empty.
-	Topic string
 	Bytes int
 }
 
@@ -68,6 +72,9 @@ type sink[T any] struct {
 	batchledger.Ledger
 	config    Config[T]
 	abandoned abandonedCalls
+	// limit keeps batches small after a failure, since a batch that fails is repeated whole.
+	limit        shrink.Limit
+	failedWrites atomic.Int64
 }
 
 // New does no I/O. If the arguments are invalid, or the caller passes an error about its own, every method of the
@@ -80,6 +87,7 @@ func New[T any](store batchledger.Ledger, config Config[T], invalid error) Sink 
 		return misconfigured{needs: config.Needs, err: &recovery.Fault{Cause: recovery.Misconfigured, Err: err}}
 	}
 	config.BatchSize, config.Timeout = cmp.Or(config.BatchSize, defaultBatchSize), cmp.Or(config.Timeout, defaultTimeout)
+	config.Remedy = cmp.Or(config.Remedy, defaultRemedy)
 	return &sink[T]{Ledger: store, config: config}
 }
 
@@ -104,6 +112,11 @@ func (c *Config[T]) validate(store batchledger.Ledger) error {
 
 func (s *sink[T]) Needs() []pipeline.Need { return s.config.Needs }
 
+// Counters shows the calls that have failed, since one that succeeds at the next try causes no fault.
+func (s *sink[T]) Counters() map[string]int64 {
+	return map[string]int64{"failed_writes": s.failedWrites.Load()}
+}
+
 // Fit reports every target as occupied, so that the pipeline never skips a change on the grounds that the copy has
 // yet to reach its document. A chunk may have been written even though its commit failed. The destination would then
 // miss a delete, or take the document's newer state for a duplicate, because a repeated copy has the same id.
@@ -126,6 +139,7 @@ type misconfigured struct {
 }
 
 func (m misconfigured) Needs() []pipeline.Need                              { return m.needs }
+func (m misconfigured) Counters() map[string]int64                          { return nil }
 func (m misconfigured) Prepare(context.Context) error                       { return m.err }
 func (m misconfigured) Post(context.Context, string, json.RawMessage) error { return m.err }
 
