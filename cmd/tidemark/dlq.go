@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,14 +18,7 @@ func (a *app) dlqCommand() *cobra.Command {
 		Example: "  tidemark dlq list\n  tidemark dlq list readmodel --json",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: a.withLedgers(false, func(ctx context.Context, streams []stream) error {
-			entries, failures := readParked(ctx, streams)
-			if a.asJSON {
-				return errors.Join(failures, writeJSON(a.out, "parked", entries))
-			}
-			if len(entries) == 0 && failures == nil {
-				fmt.Fprintln(a.out, "Nothing is parked.")
-			}
-			return errors.Join(failures, writeParked(a.out, entries))
+			return listParked(ctx, a.out, streams, a.asJSON)
 		}),
 	}
 	cmd := &cobra.Command{Use: "dlq", Short: "List, retry or drop parked events (the dead letter queue)", Args: cobra.NoArgs, RunE: needsSubcommand}
@@ -69,46 +59,4 @@ func (a *app) parkedActionCommand(verb, short string, act parkedAction) *cobra.C
 	}
 	cmd.Flags().Int64SliceVar(&numbers, "number", nil, "only the events with these numbers, as dlq list shows them")
 	return cmd
-}
-
-// parkedJSON describes a parked event. Of its document, it shows only the _id.
-type parkedJSON struct {
-	Stream      string      `json:"stream"`
-	Number      int64       `json:"number"`
-	Target      string      `json:"target,omitempty"`
-	Op          pipeline.Op `json:"op"`
-	Database    string      `json:"database"`
-	Collection  string      `json:"collection"`
-	ID          string      `json:"id"`
-	ClusterTime string      `json:"cluster_time"`
-	Reason      string      `json:"reason"`
-	At          time.Time   `json:"parked_at"`
-}
-
-func readParked(ctx context.Context, streams []stream) (entries []parkedJSON, failures error) {
-	for _, s := range streams {
-		for p, err := range pipeline.ReadParked(ctx, s.name, s.sink) {
-			failures = errors.Join(failures, err)
-			if err == nil {
-				e := p.Event
-				entries = append(entries, parkedJSON{
-					s.name, p.Number, p.Target, e.Op, e.Namespace.Database, e.Namespace.Collection, e.Key, e.ClusterTime.String(), p.Reason, p.At.UTC(),
-				})
-			}
-		}
-	}
-	return entries, failures
-}
-
-func writeParked(out io.Writer, entries []parkedJSON) error {
-	if len(entries) == 0 {
-		return nil
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "STREAM\tNUMBER\tPARKED\tOP\tCOLLECTION\tID\tREASON")
-	for _, e := range entries {
-		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\t%s\n",
-			e.Stream, e.Number, e.At.Format(time.RFC3339), e.Op, printable(e.Collection), printable(e.ID), printable(e.Reason))
-	}
-	return table.Flush()
 }

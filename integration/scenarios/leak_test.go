@@ -258,8 +258,8 @@ func (s *leakSearch) exerciseTriggers() {
 		s.env.sql(`drop trigger refuse on orders_park`)
 	}
 	for i, c := range []struct{ code, trigger string }{
-		{"P0001", "trigger refuse before insert on orders_park"},
-		{"42501", "constraint trigger refuse after insert on orders_park initially deferred"},
+		{"53100", "trigger refuse before insert on orders_park"},
+		{"2200H", "constraint trigger refuse after insert on orders_park initially deferred"},
 	} {
 		refuse(c.code, c.trigger, func() { s.insertOrder(fmt.Sprint("triggered ", i), nil) })
 		s.env.awaitTrue(fmt.Sprintf(`select exists (select from orders_park where code = 'triggered %d')`, i))

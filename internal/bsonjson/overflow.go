@@ -8,7 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// JSON can be far larger than its BSON. A control character takes six bytes, and a decimal of 16 bytes can take 6,000.
+// JSON can be far larger than its BSON. A control character, for example, takes six bytes.
 
 // MaxTextSize is the length beyond which AppendExtended, Java.Append and AppendJacksonString do not extend their destination.
 const MaxTextSize = 64 << 20

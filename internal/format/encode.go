@@ -62,7 +62,9 @@ func (o *output) add(r Record) { o.records = append(o.records, r) }
 // appendQuoted appends a value as Kafka Connect carries one: the Java driver's JSON, inside a JSON string.
 func (o *output) appendQuoted(dst []byte, style bsonjson.Java, value bson.RawValue) []byte {
 	o.text = o.check(style.Append(o.text[:0], value))
-	return bsonjson.AppendJacksonString(dst, o.text)
+	dst = bsonjson.AppendJacksonString(dst, o.text)
+	o.text = resetBuffer(o.text)
+	return dst
 }
 
 func (o *output) reset() {
@@ -146,6 +148,9 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 		}
 	}
 	enc.layout.encode(c, topic, &enc.out)
+	if len(enc.out.key) > bsonjson.MaxTextSize || len(enc.out.value) > bsonjson.MaxTextSize {
+		return bsonjson.ErrTooLong
+	}
 	return enc.out.err
 }
 

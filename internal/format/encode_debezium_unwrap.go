@@ -19,7 +19,7 @@ const (
 	deletedField = "__deleted"
 	// maxUnwrappedBytes bounds a value or a schema, which can grow with the square of the document:
 	// each element of an array gets the fields of all the others, and each struct its whole path.
-	maxUnwrappedBytes = 64 << 20
+	maxUnwrappedBytes = bsonjson.MaxTextSize
 )
 
 var errUnwrappedTooLarge = fmt.Errorf("the unwrapped document is over %d MiB", maxUnwrappedBytes>>20)

@@ -49,21 +49,29 @@ func (r *harness) wantUnrepaired(f pipeline.Findings, want string) {
 	}
 }
 
+// otherUser returns a harness for a new user, who may write the tables that exist and does not own them.
+func (r *harness) otherUser() (other *harness, user string, remove func()) {
+	user = "writer_" + strings.ToLower(rand.Text())
+	r.sql(fmt.Sprintf(`create role %s; grant usage on schema tidemark to %[1]s; grant all on all tables in schema tidemark, public to %[1]s`, user))
+	config := r.pool.Config()
+	config.ConnConfig.RuntimeParams["role"] = user
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(r.Context()), config)
+	r.must(err)
+	other = &harness{T: r.T, pool: pool}
+	return other, user, func() {
+		other.release()
+		pool.Close()
+		r.sql(fmt.Sprintf(`drop owned by %s; drop role %[1]s`, user))
+	}
+}
+
 func aMissingPolicyIsNamed(owner *harness) {
 	owner.must(owner.prepare(mirror(orders)))
-	user := "writer_" + strings.ToLower(rand.Text())
-	owner.sql(fmt.Sprintf(`create role %s; grant usage on schema tidemark to %[1]s; grant all on all tables in schema tidemark, public to %[1]s;
-alter table orders enable row level security; create policy reads on orders for select using (true);
-create policy adds on orders for insert to %[1]s with check (true); create policy changes on orders for update using (true);
+	r, user, remove := owner.otherUser()
+	defer remove()
+	owner.sql(fmt.Sprintf(`alter table orders enable row level security; create policy reads on orders for select using (true);
+create policy adds on orders for insert to %s with check (true); create policy changes on orders for update using (true);
 create policy for_others on orders for delete to pg_monitor using (true)`, user))
-	defer owner.sql(fmt.Sprintf(`drop owned by %s; drop role %[1]s`, user))
-	config := owner.pool.Config()
-	config.ConnConfig.RuntimeParams["role"] = user
-	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(owner.Context()), config)
-	owner.must(err)
-	defer pool.Close()
-	r := &harness{T: owner.T, pool: pool}
-	defer r.release()
 
 	r.start(halting, mirror(orders))
 	r.span(insert(1), insert(2))
@@ -89,7 +97,7 @@ create policy for_others on orders for delete to pg_monitor using (true)`, user)
 	}
 
 	r.must(r.prepare(mirror(mapping.Spec{ID: orders.ID, Columns: []mapping.Column{wholeDoc}})))
-	_, err = r.sink.Fit(r.Context(), "orders", true)
+	_, err := r.sink.Fit(r.Context(), "orders", true)
 	owner.sql(strings.TrimPrefix(r.fault(err, recovery.SinkRefused).Remedy, "Have its owner run: "))
 	r.fit("orders", true)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/bisect"
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
-	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
@@ -49,9 +48,10 @@ func (c *call) checkDeferred(ctx context.Context, check string) error {
 
 // applyAgain returns the fault that has the stream deliver some changes again, so that the bad one can be found.
 func applyAgain(what string, rejection error) error {
+	rejection = recovery.Classify(rejection, recovery.BadEvent).Err
 	return &recovery.Fault{
 		Cause: recovery.SinkFailed,
-		Err:   fmt.Errorf("a deferred constraint rejects %s, which is applied again to find the bad change: %s", what, parking.Reason(rejection)),
+		Err:   fmt.Errorf("a deferred constraint rejects %s, which is applied again to find the bad change: %w", what, rejection),
 	}
 }
 

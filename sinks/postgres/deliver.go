@@ -98,7 +98,7 @@ func (c *call) checkRefusals(deliveries []delivery, refused []refusal) error {
 	for _, r := range refused {
 		if t := r.delivery.route.target; r.delivery.parksWhole() && !passed[t] {
 			counts[t]++
-			if err := write.EveryRowRefused(r.err, counts[t]); err != nil {
+			if err := write.EveryRowRefused(r.delivery.route.name, r.err, counts[t]); err != nil {
 				return err
 			}
 		}

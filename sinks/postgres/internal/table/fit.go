@@ -139,7 +139,11 @@ func (t *storedTable) report(ctx context.Context, s *wire.Session, c *pipeline.C
 	}
 	var needed schemaDiff
 	needed.compare(t, past)
-	faults := []error{t.check(), needed.fault(remapped)}
+	obstacles, err := r.findObstacles(ctx, s)
+	if err != nil {
+		return err
+	}
+	faults := append([]error{t.check(), needed.fault(remapped)}, obstacles...)
 	lacking, owns := privileges[0][1], wire.IsTrue(privileges[0][2])
 	if len(lacking) > 0 {
 		faults = append(faults, wire.NoPrivilege(fmt.Errorf("the user lacks %s on %s", lacking, r.Name)))

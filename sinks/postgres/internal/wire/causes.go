@@ -138,13 +138,16 @@ func (s *Session) SpanFault(err error, otherwise recovery.Cause) error {
 		return &fault
 	}
 	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
+	// A refusal is shown to people who may not see the data, so it omits a projector's words, which name the change.
 	switch {
 	case !fromServer:
 	case LacksReplicaIdentity(err):
-		return Refused(fault.Err, remedyReplicaIdentity)
+		return Refused(pgErr, remedyReplicaIdentity)
 	case pgErr.Code == CodeSequenceEnded:
-		return Refused(fault.Err, outageRemedies[pgErr.Code])
-	case pgErr.Code == CodeNoPrivilege, pgErr.Code == codeReadOnly:
+		return Refused(pgErr, outageRemedies[pgErr.Code])
+	case pgErr.Code == codeReadOnly:
+		return WithRemedy(pgErr)
+	case pgErr.Code == CodeNoPrivilege && pgErr.Where == "":
 		return WithRemedy(fault.Err)
 	case isOutage(err) && Class(err) == classLimit:
 		fault.Remedy = remedyServerLimit

@@ -36,15 +36,16 @@ insert into %[1]s (%[2]s) table old`
 
 // EveryRowRefused returns a fault if refusals of that many documents, with none accepted and with no stored row to try,
 // are more likely due to the target than to the documents. Otherwise it returns nil.
-func EveryRowRefused(refusal error, documents int) error {
+func EveryRowRefused(target string, refusal error, documents int) error {
 	if blame := wire.BlameOf(refusal); blame == wire.BlameUnproven || (blame == wire.BlameTrigger && documents >= manyRefusals) {
-		return tableFault(refusal)
+		return tableFault(target, refusal)
 	}
 	return nil
 }
 
-func tableFault(refusal error) error {
-	return wire.Refused(fmt.Errorf("every row that was tried is refused, so no document is taken to be at fault: %w", refusal),
+func tableFault(target string, refusal error) error {
+	pgErr, _ := errors.AsType[*pgconn.PgError](refusal) // the rest of the error may name a document
+	return wire.Refused(fmt.Errorf("every row of %s that was tried is refused, so no document is taken to be at fault: %w", target, pgErr),
 		"Correct the trigger, the policy or the default that refuses them, and the stream goes on by itself. "+
 			"Once the table accepts other rows, those that it still refuses are bad events")
 }
@@ -99,10 +100,10 @@ func (w *Writer) checkRefusals(ctx context.Context, refused []*Change) error {
 				return wire.InternalFault("find out whether the table "+t.Name.String()+" refuses every row", err)
 			}
 			if sameRefusal(answer, refusal) {
-				return tableFault(refusal)
+				return tableFault(w.mirror.Target, refusal)
 			}
 			if query == insertAgain && answer != nil { // each row may have a message of its own
-				return EveryRowRefused(refusal, len(added))
+				return EveryRowRefused(w.mirror.Target, refusal, len(added))
 			}
 			proven = proven || accepted
 		}
@@ -110,7 +111,7 @@ func (w *Writer) checkRefusals(ctx context.Context, refused []*Change) error {
 	if proven {
 		return nil
 	}
-	return EveryRowRefused(refusal, len(added))
+	return EveryRowRefused(w.mirror.Target, refusal, len(added))
 }
 
 // writeStoredRows runs the query for a few of the table's rows, and undoes it. It returns the last refusal if none of them
