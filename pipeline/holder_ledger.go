@@ -23,9 +23,12 @@ type ledgerLoader struct {
 	warnings     *warningCollector
 	reserved     bool // the holder reserves its destinations once, before it first touches them
 
-	// A session sets these two, and the next load acts on them.
+	// A session sets these three, and the next load acts on them.
 	walkLost bool // the sink has lost the state of the walks that compare
 	behind   bool // the changes need all of the sink's time, so walks must wait
+	late     bool // the source has begun to read documents later than its position
+
+	waiting bool // the last load has found changes that wait
 }
 
 // load fences earlier holders and returns the ledger, after storing any change that is due. isNew says that it has
@@ -85,7 +88,7 @@ func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, erro
 
 // lanesFor returns how many lanes the stream should have now. Walks run only in a ledger of one lane.
 func (l *ledgerLoader) lanesFor(p *plan.Plan) int {
-	if len(p.Walks) > 0 && !l.behind {
+	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting {
 		return 1
 	}
 	for _, shape := range l.destinations.shapes {
@@ -119,6 +122,7 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 			gap = joinGaps(gap, recovery.BadEvent, request.Effect)
 		}
 	}
+	l.noteUnsettled(p, record)
 	if err := l.checkPausedWalks(p); err != nil {
 		return nil, nil, err
 	}

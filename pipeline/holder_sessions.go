@@ -99,6 +99,7 @@ func (h *leaseHolder) runSession(ctx context.Context) error {
 
 	queue := &dispatcher{plan: p, sent: ledger.Mark(), revision: p.NewRevision(ledger[0].Revision, ledger[0].Plan)}
 	walker := &walker{stream: s, queue: queue, health: h.health, destinations: h.destinations, parked: h.parked}
+	walker.settling = h.loader.newSettling(len(ledger))
 	if err := walker.prepare(ctx, len(ledger), isNew); err != nil {
 		return sourceFault(err)
 	}

@@ -152,7 +152,7 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 		unfilled := unfilledTargets(decision, awaited)
 		permanent := faultWithCause(err, recovery.SinkRefused, recovery.SourceRefused, recovery.Misconfigured, recovery.UnreadableLedger)
 		switch {
-		case err == nil && reached && len(unfilled) == 0 && !plan.Of(record.Ledger).Incomplete(awaited):
+		case err == nil && reached && !record.Waiting && len(unfilled) == 0 && !plan.Of(record.Ledger).Incomplete(awaited):
 			return nil
 		case status.State == StateHalted:
 			return fmt.Errorf("stream %s is %w: %w", s.name, ErrHalted, &recovery.Fault{

@@ -74,9 +74,9 @@ func (s *session) readLoop(ctx context.Context) error {
 		case len(s.ledger) != s.loader.lanesFor(p) && !s.ledger.Furthest().After(sent):
 			return ErrReopen // all lanes will end at the same position, so the next load can change their number
 		case request != nil && p.Served(request.ID):
-			return nil
-		case s.stream.settings.Once && !s.goal.After(sent) && !p.Copying():
-			return nil
+			return s.walker.settleAtEnd(ctx)
+		case s.stream.settings.Once && !s.goal.After(sent) && !p.Copying() && !p.Unsettled:
+			return s.walker.settleAtEnd(ctx)
 		case s.loader.inbox.due(p) != nil, s.loader.destinations.reload.Load():
 			return ErrReopen // the next load takes the request or examines the destinations
 		}
@@ -93,6 +93,9 @@ func (s *session) readSpan(ctx context.Context) error {
 		return err
 	}
 	s.stream.history.opened = true
+	if err := s.noteLate(span); err != nil {
+		return err
+	}
 	n, warning := len(span.Events), cmp.Or(s.walker.warning(), span.Warning)
 	isNew := s.health.Received(time.Now(), health.Span{End: span.Checkpoint.Position, HasEvents: n > 0, CaughtUp: span.CaughtUp, Warning: warning})
 	if isNew {
@@ -165,6 +168,7 @@ func (s *session) queueSpan(ctx context.Context, span Span) error {
 	if len(waived) > 0 {
 		span.Events = slices.DeleteFunc(span.Events, func(e Event) bool { return slices.Contains(waived, e.Position) })
 	}
+	s.walker.allowWaiting(span.Events)
 	if err := s.walker.deferToCopies(ctx, span.Events); err != nil {
 		s.health.KeepFaultUntil(s.reached, 0)
 		return err

@@ -56,7 +56,9 @@ type stream struct {
 	partition   Partition
 	// groupWarnings returns the warnings about a partitioned source as a whole.
 	groupWarnings func() []string
-	queueBytes    int
+	// partitions is the group that runs this partition's stream, if one does.
+	partitions *partitionGroup
+	queueBytes int
 
 	sink    Sink
 	targets plan.Targets
@@ -82,6 +84,9 @@ type history struct {
 	firstPlan      *plan.Plan
 	checkpointLost bool     // the last report shows a checkpoint that the ledger no longer has
 	advice         []string // what a Fitter has said that an operator could remove
+	// leftWaiting says that a partition's Once run has ended with changes that wait, and partitionsEnded that the runs of
+	// all other partitions have ended since.
+	leftWaiting, partitionsEnded bool
 
 	hadCheckpoint     atomic.Bool  // goes into every report that this process stores
 	splitTransactions atomic.Int64 // source transactions that were applied in several commits
@@ -212,6 +217,7 @@ func (s *stream) acquire(ctx context.Context, report health.Report) (Lease, erro
 	defer cancel()
 	return s.sink.Acquire(ctx, Bid{
 		Stream: s.name, Owner: s.settings.Owner, Lease: s.settings.Lease, Report: s.encodeReport(report), Park: s.parks(), Partition: s.partitioned,
+		Group: s.group,
 	})
 }
 

@@ -98,6 +98,11 @@ func resumesAtOldest(cause recovery.Cause, readsLog bool) bool {
 // movePastDocument returns the move that makes a walk skip the document that has halted it.
 func movePastDocument(ledger checkpoint.Ledger, d plan.Document) (move, error) {
 	p, at := plan.Of(ledger), ledger.Mark().Time
+	if d.Waiting {
+		p.SkippedWaiting = append(p.SkippedWaiting, d)
+		effect := fmt.Sprintf("Skips the last change to the document %s of %s. It is missing or out of date in %s until it changes again.", d.Key, d.Collection, d.Target)
+		return move{to: ledger.Replan(p.Encode()), gap: checkpoint.Gap{Cause: string(recovery.BadEvent), From: at, To: at, Effect: effect}}, nil
+	}
 	w := p.WalkOf(d.Target)
 	if w == nil {
 		return move{}, errors.New("the copy that halted it has ended, so there is nothing to skip")

@@ -40,6 +40,8 @@ type walker struct {
 	// finishing is the last verify that has moved notBefore in order to finish.
 	finishing Walk
 
+	settling settling
+
 	chunkSize atomic.Int64 // the lane sets it after each chunk
 	throttle  plan.Throttle
 	nudged    time.Time
@@ -95,9 +97,8 @@ func (w *walker) prepare(ctx context.Context, laneCount int, isNew bool) (err er
 
 // advance takes the steps that are due at this position of the stream. behind says that the stream has fallen behind.
 func (w *walker) advance(ctx context.Context, behind bool) error {
-	p := w.queue.plan
-	for began := time.Now(); w.active && len(p.Walks) > 0 && time.Since(began) < stepsTime; {
-		more, err := w.nextStep(ctx, &p.Walks[0], behind)
+	for began := time.Now(); time.Since(began) < stepsTime; {
+		more, err := w.nextStage(ctx, behind)
 		if errors.Is(err, ErrNoSnapshot) {
 			w.noteNoSnapshot(ctx, err, behind)
 			return nil

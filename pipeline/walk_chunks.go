@@ -53,6 +53,7 @@ func (w *walker) nextChunk(ctx context.Context, current *plan.Walk, behind bool)
 		chunk.Events[i].Walk = &id
 	}
 	if id.Mode != WalkVerify {
+		w.allowWaiting(chunk.Events)
 		p.Copied += int64(len(chunk.Events))
 	}
 	current.Advance(collection, chunk.Cursor, read, chunk.Last)

@@ -31,8 +31,13 @@ type Plan struct {
 	Database string `json:"database,omitempty"`
 	// Targets is empty until a holder has loaded the ledger. The first holder accepts the targets as they are.
 	Targets map[string]reconcile.TargetState `json:"targets,omitempty"`
-	// Walks run one at a time, starting with the first.
+	// Walks take their steps one at a time, in the order that Next gives.
 	Walks []Walk `json:"walks,omitempty"`
+	// Unsettled says that the linked targets may not all be at the stream's position, so that changes may wait. Only a
+	// sink that an earlier release refuses to open has such targets.
+	Unsettled bool `json:"unsettled,omitempty"`
+	// SkippedWaiting lists the waiting changes that an operator has skipped, until the sink has dropped them.
+	SkippedWaiting []Document `json:"skipped_waiting,omitempty"`
 	// Taken holds the ids of the latest requests that have been turned into walks.
 	Taken []string `json:"taken,omitempty"`
 	// Copied counts the documents that copies and rebuilds have delivered.

@@ -62,6 +62,8 @@ type Walk struct {
 	Renamed []string `json:"renamed,omitempty"`
 	// Read says that all chunks have been read, so that at most the sweep remains.
 	Read bool `json:"read,omitempty"`
+	// Removed says that the repair of a linked target has removed its extra rows.
+	Removed bool `json:"removed,omitempty"`
 
 	// Done counts the documents that were read, and Total is the source's estimate.
 	Done  int64 `json:"done,omitempty"`
@@ -80,6 +82,8 @@ type Document struct {
 	Collection string `json:"collection"`
 	Key        string `json:"key"`
 	Record     string `json:"record,omitempty"`
+	// Waiting says that the document's change waits in the sink, and is not in a chunk.
+	Waiting bool `json:"waiting,omitempty"`
 	// Digest is set for an event of an event log, and is a hash of its whole document.
 	Digest string `json:"digest,omitempty"`
 }

@@ -1,0 +1,101 @@
+package pipeline
+
+import (
+	"context"
+	"time"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+)
+
+// The partitions of a log have no common position, so a change in one may always need a change that is still ahead in
+// another. This file decides when such a change has waited long enough to be a bad event.
+
+// producerDelay is how much later than a change the log's producer may publish a change that it needs.
+const producerDelay = 30 * time.Second
+
+// partitionDeadline follows a partition's waiting changes up to one number. They can wait no longer once every
+// partition has applied all that it held a producerDelay after they began to wait.
+type partitionDeadline struct {
+	through int64
+	since   time.Time
+	// heads has the position that each partition's stream must reach, by its name.
+	heads map[string]checkpoint.Position
+}
+
+// passed returns the number up to which changes can wait no longer, which may be noneFinal. last is the highest number
+// that waits now.
+func (d *partitionDeadline) passed(ctx context.Context, s *stream, last int64) int64 {
+	if d.through == 0 {
+		*d = partitionDeadline{through: last, since: time.Now(), heads: map[string]checkpoint.Position{}}
+	}
+	if time.Since(d.since) < producerDelay || s.partitions == nil || !s.partitions.haveReached(ctx, d.heads) {
+		return noneFinal
+	}
+	through := d.through
+	*d = partitionDeadline{}
+	return through
+}
+
+// haveReached reports whether every partition's stream has reached its head, and has no replay to finish. It adds the
+// heads that are missing. It reports false after an error, which the partitions' own streams report.
+func (g *partitionGroup) haveReached(ctx context.Context, heads map[string]checkpoint.Position) bool {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	partitions, err := g.list(ctx)
+	if err != nil {
+		return false
+	}
+	all := true
+	for _, p := range partitions {
+		s, err := g.newStream(p)
+		if err != nil {
+			return false
+		}
+		record, err := s.read(ctx)
+		if err != nil || len(record.Ledger) == 0 {
+			return false
+		}
+		mark := record.Ledger.Mark()
+		if head, known := heads[s.name]; !known || head.At(nil) != mark.Position.At(nil) { // a stream that was moved has new positions
+			heads[s.name], err = s.copier.Head(ctx, mark)
+			if err != nil {
+				delete(heads, s.name)
+				return false
+			}
+		}
+		all = all && !heads[s.name].After(mark.Position) && !plan.Of(record.Ledger).Copying()
+	}
+	return all
+}
+
+// settleAtEnd applies the waiting changes before a partition's Once run or request ends. They may be another
+// partition's, whose own run has ended already.
+func (w *walker) settleAtEnd(ctx context.Context) error {
+	if !w.stream.partitioned || !w.mayWait() || !w.settling.oneLane {
+		return nil
+	}
+	var final int64 = noneFinal
+	if w.stream.history.partitionsEnded {
+		final = allFinal
+	}
+	if err := w.applyWaiting(ctx, final); err != nil {
+		return sourceFault(err)
+	}
+	w.stream.history.leftWaiting = w.settling.last.Last > 0
+	return nil
+}
+
+// runOnce runs every partition to its end. It then runs those again whose changes still wait, which are bad events.
+func (g *partitionGroup) runOnce(ctx context.Context) error {
+	if err := g.forEach(ctx, func(r *streamRunner) error { return r.run(ctx) }); err != nil {
+		return err
+	}
+	var again []*streamRunner
+	for _, r := range g.members {
+		if r.stream.history.leftWaiting {
+			r.stream.history.partitionsEnded, again = true, append(again, r)
+		}
+	}
+	return inParallel(again, maxParallel, func(r *streamRunner) error { return r.run(ctx) })
+}
