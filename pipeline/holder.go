@@ -103,6 +103,7 @@ func (h *leaseHolder) renewLoop() {
 	ticker := time.NewTicker(min(s.settings.Lease/3, maxRenewInterval))
 	defer ticker.Stop()
 	var logged health.State
+	var warnings sinkWarnings
 	for {
 		select {
 		case <-h.alive.Done():
@@ -112,6 +113,7 @@ func (h *leaseHolder) renewLoop() {
 		}
 		report := h.diagnose(h.health.Report(time.Now()))
 		report.Counters = h.counters()
+		warnings.addTo(&report, s, h.lease)
 		ctx, cancel := context.WithTimeout(h.alive, min(s.settings.Lease, ledgerTimeout))
 		err := h.lease.Renew(ctx, s.encodeReport(report))
 		cancel()

@@ -170,6 +170,7 @@ func (g *partitionGroup) runAssigned(stop context.Context) error {
 	})
 	err := g.splitter.Share(ctx, s.sourceRequest(), func(assigned context.Context, partitions []Partition) {
 		notify(s.hooks.Standby, "")
+		defer g.notifyUnassigned(ctx, assigned)
 		if len(partitions) == 0 {
 			s.log.Info("ready", "partitions", 0)
 			s.history.established = true // as for a standby, a later outage is not a sign of a wrong address
@@ -207,6 +208,19 @@ func (g *partitionGroup) runAssigned(stop context.Context) error {
 		return runErr
 	}
 	return fmt.Errorf("stream %s cannot start: %w", s.name, sourceFault(err))
+}
+
+// notifyUnassigned tells the monitor that this process has given its partitions up. It is not ready again until the
+// Splitter assigns it another set, which after a mere rebalance follows at once.
+func (g *partitionGroup) notifyUnassigned(running, assigned context.Context) {
+	if running.Err() != nil {
+		return
+	}
+	fault, ok := errors.AsType[*recovery.Fault](context.Cause(assigned))
+	if !ok {
+		fault = &recovery.Fault{Cause: recovery.Starting, Err: errors.New("this process waits to be assigned its partitions")}
+	}
+	notify(g.whole.hooks.AcquireFailed, failureOf(fault))
 }
 
 // forEach calls f for every partition that exists now. It retries listing them during an outage of the source.

@@ -191,6 +191,7 @@ type Splitter interface {
 	// Share divides the partitions, including new ones, among the processes that run the stream, until ctx ends.
 	// It calls hold with each set that is assigned to this process, which may be empty. The context of that call
 	// ends when the set must be given up, and Share waits for hold to return before it asks for another set.
+	// If the process has lost its share, the cause of that context's end should be a *recovery.Fault that says why.
 	// Share retries during outages, and returns early only if its first start fails.
 	Share(ctx context.Context, request Request, hold func(ctx context.Context, partitions []Partition)) error
 }

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
@@ -84,6 +85,7 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 			}
 		}),
 		optional("compression", oneOf(&k.Config.Compression, kafka.Uncompressed, kafka.Gzip, kafka.Snappy, kafka.LZ4, kafka.Zstd)),
+		optional("max_request_bytes", func(f field) { k.Config.MaxRequestBytes = f.integer(kafkawire.MinRequestBytes, math.MaxInt32) }),
 		optional("delivery", oneOf(&delivery, "exactly-once", "at-least-once")),
 		optional("transactional_id", func(f field) { k.Config.TransactionalID = f.name() }),
 		optional("checkpoint_topic", func(f field) { k.Config.CheckpointTopic = f.name() }),

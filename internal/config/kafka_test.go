@@ -16,14 +16,14 @@ func TestKafkaKeysAreRead(t *testing.T) {
 		"collections: [orders, /^log_/]", "exclude_collections: [log_a.b, /tmp/]", "exclude_fields: {orders: [ssn, cards.number], log_1: ip}",
 		"format: Debezium", "schemas: TRUE", "unwrap: {deletes: rewrite}", "partitions: 3", "replication_factor: 2",
 		"topic_config: {retention.ms: 1000}", "compression: zstd", "delivery: at-least-once", "tls: true",
-		"sasl: {mechanism: SCRAM-SHA-512, username: u, password: p}", "transactional_id: t", "checkpoint_topic: c",
+		"sasl: {mechanism: SCRAM-SHA-512, username: u, password: p}", "transactional_id: t", "checkpoint_topic: c", "max_request_bytes: 1000000",
 	}, "\n      "))).Sinks[0].Kafka
 	c := k.Config
 	const want = `[a:1 b:2] [orders] [^log_] [log_a.b /tmp/] map[log_1:[ip] orders:[ssn cards.number]] debezium cdc true rewrite ` +
-		`3 2 map[retention.ms:1000] zstd true &{  } &{scram-sha-512 u [hidden]} t c`
+		`3 2 map[retention.ms:1000] zstd true &{  } &{scram-sha-512 u [hidden]} t c 1000000`
 	got := strings.TrimSpace(fmt.Sprintln(c.Brokers, k.Collections, k.Patterns, k.Format.ExcludeCollections, k.Format.ExcludeFields, k.Format.Format, k.Format.TopicPrefix,
 		k.Format.Schemas, k.Format.Unwrap, c.Partitions, c.ReplicationFactor, c.TopicConfig, c.Compression, c.AtLeastOnce, k.TLS, k.SASL,
-		c.TransactionalID, c.CheckpointTopic))
+		c.TransactionalID, c.CheckpointTopic, c.MaxRequestBytes))
 	if got != want {
 		t.Fatalf("got  %s\nwant %s", got, want)
 	}

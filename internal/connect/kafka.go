@@ -9,7 +9,7 @@ import (
 
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
+	"github.com/xdg-go/scram"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
 	"github.com/tidemark-cdc/tidemark/internal/textfile"
@@ -72,16 +72,11 @@ func saslMechanism(login *config.SASL) (sasl.Mechanism, error) {
 	if login == nil {
 		return nil, nil
 	}
-	algorithm := scram.SHA512
 	switch login.Mechanism {
 	case "plain":
 		return plain.Mechanism{Username: login.Username, Password: login.Password.Reveal()}, nil
 	case "scram-sha-256":
-		algorithm = scram.SHA256
+		return newSCRAM("SCRAM-SHA-256", scram.SHA256, login.Username, login.Password.Reveal())
 	}
-	mechanism, err := scram.Mechanism(algorithm, login.Username, login.Password.Reveal())
-	if err != nil { // the library's error quotes the password, so it is not wrapped
-		return nil, errors.New("the user name or the password contains a character that SCRAM does not allow")
-	}
-	return mechanism, nil
+	return newSCRAM("SCRAM-SHA-512", scram.SHA512, login.Username, login.Password.Reveal())
 }

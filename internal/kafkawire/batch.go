@@ -59,12 +59,13 @@ const NoTag = -1
 // Batch is a run of records for one partition, encoded and compressed.
 type Batch struct {
 	Partition Partition
-	Count     int
-	// Tag is the number that the caller passed to Buffer.Add with the first record.
-	Tag  int
+	// Tags holds the number that the caller passed to Buffer.Add with each record.
+	Tags []int
 	data []byte
 	// acknowledged says that the broker has stored the batch. unanswered says that a request with it got no answer.
 	acknowledged, unanswered bool
+	// dropped counts the requests with it that a live broker has left unanswered.
+	dropped int
 }
 
 func varintBytes(n int) int { return (bits.Len64(uint64(n)<<1|1) + 6) / 7 }
@@ -141,12 +142,12 @@ func (b *Batch) finishHeader(producer producerEpoch, sequence int32, transaction
 	if transactional {
 		d[atAttributes+1] |= transactionalBit
 	}
-	be.PutUint32(d[atLastDelta:], uint32(b.Count-1))
+	be.PutUint32(d[atLastDelta:], uint32(len(b.Tags)-1))
 	be.PutUint64(d[atFirstTime:], now)
 	be.PutUint64(d[atMaxTime:], now)
 	be.PutUint64(d[atProducerID:], uint64(producer.id))
 	be.PutUint16(d[atProducerEpoch:], uint16(producer.epoch))
 	be.PutUint32(d[atSequence:], uint32(sequence))
-	be.PutUint32(d[atCount:], uint32(b.Count))
+	be.PutUint32(d[atCount:], uint32(len(b.Tags)))
 	be.PutUint32(d[atCRC:], crc32.Checksum(d[atAttributes:], castagnoli))
 }

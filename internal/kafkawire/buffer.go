@@ -3,6 +3,7 @@ package kafkawire
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/segmentio/kafka-go/compress"
@@ -16,9 +17,14 @@ const fullBatch = 1 << 20
 type TooLargeError struct {
 	Topic        string
 	Bytes, Limit int
+	// ByRequest says that the limit comes from the client's MaxRequestBytes, and not from the topic.
+	ByRequest bool
 }
 
 func (e *TooLargeError) Error() string {
+	if e.ByRequest {
+		return fmt.Sprintf("its record for the topic %s takes %d bytes, and max_request_bytes leaves room for %d", e.Topic, e.Bytes, e.Limit)
+	}
 	return fmt.Sprintf("its record takes %d bytes, and max.message.bytes of the topic %s is %d", e.Bytes, e.Topic, e.Limit)
 }
 
@@ -28,20 +34,24 @@ type Buffer struct {
 	open    map[Partition]*openBatch
 	sealed  []*Batch
 	bytes   int
+	full    int // the size at which a batch takes no more records, whatever its topic allows
 	scratch bytes.Buffer
 }
 
 type openBatch struct {
-	records    []byte
-	count, tag int
+	records []byte
+	tags    []int
 }
 
 var openBatches = sync.Pool{New: func() any { return new(openBatch) }}
 
 // NewBuffer returns an empty buffer.
 func NewBuffer(codec compress.Compression) *Buffer {
-	return &Buffer{codec: codec, open: map[Partition]*openBatch{}}
+	return &Buffer{codec: codec, full: fullBatch, open: map[Partition]*openBatch{}}
 }
+
+// FitRequests makes each later batch of several records fit into a request of that size.
+func (b *Buffer) FitRequests(bytes int) { b.full = min(fullBatch, bytes-requestOverhead) }
 
 // Bytes returns the size of what the buffer holds.
 func (b *Buffer) Bytes() int { return b.bytes }
@@ -49,9 +59,10 @@ func (b *Buffer) Bytes() int { return b.bytes }
 // Add copies a record into the buffer. It returns a *TooLargeError for a record that the topic cannot take.
 func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
 	p := Partition{Topic: topic.Name, Index: partition}
-	limit := topic.batchLimit()
+	limit := min(topic.MaxBatchBytes, b.full)
+	limit -= limit / 16 // The batch can grow if the broker compresses it again with another codec.
 	o := b.open[p]
-	if o != nil && headerBytes+len(o.records)+fieldBytes(r.bodyBytes(o.count)) > limit {
+	if o != nil && headerBytes+len(o.records)+fieldBytes(r.bodyBytes(len(o.tags))) > limit {
 		if err := b.seal(p, o); err != nil {
 			return err
 		}
@@ -59,16 +70,16 @@ func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
 	}
 	if o == nil {
 		if headerBytes+fieldBytes(r.bodyBytes(0)) > limit {
-			return b.addSingle(topic, p, r, tag)
+			return b.AddAlone(topic, partition, r, tag)
 		}
 		o = openBatches.Get().(*openBatch)
-		o.records, o.count, o.tag = o.records[:0], 0, tag
+		o.records, o.tags = o.records[:0], o.tags[:0]
 		b.open[p] = o
 	}
 	b.bytes -= len(o.records)
-	o.records = r.appendTo(o.records, o.count)
+	o.records = r.appendTo(o.records, len(o.tags))
 	b.bytes += len(o.records)
-	o.count++
+	o.tags = append(o.tags, tag)
 	return nil
 }
 
@@ -81,11 +92,6 @@ func (b *Buffer) Check(topic *Topic, r *Record) error {
 	return err
 }
 
-func (t *Topic) batchLimit() int {
-	limit := min(t.MaxBatchBytes, fullBatch)
-	return limit - limit/16 // The batch can grow if the broker compresses it again with another codec.
-}
-
 // packSingle makes a batch of one record and checks its compressed size. The broker applies its limit both to what it
 // receives and to what it stores. With the topic's own codec those are the same, unless the record does not compress.
 func (b *Buffer) packSingle(topic *Topic, r *Record) ([]byte, error) {
@@ -95,17 +101,24 @@ func (b *Buffer) packSingle(topic *Topic, r *Record) ([]byte, error) {
 	}
 	data, err := pack(r.appendTo(nil, 0), codec, new(bytes.Buffer))
 	if err == nil && len(data) > topic.MaxBatchBytes {
-		return nil, &TooLargeError{Topic: topic.Name, Bytes: len(data), Limit: topic.MaxBatchBytes}
+		return nil, &TooLargeError{Topic: topic.Name, Bytes: len(data), Limit: topic.MaxBatchBytes, ByRequest: topic.limitedByRequest}
 	}
 	return data, err
 }
 
-func (b *Buffer) addSingle(topic *Topic, p Partition, r Record, tag int) error {
+// AddAlone is Add for a record that gets a batch of its own.
+func (b *Buffer) AddAlone(topic *Topic, partition int32, r Record, tag int) error {
+	p := Partition{Topic: topic.Name, Index: partition}
+	if o := b.open[p]; o != nil {
+		if err := b.seal(p, o); err != nil {
+			return err
+		}
+	}
 	data, err := b.packSingle(topic, &r)
 	if err != nil {
 		return err
 	}
-	b.sealed = append(b.sealed, &Batch{Partition: p, Count: 1, Tag: tag, data: data})
+	b.sealed = append(b.sealed, &Batch{Partition: p, Tags: []int{tag}, data: data})
 	b.bytes += len(data)
 	return nil
 }
@@ -115,7 +128,7 @@ func (b *Buffer) seal(p Partition, o *openBatch) error {
 	if err != nil {
 		return err
 	}
-	b.sealed = append(b.sealed, &Batch{Partition: p, Count: o.count, Tag: o.tag, data: data})
+	b.sealed = append(b.sealed, &Batch{Partition: p, Tags: slices.Clone(o.tags), data: data})
 	b.bytes += len(data) - len(o.records)
 	delete(b.open, p)
 	openBatches.Put(o)

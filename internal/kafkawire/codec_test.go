@@ -114,7 +114,7 @@ func FuzzParseFetch(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body []byte, from int64) {
 		parseMetadata(body) // It must not panic or hang.
-		reply, err := parseFetch(bytes.Clone(body))
+		reply, err := parseFetch(bytes.Clone(body), false)
 		if err != nil {
 			return
 		}

@@ -3,9 +3,11 @@ package kafkawire
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"strconv"
 	"time"
 
@@ -18,34 +20,74 @@ import (
 )
 
 const (
-	clientID       = "tidemark"
-	connectTimeout = 10 * time.Second
+	clientID = "tidemark"
+	// answerTimeout is how long a connection may carry nothing, beyond the time for which its request lets the broker wait.
+	answerTimeout = 10 * time.Second
 	// brokerTimeout is how long a broker may wait for its replicas or its controller.
-	brokerTimeout  = 15 * time.Second
-	requestTimeout = 2 * brokerTimeout
+	brokerTimeout = 10 * time.Second
+	// requestTimeout bounds a request whose bytes keep moving, but slowly.
+	requestTimeout = 2 * time.Minute
 	// rawCorrelationID marks a request whose reply is parsed here. protocol.Conn counts its own from 1.
 	rawCorrelationID = 0
 )
 
+// silenceLimit returns how long a connection may carry nothing while a request of that kind is under way.
+func silenceLimit(key protocol.ApiKey) time.Duration {
+	switch key {
+	case protocol.JoinGroup, protocol.SyncGroup:
+		return rebalanceTimeout + answerTimeout
+	case protocol.Produce, protocol.InitProducerId, protocol.AddPartitionsToTxn, protocol.EndTxn, protocol.CreateTopics, protocol.ListOffsets:
+		return brokerTimeout + answerTimeout
+	case protocol.Fetch:
+		return longestFetchWait + answerTimeout
+	default:
+		return answerTimeout
+	}
+}
+
+// watchedSocket fails a read or a write that moves no bytes for its limit.
+type watchedSocket struct {
+	net.Conn
+	limit time.Duration
+}
+
+func (s *watchedSocket) Read(b []byte) (int, error)  { return s.watch(s.Conn.Read, b) }
+func (s *watchedSocket) Write(b []byte) (int, error) { return s.watch(s.Conn.Write, b) }
+
+func (s *watchedSocket) watch(move func([]byte) (int, error), b []byte) (int, error) {
+	_ = s.SetDeadline(time.Now().Add(s.limit)) // This fails only on a closed socket, and then so does the move.
+	n, err := move(b)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = s.Close() // After an error kafka-go reads on, to skip the rest of the reply, and would wait as long again.
+		err = fmt.Errorf("the connection was silent for %s: %w", s.limit, context.DeadlineExceeded)
+	}
+	return n, err
+}
+
 // conn carries one request at a time.
 type conn struct {
 	*protocol.Conn
-	socket      net.Conn // closed directly, since closing TLS writes and so can block
+	socket      *watchedSocket // closed directly, since closing TLS writes and so can block
 	versions    map[protocol.ApiKey]int16
 	hasTopicIDs bool
 	expires     time.Time // when the broker would want a new login, if ever
 	lastUsed    time.Time
+	// mutedUntil is when the broker will read from the connection again, after it has throttled a request.
+	mutedUntil time.Time
 }
 
+func (cn *conn) mute(throttle time.Duration) { cn.mutedUntil = time.Now().Add(throttle) }
+
+func milliseconds(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
+
 func (c *Client) dial(ctx context.Context, addr string) (*conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+	opened, err := c.dialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
+	socket := &watchedSocket{Conn: opened, limit: answerTimeout}
 	host, port, _ := net.SplitHostPort(addr) // The dial has succeeded, so the address is valid.
-	stream := socket
+	var stream net.Conn = socket
 	if c.tls != nil {
 		config := c.tls.Clone()
 		if config.ServerName == "" {
@@ -96,22 +138,34 @@ func (cn *conn) rawRoundTrip(key protocol.ApiKey, version uint16, body []byte) (
 	if _, err := cn.Write(request); err != nil {
 		return nil, err
 	}
-	return cn.rawReply()
-}
-
-// rawReply reads a reply, and returns what follows its correlation id.
-func (cn *conn) rawReply() ([]byte, error) {
-	var head [8]byte
-	if _, err := io.ReadFull(cn, head[:]); err != nil {
-		return nil, err
-	}
-	size := be.Uint32(head[:])
-	if size < 4 || size > maxReplyBytes || be.Uint32(head[4:]) != rawCorrelationID {
+	reply, cutShort, err := cn.rawReply()
+	if cutShort {
 		return nil, errMalformed
 	}
-	body := make([]byte, size-4)
-	_, err := io.ReadFull(cn, body)
-	return body, err
+	return reply, err
+}
+
+// rawReply reads a reply, and returns what follows its correlation id. Of a reply that is larger than MaxReadBytes it
+// returns only the start.
+func (cn *conn) rawReply() (body []byte, cutShort bool, err error) {
+	var head [8]byte
+	if _, err := io.ReadFull(cn, head[:]); err != nil {
+		return nil, false, err
+	}
+	size := int64(be.Uint32(head[:])) - 4
+	if size < 0 || be.Uint32(head[4:]) != rawCorrelationID {
+		return nil, false, errMalformed
+	}
+	kept := size
+	if size > MaxReadBytes {
+		kept = fetchBytes
+	}
+	body = make([]byte, kept)
+	if _, err := io.ReadFull(cn, body); err != nil {
+		return nil, false, err
+	}
+	_, err = io.CopyN(io.Discard, cn, size-kept)
+	return body, kept < size, err
 }
 
 func (cn *conn) negotiate() error {

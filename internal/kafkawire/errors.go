@@ -51,6 +51,8 @@ type Error struct {
 	Message string
 	// Batch is set if the error is about one batch.
 	Batch *Batch
+	// Records holds the indexes of the batch's records that are at fault, if the broker has named any.
+	Records []int
 }
 
 func (e *Error) Error() string {
@@ -79,6 +81,12 @@ func brokerError(code int16, op Op, name, message string) error {
 type ConnError struct {
 	Addr string
 	Err  error
+	sent bool // the connection was open, so the request was sent at least in part
+}
+
+func isUnanswered(err error) bool {
+	_, unanswered := errors.AsType[*ConnError](err)
+	return unanswered
 }
 
 func (e *ConnError) Error() string {
@@ -92,7 +100,7 @@ type finalError struct{ error }
 
 func (e finalError) Unwrap() error { return e.error }
 
-// errIncomplete is for a reply that omits what was asked for, as the reply to a throttled fetch does.
+// errIncomplete is for a reply that omits what was asked for.
 var errIncomplete = errors.New("the broker's reply is incomplete")
 
 // Fenced reports whether err says that the producer's epoch is over: another producer has taken the
@@ -107,6 +115,12 @@ func ReadDenied(err error) bool {
 	return ok && e.Code == kafka.TopicAuthorizationFailed && e.Op == OpRead
 }
 
+// Throttled reports whether err says that a read got no records because of a quota.
+func Throttled(err error) bool {
+	_, throttled := errors.AsType[*ThrottledError](err)
+	return throttled
+}
+
 func retriable(err error) bool {
 	if _, final := errors.AsType[finalError](err); final {
 		return false
@@ -114,8 +128,7 @@ func retriable(err error) bool {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Code.Temporary() || e.Code == kafka.ConcurrentTransactions || e.Code == kafka.ReplicaNotAvailable
 	}
-	_, unanswered := errors.AsType[*ConnError](err)
-	return unanswered || errors.Is(err, errIncomplete)
+	return isUnanswered(err) || Throttled(err) || errors.Is(err, errIncomplete)
 }
 
 // newBackOff returns waits that grow from firstWait to longest, and stop after the timeout.
@@ -134,9 +147,7 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 		if err == nil {
 			return nil
 		}
-		if !errors.Is(err, kafka.ConcurrentTransactions) {
-			c.forgetRoutes()
-		}
+		c.forgetRoutes(err)
 		if last == nil {
 			waits = newBackOff(longestWait, retryTimeout)
 		} else if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
@@ -161,7 +172,6 @@ type Role struct {
 func (r Role) Fault(err error) *recovery.Fault {
 	fault := &recovery.Fault{Cause: r.Refused, Err: err}
 	rejection, answered := errors.AsType[*Error](err)
-	_, unanswered := errors.AsType[*ConnError](err)
 	switch {
 	case answered && rejection.Code == kafka.SASLAuthenticationFailed:
 		fault.Remedy = "Check the username and password under sasl, and that the user has a password for that mechanism"
@@ -169,7 +179,11 @@ func (r Role) Fault(err error) *recovery.Fault {
 		fault.Remedy = "Set sasl.mechanism to one that the listener offers, or remove sasl if it offers none"
 	case answered:
 		fault.Cause, fault.Remedy = r.Diagnose(rejection)
-	case !unanswered:
+	case Throttled(err):
+		fault.Cause, fault.Remedy = r.Failed, raiseQuota("consumer_byte_rate")
+	case errors.Is(err, errRecordUnanswered):
+		fault.Cause, fault.Remedy = r.Failed, "If the service limits the size of a request, set max_request_bytes to that limit; a larger record is then a bad event"
+	case !isUnanswered(err):
 		return recovery.Classify(err, r.Failed)
 	case isTLSRejection(err):
 		fault.Remedy = "Check tls: ca_file must have signed the broker's certificate, which must name its host, and a broker may require cert_file and key_file"

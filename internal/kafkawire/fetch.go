@@ -1,8 +1,10 @@
 package kafkawire
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	kafka "github.com/segmentio/kafka-go"
@@ -13,6 +15,8 @@ import (
 const (
 	fetchVersion = 10 // the first version that can return zstd, in Kafka 2.1
 	fetchBytes   = 1 << 20
+	// These bound how long a broker may wait when a fetch is repeated because its reply lacked records.
+	firstRemoteWait, longestFetchWait = 500 * time.Millisecond, 5 * time.Second
 )
 
 // Extent is where a partition ended when it was read.
@@ -80,12 +84,13 @@ func (c *Client) At(ctx context.Context, p Partition, offset int64) (record Stor
 	return record, found, err
 }
 
-func (c *Client) fetch(ctx context.Context, p Partition, from, minEnd int64, limit int32, readCommitted bool, visit func(Stored)) (f fetchReply, next int64, err error) {
+func (c *Client) fetch(ctx context.Context, p Partition, from, minEnd int64, limit int, readCommitted bool, visit func(Stored)) (f fetchReply, next int64, err error) {
+	request := &fetchRequest{partition: p, from: from, limit: limit, readCommitted: readCommitted}
 	err = c.retry(ctx, func() (err error) {
-		f, err = c.fetchOnce(ctx, p, from, limit, readCommitted, 0)
+		f, err = c.tryFetch(ctx, request)
 		if errors.Is(err, kafka.OffsetOutOfRange) {
-			if start, startErr := c.Start(ctx, p); startErr == nil && start > from {
-				from = start
+			if start, startErr := c.Start(ctx, p); startErr == nil && start > request.from {
+				request.from = start
 				return errIncomplete
 			}
 		}
@@ -95,43 +100,83 @@ func (c *Client) fetch(ctx context.Context, p Partition, from, minEnd int64, lim
 		if f.end < minEnd {
 			return errIncomplete
 		}
-		next, err = f.visitRecords(from, readCommitted, visit)
-		if err == nil && next == from && from < f.stable {
-			return errIncomplete
+		next, err = f.visitRecords(request.from, readCommitted, visit)
+		if err == nil && next == request.from && next < f.stable {
+			return request.waitLonger()
 		}
 		return err
 	})
 	return f, next, err
 }
 
-func (c *Client) fetchOnce(ctx context.Context, p Partition, from int64, limit int32, readCommitted bool, wait time.Duration) (fetchReply, error) {
-	addr, err := c.leader(ctx, p)
-	if err != nil {
-		return fetchReply{}, err
-	}
-	request := &fetch.Request{ReplicaID: -1, MaxBytes: limit, SessionEpoch: -1, Topics: []fetch.RequestTopic{{
-		Topic:      p.Topic,
-		Partitions: []fetch.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: -1, FetchOffset: from, LogStartOffset: -1, PartitionMaxBytes: limit}},
-	}}}
-	request.IsolationLevel, request.MinBytes, request.MaxWaitTime = isolation(readCommitted), 1, int32(wait.Milliseconds())
-	var body []byte
-	err = c.exchange(ctx, addr, protocol.Fetch, func(cn *conn) (err error) {
-		if cn.versions[protocol.Fetch] < fetchVersion {
-			return &Error{Code: kafka.UnsupportedVersion, Op: OpRead, Name: p.Topic}
+// fetchRequest is a fetch of one partition, which changes from one try to the next.
+type fetchRequest struct {
+	partition     Partition
+	from          int64
+	limit         int
+	readCommitted bool
+	wait          time.Duration
+
+	wasThrottled, wasOutOfRange bool
+}
+
+// waitLonger is for a reply that lacks records which the partition has. In Kafka 3.6 and 3.7, a read from tiered storage
+// gets only as long as the fetch may wait, and is given up after that.
+func (r *fetchRequest) waitLonger() error {
+	r.wait = min(max(2*r.wait, firstRemoteWait), longestFetchWait)
+	return fmt.Errorf("%w: it has no record from offset %d of %s-%d, which may be in tiered storage that is slow or down",
+		errIncomplete, r.from, r.partition.Topic, r.partition.Index)
+}
+
+// tryFetch is one try of a fetch. If the broker throttles it, tryFetch pauses as it was asked to before it returns.
+func (c *Client) tryFetch(ctx context.Context, r *fetchRequest) (fetchReply, error) {
+	limit := c.fetchLimit.apply(r.limit)
+	f, err := c.fetchOnce(ctx, r, int32(limit))
+	c.readThrottle.extend(f.throttle)
+	switch {
+	case f.throttle > 0 && errors.Is(err, errIncomplete):
+		if r.wasThrottled { // A broker returns a fetch only if all of it fits into what is left of the quota.
+			c.fetchLimit.shrink(limit, minFetchBytes, smallFetchesLast)
 		}
-		if err = protocol.WriteRequest(cn, fetchVersion, rawCorrelationID, clientID, request); err == nil {
-			body, err = cn.rawReply()
-		}
-		return err
-	})
-	if err != nil {
-		return fetchReply{}, err
+		r.wasThrottled = true
+		_ = pause(ctx, min(f.throttle, longestFetchPause)) // The caller notices the end of ctx.
+		return f, &ThrottledError{Topic: r.partition.Topic, Pause: f.throttle}
+	case errors.Is(err, kafka.OffsetOutOfRange) && !r.wasOutOfRange:
+		// The log of a leader that has been replaced ends early, so this is believed only with new metadata.
+		r.wasOutOfRange = true
+		c.expireMetadata()
+		return c.tryFetch(ctx, r)
 	}
-	f, err := parseFetch(body)
+	return f, err
+}
+
+func (c *Client) fetchOnce(ctx context.Context, r *fetchRequest, limit int32) (f fetchReply, _ error) {
+	p := r.partition
+	l, err := c.leader(ctx, p)
 	if err != nil {
 		return f, err
 	}
-	return f, brokerError(f.code, OpRead, p.Topic, "")
+	request := &fetch.Request{ReplicaID: -1, MaxBytes: limit, SessionEpoch: -1, Topics: []fetch.RequestTopic{{
+		Topic:      p.Topic,
+		Partitions: []fetch.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: l.epoch, FetchOffset: r.from, LogStartOffset: -1, PartitionMaxBytes: limit}},
+	}}}
+	request.IsolationLevel, request.MinBytes, request.MaxWaitTime = isolation(r.readCommitted), 1, int32(r.wait.Milliseconds())
+	var unreadable error
+	err = c.exchange(ctx, l.addr, protocol.Fetch, func(cn *conn) error {
+		if cn.versions[protocol.Fetch] < fetchVersion {
+			return &Error{Code: kafka.UnsupportedVersion, Op: OpRead, Name: p.Topic}
+		}
+		if err := protocol.WriteRequest(cn, fetchVersion, rawCorrelationID, clientID, request); err != nil {
+			return err
+		}
+		body, cutShort, err := cn.rawReply()
+		if err == nil {
+			f, unreadable = parseFetch(body, cutShort)
+			cn.mute(f.throttle)
+		}
+		return err
+	})
+	return f, cmp.Or(err, unreadable, brokerError(f.code, OpRead, p.Topic, ""))
 }
 
 func isolation(readCommitted bool) int8 {

@@ -23,8 +23,10 @@ import (
 const (
 	// A member asks for a session timeout of firstSession, and doubles it while the broker rejects it as too short.
 	firstSession, longestSession = 3 * time.Second, 5 * time.Minute
-	protocolType                 = "consumer"
-	noGeneration                 = -1
+	// rebalanceTimeout is how long a rebalance waits for the members to join again.
+	rebalanceTimeout = 15 * time.Second
+	protocolType     = "consumer"
+	noGeneration     = -1
 )
 
 // Group is one member of a consumer group. Commit may be called concurrently with the other methods.
@@ -38,10 +40,9 @@ type Group struct {
 	strategy string
 	session  time.Duration
 
-	mu          sync.Mutex
-	coordinator string
-	member      string
-	generation  int32
+	mu         sync.Mutex
+	member     string
+	generation int32
 }
 
 // Group returns a member that has not joined the group yet. It does no I/O.
@@ -75,7 +76,7 @@ func (g *Group) joinOnce(ctx context.Context, subscription []byte) ([]Partition,
 	member, _ := g.membership()
 	joined, err := callGroup(ctx, g, &joingroup.Request{
 		GroupID: g.id, MemberID: member, ProtocolType: protocolType,
-		SessionTimeoutMS: int32(g.session.Milliseconds()), RebalanceTimeoutMS: int32(brokerTimeout.Milliseconds()),
+		SessionTimeoutMS: int32(g.session.Milliseconds()), RebalanceTimeoutMS: int32(rebalanceTimeout.Milliseconds()),
 		Protocols: []joingroup.RequestProtocol{{Name: g.strategy, Metadata: subscription}},
 	}, func(r *joingroup.Response) int16 { return r.ErrorCode })
 	if err == nil || errors.Is(err, kafka.MemberIDRequired) {
@@ -170,27 +171,17 @@ func (g *Group) setMembership(member string, generation int32) {
 
 // callGroup sends one request to the group's coordinator.
 func callGroup[Reply protocol.Message](ctx context.Context, g *Group, request protocol.Message, code func(Reply) int16) (reply Reply, err error) {
-	g.mu.Lock()
-	addr := g.coordinator
-	g.mu.Unlock()
-	if addr == "" {
-		addr, err = g.client.findCoordinator(ctx, g.id, kafka.CoordinatorKeyTypeConsumer, opGroup)
-	}
+	addr, err := g.client.coordinator(ctx, coordinatorKey{g.id, kafka.CoordinatorKeyTypeConsumer}, opGroup)
 	if err == nil {
 		reply, err = call[Reply](ctx, g.client, addr, request)
 	}
 	if err == nil {
 		err = brokerError(code(reply), opGroup, g.id, "")
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.coordinator = addr
-	if retriable(err) {
-		g.coordinator = ""
-	}
+	g.client.forgetRoutes(err)
 	// An OffsetCommit runs concurrently with Join, so its error may be about an earlier member id.
 	if errors.Is(err, kafka.UnknownMemberId) && request.ApiKey() != protocol.OffsetCommit {
-		g.member, g.generation = "", noGeneration
+		g.setMembership("", noGeneration)
 	}
 	return reply, err
 }

@@ -69,13 +69,13 @@ func (c *Client) List(ctx context.Context, topics []string) (counts map[string]i
 // Identify returns the identity of a partition's topic. It asks the partition's leader, whose answer is at least as
 // new as any record that it has served.
 func (c *Client) Identify(ctx context.Context, p Partition) (id Identity, err error) {
-	err = c.retryAtLeader(ctx, p, func(addr string) error {
-		found, err := c.fetchMetadata(ctx, addr, []string{p.Topic})
+	err = c.retryAtLeader(ctx, p, func(l leader) error {
+		found, err := c.fetchMetadata(ctx, l.addr, []string{p.Topic})
 		if err != nil {
 			return err
 		}
-		id = found[0].identity
-		return brokerError(found[0].code, OpDescribe, p.Topic, "")
+		id = found.topics[p.Topic].identity
+		return brokerError(found.topics[p.Topic].code, OpDescribe, p.Topic, "")
 	})
 	return id, err
 }
@@ -98,9 +98,9 @@ func (c *Client) AskTopicIDs(ctx context.Context, topics []string, enough func(T
 			}
 			answered = true
 			ids := TopicIDs{}
-			for _, t := range found {
+			for name, t := range found.topics {
 				if kafka.Error(t.code) != kafka.UnknownTopicOrPartition {
-					ids[t.name] = t.identity.ID
+					ids[name] = t.identity.ID
 				}
 			}
 			if enough(ids) {
@@ -114,36 +114,72 @@ func (c *Client) AskTopicIDs(ctx context.Context, topics []string, enough func(T
 	})
 }
 
-// topicMetadata is what one broker says about one topic.
-type topicMetadata struct {
-	name     string
-	code     int16
-	identity Identity
+// clusterMetadata is what one broker says about the cluster, and about the topics that it was asked for.
+type clusterMetadata struct {
+	from, controller string
+	brokers          []string
+	topics           map[string]topicMetadata
 }
 
-// fetchMetadata returns one result for each of the topics, with their ids if the broker has topic ids.
-func (c *Client) fetchMetadata(ctx context.Context, addr string, topics []string) (found []topicMetadata, err error) {
-	err = c.exchange(ctx, addr, protocol.Metadata, func(cn *conn) error {
+// topicMetadata is what one broker says about one topic.
+type topicMetadata struct {
+	code     int16
+	identity Identity
+	leaders  []leader // by partition
+	replicas int      // of its first partition
+}
+
+// leaderEpochVersion is the first version of Metadata that has leader epochs.
+const leaderEpochVersion = 7
+
+// fetchMetadata returns a result for each of the topics, with their ids if the broker has topic ids.
+func (c *Client) fetchMetadata(ctx context.Context, addr string, topics []string) (clusterMetadata, error) {
+	var reply *metadata.Response
+	var ids map[string]string
+	hasEpochs := false
+	err := c.exchange(ctx, addr, protocol.Metadata, func(cn *conn) error {
+		hasEpochs = cn.hasTopicIDs || cn.versions[protocol.Metadata] >= leaderEpochVersion
 		if cn.hasTopicIDs {
 			body, err := cn.rawRoundTrip(protocol.Metadata, topicIDVersion, encodeMetadataRequest(topics))
-			found = parseMetadata(body)
+			reply, ids = parseMetadata(body)
 			return err
 		}
-		message, err := cn.RoundTrip(&metadata.Request{TopicNames: topics})
-		if err != nil {
-			return err
-		}
-		reply := message.(*metadata.Response)
-		for _, t := range reply.Topics {
-			identity := Identity{Cluster: reply.ClusterID, Partitions: len(t.Partitions)}
-			found = append(found, topicMetadata{name: t.Name, code: t.ErrorCode, identity: identity})
-		}
-		return nil
+		message, err := cn.RoundTrip(&metadata.Request{TopicNames: append([]string{}, topics...)}) // With nil it asks for all.
+		reply, _ = message.(*metadata.Response)
+		return err
 	})
-	if err == nil && len(found) != len(topics) {
-		err = errIncomplete
+	if err != nil {
+		return clusterMetadata{}, err
 	}
-	return found, err
+	if reply == nil || len(reply.Brokers) == 0 || len(reply.Topics) != len(topics) {
+		return clusterMetadata{}, errIncomplete
+	}
+
+	found, addrs := clusterMetadata{from: addr, topics: map[string]topicMetadata{}}, map[int32]string{}
+	for _, b := range reply.Brokers {
+		addrs[b.NodeID] = address(b.Host, b.Port)
+		found.brokers = append(found.brokers, addrs[b.NodeID])
+	}
+	found.controller = addrs[reply.ControllerID]
+	for _, t := range reply.Topics {
+		topic := topicMetadata{
+			code: t.ErrorCode, identity: Identity{Cluster: reply.ClusterID, ID: ids[t.Name], Partitions: len(t.Partitions)},
+			leaders: make([]leader, len(t.Partitions)),
+		}
+		for _, p := range t.Partitions {
+			if !hasEpochs {
+				p.LeaderEpoch = noEpoch
+			}
+			if p.PartitionIndex >= 0 && int(p.PartitionIndex) < len(topic.leaders) {
+				topic.leaders[p.PartitionIndex] = leader{addr: addrs[p.LeaderID], epoch: p.LeaderEpoch}
+			}
+			if p.PartitionIndex == 0 {
+				topic.replicas = len(p.ReplicaNodes)
+			}
+		}
+		found.topics[t.Name] = topic
+	}
+	return found, nil
 }
 
 func encodeMetadataRequest(topics []string) []byte {
@@ -156,41 +192,47 @@ func encodeMetadataRequest(topics []string) []byte {
 	return append(body, 0, 0, 0, 0) // no automatic creation, no lists of authorized operations, no tags
 }
 
-// parseMetadata reads a reply of topicIDVersion. It returns nil if the reply is cut short.
-func parseMetadata(body []byte) (topics []topicMetadata) {
+// parseMetadata reads a reply of topicIDVersion, and the topics' ids. It returns nil if the reply is cut short.
+func parseMetadata(body []byte) (reply *metadata.Response, ids map[string]string) {
 	c := cursor{rest: body}
+	reply, ids = new(metadata.Response), map[string]string{}
 	c.skipTags()
 	c.take(4) // the throttle time
-	for brokers := c.compactLength(); brokers > 0 && !c.bad; brokers-- {
-		c.take(4)         // the broker's id
-		c.compactString() // its host
-		c.take(4)         // its port
-		c.compactString() // its rack
-		c.skipTags()
-	}
-	cluster := c.compactString()
-	c.take(4) // the controller
 	for n := c.compactLength(); n > 0 && !c.bad; n-- {
-		t := topicMetadata{code: int16(c.fixed(2)), name: c.compactString(), identity: Identity{Cluster: cluster}}
+		b := metadata.ResponseBroker{NodeID: int32(c.fixed(4)), Host: c.compactString(), Port: int32(c.fixed(4)), Rack: c.compactString()}
+		c.skipTags()
+		reply.Brokers = append(reply.Brokers, b)
+	}
+	reply.ClusterID, reply.ControllerID = c.compactString(), int32(c.fixed(4))
+	for n := c.compactLength(); n > 0 && !c.bad; n-- {
+		t := metadata.ResponseTopic{ErrorCode: int16(c.fixed(2)), Name: c.compactString()}
 		uuid := c.take(16)
-		if !c.bad && t.code == 0 && [16]byte(uuid) != [16]byte{} {
-			t.identity.ID = base64.RawURLEncoding.EncodeToString(uuid) // as Kafka's tools show it
+		if !c.bad && t.ErrorCode == 0 && [16]byte(uuid) != [16]byte{} {
+			ids[t.Name] = base64.RawURLEncoding.EncodeToString(uuid) // as Kafka's tools show it
 		}
 		c.take(1) // whether the topic is internal
-		t.identity.Partitions = int(c.compactLength())
-		for i := 0; i < t.identity.Partitions && !c.bad; i++ {
-			c.take(2 + 4 + 4 + 4) // the partition's error, index, leader and leader epoch
-			for range 3 {         // its replicas, those in sync, and those offline
-				c.take(4 * c.compactLength())
-			}
-			c.skipTags()
+		for n := c.compactLength(); n > 0 && !c.bad; n-- {
+			t.Partitions = append(t.Partitions, parsePartitionMetadata(&c))
 		}
 		c.take(4) // the authorized operations
 		c.skipTags()
-		topics = append(topics, t)
+		reply.Topics = append(reply.Topics, t)
 	}
 	if c.bad {
-		return nil
+		return nil, nil
 	}
-	return topics
+	return reply, ids
+}
+
+func parsePartitionMetadata(c *cursor) metadata.ResponsePartition {
+	p := metadata.ResponsePartition{
+		ErrorCode: int16(c.fixed(2)), PartitionIndex: int32(c.fixed(4)), LeaderID: int32(c.fixed(4)), LeaderEpoch: int32(c.fixed(4)),
+	}
+	for n := c.compactLength(); n > 0 && !c.bad; n-- {
+		p.ReplicaNodes = append(p.ReplicaNodes, int32(c.fixed(4)))
+	}
+	c.take(4 * c.compactLength()) // the replicas in sync
+	c.take(4 * c.compactLength()) // those offline
+	c.skipTags()
+	return p
 }

@@ -1,36 +1,14 @@
 package kafkawire
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
-	"io"
 	"time"
-
-	"github.com/segmentio/kafka-go/compress"
 )
 
-// maxReplyBytes bounds a reply, and a batch once it is decompressed.
-const maxReplyBytes = 64 << 20
-
 var errMalformed = errors.New("the broker's reply to a fetch is malformed")
-
-// Stored is a record as it was read, without its headers.
-type Stored struct {
-	Offset int64
-	// Epoch is the epoch of the leader that appended the record, or -1 if the service keeps none.
-	Epoch int32
-	// Producer is the id of the producer that wrote it, or -1 if that was not idempotent.
-	Producer int64
-	// Transactional says that it was written in a transaction.
-	Transactional bool
-	// Time is from the broker's clock if the topic's message.timestamp.type is LogAppendTime.
-	Time       time.Time
-	Key, Value []byte
-}
 
 // cursor reads the fields of a reply. A read past the end returns zero and sets bad.
 type cursor struct {
@@ -92,7 +70,10 @@ type fetchReply struct {
 	end, stable int64
 	aborted     []abortedTransaction
 	batches     []byte
-	// enough makes visitRecords stop after the current batch. sawMarker says that it has passed a transaction marker.
+	throttle    time.Duration
+	// cutShort says that the reply was too large, so that batches has only the start of its first batch.
+	cutShort bool
+	// enough makes visitRecords stop soon. sawMarker says that it has passed a transaction marker.
 	enough, sawMarker bool
 	// onBatch, if set, is called for each batch before its records are visited.
 	onBatch func(batchHeader)
@@ -110,9 +91,9 @@ type abortedTransaction struct{ producer, first int64 }
 
 // parseFetch reads the body of a reply of fetchVersion. kafka-go's own decoder hides where a batch
 // ends once compaction has taken its last records.
-func parseFetch(body []byte) (f fetchReply, err error) {
+func parseFetch(body []byte, cutShort bool) (f fetchReply, err error) {
 	c := cursor{rest: body}
-	c.take(4) // the throttle time
+	f.throttle, f.cutShort = milliseconds(int32(c.fixed(4))), cutShort
 	f.code = int16(c.fixed(2))
 	c.take(4) // the session
 	topics := c.fixed(4)
@@ -129,7 +110,11 @@ func parseFetch(body []byte) (f fetchReply, err error) {
 	for n := c.fixed(4); n > 0 && !c.bad; n-- {
 		f.aborted = append(f.aborted, abortedTransaction{producer: c.fixed(8), first: c.fixed(8)})
 	}
-	f.batches = c.nullable(c.fixed(4))
+	size := c.fixed(4)
+	if cutShort {
+		size = min(size, headerBytes)
+	}
+	f.batches = c.nullable(size)
 	if c.bad {
 		return f, errMalformed
 	}
@@ -137,18 +122,21 @@ func parseFetch(body []byte) (f fetchReply, err error) {
 }
 
 // visitRecords calls visit for the records at from or later. It skips transactional records, unless the fetch was
-// read_committed and their transaction committed. It returns the offset after the last whole batch.
+// read_committed and their transaction committed. It returns the offset at which to go on.
 func (f *fetchReply) visitRecords(from int64, readCommitted bool, visit func(Stored)) (next int64, err error) {
 	next = from
 	markers := map[int64]int64{} // by producer, the offset of its last marker so far
 	for rest := f.batches; len(rest) >= headerBytes && !f.enough; {
 		size := atLeaderEpoch + int64(be.Uint32(rest[atLength:]))
+		if f.cutShort {
+			size = headerBytes
+		}
 		if size > int64(len(rest)) {
 			break // A broker cuts the last batch short at the fetch's limit.
 		}
 		batch := rest[:size]
 		rest = rest[size:]
-		if size < headerBytes || batch[atMagic] != 2 || be.Uint32(batch[atCRC:]) != crc32.Checksum(batch[atAttributes:], castagnoli) {
+		if size < headerBytes || batch[atMagic] != 2 || (!f.cutShort && be.Uint32(batch[atCRC:]) != crc32.Checksum(batch[atAttributes:], castagnoli)) {
 			return next, errMalformed
 		}
 		base, producer := int64(be.Uint64(batch)), int64(be.Uint64(batch[atProducerID:]))
@@ -163,10 +151,16 @@ func (f *fetchReply) visitRecords(from int64, readCommitted bool, visit func(Sto
 		if f.onBatch != nil {
 			f.onBatch(header)
 		}
-		if !header.hidden {
-			if err := visitBatch(batch, from, visit); err != nil {
-				return next, err
-			}
+		var stoppedAt int64
+		switch {
+		case header.hidden:
+		case f.cutShort:
+			stoppedAt = f.visitUnread(batch, header, from, visit)
+		default:
+			stoppedAt, err = f.visitBatch(batch, from, visit)
+		}
+		if err != nil || stoppedAt > 0 {
+			return max(next, stoppedAt), err
 		}
 		next = max(next, header.next)
 	}
@@ -184,46 +178,4 @@ func (f *fetchReply) isAborted(producer, offset int64, markers map[int64]int64) 
 		}
 	}
 	return false
-}
-
-func visitBatch(batch []byte, from int64, visit func(Stored)) (err error) {
-	attributes, count := be.Uint16(batch[atAttributes:]), be.Uint32(batch[atCount:])
-	records := cursor{rest: batch[headerBytes:]}
-	if codec := compress.Compression(attributes & codecMask); codec != compress.None && count > 0 {
-		records.rest, err = decompress(records.rest, codec)
-		if err != nil {
-			return err
-		}
-	}
-	for range count {
-		c := cursor{rest: records.take(records.varint())}
-		c.take(1) // the attributes
-		millis := int64(be.Uint64(batch[atFirstTime:])) + c.varint()
-		if attributes&logAppendTimeBit != 0 {
-			millis = int64(be.Uint64(batch[atMaxTime:]))
-		}
-		r := Stored{Offset: int64(be.Uint64(batch)) + c.varint(), Epoch: epochOf(batch), Time: time.UnixMilli(millis)}
-		r.Producer, r.Transactional = int64(be.Uint64(batch[atProducerID:])), attributes&transactionalBit != 0
-		r.Key = c.nullable(c.varint())
-		r.Value = c.nullable(c.varint())
-		if c.bad {
-			return errMalformed
-		}
-		if r.Offset >= from {
-			visit(r)
-		}
-	}
-	return nil
-}
-
-func decompress(data []byte, codec compress.Compression) ([]byte, error) {
-	if codec.Codec() == nil {
-		return nil, errMalformed
-	}
-	r := codec.Codec().NewReader(bytes.NewReader(data))
-	data, err := io.ReadAll(io.LimitReader(r, maxReplyBytes))
-	if err = errors.Join(err, r.Close()); err != nil {
-		return nil, fmt.Errorf("%w: %w", errMalformed, err)
-	}
-	return data, nil
 }

@@ -19,6 +19,9 @@ var errNotReady = errors.New("the producer must be initialised again after a fai
 // failure it writes nothing until Init has raised its epoch, which makes the brokers reject whatever
 // is still on its way. It is not safe for concurrent use.
 type Producer struct {
+	// AfterPause, if set, is called after each pause for a quota. Its error fails the Send.
+	AfterPause func(context.Context) error
+
 	client *Client
 	id     string
 
@@ -27,6 +30,9 @@ type Producer struct {
 	sequences     map[Partition]int32
 	inTransaction map[Partition]bool // the partitions of the open transaction
 	abandoned     bool               // the open transaction may be ended only by Init
+	timeout       time.Duration      // of a transaction
+	began         time.Time          // when the open transaction did
+	urgent        bool               // Send does not pause for a quota
 }
 
 // NewProducer returns a producer that is not ready yet. With an empty id it is only idempotent, and each Send takes
@@ -60,6 +66,7 @@ func (p *Producer) Init(ctx context.Context, timeout time.Duration, checkLease f
 		return nil
 	}
 	for {
+		p.timeout = timeout
 		err := p.initProducerID(ctx, timeout, checkLease)
 		timeout /= 2
 		if !errors.Is(err, kafka.InvalidTransactionTimeout) || timeout < time.Second {
@@ -102,21 +109,50 @@ func (p *Producer) Send(ctx context.Context, batches []*Batch) error {
 	if !p.ready {
 		return errNotReady
 	}
-	err := p.addPartitionsToTxn(ctx, batches)
+	err := p.awaitThrottle(ctx)
+	if err == nil {
+		err = p.addPartitionsToTxn(ctx, batches)
+	}
 	if err == nil {
 		for _, b := range batches {
 			sequence := p.sequences[b.Partition]
 			b.finishHeader(p.current, sequence, p.id != "")
-			p.sequences[b.Partition] = (sequence + int32(b.Count)) & math.MaxInt32 // Sequence numbers wrap to 0.
+			p.sequences[b.Partition] = (sequence + int32(len(b.Tags))) & math.MaxInt32 // Sequence numbers wrap to 0.
 		}
-		err = p.client.produce(ctx, p.id, batches)
+		err = p.client.produce(ctx, p.id, batches, p.awaitThrottle)
 		p.abandoned = p.id != "" && slices.ContainsFunc(batches, (*Batch).mayLandLate)
 	}
 	p.ready = err == nil
 	return err
 }
 
+// awaitThrottle pauses for as long as the brokers have asked. An open transaction pauses only in the first half of its
+// timeout, since it could otherwise never commit. The throttle that it then runs up delays the next one.
+func (p *Producer) awaitThrottle(ctx context.Context) error {
+	wait := p.client.writeThrottle.remaining()
+	if len(p.inTransaction) > 0 {
+		wait = min(wait, time.Until(p.began.Add(p.timeout/2)))
+	}
+	if wait <= 0 || p.urgent {
+		return nil
+	}
+	if err := pause(ctx, wait); err != nil || p.AfterPause == nil {
+		return err
+	}
+	return p.AfterPause(ctx)
+}
+
+// Urgently calls write, whose Sends do not pause for a quota. It is for the few records that take a lease over.
+func (p *Producer) Urgently(write func() error) error {
+	p.urgent = true
+	defer func() { p.urgent = false }()
+	return write()
+}
+
 func (p *Producer) addPartitionsToTxn(ctx context.Context, batches []*Batch) error {
+	if len(p.inTransaction) == 0 {
+		p.began = time.Now()
+	}
 	topics := map[string][]int32{}
 	for _, b := range batches {
 		if p.id != "" && !p.inTransaction[b.Partition] {

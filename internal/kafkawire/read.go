@@ -3,7 +3,6 @@ package kafkawire
 import (
 	"context"
 	"errors"
-	"math"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -39,15 +38,17 @@ type Hole struct{ First, Next int64 }
 
 // Read returns the committed records from an offset on, as a read_committed consumer should see them. The
 // broker waits up to wait for records. An offset outside the log is an Error with the code OffsetOutOfRange.
+// If a quota has let nothing through for a long time, the error is a *ThrottledError.
 func (c *Client) Read(ctx context.Context, p Partition, from int64, wait time.Duration) (page Page, err error) {
+	request := &fetchRequest{partition: p, from: from, limit: fetchBytes, readCommitted: true, wait: wait}
 	err = c.retry(ctx, func() error {
-		f, err := c.fetchOnce(ctx, p, from, fetchBytes, true, wait)
+		f, err := c.tryFetch(ctx, request)
 		if err != nil {
 			return err
 		}
 		page, err = f.page(from)
 		if err == nil && page.Next == from && from < f.stable {
-			return errIncomplete
+			return request.waitLonger()
 		}
 		return err
 	})
@@ -144,10 +145,11 @@ func (c *Client) After(ctx context.Context, p Partition, t time.Time) (int64, ti
 
 func (c *Client) listOffset(ctx context.Context, p Partition, which int64, readCommitted bool) (found listoffsets.ResponsePartition, err error) {
 	request := &listoffsets.Request{ReplicaID: -1, IsolationLevel: isolation(readCommitted), Topics: []listoffsets.RequestTopic{{
-		Topic: p.Topic, Partitions: []listoffsets.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: -1, Timestamp: which}},
+		Topic: p.Topic, Partitions: []listoffsets.RequestPartition{{Partition: p.Index, Timestamp: which}},
 	}}}
-	err = c.retryAtLeader(ctx, p, func(addr string) error {
-		reply, err := call[*listoffsets.Response](ctx, c, addr, request)
+	err = c.retryAtLeader(ctx, p, func(l leader) error {
+		request.Topics[0].Partitions[0].CurrentLeaderEpoch = l.epoch
+		reply, err := call[*listoffsets.Response](ctx, c, l.addr, request)
 		if err != nil {
 			return err
 		}
@@ -167,16 +169,15 @@ const epochEndVersion = 2
 // find out whether the log was truncated. The result is not known if the leader has not reached that epoch, or if the
 // service keeps no epochs.
 func (c *Client) EpochEnd(ctx context.Context, p Partition, epoch int32) (end int64, known bool, err error) {
-	request := be.AppendUint32(nil, 1) // one topic
-	request = append(be.AppendUint16(request, uint16(len(p.Topic))), p.Topic...)
-	request = be.AppendUint32(request, 1) // one partition
-	request = be.AppendUint32(request, uint32(p.Index))
-	request = be.AppendUint32(request, math.MaxUint32) // -1, which accepts any current epoch
-	request = be.AppendUint32(request, uint32(epoch))
-
-	err = c.retryAtLeader(ctx, p, func(addr string) error {
+	err = c.retryAtLeader(ctx, p, func(l leader) error {
+		request := be.AppendUint32(nil, 1) // one topic
+		request = append(be.AppendUint16(request, uint16(len(p.Topic))), p.Topic...)
+		request = be.AppendUint32(request, 1) // one partition
+		request = be.AppendUint32(request, uint32(p.Index))
+		request = be.AppendUint32(request, uint32(l.epoch))
+		request = be.AppendUint32(request, uint32(epoch))
 		var body []byte
-		err := c.exchange(ctx, addr, protocol.OffsetForLeaderEpoch, func(cn *conn) (err error) {
+		err := c.exchange(ctx, l.addr, protocol.OffsetForLeaderEpoch, func(cn *conn) (err error) {
 			body, err = cn.rawRoundTrip(protocol.OffsetForLeaderEpoch, epochEndVersion, request)
 			return err
 		})

@@ -2,76 +2,144 @@ package kafkawire
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"slices"
+	"time"
 
 	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
-	"github.com/segmentio/kafka-go/protocol/metadata"
 )
 
-func (c *Client) forgetRoutes() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	clear(c.leaders)
-	clear(c.coordinators)
+// noEpoch stands for the leader epoch of a service that keeps none. In a request, it accepts any epoch.
+const noEpoch = -1
+
+// leader is the broker that leads a partition. Its address is empty while the partition has none. Reads carry the
+// epoch, so that a broker whose own is different rejects them.
+type leader struct {
+	addr  string
+	epoch int32
 }
 
-// lookUp asks for the leaders of a topic's partitions. It never makes a broker create the topic.
-func (c *Client) lookUp(ctx context.Context, topic string) (leaders []string, controller string, err error) {
-	reply, err := callAny[*metadata.Response](ctx, c, &metadata.Request{TopicNames: []string{topic}})
+// knownTopic is a topic whose leaders the client keeps up to date.
+type knownTopic struct {
+	topicMetadata
+	usedAt time.Time
+}
+
+// withNewerLeaders returns the topic with each leader that has a higher epoch in another answer. The epochs of a topic
+// that was created again start over, so they cannot be compared.
+func (t topicMetadata) withNewerLeaders(other topicMetadata) topicMetadata {
+	if t.identity.ID != other.identity.ID || t.identity.Cluster != other.identity.Cluster {
+		return t
+	}
+	t.leaders = slices.Clone(t.leaders)
+	for i := range min(len(t.leaders), len(other.leaders)) {
+		if other.leaders[i].epoch > t.leaders[i].epoch {
+			t.leaders[i] = other.leaders[i]
+		}
+	}
+	return t
+}
+
+// topicsInUse forgets the topics that have been idle for long, and returns the others.
+func (c *Client) topicsInUse() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.topics, func(_ string, t *knownTopic) bool { return time.Since(t.usedAt) > topicMaxIdle })
+	return slices.Collect(maps.Keys(c.topics))
+}
+
+// forgetRoutes discards the metadata that a request's error calls into question.
+func (c *Client) forgetRoutes(err error) {
+	rejection, answered := errors.AsType[*Error](err)
+	switch {
+	case answered && (rejection.Code == kafka.UnknownTopicOrPartition || rejection.Code == kafka.LeaderNotAvailable):
+		// These are usual just after a topic is created, and say nothing about the other topics.
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.topics, rejection.Name)
+	case isUnanswered(err), answered && rejection.Code != kafka.ConcurrentTransactions && retriable(rejection):
+		c.expireMetadata()
+	}
+}
+
+// lookUp asks for a topic and its leaders. It never makes a broker create the topic. The cluster's metadata is
+// returned even with an error about the topic.
+func (c *Client) lookUp(ctx context.Context, name string) (topic topicMetadata, cluster clusterMetadata, err error) {
+	err = c.atAnyBroker(ctx, func(addr string) (err error) {
+		cluster, err = c.fetchMetadata(ctx, addr, []string{name})
+		return err
+	})
 	if err != nil {
-		return nil, "", err
+		return topic, clusterMetadata{}, err
+	}
+	topic = cluster.topics[name]
+	if err := brokerError(topic.code, OpDescribe, name, ""); err != nil {
+		return topic, cluster, err
+	}
+	if len(topic.leaders) == 0 {
+		return topic, cluster, errIncomplete
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	brokers := map[int32]string{}
-	for _, b := range reply.Brokers {
-		brokers[b.NodeID] = address(b.Host, b.Port)
-		if !slices.Contains(c.seeds, brokers[b.NodeID]) {
-			c.seeds = append(c.seeds, brokers[b.NodeID]) // The configured brokers may be replaced over time.
-		}
+	if known := c.topics[name]; known != nil {
+		topic = topic.withNewerLeaders(known.topicMetadata)
 	}
-	if len(reply.Topics) != 1 {
-		return nil, "", errIncomplete
-	}
-	controller = brokers[reply.ControllerID]
-	partitions := reply.Topics[0].Partitions
-	if err := brokerError(reply.Topics[0].ErrorCode, OpDescribe, topic, ""); err != nil {
-		return nil, controller, err
-	}
-	if len(partitions) == 0 {
-		return nil, controller, errIncomplete
-	}
-	leaders = make([]string, len(partitions))
-	for _, p := range partitions {
-		if p.PartitionIndex >= 0 && int(p.PartitionIndex) < len(leaders) {
-			leaders[p.PartitionIndex] = brokers[p.LeaderID]
-		}
-	}
-	c.leaders[topic] = leaders
-	return leaders, controller, nil
+	c.topics[name] = &knownTopic{topicMetadata: topic, usedAt: time.Now()}
+	return topic, cluster, nil
 }
 
-func (c *Client) leader(ctx context.Context, p Partition) (addr string, err error) {
-	c.mu.Lock()
-	leaders := c.leaders[p.Topic]
-	c.mu.Unlock()
-	if leaders == nil {
-		leaders, _, err = c.lookUp(ctx, p.Topic)
-		if err != nil {
-			return "", err
-		}
+func (c *Client) leader(ctx context.Context, p Partition) (leader, error) {
+	if err := c.refreshIfDue(ctx); err != nil {
+		return leader{}, err
 	}
-	if int(p.Index) >= len(leaders) || leaders[p.Index] == "" {
-		return "", &Error{Code: kafka.LeaderNotAvailable, Op: OpDescribe, Name: p.Topic}
+	leaders := c.knownLeaders(p.Topic)
+	if leaders == nil {
+		topic, _, err := c.lookUp(ctx, p.Topic)
+		if err != nil {
+			return leader{}, err
+		}
+		leaders = topic.leaders
+	}
+	if int(p.Index) >= len(leaders) || leaders[p.Index].addr == "" {
+		return leader{}, &Error{Code: kafka.LeaderNotAvailable, Op: OpDescribe, Name: p.Topic}
 	}
 	return leaders[p.Index], nil
 }
 
+func (c *Client) knownLeaders(topic string) []leader {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known := c.topics[topic]
+	if known == nil {
+		return nil
+	}
+	known.usedAt = time.Now()
+	return known.leaders
+}
+
 // retryAtLeader is retry for a request to a partition's leader, which it looks up again after each failure.
-func (c *Client) retryAtLeader(ctx context.Context, p Partition, try func(addr string) error) error {
+func (c *Client) retryAtLeader(ctx context.Context, p Partition, try func(leader) error) error {
 	return c.retry(ctx, func() error {
-		addr, err := c.leader(ctx, p)
+		l, err := c.leader(ctx, p)
+		if err != nil {
+			return err
+		}
+		return try(l)
+	})
+}
+
+// coordinatorKey names a transactional id or a group.
+type coordinatorKey struct {
+	id   string
+	kind kafka.CoordinatorKeyType
+}
+
+// retryAtCoordinator is retry for a request to the coordinator of a transactional id.
+func (c *Client) retryAtCoordinator(ctx context.Context, id string, try func(addr string) error) error {
+	return c.retry(ctx, func() error {
+		addr, err := c.coordinator(ctx, coordinatorKey{id, kafka.CoordinatorKeyTypeTransaction}, OpTransaction)
 		if err != nil {
 			return err
 		}
@@ -79,32 +147,26 @@ func (c *Client) retryAtLeader(ctx context.Context, p Partition, try func(addr s
 	})
 }
 
-// retryAtCoordinator is retry for a request to the coordinator of a transactional id.
-func (c *Client) retryAtCoordinator(ctx context.Context, id string, try func(addr string) error) error {
-	return c.retry(ctx, func() (err error) {
-		c.mu.Lock()
-		addr := c.coordinators[id]
-		c.mu.Unlock()
-		if addr == "" {
-			addr, err = c.findCoordinator(ctx, id, kafka.CoordinatorKeyTypeTransaction, OpTransaction)
-			if err != nil {
-				return err
-			}
-			c.mu.Lock()
-			c.coordinators[id] = addr
-			c.mu.Unlock()
-		}
-		return try(addr)
-	})
-}
-
-func (c *Client) findCoordinator(ctx context.Context, id string, kind kafka.CoordinatorKeyType, op Op) (string, error) {
-	reply, err := callAny[*findcoordinator.Response](ctx, c, &findcoordinator.Request{Key: id, KeyType: int8(kind)})
+func (c *Client) coordinator(ctx context.Context, key coordinatorKey, op Op) (string, error) {
+	if err := c.refreshIfDue(ctx); err != nil {
+		return "", err
+	}
+	c.mu.Lock()
+	known := c.coordinators // If a refresh replaces this map meanwhile, the answer is not kept.
+	addr := known[key]
+	c.mu.Unlock()
+	if addr != "" {
+		return addr, nil
+	}
+	reply, err := callAny[*findcoordinator.Response](ctx, c, &findcoordinator.Request{Key: key.id, KeyType: int8(key.kind)})
 	if err == nil {
-		err = brokerError(reply.ErrorCode, op, id, "")
+		err = brokerError(reply.ErrorCode, op, key.id, "")
 	}
 	if err != nil {
 		return "", err
 	}
-	return address(reply.Host, reply.Port), nil
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known[key] = address(reply.Host, reply.Port)
+	return known[key], nil
 }

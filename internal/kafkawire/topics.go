@@ -26,14 +26,17 @@ type Partition struct {
 type Topic struct {
 	Name       string
 	Partitions int
-	// MaxBatchBytes is max.message.bytes.
+	// Replicas is how many brokers keep its first partition, and Brokers how many are live.
+	Replicas, Brokers int
+	// MaxBatchBytes is max.message.bytes, or what the client's MaxRequestBytes leaves room for if that is less.
 	MaxBatchBytes int
 	// Cleanup is cleanup.policy.
 	Cleanup string
 	// Compression is compression.type.
 	Compression string
 
-	indexes []int // lists the partitions, as kafka-go's balancer takes them
+	limitedByRequest bool
+	indexes          []int // lists the partitions, as kafka-go's balancer takes them
 }
 
 // Compacted reports whether the topic is compacted, and so rejects records that have no key.
@@ -53,7 +56,9 @@ type TopicSpec struct {
 	Partitions int
 	// Replicas is 0 for the broker's default.
 	Replicas int
-	Config   map[string]string
+	// MinReplicas takes the place of a default that is lower, if the cluster has that many brokers and allows it.
+	MinReplicas int
+	Config      map[string]string
 }
 
 // Exists reports whether the cluster has the topic.
@@ -67,9 +72,9 @@ func (c *Client) Exists(ctx context.Context, topic string) (bool, error) {
 func (c *Client) Ensure(ctx context.Context, spec TopicSpec) (*Topic, error) {
 	topic, created := &Topic{Name: spec.Name}, false
 	return topic, c.retry(ctx, func() error {
-		leaders, controller, err := c.lookUp(ctx, spec.Name)
-		if errors.Is(err, kafka.UnknownTopicOrPartition) && !created && controller != "" {
-			if err := c.create(ctx, controller, spec, false); err != nil {
+		found, cluster, err := c.lookUp(ctx, spec.Name)
+		if errors.Is(err, kafka.UnknownTopicOrPartition) && !created && cluster.controller != "" {
+			if err := c.createWithMinReplicas(ctx, cluster, spec); err != nil {
 				return err
 			}
 			created = true // The brokers learn of the topic a little later, so the lookup is retried.
@@ -77,7 +82,7 @@ func (c *Client) Ensure(ctx context.Context, spec TopicSpec) (*Topic, error) {
 		if err != nil {
 			return err
 		}
-		topic.Partitions = len(leaders)
+		topic.Partitions, topic.Replicas, topic.Brokers = len(found.leaders), found.replicas, len(cluster.brokers)
 		return c.describe(ctx, topic)
 	})
 }
@@ -86,15 +91,16 @@ func (c *Client) Ensure(ctx context.Context, spec TopicSpec) (*Topic, error) {
 // exists, it also returns an error if the user lacks the ACL Write, or else the ACL Read.
 func (c *Client) Inspect(ctx context.Context, spec TopicSpec) (topic *Topic, err error) {
 	err = c.retry(ctx, func() error {
-		leaders, controller, err := c.lookUp(ctx, spec.Name)
+		found, cluster, err := c.lookUp(ctx, spec.Name)
 		topic = nil
-		if errors.Is(err, kafka.UnknownTopicOrPartition) && controller != "" {
-			return c.create(ctx, controller, spec, true)
+		if errors.Is(err, kafka.UnknownTopicOrPartition) && cluster.controller != "" {
+			_, err := c.create(ctx, cluster.controller, spec, true)
+			return err
 		}
 		if err != nil {
 			return err
 		}
-		topic = &Topic{Name: spec.Name, Partitions: len(leaders)}
+		topic = &Topic{Name: spec.Name, Partitions: len(found.leaders), Replicas: found.replicas, Brokers: len(cluster.brokers)}
 		if err := c.describe(ctx, topic); err != nil {
 			return err
 		}
@@ -121,7 +127,24 @@ func (c *Client) checkACLs(ctx context.Context, topic string) error {
 	return nil
 }
 
-func (c *Client) create(ctx context.Context, controller string, spec TopicSpec, onlyValidate bool) error {
+func (c *Client) createWithMinReplicas(ctx context.Context, cluster clusterMetadata, spec TopicSpec) error {
+	if spec.Replicas == 0 && spec.MinReplicas > 0 && len(cluster.brokers) >= spec.MinReplicas {
+		byDefault, err := c.create(ctx, cluster.controller, spec, true)
+		if err != nil || byDefault < spec.MinReplicas {
+			raised := spec
+			raised.Replicas = spec.MinReplicas
+			_, err = c.create(ctx, cluster.controller, raised, false)
+			if !errors.Is(err, kafka.PolicyViolation) && !errors.Is(err, kafka.InvalidReplicationFactor) {
+				return err
+			}
+		}
+	}
+	_, err := c.create(ctx, cluster.controller, spec, false)
+	return err
+}
+
+// create returns the new topic's number of replicas, or less than 1 if the broker does not tell.
+func (c *Client) create(ctx context.Context, controller string, spec TopicSpec, onlyValidate bool) (replicas int, err error) {
 	topic := createtopics.RequestTopic{
 		Name: spec.Name, NumPartitions: int32(spec.Partitions), ReplicationFactor: int16(cmp.Or(spec.Replicas, -1)),
 	}
@@ -132,16 +155,16 @@ func (c *Client) create(ctx context.Context, controller string, spec TopicSpec, 
 		&createtopics.Request{Topics: []createtopics.RequestTopic{topic}, TimeoutMs: int32(brokerTimeout.Milliseconds()), ValidateOnly: onlyValidate})
 	switch {
 	case err != nil:
-		return err
+		return 0, err
 	case len(reply.Topics) != 1:
-		return errIncomplete
+		return 0, errIncomplete
 	case kafka.Error(reply.Topics[0].ErrorCode) == kafka.TopicAlreadyExists:
-		return nil
+		return 0, nil
 	}
-	return brokerError(reply.Topics[0].ErrorCode, OpCreate, spec.Name, reply.Topics[0].ErrorMessage)
+	return int(reply.Topics[0].ReplicationFactor), brokerError(reply.Topics[0].ErrorCode, OpCreate, spec.Name, reply.Topics[0].ErrorMessage)
 }
 
-// Describe returns a topic's settings. It does not set Partitions.
+// Describe returns a topic's settings. It does not set Partitions, Replicas or Brokers.
 func (c *Client) Describe(ctx context.Context, name string) (*Topic, error) {
 	topic := &Topic{Name: name}
 	return topic, c.retry(ctx, func() error { return c.describe(ctx, topic) })
@@ -154,6 +177,9 @@ func (c *Client) describe(ctx context.Context, topic *Topic) error {
 	}
 	limit, err := intConfig(config, topic.Name, "max.message.bytes", fullBatch)
 	topic.MaxBatchBytes, topic.Cleanup, topic.Compression = int(limit), config["cleanup.policy"], config["compression.type"]
+	if room := c.MaxRequestBytes - requestOverhead; c.MaxRequestBytes > 0 && room < topic.MaxBatchBytes {
+		topic.MaxBatchBytes, topic.limitedByRequest = room, true
+	}
 	return err
 }
 

@@ -28,6 +28,9 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 		c.OK(fmt.Sprintf("the checkpoint topic %s will be created", topic.Name))
 	default:
 		c.OK(fmt.Sprintf("the checkpoint topic %s has one partition and is compacted", topic.Name))
+		if problem, remedy := ledger.ReplicaWarning(existing); problem != "" {
+			c.Warn(problem, remedy)
+		}
 	}
 	if c.Failed(publisher.Fault(topic.Reservations.LoadClusterID(ctx))) {
 		return

@@ -26,10 +26,14 @@ type Config struct {
 	SASL sasl.Mechanism
 	// Compression is Snappy by default.
 	Compression Compression
+	// MaxRequestBytes bounds each request that writes records, for a service that limits them. It is at least 16384, and
+	// a record that does not fit is a bad event. By default requests have up to 8 MiB, and a larger record is sent alone.
+	MaxRequestBytes int
 
 	// Partitions is the number of partitions of a new topic, 6 by default. A topic that exists is used as it is.
 	Partitions int
-	// ReplicationFactor applies to new topics, including the checkpoint topic. 0 stands for the broker's default.
+	// ReplicationFactor applies to new topics, including the checkpoint topic. 0 stands for the broker's default,
+	// which for the checkpoint topic is raised to 3 if the cluster has that many brokers.
 	ReplicationFactor int
 	// TopicConfig holds the settings of new topics. The checkpoint topic takes only min.insync.replicas.
 	TopicConfig map[string]string
@@ -69,6 +73,8 @@ func (c *Config) validate() error {
 	switch _, known := codecs[c.Compression]; {
 	case !known:
 		return fmt.Errorf("the compression %q is not none, gzip, snappy, lz4 or zstd", c.Compression)
+	case c.MaxRequestBytes != 0 && c.MaxRequestBytes < kafkawire.MinRequestBytes:
+		return fmt.Errorf("a request cannot be limited to %d bytes; the least is %d", c.MaxRequestBytes, kafkawire.MinRequestBytes)
 	case c.Partitions < 0 || c.Partitions > math.MaxInt32:
 		return fmt.Errorf("a topic cannot have %d partitions", c.Partitions)
 	case c.ReplicationFactor < 0 || c.ReplicationFactor > math.MaxInt16:

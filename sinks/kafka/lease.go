@@ -63,6 +63,15 @@ func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
 	return nil
 }
 
+// Warnings implements pipeline.Warner.
+func (l *lease) Warnings() []string {
+	warnings := l.held.Topic.Cluster.Client.Warnings()
+	if warning := l.held.Warning(); warning != "" {
+		warnings = append(warnings, warning)
+	}
+	return warnings
+}
+
 func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
 	defer l.comparisons.Close()
 	l.held.SetReport(report)

@@ -8,12 +8,31 @@ import (
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/shell"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
 )
 
 const scriptHead = `#!/bin/sh
 # Set PRINCIPAL to the user that tidemark logs in as, such as User:tidemark. The script's
 # arguments go to every command, such as --command-config admin.properties. It can be run again.
 set -eu
+`
+
+const scriptCreation = `# A hosted service may refuse some of these settings, and a small cluster three replicas.
+# The next choice is then tried, so only an error from the last one matters.
+created=false
+for settings in \
+  %s
+do
+  for replicas in %s; do
+    if kafka-topics.sh %s --create --if-not-exists $replicas $settings \
+      %s%s
+    then
+      created=true
+      break 2
+    fi
+  done
+done
+"$created"
 `
 
 // Script returns a shell script for an administrator, which creates a stream's checkpoint topic and grants the ACLs
@@ -29,7 +48,7 @@ func (s *Sink) Script(stream string) string {
 	topic := "--topic " + shell.Quote(s.config.checkpointTopic(stream))
 
 	script.WriteString(scriptHead + "\n# The lease, the checkpoint, requests and parked events.\n")
-	fmt.Fprintf(&script, "kafka-topics.sh %s --create --if-not-exists \\\n  %s%s\n", server, topic, s.topicFlags(1, s.cluster.CheckpointSettings()))
+	s.writeCreation(&script, server, topic)
 	grant(topic, "Read", "Write", "DescribeConfigs")
 	if !s.config.AtLeastOnce {
 		grant("--transactional-id "+shell.Quote(s.config.transactionalID(stream)), "Write")
@@ -55,6 +74,24 @@ func (s *Sink) Script(stream string) string {
 		grant("--topic "+prefix+" --resource-pattern-type prefixed", operations...)
 	}
 	return script.String()
+}
+
+// writeCreation writes the commands that create a checkpoint topic, with the best settings that the cluster allows.
+func (s *Sink) writeCreation(script *strings.Builder, server, topic string) {
+	var choices []string
+	for _, settings := range ledger.OptionalSettings() {
+		var flags []string
+		for _, name := range slices.Sorted(maps.Keys(settings)) {
+			flags = append(flags, "--config "+name+"="+settings[name])
+		}
+		choices = append(choices, "'"+strings.Join(flags, " ")+"'")
+	}
+	replicas := "''"
+	if s.config.ReplicationFactor == 0 {
+		replicas = fmt.Sprintf("'--replication-factor %d' ''", ledger.CheckpointReplicas)
+	}
+	fmt.Fprintf(script, scriptCreation, strings.Join(choices, " \\\n  "), replicas, server, topic,
+		strings.ReplaceAll(s.topicFlags(1, s.cluster.RequiredSettings()), "\n", "\n    "))
 }
 
 func (s *Sink) topicFlags(partitions int, settings map[string]string) string {

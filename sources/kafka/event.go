@@ -17,11 +17,19 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 )
 
-var errWrongTopic = errors.New("it names a collection that belongs to another topic")
+var (
+	errWrongTopic = errors.New("it names a collection that belongs to another topic")
+	errTooLarge   = fmt.Errorf("it is larger than %d MiB once decompressed, or lies in a batch that is stored at that size", kafkawire.MaxReadBytes>>20)
+)
 
 // read decodes a record into e, and reports whether the stream needs the event.
 func (s *scanner) read(ctx context.Context, record *kafkawire.Stored, e *format.Decoded) (wanted bool, err error) {
-	unreadable := s.decoder.Decode(record.Key, record.Value, e)
+	unreadable := errTooLarge
+	if record.TooLarge {
+		*e = format.Decoded{}
+	} else {
+		unreadable = s.decoder.Decode(record.Key, record.Value, e)
+	}
 	if unreadable == nil && (e.Op == "" || e.Op == pipeline.OpDropDatabase) { // each collection gets a drop event of its own
 		return false, nil
 	}

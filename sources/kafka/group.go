@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -27,14 +28,22 @@ type member struct {
 	watched *watchlist
 	group   *kafkawire.Group
 	log     *slog.Logger
-	// pending holds the newest assignment until runAssignments takes it. An empty one is passed to the pipeline like
-	// any other. A nil one means that the member is out of the group, and only stops the current one.
-	pending chan []pipeline.Partition
+	// pending holds the newest assignment until runAssignments takes it.
+	pending chan assignment
 
 	topics        map[string]int // the number of partitions of each
-	assignment    []pipeline.Partition
+	assigned      assignment
 	lastHeartbeat time.Time // when the coordinator last accepted this member
 }
+
+// assignment is the partitions that a member should read. An empty set is passed to the pipeline like any other.
+type assignment struct {
+	partitions []pipeline.Partition
+	// lost says why the member is out of the group. Such an assignment only stops the current one.
+	lost error
+}
+
+var errNotJoined = errors.New("it has not joined yet")
 
 // Share implements pipeline.Splitter.
 func (s *Source) Share(ctx context.Context, request pipeline.Request, hold func(context.Context, []pipeline.Partition)) error {
@@ -42,7 +51,7 @@ func (s *Source) Share(ctx context.Context, request pipeline.Request, hold func(
 	if err != nil {
 		return err
 	}
-	m := &member{watched: watched, group: s.newGroup(request.Stream), log: logger(request), pending: make(chan []pipeline.Partition, 1)}
+	m := &member{watched: watched, group: s.newGroup(request.Stream), log: logger(request), pending: make(chan assignment, 1), assigned: assignment{lost: errNotJoined}}
 	s.mu.Lock()
 	s.groups[request.Stream] = m.group
 	s.mu.Unlock()
@@ -73,33 +82,41 @@ func (s *Source) Share(ctx context.Context, request pipeline.Request, hold func(
 func (m *member) runAssignments(ctx context.Context, hold func(context.Context, []pipeline.Partition)) {
 	var holding sync.WaitGroup
 	defer holding.Wait()
-	release := func() {}
+	release := func(error) {}
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case assignment := <-m.pending:
-			release()
+		case next := <-m.pending:
+			release(next.lost)
 			holding.Wait()
-			if assignment != nil && len(m.pending) == 0 {
-				held, cancel := context.WithCancel(ctx)
+			if next.lost == nil && len(m.pending) == 0 {
+				held, cancel := context.WithCancelCause(ctx)
 				release = cancel
-				holding.Go(func() { hold(held, assignment) })
+				holding.Go(func() { hold(held, next.partitions) })
 			}
 		}
 	}
 }
 
-func (m *member) assign(assignment []pipeline.Partition) {
-	if slices.Equal(assignment, m.assignment) && (assignment == nil) == (m.assignment == nil) {
+// giveUp stops reading, because the member is out of the group.
+func (m *member) giveUp(why error) {
+	problem := recovery.Classify(classify(why), recovery.SourceFailed)
+	m.assign(assignment{lost: &recovery.Fault{
+		Cause: problem.Cause, Remedy: problem.Remedy, Err: fmt.Errorf("this process is out of its consumer group, and so reads nothing: %w", problem.Err),
+	}})
+}
+
+func (m *member) assign(next assignment) {
+	if slices.Equal(next.partitions, m.assigned.partitions) && (next.lost == nil) == (m.assigned.lost == nil) {
 		return
 	}
 	select {
 	case <-m.pending:
 	default:
 	}
-	m.assignment = assignment
-	m.pending <- assignment
+	m.assigned = next
+	m.pending <- next
 }
 
 // keepMembership joins the group, and joins it again whenever it must. It returns nil when ctx ends. It returns an
@@ -112,7 +129,7 @@ func (m *member) keepMembership(ctx context.Context) error {
 			retry.Reset()
 			err = m.heartbeat(ctx)
 			if kafkawire.Expelled(err) {
-				m.assign(nil)
+				m.giveUp(err)
 			}
 			if _, rejected := errors.AsType[*kafkawire.Error](err); err == nil || rejected {
 				continue // joining again either resolves it or gives a better error
@@ -125,7 +142,7 @@ func (m *member) keepMembership(ctx context.Context) error {
 		case m.lastHeartbeat.IsZero() && problem.Cause != recovery.SourceFailed:
 			return problem
 		case time.Since(m.lastHeartbeat) > m.group.Session():
-			m.assign(nil) // other members have been assigned its partitions, and are waiting for the leases
+			m.giveUp(err) // other members have been assigned its partitions, and are waiting for the leases
 		}
 		wait := retry.NextBackOff()
 		if wait > time.Second && time.Since(warned) > 10*time.Second {
@@ -152,12 +169,12 @@ func (m *member) join(ctx context.Context) error {
 			m.log.Warn("a topic has been deleted; if it is created again, its streams halt", "topic", topic)
 		}
 	}
-	assignment := make([]pipeline.Partition, len(assigned))
+	partitions := make([]pipeline.Partition, len(assigned))
 	for i, p := range assigned {
-		assignment[i] = m.watched.describe(p)
+		partitions[i] = m.watched.describe(p)
 	}
 	m.topics, m.lastHeartbeat = topics, time.Now()
-	m.assign(assignment)
+	m.assign(assignment{partitions: partitions})
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -63,7 +64,13 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 		wait = hurriedWait
 	}
 	r.opened, r.feed.chunked = true, false
-	if err := s.fetch(ctx, wait); err != nil {
+	err = s.fetch(ctx, wait)
+	if kafkawire.Throttled(err) && ctx.Err() == nil { // The broker is answering, so this is no outage.
+		span.Checkpoint, span.Warning = s.at.checkpoint(s.base), r.warning()
+		span.Checkpoint.Position = r.from
+		return span, nil
+	}
+	if err != nil {
 		return span, err
 	}
 	span.Events, span.Bytes, err = s.take(ctx, noEnd, min(maxSpanEvents, cmp.Or(r.maxEvents, maxSpanEvents)))
@@ -82,7 +89,7 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 	return span, nil
 }
 
-// warning says what blocks the reader: a delete that it waits for, or a transaction that stays open.
+// warning says what blocks the reader: a delete that it waits for, a transaction that stays open, or a quota.
 func (r *reader) warning() string {
 	s := r.scanner
 	if s.awaitingDelete && time.Since(s.search.lastRecordsAt) > deleteGrace {
@@ -98,7 +105,7 @@ func (r *reader) warning() string {
 		return fmt.Sprintf("a Kafka transaction stays open at offset %d of %s, and no later record can be read until it ends; "+
 			"the broker aborts it after its producer's transaction.timeout.ms", r.blockedAt, r.feed.request.Partition.Name)
 	}
-	return ""
+	return strings.Join(r.feed.client.Warnings(), " ")
 }
 
 // Close implements pipeline.Reader. A broker keeps no cursor.

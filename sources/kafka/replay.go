@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -82,7 +83,11 @@ func (s *scanner) replay(ctx context.Context, end int64, limit int) ([]pipeline.
 	if s.at.Next >= end {
 		return nil, 0, nil
 	}
-	if err := s.fetch(ctx, hurriedWait); err != nil { // a new leader's log may not be stable that far yet
+	err := s.fetch(ctx, hurriedWait) // a new leader's log may not be stable that far yet
+	if kafkawire.Throttled(err) && ctx.Err() == nil {
+		return nil, 0, nil
+	}
+	if err != nil {
 		return nil, 0, err
 	}
 	return s.take(ctx, end, limit)

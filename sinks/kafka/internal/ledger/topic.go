@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -67,26 +66,6 @@ func Open(cluster *Cluster, stream, name, transactionalID string) *Topic {
 	return t
 }
 
-// requiredSettings are the settings of a checkpoint topic that every service allows.
-func (c *Cluster) requiredSettings() map[string]string {
-	settings := map[string]string{"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime"}
-	if n, ok := c.NewTopics.Config["min.insync.replicas"]; ok {
-		settings["min.insync.replicas"] = n
-	}
-	return settings
-}
-
-// CheckpointSettings returns the settings of a new checkpoint topic, which keep it small. The log cleaner never touches the
-// active segment, and keeps each transaction's marker for delete.retention.ms.
-func (c *Cluster) CheckpointSettings() map[string]string {
-	settings := map[string]string{
-		"segment.bytes": "4194304", "segment.ms": "600000", "delete.retention.ms": "600000",
-		"min.cleanable.dirty.ratio": "0.1", "min.compaction.lag.ms": "60000",
-	}
-	maps.Copy(settings, c.requiredSettings())
-	return settings
-}
-
 // Ensure creates the topic if it is missing. It returns a fault for an existing topic that could lose the ledger.
 func (t *Topic) Ensure(ctx context.Context) (*kafkawire.Topic, error) {
 	return t.validate(ctx, t.client.Ensure)
@@ -99,11 +78,13 @@ func (t *Topic) Inspect(ctx context.Context) (*kafkawire.Topic, error) {
 
 // validate checks the topic that describe returns, unless that is nil.
 func (t *Topic) validate(ctx context.Context, describe func(context.Context, kafkawire.TopicSpec) (*kafkawire.Topic, error)) (*kafkawire.Topic, error) {
-	spec := kafkawire.TopicSpec{Name: t.Name, Partitions: 1, Replicas: t.Cluster.NewTopics.Replicas, Config: t.Cluster.CheckpointSettings()}
-	topic, err := describe(ctx, spec)
-	if errors.Is(err, kafkago.PolicyViolation) || errors.Is(err, kafkago.InvalidConfiguration) {
-		spec.Config = t.Cluster.requiredSettings()
+	var topic *kafkawire.Topic
+	var err error
+	for _, spec := range t.Cluster.checkpointSpecs(t.Name) {
 		topic, err = describe(ctx, spec)
+		if !errors.Is(err, kafkago.PolicyViolation) && !errors.Is(err, kafkago.InvalidConfiguration) {
+			break
+		}
 	}
 	switch {
 	case err != nil || topic == nil:

@@ -5,18 +5,12 @@ import (
 	"errors"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
-
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/format"
-	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
-
-// errStartOver says that a broker has rejected the record of an event that may be parked.
-var errStartOver = errors.New("the attempt must start over without a rejected event")
 
 // Attempt is one transaction. It buffers its records, so that the transaction is open only while they are sent.
 // Its methods that publish or park must be called from within Do.
@@ -28,6 +22,8 @@ type Attempt struct {
 	projected []projectedEvent
 	// rejected holds the reason for each event whose record a broker has rejected.
 	rejected map[eventID]*recovery.Fault
+	// suspected holds the events whose records get a batch each, since a broker has rejected one of them.
+	suspected map[eventID]bool
 	// refreshed holds the topics whose settings have been read again during the attempt.
 	refreshed map[string]bool
 	// emit stages a record of the last event in projected. It is made once for each step, and not for each event.
@@ -67,13 +63,14 @@ func (p *Publisher) Begin(lane int) (*Attempt, dedup.Row, error) {
 	if time.Since(p.topicsSince) > topicsMaxAge {
 		p.forgetTopics()
 	}
+	p.fitRequests()
 	// No read is needed: if another process has written the ledger since, this producer cannot commit.
-	a := &Attempt{p: p, rejected: map[eventID]*recovery.Fault{}, refreshed: map[string]bool{}}
+	a := &Attempt{p: p, rejected: map[eventID]*recovery.Fault{}, suspected: map[eventID]bool{}, refreshed: map[string]bool{}}
 	return a, dedup.Row{Epoch: p.state.Epoch, Lane: *p.state.Lane}, nil
 }
 
-// Do runs a step of the attempt. If a broker rejects a record, the transaction is lost. To park that record's event,
-// Do then runs all of the attempt's steps again in a new transaction.
+// Do runs a step of the attempt. If a broker rejects a batch, the transaction is lost. To park an event or to send
+// smaller batches, Do then runs all of the attempt's steps again in a new transaction.
 func (a *Attempt) Do(ctx context.Context, step func(context.Context) error) error {
 	a.emit = func(r format.Record) error { return a.stage(ctx, a.projected[len(a.projected)-1].event, r) }
 	a.steps = append(a.steps, step)
@@ -135,28 +132,4 @@ func (a *Attempt) FlushIfFull(ctx context.Context) error {
 		err = a.p.Flush(ctx)
 	}
 	return a.classify(ctx, err)
-}
-
-// classify turns the rejection of a record that is too large into a bad event. The event is known only if its record
-// was alone in its batch. After a larger batch, the stream's next attempt splits it to fit the topic's current limit.
-func (a *Attempt) classify(ctx context.Context, err error) error {
-	rejection, ok := errors.AsType[*kafkawire.Error](err)
-	if !ok || rejection.Batch == nil || rejection.Batch.Count != 1 || rejection.Batch.Tag == kafkawire.NoTag {
-		return a.p.classify(ctx, err)
-	}
-	var bad *recovery.Fault
-	cause := a.projected[rejection.Batch.Tag]
-	switch rejection.Code {
-	case kafkago.MessageSizeTooLarge:
-		bad = badRecord(cause.event, err, raiseLimit(rejection.Name))
-	case kafkago.RecordListTooLarge:
-		bad = badRecord(cause.event, err, "Raise segment.bytes of the topic "+rejection.Name)
-	default:
-		return a.p.classify(ctx, err)
-	}
-	if !cause.canPark {
-		return bad
-	}
-	a.rejected[idOf(cause.event)] = bad
-	return errStartOver
 }

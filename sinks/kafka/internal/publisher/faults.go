@@ -67,6 +67,9 @@ func diagnose(e *kafkawire.Error) (recovery.Cause, string) {
 			"if this persists, give the stream a transactional_id that nothing else uses"
 	case kafkago.UnknownTopicOrPartition:
 		return recovery.SinkFailed, "If the topic " + e.Name + " was deleted, the stream will notice soon. It then fills the topic again, or halts and says what to do"
+	case kafkago.InvalidTimestamp:
+		return recovery.SinkRefused, "A record's timestamp is this machine's time, which is too far from the broker's. Set the clock that is wrong, " +
+			"or raise message.timestamp.before.max.ms and message.timestamp.after.max.ms of the topic " + e.Name
 	case kafkago.UnsupportedCompressionType:
 		return recovery.Misconfigured, "Choose another compression"
 	case kafkago.InvalidTopic, kafkago.InvalidPartitionNumber, kafkago.InvalidReplicationFactor, kafkago.InvalidConfiguration,

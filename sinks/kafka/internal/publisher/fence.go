@@ -31,6 +31,7 @@ func (p *Publisher) fence(ctx context.Context) error {
 	wasReady := p.ready()
 	p.fenced = false
 	p.forgetTopics()
+	p.fitRequests()
 	if !wasReady {
 		if err := p.initProducer(ctx); err != nil {
 			return err
@@ -113,7 +114,7 @@ func (p *Publisher) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap
 // store commits a ledger with no events, and returns once a read would find it.
 func (p *Publisher) store(ctx context.Context, next ledger.State) error {
 	defer p.rollback(ctx)
-	if err := p.commit(ctx, next); err != nil {
+	if err := p.producer.Urgently(func() error { return p.commit(ctx, next) }); err != nil {
 		return err
 	}
 	_, err := p.lease.Topic.ReadStable(ctx)

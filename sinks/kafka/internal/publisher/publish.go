@@ -30,6 +30,10 @@ func (a *Attempt) publish(ctx context.Context, e *pipeline.Event, projectors []*
 			return nil, err
 		}
 	}
+	add := p.buffer.Add
+	if len(a.suspected) > 0 && a.suspected[idOf(e)] {
+		add = p.buffer.AddAlone
+	}
 	for i := range p.staged.records {
 		r := &p.staged.records[i]
 		first, last := int32(0), int32(r.topic.Partitions-1)
@@ -42,7 +46,7 @@ func (a *Attempt) publish(ctx context.Context, e *pipeline.Event, projectors []*
 			last = first
 		}
 		for partition := first; partition <= last; partition++ {
-			if err := p.buffer.Add(r.topic, partition, r.record, len(a.projected)-1); err != nil {
+			if err := add(r.topic, partition, r.record, len(a.projected)-1); err != nil {
 				return nil, err
 			}
 		}
@@ -98,10 +102,13 @@ func (p *Publisher) validateRecord(e *pipeline.Event, topic *kafkawire.Topic, r 
 		return badRecord(e, fmt.Errorf("its record has no key, and the topic %s is compacted", topic.Name), "Give the record a key or change the topic's cleanup.policy")
 	}
 	err := p.buffer.Check(topic, r)
-	if _, tooLarge := errors.AsType[*kafkawire.TooLargeError](err); tooLarge {
-		return badRecord(e, err, raiseLimit(topic.Name))
+	switch tooLarge, ok := errors.AsType[*kafkawire.TooLargeError](err); {
+	case !ok:
+		return err
+	case tooLarge.ByRequest:
+		return badRecord(e, err, "Raise max_request_bytes (or exclude large fields with exclude_fields)")
 	}
-	return err
+	return badRecord(e, err, raiseLimit(topic.Name))
 }
 
 // topic returns the settings of the topic for a record of the event. It creates the topic if that is missing.

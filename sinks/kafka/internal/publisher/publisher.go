@@ -72,6 +72,7 @@ func New(lease *ledger.Lease, projectors []Projector, codec compress.Compression
 		Ledger: lease.NewWriter(buffer), Timeout: firstTimeout, ReleaseTimeout: time.Second, MaxParked: maxParked,
 		cluster: cluster, park: park, lease: lease, producer: cluster.Client.NewProducer(lease.Topic.TransactionalID), buffer: buffer,
 	}
+	p.producer.AfterPause = p.checkLease
 	for _, spec := range projectors {
 		active := &activeProjector{spec: spec, kind: spec.Kind()}
 		if spec.Bridge {
@@ -92,6 +93,9 @@ func (p *Publisher) ready() bool { return p.fenced && p.producer.Ready() }
 func (p *Publisher) forgetTopics() {
 	p.topics, p.topicsSince, p.usages = map[string]*kafkawire.Topic{}, time.Now(), usageCache{}
 }
+
+// fitRequests sizes the next batches for the requests that the brokers have been found to accept.
+func (p *Publisher) fitRequests() { p.buffer.FitRequests(p.cluster.Client.RequestLimit()) }
 
 // Flush sends what is buffered, and waits until it is acknowledged. The transaction stays open.
 func (p *Publisher) Flush(ctx context.Context) error {

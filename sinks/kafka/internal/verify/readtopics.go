@@ -269,7 +269,10 @@ func (c *comparison) indexRecord(p *partition, r kafkawire.Stored, by author) er
 	if r.Key == nil || r.Offset >= p.end {
 		return nil
 	}
-	reading := t.bridge.reader.Read(t.collection, r.Key, r.Value)
+	reading := format.Reading{State: format.Partial} // Only a record with a document can be too large to read.
+	if !r.TooLarge {
+		reading = t.bridge.reader.Read(t.collection, r.Key, r.Value)
+	}
 	if reading.State == format.NoDocument {
 		return nil
 	}
@@ -294,6 +297,9 @@ func (c *comparison) indexRecord(p *partition, r kafkawire.Stored, by author) er
 // partition's new start, and trimmed is true.
 func (p *partition) readPage(ctx context.Context, client *kafkawire.Client, from int64) (page kafkawire.Page, trimmed bool, err error) {
 	page, err = client.Read(ctx, p.id, from, pageWait)
+	if kafkawire.Throttled(err) && ctx.Err() == nil {
+		return kafkawire.Page{Next: from}, false, nil // The next step tries again, and the stream's warning names the quota.
+	}
 	if err == nil && page.End < p.end {
 		// A log that has become shorter might never reach its old end. A new leader's reply to a fetch can also show
 		// a high watermark that is only late, so End has to confirm it.
@@ -322,7 +328,7 @@ func (c *comparison) readFailed(ctx context.Context, topic string, err error) er
 	case errors.Is(err, kafkago.OffsetOutOfRange), errors.Is(err, kafkago.UnknownTopicOrPartition):
 		c.all.discard(c.walk.Target)
 		return fmt.Errorf("the topic %s was deleted or truncated while it was read: %w", topic, pipeline.ErrWalkLost)
-	case ctx.Err() != nil, unanswered, answered && rejection.Code.Temporary():
+	case ctx.Err() != nil, unanswered, kafkawire.Throttled(err), answered && rejection.Code.Temporary():
 		return publisher.Fault(err)
 	case kafkawire.ReadDenied(err):
 		c.fail(&recovery.Fault{Cause: recovery.SinkRefused, Err: err, Remedy: publisher.GrantRead(rejection.Name)})
