@@ -36,6 +36,7 @@ type applier struct {
 	health       *health.Tracker
 	transactions *largeTransactions
 	lanes        int
+	laneKeys     map[string]string // see plan.Logs
 	waived       []checkpoint.Position
 	// projections has, for each lane, the one that is in the middleware now.
 	projections []atomic.Pointer[projection]
@@ -90,10 +91,8 @@ func (a *applier) startLanes(ctx, alive context.Context) (*lanes.Lanes[Event, ba
 	return lanes.Start(ctx, alive, lanes.Config[Event, batchPlan]{
 		Lanes: a.lanes, MaxBytes: a.stream.queueBytes, Logger: a.stream.log, Handler: a.handle, Failed: a.failed,
 		Middleware: append([]message.HandlerMiddleware{a.middleware}, a.stream.settings.Middleware...),
-		LaneOf: func(e *Event) int {
-			return checkpoint.LaneOf(e.Namespace.Database, e.Namespace.Collection, e.Key, a.lanes)
-		},
-		MayHalt: func(e Event) bool { return e.Defect != nil },
+		LaneOf:     laneChooser(a.laneKeys, a.lanes),
+		MayHalt:    func(e Event) bool { return e.Defect != nil },
 	})
 }
 
@@ -202,6 +201,9 @@ func (a *applier) apply(ctx context.Context, w *work) error {
 // commit commits the effects of the events in todo with the lane's new checkpoint. This is the only place where a
 // stream's own progress moves a lane, and so the mark.
 func (a *applier) commit(ctx context.Context, w *work, at checkpoint.Checkpoint) error {
+	if err := a.recordLogs(ctx, w); err != nil {
+		return err
+	}
 	d, lane := w.delivery, w.lane
 	lane.Checkpoint = at
 	if step := d.Batch.Tag.step; step != nil {
@@ -237,6 +239,9 @@ func (a *applier) projectBatch(attemptCtx, ctx context.Context, w *work) error {
 			return e.fault()
 		}
 	}
+	if err := a.checkLogs(ctx, w); err != nil {
+		return err
+	}
 	tag, began := w.delivery.Batch.Tag, time.Now()
 	whole, takesParts := w.attempt.(PartialProjector)
 	incremental, isIncremental := w.attempt.(IncrementalProjector)
@@ -245,6 +250,9 @@ func (a *applier) projectBatch(attemptCtx, ctx context.Context, w *work) error {
 	switch {
 	case takesParts && w.multiBatch:
 		err = a.projectPartOfTransaction(ctx, w, whole)
+		if err == nil && w.delivery.Batch.Partial { // the commit records only the last batch
+			err = a.recordLogs(ctx, w)
+		}
 	case isIncremental && canResume && tag.step == nil && len(tag.revision.Comparing) == 0:
 		err = a.project(ctx, w.todo, func(ctx context.Context, events []Event) error {
 			return incremental.ProjectIncrementally(ctx, events, a.commitThrough(attemptCtx, w, resumer))

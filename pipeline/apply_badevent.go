@@ -57,6 +57,9 @@ func withDocument(err error, events []Event) error {
 	if fault == nil {
 		return err
 	}
+	if ofLog := withLogEvent(fault, events); ofLog != nil {
+		return ofLog
+	}
 	i := slices.IndexFunc(events, func(e Event) bool { return e.Walk != nil && e.Position == fault.Event })
 	if i < 0 {
 		return err

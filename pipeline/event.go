@@ -126,11 +126,14 @@ type Event struct {
 	// Position it is the same in every replay, and it distinguishes the changes to one document.
 	LogPosition string
 	// Except lists the targets that must skip this change, because their copy has not reached its document yet and
-	// will read it with the change included. A sink does not receive an event that all its targets must skip.
+	// will read it with the change included, or because it deletes an event of their log. A sink does not receive an
+	// event that all its targets must skip.
 	Except []string
 	// MayWait says that the targets are not all at this event's position, so a key between documents may reject the event
 	// although it is valid. It is the same for all the events of an attempt. Only a Settler needs it.
 	MayWait bool
+	// Logs has an entry for each target that reads the collection as an EventLog, unless the change is a delete.
+	Logs []LogEntry
 	// KeepData is set on a drop or a rename that a skip or the policy Continue has let the stream pass, unless a
 	// target of its collections is being rebuilt. The operator was told that the sink keeps those collections' data.
 	KeepData bool

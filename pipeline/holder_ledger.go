@@ -53,6 +53,9 @@ func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew 
 		return nil, false, err
 	}
 	next = record.Ledger
+	if next.Furthest() == next.Mark().Position { // otherwise only the stored keys tell which events a lane has applied
+		p.Logs.LaneKeys = s.laneKeys()
+	}
 	if encoded := p.Encode(); !bytes.Equal(encoded, plan.Of(next).Encode()) {
 		next = next.Replan(encoded)
 	}
@@ -88,7 +91,7 @@ func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, erro
 
 // lanesFor returns how many lanes the stream should have now. Walks run only in a ledger of one lane.
 func (l *ledgerLoader) lanesFor(p *plan.Plan) int {
-	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting {
+	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting || l.stream.logsNeedOneLane(p) {
 		return 1
 	}
 	for _, shape := range l.destinations.shapes {

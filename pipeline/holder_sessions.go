@@ -104,6 +104,7 @@ func (h *leaseHolder) runSession(ctx context.Context) error {
 		return sourceFault(err)
 	}
 	applier := &applier{stream: s, lease: h.lease, health: h.health, transactions: h.transactions, lanes: len(ledger), waived: ledger.Waived()}
+	applier.laneKeys = p.Logs.LaneKeys
 	queue.lanes, err = applier.startLanes(ctx, h.alive)
 	if err != nil {
 		return err

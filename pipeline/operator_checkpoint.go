@@ -61,6 +61,9 @@ func Skip(ctx context.Context, name string, source Source, sink Sink, confirm Co
 		if last.State != health.Halted {
 			return move{}, errors.New("it is not halted, so there is nothing to skip")
 		}
+		if last.Document != nil && last.Document.Digest != "" {
+			return movePastLogEvent(ledger, last), nil
+		}
 		if last.Document != nil {
 			return movePastDocument(ledger, *last.Document)
 		}

@@ -158,10 +158,14 @@ func dropPage(ctx context.Context, s *stream, lease Lease, p *plan.Plan, walk *p
 		p.End(walk.Target)
 		return nil
 	}
-	walk.Entry = page[len(page)-1].Number
+	last := page[len(page)-1].Number
+	page = slices.DeleteFunc(page, func(entry Parked) bool { return !walk.Entries.Has(entry.Number) })
+	// The plan is stored only after this commit. So the events of a log are remembered in one step, and dropped in the next.
+	unlisted := rememberDropped(p, walk, page)
 	var numbers []int64
-	for _, entry := range page {
-		if walk.Entries.Has(entry.Number) {
+	if unlisted == nil {
+		walk.Entry = last
+		for _, entry := range page {
 			numbers = append(numbers, entry.Number)
 		}
 	}
@@ -175,6 +179,9 @@ func dropPage(ctx context.Context, s *stream, lease Lease, p *plan.Plan, walk *p
 		return errCannotPark
 	}
 	if err := lease.Epoch().Admit(row.Epoch); err != nil {
+		return err
+	}
+	if err := storeUnlisted(ctx, attempt, unlisted); err != nil {
 		return err
 	}
 	if err := unparker.Drop(ctx, numbers); err != nil {

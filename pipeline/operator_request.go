@@ -17,7 +17,8 @@ import (
 
 // Rebuild makes the named targets, or all of them, match the source again while changes keep arriving. It also
 // switches them to this process's mappings and versions, and takes the stream past a halt that a rebuild repairs, such
-// as lost history. It returns advice about what an operator could now remove from the sink.
+// as lost history. It returns advice about what an operator could now remove from the sink, and about what an
+// event log lacks.
 //
 // The stream's holder does the work. If there is none, the caller becomes the holder and applies changes as Run
 // would, so pass the same options as to Run. A rebuild that has begun survives its caller and any crash, and another
@@ -54,7 +55,10 @@ func (r *streamRunner) rebuild(ctx context.Context, names []string) (advice []st
 	if err == nil {
 		err = checkDeletesPublished(ctx, s, chosen)
 	}
-	return distinct(s.history.advice), err
+	if err == nil {
+		advice, err = s.noticesAfterRebuild(ctx, chosen)
+	}
+	return append(distinct(s.history.advice), advice...), err
 }
 
 func notRebuilt(name string, err error) error {

@@ -58,7 +58,12 @@ type Status struct {
 	Busy []BusyClaim
 	// Gaps holds the most recent gaps, oldest first. An observer does not get them.
 	Gaps []checkpoint.Gap
-	// Counters are the counts of the holder's source and sink since it started.
+	// Skipped lists the events of event logs that an operator has skipped or dropped, oldest first. After a drop of many,
+	// it has only the latest hundred. SkippedCount counts them all.
+	Skipped      []SkippedEvent
+	SkippedCount int64
+	// Counters are the counts of the holder's source and sink since it started. deleted_events, which appears once an
+	// event has been deleted from an event log, counts over the life of the stream.
 	Counters map[string]int64
 }
 
@@ -158,7 +163,8 @@ func newStatus(advised commands, record Record, report health.Report) Status {
 		Name: advised.stream, State: State(report.State), Owner: record.Owner, Mark: ledger.Mark(), Lag: report.Lag,
 		Applied: ledger.Applied(), Copied: p.Copied, Parked: record.Parked, Lanes: len(ledger),
 		Cause: report.Cause, Runbook: report.Runbook, Brief: report.RedactedRunbook(), Warning: advised.inText(joinWarnings(record, report, p)),
-		Gaps: record.Gaps, Counters: report.Counters,
+		Gaps: record.Gaps, Counters: withDeletedEvents(report.Counters, ledger),
+		Skipped: skippedEvents(p.Logs), SkippedCount: p.Logs.CountSkipped(),
 	}
 	if status.State == StateRunning && p.Copying() {
 		status.State = StateCopying
@@ -182,7 +188,7 @@ func joinWarnings(record Record, report health.Report, p *plan.Plan) string {
 	if record.Parked > 0 {
 		all = append(all, fmt.Sprintf("Events are parked: %d. Their changes have not taken effect; see `tidemark dlq list`.", record.Parked))
 	}
-	all = append(all, report.Audit...)
+	all = append(append(all, report.Audit...), logWarnings(p)...)
 	for _, target := range p.EmptyTargets() {
 		all = append(all, emptyTargetWarning(target))
 	}

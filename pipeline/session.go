@@ -169,6 +169,7 @@ func (s *session) queueSpan(ctx context.Context, span Span) error {
 		span.Events = slices.DeleteFunc(span.Events, func(e Event) bool { return slices.Contains(waived, e.Position) })
 	}
 	s.walker.allowWaiting(span.Events)
+	s.stream.enterInLogs(span.Events, s.queue.plan.Logs.RepeatsThrough)
 	if err := s.walker.deferToCopies(ctx, span.Events); err != nil {
 		s.health.KeepFaultUntil(s.reached, 0)
 		return err

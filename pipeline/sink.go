@@ -6,7 +6,6 @@ import (
 	"errors"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -109,6 +108,11 @@ type Need struct {
 	// DocumentKey says that a document is identified by its whole document key, including the shard key, and not
 	// by its _id alone. An event's ID is then that key as a document, and its Key is that document as text.
 	DocumentKey bool
+	// EventLog, if set, says that the collection is an event log. All of a target's needs for the collection must have
+	// the same one, and the sink's attempts must be LogKeepers. Such a target is always filled and rebuilt by a WalkCopy.
+	EventLog *EventLog
+	// KeepsSequences says that the target stores each aggregate's last sequence, and calls LogEntry.Follows itself.
+	KeepsSequences bool
 	// Exclusions are the entries of the sink's configuration that keep collections or fields out of the sink.
 	// For a need with no Target, changing the excluded paths of a collection counts as changing its mapping.
 	Exclusions []Exclusion
@@ -147,9 +151,7 @@ func (n Need) Excludes(ns Namespace, name string) bool {
 // Hides returns the Setting that excludes or masks all or part of the field at a dotted path, or "" if none does.
 // The value of a hidden field must not appear in any key or message.
 func (n Need) Hides(ns Namespace, name, field string) (setting string) {
-	overlaps := func(path string) bool {
-		return path == field || strings.HasPrefix(field, path+".") || strings.HasPrefix(path, field+".")
-	}
+	overlaps := func(path string) bool { return pathsOverlap(path, field) }
 	for _, e := range n.Exclusions {
 		if slices.ContainsFunc(e.Paths, overlaps) && e.Matches(ns, name) {
 			return e.Setting

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -63,6 +64,7 @@ type stream struct {
 	sink    Sink
 	targets plan.Targets
 	needs   map[string][]Need // by target
+	logs    targetLogs
 
 	// request is set if the process was started for an operator's command, and not to run the stream.
 	// coordinator is set too if that is a rebuild of all partitions.
@@ -90,6 +92,7 @@ type history struct {
 
 	hadCheckpoint     atomic.Bool  // goes into every report that this process stores
 	splitTransactions atomic.Int64 // source transactions that were applied in several commits
+	warnedOfDeletes   atomic.Bool  // an event has been deleted from an event log
 	sizer             batchSizer   // the lanes use it too
 }
 
@@ -116,7 +119,7 @@ func newStream(name string, source Source, sink Sink, options []Option) (*stream
 			t.Replayed = true
 		}
 	}
-	if err := s.checkPolicyIsPossible(); err != nil {
+	if err := cmp.Or(s.logs.checkSource(s.feed), s.checkPolicyIsPossible()); err != nil {
 		return nil, invalidArgument(name, err)
 	}
 	return s, nil
@@ -137,9 +140,16 @@ func newStreamWithoutFeed(name string, source Source, sink Sink, options []Optio
 	if err != nil {
 		return nil, invalidArgument(name, err)
 	}
+	logs, err := logsOf(targets, needs)
+	if _, isKafka := source.(Splitter); isKafka && len(logs) > 0 {
+		err = errLogFromKafka
+	}
+	if err != nil {
+		return nil, invalidArgument(name, err)
+	}
 	return &stream{
 		name: name, group: name, settings: settings, log: settings.Logger.With("stream", name), history: history{began: time.Now()},
-		source: source, queueBytes: maxQueuedBytes, sink: sink, targets: targets, needs: needs,
+		source: source, queueBytes: maxQueuedBytes, sink: sink, targets: targets, needs: needs, logs: logs,
 	}, nil
 }
 

@@ -136,11 +136,14 @@ func (s *stream) moveToTime(ctx context.Context, ledger checkpoint.Ledger, t tim
 		gap.Effect = fmt.Sprintf("Changes from %s to %s are lost: their documents stay out of date until they change again.", oldTime, newTime)
 	default:
 		gap.Effect = fmt.Sprintf("Changes from %s to %s are repeated: a projector that counts or appends applies them twice.", newTime, oldTime)
+		if len(plan.Of(ledger).Logs.LaneKeys) > 0 {
+			gap.Effect += " The target of an event log passes the events that it has received."
+		}
 	}
 	if ledger.Furthest() != mark.Position {
 		gap.Effect += " Some lanes had gone further, and repeat what they applied after " + newTime + "."
 	}
-	return move{to: withMissedChanges(ledger).Move(to), gap: gap}, nil
+	return move{to: withRepeatedEvents(withMissedChanges(ledger)).Move(to), gap: gap}, nil
 }
 
 // moveToNow returns the move that skips everything that the source has committed so far.

@@ -64,8 +64,9 @@ func newTarget(name string, needs []Need) (*plan.Target, error) {
 		if need.Version != first.Version || need.Refill != first.Refill || (need.Target != "" && need.Mapping != t.Mapping.Mapping) {
 			return nil, fmt.Errorf("the sink's needs for %s differ in their mapping, version or refill", name)
 		}
-		t.NoCopy = t.NoCopy && need.NoCopy
+		t.NoCopy, t.ReadsLog = t.NoCopy && need.NoCopy, t.ReadsLog || need.EventLog != nil
 	}
+	t.Mapping.Mapping += logMapping(needs)
 	return t, nil
 }
 

@@ -154,6 +154,9 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 		current.Begun = true
 		s.log.Info("reading the documents", "for", id.Mode, "target", id.Target, "documents", current.Total)
 		return true, w.queue.step(ctx, Chunk{}, &step{do: func(ctx context.Context, attempt Attempt) error {
+			if err := s.resetLog(ctx, attempt, id); err != nil {
+				return err
+			}
 			// One partition must not empty a target, because the other partitions fill it too.
 			if sink, ok := attempt.(Walker); ok && !s.partitioned {
 				return sink.BeginWalk(ctx, id)
@@ -253,6 +256,9 @@ func withWalker(do func(context.Context, Walker) error) func(context.Context, At
 func (w *walker) finish(ctx context.Context, current *plan.Walk) error {
 	id, documents := publicWalk(current), current.Done
 	if err := w.noteIfEmpty(ctx, current); err != nil {
+		return err
+	}
+	if err := w.noteWhatLogsLack(ctx, current); err != nil {
 		return err
 	}
 	w.queue.plan.End(id.Target)

@@ -29,7 +29,7 @@ func (w *walker) nextChunk(ctx context.Context, current *plan.Walk, behind bool)
 	if limit == 0 {
 		return false, nil
 	}
-	chunk, err := s.copier.Chunk(ctx, w.queue.sent, collection, current.Cursor, limit)
+	chunk, err := w.readChunk(ctx, current, collection, limit)
 	if err != nil {
 		return false, err
 	}
@@ -114,20 +114,16 @@ func (w *walker) deferToCopy(ctx context.Context, walk *plan.Walk, changes []*Ev
 	collection := w.walkedAs(changes[0].Match)
 	beyond := slices.Repeat([]bool{walk.Pending(collection)}, len(changes))
 	if collection == walk.Collection {
-		ids := make([]bson.RawValue, len(changes))
-		for i, e := range changes {
-			ids[i] = e.ID
-		}
-		beyond, err = w.stream.copier.Beyond(ctx, collection, walk.Cursor, ids)
+		beyond, err = w.beyondCursor(ctx, walk, changes)
 		if err != nil {
 			return err
 		}
-		if len(beyond) != len(ids) {
-			return fmt.Errorf("the source compared %d of %d keys with the copy's cursor", len(beyond), len(ids))
+		if len(beyond) != len(changes) {
+			return fmt.Errorf("the source compared %d of %d keys with the copy's cursor", len(beyond), len(changes))
 		}
 	}
 	for i, e := range changes {
-		if beyond[i] {
+		if beyond[i] && e.For(walk.Target) {
 			e.Except = append(e.Except, walk.Target)
 		}
 	}

@@ -59,6 +59,10 @@ func (w *walker) nextParked(ctx context.Context, current *plan.Walk) error {
 	}
 	current.Entry = last
 	comparing := w.queue.revision.Comparing
+	var unlisted map[LogKey]int64
+	if !retrying {
+		unlisted = rememberDropped(w.queue.plan, current, page)
+	}
 	return w.queue.stepAndWait(ctx, func(ctx context.Context, attempt Attempt) error {
 		unparker, ok := attempt.(Unparker)
 		switch {
@@ -71,6 +75,9 @@ func (w *walker) nextParked(ctx context.Context, current *plan.Walk) error {
 			for i, p := range page {
 				numbers[i] = p.Number
 			}
+			if err := storeUnlisted(ctx, attempt, unlisted); err != nil {
+				return err
+			}
 			return unparker.Drop(ctx, numbers)
 		}
 		if err := unparker.Retry(ctx, page); err != nil {
@@ -81,7 +88,7 @@ func (w *walker) nextParked(ctx context.Context, current *plan.Walk) error {
 }
 
 // retriable returns the entries that this process can retry, with their collections spelled as it spells them. It
-// omits those of collections that it does not read, and events that were unreadable, since they always will be.
+// omits those of collections that it does not read, and events that are bad whatever a projector does.
 func (w *walker) retriable(page []Parked) []Parked {
 	s := w.stream
 	_, resolves := s.feed.(Resolver)
@@ -91,7 +98,7 @@ func (w *walker) retriable(page []Parked) []Parked {
 		}
 	}
 	return slices.DeleteFunc(page, func(p Parked) bool {
-		return p.Event.Defect != nil || !slices.ContainsFunc(s.targets, func(t *plan.Target) bool { return t.Selects(p.Event.Match) })
+		return p.Event.Defect != nil || hasLogDefect(&p) || !slices.ContainsFunc(s.targets, func(t *plan.Target) bool { return t.Selects(p.Event.Match) })
 	})
 }
 

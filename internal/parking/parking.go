@@ -67,7 +67,11 @@ func Retried(entry pipeline.Parked) pipeline.Event {
 	return entry.Event
 }
 
-const format = 1
+const (
+	format = 1
+	// logFormat is for an event of an event log, which a release without those must not retry.
+	logFormat = 2
+)
 
 // stored is BSON, so that documents and _ids come back with every type as it was.
 type stored struct {
@@ -85,13 +89,14 @@ type stored struct {
 }
 
 type whole struct {
-	Document []byte   `bson:"document,omitempty"`
-	Before   []byte   `bson:"before,omitempty"`
-	Survivor []byte   `bson:"survivor,omitempty"`
-	Raw      []byte   `bson:"raw,omitempty"`
-	Delta    *delta   `bson:"delta,omitempty"`
-	Walk     *walk    `bson:"walk,omitempty"`
-	Except   []string `bson:"except,omitempty"`
+	Document []byte     `bson:"document,omitempty"`
+	Before   []byte     `bson:"before,omitempty"`
+	Survivor []byte     `bson:"survivor,omitempty"`
+	Raw      []byte     `bson:"raw,omitempty"`
+	Delta    *delta     `bson:"delta,omitempty"`
+	Walk     *walk      `bson:"walk,omitempty"`
+	Except   []string   `bson:"except,omitempty"`
+	Logs     []logEntry `bson:"logs,omitempty"`
 }
 
 type delta struct {
@@ -128,6 +133,9 @@ func Encode(e *pipeline.Event, keepWhole bool) ([]byte, error) {
 	}
 	if keepWhole {
 		s.Whole = &whole{Document: e.Document, Before: e.Before, Survivor: e.Survivor, Raw: e.Raw, Walk: (*walk)(e.Walk), Except: e.Except}
+		if len(e.Logs) > 0 {
+			s.Format, s.Whole.Logs = logFormat, encodeLogEntries(e.Logs)
+		}
 		if d := e.Delta; d != nil {
 			s.Whole.Delta = &delta{Updated: d.Updated, Removed: d.Removed, Disambiguated: d.Disambiguated}
 			for _, t := range d.Truncated {
@@ -146,8 +154,8 @@ func Encode(e *pipeline.Event, keepWhole bool) ([]byte, error) {
 func Decode(data []byte) (e pipeline.Event, keptWhole bool, err error) {
 	var s stored
 	err = bson.Unmarshal(data, &s)
-	if s.Format > format || (err == nil && s.Format < 1) {
-		err = fmt.Errorf("it has format %d, and this tidemark reads %d", s.Format, format)
+	if s.Format > logFormat || (err == nil && s.Format < 1) {
+		err = fmt.Errorf("it has format %d, and this tidemark reads %d", s.Format, logFormat)
 	}
 	if err != nil {
 		return e, false, fmt.Errorf("%w: a parked event: %w", checkpoint.ErrFormat, err)
@@ -161,7 +169,7 @@ func Decode(data []byte) (e pipeline.Event, keptWhole bool, err error) {
 	}
 	if w := s.Whole; w != nil {
 		e.Document, e.Before, e.Survivor, e.Raw, e.Walk = w.Document, w.Before, w.Survivor, w.Raw, (*pipeline.Walk)(w.Walk)
-		e.Except = w.Except
+		e.Except, e.Logs = w.Except, decodeLogEntries(w.Logs)
 		if d := w.Delta; d != nil {
 			e.Delta = &pipeline.Delta{Updated: d.Updated, Removed: d.Removed, Disambiguated: d.Disambiguated}
 			for _, t := range d.Truncated {

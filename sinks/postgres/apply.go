@@ -20,7 +20,7 @@ type delivery struct {
 }
 
 func (d delivery) document() ledger.Document {
-	return ledger.Document{Target: d.route.name, Collection: d.event.Match, Key: d.event.Key}
+	return ledger.Document{Target: d.route.name, Collection: d.event.Match, Key: parking.Queue(d.event, d.route.name)}
 }
 
 // project routes the events to their targets and applies them. It parks the events that the source has marked as defective.
@@ -39,7 +39,7 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 		for _, r := range c.sink.routes[events[i].Match] {
 			switch d := (delivery{event: &events[i], route: r}); {
 			case !d.event.For(r.name):
-			case d.event.Defect != nil:
+			case d.event.Defect != nil && !d.inLog():
 				defective = append(defective, d)
 				lastDefect[d.document()], superseded[d.document()] = d.event, false
 			default:
@@ -68,10 +68,14 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 	if err := c.ledger.Park(ctx, false, before...); err != nil {
 		return err
 	}
+	deliveries, heldBack := withoutLogDefects(deliveries)
 	if err := c.findHeld(ctx, deliveries); err != nil {
 		return err
 	}
 	if err := c.deliver(ctx, deliveries); err != nil {
+		return err
+	}
+	if err := c.ledger.Park(ctx, true, heldBack...); err != nil {
 		return err
 	}
 	return c.ledger.Park(ctx, false, after...)

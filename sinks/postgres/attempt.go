@@ -37,6 +37,7 @@ type attempt struct {
 }
 
 var _ interface {
+	pipeline.LogKeeper
 	pipeline.PartialProjector
 	pipeline.Unparker
 	pipeline.Walker

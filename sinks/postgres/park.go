@@ -45,7 +45,7 @@ func (c *call) findHeld(ctx context.Context, deliveries []delivery) error {
 	var keys []string
 	for _, d := range deliveries {
 		if d.parksWhole() {
-			keys = append(keys, d.event.Key)
+			keys = append(keys, d.document().Key)
 		}
 	}
 	return c.ledger.FindHeld(ctx, keys, c.held)
@@ -63,7 +63,7 @@ func (c *call) parkHeld(ctx context.Context, deliveries []delivery) ([]delivery,
 		held := d.parksWhole() && c.held[d.document()]
 		switch {
 		case held && d.entry == 0:
-			behind = append(behind, d.toPark(parking.WaitsBehind))
+			behind = append(behind, d.toPark(parking.WhyWaiting(d.event, d.route.name)))
 		case !held && d.entry != 0 && d.parksWhole():
 			retried = append(retried, d.entry)
 		}

@@ -72,7 +72,9 @@ func Mirror(collection string, into pgx.Identifier, options ...ProjectorOption) 
 	return configure(Projector{need: pipeline.Need{Collection: collection, Documents: true}, mirrors: true, into: table.Name(into)}, options)
 }
 
-// Project returns a projector that calls f for each change to the collection, in order, with its documents decoded as T.
+// Project returns a projector that calls f for each change to the collection, with its documents decoded as T. The
+// documents that exist come first, as a copy in the order of their _ids and not in the order in which they were written.
+// Changes then come in order, though with several lanes only each document's do. For a log of events, add [EventLog].
 // When the source watches a cluster, collection is DATABASE.COLLECTION.
 //
 // Do all the work through tx. That commits only once, but after a rollback f is called again with the same change, and

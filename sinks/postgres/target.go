@@ -93,7 +93,7 @@ func (s *Sink) add(p Projector) error {
 	if p.one != nil {
 		s.perChange[collection] = append(s.perChange[collection], routed)
 	}
-	err = cmp.Or(err, t.options().merge(p.need), t.join(p, own, s.tables), s.checkKeys(collection, t))
+	err = cmp.Or(err, t.options().merge(p.need), t.join(p, own, s.tables), s.checkKeys(collection, t), s.shareEventLog(routed.route))
 	if err != nil {
 		return recovery.Classify(fmt.Errorf("the target %q: %w", name, err), recovery.Misconfigured)
 	}

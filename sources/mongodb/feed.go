@@ -35,6 +35,7 @@ type feed struct {
 	copier     *copier.Copier
 	auditor    *auditor
 	duplicates dockey.Duplicates
+	logs       []pipeline.Need // those with an EventLog
 
 	warnedOfImages bool
 
@@ -61,6 +62,7 @@ func newFeed(s *Source, request pipeline.Request, watched *watchlist.List) *feed
 	}
 	f := &feed{start: s.start, client: client, watched: watched, auditor: newAuditor(client, watched, request.Needs), shardKeys: server.ShardKeys{}}
 	f.history = &history.Checker{Client: client, Watched: watched, OnCollections: f.warnOfImages}
+	f.logs = slices.DeleteFunc(slices.Clone(request.Needs), func(n pipeline.Need) bool { return n.EventLog == nil })
 	f.copier = copier.New(client, &f.duplicates)
 	f.stream = changestream.New(changestream.Settings{
 		Client: client, Watched: watched, Lookup: s.documents == Lookup, Images: s.documents == Images,
@@ -204,12 +206,18 @@ func (f *feed) Collections(ctx context.Context, needs []pipeline.Need) (_ map[st
 }
 
 func (f *feed) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection string, cursor []byte, limit int) (pipeline.Chunk, error) {
+	return f.readChunk(collection, cursor, func(w *watch.Collection) (pipeline.Chunk, error) {
+		return f.copier.Chunk(ctx, f.snapshot(at), w, cursor, limit)
+	})
+}
+
+func (f *feed) readChunk(collection string, cursor []byte, read func(*watch.Collection) (pipeline.Chunk, error)) (pipeline.Chunk, error) {
 	ns, err := f.watched.Resolve(collection)
 	w := f.watched.Find(ns)
 	if err != nil || w == nil { // w is nil if the sink excludes the collection
 		return pipeline.Chunk{Cursor: cursor, Last: err == nil}, err
 	}
-	chunk, err := f.copier.Chunk(ctx, f.snapshot(at), w, cursor, limit)
+	chunk, err := read(w)
 	if err == nil {
 		f.client.Reads.Progressed()
 	}

@@ -24,9 +24,15 @@ type plan struct {
 		Destination string
 	}
 	Walks []walk
+	Logs  struct {
+		LaneKeys map[string]string `json:"lane_keys"`
+		Skipped  []skippedEvent
+	}
 
 	stored json.RawMessage
 }
+
+type skippedEvent struct{ Target, Key string }
 
 type walk struct {
 	pipeline.Walk
@@ -78,7 +84,7 @@ func (w *World) checkTargets(before state) {
 		}
 	}
 	for _, e := range w.log.entries {
-		e.wasSettled = e.wasSettled || e.index < counts[e.id().lane(len(ledger))] || (e.drop && e.index < counts[0])
+		e.wasSettled = e.wasSettled || e.index < counts[w.laneOf(e, len(ledger))] || (e.drop && e.index < counts[0])
 	}
 	if w.files {
 		w.checkFiles(counts)
@@ -100,6 +106,12 @@ func (w *World) differences(name string, filling *walk, counts []int) (wrong []s
 	t, target := w.db.table(name), w.targets[name]
 	if t.spoiled || (filling != nil && (!filling.Begun || target.Pattern != nil)) {
 		return nil
+	}
+	if target.EventLog != nil {
+		if filling != nil {
+			return nil
+		}
+		return w.missingFromFold(name, slices.Min(counts))
 	}
 	if target.Refill == pipeline.RefillRepeat {
 		for d, version := range w.log.documents(slices.Min(counts)) {

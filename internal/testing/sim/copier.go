@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -53,7 +54,14 @@ func (c copier) Collections(ctx context.Context, needs []pipeline.Need) (map[str
 	})
 }
 
-func (c copier) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection string, cursor []byte, limit int) (chunk pipeline.Chunk, err error) {
+func (c copier) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection string, cursor []byte, limit int) (pipeline.Chunk, error) {
+	return c.chunk(ctx, at, collection, cursor, limit, func(d id, _ *entry) string { return d.key })
+}
+
+// chunk reads documents in the order of their places.
+func (c copier) chunk(
+	ctx context.Context, at checkpoint.Checkpoint, collection string, cursor []byte, limit int, place func(id, *entry) string,
+) (chunk pipeline.Chunk, err error) {
 	err = c.p.call(ctx, Call{Op: Chunk}, func(behavior Behavior) error {
 		docs, err := c.p.w.log.snapshot(at)
 		if err != nil {
@@ -61,11 +69,12 @@ func (c copier) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection 
 		}
 		limit = min(limit, cmp.Or(behavior.Take, limit))
 		chunk.Cursor = cursor
-		for _, d := range sorted(docs) {
-			if d.collection == collection && d.key > string(cursor) && len(chunk.Events) < limit {
+		inOrder := slices.SortedFunc(maps.Keys(docs), func(a, b id) int { return cmp.Compare(place(a, docs[a]), place(b, docs[b])) })
+		for _, d := range inOrder {
+			if d.collection == collection && place(d, docs[d]) > string(cursor) && len(chunk.Events) < limit {
 				event := d.event(pipeline.OpCopy, at.Through)
 				event.Document = docs[d].document()
-				chunk.Events, chunk.Cursor = append(chunk.Events, event), []byte(d.key)
+				chunk.Events, chunk.Cursor = append(chunk.Events, event), []byte(place(d, docs[d]))
 			}
 		}
 		chunk.Last = len(chunk.Events) < limit

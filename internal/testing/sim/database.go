@@ -26,6 +26,7 @@ type state struct {
 	parked     []pipeline.Parked
 	lastParked int64
 	contents   contents
+	numbers    map[logNumber]int64
 
 	// Only the checks read these.
 	fenced      dedup.Epoch  // of the last Fence that succeeded

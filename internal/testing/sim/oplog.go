@@ -30,6 +30,12 @@ type Change struct {
 	Bad bool
 	// NoImage makes the source mark it with a Defect.
 	NoImage bool
+
+	// Aggregate and Sequence make the document an event of a log, which Append inserts. It lacks a Sequence that is 0.
+	// Late says that its aggregate has had a higher one.
+	Aggregate    string
+	Sequence     int
+	Append, Late bool
 }
 
 // entry is an event in the source's log.
@@ -209,6 +215,10 @@ func (e *entry) event(p checkpoint.Position) pipeline.Event {
 	switch {
 	case e.Delete:
 		event.Op = pipeline.OpDelete
+	case e.Append:
+		event.Op = pipeline.OpInsert
+	case e.Aggregate != "":
+		event.Delta = &pipeline.Delta{}
 	case e.to != "":
 		event.Op, event.To = pipeline.OpRename, pipeline.Namespace{Database: namespace.Database, Collection: e.to}
 	case e.harmless:
@@ -221,9 +231,16 @@ func (e *entry) event(p checkpoint.Position) pipeline.Event {
 	return event
 }
 
-// document says only which entry wrote it.
+// document says which entry wrote it, and where it stands in an event log.
 func (e *entry) document() bson.Raw {
-	return bson.Raw(bsoncore.NewDocumentBuilder().AppendInt32("index", int32(e.index)).Build())
+	document := bsoncore.NewDocumentBuilder().AppendInt32("index", int32(e.index))
+	if e.Aggregate != "" {
+		document.AppendString("aggregate", e.Aggregate)
+	}
+	if e.Sequence != 0 {
+		document.AppendInt32("sequence", int32(e.Sequence))
+	}
+	return bson.Raw(document.Build())
 }
 
 func (l *oplog) entryOf(event *pipeline.Event) *entry {

@@ -14,10 +14,12 @@ import (
 const (
 	defaultSchedules = 2000
 	walkShare        = 4 // one schedule in so many has walks, which makes it several times as long
+	logShare         = 8 // one in so many has an event log
 )
 
 // TestSimulation runs the seeds from 1 to TIDEMARK_SIM_SCHEDULES, or only TIDEMARK_SIM_SEED. All stream
 // changes, and the multiples of walkShare also copy, verify and rebuild. Those that follow a multiple edit the file.
+// Those that are 2 more than a multiple of logShare read an event log.
 //
 // A seed fixes the writes, the processes, the jitter, and the delay and outcome of each call. It cannot
 // fix which of two goroutines that wake at one instant runs first, so a failure may need a few tries.
@@ -35,10 +37,12 @@ func TestSimulation(t *testing.T) {
 	for ; seed <= last; seed++ {
 		rand.Seed(int64(seed)) //nolint:staticcheck // the library takes no generator
 		synctest.Test(t, func(t *testing.T) {
-			switch seed % walkShare {
-			case 0:
+			switch {
+			case seed%logShare == 2:
+				runLogSchedule(t, seed)
+			case seed%walkShare == 0:
 				runWalkSchedule(t, seed)
-			case 1:
+			case seed%walkShare == 1:
 				runEditSchedule(t, seed)
 			default:
 				runSchedule(t, seed)

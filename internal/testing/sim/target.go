@@ -43,6 +43,7 @@ type table struct {
 	incarnation int
 	rows        map[id]int
 	records     []*entry
+	folds       map[string][]*entry // by aggregate
 
 	// The last walk, with the documents that it or the stream has met, and what it has found.
 	walk    pipeline.Walk
@@ -52,8 +53,9 @@ type table struct {
 
 	// Only the checks read these. An allowed gap names the walk during which it was recorded.
 	excused map[id]string
-	touched map[id]bool // was excused at some time
-	spoiled bool        // a gap excuses all of it
+	touched map[id]bool       // was excused at some time
+	dropped map[string]*entry // the events of a log that were dropped, by key
+	spoiled bool              // a gap excuses all of it
 }
 
 type seenBy int

@@ -24,6 +24,8 @@ type walkSchedule struct {
 	// releases holds the targets of each release, and deploys when those after the first come out.
 	releases [][]sim.Target
 	deploys  []time.Time
+	// handlesHalt, if set, reports whether a process was right to end with an error, and deals with that.
+	handlesHalt func(*sim.Process, error) bool
 }
 
 func runWalkSchedule(t *testing.T, seed uint64) {
@@ -33,7 +35,7 @@ func runWalkSchedule(t *testing.T, seed uint64) {
 	s.policy = recovery.Policy{
 		OnInvalidate: recovery.Rebuild, OnHistoryLost: recovery.Rebuild, OnMappingChange: recovery.Rebuild, OnBadEvent: recovery.Park,
 	}
-	s.planReleases(d)
+	s.planReleases(d, []sim.Target{sim.Sums("sums"), sim.Mirror("mirror"), sim.Topic("topic")})
 	for n := range d.IntN(3 * s.keys) {
 		s.world.Transact(s.change(d, "old"+strconv.Itoa(n), false))
 	}
@@ -44,8 +46,7 @@ func runWalkSchedule(t *testing.T, seed uint64) {
 }
 
 // planReleases makes each release add a target, or raise one's version.
-func (s *walkSchedule) planReleases(d random) {
-	all := []sim.Target{sim.Sums("sums"), sim.Mirror("mirror"), sim.Topic("topic")}
+func (s *walkSchedule) planReleases(d random, all []sim.Target) {
 	d.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	n := 1 + d.IntN(len(all))
 	for at := time.Now(); at.Before(s.faultsEnd); at = at.Add(d.upTo(faultPeriod)) {
@@ -130,7 +131,8 @@ func (s *walkSchedule) supervise(slot int) {
 		}
 		p := s.world.Process(name, s.releases[release]...).Run(options...)
 		s.awaitEnd(d, p, release < len(s.releases)-1)
-		if err := p.Wait(); err != nil && (!once || !p.Stopped()) && !s.outdated(release, err) {
+		err := p.Wait()
+		if err != nil && (!once || !p.Stopped()) && !s.outdated(release, err) && (s.handlesHalt == nil || !s.handlesHalt(p, err)) {
 			s.t.Errorf("Run of %s gave up: %v", name, err)
 		}
 	}

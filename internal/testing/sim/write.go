@@ -14,7 +14,8 @@ const sweptAtOnce = 2
 // targetAttempt is an attempt in a World with documents.
 type targetAttempt struct {
 	*attempt
-	writes []write
+	writes  []write
+	numbers map[logNumber]int64
 }
 
 var _ interface {
@@ -42,7 +43,8 @@ func (a *targetAttempt) Project(ctx context.Context, events []pipeline.Event) er
 			for i := range events {
 				if e := &events[i]; e.Op.OnDocument() && t.Selects(e.Match) && e.For(t.Target) {
 					mine = append(mine, i)
-					refused = refused || (t.Refill == pipeline.RefillCompare && w.rejects(versions[i]) && !a.parks && !verifies(e))
+					refuses := t.Refill == pipeline.RefillCompare || (t.EventLog != nil && w.db.firstParked(t.Target, e) == 0)
+					refused = refused || (refuses && w.rejects(versions[i]) && !a.parks && !verifies(e))
 				}
 			}
 			if len(mine) > 0 {
@@ -69,6 +71,8 @@ func (w *World) applyEvent(t *table, e *pipeline.Event, version *entry, source d
 		w.checkCopied(t, d, *e.Walk)
 	}
 	switch {
+	case t.target.EventLog != nil:
+		w.foldOrPark(t, e, version)
 	case t.target.Refill == pipeline.RefillRepeat:
 		if e.Walk == nil && slices.Contains(t.records, version) {
 			w.violate("%s was given %s twice", t.target.Target, version.Name)
@@ -181,6 +185,10 @@ func (a *targetAttempt) Retry(ctx context.Context, entries []pipeline.Parked) er
 	return a.step(ctx, func() {
 		for _, p := range entries {
 			a.write(p.Target, func(t *table, source documents) {
+				if p.Whole {
+					w.retryInLog(t, p)
+					return
+				}
 				var version *entry
 				if p.Event.Op != pipeline.OpDelete {
 					version = w.log.entryOf(&p.Event)
@@ -199,7 +207,10 @@ func (a *targetAttempt) Drop(ctx context.Context, numbers []int64) error {
 	return a.step(ctx, func() {
 		for _, p := range db.parked {
 			if slices.Contains(numbers, p.Number) {
-				a.write(p.Target, func(*table, documents) { db.unpark(p.Number) })
+				a.write(p.Target, func(t *table, _ documents) {
+					a.p.w.noteDropped(t, p)
+					db.unpark(p.Number)
+				})
 			}
 		}
 	})
@@ -210,7 +221,10 @@ func (s *state) unpark(number int64) {
 }
 
 func (a *targetAttempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
-	return a.commit(ctx, func() { a.p.w.storeWrites(a.tx, a.lane, lane, a.entries, a.writes) })
+	return a.commit(ctx, func() {
+		a.p.w.storeNumbers(a.numbers)
+		a.p.w.storeWrites(a.tx, a.lane, lane, a.entries, a.writes)
+	})
 }
 
 // storeWrites is the effect of a commit in a World with documents.

@@ -74,6 +74,8 @@ type Walk struct {
 	// A Retry or a Drop has finished the parked events up to the number Entry, and handles only those in Entries.
 	Entry   int64   `json:"entry,omitempty"`
 	Entries Entries `json:"entries,omitzero"`
+	// Remembered says up to which number a Drop has added the events of event logs to the plan's Logs.
+	Remembered int64 `json:"remembered,omitempty"`
 }
 
 // Document identifies a document that a walk has read. In a replay, Record identifies one change to that document.

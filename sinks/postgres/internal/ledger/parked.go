@@ -41,7 +41,7 @@ from (select *, sum(octet_length(event)) over (order by number) - octet_length(e
 where before < 4 << 20 order by number`
 )
 
-// Document identifies one document of one target.
+// Document identifies one document of one target, or one aggregate of its event log. Key is from parking.Queue.
 type Document struct{ Target, Collection, Key string }
 
 // Entry is an event that is to be parked for one target.
@@ -96,7 +96,7 @@ func (tx *Tx) Park(ctx context.Context, whole bool, entries ...Entry) error {
 			if err != nil {
 				return err
 			}
-			keys.AddText(entry.Event.Key)
+			keys.AddText(parking.Queue(entry.Event, entry.Target))
 			targets.AddText(entry.Target)
 			collections.AddText(entry.Event.Match)
 			events.AddBytes(event)
@@ -186,7 +186,7 @@ func (tx *Tx) ParkedAmong(ctx context.Context, target string, keys []string) ([]
 func (tx *Tx) Retryable(ctx context.Context, entries []pipeline.Parked) (due []*pipeline.Parked, err error) {
 	keys, given := wire.NewTextArray(), map[int64]*pipeline.Parked{}
 	for i := range entries {
-		keys.AddText(entries[i].Event.Key)
+		keys.AddText(parking.Queue(&entries[i].Event, entries[i].Target))
 		given[entries[i].Number] = &entries[i]
 	}
 	rows, err := tx.query(ctx, fmt.Sprintf("retry %d parked events", len(entries)), entriesOfKeys, keys.Param())

@@ -1,5 +1,5 @@
-// Package copier reads the documents that exist, in chunks and in the order of their _ids, as they were at a checkpoint
-// of the change stream. The pipeline uses it to copy, verify and rebuild a target.
+// Package copier reads the documents that exist, in chunks, as they were at a checkpoint of the change stream. It reads
+// them in the order of their _ids, or in that of an event log. The pipeline uses it to copy, verify and rebuild a target.
 package copier
 
 import (
@@ -80,25 +80,37 @@ func (c *Copier) Chunk(ctx context.Context, at Snapshot, w *watch.Collection, cu
 	if err != nil {
 		return pipeline.Chunk{}, err
 	}
-	chunk := pipeline.Chunk{Cursor: cursor, Last: p.last}
-	chunk.Events, err = c.eventsOf(ctx, at, w, p.docs)
+	events, err := c.ownedEventsOf(ctx, at, w, p.docs)
 	if err != nil {
 		return pipeline.Chunk{}, err
 	}
+	chunk := c.chunkOf(w.Namespace, p, events)
+	chunk.Cursor = cursor
+	if !p.end.IsZero() {
+		chunk.Cursor = encodeCursor(p.end)
+	}
+	return chunk, nil
+}
+
+// chunkOf returns a page's chunk without its cursor, and notes the size of its documents.
+func (c *Copier) chunkOf(ns pipeline.Namespace, p page, events []pipeline.Event) pipeline.Chunk {
+	chunk := pipeline.Chunk{Events: events, Last: p.last}
 	for _, doc := range p.docs {
 		chunk.Bytes += len(doc)
 	}
 	if n := len(p.docs); n > 0 {
-		c.sizes[w.Namespace] = chunk.Bytes / n
+		c.sizes[ns] = chunk.Bytes / n
 		chunk.Bytes += n * changestream.EventOverhead
 	}
-	if !p.end.IsZero() {
-		chunk.Cursor = encodeCursor(p.end)
-	}
 	if p.last {
-		delete(c.sizes, w.Namespace)
+		delete(c.sizes, ns)
 	}
-	return chunk, nil
+	return chunk
+}
+
+// pageSize returns how many of limit documents are likely to fit in a chunk.
+func (c *Copier) pageSize(ns pipeline.Namespace, limit int) int {
+	return max(1, min(limit, chunkBytes/cmp.Or(c.sizes[ns], defaultDocumentSize)))
 }
 
 // Find returns, by key, the documents with the first n of the ids, as pipeline.Copier describes.
@@ -110,7 +122,7 @@ func (c *Copier) Find(ctx context.Context, at Snapshot, w *watch.Collection, ids
 	if err != nil {
 		return nil, 0, err
 	}
-	events, err := c.eventsOf(ctx, at, w, docs)
+	events, err := c.ownedEventsOf(ctx, at, w, docs)
 	found = make(map[string]bson.Raw, len(events))
 	for i := range events {
 		if e := &events[i]; e.Defect == nil {
@@ -125,7 +137,7 @@ func (c *Copier) readPage(ctx context.Context, at Snapshot, ns pipeline.Namespac
 	if !at.isConsistent() {
 		return page{}, pipeline.ErrNoSnapshot
 	}
-	limit = max(1, min(limit, chunkBytes/cmp.Or(c.sizes[ns], defaultDocumentSize)))
+	limit = c.pageSize(ns, limit)
 	q := server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: limit, OrLatest: true}
 	if !after.IsZero() { // a plain $gt would stop at the last _id of the same type
 		q.Filter["$expr"] = bson.M{"$gt": bson.A{"$_id", bson.M{"$literal": after}}}
@@ -152,7 +164,16 @@ func (c *Copier) readPage(ctx context.Context, at Snapshot, ns pipeline.Namespac
 	return p, err
 }
 
-// eventsOf returns a copy event for each document. One whose _id belongs to another document is a bad event.
+// ownedEventsOf is eventsOf, but makes a bad event of each document whose _id belongs to another document.
+func (c *Copier) ownedEventsOf(ctx context.Context, at Snapshot, w *watch.Collection, docs []bson.Raw) ([]pipeline.Event, error) {
+	events, err := c.eventsOf(ctx, at, w, docs)
+	if err == nil && at.Sharded && !w.DocumentKey {
+		err = c.markDuplicates(ctx, at, w, events)
+	}
+	return events, err
+}
+
+// eventsOf returns a copy event for each document.
 func (c *Copier) eventsOf(ctx context.Context, at Snapshot, w *watch.Collection, docs []bson.Raw) (events []pipeline.Event, err error) {
 	fields := dockey.OnlyID
 	if w.DocumentKey && at.Sharded {
@@ -176,10 +197,7 @@ func (c *Copier) eventsOf(ctx context.Context, at Snapshot, w *watch.Collection,
 			Op: pipeline.OpCopy, Match: w.Name, Namespace: w.Namespace, ID: id, Key: string(key), Document: doc, ClusterTime: through, Time: through.Wall(),
 		}
 	}
-	if at.Sharded && !w.DocumentKey {
-		err = c.markDuplicates(ctx, at, w, events)
-	}
-	return events, err
+	return events, nil
 }
 
 // markDuplicates marks all but the owner among the events that share an _id. Under a collation they need not be adjacent.
@@ -245,68 +263,6 @@ func (c *Copier) AfterCursor(ctx context.Context, w *watch.Collection, cursor []
 		return nil, err
 	}
 	return c.sortAfter(ctx, w.Namespace, plainIDs(w, ids), last)
-}
-
-// sortAfter reports, for each _id, whether the collection sorts it after last.
-func (c *Copier) sortAfter(ctx context.Context, ns pipeline.Namespace, ids []bson.RawValue, last bson.RawValue) ([]bool, error) {
-	after := make([]bool, len(ids))
-	var forServer []bson.RawValue
-	var indexes []int
-	for i, id := range ids {
-		var known bool
-		after[i], known = greater(id, last)
-		if !known {
-			forServer, indexes = append(forServer, id), append(indexes, i)
-		}
-	}
-	for len(forServer) > 0 {
-		array, n := rawbson.IDArray(forServer)
-		answers, err := c.greaterOnServer(ctx, ns, array, last)
-		if err == nil && len(answers) != n {
-			err = fmt.Errorf("the server compared %d of %d _ids", len(answers), n)
-		}
-		if err != nil {
-			return nil, err
-		}
-		for i, answer := range answers {
-			after[indexes[i]] = answer
-		}
-		forServer, indexes = forServer[n:], indexes[n:]
-	}
-	return after, nil
-}
-
-// greater compares the most common kinds of _id, whose order no collation changes.
-func greater(a, b bson.RawValue) (is, known bool) {
-	integer := func(v bson.RawValue) bool { return v.Type == bson.TypeInt32 || v.Type == bson.TypeInt64 }
-	switch {
-	case a.Type == bson.TypeObjectID && b.Type == bson.TypeObjectID:
-		return bytes.Compare(a.Value, b.Value) > 0, true
-	case integer(a) && integer(b):
-		return a.AsInt64() > b.AsInt64(), true
-	}
-	return false, false
-}
-
-// greaterOnServer has the server compare, in an aggregate on the collection so that its collation applies.
-// That reads no document, because $facet gives one result even for no input.
-func (c *Copier) greaterOnServer(ctx context.Context, ns pipeline.Namespace, ids, than bson.RawValue) ([]bool, error) {
-	compare := bson.M{"$map": bson.M{"input": bson.M{"$literal": ids}, "in": bson.M{"$gt": bson.A{"$$this", bson.M{"$literal": than}}}}}
-	results, err := server.RunAll[struct {
-		Greater []bool `bson:"greater"`
-	}](ctx, c.client, ns.Database, bson.D{
-		{Key: "aggregate", Value: ns.Collection},
-		{Key: "pipeline", Value: []bson.M{
-			{"$match": bson.M{"_id": bson.MinKey{}}},
-			{"$facet": bson.M{"none": []bson.M{{"$count": "n"}}}},
-			{"$replaceWith": bson.M{"greater": compare}},
-		}},
-		{Key: "cursor", Value: bson.D{}}, {Key: "comment", Value: server.CopyComment},
-	})
-	if err != nil || len(results) != 1 {
-		return nil, err
-	}
-	return results[0].Greater, nil
 }
 
 // plainIDs returns the _ids within the keys by which the sink identifies the collection's documents.

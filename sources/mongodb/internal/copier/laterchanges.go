@@ -52,7 +52,9 @@ type laterChange struct {
 // withoutLaterChanges returns the first part of a page that shows no change later than at. If that part is empty,
 // it returns pipeline.ErrNoSnapshot. The page begins after the given _id.
 func (c *Copier) withoutLaterChanges(ctx context.Context, w *watch.Collection, at checkpoint.Time, after bson.RawValue, p page) (page, error) {
-	changes, err := c.laterChanges(ctx, w.Namespace, at, after, p)
+	changes, err := c.laterChanges(ctx, w.Namespace, at, func(ctx context.Context, changes []laterChange) ([]laterChange, error) {
+		return c.coveredBy(ctx, w.Namespace, after, p, changes)
+	})
 	if err != nil {
 		return page{}, err
 	}
@@ -164,10 +166,13 @@ func (c *Copier) countBefore(ctx context.Context, ns pipeline.Namespace, docs []
 	return n, err
 }
 
+// changeFilter returns those of the changes whose documents a page covers.
+type changeFilter func(context.Context, []laterChange) ([]laterChange, error)
+
 // laterChanges returns the first change after the given time to each document that a page covers, up to a time
 // that is later than the page's read. A read waits for the transactions that it may see, and a shard has chosen
 // the time of its commit by then.
-func (c *Copier) laterChanges(ctx context.Context, ns pipeline.Namespace, at checkpoint.Time, after bson.RawValue, p page) ([]laterChange, error) {
+func (c *Copier) laterChanges(ctx context.Context, ns pipeline.Namespace, at checkpoint.Time, covered changeFilter) ([]laterChange, error) {
 	s, err := c.client.Describe(ctx)
 	if err != nil || s.Now <= at {
 		return nil, err
@@ -179,7 +184,7 @@ func (c *Copier) laterChanges(ctx context.Context, ns pipeline.Namespace, at che
 	bounded, cancel := context.WithTimeout(ctx, lookaheadTimeout)
 	defer cancel()
 	err = c.readChanges(bounded, s, ns, at+1, func(changes []laterChange) error {
-		changes, err := c.coveredBy(bounded, ns, after, p, changes)
+		changes, err := covered(bounded, changes)
 		for _, change := range changes {
 			if key := dockey.Text(change.key); first[key].key == nil {
 				change.key = slices.Clone(change.key) // otherwise the key would keep the whole reply alive

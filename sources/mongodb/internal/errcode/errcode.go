@@ -11,6 +11,7 @@ import (
 
 // The server's error codes.
 const (
+	BadValue            = 2
 	Unauthorized        = 13
 	Authentication      = 18
 	NamespaceNotFound   = 26

@@ -129,6 +129,8 @@ type Query struct {
 	At        checkpoint.Time
 	Filter    bson.M
 	Limit     int
+	// Order, if set, has the options of a find that choose another order, such as sort, hint and min.
+	Order bson.D
 	// EveryReply reads up to the limit, and not only what fits in one reply.
 	EveryReply bool
 	// OrLatest reads a capped collection as it is now, which is no earlier than At, if the server has no snapshots of it.
@@ -144,11 +146,14 @@ type Documents struct {
 
 // Read runs a query. The error is pipeline.ErrNoSnapshot if the server no longer has the query's time.
 func (c *Client) Read(ctx context.Context, q Query) (Documents, error) {
+	if q.Order == nil {
+		q.Order = bson.D{{Key: "sort", Value: bson.M{"_id": 1}}}
+	}
 	find := func(concern bson.E) (found Documents, err error) {
-		command := bson.D{
-			{Key: "find", Value: q.Namespace.Collection}, {Key: "filter", Value: q.Filter}, {Key: "sort", Value: bson.M{"_id": 1}},
+		command := append(bson.D{
+			{Key: "find", Value: q.Namespace.Collection}, {Key: "filter", Value: q.Filter},
 			{Key: "limit", Value: q.Limit}, {Key: "batchSize", Value: q.Limit + 1}, concern, {Key: "comment", Value: CopyComment},
-		}
+		}, q.Order...)
 		err = c.Reads.Run(ctx, func(ctx context.Context) (err error) {
 			found, err = c.ReadCursor(ctx, q.Namespace.Database, q.EveryReply, command)
 			return err

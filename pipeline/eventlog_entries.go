@@ -1,0 +1,237 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/fieldpath"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
+	"github.com/tidemark-cdc/tidemark/recovery"
+)
+
+// This file finds each event's aggregate and sequence as the event is read, and chooses its lane.
+
+var (
+	errChanged      = errors.New("it changes an event, and the events of a log must stay as they were appended")
+	errLogFromKafka = errors.New("an EventLog cannot be read from Kafka: a topic's records are spread over its partitions by _id, so the " +
+		"events of one aggregate have no order, and a snapshot in it is not sorted by sequence. Read the log from MongoDB")
+)
+
+// targetLog is one target's declaration that a collection is an event log.
+type targetLog struct {
+	target         string
+	log            *EventLog
+	key, sequence  fieldpath.Path
+	keepsSequences bool
+}
+
+// targetLogs holds a sink's declarations by collection, as a Need spells it.
+type targetLogs map[string][]*targetLog
+
+func logsOf(targets plan.Targets, needs map[string][]Need) (targetLogs, error) {
+	logs := targetLogs{}
+	for _, t := range targets {
+		for _, need := range needs[t.Name] {
+			if need.EventLog == nil || logs.find(t.Name, need.Collection) != nil {
+				continue
+			}
+			if err := checkLogNeed(need, needs[t.Name]); err != nil {
+				return nil, fmt.Errorf("the target %s: %w", t.Name, err)
+			}
+			logs[need.Collection] = append(logs[need.Collection], &targetLog{
+				target: t.Name, log: need.EventLog, keepsSequences: need.KeepsSequences,
+				key: fieldpath.New(need.EventLog.Key), sequence: fieldpath.New(need.EventLog.Sequence),
+			})
+		}
+	}
+	return logs, nil
+}
+
+// checkLogNeed checks a need that has an EventLog against all the needs of its target.
+func checkLogNeed(need Need, all []Need) error {
+	differs := func(other Need) bool {
+		return other.Selects(need.Collection) && (other.EventLog == nil || *other.EventLog != *need.EventLog)
+	}
+	switch {
+	case need.isPattern():
+		return errors.New("an EventLog needs a collection that is named, and not a pattern")
+	case slices.ContainsFunc(all, differs):
+		return fmt.Errorf("it reads %s both with %s and in another way; give all of its projectors the same EventLog, "+
+			"or put that one into a sink of its own", need.Collection, need.EventLog)
+	}
+	return need.EventLog.validate()
+}
+
+// logMapping returns what a target's logs add to its mapping, so that the target is rebuilt if they change.
+func logMapping(needs []Need) string {
+	var logs []string
+	for _, need := range needs {
+		if need.EventLog != nil {
+			logs = append(logs, need.EventLog.String())
+		}
+	}
+	return strings.Join(distinct(logs), "")
+}
+
+// checkSource returns an error if the source cannot deliver the logs in order.
+func (logs targetLogs) checkSource(feed Feed) error {
+	_, replays := feed.(Replayer)
+	_, copies := feed.(Copier)
+	_, copiesLogs := feed.(LogCopier)
+	switch {
+	case len(logs) == 0:
+	case replays:
+		return errLogFromKafka
+	case copies && !copiesLogs:
+		return errors.New("the source cannot copy an EventLog in the order of its sequences")
+	}
+	return nil
+}
+
+// find returns nil if the target does not read the collection as a log.
+func (logs targetLogs) find(target, collection string) *targetLog {
+	for _, l := range logs[collection] {
+		if l.target == target {
+			return l
+		}
+	}
+	return nil
+}
+
+// appendsEvent reports whether an event brings a new document, as opposed to changing or deleting one.
+func appendsEvent(e *Event) bool { return e.Op == OpInsert || e.Op == OpCopy }
+
+// enterInLogs gives the changes of a span their LogEntries. A delete gets none, and the logs' targets skip it.
+func (s *stream) enterInLogs(events []Event, repeatsThrough checkpoint.Time) {
+	for i := range events {
+		e := &events[i]
+		logs := s.logs[e.Match]
+		for _, l := range logs {
+			if e.Op == OpDelete {
+				e.Except = append(e.Except, l.target)
+				continue
+			}
+			entry := l.entryOf(e, "")
+			entry.mayRepeat = e.ClusterTime <= repeatsThrough
+			e.Logs = append(e.Logs, entry)
+		}
+		// No target of a log needs the image of a change, since it never applies one.
+		if e.Defect != nil && e.Defect.Cause == recovery.MissingImage && len(logs) == len(s.targets.Selecting(e.Match)) {
+			e.Defect = nil
+		}
+	}
+}
+
+// enterChunk gives the events of a chunk their LogEntries.
+func (l *targetLog) enterChunk(events []Event) {
+	entries, previous := make([]LogEntry, len(events)), ""
+	for i := range events {
+		entries[i] = l.entryOf(&events[i], previous)
+		events[i].Logs, previous = entries[i:i+1:i+1], entries[i].Aggregate
+	}
+}
+
+// entryOf returns an event's entry. likely is an aggregate whose text it reuses if the event has the same.
+func (l *targetLog) entryOf(e *Event, likely string) LogEntry {
+	entry, document := LogEntry{Target: l.target, Log: l.log}, e.After()
+	if e.Before != nil {
+		document = e.Before // a change concerns the aggregate that had the event
+	}
+	var buffer [64]byte
+	aggregate, hasKey := appendAggregate(buffer[:0], l.key, document)
+	entry.Aggregate, entry.NoAggregate = likely, !hasKey
+	if string(aggregate) != likely {
+		entry.Aggregate = string(aggregate)
+	}
+	sequence, _ := l.sequence.Lookup(document)
+	var isWhole bool
+	entry.Sequence, isWhole = wholeNumber(sequence)
+	switch {
+	case !appendsEvent(e):
+		entry.Defect = errChanged
+	case e.Defect != nil:
+		entry.Defect = e.Defect.Err
+	case !hasKey:
+		entry.Defect = fmt.Errorf("its key %s is missing, null or an array", l.log.Key)
+	case !isWhole:
+		entry.Defect = fmt.Errorf("its sequence %s is missing, or is not a whole number that fits in 64 bits", l.log.Sequence)
+	}
+	return entry
+}
+
+// appendAggregate appends the text of a document's key, and reports whether it has one. An empty path appends nothing.
+func appendAggregate(text []byte, path fieldpath.Path, document bson.Raw) ([]byte, bool) {
+	if len(path) == 0 {
+		return text, true
+	}
+	key, _ := path.Lookup(document)
+	if key.IsZero() || key.Type == bson.TypeNull || key.Type == bson.TypeUndefined {
+		return text, false
+	}
+	text, err := bsonjson.AppendKey(text, key)
+	return text, err == nil
+}
+
+// wholeNumber converts a number of any type, unless it has a fraction or is too large.
+func wholeNumber(value bson.RawValue) (int64, bool) {
+	switch value.Type {
+	case bson.TypeInt32, bson.TypeInt64:
+		return value.AsInt64(), true
+	case bson.TypeDouble:
+		f := value.Double()
+		return int64(f), f == math.Trunc(f) && f >= math.MinInt64 && f < math.MaxInt64
+	case bson.TypeDecimal128:
+		digits, _ := bsonjson.AppendKey(nil, value) // ParseInt rejects the empty text of a failure
+		n, err := strconv.ParseInt(string(digits), 10, 64)
+		return n, err == nil
+	}
+	return 0, false
+}
+
+// laneKeys returns the value that plan.Logs.LaneKeys should have.
+func (s *stream) laneKeys() map[string]string {
+	keys := map[string]string{}
+	for collection, logs := range s.logs {
+		keys[s.namespaceOf(collection).String()] = logs[0].log.Key
+	}
+	return keys
+}
+
+// logsNeedOneLane reports whether the logs allow only one lane under a plan. An event has one lane for all its targets,
+// so they must agree on what stays in order. And a change of the keys that choose lanes waits until there is one lane.
+func (s *stream) logsNeedOneLane(p *plan.Plan) bool {
+	for collection, logs := range s.logs {
+		hasOtherKey := func(l *targetLog) bool { return l.log.Key != logs[0].log.Key }
+		if len(s.targets.Selecting(collection)) > len(logs) || slices.ContainsFunc(logs, hasOtherKey) {
+			return true
+		}
+	}
+	return !maps.Equal(p.Logs.LaneKeys, s.laneKeys())
+}
+
+// laneChooser returns the function that gives an event one of n lanes. Its answer must be the same whenever the event
+// is read, so it uses the plan and not the process's own logs, and never a document that was looked up.
+func laneChooser(laneKeys map[string]string, n int) func(*Event) int {
+	paths := map[Namespace]fieldpath.Path{}
+	for name, key := range laneKeys {
+		database, collection, _ := strings.Cut(name, ".")
+		paths[Namespace{Database: database, Collection: collection}] = fieldpath.New(key)
+	}
+	return func(e *Event) int {
+		key := e.Key
+		if path, isLog := paths[e.Namespace]; isLog && e.Op == OpInsert {
+			aggregate, _ := appendAggregate(nil, path, e.Document)
+			key = string(aggregate)
+		}
+		return checkpoint.LaneOf(e.Namespace.Database, e.Namespace.Collection, key, n)
+	}
+}

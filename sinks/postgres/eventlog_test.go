@@ -1,0 +1,93 @@
+package postgres_test
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/internal/testing/logtest"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	kafkasource "github.com/tidemark-cdc/tidemark/sources/kafka"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb"
+)
+
+func TestEventLog(t *testing.T) {
+	t.Parallel()
+	pool, rs := integration.StartPostgres(t).Pool(), integration.StartReplicaSet(t)
+	log := postgres.EventLog(logtest.Key, logtest.Sequence)
+	keep := postgres.OnReset(func(context.Context, postgres.Tx) error { return nil })
+
+	// run checks the projectors that build returns. They write through record, into a table with the stream's name.
+	type recorder func(context.Context, postgres.Tx, pipeline.Change[logtest.Event]) error
+	run := func(stream string, build func(record recorder) []postgres.Projector) {
+		t.Run(stream, func(t *testing.T) {
+			r := &harness{T: t, pool: pool}
+			r.sql(`create table ` + stream + ` (n serial, account text, version integer)`)
+			logtest.Run(t, rs.Database(), logtest.Subject{
+				Stream: stream, Lanes: 4,
+				NewSink: func(check func(logtest.Event) error) pipeline.Sink {
+					return postgres.New(pool, build(func(ctx context.Context, tx postgres.Tx, c pipeline.Change[logtest.Event]) error {
+						_, err := tx.Exec(ctx, `insert into `+stream+` (account, version) values ($1, $2)`, c.Document.Account, c.Document.Version)
+						if err != nil {
+							return err
+						}
+						return check(*c.Document)
+					})...)
+				},
+				Take: func() []logtest.Event {
+					rows, _ := pool.Query(t.Context(), `with taken as (delete from `+stream+` returning *) select account, version from taken order by n`)
+					events, err := pgx.CollectRows(rows, pgx.RowToStructByNameLax[logtest.Event])
+					r.must(err)
+					return events
+				},
+			})
+		})
+	}
+	run("one_by_one", func(record recorder) []postgres.Projector {
+		return []postgres.Projector{postgres.Project(logtest.Collection, record, log, keep)}
+	})
+	run("batches_beside_a_mirror", func(record recorder) []postgres.Projector {
+		batch := postgres.ProjectBatch(logtest.Collection, func(ctx context.Context, tx postgres.Tx, changes []pipeline.Change[logtest.Event]) error {
+			for _, c := range changes {
+				if err := record(ctx, tx, c); err != nil {
+					return err
+				}
+			}
+			return nil
+		}, log, keep)
+		return []postgres.Projector{batch, postgres.Mirror(logtest.Collection, pgx.Identifier{"mirrored"})}
+	})
+
+	t.Run("mistakes", func(t *testing.T) {
+		r, db := &harness{T: t, pool: pool}, rs.Database()
+		project := func(options ...postgres.ProjectorOption) postgres.Projector {
+			return postgres.Project("events", func(context.Context, postgres.Tx, pipeline.Change[bson.Raw]) error { return nil }, options...)
+		}
+		once := func(source pipeline.Source, projectors ...postgres.Projector) error {
+			return pipeline.Run(t.Context(), "mistakes", source, postgres.New(pool, projectors...), pipeline.Once(), pipeline.WithLogger(slog.New(slog.DiscardHandler)))
+		}
+		source := mongodb.Watch(db)
+		for want, err := range map[string]error{
+			"is not the path of a field": once(source, project(postgres.EventLog("a", ""))),
+			"must be separate fields":    once(source, project(postgres.EventLog("a", "a.b"))),
+			"have both":                  once(source, project(log), project(postgres.EventLog("", "n"))),
+			"takes no EventLog":          once(source, postgres.Mirror("events", pgx.Identifier{"events"}, log)),
+			"cannot be read from Kafka":  once(kafkasource.Read(kafkasource.Config{}), project(log)),
+		} {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want an error with %q", err, want)
+			}
+		}
+		r.must(db.CreateCollection(t.Context(), "events"))
+		r.wantFault(once(source, project(log)), recovery.Misconfigured, `createIndex({"account":1,"version":1}`)
+		r.must(once(source, project(keep)))
+		r.wantFault(once(source, project(keep, postgres.EventLog("", "_id"))), recovery.MappingChanged)
+	})
+}
