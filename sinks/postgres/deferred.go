@@ -30,6 +30,11 @@ func (c *call) deferredCheck(ctx context.Context) (string, error) {
 	if c.write.Park || c.sink.commitRejected.Load() {
 		return checkAll, nil
 	}
+	return c.immediateKeys(ctx)
+}
+
+// immediateKeys returns the command that makes the mirrors' deferrable keys immediate, or "" if they have none.
+func (c *call) immediateKeys(ctx context.Context) (string, error) {
 	names, err := c.write.Layouts.DeferrableKeys(ctx)
 	if len(names) == 0 {
 		return "", err

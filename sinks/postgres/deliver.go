@@ -19,6 +19,9 @@ import (
 // deliver applies the deliveries. It parks the bad ones, or returns the fault for one of them.
 func (c *call) deliver(ctx context.Context, deliveries []delivery) error {
 	c.write.Events += len(deliveries)
+	if err := c.prepareWaiting(ctx, deliveries); err != nil {
+		return err
+	}
 	switch {
 	case c.attempt.inParts:
 		return c.deliverPart(ctx, deliveries)

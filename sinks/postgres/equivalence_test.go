@@ -40,6 +40,8 @@ type linkedShape struct {
 	Lookups, Shuffled, Park          bool
 	Reference, Email, Tag, Parent    string
 	Triggers, OwnColumns, Pins, Swap bool
+	// Stage is set if the tables are not at one position between spans, and says why.
+	Stage string
 }
 
 func newEquivalence(r *harness, seed uint64) *equivalence {
@@ -96,7 +98,8 @@ end $$;`, schema)
 	return ddl
 }
 
-func (e *equivalence) run() {
+// start creates the tables and the sink.
+func (e *equivalence) start() {
 	e.db.sql(e.ddl("spans") + e.ddl("single"))
 	columns := []mapping.Column{{Name: "node", Type: mapping.TypeBigint}, {Name: "email", Type: mapping.TypeText}}
 	tags := mapping.Child{Schema: "spans", Table: "tags", Columns: []mapping.Column{{Name: "tag", Path: ".", Type: mapping.TypeText}}}
@@ -108,6 +111,10 @@ func (e *equivalence) run() {
 		slices.Reverse(mirrors)
 	}
 	e.db.start(e.shape.Park, mirrors...)
+}
+
+func (e *equivalence) run() {
+	e.start()
 	for span := range 6 {
 		changes, err := e.nextSpan()
 		if err != nil {
@@ -200,7 +207,7 @@ func (e *equivalence) compareSchemas() string {
 	}
 	// Where each change is known and valid by itself, everything must be the same. Otherwise a delete may be
 	// overtaken by the document's return, which keeps more of the user's data but never less.
-	exact := !e.shape.Lookups && !e.shape.Shuffled
+	exact := !e.shape.Lookups && !e.shape.Shuffled && e.shape.Stage == ""
 	kept := []string{`select id from %s.pins order by id`}
 	if e.shape.OwnColumns {
 		kept = append(kept, linkedNotes)

@@ -85,10 +85,17 @@ func (t *mirrorTarget) apply(ctx context.Context, p *pass, events []*pipeline.Ev
 	return err
 }
 
-// reject queues the event, since it may need a row that a later delivery writes. A chunk that is compared has no queue.
+// reject queues the event, since it may need a row that a later delivery writes. A chunk that is compared has no later
+// deliveries, so its event is queued only if it may wait beyond the attempt.
 func (t *mirrorTarget) reject(ctx context.Context, c *call, d delivery, rejection error) error {
-	if c.comparison != nil {
+	switch {
+	case c.comparison == nil:
+	case !c.write.MayWait(t.mirror, rejection):
 		return c.parkRejected(ctx, d, rejection)
+	default: // the rollback has undone its verdict, without which the sweep would take its row for an extra one
+		if err := c.comparison.Record(ctx, ledger.Different, d.event); err != nil {
+			return err
+		}
 	}
 	return c.write.Postpone(ctx, t.mirror, d.event, rejection)
 }
@@ -98,6 +105,11 @@ func (*mirrorTarget) parksWhole() bool { return false }
 func (t *mirrorTarget) beginWalk(ctx context.Context, c *call, walk pipeline.Walk) error {
 	if err := c.ledger.BeginWalk(ctx, walk, false); err != nil {
 		return err
+	}
+	if walk.Mode == pipeline.WalkRepair { // it writes all that is wanted, and a waiting change may be of a document that is gone
+		if err := c.ledger.DropWaitingOf(ctx, walk.Target); err != nil {
+			return err
+		}
 	}
 	return t.mirror.BeginWalk(ctx, c.ledger, walk)
 }

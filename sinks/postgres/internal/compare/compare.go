@@ -35,14 +35,6 @@ func Open(ctx context.Context, call *write.Call, m *table.Mirror, walk pipeline.
 	return &Walk{walk: walk, repairs: walk.Mode == pipeline.WalkRepair, record: record, mirror: m, call: call, session: call.Tx.Session}, nil
 }
 
-// key returns the key under which the ledger records the event's document.
-func (w *Walk) key(e *pipeline.Event) string {
-	if id, ok := w.mirror.RowID(e); ok {
-		return ledger.RowKey(id)
-	}
-	return ledger.RowlessKey(e)
-}
-
 // Met records the documents that changes have written while the walk runs. The walk skips those documents from then on.
 func (w *Walk) Met(ctx context.Context, events []*pipeline.Event) error {
 	if err := w.mirror.BlankParked(ctx, w.call.Layouts, w.walk, events); err != nil {
@@ -53,7 +45,7 @@ func (w *Walk) Met(ctx context.Context, events []*pipeline.Event) error {
 		if !e.Op.OnDocument() {
 			continue
 		}
-		if key := w.key(e); !seen[key] {
+		if key := w.mirror.WalkKey(e); !seen[key] {
 			seen[key] = true
 			keys.AddText(key)
 		}
@@ -63,7 +55,7 @@ func (w *Walk) Met(ctx context.Context, events []*pipeline.Event) error {
 
 // Record stores the same verdict for each of the events' documents.
 func (w *Walk) Record(ctx context.Context, verdict ledger.Verdict, events ...*pipeline.Event) error {
-	return w.record.Record(ctx, events, func(e *pipeline.Event) (string, ledger.Verdict) { return w.key(e), verdict })
+	return w.record.Record(ctx, events, func(e *pipeline.Event) (string, ledger.Verdict) { return w.mirror.WalkKey(e), verdict })
 }
 
 // CountChecked adds to the number of documents that the walk has checked.
@@ -86,7 +78,7 @@ func (w *Walk) Compare(ctx context.Context, events []*pipeline.Event) error {
 	if err != nil {
 		return err
 	}
-	events, err = ledger.Unmet(ctx, w.record, events, w.key, false)
+	events, err = ledger.Unmet(ctx, w.record, events, w.mirror.WalkKey, false)
 	if err != nil {
 		return err
 	}
@@ -96,9 +88,9 @@ func (w *Walk) Compare(ctx context.Context, events []*pipeline.Event) error {
 	}
 	err = w.record.Record(ctx, events, func(e *pipeline.Event) (string, ledger.Verdict) {
 		if writer.Rejected[e] != nil {
-			return w.key(e), ledger.Unfit
+			return w.mirror.WalkKey(e), ledger.Unfit
 		}
-		return w.key(e), found[e].verdict
+		return w.mirror.WalkKey(e), found[e].verdict
 	})
 	if err != nil || !w.repairs {
 		return err
@@ -140,13 +132,15 @@ func (w *Walk) recordUnrepaired(ctx context.Context, writer *write.Writer, writt
 	if !writer.Layout.MayIgnoreWrites() {
 		return nil
 	}
-	written = slices.DeleteFunc(slices.Clone(written), func(e *pipeline.Event) bool { return writer.Rejected[e] != nil })
+	written = slices.DeleteFunc(slices.Clone(written), func(e *pipeline.Event) bool { return writer.Rejected[e] != nil || writer.Waiting[e] })
 	remaining, err := w.findDifferences(ctx, writer, written)
 	if err != nil {
 		return err
 	}
 	wrong := slices.DeleteFunc(written, func(e *pipeline.Event) bool { return remaining[e].verdict == ledger.Correct })
-	return w.record.Record(ctx, wrong, func(e *pipeline.Event) (string, ledger.Verdict) { return w.key(e), found[e].verdict.Unrepaired() })
+	return w.record.Record(ctx, wrong, func(e *pipeline.Event) (string, ledger.Verdict) {
+		return w.mirror.WalkKey(e), found[e].verdict.Unrepaired()
+	})
 }
 
 // findDifferences returns an entry for each document whose rows are wrong. A document that can have no rows, because the

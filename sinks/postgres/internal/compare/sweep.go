@@ -16,12 +16,23 @@ import (
 // each of the mirror's tables, and then over the keys that were met. If the stream writes a row meanwhile, its own span
 // records the row as met, wherever the sweep has got to.
 func (w *Walk) Sweep(ctx context.Context) (ended bool, err error) {
+	return w.sweepUntil(ctx, func(*write.Writer) bool { return w.record.Ended() })
+}
+
+// RemoveExtra is Sweep without the pass over the keys, so that the walk can still record verdicts afterwards.
+func (w *Walk) RemoveExtra(ctx context.Context) (done bool, err error) {
+	return w.sweepUntil(ctx, func(writer *write.Writer) bool {
+		return !w.record.Comparing() || w.record.Swept >= len(writer.Layout.Tables)
+	})
+}
+
+func (w *Walk) sweepUntil(ctx context.Context, done func(*write.Writer) bool) (bool, error) {
 	writer, err := w.call.Writer(ctx, w.mirror)
 	var cleanup table.Cleanup
 	if err == nil && w.repairs && w.record.Comparing() {
 		cleanup, err = w.mirror.ReadCleanup(ctx, w.session)
 	}
-	for more := false; err == nil && !more && !w.record.Ended(); {
+	for more := false; err == nil && !more && !done(writer); {
 		if w.record.Comparing() {
 			more, err = w.sweepPage(ctx, writer, cleanup)
 		} else {
@@ -31,7 +42,7 @@ func (w *Walk) Sweep(ctx context.Context) (ended bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	return w.record.Ended(), w.record.Save(ctx)
+	return done(writer), w.record.Save(ctx)
 }
 
 // sweepPage finds the extra rows in one page of a table, and reports whether the page was full. It also empties what an
@@ -85,17 +96,23 @@ func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup tabl
 
 // deleteExtra deletes the rows with these ids, which the sweep has found in t, and records those that remain.
 func (w *Walk) deleteExtra(ctx context.Context, writer *write.Writer, t *table.Table, ids []string) error {
-	err := writer.Delete(ctx, ids)
-	if err == nil {
-		err = w.session.Exec(ctx, wire.SQL("set constraints all immediate"), wire.SQL("set constraints all deferred"))
+	left, waiting, err := writer.DeleteOrWait(ctx, w.walk, ids)
+	if err == nil && len(left) > 0 {
+		err = writer.Delete(ctx, left)
 	}
-	if wire.IsBadEvent(err) { // no event is to blame
-		return wire.Refused(fmt.Errorf("delete rows of %s that the source does not have: %w", t.Name, err),
-			"Remove what refers to them, and the repair goes on by itself")
+	if err == nil {
+		err = w.session.Exec(ctx, wire.SQL("set constraints all immediate"))
+	}
+	if err == nil && !w.call.Queue.MayWait { // a removal that may wait needs the keys to stay immediate
+		err = w.session.Exec(ctx, wire.SQL("set constraints all deferred"))
+	}
+	if wire.IsBadEvent(err) {
+		return write.RemovalRefused(t.Name, err)
 	}
 	if err != nil || !writer.Layout.MayIgnoreWrites() {
 		return err
 	}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return waiting[id] })
 	var exists []string
 	for _, t := range writer.Layout.Tables {
 		exists = append(exists, fmt.Sprintf("exists (select from %s t where t.%s = d.id::%s offset 0)", t.Name, t.ID, t.IDType))

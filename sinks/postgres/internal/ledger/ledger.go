@@ -1,5 +1,5 @@
 // Package ledger reads and writes the schema tidemark, which holds all that the Postgres sink stores about a stream: its
-// lease, lanes and gaps, the requests to its holder, its parked events, its walks, and the tables that it has reserved.
+// lease, lanes and gaps, the requests to its holder, its parked and waiting changes, its walks, and the tables that it has reserved.
 // The package migrations defines the schema.
 package ledger
 
@@ -93,7 +93,7 @@ select case when expires_at > clock_timestamp() then owner else '' end, report::
        (select coalesce(json_agg(state order by lane), '[]')::text from tidemark.lanes where stream = name and state is not null),
        (select coalesce(json_agg(gap order by id), '[]')::text
         from (select id, gap from tidemark.gaps where stream = name order by id desc limit %d) recent),
-       %s
+       %s, %s
 from tidemark.streams where name = $1`
 
 // Read returns what is committed for a stream. It works with any version of the schema, and with none.
@@ -103,7 +103,11 @@ func Read(ctx context.Context, pool *wire.Pool, stream string) (record pipeline.
 		if version < TargetsVersion {
 			parked = "0"
 		}
-		rows, err := s.Query(ctx, fmt.Sprintf(readRecord, limits.MaxGaps, parked), wire.Text(stream))
+		waiting := "exists (select from tidemark.waiting where stream = name)"
+		if version < waitingVersion {
+			waiting = "false"
+		}
+		rows, err := s.Query(ctx, fmt.Sprintf(readRecord, limits.MaxGaps, parked, waiting), wire.Text(stream))
 		if len(rows) == 0 {
 			return err
 		}
@@ -112,6 +116,7 @@ func Read(ctx context.Context, pool *wire.Pool, stream string) (record pipeline.
 			return fmt.Errorf("%w: gaps: %w", checkpoint.ErrFormat, err)
 		}
 		record.Owner, record.Report, record.Parked = string(owner), report, wire.Int(rows[0][4])
+		record.Waiting = wire.IsTrue(rows[0][5])
 		return json.Unmarshal(lanes, &record.Ledger)
 	})
 	return record, err

@@ -73,6 +73,7 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 	shape.Incarnation, shape.Advice = incarnation, strings.Join(needed.advice, " ")
 	shape.Inherited = shape.Occupied && m.inherited.Load()
 	shape.OneLane = layout.oneLane // lanes that pass unique values or references to each other would deadlock, or reject good rows
+	shape.Linked, shape.RefersTo = layout.Linked, layout.refersTo
 	return shape, nil
 }
 

@@ -24,7 +24,11 @@ type Layout struct {
 	Cascades        bool // a delete can remove or change the mapped rows of other documents
 	UpdatesChildren bool // a child's rows are updated in place, and not deleted and inserted again
 	OneByOne        bool // each change needs its own statements
+	Linked          bool // a unique key, or a foreign key between mapped tables, ties documents to each other
 	oneLane         bool // changes to different documents must keep the source's order
+
+	// refersTo holds the targets that the tables' foreign keys refer to.
+	refersTo []string
 
 	stamp *catalogStamp
 	// deferrable holds the qualified names of the keys and foreign keys that can be deferred.
@@ -36,7 +40,7 @@ func (m *Mirror) newLayout(stamp *catalogStamp, tables []*storedTable) *Layout {
 	for _, stored := range tables {
 		r, t := stored.relation, newTable(stored)
 		l.Tables = append(l.Tables, t)
-		l.OtherUniqueKeys, l.oneLane = l.OtherUniqueKeys || stored.otherUniqueKeys, l.oneLane || stored.otherUniqueKeys
+		l.OtherUniqueKeys, l.Linked = l.OtherUniqueKeys || stored.otherUniqueKeys, l.Linked || stored.otherUniqueKeys
 		exactID := stored.columns[r.ColumnNames[0]].takesBinary(r.Columns[0]) // citext would give two keys one row
 		l.AnyOrder = l.AnyOrder && stored.orderFree && stored.plain && !stored.otherUniqueKeys && exactID
 		for _, c := range r.Columns {
@@ -95,6 +99,8 @@ type Table struct {
 	ActsOnDelete bool
 	// Cascades holds the foreign keys through which a delete would remove or change the rows of other documents.
 	Cascades []Cascade
+	// References holds the table's own foreign keys.
+	References []Reference
 }
 
 // KeepsRows reports whether deleting a row and inserting it again would lose something or fire a trigger.
@@ -192,9 +198,11 @@ select (select name from unnest($2) name where to_regclass(name) = conrelid limi
         join pg_attribute a on a.attrelid = conrelid and a.attnum = k.referring
         join pg_attribute b on b.attrelid = confrelid and b.attnum = k.referred)` + foreignKeysTo + ` and conparentid = 0`
 
+	// inspectDeferrableKeys includes the keys from other mapped tables, which a partition's stream may not fill.
 	inspectDeferrableKeys = `
 select format('%s.%I', connamespace::regnamespace, conname) from pg_constraint
-where conrelid = to_regclass($1) and condeferrable and contype in ('f', 'u', 'p', 'x')`
+where condeferrable and contype in ('f', 'u', 'p', 'x')
+  and (conrelid = to_regclass($1) or (confrelid = to_regclass($1) and conrelid in (select to_regclass(name) from unnest($2) name)))`
 )
 
 // These are the values of pg_constraint.confdeltype under which a delete changes no other row.
@@ -213,7 +221,7 @@ type Cascade struct {
 }
 
 // dependents holds the results of the queries above.
-type dependents struct{ triggers, userColumns, foreignKeys, deferrableKeys wire.Result }
+type dependents struct{ triggers, userColumns, foreignKeys, references, deferrableKeys wire.Result }
 
 // read returns the statements that fill in d. mapped holds the quoted names of all the sink's tables.
 func (d *dependents) read(r Relation, mapped []string) []wire.Statement {
@@ -221,7 +229,8 @@ func (d *dependents) read(r Relation, mapped []string) []wire.Statement {
 		r.statement(inspectTriggers).Into(&d.triggers),
 		r.statement(inspectUserColumns, wire.Texts(r.ColumnNames)).Into(&d.userColumns),
 		r.statement(inspectForeignKeys, wire.Texts(mapped)).Into(&d.foreignKeys),
-		r.statement(inspectDeferrableKeys).Into(&d.deferrableKeys),
+		r.statement(inspectReferences, wire.Texts(mapped)).Into(&d.references),
+		r.statement(inspectDeferrableKeys, wire.Texts(mapped)).Into(&d.deferrableKeys),
 	}
 }
 
@@ -232,9 +241,10 @@ func (l *Layout) addDependents(t *Table, d dependents) {
 	for _, row := range d.foreignKeys {
 		l.addForeignKey(t, string(row[0]), string(row[1]), string(row[2]))
 	}
+	l.addReferences(t, d.references)
 	l.deferrable = append(l.deferrable, d.deferrableKeys.Strings()...)
 	l.Triggers = l.Triggers || t.Triggers
-	l.oneLane = l.oneLane || t.Triggers
+	l.oneLane = l.oneLane || l.Linked || t.Triggers
 	l.AnyOrder = l.AnyOrder && !t.KeepsRows()
 	l.UpdatesChildren = l.UpdatesChildren || (isChild && t.KeepsRows())
 	l.Cascades = l.Cascades || len(t.Cascades) > 0
@@ -246,20 +256,17 @@ func (l *Layout) addDependents(t *Table, d dependents) {
 func (l *Layout) addForeignKey(t *Table, from, onDelete, join string) {
 	t.ActsOnDelete = t.ActsOnDelete || onDelete != onDeleteNoAction
 	fromChild := slices.Contains(l.Mirror.tableNames[1:], from)
-	if fromChild && t == l.Tables[0] && join == "r.parent_id = t.id" {
+	if fromChild && t == l.Tables[0] && join == joinToParent {
 		return // a document's rows are always written together
 	}
 	t.Referenced = true
 	if from == "" {
 		return
 	}
-	l.oneLane = true
+	l.Linked = true
 	if onDelete == onDeleteNoAction || onDelete == onDeleteRestrict {
 		return
 	}
-	for _, m := range l.Mirror.set.Mirrors {
-		if at := slices.Index(m.tableNames, from); at >= 0 {
-			t.Cascades = append(t.Cascades, Cascade{m, at, join})
-		}
-	}
+	m, at := l.Mirror.set.find(from)
+	t.Cascades = append(t.Cascades, Cascade{m, at, join})
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
@@ -20,7 +21,8 @@ import (
 var errWouldCascade = errors.New("a foreign key would delete or change rows of documents whose own changes are not applied")
 
 // findReferring takes the ids whose rows are to be deleted, the referring table's ids that the same statement writes, and
-// whether every other referring row counts. If not, only the spared ids in $4 count, and those that have a parked change.
+// whether every other referring row counts. If not, only the spared ids in $4 count, and those that have a parked or a
+// waiting change.
 const findReferring = `
 select from %[1]s t join %[2]s r on %[3]s
 where t.%[4]s = any((select $1)::%[5]s[]) and r.%[6]s <> all($2::%[7]s[]) %[8]s
@@ -90,7 +92,8 @@ func (o *orderedWriter) referringQuery(ctx context.Context, all []mirrorRows, bu
 		params[0] = buf.lengths[relation].ids.Param()
 		params = append(params, buf.lengths[relation].numbers.Param())
 	}
-	parked := isParked(from, "r."+referring.ID)
+	params = append(params, wire.Text(o.call.Tx.Group()))
+	parked := isParked(from, "r."+referring.ID) + " or " + fmt.Sprintf(ledger.HasWaitingWrite, fmt.Sprint("$", len(params)), "$6", "r."+referring.ID)
 	query := fmt.Sprintf(findReferring, t.Name, referring.Name, key.Join, t.ID, t.IDType, referring.ID, referring.IDType, limit, parked)
 	return wire.SQL(query, params...), nil
 }

@@ -27,6 +27,8 @@ type orderedWriter struct {
 	spared    []*Change
 	// stored holds the changes that have been written since their parked entries were last removed.
 	stored []*Change
+	// postponed holds a chunk that waits in the ledger as a whole.
+	postponed []*Change
 }
 
 func (c *Call) ordered(q *Queue) *orderedWriter {
@@ -46,7 +48,8 @@ func (o *orderedWriter) writerOf(m *table.Mirror) *Writer {
 // dependsOnOthers reports whether a rejection is due to other rows, which a later change may alter.
 func dependsOnOthers(rejection error) bool {
 	code := wire.Code(rejection)
-	return wire.IsUniqueViolation(rejection) || code == wire.CodeForeignKey || code == wire.CodeRestrict || errors.Is(rejection, errWouldCascade)
+	return wire.IsUniqueViolation(rejection) || code == wire.CodeForeignKey || code == wire.CodeRestrict ||
+		errors.Is(rejection, errWouldCascade) || errors.Is(rejection, errWaited)
 }
 
 func isRejection(err error) bool { return wire.IsBadEvent(err) || errors.Is(err, errWouldCascade) }
@@ -59,6 +62,9 @@ func isBatchRejection(err error) bool {
 
 // write writes the changes that Postgres accepts, and puts the others into the queue.
 func (o *orderedWriter) write(ctx context.Context, changes []*Change) error {
+	if done, err := o.writeChunk(ctx, changes); done || err != nil {
+		return err
+	}
 	for size := len(changes); len(changes) > 0; size = 1 {
 		if len(o.queue.recent) == 0 {
 			n, err := o.writeNew(ctx, changes, size)
@@ -199,21 +205,34 @@ func tryEach(ctx context.Context, changes []*Change, size int, write prefixWrite
 
 // writeInOrder is Write for tables on which the order can be observed.
 func (w *Writer) writeInOrder(ctx context.Context, events []*pipeline.Event) error {
-	o := w.call.ordered(&Queue{})
-	o.writerOf(w.mirror).Repairs = w.Repairs
 	var changes []*Change
 	for _, e := range events {
 		changes = AppendChange(changes, w.mirror, e)
 	}
-	if err := o.write(ctx, changes); err != nil {
-		return err
-	}
-	bad, err := o.drain(ctx)
+	waiting, bad, err := w.writeAlone(ctx, changes)
 	if err == nil && len(bad) > 0 && !w.call.Park {
 		return firstFault(bad)
+	}
+	for _, c := range waiting {
+		w.Waiting[c.event] = true
 	}
 	for _, c := range bad {
 		w.Rejected[c.event] = c.rejection
 	}
 	return err
+}
+
+// writeAlone writes changes that have a queue of their own. It returns those that wait in the ledger, and the bad ones.
+func (w *Writer) writeAlone(ctx context.Context, changes []*Change) (waiting, bad []*Change, err error) {
+	o := w.call.ordered(&Queue{MayWait: w.call.Queue.MayWait})
+	o.writerOf(w.mirror).Repairs = w.Repairs
+	if err := o.write(ctx, changes); err != nil {
+		return nil, nil, err
+	}
+	rejected, err := o.drain(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	waiting, bad, err = o.storeWaiting(ctx, rejected)
+	return append(waiting, o.postponed...), bad, err
 }

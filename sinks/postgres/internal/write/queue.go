@@ -15,6 +15,8 @@ type Change struct {
 	event  *pipeline.Event
 	// gone says that the event leaves its document without rows.
 	gone bool
+	// extra says that the change is a repair's removal of a row, whose event names no document.
+	extra bool
 	// number gives the source's order among the changes that have had to wait.
 	number int
 	// rejection is why the change failed when it was last tried.
@@ -51,6 +53,13 @@ func (c *Change) size() int {
 	return len(table.StateAfter(c.event))
 }
 
+func sizeOf(changes []*Change) (size int) {
+	for _, c := range changes {
+		size += c.size()
+	}
+	return size
+}
+
 func inSourceOrder(changes []*Change) []*Change {
 	slices.SortFunc(changes, func(a, b *Change) int { return cmp.Compare(a.number, b.number) })
 	return changes
@@ -77,6 +86,9 @@ func without(changes, others []*Change) []*Change {
 // Queue holds the changes that Postgres has rejected so far, since a later change may let them through. It keeps the
 // latest change to each document. The zero Queue is empty.
 type Queue struct {
+	// MayWait says that a change which other rows are in the way of outlives the attempt. See waiting.go.
+	MayWait bool
+
 	waiting map[document]*Change
 	// recent holds the changes that began to wait in the source's latest transaction, and have not been tried again.
 	recent   []*Change

@@ -81,16 +81,11 @@ func (o *orderedWriter) retry(ctx context.Context, changes []*Change) ([]*Change
 // keys and runs cascades. It returns the changes that are left.
 func (o *orderedWriter) writeTogether(ctx context.Context, changes []*Change) ([]*Change, error) {
 	// A delete that may cascade waits until the end, since the deleted document may still come back.
-	batch := filtered(changes, func(c *Change) bool { return dependsOnOthers(c.rejection) && (o.ended || !o.mayCascade(c)) })
-	size := 0
-	for _, c := range batch {
-		size += c.size()
-	}
+	final := o.ended && !o.queue.MayWait
+	batch := filtered(changes, func(c *Change) bool { return dependsOnOthers(c.rejection) && (final || !o.mayCascade(c)) })
+	size := sizeOf(batch)
 	for tries := 0; len(batch) > 1 && size <= maxTogetherBytes && tries <= maxGuesses; tries++ {
-		rejection, err := o.session.Try(isBatchRejection, func() error {
-			_, err := o.sendBuffer(ctx, batch, true)
-			return err
-		})
+		rejection, err := o.tryTogether(ctx, batch)
 		if err != nil {
 			return nil, err
 		}
@@ -106,12 +101,20 @@ func (o *orderedWriter) writeTogether(ctx context.Context, changes []*Change) ([
 	return changes, nil
 }
 
+// tryTogether writes the changes in one statement, or returns its rejection.
+func (o *orderedWriter) tryTogether(ctx context.Context, changes []*Change) (rejection, err error) {
+	return o.session.Try(isBatchRejection, func() error {
+		_, err := o.sendBuffer(ctx, changes, true)
+		return err
+	})
+}
+
 // drain writes the waiting changes, now that no more will come, and returns the bad ones.
 func (o *orderedWriter) drain(ctx context.Context) ([]*Change, error) {
 	o.ended, o.queue.recent = true, nil
 	left, err := o.resolve(ctx, o.queue.all())
 	// Rows that still refer to a deleted document do so in the source too. That is what the user's cascade is for.
-	for err == nil && slices.ContainsFunc(left, wouldCascade) {
+	for err == nil && !o.queue.MayWait && slices.ContainsFunc(left, wouldCascade) {
 		before := len(left)
 		o.cascading, o.spared = true, left
 		left, err = o.resolve(ctx, left)
@@ -139,8 +142,13 @@ func (o *orderedWriter) finish(ctx context.Context) error {
 	return o.parkOrFail(ctx, bad)
 }
 
-// parkOrFail parks the bad changes and empties the queue. If bad events are not parked, it returns the fault for one.
-func (o *orderedWriter) parkOrFail(ctx context.Context, bad []*Change) error {
+// parkOrFail stores those of the rejected changes that may wait, parks the others and empties the queue. If bad events are
+// not parked, it returns the fault for one.
+func (o *orderedWriter) parkOrFail(ctx context.Context, rejected []*Change) error {
+	_, bad, err := o.storeWaiting(ctx, rejected)
+	if err != nil {
+		return err
+	}
 	if len(bad) > 0 && !o.call.Park {
 		return firstFault(bad)
 	}
@@ -162,14 +170,18 @@ func (o *orderedWriter) parkOrFail(ctx context.Context, bad []*Change) error {
 	return o.call.Tx.Park(ctx, false, entries...)
 }
 
-// firstFault returns the fault for the first of the bad changes. A change that is bad in itself comes before those that
-// may only be waiting for it.
-func firstFault(bad []*Change) *recovery.Fault {
+// firstBad returns the first of the bad changes. A change that is bad in itself comes before those that may only be
+// waiting for it.
+func firstBad(bad []*Change) *Change {
 	at := slices.IndexFunc(bad, func(c *Change) bool { return !dependsOnOthers(c.rejection) })
 	if at < 0 {
 		at = max(slices.IndexFunc(bad, func(c *Change) bool { return !wouldCascade(c) }), 0)
 	}
-	c := bad[at]
+	return bad[at]
+}
+
+func firstFault(bad []*Change) *recovery.Fault {
+	c := firstBad(bad)
 	if fault, ok := errors.AsType[*recovery.Fault](c.rejection); ok {
 		named := *fault
 		named.Event = c.event.Position

@@ -96,7 +96,7 @@ func (o *orderedWriter) shrinkQueue(ctx context.Context, limit int) error {
 		return err
 	case len(bad) <= limit/2: // with more, the next call would try them all again
 		return o.unparkStored(ctx)
-	case o.call.Park || slices.ContainsFunc(bad, func(c *Change) bool { return !dependsOnOthers(c.rejection) }):
+	case o.call.Park || o.queue.MayWait || slices.ContainsFunc(bad, func(c *Change) bool { return !dependsOnOthers(c.rejection) }):
 		if err := o.checkRefusals(ctx, bad); err != nil {
 			return err
 		}
@@ -119,6 +119,8 @@ type savedRows struct {
 	// data has the rows of all the tables. It is nil if they are in the temporary table, in the parts from the number spill on.
 	data  []byte
 	spill int64
+	// waiting is set instead of spill if they are in the ledger, and is the change's number there.
+	waiting int64
 }
 
 func spillFault(err error) error {
@@ -193,21 +195,33 @@ func (o *orderedWriter) encodeChange(ctx context.Context, buf *Buffer, c *Change
 	if saved.size > wire.MaxParamBytes {
 		mapper.Grow(buf.Rows, saved.sizes, buf.reserve)
 	}
-	data, next := saved.data, saved.spill
+	data, next := saved.data, int64(0)
 	for i := range buf.Rows {
 		rows := &buf.Rows[i]
 		rows.Count += saved.counts[i]
 		for missing := saved.sizes[i]; missing > 0; {
 			if len(data) == 0 {
-				var part wire.Result
-				if err := o.session.Exec(ctx, wire.SQL(readSpill, wire.Bigint(next)).InBinary().Into(&part)); err != nil {
-					return false, spillFault(err)
+				data, err = o.readPart(ctx, saved, next)
+				if err != nil {
+					return false, err
 				}
-				data, next = part[0][0], next+1
+				next++
 			}
 			n := min(missing, len(data))
 			rows.Data, data, missing = append(rows.Data, data[:n]...), data[n:], missing-n
 		}
 	}
 	return true, nil
+}
+
+// readPart returns one part of saved rows that are not in memory. The parts are counted from 0.
+func (o *orderedWriter) readPart(ctx context.Context, saved *savedRows, part int64) ([]byte, error) {
+	if saved.waiting != 0 {
+		return o.call.Tx.ReadWaiting(ctx, saved.waiting, part)
+	}
+	var rows wire.Result
+	if err := o.session.Exec(ctx, wire.SQL(readSpill, wire.Bigint(saved.spill+part)).InBinary().Into(&rows)); err != nil {
+		return nil, spillFault(err)
+	}
+	return rows[0][0], nil
 }

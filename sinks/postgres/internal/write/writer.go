@@ -23,6 +23,8 @@ type Writer struct {
 	Layout *table.Layout
 	// Rejected holds the bad events, if they do not fail the call.
 	Rejected map[*pipeline.Event]error
+	// Waiting holds the events that have been stored to wait for other rows.
+	Waiting map[*pipeline.Event]bool
 	// Repairs limits which of a document's rows are written. A document without an entry is written whole.
 	// Rows beyond the end of an array are deleted in either case.
 	Repairs map[*pipeline.Event]Places
@@ -40,7 +42,7 @@ func (c *Call) Writer(ctx context.Context, m *table.Mirror) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{Layout: l, Rejected: map[*pipeline.Event]error{}, call: c, session: c.Tx.Session, mirror: m}, nil
+	return &Writer{Layout: l, Rejected: map[*pipeline.Event]error{}, Waiting: map[*pipeline.Event]bool{}, call: c, session: c.Tx.Session, mirror: m}, nil
 }
 
 func (w *Writer) fold(ctx context.Context, events []*pipeline.Event) error {

@@ -1,0 +1,95 @@
+package table
+
+import (
+	"encoding/binary"
+	"slices"
+	"strconv"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// For each of a table's own foreign keys, inspectReferences returns the table that it refers to, that table's mapped name
+// (if it is mapped), the condition that joins a referring row r to a row t, and the condition that r refers to a row at all.
+const inspectReferences = `
+select confrelid::regclass, (select name from unnest($2) name where to_regclass(name) = confrelid limit 1), k.matches, k.refers
+from pg_constraint, lateral (
+    select string_agg(format('r.%I = t.%I', a.attname, b.attname), ' and ') as matches,
+           string_agg(format('r.%I is not null', a.attname), ' and ') as refers
+    from unnest(conkey, confkey) k (referring, referred)
+    join pg_attribute a on a.attrelid = conrelid and a.attnum = k.referring
+    join pg_attribute b on b.attrelid = confrelid and b.attnum = k.referred) k
+where contype = 'f' and conrelid = to_regclass($1) and conparentid = 0 order by conname`
+
+// Reference is one of a table's own foreign keys.
+type Reference struct {
+	// Table is the quoted name of the table that it refers to. If that is mapped, it is the relation with the index
+	// Relation of the mirror To.
+	Table    string
+	To       *Mirror
+	Relation int
+	// Join matches a referring row r with the row t that it refers to, and Refers is the condition that r refers to any.
+	Join, Refers string
+}
+
+// addReferences records the rows of inspectReferences.
+func (l *Layout) addReferences(t *Table, rows wire.Result) {
+	for _, row := range rows {
+		key := Reference{Table: string(row[0]), Join: string(row[2]), Refers: string(row[3])}
+		key.To, key.Relation = l.Mirror.set.find(string(row[1]))
+		t.References = append(t.References, key)
+		toOwnParent := key.To == l.Mirror && key.Relation == 0 && t != l.Tables[0] && key.Join == joinToParent
+		if key.To != nil && !toOwnParent {
+			l.Linked, l.refersTo = true, append(l.refersTo, key.To.Target)
+		}
+	}
+}
+
+// joinToParent is the Join of a child's key to its own parent.
+const joinToParent = "r.parent_id = t.id"
+
+// find returns the mirror that has the table with this quoted name, and the table's index among its relations. It
+// returns nil if the table is not mapped.
+func (set *Set) find(name string) (*Mirror, int) {
+	for _, m := range set.Mirrors {
+		if at := slices.Index(m.tableNames, name); at >= 0 {
+			return m, at
+		}
+	}
+	return nil, 0
+}
+
+// ByTarget returns the mirror with this target's name, or nil.
+func (set *Set) ByTarget(target string) *Mirror {
+	if at := slices.IndexFunc(set.Mirrors, func(m *Mirror) bool { return m.Target == target }); at >= 0 {
+		return set.Mirrors[at]
+	}
+	return nil
+}
+
+// WalkKey returns the key under which the record of a walk has the event's document.
+func (m *Mirror) WalkKey(e *pipeline.Event) string {
+	if id, ok := m.RowID(e); ok {
+		return ledger.RowKey(id)
+	}
+	return ledger.RowlessKey(e)
+}
+
+// IDField is the inverse of IDText. It returns false if no document's row can have this id.
+func (m *Mirror) IDField(text string) ([]byte, bool) {
+	value := []byte(text)
+	switch m.Relations[0].Columns[0].OID {
+	case pgtype.Int8OID:
+		n, _ := strconv.ParseInt(text, 10, 64) // the comparison below notices a failure
+		value = binary.BigEndian.AppendUint64(nil, uint64(n))
+	case pgtype.UUIDOID:
+		id, _ := uuid.Parse(text)
+		value = id[:]
+	}
+	field := append(binary.BigEndian.AppendUint32(nil, uint32(len(value))), value...)
+	return field, m.IDText(field) == text
+}

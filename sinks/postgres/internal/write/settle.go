@@ -1,0 +1,256 @@
+package write
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+)
+
+// fewWaiting is the number of waiting changes up to which trying each of them is cheaper than staging them.
+const fewWaiting = 256
+
+// settler writes the changes that wait in the ledger. It takes turns at two ways, until neither gets further. The new
+// documents are staged, and inserted together. All other changes are read in pages, and written like a queue.
+type settler struct {
+	call *Call
+	// final is the number up to which the stream's own changes can wait no longer.
+	final  int64
+	counts []ledger.WaitingCount
+	// codecs has an entry for each mirror with waiting changes, by its target.
+	codecs map[string]*waitingCodec
+	// staged is the outcome of the last staging.
+	staged staging
+}
+
+// Settle implements pipeline.Settler.Settle. It calls prepare before it writes anything. That must make the mirrors'
+// deferrable keys immediate, and lift any limit on a statement's time, since rows that refer to each other cannot be divided.
+func (c *Call) Settle(ctx context.Context, final int64, prepare func() error) (waiting pipeline.Waiting, err error) {
+	s := &settler{call: c, final: final, codecs: map[string]*waitingCodec{}}
+	if err := s.count(ctx); err != nil || len(s.counts) == 0 {
+		return waiting, err
+	}
+	if err := s.takeLayouts(ctx); err != nil {
+		return waiting, err
+	}
+	if err := prepare(); err != nil {
+		return waiting, err
+	}
+	if err := s.writeAll(ctx); err != nil {
+		return waiting, err
+	}
+	if s.anyFinal() {
+		waiting.Bad, err = s.reject(ctx)
+	}
+	for _, n := range s.counts {
+		switch {
+		case !n.Own:
+			continue
+		case n.Kind == ledger.WaitingWrite:
+			waiting.Writes = append(waiting.Writes, n.Target)
+		default:
+			waiting.Deletes = append(waiting.Deletes, n.Target)
+		}
+		waiting.Last = max(waiting.Last, n.Last)
+	}
+	return waiting, err
+}
+
+func (s *settler) count(ctx context.Context) (err error) {
+	s.counts, err = s.call.Tx.CountWaiting(ctx)
+	return err
+}
+
+func (s *settler) total() (n int64) {
+	for _, count := range s.counts {
+		n += count.Count
+	}
+	return n
+}
+
+func (s *settler) anyFinal() bool {
+	return s.final > 0 && slices.ContainsFunc(s.counts, func(n ledger.WaitingCount) bool { return n.Own })
+}
+
+// takeLayouts takes the layouts of the mirrors that have waiting changes. It drops the changes of a target that the
+// stream no longer has, which is copied again if it returns.
+func (s *settler) takeLayouts(ctx context.Context) (err error) {
+	for _, n := range s.counts {
+		if m := s.call.Layouts.Set.ByTarget(n.Target); m != nil {
+			s.codecs[n.Target] = newWaitingCodec(m)
+			_, err = s.call.Layouts.Of(ctx, m)
+		} else if n.Own {
+			err = s.call.Tx.DropWaitingOf(ctx, n.Target)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeAll writes all that can be written. Deletes cascade only if nothing else helps, and only the final ones.
+func (s *settler) writeAll(ctx context.Context) error {
+	for len(s.counts) > 0 {
+		written, err := s.writeRound(ctx)
+		if err == nil && written == 0 && s.anyFinal() {
+			written, err = s.writePages(ctx, ledger.WaitingFilter{OwnThrough: s.final})
+		}
+		if err == nil {
+			err = s.count(ctx)
+		}
+		if err != nil || written == 0 {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *settler) writeRound(ctx context.Context) (written int, err error) {
+	var filter ledger.WaitingFilter
+	if s.total() > fewWaiting || s.anyFinal() {
+		s.staged, err = s.insertNew(ctx)
+		if err != nil {
+			return 0, err
+		}
+		if !s.anyFinal() { // an insert that needs a missing row is not worth a try of its own
+			filter.Except = s.staged.blocked
+		}
+		written = s.staged.inserted
+	}
+	others, err := s.writePages(ctx, filter)
+	return written + others, err
+}
+
+// eachPage calls visit with each page of the changes that the filter selects, until visit returns false.
+func (s *settler) eachPage(ctx context.Context, filter ledger.WaitingFilter, visit func([]*Change) (bool, error)) error {
+	for {
+		entries, err := s.call.Tx.ListWaiting(ctx, filter)
+		if err != nil || len(entries) == 0 {
+			return err
+		}
+		filter.After = entries[len(entries)-1].Number
+		var page []*Change
+		for _, entry := range entries {
+			// Another partition's process may have other targets, and may have added changes since they were counted.
+			codec := s.codecs[entry.Target]
+			if codec == nil {
+				continue
+			}
+			c, err := codec.decode(ctx, s.call.Tx, entry)
+			if err != nil {
+				return err
+			}
+			page = append(page, c)
+		}
+		if more, err := visit(page); !more || err != nil {
+			return err
+		}
+	}
+}
+
+func (s *settler) writePages(ctx context.Context, filter ledger.WaitingFilter) (written int, err error) {
+	err = s.eachPage(ctx, filter, func(page []*Change) (bool, error) {
+		_, left, err := s.writePage(ctx, page, filter.OwnThrough > 0)
+		written += len(page) - len(left)
+		return true, err
+	})
+	return written, err
+}
+
+// writePage writes those of the changes that Postgres accepts, removes them from the ledger, and returns the others.
+func (s *settler) writePage(ctx context.Context, page []*Change, final bool) (o *orderedWriter, left []*Change, err error) {
+	q := &Queue{MayWait: !final, waiting: map[document]*Change{}}
+	for _, c := range page {
+		q.waiting[c.document()] = c
+	}
+	o = s.call.ordered(q)
+	// Rows that only refer to each other can go together, whatever the key's action is.
+	for _, gone := range [...]bool{false, true} {
+		alike := filtered(page, func(c *Change) bool { return c.gone == gone && dependsOnOthers(c.rejection) })
+		if len(alike) < 2 {
+			continue
+		}
+		rejection, err := o.tryTogether(ctx, alike)
+		if err != nil {
+			return nil, nil, err
+		}
+		if rejection == nil {
+			o.markWritten(alike)
+		}
+	}
+	left, err = o.drain(ctx)
+	if err == nil {
+		err = o.unparkStored(ctx)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return o, left, s.remove(ctx, without(page, left))
+}
+
+func (s *settler) remove(ctx context.Context, changes []*Change) error {
+	numbers := make([]int64, len(changes))
+	for i, c := range changes {
+		numbers[i] = int64(c.number)
+	}
+	return s.call.Tx.DropWaitingNumbers(ctx, numbers)
+}
+
+// reject parks the final changes that remain. If bad events are not parked, it returns one of them.
+func (s *settler) reject(ctx context.Context) (bad *pipeline.BadChange, err error) {
+	var refused error
+	visit := func(page []*Change) (bool, error) {
+		o, left, err := s.writePage(ctx, page, true)
+		if err != nil {
+			return false, err
+		}
+		extra := filtered(left, func(c *Change) bool { return c.extra })
+		if len(extra) > 0 {
+			refused = RemovalRefused(extra[0].mirror.Name(), extra[0].rejection)
+		}
+		left = without(left, extra)
+		if len(left) > 0 && !s.call.Park {
+			c := firstBad(left)
+			bad = &pipeline.BadChange{Target: c.mirror.Target, Event: c.event, Err: firstFault(left).Err}
+			return false, nil
+		}
+		return true, s.park(ctx, o, left)
+	}
+	if s.staged.firstAtFault > 0 && !s.call.Park { // earlier changes may only be waiting for this one
+		err = s.eachPage(ctx, ledger.WaitingFilter{OwnThrough: s.final, After: s.staged.firstAtFault - 1}, visit)
+	}
+	if err == nil && bad == nil {
+		err = s.eachPage(ctx, ledger.WaitingFilter{OwnThrough: s.final}, visit)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case refused != nil && bad == nil:
+		return nil, refused
+	}
+	return bad, s.count(ctx)
+}
+
+// park moves bad changes to the parked events, and records them in the findings of a repair.
+func (s *settler) park(ctx context.Context, o *orderedWriter, bad []*Change) error {
+	byMirror := map[*table.Mirror][]*pipeline.Event{}
+	for _, c := range bad {
+		byMirror[c.mirror] = append(byMirror[c.mirror], c.event)
+	}
+	for m, events := range byMirror {
+		walk, err := s.call.Tx.RunningRepair(ctx, m.Target)
+		if err == nil && walk != nil {
+			err = walk.Record(ctx, events, func(e *pipeline.Event) (string, ledger.Verdict) { return m.WalkKey(e), ledger.Unfit })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := o.parkOrFail(ctx, bad); err != nil {
+		return err
+	}
+	return s.remove(ctx, bad)
+}
