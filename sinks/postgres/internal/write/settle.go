@@ -2,7 +2,10 @@ package write
 
 import (
 	"context"
+	"errors"
 	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -208,6 +211,10 @@ func (s *settler) reject(ctx context.Context) (bad *pipeline.BadChange, err erro
 			return false, err
 		}
 		extra := filtered(left, func(c *Change) bool { return c.extra })
+		// Only an operator can free such a row, and the other changes may only be waiting for its removal.
+		if at := slices.IndexFunc(extra, s.isHeldByUnmappedTable); at >= 0 {
+			return false, RemovalRefused(extra[at].mirror.Name(), extra[at].rejection)
+		}
 		if len(extra) > 0 {
 			refused = RemovalRefused(extra[0].mirror.Name(), extra[0].rejection)
 		}
@@ -232,6 +239,14 @@ func (s *settler) reject(ctx context.Context) (bad *pipeline.BadChange, err erro
 		return nil, refused
 	}
 	return bad, s.count(ctx)
+}
+
+// isHeldByUnmappedTable reports whether a foreign key of a table that no mirror fills has rejected a change.
+func (s *settler) isHeldByUnmappedTable(c *Change) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](c.rejection)
+	return ok && !slices.ContainsFunc(s.call.Layouts.Set.Mirrors, func(m *table.Mirror) bool {
+		return slices.ContainsFunc(m.Relations, func(r table.Relation) bool { return r.Name.Bare() == pgErr.TableName })
+	})
 }
 
 // park moves bad changes to the parked events, and records them in the findings of a repair.

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -18,7 +18,7 @@ import (
 // waitingFormat is the version of the stored form of a waiting change's rows.
 const waitingFormat = "1"
 
-var errOtherMapping = pipeline.Permanent(errors.New("its table's mapping has changed while it waited for other rows"))
+var errOtherMapping = errors.New("its table's mapping has changed while it waited for other rows")
 
 // waitingCodec converts between one mirror's changes and their form in the ledger. The rows are stored as a Buffer holds
 // them. A mapping keeps its fingerprint if its children or its columns change places, so their order is stored too.
@@ -82,7 +82,8 @@ func (w *waitingCodec) decode(ctx context.Context, tx *ledger.Tx, entry ledger.W
 		gone: entry.Kind != ledger.WaitingWrite, extra: entry.Kind == ledger.WaitingExtra,
 	}
 	if entry.Mapping != w.mapping {
-		c.saved, c.rejection = &savedRows{rejection: errOtherMapping}, errOtherMapping
+		c.rejection = decoding.BadEvent(c.event, errOtherMapping)
+		c.saved = &savedRows{rejection: c.rejection}
 		return c, nil
 	}
 	saved := c.saved
