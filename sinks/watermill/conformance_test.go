@@ -55,6 +55,7 @@ func TestOnRealServers(t *testing.T) {
 		"EventProcessorGetsAllInOrder": eventProcessorGetsAllInOrder,
 		"UnansweredMessageIsReported":  unansweredMessageIsReported,
 		"EachHandlerGetsEveryMessage":  eachHandlerGetsEveryMessage,
+		"ExamplesRun":                  examplesRun,
 		"StaleCommitFails":             staleCommitFails,
 		"ChangedMappingIsNoticed":      changedMappingIsNoticed,
 		"FullLedgerHalts":              fullLedgerHalts,

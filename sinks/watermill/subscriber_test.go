@@ -209,3 +209,28 @@ func eachHandlerGetsEveryMessage(f *fixture) {
 		f.receive(second, key).Ack()
 	}
 }
+
+// The manual quotes these examples.
+func examplesRun(f *fixture) {
+	f.insert("a")
+	ctx, stop := context.WithCancel(f.t.Context())
+	defer stop()
+	billed, done := make(chan string, 100), make(chan error, 1)
+	go func() {
+		done <- consumeOrders(ctx, f.db, func(_ context.Context, order *OrderPlaced) error {
+			billed <- order.ID
+			return nil
+		})
+	}()
+	select {
+	case id := <-billed:
+		stop()
+		if err := <-done; err != nil || id != "a" {
+			f.t.Errorf("the order %s was billed, and the example ended with %v", id, err)
+		}
+	case err := <-done:
+		f.t.Fatalf("the example ended early, with %v", err)
+	}
+	f.once(watermill.New(&f.broker, f.ledger, watermill.Config{}, placedOrders), retrying())
+	f.await("copy a")
+}

@@ -16,7 +16,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
@@ -82,9 +81,7 @@ type Lanes[E, T any] struct {
 
 // Start starts the lanes. When ctx ends, running attempts get a few seconds to finish. When lease ends they get none.
 func Start[E, T any](ctx, lease context.Context, config Config[E, T]) (*Lanes[E, T], error) {
-	// The router takes a BUSY lane and the end of every session for errors, and the stream logs real faults itself.
-	levels := map[slog.Level]slog.Level{slog.LevelInfo: slog.LevelDebug, slog.LevelError: slog.LevelDebug}
-	logger := watermill.NewSlogLoggerWithLevelMapping(config.Logger.With("component", "watermill"), levels)
+	logger, stopLogging := newRouterLogger(config.Logger)
 	router, err := message.NewRouter(message.RouterConfig{}, logger)
 	if err != nil {
 		return nil, fmt.Errorf("make the router: %w", err)
@@ -105,6 +102,7 @@ func Start[E, T any](ctx, lease context.Context, config Config[E, T]) (*Lanes[E,
 	})
 	go func() {
 		defer close(l.stopped)
+		defer stopLogging()
 		// The router stops by itself when every subscription has closed, which is after the last attempt has ended.
 		// Its Close method would not wait for the attempts.
 		if err := router.Run(context.WithoutCancel(ctx)); err != nil {
