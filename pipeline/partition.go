@@ -110,7 +110,7 @@ func (g *partitionGroup) runners(partitions []Partition, parallel int) (runners 
 			if err != nil {
 				return nil, err
 			}
-			s.groupWarnings = g.lastWarnings
+			s.groupWarnings, s.partitions = g.lastWarnings, g
 			g.members[p.Name] = &streamRunner{stream: s}
 		}
 		r := g.members[p.Name]
@@ -133,7 +133,7 @@ func (g *partitionGroup) run(ctx context.Context) (err error) {
 	switch {
 	case err == nil && s.settings.Once:
 		notify(s.hooks.Standby, "")
-		return g.forEach(ctx, func(r *streamRunner) error { return r.run(ctx) })
+		return g.runOnce(ctx)
 	case err == nil:
 		return g.runAssigned(ctx)
 	case ctx.Err() != nil && !s.settings.Once:

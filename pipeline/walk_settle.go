@@ -127,14 +127,18 @@ func (w *walker) nextStage(ctx context.Context, behind bool) (more bool, err err
 	}
 }
 
-// removeExtraOnce commits one call of Settler.RemoveExtra, and reports whether the removal is done.
+// removeExtraOnce commits one call of Settler.RemoveExtra, and reports whether the removal is done. Any other sink
+// removes rows in its sweep.
 func removeExtraOnce(ctx context.Context, queue *dispatcher, id Walk) (bool, error) {
 	var done atomic.Bool
-	err := queue.stepAndWait(ctx, withSettler(func(ctx context.Context, sink Settler) error {
-		removed, err := sink.RemoveExtra(ctx, id)
+	err := queue.stepAndWait(ctx, func(ctx context.Context, attempt Attempt) (err error) {
+		removed := true
+		if sink, ok := attempt.(Settler); ok {
+			removed, err = sink.RemoveExtra(ctx, id)
+		}
 		done.Store(removed)
 		return err
-	}))
+	})
 	return done.Load(), err
 }
 

@@ -30,7 +30,7 @@ const (
 
 const (
 	// waitingVersion is the first version of the schema with tidemark.waiting.
-	waitingVersion = 3
+	waitingVersion = 4
 
 	// The changes of one page can be written in one statement, if they depend on each other.
 	waitingPageRows, waitingPageBytes = 20_000, 16 << 20
