@@ -25,7 +25,7 @@ const (
 var cases = []benchCase{
 	insertsCase, updatesCase, kafkaCase, readersCase, copyCase, columnsCase, parkCase,
 	latencyCase, delayCase, idleCase,
-	wideCase, largeCase, longBacklogCase, longWalksCase, hugeDocumentsCase,
+	wideCase, largeCase, longBacklogCase, longWalksCase, hugeDocumentsCase, largeRowsCase, largeRecordsCase,
 	collectionsCase, // last, because it leaves the broker with many topics
 }
 
@@ -63,7 +63,7 @@ func parseFlags(args []string, errOut io.Writer) (settings, error) {
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(errOut)
-	flags.IntVar(&s.events, "events", 50_000, "changes in a backlog; every other count and duration scales with it")
+	flags.IntVar(&s.events, "events", defaultEvents, "changes in a backlog; every other count and duration scales with it")
 	flags.IntVar(&s.rounds, "rounds", 0, "rounds of each case (default from 1 to 3, by the case)")
 	flags.Func("case", "run only these `cases`, separated by commas: "+strings.Join(names, ", "), func(list string) error {
 		for name := range strings.SplitSeq(list, ",") {

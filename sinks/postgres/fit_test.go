@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -91,7 +92,7 @@ func recreatedTableGetsANewIncarnation(r *harness) {
 		r.fault(r.prepare(mirror(orders)), recovery.Misconfigured, "unique key").Remedy, ", or name another table")})
 	r.start(halting, mirror(orders))
 	last := r.fit("orders", false)
-	if last != (pipeline.Shape{}) {
+	if !reflect.DeepEqual(last, pipeline.Shape{}) {
 		r.Fatalf("the user's empty table is %+v", last)
 	}
 	r.span(insert(1, "items", bson.A{"a"}))

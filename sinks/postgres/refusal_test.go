@@ -89,11 +89,11 @@ func policyRefusalNeedsOtherRows(owner *harness) {
 	r.span(numbered(113, 114)...)
 	owner.sql(`alter policy lucky on orders with check (false)`)
 	r.wantFault(r.trySpan(numbered(20, 40)...), recovery.SinkRefused, "every row")
-	owner.sql(`drop policy lucky on orders; create policy s on orders for select using (true); create policy i on orders for insert with check (true)`)
-	r.wantFault(r.trySpan(insert(20), replace(10)), recovery.SinkRefused, "no policy for update")
 	entry := r.wantParked("13 113")[0]
 	entry.Event = replace(13, "n", 13)
 	r.retry(entry) // a retry must end, whatever is wrong with the table
+	owner.sql(`drop policy lucky on orders; create policy s on orders for select using (true); create policy i on orders for insert with check (true)`)
+	r.wantFault(r.trySpan(insert(20), replace(10)), recovery.SinkRefused, "no policy for update")
 	r.wantParked("13 113")
 }
 
