@@ -22,7 +22,7 @@ import (
 // such as one to a collection that none of them names, fails the test.
 //
 // A change with the Op OpCopy goes to each projector of its collection that takes copies. No reset
-// hook is called.
+// hook is called. The tables of postgres.Tables are created if they do not exist.
 //
 // Documents are encoded as BSON and decoded again, so T need not be the projectors' type. What a
 // change leaves out is filled in:
@@ -61,12 +61,17 @@ func applyEvents(ctx context.Context, sink pipeline.Sink, events []pipeline.Even
 			}
 		}
 	}
-	report := json.RawMessage(`{}`)
-	lease, err := sink.Acquire(ctx, pipeline.Bid{Stream: freshDatabaseName(), Owner: "integration.Apply", Lease: faultLimit, Report: report})
+	report, stream := json.RawMessage(`{}`), freshDatabaseName()
+	lease, err := sink.Acquire(ctx, pipeline.Bid{Stream: stream, Group: stream, Owner: "integration.Apply", Lease: faultLimit, Report: report})
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, lease.Release(ctx, report)) }()
+	if reserver, ok := sink.(pipeline.Reserver); ok {
+		if err := reserver.Reserve(ctx, pipeline.Reservation{Stream: stream, Group: stream, New: true}); err != nil {
+			return nil, err
+		}
+	}
 
 	ledger := checkpoint.NewLedger(checkpoint.Checkpoint{Position: checkpoint.Position{}.Next()}, 1)
 	if err := lease.Rewrite(ctx, nil, ledger, nil); err != nil {

@@ -295,7 +295,7 @@ func withoutDeferred(targets plan.Targets, events []Event) []Event {
 		if len(e.Except) > 0 && receivers[e.Match] == 0 {
 			receivers[e.Match] = len(targets.Selecting(e.Match))
 		}
-		return len(e.Except) > 0 && len(e.Except) == receivers[e.Match]
+		return len(e.Except) > 0 && len(e.Except) == receivers[e.Match] && len(e.Staged) == 0
 	})
 }
 

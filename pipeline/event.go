@@ -129,6 +129,8 @@ type Event struct {
 	// will read it with the change included, or because it deletes an event of their log. A sink does not receive an
 	// event that all its targets must skip.
 	Except []string
+	// Staged lists the targets whose new tables must get this change. See ForStaged.
+	Staged []string
 	// MayWait says that the targets are not all at this event's position, so a key between documents may reject the event
 	// although it is valid. It is the same for all the events of an attempt. Only a Settler needs it.
 	MayWait bool
@@ -150,7 +152,7 @@ type Event struct {
 // For reports whether a target that needs the event's collection should apply the event.
 func (e *Event) For(target string) bool {
 	if e.Walk != nil {
-		return e.Walk.Target == target
+		return e.Walk.Target == target && !e.Walk.Staged
 	}
 	return !slices.Contains(e.Except, target)
 }

@@ -74,6 +74,8 @@ type Progress struct {
 	// Done counts the documents that were read. Total is the source's estimate, and 0 until that is known.
 	Done  int64 `json:"done"`
 	Total int64 `json:"total"`
+	// OldTables is set if the walk fills new tables, and says what readers see until those are swapped in.
+	OldTables Visibility `json:"old_tables,omitempty"`
 }
 
 // BusyClaim says who holds a lane, and since when the stream has been waiting for it.
@@ -171,7 +173,7 @@ func newStatus(advised commands, record Record, report health.Report) Status {
 	}
 	for _, w := range p.Walks {
 		if !w.OnParked() {
-			status.Walks = append(status.Walks, Progress{Target: w.Target, Mode: WalkMode(w.Mode), Done: w.Done, Total: w.Total})
+			status.Walks = append(status.Walks, Progress{Target: w.Target, Mode: WalkMode(w.Mode), Done: w.Done, Total: w.Total, OldTables: visibilityOf(&w)})
 		}
 	}
 	for _, claim := range report.Busy {
@@ -189,6 +191,7 @@ func joinWarnings(record Record, report health.Report, p *plan.Plan) string {
 		all = append(all, fmt.Sprintf("Events are parked: %d. Their changes have not taken effect; see `tidemark dlq list`.", record.Parked))
 	}
 	all = append(append(all, report.Audit...), logWarnings(p)...)
+	all = append(all, swapWarnings(p)...)
 	for _, target := range p.EmptyTargets() {
 		all = append(all, emptyTargetWarning(target))
 	}

@@ -169,6 +169,7 @@ func (c *rebuildCoordinator) clearAndUnpause(ctx context.Context, s *stream, que
 	switch {
 	case cleared:
 	case target.Refill == plan.RefillReset: // every stream does this, because each has its own parked events
+		id.Partitions = len(c.streamsOf(id.Target))
 		err = beginWalk(ctx, queue, id)
 	case s == c.streamsOf(id.Target)[0]:
 		err = c.removeUnmentionedRows(ctx, queue, target)

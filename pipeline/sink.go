@@ -128,6 +128,8 @@ type Need struct {
 	Version int
 	// Refill says how the target is rebuilt. If it is empty, the target cannot be rebuilt.
 	Refill Refill
+	// Swaps, with RefillReset, says that a copy fills new tables beside the old ones. See Swapper.
+	Swaps bool
 	// NoCopy says that the target wants only changes, and never a copy of the existing documents.
 	NoCopy bool
 }

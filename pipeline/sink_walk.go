@@ -32,6 +32,10 @@ type Walk struct {
 	// Rebuild says that the target must be correct when the walk ends, whatever it held before. It distinguishes
 	// the WalkRepair of a rebuild from that of Repair.
 	Rebuild bool `json:"rebuild,omitempty"`
+	// Staged says that a WalkCopy fills new tables, which BeginWalk makes and a Swapper swaps in.
+	Staged bool `json:"staged,omitempty"`
+	// Partitions is set for BeginWalk if several streams fill the target together, and is their number.
+	Partitions int `json:"partitions,omitempty"`
 }
 
 // WalkMode says what a sink does with a walk's documents. Later releases may add modes.

@@ -53,6 +53,7 @@ func newTarget(name string, needs []Need) (*plan.Target, error) {
 	t.Selects = func(collection string) bool {
 		return slices.ContainsFunc(needs, func(n Need) bool { return n.Selects(collection) })
 	}
+	t.Swaps = first.Swaps
 	var mappings []string
 	for _, need := range needs {
 		if need.Mapping != "" {

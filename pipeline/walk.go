@@ -39,6 +39,7 @@ type walker struct {
 	notBefore checkpoint.Position
 	// finishing is the last verify that has moved notBefore in order to finish.
 	finishing Walk
+	swaps     map[Walk]*swapSchedule
 
 	settling settling
 
@@ -52,7 +53,7 @@ type walker struct {
 
 // publicWalk returns a walk as sinks see it.
 func publicWalk(w *plan.Walk) Walk {
-	return Walk{ID: w.ID, Target: w.Target, Mode: WalkMode(w.Mode), Rebuild: w.Rebuild}
+	return Walk{ID: w.ID, Target: w.Target, Mode: WalkMode(w.Mode), Rebuild: w.Rebuild, Staged: w.Staged}
 }
 
 // prepare lists the collections that the plan's walks will read. isNew says that the stream has just got its first
@@ -91,12 +92,16 @@ func (w *walker) prepare(ctx context.Context, laneCount int, isNew bool) (err er
 		}
 	}
 	w.active, w.throttle.Rate = true, s.settings.CopyRate
+	w.swaps = map[Walk]*swapSchedule{}
 	w.chunkSize.Store(plan.FirstChunk)
 	return nil
 }
 
 // advance takes the steps that are due at this position of the stream. behind says that the stream has fallen behind.
 func (w *walker) advance(ctx context.Context, behind bool) error {
+	if err := w.trySwaps(ctx); err != nil {
+		return err
+	}
 	for began := time.Now(); time.Since(began) < stepsTime; {
 		more, err := w.nextStage(ctx, behind)
 		if errors.Is(err, ErrNoSnapshot) {
@@ -146,6 +151,8 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 	switch {
 	case current.Paused:
 		return s.coordinator.clearAndUnpause(ctx, s, w.queue, current)
+	case current.AwaitsSwap():
+		return false, w.trySwaps(ctx)
 	case w.notBefore.After(w.queue.sent.Position):
 		return false, ErrNoSnapshot
 	case current.OnParked():
@@ -265,11 +272,15 @@ func (w *walker) finish(ctx context.Context, current *plan.Walk) error {
 	if err := w.queue.stepAndWait(ctx, nil); err != nil {
 		return err
 	}
+	w.logEnd(ctx, id, documents)
+	return nil
+}
+
+func (w *walker) logEnd(ctx context.Context, id Walk, documents int64) {
 	w.stream.log.Info("read all the documents", "for", id.Mode, "target", id.Target, "documents", documents)
 	if !w.queue.plan.Copying() && id.Mode != WalkVerify {
 		w.parked.log(ctx, true)
 	}
-	return nil
 }
 
 // noteIfEmpty records in the plan whether a table is still empty after a walk has delivered documents to it.

@@ -98,7 +98,7 @@ func (w *walker) deferToCopies(ctx context.Context, events []Event) error {
 			}
 		}
 		for _, e := range changes {
-			if len(receivers) > 0 && len(e.Except) == len(receivers) {
+			if len(receivers) > 0 && len(e.Except) == len(receivers) && len(e.Staged) == 0 {
 				e.Defect = nil // a copy needs no images, and a replay will find the same defect itself
 			}
 		}
@@ -121,6 +121,10 @@ func (w *walker) deferToCopy(ctx context.Context, walk *plan.Walk, changes []*Ev
 		if len(beyond) != len(changes) {
 			return fmt.Errorf("the source compared %d of %d keys with the copy's cursor", len(beyond), len(changes))
 		}
+	}
+	if walk.Staged {
+		routeToTables(walk, changes, beyond)
+		return nil
 	}
 	for i, e := range changes {
 		if beyond[i] && e.For(walk.Target) {

@@ -47,7 +47,7 @@ func (w *walker) nextParked(ctx context.Context, current *plan.Walk) error {
 	last, retrying := page[len(page)-1].Number, current.Mode == plan.Retry
 	page = slices.DeleteFunc(page, func(p Parked) bool { return !current.Entries.Has(p.Number) })
 	if retrying {
-		page = w.retriable(page)
+		page = w.retriable(withoutObsoleteTables(w.queue.plan, page))
 		n, err := w.readDocumentsAgain(ctx, page)
 		if err != nil {
 			return err

@@ -36,9 +36,8 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 	lastDefect, superseded := map[ledger.Document]*pipeline.Event{}, map[ledger.Document]bool{}
 	deliveries := make([]delivery, 0, len(events))
 	for i := range events {
-		for _, r := range c.sink.routes[events[i].Match] {
+		for _, r := range c.sink.routesOf(&events[i]) {
 			switch d := (delivery{event: &events[i], route: r}); {
-			case !d.event.For(r.name):
 			case d.event.Defect != nil && !d.inLog():
 				defective = append(defective, d)
 				lastDefect[d.document()], superseded[d.document()] = d.event, false
@@ -88,6 +87,10 @@ func (c *call) apply(ctx context.Context, deliveries []delivery, last bool) erro
 	if err != nil {
 		return err
 	}
+	return c.applyToTables(ctx, deliveries, last)
+}
+
+func (c *call) runProjectors(ctx context.Context, deliveries []delivery, last bool) error {
 	byRoute := map[*route][]*pipeline.Event{}
 	for _, d := range deliveries {
 		byRoute[d.route] = append(byRoute[d.route], d.event)
@@ -99,7 +102,7 @@ func (c *call) apply(ctx context.Context, deliveries []delivery, last bool) erro
 			mirrors = append(mirrors, t.mirror)
 		}
 	}
-	err = c.write.WatchTriggers(ctx, mirrors, func() error {
+	err := c.write.WatchTriggers(ctx, mirrors, func() error {
 		p := pass{call: c, deliveries: deliveries, byRoute: byRoute, last: last, remaining: c.sink.projectors, ordered: map[*route]*table.Mirror{}}
 		return p.run(ctx)
 	})

@@ -29,6 +29,9 @@ type attempt struct {
 	layouts table.Layouts
 	queue   write.Queue
 	begun   bool
+	// group is the name that the stream's partitions share, and partition says that the stream is one.
+	group     string
+	partition bool
 	// rowLimits holds the limits of the targets that the attempt has written to.
 	rowLimits map[*wire.RowLimit]bool
 	// inParts says that a transaction of the source comes in several calls, and transaction is its cluster time.
@@ -96,7 +99,10 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 
 func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 	return a.do(ctx, func(c *call) error {
-		if err := c.project(ctx, events); err != nil || len(events) == 0 || events[0].Walk == nil || !a.tx.AnyParked() {
+		if err := c.project(ctx, events); err != nil {
+			return err
+		}
+		if err := c.checkStagedChunk(ctx, events); err != nil || len(events) == 0 || events[0].Walk == nil || !a.tx.AnyParked() {
 			return err
 		}
 		if t := a.sink.targets[events[0].Walk.Target]; t != nil {
@@ -139,7 +145,7 @@ func (a *attempt) Rollback(ctx context.Context) { a.tx.Rollback(ctx) }
 type lease struct {
 	*ledger.Lease
 	sink *Sink
-	park bool
+	bid  pipeline.Bid
 }
 
 var _ pipeline.Diagnoser = (*lease)(nil)
@@ -155,7 +161,7 @@ func (s *Sink) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (batchledg
 	if err != nil {
 		return nil, err
 	}
-	return &lease{Lease: held, sink: s, park: bid.Park}, nil
+	return &lease{Lease: held, sink: s, bid: bid}, nil
 }
 
 func (l *lease) Begin(ctx context.Context, lane int) (pipeline.Attempt, dedup.Row, error) {
@@ -167,7 +173,7 @@ func (l *lease) BeginAsLedger(ctx context.Context, lane int) (batchledger.Attemp
 	if err != nil {
 		return nil, row, err
 	}
-	return &attempt{sink: l.sink, park: l.park, tx: tx, layouts: table.Layouts{Tx: tx, Set: l.sink.tables}}, row, nil
+	return &attempt{sink: l.sink, park: l.bid.Park, group: l.bid.Group, partition: l.bid.Partition, tx: tx, layouts: table.Layouts{Tx: tx, Set: l.sink.tables}}, row, nil
 }
 
 func (a *attempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {

@@ -20,8 +20,8 @@ import (
 
 const maxTargetBytes = 300 // a target's name is part of the entries of an index
 
-// goTarget is whatever the Go projectors of one name fill. The sink does not know their tables, so it can neither check
-// nor compare them.
+// goTarget is whatever the Go projectors of one name fill. The sink does not know what they write, so it can neither check
+// nor compare it.
 type goTarget struct {
 	common targetOptions
 	resets []func(context.Context, Tx) error
@@ -61,7 +61,7 @@ func (t *goTarget) complete(need pipeline.Need) pipeline.Need {
 	if len(t.resets) > 0 {
 		need.Refill = pipeline.RefillReset
 	}
-	return need
+	return t.common.completeTables(need)
 }
 
 func (*goTarget) fit(context.Context, *Sink, bool) (pipeline.Shape, error) {
@@ -109,10 +109,17 @@ func (*goTarget) reject(ctx context.Context, c *call, d delivery, rejection erro
 func (*goTarget) parksWhole() bool { return true }
 
 func (t *goTarget) beginWalk(ctx context.Context, c *call, walk pipeline.Walk) error {
+	if walk.Staged {
+		return c.beginStagedWalk(ctx, t, walk, func() error { return t.reset(ctx, c, walk) })
+	}
 	resets := walk.Mode == pipeline.WalkCopy && len(t.resets) > 0
 	if err := c.ledger.BeginWalk(ctx, walk, resets); err != nil || !resets {
 		return err
 	}
+	return t.reset(ctx, c, walk)
+}
+
+func (t *goTarget) reset(ctx context.Context, c *call, walk pipeline.Walk) error {
 	for _, reset := range t.resets {
 		if err := c.afterProjector(reset(ctx, c.tx)); wire.IsBadEvent(err) { // no event is to blame
 			return &recovery.Fault{Cause: recovery.ProjectorFailed, Err: fmt.Errorf("reset %s: %s", walk.Target, parking.Reason(err))}

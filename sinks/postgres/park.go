@@ -84,12 +84,9 @@ func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
 		}
 		var deliveries []delivery
 		for _, entry := range due {
-			routes := c.sink.routes[entry.Event.Match]
-			at := slices.IndexFunc(routes, func(r *route) bool {
-				return r.name == entry.Target && entry.Whole == r.target.parksWhole()
-			})
-			if at >= 0 {
-				deliveries = append(deliveries, delivery{event: &entry.Event, route: routes[at], entry: entry.Number})
+			r := c.sink.routeNamed(entry.Event.Match, entry.Target)
+			if r != nil && entry.Whole == r.target.parksWhole() {
+				deliveries = append(deliveries, delivery{event: &entry.Event, route: r, entry: entry.Number})
 			} else if err := a.tx.SetReason(ctx, entry.Number, errNoRoute); err != nil {
 				return err
 			}

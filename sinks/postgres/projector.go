@@ -11,6 +11,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/staging"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
@@ -27,6 +28,7 @@ type Projector struct {
 	mapping *mapping.Spec
 	named   bool
 	reset   func(context.Context, Tx) error
+	tables  *staging.Definition
 }
 
 // ProjectorOption configures a projector.
@@ -50,7 +52,8 @@ func Version(version int) ProjectorOption { return func(p *Projector) { p.need.V
 
 // OnReset lets the target be rebuilt: f empties it, and the projectors then get every document again as an OpCopy. f is
 // called before every copy, including the first, in the transaction that begins the copy. If several of a target's
-// projectors have one, each is called, in the order given to New. Without OnReset, a target cannot be rebuilt.
+// projectors have one, each is called, in the order given to New. A target needs OnReset or Tables to be rebuilt. With
+// both, f is called on the new tables.
 func OnReset(f func(context.Context, Tx) error) ProjectorOption {
 	return func(p *Projector) { p.reset = f }
 }
@@ -138,6 +141,8 @@ type txScope struct {
 	conn      *pgx.Conn
 	heartbeat *heartbeat.Counter
 	ended     atomic.Bool
+	// newTables is set while the projectors fill a target's new tables, and is the comment for their statements.
+	newTables string
 }
 
 // startRequest records a request. It panics once the scope has ended, because the connection goes on to serve other transactions.
@@ -151,24 +156,27 @@ func (tx Tx) startRequest() *heartbeat.Counter {
 // Exec runs a statement.
 func (tx Tx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	defer tx.startRequest().RequestAnswered()
-	return tx.scope.conn.Exec(ctx, sql, args...)
+	return tx.scope.conn.Exec(ctx, tx.statement(sql), args...)
 }
 
 // Query runs a query. Close its rows before the next statement.
 func (tx Tx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
 	defer tx.startRequest().RequestAnswered()
-	rows, err := tx.scope.conn.Query(ctx, sql, args...)
+	rows, err := tx.scope.conn.Query(ctx, tx.statement(sql), args...)
 	return countedRows{rows, tx.scope.heartbeat}, err
 }
 
 // QueryRow runs a query for one row.
 func (tx Tx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	defer tx.startRequest().RequestAnswered()
-	return countedRow{tx.scope.conn.QueryRow(ctx, sql, args...), tx.scope.heartbeat}
+	return countedRow{tx.scope.conn.QueryRow(ctx, tx.statement(sql), args...), tx.scope.heartbeat}
 }
 
 // SendBatch sends many statements in one round trip. Close its results before the next statement.
 func (tx Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
+	for _, query := range batch.QueuedQueries {
+		query.SQL = tx.statement(query.SQL)
+	}
 	defer tx.startRequest().RequestAnswered()
 	return countedBatch{tx.scope.conn.SendBatch(ctx, batch), tx.scope.heartbeat}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/damage"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/staging"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
@@ -66,17 +67,22 @@ func (s *Sink) Fit(ctx context.Context, target string, alter bool) (pipeline.Sha
 
 // Reserve implements pipeline.Reserver for the Mirrors' tables and their children. Streams may share a table if they
 // read the same collection. A reservation lasts until its stream runs without the table, or is deleted from
-// tidemark.streams.
+// tidemark.streams. Reserve also creates the tables of the targets that have Tables, if they do not exist.
 func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
-	return s.withSession(ctx, func(session *wire.Session) error { return s.tables.Reserve(ctx, session, r) })
+	return s.withSession(ctx, func(session *wire.Session) error {
+		if err := s.tables.Reserve(ctx, session, r); err != nil {
+			return err
+		}
+		return s.installTables(ctx, session, r)
+	})
 }
 
 // Inspect implements pipeline.Inspector. A Mirror is damaged if one of its tables or their partitions had rows and was
 // truncated, dropped or replaced, or if a mapped column was dropped or rewritten. VACUUM FULL, CLUSTER, pg_upgrade and a
 // restored dump of the whole database do not count as damage. Only pipeline.Verify finds rows that something else has
-// updated or deleted. Inspect does not look at the tables of Go projectors.
+// updated or deleted. Of the tables of Go projectors, Inspect notices only if one that Tables has made is dropped.
 func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]string) (map[string]pipeline.Destination, error) {
-	if len(s.tables.Mirrors) == 0 {
+	if len(s.tables.Mirrors) == 0 && len(s.targetsWithTables()) == 0 {
 		return nil, s.invalid
 	}
 	found := map[string]pipeline.Destination{}
@@ -90,7 +96,7 @@ func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]str
 				found[m.Target] = destination
 			}
 		}
-		return nil
+		return s.inspectTables(ctx, session, stream, stored, found)
 	})
 	if err != nil {
 		return nil, err
@@ -119,6 +125,9 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 		c.Failed(wire.WithRemedy(err))
 		for _, m := range s.tables.Mirrors {
 			m.Check(ctx, session, c, version)
+		}
+		if len(s.targetsWithTables()) > 0 {
+			return staging.CheckPrivilege(ctx, session)
 		}
 		return nil
 	}))

@@ -10,6 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/staging"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 )
 
@@ -44,6 +45,9 @@ type targetOptions struct {
 	name    string
 	version int
 	noCopy  bool
+	// tables is nil unless a projector has Tables. It joins the scripts in tablesSQL.
+	tables    *staging.Definition
+	tablesSQL []string
 }
 
 // merge makes one projector's options apply to the whole target.
@@ -64,6 +68,8 @@ var errMixedTarget = errors.New("a Mirror's table and a projector have that name
 type route struct {
 	name   string
 	target target
+	// A route to a target's live tables has staged, which leads to its new ones during a rebuild. That route has live.
+	staged, live *route
 }
 
 type routedProjector struct {
@@ -86,14 +92,14 @@ func (s *Sink) add(p Projector) error {
 	at := slices.IndexFunc(s.routes[collection], func(r *route) bool { return r.name == name })
 	if at < 0 {
 		at = len(s.routes[collection])
-		s.routes[collection] = append(s.routes[collection], &route{name, t})
+		s.routes[collection] = append(s.routes[collection], newRoute(name, t))
 	}
 	routed := routedProjector{p, s.routes[collection][at]}
 	s.projectors = append(s.projectors, routed)
 	if p.one != nil {
 		s.perChange[collection] = append(s.perChange[collection], routed)
 	}
-	err = cmp.Or(err, t.options().merge(p.need), t.join(p, own, s.tables), s.checkKeys(collection, t), s.shareEventLog(routed.route))
+	err = cmp.Or(err, t.options().merge(p.need), t.options().addTables(p), t.join(p, own, s.tables), s.checkKeys(collection, t), s.shareEventLog(routed.route))
 	if err != nil {
 		return recovery.Classify(fmt.Errorf("the target %q: %w", name, err), recovery.Misconfigured)
 	}

@@ -95,6 +95,7 @@ func (p *Plan) Next(l Links) (Stage, *Walk) {
 		switch w := &p.Walks[i]; {
 		case w.Paused || w.OnParked():
 			return Walking, w
+		case w.AwaitsSwap():
 		case p.Unsettled && w.Read && l.Linked(w.Target):
 			if l.isRemoving(*w) {
 				removing = append(removing, w)

@@ -21,8 +21,8 @@ import (
 // format until a holder calls SetTargets.
 const format = 2
 
-// logsFormat is the version of a plan that has Logs, which a release that cannot follow them must refuse.
-const logsFormat = 3
+// newestFormat is the version of a plan that has Logs or a Staged walk, which a release that cannot follow them must refuse.
+const newestFormat = 3
 
 // Plan is the decoded form of checkpoint.Lane.Plan.
 type Plan struct {
@@ -61,7 +61,7 @@ func Decode(ledger checkpoint.Ledger) (*Plan, error) {
 		return p, nil
 	}
 	err := json.Unmarshal(ledger[0].Plan, p)
-	if p.Format > logsFormat {
+	if p.Format > newestFormat {
 		err = fmt.Errorf("a newer tidemark wrote it (format %d)", p.Format)
 	}
 	if err != nil {
@@ -79,8 +79,8 @@ func Of(ledger checkpoint.Ledger) *Plan {
 // Encode returns the stored form.
 func (p *Plan) Encode() json.RawMessage {
 	stored := *p
-	if !p.Logs.IsZero() {
-		stored.Format = max(p.Format, logsFormat)
+	if !p.Logs.IsZero() || slices.ContainsFunc(p.Walks, func(w Walk) bool { return w.Staged }) {
+		stored.Format = max(p.Format, newestFormat)
 	}
 	data, _ := json.Marshal(stored) // none of its types can fail to encode
 	return data
@@ -127,7 +127,7 @@ func (p *Plan) Rebuild(t *Target, stale bool) {
 	if t.NoCopy {
 		return
 	}
-	w := Walk{Target: t.Name, Mode: rebuildModes[t.Refill], Rebuild: true, Stale: stale || t.Refill == RefillReset}
+	w := Walk{Target: t.Name, Mode: rebuildModes[t.Refill], Rebuild: true, Staged: t.Swaps, Stale: stale || (t.Refill == RefillReset && !t.Swaps)}
 	if t.Replayed || t.ReadsLog {
 		// Old changes must not arrive after newer ones, so the target skips new changes as it does during a copy.
 		w.Mode, w.Stale = Copy, true
@@ -161,7 +161,7 @@ func (p *Plan) Apply(v reconcile.Verdict, t *Target, inherited bool) {
 		// A target that already has documents must receive every delete, so it cannot skip changes as in a copy.
 		p.start(Walk{Target: t.Name, Mode: Repeat, Stale: true, Except: v.Except})
 	default:
-		p.start(Walk{Target: t.Name, Mode: Copy, Stale: true, Except: v.Except})
+		p.start(Walk{Target: t.Name, Mode: Copy, Staged: t.Swaps && !t.Replayed, Stale: true, Except: v.Except})
 	}
 	if v.Reason == reconcile.OtherDatabase {
 		p.NoteMissed() // a plan of format 1 cannot show that its walks have read the other database

@@ -27,6 +27,8 @@ type Target struct {
 	// Refill is empty if the target cannot be rebuilt.
 	Refill Refill
 	NoCopy bool
+	// Swaps says that a copy fills new tables, which then replace the old ones.
+	Swaps bool
 	// Replayed says that the target's walks read a log's changes again, and not the documents that exist.
 	Replayed bool
 	// ReadsLog says that one of its collections is an event log, which it must receive in order even when it is rebuilt.
@@ -85,7 +87,7 @@ func (ts Targets) Choose(names []string) (Targets, error) {
 // CheckRefill returns an error if the sink cannot rebuild one of the targets.
 func (ts Targets) CheckRefill() error {
 	if lacking := ts.Where(func(t *Target) bool { return t.Refill == "" && !t.NoCopy }); len(lacking) > 0 {
-		return fmt.Errorf("%s cannot be emptied for a new copy: give it a reset hook, or fill new tables under a new stream name", lacking)
+		return fmt.Errorf("%s cannot be emptied for a new copy: give it Tables or a reset hook, or fill new tables under a new stream name", lacking)
 	}
 	return nil
 }

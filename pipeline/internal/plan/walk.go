@@ -34,11 +34,12 @@ const (
 
 // Walk is one pass over a target's documents, with its progress. It reads collections in the order of their names.
 type Walk struct {
-	// The first four fields are those of pipeline.Walk.
+	// The first five fields are those of pipeline.Walk.
 	ID      string `json:"id"`
 	Target  string `json:"target"`
 	Mode    Mode   `json:"mode"`
 	Rebuild bool   `json:"rebuild,omitempty"`
+	Staged  bool   `json:"staged,omitempty"`
 
 	// Requests lists the ids of the requests that wait for the walk to end.
 	Requests []string `json:"for,omitempty"`
@@ -62,6 +63,8 @@ type Walk struct {
 	Renamed []string `json:"renamed,omitempty"`
 	// Read says that all chunks have been read, so that at most the sweep remains.
 	Read bool `json:"read,omitempty"`
+	// Obstacle says why the last try to swap a Staged walk's tables has failed.
+	Obstacle string `json:"obstacle,omitempty"`
 	// Removed says that the repair of a linked target has removed its extra rows.
 	Removed bool `json:"removed,omitempty"`
 
@@ -114,13 +117,15 @@ func (e Entries) Has(number int64) bool {
 }
 
 // priority orders walks, lowest first: paused ones, then the short ones over parked events, then those that fill an
-// incomplete target, and last those that may find nothing wrong, such as verifies.
+// incomplete target, then those that may find nothing wrong, such as verifies, and last those that only wait for a swap.
 func (w *Walk) priority() int {
 	switch {
 	case w.Paused:
 		return -1
 	case w.OnParked():
 		return 0
+	case w.AwaitsSwap():
+		return 3
 	case w.Stale:
 		return 1
 	}
@@ -129,7 +134,7 @@ func (w *Walk) priority() int {
 
 // Restart discards the walk's progress.
 func (w *Walk) Restart() {
-	*w = Walk{ID: w.ID, Target: w.Target, Mode: w.Mode, Rebuild: w.Rebuild, Requests: w.Requests, Stale: w.Stale, Except: w.Except, Skipped: w.Skipped}
+	*w = Walk{ID: w.ID, Target: w.Target, Mode: w.Mode, Rebuild: w.Rebuild, Staged: w.Staged, Requests: w.Requests, Stale: w.Stale, Except: w.Except, Skipped: w.Skipped}
 }
 
 // Compares reports whether the walk compares its target with the source.
