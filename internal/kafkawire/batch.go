@@ -82,10 +82,23 @@ func (r *Record) bodyBytes(index int) int {
 }
 
 func (r *Record) appendTo(b []byte, index int) []byte {
+	return r.appendHeaders(append(r.appendHead(b, index), r.Value...))
+}
+
+// parts returns a batch's first record in parts, so that a large value is not copied.
+func (r *Record) parts() [][]byte {
+	return [][]byte{r.appendHead(nil, 0), r.Value, r.appendHeaders(nil)}
+}
+
+// appendHead appends all that comes before the bytes of the value.
+func (r *Record) appendHead(b []byte, index int) []byte {
 	b = binary.AppendVarint(b, int64(r.bodyBytes(index)))
 	b = append(b, 0, 0) // no attributes, and the batch's timestamp
 	b = binary.AppendVarint(b, int64(index))
-	b = appendField(appendField(b, r.Key), r.Value)
+	return appendLength(appendField(b, r.Key), r.Value)
+}
+
+func (r *Record) appendHeaders(b []byte) []byte {
 	b = binary.AppendVarint(b, int64(len(r.Headers)))
 	for _, h := range r.Headers {
 		b = append(binary.AppendVarint(b, int64(len(h.Key))), h.Key...)
@@ -94,17 +107,22 @@ func (r *Record) appendTo(b []byte, index int) []byte {
 	return b
 }
 
-func appendField(b, field []byte) []byte {
+func appendField(b, field []byte) []byte { return append(appendLength(b, field), field...) }
+
+func appendLength(b, field []byte) []byte {
 	if field == nil {
 		return binary.AppendVarint(b, -1)
 	}
-	return append(binary.AppendVarint(b, int64(len(field))), field...)
+	return binary.AppendVarint(b, int64(len(field)))
 }
 
 // pack compresses encoded records into a batch, whose header finishHeader must complete. The batch stays
 // uncompressed if that is smaller.
-func pack(records []byte, codec compress.Compression, scratch *bytes.Buffer) ([]byte, error) {
-	used := compress.None
+func pack(codec compress.Compression, scratch *bytes.Buffer, records ...[]byte) ([]byte, error) {
+	used, size := compress.None, 0
+	for _, part := range records {
+		size += len(part)
+	}
 	if codec != compress.None {
 		encoder := codec.Codec()
 		if codec == compress.Snappy {
@@ -112,15 +130,21 @@ func pack(records []byte, codec compress.Compression, scratch *bytes.Buffer) ([]
 		}
 		scratch.Reset()
 		w := encoder.NewWriter(scratch)
-		_, err := w.Write(records)
+		var err error
+		for i := 0; i < len(records) && err == nil; i++ {
+			_, err = w.Write(records[i])
+		}
 		if err = errors.Join(err, w.Close()); err != nil {
 			return nil, fmt.Errorf("compress with %s: %w", codec, err)
 		}
-		if scratch.Len() < len(records) {
-			records, used = scratch.Bytes(), codec
+		if scratch.Len() < size {
+			records, size, used = [][]byte{scratch.Bytes()}, scratch.Len(), codec
 		}
 	}
-	data := append(make([]byte, headerBytes, headerBytes+len(records)), records...)
+	data := make([]byte, headerBytes, headerBytes+size)
+	for _, part := range records {
+		data = append(data, part...)
+	}
 	be.PutUint16(data[atAttributes:], uint16(used))
 	return data, nil
 }

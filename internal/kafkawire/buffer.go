@@ -99,9 +99,15 @@ func (b *Buffer) packSingle(topic *Topic, r *Record) ([]byte, error) {
 	if codec.UnmarshalText([]byte(topic.Compression)) != nil { // With compression.type=producer, the broker keeps ours.
 		codec = b.codec
 	}
-	data, err := pack(r.appendTo(nil, 0), codec, new(bytes.Buffer))
+	tooLarge := func(size int) error {
+		return &TooLargeError{Topic: topic.Name, Bytes: size, Limit: topic.MaxBatchBytes, ByRequest: topic.limitedByRequest}
+	}
+	if size := headerBytes + fieldBytes(r.bodyBytes(0)); codec == compress.None && size > topic.MaxBatchBytes {
+		return nil, tooLarge(size) // without a copy of the record
+	}
+	data, err := pack(codec, new(bytes.Buffer), r.parts()...)
 	if err == nil && len(data) > topic.MaxBatchBytes {
-		return nil, &TooLargeError{Topic: topic.Name, Bytes: len(data), Limit: topic.MaxBatchBytes, ByRequest: topic.limitedByRequest}
+		return nil, tooLarge(len(data))
 	}
 	return data, err
 }
@@ -124,7 +130,7 @@ func (b *Buffer) AddAlone(topic *Topic, partition int32, r Record, tag int) erro
 }
 
 func (b *Buffer) seal(p Partition, o *openBatch) error {
-	data, err := pack(o.records, b.codec, &b.scratch)
+	data, err := pack(b.codec, &b.scratch, o.records)
 	if err != nil {
 		return err
 	}

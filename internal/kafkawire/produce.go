@@ -31,7 +31,7 @@ var (
 
 // Append writes one small record outside any transaction, without waiting for a throttle to end. A retry may write it twice.
 func (c *Client) Append(ctx context.Context, p Partition, r Record) error {
-	data, err := pack(r.appendTo(nil, 0), compress.None, nil)
+	data, err := pack(compress.None, nil, r.parts()...)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ func oneBatch(t testing.TB, codec compress.Compression, sizes ...int) []byte {
 	for i, size := range sizes {
 		records = (&Record{Key: fmt.Append(nil, i), Value: make([]byte, size)}).appendTo(records, i)
 	}
-	data, err := pack(records, codec, new(bytes.Buffer))
+	data, err := pack(codec, new(bytes.Buffer), records)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,11 +4,12 @@
 package compare
 
 import (
+	"bytes"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/bisect"
-	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
@@ -191,6 +192,7 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 			}
 		}
 	}
+	var statements []wire.Statement
 	for i, t := range writer.Layout.Tables { // the parent's rows come first, and decide the verdict
 		note := func(row wire.Row) *pipeline.Event {
 			e := byID[string(row[0])]
@@ -205,38 +207,29 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 			}
 			return e
 		}
-		differs := func(row wire.Row) { found.addPlace(note(row), write.Place{Relation: i, Position: wire.Int(row[1])}) }
-		surplus := func(row wire.Row) { note(row) }
-		if err := w.compareRows(ctx, t, buf.Rows[i], differs, wire.SQL(t.Surplus, counts[i].Params()...).Each(surplus)); err != nil {
-			return nil, wire.Wrap("compare the table "+w.mirror.Name().String(), err)
+		rows := buf.Rows[i]
+		for _, differing := range t.Relation.Statements(fmt.Sprintf(byDocument, maxPlaces+1, t.Differing), rows, w.session.Rows(rows.Count)) {
+			statements = append(statements, differing.Each(func(row wire.Row) { found.addPlaces(note(row), i, row[1]) }))
 		}
+		statements = append(statements, wire.SQL(t.Surplus, counts[i].Params()...).Each(func(row wire.Row) { note(row) }))
 	}
-	return events, nil
+	return events, wire.Wrap("compare the table "+w.mirror.Name().String(), w.session.Exec(ctx, statements...))
 }
 
-func (found differences) addPlace(e *pipeline.Event, place write.Place) {
-	switch d := found[e]; {
-	case len(d.places) == maxPlaces:
+// byDocument makes Table.Differing return one row for each document, with only the first positions. Each row repeats the
+// id, so the result could otherwise be as large as the rows themselves.
+const byDocument = `select id, array_to_string((array_agg(at))[1:%d], ' '), bool_and(stored) from (%s) differing (id, at, stored) group by id`
+
+// addPlaces takes a list of positions with spaces between them.
+func (found differences) addPlaces(e *pipeline.Event, relation int, positions []byte) {
+	d := found[e]
+	if d.places == nil {
+		return
+	}
+	for position := range bytes.FieldsSeq(positions) {
+		d.places[write.Place{Relation: relation, Position: wire.Int(position)}] = true
+	}
+	if len(d.places) > maxPlaces {
 		found[e] = difference{verdict: d.verdict}
-	case d.places != nil:
-		d.places[place] = true
 	}
-}
-
-// maxComparedRows bounds the rows of one statement, since it may return each of them.
-const maxComparedRows = 50_000
-
-// compareRows calls differs for each of the rows that t does not hold as given, and then runs the last statement.
-func (w *Walk) compareRows(ctx context.Context, t *table.Table, rows mapper.Rows, differs func(wire.Row), last wire.Statement) error {
-	statements := len(rows.Data)/(2*wire.MaxParamBytes) + 1
-	var held []wire.Statement // the last part shares its round trip with the last statement
-	for part := range table.Split(rows, w.session.Rows(min(rows.Count/statements+1, maxComparedRows))) {
-		if held != nil {
-			if err := w.session.Exec(ctx, held...); err != nil {
-				return err
-			}
-		}
-		held = []wire.Statement{wire.SQL(t.Differing, t.Relation.Params(part)...).Each(differs)}
-	}
-	return w.session.Exec(ctx, append(held, last)...)
 }

@@ -54,8 +54,9 @@ type Entry struct {
 // Parked returns a page of the entries whose numbers are above after.
 func Parked(ctx context.Context, pool *wire.Pool, stream string, after int64) ([]pipeline.Parked, error) {
 	var rows wire.Result
-	err := readSchema(ctx, pool, TargetsVersion, func(s *wire.Session, _ int) error {
-		return s.Exec(ctx, wire.SQL(listParked, wire.Text(stream), wire.Bigint(after)).InBinary().Into(&rows))
+	err := readSchema(ctx, pool, TargetsVersion, func(s *wire.Session, _ int) (err error) {
+		rows, err = s.QueryByIndex(ctx, wire.SQL(listParked, wire.Text(stream), wire.Bigint(after)).InBinary())
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -89,8 +90,9 @@ func (tx *Tx) query(ctx context.Context, doing, query string, params ...wire.Par
 // Park stores the entries, either all whole or all by reference.
 func (tx *Tx) Park(ctx context.Context, whole bool, entries ...Entry) error {
 	for len(entries) > 0 {
-		keys, targets, collections, events, reasons := wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray(), wire.NewByteaArray(), wire.NewTextArray()
-		for ; len(entries) > 0 && !events.Full(); entries = entries[1:] {
+		keys, targets, collections, reasons := wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray()
+		var events [][]byte
+		for size := 0; len(entries) > 0 && size < wire.MaxParamBytes; entries = entries[1:] {
 			entry := entries[0]
 			event, err := parking.Encode(entry.Event, whole)
 			if err != nil {
@@ -99,11 +101,11 @@ func (tx *Tx) Park(ctx context.Context, whole bool, entries ...Entry) error {
 			keys.AddText(parking.Queue(entry.Event, entry.Target))
 			targets.AddText(entry.Target)
 			collections.AddText(entry.Event.Match)
-			events.AddBytes(event)
+			events, size = append(events, event), size+len(event)
 			reasons.AddText(entry.Reason)
 		}
 		tx.anyParked = true
-		err := tx.exec(ctx, "park an event", parkEvents, keys.Param(), targets.Param(), collections.Param(), wire.Bool(whole), events.Param(), reasons.Param())
+		err := tx.exec(ctx, "park an event", parkEvents, keys.Param(), targets.Param(), collections.Param(), wire.Bool(whole), wire.Byteas(events), reasons.Param())
 		if err != nil {
 			return err
 		}

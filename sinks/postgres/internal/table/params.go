@@ -16,9 +16,6 @@ import (
 
 // This file turns encoded rows into the parameters of statements.
 
-// maxCopiedBytes is the size of rows from which they are streamed to the server, and not copied into parameters.
-const maxCopiedBytes = 2 * wire.MaxParamBytes
-
 // Source returns the column expressions and the FROM list that turn Params back into rows, and the number of parameters.
 // Each column is one array of its values. Postgres has no arrays of arrays, so an array column takes three parameters:
 // which rows have a value, the row of each element, and the elements.
@@ -46,7 +43,7 @@ left join (select n, array_agg(v order by i) v from unnest($%d, $%d) with ordina
 // Params turns encoded rows into the parameters that Source reads. The rows must stay as they are until the statement has
 // been sent.
 func (r Relation) Params(rows mapper.Rows) []wire.Param {
-	if len(rows.Data) > maxCopiedBytes {
+	if len(rows.Data) > wire.MaxCopiedBytes {
 		return r.streamedParams(rows)
 	}
 	sizes := make([]int, len(r.Columns))
@@ -106,17 +103,17 @@ func eachElement(field []byte, visit func(element []byte)) {
 // Statements returns the query with the Params of each n of the rows.
 func (r Relation) Statements(query string, rows mapper.Rows, n int) (statements []wire.Statement) {
 	params := r.Params
-	if len(rows.Data) > maxCopiedBytes {
+	if len(rows.Data) > wire.MaxCopiedBytes {
 		params = r.streamedParams
 	}
-	for part := range Split(rows, n) {
+	for part := range split(rows, n) {
 		statements = append(statements, wire.SQL(query, params(part)...))
 	}
 	return statements
 }
 
-// Split yields the rows n at a time.
-func Split(rows mapper.Rows, n int) iter.Seq[mapper.Rows] {
+// split yields the rows n at a time.
+func split(rows mapper.Rows, n int) iter.Seq[mapper.Rows] {
 	return func(yield func(mapper.Rows) bool) {
 		for rows.Count > n {
 			rest := rows.Data

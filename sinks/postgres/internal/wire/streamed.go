@@ -10,13 +10,18 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // The driver builds each message in memory, so a parameter is copied at least twice on its way to the socket. For the
 // rows of a very large document that is too much. This file sends such a statement without the driver's help, and writes
 // its parameters straight from where the rows are.
 
-const streamBufferBytes = 64 << 10
+const (
+	// MaxCopiedBytes is the size above which a statement's data should be streamed.
+	MaxCopiedBytes    = 2 * MaxParamBytes
+	streamBufferBytes = 64 << 10
+)
 
 // streamedValue is a parameter's value that is produced while it is sent.
 type streamedValue struct {
@@ -34,6 +39,23 @@ func StreamedArray(arrayOID, elementOID uint32, count, size int, write func(*buf
 		_, _ = w.Write(header.Param().value) // the writer keeps its first error for Flush
 		write(w)
 	}}}
+}
+
+// Byteas returns a parameter of the type bytea[], which is streamed if it is large.
+func Byteas(values [][]byte) Param {
+	size := 0
+	for _, value := range values {
+		size += LengthBytes + len(value)
+	}
+	if size <= MaxCopiedBytes {
+		return arrayOf(NewByteaArray(), values, (*Array).AddBytes)
+	}
+	return StreamedArray(pgtype.ByteaArrayOID, pgtype.ByteaOID, len(values), size, func(w *bufio.Writer) {
+		for _, value := range values {
+			writeLength(w, len(value))
+			_, _ = w.Write(value)
+		}
+	})
 }
 
 func (st Statement) isStreamed() bool {
