@@ -10,7 +10,7 @@ import (
 // An event holds the _id four times over, so MongoDB cannot send one for an _id of 4.5 MB. A copy can read the document.
 func TestHugeID(t *testing.T) {
 	e, _ := newEnv(t)
-	e.config.Mappings = map[string]string{"orders": "id: string"}
+	e.mapOrdersAs("id: string")
 	e.runOnce()
 	id := strings.Repeat("i", 4_500_000)
 	e.insertInto("orders", bson.M{"_id": id}, bson.M{"_id": "later"})

@@ -13,18 +13,20 @@ import (
 
 // These take the time that their triggers sleep. The sink's own tests cancel statements by their size instead.
 func TestSlowTriggerUnderTimeouts(t *testing.T) {
+	t.Setenv("TIDEMARK_POSTGRES_VERSION", "18") // transaction_timeout is new in 17
 	for name, c := range map[string]struct{ setting, trigger, onBadEvent string }{
 		"statement":   {"statement_timeout=1s", "trigger slow before insert or update or delete on orders", ""},
 		"deferred":    {"statement_timeout=1s", "constraint trigger slow after insert or update or delete on orders initially deferred", "park"},
-		"transaction": {"transaction_timeout=4s", "trigger slow before insert or update or delete on orders", ""},
+		"transaction": {"transaction_timeout=5s", "trigger slow before insert or update or delete on orders", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			const documents, inTransaction = 1000, 300
-			e := envOn(t, integration.StartReplicaSet(t), integration.StartPostgres(t, integration.Version("18")))
+			const documents, inTransaction = 1500, 250
+			e := envOn(t, integration.StartReplicaSet(t), integration.StartPostgres(t))
 			e.config.Start, e.config.Lease = "", longLease
 			e.tidemark(0, "migrate")
-			e.sql(`create function slow() returns trigger language plpgsql as $$ begin perform pg_sleep(0.005); return coalesce(new, old); end $$;
+			e.sql(`create table seen (whole boolean, xid text default pg_current_xact_id());
+create function slow() returns trigger language plpgsql as
+$$ begin perform pg_sleep(0.005); insert into seen values (new.doc ? 'whole'); return coalesce(new, old); end $$;
 create ` + c.trigger + ` for each row execute function slow()`)
 			e.config.PostgresURL += "&" + c.setting
 			e.config.OnBadEvent = c.onBadEvent
@@ -32,7 +34,7 @@ create ` + c.trigger + ` for each row execute function slow()`)
 			e.runOnce()
 			e.wantMirror(e.orders, "orders")
 
-			_, err := e.orders.UpdateMany(t.Context(), bson.M{}, bson.M{"$inc": bson.M{"n": 1}})
+			_, err := e.orders.UpdateMany(t.Context(), bson.M{"_id": bson.M{"$gte": inTransaction}}, bson.M{"$inc": bson.M{"n": 1}})
 			e.must(err)
 			e.transact(func(ctx context.Context) error {
 				_, err := e.orders.UpdateMany(ctx, bson.M{"_id": bson.M{"$lt": inTransaction}}, bson.M{"$set": bson.M{"whole": true}})
@@ -40,7 +42,7 @@ create ` + c.trigger + ` for each row execute function slow()`)
 			})
 			e.runOnce()
 			e.wantMirror(e.orders, "orders")
-			wantValue(e, `select count(distinct pg_xact_commit_timestamp(xmin)) from orders where doc ? 'whole'`, 1)
+			wantValue(e, `select count(distinct xid) from seen where whole`, 1)
 
 			e.sql(`set session_replication_role = replica; update orders set doc = '{}';
 insert into orders select 'extra' || i, '{}' from generate_series(1, 1000) i; reset session_replication_role`)
