@@ -113,6 +113,7 @@ func redacted(s pipeline.Status, partition bool) pipeline.Status {
 	}
 	s.Brief, s.Warning = withoutTokens(s.Brief), withoutTokens(s.Warning)
 	s.Runbook = s.Brief
+	s.Skipped = nil // it has the events' _ids
 	s.Gaps = slices.Clone(s.Gaps)
 	for i := range s.Gaps {
 		gap := &s.Gaps[i]

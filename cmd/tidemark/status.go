@@ -93,6 +93,7 @@ func writeStatusText(out io.Writer, statuses []pipeline.Status) error {
 		if s.Warning != "" {
 			notes = append(notes, fmt.Sprintf("%s: warning: %s", s.Name, s.Warning))
 		}
+		notes = append(notes, eventLogNotes(s)...)
 		if len(s.Gaps) > 0 {
 			gap := s.Gaps[len(s.Gaps)-1]
 			notes = append(notes, fmt.Sprintf("%s: last gap (%s, by %s, %s): %s", s.Name, gap.Cause, gap.By, gap.At.Format(time.RFC3339), gap.Effect))
@@ -102,4 +103,18 @@ func writeStatusText(out io.Writer, statuses []pipeline.Status) error {
 		fmt.Fprintf(table, "\n%s\n", printable(note))
 	}
 	return table.Flush()
+}
+
+// eventLogNotes lists the events of the stream's logs that were skipped, and counts those that were deleted.
+func eventLogNotes(s pipeline.Status) (notes []string) {
+	if deleted := s.Counters["deleted_events"]; deleted > 0 {
+		notes = append(notes, fmt.Sprintf("%s: %s deleted from its logs", s.Name, countOf(deleted, "event")))
+	}
+	if unlisted := s.SkippedCount - int64(len(s.Skipped)); unlisted > 0 {
+		notes = append(notes, fmt.Sprintf("%s: skipped: %s, too many to list", s.Name, countOf(unlisted, "earlier event")))
+	}
+	for _, e := range s.Skipped {
+		notes = append(notes, fmt.Sprintf("%s: skipped: the event with _id %s in %s, for %s", s.Name, e.Key, e.Collection, cmp.Or(e.Target, "every target")))
+	}
+	return notes
 }

@@ -39,6 +39,8 @@ type programSettings struct {
 	Once bool
 	// Sums runs the summing projector instead, starting with a copy.
 	Sums bool
+	// EventLog runs logFolder instead, starting with a copy.
+	EventLog bool
 	// Brokers makes the counter read Kafka instead of MongoDB.
 	Brokers []string
 }
@@ -79,6 +81,10 @@ func runProgram(s programSettings) error {
 	}
 	if s.Brokers != nil {
 		return countFromKafka(ctx, s, pool, opts)
+	}
+	if s.EventLog {
+		opts = append(opts, pipeline.WithCopyRate(s.CopyRate))
+		return pipeline.Run(ctx, defaultStream, mongodb.Watch(client.Database(s.Database)), postgres.New(pool, logFolder()), opts...)
 	}
 	if s.Sums {
 		opts = append(opts, pipeline.WithCopyRate(s.CopyRate))

@@ -47,6 +47,8 @@ func TestShardedDuplicateIDsAndTransactionsLoseNothing(t *testing.T) {
 		publishesBothDuplicatesByDocumentKey,
 		commitsALargeTransactionFromAnIdleShard,
 		countsATransactionOnceInACopy,
+		foldsATransactionOnceInACopy,
+		foldsAnEventLogThroughFaults, // It is last, because its step-down moves the shards' primaries.
 	)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
@@ -51,6 +52,18 @@ func countsATransactionOnceInACopy(e *env) {
 		e.insertSharded(id, t)
 	}
 	e.updateSharded(3, "z", bson.M{"n": 1000})
+	e.copyDuringCommit(sums(), []mongo.WriteModel{
+		mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": 0, "t": "a"}).SetUpdate(bson.M{"$inc": bson.M{"n": 1}}),
+		mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": 2, "t": "z"}).SetUpdate(bson.M{"$inc": bson.M{"n": 10}}),
+		mongo.NewDeleteOneModel().SetFilter(bson.M{"_id": 3, "t": "z"}),
+		mongo.NewInsertOneModel().SetDocument(bson.M{"_id": 9, "t": "z", "n": 100}),
+	})
+	e.runLibraryOnce(mongodb.Watch(e.db), e.sink(sums()))
+	e.wantSums()
+}
+
+// copyDuringCommit runs a new stream once, while the shard s1 is slow to commit a transaction with these writes.
+func (e *env) copyDuringCommit(projector postgres.Projector, writes []mongo.WriteModel) {
 	slow := e.adminOfShard("s1")
 	holdCommits := func(mode string) {
 		e.must(slow.RunCommand(context.WithoutCancel(e.t.Context()), bson.D{{Key: "configureFailPoint", Value: "hangBeforeCommitingTxn"}, {Key: "mode", Value: mode}}).Err())
@@ -71,12 +84,7 @@ func countsATransactionOnceInACopy(e *env) {
 		defer close(committed)
 		err := e.mongo.Client().UseSession(e.t.Context(), func(ctx context.Context) error {
 			_, err := mongo.SessionFromContext(ctx).WithTransaction(ctx, func(ctx context.Context) (any, error) {
-				return e.orders.BulkWrite(ctx, []mongo.WriteModel{
-					mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": 0, "t": "a"}).SetUpdate(bson.M{"$inc": bson.M{"n": 1}}),
-					mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": 2, "t": "z"}).SetUpdate(bson.M{"$inc": bson.M{"n": 10}}),
-					mongo.NewDeleteOneModel().SetFilter(bson.M{"_id": 3, "t": "z"}),
-					mongo.NewInsertOneModel().SetDocument(bson.M{"_id": 9, "t": "z", "n": 100}),
-				})
+				return e.orders.BulkWrite(ctx, writes)
 			})
 			return err
 		})
@@ -85,11 +93,9 @@ func countsATransactionOnceInACopy(e *env) {
 		}
 	}()
 	awaitOperation("the commit to wait", bson.M{"command.commitTransaction": 1})
-	r := e.runLibrary(mongodb.Watch(e.db), e.sink(sums()), pipeline.Once())
+	r := e.runLibrary(mongodb.Watch(e.db), e.sink(projector), pipeline.Once())
 	awaitOperation("the copy to wait for the commit", bson.M{"command.comment": "tidemark copy", "prepareReadConflicts": bson.M{"$gt": 0}})
 	holdCommits("off")
 	awaitClosed(e.t, "the transaction to commit", committed)
 	e.must(r.wait())
-	e.runLibraryOnce(mongodb.Watch(e.db), e.sink(sums()))
-	e.wantSums()
 }

@@ -74,6 +74,7 @@ func (l *lease) Warnings() []string {
 
 func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
 	defer l.comparisons.Close()
+	defer l.publisher.Close()
 	l.held.SetReport(report)
 	l.publisher.AbortAbandoned(ctx)
 	if err := l.held.Release(ctx); err != nil {

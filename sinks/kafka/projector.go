@@ -58,8 +58,10 @@ func NoCopy() ProjectorOption {
 	}
 }
 
-// Project returns a projector that calls f for each change to the collection's documents, in order,
-// with the documents decoded as T. When the source watches a cluster, collection is DATABASE.COLLECTION.
+// Project returns a projector that calls f for each change to the collection's documents, decoded as T. The documents
+// that exist come first, as a copy in the order of their _ids and not in the order in which they were written. Changes
+// then come in order. For a log of events, add [EventLog].
+// When the source watches a cluster, collection is DATABASE.COLLECTION.
 //
 // The records that f returns commit once, together with the checkpoint. But after a fault, f is called again with the
 // same change. If f returns an error or panics, the span is retried until it succeeds.

@@ -75,6 +75,7 @@ func (list projectorList) refill(need pipeline.Need) pipeline.Refill {
 
 // validate checks each projector, and that no two of them want different keys in the events of one collection.
 func (list projectorList) validate() (err error) {
+	err = list.validateEventLogs()
 	var byID, byDocumentKey []pipeline.Need
 	for _, p := range list {
 		if p.Bridge {

@@ -37,7 +37,7 @@ func TestLogIsCopiedInTheOrderOfItsIndex(t *testing.T) {
 	log, forwards := pipeline.EventLog{Key: "k", Sequence: "v"}, bson.D{{Key: "k", Value: 1}, {Key: "v", Value: 1}}
 	odd := []bson.M{
 		{"v": 1}, {"k": nil, "v": 2}, {"k": "a"}, {"k": "a", "v": "9"}, {"k": "a", "v": 1.5},
-		{"k": bson.A{-9, "c", "zz"}, "v": 1}, {"k": "B", "v": bson.A{-1, 100}}, {"k": bson.A{}, "v": 3},
+		{"k": bson.A{-9, "cc", "zz"}, "v": 1}, {"k": "B", "v": bson.A{-1, 100}}, {"k": bson.A{}, "v": 3},
 	}
 	for name, c := range map[string]logCase{
 		"forwards":                 {log: log, index: forwards},

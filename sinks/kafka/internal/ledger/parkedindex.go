@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"unique"
 
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -110,7 +111,10 @@ func (x *ParkedIndex) Put(parked *pipeline.Parked, redaction Redaction) error {
 	}
 	parts := slices.Collect(slices.Chunk(event, x.writer.maxPayloadBytes()))
 	old, replaces := x.entries[parked.Number]
-	entry := parkedEntry{document: documentOf(&parked.Event), whole: parked.Whole, redaction: max(redaction, old.redaction), parts: len(parts)}
+	entry := parkedEntry{
+		document: documentOf(&parked.Event), target: unique.Make(parked.Target), whole: parked.Whole,
+		redaction: max(redaction, old.redaction), parts: len(parts),
+	}
 	if !replaces {
 		x.queues[entry.document] = append(x.queues[entry.document], parked.Number)
 	}
@@ -148,6 +152,15 @@ func (x *ParkedIndex) Remove(number int64) {
 	}
 	delete(x.entries, number)
 	x.deleteParts(number, 0, entry.parts)
+}
+
+// RemoveTarget removes all of a target's parked events.
+func (x *ParkedIndex) RemoveTarget(target string) {
+	for _, number := range x.entries.numbers(0, x.Count()) {
+		if x.entries[number].target.Value() == target {
+			x.Remove(number)
+		}
+	}
 }
 
 // Supersede removes those of the queue's entries that the event makes unnecessary.

@@ -50,12 +50,12 @@ var redactionNotes = map[Redaction]string{
 	RedactedNeeded: " (it cannot be retried, since it is kept without an excluded field that a projector reads: drop it, and rebuild)",
 }
 
-// documentID identifies a document in a fixed amount of memory.
+// documentID identifies a document, or an aggregate of an event log, in a fixed amount of memory.
 type documentID [16]byte
 
 func documentOf(e *pipeline.Event) documentID {
 	text := make([]byte, 0, 256)
-	for _, part := range [...]string{e.Namespace.Database, e.Namespace.Collection, e.Key} {
+	for _, part := range [...]string{e.Namespace.Database, e.Namespace.Collection, parking.Queue(e, parking.SoleTarget(e))} {
 		text = append(append(text, part...), 0)
 	}
 	sum := sha256.Sum256(text)

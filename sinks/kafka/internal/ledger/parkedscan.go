@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
@@ -25,6 +26,7 @@ const (
 // parkedEntry is what is kept in memory of a parked event.
 type parkedEntry struct {
 	document  documentID
+	target    unique.Handle[string]
 	whole     bool
 	redaction Redaction
 	parts     int
@@ -113,7 +115,7 @@ func (entries parkedEntries) apply(r kafkawire.Stored) error {
 			return err
 		}
 		entries[number] = parkedEntry{
-			document: first.Document, whole: first.Whole, redaction: first.Redaction, parts: max(1, first.Parts),
+			document: first.Document, target: unique.Make(first.Target), whole: first.Whole, redaction: first.Redaction, parts: max(1, first.Parts),
 			first: r.Offset, last: r.Offset, bytes: len(r.Value),
 		}
 	}

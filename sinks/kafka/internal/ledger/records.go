@@ -6,6 +6,7 @@
 //	Key                      Holds                                            Written
 //	ledger/EPOCH             the lane, recent gaps, the parked events' count  in each span's transaction
 //	parked/NUMBER[/INDEX]    a parked event, in parts                         in its span's transaction
+//	log/DIGEST               an aggregate's last sequence, or a skipped event  in its span's transaction
 //	topic/NAME               the collection that a topic belongs to           with the topic's first record
 //	topic-id/NAME/DIGEST     the id of a topic that has had records           with those records
 //	topic-id//DIGEST         a collection's drop                              with the drop's records
@@ -106,6 +107,8 @@ type State struct {
 	Gaps []checkpoint.Gap `json:"gaps,omitempty"`
 	// Parked tells a reader whether there are parked events, without a search for them.
 	Parked ParkedCount `json:"parked,omitzero"`
+	// LogGenerations counts how often each group of LogNumbers has been emptied.
+	LogGenerations map[string]int64 `json:"log_generations,omitempty"`
 }
 
 // ParkedCount summarises a stream's parked events.
@@ -132,7 +135,7 @@ func (s *State) AddGap(gap *checkpoint.Gap) {
 
 // value lists the types of the topic's values.
 type value interface {
-	leaseRecord | State | ownerRecord | usageRecord | producerRecord | requestRecord | parkedPart | findingsRecord
+	leaseRecord | State | ownerRecord | usageRecord | producerRecord | requestRecord | parkedPart | findingsRecord | logRecord
 }
 
 // decode reads a record's value. It rejects a format above newest, even if the fields happen to fit.

@@ -49,6 +49,9 @@ func (p *Publisher) fence(ctx context.Context) error {
 	if p.state.Parked != state.Parked {
 		p.parked = nil
 	}
+	if !p.state.Ledger().Same(state.Ledger()) { // a commit whose outcome was unknown has taken effect
+		p.numbers.Forget()
+	}
 	p.state = state
 	if !wasReady {
 		err = p.store(ctx, state)

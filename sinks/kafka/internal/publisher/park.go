@@ -33,10 +33,14 @@ func (a *Attempt) Apply(ctx context.Context, e *pipeline.Event) error {
 	if e.Defect != nil {
 		return a.park(ctx, e, e.Defect.Err.Error())
 	}
+	target := parking.SoleTarget(e)
+	if entry := e.InLog(target); entry != nil && entry.Defect != nil {
+		return a.park(ctx, e, entry.Defect.Error())
+	}
 	parked := a.p.parked
 	queue := parked.Queue(e)
 	if parked.Blocks(queue) {
-		return a.park(ctx, e, parking.WaitsBehind)
+		return a.park(ctx, e, parking.WhyWaiting(e, target))
 	}
 	bad, err := a.publish(ctx, e, a.p.projectors, a.p.park && parking.CanPark(e))
 	if bad != nil {
@@ -73,6 +77,9 @@ func (a *Attempt) park(ctx context.Context, e *pipeline.Event, reason string) er
 		if slices.ContainsFunc(projector.spec.Needs, func(n pipeline.Need) bool { return n.Collection == e.Match }) {
 			entry.Target = e.Match
 		}
+	}
+	if len(e.Logs) > 0 {
+		entry.Target, entry.Whole = parking.SoleTarget(e), true
 	}
 	redaction := p.redact(&entry)
 	if redaction == ledger.RedactedNeeded {

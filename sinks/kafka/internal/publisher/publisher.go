@@ -60,7 +60,8 @@ type Publisher struct {
 	usages      usageCache
 	staged      stagedRecords
 	parked      *ledger.ParkedIndex // nil until it has been loaded
-	txBegan     time.Time           // zero unless a transaction is open
+	numbers     *ledger.LogNumbers
+	txBegan     time.Time // zero unless a transaction is open
 	fenced      bool
 	state       ledger.State // valid only while the publisher is ready
 }
@@ -73,6 +74,7 @@ func New(lease *ledger.Lease, projectors []Projector, codec compress.Compression
 		cluster: cluster, park: park, lease: lease, producer: cluster.Client.NewProducer(lease.Topic.TransactionalID), buffer: buffer,
 	}
 	p.producer.AfterPause = p.checkLease
+	p.numbers = lease.Topic.NewLogNumbers(p.Ledger)
 	for _, spec := range projectors {
 		active := &activeProjector{spec: spec, kind: spec.Kind()}
 		if spec.Bridge {
@@ -131,7 +133,11 @@ func (p *Publisher) commit(ctx context.Context, next ledger.State) error {
 			return err
 		}
 	}
+	next.LogGenerations = p.numbers.Generations(&p.state)
 	if err := p.Ledger.PutState(&next); err != nil {
+		return err
+	}
+	if err := p.numbers.PutPending(); err != nil {
 		return err
 	}
 	if err := p.Flush(ctx); err != nil {
@@ -141,6 +147,7 @@ func (p *Publisher) commit(ctx context.Context, next ledger.State) error {
 		return err
 	}
 	p.state, p.txBegan, p.owners.uncommitted, p.usages.uncommitted = next, time.Time{}, nil, false
+	p.numbers.Committed()
 	if p.parked != nil {
 		p.parked.Changed = false
 	}
@@ -151,6 +158,7 @@ func (p *Publisher) commit(ctx context.Context, next ledger.State) error {
 func (p *Publisher) rollback(ctx context.Context) {
 	p.buffer.Reset()
 	p.owners.rollback()
+	p.numbers.Rollback()
 	if p.usages.uncommitted {
 		p.usages = usageCache{}
 	}
