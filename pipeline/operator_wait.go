@@ -170,6 +170,9 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 			if len(unfilled) > 0 {
 				why = fmt.Errorf("%w, but not as this configuration says: %s", why, reasons(unfilled))
 			}
+			if reached && record.Waiting {
+				why = fmt.Errorf("%w, and some changes wait for the rows that their keys need", why)
+			}
 			if source != nil && !reached && status.Owner != "" && time.Since(nudged) >= nudgeEvery {
 				nudged = time.Now()
 				source.Nudge(ctx)

@@ -220,6 +220,9 @@ func (c *rebuildCoordinator) removeUnmentionedRows(ctx context.Context, queue *d
 		}
 	}
 	for done := false; err == nil && !done; {
+		done, err = removeExtraOnce(ctx, queue, sweep)
+	}
+	for done := false; err == nil && !done; {
 		done, err = sweepOnce(ctx, queue, sweep)
 	}
 	return err

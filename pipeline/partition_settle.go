@@ -12,7 +12,7 @@ import (
 // another. This file decides when such a change has waited long enough to be a bad event.
 
 // producerDelay is how much later than a change the log's producer may publish a change that it needs.
-const producerDelay = 30 * time.Second
+const producerDelay = 10 * time.Second
 
 // partitionDeadline follows a partition's waiting changes up to one number. They can wait no longer once every
 // partition has applied all that it held a producerDelay after they began to wait.
@@ -35,6 +35,15 @@ func (d *partitionDeadline) passed(ctx context.Context, s *stream, last int64) i
 	through := d.through
 	*d = partitionDeadline{}
 	return through
+}
+
+// warning explains why a partition's changes still wait, once they have waited much longer than usual.
+func (d *partitionDeadline) warning() string {
+	if d.through == 0 || time.Since(d.since) < 2*producerDelay {
+		return ""
+	}
+	return "a foreign key or a unique key rejects some changes, which wait in tidemark.waiting until the other partitions have caught up: " +
+		"check that every partition is running"
 }
 
 // haveReached reports whether every partition's stream has reached its head, and has no replay to finish. It adds the

@@ -96,7 +96,7 @@ func (s *session) readSpan(ctx context.Context) error {
 	if err := s.noteLate(span); err != nil {
 		return err
 	}
-	n, warning := len(span.Events), cmp.Or(s.walker.warning(), span.Warning)
+	n, warning := len(span.Events), cmp.Or(s.walker.warning(), s.walker.settling.deadline.warning(), span.Warning)
 	isNew := s.health.Received(time.Now(), health.Span{End: span.Checkpoint.Position, HasEvents: n > 0, CaughtUp: span.CaughtUp, Warning: warning})
 	if isNew {
 		s.stream.log.Warn(warning)

@@ -189,8 +189,11 @@ func (w *walker) applyWaiting(ctx context.Context, final int64) error {
 	if err != nil {
 		return err
 	}
-	state := &w.settling
-	state.last, state.changed = *result.Load(), false
+	state, waiting := &w.settling, *result.Load()
+	if state.last.Last == 0 && waiting.Last > 0 && !w.stream.partitioned { // between partitions, that happens all the time
+		w.stream.log.Info("some changes wait for the rows that their keys need", "targets", distinct(slices.Concat(waiting.Writes, waiting.Deletes)))
+	}
+	state.last, state.changed = waiting, false
 	state.retryAt = time.Now().Add(max(retryWaitingEvery, retryWaitingShare*time.Since(began)))
 	if state.last.Last == 0 {
 		state.deadline = partitionDeadline{}

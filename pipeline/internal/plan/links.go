@@ -119,8 +119,8 @@ func (p *Plan) Next(l Links) (Stage, *Walk) {
 }
 
 // Related returns the walks that a repair needs if changes to these targets still wait after it. A table that the repair
-// left out may be out of date too. One that lacks the rows which the writes refer to is copied again, and one whose
-// rows may be in the way of the deletes is repaired.
+// left out may be out of date too. One that may lack the rows which the writes refer to is copied again, which removes
+// nothing. One whose rows may be in the way of the deletes, or of that copy, is repaired.
 func (p *Plan) Related(l Links, targets Targets, writes, deletes []string) (related []Walk) {
 	repair := slices.IndexFunc(p.Walks, func(w Walk) bool { return w.Mode == Repair && l.Linked(w.Target) })
 	if repair < 0 {
@@ -129,9 +129,10 @@ func (p *Plan) Related(l Links, targets Targets, writes, deletes []string) (rela
 	for _, t := range targets.Where(func(t *Target) bool { return !t.NoCopy }) {
 		running := p.WalkOf(t.Name)
 		inTheWay := slices.ContainsFunc(l.links[t.Name].RefersTo, func(parent string) bool { return slices.Contains(deletes, parent) })
+		blocksOwnCopy := running != nil && running.Mode == Repeat && !running.Stale && slices.Contains(writes, t.Name)
 		needed := slices.ContainsFunc(writes, func(child string) bool { return slices.Contains(l.links[child].RefersTo, t.Name) })
 		switch {
-		case inTheWay && (running == nil || running.Mode == Repeat):
+		case blocksOwnCopy, inTheWay && (running == nil || running.Mode == Repeat):
 			related = append(related, Walk{Target: t.Name, Mode: Repair, Requests: slices.Clone(p.Walks[repair].Requests)})
 		case needed && running == nil:
 			related = append(related, Walk{Target: t.Name, Mode: Repeat, Requests: slices.Clone(p.Walks[repair].Requests)})
