@@ -23,6 +23,9 @@ func TestKafkaSource(t *testing.T) {
 		idleReaderRetriesAnOutageAtItsFirstPartition,
 		recoversAfterAPartitionLosesItsCheckpoint,
 
+		// kafka_source_group_test.go
+		isNotReadyWithoutItsGroup,
+
 		// kafka_source_rebuild_test.go
 		replaysTheTopicForANewOrRebuiltTable,
 		rebuildsAProjector,

@@ -75,6 +75,11 @@ func TestOnARealBroker(t *testing.T) {
 			"ReleaseAbortsUnanswered":       releaseAbortsAnUnansweredWrite,
 			"CompactionCommandRuns":         compactionCommandRuns,
 			"BadLoginsNameTheRemedy":        badLoginsNameTheRemedy,
+			"QuotaIsHeededAndNamed":         func(r *rig) { publishesUnderAQuota(r, 135) },
+			"InvalidRecordIsABadEvent":      invalidRecordIsABadEvent,
+			"UnnamedRecordIsFound":          unnamedRecordIsFoundInItsBatch,
+			"RecordOverMaxRequestBytes":     recordOverMaxRequestBytesIsABadEvent,
+			"WrongClockIsNamed":             wrongClockIsNamed,
 			"ScriptGrantsEnough":            scriptGrantsEnough,
 		} {
 			run(t, name, true, test)

@@ -124,18 +124,24 @@ func (r *rig) wantValues(want string) {
 	}
 }
 
-// setLimit sets max.message.bytes. A broker reports a new setting before it enforces it. So setLimit changes a
-// second setting too: once the broker reports that one, it enforces the first.
 func (r *rig) setLimit(topic, bytes string) {
 	r.Helper()
-	for _, setting := range []kadm.AlterConfig{{Name: "max.message.bytes", Value: &bytes}, {Name: "index.interval.bytes", Value: &bytes}} {
+	r.configure(topic, "max.message.bytes", bytes)
+}
+
+// configure changes a topic's setting. A broker reports a new setting before it enforces it. So configure changes a
+// second setting too: once the broker reports that one, it enforces the first.
+func (r *rig) configure(topic, name, value string) {
+	r.Helper()
+	unique := fmt.Sprint(time.Now().UnixMilli())
+	for _, setting := range []kadm.AlterConfig{{Name: name, Value: &value}, {Name: "flush.messages", Value: &unique}} {
 		_, err := r.admin.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{setting}, topic)
 		r.must(err)
 		integration.Eventually(r, setting.Name, func() error {
 			configs, err := r.admin.DescribeTopicConfigs(r.Context(), topic)
 			r.must(err)
 			for _, config := range configs[0].Configs {
-				if config.Key == setting.Name && config.MaybeValue() != bytes {
+				if config.Key == setting.Name && config.MaybeValue() != *setting.Value {
 					return errors.New("it is " + config.MaybeValue())
 				}
 			}

@@ -47,6 +47,7 @@ func TestOnABroker(t *testing.T) {
 		"audit":        (*fixture).auditsNamesPatternsAndExclusions,
 		"spelling":     (*fixture).warnsOfRecordsThatSpellTheCollectionDifferently,
 		"keys":         (*fixture).rejectsDocumentKeysThatCannotBeServed,
+		"inflated":     (*fixture).reportsARecordThatInflatesPastTheLimit,
 		"acls":         (*fixture).namesMissingACLs,
 	} {
 		t.Run(name, func(t *testing.T) {
