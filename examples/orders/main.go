@@ -9,13 +9,8 @@
 //	curl localhost:8080/orders/000000000000000000000001
 //	curl localhost:8080/revenue
 //
-// Other programs read the views order_summary and revenue. To give them new tables without downtime, start the service
-// under another name beside the old one, and then point the views at its tables:
-//
-//	go run ./examples/orders -name green -listen localhost:8081
-//	go run ./examples/orders -name green -promote
-//
-// Run -promote for the first name too, to create the views. Set MONGODB_DATABASE to use a database other than shop.
+// Other programs may read the tables order_summary and revenue too, also during a rebuild. Set MONGODB_DATABASE to use a
+// database other than shop.
 package main
 
 import (
@@ -31,22 +26,21 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 )
 
 func main() {
-	name := flag.String("name", "blue", "the stream's name, which is also the Postgres schema of its tables")
 	address := flag.String("listen", "localhost:8080", "the API's address")
-	promote := flag.Bool("promote", false, "wait until the stream has caught up, point the views at its tables, and exit")
 	flag.Parse()
-	if err := run(*name, *address, *promote); err != nil {
+	if err := run(*address); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(name, address string, promote bool) error {
+func run(address string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
@@ -56,19 +50,12 @@ func run(name, address string, promote bool) error {
 	}
 	defer func() { _ = client.Disconnect(ctx) }()
 	shop := client.Database(cmp.Or(os.Getenv("MONGODB_DATABASE"), "shop"))
-	model, err := openModel(ctx, name, shop, os.Getenv("POSTGRES_URL"))
+	pool, err := pgxpool.New(ctx, os.Getenv("POSTGRES_URL"))
 	if err != nil {
 		return err
 	}
-	defer model.pool.Close()
-
-	if promote {
-		return model.promote(ctx)
-	}
-	if err := model.migrate(ctx); err != nil {
-		return err
-	}
-	return serve(ctx, address, api{shop, model})
+	defer pool.Close()
+	return serve(ctx, address, api{shop, newModel(shop, pool)})
 }
 
 // serve runs the API and the stream until ctx ends or one of them fails. Every replica runs both: one

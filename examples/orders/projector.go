@@ -22,17 +22,17 @@ type Order struct {
 }
 
 const tables = `
-create table if not exists customers (id text primary key, name text not null);
-create table if not exists order_summary (id text primary key, customer_id text not null, customer_name text, cents bigint not null);
-create index if not exists orders_of_customer on order_summary (customer_id);
-create table if not exists revenue (one boolean primary key default true check (one), cents bigint not null);
-insert into revenue (cents) values (0) on conflict do nothing`
+create table customers (id text primary key, name text not null);
+create table order_summary (id text primary key, customer_id text not null, customer_name text, cents bigint not null);
+create index orders_of_customer on order_summary (customer_id);
+create table revenue (cents bigint not null);
+insert into revenue values (0)`
 
 // One name makes the two one target, which is copied and rebuilt as a whole. Each reads what the other
 // writes, so the stream must keep its default of one lane.
 var summary = []postgres.Projector{
 	postgres.Project("customers", projectCustomer, postgres.Named("summary")),
-	postgres.Project("orders", projectOrder, postgres.Named("summary"), postgres.Version(1), postgres.OnReset(reset)),
+	postgres.Project("orders", projectOrder, postgres.Named("summary"), postgres.Version(1), postgres.Tables(tables)),
 }
 
 // projectCustomer also sets the customer's name on any orders that arrived before the customer.
@@ -62,11 +62,5 @@ func projectOrder(ctx context.Context, tx postgres.Tx, c pipeline.Change[Order])
 	}
 	_, err = tx.Exec(ctx, `with added as (insert into order_summary values ($1, $2, (select name from customers where id = $2), $3))
 		update revenue set cents = cents + $3`, c.Key, order.Customer.Hex(), order.Cents)
-	return err
-}
-
-// reset empties the target before a copy. Unlike truncate, delete does not block readers.
-func reset(ctx context.Context, tx postgres.Tx) error {
-	_, err := tx.Exec(ctx, `delete from order_summary; delete from customers; update revenue set cents = 0`)
 	return err
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -42,10 +41,7 @@ func TestSummarySurvivesFailover(t *testing.T) {
 		// Leave out these two for three members and every fault.
 		MongoDB: integration.StartReplicaSet(t),
 		Faults:  []integration.Fault{integration.LoseCommitReply, integration.CutMongoDB, integration.CrashPostgres},
-		Setup: func(ctx context.Context, db integration.Databases) error {
-			_, err := db.Postgres.Exec(ctx, tables)
-			return errors.Join(err, fillShop(ctx, db.MongoDB))
-		},
+		Setup:   func(ctx context.Context, db integration.Databases) error { return fillShop(ctx, db.MongoDB) },
 		Workload: func(ctx context.Context, r integration.Round) (err error) {
 			customer, order := r.Rand.IntN(customers), r.Rand.IntN(orders)
 			switch r.Rand.IntN(10) {

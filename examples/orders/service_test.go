@@ -47,37 +47,22 @@ func TestService(t *testing.T) {
 	}
 	rs, pg := integration.StartReplicaSet(t), integration.StartPostgres(t)
 	db := integration.Databases{MongoDB: rs.Database(), Postgres: pg.Pool()}
-	start := func(t *testing.T, args ...string) *integration.Process {
-		cmd := exec.Command(program, args...)
-		cmd.Env = append(os.Environ(), "MONGODB_URL="+rs.URL(), "MONGODB_DATABASE="+db.MongoDB.Name(), "POSTGRES_URL="+pg.URL())
-		return integration.StartProcess(t, cmd)
-	}
-	serve := func(t *testing.T, name string) (_ *integration.Process, address string) {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
-		address = listener.Addr().String()
-		must(t, listener.Close())
-		p := start(t, "-name", name, "-listen", address)
-		integration.Eventually(t, "the API", func() error {
-			conn, err := net.Dial("tcp", address)
-			if err != nil {
-				return err
-			}
-			return conn.Close()
-		})
-		return p, address
-	}
-	wantExit := func(t *testing.T, p *integration.Process, code int) {
-		t.Helper()
-		if code != 0 {
-			t.Fatalf("exit code %d:\n%s", code, p.Output())
-		}
-	}
-	must(t, fillShop(t.Context(), db.MongoDB))
-	blue, api := serve(t, "blue")
-	m, err := openModel(t.Context(), "blue", db.MongoDB, pg.URL())
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	defer m.pool.Close()
+	api := listener.Addr().String()
+	must(t, listener.Close())
+	must(t, fillShop(t.Context(), db.MongoDB))
+	cmd := exec.Command(program, "-listen", api)
+	cmd.Env = append(os.Environ(), "MONGODB_URL="+rs.URL(), "MONGODB_DATABASE="+db.MongoDB.Name(), "POSTGRES_URL="+pg.URL())
+	service := integration.StartProcess(t, cmd)
+	integration.Eventually(t, "the API", func() error {
+		conn, err := net.Dial("tcp", api)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	m := newModel(db.MongoDB, db.Postgres)
 	// The API answers before the copy has ended, and the first write's short wait would not cover the copy.
 	copied, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -107,30 +92,20 @@ func TestService(t *testing.T) {
 	t.Run("a write that Postgres does not show yet is accepted", func(t *testing.T) {
 		tx, err := db.Postgres.Begin(t.Context())
 		must(t, err)
-		_, err = tx.Exec(t.Context(), `lock blue.revenue`)
+		_, err = tx.Exec(t.Context(), `lock revenue`)
 		must(t, err)
 		defer func() { must(t, tx.Rollback(t.Context())) }()
 		call(t, api, "PUT "+order, costing(70), http.StatusAccepted, "")
 	})
 	t.Run("a rebuild repairs the tables", func(t *testing.T) {
-		promotion := start(t, "-promote")
-		wantExit(t, promotion, promotion.Wait())
-		_, err := db.Postgres.Exec(t.Context(), `update blue.revenue set cents = 1; insert into blue.order_summary values ('extra', '', null, 1)`)
+		_, err := db.Postgres.Exec(t.Context(), `update revenue set cents = 1; insert into order_summary values ('extra', '', null, 1)`)
 		must(t, err)
 		_, err = pipeline.Rebuild(t.Context(), m.name, m.source, m.sink, nil)
 		must(t, err)
+		must(t, pipeline.Wait(t.Context(), m.name, m.source, m.sink))
 		must(t, summaryMatchesShop(t.Context(), db))
 	})
-	t.Run("readers switch to a new name's tables only when those are full", func(t *testing.T) {
-		promotion := start(t, "-name", "green", "-promote") // before there is anything to promote
-		_, greenAPI := serve(t, "green")
-		wantExit(t, promotion, promotion.Wait())
-		must(t, summaryMatchesShop(t.Context(), db))
-
-		wantExit(t, blue, blue.Stop())
-		_, err := db.Postgres.Exec(t.Context(), `drop table blue.order_summary, blue.revenue`) // fails if a view still reads them
-		must(t, err)
-		call(t, greenAPI, "PUT "+order, costing(900), http.StatusNoContent, "")
-		must(t, summaryMatchesShop(t.Context(), db))
-	})
+	if code := service.Stop(); code != 0 {
+		t.Fatalf("exit code %d:\n%s", code, service.Output())
+	}
 }

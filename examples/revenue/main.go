@@ -39,13 +39,7 @@ func cents(o *Order) int64 {
 var revenue = postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, c pipeline.Change[Order]) error {
 	_, err := tx.Exec(ctx, `update revenue set cents = cents + $1`, cents(c.Document)-cents(c.Before))
 	return err // commits with the checkpoint, so it needs no idempotence of its own
-}, postgres.NeedsImages(), postgres.OnReset(zero))
-
-// zero runs before every copy, and so lets pipeline.Rebuild count again.
-func zero(ctx context.Context, tx postgres.Tx) error {
-	_, err := tx.Exec(ctx, `update revenue set cents = 0`)
-	return err
-}
+}, postgres.NeedsImages(), postgres.Tables(`create table revenue (cents bigint not null); insert into revenue values (0)`))
 
 func main() {
 	if err := run(); err != nil {
@@ -70,7 +64,7 @@ func run() error {
 	defer pool.Close()
 
 	shop := client.Database(cmp.Or(os.Getenv("MONGODB_DATABASE"), "shop"))
-	if err := prepare(ctx, shop, pool); err != nil {
+	if err := keepImages(ctx, shop); err != nil {
 		return err
 	}
 	return pipeline.Run(ctx, "revenue", mongodb.Watch(shop), postgres.New(pool, revenue))

@@ -19,9 +19,6 @@ import (
 
 func TestRevenueFollowsCopiesInsertsUpdatesAndDeletes(t *testing.T) {
 	pool := integration.StartPostgres(t).Pool()
-	if _, err := pool.Exec(t.Context(), schema); err != nil {
-		t.Fatal(err)
-	}
 	err := integration.Apply(t, pool, []pipeline.Change[Order]{
 		{Op: pipeline.OpCopy, Document: &Order{Cents: 500}},
 		{Document: &Order{Cents: 300}},
@@ -47,7 +44,7 @@ func TestRevenueSurvivesFailover(t *testing.T) {
 				existing[i] = bson.M{"_id": i, "cents": 100}
 			}
 			_, err := db.MongoDB.Collection("orders").InsertMany(ctx, existing)
-			return errors.Join(err, prepare(ctx, db.MongoDB, db.Postgres))
+			return errors.Join(err, keepImages(ctx, db.MongoDB))
 		},
 		Workload: func(ctx context.Context, r integration.Round) (err error) {
 			orders, one := r.MongoDB.Collection("orders"), bson.M{"_id": r.Rand.IntN(250)}
@@ -98,10 +95,7 @@ func TestProgramStopsGracefullyAndGoesOnFromThere(t *testing.T) {
 		}
 	}
 
-	order(1200)                                                                                       // for the copy to find
-	if _, err := db.Postgres.Exec(t.Context(), schema+`; update revenue set cents = 1`); err != nil { // for the reset to clear
-		t.Fatal(err)
-	}
+	order(1200) // for the copy to find
 	for range 2 {
 		cmd := exec.Command(program)
 		cmd.Env = append(os.Environ(), "MONGODB_URL="+rs.URL(), "MONGODB_DATABASE="+db.MongoDB.Name(), "POSTGRES_URL="+pg.URL())

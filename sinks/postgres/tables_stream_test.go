@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,13 +19,13 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/integration"
+	"github.com/tidemark-cdc/tidemark/internal/statusjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-// shopOrders is more than a first chunk.
 const shopOrders = 300
 
 // shop runs releases of a projector on a real stream.
@@ -85,7 +86,9 @@ func entriesOf(columnType string) postgres.ProjectorOption {
 	return postgres.Tables(`create table entries (id text, n ` + columnType + `)`)
 }
 
+// The rate leaves time for changes between the chunks.
 var rebuilding = []pipeline.Option{
+	pipeline.WithCopyRate(shopOrders),
 	pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild}), pipeline.WithLogger(slog.New(slog.DiscardHandler)),
 }
 
@@ -135,20 +138,27 @@ func (s *shop) wantEntries(sink *postgres.Sink, n int) {
 
 const summary = `select format('%s rows of %s orders with %s', count(*), count(distinct id), array_agg(distinct n)) from entries`
 
-// awaitHeldSwap waits until a swap waits for a transaction, and checks what the status says about the old tables.
-func (s *shop) awaitHeldSwap(sink *postgres.Sink, copied int, want pipeline.Visibility) {
+// swapsWait returns an error unless that many swaps wait for a snapshot.
+func (s *shop) swapsWait(sink *postgres.Sink, swaps int) error {
+	status, err := pipeline.ReadStatusFor(s.Context(), "s", s.source, sink)
+	if err != nil || strings.Count(status.Warning, "has a snapshot") != swaps || strings.Contains(status.Warning, "configuration differs") {
+		return fmt.Errorf("the status is %+v (%w)", status, err)
+	}
+	return nil
+}
+
+// wantOldTables waits until the sink's own rebuild waits for its swap, and checks what the status says.
+func (s *shop) wantOldTables(sink *postgres.Sink, want pipeline.Visibility) {
 	s.Helper()
-	integration.Eventually(s, "a swap that waits", func() error {
-		status, err := pipeline.ReadStatus(s.Context(), "s", sink)
-		if err != nil || len(status.Walks) != 1 || status.Walks[0].Done != int64(copied) || !strings.Contains(status.Warning, "has a snapshot") {
-			return fmt.Errorf("the status is %+v (%w)", status, err)
-		}
-		saysStale := strings.Contains(status.Warning, "at their last commit")
-		if status.Walks[0].OldTables != want || saysStale != (want == pipeline.VisibleStale) {
-			s.Fatalf("the status is %+v, want old tables that are %s", status, want)
-		}
-		return nil
-	})
+	integration.Eventually(s, "a swap that waits", func() error { return s.swapsWait(sink, 1) })
+	status, err := pipeline.ReadStatus(s.Context(), "s", sink)
+	s.must(err)
+	asJSON, err := json.Marshal(statusjson.Of(status))
+	s.must(err)
+	saysStale := strings.Contains(status.Warning, "at their last commit")
+	if !strings.Contains(string(asJSON), `"old_tables":"`+string(want)) || saysStale != (want == pipeline.VisibleStale) {
+		s.Fatalf("the status is %s, want old tables that are %s", asJSON, want)
+	}
 }
 
 // readWhole fails if it sees fewer orders than before, an order twice, or the rows of two releases.
@@ -190,13 +200,7 @@ func TestNoReaderSeesAPartialTableThroughRebuildsAndDeploys(t *testing.T) {
 	r.stop()
 	letSwap := holdSwaps()
 	r = s.deploy(writing(1, entriesOf("integer"), reset), other)
-	integration.Eventually(t, "both copies", func() error {
-		status, err := pipeline.ReadStatus(t.Context(), "s", r.sink)
-		if err != nil || strings.Count(status.Warning, "has a snapshot") != 2 {
-			return fmt.Errorf("the status is %+v (%w)", status, err)
-		}
-		return nil
-	})
+	integration.Eventually(t, "both copies", func() error { return s.swapsWait(r.sink, 2) })
 	s.want(`select n from counter`, "0")
 	letSwap()
 	s.wantEntries(r.sink, 1)
@@ -205,7 +209,11 @@ func TestNoReaderSeesAPartialTableThroughRebuildsAndDeploys(t *testing.T) {
 	s.sql(`update entries set id = 'damaged' where id = '7'`)
 	letSwap = holdSwaps()
 	rebuild := s.rebuild(writing(1, entriesOf("integer"), reset), other)
-	s.awaitHeldSwap(r.sink, s.inserted, pipeline.VisibleCurrent)
+	integration.Eventually(t, "the new tables", func() error {
+		s.insertAtBothEnds()
+		return s.swapsWait(r.sink, 1)
+	})
+	s.wantOldTables(r.sink, pipeline.VisibleCurrent)
 	s.insertAtBothEnds()
 	s.wantEntries(r.sink, 1)
 	letSwap()
@@ -217,7 +225,7 @@ func TestNoReaderSeesAPartialTableThroughRebuildsAndDeploys(t *testing.T) {
 	letSwap = holdSwaps()
 	frozen, old := s.value(summary), r
 	r = s.rebuild(writing(2, entriesOf("bigint"), postgres.Version(2)), other)
-	s.awaitHeldSwap(r.sink, s.inserted, pipeline.VisibleStale)
+	s.wantOldTables(r.sink, pipeline.VisibleStale)
 	for _, conn := range s.sinkPool.AcquireAllIdle(t.Context()) { // a reader may share the projector's pool and its SQL
 		_, err := conn.Exec(t.Context(), oneEntry, "7")
 		conn.Release()
@@ -231,7 +239,7 @@ func TestNoReaderSeesAPartialTableThroughRebuildsAndDeploys(t *testing.T) {
 		t.Fatalf("the old release ended with %v", err)
 	}
 	r = s.deploy(writing(3, entriesOf("numeric"), postgres.Version(2)), other)
-	s.awaitHeldSwap(r.sink, s.inserted, pipeline.VisibleStale)
+	s.wantOldTables(r.sink, pipeline.VisibleStale)
 	s.insertAtBothEnds()
 	s.want(summary, frozen)
 	letSwap()
