@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -61,7 +62,7 @@ func publishesUnderAQuota(r *rig, orders int) {
 
 	var named atomic.Bool
 	s := r.shop()
-	process := s.start(r.name, r.sink(user, padded(r.name, 10_000)), pipeline.WithObserver(func(status pipeline.Status) {
+	process := s.start(r.name, r.sink(user, padded(r.name, 10_000)), pipeline.WithLease(time.Minute), pipeline.WithObserver(func(status pipeline.Status) {
 		if strings.Contains(status.Warning, "producer_byte_rate") {
 			named.Store(true)
 		}
@@ -134,10 +135,11 @@ func recordOverMaxRequestBytesIsABadEvent(r *rig) {
 	d.wantParked("")
 }
 
-// A topic that allows no difference between the clocks rejects nearly every record.
+// A topic that allows no difference between the clocks rejects nearly every record. It would reject a transaction's
+// markers too, and that transaction would then hold up the other tests, so the sink uses none.
 func wrongClockIsNamed(r *rig) {
 	r.createTopic(r.name, 1, "message.timestamp.before.max.ms=0")
-	d := r.newDriver(kafka.Config{})
+	d := r.newDriver(kafka.Config{AtLeastOnce: true})
 	integration.Eventually(r, "a rejected timestamp", func() error {
 		r.must(d.lease.Fence(r.Context()))
 		return isFault(d.span(d.change(insert, "a", bson.M{})), recovery.SinkRefused, "code 32", "clock", "message.timestamp.before.max.ms")

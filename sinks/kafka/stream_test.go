@@ -77,7 +77,7 @@ func (s *shop) start(stream string, sink *kafka.Sink, options ...pipeline.Option
 	ctx, cancel := context.WithCancel(s.Context())
 	ended := make(chan struct{})
 	var err error
-	options = append(options, pipeline.WithLease(2*time.Second), pipeline.WithLogger(slog.New(slog.NewTextHandler(s.Output(), nil))))
+	options = append([]pipeline.Option{pipeline.WithLease(2 * time.Second), pipeline.WithLogger(slog.New(slog.NewTextHandler(s.Output(), nil)))}, options...)
 	go func() {
 		defer close(ended)
 		err = pipeline.Run(ctx, stream, mongodb.Watch(s.db, mongodb.StartNow()), sink, options...)
