@@ -91,7 +91,7 @@ func (a *applier) startLanes(ctx, alive context.Context) (*lanes.Lanes[Event, ba
 	return lanes.Start(ctx, alive, lanes.Config[Event, batchPlan]{
 		Lanes: a.lanes, MaxBytes: a.stream.queueBytes, Logger: a.stream.log, Handler: a.handle, Failed: a.failed,
 		Middleware: append([]message.HandlerMiddleware{a.middleware}, a.stream.settings.Middleware...),
-		LaneOf:     laneChooser(a.laneKeys, a.lanes),
+		LaneOf:     a.stream.laneChooser(a.laneKeys, a.lanes),
 		MayHalt:    func(e Event) bool { return e.Defect != nil },
 	})
 }

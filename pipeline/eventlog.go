@@ -61,9 +61,10 @@ type LogEntry struct {
 }
 
 // InLog returns the event's entry for a target, or nil if the target does not read the event's collection as a log.
+// A target's new tables have the same entry, under the StagedName too.
 func (e *Event) InLog(target string) *LogEntry {
 	for i := range e.Logs {
-		if e.Logs[i].Target == target {
+		if own := e.Logs[i].Target; own == target || (strings.HasPrefix(target, own) && target == StagedName(own)) {
 			return &e.Logs[i]
 		}
 	}
@@ -88,7 +89,7 @@ func (e *LogEntry) Follows(last int64) (bool, error) {
 type LogKey [16]byte
 
 // LogKeeper is the Attempt of a sink that has a Need with an EventLog. It stores numbers for the stream in named
-// groups, such as the last sequence of each aggregate in a group that is named after the target. An attempt sees its
+// groups, such as the last sequence of each of a target's aggregates. An attempt sees its
 // own writes, which take effect only on Commit. Two lanes never write the same key.
 //
 // If such a sink is a Parker, it parks an event that has a LogEntry Whole, and parks the later events of the same
@@ -98,9 +99,10 @@ type LogKeeper interface {
 	LoadNumbers(ctx context.Context, group string, keys []LogKey) (map[LogKey]int64, error)
 	// StoreNumbers sets numbers in a group. The sink may keep the map. A number never falls until its group is emptied.
 	StoreNumbers(ctx context.Context, group string, numbers map[LogKey]int64) error
-	// ResetLog is called as a copy into the target begins. It empties the group that is named after the target, and
-	// removes the target's parked events, which the copy reads again.
-	ResetLog(ctx context.Context, target string) error
+	// ResetLog is called as a copy begins, and empties the group for its sequences. Unless the target Swaps its tables, that
+	// group has the target's name. ResetLog also removes the parked events of a target with that name, since the copy reads
+	// them again.
+	ResetLog(ctx context.Context, group string) error
 }
 
 // LogCopier is a Copier that can read a collection in the order of an EventLog.

@@ -110,6 +110,9 @@ func (logs targetLogs) find(target, collection string) *targetLog {
 // appendsEvent reports whether an event brings a new document, as opposed to changing or deleting one.
 func appendsEvent(e *Event) bool { return e.Op == OpInsert || e.Op == OpCopy }
 
+// reaches reports whether a target's old or new tables get an event.
+func reaches(e *Event, target string) bool { return e.For(target) || e.ForStaged(target) }
+
 // enterInLogs gives the changes of a span their LogEntries. A delete gets none, and the logs' targets skip it.
 func (s *stream) enterInLogs(events []Event, repeatsThrough checkpoint.Time) {
 	for i := range events {
@@ -201,7 +204,7 @@ func wholeNumber(value bson.RawValue) (int64, bool) {
 func (s *stream) laneKeys() map[string]string {
 	keys := map[string]string{}
 	for collection, logs := range s.logs {
-		keys[s.namespaceOf(collection).String()] = logs[0].log.Key
+		keys[s.qualify(collection)] = logs[0].log.Key
 	}
 	return keys
 }
@@ -220,15 +223,14 @@ func (s *stream) logsNeedOneLane(p *plan.Plan) bool {
 
 // laneChooser returns the function that gives an event one of n lanes. Its answer must be the same whenever the event
 // is read, so it uses the plan and not the process's own logs, and never a document that was looked up.
-func laneChooser(laneKeys map[string]string, n int) func(*Event) int {
-	paths := map[Namespace]fieldpath.Path{}
-	for name, key := range laneKeys {
-		database, collection, _ := strings.Cut(name, ".")
-		paths[Namespace{Database: database, Collection: collection}] = fieldpath.New(key)
+func (s *stream) laneChooser(laneKeys map[string]string, n int) func(*Event) int {
+	paths := map[string]fieldpath.Path{} // by collection, as a Need spells it
+	for qualified, key := range laneKeys {
+		paths[strings.TrimPrefix(qualified, s.qualify(""))] = fieldpath.New(key)
 	}
 	return func(e *Event) int {
 		key := e.Key
-		if path, isLog := paths[e.Namespace]; isLog && e.Op == OpInsert {
+		if path, isLog := paths[e.Match]; isLog && e.Op == OpInsert {
 			aggregate, _ := appendAggregate(nil, path, e.Document)
 			key = string(aggregate)
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -19,6 +20,7 @@ import (
 // aggregate identifies an aggregate of one target's log.
 type aggregate struct {
 	log        *targetLog
+	staged     bool   // it is that of the target's new tables
 	collection string // without its database, which a rebuild may change
 	key        string
 }
@@ -49,8 +51,16 @@ func (logs targetLogs) sequenced(events []Event, visit func(*Event, *LogEntry, a
 		e := &events[i]
 		for j := range e.Logs {
 			entry := &e.Logs[j]
-			if l := logs.find(entry.Target, e.Match); !l.keepsSequences && entry.Defect == nil && e.For(entry.Target) {
-				visit(e, entry, aggregate{log: l, collection: e.Namespace.Collection, key: entry.Aggregate})
+			of := aggregate{log: logs.find(entry.Target, e.Match), collection: e.Namespace.Collection, key: entry.Aggregate}
+			if of.log.keepsSequences {
+				continue
+			}
+			if entry.Defect == nil && e.For(entry.Target) {
+				visit(e, entry, of)
+			}
+			if entry.Defect == nil && e.ForStaged(entry.Target) {
+				of.staged = true
+				visit(e, entry, of)
 			}
 		}
 	}
@@ -66,11 +76,11 @@ func (a *applier) checkLogs(ctx context.Context, w *work) (err error) {
 	if err != nil {
 		return err
 	}
-	last, walk := map[aggregate]int64{}, w.todo[0].Walk
+	last, walk, stored := map[aggregate]int64{}, w.todo[0].Walk, w.delivery.Batch.Tag.revision.Logs
 	if walk != nil { // a chunk is sorted, and begins after the chunk before it
-		w.todo, err = withoutSkipped(ctx, keeper, w.delivery.Batch.Tag.revision.Logs, w.todo)
+		w.todo, err = withoutSkipped(ctx, keeper, stored, w.todo)
 	} else {
-		last, err = a.stream.logs.loadSequences(ctx, keeper, w.todo)
+		last, err = a.stream.logs.loadSequences(ctx, keeper, stored, w.todo)
 	}
 	if err != nil {
 		return err
@@ -85,6 +95,8 @@ func (a *applier) checkLogs(ctx context.Context, w *work) (err error) {
 			last[of] = entry.Sequence
 		case defect != nil:
 			entry.Defect = recovery.Classify(defect, recovery.BadEvent).Err
+		case of.staged:
+			e.Staged = slices.DeleteFunc(e.Staged, func(target string) bool { return target == entry.Target })
 		default:
 			e.Except = append(e.Except, entry.Target)
 		}
@@ -96,29 +108,38 @@ func (a *applier) checkLogs(ctx context.Context, w *work) (err error) {
 }
 
 // loadSequences returns the stored sequences of the events' aggregates.
-func (logs targetLogs) loadSequences(ctx context.Context, keeper LogKeeper, events []Event) (map[aggregate]int64, error) {
-	keyOf, byTarget := map[aggregate]LogKey{}, map[string][]LogKey{}
-	logs.sequenced(events, func(_ *Event, entry *LogEntry, of aggregate) {
-		if _, listed := keyOf[of]; !listed {
-			keyOf[of] = of.storedKey()
-			byTarget[entry.Target] = append(byTarget[entry.Target], keyOf[of])
-		}
-	})
-	stored := map[string]map[LogKey]int64{}
-	for target, keys := range byTarget {
-		numbers, err := keeper.LoadNumbers(ctx, target, keys)
+func (logs targetLogs) loadSequences(ctx context.Context, keeper LogKeeper, stored plan.Logs, events []Event) (map[aggregate]int64, error) {
+	last := map[aggregate]int64{}
+	for group, aggregates := range byGroup(stored, logs.lastSequences(events)) {
+		numbers, err := keeper.LoadNumbers(ctx, group, slices.Collect(maps.Keys(aggregates)))
 		if err != nil {
-			return nil, fmt.Errorf("read the last sequences of %s: %w", target, err)
+			return nil, fmt.Errorf("read the last sequences of %s: %w", group, err)
 		}
-		stored[target] = numbers
-	}
-	last := make(map[aggregate]int64, len(keyOf))
-	for of, key := range keyOf {
-		if sequence, found := stored[of.log.target][key]; found {
-			last[of] = sequence
+		for key, sequence := range numbers {
+			last[aggregates[key]] = sequence
 		}
 	}
 	return last, nil
+}
+
+// lastSequences returns the sequence of each aggregate's last event.
+func (logs targetLogs) lastSequences(events []Event) map[aggregate]int64 {
+	last := map[aggregate]int64{}
+	logs.sequenced(events, func(_ *Event, entry *LogEntry, of aggregate) { last[of] = entry.Sequence })
+	return last
+}
+
+// byGroup returns the aggregates by the group and the key under which the sink stores their sequences.
+func byGroup(stored plan.Logs, aggregates map[aggregate]int64) map[string]map[LogKey]aggregate {
+	groups := map[string]map[LogKey]aggregate{}
+	for of := range aggregates {
+		group := stored.Group(of.log.target, of.staged)
+		if groups[group] == nil {
+			groups[group] = map[LogKey]aggregate{}
+		}
+		groups[group][of.storedKey()] = of
+	}
+	return groups
 }
 
 // firstLogDefect returns the fault for the first entry with a Defect that its target would receive, or nil.
@@ -126,7 +147,7 @@ func (s *stream) firstLogDefect(events []Event) error {
 	for i := range events {
 		e := &events[i]
 		for _, entry := range e.Logs {
-			if entry.Defect == nil || !e.For(entry.Target) {
+			if entry.Defect == nil || !reaches(e, entry.Target) {
 				continue
 			}
 			remedy := skipLogEvent
@@ -149,22 +170,18 @@ func (a *applier) recordLogs(ctx context.Context, w *work) error {
 		return nil
 	}
 	s.countDeletes(w.todo, &w.lane)
-	last := map[aggregate]int64{}
-	s.logs.sequenced(w.todo, func(_ *Event, entry *LogEntry, of aggregate) { last[of] = entry.Sequence })
-	byTarget := map[string]map[LogKey]int64{}
-	for of, sequence := range last {
-		if byTarget[of.log.target] == nil {
-			byTarget[of.log.target] = make(map[LogKey]int64, len(last))
+	last := s.logs.lastSequences(w.todo)
+	for group, aggregates := range byGroup(w.delivery.Batch.Tag.revision.Logs, last) {
+		numbers := make(map[LogKey]int64, len(aggregates))
+		for key, of := range aggregates {
+			numbers[key] = last[of]
 		}
-		byTarget[of.log.target][of.storedKey()] = sequence
-	}
-	for target, numbers := range byTarget {
 		keeper, err := logKeeper(w.attempt)
 		if err == nil {
-			err = keeper.StoreNumbers(ctx, target, numbers)
+			err = keeper.StoreNumbers(ctx, group, numbers)
 		}
 		if err != nil {
-			return fmt.Errorf("store the last sequences of %s: %w", target, err)
+			return fmt.Errorf("store the last sequences of %s: %w", group, err)
 		}
 	}
 	return nil
@@ -174,7 +191,7 @@ func (s *stream) countDeletes(events []Event, lane *checkpoint.Lane) {
 	deleted := map[string]int64{}
 	for i := range events {
 		if e := &events[i]; e.Op == OpDelete && len(s.logs[e.Match]) > 0 {
-			deleted[e.Namespace.String()]++
+			deleted[s.qualify(e.Match)]++
 		}
 	}
 	if len(deleted) == 0 {

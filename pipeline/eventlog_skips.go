@@ -59,7 +59,7 @@ func withLogEvent(fault *recovery.Fault, events []Event) *recovery.Fault {
 		return nil
 	}
 	e := &events[i]
-	if !appendsEvent(e) || !slices.ContainsFunc(e.Logs, func(entry LogEntry) bool { return e.For(entry.Target) }) {
+	if !appendsEvent(e) || !slices.ContainsFunc(e.Logs, func(entry LogEntry) bool { return reaches(e, entry.Target) }) {
 		return nil
 	}
 	named := &recovery.Fault{Cause: fault.Cause, Event: e.Position, Remedy: cmp.Or(fault.Remedy, "If the projector or the sink is wrong, "+

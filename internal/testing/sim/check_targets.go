@@ -179,6 +179,9 @@ func (w *World) checkReplan(by *Process, before state, gap *checkpoint.Gap) {
 
 // checkMapping runs as a process writes to a target.
 func (w *World) checkMapping(writer string, t Target) {
+	if t.EventLog != nil {
+		t.Mapping += t.EventLog.String()
+	}
 	if is, known := w.planOf(w.db.ledger).Targets[t.Target]; !known || is.Retired || is.Mapping != t.Mapping || is.Version != t.Version {
 		w.violate("%s wrote to %s with a mapping that is not the plan's", writer, t.Target)
 	}

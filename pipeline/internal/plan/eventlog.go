@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -24,11 +26,33 @@ type Logs struct {
 	RepeatsThrough checkpoint.Time `json:"repeats_through,omitzero"`
 	// Lacking has, by target, how many events had been deleted from its logs when its last copy ended.
 	Lacking map[string]int64 `json:"lacking,omitempty"`
+	// Swaps counts, by target, how often new tables have replaced the old ones. See Group.
+	Swaps map[string]int `json:"swaps,omitempty"`
 }
 
 // IsZero reports whether there is nothing to store. The other fields mean nothing without these.
 func (l Logs) IsZero() bool {
 	return len(l.LaneKeys) == 0 && l.CountSkipped() == 0 && l.Forgotten == 0
+}
+
+// Group returns the group in which the sink stores the last sequences of a target, or those of its new tables. A target
+// that swaps its tables uses two groups in turn, so that a swap need not touch them.
+func (l Logs) Group(target string, staged bool) string {
+	swaps := l.Swaps[target]
+	if staged {
+		swaps++
+	}
+	if swaps == 0 {
+		return target
+	}
+	return fmt.Sprintf("%s (tables %d)", target, swaps%2)
+}
+
+func (l *Logs) countSwap(target string) {
+	swaps := map[string]int{} // queued batches share the old map
+	maps.Copy(swaps, l.Swaps)
+	swaps[target]++
+	l.Swaps = swaps
 }
 
 // CountSkipped returns the number of skipped events, listed or not.

@@ -130,7 +130,8 @@ func (p *Plan) Rebuild(t *Target, stale bool) {
 	w := Walk{Target: t.Name, Mode: rebuildModes[t.Refill], Rebuild: true, Staged: t.Swaps, Stale: stale || (t.Refill == RefillReset && !t.Swaps)}
 	if t.Replayed || t.ReadsLog {
 		// Old changes must not arrive after newer ones, so the target skips new changes as it does during a copy.
-		w.Mode, w.Stale = Copy, true
+		// Only old tables beside the new ones stay current.
+		w.Mode, w.Stale = Copy, w.Stale || t.Replayed || !w.Staged
 		if old := p.WalkOf(t.Name); old != nil {
 			w.Skipped = old.Skipped // otherwise every rebuild would halt at a record that an operator has skipped
 		}

@@ -9,6 +9,7 @@ func (w *Walk) AwaitsSwap() bool { return w.Staged && w.Read }
 func (p *Plan) RecordSwap(target, obstacle string) {
 	if obstacle == "" {
 		p.End(target)
+		p.Logs.countSwap(target)
 		return
 	}
 	p.WalkOf(target).Obstacle = obstacle
