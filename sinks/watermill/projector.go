@@ -44,13 +44,24 @@ func NeedsImages() ProjectorOption { return func(p *Projector) { p.need.Images =
 // when the stream starts and again in a rebuild.
 func NoCopy() ProjectorOption { return func(p *Projector) { p.need.NoCopy = true } }
 
+// EventLog says that the projector's collection is an append-only log. key and sequence are dotted paths, and the events
+// with the same key form an aggregate. If key is empty, the whole log is one. The collection needs a unique index on the
+// two, and a sequence is a whole number.
+//
+// The projector gets each aggregate's events in rising sequence, as an OpCopy or an OpInsert, with any number of lanes.
+// A parked event holds back the later events of its own aggregate. An event is bad if it lacks its key or its sequence,
+// or if its sequence does not rise, and so is a change to an event. A delete is passed and counted.
+func EventLog(key, sequence string) ProjectorOption {
+	return func(p *Projector) { p.need.EventLog = &pipeline.EventLog{Key: key, Sequence: sequence} }
+}
+
 // Version should be raised when the projector would return other messages for the same documents. The collection must
 // then be rebuilt, and a process with a lower version stops.
 func Version(version int) ProjectorOption { return func(p *Projector) { p.need.Version = version } }
 
 // Project returns a projector that calls f for each change to the collection's documents, in order, with the documents
-// decoded as T. A copy goes by _id, and not in the order in which the documents were written. When the source watches a
-// cluster, collection is DATABASE.COLLECTION.
+// decoded as T. A copy goes by _id, and not in the order in which the documents were written, unless there is an
+// [EventLog]. When the source watches a cluster, collection is DATABASE.COLLECTION.
 //
 // The messages that f returns are delivered in order, at least once. After a fault f is called again with the same
 // change, and with several lanes it is called concurrently. If f returns an error or panics, it is retried for ever.
