@@ -31,6 +31,8 @@ type leaseHolder struct {
 	// alive ends when the lease is lost or released. Unlike the caller's context, it outlasts a request to stop.
 	alive  context.Context
 	depose context.CancelCauseFunc
+	// stop ends the sessions as a request to stop does. The holder then releases the lease, and returns the cause.
+	stop context.CancelCauseFunc
 
 	health       *health.Tracker
 	inbox        *inbox
@@ -57,15 +59,15 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	h.loader = &ledgerLoader{stream: s, lease: lease, inbox: h.inbox, destinations: h.destinations, warnings: h.warnings}
 	h.alive, h.depose = context.WithCancelCause(context.WithoutCancel(ctx))
 
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	context.AfterFunc(h.alive, func() { stop(context.Cause(h.alive)) })
+	ctx, h.stop = context.WithCancelCause(ctx)
+	defer h.stop(nil)
+	context.AfterFunc(h.alive, func() { h.stop(context.Cause(h.alive)) })
 
 	notify(s.hooks.Holding, newStatus(s.commands(), Record{Owner: s.settings.Owner}, h.health.Report(time.Now())))
 	var background sync.WaitGroup
 	background.Go(h.renewLoop)
 	background.Go(h.publishMarkLoop)
-	background.Go(func() { h.inbox.pollRequests(h.alive, stop) })
+	background.Go(func() { h.inbox.pollRequests(h.alive, h.stop) })
 	background.Go(func() { h.destinations.watch(h.alive) })
 	background.Go(func() { h.parked.watch(h.alive) })
 	err := h.sessionLoop(ctx)
@@ -82,6 +84,11 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	last := h.finalReport(err, stopped, halt)
 	if errors.Is(err, dedup.ErrDeposed) {
 		s.log.Warn("lost the lease to another process", "epoch", int64(lease.Epoch()))
+	}
+	if gaveWay, ok := errors.AsType[*gaveWayError](err); ok {
+		s.log.Warn("giving way to another process, because this one cannot advance", "cause", gaveWay.fault.Cause, "runbook", gaveWay.fault.Error())
+		s.history.turns.gaveWay(h.health.HasAdvanced())
+		err = errYielded
 	}
 	s.release(ctx, lease, last)
 	h.notifyObservers("", last)
@@ -104,6 +111,7 @@ func (h *leaseHolder) renewLoop() {
 	defer ticker.Stop()
 	var logged health.State
 	var warnings sinkWarnings
+	defer warnings.addTo(new(health.Report), s, h.lease) // a short run may end before the next renewal would log one
 	for {
 		select {
 		case <-h.alive.Done():
@@ -123,6 +131,8 @@ func (h *leaseHolder) renewLoop() {
 		if h.alive.Err() != nil {
 			return
 		}
+		h.inbox.contact.renewed(err)
+		h.giveWayIfDue()
 		// An idle stream uses its sink only here, so nothing else would notice an outage.
 		if err != nil && (report.State == health.Running || (report.State == health.Blocked && report.Cause != recovery.Stuck)) {
 			report = report.WithFault(health.Recovering, sinkFault(err))
@@ -213,6 +223,7 @@ func (h *leaseHolder) finalReport(err error, stopped bool, halt *earlierHalt) he
 	fault, faulted := errors.AsType[*recovery.Fault](err)
 	halted := faulted && errors.Is(err, ErrHalted) && !isRefusal(err)
 	couldNotRun := errors.Is(err, errOutdated) || (faulted && !halted && !stopped)
+	gaveWay, _ := errors.AsType[*gaveWayError](err)
 	ledger := h.health.Ledger()
 	last := health.Report{State: health.Stopped}
 	switch {
@@ -222,6 +233,8 @@ func (h *leaseHolder) finalReport(err error, stopped bool, halt *earlierHalt) he
 		last = last.WithFault(health.Halted, fault)
 	case halt != nil && halt.stillAhead(h.stream.request, ledger):
 		last = halt.report
+	case gaveWay != nil: // if no process takes over, the status must still say why
+		last = last.WithFault(health.Stopped, gaveWay.fault)
 	}
 	last.Audit = h.health.Report(time.Now()).Audit
 	return last

@@ -64,6 +64,7 @@ func (h *leaseHolder) sessionLoop(ctx context.Context) error {
 			if s.actionFor(fault) != recovery.Halt {
 				notify(s.hooks.Reopened, failureOf(fault))
 			}
+			h.giveWayIfDue()
 		}
 		if err := s.backOff(ctx, fault, retry); err != nil {
 			return err

@@ -3,19 +3,13 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
-	"os"
-	"slices"
 	"time"
-
-	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
-	"github.com/tidemark-cdc/tidemark/internal/limits"
-	"github.com/tidemark-cdc/tidemark/internal/runconfig"
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
@@ -36,8 +30,8 @@ import (
 const (
 	standbyPoll = 250 * time.Millisecond // how soon a standby notices a released lease
 	admitEvery  = 3 * time.Second        // how often a standby compares its configuration with the ledger
-	// yieldFor is how long a holder that has released the lease for a rebuild waits before it tries to take it again.
-	// It spans many of the rebuild's polls.
+	// yieldFor is how long a holder that has released the lease for another process waits before it tries to take it
+	// again. It spans many of that process's polls.
 	yieldFor = 2 * time.Second
 )
 
@@ -171,8 +165,8 @@ func (r *streamRunner) tryAcquire(ctx context.Context, prepared bool) (Lease, er
 			return nil, err
 		}
 	}
-	// A standby that might be refused once it has the lease reads the ledger before every try. That way it knows of
-	// any halt that its own report is about to replace, and can store that halt again.
+	// A standby that might be refused once it has the lease reads the ledger before every try. That way it is nearly
+	// always refused before its own report has replaced a halt.
 	mayBeRefused := s.history.firstPlan == nil || s.request != nil || r.difference != ""
 	if time.Since(r.admitted) >= admitEvery || (s.history.stoodBy && mayBeRefused) {
 		if err := r.admit(ctx); err != nil {
@@ -180,7 +174,22 @@ func (r *streamRunner) tryAcquire(ctx context.Context, prepared bool) (Lease, er
 		}
 	}
 	now := time.Now()
-	return s.acquire(ctx, health.NewTracker(now, s.settings.Lease).Report(now))
+	s.history.replacedReport = nil
+	lease, err := s.acquire(ctx, health.NewTracker(now, s.settings.Lease).Report(now))
+	if err == nil && len(s.history.replacedReport) > 0 {
+		r.noteReplaced(ctx, s.history.replacedReport)
+	}
+	return lease, err
+}
+
+// noteReplaced remembers whether the report that this process has just replaced was a halt. The report may have changed
+// since admit read it.
+func (r *streamRunner) noteReplaced(ctx context.Context, report json.RawMessage) {
+	r.earlierHalt = nil
+	if last, _ := health.Decode(report); last.State == health.Halted {
+		record, _ := readRecord(ctx, r.stream.name, r.stream.sink) // without a ledger, the halt is kept until a session begins
+		r.earlierHalt = &earlierHalt{last, record.Ledger}
+	}
 }
 
 // admit refuses a process that must not run the stream. It comes before the request for the lease, because even that
@@ -214,7 +223,20 @@ func (r *streamRunner) admit(ctx context.Context) error {
 		return s.stopFault(decision)
 	}
 	r.admitted = time.Now()
-	if !held || s.request != nil || len(record.Ledger) == 0 {
+	if !held || s.request != nil {
+		return nil
+	}
+	err = r.compareAsStandby(ctx, record.Ledger, decision)
+	if err == nil && last.Failing {
+		r.offerIfAble(ctx, record)
+	}
+	return err
+}
+
+// compareAsStandby warns of a configuration that differs from the holder's, and refuses another source.
+func (r *streamRunner) compareAsStandby(ctx context.Context, ledger checkpoint.Ledger, decision reconcile.Decision) error {
+	s := r.stream
+	if len(ledger) == 0 {
 		return nil
 	}
 	if difference := describeDifference(decision); difference != r.difference {
@@ -223,7 +245,7 @@ func (r *streamRunner) admit(ctx context.Context) error {
 			s.log.Warn("standing by with another configuration than the holder's; only the holder's targets are filled", "difference", difference)
 		}
 	}
-	return r.checkStandbySource(ctx, record.Ledger.Mark())
+	return r.checkStandbySource(ctx, ledger.Mark())
 }
 
 // checkStandbySource refuses a standby that reads a different deployment than the holder, so that it never counts as
@@ -241,82 +263,4 @@ func (r *streamRunner) checkStandbySource(ctx context.Context, mark checkpoint.C
 		return nil
 	}
 	return refuse(fault)
-}
-
-// Option changes how a stream runs.
-type Option func(*runconfig.Settings[Status])
-
-// WithLanes applies changes in n parallel lanes, from 1 (the default) to 64. With more than one lane, each document's
-// changes stay in order, but the source's transactions are no longer applied atomically. The number may change between
-// runs. While a copy, a verify or a rebuild runs, the stream uses one lane.
-func WithLanes(n int) Option { return func(s *runconfig.Settings[Status]) { s.Lanes = n } }
-
-// WithLease sets how long the holder may be silent before a standby takes over. The default is 10 s, and the minimum is
-// 1 s.
-func WithLease(d time.Duration) Option { return func(s *runconfig.Settings[Status]) { s.Lease = d } }
-
-// WithPolicy says which losses the stream may accept instead of halting. By default it accepts none.
-func WithPolicy(p recovery.Policy) Option {
-	return func(s *runconfig.Settings[Status]) { s.Policy = p }
-}
-
-// WithCopyRate limits how many documents a second a copy, a verify or a rebuild reads, to protect a busy source. The
-// default is 0, which means no limit. Either way, a copy nearly pauses once the stream is 15 s behind.
-func WithCopyRate(documents int) Option {
-	return func(s *runconfig.Settings[Status]) { s.CopyRate = documents }
-}
-
-// WithLogger sets the logger. The default is slog.Default.
-func WithLogger(l *slog.Logger) Option { return func(s *runconfig.Settings[Status]) { s.Logger = l } }
-
-// WithObserver calls f with the stream's status when its state changes, and every few seconds, while this process holds
-// the lease. Unlike ReadStatus, that works while the sink is down. Calls do not overlap, and f must return quickly.
-func WithObserver(f func(Status)) Option {
-	return func(s *runconfig.Settings[Status]) { s.Observer = f }
-}
-
-// Once makes Run return when everything that the source had committed at the start is applied, and any copy or rebuild
-// has ended.
-func Once() Option { return func(s *runconfig.Settings[Status]) { s.Once = true } }
-
-func newSettings(options []Option) (runconfig.Settings[Status], error) {
-	host, _ := os.Hostname() // it is empty after an error
-	s := runconfig.Settings[Status]{Lanes: 1, Lease: 10 * time.Second, Owner: fmt.Sprintf("%s/%d", cmp.Or(host, "unknown"), os.Getpid())}
-	for _, option := range options {
-		if option == nil {
-			return s, errors.New("an option is nil")
-		}
-		option(&s)
-	}
-	s.Logger = cmp.Or(s.Logger, slog.Default())
-	switch {
-	case s.Lanes < 1 || s.Lanes > limits.MaxLanes:
-		return s, fmt.Errorf("%d lanes were asked for; a stream has from 1 to %d", s.Lanes, limits.MaxLanes)
-	case s.Lease < limits.MinLease:
-		return s, fmt.Errorf("a lease of %s was asked for; the minimum is %s", s.Lease, limits.MinLease)
-	case slices.ContainsFunc(s.Middleware, func(m message.HandlerMiddleware) bool { return m == nil }):
-		return s, errors.New("a middleware is nil")
-	case s.CopyRate < 0:
-		return s, fmt.Errorf("a copy rate of %d was asked for; it is a number of documents a second, or 0 for no limit", s.CopyRate)
-	}
-	return s, checkPolicy(s.Policy)
-}
-
-func checkPolicy(p recovery.Policy) error {
-	for _, choice := range []struct {
-		field  string
-		action recovery.Action
-		others []recovery.Action
-	}{
-		{"OnInvalidate", p.OnInvalidate, []recovery.Action{recovery.Continue, recovery.Rebuild}},
-		{"OnShardRemoved", p.OnShardRemoved, []recovery.Action{recovery.Continue, recovery.Rebuild}},
-		{"OnHistoryLost", p.OnHistoryLost, []recovery.Action{recovery.Rebuild}},
-		{"OnMappingChange", p.OnMappingChange, []recovery.Action{recovery.Rebuild}},
-		{"OnBadEvent", p.OnBadEvent, []recovery.Action{recovery.Park}},
-	} {
-		if allowed := slices.Concat(choice.others, []recovery.Action{recovery.Halt}); choice.action != "" && !slices.Contains(allowed, choice.action) {
-			return fmt.Errorf("the policy has %q for %s; it must be one of %q", choice.action, choice.field, allowed)
-		}
-	}
-	return nil
 }

@@ -22,7 +22,7 @@ const (
 )
 
 var errServed = errors.New("the holder has carried out the request")
-var errYielded = errors.New("a rebuild has asked for the lease")
+var errYielded = errors.New("the lease was released for another process")
 
 // runRequest returns when the request has been carried out, by this process or by another holder.
 func (r *streamRunner) runRequest(ctx context.Context, request *plan.Request) error {
@@ -134,25 +134,31 @@ func (r *streamRunner) withdrawRequest(ctx context.Context) string {
 
 // inbox has the operators' requests that a holder could take: its own, and the last one in the sink's mailbox.
 type inbox struct {
-	stream *stream
-	posted atomic.Pointer[plan.Request]
+	stream  *stream
+	posted  atomic.Pointer[plan.Request]
+	contact contact
 }
 
 // pollRequests reads the mailbox until ctx ends. It calls yield for a rebuild that only its sender can carry out,
 // because that has other mappings or needs the lease.
 func (in *inbox) pollRequests(ctx context.Context, yield context.CancelCauseFunc) {
 	s := in.stream
-	if _, ok := s.sink.(Mailbox); !ok || s.copier == nil {
+	if _, ok := s.sink.(Mailbox); !ok {
 		return
 	}
+	in.contact.polled(false) // a mailbox that can never be read counts as silent from now
 	var last *plan.Request
 	for sleep.For(ctx, pollRequestsEvery) == nil {
 		r, err := in.read(ctx)
 		if err != nil {
 			continue // renewLoop reports a failing sink
 		}
+		// The first offer that is found may be an old one.
+		in.contact.polled(r.Kind == plan.KindOffer && last != nil && r.ID != last.ID)
 		switch {
-		case !r.KnownFormat(), s.request != nil && s.request.ID == r.ID:
+		case r.Kind == plan.KindOffer:
+			in.posted.Store(nil) // the offer may have overwritten a withdrawal, and a live sender posts again
+		case s.copier == nil, !r.KnownFormat(), s.request != nil && s.request.ID == r.ID:
 		case r.Withdrawn:
 			if posted := in.posted.Load(); posted != nil && posted.ID == r.ID {
 				in.posted.Store(nil)
@@ -197,7 +203,7 @@ func (in *inbox) stillWanted(ctx context.Context, r *plan.Request) (bool, error)
 		return true, nil
 	}
 	latest, err := in.read(ctx)
-	if err == nil && latest.ID == r.ID && latest.Withdrawn {
+	if err == nil && (latest.Kind == plan.KindOffer || (latest.ID == r.ID && latest.Withdrawn)) {
 		in.posted.CompareAndSwap(r, nil)
 		return false, nil
 	}

@@ -55,6 +55,9 @@ type Bid struct {
 	Park bool
 	// Partition says that the stream is one partition of a Splitter, whose other streams use the same sink.
 	Partition bool
+	// Replaced, if set, is for Acquire to call with the report that Report has replaced, before it returns a Lease. That
+	// report may hold a halt which was stored after the caller's last Read, and which the caller must not lose.
+	Replaced func(report json.RawMessage)
 	// Group is the name that Run was given, which the streams of all partitions share.
 	Group string
 }
@@ -193,7 +196,8 @@ type PartialProjector interface {
 }
 
 // Mailbox is a Sink through which other processes can send a request to a stream's holder. If the sink has no
-// Mailbox, Rebuild, Verify, RetryParked and DropParked wait until they can take the lease themselves.
+// Mailbox, Rebuild, Verify, RetryParked and DropParked wait until they can take the lease themselves, and a holder
+// that cannot advance keeps the lease, since no standby can offer to take over.
 type Mailbox interface {
 	// Post stores a request in place of the stream's last one. It needs no lease.
 	Post(ctx context.Context, stream string, request json.RawMessage) error

@@ -84,8 +84,10 @@ type history struct {
 	// firstPlan is the plan as this process first saw it, and nil until it has seen a checkpoint. A target that is
 	// not in it was added by a newer process.
 	firstPlan      *plan.Plan
-	checkpointLost bool     // the last report shows a checkpoint that the ledger no longer has
-	advice         []string // what a Fitter has said that an operator could remove
+	checkpointLost bool            // the last report shows a checkpoint that the ledger no longer has
+	advice         []string        // what a Fitter has said that an operator could remove
+	replacedReport json.RawMessage // what the last request for the lease has replaced, if the sink has said so
+	turns          turns           // renewLoop reads it too, and it changes only after that has ended
 	// leftWaiting says that a partition's Once run has ended with changes that wait, and partitionsEnded that the runs of
 	// all other partitions have ended since.
 	leftWaiting, partitionsEnded bool
@@ -227,7 +229,8 @@ func (s *stream) acquire(ctx context.Context, report health.Report) (Lease, erro
 	defer cancel()
 	return s.sink.Acquire(ctx, Bid{
 		Stream: s.name, Owner: s.settings.Owner, Lease: s.settings.Lease, Report: s.encodeReport(report), Park: s.parks(), Partition: s.partitioned,
-		Group: s.group,
+		Replaced: func(report json.RawMessage) { s.history.replacedReport = report },
+		Group:    s.group,
 	})
 }
 

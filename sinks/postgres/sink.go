@@ -115,9 +115,6 @@ func (s *Sink) Counters() map[string]int64 {
 	return map[string]int64{"replaced_characters": replaced}
 }
 
-// Warning tells of a server that has fewer connections left than the lanes would use.
-func (s *Sink) Warning() string { return s.pool.Warning() }
-
 // Read implements pipeline.Sink.
 func (s *Sink) Read(ctx context.Context, stream string) (pipeline.Record, error) {
 	return ledger.Read(ctx, s.pool, stream)

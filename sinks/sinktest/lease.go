@@ -1,7 +1,9 @@
 package sinktest
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strconv"
@@ -120,6 +122,16 @@ func reports(t *ruleTest) {
 	t.awaitReport(`it's "running"`)
 	t.must("Release", h.release("halted"))
 	t.awaitReport("halted")
+
+	sink := t.newProcess()
+	stored := t.read(sink, t.stream).Report
+	replaced := stored // a sink need not say what it replaces
+	lease, err := sink.Acquire(t.ctx, pipeline.Bid{
+		Stream: t.stream, Owner: "second", Lease: longLease, Report: reportOf("second"), Replaced: func(report json.RawMessage) { replaced = report },
+	})
+	t.must("Acquire after a Release", err)
+	t.newHolder(sink, lease)
+	t.require(bytes.Equal(replaced, stored), "Acquire says that it has replaced the report %s, and that was %s", replaced, stored)
 }
 
 func renewDoesNotWait(t *ruleTest) {

@@ -39,6 +39,9 @@ func (s sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, er
 			return &dedup.HeldError{Owner: db.owner}
 		}
 		db.save()
+		if bid.Replaced != nil {
+			bid.Replaced(db.report)
+		}
 		db.epoch, db.owner, db.expires, db.report = db.epoch+1, s.p.name, time.Now().Add(bid.Lease), bid.Report
 		l.epoch = db.epoch
 		if len(db.stamps) == 0 {

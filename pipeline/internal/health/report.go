@@ -47,6 +47,8 @@ type Report struct {
 	Audit []string `json:"standing,omitempty"`
 	// HadCheckpoint says that the holder has seen a checkpoint, so an empty ledger is a lost one and not a new one.
 	HadCheckpoint bool `json:"had_checkpoint,omitempty"`
+	// Failing says that the holder's tries fail, and asks a standby that could do better to offer to take over.
+	Failing bool `json:"failing,omitempty"`
 
 	// Stuck is set if the fault is an attempt that makes no progress.
 	Stuck *StuckError `json:"-"`
@@ -88,9 +90,12 @@ func (r Report) CheckpointLost(ledger checkpoint.Ledger) bool {
 
 // Current returns what is still true now of a stored report. held says that a live process has the lease.
 func (r Report) Current(now time.Time, ledger checkpoint.Ledger, held bool) Report {
-	if r.State == Halted {
+	switch {
+	case r.State == Halted:
 		r.Audit = nil // no audit runs after a halt, so its warnings would stay even after their cause was fixed
-	} else if !held {
+	case r.State == Stopped && !held: // it has a cause if its holder gave way
+		r = Report{State: Stopped, Cause: r.Cause, Runbook: r.Runbook, Redacted: r.Redacted, Audit: r.Audit}
+	case !held:
 		r = Report{State: Stopped, Audit: r.Audit}
 	}
 	// A holder reports no lag until it has read its ledger, and a fault may keep it from doing that.

@@ -66,8 +66,7 @@ func (t *Tracker) blocker(now time.Time) *recovery.Fault {
 	for i, l := range t.lanes {
 		waitingForLane = waitingForLane || l.busy != nil || l.attempt != nil
 		if l.busy != nil && now.Sub(l.busy.Since) >= t.busyAfter {
-			return &recovery.Fault{Cause: recovery.Busy, Err: fmt.Errorf(
-				"lane %d has been BUSY since %s, held by %s", i, l.busy.Since.Format(time.RFC3339), l.busy.Holder)}
+			return busyFault(i, l.busy)
 		}
 		if l.attempt == nil {
 			continue
@@ -86,6 +85,11 @@ func (t *Tracker) blocker(now time.Time) *recovery.Fault {
 		return nil // the lane explains why the session is quiet
 	}
 	return t.silence(now)
+}
+
+func busyFault(lane int, claim *BusyClaim) *recovery.Fault {
+	return &recovery.Fault{Cause: recovery.Busy, Err: fmt.Errorf(
+		"lane %d has been BUSY since %s, held by %s", lane, claim.Since.Format(time.RFC3339), claim.Holder)}
 }
 
 // silence returns a fault for a session that hangs outside its attempts, or whose server has stopped answering.

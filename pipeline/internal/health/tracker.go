@@ -1,7 +1,7 @@
 // Package health decides whether a stream is running, recovering or blocked, and defines the report in which a holder
 // stores that. It does no I/O and reads no clock: the holder tells a Tracker what has happened and when.
 //
-// Health only informs people. Whether an event is applied or a position is stored never depends on it.
+// Health informs people, and tells a holder when to give way. Whether an event is applied or a position is stored never depends on it.
 package health
 
 import (
@@ -35,6 +35,7 @@ type Tracker struct {
 	ledger  checkpoint.Ledger // as last loaded or committed
 	lanes   []laneState
 	session sessionState
+	advance advanceState
 
 	// The fault is shown until a cursor is open again and the ledger has reached both of these.
 	fault         *recovery.Fault
@@ -74,7 +75,7 @@ type laneState struct {
 // NewTracker returns the tracker of a holder that has just taken a lease of this length.
 func NewTracker(now time.Time, lease time.Duration) *Tracker {
 	return &Tracker{
-		changed: make(chan struct{}, 1), busyAfter: min(lease, maxBusyAfter), lastAnswer: now, lastActivity: now,
+		changed: make(chan struct{}, 1), busyAfter: min(lease, maxBusyAfter), lastAnswer: now, lastActivity: now, advance: advanceState{at: now},
 		fault: &recovery.Fault{Cause: recovery.Starting, Err: errors.New("the holder has just taken the lease")},
 	}
 }
@@ -156,6 +157,9 @@ func (t *Tracker) Received(now time.Time, span Span) (newWarning bool) {
 		s.lastEvents = span.End
 	}
 	t.answered(now)
+	if t.fault == nil && span.CaughtUp && !s.lastEvents.After(t.ledger.Mark().Position) {
+		t.advanced(now)
+	}
 	return newWarning
 }
 
@@ -176,6 +180,7 @@ func (t *Tracker) SessionFailed(now time.Time, fault *recovery.Fault) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.fault = fault
+	t.advance.failures++
 	if t.timedOut == "" {
 		t.timedOut, t.timedOutAt = timedOutServer(fault), now
 	}
@@ -234,6 +239,10 @@ func (t *Tracker) Applied(now time.Time, lane int, stored checkpoint.Lane, reach
 	if stored.Revision != t.ledger[lane].Revision && now.Sub(t.lastProgress) >= progressInterval {
 		t.lastProgress = now
 		t.Notify()
+	}
+	// While a fault stands, a commit that only moves the position may come before the same failure again.
+	if old := t.ledger[lane]; t.fault == nil || stored.Applied != old.Applied || stored.Revision != old.Revision {
+		t.advanced(now)
 	}
 	t.ledger[lane] = stored
 	if !reached.IsZero() {
@@ -298,5 +307,6 @@ func (t *Tracker) Report(now time.Time) Report {
 	} else if t.fault != nil {
 		r = r.WithFault(Recovering, t.fault)
 	}
+	r.Failing = r.Cause == recovery.Busy || (r.State != Running && t.advance.failures > 0)
 	return r
 }

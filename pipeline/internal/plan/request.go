@@ -29,6 +29,9 @@ const (
 	KindDrop    Kind = "drop"
 )
 
+// KindOffer is not an operator's request, and asks for no work. A standby posts it to say that it could take over.
+const KindOffer Kind = "offer"
+
 // Kinds lists the kinds of request that this release can carry out.
 var Kinds = []Kind{KindRebuild, KindVerify, KindRepair, KindRetry, KindDrop}
 

@@ -82,7 +82,7 @@ func (l *Ledger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (batchle
 			"epoch": bson.M{"$add": bson.A{"$epoch", 1}}, "owner": literal(bid.Owner), "token": literal(token),
 			"expires_at": expiry(bid.Lease), "report": literal(string(bid.Report)),
 		}}},
-		options.FindOneAndUpdate().SetReturnDocument(options.After).SetProjection(bson.M{"format": 1, "epoch": 1})))
+		options.FindOneAndUpdate().SetReturnDocument(options.Before).SetProjection(bson.M{"format": 1, "epoch": 1, "report": 1})))
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		doc, err = find(ctx, l.linearizable, bid.Stream, bson.M{"owner": 1})
 		if err == nil {
@@ -92,7 +92,10 @@ func (l *Ledger) AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (batchle
 	if err != nil {
 		return nil, err
 	}
-	return &lease{ledger: l, bid: bid, epoch: dedup.Epoch(doc.Epoch), token: token}, nil
+	if bid.Replaced != nil {
+		bid.Replaced(rawJSON(doc.Report))
+	}
+	return &lease{ledger: l, bid: bid, epoch: dedup.Epoch(doc.Epoch + 1), token: token}, nil
 }
 
 func (l *lease) Epoch() dedup.Epoch { return l.epoch }

@@ -56,6 +56,9 @@ func (t *Topic) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error) {
 		Owner:  bid.Owner, Token: rand.Text(), LeaseMillis: bid.Lease.Milliseconds(),
 	}}
 	l.SetReport(bid.Report)
+	if bid.Replaced != nil { // the bid wins only if it directly follows this record
+		bid.Replaced(tail.holder.record.Report)
+	}
 	if err := t.Reservations.addLease(l, bid.Partition); err != nil {
 		return nil, err
 	}

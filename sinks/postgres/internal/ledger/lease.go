@@ -14,7 +14,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-// The NOT EXISTS keeps a standby's poll from locking, and so writing, the row of a lease that is held.
+// The NOT EXISTS keeps a standby's poll from locking, and so writing, the row of a lease that is held. The last
+// SELECT sees that row as it was before the statement.
 const takeLease = `
 with taken as (
     insert into tidemark.streams as s (name, epoch, owner, expires_at, report)
@@ -28,7 +29,8 @@ with taken as (
     insert into tidemark.lanes (stream, lane, epoch) select $1, 0, epoch from taken
     where not exists (select from tidemark.lanes where stream = $1)
 )
-select coalesce((select epoch from taken), 0), coalesce((select owner from tidemark.streams where name = $1), 'another process')`
+select coalesce((select epoch from taken), 0), coalesce((select owner from tidemark.streams where name = $1), 'another process'),
+       (select report::text from tidemark.streams where name = $1)`
 
 // A released lease has no owner, so that a renewal that arrives late cannot revive it.
 const (
@@ -90,15 +92,19 @@ type Lease struct {
 func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error) {
 	var epoch dedup.Epoch
 	var holder string
+	var replaced []byte
 	err := wire.Use(ctx, ls.Pool, func(s *wire.Session) error {
 		row := s.Conn.QueryRow(ctx, takeLease, wire.Unprepared, bid.Stream, bid.Owner, bid.Lease.Milliseconds(), string(bid.Report))
-		return wire.Wrap("take the lease", row.Scan(&epoch, &holder))
+		return wire.Wrap("take the lease", row.Scan(&epoch, &holder, &replaced))
 	})
 	if err != nil {
 		return nil, err
 	}
 	if epoch == 0 {
 		return nil, &dedup.HeldError{Owner: holder}
+	}
+	if bid.Replaced != nil {
+		bid.Replaced(replaced)
 	}
 	renewing, done, err := ls.renewalPool()
 	if err != nil {
@@ -109,6 +115,9 @@ func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error)
 
 // Epoch returns the epoch under which the lease was taken.
 func (l *Lease) Epoch() dedup.Epoch { return l.epoch }
+
+// Warnings implements pipeline.Warner. It tells of a server that has fewer connections left than the lanes would use.
+func (l *Lease) Warnings() []string { return l.pool.Warnings() }
 
 // Renew extends the lease and stores the report.
 func (l *Lease) Renew(ctx context.Context, report json.RawMessage) error {

@@ -61,12 +61,12 @@ func (l *connectionLimit) enter(ctx context.Context) (leave func(), err error) {
 	}
 }
 
-// Warning says that the server has granted fewer connections than the sink asked for, or is empty.
-func (p *Pool) Warning() string {
+// Warnings says that the server has granted fewer connections than the sink asked for, if it has.
+func (p *Pool) Warnings() []string {
 	size := p.limit.size()
 	if size == 0 {
-		return ""
+		return nil
 	}
-	return fmt.Sprintf("Postgres has refused a connection because it has too many, so the lanes take turns at %d connections. "+
-		"Use fewer lanes, or raise max_connections or the limit of the role or the database.", size)
+	return []string{fmt.Sprintf("Postgres has refused a connection because it has too many, so the lanes take turns at %d connections. "+
+		"Use fewer lanes, or raise max_connections or the limit of the role or the database.", size)}
 }
