@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/fieldpath"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -30,7 +31,7 @@ func handMadeEvents[T any](changes []pipeline.Change[T], needs []pipeline.Need) 
 		fillTimes(e)
 		err := errors.Join(encode(&e.Document, c.Document), encode(&e.Before, c.Before), encode(&e.Survivor, c.Survivor))
 		if err == nil {
-			err = cmp.Or(fillOp(e), fillKey(e), fillNamespace(e, needs), checkNeeds(e, needs))
+			err = cmp.Or(fillOp(e), fillKey(e), fillNamespace(e, needs), checkNeeds(e, needs), fillLogs(e, needs))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("changes[%d]: %w", i, err)
@@ -136,6 +137,32 @@ func checkNeeds(e *pipeline.Event, needs []pipeline.Need) error {
 		return fmt.Errorf("this %s needs a Document", e.Op)
 	case e.Before == nil && images && !fresh:
 		return fmt.Errorf("a projector needs images, so this %s needs a Before", e.Op)
+	}
+	return nil
+}
+
+// fillLogs gives an event its place in each EventLog that reads its collection.
+func fillLogs(e *pipeline.Event, needs []pipeline.Need) error {
+	for _, need := range needs {
+		log := need.EventLog
+		if log == nil || need.Collection != e.Match || e.InLog(need.Target) != nil {
+			continue
+		}
+		if e.Op != pipeline.OpInsert && e.Op != pipeline.OpCopy {
+			return fmt.Errorf("a projector with an EventLog is not given this %s", e.Op)
+		}
+		var aggregate []byte
+		var err error
+		if log.Key != "" {
+			key, _ := fieldpath.New(log.Key).Lookup(e.Document)
+			aggregate, err = bsonjson.AppendKey(nil, key)
+		}
+		number, _ := fieldpath.New(log.Sequence).Lookup(e.Document)
+		sequence, isNumber := number.AsInt64OK()
+		if err != nil || !isNumber {
+			return fmt.Errorf("its document lacks the key or the sequence of %s", log)
+		}
+		e.Logs = append(e.Logs, pipeline.LogEntry{Target: need.Target, Log: log, Aggregate: string(aggregate), Sequence: sequence})
 	}
 	return nil
 }

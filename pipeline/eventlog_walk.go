@@ -91,13 +91,7 @@ func (w *walker) noteWhatLogsLack(ctx context.Context, ended *plan.Walk) error {
 	if err := w.queue.lanes.Drain(ctx); err != nil {
 		return err
 	}
-	var lacking int64
-	deleted := w.health.Ledger().Deleted()
-	for collection := range s.logs {
-		if s.logs.find(ended.Target, collection) != nil {
-			lacking += deleted[s.namespaceOf(collection).String()]
-		}
-	}
+	lacking := s.deletedFrom(w.health.Ledger(), ended.Target)
 	next := map[string]int64{} // queued batches share the old map
 	maps.Copy(next, logs.Lacking)
 	next[ended.Target] = lacking

@@ -132,8 +132,8 @@ func checkDeletesPublished(ctx context.Context, s *stream, rebuilt plan.Targets)
 type Verification struct {
 	// Findings has an entry for each target that was compared.
 	Findings []Findings
-	// Unverified names the targets that cannot be compared with the source, such as projectors and all targets that
-	// are filled from a log.
+	// Unverified names the targets that cannot be compared with the source, such as projectors other than folds,
+	// and all targets that are filled from a log.
 	Unverified []string
 }
 
@@ -161,7 +161,11 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 	canCompare := isVerifier && s.copier != nil && !s.replays
 	var chosen plan.Targets
 	for _, t := range s.targets {
-		if canCompare && (t.Refill == plan.RefillCompare || (t.Refill == plan.RefillPublish && !t.NoCopy)) {
+		replays, err := s.canReplay(ctx, t)
+		if err != nil {
+			return v, fmt.Errorf("stream %s: %w", name, err)
+		}
+		if canCompare && (replays || t.Refill == plan.RefillCompare || (t.Refill == plan.RefillPublish && !t.NoCopy)) {
 			chosen = append(chosen, t)
 		} else {
 			v.Unverified = append(v.Unverified, t.Name)
@@ -186,6 +190,9 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 		found, ended, err := verifier.Findings(ctx, name, Walk{ID: request.ID, Target: t.Name, Mode: WalkMode(kind)})
 		if err == nil && !ended {
 			err = fmt.Errorf("the %s of %s was interrupted by a rebuild or a change of configuration; run it again", kind, t.Name)
+		}
+		if err == nil {
+			err = s.noteDeletedEvents(ctx, kind, &found)
 		}
 		if err != nil {
 			return v, fmt.Errorf("stream %s: %w", name, err)

@@ -147,6 +147,9 @@ func (w *walker) warning() string {
 
 // nextStep takes a walk's next step, if it can, and reports whether another step may follow at once.
 func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) (more bool, err error) {
+	if err := w.limitRepairOfLog(ctx, current); err != nil {
+		return false, err
+	}
 	s, id := w.stream, publicWalk(current)
 	switch {
 	case current.Paused:

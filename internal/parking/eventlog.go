@@ -16,10 +16,13 @@ func LogEntry(e *pipeline.Event, target string) *pipeline.LogEntry { return e.In
 // event belongs to an aggregate.
 func Queue(e *pipeline.Event, target string) string {
 	if entry := LogEntry(e, target); entry != nil && !entry.NoAggregate {
-		return "aggregate " + entry.Aggregate
+		return AggregateQueue(entry.Aggregate)
 	}
 	return e.Key
 }
+
+// AggregateQueue returns the key of an aggregate's queue.
+func AggregateQueue(aggregate string) string { return "aggregate " + aggregate }
 
 // WhyWaiting returns the reason of an event that is parked only because its queue has an entry that is kept whole.
 func WhyWaiting(e *pipeline.Event, target string) string {

@@ -73,7 +73,7 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 	c := &call{
 		attempt: a, sink: a.sink, session: session, ledger: a.tx, held: map[ledger.Document]bool{},
 		write: &write.Call{Tx: a.tx, Layouts: &a.layouts, Queue: &a.queue, Park: a.park, InParts: a.inParts},
-		tx:    Tx{scope: &txScope{conn: session.Conn.Conn(), heartbeat: session.Heartbeat}},
+		tx:    Tx{scope: &txScope{session: session, conn: session.Conn.Conn(), heartbeat: session.Heartbeat}},
 	}
 	defer c.tx.scope.ended.Store(true)
 	err := a.sink.invalid
@@ -99,6 +99,9 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 
 func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 	return a.do(ctx, func(c *call) error {
+		if replayed, err := c.replayChunk(ctx, events); replayed || err != nil {
+			return err
+		}
 		if err := c.project(ctx, events); err != nil {
 			return err
 		}
@@ -188,18 +191,19 @@ func (a *attempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {
 
 func (a *attempt) Met(ctx context.Context, walk pipeline.Walk, events []*pipeline.Event) error {
 	return a.do(ctx, func(c *call) error {
-		if err := c.openComparison(ctx, walk); err != nil {
+		comparison, err := c.openAnyComparison(ctx, walk)
+		if err != nil {
 			return err
 		}
-		return c.comparison.Met(ctx, events)
+		return comparison.Met(ctx, events)
 	})
 }
 
 func (a *attempt) Sweep(ctx context.Context, walk pipeline.Walk) (done bool, err error) {
 	err = a.do(ctx, func(c *call) error {
-		err := c.openComparison(ctx, walk)
+		comparison, err := c.openAnyComparison(ctx, walk)
 		if err == nil {
-			done, err = c.comparison.Sweep(ctx)
+			done, err = comparison.Sweep(ctx)
 		}
 		return err
 	})

@@ -61,7 +61,7 @@ func (t *goTarget) complete(need pipeline.Need) pipeline.Need {
 	if len(t.resets) > 0 {
 		need.Refill = pipeline.RefillReset
 	}
-	return t.common.completeTables(need)
+	return t.common.completeFold(t.common.completeTables(need))
 }
 
 func (*goTarget) fit(context.Context, *Sink, bool) (pipeline.Shape, error) {

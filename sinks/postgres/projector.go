@@ -13,10 +13,11 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/staging"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// Projector turns one collection's changes into writes. Make one with Project, ProjectBatch or Mirror.
+// Projector turns one collection's changes into writes. Make one with Project, ProjectBatch, Fold or Mirror.
 type Projector struct {
 	need pipeline.Need
 	// One of these three is set.
@@ -29,6 +30,7 @@ type Projector struct {
 	named   bool
 	reset   func(context.Context, Tx) error
 	tables  *staging.Definition
+	fold    *foldSpec
 }
 
 // ProjectorOption configures a projector.
@@ -138,6 +140,7 @@ type Tx struct{ scope *txScope }
 
 // txScope ends with the call on the attempt, so that a Tx that a projector has kept stops working.
 type txScope struct {
+	session   *wire.Session
 	conn      *pgx.Conn
 	heartbeat *heartbeat.Counter
 	ended     atomic.Bool
@@ -147,7 +150,11 @@ type txScope struct {
 
 // startRequest records a request. It panics once the scope has ended, because the connection goes on to serve other transactions.
 func (tx Tx) startRequest() *heartbeat.Counter {
-	if tx.scope == nil || tx.scope.ended.Load() {
+	if tx.scope == nil {
+		panic("a zero postgres.Tx has no transaction; in a test, use integration.Apply, or let the projector take an interface " +
+			"(docs/testing.md#without-a-server)")
+	}
+	if tx.scope.ended.Load() {
 		panic("postgres.Tx was used outside the projector that it was passed to")
 	}
 	return tx.scope.heartbeat.RequestSent()

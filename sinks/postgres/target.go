@@ -48,6 +48,9 @@ type targetOptions struct {
 	// tables is nil unless a projector has Tables. It joins the scripts in tablesSQL.
 	tables    *staging.Definition
 	tablesSQL []string
+	// fold is set if one of the projectors is a Fold, and hasOthers if one is not.
+	fold      *foldSpec
+	hasOthers bool
 }
 
 // merge makes one projector's options apply to the whole target.
@@ -99,7 +102,8 @@ func (s *Sink) add(p Projector) error {
 	if p.one != nil {
 		s.perChange[collection] = append(s.perChange[collection], routed)
 	}
-	err = cmp.Or(err, t.options().merge(p.need), t.options().addTables(p), t.join(p, own, s.tables), s.checkKeys(collection, t), s.shareEventLog(routed.route))
+	err = cmp.Or(err, t.options().addFold(p), t.options().merge(p.need), t.options().addTables(p), t.join(p, own, s.tables),
+		s.checkKeys(collection, t), s.shareEventLog(routed.route))
 	if err != nil {
 		return recovery.Classify(fmt.Errorf("the target %q: %w", name, err), recovery.Misconfigured)
 	}

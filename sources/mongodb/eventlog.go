@@ -13,7 +13,10 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 )
 
-var _ pipeline.LogCopier = (*feed)(nil)
+var (
+	_ pipeline.LogCopier   = (*feed)(nil)
+	_ pipeline.LogCollator = (*feed)(nil)
+)
 
 // LogChunk implements pipeline.LogCopier.
 func (f *feed) LogChunk(ctx context.Context, at checkpoint.Checkpoint, collection string, log pipeline.EventLog, cursor []byte, limit int) (pipeline.Chunk, error) {
@@ -27,6 +30,12 @@ func (f *feed) BeyondInLog(ctx context.Context, collection string, log pipeline.
 	ns := f.watched.Scope.Namespace(collection)
 	beyond, err := f.copier.BeyondInLog(ctx, ns, log, cursor, documents)
 	return beyond, f.copyFault(ns, err)
+}
+
+// CollatesLog implements pipeline.LogCollator.
+func (f *feed) CollatesLog(ctx context.Context, collection string, log pipeline.EventLog) (bool, error) {
+	collates, err := f.copier.CollatesLog(ctx, f.watched.Scope.Namespace(collection), log)
+	return collates, f.client.Classify(err)
 }
 
 // checkLogIndexes rejects an event log that lacks its index. Once the stream has had a cursor it only warns, because

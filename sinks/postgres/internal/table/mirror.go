@@ -36,7 +36,8 @@ func (n Name) Schema() string {
 	return n[0]
 }
 
-func (n Name) validate() error {
+// Validate returns an error unless Postgres can have a table with this name.
+func (n Name) Validate() error {
 	if len(n) < 1 || len(n) > 2 {
 		return fmt.Errorf("the table name %q has %d parts; it may have a schema and a table", []string(n), len(n))
 	}
@@ -111,7 +112,7 @@ func NewMirror(into Name, spec mapping.Spec) (*Mirror, error) {
 		}
 		m.Relations, m.tableNames = append(m.Relations, r), append(m.tableNames, r.Name.String())
 	}
-	return m, cmp.Or(into.validate(), err)
+	return m, cmp.Or(into.Validate(), err)
 }
 
 // Name returns the name of the parent table.

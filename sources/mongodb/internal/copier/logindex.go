@@ -109,6 +109,12 @@ func (c *Copier) CheckLogIndex(ctx context.Context, ns pipeline.Namespace, log p
 	return err
 }
 
+// CollatesLog reports whether the index that a new walk of a log would read has a collation.
+func (c *Copier) CollatesLog(ctx context.Context, ns pipeline.Namespace, log pipeline.EventLog) (bool, error) {
+	index, _, err := c.findLogIndex(ctx, ns, log, nil)
+	return index.order.Collation != nil, err
+}
+
 // createIndexCall returns the call in mongosh that creates a log's index. It gives the index a name that no other
 // has, because MongoDB's default name is taken if an index on the same fields exists with other options.
 func createIndexCall(log pipeline.EventLog, order *logOrder, existing []server.Index) string {
