@@ -16,9 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if os.Getenv(meterEnv) != "" {
-		os.Exit(meterMain(os.Args[1:]))
-	}
+	runAsChild()
 	os.Exit(m.Run())
 }
 

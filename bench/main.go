@@ -23,7 +23,7 @@ const (
 
 // cases are run in this order. Each has a file of its own.
 var cases = []benchCase{
-	insertsCase, updatesCase, kafkaCase, readersCase, copyCase, columnsCase, parkCase,
+	insertsCase, updatesCase, kafkaCase, readersCase, copyCase, foldCase, columnsCase, parkCase,
 	latencyCase, delayCase, idleCase,
 	wideCase, largeCase, longBacklogCase, longWalksCase, hugeDocumentsCase, largeRowsCase, largeRecordsCase,
 	collectionsCase, // last, because it leaves the broker with many topics
@@ -36,9 +36,7 @@ type settings struct {
 }
 
 func main() {
-	if os.Getenv(meterEnv) != "" {
-		os.Exit(meterMain(os.Args[1:]))
-	}
+	runAsChild()
 	s, err := parseFlags(os.Args[1:], os.Stderr)
 	if errors.Is(err, flag.ErrHelp) {
 		return
@@ -50,6 +48,16 @@ func main() {
 	if err := run(ctx, s, os.Stdout, os.Stderr); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(exitFailed)
+	}
+}
+
+// runAsChild does not return if a case has started this program, to measure a command or to be measured.
+func runAsChild() {
+	if len(os.Args) == 3 && os.Args[1] == replayCommand {
+		os.Exit(replayMain(os.Args[2]))
+	}
+	if os.Getenv(meterEnv) != "" {
+		os.Exit(meterMain(os.Args[1:]))
 	}
 }
 
