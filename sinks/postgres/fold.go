@@ -78,9 +78,6 @@ func (o *targetOptions) completeFold(need pipeline.Need) pipeline.Need {
 	if o.fold != nil && !o.hasOthers {
 		need.KeepsSequences = true
 	}
-	if p.projector.fold != nil && !slices.ContainsFunc(s.projectors, isOther) {
-		need.KeepsSequences, need.Verifiable = true, true
-	}
 	return need
 }
 
