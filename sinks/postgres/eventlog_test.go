@@ -53,6 +53,15 @@ func TestEventLog(t *testing.T) {
 	run("one_by_one", func(record recorder) []postgres.Projector {
 		return []postgres.Projector{postgres.Project(logtest.Collection, record, log, keep)}
 	})
+	run("in_new_tables", func(record recorder) []postgres.Projector {
+		// Only the new tables may get the copy, and the swap must leave the live ones with its sequences and parked events.
+		return []postgres.Projector{postgres.Project(logtest.Collection, func(ctx context.Context, tx postgres.Tx, c pipeline.Change[logtest.Event]) error {
+			if _, err := tx.Exec(ctx, `insert into seen values ($1)`, c.Key); err != nil {
+				return err
+			}
+			return record(ctx, tx, c)
+		}, log, postgres.Tables(`create table seen (id text primary key)`))}
+	})
 	run("batches_beside_a_mirror", func(record recorder) []postgres.Projector {
 		batch := postgres.ProjectBatch(logtest.Collection, func(ctx context.Context, tx postgres.Tx, changes []pipeline.Change[logtest.Event]) error {
 			for _, c := range changes {
@@ -77,7 +86,7 @@ func TestEventLog(t *testing.T) {
 		for want, err := range map[string]error{
 			"is not the path of a field": once(source, project(postgres.EventLog("a", ""))),
 			"must be separate fields":    once(source, project(postgres.EventLog("a", "a.b"))),
-			"have both":                  once(source, project(log), project(postgres.EventLog("", "n"))),
+			"and in another way":         once(source, project(log), project(postgres.EventLog("", "n"))),
 			"takes no EventLog":          once(source, postgres.Mirror("events", pgx.Identifier{"events"}, log)),
 			"cannot be read from Kafka":  once(kafkasource.Read(kafkasource.Config{}), project(log)),
 		} {

@@ -84,3 +84,20 @@ func ExampleProjectBatch() {
 	fmt.Println(need.Collection, "fills", need.Target)
 	// Output: users fills projector(users)
 }
+
+// This writes a row for each event of an event store, and gets each account's events in the order of their versions.
+func ExampleEventLog() {
+	type Event struct {
+		Account string `bson:"account"`
+		Version int64  `bson:"version"`
+		Cents   int64  `bson:"cents"`
+	}
+	statement := postgres.Project("events", func(ctx context.Context, tx postgres.Tx, c pipeline.Change[Event]) error {
+		e := c.Document
+		_, err := tx.Exec(ctx, `insert into statement values ($1, $2, $3)`, e.Account, e.Version, e.Cents)
+		return err
+	}, postgres.EventLog("account", "version"))
+
+	fmt.Println(postgres.New(nil, statement).Needs()[0].EventLog)
+	// Output: EventLog("account", "version")
+}

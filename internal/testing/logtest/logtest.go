@@ -161,12 +161,12 @@ func (r *run) skippedEventsAreRemembered() {
 
 	r.must(pipeline.ForgetSkipped(r.Context(), r.Stream, r.source, r.sink, agree, r.options()...))
 	_, err = pipeline.Rebuild(r.Context(), r.Stream, r.source, r.sink, nil, r.options()...)
-	if !errors.Is(err, pipeline.ErrHalted) || !strings.Contains(err.Error(), "-b2") {
+	if !errors.Is(err, pipeline.ErrHalted) || !strings.Contains(err.Error(), "its sequence version is missing") {
 		r.Fatalf("a rebuild that has forgotten the skips returned %v", err)
 	}
 	r.must(pipeline.Skip(r.Context(), r.Stream, r.source, r.sink, agree, r.options()...))
-	if err := r.once(); !errors.Is(err, pipeline.ErrHalted) || strings.Contains(err.Error(), "-b2") {
-		r.Fatalf("after a skip in the copy, which has more bad events, the stream returned %v", err)
+	if err := r.once(); !errors.Is(err, pipeline.ErrHalted) || !strings.Contains(err.Error(), "-b2") {
+		r.Fatalf("after a skip in the copy, whose next bad event is b2, the stream returned %v", err)
 	}
 }
 
