@@ -324,7 +324,7 @@ func notifyComparisons(ctx context.Context, attempt Attempt, targets plan.Target
 // if that may help.
 func (a *applier) failed(batch lanes.Batch[Event, batchPlan], err error) {
 	if len(batch.Events) > 0 && smallerBatchMayPass(err) {
-		a.stream.history.sizer.noteFailure()
+		a.stream.history.sizer.noteFailure(err)
 	}
 	if batch.Tag.step != nil {
 		a.health.KeepFaultUntil(checkpoint.Position{}, batch.Tag.revision.Number+1) // a step is retried at another position

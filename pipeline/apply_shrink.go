@@ -45,9 +45,10 @@ func (b *batchSizer) progressedInParts() bool {
 	return b.committed.Swap(false) && b.maxSpanEvents() > 0
 }
 
-// noteFailure shrinks the batches at the second failure in a row, or at the first if they are still small.
-func (b *batchSizer) noteFailure() {
-	if b.failing.Swap(true) || b.maxSpanEvents() > 0 {
+// noteFailure shrinks the batches at the second failure in a row, or at the first if they are still small or if the sink
+// has said that this one was too large.
+func (b *batchSizer) noteFailure(err error) {
+	if b.failing.Swap(true) || b.maxSpanEvents() > 0 || shrink.IsTooLarge(err) {
 		b.limit.Restart()
 	}
 }

@@ -15,13 +15,11 @@ func TestHugeID(t *testing.T) {
 	id := strings.Repeat("i", 4_500_000)
 	e.insertInto("orders", bson.M{"_id": id}, bson.M{"_id": "later"})
 	halt := e.tidemark(4, "run", "--once")
-	e.t.Log(halt)
 	e.runAdvisedAt(halt, "checkpoint set", e.awaitNextSecond())
 	halt = e.tidemark(4, "rebuild")
-	e.t.Log(halt)
 	e.runAdvised(halt, "checkpoint skip")
 	e.runOnce()
-	e.wantRows(`select id from orders`, "later")
+	e.wantRows(`select id from orders`, "(later)")
 
 	e.config.OnBadEvent = "park"
 	e.tidemark(0, "rebuild")

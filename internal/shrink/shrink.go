@@ -2,7 +2,10 @@
 // makes progress, and little work is repeated. It does no I/O.
 package shrink
 
-import "sync"
+import (
+	"errors"
+	"sync"
+)
 
 // share is the inverse of the largest part of the work since the last failure that one batch may have. A failure
 // repeats at most one batch, so at most about 3% of the work is repeated, however often the destination fails.
@@ -38,4 +41,18 @@ func (l *Limit) Apply(usual int) int {
 		return usual
 	}
 	return int(min(int64(usual), max(1, l.items/share)))
+}
+
+// tooLargeError marks an error without changing its message.
+type tooLargeError struct{ error }
+
+func (e tooLargeError) Unwrap() error { return e.error }
+
+// TooLarge marks an error with which the destination has said that the batch was too large.
+func TooLarge(err error) error { return tooLargeError{err} }
+
+// IsTooLarge reports whether TooLarge has marked the error.
+func IsTooLarge(err error) bool {
+	_, marked := errors.AsType[tooLargeError](err)
+	return marked
 }

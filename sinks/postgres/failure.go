@@ -15,6 +15,8 @@ import (
 
 const (
 	explainTimeout = 10 * time.Second
+	// minAssumedTimeout lets statements grow back after one was cancelled early for some other reason than a timeout.
+	minAssumedTimeout = time.Second
 
 	readTimeout = `
 select setting, source in ('client', 'session'), quote_ident(session_user), quote_ident(current_database())
@@ -54,6 +56,9 @@ func (c *call) explain(ctx context.Context, err error, took time.Duration) error
 		return changed
 	}
 	if ctx.Err() != nil || !c.session.Usable() {
+		if c.write.Sweeping && wire.TransactionTooLarge(err) { // the limit also bounds a sweep's attempt, which the pipeline cannot
+			c.lowerLimits(took)
+		}
 		return fault
 	}
 	ctx, cancel := context.WithTimeout(ctx, explainTimeout)
@@ -73,16 +78,13 @@ func (c *call) explain(ctx context.Context, err error, took time.Duration) error
 
 // shrinkStatements lowers the limits of the attempt's targets, and returns the fault that says so.
 func (c *call) shrinkStatements(ctx context.Context, session *wire.Session, failure error, took time.Duration) error {
-	timeout, remedy := took, "Find out in Postgres's log what cancels it or what it runs out of, and the stream goes on by itself"
+	timeout, remedy := max(took, minAssumedTimeout), "Find out in Postgres's log what cancels it or what it runs out of, and the stream goes on by itself"
 	found, err := session.Query(ctx, readTimeout)
 	if err == nil && wire.Code(failure) == wire.CodeCanceled && wire.Int(found[0][0]) > 0 {
 		timeout = time.Duration(wire.Int(found[0][0])) * time.Millisecond
 		remedy = timeoutRemedy(found[0], timeout)
 	}
-	var rows int
-	for limit := range c.attempt.rowLimits {
-		rows = limit.Shrink(c.session.MaxRows, c.write.Events, timeout)
-	}
+	rows := c.lowerLimits(timeout)
 	if c.session.MaxRows != 1 {
 		return &recovery.Fault{Cause: recovery.SinkFailed, Err: failure,
 			Remedy: fmt.Sprintf("The stream goes on by itself with at most %d rows in a statement, and with more once those are quick", rows)}
@@ -90,6 +92,14 @@ func (c *call) shrinkStatements(ctx context.Context, session *wire.Session, fail
 	// A connection keeps the settings with which it began, so only a new one shows that the remedy has been applied.
 	_ = session.Conn.Conn().Close(ctx)
 	return &recovery.Fault{Cause: recovery.SinkFailed, Remedy: remedy, Err: fmt.Errorf("even a statement for one row fails: %w", failure)}
+}
+
+// lowerLimits records a failure after that time in the limits of the attempt's targets, and returns the new limit.
+func (c *call) lowerLimits(timeout time.Duration) (rows int) {
+	for limit := range c.attempt.rowLimits {
+		rows = limit.Shrink(c.session.MaxRows, c.write.Events, timeout)
+	}
+	return rows
 }
 
 // timeoutRemedy takes a row of readTimeout.

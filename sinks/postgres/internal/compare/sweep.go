@@ -27,6 +27,7 @@ func (w *Walk) RemoveExtra(ctx context.Context) (done bool, err error) {
 }
 
 func (w *Walk) sweepUntil(ctx context.Context, done func(*write.Writer) bool) (bool, error) {
+	w.call.Sweeping = true
 	writer, err := w.call.Writer(ctx, w.mirror)
 	var cleanup table.Cleanup
 	if err == nil && w.repairs && w.record.Comparing() {

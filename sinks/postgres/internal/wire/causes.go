@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/tidemark-cdc/tidemark/internal/shrink"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -103,6 +104,12 @@ func StatementTooLarge(err error) bool {
 	return slices.Contains([]string{CodeCanceled, codeOutOfMemory, codeConfiguredLimit}, Code(err))
 }
 
+// TransactionTooLarge reports whether a transaction with fewer rows might have succeeded. Postgres also runs out of memory
+// when a transaction has taken too many locks.
+func TransactionTooLarge(err error) bool {
+	return Code(err) == codeTransactionTimeout || Code(err) == codeOutOfMemory
+}
+
 var outageRemedies = map[string]string{
 	CodeSequenceEnded: "A sequence has run out. Give it and its column a wider type, or raise its maximum, and the stream goes on by itself",
 	CodeLockTimeout: "Another transaction has held a lock for longer than lock_timeout. The stream goes on by itself when that transaction ends; " +
@@ -136,6 +143,9 @@ func (s *Session) SpanFault(err error, otherwise recovery.Cause) error {
 	}
 	if fault.Cause != recovery.SinkFailed || fault.Remedy != "" {
 		return &fault
+	}
+	if TransactionTooLarge(err) {
+		fault.Err = shrink.TooLarge(fault.Err)
 	}
 	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
 	// A refusal is shown to people who may not see the data, so it omits a projector's words, which name the change.

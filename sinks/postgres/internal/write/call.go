@@ -31,6 +31,8 @@ type Call struct {
 	Comparing bool
 	// Retrying says that the events are parked already.
 	Retrying bool
+	// Sweeping says that the call removes extra rows, and has no events.
+	Sweeping bool
 	// Events counts the events, or in a sweep the extra rows, that the call has been given.
 	Events int
 
