@@ -235,7 +235,7 @@ func (l *ledgerLoader) reviewComparisons(p *plan.Plan) (gap *checkpoint.Gap) {
 func (l *ledgerLoader) checkPausedWalks(p *plan.Plan) error {
 	s := l.stream
 	if s.coordinator != nil {
-		s.coordinator.admitOthers()
+		s.coordinator.leases.admitNext(s)
 	}
 	paused := s.targets.Where(func(t *plan.Target) bool {
 		w := p.WalkOf(t.Name)

@@ -24,9 +24,7 @@ type rebuildCoordinator struct {
 	newStream  func(Partition) (*stream, error)
 	partitions []Partition // all that existed at the start
 	streams    []*stream
-	// admitOthers is called once the first stream has its lease. The other streams wait for that, so that two
-	// rebuilds cannot each hold some of the leases.
-	admitOthers func()
+	leases     leaseOrder
 
 	mu      sync.Mutex
 	paused  map[streamTarget]checkpoint.Checkpoint // where each stream was when it finished stage 1
@@ -47,9 +45,8 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 	if err != nil {
 		return nil, notRebuilt(name, err)
 	}
-	admitted := make(chan struct{})
 	c := &rebuildCoordinator{
-		list: g.list, newStream: g.newStream, admitOthers: sync.OnceFunc(func() { close(admitted) }),
+		list: g.list, newStream: g.newStream,
 		paused: map[streamTarget]checkpoint.Checkpoint{}, cleared: map[streamTarget]bool{},
 	}
 	c.partitions, err = g.list(ctx)
@@ -74,17 +71,13 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 		r.stream.coordinator = c
 		c.streams = append(c.streams, r.stream)
 	}
+	c.leases = newLeaseOrder(c.streams, chosen)
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	err = inParallel(runners, len(runners), func(r *streamRunner) error {
-		if r != runners[0] {
-			select {
-			case <-admitted:
-			case <-ctx.Done():
-			}
-		}
-		defer c.admitOthers()
+		c.leases.await(ctx, r.stream)
+		defer c.leases.admitNext(r.stream)
 		request := plan.NewRequest(plan.KindRebuild, chosen.Selecting(r.stream.partition.Collection))
 		request.NeedsLease = true
 		request.Pauses = func(t *plan.Target) bool { return !t.Publishes() && !anyTrimmed(c.partitions, t) }

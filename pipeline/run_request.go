@@ -53,6 +53,11 @@ func (r *streamRunner) submitRequest(ctx context.Context) error {
 	if request.Taken && !p.Serving(request.ID) {
 		return errServed
 	}
+	if s.coordinator != nil {
+		if err := s.coordinator.leases.checkNotReplaced(s, p); err != nil {
+			return err
+		}
+	}
 	if err := r.compareWithHolder(status, record); err != nil || request.Taken {
 		return err
 	}

@@ -3,10 +3,13 @@
 package scenarios
 
 import (
+	"encoding/hex"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/integration"
 )
@@ -53,4 +56,43 @@ func TestSoakKafkaSinkAndSourceLeaveABrokerThatIsCutOff(t *testing.T) {
 	if published := len(e.records("orders")); applied != int64(published) {
 		t.Fatalf("%d records were published, and %d applied", published, applied)
 	}
+}
+
+// MongoDB cannot send a change that has such an _id, and a copy's record of it is too large for its topic.
+func TestSoakKafkaSinkGetsPastAnIDOfSeveralMegabytes(t *testing.T) {
+	e := newKafkaSinkEnv(t, integration.StartReplicaSet(t), integration.StartKafka(t))
+	e.config.Lease = ""
+	e.runOnce()
+	e.insertInto("orders", bson.M{"_id": "a" + hex.EncodeToString(randomBytes(2_250_000))}, bson.M{"_id": "later"})
+	halt := e.wantHalt("unwatchable")
+	e.runAdvisedAt(halt, "checkpoint set", e.awaitNextSecond())
+	e.runAdvised(e.tidemark(4, "rebuild"), "checkpoint skip")
+	e.runOnce()
+	e.wantOps("orders", map[string]int{"copy": 1})
+
+	e.config.Extra += "    on_bad_event: park\n"
+	e.tidemark(0, "rebuild")
+	e.wantParkedCount(1)
+	e.tidemark(0, "dlq", "retry")
+	e.tidemark(0, "dlq", "drop")
+	e.wantParkedCount(0)
+	e.wantOps("orders", map[string]int{"copy": 2})
+}
+
+func TestSoakCheckpointTopicHasThreeReplicasOrAWarning(t *testing.T) {
+	cluster := integration.StartKafka(t, integration.Brokers(3), integration.KafkaSetting("default.replication.factor", "1"), integration.KafkaSetting("min.insync.replicas", "1"))
+	e := newKafkaSinkEnv(t, integration.StartReplicaSet(t), cluster)
+	e.runOnce()
+	topics, err := e.kafkaAdmin.ListTopics(t.Context(), e.checkpointTopic())
+	e.must(err)
+	if n := topics[e.checkpointTopic()].Partitions.NumReplicas(); n != 3 {
+		t.Fatalf("the checkpoint topic has %d replicas", n)
+	}
+
+	e.config.Name += "2"
+	e.useKafkaSink("collections: [orders], replication_factor: 1")
+	p := e.start()
+	e.awaitStatus("a warning", func(s status) bool { return strings.Contains(s.Warning, "has one replica") })
+	e.stop(p)
+	e.wantText(e.tidemark(0, "check"), "has one replica")
 }

@@ -1,6 +1,8 @@
 package scenarios
 
 import (
+	"encoding/hex"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
@@ -69,4 +71,20 @@ func parksRecordsThatAreTooLarge(e *env) {
 	if gaps := e.status().Gaps; len(gaps) != 2 {
 		e.t.Fatalf("two drops left the gaps %+v", gaps)
 	}
+}
+
+// A position, a cursor and a halt's report all hold the _id, so the checkpoint topic needs room for it too.
+func getsPastAnIDLargerThanARecord(e *env) {
+	e.runOnce()
+	insertLong := func() { e.insertInto("orders", bson.M{"_id": hex.EncodeToString(randomBytes(200_000))}) }
+	insertLong()
+	e.insertOrder(1)
+	e.wantText(e.wantHalt("bad-event"), "max.message.bytes")
+	e.skipHalt()
+	e.config.Extra += "    on_bad_event: park\n"
+	insertLong()
+	e.insertOrder(2)
+	e.runOnce()
+	e.wantParkedCount(1)
+	e.wantOps("orders", map[string]int{"insert": 2})
 }

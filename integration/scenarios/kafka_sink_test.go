@@ -35,6 +35,7 @@ func TestKafkaSink(t *testing.T) {
 		haltsOnARecordTooLarge,
 		getsPastALargeRecordByExcludingItsField,
 		parksRecordsThatAreTooLarge,
+		getsPastAnIDLargerThanARecord,
 
 		// kafka_sink_manual_test.go
 		runsTheManualsExample,

@@ -25,6 +25,7 @@ func TestKafkaSource(t *testing.T) {
 
 		// kafka_source_group_test.go
 		isNotReadyWithoutItsGroup,
+		runsOverlappingRebuildsOneAfterTheOther,
 
 		// kafka_source_rebuild_test.go
 		replaysTheTopicForANewOrRebuiltTable,

@@ -28,6 +28,11 @@ func (e *TooLargeError) Error() string {
 	return fmt.Sprintf("its record takes %d bytes, and max.message.bytes of the topic %s is %d", e.Bytes, e.Topic, e.Limit)
 }
 
+// TooLarge returns the error for a record of that size, which must be over the topic's limit.
+func (t *Topic) TooLarge(bytes int) error {
+	return &TooLargeError{Topic: t.Name, Bytes: bytes, Limit: t.MaxBatchBytes, ByRequest: t.limitedByRequest}
+}
+
 // Buffer gathers records into batches, in order. It does no I/O, and allocates once for each batch.
 type Buffer struct {
 	codec   compress.Compression
@@ -99,15 +104,12 @@ func (b *Buffer) packSingle(topic *Topic, r *Record) ([]byte, error) {
 	if codec.UnmarshalText([]byte(topic.Compression)) != nil { // With compression.type=producer, the broker keeps ours.
 		codec = b.codec
 	}
-	tooLarge := func(size int) error {
-		return &TooLargeError{Topic: topic.Name, Bytes: size, Limit: topic.MaxBatchBytes, ByRequest: topic.limitedByRequest}
-	}
 	if size := headerBytes + fieldBytes(r.bodyBytes(0)); codec == compress.None && size > topic.MaxBatchBytes {
-		return nil, tooLarge(size) // without a copy of the record
+		return nil, topic.TooLarge(size) // without a copy of the record
 	}
 	data, err := pack(codec, new(bytes.Buffer), r.parts()...)
 	if err == nil && len(data) > topic.MaxBatchBytes {
-		return nil, tooLarge(len(data))
+		return nil, topic.TooLarge(len(data))
 	}
 	return data, err
 }

@@ -79,6 +79,7 @@ func TestOnARealBroker(t *testing.T) {
 			"InvalidRecordIsABadEvent":      invalidRecordIsABadEvent,
 			"UnnamedRecordIsFound":          unnamedRecordIsFoundInItsBatch,
 			"RecordOverMaxRequestBytes":     recordOverMaxRequestBytesIsABadEvent,
+			"SmallCheckpointTopicIsNamed":   smallCheckpointTopicNamesItsRemedy,
 			"WrongClockIsNamed":             wrongClockIsNamed,
 			"ScriptGrantsEnough":            scriptGrantsEnough,
 		} {

@@ -56,7 +56,7 @@ func (l *lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 }
 
 func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
-	l.held.SetReport(report)
+	_ = l.held.OfferReport(report) // The status is out of date for as long as the reports are too large.
 	if err := l.held.Heartbeat(ctx); err != nil {
 		return publisher.Fault(fmt.Errorf("renew the lease: %w", err))
 	}
@@ -75,12 +75,12 @@ func (l *lease) Warnings() []string {
 func (l *lease) Release(ctx context.Context, report json.RawMessage) error {
 	defer l.comparisons.Close()
 	defer l.publisher.Close()
-	l.held.SetReport(report)
+	tooLarge := l.held.OfferReport(report)
 	l.publisher.AbortAbandoned(ctx)
 	if err := l.held.Release(ctx); err != nil {
 		return publisher.Fault(fmt.Errorf("release the lease: %w", err))
 	}
-	return nil
+	return tooLarge
 }
 
 func (l *lease) Begin(_ context.Context, lane int) (pipeline.Attempt, dedup.Row, error) {

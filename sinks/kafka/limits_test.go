@@ -2,6 +2,8 @@ package kafka_test
 
 import (
 	"context"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"os"
 	"os/exec"
@@ -15,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/internal/config"
 	"github.com/tidemark-cdc/tidemark/internal/connect"
@@ -148,9 +151,9 @@ func wrongClockIsNamed(r *rig) {
 
 func TestScriptCreatesTheBestTopicThatTheClusterAllows(t *testing.T) {
 	for name, c := range map[string]struct{ refused, want string }{
-		"three brokers":   {`*nothing*`, "--replication-factor 3 --config delete.retention.ms=600000 --config min.cleanable.dirty.ratio=0.1"},
-		"one broker":      {`*replication-factor*`, "--if-not-exists --config delete.retention.ms=600000 --config min.cleanable.dirty.ratio=0.1"},
-		"Confluent Cloud": {`*segment.bytes=4194304*|*segment.ms*|*dirty.ratio*`, "--config segment.bytes=52428800"},
+		"three brokers":   {`*nothing*`, "--replication-factor 3 --config delete.retention.ms=600000 --config max.message.bytes=33554432"},
+		"one broker":      {`*replication-factor*`, "--if-not-exists --config delete.retention.ms=600000 --config max.message.bytes=33554432"},
+		"Confluent Cloud": {`*bytes=33554432*|*segment.ms*|*dirty.ratio*`, "--config segment.bytes=52428800"},
 		"no settings":     {`*segment*`, "--replication-factor 3 --topic"},
 		"no access":       {`*`, ""},
 	} {
@@ -166,4 +169,23 @@ func TestScriptCreatesTheBestTopicThatTheClusterAllows(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A checkpoint topic that an earlier release has created takes records of a megabyte.
+func smallCheckpointTopicNamesItsRemedy(r *rig) {
+	ctx := r.Context()
+	r.createTopic(r.checkpointTopic(), 1, "cleanup.policy=compact", "max.message.bytes=20000")
+	long := laneAt(2)
+	long.Checkpoint.Token = hex.EncodeToString(randomBytes(30_000))
+	store := func() (storeErr, releaseErr error) {
+		lease := r.hold(r.sink(kafka.Config{}), "a", time.Minute)
+		storeErr = lease.Rewrite(ctx, checkpoint.Ledger{laneAt(1)}, checkpoint.Ledger{long}, nil)
+		return storeErr, lease.Release(ctx, json.RawMessage(strconv.Quote(long.Checkpoint.Token)))
+	}
+	storeErr, releaseErr := store()
+	r.must(isFault(storeErr, recovery.UnreadableLedger, "--add-config max.message.bytes=33554432"))
+	r.must(isFault(releaseErr, recovery.UnreadableLedger, "--add-config max.message.bytes=33554432"))
+	r.setLimit(r.checkpointTopic(), "33554432")
+	r.must(errors.Join(store()))
+	r.wantStep(2)
 }

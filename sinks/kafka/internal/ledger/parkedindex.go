@@ -2,13 +2,11 @@ package ledger
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"unique"
 
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // ParkedIndex is what the holder knows about its stream's parked events, including the open attempt's changes to
@@ -128,9 +126,7 @@ func (x *ParkedIndex) Put(parked *pipeline.Parked, redaction Redaction) error {
 			part.Target, part.Reason, part.At = parked.Target, parking.Shorten(parked.Reason), parked.At
 		}
 		if err := put(x.writer, partKey(parked.Number, i), part); err != nil {
-			return &recovery.Fault{
-				Cause: recovery.Misconfigured, Err: fmt.Errorf("park an event: %w", err), Remedy: "Raise max.message.bytes of the checkpoint topic",
-			}
+			return err
 		}
 	}
 	return nil

@@ -164,13 +164,14 @@ const maxDeletedEpochs = 1000
 // with the records for the other topics.
 type Writer struct {
 	header header
+	ledger *Topic
 	topic  *kafkawire.Topic
 	buffer *kafkawire.Buffer
 }
 
 // NewWriter returns a writer for the lease's epoch.
 func (l *Lease) NewWriter(buffer *kafkawire.Buffer) *Writer {
-	return &Writer{header: l.template.header, topic: l.settings, buffer: buffer}
+	return &Writer{header: l.template.header, ledger: l.Topic, topic: l.settings, buffer: buffer}
 }
 
 // PutState buffers a ledger record, and moves the state to the writer's epoch. If it was from an earlier epoch,
@@ -199,7 +200,7 @@ func put[T value](w *Writer, key string, v T) error {
 	if err != nil {
 		return err
 	}
-	return w.buffer.Add(w.topic, 0, kafkawire.Record{Key: []byte(key), Value: data}, kafkawire.NoTag)
+	return w.ledger.explainSize(w.buffer.Add(w.topic, 0, kafkawire.Record{Key: []byte(key), Value: data}, kafkawire.NoTag))
 }
 
 // delete buffers a tombstone for each key.

@@ -20,13 +20,17 @@ func (c *Cluster) RequiredSettings() map[string]string {
 	return settings
 }
 
-// OptionalSettings returns sets of settings that keep a checkpoint topic small. A new topic gets the first set that the
-// service allows. The log cleaner never touches the active segment, and keeps each transaction's marker for
-// delete.retention.ms.
+// OptionalSettings returns sets of settings that keep a checkpoint topic small and let it take large records. A new
+// topic gets the first set that the service allows. The log cleaner never touches the active segment, and keeps each
+// transaction's marker for delete.retention.ms.
 func OptionalSettings() []map[string]string {
 	return []map[string]string{
-		{"segment.bytes": "4194304", "segment.ms": "600000", "delete.retention.ms": "600000", "min.compaction.lag.ms": "60000", "min.cleanable.dirty.ratio": "0.1"},
-		{"segment.bytes": "52428800", "delete.retention.ms": "600000", "min.compaction.lag.ms": "60000"}, // Confluent Cloud's smallest segment
+		{
+			"segment.bytes": segmentBytes, "segment.ms": "600000", "max.message.bytes": largestRecordBytes,
+			"delete.retention.ms": "600000", "min.compaction.lag.ms": "60000", "min.cleanable.dirty.ratio": "0.1",
+		},
+		// These are within the limits of Confluent Cloud.
+		{"segment.bytes": segmentBytes, "max.message.bytes": "8388608", "delete.retention.ms": "600000", "min.compaction.lag.ms": "60000"},
 		{},
 	}
 }

@@ -10,18 +10,21 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 )
 
-func TestCheckpointTopicGetsTheSmallestSegmentThatAServiceAllows(t *testing.T) {
-	for least, want := range map[int]string{0: "4194304", 50 << 20: "52428800", 1 << 30: ""} {
+func TestCheckpointTopicGetsTheBestSettingsThatAServiceAllows(t *testing.T) {
+	const leastSegment = 50 << 20
+	for largestRecord, want := range map[int]string{64 << 20: "33554432", 8 << 20: "8388608", 1 << 20: ""} {
 		var created map[string]string
 		create := func(_ context.Context, spec kafkawire.TopicSpec) (*kafkawire.Topic, error) {
-			if bytes, err := strconv.Atoi(spec.Config["segment.bytes"]); err == nil && bytes < least {
+			segment, unset := strconv.Atoi(spec.Config["segment.bytes"])
+			record, _ := strconv.Atoi(spec.Config["max.message.bytes"])
+			if (unset == nil && segment < leastSegment) || record > largestRecord {
 				return nil, &kafkawire.Error{Code: kafkago.PolicyViolation}
 			}
 			created = spec.Config
 			return &kafkawire.Topic{Partitions: 1, Cleanup: spec.Config["cleanup.policy"]}, nil
 		}
-		if _, err := (&Topic{Cluster: &Cluster{}}).validate(t.Context(), create); err != nil || created["segment.bytes"] != want {
-			t.Errorf("with segments of at least %d bytes, the topic has %v (%v)", least, created, err)
+		if _, err := (&Topic{Cluster: &Cluster{}}).validate(t.Context(), create); err != nil || created["max.message.bytes"] != want {
+			t.Errorf("with records of at most %d bytes, the topic has %v (%v)", largestRecord, created, err)
 		}
 	}
 }

@@ -7,14 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
-	"github.com/tidemark-cdc/tidemark/internal/shell"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -98,8 +96,7 @@ func (t *Topic) validate(ctx context.Context, describe func(context.Context, kaf
 		return nil, &recovery.Fault{
 			Cause: recovery.Misconfigured, Err: fmt.Errorf("the checkpoint topic %s has cleanup.policy=%s, so Kafka would delete the checkpoint", t.Name, topic.Cleanup),
 			Remedy: "If it holds anything else, set checkpoint_topic to another name. If not, make Kafka keep only each key's last record with " +
-				"`kafka-configs.sh --bootstrap-server " + shell.Quote(strings.Join(t.Cluster.Brokers, ",")) + " --alter --topic " + shell.Quote(t.Name) +
-				" --add-config cleanup.policy=compact`, and add --command-config if the brokers need TLS or a login",
+				t.alterCommand("cleanup.policy=compact"),
 		}
 	}
 	return topic, nil
