@@ -54,7 +54,7 @@ func TestAccountRejectsAnOverdraftAndAnUnknownType(t *testing.T) {
 type recorder struct{ calls []string }
 
 func (r *recorder) Exec(_ context.Context, _ string, args ...any) (pgconn.CommandTag, error) {
-	r.calls = append(r.calls, fmt.Sprint(args))
+	r.calls = append(r.calls, fmt.Sprintf("%v", args))
 	return pgconn.CommandTag{}, nil
 }
 
