@@ -43,18 +43,22 @@ func rebuildsAProjector(e *env) {
 		_, err := tx.Exec(ctx, statement)
 		return err
 	}
-	sink := postgres.New(e.pg.Pool(), postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[bson.Raw]) error {
+	swapped := postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[bson.Raw]) error {
+		return execute(ctx, tx, `update counted set n = n + 1`)
+	}, postgres.Named("counted"), postgres.Tables(`create table counted as select 0 as n`))
+	sink := postgres.New(e.pg.Pool(), swapped, postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[bson.Raw]) error {
 		return execute(ctx, tx, `insert into seen values ('change')`)
 	}, postgres.OnReset(func(ctx context.Context, tx postgres.Tx) error { return execute(ctx, tx, `delete from seen`) })))
 	source := newKafkaSource(e.kafka.Brokers(), e.db.Name())
 	defer source.Close()
 	e.must(pipeline.Run(e.t.Context(), e.config.Name, source, sink, pipeline.Once(), quiet))
-	e.sql(`insert into seen values ('stray')`)
+	e.sql(`insert into seen values ('stray'); update counted set n = n + 100`)
 	e.produce(e.ordersTopic(), 1, changeRecord("delete", 2, 0))
 	_, err := pipeline.Rebuild(e.t.Context(), e.config.Name, source, sink, nil, quiet)
 	e.must(err)
 	e.must(pipeline.Run(e.t.Context(), e.config.Name, source, sink, pipeline.Once(), quiet))
 	wantValue(e, `select string_agg(op, ' ') from seen`, "change change change change")
+	wantValue(e, `select n::text from counted`, "4")
 }
 
 func skipsOneRecordOfAReplay(e *env) {

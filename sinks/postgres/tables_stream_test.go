@@ -86,9 +86,7 @@ func entriesOf(columnType string) postgres.ProjectorOption {
 	return postgres.Tables(`create table entries (id text, n ` + columnType + `)`)
 }
 
-// The rate leaves time for changes between the chunks.
 var rebuilding = []pipeline.Option{
-	pipeline.WithCopyRate(shopOrders),
 	pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild}), pipeline.WithLogger(slog.New(slog.DiscardHandler)),
 }
 
@@ -116,7 +114,8 @@ func (s *shop) start(projectors []postgres.Projector, run func(context.Context, 
 
 func (s *shop) deploy(projectors ...postgres.Projector) *release {
 	return s.start(projectors, func(ctx context.Context, sink *postgres.Sink) error {
-		return pipeline.Run(ctx, "s", s.source, sink, rebuilding...)
+		// The rate leaves time for changes between the chunks.
+		return pipeline.Run(ctx, "s", s.source, sink, append([]pipeline.Option{pipeline.WithCopyRate(shopOrders)}, rebuilding...)...)
 	})
 }
 
