@@ -39,7 +39,7 @@ func TestHolderFrozenInsideItsTransactionIsReplacedAndWritesNothingAfter(t *test
 func TestSlowProjectorKeepsItsLease(t *testing.T) {
 	e, _ := newEnv(t)
 	e.config.Lease = "5s" // This outlasts the pauses of a busy machine.
-	e.startCounter()
+	holder := e.startCounter()
 	standby := e.launchCounter(false)
 	e.pages[standby].awaitStandby()
 	release := e.holdCounter()
@@ -48,6 +48,9 @@ func TestSlowProjectorKeepsItsLease(t *testing.T) {
 	release()
 	e.awaitCounts()
 	wantValue(e, `select epoch from tidemark.streams`, 1)
+	if output := e.stop(holder); strings.Contains(output, "gone silent") {
+		t.Errorf("a slow statement was taken for a silent connection:\n%s", output)
+	}
 }
 
 func TestGracefulStopReleasesTheLeaseToTheStandby(t *testing.T) {

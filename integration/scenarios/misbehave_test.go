@@ -2,21 +2,27 @@ package scenarios
 
 import (
 	"context"
+	"net"
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/atleastonce"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
-// These tests are about servers that half work. Their lease is long, so that its expiry never rescues the stream.
+// These tests are about servers that half work. No lease that expires lets a standby rescue their streams.
 
 // plainPool returns a pool with pgx's defaults, as a program would make it.
 func (e *env) plainPool(url string) *pgxpool.Pool {
@@ -84,6 +90,62 @@ func TestStreamGoesOnAfterAConnectionGoesSilent(t *testing.T) {
 		e.awaitCounts()
 		r.stop()
 		e.wantEachChangeOnce()
+	})
+
+	run("in a projector's batch", func(e *env) {
+		e.sql(`create table seen (id text primary key)`)
+		link := e.pg.Link()
+		projector := postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, c pipeline.Change[bson.Raw]) error {
+			var batch pgx.Batch
+			batch.Queue(`insert into seen values ($1)`, "the key "+c.Key)
+			return tx.SendBatch(ctx, &batch).Close()
+		})
+		r := e.runLibrary(e.watch(), postgres.New(e.plainPool(link.URL()), projector)).awaitRunning()
+		e.t.Cleanup(link.Heal)
+		link.SilenceAfter("the key 1")
+		e.insertOrder(1)
+		e.awaitTrue(`select count(*) = 1 from seen`)
+		r.stop()
+		e.wantText(r.output(), "the connection has gone silent")
+	})
+
+	run("in a connect of a program's own pool", func(e *env) {
+		config, err := pgxpool.ParseConfig(e.pg.URL())
+		e.must(err)
+		// The pool's first connect hangs for as long as pgx lets it, and takes the pool's only place.
+		var dialed atomic.Bool
+		dial := config.ConnConfig.DialFunc
+		config.MaxConns, config.ConnConfig.DialFunc = 1, func(ctx context.Context, network, address string) (net.Conn, error) {
+			if !dialed.Swap(true) {
+				<-ctx.Done()
+			}
+			return dial(ctx, network, address)
+		}
+		pool, err := pgxpool.NewWithConfig(e.t.Context(), config)
+		e.must(err)
+		e.t.Cleanup(pool.Close)
+		e.createCounts()
+		r := e.runLibrary(e.watch(), postgres.New(pool, counter())).awaitRunning()
+		e.insertRange(e.orders, 0, 5)
+		e.awaitCounts()
+		r.stop()
+	})
+
+	run("in a commit to the MongoDB ledger", func(e *env) {
+		link := rs.Link()
+		client, err := mongo.Connect(options.Client().ApplyURI(link.URL()))
+		e.must(err)
+		e.t.Cleanup(func() { link.Heal(); _ = client.Disconnect(context.Background()) })
+		write := func(context.Context, []atleastonce.Change[bson.Raw]) error { return nil }
+		sink := atleastonce.New(write, atleastonce.MongoLedger(client.Database(e.db.Name())), atleastonce.Config{Collections: []string{"orders"}})
+		r := e.runLibrary(e.watch(), sink).awaitRunning()
+		silent := link.SilenceAfter("lanes.0")
+		e.insertOrder(1)
+		awaitClosed(e.t, "the commit", silent)
+		e.insertOrder(2)
+		r.awaitStatus("both changes", func(s pipeline.Status) bool { return s.Applied == 2 })
+		r.stop()
+		r.wantLogged("cause=sink-", 1)
 	})
 
 	run("between the holder alone and MongoDB", func(e *env) {

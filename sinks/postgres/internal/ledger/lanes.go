@@ -46,7 +46,8 @@ type Tx struct {
 	Stream  string
 
 	conn      *wire.Connection
-	watchdog  *watchdog // nil until the lane is locked
+	watchdog  *watchdog       // nil until the lane is locked
+	found     checkpoint.Lane // the lane as it was when it was locked
 	lease     *Lease
 	lane, xid wire.Param
 	anyParked bool
@@ -79,7 +80,7 @@ func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {
 		tx.end(ctx, err)
 		return nil, dedup.Row{}, err
 	}
-	tx.watchdog = l.watch(ctx, conn, tx.xid)
+	tx.found, tx.watchdog = row.Lane, l.watch(ctx, conn, tx.xid)
 	return tx, row, nil
 }
 
@@ -108,14 +109,13 @@ func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wir
 	}
 	store := wire.SQL(storeLane, wire.Text(tx.Stream), tx.lane, tx.xid, wire.Untyped(state))
 	var failedAt int
-	wrote := tx.Session.Heartbeat.Requests() > 0
 	err = tx.lease.timeout.do(ctx, func(ctx context.Context) (err error) {
 		defer tx.Session.Heartbeat.RequestSent().RequestAnswered()
 		failedAt, err = tx.Session.RoundTrip(ctx, append(statements, store, wire.SQL("commit"))...)
 		return err
 	})
 	switch {
-	case err == nil && wrote:
+	case err == nil && (lane.Applied != tx.found.Applied || lane.Revision != tx.found.Revision):
 		tx.lease.silence.reset()
 	case err != nil && tx.Silenced() != nil:
 		return tx.Silenced()

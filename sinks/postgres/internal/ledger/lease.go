@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -110,6 +111,11 @@ func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error)
 	if err != nil {
 		return nil, fmt.Errorf("make the lease's connection: %w", err)
 	}
+	// The lanes may take every connection that the server has left, so the lease gets its own first. If that fails, the
+	// first renewal tries again.
+	connecting, cancel := context.WithTimeout(ctx, min(bid.Lease/3, time.Second))
+	defer cancel()
+	_ = wire.Use(connecting, renewing, func(*wire.Session) error { return nil })
 	return &Lease{bid: bid, epoch: epoch, pool: ls.Pool, renewing: renewing, doneRenewing: done}, nil
 }
 

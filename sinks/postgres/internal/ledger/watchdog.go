@@ -66,7 +66,7 @@ func (l *silenceLimit) expired(limit time.Duration, backend backendState) {
 	}
 }
 
-// reset is called when an attempt has committed writes.
+// reset is called when an attempt has committed more than a position.
 func (l *silenceLimit) reset() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

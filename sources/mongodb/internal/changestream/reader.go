@@ -101,6 +101,9 @@ func (r *Reader) Next(ctx context.Context) (pipeline.Span, error) {
 	}
 	switch {
 	case err == nil:
+		if len(span.Events) > 0 && !span.Partial {
+			r.client.Lookups.Progressed()
+		}
 		span.CaughtUp, span.Warning = r.caughtUp && len(r.buffer.events) == 0, r.plan.source.Warning
 		span.Late = r.last.Through < r.stream.LateUntil
 		if span.Late {

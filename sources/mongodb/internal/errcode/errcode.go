@@ -40,13 +40,10 @@ func Unsupported(err error) bool {
 	switch Of(err) {
 	case Unauthorized, Atlas, InvalidNamespace, NotSupportedOnView,
 		20,  // IllegalOperation, as for the database local through mongos
-		59,  // CommandNotFound
-		115, // CommandNotSupported
-		238, // NotImplemented
 		323: // APIStrictError, for a command outside the Stable API
 		return true
 	}
-	return false
+	return NotImplemented(err)
 }
 
 // IgnoreUnsupported returns nil if the error is Unsupported or has one of the other codes, and otherwise the error.
