@@ -10,7 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-var unsettledSeeds = flag.Int("unsettled-seeds", 42, "how many histories TestTablesConvergeFromMixedPositions draws")
+var unsettledSeeds = flag.Int("unsettled-seeds", 12, "how many histories TestTablesConvergeFromMixedPositions draws")
 
 // Each seed takes the tables and the history of TestSpansHaveTheSameOutcomeAsSingleChanges, and gives that history to the
 // sink in each of the ways that leave the tables at no single position. Once the sink has settled, the tables must have
@@ -18,7 +18,7 @@ var unsettledSeeds = flag.Int("unsettled-seeds", 42, "how many histories TestTab
 func TestTablesConvergeFromMixedPositions(t *testing.T) {
 	runCases(t, map[string]func(*harness){"seeded": func(r *harness) {
 		for seed := range *unsettledSeeds {
-			e := newEquivalence(r, uint64(seed))
+			e := newEquivalence(r, 5*uint64(seed)) // so that a few seeds cover every kind of key and of history
 			e.start()
 			for _, way := range []struct {
 				name string

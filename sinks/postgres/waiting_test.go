@@ -20,7 +20,7 @@ import (
 func TestChangesThatWait(t *testing.T) {
 	runCases(t, map[string]func(*harness){
 		"follow the keys in the catalog":                   shapesNameTheirParents,
-		"are inserted together, beside bad ones":           cycleBesideBadDocuments,
+		"are written together, beside bad ones":            cycleBesideBadDocuments,
 		"name the document that is at fault":               danglingDocumentIsNamed,
 		"survive a reordered mapping, but not another one": waitingRowsAndMappings,
 		"may be larger than a statement":                   largeRowsWait,
@@ -105,11 +105,12 @@ func shapesNameTheirParents(r *harness) {
 
 // Order i refers to user i, who refers to the next order. So all the rows form one ring.
 func cycleBesideBadDocuments(r *harness) {
-	const size = 600
-	for _, when := range []string{"", "initially deferred"} {
+	const size, counts = 600, `select count(*) from orders union all select count(*) from users union all select count(*) from items`
+	for _, when := range []string{"", "on delete cascade initially deferred"} {
 		r.sql(fmt.Sprintf(`drop table if exists orders, users, items;
 create table orders (id bigint primary key, n integer not null, email text unique); create table users (like orders including all);
-alter table orders add foreign key (n) references users %s; alter table users add foreign key (n) references orders %[1]s`, when))
+alter table orders add foreign key (n) references users %s; alter table users add foreign key (n) references orders %[1]s;
+create index on orders (n); create index on users (n)`, when))
 		r.start(parking, mirror(orders), users())
 		documents := many(size, func(i int) pipeline.Event {
 			return insert(i, "n", i, "email", fmt.Sprint("e", i), "items", bson.A{"a", "b"})
@@ -125,11 +126,22 @@ alter table orders add foreign key (n) references users %s; alter table users ad
 		documents = append(many(size, func(i int) pipeline.Event { return insert(i, "n", (i+1)%size) }), insert(size, "n", size))
 		r.span(mayWait(chunkOf(r.beginWalk("users", pipeline.WalkCopy), ofUsers(documents...)...)...)...)
 		r.settle(noneFinal)
-		r.want(`select count(*) from orders union all select count(*) from users union all select count(*) from items`, "600 600 1200")
+		r.want(counts, "600 600 1200")
 		r.wantParked("")
 		r.settle(allFinal)
 		r.want(`select target || key from tidemark.parked order by 1`, "orders600 orders601 users600")
 		r.sql(`delete from tidemark.parked`)
+
+		// The ring is swept as a whole, except while a row that stays refers to it.
+		ofOrders, ofParents := r.beginWalk("orders", pipeline.WalkRepair), r.beginWalk("users", pipeline.WalkRepair)
+		r.span(mayWait(chunkOf(ofOrders, insert(size, "n", 5))...)...)
+		r.must(r.tryRemoveExtra(ofOrders))
+		r.must(r.tryRemoveExtra(ofParents))
+		r.settle(noneFinal)
+		r.want(counts, "601 600 1200")
+		r.must(r.attempt(func(ctx context.Context, a fullAttempt) error { return a.Project(ctx, mayWait(remove(size))) }))
+		r.settle(noneFinal)
+		r.want(counts, "0 0 0")
 	}
 }
 

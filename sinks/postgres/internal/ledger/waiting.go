@@ -223,15 +223,15 @@ type WaitingFilter struct {
 	After int64
 	// OwnThrough, if set, selects only this stream's changes, up to that number.
 	OwnThrough int64
-	// Except, if set, names a table whose column entry holds the numbers to leave out.
-	Except string
+	// Except names tables whose column entry holds the numbers to leave out.
+	Except []string
 }
 
 // ListWaiting returns the first page of the changes that the filter selects, in order.
 func (tx *Tx) ListWaiting(ctx context.Context, filter WaitingFilter) ([]Waiting, error) {
 	condition := "($5 = 0 or (stream = $6 and number <= $5))"
-	if filter.Except != "" {
-		condition += " and not exists (select from " + filter.Except + " e where e.entry = w.number)"
+	for _, table := range filter.Except {
+		condition += " and not exists (select from " + table + " e where e.entry = w.number)"
 	}
 	var rows wire.Result
 	list := wire.SQL(fmt.Sprintf(listWaiting, condition), wire.Text(tx.Group()), wire.Bigint(filter.After), wire.Bigint(waitingPageRows),

@@ -99,6 +99,8 @@ type Table struct {
 	ActsOnDelete bool
 	// Cascades holds the foreign keys through which a delete would remove or change the rows of other documents.
 	Cascades []Cascade
+	// Referrers holds all the foreign keys from the mapped rows of other documents, whatever their action.
+	Referrers []Cascade
 	// References holds the table's own foreign keys.
 	References []Reference
 }
@@ -211,7 +213,8 @@ const (
 	onDeleteRestrict = "r"
 )
 
-// Cascade is a foreign key of a mapped table whose action on delete is CASCADE, SET NULL or SET DEFAULT.
+// Cascade is a foreign key of a mapped table, as the table that it refers to sees it. In Table.Cascades, its action on
+// delete is CASCADE, SET NULL or SET DEFAULT.
 type Cascade struct {
 	// From is the mirror that has the key, and Relation is the index of the referring table among its relations.
 	From     *Mirror
@@ -263,10 +266,10 @@ func (l *Layout) addForeignKey(t *Table, from, onDelete, join string) {
 	if from == "" {
 		return
 	}
-	l.Linked = true
+	m, at := l.Mirror.set.find(from)
+	l.Linked, t.Referrers = true, append(t.Referrers, Cascade{m, at, join})
 	if onDelete == onDeleteNoAction || onDelete == onDeleteRestrict {
 		return
 	}
-	m, at := l.Mirror.set.find(from)
 	t.Cascades = append(t.Cascades, Cascade{m, at, join})
 }

@@ -15,8 +15,9 @@ import (
 // fewWaiting is the number of waiting changes up to which trying each of them is cheaper than staging them.
 const fewWaiting = 256
 
-// settler writes the changes that wait in the ledger. It takes turns at two ways, until neither gets further. The new
-// documents are staged, and inserted together. All other changes are read in pages, and written like a queue.
+// settler writes the changes that wait in the ledger. It takes turns at two ways, until neither gets further. Deletes
+// and new documents are staged, and each kind is written together. All other changes are read in pages, and written like a
+// queue.
 type settler struct {
 	call *Call
 	// final is the number up to which the stream's own changes can wait no longer.
@@ -24,8 +25,8 @@ type settler struct {
 	counts []ledger.WaitingCount
 	// codecs has an entry for each mirror with waiting changes, by its target.
 	codecs map[string]*waitingCodec
-	// staged is the outcome of the last staging.
-	staged staging
+	// firstAtFault is that of the last staging, which is of new documents.
+	firstAtFault int64
 }
 
 // Settle implements pipeline.Settler.Settle. It calls prepare before it writes anything. That must make the mirrors'
@@ -113,15 +114,18 @@ func (s *settler) writeAll(ctx context.Context) error {
 
 func (s *settler) writeRound(ctx context.Context) (written int, err error) {
 	var filter ledger.WaitingFilter
-	if s.total() > fewWaiting || s.anyFinal() {
-		s.staged, err = s.insertNew(ctx)
+	for _, kind := range [...]stagedKind{stagedDeletes{}, stagedInserts{}} {
+		if s.total() <= fewWaiting && !s.anyFinal() {
+			break
+		}
+		staged, err := s.writeStaged(ctx, kind)
 		if err != nil {
 			return 0, err
 		}
-		if !s.anyFinal() { // an insert that needs a missing row is not worth a try of its own
-			filter.Except = s.staged.blocked
+		if staged.blocked != "" && !s.anyFinal() { // those changes are not worth a try of their own yet
+			filter.Except = append(filter.Except, staged.blocked)
 		}
-		written = s.staged.inserted
+		written, s.firstAtFault = written+staged.written, staged.firstAtFault
 	}
 	others, err := s.writePages(ctx, filter)
 	return written + others, err
@@ -226,8 +230,8 @@ func (s *settler) reject(ctx context.Context) (bad *pipeline.BadChange, err erro
 		}
 		return true, s.park(ctx, o, left)
 	}
-	if s.staged.firstAtFault > 0 && !s.call.Park { // earlier changes may only be waiting for this one
-		err = s.eachPage(ctx, ledger.WaitingFilter{OwnThrough: s.final, After: s.staged.firstAtFault - 1}, visit)
+	if s.firstAtFault > 0 && !s.call.Park { // earlier changes may only be waiting for this one
+		err = s.eachPage(ctx, ledger.WaitingFilter{OwnThrough: s.final, After: s.firstAtFault - 1}, visit)
 	}
 	if err == nil && bad == nil {
 		err = s.eachPage(ctx, ledger.WaitingFilter{OwnThrough: s.final}, visit)
