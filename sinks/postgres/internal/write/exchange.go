@@ -124,7 +124,10 @@ func (o *orderedWriter) releaseAndRetry(ctx context.Context, changes []*Change, 
 	default:
 		releases = slices.Insert(releases, 0, reinsert)
 	}
-	fewest := len(changes)
+	fewest, rejections := len(changes), make([]error, len(changes))
+	for i, c := range changes {
+		rejections[i] = c.rejection
+	}
 	for _, release := range releases {
 		rejection, err := o.session.Try(isRollBack, func() error {
 			if release == reinsert && t.KeepsRows() {
@@ -162,6 +165,9 @@ func (o *orderedWriter) releaseAndRetry(ctx context.Context, changes []*Change, 
 		})
 		if rejection == nil {
 			return left, nil, err
+		}
+		for i, c := range changes { // a rejection in the trial may have been due to a temporary value
+			c.rejection = rejections[i]
 		}
 	}
 	return changes, obstacles, nil
