@@ -283,6 +283,8 @@ type Shape struct {
 	Linked bool
 	// RefersTo names the targets whose rows this one's refer to. Those are filled before it, and swept after it.
 	RefersTo []string
+	// Referenced says that other rows refer to the target's. They may be a projector's, so it is filled before those.
+	Referenced bool
 }
 
 // Inspector is a Sink that can tell whether something else has emptied, replaced or altered its targets.

@@ -52,7 +52,7 @@ type settling struct {
 func (d *destinationTracker) links() plan.Links {
 	links := map[string]plan.Link{}
 	for name, shape := range d.shapes {
-		links[name] = plan.Link{Linked: shape.Linked, OneLane: shape.OneLane, RefersTo: shape.RefersTo}
+		links[name] = plan.Link{Linked: shape.Linked, OneLane: shape.OneLane, Referenced: shape.Referenced, RefersTo: shape.RefersTo}
 	}
 	return plan.NewLinks(d.stream.targets, links)
 }

@@ -59,6 +59,9 @@ func TestKafkaSource(t *testing.T) {
 		refusesARebuildFromATrimmedCompactedTopic,
 		removesNoRowIfTrimmedDuringARebuild,
 
+		// table_keys_test.go
+		keysHoldAcrossPartitions,
+
 		// kafka_source_topics_test.go
 		picksUpANewTopic,
 		warnsOfAMissingTopic,

@@ -7,8 +7,8 @@ import (
 
 // Link says how a target depends on others. pipeline.Shape documents the fields.
 type Link struct {
-	Linked, OneLane bool
-	RefersTo        []string
+	Linked, OneLane, Referenced bool
+	RefersTo                    []string
 }
 
 // Links holds the keys between a process's targets, and the order of walks that follows from them. With the zero
@@ -22,7 +22,7 @@ type Links struct {
 // NewLinks returns the links between the targets. Where no key decides their order, plain tables come first, since a
 // trigger may read them, and projectors come last, since their rows may refer to any table.
 func NewLinks(targets Targets, links map[string]Link) Links {
-	if !slices.ContainsFunc(targets, func(t *Target) bool { return links[t.Name].OneLane }) {
+	if !slices.ContainsFunc(targets, func(t *Target) bool { return links[t.Name].OneLane || links[t.Name].Referenced }) {
 		return Links{}
 	}
 	l, visited := Links{links: links, ranks: map[string]int{}}, map[string]bool{}

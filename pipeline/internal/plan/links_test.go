@@ -76,3 +76,13 @@ func TestRepairExtendsToRelatedTables(t *testing.T) {
 		}
 	}
 }
+
+func TestReferencedTableIsFilledBeforeAProjector(t *testing.T) {
+	targets := Targets{{Name: "audit", Refill: RefillReset}, {Name: "orders", Refill: RefillCompare}}
+	p := &Plan{Walks: []Walk{{Target: "audit", Mode: Copy}, {Target: "orders", Mode: Copy}}}
+	for referenced, want := range map[bool]string{false: "audit", true: "orders"} {
+		if _, w := p.Next(NewLinks(targets, map[string]Link{"orders": {Referenced: referenced}})); w.Target != want {
+			t.Errorf("with Referenced %t, the first walk is of %s", referenced, w.Target)
+		}
+	}
+}

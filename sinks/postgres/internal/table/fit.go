@@ -74,6 +74,7 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 	shape.Inherited = shape.Occupied && m.inherited.Load()
 	shape.OneLane = layout.oneLane // lanes that pass unique values or references to each other would deadlock, or reject good rows
 	shape.Linked, shape.RefersTo = layout.Linked, layout.refersTo
+	shape.Referenced = slices.ContainsFunc(layout.Tables, func(t *Table) bool { return t.Referenced })
 	return shape, nil
 }
 
