@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -62,6 +63,13 @@ func (o *output) add(r Record) { o.records = append(o.records, r) }
 // appendQuoted appends a value as Kafka Connect carries one: the Java driver's JSON, inside a JSON string.
 func (o *output) appendQuoted(dst []byte, style bsonjson.Java, value bson.RawValue) []byte {
 	o.text = o.check(style.Append(o.text[:0], value))
+	if len(o.text) > maxBufferBytes { // growing step by step would hold a second copy of a large value
+		size := len(o.text) + bytes.Count(o.text, []byte(`\`)) + bytes.Count(o.text, []byte(`"`))
+		if len(dst)+size > bsonjson.MaxTextSize {
+			return o.check(dst, bsonjson.ErrTooLong)
+		}
+		dst = slices.Grow(dst, size+maxBufferBytes)
+	}
 	dst = bsonjson.AppendJacksonString(dst, o.text)
 	o.text = resetBuffer(o.text)
 	return dst

@@ -55,10 +55,11 @@ func (c *call) explain(ctx context.Context, err error, took time.Duration) error
 	if changed := c.attempt.layouts.Recheck(ctx); changed != nil {
 		return changed
 	}
+	// The limit also bounds the attempts of a sweep, which the pipeline cannot shrink, since they have no events.
+	if c.write.Sweeping && wire.TransactionTooLarge(err) && !wire.StatementTooLarge(err) {
+		c.lowerLimits(took)
+	}
 	if ctx.Err() != nil || !c.session.Usable() {
-		if c.write.Sweeping && wire.TransactionTooLarge(err) { // the limit also bounds a sweep's attempt, which the pipeline cannot
-			c.lowerLimits(took)
-		}
 		return fault
 	}
 	ctx, cancel := context.WithTimeout(ctx, explainTimeout)

@@ -84,9 +84,9 @@ func Mirror(collection string, into pgx.Identifier, options ...ProjectorOption) 
 //
 // Do all the work through tx. That commits only once, but after a rollback f is called again with the same change, and
 // with several lanes f is called concurrently. If f returns an error or panics, the span is rolled back and retried for
-// ever. The change is a bad event if Postgres rejects the data (SQLSTATE classes 22, 23 and 54), if a document does not
-// decode as T, or if f's error is marked by pipeline.Permanent. The stream then either halts and names the change, or
-// parks it together with the later changes to its document.
+// ever. The change is a bad event if Postgres rejects the data (SQLSTATE classes 22, 23 and 54), if a trigger or a policy
+// refuses its row, if a document does not decode as T, or if f's error is marked by pipeline.Permanent. The stream then
+// either halts and names the change, or parks it together with the later changes to its document.
 func Project[T any](collection string, f func(context.Context, Tx, pipeline.Change[T]) error, options ...ProjectorOption) Projector {
 	return configure(Projector{
 		need: pipeline.Need{Collection: collection},
@@ -105,7 +105,7 @@ func Project[T any](collection string, f func(context.Context, Tx, pipeline.Chan
 
 // ProjectBatch is like Project, but calls f once with all of a span's changes to the collection, in
 // order, so that it can write them in one statement. A document may change several times in a batch.
-// Where bad events are parked, a span may come in several batches.
+// Where bad events are parked, or after a statement has timed out, a span may come in several batches.
 func ProjectBatch[T any](collection string, f func(context.Context, Tx, []pipeline.Change[T]) error, options ...ProjectorOption) Projector {
 	return configure(Projector{
 		need: pipeline.Need{Collection: collection},

@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/internal/shrink"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
@@ -21,6 +22,7 @@ func TestSizes(t *testing.T) {
 		"statements shrink in a copy, a span, a repair and a sweep": statementsShrinkEverywhere,
 		"a projector's batches shrink, and grow back":               batchesShrinkAndGrowBack,
 		"a statement that cannot shrink has a remedy":               leastStatementHasARemedy,
+		"a sweep shrinks after transaction_timeout":                 sweepShrinksAfterTransactionTimeout,
 		"large rows are streamed":                                   largeRowsAreStreamed,
 		"a repair trims and rewrites long arrays":                   longArraysAreRepaired,
 	})
@@ -98,6 +100,25 @@ func statementsShrinkEverywhere(r *harness) {
 		r.Errorf("the sweep found %d extra rows, want 120", extra)
 	}
 	r.want(counts, "1 1")
+}
+
+// The trigger stands in for the setting, which is new in Postgres 17.
+func sweepShrinksAfterTransactionTimeout(r *harness) {
+	r.start(halting, mirror(byID))
+	r.span(numbered(0, 100)...)
+	r.refuse("trigger refuse after delete on orders", `if nextval('deletes') > 40 then raise sqlstate '25P04'; end if`)
+	r.sql(`create sequence deletes`)
+	walk := r.beginWalk("orders", pipeline.WalkRepair)
+	sweep := func(ctx context.Context, a fullAttempt) error {
+		_, err := a.Sweep(ctx, walk)
+		return err
+	}
+	if fault := r.fault(r.attempt(sweep), recovery.SinkFailed, "transaction_timeout"); !shrink.IsTooLarge(fault) {
+		r.Error("the fault does not tell the stream to shrink its spans")
+	}
+	r.sql(`alter sequence deletes restart`)
+	r.must(r.attempt(sweep))
+	r.want(`select count(*) from orders`, "75")
 }
 
 func batchesShrinkAndGrowBack(r *harness) {
