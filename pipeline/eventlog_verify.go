@@ -45,7 +45,7 @@ func (s *stream) deletedFrom(ledger checkpoint.Ledger, target string) (events in
 	deleted := ledger.Deleted()
 	for collection := range s.logs {
 		if s.logs.find(target, collection) != nil {
-			events += deleted[s.namespaceOf(collection).String()]
+			events += deleted[s.qualify(collection)]
 		}
 	}
 	return events

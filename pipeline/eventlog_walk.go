@@ -71,7 +71,7 @@ func (l *targetLog) showsPlace(e *Event) bool {
 }
 
 // resetLog is part of a walk's first step. Before a copy of a log, it makes the sink forget what the target has taken.
-func (s *stream) resetLog(ctx context.Context, attempt Attempt, id Walk) error {
+func (s *stream) resetLog(ctx context.Context, attempt Attempt, id Walk, logs plan.Logs) error {
 	if id.Mode != WalkCopy || !s.targets.Find(id.Target).ReadsLog {
 		return nil
 	}
@@ -79,7 +79,7 @@ func (s *stream) resetLog(ctx context.Context, attempt Attempt, id Walk) error {
 	if err != nil {
 		return err
 	}
-	return keeper.ResetLog(ctx, id.Target)
+	return keeper.ResetLog(ctx, logs.Group(id.Target, id.Staged))
 }
 
 // noteWhatLogsLack records in the plan how many events a copy that is ending could not read, because they were deleted.

@@ -162,9 +162,10 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 		return true, w.nextParked(ctx, current)
 	case !current.Begun:
 		current.Begun = true
+		logs := w.queue.plan.Logs
 		s.log.Info("reading the documents", "for", id.Mode, "target", id.Target, "documents", current.Total)
 		return true, w.queue.step(ctx, Chunk{}, &step{do: func(ctx context.Context, attempt Attempt) error {
-			if err := s.resetLog(ctx, attempt, id); err != nil {
+			if err := s.resetLog(ctx, attempt, id, logs); err != nil {
 				return err
 			}
 			// One partition must not empty a target, because the other partitions fill it too.

@@ -9,13 +9,10 @@ import (
 
 // The events of a pipeline.EventLog are always parked whole, and wait in one queue for each aggregate.
 
-// LogEntry returns the event's place in the log of the target under whose name it is parked, or nil if it has none.
-func LogEntry(e *pipeline.Event, target string) *pipeline.LogEntry { return e.InLog(target) }
-
 // Queue returns the key of the queue in which an event waits for a target. That is its document's key, unless the
 // event belongs to an aggregate.
 func Queue(e *pipeline.Event, target string) string {
-	if entry := LogEntry(e, target); entry != nil && !entry.NoAggregate {
+	if entry := e.InLog(target); entry != nil && !entry.NoAggregate {
 		return AggregateQueue(entry.Aggregate)
 	}
 	return e.Key
@@ -26,7 +23,7 @@ func AggregateQueue(aggregate string) string { return "aggregate " + aggregate }
 
 // WhyWaiting returns the reason of an event that is parked only because its queue has an entry that is kept whole.
 func WhyWaiting(e *pipeline.Event, target string) string {
-	if LogEntry(e, target) != nil {
+	if e.InLog(target) != nil {
 		return "it waits behind an earlier event of its aggregate"
 	}
 	return WaitsBehind

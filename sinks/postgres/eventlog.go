@@ -1,12 +1,13 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 )
 
@@ -22,7 +23,7 @@ func EventLog(key, sequence string) ProjectorOption {
 	return func(p *Projector) { p.need.EventLog = &pipeline.EventLog{Key: key, Sequence: sequence} }
 }
 
-// shareEventLog makes the EventLog of one of a route's projectors that of them all.
+// shareEventLog gives the EventLog of one of a route's projectors to those that have none.
 func (s *Sink) shareEventLog(r *route) error {
 	var shared *pipeline.EventLog
 	for _, p := range s.projectors {
@@ -30,28 +31,26 @@ func (s *Sink) shareEventLog(r *route) error {
 		case p.route != r || log == nil:
 		case p.projector.mirrors:
 			return errors.New("a Mirror keeps each document's latest state, so it takes no EventLog")
-		case shared != nil && *shared != *log:
-			return fmt.Errorf("its projectors of %s have both %s and %s", p.projector.need.Collection, shared, log)
 		default:
 			shared = log
 		}
 	}
 	for i := range s.projectors {
 		if p := &s.projectors[i]; p.route == r {
-			p.projector.need.EventLog = shared
+			p.projector.need.EventLog = cmp.Or(p.projector.need.EventLog, shared)
 		}
 	}
 	return nil
 }
 
-func (d delivery) inLog() bool { return parking.LogEntry(d.event, d.route.name) != nil }
+func (d delivery) inLog() bool { return d.event.InLog(d.route.name) != nil }
 
 // withoutLogDefects takes out the deliveries whose LogEntry has a Defect, and the later ones of the same aggregates. It
 // returns those as entries, which must be parked after any that applying the others parks.
 func withoutLogDefects(deliveries []delivery) (others []delivery, entries []ledger.Entry) {
 	others, held := deliveries[:0], map[ledger.Document]bool{}
 	for _, d := range deliveries {
-		switch entry := parking.LogEntry(d.event, d.route.name); {
+		switch entry := d.event.InLog(d.route.name); {
 		case entry != nil && entry.Defect != nil:
 			held[d.document()], entries = true, append(entries, d.toPark(parking.Reason(entry.Defect)))
 		case entry != nil && len(held) > 0 && held[d.document()]:
@@ -77,4 +76,40 @@ func (a *attempt) StoreNumbers(ctx context.Context, group string, numbers map[pi
 
 func (a *attempt) ResetLog(ctx context.Context, target string) error {
 	return a.do(ctx, func(*call) error { return a.tx.ResetLog(ctx, target) })
+}
+
+// The remaining methods serve an at-least-once sink that keeps its ledger here. batchledger.Queues describes them.
+
+func (a *attempt) ParkWhole(ctx context.Context, target string, e *pipeline.Event, reason string) error {
+	return a.do(ctx, func(*call) error {
+		return a.tx.Park(ctx, true, ledger.Entry{Target: target, Event: e, Reason: reason})
+	})
+}
+
+func (a *attempt) Held(ctx context.Context, events []*pipeline.Event) (map[batchledger.Queue]bool, error) {
+	queues := map[batchledger.Queue]bool{}
+	if !a.tx.AnyParked() {
+		return queues, nil
+	}
+	keys, held := make([]string, len(events)), map[ledger.Document]bool{}
+	for i, e := range events {
+		keys[i] = batchledger.QueueOf(e).Key
+	}
+	err := a.do(ctx, func(*call) error { return a.tx.FindHeld(ctx, keys, held) })
+	for d := range held {
+		queues[batchledger.Queue{Collection: d.Collection, Key: d.Key}] = true
+	}
+	return queues, err
+}
+
+func (a *attempt) Retryable(ctx context.Context, entries []pipeline.Parked) (due []*pipeline.Parked, err error) {
+	err = a.do(ctx, func(*call) (err error) {
+		due, err = a.tx.Retryable(ctx, entries)
+		return err
+	})
+	return due, err
+}
+
+func (a *attempt) SetReason(ctx context.Context, number int64, reason error) error {
+	return a.do(ctx, func(*call) error { return a.tx.SetReason(ctx, number, reason) })
 }

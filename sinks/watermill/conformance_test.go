@@ -37,6 +37,7 @@ func TestOnRealServers(t *testing.T) {
 			t.Run("Conformance", func(t *testing.T) { conformance(t, newLedger) })
 			t.Run("CopyParkAndRebuild", func(t *testing.T) { copyParkAndRebuild(newFixture(t, rs, newLedger(t))) })
 			t.Run("FailedCopyLosesNoChange", func(t *testing.T) { failedCopyLosesNoChange(newFixture(t, rs, newLedger(t))) })
+			t.Run("EventLogKeepsItsOrder", func(t *testing.T) { eventLogKeepsItsOrder(newFixture(t, rs, newLedger(t))) })
 			t.Run("MarkMovesOnAck", func(t *testing.T) { markMovesOnAck(newFixture(t, rs, newLedger(t))) })
 			t.Run("ParkingStoresNoField", func(t *testing.T) { parkingStoresNoField(newFixture(t, rs, newLedger(t))) })
 		})

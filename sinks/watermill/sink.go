@@ -21,6 +21,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/atleastonce"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchsink"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/mongoledger"
@@ -57,6 +58,7 @@ func newSink(ledger atleastonce.Ledger, config Config, projectors projectorList,
 	to.Needs, to.NewEncoder, to.Timeout = config.needs(), config.newEncoder, config.Timeout
 	if len(projectors) > 0 {
 		to.Needs, to.NewEncoder = projectors.needs(), projectors.newEncoder
+		to.ParksWhole = func(*pipeline.Event) bool { return true }
 		invalid = cmp.Or(invalid, projectors.validate(), config.validateWithProjectors())
 	}
 	return batchsink.New(ledger, to, cmp.Or(invalid, config.validate()))

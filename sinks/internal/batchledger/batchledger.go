@@ -26,10 +26,12 @@ type Lease interface {
 	BeginAsLedger(ctx context.Context, lane int) (Attempt, dedup.Row, error)
 }
 
-// Attempt parks events by reference, so it keeps at most one entry for each document. Its changes take effect only
-// on Commit.
+// Attempt parks events by reference, with at most one entry for each document, or else whole in Queues. Its
+// changes take effect only on Commit.
 type Attempt interface {
 	pipeline.Attempt
+	pipeline.LogKeeper
+	Queues
 	// Park stores an entry for the event. If its document has one, the new entry replaces it and keeps its number.
 	Park(ctx context.Context, target string, e *pipeline.Event, reason error) error
 	// Supersede removes the entries of the events' documents.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 )
@@ -41,11 +40,7 @@ func (a *attempt[T]) ProjectIncrementally(ctx context.Context, events []pipeline
 }
 
 func (a *attempt[T]) Retry(ctx context.Context, entries []pipeline.Parked) error {
-	events := make([]pipeline.Event, len(entries))
-	for i, entry := range entries {
-		events[i] = parking.Retried(entry)
-	}
-	return a.newWriter(true).writeAll(ctx, events)
+	return a.newWriter(true).retry(ctx, entries)
 }
 
 func (a *attempt[T]) newWriter(park bool) *writer[T] {

@@ -52,6 +52,8 @@ type Config[T any] struct {
 	Write func(ctx context.Context, items []T) error
 	// Describe names a call of Write in messages, such as "publish to shop.orders".
 	Describe func(items []T) string
+	// ParksWhole, if set, reports whether a bad event is parked whole, and not by reference. An event of a log always is.
+	ParksWhole func(*pipeline.Event) bool
 	// Remedy is the advice after a call has failed. It may be empty.
 	Remedy string
 	// BatchSize is the most items in a call of Write, and Timeout bounds the call. Zero chooses the default.

@@ -33,6 +33,10 @@ type writer[T any] struct {
 	pending      []encodedEvent[T]
 	items, bytes int
 
+	// held has the queues that have entries. In a retry, retried has the numbers of the events that are parked whole.
+	held    map[batchledger.Queue]bool
+	retried map[*pipeline.Event]int64
+
 	// commit and commitDue are set if the attempt may commit before its end.
 	commit    pipeline.CommitThrough
 	commitDue <-chan time.Time
@@ -46,6 +50,9 @@ type encodedEvent[T any] struct {
 }
 
 func (w *writer[T]) writeAll(ctx context.Context, events []pipeline.Event) error {
+	if err := w.findHeld(ctx, events); err != nil {
+		return err
+	}
 	for i := range events {
 		if err := w.add(ctx, &events[i]); err != nil {
 			return err
@@ -74,6 +81,9 @@ func (w *writer[T]) encode(ctx context.Context, e *pipeline.Event) (Encoded[T], 
 		return Encoded[T]{}, e.Defect
 	}
 	defer heartbeat.From(ctx).Beat()
+	if err := w.checkWritable(e); err != nil {
+		return Encoded[T]{}, err
+	}
 	return w.lease.encode(ctx, e)
 }
 
@@ -106,6 +116,9 @@ func (w *writer[T]) writeBatch(ctx context.Context) error {
 	}
 	return bisect.Search[encodedEvent[T]]{
 		Try: func(events []encodedEvent[T]) (rejection, err error) {
+			if w.anyWaits(events) {
+				return errWaits, nil
+			}
 			err = w.send(ctx, events)
 			if bad := decoding.AsBadEvent(err); bad != nil {
 				return bad.Err, nil
@@ -143,6 +156,9 @@ func (w *writer[T]) send(ctx context.Context, events []encodedEvent[T]) error {
 	if err := w.ledger.Supersede(ctx, superseding); err != nil {
 		return err
 	}
+	if err := w.removeRetried(ctx, events); err != nil {
+		return err
+	}
 	w.finish(len(events))
 	return nil
 }
@@ -151,10 +167,15 @@ func (w *writer[T]) send(ctx context.Context, events []encodedEvent[T]) error {
 // returns err.
 func (w *writer[T]) parkOrFail(ctx context.Context, e *pipeline.Event, err error) error {
 	bad := decoding.AsBadEvent(err)
-	if bad == nil || !w.park || !parking.CanPark(e) {
+	switch {
+	case bad == nil, !w.park && !w.waits(e), !parking.CanPark(e):
 		return err
+	case w.parksWhole(e):
+		err = w.parkWhole(ctx, e, bad)
+	default:
+		err = w.ledger.Park(ctx, w.lease.sink.target(e.Match), e, bad)
 	}
-	if err := w.ledger.Park(ctx, w.lease.sink.target(e.Match), e, bad); err != nil {
+	if err != nil {
 		return err
 	}
 	w.finish(1)

@@ -34,6 +34,9 @@ type attempt struct {
 	// edits holds the parked entries that the attempt sets, or nil for those that it removes.
 	edits   map[int64]*parkedEntry
 	numbers map[document]int64
+	// logNumbers and generations are the attempt's changes to the numbers of event logs.
+	logNumbers  map[pipeline.LogKey]logNumber
+	generations map[string]int64
 	// reserved is what the attempt has added to parkedIndex.bytes.
 	reserved int
 	ended    bool
@@ -56,6 +59,7 @@ func (l *lease) BeginAsLedger(ctx context.Context, lane int) (batchledger.Attemp
 	}
 	l.lanes[lane].open = true
 	a := &attempt{lease: l, lane: lane, fence: l.fence, edits: map[int64]*parkedEntry{}, numbers: map[document]int64{}}
+	a.logNumbers, a.generations = map[pipeline.LogKey]logNumber{}, map[string]int64{}
 	return a, dedup.Row{Epoch: l.epoch, Lane: l.lanes[lane].current}, nil
 }
 
@@ -83,11 +87,18 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 		return err
 	}
 	field := "lanes." + strconv.Itoa(a.lane)
-	if err := mustSet(ctx, l, a.fence, field, before, a.update(bson.M{field: string(after)})); err != nil {
+	set := bson.M{field: string(after)}
+	numbers := a.addNumbers(set)
+	if err := mustSet(ctx, l, a.fence, field, before, a.update(set)); err != nil {
+		return err
+	}
+	if err := l.ledger.copyNumbers(ctx, numbers); err != nil {
+		l.invalidate()
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.logs.noteCommit(a, numbers)
 	l.lanes[a.lane], a.ended = laneState{stored: string(after), current: lane}, true
 	l.parked.bytes -= a.reserved
 	for number, p := range a.edits {

@@ -38,6 +38,7 @@ type lease struct {
 	fence  string
 	lanes  []laneState
 	parked parkedIndex
+	logs   logState
 	// lastChange is when the last write was made that did more than advance a position.
 	lastChange time.Time
 }
@@ -137,7 +138,8 @@ func (l *lease) Fence(ctx context.Context) error {
 	}
 	l.invalidate()
 	fence := rand.Text()
-	doc, err := decode(l.ledger.streams.FindOneAndUpdate(ctx, l.filter(), bson.M{"$set": bson.M{"fence": fence}}))
+	update := bson.A{bson.M{"$set": bson.M{"fence": literal(fence), "logs.began": bson.M{"$ifNull": bson.A{"$logs.began", time.Now().UnixNano()}}}}}
+	doc, err := decode(l.ledger.streams.FindOneAndUpdate(ctx, l.filter(), update, options.FindOneAndUpdate().SetReturnDocument(options.After)))
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return dedup.ErrDeposed
 	}
@@ -152,8 +154,12 @@ func (l *lease) Fence(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := l.ledger.copyNumbers(ctx, slices.Concat(slices.Collect(maps.Values(doc.Logs.Committed))...)); err != nil {
+		return err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.logs = doc.Logs
 	l.fence, l.lanes, l.parked, l.lastChange = fence, laneStates(lanes, doc.Lanes), parked, time.Now()
 	return nil
 }

@@ -195,6 +195,8 @@ type stored struct {
 	LastParked int64            `bson:"last_parked"`
 	// CountParked is not stored either.
 	CountParked int64 `bson:"count_parked"`
+
+	Logs logState `bson:"logs"`
 }
 
 // entry is a parked event.

@@ -19,8 +19,10 @@ const maxParkedBytes = 4 << 20
 type document struct{ collection, key string }
 
 type parkedEntry struct {
-	stored   entry
+	stored entry
+	// document is the queue instead if the event is parked whole.
 	document document
+	whole    bool
 }
 
 // parkedIndex is the holder's copy of its stream's parked entries.
@@ -39,7 +41,7 @@ func newParkedIndex(doc stored) (parkedIndex, error) {
 		if err != nil {
 			return x, err
 		}
-		x.put(p.Number, &parkedEntry{e, document{p.Event.Match, p.Event.Key}})
+		x.put(p.Number, &parkedEntry{stored: e, document: queueOf(&p.Event), whole: p.Whole})
 	}
 	return x, nil
 }
@@ -54,8 +56,11 @@ func (x *parkedIndex) put(number int64, p *parkedEntry) {
 		}
 	}
 	if p != nil {
-		x.entries[number], x.numbers[p.document] = p, number
+		x.entries[number] = p
 		x.bytes += p.stored.size()
+	}
+	if p != nil && !p.whole {
+		x.numbers[p.document] = number
 	}
 }
 
@@ -67,11 +72,16 @@ func (a *attempt) Park(_ context.Context, target string, e *pipeline.Event, reas
 	if err != nil {
 		return err
 	}
-	p := &parkedEntry{entry{Target: target, Event: event, Reason: parking.Reason(reason), At: time.Now()}, document{e.Match, e.Key}}
+	p := &parkedEntry{stored: entry{Target: target, Event: event, Reason: parking.Reason(reason), At: time.Now()}, document: document{e.Match, e.Key}}
 
 	a.lease.mu.Lock()
 	defer a.lease.mu.Unlock()
-	index, number := &a.lease.parked, a.numberOf(p.document)
+	return a.put(a.numberOf(p.document), p, e)
+}
+
+// put sets the entry of an event under a number, or under a new one if that is 0. The caller must have locked lease.mu.
+func (a *attempt) put(number int64, p *parkedEntry, e *pipeline.Event) error {
+	index := &a.lease.parked
 	growth, limit := p.stored.size(), maxParkedBytes
 	if old := cmp.Or(a.edits[number], index.entries[number]); old != nil {
 		growth -= old.stored.size()
@@ -86,7 +96,10 @@ func (a *attempt) Park(_ context.Context, target string, e *pipeline.Event, reas
 		index.last++
 		number = index.last
 	}
-	a.edits[number], a.numbers[p.document] = p, number
+	a.edits[number] = p
+	if !p.whole {
+		a.numbers[p.document] = number
+	}
 	a.reserved, index.bytes = a.reserved+growth, index.bytes+growth
 	return nil
 }

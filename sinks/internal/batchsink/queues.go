@@ -1,0 +1,111 @@
+package batchsink
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/internal/decoding"
+	"github.com/tidemark-cdc/tidemark/internal/parking"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
+)
+
+// This file parks events whole, for a projector that must see every change. The later changes to the same document, or
+// the later events of the same aggregate in an event log, wait behind a parked one.
+
+var errWaits = errors.New("an earlier event of its queue is parked")
+
+func (w *writer[T]) parksWhole(e *pipeline.Event) bool {
+	chosen := w.lease.sink.config.ParksWhole
+	return len(e.Logs) > 0 || (chosen != nil && e.Defect == nil && e.Op.OnDocument() && chosen(e))
+}
+
+func logDefect(e *pipeline.Event) error {
+	if len(e.Logs) == 0 {
+		return nil
+	}
+	return e.Logs[0].Defect
+}
+
+// findHeld asks the ledger which of the events' queues have entries. A retry has asked which entries are due.
+func (w *writer[T]) findHeld(ctx context.Context, events []pipeline.Event) (err error) {
+	var whole []*pipeline.Event
+	for i := range events {
+		if w.parksWhole(&events[i]) {
+			whole = append(whole, &events[i])
+		}
+	}
+	w.held = map[batchledger.Queue]bool{}
+	if len(whole) > 0 && w.retried == nil {
+		w.held, err = w.ledger.Held(ctx, whole)
+	}
+	return err
+}
+
+func (w *writer[T]) waits(e *pipeline.Event) bool {
+	return len(w.held) > 0 && w.parksWhole(e) && w.held[batchledger.QueueOf(e)]
+}
+
+// checkWritable returns the fault of an event that must be parked without being written, or nil.
+func (w *writer[T]) checkWritable(e *pipeline.Event) error {
+	switch {
+	case logDefect(e) != nil:
+		return decoding.BadEvent(e, logDefect(e))
+	case w.waits(e):
+		return decoding.BadEvent(e, errWaits)
+	}
+	return nil
+}
+
+// anyWaits reports whether a rejection has held the queue of one of the events since they were encoded.
+func (w *writer[T]) anyWaits(events []encodedEvent[T]) bool {
+	return slices.ContainsFunc(events, func(e encodedEvent[T]) bool { return w.waits(e.event) })
+}
+
+// parkWhole parks a bad or a waiting event, unless it is parked already, and holds its queue.
+func (w *writer[T]) parkWhole(ctx context.Context, e *pipeline.Event, bad error) error {
+	target := w.lease.sink.target(e.Match)
+	onlyWaits := w.waits(e) && logDefect(e) == nil
+	w.held[batchledger.QueueOf(e)] = true
+	switch number, isRetry := w.retried[e]; {
+	case isRetry && onlyWaits:
+		return nil
+	case isRetry:
+		return w.ledger.SetReason(ctx, number, bad)
+	case onlyWaits:
+		return w.ledger.ParkWhole(ctx, target, e, parking.WhyWaiting(e, target))
+	}
+	return w.ledger.ParkWhole(ctx, target, e, parking.Reason(bad))
+}
+
+// retry writes the events of those entries that are due.
+func (w *writer[T]) retry(ctx context.Context, entries []pipeline.Parked) error {
+	due, err := w.ledger.Retryable(ctx, entries)
+	if err != nil {
+		return err
+	}
+	events := make([]pipeline.Event, len(due))
+	w.retried = map[*pipeline.Event]int64{}
+	for i, entry := range due {
+		events[i] = parking.Retried(*entry)
+		if entry.Whole {
+			w.retried[&events[i]] = entry.Number
+		}
+	}
+	return w.writeAll(ctx, events)
+}
+
+// removeRetried removes the entries of those written events that were parked whole.
+func (w *writer[T]) removeRetried(ctx context.Context, written []encodedEvent[T]) error {
+	var numbers []int64
+	for _, e := range written {
+		if number, isRetry := w.retried[e.event]; isRetry {
+			numbers = append(numbers, number)
+		}
+	}
+	if len(numbers) == 0 {
+		return nil
+	}
+	return w.ledger.Drop(ctx, numbers)
+}
