@@ -56,6 +56,7 @@ func TestOnARealBroker(t *testing.T) {
 			"BridgeParksOnlyTheKey":         bridgeParksOnlyTheKey,
 			"ProjectorParksWhole":           func(r *rig) { projectorParksWhole(r, false) },
 			"ProjectorParksAtLeastOnce":     func(r *rig) { projectorParksWhole(r, true) },
+			"EventLogKeepsItsOrder":         eventLogKeepsItsOrder,
 			"BadEventPublishesNothing":      badEventPublishesNothing,
 			"RejectedRecordIsParked":        rejectedRecordIsParked,
 			"ParkingCommitsWithItsSpan":     parkingCommitsWithItsSpan,
