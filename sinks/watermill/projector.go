@@ -67,7 +67,8 @@ func Version(version int) ProjectorOption { return func(p *Projector) { p.need.V
 // change, and with several lanes it is called concurrently. If f returns an error or panics, it is retried for ever.
 //
 // A change is a bad event if f's error is pipeline.Permanent, if a document does not decode as T, if a message has no
-// topic, or if the publisher rejects a message.
+// topic, or if the publisher rejects a message. A bad event halts the stream. If the stream parks bad events, it is
+// instead stored with its documents in the ledger, and the document's later changes wait behind it.
 func Project[T any](collection string, f func(context.Context, pipeline.Change[T]) ([]Message, error), options ...ProjectorOption) Projector {
 	p := Projector{need: pipeline.Need{Collection: collection}}
 	for _, option := range options {

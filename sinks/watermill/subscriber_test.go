@@ -18,6 +18,9 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
+// patient lets a test keep a message unanswered for as long as it likes.
+var patient = watermill.Config{Timeout: time.Hour}
+
 // runSubscriber runs a subscriber until it is closed, which the test's end does.
 func (f *fixture) runSubscriber(config watermill.Config, projectors ...watermill.Projector) *watermill.Subscriber {
 	sub := watermill.NewSubscriber(f.ledger, config, projectors...)
@@ -128,8 +131,7 @@ func eventProcessorGetsAllInOrder(f *fixture) {
 func markMovesOnAck(f *fixture) {
 	f.startStream(keysTo("keys"))
 	keys := f.insertRange(0, 5)
-	config := watermill.Config{Timeout: time.Hour}
-	sub := f.runSubscriber(config, keysTo("keys"))
+	sub := f.runSubscriber(patient, keysTo("keys"))
 	messages := f.subscribe(sub, "keys")
 	f.receive(messages, keys[0]).Ack()
 	nacked := f.receive(messages, keys[1])
@@ -143,7 +145,7 @@ func markMovesOnAck(f *fixture) {
 	f.awaitStatus("the mark passes two changes", func(s pipeline.Status) bool { return s.Applied == 2 })
 	f.must(sub.Close())
 
-	messages = f.subscribe(f.runSubscriber(config, keysTo("keys")), "keys")
+	messages = f.subscribe(f.runSubscriber(patient, keysTo("keys")), "keys")
 	for _, key := range keys[2:] {
 		f.receive(messages, key).Ack()
 	}

@@ -20,7 +20,7 @@ import (
 const (
 	quickRetries   = 3
 	firstRetryWait = 20 * time.Millisecond
-	quickRetryTime = time.Second
+	quickRetryTime = 4 * time.Second
 )
 
 // writer writes events in order, in batches.
