@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -96,14 +97,14 @@ func (r *harness) swap(walk pipeline.Walk, text string) {
 }
 
 // role creates a role, whose name is unique on the server.
-func (r *harness) role(options string) string {
+func (r *harness) role() string {
 	name := "role_" + strings.ToLower(rand.Text())
-	r.sql(`create role ` + name + ` ` + options)
+	r.sql(`create role ` + name)
 	return name
 }
 
 func swapKeepsAttachments(r *harness) {
-	reader, owner := r.role(""), r.role("")
+	reader, owner := r.role(), r.role()
 	spell := strings.NewReplacer("READER", reader, "OWNER", owner).Replace
 	const v1 = `create table entries (id text primary key, n integer, at serial); create index by_n on entries (n)`
 	r.swap(r.refill(v1, insert(1, "n", 1)), "")
@@ -184,7 +185,7 @@ func (r *harness) wantSum(tx pgx.Tx, want int) {
 
 // The sink's user is an ordinary one here, which sees less of the readers' backends and does not own the table users.
 func swapWaitsForReaders(r *harness) {
-	user, config := r.role(""), r.pool.Config()
+	user, config := r.role(), r.pool.Config()
 	r.sql(fmt.Sprintf(`create table users (id text primary key); grant references on users to %[1]s;
 		grant create on schema public to %[1]s; grant create on database %s to %[1]s`, user, config.ConnConfig.Database))
 	config.ConnConfig.RuntimeParams["role"] = user
@@ -246,9 +247,10 @@ func swapFailsNoReader(r *harness) {
 	r.sql(`create view latest as select n from rounds`)
 	inOrder := func(first, second string) func(context.Context, *pgxpool.Pool) error {
 		return func(ctx context.Context, pool *pgxpool.Pool) error {
+			time.Sleep(mathrand.N(20 * time.Millisecond)) // without pauses, the readers could keep the swap waiting
 			var a, b int
 			err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-				return errors.Join(tx.QueryRow(ctx, `select n from `+first+`, pg_sleep(0.002)`).Scan(&a), tx.QueryRow(ctx, `select n from `+second).Scan(&b))
+				return errors.Join(tx.QueryRow(ctx, `select n from `+first+`, pg_sleep(0.005)`).Scan(&a), tx.QueryRow(ctx, `select n from `+second).Scan(&b))
 			})
 			if err == nil && a != b {
 				return fmt.Errorf("%s is from round %d, and %s from round %d", first, a, second, b)

@@ -5,14 +5,12 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-// ReplaceTarget returns the statements that discard what a stream has stored about a target's old tables, and give
-// the target what it has stored about the new ones.
-func ReplaceTarget(stream, target string) (statements []wire.Statement) {
-	params := []wire.Param{wire.Text(stream), wire.Text(target), wire.Text(pipeline.StagedName(target))}
-	for _, table := range []string{"tidemark.parked"} {
-		statements = append(statements,
-			wire.SQL(`delete from `+table+` where stream = $1 and target = $2`, params[:2]...),
-			wire.SQL(`update `+table+` set target = $2 where stream = $1 and target = $3`, params...))
+// ReplaceTarget returns the statements that discard the parked events of a target's old tables, and give the target
+// those of the new ones.
+func ReplaceTarget(stream, target string) []wire.Statement {
+	of, name, staged := wire.Text(stream), wire.Text(target), wire.Text(pipeline.StagedName(target))
+	return []wire.Statement{
+		wire.SQL(`delete from tidemark.parked where stream = $1 and target = $2`, of, name),
+		wire.SQL(`update tidemark.parked set target = $2 where stream = $1 and target = $3`, of, name, staged),
 	}
-	return statements
 }
