@@ -22,7 +22,7 @@ type LogCollator interface {
 func (s *stream) canReplay(ctx context.Context, t *plan.Target) (bool, error) {
 	collator, mayCollate := s.feed.(LogCollator)
 	for _, need := range s.needs[t.Name] {
-		if !need.KeepsSequences {
+		if !need.Verifiable {
 			return false, nil
 		}
 		if !mayCollate || need.EventLog == nil || need.EventLog.Key == "" {

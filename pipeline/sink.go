@@ -116,6 +116,9 @@ type Need struct {
 	EventLog *EventLog
 	// KeepsSequences says that the target stores each aggregate's last sequence, and calls LogEntry.Follows itself.
 	KeepsSequences bool
+	// Verifiable says that the sink can compare the target with a replay of its EventLog, in a WalkVerify or a
+	// WalkRepair. The sink must be a Verifier.
+	Verifiable bool
 	// Exclusions are the entries of the sink's configuration that keep collections or fields out of the sink.
 	// For a need with no Target, changing the excluded paths of a collection counts as changing its mapping.
 	Exclusions []Exclusion

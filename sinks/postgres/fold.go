@@ -76,7 +76,7 @@ func (o *targetOptions) addFold(p Projector) error {
 // last sequence, and can be compared with a replay. Neither holds for other projectors that share the target.
 func (o *targetOptions) completeFold(need pipeline.Need) pipeline.Need {
 	if o.fold != nil && !o.hasOthers {
-		need.KeepsSequences = true
+		need.KeepsSequences, need.Verifiable = true, true
 	}
 	return need
 }

@@ -7,6 +7,7 @@
 //   - [Mirror] keeps a table equal to a collection. With [Mapped] it has typed columns, child tables, a filter and masks.
 //   - [Project] calls your function for each change, with the transaction in which to write.
 //   - [ProjectBatch] calls your function with many changes at once.
+//   - [Fold] keeps a row for each aggregate of an event log, from a pure function of state and event.
 //
 // The sink keeps its ledger in the schema tidemark of the same database, and creates that schema when it first runs. If
 // its user may not create anything, have an administrator run [Sink.Script].
