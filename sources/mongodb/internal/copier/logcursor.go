@@ -75,6 +75,9 @@ func (paths logPaths) placeOf(doc bson.Raw) place {
 }
 
 func (paths logPaths) hasArray(doc bson.Raw) bool {
+	if bytes.IndexByte(doc, byte(bson.TypeArray)) < 0 { // most events have no array, and this is much faster than the lookups
+		return false
+	}
 	return slices.ContainsFunc(paths, func(path fieldpath.Path) bool {
 		_, hasArray := path.Lookup(doc)
 		return hasArray
