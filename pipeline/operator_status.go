@@ -46,7 +46,8 @@ type Status struct {
 	Parked int64
 	// Lanes is the number of lanes in the ledger.
 	Lanes int
-	// Cause and Runbook say what happened and what to do, if the stream is recovering, blocked or halted.
+	// Cause and Runbook say what happened and what to do, if the stream is recovering, blocked or halted, or if
+	// its last holder gave way.
 	Cause   recovery.Cause
 	Runbook string
 	// Brief is the Runbook without anything that may come from a document, for people who may not see the data.
