@@ -38,6 +38,7 @@ func TestLogIsCopiedInTheOrderOfItsIndex(t *testing.T) {
 	odd := []bson.M{
 		{"v": 1}, {"k": nil, "v": 2}, {"k": "a"}, {"k": "a", "v": "9"}, {"k": "a", "v": 1.5},
 		{"k": bson.A{-9, "cc", "zz"}, "v": 1}, {"k": "B", "v": bson.A{-1, 100}}, {"k": bson.A{}, "v": 3},
+		{"k": bson.Undefined{}, "v": 4}, {"k": bson.Undefined{}, "v": 5}, {"k": bson.Undefined{}, "v": 6}, {"k": bson.Undefined{}, "v": 7},
 	}
 	for name, c := range map[string]logCase{
 		"forwards":                 {log: log, index: forwards},
@@ -72,6 +73,7 @@ func (c logCase) fill(t *testing.T, db *mongo.Database) (count int) {
 	keys := []any{
 		-1.5, 7, "a", "B", "c", "$d", "é", bson.D{{Key: "x", Value: 1}}, bson.Binary{Subtype: 4, Data: make([]byte, 16)},
 		bson.Binary{Subtype: 3, Data: []byte("0123456789abcdef")}, bson.Binary{Data: []byte("z")}, bson.NewObjectID(), true, time.Unix(1, 0),
+		bson.Regex{Pattern: "a"}, bson.D{{Key: "x", Value: bson.A{1, 2}}}, bson.MinKey{}, bson.MaxKey{},
 	}
 	docs := slices.Clone(c.odd)
 	for aggregate, key := range keys {
