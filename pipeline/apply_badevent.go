@@ -22,7 +22,8 @@ func (a *applier) findBadEvent(ctx context.Context, w *work, rejection *recovery
 	if w.multiBatch {
 		return a.retryTransactionOneByOne(w, rejection)
 	}
-	i, found, err := bisect.First(w.todo, func(events []Event) (rejected, err error) {
+	todo := w.todo // each trial's claim sets w.todo again, with the skipped events of a log in it
+	i, found, err := bisect.First(todo, func(events []Event) (rejected, err error) {
 		defer w.rollback(ctx)
 		if err := a.claimAgain(ctx, w); err != nil {
 			return nil, err
@@ -41,7 +42,7 @@ func (a *applier) findBadEvent(ctx context.Context, w *work, rejection *recovery
 	case i < 0: // the rejection did not happen again, so it came from a race, and the batch is retried
 		return &recovery.Fault{Cause: recovery.ProjectorFailed, Err: rejection.Err}
 	}
-	return badEventFault(&w.todo[i], faultWithCause(found, recovery.BadEvent))
+	return badEventFault(&todo[i], faultWithCause(found, recovery.BadEvent))
 }
 
 func badEventFault(e *Event, rejection *recovery.Fault) *recovery.Fault {

@@ -79,7 +79,9 @@ func movePastLogEvent(ledger checkpoint.Ledger, last health.Report) move {
 		ledger = withMissedChanges(ledger).Waive(last.Event)
 	}
 	p := plan.Of(ledger)
-	p.Logs.Skip(d)
+	if !slices.Contains(p.Logs.Skipped, d) { // a skip whose outcome was unknown may be repeated
+		p.Logs.Skip(d)
+	}
 	effect := fmt.Sprintf("Skips the event with _id %s in %s, for %s. It never takes effect, and later rebuilds skip it too.",
 		d.Key, d.Collection, cmp.Or(d.Target, "every target"))
 	return move{to: ledger.Replan(p.Encode()), gap: checkpoint.Gap{Cause: string(recovery.BadEvent), From: at, To: at, Effect: effect}}

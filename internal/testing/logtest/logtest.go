@@ -164,10 +164,11 @@ func (r *run) skippedEventsAreRemembered() {
 	if !errors.Is(err, pipeline.ErrHalted) || !strings.Contains(err.Error(), "its sequence version is missing") {
 		r.Fatalf("a rebuild that has forgotten the skips returned %v", err)
 	}
+	// Each halt must name its own event, although the chunk has skipped ones before it.
 	r.must(pipeline.Skip(r.Context(), r.Stream, r.source, r.sink, agree, r.options()...))
-	if err := r.once(); !errors.Is(err, pipeline.ErrHalted) || !strings.Contains(err.Error(), "-b2") {
-		r.Fatalf("after a skip in the copy, whose next bad event is b2, the stream returned %v", err)
-	}
+	r.haltAndSkip("-b2")
+	r.haltAndSkip("-d1")
+	r.must(r.once())
 }
 
 // repeatsArePassed moves the stream back. It parks, because the bad events of the last second come again too.
