@@ -18,13 +18,13 @@ import (
 func TestSoakKafkaSinkAndSourceLeaveABrokerThatIsCutOff(t *testing.T) {
 	e := newKafkaSourceEnv(t, integration.StartReplicaSet(t), integration.StartKafka(t, integration.Brokers(3)))
 	link, publisher := e.kafka.Link(), e.newPublisher()
-	publisher.config.Lease = ""
+	publisher.config.Lease = "10s"
 	publisher.useKafkaSinkAt(link.Brokers(), "collections: [orders]")
 	e.config.Source = fmt.Sprintf("kafka: {brokers: %q, database: %s}", strings.Join(link.Brokers(), ","), e.db.Name())
 	e.createTopic(e.ordersTopic(), 3)
 	processes := []*integration.Process{publisher.start(), e.start()}
 	stopWrites := e.startOrderWrites()
-	from := 1_000_000
+	from := 0
 	awaitNewOrders := func(during string) {
 		began := time.Now()
 		from += 100
@@ -61,7 +61,7 @@ func TestSoakKafkaSinkAndSourceLeaveABrokerThatIsCutOff(t *testing.T) {
 // MongoDB cannot send a change that has such an _id, and a copy's record of it is too large for its topic.
 func TestSoakKafkaSinkGetsPastAnIDOfSeveralMegabytes(t *testing.T) {
 	e := newKafkaSinkEnv(t, integration.StartReplicaSet(t), integration.StartKafka(t))
-	e.config.Lease = ""
+	e.config.Lease = "10s"
 	e.runOnce()
 	e.insertInto("orders", bson.M{"_id": "a" + hex.EncodeToString(randomBytes(2_250_000))}, bson.M{"_id": "later"})
 	halt := e.wantHalt("unwatchable")

@@ -76,13 +76,15 @@ func parksRecordsThatAreTooLarge(e *env) {
 // A position, a cursor and a halt's report all hold the _id, so the checkpoint topic needs room for it too.
 func getsPastAnIDLargerThanARecord(e *env) {
 	e.runOnce()
-	insertLong := func() { e.insertInto("orders", bson.M{"_id": hex.EncodeToString(randomBytes(200_000))}) }
-	insertLong()
+	insertLong := func(prefix string) {
+		e.insertInto("orders", bson.M{"_id": prefix + hex.EncodeToString(randomBytes(200_000))})
+	}
+	insertLong("a")
 	e.insertOrder(1)
 	e.wantText(e.wantHalt("bad-event"), "max.message.bytes")
 	e.skipHalt()
 	e.config.Extra += "    on_bad_event: park\n"
-	insertLong()
+	insertLong("b")
 	e.insertOrder(2)
 	e.runOnce()
 	e.wantParkedCount(1)
