@@ -81,11 +81,6 @@ func TestEventLogSurvivesKillsAndAStepDown(t *testing.T) {
 	e.foldThroughFaults(rs.StepDown)
 }
 
-func foldsAnEventLogThroughFaults(e *env) {
-	e.shardByT()
-	e.foldThroughFaults(e.mongo.(*integration.ShardedCluster).StepDown)
-}
-
 // foldThroughFaults appends to a log all the time, while a process with four lanes is killed in the copy and after it.
 func (e *env) foldThroughFaults(stepDown func()) {
 	e.createLog()

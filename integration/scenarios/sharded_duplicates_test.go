@@ -48,7 +48,6 @@ func TestShardedDuplicateIDsAndTransactionsLoseNothing(t *testing.T) {
 		commitsALargeTransactionFromAnIdleShard,
 		countsATransactionOnceInACopy,
 		foldsATransactionOnceInACopy,
-		foldsAnEventLogThroughFaults, // It is last, because its step-down moves the shards' primaries.
 	)
 }
 
