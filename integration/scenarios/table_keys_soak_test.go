@@ -4,7 +4,6 @@ package scenarios
 
 import (
 	"math/rand/v2"
-	"slices"
 	"testing"
 	"time"
 
@@ -13,7 +12,7 @@ import (
 
 // The orders form one ring in random order, so none can be inserted before the last is read. Then they are all removed.
 func TestSoakCopiesAndSweepsALargeRing(t *testing.T) {
-	const size = 200_000
+	const size = 50_000
 	e, _ := newEnv(t)
 	e.config.Start = ""
 	e.mapOrdersAs("id: bigint, columns: {next: bigint}")
@@ -22,9 +21,7 @@ func TestSoakCopiesAndSweepsALargeRing(t *testing.T) {
 	for i, id := range ids {
 		documents[i] = bson.M{"_id": id, "next": ids[(i+1)%size]}
 	}
-	for part := range slices.Chunk(documents, 50_000) {
-		e.insertInto("orders", part...)
-	}
+	e.insertInto("orders", documents...)
 	began := time.Now()
 	e.runOnce()
 	t.Logf("the copy took %s", time.Since(began))

@@ -233,10 +233,11 @@ func (tx *Tx) ListWaiting(ctx context.Context, filter WaitingFilter) ([]Waiting,
 	for _, table := range filter.Except {
 		condition += " and not exists (select from " + table + " e where e.entry = w.number)"
 	}
-	var rows wire.Result
 	list := wire.SQL(fmt.Sprintf(listWaiting, condition), wire.Text(tx.Group()), wire.Bigint(filter.After), wire.Bigint(waitingPageRows),
 		wire.Bigint(waitingPageBytes), wire.Bigint(filter.OwnThrough), wire.Text(tx.Stream), wire.Bigint(wire.MaxParamBytes))
-	if err := tx.Session.Exec(ctx, list.InBinary().Into(&rows)); err != nil {
+	tx.Session.RunWithNext("set local jit = off") // a plan that is forced to use an index looks costly enough to compile
+	rows, err := tx.Session.QueryByIndex(ctx, list.InBinary())
+	if err != nil {
 		return nil, wire.InternalFault("read the changes that wait for other rows", err)
 	}
 	changes := make([]Waiting, len(rows))

@@ -192,7 +192,10 @@ func (st *stager) write(ctx context.Context) (staging, error) {
 		slices.Reverse(writes) // children go before their parents
 	}
 	statements := []wire.Statement{
-		wire.SQL(fmt.Sprintf(createBlocked, result.blocked, st.needs)), wire.SQL("analyze " + result.blocked), combine(writes),
+		wire.SQL(fmt.Sprintf(createBlocked, result.blocked, st.needs)),
+		wire.SQL("create index on " + result.blocked + " (entry)"), wire.SQL("analyze " + result.blocked),
+		wire.SQL("discard plans"), // a foreign key's check may have been planned as a scan, while its table was small
+		combine(writes),
 		wire.SQL(fmt.Sprintf(findFirstAtFault, st.needs)).Each(func(row wire.Row) { result.firstAtFault = wire.Int(row[0]) }),
 	}
 	statements = append(append(statements, removals...), wire.SQL(fmt.Sprintf(unblockConflicts, result.blocked, st.needs)))
