@@ -95,7 +95,11 @@ func hasHeading(text, anchor string) bool {
 }
 
 func TestLinksResolve(t *testing.T) {
-	matches(t, `\]\(([^):]+)\)`, func(page, link string) {
+	const code = "(?s)```.*?```|`[^`\\n]*`" // in Go, a call such as f[T](x) looks like a link
+	matches(t, code+`|\]\(([^):]+)\)`, func(page, link string) {
+		if link == "" {
+			return
+		}
 		target, anchor, _ := strings.Cut(link, "#")
 		path := page
 		if target != "" {
