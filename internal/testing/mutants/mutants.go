@@ -48,8 +48,8 @@ var mutants = []mutant{
 			{"pipeline/internal/lanes/subscriber.go", "s.lanes.abandoned = true", "s.lanes.abandoned = true; s.lanes.config.Abandoned(s.lane, b)"},
 			{"pipeline/apply.go", "Failed: a.failed,", `Failed: a.failed,
 				Abandoned: func(lane int, b lanes.Batch[Event, batchPlan]) { a.transactions.seen[lane] = b.End.Position },`},
-			{"pipeline/apply.go", "w.attempt = attempt", `w.attempt = attempt
-				if seen := a.transactions.seen[d.Lane]; seen.After(stored) {
+			{"pipeline/apply.go", "w.lane, w.projected = row.Lane, false", `w.lane, w.projected = row.Lane, false
+				if seen := a.transactions.seen[lane]; seen.After(stored) {
 					stored = seen
 				}`},
 		},
@@ -58,7 +58,7 @@ var mutants = []mutant{
 	{
 		name: "B: a BUSY span is acknowledged",
 		edits: []edit{
-			{"pipeline/apply.go", "return lockErr", "a.health.AttemptEnded(time.Now(), lane, lockErr)\nreturn nil"},
+			{"pipeline/apply.go", `return "", lockErr`, "return dedup.Applied, nil"},
 			// Otherwise the next claim notices the missing span, and the stream reads it again.
 			{"dedup/claim.go", "c.After.After(stored), ", ""},
 		},
@@ -130,7 +130,7 @@ var mutants = []mutant{
 	},
 	{
 		name:   "copy: changes beyond its cursor are not deferred to it",
-		edits:  []edit{{"pipeline/walk_chunks.go", "if beyond[i] {", "if false && beyond[i] {"}},
+		edits:  []edit{{"pipeline/walk_chunks.go", "if beyond[i] && ", "if false && beyond[i] && "}},
 		suites: []suite{named("^TestCopyGivesEachDocumentOnce", "beyond its copy's cursor"), simulation(".* (beyond its copy's cursor|twice)")},
 	},
 	{
@@ -201,5 +201,20 @@ var mutants = []mutant{
 		name:   "rebuild: it waits for a walk that has missed changes",
 		edits:  []edit{{"pipeline/internal/plan/request.go", " && !w.Missed", ""}},
 		suites: []suite{named("^TestRebuildDoesNotJoin", "what the rebuild has left")},
+	},
+	{
+		name:   "middleware: one that never calls its handler moves the mark",
+		edits:  []edit{{"pipeline/apply_middleware.go", "case !p.called:", "case false:"}},
+		suites: []suite{named("^TestMiddlewareThatDoesNot", "")},
+	},
+	{
+		name:   "lease: a holder that cannot advance keeps it",
+		edits:  []edit{{"pipeline/holder_giveway.go", "h.stop(&gaveWayError{fault})", "_ = fault"}},
+		suites: []suite{named("^TestHolderThatCannotAdvanceGivesWay", "")},
+	},
+	{
+		name:   "Kafka: the first broker to answer is believed",
+		edits:  []edit{{"internal/kafkawire/cluster.go", "best := newest(answers)", "best := answers[0]"}},
+		suites: []suite{{packages: []string{"./internal/kafkawire"}, run: "^TestACutOffBrokerIsLeftWithoutAnyError"}},
 	},
 }
