@@ -90,20 +90,21 @@ type refusal struct {
 // checkRefusals returns a fault if a trigger or a policy seems to refuse whatever a Go projector writes. A mirror finds
 // that out for itself.
 func (c *call) checkRefusals(deliveries []delivery, refused []refusal) error {
-	if len(refused) == 0 {
-		return nil
-	}
-	passed := map[target]bool{}
+	passed := map[*route]bool{}
 	for _, d := range deliveries {
-		passed[d.route.target] = passed[d.route.target] || !c.held[d.document()]
+		if !passed[d.route] && !c.held[d.document()] {
+			passed[d.route] = true
+			d.route.refusals.Reset()
+		}
 	}
-	counts := map[target]int{}
 	for _, r := range refused {
-		if t := r.delivery.route.target; r.delivery.parksWhole() && !passed[t] {
-			counts[t]++
-			if err := write.EveryRowRefused(r.delivery.route.name, r.err, counts[t]); err != nil {
-				return err
-			}
+		to := r.delivery.route
+		if !r.delivery.parksWhole() || passed[to] {
+			continue
+		}
+		to.refusals.Add(r.delivery.event.Key, r.err)
+		if to.refusals.BlameTarget(r.err) {
+			return write.EveryRowRefused(to.name, r.err)
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
@@ -17,6 +18,7 @@ func TestCausesOfErrors(t *testing.T) {
 	runCases(t, map[string]func(*harness){
 		"a row that a trigger refuses is a bad event":     refusedRowIsABadEvent,
 		"a table that refuses every row parks nothing":    refusingTableParksNothing,
+		"refusals are counted from span to span":          refusalsAreCountedAcrossSpans,
 		"a policy's refusal is bad if other rows pass":    policyRefusalNeedsOtherRows,
 		"a fault of the table has SQL that mends it":      tableFaultsHaveRemedies,
 		"a deferred trigger's rejection names its change": deferredTriggerIsNamed,
@@ -76,6 +78,23 @@ func refusingTableParksNothing(r *harness) {
 	r.start(parking, journal("a"))
 	r.wantFault(r.trySpan(numbered(0, 20)...), recovery.SinkRefused, "every row of a")
 	r.wantParked("")
+}
+
+func refusalsAreCountedAcrossSpans(r *harness) {
+	r.sql(journalTable)
+	for table, projector := range map[string]postgres.Projector{"orders": mirror(byID), "journal": journal("a")} {
+		r.start(parking, projector)
+		r.refuse("trigger refuse before insert on "+table, `if new.n <> 100 then raise 'closed'; end if`)
+		for i := range 9 {
+			r.span(numbered(i, i+1)...)
+		}
+		r.wantFault(r.trySpan(numbered(9, 10)...), recovery.SinkRefused, "every row of")
+		r.span(insert(9, "n", 9), insert(100, "n", 100))
+		r.sql(`truncate ` + table)
+		r.span(numbered(10, 11)...) // the accepted document has ended the count
+		r.wantParked("0 1 2 3 4 5 6 7 8 9 10")
+		r.sql(`delete from tidemark.parked`)
+	}
 }
 
 func policyRefusalNeedsOtherRows(owner *harness) {

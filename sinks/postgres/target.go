@@ -12,6 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/staging"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 // target is what a stream copies, rebuilds and parks as a unit. A mirrorTarget is a Mirror's tables, and a goTarget is
@@ -73,6 +74,8 @@ type route struct {
 	target target
 	// A route to a target's live tables has staged, which leads to its new ones during a rebuild. That route has live.
 	staged, live *route
+	// refusals is used only if the target is a Go projector.
+	refusals wire.Refusals
 }
 
 type routedProjector struct {

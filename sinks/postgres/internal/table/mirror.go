@@ -76,6 +76,7 @@ type Mirror struct {
 	// Replaced counts the characters that were written as U+FFFD.
 	Replaced   atomic.Int64
 	Rejections bisect.RecentRejections
+	Refusals   wire.Refusals
 	// ReadByTrigger is set once a trigger on another table has been seen to read one of the tables.
 	ReadByTrigger atomic.Bool
 

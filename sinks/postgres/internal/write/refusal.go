@@ -22,8 +22,6 @@ import (
 const (
 	// probedRows is how many stored rows a table must refuse. One may be refused by a rule that is newer than the row.
 	probedRows = 5
-	// manyRefusals is from how many new documents, with none accepted, a trigger is taken to refuse every row.
-	manyRefusals = 10
 
 	countRows = `select count(*) from (select from %s limit %d) found`
 	// insertAgain evaluates defaults, BEFORE triggers and policies, and then finds that the row exists.
@@ -34,16 +32,8 @@ with old as (delete from %[1]s where (%[3]s) in (select %[3]s from %[1]s limit 1
 insert into %[1]s (%[2]s) table old`
 )
 
-// EveryRowRefused returns a fault if refusals of that many documents, with none accepted and with no stored row to try,
-// are more likely due to the target than to the documents. Otherwise it returns nil.
-func EveryRowRefused(target string, refusal error, documents int) error {
-	if blame := wire.BlameOf(refusal); blame == wire.BlameUnproven || (blame == wire.BlameTrigger && documents >= manyRefusals) {
-		return tableFault(target, refusal)
-	}
-	return nil
-}
-
-func tableFault(target string, refusal error) error {
+// EveryRowRefused returns the fault of a target that seems to refuse whatever is written to it.
+func EveryRowRefused(target string, refusal error) error {
 	pgErr, _ := errors.AsType[*pgconn.PgError](refusal) // the rest of the error may name a document
 	return wire.Refused(fmt.Errorf("every row of %s that was tried is refused, so no document is taken to be at fault: %w", target, pgErr),
 		"Correct the trigger, the policy or the default that refuses them, and the stream goes on by itself. "+
@@ -54,8 +44,9 @@ func (c *Call) noteAccepted(change *Change) {
 	if c.accepted == nil {
 		c.accepted = map[*table.Mirror]bool{}
 	}
-	if !change.gone {
+	if !change.gone && !c.accepted[change.mirror] {
 		c.accepted[change.mirror] = true
+		change.mirror.Refusals.Reset()
 	}
 }
 
@@ -100,10 +91,10 @@ func (w *Writer) checkRefusals(ctx context.Context, refused []*Change) error {
 				return wire.InternalFault("find out whether the table "+t.Name.String()+" refuses every row", err)
 			}
 			if sameRefusal(answer, refusal) {
-				return tableFault(w.mirror.Target, refusal)
+				return EveryRowRefused(w.mirror.Target, refusal)
 			}
 			if query == insertAgain && answer != nil { // each row may have a message of its own
-				return EveryRowRefused(w.mirror.Target, refusal, len(added))
+				return w.countRefusals(added, refusal)
 			}
 			proven = proven || accepted
 		}
@@ -111,7 +102,18 @@ func (w *Writer) checkRefusals(ctx context.Context, refused []*Change) error {
 	if proven {
 		return nil
 	}
-	return EveryRowRefused(w.mirror.Target, refusal, len(added))
+	return w.countRefusals(added, refusal)
+}
+
+// countRefusals decides by the number of refused new documents, when the stored rows have shown nothing.
+func (w *Writer) countRefusals(added []*Change, refusal error) error {
+	for _, c := range added {
+		w.mirror.Refusals.Add(c.event.Key, c.rejection)
+	}
+	if w.mirror.Refusals.BlameTarget(refusal) {
+		return EveryRowRefused(w.mirror.Target, refusal)
+	}
+	return nil
 }
 
 // writeStoredRows runs the query for a few of the table's rows, and undoes it. It returns the last refusal if none of them
