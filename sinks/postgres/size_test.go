@@ -20,6 +20,8 @@ import (
 func TestSizes(t *testing.T) {
 	runCases(t, map[string]func(*harness){
 		"statements shrink in a copy, a span, a repair and a sweep": statementsShrinkEverywhere,
+		"they also shrink for children that a key refers to":        statementsShrinkForReferencedChildren,
+		"children that refer to each other stay in one statement":   childrenThatReferToEachOtherStayTogether,
 		"a projector's batches shrink, and grow back":               batchesShrinkAndGrowBack,
 		"a statement that cannot shrink has a remedy":               leastStatementHasARemedy,
 		"a sweep shrinks after transaction_timeout":                 sweepShrinksAfterTransactionTimeout,
@@ -100,6 +102,30 @@ func statementsShrinkEverywhere(r *harness) {
 		r.Errorf("the sweep found %d extra rows, want 120", extra)
 	}
 	r.want(counts, "1 1")
+}
+
+func statementsShrinkForReferencedChildren(r *harness) {
+	r.must(r.prepare(mirror(orders)))
+	r.sql(`create table notes (parent_id bigint, position integer, foreign key (parent_id, position) references items)`)
+	r.cancelAbove(40, "items")
+	for _, step := range []struct {
+		event pipeline.Event
+		items string
+	}{{withItems(1, 150, "a"), "150"}, {withItems(1, 70, "b"), "70"}, {remove(1), "0"}} {
+		r.start(halting, mirror(orders)) // a new sink has no limit
+		r.untilItFits(projecting([]pipeline.Event{step.event}))
+		r.want(`select count(*) from items`, step.items)
+	}
+}
+
+// Every item refers to the last, which a smaller statement would not have written yet.
+func childrenThatReferToEachOtherStayTogether(r *harness) {
+	r.must(r.prepare(mirror(orders)))
+	r.sql(`alter table items add last integer default 49, add foreign key (parent_id, last) references items`)
+	r.start(halting, mirror(orders))
+	r.cancelAbove(10, "orders")
+	r.untilItFits(projecting(many(20, func(i int) pipeline.Event { return withItems(i, 50, "a") })))
+	r.want(`select count(*) from items`, "1000")
 }
 
 // The trigger stands in for the setting, which is new in Postgres 17.

@@ -95,6 +95,8 @@ type Table struct {
 	Triggers, Policies bool
 	// Referenced says that a foreign key refers to the table, other than the key from a child to its parent.
 	Referenced bool
+	// RefersToItself says that one of those keys is the table's own.
+	RefersToItself bool
 	// ActsOnDelete says that a foreign key acts on a delete at once, even if the row is back by the end of the statement.
 	ActsOnDelete bool
 	// Cascades holds the foreign keys through which a delete would remove or change the rows of other documents.
@@ -263,6 +265,7 @@ func (l *Layout) addForeignKey(t *Table, from, onDelete, join string) {
 		return // a document's rows are always written together
 	}
 	t.Referenced = true
+	t.RefersToItself = t.RefersToItself || from == t.Name.String()
 	if from == "" {
 		return
 	}

@@ -149,16 +149,15 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 		return nil, err
 	}
 	inOne := together || len(all) > 1 || (all[0].buf.gone.Len() > 0 && all[0].buf.Count() > all[0].buf.gone.Len())
-	if !inOne {
-		if err := all[0].writer.clearChildrenInPages(ctx, all[0].buf); err != nil {
-			return nil, err
-		}
-	}
 	// Deletes come first, so that a unique value is free before another row takes it. Children are deleted before
 	// their parents, and written after them.
 	var deletes, writes []wire.Statement
 	for _, rows := range all {
-		deletes = append(deletes, rows.writer.clearChildren(rows.buf)...)
+		clearing, err := rows.writer.clearChildren(ctx, rows.buf, inOne)
+		if err != nil {
+			return nil, err
+		}
+		deletes = append(deletes, clearing...)
 		parent := rows.writer.Layout.Tables[0]
 		if rows.buf.gone.Len() > 0 {
 			deletes = append(deletes, wire.SQL(parent.Delete, rows.buf.gone.Param()))

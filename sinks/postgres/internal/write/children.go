@@ -25,27 +25,46 @@ func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
 	}
 }
 
-// clearChildren returns the deletes that must come before writeChildren. If the user has attached nothing to a child, it
-// loses all of a document's rows, which is fastest. Any other child loses only the rows beyond the end of the array.
-func (w *Writer) clearChildren(buf *Buffer) (statements []wire.Statement) {
-	for i, child := range w.Layout.Tables {
-		switch {
-		case i == 0:
-		case child.KeepsRows():
-			if buf.lengths[i].ids.Len() > 0 {
-				statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
-			}
-		default:
-			if buf.replacedChildren.Len() > 0 {
-				statements = append(statements, wire.SQL(child.Delete, buf.replacedChildren.Param()))
-			}
-			if buf.trims {
-				statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
-			}
-			if buf.stale[i].ids.Len() > 0 {
-				statements = append(statements, wire.SQL(child.DeleteAt, buf.stale[i].Params()...))
-			}
+// clearChildren returns childDeletes, unless it must heed the session's limit, which it need not if whole is set. It then
+// runs the deletes itself, and finishes each table before the next, since one child may refer to another.
+func (w *Writer) clearChildren(ctx context.Context, buf *Buffer, whole bool) ([]wire.Statement, error) {
+	if whole || w.session.MaxRows == 0 {
+		return w.childDeletes(buf), nil
+	}
+	for i := 1; i < len(w.Layout.Tables); i++ {
+		if err := w.clearChildInPages(ctx, buf, i); err != nil {
+			return nil, w.mirror.WriteError(err)
 		}
+	}
+	return nil, nil
+}
+
+// childDeletes returns the deletes that must come before writeChildren.
+func (w *Writer) childDeletes(buf *Buffer) (statements []wire.Statement) {
+	for i := 1; i < len(w.Layout.Tables); i++ {
+		statements = append(statements, w.deletesOf(buf, i)...)
+	}
+	return statements
+}
+
+// deletesOf returns the deletes for the table with that index. If the user has attached nothing to a child, it loses all
+// of a document's rows, which is fastest. Any other child loses only the rows beyond the end of the array.
+func (w *Writer) deletesOf(buf *Buffer, i int) (statements []wire.Statement) {
+	child := w.Layout.Tables[i]
+	if child.KeepsRows() {
+		if buf.lengths[i].ids.Len() > 0 {
+			statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
+		}
+		return statements
+	}
+	if buf.replacedChildren.Len() > 0 {
+		statements = append(statements, wire.SQL(child.Delete, buf.replacedChildren.Param()))
+	}
+	if buf.trims {
+		statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
+	}
+	if buf.stale[i].ids.Len() > 0 {
+		statements = append(statements, wire.SQL(child.DeleteAt, buf.stale[i].Params()...))
 	}
 	return statements
 }
@@ -72,30 +91,31 @@ func (w *Writer) writeChildren(buf *Buffer, whole bool) (statements []wire.State
 // mayDivide reports whether one document's rows in a child must and can be divided among several statements. They
 // cannot be if they may refer to each other.
 func (w *Writer) mayDivide(child *table.Table) bool {
-	return w.session.MaxRows > 0 && !child.Referenced
+	return w.session.MaxRows > 0 && !child.RefersToItself
 }
 
-// clearChildrenInPages does most of the work of clearChildren beforehand, if the rows of a statement are limited.
-func (w *Writer) clearChildrenInPages(ctx context.Context, buf *Buffer) (err error) {
-	for i, child := range w.Layout.Tables {
-		if i == 0 || !w.mayDivide(child) {
-			continue
-		}
-		if child.KeepsRows() || buf.trims {
-			err = w.deleteInPages(ctx, child, buf.lengths[i].ids.Param(), buf.lengths[i].numbers.Param())
-		}
-		if err == nil && !child.KeepsRows() {
-			err = w.deleteInPages(ctx, child, buf.replacedChildren.Param(), wire.Bigints(nil))
-		}
-		if err != nil {
-			return w.mirror.WriteError(err)
+// clearChildInPages deletes what deletesOf would, in several statements.
+func (w *Writer) clearChildInPages(ctx context.Context, buf *Buffer, i int) error {
+	child := w.Layout.Tables[i]
+	if child.KeepsRows() || buf.trims {
+		if err := w.deleteInPages(ctx, child, buf.lengths[i].ids.Param(), buf.lengths[i].numbers.Param()); err != nil {
+			return err
 		}
 	}
-	return nil
+	if !child.KeepsRows() {
+		if err := w.deleteInPages(ctx, child, buf.replacedChildren.Param(), wire.Bigints(nil)); err != nil {
+			return err
+		}
+	}
+	return w.session.Exec(ctx, w.deletesOf(buf, i)...)
 }
 
-// deleteInPages deletes the rows that child.SurplusPage finds, until they fit in one statement.
+// deleteInPages deletes the rows that child.SurplusPage finds, until they fit in one statement. It does nothing
+// unless the rows may be divided.
 func (w *Writer) deleteInPages(ctx context.Context, child *table.Table, ids, lengths wire.Param) error {
+	if !w.mayDivide(child) {
+		return nil
+	}
 	size := w.session.MaxRows
 	for previous := (wire.Row{}); ; {
 		page, err := w.session.Query(ctx, child.SurplusPage, ids, lengths, wire.Bigint(int64(size+1)))

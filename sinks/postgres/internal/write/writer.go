@@ -214,10 +214,10 @@ func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeli
 			return nil, err
 		}
 	}
-	if err := w.clearChildrenInPages(ctx, buf); err != nil {
+	statements, err := w.clearChildren(ctx, buf, false)
+	if err != nil {
 		return nil, err
 	}
-	statements := w.clearChildren(buf)
 	switch parent := w.Layout.Tables[0]; {
 	case buf.gone.Len() > 0:
 		statements = append(statements, wire.SQL(parent.Replace, append(parent.Relation.Params(buf.Rows[0]), buf.gone.Param())...))
@@ -232,6 +232,10 @@ func (w *Writer) Delete(ctx context.Context, ids []string) error {
 	var statements []wire.Statement
 	for i, t := range slices.Backward(w.Layout.Tables) {
 		if i > 0 && w.mayDivide(t) {
+			if err := w.session.Exec(ctx, statements...); err != nil { // the later tables may refer to this one
+				return err
+			}
+			statements = nil
 			if err := w.deleteInPages(ctx, t, wire.Texts(ids), wire.Bigints(nil)); err != nil {
 				return err
 			}
