@@ -33,11 +33,11 @@ func TestOnRealServers(t *testing.T) {
 	defer running.Wait()
 	run := func(name string, test func(*testing.T)) { running.Go(func() { t.Run(name, test) }) }
 	for name, newLedger := range ledgers {
+		run(name+"/Conformance", func(t *testing.T) { conformance(t, newLedger) })
+		run(name+"/EventLogKeepsItsOrder", func(t *testing.T) { eventLogKeepsItsOrder(newFixture(t, rs, newLedger(t))) })
 		run(name, func(t *testing.T) {
-			t.Run("Conformance", func(t *testing.T) { conformance(t, newLedger) })
 			t.Run("CopyParkAndRebuild", func(t *testing.T) { copyParkAndRebuild(newFixture(t, rs, newLedger(t))) })
 			t.Run("FailedCopyLosesNoChange", func(t *testing.T) { failedCopyLosesNoChange(newFixture(t, rs, newLedger(t))) })
-			t.Run("EventLogKeepsItsOrder", func(t *testing.T) { eventLogKeepsItsOrder(newFixture(t, rs, newLedger(t))) })
 			t.Run("MarkMovesOnAck", func(t *testing.T) { markMovesOnAck(newFixture(t, rs, newLedger(t))) })
 			t.Run("ParkingStoresNoField", func(t *testing.T) { parkingStoresNoField(newFixture(t, rs, newLedger(t))) })
 		})
