@@ -245,7 +245,6 @@ func (a *applier) projectBatch(attemptCtx, ctx context.Context, w *work) error {
 	tag, began := w.delivery.Batch.Tag, time.Now()
 	whole, takesParts := w.attempt.(PartialProjector)
 	incremental, isIncremental := w.attempt.(IncrementalProjector)
-	resumer, canResume := a.stream.feed.(MidSpanResumer)
 	var err error
 	switch {
 	case takesParts && w.multiBatch:
@@ -253,9 +252,9 @@ func (a *applier) projectBatch(attemptCtx, ctx context.Context, w *work) error {
 		if err == nil && w.delivery.Batch.Partial { // the commit records only the last batch
 			err = a.recordLogs(ctx, w)
 		}
-	case isIncremental && canResume && tag.step == nil && len(tag.revision.Comparing) == 0:
+	case isIncremental && tag.step == nil && len(tag.revision.Comparing) == 0:
 		err = a.project(ctx, w.todo, func(ctx context.Context, events []Event) error {
-			return incremental.ProjectIncrementally(ctx, events, a.commitThrough(attemptCtx, w, resumer))
+			return incremental.ProjectIncrementally(ctx, events, a.commitThrough(attemptCtx, w))
 		})
 	default:
 		err = a.project(ctx, w.todo, w.attempt.Project)

@@ -12,8 +12,8 @@ import (
 
 // IncrementalProjector is an Attempt whose writes take effect at once, so that a rollback does not undo them.
 type IncrementalProjector interface {
-	// ProjectIncrementally takes the place of Project for changes from the stream, if the source is a MidSpanResumer.
-	// It should call commit from time to time, and before it returns an error.
+	// ProjectIncrementally takes the place of Project for changes from the stream. It should call commit from time to
+	// time, and before it returns an error.
 	ProjectIncrementally(ctx context.Context, events []Event, commit CommitThrough) error
 }
 
@@ -30,16 +30,48 @@ type MidSpanResumer interface {
 	CanResumeAfter(from, to checkpoint.Checkpoint, e *Event) bool
 }
 
+// ResumePoint is the state of a source just after an event. It serves a source that cannot be a MidSpanResumer, because
+// its checkpoint changes with every event.
+type ResumePoint interface {
+	// Checkpoint returns the checkpoint of a span that ends with the event, which has this position. It does no I/O.
+	Checkpoint(checkpoint.Position) checkpoint.Checkpoint
+}
+
+// checkpointAfter returns the lane's checkpoint just after one of the batch's events, or false if the source cannot
+// resume there.
+func (a *applier) checkpointAfter(w *work, e *Event) (checkpoint.Checkpoint, bool) {
+	if e.ResumePoint != nil {
+		at := e.ResumePoint.Checkpoint(e.Position)
+		at.Waived = waivedAfter(a.waived, e.Position)
+		return at, true
+	}
+	at := w.lane.Checkpoint
+	source, isResumer := a.stream.feed.(MidSpanResumer)
+	canResume := isResumer && source.CanResumeAfter(at, w.delivery.Batch.End, e)
+	at.Position = e.Position
+	return at, canResume
+}
+
+// waivedAfter returns the waived positions that a checkpoint at a position must still carry.
+func waivedAfter(waived []checkpoint.Position, position checkpoint.Position) (later []checkpoint.Position) {
+	for _, p := range waived {
+		if p.After(position) {
+			later = append(later, p)
+		}
+	}
+	return later
+}
+
 // commitThrough returns the function with which the sink commits the first events of a batch. ctx is the attempt's
 // own context, which no middleware has shortened.
-func (a *applier) commitThrough(ctx context.Context, w *work, source MidSpanResumer) CommitThrough {
+func (a *applier) commitThrough(ctx context.Context, w *work) CommitThrough {
 	return func(last *Event) (Attempt, error) {
-		batch, at := &w.delivery.Batch, w.lane.Checkpoint
+		batch := &w.delivery.Batch
+		at, canResume := a.checkpointAfter(w, last)
 		done := 1 + slices.IndexFunc(w.todo, func(e Event) bool { return e.Position == last.Position })
-		if done == 0 || done == len(w.todo) || !source.CanResumeAfter(at, batch.End, last) {
+		if done == 0 || done == len(w.todo) || !canResume {
 			return w.attempt, nil
 		}
-		at.Position = last.Position
 		rest := w.todo[done:]
 		w.todo = w.todo[:done]
 		if err := a.commit(ctx, w, at); err != nil {

@@ -139,6 +139,9 @@ type Event struct {
 	// KeepData is set on a drop or a rename that a skip or the policy Continue has let the stream pass, unless a
 	// target of its collections is being rebuilt. The operator was told that the sink keeps those collections' data.
 	KeepData bool
+	// ResumePoint may be set by a source that can resume just after this event, so that an IncrementalProjector can
+	// commit there.
+	ResumePoint ResumePoint
 
 	// Defect is set by a source on an event that halts the stream unless a policy or an operator allows it: the
 	// drop of a watched collection, a change that lacks an image, or a change that cannot be read. A sink receives

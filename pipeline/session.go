@@ -152,12 +152,7 @@ func (s *session) checkOrder(span Span) error {
 func (s *session) queueSpan(ctx context.Context, span Span) error {
 	waived, after := s.ledger.Waived(), s.queue.sent.Position
 	s.reached = span.Checkpoint.Position
-	span.Checkpoint.Waived = nil
-	for _, p := range waived {
-		if p.After(s.reached) {
-			span.Checkpoint.Waived = append(span.Checkpoint.Waived, p)
-		}
-	}
+	span.Checkpoint.Waived = waivedAfter(waived, s.reached)
 	if !s.reached.After(after) { // steps have used up this position
 		span.Checkpoint.Position = after.Next()
 	}

@@ -2,6 +2,7 @@ package atleastonce_test
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"regexp"
 	"testing"
@@ -56,6 +57,7 @@ func TestFromKafka(t *testing.T) {
 	rs, brokers := integration.StartReplicaSet(t), integration.StartKafka(t).Brokers()
 	for name, test := range map[string]func(*topic){
 		"LateDropRemovesNothing":   lateDropRemovesNothing,
+		"HaltKeepsWhatWasWritten":  haltKeepsWhatWasWritten,
 		"PatternsAreRejected":      patternsAreRejected,
 		"SameOffsetGivesAnotherID": sameOffsetGivesAnotherID,
 	} {
@@ -77,6 +79,27 @@ func lateDropRemovesNothing(p *topic) {
 	must(p.t, p.read(atleastonce.Config{}, goOn))
 	if got := p.store.history(); got != "a=1, b=2" {
 		p.t.Errorf("the changes are %q", got)
+	}
+}
+
+// The four changes are in one span.
+func haltKeepsWhatWasWritten(p *topic) {
+	oneByOne := atleastonce.Config{BatchSize: 1}
+	must(p.t, p.read(oneByOne, recovery.Policy{}))
+	for i, id := range []string{"a", "b", "c", "d"} {
+		p.produceReplace(0, id, i)
+	}
+	p.store.beforeEach(func(key string) error {
+		if key == "c" {
+			return pipeline.Permanent(errors.New("too large"))
+		}
+		return nil
+	})
+	wantFault(p.t, p.read(oneByOne, recovery.Policy{}), recovery.BadEvent, "too large")
+	p.store.beforeEach(nil)
+	must(p.t, p.read(oneByOne, recovery.Policy{}))
+	if got, writes := p.store.history(), len(p.store.all()); got != "a=0, b=1, c=2, d=3" || writes != 4 {
+		p.t.Errorf("the changes are %q, in %d writes", got, writes)
 	}
 }
 

@@ -24,6 +24,7 @@ func TestOnABroker(t *testing.T) {
 		"open":         (*fixture).headIncludesRecordsBehindAnOpenTransaction,
 		"openwarning":  (*fixture).warnsOfATransactionThatStaysOpen,
 		"codecs":       (*fixture).readsEveryCodecInBoundedSpans,
+		"limit":        (*fixture).limitsSpansAndResumesInsideThem,
 		"compacted":    (*fixture).readsACompactedTopic,
 		"tombstones":   (*fixture).pairsATombstoneWithItsDeleteAfterARestart,
 		"deleted":      (*fixture).tellsADeletedDocumentFromAMissingLookup,
@@ -61,6 +62,30 @@ func (s *fixture) begin(id string) *kgo.Client {
 	c := s.client(kgo.TransactionalID(s.topic()+id), kgo.TransactionTimeout(5*time.Minute))
 	s.must(c.BeginTransaction())
 	return c
+}
+
+func (s *fixture) limitsSpansAndResumesInsideThem() {
+	s.create(s.topic(), 1, nil)
+	f := s.newStream()
+	s.produce(s.client(), "insert 1", "delete 1", "tombstone 1", "insert 2", "insert 3", "insert 4", "insert 5")
+	reader, err := f.open()
+	s.must(err)
+	var events []pipeline.Event
+	for _, limit := range []int{1, 2, 0} {
+		reader.(pipeline.SpanLimiter).LimitSpans(limit)
+		var span pipeline.Span
+		for len(span.Events) == 0 {
+			span, err = reader.Next(s.t.Context())
+			s.must(err)
+		}
+		if limit > 0 && len(span.Events) > limit {
+			s.t.Fatalf("a span has %d events, and the limit is %d", len(span.Events), limit)
+		}
+		events = append(events, span.Events...)
+	}
+	deleted := events[1] // its tombstone must not become a second delete
+	f.mark = deleted.ResumePoint.Checkpoint(deleted.Position)
+	f.want("insert 2, insert 3, insert 4, insert 5")
 }
 
 func (s *fixture) skipsAbortedRecords() {

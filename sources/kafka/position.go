@@ -71,6 +71,11 @@ func (s readState) checkpoint(base checkpoint.Position) checkpoint.Checkpoint {
 	}
 }
 
+// Checkpoint implements pipeline.ResumePoint.
+func (s *readState) Checkpoint(position checkpoint.Position) checkpoint.Checkpoint {
+	return s.checkpoint(position)
+}
+
 // positionBefore returns the position of a stream that reads the given offset next. It is also the position of the
 // event in the record before that offset.
 func positionBefore(base checkpoint.Position, next int64) checkpoint.Position {

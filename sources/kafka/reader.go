@@ -115,7 +115,7 @@ const (
 	// A span is small enough that even a slow projector hands a partition over within a second or two.
 	maxSpanEvents = 1024
 	maxSpanBytes  = 1 << 20
-	eventBytes    = 384 // the size of an Event and its position, without the data that it points to
+	eventBytes    = 576 // the size of an Event, its position and its readState, without the data that it points to
 
 	topicCheckInterval = 2 * time.Second // while no records arrive
 	noEnd              = math.MaxInt64
@@ -200,6 +200,7 @@ func (s *scanner) fetch(ctx context.Context, wait time.Duration) error {
 // and sets awaitingDelete. The scanner must not be used after an error.
 func (s *scanner) take(ctx context.Context, end int64, limit int) (events []pipeline.Event, size int, err error) {
 	events = make([]pipeline.Event, 0, min(limit, len(s.page.Records)))
+	states := make([]readState, 0, cap(events)) // one allocation for all the events' ResumePoints
 	s.awaitingDelete = false
 	var e format.Decoded
 	for len(s.page.Records) > 0 && s.page.Records[0].Offset < end {
@@ -224,7 +225,12 @@ func (s *scanner) take(ctx context.Context, end int64, limit int) (events []pipe
 		s.at.Next, s.at.Decoder = record.Offset+1, s.decoder.State
 		s.at.Tail = tail{Next: s.at.Next, Epoch: record.Epoch, Record: record.Offset, Stamp: record.Time.UnixMilli()}
 		if wanted && (barrier || e.Op.OnDocument()) {
-			events, size, s.at.Time = append(events, e.Event), size+e.Bytes+eventBytes, e.ClusterTime
+			s.at.Time = e.ClusterTime
+			if !barrier && !s.replays {
+				states = append(states, s.at)
+				e.ResumePoint = &states[len(states)-1]
+			}
+			events, size = append(events, e.Event), size+e.Bytes+eventBytes
 		}
 		s.page.Records = s.page.Records[1:]
 		if barrier {
