@@ -53,7 +53,7 @@ type walker struct {
 
 // publicWalk returns a walk as sinks see it.
 func publicWalk(w *plan.Walk) Walk {
-	return Walk{ID: w.ID, Target: w.Target, Mode: WalkMode(w.Mode), Rebuild: w.Rebuild, Staged: w.Staged}
+	return Walk{ID: w.ID, Target: w.Target, Mode: WalkMode(w.Mode), Rebuild: w.Refills(), Staged: w.Staged}
 }
 
 // prepare lists the collections that the plan's walks will read. isNew says that the stream has just got its first

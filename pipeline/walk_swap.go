@@ -168,7 +168,7 @@ func swapWarnings(p *plan.Plan) (warnings []string) {
 	for _, w := range p.Walks {
 		switch {
 		case visibilityOf(&w) != VisibleStale:
-		case w.Rebuild:
+		case w.Refills():
 			warnings = append(warnings, fmt.Sprintf(
 				"The old tables of %s are stale: readers see them at their last commit until the rebuild swaps in the new ones.", w.Target))
 		default:

@@ -126,6 +126,11 @@ func (s *shop) rebuild(projectors ...postgres.Projector) *release {
 	})
 }
 
+// installTables creates a projector's empty tables, as the stream does when it starts.
+func (s *shop) installTables(p postgres.Projector) error {
+	return postgres.New(s.sinkPool, p).Reserve(s.Context(), pipeline.Reservation{Stream: "s", Group: "s"})
+}
+
 // wantEntries waits for the stream, and checks that each order has one row, with the number n.
 func (s *shop) wantEntries(sink *postgres.Sink, n int) {
 	s.Helper()
@@ -197,6 +202,7 @@ func TestNoReaderSeesAPartialTableThroughRebuildsAndDeploys(t *testing.T) {
 	s.wantEntries(r.sink, 0)
 	stopReading := keepReading(t, s.pool.Config(), readWhole())
 	r.stop()
+	s.must(s.installTables(other)) // the swap would not wait for a snapshot that is older than the empty table
 	letSwap := holdSwaps()
 	r = s.deploy(writing(1, entriesOf("integer"), reset), other)
 	integration.Eventually(t, "both copies", func() error { return s.swapsWait(r.sink, 2) })
@@ -252,6 +258,25 @@ func TestNoReaderSeesAPartialTableThroughRebuildsAndDeploys(t *testing.T) {
 	s.sql(`drop table entries`)
 	s.must(pipeline.Run(t.Context(), "s", s.source, r.sink, append([]pipeline.Option{pipeline.Once()}, rebuilding...)...))
 	s.wantEntries(r.sink, 3)
+
+	// A first copy does not replace someone else's table, even once a change to the SQL has made a rebuild of it.
+	for _, table := range []string{"users", "staff"} {
+		s.sql(`create table ` + table + ` as select 'Ada' as name`)
+		idle := postgres.Project("orders", func(context.Context, postgres.Tx, pipeline.Change[bson.Raw]) error { return nil },
+			postgres.Tables(`create table `+table+` (name text)`))
+		r := s.start([]postgres.Projector{idle}, func(ctx context.Context, sink *postgres.Sink) error {
+			return pipeline.Run(ctx, "second", s.source, sink, rebuilding...)
+		})
+		integration.Eventually(t, "the refusal", func() error {
+			s.want(`select name from `+table, "Ada")
+			status, err := pipeline.ReadStatus(t.Context(), "second", r.sink)
+			if err != nil || !strings.Contains(status.Runbook, table+", which it has not made") {
+				return fmt.Errorf("the status is %+v (%w)", status, err)
+			}
+			return nil
+		})
+		r.stop()
+	}
 }
 
 // dyingConn ends its process at a commit, either before the server has it or after the server has answered.

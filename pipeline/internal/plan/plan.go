@@ -99,6 +99,7 @@ func (p *Plan) start(w Walk) {
 	w.ID = cmp.Or(w.ID, rand.Text())
 	if old := p.WalkOf(w.Target); old != nil {
 		w.Requests, w.Stale = append(w.Requests, old.Requests...), w.Stale || old.Stale
+		w.StillFirst = w.Staged && old.Staged && !old.Refills()
 		p.End(w.Target)
 	}
 	p.Walks = append(p.Walks, w)

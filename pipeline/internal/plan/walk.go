@@ -41,6 +41,8 @@ type Walk struct {
 	Rebuild bool   `json:"rebuild,omitempty"`
 	Staged  bool   `json:"staged,omitempty"`
 
+	// StillFirst says that this rebuild has replaced an unfinished first copy into new tables, so the target has filled none.
+	StillFirst bool `json:"still_first,omitempty"`
 	// Requests lists the ids of the requests that wait for the walk to end.
 	Requests []string `json:"for,omitempty"`
 	// Stale says that until the walk ends, the target lacks changes that are behind the mark.
@@ -134,8 +136,14 @@ func (w *Walk) priority() int {
 
 // Restart discards the walk's progress.
 func (w *Walk) Restart() {
-	*w = Walk{ID: w.ID, Target: w.Target, Mode: w.Mode, Rebuild: w.Rebuild, Staged: w.Staged, Requests: w.Requests, Stale: w.Stale, Except: w.Except, Skipped: w.Skipped}
+	*w = Walk{
+		ID: w.ID, Target: w.Target, Mode: w.Mode, Rebuild: w.Rebuild, Staged: w.Staged, StillFirst: w.StillFirst,
+		Requests: w.Requests, Stale: w.Stale, Except: w.Except, Skipped: w.Skipped,
+	}
 }
+
+// Refills reports whether the walk rebuilds what the target has filled before. Only then may it replace a table that it has not made.
+func (w *Walk) Refills() bool { return w.Rebuild && !w.StillFirst }
 
 // Compares reports whether the walk compares its target with the source.
 func (w *Walk) Compares() bool { return w.Mode == Verify || w.Mode == Repair }
