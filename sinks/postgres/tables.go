@@ -60,7 +60,8 @@ func (o *targetOptions) completeTables(need pipeline.Need) pipeline.Need {
 // tablesOf returns the tables of a target that has Tables. group is the name that the stream's partitions share.
 func (s *Sink) tablesOf(group string, t target) staging.Tables {
 	o := t.options()
-	return staging.Tables{Definition: *o.tables, Group: group, Target: o.name, InSink: func(name string) bool { return s.targets[name] != nil }}
+	inSink := func(name string) bool { return s.targets[name] != nil }
+	return staging.Tables{Definition: *o.tables, Group: group, Target: o.name, InSink: inSink, Pool: s.pool}
 }
 
 // targetsWithTables returns the targets that have Tables, in the order given to New.

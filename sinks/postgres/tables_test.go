@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -27,6 +26,8 @@ func TestTables(t *testing.T) {
 		"a swap replaces every kind of object":              swapReplacesEveryKind,
 		"a swap waits for older snapshots and for readers":  swapWaitsForReaders,
 		"a swap fails no reader that locks in either order": swapFailsNoReader,
+		"the first swap ignores earlier snapshots":          firstSwapIgnoresEarlierSnapshots,
+		"a rebuild renews the types that the SQL creates":   rebuildRenewsOwnTypes,
 		"a swap that would lose something says so":          swapNamesObstacles,
 		"wrong SQL and other tables are refused":            wrongTablesAreRefused,
 		"each set of tables has its own parked events":      tablesParkSeparately,
@@ -176,25 +177,29 @@ func (r *harness) beginReading(level pgx.TxIsoLevel, query string) pgx.Tx {
 func (r *harness) wantSum(tx pgx.Tx, want int) {
 	r.Helper()
 	var got int
-	r.must(tx.QueryRow(r.Context(), `select sum(n) from entries`).Scan(&got))
+	r.must(tx.QueryRow(r.Context(), `select coalesce(sum(n), 0) from entries`).Scan(&got))
 	if got != want {
 		r.Fatalf("a reader sees the sum %d, want %d", got, want)
 	}
 	r.must(tx.Commit(r.Context()))
 }
 
-// The sink's user is an ordinary one here, which sees less of the readers' backends and does not own the table users.
-func swapWaitsForReaders(r *harness) {
+// asOrdinaryUser returns a harness for the same database whose sink is not a superuser, and the name of its role.
+func (r *harness) asOrdinaryUser() (ordinary *harness, user string) {
 	user, config := r.role(), r.pool.Config()
-	r.sql(fmt.Sprintf(`create table users (id text primary key); grant references on users to %[1]s;
-		grant create on schema public to %[1]s; grant create on database %s to %[1]s`, user, config.ConnConfig.Database))
+	r.sql(fmt.Sprintf(`grant create on schema public to %[1]s; grant create on database %s to %[1]s`, user, config.ConnConfig.Database))
 	config.ConnConfig.RuntimeParams["role"] = user
 	pool, err := pgxpool.NewWithConfig(r.Context(), config)
 	r.must(err)
-	defer pool.Close()
-	readers := r
-	r = &harness{T: r.T, pool: pool}
+	r.Cleanup(pool.Close)
+	return &harness{T: r.T, pool: pool}, user
+}
+
+// The sink's user sees less of the readers' backends here, and does not own the table users.
+func swapWaitsForReaders(readers *harness) {
+	r, user := readers.asOrdinaryUser()
 	defer r.release()
+	readers.sql(`create table users (id text primary key); grant references on users to ` + user)
 
 	const sql = `create table entries (id text, n integer, author text references users)`
 	r.swap(r.refill(sql, insert(1, "n", 1), insert(2, "n", 2)), "")
@@ -239,7 +244,10 @@ func keepReading(t *testing.T, config *pgxpool.Config, reads ...func(context.Con
 	return stop
 }
 
-func swapFailsNoReader(r *harness) {
+// At any moment, some of these readers have one table and are about to read the other.
+func swapFailsNoReader(admin *harness) {
+	r, _ := admin.asOrdinaryUser()
+	defer r.release()
 	sql := func(round int) string {
 		return fmt.Sprintf(`%s create table rounds as select %d as n`, entriesTable, round)
 	}
@@ -247,10 +255,10 @@ func swapFailsNoReader(r *harness) {
 	r.sql(`create view latest as select n from rounds`)
 	inOrder := func(first, second string) func(context.Context, *pgxpool.Pool) error {
 		return func(ctx context.Context, pool *pgxpool.Pool) error {
-			time.Sleep(mathrand.N(20 * time.Millisecond)) // without pauses, the readers could keep the swap waiting
 			var a, b int
+			holding := fmt.Sprintf(`select n from %s, pg_sleep(0.02 + 0.08 * random())`, first)
 			err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-				return errors.Join(tx.QueryRow(ctx, `select n from `+first+`, pg_sleep(0.005)`).Scan(&a), tx.QueryRow(ctx, `select n from `+second).Scan(&b))
+				return errors.Join(tx.QueryRow(ctx, holding).Scan(&a), tx.QueryRow(ctx, `select n from `+second).Scan(&b))
 			})
 			if err == nil && a != b {
 				return fmt.Errorf("%s is from round %d, and %s from round %d", first, a, second, b)
@@ -258,11 +266,49 @@ func swapFailsNoReader(r *harness) {
 			return err
 		}
 	}
-	defer keepReading(r.T, r.pool.Config(), inOrder("entries", "latest"), inOrder("rounds", "entries"))()
-	for round := 1; round <= 3; round++ {
-		r.swap(r.refill(sql(round), insert(1, "n", round)), "")
+	config := admin.pool.Config()
+	config.MaxConns = 4
+	defer keepReading(r.T, config, inOrder("entries", "latest"), inOrder("entries", "rounds"), inOrder("rounds", "entries"), inOrder("latest", "entries"))()
+	walk := r.refill(sql(1), insert(1, "n", 1))
+	integration.Eventually(r, "the swap", func() error {
+		obstacle := r.trySwap(walk)
+		if parts := strings.Split(obstacle, "`"); len(parts) == 3 { // it advises a grant
+			admin.sql(parts[1])
+		}
+		if obstacle != "" {
+			return fmt.Errorf("it waits because %s", obstacle)
+		}
+		return nil
+	})
+	r.want(`select n from latest`, "1")
+}
+
+func firstSwapIgnoresEarlierSnapshots(r *harness) {
+	report := r.beginReading(pgx.RepeatableRead, `select 1`)
+	walk := r.refill(entriesTable, insert(1, "n", 1))
+	during := r.beginReading(pgx.RepeatableRead, `select 1`)
+	r.span(chunkOf(walk, insert(2, "n", 2))...)
+	r.swap(walk, fmt.Sprintf("backend %d has a snapshot", during.Conn().PgConn().PID()))
+	r.wantSum(during, 0)
+	r.swap(walk, "")
+	r.wantSum(report, 0)
+	r.want(allEntries, "1=1 2=2")
+}
+
+// A statement that pgx has prepared refers to the type by its OID, which each rebuild changes.
+func rebuildRenewsOwnTypes(r *harness) {
+	sized := postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, c pipeline.Change[amount]) error {
+		_, err := tx.Exec(ctx, `insert into entries values ($1, $2)`, c.Key, "small")
+		return err
+	}, postgres.Named("entries"), postgres.Tables(`create type size as enum ('small'); create table entries (id text, n size)`))
+	r.must(r.tryInstall(tablesBid, sized))
+	for range 2 {
+		walk := r.begin(stagedWalk())
+		r.span(chunkOf(walk, insert(1))...)
+		r.swap(walk, "")
+		r.span(insert(2))
+		r.want(allEntries, "1=small 2=small")
 	}
-	r.want(`select n from latest`, "3")
 }
 
 func swapNamesObstacles(r *harness) {
@@ -275,6 +321,8 @@ func swapNamesObstacles(r *harness) {
 		{`create table notes (id text references entries); insert into notes values ('1')`, "foreign key notes_id_fkey", `delete from notes`},
 		{`alter table entries enable row level security`, "row security", `alter table entries disable row level security`},
 		{`create publication feed for table entries`, "publication feed", `alter publication feed drop table entries`},
+		{`create function time_out() returns event_trigger language plpgsql as 'begin raise query_canceled; end';
+		  create event trigger slow on sql_drop execute function time_out()`, "statement_timeout", `drop event trigger slow`},
 	} {
 		r.sql(c.attach)
 		r.swap(walk, c.obstacle)

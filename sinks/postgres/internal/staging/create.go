@@ -45,14 +45,18 @@ func (t Tables) install(ctx context.Context, s *wire.Session) error {
 	if err != nil || len(c.old) > 0 {
 		return err
 	}
-	if err := t.replace(ctx, s, c, r); err != nil {
+	earlier, err := listReaders(ctx, s, nil)
+	if err != nil {
+		return err
+	}
+	if err := t.replace(ctx, s, c, earlier.ids()); err != nil {
 		return err
 	}
 	return run(ctx, s, "commit")
 }
 
 // Begin makes new tables for a walk, in the place of any that an earlier walk has left. It reports whether their
-// definition differs from that of the live tables.
+// columns may have other types than those of the live tables.
 func (t Tables) Begin(ctx context.Context, s *wire.Session, walk pipeline.Walk) (differs bool, err error) {
 	r, err := t.lock(ctx, s)
 	if err != nil {
@@ -72,8 +76,8 @@ func (t Tables) Begin(ctx context.Context, s *wire.Session, walk pipeline.Walk) 
 			return false, err
 		}
 	}
-	r.Filling, r.Tries, r.Readers = max(1, walk.Partitions), 0, nil
-	return r.Fingerprint != t.Fingerprint(), t.store(ctx, s, r)
+	r.Filling, r.Tries, r.Readers, r.Timeouts = max(1, walk.Partitions), 0, nil, 0
+	return t.redefines(c, r), t.store(ctx, s, r)
 }
 
 const (

@@ -20,7 +20,7 @@ const (
 	deadlockTimeout = `(select setting::integer from pg_settings where name = 'deadlock_timeout')`
 	// maxLockWait is the longest time in milliseconds for which a reader queues behind a swap that waits.
 	maxLockWait = `greatest(1, least(500, ` + deadlockTimeout + ` / 2))`
-	// firstLockWait is that time at the first try. It rises by as much with each further try.
+	// firstLockWait is that time at the first try. It doubles whenever it has run out.
 	firstLockWait = 25
 )
 
@@ -35,49 +35,52 @@ locked (oid, depth) as (
     union all select confrelid, 0 from pg_constraint join pg_class referenced on referenced.oid = confrelid
               where conrelid in (select oid from old) and pg_has_role(relowner, 'usage')
     union all select oid, -1 from pg_class where relnamespace = to_regnamespace($2))
-select c.oid, format('alter table %s owner to %s', c.oid::regclass, c.relowner::regrole),
-       case when c.relkind = 'r' then format('lock table only %s in share update exclusive mode', c.oid::regclass) end
+select c.oid, c.oid::regclass, format('alter table %s owner to %s', c.oid::regclass, c.relowner::regrole), c.relkind = 'r',
+       c.oid in (select relation from pg_locks join pg_database d on d.oid = database
+                 where d.datname = current_database() and relation is not null and pid is distinct from pg_backend_pid())
 from locked join pg_class c using (oid) where c.relkind in ('r', 'p', 'v', 'm')
 group by c.oid order by max(depth) desc, c.relkind = 'v' desc, c.oid`
 
-// lockSet holds the OIDs of the relations to lock, and the commands that lock them.
-type lockSet struct{ relations, exclusive, againstVacuum []string }
-
-func (c *replacement) listLocks(ctx context.Context, s *wire.Session) (locks lockSet, err error) {
-	rows, err := s.Query(ctx, listLocks, oids(c.oldRelations), wire.Text(c.from))
-	for _, row := range rows {
-		locks.relations, locks.exclusive = append(locks.relations, string(row[0])), append(locks.exclusive, wire.Literal(string(row[1])))
-		if row[2] != nil {
-			locks.againstVacuum = append(locks.againstVacuum, string(row[2]))
-		}
-	}
-	return locks, err
+// lock describes a relation that a swap must lock.
+type lock struct {
+	oid, name string
+	// command takes the exclusive lock.
+	command string
+	// inUse says that another transaction had a lock on the relation when it was listed.
+	isTable, inUse bool
 }
 
+type locks []lock
+
+func (c *replacement) listLocks(ctx context.Context, s *wire.Session) (found locks, err error) {
+	err = s.Exec(ctx, wire.SQL(listLocks, oids(c.oldRelations), wire.Text(c.from)).Each(func(row wire.Row) {
+		found = append(found, lock{string(row[0]), string(row[1]), string(row[2]), wire.IsTrue(row[3]), wire.IsTrue(row[4])})
+	}))
+	return found, err
+}
+
+// lockWaits holds times in milliseconds: the one for all the locks, for the first of them, and for each later one.
+type lockWaits struct{ total, first, later int64 }
+
 // lockAll takes all the locks or none, before a deadline. When one is not granted in time, it releases the others, which
-// lets the queued readers through, and starts again with that one.
-//
-// Separate readers of two tables need a long wait for the second lock. Readers that lock both in different orders need
-// many short tries, since a wait that has become a deadlock is wasted. So the waits after the first have random lengths.
+// lets the queued readers through, and starts again with that one. Its arguments are the commands and the lockWaits.
 const lockAll = `
 declare
     commands text[] := array[%s];
     command text;
-    deadline timestamptz := clock_timestamp() + least(%d, ` + maxLockWait + `) * interval '1 millisecond';
+    deadline timestamptz := clock_timestamp() + %d * interval '1 millisecond';
     remaining double precision;
 begin
     loop
         begin
             foreach command in array commands loop
                 remaining := greatest(1, 1000 * extract(epoch from deadline - clock_timestamp()));
-                if command <> commands[1] then
-                    remaining := least(remaining, %d);
-                end if;
+                remaining := least(remaining, case command when commands[1] then %d else %d end);
                 perform set_config('lock_timeout', ceil(remaining)::text, true);
                 execute command;
             end loop;
             exit;
-        exception when lock_not_available then
+        exception when lock_not_available or deadlock_detected then
             if clock_timestamp() >= deadline then
                 raise;
             end if;
@@ -87,63 +90,49 @@ begin
 end;
 `
 
-// take takes the locks, or fails with a lock timeout. tries counts the earlier tries.
-func (l lockSet) take(ctx context.Context, s *wire.Session, tries int) error {
-	wait := firstLockWait * (tries + 1)
-	laterWait := []int{1, wait}[rand.IntN(2)]
-	// Autovacuum gives way only to a transaction that has waited for deadlock_timeout. This lock holds up no reader.
-	waitForVacuum := `select set_config('lock_timeout', least(3000, 2 * ` + deadlockTimeout + `)::text, true)`
-	exclusive := wire.DoBlock(fmt.Sprintf(lockAll, strings.Join(l.exclusive, ", "), wait, laterWait))
+// locker makes one try to take the locks.
+type locker struct {
+	locks locks
+	pool  *wire.Pool
+	// timeouts counts the earlier tries that have run out of time.
+	timeouts int
+	// remedy is set if take could not hold back new readers, and says what a user can do about that.
+	remedy string
+}
+
+// take takes the locks, or fails with a lock timeout.
+func (l *locker) take(ctx context.Context, s *wire.Session) error {
+	// Autovacuum gives way only to a transaction that has waited for deadlock_timeout. These locks hold up no reader.
+	first := append(slices.Clone(beBrief), `select set_config('lock_timeout', least(3000, 2 * `+deadlockTimeout+`)::text, true)`)
+	var commands []string
+	for _, lock := range l.locks {
+		commands = append(commands, wire.Literal(lock.command))
+		if lock.isTable {
+			first = append(first, "lock table only "+lock.name+" in share update exclusive mode")
+		}
+	}
+	if err := run(ctx, s, first...); err != nil {
+		return err
+	}
+	limit, err := s.Query(ctx, "select "+maxLockWait)
+	if err != nil {
+		return err
+	}
+	// Separate readers of two tables need a long wait for the second lock. Readers that lock both in different orders need
+	// many short tries, since a wait that has become a deadlock is wasted. So each try picks one of the two at random.
+	total := min(int64(firstLockWait)<<min(l.timeouts, 10), wire.Int(limit[0][0]))
+	waits := lockWaits{total: total, first: total, later: []int64{1, total}[rand.IntN(2)]}
+	if l.timeouts >= holdBackAfter {
+		release, err := l.holdBackReaders(ctx, s, total)
+		if err != nil {
+			return err
+		}
+		if release != nil {
+			defer release()
+			waits.first, waits.later = heldBackLockWait, 1
+		}
+	}
+	exclusive := wire.DoBlock(fmt.Sprintf(lockAll, strings.Join(commands, ", "), waits.total, waits.first, waits.later))
 	// Any lock that the swap still lacks after that must be free, or the readers who have queued would wait too long.
-	return run(ctx, s, slices.Concat(beBrief, []string{waitForVacuum}, l.againstVacuum, []string{exclusive, `set local lock_timeout = 1`})...)
-}
-
-// findReaders lists the other transactions of this database that have a snapshot, or a lock on one of the relations in
-// $1. Every user may read these columns. Autovacuum has no user, and a prepared transaction has no process.
-const findReaders = `
-select l.virtualtransaction, coalesce(l.pid::text, 'of a prepared transaction'), coalesce(bool_or(l.relation = any($1::oid[]) and l.database = d.oid), false)
-from pg_locks l left join pg_stat_activity a using (pid) join pg_database d on d.datname = current_database()
-where l.pid is distinct from pg_backend_pid() and (l.pid is null or a.usesysid is not null)
-  and ((l.relation = any($1::oid[]) and l.database = d.oid)
-       or (a.datid = d.oid and a.backend_xmin is not null and l.pid not in (select pid from pg_stat_progress_vacuum)))
-group by l.virtualtransaction, l.pid order by l.pid`
-
-// reader is a transaction that a swap may have to wait for.
-type reader struct {
-	id, backend string
-	holdsLock   bool
-}
-
-type readers []reader
-
-func listReaders(ctx context.Context, s *wire.Session, locks lockSet) (found readers, err error) {
-	// Without the first statement, a transaction keeps seeing the pg_stat_activity that it saw first.
-	err = s.Exec(ctx, wire.SQL(`select pg_stat_clear_snapshot()`), wire.SQL(findReaders, oids(locks.relations)).Each(func(row wire.Row) {
-		found = append(found, reader{string(row[0]), string(row[1]), wire.IsTrue(row[2])})
-	}))
-	return found, err
-}
-
-func (rs readers) ids() (ids []string) {
-	for _, r := range rs {
-		ids = append(ids, r.id)
-	}
-	return ids
-}
-
-func (rs readers) among(ids []string) readers {
-	return slices.DeleteFunc(slices.Clone(rs), func(r reader) bool { return !slices.Contains(ids, r.id) })
-}
-
-func (rs readers) holdingLocks() readers {
-	return slices.DeleteFunc(slices.Clone(rs), func(r reader) bool { return !r.holdsLock })
-}
-
-// obstacle names the first of the readers.
-func (rs readers) obstacle() string {
-	what := "has a snapshot in which they may be incomplete"
-	if rs[0].holdsLock {
-		what = "is using the old ones"
-	}
-	return fmt.Sprintf("the Postgres backend %s %s; it goes on when that transaction ends", rs[0].backend, what)
+	return run(ctx, s, exclusive, `set local lock_timeout = 1`)
 }

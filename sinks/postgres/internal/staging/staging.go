@@ -45,6 +45,8 @@ type Tables struct {
 	Group, Target string
 	// InSink reports whether the sink has a target with this name.
 	InSink func(target string) bool
+	// Pool has the settings for any extra connections of a swap.
+	Pool *wire.Pool
 }
 
 // stagingSchema returns a name that needs no quotes, and that occurs in no other name.
@@ -95,12 +97,16 @@ type record struct {
 	Fingerprint string   `json:"fingerprint,omitempty"`
 	// Replaced says that another target has since put its own tables in their place.
 	Replaced bool `json:"replaced,omitempty"`
+	// Earlier lists, until the first swap, the transactions whose snapshots are older than the live tables.
+	Earlier []string `json:"earlier,omitempty"`
 
 	// Filling counts the streams whose walks into the new tables have not ended.
 	Filling int `json:"filling,omitempty"`
 	// Tries counts the tries to swap the new tables, and Readers lists the transactions that must end before the next.
 	Tries   int      `json:"tries,omitempty"`
 	Readers []string `json:"readers,omitempty"`
+	// Timeouts counts the tries that did not get their locks in time.
+	Timeouts int `json:"timeouts,omitempty"`
 }
 
 func (t Tables) recordName() wire.Param { return wire.Text(recordPrefix + t.stagingSchema()) }

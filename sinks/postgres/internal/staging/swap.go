@@ -20,7 +20,7 @@ const codeDependentObjects = "2BP01"
 type Outcome struct {
 	// Obstacle says in a clause why the swap must be tried again. If it is empty, the stream's walk has ended.
 	Obstacle string
-	// Redefined says that tables with another definition have taken the place of the old ones.
+	// Redefined says that the columns may have other types than before.
 	Redefined bool
 }
 
@@ -45,13 +45,19 @@ func (t Tables) Swap(ctx context.Context, s *wire.Session, atEnd []wire.Statemen
 	if len(c.staged) == 0 {
 		return Outcome{}, fmt.Errorf("the schema %s is empty or gone, which a higher Version repairs: %w", c.from, pipeline.ErrDestinationChanged)
 	}
-	redefined := r.Fingerprint != t.Fingerprint()
+	redefined := t.redefines(c, r)
 	obstacle, err := t.trySwap(ctx, s, c, r, atEnd)
 	if err != nil || obstacle == "" {
 		return Outcome{Redefined: redefined}, err
 	}
 	r.Tries++
 	return Outcome{Obstacle: obstacle}, t.store(ctx, s, r)
+}
+
+// redefines reports whether the new tables' columns may have other types than the live ones. A type that the SQL creates
+// is a different one each time.
+func (t Tables) redefines(c *replacement, r *record) bool {
+	return r.Fingerprint != t.Fingerprint() || slices.ContainsFunc(c.staged, func(o object) bool { return o.Kind == "type" })
 }
 
 func (t Tables) trySwap(ctx context.Context, s *wire.Session, c *replacement, r *record, atEnd []wire.Statement) (obstacle string, err error) {
@@ -69,8 +75,9 @@ func (t Tables) trySwap(ctx context.Context, s *wire.Session, c *replacement, r 
 		return "", err
 	}
 	// A snapshot from before the last chunk would show only a part of the new tables. Every later one shows them whole.
+	// One that is older than the live tables shows no row in either set, so the swap makes no difference to it.
 	if r.Tries == 0 {
-		r.Readers = readers.ids()
+		r.Readers = readers.without(r.Earlier).ids()
 	}
 	if awaited := readers.among(r.Readers); len(awaited) > 0 {
 		return awaited.obstacle(), nil
@@ -78,14 +85,15 @@ func (t Tables) trySwap(ctx context.Context, s *wire.Session, c *replacement, r 
 	if obstacle, err := c.findLoss(ctx, s); err != nil || obstacle != "" {
 		return obstacle, err
 	}
+	locker := &locker{locks: locks, pool: t.Pool, timeouts: r.Timeouts}
 	rejection, err := s.Try(isRefusal, func() error {
 		if err := s.Exec(ctx, atEnd...); err != nil { // before the locks, so that no reader waits for this
 			return err
 		}
-		if err := locks.take(ctx, s, r.Tries); err != nil {
+		if err := locker.take(ctx, s); err != nil {
 			return err
 		}
-		return t.replace(ctx, s, c, r)
+		return t.replace(ctx, s, c, nil)
 	})
 	if err != nil || rejection == nil {
 		return "", err
@@ -95,7 +103,10 @@ func (t Tables) trySwap(ctx context.Context, s *wire.Session, c *replacement, r 
 	}
 	// No reader is made to queue again until those who are in the way now have finished.
 	readers, err = listReaders(ctx, s, locks)
-	r.Readers = readers.holdingLocks().ids()
+	r.Readers, r.Timeouts = readers.holdingLocks().ids(), r.Timeouts+1
+	if locker.remedy != "" {
+		return "readers are using the old ones all the time; " + locker.remedy, err
+	}
 	return "readers are using the old ones", err
 }
 
@@ -104,8 +115,8 @@ const markReplaced = `
 update tidemark.tables set mapped = (mapped::jsonb || '{"replaced": true}')::json
 where name like '` + recordPrefix + `%' and exists (select from jsonb_array_elements($1::jsonb) o where mapped::jsonb->'live' @> jsonb_build_array(o))`
 
-// replace drops the old objects, moves the new ones into their place, and records that.
-func (t Tables) replace(ctx context.Context, s *wire.Session, c *replacement, r *record) error {
+// replace drops the old objects, moves the new ones into their place, and starts a new record with earlier as its Earlier.
+func (t Tables) replace(ctx context.Context, s *wire.Session, c *replacement, earlier []string) error {
 	d, err := c.listDependents(ctx, s)
 	if err != nil {
 		return err
@@ -120,7 +131,7 @@ func (t Tables) replace(ctx context.Context, s *wire.Session, c *replacement, r 
 	if err := s.Exec(ctx, wire.SQL(markReplaced, wire.Text(ledger.Encode(c.moved())))); err != nil {
 		return err
 	}
-	return t.store(ctx, s, &record{Format: recordFormat, Group: r.Group, Target: r.Target, Live: c.moved(), Fingerprint: t.Fingerprint()})
+	return t.store(ctx, s, &record{Format: recordFormat, Group: t.Group, Target: t.Target, Live: c.moved(), Fingerprint: t.Fingerprint(), Earlier: earlier})
 }
 
 // analyze gives the new tables statistics, so that the first queries after the swap get good plans. If the server
@@ -150,6 +161,8 @@ func explain(rejection error) string {
 		return fmt.Sprintf("it would drop something else (%s); drop that, and create it again after the swap", strings.ReplaceAll(pgErr.Detail, "\n", ", "))
 	case wire.CodeNoPrivilege:
 		return fmt.Sprintf("the user lacks a right (%s); it must own the old tables and the views and tables that refer to them, or be a member of their owners", pgErr.Message)
+	case wire.CodeCanceled:
+		return fmt.Sprintf("it was interrupted (%s); if that repeats, raise the user's statement_timeout", pgErr.Message)
 	case wire.CodeForeignKey:
 		return fmt.Sprintf("the table %s refers to rows that they lack; correct its rows, or drop its foreign key %s", pgErr.TableName, pgErr.ConstraintName)
 	}
