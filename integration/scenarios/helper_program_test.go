@@ -20,6 +20,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/monitor"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
@@ -41,6 +42,8 @@ type programSettings struct {
 	Sums bool
 	// EventLog runs logFolder instead, starting with a copy.
 	EventLog bool
+	// FoldVersion runs that version of versionedFold instead, and rebuilds it if the version has risen.
+	FoldVersion int
 	// Brokers makes the counter read Kafka instead of MongoDB.
 	Brokers []string
 }
@@ -85,6 +88,10 @@ func runProgram(s programSettings) error {
 	if s.EventLog {
 		opts = append(opts, pipeline.WithCopyRate(s.CopyRate))
 		return pipeline.Run(ctx, defaultStream, mongodb.Watch(client.Database(s.Database)), postgres.New(pool, logFolder()), opts...)
+	}
+	if s.FoldVersion > 0 {
+		opts = append(opts, pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild}))
+		return pipeline.Run(ctx, defaultStream, mongodb.Watch(client.Database(s.Database)), postgres.New(pool, versionedFold(s.FoldVersion)), opts...)
 	}
 	if s.Sums {
 		opts = append(opts, pipeline.WithCopyRate(s.CopyRate))
