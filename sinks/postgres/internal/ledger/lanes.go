@@ -109,14 +109,14 @@ func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wir
 	}
 	store := wire.SQL(storeLane, wire.Text(tx.Stream), tx.lane, tx.xid, wire.Untyped(state))
 	var failedAt int
-	err = tx.lease.timeout.do(ctx, func(ctx context.Context) (err error) {
+	err = tx.lease.timeouts.commit.do(ctx, func(ctx context.Context) (err error) {
 		defer tx.Session.Heartbeat.RequestSent().RequestAnswered()
 		failedAt, err = tx.Session.RoundTrip(ctx, append(statements, store, wire.SQL("commit"))...)
 		return err
 	})
 	switch {
 	case err == nil && (lane.Applied != tx.found.Applied || lane.Revision != tx.found.Revision):
-		tx.lease.silence.reset()
+		tx.lease.timeouts.silence.reset()
 	case err != nil && tx.Silenced() != nil:
 		return tx.Silenced()
 	case wire.Code(err) == wire.CodeDivisionByZero && tx.Session.Aborted():

@@ -55,6 +55,26 @@ type Leases struct {
 	mu       sync.Mutex
 	renewing *wire.Pool
 	held     int
+	timeouts map[string]*timeouts // by stream
+}
+
+// timeouts holds those of a stream that grow. They outlast its lease, because a holder gives way after two failures. If
+// they started over, two processes would pass a request that needs longer between them for ever.
+type timeouts struct {
+	commit  replyTimeout
+	silence silenceLimit
+}
+
+func (ls *Leases) timeoutsOf(stream string) *timeouts {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if ls.timeouts == nil {
+		ls.timeouts = map[string]*timeouts{}
+	}
+	if ls.timeouts[stream] == nil {
+		ls.timeouts[stream] = new(timeouts)
+	}
+	return ls.timeouts[stream]
 }
 
 // renewalPool returns the pool for renewals, and the function to call when a lease no longer needs it.
@@ -85,8 +105,7 @@ type Lease struct {
 	// pool serves attempts, and renewing serves renewals until doneRenewing is called.
 	pool, renewing *wire.Pool
 	doneRenewing   func()
-	timeout        replyTimeout
-	silence        silenceLimit
+	timeouts       *timeouts
 }
 
 // Acquire takes a stream's lease under a new epoch, or returns a *dedup.HeldError.
@@ -116,7 +135,7 @@ func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error)
 	connecting, cancel := context.WithTimeout(ctx, min(bid.Lease/3, time.Second))
 	defer cancel()
 	_ = wire.Use(connecting, renewing, func(*wire.Session) error { return nil })
-	return &Lease{bid: bid, epoch: epoch, pool: ls.Pool, renewing: renewing, doneRenewing: done}, nil
+	return &Lease{bid: bid, epoch: epoch, pool: ls.Pool, renewing: renewing, doneRenewing: done, timeouts: ls.timeoutsOf(bid.Stream)}, nil
 }
 
 // Epoch returns the epoch under which the lease was taken.

@@ -40,7 +40,7 @@ type backendState struct {
 	changedAt  string // when it last began or ended one
 }
 
-// silenceLimit is how long the attempts of a lease may wait without a sign of progress. A request that takes long to
+// silenceLimit is how long the attempts of a stream may wait without a sign of progress. A request that takes long to
 // cross a slow network gives no such sign, and must succeed in the end. So the limit doubles each time that it expires.
 type silenceLimit struct {
 	mu        sync.Mutex
@@ -102,7 +102,7 @@ func (l *Lease) watch(ctx context.Context, conn *wire.Connection, xid wire.Param
 func (w *watchdog) run(ctx context.Context) {
 	ticker := time.NewTicker(watchEvery)
 	defer ticker.Stop()
-	limit, lastSign := w.lease.silence.get(), time.Now()
+	limit, lastSign := w.lease.timeouts.silence.get(), time.Now()
 	var steps uint64
 	var backend backendState
 	quiet := func() bool { return w.counter.AwaitingReply() && w.counter.Beats()+w.counter.Requests() == steps }
@@ -147,7 +147,7 @@ func (w *watchdog) giveUp(limit time.Duration, backend backendState) {
 		return
 	}
 	w.verdict = fmt.Errorf("the connection has gone silent, and the server shows no work on its request: %w", wire.NoReply(limit))
-	w.lease.silence.expired(limit, backend)
+	w.lease.timeouts.silence.expired(limit, backend)
 	w.interrupt()
 }
 
