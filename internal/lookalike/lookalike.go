@@ -13,14 +13,16 @@ import (
 const (
 	DocumentDB = "Amazon DocumentDB"
 	CosmosDB   = "Azure Cosmos DB"
+	FerretDB   = "FerretDB"
 )
 
 // Remedy says which servers work.
-const Remedy = "Use MongoDB 6.0 or later, or MongoDB Atlas. " + DocumentDB + ", " + CosmosDB + " and FerretDB are not supported"
+const Remedy = "Use MongoDB 6.0 or later, or MongoDB Atlas. " + DocumentDB + ", " + CosmosDB + " and " + FerretDB + " are not supported"
 
 var byDomain = map[string]string{
 	".docdb.amazonaws.com": DocumentDB, ".docdb-elastic.amazonaws.com": DocumentDB,
-	".cosmos.azure.com": CosmosDB, ".documents.azure.com": CosmosDB,
+	".docdb.amazonaws.com.cn": DocumentDB, ".docdb-elastic.amazonaws.com.cn": DocumentDB,
+	".cosmos.azure.com": CosmosDB, ".cosmos.azure.cn": CosmosDB, ".cosmos.azure.us": CosmosDB, ".documents.azure.com": CosmosDB,
 }
 
 // ByAddress returns the service that a HOST or HOST:PORT belongs to, or "".

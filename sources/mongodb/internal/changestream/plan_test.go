@@ -39,8 +39,8 @@ func TestOnlyAStreamsFirstCursorTriesToDoWithoutSampling(t *testing.T) {
 	source, mark := behind(8)
 	for _, wantSampling := range []bool{false, true} {
 		r := newReader(s, s.Plan(source, mark), mark)
-		if onTrial := r.timeout() == trialTimeout; r.plan.sampling != wantSampling || onTrial == wantSampling {
-			t.Fatalf("the plan %+v waits %s for a reply; want sampling %t", r.plan, r.timeout(), wantSampling)
+		if r.plan.sampling != wantSampling || r.onTrial == wantSampling {
+			t.Fatalf("the plan %+v is on trial: %t; want sampling %t", r.plan, r.onTrial, wantSampling)
 		}
 	}
 }

@@ -28,10 +28,7 @@ const (
 	// The first getMore after events must not wait, because an empty reply to it is what closes their time.
 	closingAwait = time.Millisecond
 	idleAwait    = 250 * time.Millisecond
-	// replyTimeout bounds a getMore, so that a dead connection becomes a fault. A long scan looks the same, so the
-	// timeout doubles each time that it expires, until the stream has caught up.
-	replyTimeout = 15 * time.Second
-	// trialTimeout replaces it for a stream that starts behind, and so may face a long scan.
+	// trialTimeout replaces the usual timeout of a getMore for a stream that starts behind, and so may face a long scan.
 	trialTimeout = 250 * time.Millisecond
 )
 
@@ -101,10 +98,11 @@ func (r *Reader) Next(ctx context.Context) (pipeline.Span, error) {
 	}
 	switch {
 	case err == nil:
-		if len(span.Events) > 0 && !span.Partial {
+		span.CaughtUp, span.Warning = r.caughtUp && len(r.buffer.events) == 0, r.plan.source.Warning
+		if (len(span.Events) > 0 || span.CaughtUp) && !span.Partial {
+			r.client.Replies.Progressed()
 			r.client.Lookups.Progressed()
 		}
-		span.CaughtUp, span.Warning = r.caughtUp && len(r.buffer.events) == 0, r.plan.source.Warning
 		span.Late = r.last.Through < r.stream.LateUntil
 		if span.Late {
 			span.Warning = "the stream is behind the source's snapshot window, so updates carry their documents' latest state: " +
@@ -148,13 +146,9 @@ func (r *Reader) next(ctx context.Context) (span pipeline.Span, err error) {
 func (r *Reader) fetch(ctx context.Context) error {
 	b, tuning := &r.buffer, &r.stream.tuning
 	reply, err := r.receive(ctx)
-	if mongo.IsTimeout(err) && errcode.Of(err) == 0 && ctx.Err() == nil {
-		if r.onTrial {
-			r.end = pipeline.ErrReopen
-			return nil
-		}
-		err = fmt.Errorf("no reply in %s: %w", r.timeout(), err)
-		tuning.timeouts++
+	if r.onTrial && mongo.IsTimeout(err) && errcode.Of(err) == 0 && ctx.Err() == nil {
+		r.end = pipeline.ErrReopen
+		return nil
 	}
 	if code := errcode.Of(err); code == errcode.TooLarge || code == errcode.TooLargeToSplit {
 		r.end = tuning.makeRoom(&r.plan)
@@ -186,7 +180,7 @@ func (r *Reader) fetch(ctx context.Context) error {
 	}
 	r.caughtUp = exhausted && (!b.sharded || b.closed >= r.plan.source.Server.Now)
 	if r.caughtUp {
-		tuning.timeouts, r.onTrial = 0, false
+		r.onTrial = false
 	}
 
 	switch {
@@ -255,12 +249,21 @@ func (r *Reader) Close(ctx context.Context) {
 	r.prefetched, r.buffer = nil, buffer{} // the feed refers to its last reader until there is another
 }
 
-// timeout returns how long the next getMore may take.
-func (r *Reader) timeout() time.Duration {
-	if r.onTrial {
-		return trialTimeout
+// getMore returns a function that requests the next reply. That function does not use the Reader, so any goroutine may call it.
+func (r *Reader) getMore() func(context.Context) (server.Batch, error) {
+	cursor, size, await, onTrial, timeout := r.cursor, r.batchSize, r.await, r.onTrial, &r.client.Replies
+	return func(ctx context.Context) (reply server.Batch, err error) {
+		if onTrial {
+			ctx, cancel := context.WithTimeout(ctx, trialTimeout)
+			defer cancel()
+			return cursor.Next(ctx, size, await)
+		}
+		err = timeout.Run(ctx, func(ctx context.Context) (err error) {
+			reply, err = cursor.Next(ctx, size, await)
+			return err
+		})
+		return reply, err
 	}
-	return replyTimeout << r.stream.tuning.timeouts
 }
 
 // receive returns the cursor's next reply.
@@ -270,18 +273,16 @@ func (r *Reader) receive(ctx context.Context) (server.Batch, error) {
 		defer context.AfterFunc(ctx, r.cancelPrefetch)()
 		return wait()
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.timeout())
-	defer cancel()
-	return r.cursor.Next(ctx, r.batchSize, r.await)
+	return r.getMore()(ctx)
 }
 
 // prefetch requests the next reply in the background. The request outlives the call that starts it.
 func (r *Reader) prefetch(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.timeout())
-	cursor, size, await := r.cursor, r.batchSize, r.await
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	getMore := r.getMore()
 	wait := sync.OnceValues(func() (server.Batch, error) {
 		defer cancel()
-		return cursor.Next(ctx, size, await)
+		return getMore(ctx)
 	})
 	r.prefetched, r.cancelPrefetch = wait, cancel
 	go wait() //nolint:errcheck // receive gets the same result

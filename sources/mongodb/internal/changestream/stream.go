@@ -77,7 +77,6 @@ type tuning struct {
 	plainFilters   bool          // the server has rejected the usual filters
 	needUUIDs      bool          // a lookup has had to read the latest state
 	noReplyLimit   bool          // the server has rejected it
-	timeouts       int           // getMores that have timed out since the stream last caught up
 }
 
 // New returns a Stream. It does no I/O.

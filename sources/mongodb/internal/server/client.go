@@ -29,8 +29,9 @@ type Client struct {
 	Reader string      // the change stream reader that was asked for: auto, v1 or v2
 	Log    *slog.Logger
 
-	// Lookups bounds the queries for updates' documents, and Reads those of Read. Their users report progress.
-	Lookups, Reads GrowingTimeout
+	// Replies bounds the change stream's getMores, Lookups the queries for updates' documents, and Reads those of Read.
+	// Their users report progress.
+	Replies, Lookups, Reads GrowingTimeout
 
 	probes      GrowingTimeout
 	nudgeDenied bool

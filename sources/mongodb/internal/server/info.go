@@ -21,6 +21,8 @@ const (
 	majorityPoll  = 5 * time.Millisecond
 )
 
+var buildInfo = bson.D{{Key: "buildInfo", Value: 1}}
+
 // Info is what a deployment says about itself. Reading it needs no privilege.
 type Info struct {
 	Name    string
@@ -67,9 +69,7 @@ func (c *Client) Hello(ctx context.Context) (Info, error) {
 		return Info{}, &recovery.Fault{Cause: recovery.SourceRefused, Err: fmt.Errorf("MongoDB's certificate is not trusted: %w", certificateError(err)),
 			Remedy: "Set tlsCAFile in the MongoDB URL to the CA that signed it. It must also be in date, and name the host"}
 	case err == nil && h.SetName == "" && !sharded:
-		return Info{}, &recovery.Fault{Cause: recovery.SourceRefused,
-			Err:    errors.New("MongoDB is a standalone server, and only a replica set has a change stream"),
-			Remedy: "Restart mongod with --replSet rs0 and run rs.initiate() once; one member is enough"}
+		return Info{}, c.standaloneFault(ctx)
 	case err == nil && !h.Primary:
 		err = errors.New("the member that the URL connects to directly is not the primary")
 	}
@@ -93,7 +93,7 @@ func (c *Client) Describe(ctx context.Context) (Info, error) {
 	}
 	build, err := Run[struct {
 		Version []int32 `bson:"versionArray"`
-	}](ctx, c, "admin", bson.D{{Key: "buildInfo", Value: 1}})
+	}](ctx, c, "admin", buildInfo)
 	if err != nil {
 		return Info{}, err
 	}

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"context"
+	"errors"
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -37,6 +39,17 @@ func refusal(err error) *recovery.Fault {
 }
 
 const remedyX509 = "the database $external must have a user whose name is the subject of the client's certificate"
+
+// standaloneFault returns the fault for a server that is neither a member of a replica set nor a mongos.
+func (c *Client) standaloneFault(ctx context.Context) *recovery.Fault {
+	build, _ := Run[bson.Raw](ctx, c, "admin", buildInfo) // without a reply, the usual advice is the best guess
+	if !build.Lookup("ferretdbVersion").IsZero() || !build.Lookup("ferretdb").IsZero() {
+		return lookalike.Fault(lookalike.FerretDB)
+	}
+	return &recovery.Fault{Cause: recovery.SourceRefused,
+		Err:    errors.New("MongoDB is a standalone server, and only a replica set has a change stream"),
+		Remedy: "Restart mongod with --replSet rs0 and run rs.initiate() once; one member is enough"}
+}
 
 // lookalikeOf returns the name of the service that has sent this reply to hello, or "" if it may be MongoDB itself.
 func lookalikeOf(hello bson.Raw) string {

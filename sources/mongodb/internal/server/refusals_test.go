@@ -102,6 +102,13 @@ func TestServerThatCannotServeIsNamed(t *testing.T) {
 		"Cosmos DB by its hello": {
 			replies: map[string]bson.M{"hello": {"internal": bson.M{"cosmos_versions": bson.A{"1"}}}}, want: "is Azure Cosmos DB",
 		},
+		"DocumentDB in China": {
+			replies: map[string]bson.M{"hello": {"me": "a.b.cn-north-1.docdb.amazonaws.com.cn:27017"}}, want: "is Amazon DocumentDB",
+		},
+		"FerretDB": {
+			replies: map[string]bson.M{"hello": {"setName": nil, "lastWrite": nil}, "buildInfo": {"ok": 1, "ferretdbVersion": "v1.24.0"}},
+			want:    "is FerretDB", wantNot: "--replSet",
+		},
 		"a replica set without an oplog":  {replies: map[string]bson.M{"hello": {"lastWrite": nil}}, want: "no oplog"},
 		"a mongos without a cluster time": {replies: map[string]bson.M{"hello": mongos}, want: "only imitates MongoDB"},
 		"an unknown X.509 user": {

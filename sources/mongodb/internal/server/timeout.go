@@ -12,26 +12,30 @@ import (
 const (
 	// commandTimeout bounds the requests that scan nothing.
 	commandTimeout = 20 * time.Second
-	// firstTimeout is where a GrowingTimeout starts.
-	firstTimeout = 15 * time.Second
+	// A GrowingTimeout starts with these, and then doubles. Both let a stream go on within 30 seconds.
+	firstTimeout, secondTimeout = 15 * time.Second, 25 * time.Second
+
 	closeTimeout = time.Second // a cursor that is not killed times out on its server
 )
 
 // GrowingTimeout bounds requests that may rightly take long. To the client a slow request looks the same as a silent
-// connection, and it must succeed in the end. So the timeout doubles each time that it expires. The zero value is ready
+// connection, and it must succeed in the end. So the timeout grows each time that it expires. The zero value is ready
 // for use, and it is safe for concurrent use.
 type GrowingTimeout struct {
-	mu        sync.Mutex
-	doublings int
-	slow      bool // a request has taken longer than firstTimeout since the last call of Progressed
+	mu       sync.Mutex
+	expiries int
+	slow     bool // a request has taken longer than firstTimeout since the last call of Progressed
 }
 
 // Run calls f with a context that ends at the timeout.
 func (t *GrowingTimeout) Run(ctx context.Context, f func(context.Context) error) error {
 	t.mu.Lock()
-	doublings := t.doublings
+	expiries := t.expiries
 	t.mu.Unlock()
-	limit, began := firstTimeout<<doublings, time.Now()
+	limit, began := firstTimeout, time.Now()
+	if expiries > 0 {
+		limit = secondTimeout << (expiries - 1)
+	}
 	bounded, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	err := f(bounded)
@@ -44,7 +48,7 @@ func (t *GrowingTimeout) Run(ctx context.Context, f func(context.Context) error)
 		t.slow = t.slow || took > firstTimeout
 		return err
 	}
-	t.doublings = max(t.doublings, doublings+1)
+	t.expiries = max(t.expiries, expiries+1)
 	return fmt.Errorf("no reply in %s: %w", limit, err)
 }
 
@@ -54,7 +58,7 @@ func (t *GrowingTimeout) Progressed() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.slow {
-		t.doublings = 0
+		t.expiries = 0
 	}
 	t.slow = false
 }

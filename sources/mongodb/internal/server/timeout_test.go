@@ -24,7 +24,7 @@ func TestGrowingTimeoutLetsASlowRequestSucceedAndThenShrinks(t *testing.T) {
 		const fast, slow = time.Second, 40 * time.Second
 		want(slow, 15*time.Second)
 		want(fast, fast) // a request that comes before the slow one each time
-		want(slow, 30*time.Second)
+		want(slow, 25*time.Second)
 		want(slow, slow)
 		timeout.Progressed()
 		want(slow, slow)
