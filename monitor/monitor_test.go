@@ -53,6 +53,7 @@ func wantNoMetric(t *testing.T, m *Monitor, name string) {
 func TestHolderAndStandbyThroughABlockAnOutageAndAHandover(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, a, b := sim.New(t), New(), New()
+		w.AddMailbox()
 		if code, _ := get(a, "/readyz"); code != http.StatusServiceUnavailable {
 			t.Errorf("with no stream /readyz is %d", code)
 		}

@@ -47,6 +47,7 @@ func simulate(t *testing.T, test func(*harness)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		s := &harness{World: sim.New(t), t: t}
+		s.AddMailbox()
 		s.Script(s.fate)
 		test(s)
 	})

@@ -20,11 +20,16 @@ import (
 //
 // So the lease stays where it is if there is no standby, or if the source is down for everyone. A standby cannot know
 // whether its projector or its destination would fail too, so a process that has given way waits before it offers.
+//
+// A holder that cannot read the mailbox, or whose sink has none, releases the lease without an offer.
 
 const (
 	// offerLifetime spans several offers, since an operator's command may overwrite one before the holder has read it.
 	offerLifetime = 10 * time.Second
 	maxTurnWait   = time.Minute
+	// blindTurnWait replaces those waits if the sink has no mailbox. It is long, because there may be no standby at all,
+	// and each release interrupts the report that says what is wrong and since when.
+	blindTurnWait = 5 * time.Minute
 )
 
 // gaveWayError ends a holder that has released the lease because of a fault.
@@ -35,6 +40,7 @@ func (e *gaveWayError) Error() string { return "gave up the lease, because: " + 
 // turns keeps processes that all fail from passing the lease about quickly. The zero value is ready for use.
 type turns struct {
 	waits *backoff.ExponentialBackOff
+	last  time.Time // when this process last gave way
 	next  time.Time // until then, this process neither offers to take over nor gives way without an offer
 }
 
@@ -44,7 +50,8 @@ func (t *turns) gaveWay(advanced bool) {
 		t.waits = backoff.NewExponentialBackOff(backoff.WithInitialInterval(health.GiveWayAfter), backoff.WithMultiplier(2),
 			backoff.WithMaxInterval(maxTurnWait), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
 	}
-	t.next = time.Now().Add(t.waits.NextBackOff())
+	t.last = time.Now()
+	t.next = t.last.Add(t.waits.NextBackOff())
 }
 
 // offerIfAble offers to take over from a holder that is failing, if this standby can use the source.
@@ -69,7 +76,7 @@ func (r *streamRunner) offerIfAble(ctx context.Context, record Record) {
 type contact struct {
 	mu            sync.Mutex
 	offeredAt     time.Time // when a new offer was last found in the mailbox
-	polledAt      time.Time // when the mailbox was last read; it is zero if the sink has none
+	polledAt      time.Time // when the mailbox was last read; it is zero if that has never happened
 	renewingSince time.Time // since when every renewal has succeeded; it is zero after one has failed
 }
 
@@ -93,12 +100,12 @@ func (c *contact) renewed(err error) {
 }
 
 // offers reports whether a standby has offered to take over, and whether the holder could not know if one had. That is
-// so if only the lease's own connection still works. If the renewals fail too, the lease expires by itself.
+// so if it renews the lease but reads no mailbox. If the renewals fail too, the lease expires by itself.
 func (c *contact) offers() (offered, unknown bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	renewing := !c.renewingSince.IsZero() && time.Since(c.renewingSince) >= offerLifetime
-	return time.Since(c.offeredAt) < offerLifetime, renewing && !c.polledAt.IsZero() && time.Since(c.polledAt) >= health.GiveWayAfter
+	return time.Since(c.offeredAt) < offerLifetime, renewing && time.Since(c.polledAt) >= health.GiveWayAfter
 }
 
 // giveWayIfDue stops the holder if it cannot advance and another process may. A rebuild of all partitions needs all of
@@ -109,7 +116,12 @@ func (h *leaseHolder) giveWayIfDue() {
 		return
 	}
 	offered, unknown := h.inbox.contact.offers()
-	if offered || (unknown && !time.Now().Before(h.stream.history.turns.next)) {
+	turns := &h.stream.history.turns
+	waited := !time.Now().Before(turns.next)
+	if _, hasMailbox := h.stream.sink.(Mailbox); !hasMailbox {
+		waited = h.health.HasAdvanced() || time.Since(turns.last) >= blindTurnWait
+	}
+	if offered || (unknown && waited) {
 		h.stop(&gaveWayError{fault})
 	}
 }

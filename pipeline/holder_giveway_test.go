@@ -20,8 +20,8 @@ var errOwnCallRuns = &dedup.BusyError{Holder: "a call of this process that has n
 // callsOnThePool are those that fail when only the lease's own connection works.
 var callsOnThePool = []sim.Op{sim.Begin, sim.Fence, sim.Posted, sim.Acquire}
 
-// simulateWithMailbox is simulate for a sink that has a mailbox.
-func simulateWithMailbox(t *testing.T, test func(*harness)) {
+// simulateWithTargets is simulate for a sink that has targets.
+func simulateWithTargets(t *testing.T, test func(*harness)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		s := &harness{World: sim.NewWithDocuments(t), t: t}
@@ -76,7 +76,7 @@ func TestHolderThatCannotAdvanceGivesWay(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulateWithMailbox(t, func(s *harness) {
+			simulateWithTargets(t, func(s *harness) {
 				s.startPair()
 				fault(s)
 				s.Write("E")
@@ -97,7 +97,7 @@ func TestLeaseStaysWhereNoProcessCouldDoBetter(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulateWithMailbox(t, func(s *harness) {
+			simulateWithTargets(t, func(s *harness) {
 				s.startPair()
 				releases, restore := s.count(sim.Release), fault(s)
 				s.Write("E")
@@ -110,7 +110,7 @@ func TestLeaseStaysWhereNoProcessCouldDoBetter(t *testing.T) {
 }
 
 func TestProcessesThatBothFailPassTheLeaseSlowly(t *testing.T) {
-	simulateWithMailbox(t, func(s *harness) {
+	simulateWithTargets(t, func(s *harness) {
 		s.startPair()
 		releases, restore := s.count(sim.Release), s.always(sim.Project, sim.Behavior{Err: errBoom})
 		s.Write("E")
@@ -124,7 +124,7 @@ func TestProcessesThatBothFailPassTheLeaseSlowly(t *testing.T) {
 }
 
 func TestHolderThatGivesWayToNobodySaysWhy(t *testing.T) {
-	simulateWithMailbox(t, func(s *harness) {
+	simulateWithTargets(t, func(s *harness) {
 		s.Process("a", sim.Sums("sums")).Run()
 		s.wantState(pipeline.StateRunning, "")
 		var restores []func()
@@ -136,6 +136,35 @@ func TestHolderThatGivesWayToNobodySaysWhy(t *testing.T) {
 		for _, restore := range restores {
 			restore()
 		}
+		s.wantPassedInTime("E")
+	})
+}
+
+func TestHolderGivesWayWithoutAMailbox(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &harness{World: sim.New(t), t: t}
+		s.Script(s.fate)
+		s.start("a")
+		s.Run("b")
+		s.cutOff("a")
+		s.Write("E")
+		s.wantPassedInTime("E")
+		s.during(5*time.Minute, "b keeps the lease", func() bool { return s.Status().Owner == "b" })
+	})
+}
+
+func TestLoneHolderWithoutAMailboxSeldomReleasesTheLease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &harness{World: sim.New(t), t: t}
+		s.Script(s.fate)
+		s.start("a")
+		releases, restore := s.count(sim.Release), s.cutOff("a")
+		s.Write("E")
+		time.Sleep(12 * time.Minute)
+		if n, status := releases.Load(), s.Status(); n != 3 || status.Owner != "a" {
+			t.Errorf("after %d releases, the status is %+v", n, status)
+		}
+		restore()
 		s.wantPassedInTime("E")
 	})
 }

@@ -200,7 +200,7 @@ type PartialProjector interface {
 
 // Mailbox is a Sink through which other processes can send a request to a stream's holder. If the sink has no
 // Mailbox, Rebuild, Verify, RetryParked and DropParked wait until they can take the lease themselves, and a holder
-// that cannot advance keeps the lease, since no standby can offer to take over.
+// that cannot advance releases the lease without knowing whether a standby will take it.
 type Mailbox interface {
 	// Post stores a request in place of the stream's last one. It needs no lease.
 	Post(ctx context.Context, stream string, request json.RawMessage) error

@@ -58,6 +58,28 @@ func TestSoakKafkaSinkAndSourceLeaveABrokerThatIsCutOff(t *testing.T) {
 	}
 }
 
+func TestSoakKafkaSinksHolderGivesWay(t *testing.T) {
+	rs := integration.StartReplicaSet(t)
+	e, link := newKafkaSinkEnv(t, rs, integration.StartKafka(t)), rs.Link()
+	e.config.Lease, e.config.MongoURL = longLease, link.URL()
+	holder := e.start()
+	e.config.MongoURL = rs.URL()
+	standby := e.startStandby()
+	stopWrites := e.startOrderWrites()
+	e.awaitMorePublished()
+	link.Stall()
+	began := time.Now()
+	e.pages[standby].awaitHolder()
+	e.awaitMorePublished()
+	t.Logf("the standby published after %s", time.Since(began).Round(100*time.Millisecond))
+	stopWrites()
+	e.pages[holder].awaitStandby()
+	e.wantText(e.stop(holder), "giving way")
+	e.stop(standby)
+	e.runOnce()
+	e.wantEachRecordOnce()
+}
+
 // MongoDB cannot send a change that has such an _id, and a copy's record of it is too large for its topic.
 func TestSoakKafkaSinkGetsPastAnIDOfSeveralMegabytes(t *testing.T) {
 	e := newKafkaSinkEnv(t, integration.StartReplicaSet(t), integration.StartKafka(t))

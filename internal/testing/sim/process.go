@@ -100,11 +100,13 @@ func (p *Process) Source() pipeline.Source { return feed{p} }
 
 // Sink returns the sink as this process reaches it.
 func (p *Process) Sink() pipeline.Sink {
-	if p.file != nil {
-		return fileSink{targetSink{sink{p}}}
-	}
-	if p.w.copies {
-		return targetSink{sink{p}}
+	switch withMailbox := (mailboxSink{sink{p}}); {
+	case p.file != nil:
+		return fileSink{targetSink{withMailbox}}
+	case p.w.copies:
+		return targetSink{withMailbox}
+	case p.w.mailbox:
+		return withMailbox
 	}
 	return sink{p}
 }

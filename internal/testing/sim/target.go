@@ -2,7 +2,6 @@ package sim
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"regexp"
 	"slices"
@@ -174,7 +173,7 @@ func (l *oplog) describe(value int) string {
 }
 
 // targetSink is the sink of a World with documents.
-type targetSink struct{ sink }
+type targetSink struct{ mailboxSink }
 
 var _ interface {
 	pipeline.Verifier
@@ -221,19 +220,4 @@ func (s targetSink) Parked(ctx context.Context, _ string, after int64) (page []p
 		return nil
 	})
 	return page, err
-}
-
-func (s targetSink) Post(ctx context.Context, _ string, request json.RawMessage) error {
-	return s.p.call(ctx, Call{Op: Post}, func(Behavior) error {
-		s.p.w.db.posted = request
-		return nil
-	})
-}
-
-func (s targetSink) Posted(ctx context.Context, _ string) (request json.RawMessage, err error) {
-	err = s.p.call(ctx, Call{Op: Posted}, func(Behavior) error {
-		request = s.p.w.db.posted
-		return nil
-	})
-	return request, err
 }

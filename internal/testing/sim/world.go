@@ -35,6 +35,8 @@ type World struct {
 	files bool
 	// pieces says that the sink takes a large transaction in pieces.
 	pieces bool
+	// mailbox says that the sink has one even without documents.
+	mailbox bool
 
 	mu        sync.Mutex
 	script    func(Call) Behavior
