@@ -53,7 +53,6 @@ func wantNoMetric(t *testing.T, m *Monitor, name string) {
 func TestHolderAndStandbyThroughABlockAnOutageAndAHandover(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, a, b := sim.New(t), New(), New()
-		w.AddMailbox()
 		if code, _ := get(a, "/readyz"); code != http.StatusServiceUnavailable {
 			t.Errorf("with no stream /readyz is %d", code)
 		}
@@ -70,14 +69,14 @@ func TestHolderAndStandbyThroughABlockAnOutageAndAHandover(t *testing.T) {
 
 		claim, _ := w.Hold(0, "backend 42")
 		w.Write("G")
-		time.Sleep(20 * time.Second)
+		time.Sleep(7 * time.Second) // after 15 seconds the holder would give way
 		await(t, a, roleHolder, pipeline.StateBlocked, "busy")
 		if s := await(t, b, roleStandby, pipeline.StateBlocked, "busy"); s.Applied != 2 || !strings.Contains(s.Runbook, "backend 42") {
 			t.Errorf("the standby shows %+v", s)
 		}
 		claim.Rollback()
 		await(t, a, roleHolder, pipeline.StateRunning, "")
-		if busy := value(a, "tidemark_busy_seconds_total"); busy < 20 || busy > 26 {
+		if busy := value(a, "tidemark_busy_seconds_total"); busy < 7 || busy > 13 {
 			t.Errorf("it was busy for %v s", busy)
 		}
 
