@@ -143,6 +143,7 @@ func (p *Plan) Rebuild(t *Target, stale bool) {
 // SetTargets records the targets' states from a decision, and ends the walks of targets that no longer need one.
 func (p *Plan) SetTargets(database string, states map[string]reconcile.TargetState, targets Targets) {
 	p.Format, p.Database, p.Targets = format, database, states
+	p.forgetUnfilled(targets)
 	p.Walks = slices.DeleteFunc(p.Walks, func(w Walk) bool {
 		t := targets.Find(w.Target)
 		return !w.OnParked() && (t == nil || t.NoCopy)

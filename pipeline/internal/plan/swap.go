@@ -16,5 +16,15 @@ func (p *Plan) RecordSwap(target, obstacle string) {
 	p.sortWalks()
 }
 
+// forgetUnfilled forgets the targets that were removed before their first swap. If one returns, it gets a first copy
+// again. A rebuild would take any table with the same name for its own, and replace it.
+func (p *Plan) forgetUnfilled(targets Targets) {
+	for _, w := range p.Walks {
+		if w.Staged && !w.Refills() && targets.Find(w.Target) == nil {
+			delete(p.Targets, w.Target)
+		}
+	}
+}
+
 // Clone returns a copy that shares nothing with the plan.
 func (p *Plan) Clone() *Plan { return Of(checkpoint.Ledger{{Plan: p.Encode()}}) }
