@@ -9,6 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/shrink"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/lanes"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -27,6 +28,8 @@ type SpanLimiter interface {
 type batchSizer struct {
 	// limit counts the events that are read, and not those that are applied, because the reader runs ahead.
 	limit shrink.Limit
+	// serial limits the chunks of a SerialSink.
+	serial plan.SerialLimit
 	// failing says that an attempt has failed, and that none has committed an event since.
 	failing atomic.Bool
 	// committed says that an attempt has committed an event since the last call of progressedInParts.
@@ -59,6 +62,14 @@ func (b *batchSizer) maxSpanEvents() int {
 		return n
 	}
 	return 0
+}
+
+// maxChunk returns the most documents that the sink's next chunk should have, which would otherwise be usual.
+func (b *batchSizer) maxChunk(sink Sink, usual int) int {
+	if serial, ok := sink.(SerialSink); ok && serial.DeliversSerially() {
+		usual = b.serial.Apply(usual)
+	}
+	return b.limit.Apply(usual)
 }
 
 // nextSpan reads a span of the present size.

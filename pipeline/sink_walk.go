@@ -38,6 +38,12 @@ type Walk struct {
 	Partitions int `json:"partitions,omitempty"`
 }
 
+// SerialSink is a Sink that may deliver one event at a time, and wait for each. If it does, its chunks begin with one
+// document, and stay so small that a stop or a fault repeats little of a copy.
+type SerialSink interface {
+	DeliversSerially() bool
+}
+
 // WalkMode says what a sink does with a walk's documents. Later releases may add modes.
 type WalkMode string
 

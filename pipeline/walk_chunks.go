@@ -25,7 +25,7 @@ func (w *walker) nextChunk(ctx context.Context, current *plan.Walk, behind bool)
 		return true, w.queue.step(ctx, Chunk{}, &step{})
 	}
 	began := time.Now()
-	limit := w.throttle.Allow(began, s.history.sizer.limit.Apply(int(w.chunkSize.Load())), behind)
+	limit := w.throttle.Allow(began, s.history.sizer.maxChunk(s.sink, int(w.chunkSize.Load())), behind)
 	if limit == 0 {
 		return false, nil
 	}
@@ -60,6 +60,7 @@ func (w *walker) nextChunk(ctx context.Context, current *plan.Walk, behind bool)
 	return chunk.Last, w.queue.step(ctx, chunk, &step{do: reportSkipped(id, skipped), timed: func(took time.Duration) {
 		if read == limit {
 			w.chunkSize.Store(plan.NextChunkSize(limit, took))
+			s.history.sizer.serial.Record(limit, took)
 		}
 	}})
 }

@@ -58,6 +58,7 @@ func TestOnRealServers(t *testing.T) {
 		"EachHandlerGetsEveryMessage":   eachHandlerGetsEveryMessage,
 		"ProjectorMissesNoParkedChange": projectorMissesNoParkedChange,
 		"SubscriberGetsALogInSequence":  subscriberGetsALogInSequence,
+		"MarkMovesInACopy":              markMovesInACopy,
 		"ExamplesRun":                   examplesRun,
 		"StaleCommitFails":              staleCommitFails,
 		"ChangedMappingIsNoticed":       changedMappingIsNoticed,

@@ -43,7 +43,10 @@ type Subscriber struct {
 	stopping   <-chan struct{} // closed when Run's context ends
 }
 
-var _ message.Subscriber = (*Subscriber)(nil)
+var _ interface {
+	message.Subscriber
+	pipeline.SerialSink
+} = (*Subscriber)(nil)
 
 // NewSubscriber returns a subscriber of the configured collections' changes, or of the messages of the projectors if
 // there are any. It does no I/O. If an argument is invalid, Run returns the error.
@@ -127,6 +130,9 @@ func (s *Subscriber) Close() error {
 	s.running.Wait()
 	return nil
 }
+
+// DeliversSerially implements pipeline.SerialSink.
+func (*Subscriber) DeliversSerially() bool { return true }
 
 // placesOf returns the places for a topic's subscriptions. The caller holds the lock.
 func (s *Subscriber) placesOf(topic string) []*subscription {

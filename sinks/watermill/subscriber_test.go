@@ -152,6 +152,20 @@ func markMovesOnAck(f *fixture) {
 	f.awaitStatus("the mark passes all", func(s pipeline.Status) bool { return s.Applied == 5 })
 }
 
+func markMovesInACopy(f *fixture) {
+	keys := f.insertRange(0, 5)
+	sub := f.runSubscriber(patient, keysTo("keys"))
+	messages := f.subscribe(sub, "keys")
+	f.receive(messages, keys[0]).Ack()
+	f.receive(messages, keys[1])
+	f.must(sub.Close())
+
+	messages = f.subscribe(f.runSubscriber(patient, keysTo("keys")), "keys")
+	for _, key := range keys[1:] {
+		f.receive(messages, key).Ack()
+	}
+}
+
 func unansweredMessageIsReported(f *fixture) {
 	f.startStream(keysTo("keys"))
 	f.insert("a", "b")
