@@ -10,8 +10,9 @@ create table tidemark.waiting (
     id_hash      bytea not null,
     -- write, delete, or extra for a row that a repair removes.
     kind         text not null,
-    key          text not null,
     event        bytea not null,
+    -- Whether the change is from a walk that may be the first to mask its row.
+    masking      boolean not null,
     -- The format of the columns below, and the fingerprint of the mapping that made them.
     mapping      text not null,
     -- The order of the tables and their columns in data, and the number and size of each table's rows.

@@ -51,14 +51,19 @@ func (r *streamRunner) rebuild(ctx context.Context, names []string) (advice []st
 			return nil, fmt.Errorf("stream %s: %w", s.name, err)
 		}
 	}
-	err = r.runRequest(ctx, plan.NewRequest(plan.KindRebuild, chosen))
+	request := plan.NewRequest(plan.KindRebuild, chosen)
+	err = r.runRequest(ctx, request)
 	if err == nil {
 		err = checkDeletesPublished(ctx, s, chosen)
 	}
 	if err == nil {
 		advice, err = s.noticesAfterRebuild(ctx, chosen)
 	}
-	return append(distinct(s.history.advice), advice...), err
+	var related []string
+	if err == nil {
+		related, err = s.describeRelatedRepairs(ctx, request)
+	}
+	return slices.Concat(distinct(s.history.advice), advice, related), err
 }
 
 func notRebuilt(name string, err error) error {

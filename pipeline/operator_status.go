@@ -191,6 +191,9 @@ func joinWarnings(record Record, report health.Report, p *plan.Plan) string {
 	if record.Parked > 0 {
 		all = append(all, fmt.Sprintf("Events are parked: %d. Their changes have not taken effect; see `tidemark dlq list`.", record.Parked))
 	}
+	if record.Waiting && (p.Unsettled || record.Owner == "") { // between running partitions, some wait all the time
+		all = append(all, "Some changes behind the checkpoint have not taken effect: they wait in tidemark.waiting for the rows that their keys need.")
+	}
 	all = append(append(all, report.Audit...), logWarnings(p)...)
 	all = append(all, swapWarnings(p)...)
 	for _, target := range p.EmptyTargets() {

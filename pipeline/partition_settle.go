@@ -2,6 +2,8 @@ package pipeline
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -84,27 +86,34 @@ func (w *walker) settleAtEnd(ctx context.Context) error {
 	if !w.stream.partitioned || !w.mayWait() || !w.settling.oneLane {
 		return nil
 	}
-	var final int64 = noneFinal
-	if w.stream.history.partitionsEnded {
-		final = allFinal
-	}
-	if err := w.applyWaiting(ctx, final); err != nil {
+	if err := w.applyWaiting(ctx, w.stream.history.finalWaiting); err != nil {
 		return sourceFault(err)
 	}
-	w.stream.history.leftWaiting = w.settling.last.Last > 0
+	w.stream.history.lastWaiting = w.settling.last.Last
 	return nil
 }
 
-// runOnce runs every partition to its end. It then runs those again whose changes still wait, which are bad events.
+// runOnce runs every partition to its end. If changes still wait then, what they need may have reached another partition
+// after its run began. So all partitions run again, and only those of the changes that wait after that are bad events.
 func (g *partitionGroup) runOnce(ctx context.Context) error {
-	if err := g.forEach(ctx, func(r *streamRunner) error { return r.run(ctx) }); err != nil {
+	run := func(r *streamRunner) error { return r.run(ctx) }
+	if err := g.forEach(ctx, run); err != nil {
 		return err
 	}
-	var again []*streamRunner
+	waited := map[*streamRunner]int64{}
 	for _, r := range g.members {
-		if r.stream.history.leftWaiting {
-			r.stream.history.partitionsEnded, again = true, append(again, r)
+		if last := r.stream.history.lastWaiting; last > 0 {
+			waited[r] = last
 		}
 	}
-	return inParallel(again, maxParallel, func(r *streamRunner) error { return r.run(ctx) })
+	if len(waited) == 0 {
+		return nil
+	}
+	if err := g.forEach(ctx, run); err != nil {
+		return err
+	}
+	for r, last := range waited {
+		r.stream.history.finalWaiting = last
+	}
+	return inParallel(slices.Collect(maps.Keys(waited)), maxParallel, run)
 }

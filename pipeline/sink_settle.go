@@ -1,6 +1,9 @@
 package pipeline
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 // Settler is an Attempt whose targets have keys between documents, such as foreign keys and unique keys. Its Fitter
 // sets Shape.Linked for those targets.
@@ -19,8 +22,9 @@ type Settler interface {
 	// This stream's changes whose numbers are at most final can wait no longer: any that is still rejected is a bad
 	// event.
 	Settle(ctx context.Context, final int64) (Waiting, error)
-	// DropWaiting discards the waiting change to a document, which an operator has skipped.
-	DropWaiting(ctx context.Context, target, key string) error
+	// DropWaiting discards the waiting change with this number, which an operator has skipped. It does nothing if a later
+	// change has replaced that one.
+	DropWaiting(ctx context.Context, number int64) error
 }
 
 // Waiting describes the changes of one stream that still wait after a call of Settler.Settle.
@@ -33,8 +37,11 @@ type Waiting struct {
 	Bad *BadChange
 }
 
+func (w Waiting) targets() []string { return distinct(slices.Concat(w.Writes, w.Deletes)) }
+
 // BadChange is a waiting change that a key still rejects. Its Event has no documents.
 type BadChange struct {
+	Number int64
 	Target string
 	Event  *Event
 	// Err names the event and the key.

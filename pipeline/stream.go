@@ -88,9 +88,9 @@ type history struct {
 	advice         []string        // what a Fitter has said that an operator could remove
 	replacedReport json.RawMessage // what the last request for the lease has replaced, if the sink has said so
 	turns          turns           // renewLoop reads it too, and it changes only after that has ended
-	// leftWaiting says that a partition's Once run has ended with changes that wait, and partitionsEnded that the runs of
-	// all other partitions have ended since.
-	leftWaiting, partitionsEnded bool
+	// lastWaiting is the highest number of the changes that waited when a partition's last Once run ended. Those up to
+	// finalWaiting can wait no longer in its next run.
+	lastWaiting, finalWaiting int64
 
 	hadCheckpoint     atomic.Bool  // goes into every report that this process stores
 	splitTransactions atomic.Int64 // source transactions that were applied in several commits

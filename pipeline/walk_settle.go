@@ -3,8 +3,10 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -61,9 +63,6 @@ func (d *destinationTracker) links() plan.Links {
 // mark, because its changes may always wait.
 func (l *ledgerLoader) noteUnsettled(p *plan.Plan, record Record) {
 	l.waiting = record.Waiting
-	if !l.waiting {
-		p.SkippedWaiting = nil // a later change to such a document must not be dropped
-	}
 	if !l.stream.partitioned {
 		p.Unsettled = p.Unsettled || l.late || l.waiting
 		p.NoteLinkedWalks(l.destinations.links())
@@ -112,8 +111,11 @@ func (w *walker) nextStage(ctx context.Context, behind bool) (more bool, err err
 	}
 	switch stage, current := w.queue.plan.Next(w.settling.links); stage {
 	case plan.Walking:
-		if !current.Begun {
-			w.settling.retryAt = time.Time{} // the last walk's waiting rows may be parents of this one's
+		begins := !current.Begun && !current.Paused && !current.OnParked() && !w.notBefore.After(w.queue.sent.Position)
+		if begins && w.mayWait() {
+			if err := w.applyWaitingBefore(ctx, current); err != nil {
+				return false, err
+			}
 		}
 		return w.nextStep(ctx, current, behind)
 	case plan.Removing:
@@ -125,6 +127,18 @@ func (w *walker) nextStage(ctx context.Context, behind bool) (more bool, err err
 	default:
 		return false, nil
 	}
+}
+
+// applyWaitingBefore runs before a walk begins, whose rows may refer to those that wait. A repair drops the changes that
+// still wait for its target, which then lacks them until the repair ends.
+func (w *walker) applyWaitingBefore(ctx context.Context, walk *plan.Walk) error {
+	if err := w.applyWaiting(ctx, noneFinal); err != nil {
+		return err
+	}
+	if walk.Mode == plan.Repair && slices.Contains(w.settling.last.targets(), walk.Target) {
+		walk.Stale = true
+	}
+	return nil
 }
 
 // removeExtraOnce commits one call of Settler.RemoveExtra, and reports whether the removal is done. Any other sink
@@ -178,7 +192,11 @@ func (w *walker) applyWaiting(ctx context.Context, final int64) error {
 	result.Store(&w.settling.last) // this stays if the step was committed before
 	err := w.queue.stepAndWait(ctx, withSettler(func(ctx context.Context, sink Settler) error {
 		for _, d := range skipped {
-			if err := sink.DropWaiting(ctx, d.Target, d.Key); err != nil {
+			number, err := strconv.ParseInt(d.Record, 10, 64)
+			if err == nil {
+				err = sink.DropWaiting(ctx, number)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -191,7 +209,7 @@ func (w *walker) applyWaiting(ctx context.Context, final int64) error {
 	}
 	state, waiting := &w.settling, *result.Load()
 	if state.last.Last == 0 && waiting.Last > 0 && !w.stream.partitioned { // between partitions, that happens all the time
-		w.stream.log.Info("some changes wait for the rows that their keys need", "targets", distinct(slices.Concat(waiting.Writes, waiting.Deletes)))
+		w.stream.log.Info("some changes wait for the rows that their keys need", "targets", waiting.targets())
 	}
 	state.last, state.changed = waiting, false
 	state.retryAt = time.Now().Add(max(retryWaitingEvery, retryWaitingShare*time.Since(began)))
@@ -202,7 +220,7 @@ func (w *walker) applyWaiting(ctx context.Context, final int64) error {
 	if bad == nil {
 		return nil
 	}
-	document := plan.Document{Target: bad.Target, Collection: bad.Event.Match, Key: bad.Event.Key, Waiting: true}
+	document := plan.Document{Target: bad.Target, Collection: bad.Event.Match, Key: bad.Event.Key, Record: strconv.FormatInt(bad.Number, 10), Waiting: true}
 	return &recovery.Fault{Cause: recovery.BadEvent, Err: &plan.DocumentError{Document: document, Err: bad.Err}, Remedy: remedyBadWaiting}
 }
 
@@ -234,6 +252,25 @@ func (w *walker) settle(ctx context.Context) (err error) {
 	return w.queue.stepAndWait(ctx, nil)
 }
 
+// describeRelatedRepairs names the targets that startRelatedWalks has repaired for a request, and the rows that they lost.
+func (s *stream) describeRelatedRepairs(ctx context.Context, request *plan.Request) (notices []string, err error) {
+	verifier, ok := s.sink.(Verifier)
+	if !ok {
+		return nil, nil
+	}
+	for _, t := range s.targets.Where(func(t *plan.Target) bool { return t.Refill == plan.RefillCompare && !request.Includes(t) }) {
+		found, ended, err := verifier.Findings(ctx, s.name, Walk{ID: request.ID, Target: t.Name, Mode: WalkRepair})
+		if err != nil {
+			return nil, fmt.Errorf("stream %s: the rebuild has ended, but its findings could not be read: %w", s.name, err)
+		}
+		if ended {
+			notices = append(notices, fmt.Sprintf("%s was repaired too, because a foreign key ties it to the rebuilt rows. "+
+				"Rows that were removed because the source does not have them: %d.", t.Name, found.Extra.Count))
+		}
+	}
+	return notices, nil
+}
+
 // startRelatedWalks extends a repair to the tables that its waiting changes depend on. If there are any, it returns
 // ErrReopen, since the next session prepares their walks.
 func (w *walker) startRelatedWalks(ctx context.Context) error {
@@ -246,7 +283,11 @@ func (w *walker) startRelatedWalks(ctx context.Context) error {
 		return nil
 	}
 	for _, walk := range related {
-		s.log.Warn("a foreign key ties the repaired rows to a table that may be out of date, so that table is read too", "for", walk.Mode, "target", walk.Target)
+		effect := "is copied again, which removes none of its rows"
+		if walk.Mode == plan.Repair {
+			effect = "is repaired too, which removes the rows that the source does not have"
+		}
+		s.log.Warn("a foreign key ties the repaired rows to a table that may be out of date, so that table "+effect, "target", walk.Target)
 		p.StartRelated(walk)
 	}
 	if err := w.queue.stepAndWait(ctx, nil); err != nil {

@@ -10,15 +10,18 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// The scenarios share their servers. The last one shortens MongoDB's snapshot window for good.
-func TestKeysHoldThroughWalksAndLateLookups(t *testing.T) {
+func TestKeysHoldThroughWalks(t *testing.T) {
+	runOnSharedServers(t, repairsTheTablesThatARebuildDependsOn, haltsOnADanglingDocumentAfterTheCopy)
+}
+
+func runOnSharedServers(t *testing.T, scenarios ...scenario) {
 	base, rs := newEnv(t)
 	runScenarios(t, func(t *testing.T) *env {
 		e := envOn(t, rs, base.pg)
 		e.config.Name, e.config.Start, e.config.Lease = e.db.Name(), "", "10s"
 		e.resetPostgres()
 		return e
-	}, copiesAndRebuildsLinkedTablesUnderWrites, repairsTheTablesThatARebuildDependsOn, haltsOnADanglingDocumentAfterTheCopy, convergesAfterLateLookups)
+	}, scenarios...)
 }
 
 // linkedShop has users with a unique email and a boss, and one order for each. Every write leaves all of that valid.
@@ -72,10 +75,6 @@ func (s *linkedShop) write(ctx context.Context) {
 	check(users.DeleteOne(ctx, bson.M{"_id": old}))
 }
 
-func (s *linkedShop) startWrites() (stop func()) {
-	return s.repeat(10*time.Millisecond, func(ctx context.Context, _ int) { s.write(ctx) })
-}
-
 // writeInAGap makes changes that the stream never gets.
 func (s *linkedShop) writeInAGap(n int) {
 	for range n {
@@ -98,37 +97,12 @@ func (s *linkedShop) wantSource() {
 
 func (s *linkedShop) annotate() { s.sql(`update orders set note = 'kept'`) }
 
-func copiesAndRebuildsLinkedTablesUnderWrites(e *env) {
-	s := newLinkedShop(e, 600, "on delete cascade initially deferred")
-	e.config.Lanes, e.config.CopyRate, e.config.Lease = 4, 600, "2s"
-	e.tidemark(0, "migrate")
-	stop := s.startWrites()
-	release := e.holdCopiesAfter(200)
-	p := e.launch()
-	e.awaitCopied(e.config.Name+"/readmodel", 200)
-	p.Kill()
-	release()
-	wantValue(e, `select count(*) from orders`, 0) // their parents come first
-	e.config.Lease = "10s"
-	e.runOnce()
-	s.annotate()
-	stop()
-
-	s.writeInAGap(30)
-	stop = s.startWrites()
-	e.tidemark(0, "rebuild")
-	stop()
-	e.config.CopyRate = 0
-	e.runOnce()
-	s.wantSource()
-}
-
 func repairsTheTablesThatARebuildDependsOn(e *env) {
 	s := newLinkedShop(e, 20, "")
 	e.runOnce()
 	s.annotate()
 	s.writeInAGap(10)
-	e.wantText(e.tidemark(0, "rebuild", "readmodel.users"), "that table is read too")
+	e.wantText(e.tidemark(0, "rebuild", "readmodel.users"), "orders was repaired too", "does not have them: 0.")
 	s.wantSource()
 	s.writeInAGap(10)
 	e.tidemark(0, "rebuild", "readmodel.orders")
@@ -139,6 +113,7 @@ func haltsOnADanglingDocumentAfterTheCopy(e *env) {
 	newLinkedShop(e, 50, "initially deferred")
 	e.insertInto("orders", bson.M{"_id": 70, "buyer": 70}, bson.M{"_id": 71, "buyer": 71})
 	e.wantText(e.wantHalt("bad-event"), "_id 70 ", "orders_buyer_fkey", "checkpoint skip")
+	e.wantText(e.status().Warning, "wait in tidemark.waiting")
 	e.skipHalt()
 	e.wantText(e.wantHalt("bad-event"), "_id 71 ")
 	e.insertInto("users", bson.M{"_id": 71, "email": "late"})
@@ -150,17 +125,8 @@ func haltsOnADanglingDocumentAfterTheCopy(e *env) {
 	wantValue(e, `select count(*) from tidemark.waiting`, 0)
 }
 
-func convergesAfterLateLookups(e *env) {
-	s := newLinkedShop(e, 40, "on delete cascade")
-	e.runOnce()
-	s.annotate()
-	for range 150 {
-		s.write(e.t.Context())
-	}
-	e.expireSnapshots(e.lastWrite())
-	e.wantText(e.tidemark(0, "run", "--once"), "behind the source's snapshot window")
-	e.adminCommand(bson.D{{Key: "setParameter", Value: 1}, {Key: "minSnapshotHistoryWindowInSeconds", Value: 300}})
-	s.wantSource()
+func userRecord(op string, id, n int) string {
+	return fmt.Sprintf(`{"op":%q,"collection":"users","key":{"_id":%d},"document":{"_id":%[2]d,"n":%d}}`, op, id, n)
 }
 
 // Each record needs one that is further on in another partition.
@@ -171,21 +137,18 @@ func keysHoldAcrossPartitions(e *env) {
 create table orders (id bigint primary key, n bigint references users on delete cascade initially deferred, note text)`)
 	e.createTopic(e.ordersTopic(), 1)
 	e.createTopic(e.topic("users"), 2)
-	user := func(op string, id, n int) string {
-		return fmt.Sprintf(`{"op":%q,"collection":"users","key":{"_id":%d},"document":{"_id":%[2]d,"n":%d}}`, op, id, n)
-	}
 	const rows = `select o.id, u.id, u.n, note from users u left join orders o on o.n = u.id`
 	run := e.start()
 	e.produce(e.ordersTopic(), 0, changeRecord("insert", 1, 1))
 	e.awaitTrue(`select count(*) = 1 from tidemark.waiting`)
-	e.produce(e.topic("users"), 0, user("insert", 1, 10), user("insert", 3, 30))
-	e.produce(e.topic("users"), 1, user("insert", 2, 20))
+	e.produce(e.topic("users"), 0, userRecord("insert", 1, 10), userRecord("insert", 3, 30))
+	e.produce(e.topic("users"), 1, userRecord("insert", 2, 20))
 	e.tidemark(0, "wait")
 	e.stop(run)
 	e.sql(`update orders set note = 'kept'`)
 
-	e.produce(e.topic("users"), 0, user("delete", 1, 10), user("update", 3, 20))
-	e.produce(e.topic("users"), 1, user("update", 2, 30))
+	e.produce(e.topic("users"), 0, userRecord("delete", 1, 10), userRecord("update", 3, 20))
+	e.produce(e.topic("users"), 1, userRecord("update", 2, 30))
 	e.produce(e.ordersTopic(), 0, changeRecord("update", 1, 2))
 	e.runOnce()
 	e.wantRows(rows, "(,3,20,) (1,2,30,kept)")

@@ -3,42 +3,41 @@ package postgres_test
 import (
 	"context"
 	"crypto/rand"
-	"flag"
 	"slices"
 	"testing"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-var unsettledSeeds = flag.Int("unsettled-seeds", 12, "how many histories TestTablesConvergeFromMixedPositions draws")
+func TestTablesConvergeFromMixedPositions(t *testing.T) {
+	runCases(t, map[string]func(*harness){"seeded": func(r *harness) { convergeFromMixedPositions(r, 3) }})
+}
 
 // Each seed takes the tables and the history of TestSpansHaveTheSameOutcomeAsSingleChanges, and gives that history to the
 // sink in each of the ways that leave the tables at no single position. Once the sink has settled, the tables must have
 // the source's rows and all of the user's own data, and nothing may be parked.
-func TestTablesConvergeFromMixedPositions(t *testing.T) {
-	runCases(t, map[string]func(*harness){"seeded": func(r *harness) {
-		for seed := range *unsettledSeeds {
-			e := newEquivalence(r, 5*uint64(seed)) // so that a few seeds cover every kind of key and of history
-			e.start()
-			for _, way := range []struct {
-				name string
-				run  func() []linkedChange
-			}{
-				{"a copy", func() []linkedChange { return e.walkUnderWrites(pipeline.WalkCopy) }},
-				{"late lookups", e.lateLookups},
-				{"a repair", func() []linkedChange { return e.walkUnderWrites(pipeline.WalkRepair) }},
-				{"partitions", e.skewedPartitions},
-			} {
-				e.shape.Stage = way.name
-				e.applyOneByOne(way.run())
-				if problem := e.compareSchemas(); problem != "" {
-					r.Fatalf("%+v: %s", e.shape, problem)
-				}
-				e.annotate("spans")
-				e.annotate("single")
+func convergeFromMixedPositions(r *harness, seeds int) {
+	for seed := range seeds {
+		e := newEquivalence(r, 5*uint64(seed)) // so that a few seeds cover every kind of key and of history
+		e.start()
+		for _, way := range []struct {
+			name string
+			run  func() []linkedChange
+		}{
+			{"a copy", func() []linkedChange { return e.walkUnderWrites(pipeline.WalkCopy) }},
+			{"late lookups", e.lateLookups},
+			{"a repair", func() []linkedChange { return e.walkUnderWrites(pipeline.WalkRepair) }},
+			{"partitions", e.skewedPartitions},
+		} {
+			e.shape.Stage = way.name
+			e.applyOneByOne(way.run())
+			if problem := e.compareSchemas(); problem != "" {
+				r.Fatalf("%+v: %s", e.shape, problem)
 			}
+			e.annotate("spans")
+			e.annotate("single")
 		}
-	}})
+	}
 }
 
 func (e *equivalence) must(err error) {

@@ -41,12 +41,12 @@ func (a *attempt) Settle(ctx context.Context, final int64) (waiting pipeline.Wai
 	return waiting, err
 }
 
-func (a *attempt) DropWaiting(ctx context.Context, target, key string) error {
+func (a *attempt) DropWaiting(ctx context.Context, number int64) error {
 	return a.do(ctx, func(c *call) error {
 		if err := c.ledger.LockWaiting(ctx); err != nil {
 			return err
 		}
-		return c.ledger.DropWaitingKey(ctx, target, key)
+		return c.write.DropWaiting(ctx, number)
 	})
 }
 

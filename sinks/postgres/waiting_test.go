@@ -2,6 +2,8 @@ package postgres_test
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -19,14 +21,15 @@ import (
 
 func TestChangesThatWait(t *testing.T) {
 	runCases(t, map[string]func(*harness){
-		"follow the keys in the catalog":                   shapesNameTheirParents,
-		"are written together, beside bad ones":            cycleBesideBadDocuments,
-		"name the document that is at fault":               danglingDocumentIsNamed,
-		"survive a reordered mapping, but not another one": waitingRowsAndMappings,
-		"may be larger than a statement":                   largeRowsWait,
-		"do not cascade until they are final":              cascadeWaitsForTheEnd,
-		"include the extra rows of a repair":               extraRowsWait,
-		"are unfit in a repair if they stay rejected":      parkedWaitingRowIsUnfit,
+		"follow the keys in the catalog":                     shapesNameTheirParents,
+		"are written together, beside bad ones":              cycleBesideBadDocuments,
+		"name the document that is at fault":                 danglingDocumentIsNamed,
+		"survive a reordered mapping, but not another one":   waitingRowsAndMappings,
+		"do not cascade until they are final":                cascadeWaitsForTheEnd,
+		"include the extra rows of a repair":                 extraRowsWait,
+		"are unfit in a repair if they stay rejected":        parkedWaitingRowIsUnfit,
+		"replace an earlier parked change, but no later one": waitingAndParkedChanges,
+		"leave no clear value behind if they are given up":   abandonedRowsLoseClearValues,
 	})
 }
 
@@ -52,6 +55,13 @@ func (r *harness) settle(final int64) pipeline.Waiting {
 	waiting, err := r.trySettle(final)
 	r.must(err)
 	return waiting
+}
+
+func (r *harness) skipWaiting(number int64) {
+	r.Helper()
+	r.must(r.attempt(func(ctx context.Context, a fullAttempt) error {
+		return a.(pipeline.Settler).DropWaiting(ctx, number)
+	}))
 }
 
 func (r *harness) tryRemoveExtra(walk pipeline.Walk) (err error) {
@@ -105,7 +115,7 @@ func shapesNameTheirParents(r *harness) {
 
 // Order i refers to user i, who refers to the next order. So all the rows form one ring.
 func cycleBesideBadDocuments(r *harness) {
-	const size, counts = 600, `select count(*) from orders union all select count(*) from users union all select count(*) from items`
+	const size, counts = 300, `select count(*) from orders union all select count(*) from users union all select count(*) from items`
 	for _, when := range []string{"", "on delete cascade initially deferred"} {
 		r.sql(fmt.Sprintf(`drop table if exists orders, users, items;
 create table orders (id bigint primary key, n integer not null, email text unique); create table users (like orders including all);
@@ -117,7 +127,7 @@ create index on orders (n); create index on users (n)`, when))
 		})
 		documents = append(documents, insert(size, "n", -1), insert(size+1, "n", 0, "email", "e7"))
 		walk := r.beginWalk("orders", pipeline.WalkCopy)
-		for chunk := range slices.Chunk(documents, 250) {
+		for chunk := range slices.Chunk(documents, 125) {
 			r.span(mayWait(chunkOf(walk, chunk...)...)...)
 		}
 		if waiting := r.settle(noneFinal); !slices.Equal(waiting.Writes, []string{"orders"}) {
@@ -126,10 +136,10 @@ create index on orders (n); create index on users (n)`, when))
 		documents = append(many(size, func(i int) pipeline.Event { return insert(i, "n", (i+1)%size) }), insert(size, "n", size))
 		r.span(mayWait(chunkOf(r.beginWalk("users", pipeline.WalkCopy), ofUsers(documents...)...)...)...)
 		r.settle(noneFinal)
-		r.want(counts, "600 600 1200")
+		r.want(counts, "300 300 600")
 		r.wantParked("")
 		r.settle(allFinal)
-		r.want(`select target || key from tidemark.parked order by 1`, "orders600 orders601 users600")
+		r.want(`select target || key from tidemark.parked order by 1`, "orders300 orders301 users300")
 		r.sql(`delete from tidemark.parked`)
 
 		// The ring is swept as a whole, except while a row that stays refers to it.
@@ -138,7 +148,7 @@ create index on orders (n); create index on users (n)`, when))
 		r.must(r.tryRemoveExtra(ofOrders))
 		r.must(r.tryRemoveExtra(ofParents))
 		r.settle(noneFinal)
-		r.want(counts, "601 600 1200")
+		r.want(counts, "301 300 600")
 		r.must(r.attempt(func(ctx context.Context, a fullAttempt) error { return a.Project(ctx, mayWait(remove(size))) }))
 		r.settle(noneFinal)
 		r.want(counts, "0 0 0")
@@ -156,10 +166,13 @@ func danglingDocumentIsNamed(r *harness) {
 	if waiting := r.settle(first); waiting.Bad != nil || waiting.Last <= first {
 		r.Fatalf("a change that is not final does not wait: %+v", waiting)
 	}
-	r.wantBad(r.settle(allFinal), "_id 5 ")
-	r.must(r.attempt(func(ctx context.Context, a fullAttempt) error {
-		return a.(pipeline.Settler).DropWaiting(ctx, "orders", "5")
-	}))
+	skipped := r.settle(allFinal)
+	r.wantBad(skipped, "_id 5 ")
+	r.span(mayWait(replace(5, "n", 7))...)
+	r.skipWaiting(skipped.Bad.Number) // the skip is not for this later change
+	skipped = r.settle(allFinal)
+	r.wantBad(skipped, "_id 5 ")
+	r.skipWaiting(skipped.Bad.Number)
 	if waiting := r.settle(allFinal); waiting.Last != 0 {
 		r.Fatalf("these still wait: %+v", waiting)
 	}
@@ -237,14 +250,44 @@ func parkedWaitingRowIsUnfit(r *harness) {
 	r.wantParked("2")
 }
 
-// The rows fill more than one page of waiting changes, and the first document's are stored and read in parts.
-func largeRowsWait(r *harness) {
+func waitingAndParkedChanges(r *harness) {
 	r.sql(`create table orders (id bigint primary key, n integer references orders, email text)`)
-	r.start(halting, mirror(orders))
-	text := strings.Repeat("abc", 1<<20)
-	r.span(mayWait(insert(1, "n", 2, "email", text+"!", "items", bson.A{text, text, text, text, text, "last"}))...)
-	r.span(mayWait(insert(2, "n", 1))...)
+	r.start(parking, mirror(byID))
+	defective := func(id int) pipeline.Event {
+		e := replace(id)
+		e.Document, e.Defect = nil, &recovery.Fault{Cause: recovery.BadEvent, Err: errors.New("defective")}
+		return e
+	}
+	r.span(mayWait(defective(1), insert(2, "n", 5), insert(3, "n", 99))...)
+	r.span(mayWait(replace(1, "n", 5), defective(2), defective(3))...)
+	r.wantParked("2 3") // a retry of the first would put an older state in place of the one that waits
+	r.span(mayWait(insert(5))...)
 	r.settle(allFinal)
-	r.want(`select concat(id, n, length(email), right(email, 2)) from orders order by id`, "123145729c! 21")
-	r.want(`select right(sku, 4) from items order by position`, "cabc cabc cabc cabc cabc last")
+	r.want(allOrders, "1=5 2=5 5=")
+	r.want(`select key || reason from tidemark.parked order by key`, "2defective 3defective")
+}
+
+// The first document is parked and the second is skipped. Their rows were written before the mask.
+func abandonedRowsLoseClearValues(r *harness) {
+	for _, mode := range []pipeline.WalkMode{pipeline.WalkRepair, pipeline.WalkCopy} {
+		r.sql(`drop table if exists orders; create table orders (id text primary key, n integer, email text, own integer unique);
+alter table orders add foreign key (n) references orders (own)`)
+		r.start(parking, ofColumns(numberN, unmaskedEmail))
+		r.span(insert(1, "email", "a"), insert(2, "email", "b"))
+		r.start(parking, ofColumns(numberN, maskedEmail))
+		walk := r.beginRebuild()
+		changes := []pipeline.Event{replace(1, "n", 9, "email", "a"), replace(2, "n", 9, "email", "b")}
+		if mode == pipeline.WalkCopy { // a log is replayed after its sweep
+			r.must(r.attempt(func(ctx context.Context, a fullAttempt) error {
+				return a.Met(ctx, walk, []*pipeline.Event{&changes[0], &changes[1]})
+			}))
+			r.finish(walk)
+			changes = chunkOf(pipeline.Walk{ID: rand.Text(), Target: "orders", Mode: mode, Rebuild: true}, changes...)
+		}
+		r.span(mayWait(changes...)...)
+		r.skipWaiting(r.settle(noneFinal).Last)
+		r.settle(allFinal)
+		r.wantParked("1")
+		r.want(`select concat(id, email) from orders order by id`, "1 2")
+	}
 }

@@ -126,6 +126,10 @@ func (p *Plan) Related(l Links, targets Targets, writes, deletes []string) (rela
 	if repair < 0 {
 		return nil
 	}
+	requests, id := p.Walks[repair].Requests, ""
+	if len(requests) > 0 {
+		id = requests[0] // by which its sender finds out what a related repair has removed
+	}
 	for _, t := range targets.Where(func(t *Target) bool { return !t.NoCopy }) {
 		running := p.WalkOf(t.Name)
 		inTheWay := slices.ContainsFunc(l.links[t.Name].RefersTo, func(parent string) bool { return slices.Contains(deletes, parent) })
@@ -133,9 +137,9 @@ func (p *Plan) Related(l Links, targets Targets, writes, deletes []string) (rela
 		needed := slices.ContainsFunc(writes, func(child string) bool { return slices.Contains(l.links[child].RefersTo, t.Name) })
 		switch {
 		case blocksOwnCopy, inTheWay && (running == nil || running.Mode == Repeat):
-			related = append(related, Walk{Target: t.Name, Mode: Repair, Requests: slices.Clone(p.Walks[repair].Requests)})
+			related = append(related, Walk{ID: id, Target: t.Name, Mode: Repair, Requests: slices.Clone(requests)})
 		case needed && running == nil:
-			related = append(related, Walk{Target: t.Name, Mode: Repeat, Requests: slices.Clone(p.Walks[repair].Requests)})
+			related = append(related, Walk{Target: t.Name, Mode: Repeat, Requests: slices.Clone(requests)})
 		}
 	}
 	return related

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -41,24 +42,23 @@ const (
 	shareWaiting = `select pg_advisory_xact_lock_shared(hashtextextended('tidemark.waiting ' || $1, 0))`
 
 	addWaiting = `
-insert into tidemark.waiting (stream_group, stream, target, id_hash, kind, key, event, mapping, layout, sizes, id, data)
-select $1, $2, unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9), unnest($10), unnest($11), unnest($12)
+insert into tidemark.waiting (stream_group, stream, target, id_hash, kind, masking, event, mapping, layout, sizes, id, data)
+select $1, $2, unnest($3), unnest($4), unnest($5), unnest($6)::boolean, unnest($7), unnest($8), unnest($9), unnest($10), unnest($11), unnest($12)
 on conflict (stream_group, target, id_hash) do update
-set (stream, kind, key, event, mapping, layout, sizes, id, data) = (
-    excluded.stream, excluded.kind, excluded.key, excluded.event, excluded.mapping, excluded.layout, excluded.sizes, excluded.id, excluded.data)`
+set (stream, kind, masking, event, mapping, layout, sizes, id, data) = (
+    excluded.stream, excluded.kind, excluded.masking, excluded.event, excluded.mapping, excluded.layout, excluded.sizes, excluded.id, excluded.data)`
 	appendWaiting = `update tidemark.waiting set data = data || $4 where stream_group = $1 and target = $2 and id_hash = $3`
 	readWaiting   = `select substring(data from ($2 * $3 + 1)::integer for $3::integer) from tidemark.waiting where number = $1`
 
 	dropWaitingRows    = `delete from tidemark.waiting where stream_group = $1 and target = $2 and id_hash = any($3)`
 	dropWaitingTarget  = `delete from tidemark.waiting where stream_group = $1 and target = $2`
-	dropWaitingKey     = `delete from tidemark.waiting where stream = $1 and target = $2 and key = $3`
 	dropWaitingNumbers = `delete from tidemark.waiting where number = any($1)`
 	countWaiting       = `
 select target, kind, stream = $2, count(*), max(number) from tidemark.waiting where stream_group = $1 group by 1, 2, 3 order by 1, 2, 3`
 
 	// listWaiting returns the first change whatever its size, but leaves out data that is larger than $7.
 	listWaiting = `
-select number::text, target, kind, event, mapping, layout, sizes, id, case when octet_length(data) <= $7 then data end
+select number::text, target, kind, event, mapping, layout, sizes, id, case when octet_length(data) <= $7 then data end, masking::text
 from (select *, sum(octet_length(data)) over (order by number) - octet_length(data) as before
       from (select * from tidemark.waiting w where stream_group = $1 and number > $2 and %s order by number limit $3) page) sized
 where before < $4 order by sized.number`
@@ -76,6 +76,8 @@ type Waiting struct {
 	Kind   WaitingKind
 	// Event is stored without its documents.
 	Event *pipeline.Event
+	// Masking says that the change is from a walk that may be the first to mask its row.
+	Masking bool
 	// RowID is the row's id as text. It is stored only as a hash.
 	RowID string
 	// Mapping, Layout and Sizes say how ID and Data are encoded.
@@ -104,7 +106,7 @@ func hashOf(id string) []byte {
 
 // AddWaiting stores changes to different rows.
 func (tx *Tx) AddWaiting(ctx context.Context, changes []Waiting) error {
-	targets, kinds, keys, mappings, layouts := wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray()
+	targets, kinds, masking, mappings, layouts := wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray(), wire.NewTextArray()
 	hashes, events, sizes, ids, data := wire.NewByteaArray(), wire.NewByteaArray(), wire.NewByteaArray(), wire.NewByteaArray(), wire.NewByteaArray()
 	group := wire.Text(tx.Group())
 	var appends []wire.Statement
@@ -116,7 +118,7 @@ func (tx *Tx) AddWaiting(ctx context.Context, changes []Waiting) error {
 		targets.AddText(c.Target)
 		hashes.AddBytes(hashOf(c.RowID))
 		kinds.AddText(string(c.Kind))
-		keys.AddText(c.Event.Key)
+		masking.AddText(strconv.FormatBool(c.Masking))
 		events.AddBytes(event)
 		mappings.AddText(c.Mapping)
 		layouts.AddText(c.Layout)
@@ -133,7 +135,7 @@ func (tx *Tx) AddWaiting(ctx context.Context, changes []Waiting) error {
 			}
 		}
 	}
-	add := wire.SQL(addWaiting, group, wire.Text(tx.Stream), targets.Param(), hashes.Param(), kinds.Param(), keys.Param(), events.Param(),
+	add := wire.SQL(addWaiting, group, wire.Text(tx.Stream), targets.Param(), hashes.Param(), kinds.Param(), masking.Param(), events.Param(),
 		mappings.Param(), layouts.Param(), sizes.Param(), ids.Param(), data.Param())
 	for _, statement := range append([]wire.Statement{add}, appends...) {
 		if err := tx.Session.Exec(ctx, statement); err != nil {
@@ -179,11 +181,6 @@ func (tx *Tx) SupersedeWaiting(ctx context.Context, ids map[string][]string) err
 // DropWaitingOf removes all of a target's waiting changes.
 func (tx *Tx) DropWaitingOf(ctx context.Context, target string) error {
 	return tx.dropWaiting(ctx, wire.SQL(dropWaitingTarget, wire.Text(tx.Group()), wire.Text(target)))
-}
-
-// DropWaitingKey removes this stream's waiting change to the document with this key.
-func (tx *Tx) DropWaitingKey(ctx context.Context, target, key string) error {
-	return tx.dropWaiting(ctx, wire.SQL(dropWaitingKey, wire.Text(tx.Stream), wire.Text(target), wire.Text(key)))
 }
 
 // DropWaitingNumbers removes the waiting changes with these numbers.
@@ -248,7 +245,7 @@ func (tx *Tx) ListWaiting(ctx context.Context, filter WaitingFilter) ([]Waiting,
 		}
 		changes[i] = Waiting{
 			Number: wire.Int(row[0]), Target: string(row[1]), Kind: WaitingKind(row[2]), Event: &event,
-			Mapping: string(row[4]), Layout: string(row[5]), Sizes: row[6], ID: row[7],
+			Mapping: string(row[4]), Layout: string(row[5]), Sizes: row[6], ID: row[7], Masking: string(row[9]) == "true",
 		}
 		if row[8] != nil {
 			changes[i].Data = [][]byte{row[8]}

@@ -109,15 +109,15 @@ func (m *Mirror) exposures(tables []*storedTable, former columnSet, unmasked boo
 	return all
 }
 
-// mayMask reports whether the mirror has masks, and the walk may be the first to write its rows with them.
-func (m *Mirror) mayMask(walk pipeline.Walk) bool {
+// MayMask reports whether the mirror has masks, and the walk may be the first to write its rows with them.
+func (m *Mirror) MayMask(walk pipeline.Walk) bool {
 	return (walk.Rebuild || !walk.Mode.Compares()) && len(m.Mapping.MaskedPaths()) > 0
 }
 
 // BeginWalk makes sure that a walk leaves no clear values behind. Only a repair visits every row. Any other walk, such
 // as the replay of a log that has lost its beginning, must not follow a new mask while the tables have earlier values.
 func (m *Mirror) BeginWalk(ctx context.Context, tx *ledger.Tx, walk pipeline.Walk) error {
-	if !m.mayMask(walk) {
+	if !m.MayMask(walk) {
 		return nil
 	}
 	if err := tx.RedactReasons(ctx, m.Target); err != nil || walk.Mode.Compares() {
@@ -137,11 +137,17 @@ func (m *Mirror) BeginWalk(ctx context.Context, tx *ledger.Tx, walk pipeline.Wal
 	return cleanup.Finish(ctx)
 }
 
+// HasUnmaskedRows reports whether rows that were written before one of the masks remain until a repair ends.
+func (m *Mirror) HasUnmaskedRows(ctx context.Context, s *wire.Session) (bool, error) {
+	cleanup, err := m.ReadCleanup(ctx, s)
+	return cleanup.record.Unmasked, err
+}
+
 // BlankParked empties the masked columns in the rows of those events' documents that are parked. A parked document keeps
 // its row, and that row may have been written before the mask.
 func (m *Mirror) BlankParked(ctx context.Context, layouts *Layouts, walk pipeline.Walk, events []*pipeline.Event) error {
 	tx := layouts.Tx
-	if !tx.AnyParked() || !m.mayMask(walk) {
+	if !tx.AnyParked() || !m.MayMask(walk) {
 		return nil
 	}
 	byKey := make(map[string]*pipeline.Event, len(events))
@@ -157,8 +163,16 @@ func (m *Mirror) BlankParked(ctx context.Context, layouts *Layouts, walk pipelin
 			ids = append(ids, id)
 		}
 	}
-	if err != nil || len(ids) == 0 {
+	if err != nil {
 		return err
+	}
+	return m.Blank(ctx, layouts, ids)
+}
+
+// Blank empties the masked columns in the rows with these ids.
+func (m *Mirror) Blank(ctx context.Context, layouts *Layouts, ids []string) error {
+	if len(ids) == 0 {
+		return nil
 	}
 	layout, err := layouts.Of(ctx, m)
 	if err != nil {
@@ -170,7 +184,7 @@ func (m *Mirror) BlankParked(ctx context.Context, layouts *Layouts, walk pipelin
 		if set == "" {
 			continue
 		}
-		err := tx.Session.Exec(ctx, wire.SQL(fmt.Sprintf("update %s set %s where %s and (%s)", t.Name, set, t.hasID, filled), wire.Texts(ids)))
+		err := layouts.Tx.Session.Exec(ctx, wire.SQL(fmt.Sprintf("update %s set %s where %s and (%s)", t.Name, set, t.hasID, filled), wire.Texts(ids)))
 		if wire.IsBadEvent(err) { // no event is to blame
 			return wire.Refused(fmt.Errorf("empty the masked columns of %s for a parked document: %w", t.Name, err),
 				"Let those columns be NULL, or correct the document, and the rebuild goes on by itself")

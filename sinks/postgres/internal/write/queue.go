@@ -17,6 +17,8 @@ type Change struct {
 	gone bool
 	// extra says that the change is a repair's removal of a row, whose event names no document.
 	extra bool
+	// masking is ledger.Waiting.Masking, for a change that has been read from the ledger.
+	masking bool
 	// number gives the source's order among the changes that have had to wait.
 	number int
 	// rejection is why the change failed when it was last tried.
@@ -67,6 +69,14 @@ func inSourceOrder(changes []*Change) []*Change {
 
 func filtered(changes []*Change, keep func(*Change) bool) []*Change {
 	return slices.DeleteFunc(slices.Clone(changes), func(c *Change) bool { return !keep(c) })
+}
+
+func eventsOf(changes []*Change) []*pipeline.Event {
+	events := make([]*pipeline.Event, len(changes))
+	for i, c := range changes {
+		events[i] = c.event
+	}
+	return events
 }
 
 func setOf(changes []*Change) map[*Change]bool {

@@ -2,14 +2,10 @@ package write
 
 import (
 	"context"
-	"errors"
 	"slices"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 )
 
 // fewWaiting is the number of waiting changes up to which trying each of them is cheaper than staging them.
@@ -160,7 +156,7 @@ func (s *settler) eachPage(ctx context.Context, filter ledger.WaitingFilter, vis
 
 func (s *settler) writePages(ctx context.Context, filter ledger.WaitingFilter) (written int, err error) {
 	err = s.eachPage(ctx, filter, func(page []*Change) (bool, error) {
-		_, left, err := s.writePage(ctx, page, filter.OwnThrough > 0)
+		left, err := s.writePage(ctx, page, filter.OwnThrough > 0)
 		written += len(page) - len(left)
 		return true, err
 	})
@@ -168,12 +164,13 @@ func (s *settler) writePages(ctx context.Context, filter ledger.WaitingFilter) (
 }
 
 // writePage writes those of the changes that Postgres accepts, removes them from the ledger, and returns the others.
-func (s *settler) writePage(ctx context.Context, page []*Change, final bool) (o *orderedWriter, left []*Change, err error) {
+// It leaves their documents' parked entries, which are newer.
+func (s *settler) writePage(ctx context.Context, page []*Change, final bool) (left []*Change, err error) {
 	q := &Queue{MayWait: !final, waiting: map[document]*Change{}}
 	for _, c := range page {
 		q.waiting[c.document()] = c
 	}
-	o = s.call.ordered(q)
+	o := s.call.ordered(q)
 	// Rows that only refer to each other can go together, whatever the key's action is.
 	for _, gone := range [...]bool{false, true} {
 		alike := filtered(page, func(c *Change) bool { return c.gone == gone && dependsOnOthers(c.rejection) })
@@ -182,20 +179,17 @@ func (s *settler) writePage(ctx context.Context, page []*Change, final bool) (o 
 		}
 		rejection, err := o.tryTogether(ctx, alike)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		if rejection == nil {
 			o.markWritten(alike)
 		}
 	}
 	left, err = o.drain(ctx)
-	if err == nil {
-		err = o.unparkStored(ctx)
-	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return o, left, s.remove(ctx, without(page, left))
+	return left, s.remove(ctx, without(page, left))
 }
 
 func (s *settler) remove(ctx context.Context, changes []*Change) error {
@@ -204,72 +198,4 @@ func (s *settler) remove(ctx context.Context, changes []*Change) error {
 		numbers[i] = int64(c.number)
 	}
 	return s.call.Tx.DropWaitingNumbers(ctx, numbers)
-}
-
-// reject parks the final changes that remain. If bad events are not parked, it returns one of them.
-func (s *settler) reject(ctx context.Context) (bad *pipeline.BadChange, err error) {
-	var refused error
-	visit := func(page []*Change) (bool, error) {
-		o, left, err := s.writePage(ctx, page, true)
-		if err != nil {
-			return false, err
-		}
-		extra := filtered(left, func(c *Change) bool { return c.extra })
-		// Only an operator can free such a row, and the other changes may only be waiting for its removal.
-		if at := slices.IndexFunc(extra, s.isHeldByUnmappedTable); at >= 0 {
-			return false, RemovalRefused(extra[at].mirror.Name(), extra[at].rejection)
-		}
-		if len(extra) > 0 {
-			refused = RemovalRefused(extra[0].mirror.Name(), extra[0].rejection)
-		}
-		left = without(left, extra)
-		if len(left) > 0 && !s.call.Park {
-			c := firstBad(left)
-			bad = &pipeline.BadChange{Target: c.mirror.Target, Event: c.event, Err: firstFault(left).Err}
-			return false, nil
-		}
-		return true, s.park(ctx, o, left)
-	}
-	if s.firstAtFault > 0 && !s.call.Park { // earlier changes may only be waiting for this one
-		err = s.eachPage(ctx, ledger.WaitingFilter{OwnThrough: s.final, After: s.firstAtFault - 1}, visit)
-	}
-	if err == nil && bad == nil {
-		err = s.eachPage(ctx, ledger.WaitingFilter{OwnThrough: s.final}, visit)
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case refused != nil && bad == nil:
-		return nil, refused
-	}
-	return bad, s.count(ctx)
-}
-
-// isHeldByUnmappedTable reports whether a foreign key of a table that no mirror fills has rejected a change.
-func (s *settler) isHeldByUnmappedTable(c *Change) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](c.rejection)
-	return ok && !slices.ContainsFunc(s.call.Layouts.Set.Mirrors, func(m *table.Mirror) bool {
-		return slices.ContainsFunc(m.Relations, func(r table.Relation) bool { return r.Name.Bare() == pgErr.TableName })
-	})
-}
-
-// park moves bad changes to the parked events, and records them in the findings of a repair.
-func (s *settler) park(ctx context.Context, o *orderedWriter, bad []*Change) error {
-	byMirror := map[*table.Mirror][]*pipeline.Event{}
-	for _, c := range bad {
-		byMirror[c.mirror] = append(byMirror[c.mirror], c.event)
-	}
-	for m, events := range byMirror {
-		walk, err := s.call.Tx.RunningRepair(ctx, m.Target)
-		if err == nil && walk != nil {
-			err = walk.Record(ctx, events, func(e *pipeline.Event) (string, ledger.Verdict) { return m.WalkKey(e), ledger.Unfit })
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if err := o.parkOrFail(ctx, bad); err != nil {
-		return err
-	}
-	return s.remove(ctx, bad)
 }

@@ -32,9 +32,15 @@ func (o *orderedWriter) storeWaiting(ctx context.Context, rejected []*Change) (w
 	return waiting, without(rejected, waiting), o.addWaiting(ctx, waiting)
 }
 
+// addWaiting stores the changes, and removes the parked entries of their documents, which are older. So if a document has
+// both a waiting change and a parked entry, the entry is the newer one.
 func (o *orderedWriter) addWaiting(ctx context.Context, changes []*Change) (err error) {
 	for _, m := range o.call.Layouts.Set.Mirrors {
 		own := filtered(changes, func(c *Change) bool { return c.mirror == m })
+		ofDocuments := filtered(own, func(c *Change) bool { return !c.extra })
+		if err := o.call.Tx.ParkRejected(ctx, m.Target, eventsOf(ofDocuments), nil); err != nil {
+			return err
+		}
 		for len(own) > 0 {
 			own, err = o.addWaitingBuffer(ctx, m, own)
 			if err != nil {

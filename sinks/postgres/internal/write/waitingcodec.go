@@ -60,6 +60,7 @@ func (w *waitingCodec) encode(c *Change, buf *Buffer) ledger.Waiting {
 	entry := ledger.Waiting{
 		Target: w.mirror.Target, Kind: ledger.WaitingWrite, Event: c.event, RowID: w.mirror.IDText(buf.ID),
 		Mapping: w.mapping, Layout: w.layout, ID: slices.Clone(buf.ID),
+		Masking: c.event.Walk != nil && w.mirror.MayMask(*c.event.Walk),
 	}
 	switch {
 	case c.extra:
@@ -79,7 +80,7 @@ func (w *waitingCodec) encode(c *Change, buf *Buffer) ledger.Waiting {
 func (w *waitingCodec) decode(ctx context.Context, tx *ledger.Tx, entry ledger.Waiting) (*Change, error) {
 	c := &Change{
 		mirror: w.mirror, event: entry.Event, number: int(entry.Number), rejection: errWaited, saved: &savedRows{id: entry.ID},
-		gone: entry.Kind != ledger.WaitingWrite, extra: entry.Kind == ledger.WaitingExtra,
+		gone: entry.Kind != ledger.WaitingWrite, extra: entry.Kind == ledger.WaitingExtra, masking: entry.Masking,
 	}
 	if entry.Mapping != w.mapping {
 		c.rejection = decoding.BadEvent(c.event, errOtherMapping)
