@@ -30,22 +30,31 @@ const (
 type Try[T any] func(items []T) (rejection, err error)
 
 // First returns the index of the first bad item, which ends the shortest prefix that is rejected, and that prefix's
-// rejection. It tries the whole batch first, and returns -1 if that passes. try must undo every trial.
+// rejection. It tries the whole batch first. It returns -1 if that passes, or if the destination has changed its answer
+// during the search, which could otherwise blame a good item. try must undo every trial.
 func First[T any](items []T, try Try[T]) (index int, rejection, err error) {
 	good, bad := 0, len(items)+1 // the lengths of the prefixes that are known to pass and to be rejected
+	older := 0                   // whichever of the two was not tried last
 	for n := len(items); good+1 < bad; n = (good + bad) / 2 {
 		rejected, err := try(items[:n])
 		switch {
 		case err != nil:
 			return -1, nil, err
 		case rejected != nil:
-			bad, rejection = n, rejected
+			bad, rejection, older = n, rejected, good
 		default:
-			good = n
+			good, older = n, bad
 		}
 	}
 	if rejection == nil {
 		return -1, nil, nil
+	}
+	// If the older answer still holds, it held on both sides of the newer one, so only the item between them explains both.
+	if older > 0 {
+		rejected, err := try(items[:older])
+		if err != nil || (rejected != nil) != (older == bad) {
+			return -1, nil, err
+		}
 	}
 	return bad - 1, rejection, nil
 }

@@ -89,13 +89,31 @@ func TestFirstFindsShortestRejectedPrefix(t *testing.T) {
 	for want := range 64 {
 		d := &destination{bad: []int{want, 63}}
 		at, rejection, err := First(numbers(64), d.try)
-		if at != want || fmt.Sprint(rejection) != fmt.Sprintf("%d is bad", want) || err != nil || len(d.trials) > 7 {
+		if at != want || fmt.Sprint(rejection) != fmt.Sprintf("%d is bad", want) || err != nil || len(d.trials) > 8 {
 			t.Errorf("got %d, %v, %v in %d trials, want %d", at, rejection, err, len(d.trials), want)
 		}
 	}
 	for _, n := range []int{0, 5} {
 		if at, rejection, err := First(numbers(n), new(destination).try); at != -1 || rejection != nil || err != nil {
 			t.Errorf("got %d, %v, %v for %d good items", at, rejection, err, n)
+		}
+	}
+}
+
+func TestFirstBlamesNoGoodItemIfTheDestinationChanges(t *testing.T) {
+	const items, trials = 16, 7
+	for n := range items * items * trials {
+		before, after, changeAt := n%items, n/items%items, n/items/items
+		// The only bad item is at first before, and then after. The last number is in no batch.
+		d := &destination{bad: []int{before}}
+		at, rejection, err := First(numbers(items-1), func(part []int) (rejection, err error) {
+			if len(d.trials) == changeAt {
+				d.bad = []int{after}
+			}
+			return d.try(part)
+		})
+		if err != nil || (at < 0) != (rejection == nil) || (at >= 0 && at != before && at != after) {
+			t.Fatalf("got %d, %v, %v when the bad item changed from %d to %d after %d trials", at, rejection, err, before, after, changeAt)
 		}
 	}
 }

@@ -82,8 +82,7 @@ func (s *logSchedule) append() {
 		switch roll := d.IntN(60); {
 		case roll == 0 && lossy:
 			s.world.WrapOplog()
-		case roll == 1 && s.policy.OnBadEvent == recovery.Park:
-			// If this came in the middle of the search for a bad event, a halt could name a good one, which skip would skip.
+		case roll == 1:
 			s.world.AcceptBadChanges()
 		case roll <= 4:
 			s.world.Expire()
