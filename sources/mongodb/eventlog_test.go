@@ -30,6 +30,8 @@ type logCase struct {
 	collation, indexCollation *options.Collation
 	// odd are further documents, which lack a proper key or sequence.
 	odd []bson.M
+	// capped makes the collection one that has no snapshots.
+	capped bool
 }
 
 func TestLogIsCopiedInTheOrderOfItsIndex(t *testing.T) {
@@ -40,6 +42,16 @@ func TestLogIsCopiedInTheOrderOfItsIndex(t *testing.T) {
 		{"k": bson.A{-9, "cc", "zz"}, "v": 1}, {"k": "B", "v": bson.A{-1, 100}}, {"k": bson.A{}, "v": 3},
 		{"k": bson.Undefined{}, "v": 4}, {"k": bson.Undefined{}, "v": 5}, {"k": bson.Undefined{}, "v": 6}, {"k": bson.Undefined{}, "v": 7},
 	}
+	// A cursor has room for the _ids of only a few of these.
+	var manyArrays []bson.M
+	for i := range 12 {
+		id := fmt.Sprint(i, strings.Repeat("x", 4000))
+		manyArrays = append(manyArrays,
+			bson.M{"_id": "k" + id, "in": bson.M{"k": bson.A{-9, "cc"}, "v": i}},
+			bson.M{"_id": "v" + id, "in": bson.M{"k": "B", "v": bson.A{-1 - i, 100 + i}}},
+			bson.M{"_id": "in" + id, "in": bson.A{bson.M{"k": "zz", "v": i}}})
+	}
+	dotted := pipeline.EventLog{Key: "in.k", Sequence: "in.v"}
 	for name, c := range map[string]logCase{
 		"forwards":                 {log: log, index: forwards},
 		"falling sequences":        {log: log, index: bson.D{{Key: "k", Value: 1}, {Key: "v", Value: -1}}},
@@ -48,8 +60,11 @@ func TestLogIsCopiedInTheOrderOfItsIndex(t *testing.T) {
 		"a collection's collation": {log: log, index: forwards, collation: ignoreCase},
 		"an index's collation":     {log: log, index: forwards, indexCollation: ignoreCase},
 		"a simple index":           {log: log, index: forwards, collation: ignoreCase, indexCollation: &options.Collation{Locale: "simple"}},
-		"dotted paths":             {log: pipeline.EventLog{Key: "in.k", Sequence: "in.v"}, index: bson.D{{Key: "in.k", Value: 1}, {Key: "in.v", Value: 1}}},
+		"dotted paths":             {log: dotted, index: bson.D{{Key: "in.k", Value: 1}, {Key: "in.v", Value: 1}}},
 		"no key":                   {log: pipeline.EventLog{Sequence: "n"}, index: bson.D{{Key: "n", Value: 1}}},
+		"capped":                   {log: log, index: forwards, capped: true},
+		"many arrays":              {log: dotted, index: bson.D{{Key: "in.k", Value: 1}, {Key: "in.v", Value: 1}}, odd: manyArrays},
+		"many arrays backwards":    {log: dotted, index: bson.D{{Key: "in.k", Value: 1}, {Key: "in.v", Value: -1}}, odd: manyArrays},
 		"odd documents":            {log: log, index: forwards, odd: odd},
 		"odd documents backwards":  {log: log, index: bson.D{{Key: "k", Value: 1}, {Key: "v", Value: -1}}, odd: odd},
 	} {
@@ -66,7 +81,11 @@ func must(t *testing.T, err error) {
 }
 
 func (c logCase) fill(t *testing.T, db *mongo.Database) (count int) {
-	must(t, db.CreateCollection(t.Context(), "events", options.CreateCollection().SetCollation(c.collation)))
+	create := options.CreateCollection().SetCollation(c.collation)
+	if c.capped {
+		create.SetCapped(true).SetSizeInBytes(1 << 20)
+	}
+	must(t, db.CreateCollection(t.Context(), "events", create))
 	_, err := db.Collection("events").Indexes().CreateOne(t.Context(),
 		mongo.IndexModel{Keys: c.index, Options: options.Index().SetUnique(true).SetCollation(c.indexCollation)})
 	must(t, err)
@@ -107,16 +126,20 @@ func (c logCase) run(t *testing.T, db *mongo.Database) {
 	all, err := db.Collection("events").Find(ctx, bson.M{"place": bson.M{"$exists": true}})
 	must(t, err)
 	must(t, all.All(ctx, &events))
+	if c.capped { // the stream has yet to deliver this event, so the copy must not
+		_, err = db.Collection("events").InsertOne(ctx, bson.M{"k": "a", "v": 4})
+		must(t, err)
+	}
 
-	copier, read, next := feed.(pipeline.LogCopier), map[bson.ObjectID]bool{}, map[int32]int32{}
+	copier, read, next := feed.(pipeline.LogCopier), map[string]bool{}, map[int32]int32{}
 	for chunk := (pipeline.Chunk{}); !chunk.Last; {
 		chunk, err = copier.LogChunk(ctx, at, "events", c.log, chunk.Cursor, 3)
 		must(t, err)
 		for _, e := range chunk.Events {
-			if read[e.ID.ObjectID()] {
+			if read[e.Key] {
 				t.Fatalf("%s was read twice", e.Document)
 			}
-			read[e.ID.ObjectID()] = true
+			read[e.Key] = true
 			if aggregate, isEvent := e.Document.Lookup("aggregate").Int32OK(); isEvent {
 				if e.Document.Lookup("place").Int32() != next[aggregate] {
 					t.Fatalf("%s was read in place of its aggregate's event %d", e.Document, next[aggregate])
@@ -127,7 +150,7 @@ func (c logCase) run(t *testing.T, db *mongo.Database) {
 		beyond, err := copier.BeyondInLog(ctx, "events", c.log, chunk.Cursor, events)
 		must(t, err)
 		for i, event := range events {
-			if beyond[i] == read[event.Lookup("_id").ObjectID()] {
+			if beyond[i] == read[event.Lookup("_id").ObjectID().Hex()] {
 				t.Fatalf("after %d documents, both read and beyond the cursor are %t for %s", len(read), beyond[i], event)
 			}
 		}
@@ -157,6 +180,15 @@ func createsMissingIndex(t *testing.T, db *mongo.Database) {
 	var command bson.D
 	must(t, bson.UnmarshalExtJSON(fmt.Appendf(nil, `{"createIndexes": %q, "indexes": [{"key": %s, %s}]}`, call[2], call[3], call[4]), false, &command))
 	must(t, db.Client().Database(call[1]).RunCommand(ctx, command).Err())
+	_, err = feedOf(t, db, log).Start(ctx)
+	must(t, err)
+
+	must(t, db.RunCommand(ctx, bson.D{{Key: "collMod", Value: "events"}, {Key: "index", Value: bson.M{"name": "k_v_unique_", "hidden": true}}}).Err())
+	_, err = feedOf(t, db, log).Start(ctx)
+	if err == nil || !strings.Contains(err.Error(), `.getCollection("events").unhideIndex("k_v_unique_")`) {
+		t.Fatalf("with a hidden index, the start returned %v", err)
+	}
+	must(t, db.RunCommand(ctx, bson.D{{Key: "collMod", Value: "events"}, {Key: "index", Value: bson.M{"name": "k_v_unique_", "hidden": false}}}).Err())
 	_, err = feedOf(t, db, log).Start(ctx)
 	must(t, err)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/dockey"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
@@ -18,9 +17,6 @@ import (
 
 // This file reads an event log along its unique index. A page begins at the cursor's place in the index, and not at a
 // filter such as $gt, which would stop at the last key of the same type.
-
-// maxPlacelessBytes bounds the _ids of the documents without a place in a cursor, which every commit stores.
-const maxPlacelessBytes = 16 << 10
 
 // LogChunk returns up to limit of a log's events after a cursor, as pipeline.LogCopier describes.
 func (c *Copier) LogChunk(ctx context.Context, at Snapshot, w *watch.Collection, log pipeline.EventLog, stored []byte, limit int) (pipeline.Chunk, error) {
@@ -45,9 +41,12 @@ func (c *Copier) LogChunk(ctx context.Context, at Snapshot, w *watch.Collection,
 	if cursor == nil {
 		cursor = &logCursor{Order: index.order}
 	}
-	p, err := c.readLogPage(ctx, at, w.Namespace, log, index, cursor, c.pageSize(w.Namespace, limit))
-	if err == nil {
-		err = cursor.advance(w.Namespace, log, p.docs)
+	var p page
+	if cursor.IndexRead {
+		p, err = c.searchForPlaceless(ctx, at, w.Namespace, pathsOf(log), cursor, limit)
+	} else {
+		p, err = c.readLogPage(ctx, at, w.Namespace, log, index, cursor, c.pageSize(w.Namespace, limit))
+		p = cursor.advance(pathsOf(log), p)
 	}
 	if err == nil && (p.latest || at.Sharded) {
 		p.docs, err = c.withoutLaterInserts(ctx, w.Namespace, at.Checkpoint.Through, p.docs)
@@ -77,7 +76,7 @@ func (c *Copier) checkEmptyAt(ctx context.Context, at Snapshot, ns pipeline.Name
 // readLogPage returns up to about limit of the documents after the cursor.
 func (c *Copier) readLogPage(ctx context.Context, at Snapshot, ns pipeline.Namespace, log pipeline.EventLog, index logIndex, cursor *logCursor, limit int) (page, error) {
 	q := server.Query{
-		Namespace: ns, At: at.Checkpoint.Through, Filter: cursor.withoutPlaceless(), Limit: limit, OrLatest: true,
+		Namespace: ns, At: at.Checkpoint.Through, Filter: cursor.withoutPlaceless(pathsOf(log)), Limit: limit, OrLatest: true,
 		Order: bson.D{{Key: "hint", Value: index.name}, index.order.collationOption()},
 	}
 	// Without a sort, one server reads the index forwards. With one, a single array in the index makes it sort in memory.
@@ -120,30 +119,24 @@ func (c *Copier) withoutCursor(ctx context.Context, ns pipeline.Namespace, paths
 	return slices.Delete(docs, first, first+1), nil
 }
 
-// advance moves the cursor past a page.
-func (c *logCursor) advance(ns pipeline.Namespace, log pipeline.EventLog, docs []bson.Raw) error {
-	paths := pathsOf(log)
+// advance moves the cursor past a page of the index, and returns what the chunk should have of it.
+func (c *logCursor) advance(paths logPaths, p page) page {
 	var last bson.Raw
-	for _, doc := range docs {
-		if paths.hasArray(doc) {
-			c.Placeless = append(c.Placeless, doc.Lookup("_id"))
-		} else {
+	kept := p.docs[:0]
+	for _, doc := range p.docs {
+		if !paths.hasArray(doc) {
 			last = doc
+		} else if !c.addPlaceless(doc.Lookup("_id")) {
+			continue
 		}
+		kept = append(kept, doc)
 	}
 	if last != nil {
 		c.Last = paths.placeOf(last)
 	}
-	size := 0
-	for _, id := range c.Placeless {
-		size += len(id.Value)
-	}
-	if size <= maxPlacelessBytes {
-		return nil
-	}
-	return &recovery.Fault{Cause: recovery.Unwatchable,
-		Err:    fmt.Errorf("%s cannot be copied in order, because at least %d of its documents have an array at a path of %s", ns, len(c.Placeless), log),
-		Remedy: "Check the two paths. If they are right, correct or delete those documents and run again, and the copy goes on from there"}
+	c.IndexRead = p.last && c.ManyPlaceless
+	p.docs, p.last = kept, p.last && !c.ManyPlaceless
+	return p
 }
 
 // withoutLaterInserts removes the documents that were inserted after the given time; laterchanges.go says how a page

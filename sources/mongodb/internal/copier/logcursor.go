@@ -26,6 +26,11 @@ type logCursor struct {
 	Last place `bson:"last"`
 	// Placeless has the _ids of the documents without a place that were read. The index has several entries for each.
 	Placeless []bson.RawValue `bson:"placeless,omitempty"`
+	// ManyPlaceless says that Placeless is full. The index is then read without such documents, and once IndexRead is
+	// set, the collection is searched for them in the order of its _ids. Searched is the cursor of that search.
+	ManyPlaceless bool   `bson:"many_placeless,omitempty"`
+	IndexRead     bool   `bson:"index_read,omitempty"`
+	Searched      []byte `bson:"searched,omitempty"`
 }
 
 func (c *logCursor) encode() ([]byte, error) {
@@ -95,6 +100,9 @@ func (c *Copier) BeyondInLog(ctx context.Context, ns pipeline.Namespace, log pip
 
 func (c *Copier) beyond(ctx context.Context, ns pipeline.Namespace, paths logPaths, cursor *logCursor, docs []bson.Raw) ([]bool, error) {
 	beyond, places := make([]bool, len(docs)), make([]place, len(docs))
+	if cursor.IndexRead {
+		return beyond, nil
+	}
 	var undecided []int // the documents that equal the cursor in the fields compared so far
 	for i, doc := range docs {
 		places[i] = paths.placeOf(doc)
@@ -144,12 +152,4 @@ func (p place) bound(log pipeline.EventLog) bson.Raw {
 		bound = bound.Append(path, p[i])
 	}
 	return bound.Build()
-}
-
-// withoutPlaceless returns the filter that omits the documents without a place that have been read.
-func (c *logCursor) withoutPlaceless() bson.M {
-	if len(c.Placeless) == 0 {
-		return bson.M{}
-	}
-	return bson.M{"_id": bson.M{"$nin": c.Placeless}}
 }
