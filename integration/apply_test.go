@@ -93,6 +93,23 @@ func TestApply(t *testing.T) {
 			t.Errorf("got %q, and %d rows", got, countOf(t, pg, "copies"))
 		}
 	})
+	t.Run("folds an event log", func(t *testing.T) {
+		digits := postgres.Fold("events", pgx.Identifier{"numbers"}, func(n int, e item) (int, error) { return 10*n + e.N, nil },
+			postgres.EventLog("k", "v"))
+		three, err := bson.ParseDecimal128("3.0")
+		noError(t, err)
+		noError(t, Apply(t, pg.Pool(), []pipeline.Change[bson.M]{
+			{Op: pipeline.OpCopy, Document: &bson.M{"k": "a", "v": 1, "n": 7}},
+			{Document: &bson.M{"k": "b", "v": 1, "n": 5}},
+			{Document: &bson.M{"k": "a", "v": three, "n": 8}},
+		}, digits))
+		if n := countOf(t, pg, "numbers where (id, sequence, state::text) in (('a', 3, '78'), ('b', 1, '5'))"); n != 2 {
+			t.Errorf("%d of the two rows are right", n)
+		}
+		if Apply(t, pg.Pool(), []pipeline.Change[bson.M]{{Document: &bson.M{"k": "a", "v": 2}}}, digits) == nil {
+			t.Error("an event whose sequence does not rise was folded")
+		}
+	})
 	t.Run("routes by namespace", func(t *testing.T) {
 		raw, err := bson.Marshal(item{ID: 2})
 		noError(t, err)
@@ -121,5 +138,13 @@ func TestChangeThatNoStreamCouldGiveIsRefused(t *testing.T) {
 	} {
 		_, err := handMadeEvents([]pipeline.Change[item]{c}, needs)
 		wantErrorText(t, err, want)
+	}
+}
+
+func TestEventWithoutAPlaceInItsLogIsRefused(t *testing.T) {
+	needs := []pipeline.Need{{Collection: "events", EventLog: &pipeline.EventLog{Key: "k", Sequence: "v"}}}
+	for _, document := range []bson.M{{"v": 1}, {"k": nil, "v": 1}, {"k": "a"}, {"k": "a", "v": 1.5}} {
+		_, err := handMadeEvents([]pipeline.Change[bson.M]{{Document: &document}}, needs)
+		wantErrorText(t, err, "lacks a valid key or sequence")
 	}
 }

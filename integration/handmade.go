@@ -151,16 +151,10 @@ func fillLogs(e *pipeline.Event, needs []pipeline.Need) error {
 		if e.Op != pipeline.OpInsert && e.Op != pipeline.OpCopy {
 			return fmt.Errorf("a projector with an EventLog is not given this %s", e.Op)
 		}
-		var aggregate []byte
-		var err error
-		if log.Key != "" {
-			key, _ := fieldpath.New(log.Key).Lookup(e.Document)
-			aggregate, err = bsonjson.AppendKey(nil, key)
-		}
-		number, _ := fieldpath.New(log.Sequence).Lookup(e.Document)
-		sequence, isNumber := number.AsInt64OK()
-		if err != nil || !isNumber {
-			return fmt.Errorf("its document lacks the key or the sequence of %s", log)
+		aggregate, hasKey := fieldpath.New(log.Key).AppendKey(nil, e.Document)
+		sequence, isWhole := fieldpath.New(log.Sequence).WholeNumber(e.Document)
+		if !hasKey || !isWhole {
+			return fmt.Errorf("its document lacks a valid key or sequence for %s", log)
 		}
 		e.Logs = append(e.Logs, pipeline.LogEntry{Target: need.Target, Log: log, Aggregate: string(aggregate), Sequence: sequence})
 	}

@@ -3,22 +3,16 @@ package pipeline
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/fieldpath"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
-// This file finds each event's aggregate and sequence as the event is read, and chooses its lane.
+// This file finds each event's aggregate and sequence as the event is read.
 
 var (
 	errChanged      = errors.New("it changes an event, and the events of a log must stay as they were appended")
@@ -150,14 +144,13 @@ func (l *targetLog) entryOf(e *Event, likely string) LogEntry {
 		document = e.Before // a change concerns the aggregate that had the event
 	}
 	var buffer [64]byte
-	aggregate, hasKey := appendAggregate(buffer[:0], l.key, document)
+	aggregate, hasKey := l.key.AppendKey(buffer[:0], document)
 	entry.Aggregate, entry.NoAggregate = likely, !hasKey
 	if string(aggregate) != likely {
 		entry.Aggregate = string(aggregate)
 	}
-	sequence, _ := l.sequence.Lookup(document)
 	var isWhole bool
-	entry.Sequence, isWhole = wholeNumber(sequence)
+	entry.Sequence, isWhole = l.sequence.WholeNumber(document)
 	switch {
 	case !appendsEvent(e):
 		entry.Defect = errChanged
@@ -169,71 +162,4 @@ func (l *targetLog) entryOf(e *Event, likely string) LogEntry {
 		entry.Defect = fmt.Errorf("its sequence %s is missing, or is not a whole number that fits in 64 bits", l.log.Sequence)
 	}
 	return entry
-}
-
-// appendAggregate appends the text of a document's key, and reports whether it has one. An empty path appends nothing.
-func appendAggregate(text []byte, path fieldpath.Path, document bson.Raw) ([]byte, bool) {
-	if len(path) == 0 {
-		return text, true
-	}
-	key, _ := path.Lookup(document)
-	if key.IsZero() || key.Type == bson.TypeNull || key.Type == bson.TypeUndefined {
-		return text, false
-	}
-	text, err := bsonjson.AppendKey(text, key)
-	return text, err == nil
-}
-
-// wholeNumber converts a number of any type, unless it has a fraction or is too large.
-func wholeNumber(value bson.RawValue) (int64, bool) {
-	switch value.Type {
-	case bson.TypeInt32, bson.TypeInt64:
-		return value.AsInt64(), true
-	case bson.TypeDouble:
-		f := value.Double()
-		return int64(f), f == math.Trunc(f) && f >= math.MinInt64 && f < math.MaxInt64
-	case bson.TypeDecimal128:
-		digits, _ := bsonjson.AppendKey(nil, value) // ParseInt rejects the empty text of a failure
-		n, err := strconv.ParseInt(string(digits), 10, 64)
-		return n, err == nil
-	}
-	return 0, false
-}
-
-// laneKeys returns the value that plan.Logs.LaneKeys should have.
-func (s *stream) laneKeys() map[string]string {
-	keys := map[string]string{}
-	for collection, logs := range s.logs {
-		keys[s.qualify(collection)] = logs[0].log.Key
-	}
-	return keys
-}
-
-// logsNeedOneLane reports whether the logs allow only one lane under a plan. An event has one lane for all its targets,
-// so they must agree on what stays in order. And a change of the keys that choose lanes waits until there is one lane.
-func (s *stream) logsNeedOneLane(p *plan.Plan) bool {
-	for collection, logs := range s.logs {
-		hasOtherKey := func(l *targetLog) bool { return l.log.Key != logs[0].log.Key }
-		if len(s.targets.Selecting(collection)) > len(logs) || slices.ContainsFunc(logs, hasOtherKey) {
-			return true
-		}
-	}
-	return !maps.Equal(p.Logs.LaneKeys, s.laneKeys())
-}
-
-// laneChooser returns the function that gives an event one of n lanes. Its answer must be the same whenever the event
-// is read, so it uses the plan and not the process's own logs, and never a document that was looked up.
-func (s *stream) laneChooser(laneKeys map[string]string, n int) func(*Event) int {
-	paths := map[string]fieldpath.Path{} // by collection, as a Need spells it
-	for qualified, key := range laneKeys {
-		paths[strings.TrimPrefix(qualified, s.qualify(""))] = fieldpath.New(key)
-	}
-	return func(e *Event) int {
-		key := e.Key
-		if path, isLog := paths[e.Match]; isLog && e.Op == OpInsert {
-			aggregate, _ := appendAggregate(nil, path, e.Document)
-			key = string(aggregate)
-		}
-		return checkpoint.LaneOf(e.Namespace.Database, e.Namespace.Collection, key, n)
-	}
 }

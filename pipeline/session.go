@@ -150,7 +150,8 @@ func (s *session) checkOrder(span Span) error {
 
 // queueSpan queues a span, without the events that a policy or an operator has waived.
 func (s *session) queueSpan(ctx context.Context, span Span) error {
-	waived, after := s.ledger.Waived(), s.queue.sent.Position
+	waived, from := s.ledger.Waived(), s.queue.sent
+	after := from.Position
 	s.reached = span.Checkpoint.Position
 	span.Checkpoint.Waived = waivedAfter(waived, s.reached)
 	if !s.reached.After(after) { // steps have used up this position
@@ -170,7 +171,7 @@ func (s *session) queueSpan(ctx context.Context, span Span) error {
 		return err
 	}
 	s.queue.maxEvents = s.stream.history.sizer.maxSpanEvents()
-	return s.queue.put(ctx, after, span)
+	return s.putInLogOrder(ctx, from, span)
 }
 
 // queueBarrier queues a drop or a rename. If that has a Defect which is not waived, it ends the session instead.

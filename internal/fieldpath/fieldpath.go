@@ -2,6 +2,8 @@
 package fieldpath
 
 import (
+	"math"
+	"strconv"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -34,6 +36,37 @@ func (p Path) Lookup(document bson.Raw) (value bson.RawValue, hasArray bool) {
 		}
 	}
 	return value, false
+}
+
+// AppendKey appends the text of the log's key at the path, and reports whether the document has a valid one. The empty
+// path appends nothing, and is valid.
+func (p Path) AppendKey(text []byte, document bson.Raw) ([]byte, bool) {
+	if len(p) == 0 {
+		return text, true
+	}
+	key, _ := p.Lookup(document)
+	if key.IsZero() || key.Type == bson.TypeNull || key.Type == bson.TypeUndefined {
+		return text, false
+	}
+	text, err := bsonjson.AppendKey(text, key)
+	return text, err == nil
+}
+
+// WholeNumber returns the number at the path, whatever its type. It reports false if there is none, or if it has a
+// fraction or is too large.
+func (p Path) WholeNumber(document bson.Raw) (int64, bool) {
+	switch value, _ := p.Lookup(document); value.Type {
+	case bson.TypeInt32, bson.TypeInt64:
+		return value.AsInt64(), true
+	case bson.TypeDouble:
+		f := value.Double()
+		return int64(f), f == math.Trunc(f) && f >= math.MinInt64 && f < math.MaxInt64
+	case bson.TypeDecimal128:
+		digits, _ := bsonjson.AppendKey(nil, value) // ParseInt rejects the empty text of a failure
+		n, err := strconv.ParseInt(string(digits), 10, 64)
+		return n, err == nil
+	}
+	return 0, false
 }
 
 func field(document bson.Raw, name string) bson.RawValue {

@@ -2,13 +2,17 @@ package postgres_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/internal/testing/logtest"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -20,15 +24,23 @@ import (
 
 func TestEventLog(t *testing.T) {
 	t.Parallel()
-	pool, rs := integration.StartPostgres(t).Pool(), integration.StartReplicaSet(t)
+	pg, rs := integration.StartPostgres(t), integration.StartReplicaSet(t)
 	log := postgres.EventLog(logtest.Key, logtest.Sequence)
 	keep := postgres.OnReset(func(context.Context, postgres.Tx) error { return nil })
+
+	// The subtests mostly wait, and t.Parallel would limit them to the number of processors.
+	var running sync.WaitGroup
+	defer running.Wait()
+	start := func(name string, test func(*harness)) {
+		running.Go(func() { t.Run(name, func(t *testing.T) { inOwnDatabase(t, pg, test) }) })
+	}
+	start("added while the lanes are uneven", func(r *harness) { logIsAddedToUnevenLanes(r, rs.Database()) })
 
 	// run checks the projectors that build returns. They write through record, into a table with the stream's name.
 	type recorder func(context.Context, postgres.Tx, pipeline.Change[logtest.Event]) error
 	run := func(stream string, build func(record recorder) []postgres.Projector) {
-		t.Run(stream, func(t *testing.T) {
-			r := &harness{T: t, pool: pool}
+		start(stream, func(r *harness) {
+			t, pool := r.T, r.pool
 			r.sql(`create table ` + stream + ` (n serial, account text, version integer)`)
 			logtest.Run(t, rs.Database(), logtest.Subject{
 				Stream: stream, Lanes: 4,
@@ -74,8 +86,8 @@ func TestEventLog(t *testing.T) {
 		return []postgres.Projector{batch, postgres.Mirror(logtest.Collection, pgx.Identifier{"mirrored"})}
 	})
 
-	t.Run("mistakes", func(t *testing.T) {
-		r, db := &harness{T: t, pool: pool}, rs.Database()
+	start("mistakes", func(r *harness) {
+		t, pool, db := r.T, r.pool, rs.Database()
 		project := func(options ...postgres.ProjectorOption) postgres.Projector {
 			return postgres.Project("events", func(context.Context, postgres.Tx, pipeline.Change[bson.Raw]) error { return nil }, options...)
 		}
@@ -99,4 +111,53 @@ func TestEventLog(t *testing.T) {
 		r.must(once(source, project(keep)))
 		r.wantFault(once(source, project(keep, postgres.EventLog("", "_id"))), recovery.MappingChanged)
 	})
+}
+
+// A target that takes no copy needs no rebuild for an EventLog. Until the lanes are level they must still go by _id.
+func logIsAddedToUnevenLanes(r *harness, db *mongo.Database) {
+	const lanes, events = 3, 40
+	r.sql(`create table taken (n serial, id integer)`)
+	run := func(check func(key string) error, options ...postgres.ProjectorOption) error {
+		sink := postgres.New(r.pool, postgres.Project("events", func(ctx context.Context, tx postgres.Tx, c pipeline.Change[bson.Raw]) error {
+			if err := check(c.Key); err != nil {
+				return err
+			}
+			_, err := tx.Exec(ctx, `insert into taken (id) values ($1)`, c.ID.Int32())
+			return err
+		}, append(options, postgres.NoCopy())...))
+		return pipeline.Run(r.Context(), "uneven", mongodb.Watch(db), sink,
+			pipeline.Once(), pipeline.WithLanes(lanes), pipeline.WithLogger(slog.New(slog.DiscardHandler)))
+	}
+	accept := func(string) error { return nil }
+	r.must(run(accept))
+	var documents []bson.M
+	for id := range events {
+		documents = append(documents, bson.M{"_id": id})
+	}
+	_, err := db.Collection("events").InsertMany(r.Context(), documents)
+	r.must(err)
+
+	// Only the first event's lane commits, and then the stream halts.
+	laneOf := func(key string) int { return checkpoint.LaneOf(db.Name(), "events", key, lanes) }
+	committed, halted := make(chan struct{}), make(chan error, 1)
+	go func() {
+		halted <- run(func(key string) error {
+			if laneOf(key) == laneOf("0") {
+				return nil
+			}
+			select {
+			case <-committed:
+			case <-r.Context().Done():
+			}
+			return pipeline.Permanent(errors.New("not yet"))
+		})
+	}()
+	integration.Eventually(r.T, "one lane to commit", func() error { return r.pool.QueryRow(r.Context(), `select from taken limit 1`).Scan() })
+	close(committed)
+	r.wantFault(<-halted, recovery.BadEvent)
+	earlier := r.value(`select max(n)::text from taken`)
+
+	r.must(run(accept, postgres.EventLog("", "_id")))
+	r.want(`select (count(*) = count(distinct id) and count(*) = max(id) + 1 and max(id) = 39)::text from taken`, "true")
+	r.want(`select (array_agg(id order by n) = array_agg(id order by id))::text from taken where n > `+earlier, "true")
 }

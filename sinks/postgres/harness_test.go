@@ -32,22 +32,24 @@ func runCases(t *testing.T, all map[string]func(*harness)) {
 	t.Parallel()
 	pg := integration.StartPostgres(t)
 	for name, run := range all {
-		t.Run(name, func(t *testing.T) {
-			config := pg.Pool().Config()
-			config.ConnConfig.Database = "case_" + strings.ToLower(rand.Text())
-			_, err := pg.Pool().Exec(t.Context(), "create database "+config.ConnConfig.Database)
-			check(t, err)
-			pool, err := pgxpool.NewWithConfig(context.WithoutCancel(t.Context()), config)
-			check(t, err)
-			defer func() {
-				pool.Close()
-				_, _ = pg.Pool().Exec(t.Context(), "drop database "+config.ConnConfig.Database+" with (force)") // the server may outlive the test
-			}()
-			r := &harness{T: t, pool: pool}
-			defer r.release()
-			run(r)
-		})
+		t.Run(name, func(t *testing.T) { inOwnDatabase(t, pg, run) })
 	}
+}
+
+func inOwnDatabase(t *testing.T, pg *integration.Postgres, run func(*harness)) {
+	config := pg.Pool().Config()
+	config.ConnConfig.Database = "case_" + strings.ToLower(rand.Text())
+	_, err := pg.Pool().Exec(t.Context(), "create database "+config.ConnConfig.Database)
+	check(t, err)
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(t.Context()), config)
+	check(t, err)
+	defer func() {
+		pool.Close()
+		_, _ = pg.Pool().Exec(t.Context(), "drop database "+config.ConnConfig.Database+" with (force)") // the server may outlive the test
+	}()
+	r := &harness{T: t, pool: pool}
+	defer r.release()
+	run(r)
 }
 
 func (r *harness) must(err error) {
