@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 // statusWithSource runs status with the given MongoDB URL, and checks that it got as far as reading the ledger.
@@ -54,5 +56,23 @@ func TestStatusDoesNotWaitForDNS(t *testing.T) {
 	<-asked
 	if timedOut.Load() {
 		t.Error("status has waited for the lookup")
+	}
+}
+
+func TestStatusListsWhatALogLacks(t *testing.T) {
+	var text strings.Builder
+	err := writeStatusText(&text, []pipeline.Status{{
+		Name: "bank", Counters: map[string]int64{"deleted_events": 1}, SkippedCount: 5,
+		Skipped: []pipeline.SkippedEvent{{Collection: "events", Key: "7"}, {Target: "balances", Collection: "events", Key: "8"}},
+	}})
+	for _, want := range []string{
+		"bank: 1 event deleted from its logs",
+		"bank: skipped: 3 earlier events, too many to list",
+		"bank: skipped: the event with _id 7 in events, for every target",
+		"bank: skipped: the event with _id 8 in events, for balances",
+	} {
+		if err != nil || !strings.Contains(text.String(), want) {
+			t.Errorf("got %v, and the status does not say %q:\n%s", err, want, &text)
+		}
 	}
 }

@@ -20,6 +20,8 @@ func TestWaitReadsItsOwnWritesOnAnIdleSource(t *testing.T) {
 	e.awaitOutput("it is new", 1, "wait", "--timeout", "200ms")
 	p := e.start()
 	e.tidemark(0, "wait")
+	e.tidemark(0, "wait", "readmodel.orders")
+	e.wantText(e.tidemark(2, "wait", "readmodel.ordres"), "ordres")
 
 	session, err := e.mongo.Client().StartSession()
 	e.must(err)
