@@ -57,10 +57,10 @@ func (s *harness) cutOff(names ...string) (restore func()) {
 	return func() { next(); inspect() }
 }
 
-func (s *harness) wantPassedInTime(name string) {
+func (s *harness) wantEPassedInTime() {
 	s.t.Helper()
-	if took := s.until("the mark passes "+name, func() bool { return s.Passed(name) }); took > 30*time.Second {
-		s.t.Errorf("the mark passed %s after %s", name, took)
+	if took := s.until("the mark passes E", func() bool { return s.Passed("E") }); took > 30*time.Second {
+		s.t.Errorf("the mark passed E after %s", took)
 	}
 }
 
@@ -80,7 +80,7 @@ func TestHolderThatCannotAdvanceGivesWay(t *testing.T) {
 				s.startPair()
 				fault(s)
 				s.Write("E")
-				s.wantPassedInTime("E")
+				s.wantEPassedInTime()
 				s.during(5*time.Minute, "b keeps the lease", func() bool { return s.Status().Owner == "b" })
 			})
 		})
@@ -103,7 +103,7 @@ func TestLeaseStaysWhereNoProcessCouldDoBetter(t *testing.T) {
 				s.Write("E")
 				s.during(5*time.Minute, "a keeps the lease", func() bool { return releases.Load() == 0 })
 				restore()
-				s.wantPassedInTime("E")
+				s.wantEPassedInTime()
 			})
 		})
 	}
@@ -119,7 +119,7 @@ func TestProcessesThatBothFailPassTheLeaseSlowly(t *testing.T) {
 			s.t.Errorf("the lease was released %d times in ten minutes", n)
 		}
 		restore()
-		s.wantPassedInTime("E")
+		s.wantEPassedInTime()
 	})
 }
 
@@ -136,7 +136,7 @@ func TestHolderThatGivesWayToNobodySaysWhy(t *testing.T) {
 		for _, restore := range restores {
 			restore()
 		}
-		s.wantPassedInTime("E")
+		s.wantEPassedInTime()
 	})
 }
 
@@ -148,7 +148,7 @@ func TestHolderGivesWayWithoutAMailbox(t *testing.T) {
 		s.Run("b")
 		s.cutOff("a")
 		s.Write("E")
-		s.wantPassedInTime("E")
+		s.wantEPassedInTime()
 		s.during(5*time.Minute, "b keeps the lease", func() bool { return s.Status().Owner == "b" })
 	})
 }
@@ -165,7 +165,7 @@ func TestLoneHolderWithoutAMailboxSeldomReleasesTheLease(t *testing.T) {
 			t.Errorf("after %d releases, the status is %+v", n, status)
 		}
 		restore()
-		s.wantPassedInTime("E")
+		s.wantEPassedInTime()
 	})
 }
 

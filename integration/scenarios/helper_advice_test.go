@@ -32,7 +32,8 @@ func (e *env) runAdvisedAt(message, pattern string, at time.Time) (output string
 	prepared := e.command()
 	e.must(os.Symlink(binary, filepath.Join(prepared.Dir, "tidemark")))
 	cmd := exec.Command("sh", "-c", "echo yes | ./"+line)
-	cmd.Dir, cmd.Env = prepared.Dir, append(prepared.Env, "MONGODB_URL="+e.config.MongoURL, "POSTGRES_URL="+e.config.PostgresURL)
+	cmd.Dir, cmd.Env = prepared.Dir, prepared.Env
+	cmd.Env = append(cmd.Env, "MONGODB_URL="+e.config.MongoURL, "POSTGRES_URL="+e.config.PostgresURL)
 	return e.awaitExit(integration.StartProcess(e.t, cmd), 0)
 }
 

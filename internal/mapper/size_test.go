@@ -38,24 +38,24 @@ func TestLargeRowsAreMeasuredExactly(t *testing.T) {
 			m, document := must(mapper.Compile(c.spec)), c.document(1200)
 			id, earlier := append([]byte{0, 0, 3, 222}, strings.Repeat("i", 990)...), []byte("earlier rows")
 			var reserved int
-			write := func() (rows []mapper.Rows, size int, err error) {
-				rows = slices.Repeat([]mapper.Rows{{Data: slices.Clip(earlier)}}, len(m.Tables()))
+			write := func() (size int, err error) {
+				rows := slices.Repeat([]mapper.Rows{{Data: slices.Clip(earlier)}}, len(m.Tables()))
 				_, err = m.AppendRows(rows, id, document, func(bytes int) { reserved = bytes })
 				for _, r := range rows {
 					size += len(bytes.TrimPrefix(r.Data, earlier))
 				}
-				return rows, size, err
+				return size, err
 			}
-			_, size, err := write()
+			size, err := write()
 			if err != nil || size < 7_000_000 || reserved != size {
 				t.Fatalf("the rows take %d bytes, and %d were reserved: %v", size, reserved, err)
 			}
 			mapper.LimitRows(t, size)
-			if _, again, err := write(); err != nil || again != size {
+			if again, err := write(); err != nil || again != size {
 				t.Errorf("at the limit, the rows take %d bytes instead of %d: %v", again, size, err)
 			}
 			mapper.LimitRows(t, size-1)
-			if _, left, err := write(); err == nil || !strings.Contains(err.Error(), "128 MiB") || left != 0 {
+			if left, err := write(); err == nil || !strings.Contains(err.Error(), "128 MiB") || left != 0 {
 				t.Errorf("above the limit, %d bytes were written: %v", left, err)
 			}
 		})

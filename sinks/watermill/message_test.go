@@ -21,10 +21,10 @@ import (
 )
 
 // keysTo returns a projector that sends the key of each change to orders to a topic.
-func keysTo(topic string, options ...watermill.ProjectorOption) watermill.Projector {
+func keysTo(topic string) watermill.Projector {
 	return watermill.Project("orders", func(_ context.Context, c pipeline.Change[bson.Raw]) ([]watermill.Message, error) {
 		return []watermill.Message{{Topic: topic, Payload: []byte(c.Key)}}, nil
-	}, options...)
+	})
 }
 
 // insertRange inserts documents in one command, and returns their keys, which sort in that order.
