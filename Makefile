@@ -84,8 +84,7 @@ mutants: servers
 soak: servers fuzz test-race
 	@$(INSTALL) mongodb=7.0 >/dev/null
 	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/testing/sim
-	go test -count=1 -p 1 -timeout 60m -tags soak ./sinks/... ./sources/... ./integration
-	go test -count=1 -timeout 30m -tags soak -run TestSoak ./monitor
+	go test -count=1 -p 1 -timeout 60m -tags soak -run TestSoak ./sinks/... ./sources/... ./integration ./bench ./monitor
 	TIDEMARK_MONGODB_VERSION=6.0 go test -count=1 -timeout 30m ./integration/scenarios
 	TIDEMARK_MONGODB_VERSION=7.0 go test -count=1 -timeout 30m ./integration/scenarios
 	TIDEMARK_MONGODB_VERSION=8.3 go test -count=1 -timeout 30m -skip TestSharded ./integration/scenarios

@@ -34,9 +34,15 @@ func wantError(t *testing.T, err error, part string) {
 	}
 }
 
-// The size gives the baselines a whole batch and a short one, and one bad event. A second round gives the
-// other order of turns, which matters where a baseline works beside tidemark.
-func TestEveryCaseWritesTheRightRows(t *testing.T) {
+// The other cases take minutes together, so make soak runs them.
+func TestMainCasesWriteTheRightRows(t *testing.T) {
+	wantRightRows(t, []benchCase{insertsCase, updatesCase, kafkaCase, copyCase, foldCase})
+}
+
+// wantRightRows runs cases at a size that gives the baselines a whole batch and a short one, and one bad event.
+// A second round gives the other order of turns, which matters where a baseline works beside tidemark.
+func wantRightRows(t *testing.T, cases []benchCase) {
+	t.Helper()
 	var out, progress strings.Builder
 	brief, rounds := slices.Clone(cases), 0
 	for i, c := range brief {

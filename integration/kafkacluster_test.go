@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func TestKafkaClusterOutlivesALeader(t *testing.T) {
+func TestSoakKafkaClusterOutlivesALeader(t *testing.T) {
 	ownServers(t)
 	began := time.Now()
 	k := StartKafka(t, Brokers(3))

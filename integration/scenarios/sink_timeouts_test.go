@@ -12,7 +12,7 @@ import (
 )
 
 // These take the time that their triggers sleep. The sink's own tests cancel statements by their size instead.
-func TestSlowTriggerUnderTimeouts(t *testing.T) {
+func TestSoakSlowTriggerUnderTimeouts(t *testing.T) {
 	t.Setenv("TIDEMARK_POSTGRES_VERSION", "18") // transaction_timeout is new in 17
 	for name, c := range map[string]struct{ setting, trigger, onBadEvent string }{
 		"statement":   {"statement_timeout=1s", "trigger slow before insert or update or delete on orders", ""},

@@ -1,0 +1,7 @@
+//go:build soak
+
+package main
+
+import "testing"
+
+func TestSoakEveryCaseWritesTheRightRows(t *testing.T) { wantRightRows(t, cases) }
