@@ -129,7 +129,8 @@ func firstReleaseIsUpgraded(r *harness) {
 	ctx := r.Context()
 	r.start(halting, mirror(mapping.Spec{}))
 	r.span(insert(1))
-	r.sql(`drop table tidemark.tables, tidemark.requests, tidemark.findings, tidemark.walks, tidemark.met, tidemark.parked;
+	r.sql(`drop table tidemark.tables, tidemark.requests, tidemark.findings, tidemark.walks, tidemark.met, tidemark.parked,
+    tidemark.log_numbers, tidemark.waiting;
 delete from tidemark.migrations where version > 1`)
 	r.wantParked("")
 	wantPosted := func(want string) {

@@ -75,7 +75,7 @@ var mutants = []mutant{
 		edits: []edit{
 			{"pipeline/internal/lanes/lanes.go", "// Reading returns", "func (l *Lanes[E, T]) Abort() { l.stopWorking() }\n// Reading returns"},
 			{"pipeline/session.go", "type session struct {", "type session struct {\ndelivered checkpoint.Checkpoint"},
-			{"pipeline/session.go", "return s.queue.put(ctx, after, span)", "s.delivered = span.Checkpoint\nreturn s.queue.put(ctx, after, span)"},
+			{"pipeline/session.go", "return s.putInLogOrder(ctx, from, span)", "s.delivered = span.Checkpoint\nreturn s.putInLogOrder(ctx, from, span)"},
 			{"pipeline/session.go", finishCall, `if !waitIfBusy && s.queue.lanes.Reading().Err() == nil {
 					s.queue.lanes.Abort()
 					_ = s.queue.lanes.Finish(false)
