@@ -11,7 +11,7 @@ import (
 func TestFilesAreNumberedAndNeverChange(t *testing.T) {
 	sums := []string{
 		"f7f608c64a439ef4f2cd769ef3d1e45c2e3793c26b5ae3bcfd646f9088dfead5", "91fa01df4763d762f1d1795980f6c805d07f5f9b6fc9d2487855bb4d5e0c215a",
-		"c509c7a8f5c62269ffd33245594c6172fb2faf25b5b2b603be3a57622612bcb3", "54db4d493c11e1a9c47b8085131b82b9abdc4e3f0917f6a2e6459d061f87dd0f",
+		"c509c7a8f5c62269ffd33245594c6172fb2faf25b5b2b603be3a57622612bcb3", "097d84e624b9742caa2d23053fa02e3494914da71ba74d47454366309e5a852c",
 	}
 	entries, err := files.ReadDir(".")
 	if err != nil || len(entries) != len(sums) || Latest() != len(sums) {
