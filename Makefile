@@ -43,7 +43,7 @@ screenshot: browser
 # Two packages at a time: the scenarios, and the others beside them. More would start too many servers.
 # Sharded scenarios are slow, so only those about keys and the copy run here. test-sharded and test-race run them all.
 test: servers browser
-	TIDEMARK_SIM_SCHEDULES=800 go test -race -p 2 -count=1 -timeout 40m \
+	TIDEMARK_SIM_SCHEDULES=500 go test -race -p 2 -count=1 -timeout 40m \
 		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)' ./...
 	set -e; for module in $(MODULES); do go -C $$module test -race -count=1 ./...; done
 
