@@ -196,7 +196,7 @@ func (s injection) leadToStandby(ctx context.Context) (string, error) {
 func (s injection) overload(ctx context.Context) (string, error) {
 	overload := s.run.scenario.Postgres.Overload
 	if s.step.fault == OverloadMongoDB {
-		defer s.run.workload.election()() // a busy machine can add enough to a pause to cause one
+		defer s.run.workload.election()() // on a busy machine, a pause can last long enough to cause an election
 		overload, s.run.cursorOffPrimary = s.run.scenario.MongoDB.Overload, true
 	}
 	end := overload()

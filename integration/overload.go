@@ -39,6 +39,7 @@ func (k *Kafka) Overload() (end func()) {
 	return endWithTest(k.t, k.server.Overload())
 }
 
+// endWithTest returns end, and also calls it when the test ends.
 func endWithTest(t testing.TB, end func()) func() {
 	t.Cleanup(end)
 	return end

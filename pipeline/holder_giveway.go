@@ -27,9 +27,9 @@ const (
 	// offerLifetime spans several offers, since an operator's command may overwrite one before the holder has read it.
 	offerLifetime = 10 * time.Second
 	maxTurnWait   = time.Minute
-	// blindTurnWait replaces those waits if the sink has no mailbox. It is long, because there may be no standby at all,
-	// and each release interrupts the report that says what is wrong and since when.
-	blindTurnWait = 5 * time.Minute
+	// turnWaitWithoutMailbox is the time between two releases of the lease if the sink has no mailbox. It is long, because
+	// there may be no standby at all, and each release interrupts the report that says what is wrong and since when.
+	turnWaitWithoutMailbox = 5 * time.Minute
 )
 
 // gaveWayError ends a holder that has released the lease because of a fault.
@@ -37,7 +37,7 @@ type gaveWayError struct{ fault *recovery.Fault }
 
 func (e *gaveWayError) Error() string { return "gave up the lease, because: " + e.fault.Error() }
 
-// turns keeps processes that all fail from passing the lease about quickly. The zero value is ready for use.
+// turns slows down the exchange of the lease between processes that all fail. The zero value is ready for use.
 type turns struct {
 	waits *backoff.ExponentialBackOff
 	last  time.Time // when this process last gave way
@@ -119,7 +119,7 @@ func (h *leaseHolder) giveWayIfDue() {
 	turns := &h.stream.history.turns
 	waited := !time.Now().Before(turns.next)
 	if _, hasMailbox := h.stream.sink.(Mailbox); !hasMailbox {
-		waited = h.health.HasAdvanced() || time.Since(turns.last) >= blindTurnWait
+		waited = h.health.HasAdvanced() || time.Since(turns.last) >= turnWaitWithoutMailbox
 	}
 	if offered || (unknown && waited) {
 		h.stop(&gaveWayError{fault})

@@ -151,7 +151,7 @@ func (r *Reader) fetch(ctx context.Context) error {
 		return nil
 	}
 	if code := errcode.Of(err); code == errcode.TooLarge || code == errcode.TooLargeToSplit {
-		r.end = tuning.makeRoom(&r.plan)
+		r.end = tuning.adaptToLargeEvent(&r.plan)
 		return nil
 	}
 	if err != nil {

@@ -130,9 +130,9 @@ func (t *tuning) fallBack(p *Plan, err error) bool {
 	return true
 }
 
-// makeRoom changes how the next cursor reads, to get an event through that was too large for this one. The stages
+// adaptToLargeEvent changes how the next cursor reads, to get an event through that was too large for this one. The stages
 // that do so slow every event down, so they are added only now. It returns the error with which this cursor ends.
-func (t *tuning) makeRoom(p *Plan) error {
+func (t *tuning) adaptToLargeEvent(p *Plan) error {
 	switch {
 	case !p.split:
 		t.needSplit = true
