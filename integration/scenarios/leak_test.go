@@ -209,6 +209,12 @@ func (s *leakSearch) exerciseCopy() {
 	_, err := s.env.orders.DeleteMany(s.t.Context(), bson.M{"_id": bson.M{"$ne": leakID("first")}})
 	s.env.must(err)
 	s.runToEnd(0, "run", "--once")
+	if s.env.config.Documents == "images" {
+		// The delete of the large order holds that order as its before-image, so the topic's stream has parked it too.
+		s.searchStored()
+		s.env.wantText(s.runToEnd(0, "dlq", "list", "topics_park"), "the delete of")
+		s.runToEnd(0, "dlq", "drop", "topics_park")
+	}
 }
 
 func (s *leakSearch) exerciseChanges() {
