@@ -8,16 +8,22 @@ DIST ?= dist
 # These are modules of their own, so that the library does not depend on what only they need.
 MODULES := examples/redis monitor/browsertest
 
+# Every build has the flags of a release, so the linter, the tests' programs and the binary share one compilation.
+export CGO_ENABLED := 0
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# Only the race detector needs cgo. The programs that a test builds go without it. Vetting is left to make lint.
+RACE := CGO_ENABLED=1 go test -race -exec 'env CGO_ENABLED=0' -vet=off -count=1
+
 .PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-race test-upgrade test-driver fixtures mutants soak soak-faults fuzz compare-formats bench bench-peers
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/tidemark ./cmd/tidemark
+	go build -o bin/tidemark ./cmd/tidemark
 
 dist:
 	mkdir -p "$(DIST)" && rm -f "$(DIST)"/tidemark-*-* "$(DIST)/SHA256SUMS"
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; \
-		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' \
+		GOOS=$$os GOARCH=$$arch go build -ldflags '-s -w -X main.release=$(VERSION)' \
 			-o "$(DIST)/tidemark-$$os-$$arch" ./cmd/tidemark; \
 	done
 	cd "$(DIST)" && $$(command -v sha256sum || echo shasum -a 256) tidemark-*-* >SHA256SUMS
@@ -43,9 +49,9 @@ screenshot: browser
 # Two packages at a time: the scenarios, and the others beside them. More would start too many servers.
 # Sharded scenarios are slow, so only those about keys and the copy run here. test-sharded and test-race run them all.
 test: servers browser
-	TIDEMARK_SIM_SCHEDULES=500 go test -race -p 2 -count=1 -timeout 40m \
+	TIDEMARK_SIM_SCHEDULES=500 $(RACE) -p 2 -timeout 40m \
 		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)' ./...
-	set -e; for module in $(MODULES); do go -C $$module test -race -count=1 ./...; done
+	set -e; for module in $(MODULES); do (cd $$module && $(RACE) ./...); done
 
 # The linter's cache holds paths, so one that another checkout has filled gives false findings.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
@@ -62,8 +68,8 @@ test-sharded: servers
 
 # Every scenario, with the race detector in the binary too.
 test-race: servers
-	go build -race -o bin/tidemark-race ./cmd/tidemark
-	TIDEMARK_BINARY="$(CURDIR)/bin/tidemark-race" go test -race -count=1 -timeout 60m ./integration/scenarios
+	CGO_ENABLED=1 go build -race -o bin/tidemark-race ./cmd/tidemark
+	TIDEMARK_BINARY="$(CURDIR)/bin/tidemark-race" $(RACE) -timeout 60m ./integration/scenarios
 
 # These two build the last release from git's history.
 test-upgrade: servers
