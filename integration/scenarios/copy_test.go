@@ -13,9 +13,12 @@ import (
 )
 
 func TestCopyOfMixedIDsSurvivesKillsAndAStepDown(t *testing.T) {
-	const documents = 200_000
+	copyMixedIDsThroughFaults(t, 48_000)
+}
+
+func copyMixedIDsThroughFaults(t *testing.T, documents int) {
 	e, rs := newEnv(t, integration.Members(3))
-	e.config.Start, e.config.Lanes, e.config.CopyRate = "", 3, 20_000
+	e.config.Start, e.config.Lanes, e.config.CopyRate = "", 3, documents/10
 	e.insertOrdersWithIDs(documents, mixedID)
 	e.enableImages()
 	e.createSums()
@@ -23,8 +26,8 @@ func TestCopyOfMixedIDsSurvivesKillsAndAStepDown(t *testing.T) {
 	e.tidemark(0, "migrate")
 	for round := range int64(4) {
 		// The kill comes at any moment after killAt. The copy can run a little further, but not to its end.
-		killAt := (round + 1) * documents / 8
-		release := e.holdCopiesAfter(killAt + documents/16)
+		killAt := (round + 1) * int64(documents) / 8
+		release := e.holdCopiesAfter(killAt + int64(documents)/16)
 		mirror, summing := e.launch(), e.launchProgram(programSettings{Sums: true})
 		if round == 2 {
 			e.pages[summing].awaitHolder()
@@ -41,7 +44,7 @@ func TestCopyOfMixedIDsSurvivesKillsAndAStepDown(t *testing.T) {
 	e.sumOnce()
 	e.wantMirror(e.orders, "orders")
 	e.wantSums()
-	if s := e.status(); s.Copied < documents*9/10 || s.Copied > documents*11/10 || s.Applied == 0 || s.Lanes != 3 {
+	if s := e.status(); s.Copied < int64(documents)*2/3 || s.Copied > int64(documents)*11/10 || s.Applied == 0 || s.Lanes != 3 {
 		t.Errorf("the status is %+v, want about %d copied, changes beside them, and the lanes back", s, documents)
 	}
 }

@@ -1,0 +1,9 @@
+//go:build soak
+
+package scenarios
+
+import "testing"
+
+func TestSoakLargeCopyOfMixedIDsSurvivesKillsAndAStepDown(t *testing.T) {
+	copyMixedIDsThroughFaults(t, 200_000)
+}
