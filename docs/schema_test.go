@@ -130,6 +130,9 @@ func TestSchemaHasTheSameKeysAndValuesAsTheLoader(t *testing.T) {
 	const nonsense = "zzzzzzzzzzzzzzzzzzzz"
 	var walk func(s *jsonschema.Schema, path ...string)
 	walk = func(s *jsonschema.Schema, path ...string) {
+		if strings.Count(strings.Join(path, "."), "children") > 2 { // a child's children have the same schema as the child
+			return
+		}
 		var keys, words []string
 		for _, s := range alternatives(s) {
 			keys = slices.AppendSeq(keys, maps.Keys(s.Properties))

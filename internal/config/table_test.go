@@ -143,7 +143,12 @@ var tableMistakes = []struct{ text, want string }{
 	{under("children: {orders: {path: a}}"), "12" + orders + "children.orders: names the same table as line 11" + sameTable},
 	{under("children: {a: {}}") + "        public.a:", "13: " + tables + "public.a: names the same table as line 12" + sameTable},
 	{under("children: {a: {}}") + "        b: {children: {a: {}}}", "13: " + tables + "b.children.a: names the same table as line 12" + sameTable},
-	{under("children: {a: {children: {}}}"), "12" + orders + "children.a.children: unknown key; expected path or columns"},
+	{under("children: {a: {where: {}}}"), "12" + orders + "children.a.where: unknown key; expected path, entries, wrap, columns, indexes or children"},
+	{under("children:", "  a:", "    children:", "      b: {}", "  c:", "    children:", "      d: {entries: true, wrap: true}"),
+		"18" + orders + "children.c.children.d.wrap: a single value has no key, so it cannot become an entry; expected either wrap or entries"},
+	{under("indexes: [id, [doc, total]]"), "12" + orders + `indexes: an index names "total", which is not a column of the table; expected one of id, doc`},
+	{under("children:", "  a:", "    indexes: [doc, [doc]]"), "14" + orders + `children.a.indexes: the index on ["doc"] is listed twice; expected each index once`},
+	{under("indexes: [[]]"), "12" + orders + "indexes: is empty; expected the name of a column, or a list of names"},
 	{edit("      tables:", "      mask_key: ${EMPTY}\n      tables:"), "10: sinks.read.postgres.mask_key: is empty; expected a secret key"},
 
 	{withWhere(""), "12" + orders + "where: has no value; expected a filter such as {status: {$ne: draft}}"},

@@ -8,18 +8,11 @@
 package mapper
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/where"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
@@ -29,12 +22,13 @@ type Mapping struct {
 	id          mapping.IDKind
 	filter      *where.Filter
 	parent      compiledTable
-	children    []compiledTable
+	children    []compiledTable // each is followed by its own children
 	columnCount int
 	limits      atomic.Pointer[limits] // nil until SetLimits is called
 	masked      []maskedPath           // each path starts at the document's root
 	maskedPaths []string               // the same paths as text, without duplicates
 	tables      []Table
+	indexes     [][]Index // for each of tables
 	fingerprint string
 	writers     sync.Pool
 }
@@ -46,8 +40,9 @@ type compiledTable struct {
 	fields        finder // finds the columns' values in the document, or in a child's array element
 	hasWholeValue bool   // whether a column holds the whole document or element
 
-	array     path // for a child, the path of its array in the document
-	arraySlot int  // for a child, the slot of that array in the parent's finder
+	// levels leads from the document to a child's elements. The last is the child's own, and the parent has none.
+	levels []level
+	parent int // for a child, the index in Tables of the table that it is a child of
 }
 
 // compiledTables returns the parent and its children, in the order of Tables.
@@ -55,31 +50,25 @@ func (m *Mapping) compiledTables() []compiledTable {
 	return append([]compiledTable{m.parent}, m.children...)
 }
 
-type column struct {
-	name    string
-	typ     mapping.Type
-	element *columnType
-	array   bool
-	masked  bool
-	keyed   bool // whether its mask is an HMAC
-	round   bool
-	number  int // its index among the columns of all the tables
-	path    path
-	slot    int
-}
-
 // Fingerprint returns a short text that differs between mappings that may give different rows. It ignores the order of
 // columns and of children. Fingerprints are stored, so the fingerprint of a given Spec must never change.
 func (m *Mapping) Fingerprint() string { return m.fingerprint }
 
-// Tables describes the parent table, and then each child in the Spec's order. The caller must not modify the result.
+// Tables describes the parent table, and then each child in the Spec's order, followed by its own children. The
+// caller must not modify the result.
 func (m *Mapping) Tables() []Table { return m.tables }
+
+// Parent returns the index in Tables of the table that the child with this index is a child of.
+func (m *Mapping) Parent(table int) int { return m.children[table-1].parent }
+
+// Indexes returns the indexes of the table with this index in Tables. The caller must not modify the result.
+func (m *Mapping) Indexes(table int) []Index { return m.indexes[table] }
 
 // ID returns the kind of the table's id.
 func (m *Mapping) ID() mapping.IDKind { return m.id }
 
 // MaskedPaths returns the dotted path of each masked value. A path starts at the document's root, and has no step for
-// the elements of a child's array. The caller must not modify the result.
+// the elements of a child's array, and the step * for the entries of a map. The caller must not modify the result.
 func (m *Mapping) MaskedPaths() []string { return m.maskedPaths }
 
 // Matches reports whether the document matches Spec.Where, and so should have a row.
@@ -111,56 +100,10 @@ func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw, reserve func(
 	}
 	clear(w.parent) // the pool must not keep the caller's memory alive
 	clear(w.child)
+	w.entries.release()
 	if cap(w.redacted) > spareRoom {
 		w.redacted = nil
 	}
 	m.writers.Put(w)
 	return replaced, err
-}
-
-// defaultFingerprint is the Fingerprint of the zero Spec, and of any equivalent Spec.
-const defaultFingerprint = "default"
-
-const fingerprintBytes = 8
-
-// computeFingerprint hashes a sorted list of lines, one for each setting that differs from the default. The text of
-// these lines must never change. A new setting must add a line only when it is used.
-func (m *Mapping) computeFingerprint(spec mapping.Spec, mode mapping.JSONMode) string {
-	var lines []string
-	if m.id != mapping.IDAny {
-		lines = append(lines, "id "+string(m.id))
-	}
-	for c := bsonjson.Open(spec.Where); c.Next(); {
-		key, _ := bsonjson.AppendKey(nil, c.Value) // where.Compile has checked it
-		lines = append(lines, fmt.Sprintf("where %x %s", c.Name, key))
-	}
-	var hasJSON bool
-	keyed := slices.ContainsFunc(m.masked, func(p maskedPath) bool { return p.keyed })
-	for i, t := range m.compiledTables() {
-		for _, c := range t.columns {
-			hasJSON = hasJSON || c.element.name == mapping.TypeJSONB
-			if i > 0 || len(t.columns) > 1 || c.name != "doc" || len(c.path) > 0 {
-				lines = append(lines, fmt.Sprintf("column %x %x %x %x %x %s %t",
-					m.tables[i].Schema, t.name, t.array.String(), c.name, c.path.String(), c.typ, c.masked))
-			}
-			// An unkeyed mask needs a line only beside a keyed one. Alone, it shows in the lack of a "key" line.
-			if keyed && c.masked && !c.keyed {
-				lines = append(lines, fmt.Sprintf("unkeyed %x %x %x", m.tables[i].Schema, t.name, c.name))
-			}
-		}
-	}
-	if hasJSON && mode != mapping.JSONPlain {
-		lines = append(lines, "json "+string(mode))
-	}
-	if keyed {
-		mac := hmac.New(sha256.New, spec.MaskKey)
-		mac.Write([]byte("\x00fingerprint")) // masked text never contains a NUL, so this differs from every digest
-		lines = append(lines, fmt.Sprintf("key %x", mac.Sum(nil)))
-	}
-	if len(lines) == 0 {
-		return defaultFingerprint
-	}
-	slices.Sort(lines)
-	sum := sha256.Sum256([]byte(strings.Join(lines, "\x00")))
-	return hex.EncodeToString(sum[:fingerprintBytes])
 }

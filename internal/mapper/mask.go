@@ -31,7 +31,7 @@ func (m *Mapping) addMasks(spec mapping.Spec) error {
 				continue
 			}
 			full := t.fromRoot(c.path)
-			if full[0].name == "_id" {
+			if full[0].name == "_id" || full[0].eachEntry {
 				return specError(spec, i-1, j, "mask", errors.New("_id cannot be masked, because the id column, logs and errors show it"))
 			}
 			m.masked = append(m.masked, maskedPath{full, c.keyed})
@@ -61,31 +61,32 @@ func (m *Mapping) addMasks(spec mapping.Spec) error {
 	return missingKey
 }
 
-// fromRoot turns the path of one of the table's columns into a path from the document's root.
-func (t *compiledTable) fromRoot(p path) path {
-	if t.array == nil {
-		return p
-	}
-	return slices.Concat(t.array, path{{eachElement: true}}, p)
-}
-
 // reachesMask reports whether p leads to the values at mask, and whether it continues to a field inside one.
 func reachesMask(p, mask path) (reached, inside bool) {
 	for _, s := range p {
 		element := s.isIndex || s.eachElement
-		if !element && len(mask) > 0 && mask[0].eachElement {
-			mask = mask[1:] // a column of an array type goes through the child's array
+		if !element {
+			mask = withoutLeadingArrays(mask) // a column of an array type goes through the child's array
 		}
 		switch {
 		case len(mask) == 0:
 			inside = inside || !element
-		case s == mask[0], element && mask[0].eachElement, s.eachElement && mask[0].isIndex:
+		case s == mask[0], element && mask[0].eachElement, s.eachElement && mask[0].isIndex,
+			s.eachEntry, mask[0].eachEntry && !s.eachElement:
 			mask = mask[1:]
 		case !element || mask[0].isIndex:
 			return false, false
 		}
 	}
-	return len(mask) == 0 || len(mask) == 1 && mask[0].eachElement, inside
+	return len(withoutLeadingArrays(mask)) == 0, inside
+}
+
+// withoutLeadingArrays returns p without the steps at its start that stand for the elements of children's arrays.
+func withoutLeadingArrays(p path) path {
+	for len(p) > 0 && p[0].eachElement {
+		p = p[1:]
+	}
+	return p
 }
 
 // redact returns a copy of doc in which each value at a masked path is replaced by its digest. The copy is valid until
@@ -112,8 +113,9 @@ func (w *rowWriter) redactElements(dst []byte, v bson.RawValue, from, depth int)
 		var ended, keyed bool
 		for _, p := range w.paths[from:end] {
 			if rest, ok := remainingPath(p.path, c.Name, v.Type == bson.TypeArray); ok {
-				if len(rest) > 0 && rest[0].eachElement && c.Value.Type != bson.TypeArray {
-					rest = rest[1:] // the child table will reject this value, but a column's error could show it first
+				if c.Value.Type != bson.TypeArray {
+					// A child with Wrap takes this value as an element. Any other rejects it, but a column's error could show it first.
+					rest = withoutLeadingArrays(rest)
 				}
 				w.paths = append(w.paths, maskedPath{rest, p.keyed})
 				if len(rest) == 0 {
@@ -152,7 +154,7 @@ func remainingPath(p path, name []byte, inArray bool) (rest path, applies bool) 
 	case inArray && !p[0].isIndex:
 		return p, true
 	}
-	return p[1:], p[0].name == string(name)
+	return p[1:], p[0].eachEntry || p[0].name == string(name)
 }
 
 // appendDigest appends the hex digest of v's text as a BSON string.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"hash"
-	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -28,7 +27,6 @@ var (
 	errNotArray    = errors.New("it is not an array")
 	errArrayInPath = errors.New("the path continues through this array; select an element by its number, or use an array type or a child table")
 	errSecondArray = errors.New("the path continues through this array, and a path can pass through only one")
-	errNoFields    = errors.New("it has no fields; use a column with path: . for such an element")
 )
 
 // rowWriter holds the state and the scratch space of one call of AppendRows. A Mapping reuses them through a pool.
@@ -44,6 +42,9 @@ type rowWriter struct {
 	sizes         []int
 	overflow      bsonjson.Overflow
 	droppedBefore int
+
+	key     []byte // the fields of a child row's key, as far as they are known
+	entries entryNames
 
 	limits *limits
 	round  bool // the Round setting of the column that is being written
@@ -91,53 +92,12 @@ func (m *Mapping) writeRows(w *rowWriter, rows []Rows, id, doc []byte) (err erro
 	w.endTable(0, rows[0])
 	for i := range m.children {
 		w.beginTable(rows[i+1])
-		if err := m.writeChild(w, &rows[i+1], &m.children[i], id); err != nil {
+		if err := m.writeChild(w, &rows[i+1], i, id); err != nil {
 			return err
 		}
 		w.endTable(i+1, rows[i+1])
 	}
 	return nil
-}
-
-func (m *Mapping) writeChild(w *rowWriter, rows *Rows, t *compiledTable, id []byte) (err error) {
-	// A value of the wrong shape may be one that a mask was meant for, so it is not shown if the mapping has masks.
-	reject := func(field path, v bson.RawValue, reason error) error {
-		return explain(&valueError{field: field, value: v, reason: reason}, fmt.Sprintf("the child table %q", t.name), len(m.masked) > 0)
-	}
-	array := w.parent[t.arraySlot]
-	switch {
-	case isNull(array.value):
-		return nil
-	case array.stepsLeft > 0:
-		return reject(t.array[:len(t.array)-array.stepsLeft], array.value, errSecondArray)
-	case array.value.Type != bson.TypeArray:
-		return reject(t.array, array.value, errNotArray)
-	}
-	data, position := rows.Data, 0
-	elements := bsonjson.Open(array.value.Value)
-	for ; elements.Next(); position++ {
-		if v := elements.Value; !t.hasWholeValue && !isContainer(v) && !isNull(v) {
-			return reject(t.elementPath(position), v, errNoFields)
-		}
-		if err := t.fields.find(w.child, elements.Value); err != nil {
-			return err
-		}
-		data = append(binary.BigEndian.AppendUint16(data, uint16(2+len(t.columns))), id...)
-		data = binary.BigEndian.AppendUint32(append(data, 0, 0, 0, 4), uint32(position))
-		for i := range t.columns {
-			c := &t.columns[i]
-			data, err = w.appendColumn(data, c, &w.child[c.slot])
-			if err != nil {
-				return explain(prependPath(err, t.elementPath(position)...), t.describe(c), c.masked)
-			}
-		}
-	}
-	*rows = Rows{data, rows.Count + position}
-	return elements.Err
-}
-
-func (t *compiledTable) elementPath(position int) path {
-	return append(t.array[:len(t.array):len(t.array)], fieldStep(strconv.Itoa(position)))
 }
 
 // appendColumn appends one column of a row as a COPY field.
@@ -225,71 +185,4 @@ func (w *rowWriter) appendArray(dst []byte, into *column, array bson.RawValue, r
 		dst = dst[:header+emptyArraySize]
 	}
 	return setLength(dst, start), c.Err
-}
-
-const maxShownBytes = 80
-
-// valueError reports a value that cannot be converted. Callers add to its field path as they return it, and explain
-// produces the final message.
-type valueError struct {
-	field  path
-	value  bson.RawValue
-	masked bool
-	reason error
-}
-
-func (e *valueError) Error() string { return e.reason.Error() }
-
-// prependPath adds steps to the start of a valueError's field path.
-func prependPath(err error, steps ...step) error {
-	if e, ok := errors.AsType[*valueError](err); ok {
-		e.field = slices.Concat(steps, e.field)
-	}
-	return err
-}
-
-// explain turns a valueError into its final message, which no longer refers to the document's memory. destination
-// describes the column or table that cannot hold the value.
-func explain(err error, destination string, masked bool) error {
-	e, ok := errors.AsType[*valueError](err)
-	if !ok {
-		return err
-	}
-	value := "a masked value"
-	if !masked && !e.masked {
-		value = abbreviate(e.value)
-	}
-	return fmt.Errorf("field %q holds %s (%s), which %s cannot take: %w", e.field, value, e.value.Type, destination, e.reason)
-}
-
-func abbreviate(v bson.RawValue) string {
-	text, whole, err := bsonjson.Abbreviate(v, maxShownBytes)
-	switch {
-	case err != nil:
-		return "a malformed value"
-	case !whole:
-		return text + "…"
-	}
-	return text
-}
-
-func (t *compiledTable) describe(c *column) string {
-	if t.name == "" {
-		return fmt.Sprintf("column %q (%s)", c.name, c.typ)
-	}
-	return fmt.Sprintf("column %q (%s) of %q", c.name, c.typ, t.name)
-}
-
-// explainMaskError is explain for a value that cannot be masked. It names the column that has the mask.
-func (m *Mapping) explainMaskError(err error) error {
-	if e, ok := errors.AsType[*valueError](err); ok {
-		for _, t := range m.compiledTables() {
-			for _, c := range t.columns {
-				if reached, _ := reachesMask(e.field, t.fromRoot(c.path)); c.masked && reached {
-					return explain(err, t.describe(&c), true)
-				}
-			}
-		}
-	}
-	return explain(err, "a mask", true)
 }

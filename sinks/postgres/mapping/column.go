@@ -1,0 +1,45 @@
+package mapping
+
+// Column maps one value of a document to a column. In a Child, it maps one value of an array element.
+type Column struct {
+	Name string
+	// Path is the value's dotted path. "" means the field called Name, and "." the whole document or element.
+	Path string
+	Type Type
+	Mask Mask
+	// Round allows a number or a time to be rounded to what the column can hold, and text to lose trailing spaces.
+	// Without it, such a value is a bad event. Setting it does not require a rebuild.
+	Round bool
+}
+
+// Type is a column's type. For an array, append "[]" to one of the constants, as in TypeText + "[]".
+type Type string
+
+// TypeID stores any value as the text that IDAny gives, so that the column can be joined with such an id. TypeDouble
+// is double precision, and the others are the Postgres types of the same name.
+const (
+	TypeID          Type = "id"
+	TypeText        Type = "text"
+	TypeBoolean     Type = "boolean"
+	TypeInteger     Type = "integer"
+	TypeBigint      Type = "bigint"
+	TypeNumeric     Type = "numeric"
+	TypeDouble      Type = "double"
+	TypeTimestamptz Type = "timestamptz"
+	TypeDate        Type = "date"
+	TypeUUID        Type = "uuid"
+	TypeBytea       Type = "bytea"
+	TypeJSONB       Type = "jsonb"
+)
+
+// Mask replaces a column's value with a digest. The zero Mask stores the value itself.
+type Mask string
+
+// Each mask gives 64 hex digits.
+const (
+	// MaskSHA256 is the HMAC-SHA-256 of the value's text under Spec.MaskKey, which must be set.
+	MaskSHA256 Mask = "sha256"
+	// MaskUnkeyedSHA256 is the plain SHA-256 of the value's text, for joining with digests that were made
+	// elsewhere. Anyone can find a guessable value, such as a phone number, from it.
+	MaskUnkeyedSHA256 Mask = "unkeyed_sha256"
+)
