@@ -36,6 +36,9 @@ type Walk struct {
 	Staged bool `json:"staged,omitempty"`
 	// Partitions is set for BeginWalk if several streams fill the target together, and is their number.
 	Partitions int `json:"partitions,omitempty"`
+	// Origins, unless it is zero, limits a walk that compares to the documents with these origins. The walk must leave
+	// the rest of its target alone. See Need.Origins.
+	Origins OriginSet `json:"-"`
 }
 
 // SerialSink is a Sink that may deliver one event at a time, and wait for each. If it does, its chunks begin with one

@@ -117,8 +117,9 @@ type walk struct {
 	Mode    pipeline.WalkMode `bson:"mode"`
 	Rebuild bool              `bson:"rebuild,omitempty"`
 	// The entry's target says which tables it is for.
-	Staged     bool `bson:"-"`
-	Partitions int  `bson:"-"`
+	Staged     bool               `bson:"-"`
+	Partitions int                `bson:"-"`
+	Origins    pipeline.OriginSet `bson:"-"`
 }
 
 // Encode returns the stored form of an event. Unless it is kept whole, that holds nothing of the document
