@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -65,14 +66,13 @@ func (d *debezium) unwrapped(c *change, topic string, out *output) {
 	out.value = out.check(d.appendStruct(out.value, state, topic, partial))
 }
 
-// appendStruct appends doc as a Connect struct, whose name may be empty. relaxed says that Debezium would have parsed
-// it from relaxed JSON, in which a small int64 looks like an int32.
+// appendStruct appends doc as a Connect struct, whose name may be empty. See inference for relaxed.
 func (d *debezium) appendStruct(dst []byte, doc bson.Raw, name string, relaxed bool) ([]byte, error) {
 	if !d.schemas {
 		return appendPlain(dst, documentValue(doc), nil, 0)
 	}
 	var root connectSchema
-	err := root.include(documentValue(doc), relaxed, 0)
+	err := root.include(documentValue(doc), inference{relaxed: relaxed, published: true}, 0)
 	if err == nil {
 		dst, err = root.appendRootSchema(append(dst, `{"schema":`...), name)
 	}
@@ -93,6 +93,8 @@ func appendPlain(dst []byte, value bson.RawValue, s *connectSchema, depth int) (
 		return nil, errUnwrappedTooLarge
 	case value.Type == bson.TypeArray:
 		return appendPlainArray(dst, value, s, depth)
+	case s != nil && s.kind == kindNumberText && value.IsNumber():
+		return appendNumberText(dst, value), nil
 	case value.Type != bson.TypeEmbeddedDocument:
 		return appendPlainScalar(dst, value), nil
 	case s != nil:
@@ -129,7 +131,7 @@ func appendPlainArray(dst []byte, array bson.RawValue, s *connectSchema, depth i
 	err := bsonjson.Walk(array.Value, func(_ []byte, item bson.RawValue) (err error) {
 		if s == nil && (item.Type == bson.TypeEmbeddedDocument || item.Type == bson.TypeArray) {
 			s = new(connectSchema)
-			if err := s.include(array, false, depth); err != nil {
+			if err := s.include(array, inference{}, depth); err != nil {
 				return err
 			}
 		}
@@ -141,6 +143,16 @@ func appendPlainArray(dst []byte, array bson.RawValue, s *connectSchema, depth i
 		return err
 	})
 	return append(dst, ']'), err
+}
+
+// appendNumberText appends a number as a string, as a decimal is written.
+func appendNumberText(dst []byte, number bson.RawValue) []byte {
+	start := len(dst)
+	dst = appendPlainScalar(dst, number)
+	if dst[start] == '"' {
+		return dst
+	}
+	return append(slices.Insert(dst, start, '"'), '"')
 }
 
 func appendPlainScalar(dst []byte, value bson.RawValue) []byte {

@@ -19,7 +19,44 @@ const (
 	kindRegex     = "regex"
 	kindArray     = "array"
 	kindTimestamp = "timestamp"
+
+	kindLargeInt64 = "large int64" // an int64 that no double equals
+	kindDecimal    = "decimal"     // which Debezium writes as a string
+	kindNumberText = "number text" // decimals and other numbers, which are all written as strings
+	kindInexact    = "inexact"     // doubles and a large int64
 )
+
+// numberKinds lists the kinds of numbers from the narrowest to the widest.
+var numberKinds = []string{"int32", "int64", kindLargeInt64, "double", kindInexact, kindDecimal, kindNumberText}
+
+// widerKind returns the kind that describes the values of two different kinds.
+func widerKind(a, b string) string {
+	i, j := slices.Index(numberKinds, a), slices.Index(numberKinds, b)
+	switch {
+	case a == kindDecimal && b == "string", a == "string" && b == kindDecimal:
+		return "string"
+	case i < 0 || j < 0:
+		return kindMixed
+	}
+	switch narrow, wide := numberKinds[min(i, j)], numberKinds[max(i, j)]; {
+	case wide == kindDecimal:
+		return kindNumberText
+	case wide == "double" && narrow == kindLargeInt64:
+		return kindInexact
+	default:
+		return wide
+	}
+}
+
+// inference says how a schema is inferred.
+type inference struct {
+	// relaxed says that Debezium would have parsed the document from relaxed JSON, in which a small int64 looks like
+	// an int32.
+	relaxed bool
+	// published says that the schema goes into the record, so that numbers of different types need one type. Otherwise
+	// it only gives the documents in an array each other's fields.
+	published bool
+}
 
 // connectSchema is the Kafka Connect schema that Debezium infers for a value. The elements of an array share one. Its
 // fields are in the order first seen, whereas Debezium takes the order of the last element, or fails.
@@ -34,7 +71,7 @@ type connectSchema struct {
 // kinds gives the kind of each BSON type. The types that it omits are of kindUnknown.
 var kinds = [256]string{
 	bson.TypeString: "string", bson.TypeJavaScript: "string", bson.TypeSymbol: "string",
-	bson.TypeObjectID: "string", bson.TypeDecimal128: "string",
+	bson.TypeObjectID: "string", bson.TypeDecimal128: kindDecimal,
 	bson.TypeInt32: "int32", bson.TypeInt64: "int64", bson.TypeDouble: "double",
 	bson.TypeBoolean: "boolean", bson.TypeBinary: "bytes",
 	bson.TypeDateTime: kindTimestamp, bson.TypeTimestamp: kindTimestamp,
@@ -43,8 +80,11 @@ var kinds = [256]string{
 }
 
 func kindOf(value bson.RawValue, relaxed bool) string {
-	if n, ok := value.Int64OK(); ok && relaxed && math.MinInt32 <= n && n <= math.MaxInt32 {
+	switch n, isInt64 := value.Int64OK(); {
+	case isInt64 && relaxed && math.MinInt32 <= n && n <= math.MaxInt32:
 		return "int32"
+	case isInt64 && (float64(n) >= 1<<63 || int64(float64(n)) != n):
+		return kindLargeInt64
 	}
 	return kinds[value.Type]
 }
@@ -70,14 +110,17 @@ func asStruct(value bson.RawValue) bson.RawValue {
 }
 
 // include widens the schema so that it also describes value.
-func (s *connectSchema) include(value bson.RawValue, relaxed bool, depth int) error {
+func (s *connectSchema) include(value bson.RawValue, rules inference, depth int) error {
 	if depth > bsonjson.MaxDepth {
 		return errTooDeep
 	}
-	switch kind := kindOf(value, relaxed); {
+	switch kind := kindOf(value, rules.relaxed); {
 	case s.kind == kindUnknown:
 		s.kind = kind
-	case kind != kindUnknown && kind != s.kind:
+	case kind == kindUnknown || kind == s.kind:
+	case rules.published:
+		s.kind = widerKind(s.kind, kind)
+	default:
 		s.kind = kindMixed
 	}
 	value = asStruct(value)
@@ -87,14 +130,14 @@ func (s *connectSchema) include(value bson.RawValue, relaxed bool, depth int) er
 			s.items = new(connectSchema)
 		}
 		return bsonjson.Walk(value.Value, func(_ []byte, item bson.RawValue) error {
-			return s.items.include(item, relaxed, depth+1)
+			return s.items.include(item, rules, depth+1)
 		})
 	case bson.TypeEmbeddedDocument:
 		return bsonjson.Walk(value.Value, func(name []byte, member bson.RawValue) error {
 			if member.Type == bson.TypeUndefined {
 				return nil
 			}
-			return s.field(name).include(member, relaxed, depth+1)
+			return s.field(name).include(member, rules, depth+1)
 		})
 	}
 	return nil
@@ -144,8 +187,12 @@ func (s *connectSchema) appendSchema(dst []byte, path string) (_ []byte, err err
 	switch s.kind {
 	case kindMixed:
 		return nil, fmt.Errorf("%.200q has several types in one array, which no schema describes; exclude it, or turn off schemas", path)
-	case kindUnknown:
+	case kindInexact:
+		return nil, fmt.Errorf("%.200q has a double in one array with an integer that a double would round; exclude it, or turn off schemas", path)
+	case kindUnknown, kindDecimal, kindNumberText:
 		return append(dst, `{"type":"string","optional":true`...), nil
+	case kindLargeInt64:
+		return append(dst, `{"type":"int64","optional":true`...), nil
 	case kindTimestamp:
 		return append(dst, `{"type":"int64","optional":true,"name":"org.apache.kafka.connect.data.Timestamp","version":1`...), nil
 	case kindArray:
