@@ -89,7 +89,7 @@ func (f Fields) KeyAfter(e *pipeline.Event, key bson.Raw) bson.Raw {
 				doc = rawbson.With(doc, elements.Value, strings.Split(string(elements.Name), ".")...)
 			}
 		}
-		doc = rawbson.With(doc, value, splitPath(e.Raw, path)...)
+		doc = rawbson.With(doc, value, splitPath(e.Delta, path)...)
 	}
 	for elements := bsonjson.Open(e.Delta.Updated); elements.Next(); {
 		edit(string(elements.Name), elements.Value)
@@ -103,9 +103,10 @@ func (f Fields) KeyAfter(e *pipeline.Event, key bson.Raw) bson.Raw {
 	return f.KeyOf(doc)
 }
 
-// splitPath returns the field names in a path of an update. The event says where a name itself contains a dot.
-func splitPath(event bson.Raw, path string) (names []string) {
-	if event.Lookup("updateDescription", "disambiguatedPaths", path).Unmarshal(&names) != nil {
+// splitPath returns the field names in a path of an update. The delta says where a name itself contains a dot.
+func splitPath(delta *pipeline.Delta, path string) (names []string) {
+	err := delta.Disambiguated.Lookup(path).Unmarshal(&names)
+	if err != nil {
 		return strings.Split(path, ".")
 	}
 	return names
