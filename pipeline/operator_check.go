@@ -163,6 +163,12 @@ func (c *Checkup) runAudit(ctx context.Context, audit func(context.Context) ([]s
 	}
 }
 
+func (s *stream) checkRequest() Request {
+	request := s.sourceRequest()
+	request.Checking = true
+	return request
+}
+
 func (r *streamRunner) check(ctx context.Context, c *Checkup) (sinkAnswers bool, err error) {
 	s := r.stream
 	c.policy, c.commands = s.settings.Policy, s.commands()
@@ -170,7 +176,7 @@ func (r *streamRunner) check(ctx context.Context, c *Checkup) (sinkAnswers bool,
 	if checker, ok := s.feed.(Checker); ok {
 		c.runChecker(ctx, checker, subjectSource)
 	}
-	feed, err := s.source.Feed(s.sourceRequest()) // a Feed must not be used after its Check
+	feed, err := s.source.Feed(s.checkRequest()) // a Feed must not be used after its Check
 	if auditor, ok := feed.(Auditor); ok {
 		c.runAudit(ctx, auditor.Audit)
 	}
@@ -194,7 +200,7 @@ func (g *partitionGroup) check(ctx context.Context, c *Checkup) (sinkAnswers boo
 	if checker, ok := g.splitter.(Checker); ok {
 		c.runChecker(ctx, checker, subjectSource)
 	}
-	c.runAudit(ctx, g.audit)
+	c.runAudit(ctx, func(ctx context.Context) ([]string, error) { return g.auditRequest(ctx, g.whole.checkRequest()) })
 	runners, err := g.runners(partitions, 1)
 	for i := 0; i < len(runners) && sinkAnswers && err == nil; i++ {
 		own := &Checkup{Stream: runners[i].stream.name, Collections: c.Collections}

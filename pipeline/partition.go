@@ -256,13 +256,17 @@ func inParallel(runners []*streamRunner, n int, f func(*streamRunner) error) err
 }
 
 func (g *partitionGroup) audit(ctx context.Context) ([]string, error) {
+	return g.auditRequest(ctx, g.whole.sourceRequest())
+}
+
+func (g *partitionGroup) auditRequest(ctx context.Context, request Request) ([]string, error) {
 	auditor, ok := g.splitter.(PartitionAuditor)
 	if !ok {
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	return auditor.AuditPartitions(ctx, g.whole.sourceRequest())
+	return auditor.AuditPartitions(ctx, request)
 }
 
 // refreshWarnings audits the source and logs the new warnings. It returns an error only for a mistake in the

@@ -122,6 +122,8 @@ type Need struct {
 	// Exclusions are the entries of the sink's configuration that keep collections or fields out of the sink.
 	// For a need with no Target, changing the excluded paths of a collection counts as changing its mapping.
 	Exclusions []Exclusion
+	// Fields are the fields that the sink reads by name. Check warns of those that no sampled document has.
+	Fields []Field
 
 	// Target names what the sink fills from the collection: a table, or a projector's output. Needs with the same
 	// Target are copied and rebuilt together, and must agree on the fields below. A sink that names its targets
@@ -166,6 +168,17 @@ func (n Need) Hides(ns Namespace, name, field string) (setting string) {
 		}
 	}
 	return ""
+}
+
+// Field is a field of the documents that a sink reads.
+type Field struct {
+	// Path is dotted, and starts at the document's root. It needs no step for the elements of an array, and the step *
+	// stands for every key of a map.
+	Path string
+	// Within is the beginning of Path that the configuration gives elsewhere, such as the path of a child table's array.
+	Within string
+	// Reader says what reads the field, for messages, as in "the column total of orders".
+	Reader string
 }
 
 // Exclusion is an entry of the configuration that keeps a collection or some of its fields out of a sink.

@@ -32,8 +32,11 @@ type Request struct {
 	MarkOf func(ctx context.Context, other Partition) (checkpoint.Checkpoint, error)
 	Needs  []Need
 	// Hurry asks the source to reach Facts.Head as soon as it can, even at some cost to its servers.
-	Hurry  bool
-	Logger *slog.Logger
+	Hurry bool
+	// Checking says that the request is for the audit of Check, which also reports what is too uncertain to be a
+	// running stream's warning, such as a mapped field that no sampled document has.
+	Checking bool
+	Logger   *slog.Logger
 }
 
 // Feed is one stream's view of a source. Its methods are not called concurrently.

@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
-	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/verify"
 )
 
 // descriptionFormat starts a target's description. It is the whole description if the target has never lost a topic.
@@ -107,7 +107,7 @@ func describeLoss(losses []ledger.Usage) pipeline.Destination {
 	}
 	slices.Sort(offsets)
 	sum := sha256.Sum256(fmt.Append(nil, offsets))
-	damage := "the topics " + verify.ListNames(topics) + " were deleted"
+	damage := "the topics " + namelist.Join(topics) + " were deleted"
 	if slices.Min(topics) == slices.Max(topics) {
 		damage = "the topic " + topics[0] + " was deleted"
 	}

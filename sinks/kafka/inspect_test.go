@@ -128,7 +128,7 @@ func lostTopicsAreReportedOnce(r *rig) {
 	s.publishTo("orders")
 
 	r.deleteTopicsAndWait(r.name+".log1", r.name+".log2", r.name+".log3", r.name+".log4", r.name+".log5", r.name+".log6")
-	s.wantDamage("*: the topics shop.log1, shop.log2, shop.log3, shop.log4, shop.log5 and 1 more were deleted")
+	s.wantDamage("*: the topics shop.log1, shop.log2, shop.log3, shop.log4, shop.log5, shop.log6 were deleted")
 
 	// A loss is still found under another spelling of the collection, which is another target.
 	r.deleteTopicsAndWait(r.name + ".orders")

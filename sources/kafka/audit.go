@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
@@ -64,6 +65,9 @@ func (l *watchlist) auditNames(topics []string) (warnings []string, err error) {
 		if _, exists := slices.BinarySearch(topics, topic); exists {
 			continue
 		}
+		if err := audit.RejectWildcards(l.scope, l.named[topic]); err != nil {
+			return nil, err
+		}
 		missing = append(missing, topic)
 		// A topic's name has _ for a full-width letter, so the name is also tried as it was written.
 		for _, spelling := range []string{topic, l.writtenPrefix() + l.scope.Namespace(l.named[topic]).String()} {
@@ -76,7 +80,7 @@ func (l *watchlist) auditNames(topics []string) (warnings []string, err error) {
 		return nil, nil
 	}
 	return []string{fmt.Sprintf("Kafka has no topic %s, so nothing is read from there. Check topic_prefix, database and the collection's name; "+
-		"a topic is read as soon as it appears.", audit.List(missing))}, nil
+		"a topic is read as soon as it appears.", namelist.Join(missing))}, nil
 }
 
 func (l *watchlist) auditPatterns(topics []string) (warnings []string, err error) {
@@ -96,7 +100,7 @@ func (l *watchlist) auditPatterns(topics []string) (warnings []string, err error
 		}
 	}
 	return []string{fmt.Sprintf("Kafka has no topic %s* whose collection matches %s, so nothing is read for that. Check topic_prefix, database and "+
-		"the pattern, and that the user may read the topics; a topic is read as soon as it appears.", l.topicStart(), audit.List(unmatched))}, nil
+		"the pattern, and that the user may read the topics; a topic is read as soon as it appears.", l.topicStart(), namelist.Join(unmatched))}, nil
 }
 
 // checkTopicStart rejects a prefix and database that no topic has, if some topic spells them almost the same way.
@@ -188,7 +192,8 @@ const (
 	sampleBudget = 2 * time.Second
 )
 
-// auditPaths warns of the masked or excluded paths that no sampled document has. counts has each topic's number of partitions.
+// auditPaths warns of the masked or excluded paths that no sampled document has, and for Check also of the mapped ones.
+// counts has each topic's number of partitions.
 func (s *Source) auditPaths(ctx context.Context, l *watchlist, request pipeline.Request, collections []audit.Collection, counts map[string]int) []string {
 	s.mu.Lock()
 	sampler := cmp.Or(s.samplers[request.Stream], new(audit.Sampler))
@@ -198,14 +203,19 @@ func (s *Source) auditPaths(ctx context.Context, l *watchlist, request pipeline.
 	ctx, cancel := context.WithTimeout(ctx, sampleBudget)
 	defer cancel()
 	existing := slices.DeleteFunc(slices.Clone(collections), func(c audit.Collection) bool { return counts[l.topic(c.Namespace)] == 0 })
-	return sampler.Check(l.exclusions, existing, sampleBudget, func(ns pipeline.Namespace, fields *audit.Fields, _ func() bool) (int, error) {
+	sample := func(ns pipeline.Namespace, fields *audit.Fields, _ func() bool) (int, error) {
 		topic := l.topic(ns)
 		documents, err := s.sampleTopic(ctx, topic, counts[topic], fields)
 		if err != nil { // the partitions' own streams report why a topic cannot be read, so this is not a warning
 			logger(request).Debug("a topic could not be sampled", "topic", topic, "error", err)
 		}
 		return documents, nil
-	})
+	}
+	warnings := sampler.Check(l.exclusions, existing, sampleBudget, sample)
+	if request.Checking {
+		warnings = append(warnings, audit.MissingFields(l.needs, existing, sampleBudget, sample)...)
+	}
+	return warnings
 }
 
 // sampleTopic adds the documents in a topic's latest records to fields, and returns how many it has read.

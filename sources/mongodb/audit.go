@@ -11,6 +11,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
@@ -24,6 +25,7 @@ import (
 type auditor struct {
 	client     *server.Client
 	watched    *watchlist.List
+	request    pipeline.Request
 	exclusions audit.Exclusions
 	listings   map[string]listing // by database
 	// cleared holds the collections that no misspelled exclusion can have been meant for.
@@ -33,9 +35,9 @@ type auditor struct {
 	sampleBudget time.Duration // for the next audit
 }
 
-func newAuditor(client *server.Client, watched *watchlist.List, needs []pipeline.Need) *auditor {
+func newAuditor(client *server.Client, watched *watchlist.List, request pipeline.Request) *auditor {
 	return &auditor{
-		client: client, watched: watched, exclusions: audit.ExclusionsOf(needs),
+		client: client, watched: watched, request: request, exclusions: audit.ExclusionsOf(request.Needs),
 		listings: map[string]listing{}, cleared: map[pipeline.Namespace]bool{}, sampleBudget: firstSampleBudget,
 	}
 }
@@ -127,9 +129,13 @@ func (a *auditor) checkNamedCollections() (warnings []string, err error) {
 				Err:    fmt.Errorf("MongoDB has no collection %s, but it has %s, and names must match exactly", ns, existing),
 				Remedy: fmt.Sprintf("Write %s in its place (for a table, as its from). If another collection is meant, create it first", name)}
 		}
-		if !listed.denied {
-			missing = append(missing, ns.String())
+		if listed.denied {
+			continue
 		}
+		if err := audit.RejectWildcards(a.watched.Scope, w.Name); err != nil {
+			return nil, err
+		}
+		missing = append(missing, ns.String())
 	}
 	switch {
 	case len(missing) == 1:
@@ -137,11 +143,11 @@ func (a *auditor) checkNamedCollections() (warnings []string, err error) {
 			"Check the spelling of both names; otherwise it is followed once it is created.", missing[0]))
 	case len(missing) > 1:
 		warnings = append(warnings, fmt.Sprintf("The collections %s do not exist, so nothing comes from them. "+
-			"Check the spelling of their names; otherwise each is followed once it is created.", audit.List(missing)))
+			"Check the spelling of their names; otherwise each is followed once it is created.", namelist.Join(missing)))
 	}
 	if denied := a.databasesWhere(func(l listing) bool { return l.denied }); len(denied) > 0 {
 		warnings = append(warnings, fmt.Sprintf("The user may not list the collections of %s, so a misspelled name there goes unnoticed. "+
-			"Grant it the role read on that database.", audit.List(denied)))
+			"Grant it the role read on that database.", namelist.Join(denied)))
 	}
 	return warnings, nil
 }
@@ -165,7 +171,7 @@ func (a *auditor) checkPatterns() (warnings []string) {
 	}
 	if len(timeSeries) > 0 {
 		warnings = append(warnings, fmt.Sprintf("A change stream shows no writes to a time-series collection, so nothing comes from %s. "+
-			"Narrow the selection, or add that to exclude_collections.", audit.List(timeSeries)))
+			"Narrow the selection, or add that to exclude_collections.", namelist.Join(timeSeries)))
 	}
 	where := "MongoDB"
 	if a.watched.Scope.Database != "" {
@@ -179,7 +185,7 @@ func (a *auditor) checkPatterns() (warnings []string) {
 	}
 	if len(unmatched) > 0 {
 		warnings = append(warnings, fmt.Sprintf("%s has no collection that matches %s. "+
-			"Check the database's name and the pattern; a collection is followed once it is created.", where, audit.List(unmatched)))
+			"Check the database's name and the pattern; a collection is followed once it is created.", where, namelist.Join(unmatched)))
 	}
 	return warnings
 }
@@ -324,11 +330,11 @@ const (
 	sampleBudget      = 100 * time.Millisecond
 )
 
-// checkPaths warns of the masked or excluded paths that no sampled document has.
+// checkPaths warns of the masked or excluded paths that no sampled document has, and for Check also of the mapped ones.
 func (a *auditor) checkPaths(ctx context.Context) []string {
 	budget := a.sampleBudget
 	a.sampleBudget = sampleBudget
-	return a.sampler.Check(a.exclusions, a.existing(), budget, func(ns pipeline.Namespace, fields *audit.Fields, hasAll func() bool) (int, error) {
+	sample := func(ns pipeline.Namespace, fields *audit.Fields, hasAll func() bool) (int, error) {
 		read, err := a.readFields(ctx, ns, fields, bson.M{"$sort": bson.M{"_id": -1}}, bson.M{"$limit": newestDocuments})
 		if read == newestDocuments && !hasAll() {
 			_, err = a.readFields(ctx, ns, fields, bson.M{"$sample": bson.M{"size": randomDocuments}})
@@ -337,7 +343,12 @@ func (a *auditor) checkPaths(ctx context.Context) []string {
 			a.client.Log.Debug("a collection could not be sampled", "collection", ns.String(), "error", err)
 		}
 		return read, err
-	})
+	}
+	warnings := a.sampler.Check(a.exclusions, a.existing(), budget, sample)
+	if a.request.Checking {
+		warnings = append(warnings, audit.MissingFields(a.request.Needs, a.existing(), firstSampleBudget, sample)...)
+	}
+	return warnings
 }
 
 // readFields adds the paths of the documents in an aggregation's first reply, and returns how many documents it had.

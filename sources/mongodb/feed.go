@@ -60,7 +60,7 @@ func newFeed(s *Source, request pipeline.Request, watched *watchlist.List) *feed
 	client := &server.Client{
 		Mongo: s.client, Scope: s.scope, Stream: request.Stream, Reader: string(s.reader), Log: cmp.Or(request.Logger, slog.Default()),
 	}
-	f := &feed{start: s.start, client: client, watched: watched, auditor: newAuditor(client, watched, request.Needs), shardKeys: server.ShardKeys{}}
+	f := &feed{start: s.start, client: client, watched: watched, auditor: newAuditor(client, watched, request), shardKeys: server.ShardKeys{}}
 	f.history = &history.Checker{Client: client, Watched: watched, OnCollections: f.warnOfImages}
 	f.logs = slices.DeleteFunc(slices.Clone(request.Needs), func(n pipeline.Need) bool { return n.EventLog == nil })
 	f.copier = copier.New(client, &f.duplicates)

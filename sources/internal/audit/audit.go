@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 	"golang.org/x/text/width"
 
+	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -37,15 +38,6 @@ func UnmatchedPatterns(needs []pipeline.Need, hasMatch func(pipeline.Need) bool)
 		}
 	}
 	return unmatched
-}
-
-// List joins names for a message. It only counts the names beyond the first twenty.
-func List(names []string) string {
-	const maxListed = 20
-	if len(names) > maxListed {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
-	}
-	return strings.Join(names, ", ")
 }
 
 // fold returns the same text for all names that differ only as OtherSpelling allows.
@@ -109,7 +101,7 @@ func (all Exclusions) Check(collections []Collection) (warnings []string, err er
 	}
 	for _, setting := range settings {
 		warnings = append(warnings, fmt.Sprintf("Under %s, no collection that the sink reads matches %s, so nothing is excluded by that. "+
-			"Correct the spelling, unless the collection is yet to be created.", setting, List(unmatched[setting])))
+			"Correct the spelling, unless the collection is yet to be created.", setting, namelist.Join(unmatched[setting])))
 	}
 	return warnings, nil
 }

@@ -26,12 +26,6 @@ func TestOtherSpellingDiffersOnlyInCaseWidthOrEncoding(t *testing.T) {
 	}
 }
 
-func TestListCountsTheNamesPastItsLimit(t *testing.T) {
-	if got := audit.List(strings.Fields(strings.Repeat("a ", 23))); !strings.HasSuffix(got, "a, a and 3 more") {
-		t.Errorf("got %q", got)
-	}
-}
-
 func TestExclusionThatMatchesNothingIsAnErrorOrAWarning(t *testing.T) {
 	shop := func(name string) audit.Collection {
 		return audit.Collection{Namespace: pipeline.Namespace{Database: "shop", Collection: name}, Name: name, Selected: name != "log_1"}

@@ -3,10 +3,10 @@ package verify
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -45,7 +45,7 @@ func (c *comparison) limits(end progress) []string {
 	}
 	aboutNames := func(names []string, sentence string) {
 		if len(names) > 0 {
-			sentences = append(sentences, fmt.Sprintf(sentence, ListNames(names)))
+			sentences = append(sentences, fmt.Sprintf(sentence, namelist.Join(names)))
 		}
 	}
 	aboutCount := func(n int64, sentence string) {
@@ -86,19 +86,9 @@ func (c *comparison) missedDeletes() *checkpoint.Gap {
 	case len(renamed) > 0:
 		gap.Cause = string(recovery.Invalidated)
 		gap.Effect = fmt.Sprintf("The rebuild of %s has published no deletes for %s, because a collection was renamed to that name meanwhile. Rebuild it again.",
-			c.walk.Target, ListNames(renamed))
+			c.walk.Target, namelist.Join(renamed))
 	default:
 		return nil
 	}
 	return gap
-}
-
-// ListNames lists the first few distinct names of topics or collections for a message, and counts the rest.
-func ListNames(names []string) string {
-	const maxListed = 5
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if len(names) > maxListed {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
-	}
-	return strings.Join(names, ", ")
 }
