@@ -60,11 +60,7 @@ func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup tabl
 		}
 	}
 	t := writer.Layout.Tables[record.Swept]
-	page := wire.SQL(t.FirstPage)
-	if record.Place != nil {
-		page = wire.SQL(t.NextPage, wire.Untyped(record.Place))
-	}
-	rows, err := w.session.QueryByIndex(ctx, page)
+	rows, err := w.session.QueryByIndex(ctx, t.Page(record.Place))
 	if err != nil {
 		return false, wire.InternalFault("read the table "+t.Name.String(), err)
 	}
@@ -116,7 +112,7 @@ func (w *Walk) deleteExtra(ctx context.Context, writer *write.Writer, t *table.T
 	ids = slices.DeleteFunc(ids, func(id string) bool { return waiting[id] })
 	var exists []string
 	for _, t := range writer.Layout.Tables {
-		exists = append(exists, fmt.Sprintf("exists (select from %s t where t.%s = d.id::%s offset 0)", t.Name, t.ID, t.IDType))
+		exists = append(exists, fmt.Sprintf("exists (select from %s t where %s offset 0)", t.Name, t.IDIs("t", "d.id")))
 	}
 	rows, err := w.session.Query(ctx, "select d.id from unnest($1) d (id) where "+strings.Join(exists, " or "), wire.Texts(ids))
 	if err != nil {

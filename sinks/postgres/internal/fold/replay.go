@@ -95,7 +95,7 @@ func (r *Replay) Chunk(ctx context.Context, chunk []pipeline.Event) error {
 	events, keyless := make([]*pipeline.Event, 0, len(chunk)), map[string]ledger.Verdict{}
 	for i := range chunk {
 		if e := &chunk[i]; e.InLog(r.table.Target).NoAggregate {
-			keyless[ledger.RowlessKey(e)] = ledger.Unfit
+			keyless[ledger.RowlessKey(e.Key)] = ledger.Unfit
 		} else {
 			events = append(events, e)
 		}
@@ -207,8 +207,8 @@ func (r *Replay) findParked(ctx context.Context, aggregates []replayed) (map[str
 	}
 	found, err := r.tx.ParkedAmong(ctx, r.table.Target, queues)
 	parked := map[string]bool{}
-	for _, queue := range found {
-		parked[queue] = true
+	for _, d := range found {
+		parked[d.Key] = true
 	}
 	return parked, err
 }

@@ -21,16 +21,17 @@ select $1, unnest($2), unnest($3), unnest($4), $5, unnest($6), unnest($7)
 on conflict (stream, key, target, collection, (case when whole then number else 0 end))
 do update set event = excluded.event, reason = excluded.reason, parked_at = excluded.parked_at`
 
-	unparkKeys      = `delete from tidemark.parked where stream = $1 and key = any($2) and target = $3 and collection = $4 and not whole`
 	unparkDocuments = `
 delete from tidemark.parked
 where stream = $1 and key = any($2) and not whole and (key, collection) in (select unnest($2), unnest($3))`
-	unparkNumbers = `delete from tidemark.parked where stream = $1 and number = any($2)`
-	setReason     = `update tidemark.parked set reason = $3 where stream = $1 and number = $2`
-	redactReasons = `update tidemark.parked set reason = 'it was parked before its table was rebuilt' where stream = $1 and target = $2`
-	heldDocuments = `select distinct target, collection, key from tidemark.parked where stream = $1 and key = any($2) and whole`
-	parkedAmong   = `select distinct key from tidemark.parked where stream = $1 and key = any($2) and target = $3`
-	entriesOfKeys = `
+	unparkOfTarget    = unparkDocuments + ` and target = $4`
+	unparkNumbers     = `delete from tidemark.parked where stream = $1 and number = any($2)`
+	setReason         = `update tidemark.parked set reason = $3 where stream = $1 and number = $2`
+	redactReasons     = `update tidemark.parked set reason = 'it was parked before its table was rebuilt' where stream = $1 and target = $2`
+	heldDocuments     = `select distinct target, collection, key from tidemark.parked where stream = $1 and key = any($2) and whole`
+	parkedAmong       = `select distinct collection, key from tidemark.parked where stream = $1 and key = any($2) and target = $3`
+	parkedCollections = `select distinct collection from tidemark.parked where stream = $1 and target = $2`
+	entriesOfKeys     = `
 select number, target, collection, key, whole from tidemark.parked where stream = $1 and key = any($2) order by number`
 
 	// listParked returns up to 1000 entries and about 4 MiB. It returns the first entry whatever its size.
@@ -113,23 +114,24 @@ func (tx *Tx) Park(ctx context.Context, whole bool, entries ...Entry) error {
 	return nil
 }
 
-// ParkRejected parks by reference those of one collection's events that were rejected. It removes the target's entries
+// ParkRejected parks by reference those of the events that were rejected. It removes the target's entries
 // for the documents of the other events, which have been written.
 func (tx *Tx) ParkRejected(ctx context.Context, target string, events []*pipeline.Event, rejected map[*pipeline.Event]error) error {
 	if !tx.anyParked && len(rejected) == 0 {
 		return nil
 	}
 	var bad []Entry
-	good := wire.NewTextArray()
+	keys, collections := wire.NewTextArray(), wire.NewTextArray()
 	for _, e := range events {
 		if rejected[e] != nil {
 			bad = append(bad, Entry{target, e, parking.Reason(rejected[e])})
 		} else {
-			good.AddText(e.Key)
+			keys.AddText(e.Key)
+			collections.AddText(e.Match)
 		}
 	}
-	if tx.anyParked && good.Len() > 0 {
-		if err := tx.exec(ctx, "remove parked events", unparkKeys, good.Param(), wire.Text(target), wire.Text(events[0].Match)); err != nil {
+	if tx.anyParked && keys.Len() > 0 {
+		if err := tx.exec(ctx, "remove parked events", unparkOfTarget, keys.Param(), collections.Param(), wire.Text(target)); err != nil {
 			return err
 		}
 	}
@@ -177,9 +179,18 @@ func (tx *Tx) FindHeld(ctx context.Context, keys []string, held map[Document]boo
 	return err
 }
 
-// ParkedAmong returns those of the keys that have an entry for the target.
-func (tx *Tx) ParkedAmong(ctx context.Context, target string, keys []string) ([]string, error) {
+// ParkedAmong returns the target's documents that have one of the keys, and an entry.
+func (tx *Tx) ParkedAmong(ctx context.Context, target string, keys []string) (found []Document, err error) {
 	rows, err := tx.query(ctx, "look for parked events", parkedAmong, wire.Texts(keys), wire.Text(target))
+	for _, row := range rows {
+		found = append(found, Document{target, string(row[0]), string(row[1])})
+	}
+	return found, err
+}
+
+// ParkedCollections returns the collections that have an entry for the target.
+func (tx *Tx) ParkedCollections(ctx context.Context, target string) ([]string, error) {
+	rows, err := tx.query(ctx, "look for parked events", parkedCollections, wire.Text(target))
 	return rows.Strings(), err
 }
 

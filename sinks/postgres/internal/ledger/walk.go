@@ -93,7 +93,7 @@ func RowKey(id string) string {
 }
 
 // RowlessKey returns the key in a walk of a document that can have no row.
-func RowlessKey(e *pipeline.Event) string { return rowlessPrefix + e.Key }
+func RowlessKey(key string) string { return rowlessPrefix + key }
 
 func keysOf[T any](items []T, key func(T) string) wire.Param {
 	keys := wire.NewByteaArray()

@@ -109,7 +109,7 @@ func (l *Layout) deletesFrom(ctx context.Context, s *wire.Session, t *Table, eve
 	if len(ids) == 0 {
 		return false, nil
 	}
-	rows, err := s.Query(ctx, fmt.Sprintf("select from %s where %s limit 1", t.Name, t.hasID), wire.Texts(ids))
+	rows, err := s.Query(ctx, fmt.Sprintf("select from %s t where %s limit 1", t.Name, t.hasID), wire.Texts(ids))
 	return len(rows) > 0, err
 }
 

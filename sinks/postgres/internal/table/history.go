@@ -224,7 +224,7 @@ func (c Cleanup) EmptyChildren(ctx context.Context) (bool, error) {
 // EmptyColumns resets the columns that are no longer mapped to their defaults, in the rows of t that have these ids.
 func (c Cleanup) EmptyColumns(ctx context.Context, t *Table, ids []string) error {
 	for _, column := range c.record.Unmapped[t.Relation.historyKey] {
-		update := fmt.Sprintf("update %s set %s = default where %s and %[2]s is not null", t.Name, wire.Quote(column), t.hasID)
+		update := fmt.Sprintf("update %s t set %s = default where %s and %[2]s is not null", t.Name, wire.Quote(column), t.hasID)
 		var statements []wire.Statement
 		for part := range slices.Chunk(ids, c.session.Rows(ledger.PageRows)) {
 			statements = append(statements, wire.SQL(update, wire.Texts(part)))

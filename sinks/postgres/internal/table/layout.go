@@ -5,9 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
@@ -41,8 +38,10 @@ func (m *Mirror) newLayout(stamp *catalogStamp, tables []*storedTable) *Layout {
 		r, t := stored.relation, newTable(stored)
 		l.Tables = append(l.Tables, t)
 		l.OtherUniqueKeys, l.Linked = l.OtherUniqueKeys || stored.otherUniqueKeys, l.Linked || stored.otherUniqueKeys
-		exactID := stored.columns[r.ColumnNames[0]].takesBinary(r.Columns[0]) // citext would give two keys one row
-		l.AnyOrder = l.AnyOrder && stored.orderFree && stored.plain && !stored.otherUniqueKeys && exactID
+		l.AnyOrder = l.AnyOrder && stored.orderFree && stored.plain && !stored.otherUniqueKeys
+		for _, c := range r.Columns[:r.IDColumns] {
+			l.AnyOrder = l.AnyOrder && stored.columns[c.Name].takesBinary(c) // citext would give two keys one row
+		}
 		for _, c := range r.Columns {
 			l.Copyable = l.Copyable && stored.plain && stored.columns[c.Name].takesBinary(c)
 		}
@@ -63,10 +62,7 @@ type Table struct {
 	Relation      Relation
 	stored        *storedTable
 	QuotedColumns []string
-	// ID is the quoted name of the first column, and IDType is its stored type. Position is SQL for the position of a
-	// stored row t, which is 0 in a parent.
-	ID, IDType, Position string
-	// hasID is the condition that a row's id is among those in $1.
+	// hasID is the condition that a stored row t has one of the ids in $1.
 	hasID string
 	// Match joins a stored row t to the row r of Relation.Source that has the same key.
 	Match string
@@ -86,8 +82,6 @@ type Table struct {
 	// any, in the form of Differing, and Trim deletes all of them. SurplusPage returns the first $3 of them, and takes
 	// an id that lacks a number as one that should have no rows.
 	Surplus, SurplusPage, Trim string
-	// FirstPage returns the first page of ids, and NextPage the page after the id in $1.
-	FirstPage, NextPage string
 
 	// UserColumns holds the quoted names of the columns that the mapping does not fill.
 	UserColumns []string
@@ -123,52 +117,48 @@ func newTable(found *storedTable) *Table {
 			same = append(same, fmt.Sprintf("t.%s::%s is not distinct from %s::%[2]s", name, as, values[i]))
 		}
 	}
-	// An id is cast to its column's type, so that the index can be used.
-	id, idType, list := names[0], stored[r.Columns[0].Name].bare, strings.Join(names, ", ")
-	// The subquery hides how many ids there are. If the planner knew, it would scan a child that has no statistics yet.
-	hasID := fmt.Sprintf("%s = any((select $1)::%s[])", id, idType)
+	list := strings.Join(names, ", ")
 	t := &Table{
-		Name: r.Name, Relation: r, stored: found, QuotedColumns: names, ID: id, IDType: idType, hasID: hasID, ComparedAs: types,
+		Name: r.Name, Relation: r, stored: found, QuotedColumns: names, ComparedAs: types,
 		Copy:   fmt.Sprintf("copy %s (%s) from stdin (format binary)", r.Name, list),
 		Insert: fmt.Sprintf("insert into %s as t (%s) select %s from %s where true", r.Name, list, strings.Join(values, ", "), from),
-		Delete: fmt.Sprintf("delete from %s where %s", r.Name, hasID),
 	}
-	asText := "t." + id
-	if stored[r.Columns[0].Name].oid == pgtype.NumericOID { // otherwise a sweep would not recognize 7.00 as the id 7
-		asText = "trim_scale(" + asText + ")"
-	}
-	page := func(which string) string {
-		return fmt.Sprintf("select %s::text from %s t where t.%s %s order by t.%[3]s limit %[5]d", asText, r.Name, id, which, ledger.PageRows)
-	}
-	t.FirstPage, t.NextPage = page("is not null"), page("> $1")
+	// The subquery hides how many ids there are. If the planner knew, it would scan a child that has no statistics yet.
+	t.hasID = t.HasID("t", "(select $1)")
+	t.Delete = fmt.Sprintf("delete from %s t where %s", r.Name, t.hasID)
 
-	own := fmt.Sprintf("t.%s = r.c0::%s", id, idType)
-	wanted, position, match := "0", "0", own
-	if r.Keys == 1 {
-		overwrite := fmt.Sprintf(" on conflict (%s) do update set %s", id, strings.Join(sets, ", "))
+	var sameKey []string
+	for i, name := range t.KeyNames() {
+		sameKey = append(sameKey, "t."+name+" = "+t.asStored(i, values[i]))
+	}
+	own, match := t.IDIs("t", "r.id"), strings.Join(sameKey, " and ")
+	overwrite := fmt.Sprintf(" on conflict (%s) do update set %s", strings.Join(t.KeyNames(), ", "), strings.Join(sets, ", "))
+	wanted, position := "0", "0"
+	if r.Keys == r.IDColumns {
 		t.Upsert = t.Insert + overwrite
 		// The count makes the deletes run first, so that a value of the user's unique index is free before another
 		// row takes it.
-		t.Replace = fmt.Sprintf(`with gone as (delete from %s where %s = any($%d::%s[]) returning 1)
-%s and (select count(*) from gone) >= 0%s`, r.Name, id, params+1, idType, t.Insert, overwrite)
+		t.Replace = fmt.Sprintf(`with gone as (delete from %s t where %s returning 1)
+%s and (select count(*) from gone) >= 0%s`, r.Name, t.HasID("t", fmt.Sprint("$", params+1)), t.Insert, overwrite)
 	} else {
-		wanted, position = "r.c1", "t."+names[1]
-		match += " and " + position + " = r.c1"
-		t.DeleteAt = fmt.Sprintf("delete from %s t using (select unnest($1) c0, unnest($2) c1) r where %s", r.Name, match)
-		t.Trim = fmt.Sprintf("delete from %s t using unnest($1, $2) r (c0, n) where t.%s = any((select $1)::%s[]) and %s and %s not between 0 and r.n - 1",
-			r.Name, id, idType, own, position)
+		wanted, position = values[r.IDColumns], "t."+names[r.IDColumns]
+		t.DeleteAt = fmt.Sprintf("delete from %s t using (select unnest($1) id, unnest($2) at) r where %s and %s = r.at", r.Name, own, position)
+		lengths := "unnest($1, $2) r (id, n) where " + t.hasID + " and "
+		if r.HasOrigin() { // hasID would be a second join with the ids
+			lengths = "unnest((select $1), (select $2)) r (id, n) where "
+		}
+		t.Trim = fmt.Sprintf("delete from %s t using %s%s and %s not between 0 and r.n - 1", r.Name, lengths, own, position)
 		// Rows are compared by their bytes, since 1.0 equals 1.00. The unchanged ones are filtered out before the
 		// insert, which would fire triggers even for them.
-		t.Upsert = fmt.Sprintf(`%s and not exists (select from %s t where %s and record_image_eq(row(%s), row(%s)) offset 0)
-on conflict (%s, %s) do update set %s`,
-			t.Insert, r.Name, match, strings.Join(have, ", "), strings.Join(want, ", "), id, names[1], strings.Join(sets, ", "))
+		t.Upsert = fmt.Sprintf("%s and not exists (select from %s t where %s and record_image_eq(row(%s), row(%s)) offset 0)%s",
+			t.Insert, r.Name, match, strings.Join(have, ", "), strings.Join(want, ", "), overwrite)
 	}
-	t.Match, t.Position = match, position
+	t.Match = match
 	// LIMIT and OFFSET keep each subquery a lookup in the index, whatever the statistics say.
-	t.Differing = fmt.Sprintf(`select r.c0::text, %s, t.same is not null from %s
+	t.Differing = fmt.Sprintf(`select %s::text, %s, t.same is not null from %s
 left join lateral (select %s as same from %s t where %s limit 1) t on true where t.same is not true`,
-		wanted, from, strings.Join(same, " and "), r.Name, match)
-	surplus := fmt.Sprintf(`select r.c0::text, t.at, true from (select unnest($1) c0, unnest($2) n) r,
+		r.SourceID(), wanted, from, strings.Join(same, " and "), r.Name, match)
+	surplus := fmt.Sprintf(`select r.id::text, t.at, true from (select unnest($1) id, unnest($2) n) r,
 lateral (select %[1]s as at from %[2]s t where %[3]s and %[1]s not between 0 and coalesce(r.n, 0) - 1`, position, r.Name, own)
 	t.Surplus, t.SurplusPage = surplus+" limit 1) t", surplus+" offset 0) t limit $3"
 	return t
@@ -260,8 +250,8 @@ func (l *Layout) addDependents(t *Table, d dependents) {
 // addForeignKey records a foreign key that refers to t. from is the quoted name of its table, or "" if that is not mapped.
 func (l *Layout) addForeignKey(t *Table, from, onDelete, join string) {
 	t.ActsOnDelete = t.ActsOnDelete || onDelete != onDeleteNoAction
-	fromChild := slices.Contains(l.Mirror.tableNames[1:], from)
-	if fromChild && t == l.Tables[0] && join == joinToParent {
+	child := slices.Index(l.Mirror.tableNames, from)
+	if child > 0 && t == l.Tables[0] && joinsOwnKey(join, l.Mirror.Relations[child], t.Relation) {
 		return // a document's rows are always written together
 	}
 	t.Referenced = true

@@ -1,15 +1,8 @@
 package table
 
 import (
-	"encoding/binary"
 	"slices"
-	"strconv"
 
-	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
@@ -42,15 +35,12 @@ func (l *Layout) addReferences(t *Table, rows wire.Result) {
 		key := Reference{Table: string(row[0]), Join: string(row[2]), Refers: string(row[3])}
 		key.To, key.Relation = l.Mirror.set.find(string(row[1]))
 		t.References = append(t.References, key)
-		toOwnParent := key.To == l.Mirror && key.Relation == 0 && t != l.Tables[0] && key.Join == joinToParent
+		toOwnParent := key.To == l.Mirror && key.Relation == 0 && joinsOwnKey(key.Join, t.Relation, l.Mirror.Relations[0])
 		if key.To != nil && !toOwnParent {
 			l.Linked, l.refersTo = true, append(l.refersTo, key.To.Target)
 		}
 	}
 }
-
-// joinToParent is the Join of a child's key to its own parent.
-const joinToParent = "r.parent_id = t.id"
 
 // find returns the mirror that has the table with this quoted name, and the table's index among its relations. It
 // returns nil if the table is not mapped.
@@ -69,27 +59,4 @@ func (set *Set) ByTarget(target string) *Mirror {
 		return set.Mirrors[at]
 	}
 	return nil
-}
-
-// WalkKey returns the key under which the record of a walk has the event's document.
-func (m *Mirror) WalkKey(e *pipeline.Event) string {
-	if id, ok := m.RowID(e); ok {
-		return ledger.RowKey(id)
-	}
-	return ledger.RowlessKey(e)
-}
-
-// IDField is the inverse of IDText. It returns false if no document's row can have this id.
-func (m *Mirror) IDField(text string) ([]byte, bool) {
-	value := []byte(text)
-	switch m.Relations[0].Columns[0].OID {
-	case pgtype.Int8OID:
-		n, _ := strconv.ParseInt(text, 10, 64) // the comparison below notices a failure
-		value = binary.BigEndian.AppendUint64(nil, uint64(n))
-	case pgtype.UUIDOID:
-		id, _ := uuid.Parse(text)
-		value = id[:]
-	}
-	field := append(binary.BigEndian.AppendUint32(nil, uint32(len(value))), value...)
-	return field, m.IDText(field) == text
 }

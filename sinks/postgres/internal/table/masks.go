@@ -3,8 +3,6 @@ package table
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -150,23 +148,36 @@ func (m *Mirror) BlankParked(ctx context.Context, layouts *Layouts, walk pipelin
 	if !tx.AnyParked() || !m.MayMask(walk) {
 		return nil
 	}
-	byKey := make(map[string]*pipeline.Event, len(events))
-	for _, e := range events {
-		if parking.CanPark(e) {
-			byKey[e.Key] = e
-		}
-	}
-	keys, err := tx.ParkedAmong(ctx, m.Target, slices.Collect(maps.Keys(byKey)))
-	var ids []string
-	for _, key := range keys {
-		if id, ok := m.RowID(byKey[key]); ok {
-			ids = append(ids, id)
-		}
-	}
+	parked, err := m.ParkedAmong(ctx, tx, events)
 	if err != nil {
 		return err
 	}
+	var ids []string
+	for _, e := range events {
+		if !parking.CanPark(e) || !parked[m.DocumentKey(e)] {
+			continue
+		}
+		if id, ok := m.RowID(e); ok {
+			ids = append(ids, id)
+		}
+	}
 	return m.Blank(ctx, layouts, ids)
+}
+
+// ParkedAmong returns a set that has those of the events' documents that have a parked entry.
+func (m *Mirror) ParkedAmong(ctx context.Context, tx *ledger.Tx, events []*pipeline.Event) (map[DocumentKey]bool, error) {
+	var keys []string
+	for _, e := range events {
+		if parking.CanPark(e) {
+			keys = append(keys, e.Key)
+		}
+	}
+	found, err := tx.ParkedAmong(ctx, m.Target, keys)
+	parked := make(map[DocumentKey]bool, len(found))
+	for _, d := range found {
+		parked[m.DocumentKey(&pipeline.Event{Match: d.Collection, Key: d.Key})] = true
+	}
+	return parked, err
 }
 
 // Blank empties the masked columns in the rows with these ids.
@@ -184,7 +195,7 @@ func (m *Mirror) Blank(ctx context.Context, layouts *Layouts, ids []string) erro
 		if set == "" {
 			continue
 		}
-		err := layouts.Tx.Session.Exec(ctx, wire.SQL(fmt.Sprintf("update %s set %s where %s and (%s)", t.Name, set, t.hasID, filled), wire.Texts(ids)))
+		err := layouts.Tx.Session.Exec(ctx, wire.SQL(fmt.Sprintf("update %s t set %s where %s and (%s)", t.Name, set, t.hasID, filled), wire.Texts(ids)))
 		if wire.IsBadEvent(err) { // no event is to blame
 			return wire.Refused(fmt.Errorf("empty the masked columns of %s for a parked document: %w", t.Name, err),
 				"Let those columns be NULL, or correct the document, and the rebuild goes on by itself")

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -49,15 +50,22 @@ type Relation struct {
 	Name        Name
 	Columns     []mapper.SQLColumn
 	ColumnNames []string
-	// Keys is how many of the first columns make up the key: the id, or a child's parent_id and position.
-	Keys int
+	// IDColumns is how many of the first columns identify the document: the origin, if there is one, and the id. Keys
+	// is how many make up the table's key, which in a child goes on with the row's place in the document.
+	IDColumns, Keys int
 	// historyKey is the key of the table in a columnSet.
 	historyKey string
 }
 
-// keyList returns the key's columns as SQL. Of id, parent_id and position, only the last is a keyword.
+// keyList returns the key's columns as SQL. It quotes all but the usual names of the id.
 func (r Relation) keyList() string {
-	return strings.Replace(strings.Join(r.ColumnNames[:r.Keys], ", "), "position", `"position"`, 1)
+	names := slices.Clone(r.ColumnNames[:r.Keys])
+	for i, name := range names {
+		if name != "id" && name != "parent_id" {
+			names[i] = wire.Quote(name)
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 // statement returns a statement whose first parameter is the table's name.
@@ -65,13 +73,16 @@ func (r Relation) statement(query string, params ...wire.Param) wire.Statement {
 	return wire.SQL(query, append([]wire.Param{wire.Text(r.Name.String())}, params...)...)
 }
 
-// Mirror is a mapping and the tables that it fills from one collection. All the lanes of a sink share it.
+// Mirror is a mapping and the tables that it fills. All the lanes of a sink share it.
 type Mirror struct {
 	Target  string
 	Mapping *mapper.Mapping
 	// Relations holds the parent table and then its children.
 	Relations []Relation
 	NoCopy    bool
+	// OriginOf returns the origin of a collection, which is named as in Event.Match. It is called only if the mapping has an
+	// origin column.
+	OriginOf func(collection string) string
 
 	// Replaced counts the characters that were written as U+FFFD.
 	Replaced   atomic.Int64
@@ -98,11 +109,12 @@ func NewMirror(into Name, spec mapping.Spec) (*Mirror, error) {
 	if err != nil {
 		compiled, _ = mapper.Compile(mapping.Spec{})
 	}
-	m := &Mirror{Target: strings.Join(into, "."), Mapping: compiled}
+	m := &Mirror{Target: strings.Join(into, "."), Mapping: compiled, OriginOf: func(collection string) string { return collection }}
+	idColumns := 1
 	for i, t := range compiled.Tables() {
-		r := Relation{Name: into, Columns: t.Columns, Keys: 1}
+		r := Relation{Name: into, Columns: t.Columns, IDColumns: idColumns, Keys: idColumns}
 		if i > 0 {
-			r.Name, r.Keys = Name{t.Schema, t.Name}, 2
+			r.Name, r.Keys = Name{t.Schema, t.Name}, idColumns+1
 			if t.Schema == "" {
 				r.Name = r.Name[1:]
 			}
@@ -122,27 +134,6 @@ func (m *Mirror) Name() Name { return m.Relations[0].Name }
 // WriteError adds the table's name to an error. It returns nil if err is nil.
 func (m *Mirror) WriteError(err error) error {
 	return wire.Wrap("write the table "+m.tableNames[0], err)
-}
-
-// NewIDArray returns an empty array for the ids of rows.
-func (m *Mirror) NewIDArray() *wire.Array {
-	id := m.Relations[0].Columns[0]
-	return wire.NewArray(id.ArrayOID, id.OID, 0)
-}
-
-// IDText returns an encoded id as Postgres would print it.
-func (m *Mirror) IDText(field []byte) string {
-	return wire.FieldText(m.Relations[0].Columns[0].OID, field)
-}
-
-// RowID returns the id of the row for an event's document, and false if the document's _id does not fit the id column.
-func (m *Mirror) RowID(e *pipeline.Event) (string, bool) {
-	var room [64]byte
-	field, err := m.Mapping.AppendID(room[:0], e.ID, e.Key)
-	if err != nil {
-		return "", false
-	}
-	return m.IDText(field), true
 }
 
 // StateAfter returns the document as the event leaves it, or nil if it is gone.

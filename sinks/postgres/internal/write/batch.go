@@ -115,7 +115,7 @@ func (o *orderedWriter) copyBatch(ctx context.Context, changes []*Change) (bool,
 type mirrorRows struct {
 	writer *Writer
 	buf    *Buffer
-	ids    *wire.Array
+	ids    table.IDs
 }
 
 var errTooLargeTogether = pipeline.Permanent(errors.New("the rows that depend on each other are too large for one statement"))
@@ -130,7 +130,7 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 		c := changes[0]
 		at := slices.IndexFunc(all, func(rows mirrorRows) bool { return rows.writer.mirror == c.mirror })
 		if at < 0 {
-			at, all = len(all), append(all, mirrorRows{o.writerOf(c.mirror), NewBuffer(c.mirror), c.mirror.NewIDArray()})
+			at, all = len(all), append(all, mirrorRows{o.writerOf(c.mirror), NewBuffer(c.mirror), c.mirror.NewIDs()})
 			defer all[at].buf.Free()
 		}
 		rows := all[at]
@@ -141,7 +141,7 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 		}
 		if hasID {
 			rows.writer.planChildren(rows.buf, c.event)
-			rows.ids.AddField(rows.buf.ID)
+			rows.ids.Add(rows.buf.ID)
 		}
 		size, count = size+rows.buf.size()-sizeBefore, count+rows.buf.Count()-countBefore
 	}

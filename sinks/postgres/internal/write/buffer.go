@@ -15,13 +15,13 @@ import (
 type Buffer struct {
 	// Rows has an entry for each of the mirror's relations.
 	Rows []mapper.Rows
-	// ID is the id of the document that was added last, as a field. from is Rows as it was before that document.
+	// ID is the id of the document that was added last, as Mirror.AppendID encodes it. from is Rows as it was before that document.
 	ID   []byte
 	from []mapper.Rows
 
 	mirror *table.Mirror
 	// gone holds the ids that must have no row, and replacedChildren those whose children's rows are all replaced.
-	gone, replacedChildren *wire.Array
+	gone, replacedChildren table.IDs
 	// These are indexed like Rows, and used only for children. stale has the positions of single rows to delete.
 	// lengths says how many rows each document must have, if a child's rows are updated in place.
 	stale, lengths []NumberedIDs
@@ -37,16 +37,19 @@ type Buffer struct {
 }
 
 // NumberedIDs holds pairs of a document's id and a number, such as a position or a count of rows.
-type NumberedIDs struct{ ids, numbers *wire.Array }
+type NumberedIDs struct {
+	ids     table.IDs
+	numbers *wire.Array
+}
 
 // NewNumberedIDs returns an empty list for the ids of a mirror.
 func NewNumberedIDs(m *table.Mirror) NumberedIDs {
-	return NumberedIDs{m.NewIDArray(), wire.NewBigintArray()}
+	return NumberedIDs{m.NewIDs(), wire.NewBigintArray()}
 }
 
-// Add adds a pair. The id is encoded as a field.
+// Add adds a pair. The id is encoded like Buffer.ID.
 func (n NumberedIDs) Add(id []byte, number int64) {
-	n.ids.AddField(id)
+	n.ids.Add(id)
 	n.numbers.AddBigint(number)
 }
 
@@ -91,7 +94,7 @@ func (buf *Buffer) clearRows() {
 func (buf *Buffer) Reset() {
 	buf.clearRows()
 	buf.trims = false
-	buf.gone, buf.replacedChildren = buf.mirror.NewIDArray(), buf.mirror.NewIDArray()
+	buf.gone, buf.replacedChildren = buf.mirror.NewIDs(), buf.mirror.NewIDs()
 	for child := 1; child < len(buf.Rows); child++ {
 		buf.stale[child], buf.lengths[child] = NewNumberedIDs(buf.mirror), NewNumberedIDs(buf.mirror)
 	}
@@ -131,7 +134,7 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 	wanted := doc != nil && buf.mirror.Mapping.Matches(doc)
 	copy(buf.from, buf.Rows)
 	var err error
-	buf.ID, err = buf.mirror.Mapping.AppendID(buf.ID[:0], e.ID, e.Key)
+	buf.ID, err = buf.mirror.AppendID(buf.ID[:0], e)
 	if err != nil && !wanted {
 		return false, nil // the document should have no row, and cannot have one
 	}
@@ -144,7 +147,7 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 	}
 	buf.replaced += replaced
 	if !wanted {
-		buf.gone.AddField(buf.ID)
+		buf.gone.Add(buf.ID)
 	}
 	return true, nil
 }

@@ -40,8 +40,8 @@ type Call struct {
 	triggersFire, foldNothing bool
 	// rejections counts how often a change that was written in order has been rejected.
 	rejections int
-	// written holds the rows that were written to tables with further unique keys. Each key is the id of a row.
-	written map[document]bool
+	// written holds the rows that were written to tables with further unique keys.
+	written map[rowID]bool
 	// temporaryTables counts those that a stager has created.
 	temporaryTables int
 	// accepted holds the mirrors whose tables have accepted a document's rows that were written in order.

@@ -24,13 +24,13 @@ var errWouldCascade = errors.New("a foreign key would delete or change rows of d
 // whether every other referring row counts. If not, only the spared ids in $4 count, and those that have a parked or a
 // waiting change.
 const findReferring = `
-select from %[1]s t join %[2]s r on %[3]s
-where t.%[4]s = any((select $1)::%[5]s[]) and r.%[6]s <> all($2::%[7]s[]) %[8]s
-  and ($3 or r.%[6]s = any($4::%[7]s[]) or %[9]s)
+select from %s t join %s r on %s
+where %s and not %s %s
+  and ($3 or %s or %s)
 limit 1`
 
 // A child loses only the rows beyond its array's new length.
-const beyondLength = `and exists (select from unnest($1, $7) d (id, n) where t.%s = d.id::%s and t."position" not between 0 and d.n - 1)`
+const beyondLength = `and exists (select from unnest($1, $7) d (id, n) where %s and t."position" not between 0 and d.n - 1)`
 
 // mayCascade reports whether writing the change could delete or alter rows of other documents.
 func (o *orderedWriter) mayCascade(c *Change) bool {
@@ -73,7 +73,7 @@ func (o *orderedWriter) referringQuery(ctx context.Context, all []mirrorRows, bu
 		return wire.Statement{}, err
 	}
 	referring := l.Tables[key.Relation]
-	written, spared := from.NewIDArray(), wire.NewTextArray()
+	written, spared := from.NewIDs(), wire.NewTextArray()
 	if at := slices.IndexFunc(all, func(rows mirrorRows) bool { return rows.writer.mirror == from }); at >= 0 {
 		written = all[at].ids
 	}
@@ -88,25 +88,50 @@ func (o *orderedWriter) referringQuery(ctx context.Context, all []mirrorRows, bu
 	t, limit := o.writerOf(buf.mirror).Layout.Tables[relation], ""
 	params := []wire.Param{buf.gone.Param(), written.Param(), wire.Bool(!o.cascading), spared.Param(), wire.Text(o.call.Tx.Stream), wire.Text(from.Target)}
 	if relation > 0 {
-		limit = fmt.Sprintf(beyondLength, t.ID, t.IDType)
+		limit = fmt.Sprintf(beyondLength, t.IDIs("t", "d.id"))
 		params[0] = buf.lengths[relation].ids.Param()
 		params = append(params, buf.lengths[relation].numbers.Param())
 	}
 	params = append(params, wire.Text(o.call.Tx.Group()))
-	parked := isParked(from, "r."+referring.ID) + " or " + fmt.Sprintf(ledger.HasWaitingWrite, fmt.Sprint("$", len(params)), "$6", "r."+referring.ID)
-	query := fmt.Sprintf(findReferring, t.Name, referring.Name, key.Join, t.ID, t.IDType, referring.ID, referring.IDType, limit, parked)
+	waiting := fmt.Sprintf(ledger.HasWaitingWrite, fmt.Sprint("$", len(params)), "$6", referring.IDText("r"))
+	ofOrigin := "true"
+	if from.HasOrigin() {
+		origins, err := o.parkedOrigins(ctx, from)
+		if err != nil {
+			return wire.Statement{}, err
+		}
+		params = append(params, origins)
+		ofOrigin = fmt.Sprintf("$%d::jsonb ->> p.collection = r.%s::text", len(params), referring.QuotedColumns[0])
+	}
+	ids := referring.IDNames()
+	parked := isParked(from, "r."+ids[len(ids)-1], ofOrigin)
+	query := fmt.Sprintf(findReferring, t.Name, referring.Name, key.Join, t.HasID("t", "(select $1)"), referring.HasID("r", "$2"), limit,
+		referring.HasID("r", "$4"), parked+" or "+waiting)
 	return wire.SQL(query, params...), nil
 }
 
-// isParked returns the SQL condition that the document of the row with this id has a parked change. Such a change is
-// stored under its event's Key, which has the form of `id: any`.
-func isParked(m *table.Mirror, id string) string {
-	const entry = "exists (select from tidemark.parked p where p.stream = $5 and p.target = $6 and %s)"
+// parkedOrigins returns a JSON object with the origin of each collection that has a parked change to the mirror.
+func (o *orderedWriter) parkedOrigins(ctx context.Context, m *table.Mirror) (wire.Param, error) {
+	collections, err := o.call.Tx.ParkedCollections(ctx, m.Target)
+	origins := map[string]string{}
+	for _, collection := range collections {
+		origins[collection] = m.OriginOf(collection)
+	}
+	return wire.Text(ledger.Encode(origins)), err
+}
+
+// isParked returns the SQL condition that the document of the row with this id column has a parked change. Such a change
+// is stored under its event's Key, which has the form of `id: any`. ofOrigin is the condition that the change p is of the
+// row's collection.
+func isParked(m *table.Mirror, id, ofOrigin string) string {
+	entry := func(hasKey string) string {
+		return fmt.Sprintf("exists (select from tidemark.parked p where p.stream = $5 and p.target = $6 and %s and %s)", hasKey, ofOrigin)
+	}
 	switch m.Mapping.ID() {
 	case mapping.IDUUID:
-		return fmt.Sprintf(entry, `p.key = '{"$binary":{"base64":"' || encode(uuid_send(`+id+`), 'base64') || '","subType":"04"}}'`)
+		return entry(`p.key = '{"$binary":{"base64":"' || encode(uuid_send(` + id + `), 'base64') || '","subType":"04"}}'`)
 	case mapping.IDBigint:
-		return fmt.Sprintf(entry, "p.key = "+id+"::bigint::text")
+		return entry("p.key = " + id + "::bigint::text")
 	case mapping.IDString:
 		// In a key, a string that could be taken for another type is quoted. This SQL cannot reproduce a key that is
 		// also escaped or truncated, so for such an id, any parked key that is escaped or truncated counts as a match.
@@ -114,9 +139,9 @@ func isParked(m *table.Mirror, id string) string {
 		irregular := func(key string) string {
 			return fmt.Sprintf("(strpos(%s, chr(92)) > 0 or octet_length(%[1]s) >= %d)", key, bsonjson.MaxKeySize)
 		}
-		return fmt.Sprintf(entry, "p.key in ("+id+"::text, "+quoted+")") +
-			" or (" + irregular(quoted) + " and " + fmt.Sprintf(entry, irregular("p.key")) + ")"
+		return entry("p.key in ("+id+"::text, "+quoted+")") +
+			" or (" + irregular(quoted) + " and " + entry(irregular("p.key")) + ")"
 	default:
-		return fmt.Sprintf(entry, "p.key = "+id+"::text")
+		return entry("p.key = " + id + "::text")
 	}
 }

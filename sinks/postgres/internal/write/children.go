@@ -21,7 +21,7 @@ func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
 	if partly {
 		buf.keepOnly(places)
 	} else if len(buf.Rows) > 1 {
-		buf.replacedChildren.AddField(buf.ID)
+		buf.replacedChildren.Add(buf.ID)
 	}
 }
 

@@ -26,7 +26,7 @@ select relname,
        || coalesce(' where ' || pg_get_expr(indpred, indrelid), '')
 from pg_index join pg_class i on i.oid = indexrelid where indrelid = to_regclass($1) and indisunique and indisvalid and indimmediate`
 
-	probeKey = `%s on conflict %s do update set %[3]s = t.%[3]s returning t.%[3]s::text`
+	probeKey = `%s on conflict %s do update set %[3]s = t.%[3]s returning %s`
 )
 
 // blocker is a row, or a child's rows, with a value of a unique key that a change needs.
@@ -35,15 +35,21 @@ type blocker struct {
 	id  string
 }
 
+// rowID identifies a document by the id of its rows.
+type rowID struct {
+	mirror *table.Mirror
+	id     string
+}
+
 func (w *Writer) recordWritten(e *pipeline.Event) {
 	if !w.Layout.OtherUniqueKeys {
 		return
 	}
 	if w.call.written == nil {
-		w.call.written = map[document]bool{}
+		w.call.written = map[rowID]bool{}
 	}
 	if id, ok := w.mirror.RowID(e); ok {
-		w.call.written[document{w.mirror, id}] = true
+		w.call.written[rowID{w.mirror, id}] = true
 	}
 }
 
@@ -84,7 +90,7 @@ func (o *orderedWriter) evictFor(ctx context.Context, c *Change, walk *ledger.Wa
 	if err != nil {
 		return false, err
 	}
-	blockers = slices.DeleteFunc(blockers, func(h blocker) bool { return waiting[h.id] || o.call.written[document{w.mirror, h.id}] })
+	blockers = slices.DeleteFunc(blockers, func(h blocker) bool { return waiting[h.id] || o.call.written[rowID{w.mirror, h.id}] })
 	blockers, err = ledger.Unmet(ctx, walk, blockers, func(h blocker) string { return ledger.RowKey(h.id) }, true)
 	if err != nil {
 		return false, err
@@ -150,7 +156,7 @@ func (o *orderedWriter) blockers(ctx context.Context, c *Change) (blockers []blo
 			return nil, wire.InternalFault("read a unique key", err)
 		}
 		for _, key := range keys {
-			probe := wire.SQL(fmt.Sprintf(probeKey, t.Insert, key[1], t.ID), t.Relation.Params(buf.Rows[i])...).Each(func(row wire.Row) {
+			probe := wire.SQL(fmt.Sprintf(probeKey, t.Insert, key[1], t.QuotedColumns[0], t.IDText("t")), t.Relation.Params(buf.Rows[i])...).Each(func(row wire.Row) {
 				if h := (blocker{uniqueKey{w.mirror, i, string(key[0])}, string(row[0])}); !slices.Contains(blockers, h) {
 					blockers = append(blockers, h)
 				}

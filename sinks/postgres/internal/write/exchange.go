@@ -181,7 +181,7 @@ func (o *orderedWriter) release(ctx context.Context, key uniqueKey, query string
 	defer buf.Free()
 	for len(changes) > 0 {
 		var sent []*Change
-		ids := key.mirror.NewIDArray()
+		ids := key.mirror.NewIDs()
 		for ; len(changes) > 0 && !buf.Full(); changes = changes[1:] {
 			hasID, err := o.encodeChange(ctx, buf, changes[0])
 			if err != nil {
@@ -189,7 +189,7 @@ func (o *orderedWriter) release(ctx context.Context, key uniqueKey, query string
 			}
 			if hasID {
 				sent = append(sent, changes[0])
-				ids.AddField(buf.ID)
+				ids.Add(buf.ID)
 			}
 		}
 		rows, err := o.session.Query(ctx, query, append(key.mirror.Relations[key.relation].Params(buf.Rows[key.relation]), ids.Param())...)
@@ -218,8 +218,8 @@ with tidemark_old as (delete from %[1]s t using %[2]s where %[3]s returning t.*)
 tidemark_new as (
     insert into %[1]s (%[4]s) overriding system value
     select %[5]s from %[2]s join tidemark_old t on %[3]s where (select count(*) from tidemark_old) > 0)
-select distinct d.place from unnest($%[6]d) with ordinality d (id, place) join tidemark_old t on t.%[7]s = d.id::%[8]s`,
-		t.Name, from, t.Match, strings.Join(names, ", "), strings.Join(values, ", "), params+1, t.ID, t.IDType)
+select distinct d.place from unnest($%[6]d) with ordinality d (id, place) join tidemark_old t on %[7]s`,
+		t.Name, from, t.Match, strings.Join(names, ", "), strings.Join(values, ", "), params+1, t.IDIs("t", "d.id"))
 }
 
 // temporaryUpdates returns statements that each put a temporary value into one column of a key, in the order in which to
@@ -258,11 +258,17 @@ func (w *Writer) temporaryUpdates(ctx context.Context, key uniqueKey) ([]string,
 
 func temporaryUpdate(t *table.Table, column int, value string) string {
 	values, from, params := t.Relation.Source()
+	keys := strings.Join(t.KeyNames(), ", t.")
+	var aliases []string
+	for i := range t.Relation.Keys {
+		aliases = append(aliases, fmt.Sprint("key", i))
+	}
 	return fmt.Sprintf(`
 update %[1]s t set %[2]s = %[3]s from (
-    select t.%[4]s as id, %[5]s as at, d.place, row_number() over () as n
-    from unnest($%[6]d) with ordinality d (id, place) join %[1]s t on t.%[4]s = d.id::%[7]s
-    where not exists (select from %[8]s where %[9]s and t.%[2]s::%[10]s is not distinct from %[11]s::%[10]s)
-) v where t.%[4]s = v.id and %[5]s = v.at returning v.place`,
-		t.Name, t.QuotedColumns[column], value, t.ID, t.Position, params+1, t.IDType, from, t.Match, t.ComparedAs[column], values[column])
+    select d.place, row_number() over (), t.%[4]s
+    from unnest($%[5]d) with ordinality d (id, place) join %[1]s t on %[6]s
+    where not exists (select from %[7]s where %[8]s and t.%[2]s::%[9]s is not distinct from %[10]s::%[9]s)
+) v (place, n, %[11]s) where (t.%[4]s) = (v.%[12]s) returning v.place`,
+		t.Name, t.QuotedColumns[column], value, keys, params+1, t.IDIs("t", "d.id"), from, t.Match, t.ComparedAs[column], values[column],
+		strings.Join(aliases, ", "), strings.Join(aliases, ", v."))
 }

@@ -60,13 +60,14 @@ func guessAmong(m *table.Mirror, n int, rejection error, encode func(buf *Buffer
 	if !ok {
 		return -1
 	}
+	idColumns := m.Relations[0].IDColumns
 	name, line, column, value := pgErr.TableName, 0, "", ""
 	if match := copyLine.FindStringSubmatch(pgErr.Where); match != nil {
 		name, line = match[1], int(wire.Int([]byte(match[2])))
 	} else if match := keyValue.FindStringSubmatch(pgErr.Detail); match != nil {
 		column, value = match[1], match[2]
-	} else if values := FailingRow(pgErr); values != nil {
-		value = values[0]
+	} else if values := FailingRow(pgErr); len(values) >= idColumns {
+		value = values[idColumns-1]
 	}
 	at := slices.IndexFunc(m.Relations, func(r table.Relation) bool { return r.Name.Bare() == name })
 	if at < 0 {
@@ -74,7 +75,11 @@ func guessAmong(m *table.Mirror, n int, rejection error, encode func(buf *Buffer
 	}
 	r, buf, found := m.Relations[at], NewBuffer(m), -1
 	defer buf.Free()
-	wanted := max(slices.Index(r.ColumnNames, column), 0)
+	if m.HasOrigin() && strings.HasPrefix(column, r.ColumnNames[0]+", ") { // the key is within one origin
+		_, column, _ = strings.Cut(column, ", ")
+		_, value, _ = strings.Cut(value, ", ")
+	}
+	wanted := max(slices.Index(r.ColumnNames, column), idColumns-1)
 	for i := range n {
 		buf.clearRows()
 		encode(buf, i)

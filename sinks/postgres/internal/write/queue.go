@@ -42,10 +42,10 @@ func AppendChange(changes []*Change, m *table.Mirror, e *pipeline.Event) []*Chan
 
 type document struct {
 	mirror *table.Mirror
-	key    string
+	key    table.DocumentKey
 }
 
-func (c *Change) document() document { return document{c.mirror, c.event.Key} }
+func (c *Change) document() document { return document{c.mirror, c.mirror.DocumentKey(c.event)} }
 
 // size estimates the bytes of the change's rows.
 func (c *Change) size() int {

@@ -108,7 +108,7 @@ func (w *Writer) checkRefusals(ctx context.Context, refused []*Change) error {
 // countRefusals decides by the number of refused new documents, when the stored rows have shown nothing.
 func (w *Writer) countRefusals(added []*Change, refusal error) error {
 	for _, c := range added {
-		w.mirror.Refusals.Add(c.event.Key, c.rejection)
+		w.mirror.Refusals.Add(w.mirror.WalkKey(c.event), c.rejection)
 	}
 	if w.mirror.Refusals.BlameTarget(refusal) {
 		return EveryRowRefused(w.mirror.Target, refusal)
@@ -123,7 +123,7 @@ func (w *Writer) writeStoredRows(ctx context.Context, t *table.Table, query stri
 	if err != nil {
 		return nil, false, err
 	}
-	columns, keys := strings.Join(t.QuotedColumns, ", "), strings.Join(t.QuotedColumns[:t.Relation.Keys], ", ")
+	columns, keys := strings.Join(t.QuotedColumns, ", "), strings.Join(t.KeyNames(), ", ")
 	for offset := range wire.Int(count[0][0]) {
 		refusal, err = w.session.Try(isRollBack, func() error {
 			return cmp.Or(w.session.Exec(ctx, wire.SQL(fmt.Sprintf(query, t.Name, columns, keys, offset))), errRollBack)

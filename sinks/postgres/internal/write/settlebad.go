@@ -99,18 +99,13 @@ func (s *settler) park(ctx context.Context, bad []*Change) error {
 
 // parkUnlessParked leaves out the documents that have a parked entry, which is newer than their waiting change.
 func (s *settler) parkUnlessParked(ctx context.Context, m *table.Mirror, bad []*Change) error {
-	var keys []string
-	for _, c := range bad {
-		keys = append(keys, c.event.Key)
-	}
-	parked, err := s.call.Tx.ParkedAmong(ctx, m.Target, keys)
+	parked, err := m.ParkedAmong(ctx, s.call.Tx, eventsOf(bad))
 	if err != nil {
 		return err
 	}
-	slices.Sort(parked)
 	var entries []ledger.Entry
 	for _, c := range bad {
-		if _, found := slices.BinarySearch(parked, c.event.Key); !found {
+		if !parked[m.DocumentKey(c.event)] {
 			entries = append(entries, ledger.Entry{Target: m.Target, Event: c.event, Reason: parking.Reason(c.rejection)})
 		}
 	}

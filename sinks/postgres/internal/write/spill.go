@@ -189,7 +189,7 @@ func (o *orderedWriter) encodeChange(ctx context.Context, buf *Buffer, c *Change
 	copy(buf.from, buf.Rows)
 	buf.ID = append(buf.ID[:0], saved.id...)
 	if c.gone {
-		buf.gone.AddField(buf.ID)
+		buf.gone.Add(buf.ID)
 		return true, nil
 	}
 	if saved.size > wire.MaxParamBytes {

@@ -13,9 +13,9 @@ import (
 type stagedInserts struct{}
 
 const (
-	fillInserts = `insert into %s select d.entry, %s from %s join unnest($%d, $%d) d (id, entry) on d.id = r.c0`
+	fillInserts = `insert into %s select d.entry, %s from %s join unnest($%d, $%d) d (id, entry) on d.id = %s`
 
-	findExisting = `select tidemark_entry, null, true from %s s where exists (select from %s t where t.%s = s.id::%s)`
+	findExisting = `select tidemark_entry, null, true from %s s where exists (select from %s t where %s)`
 	findTaken    = `select tidemark_entry, null, true from %[1]s where %[4]s and (%[3]s) in (select %[3]s from %[2]s where %[4]s)`
 	findRepeated = `
 select unnest((array_agg(tidemark_entry order by tidemark_entry))[2:]), null::bigint, true from %[1]s
@@ -36,7 +36,7 @@ func (stagedInserts) columns(t *table.Table) []string { return t.QuotedColumns }
 func (stagedInserts) fill(tables []string, buf *Buffer, entries NumberedIDs) (statements []wire.Statement) {
 	for i, r := range buf.mirror.Relations {
 		values, from, params := r.Source()
-		query := fmt.Sprintf(fillInserts, tables[i], strings.Join(values, ", "), from, params+1, params+2)
+		query := fmt.Sprintf(fillInserts, tables[i], strings.Join(values, ", "), from, params+1, params+2, r.SourceID())
 		statements = append(statements, wire.SQL(query, append(r.Params(buf.Rows[i]), entries.Params()...)...))
 	}
 	return statements
@@ -44,7 +44,7 @@ func (stagedInserts) fill(tables []string, buf *Buffer, entries NumberedIDs) (st
 
 func (stagedInserts) needs(ctx context.Context, st *stager, l *table.Layout, relation int) ([]string, error) {
 	t, staged := l.Tables[relation], st.tables[l.Mirror][relation]
-	queries := []string{fmt.Sprintf(findExisting, st.tables[l.Mirror][0], t.Name, t.ID, t.IDType)}
+	queries := []string{fmt.Sprintf(findExisting, st.tables[l.Mirror][0], t.Name, t.IDIs("t", l.Tables[0].IDValue("s")))}
 	for _, key := range t.References {
 		needed, from := "null", staged+" r"
 		if others := st.tables[key.To]; others != nil {
@@ -70,14 +70,15 @@ func (stagedInserts) write(tables []string, l *table.Layout, relation int, accep
 // stagedDeletes stages the ids whose rows must go. One needs the delete of every document that refers to it.
 type stagedDeletes struct{}
 
-const findReferrers = `select s.tidemark_entry, %s, false from %s s join %s t on t.%s = s.id::%s join %s r on %s %s`
+const findReferrers = `select s.tidemark_entry, %s, false from %s s join %s t on %s join %s r on %s %s`
 
 func (stagedDeletes) gone() bool { return true }
 
-func (stagedDeletes) columns(t *table.Table) []string { return t.QuotedColumns[:1] }
+func (stagedDeletes) columns(t *table.Table) []string { return t.IDNames() }
 
-func (stagedDeletes) fill(tables []string, _ *Buffer, entries NumberedIDs) []wire.Statement {
-	return []wire.Statement{wire.SQL("insert into "+tables[0]+" select unnest($2), unnest($1)", entries.Params()...)}
+func (stagedDeletes) fill(tables []string, buf *Buffer, entries NumberedIDs) []wire.Statement {
+	id := strings.Join(buf.mirror.Relations[0].SplitID("d.id"), ", ")
+	return []wire.Statement{wire.SQL("insert into "+tables[0]+" select d.entry, "+id+" from unnest($1, $2) d (id, entry)", entries.Params()...)}
 }
 
 func (stagedDeletes) needs(ctx context.Context, st *stager, l *table.Layout, relation int) (queries []string, err error) {
@@ -89,14 +90,14 @@ func (stagedDeletes) needs(ctx context.Context, st *stager, l *table.Layout, rel
 		}
 		r, needed, join := from.Tables[key.Relation], "null", ""
 		if others := st.tables[key.From]; others != nil {
-			needed, join = "o.tidemark_entry", fmt.Sprintf("left join %s o on r.%s = o.id::%s", others[0], r.ID, r.IDType)
+			needed, join = "o.tidemark_entry", fmt.Sprintf("left join %s o on %s", others[0], r.IDIs("r", from.Tables[0].IDValue("o")))
 		}
-		queries = append(queries, fmt.Sprintf(findReferrers, needed, st.tables[l.Mirror][0], t.Name, t.ID, t.IDType, r.Name, key.Join, join))
+		queries = append(queries, fmt.Sprintf(findReferrers, needed, st.tables[l.Mirror][0], t.Name, t.IDIs("t", l.Tables[0].IDValue("s")), r.Name, key.Join, join))
 	}
 	return queries, nil
 }
 
 func (stagedDeletes) write(tables []string, l *table.Layout, relation int, accepted func(string) string) string {
 	t := l.Tables[relation]
-	return fmt.Sprintf("delete from %s where %s in (select s.id::%s %s)", t.Name, t.ID, t.IDType, accepted(tables[0]))
+	return fmt.Sprintf("delete from %s t using (select %s as id %s) d where %s", t.Name, l.Tables[0].IDValue("s"), accepted(tables[0]), t.IDIs("t", "d.id"))
 }

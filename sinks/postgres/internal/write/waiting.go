@@ -110,7 +110,7 @@ func (w *Writer) DeleteOrWait(ctx context.Context, walk pipeline.Walk, ids []str
 	}
 	var changes []*Change
 	for _, id := range ids {
-		field, ok := w.mirror.IDField(id)
+		field, ok := w.mirror.ParseID(id)
 		if !ok {
 			left = append(left, id)
 			continue

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -46,7 +45,7 @@ func (c *Call) Writer(ctx context.Context, m *table.Mirror) (*Writer, error) {
 }
 
 func (w *Writer) fold(ctx context.Context, events []*pipeline.Event) error {
-	last := lastPerKey(events)
+	last := w.lastPerKey(events)
 	if err := w.Write(ctx, last); err != nil {
 		return err
 	}
@@ -54,9 +53,9 @@ func (w *Writer) fold(ctx context.Context, events []*pipeline.Event) error {
 		return err
 	}
 	for len(w.Rejected) > 0 { // a row must hold its document's last good state, wherever the spans end
-		events = earlierStates(events, w.Rejected)
+		events = w.earlierStates(events)
 		clear(w.Rejected)
-		if err := w.Write(ctx, lastPerKey(events)); err != nil {
+		if err := w.Write(ctx, w.lastPerKey(events)); err != nil {
 			return err
 		}
 	}
@@ -65,12 +64,13 @@ func (w *Writer) fold(ctx context.Context, events []*pipeline.Event) error {
 
 // lastPerKey returns, in order, the event that decides each row, since one upsert cannot touch a key twice. An update
 // whose document was gone when it was looked up decides nothing, because its delete follows.
-func lastPerKey(events []*pipeline.Event) []*pipeline.Event {
-	seen := make(map[string]struct{}, len(events))
+func (w *Writer) lastPerKey(events []*pipeline.Event) []*pipeline.Event {
+	seen := make(map[table.DocumentKey]struct{}, len(events))
 	last := make([]*pipeline.Event, 0, len(events))
 	for _, e := range slices.Backward(events) {
-		if _, ok := seen[e.Key]; !ok && (e.Op == pipeline.OpDelete || table.StateAfter(e) != nil) {
-			seen[e.Key] = struct{}{}
+		key := w.mirror.DocumentKey(e)
+		if _, ok := seen[key]; !ok && (e.Op == pipeline.OpDelete || table.StateAfter(e) != nil) {
+			seen[key] = struct{}{}
 			last = append(last, e)
 		}
 	}
@@ -79,12 +79,13 @@ func lastPerKey(events []*pipeline.Event) []*pipeline.Event {
 }
 
 // earlierStates returns the events that come before a rejected event of the same document, and leave another state.
-func earlierStates(events []*pipeline.Event, rejected map[*pipeline.Event]error) (earlier []*pipeline.Event) {
-	bad := map[string]bson.Raw{}
+func (w *Writer) earlierStates(events []*pipeline.Event) (earlier []*pipeline.Event) {
+	bad := map[table.DocumentKey]bson.Raw{}
 	for _, e := range slices.Backward(events) {
-		if rejected[e] != nil {
-			bad[e.Key] = table.StateAfter(e)
-		} else if state, ok := bad[e.Key]; ok && !slices.Equal(state, table.StateAfter(e)) {
+		key := w.mirror.DocumentKey(e)
+		if w.Rejected[e] != nil {
+			bad[key] = table.StateAfter(e)
+		} else if state, ok := bad[key]; ok && !slices.Equal(state, table.StateAfter(e)) {
 			earlier = append(earlier, e)
 		}
 	}
@@ -151,7 +152,7 @@ func (w *Writer) store(ctx context.Context, events []*pipeline.Event) error {
 		return err
 	}
 	byKey := slices.Clone(events) // Postgres is faster if consecutive rows are neighbours in the index
-	slices.SortFunc(byKey, func(a, b *pipeline.Event) int { return strings.Compare(a.Key, b.Key) })
+	slices.SortFunc(byKey, func(a, b *pipeline.Event) int { return w.mirror.DocumentKey(a).Compare(w.mirror.DocumentKey(b)) })
 	err := w.inBuffers(ctx, byKey, w.upsertBuffer)
 	if wire.IsBadEvent(err) && !w.call.Park {
 		return cmp.Or(w.firstRejection(events), err) // a stream must halt at the first bad event in the source's order
