@@ -20,7 +20,8 @@ func decodeColumns(f field) (columns []mapping.Column) {
 		} else {
 			e.decode(
 				optional("path", func(f field) { c.Path = f.fieldPath() }),
-				required("type", wantType, func(f field) { c.Type = f.columnType() }),
+				required("type", wantType, func(f field) { c.Type = f.columnType() }).unless("meta"),
+				optional("meta", oneOf(&c.Meta, mapper.Metas...)),
 				optional("mask", oneOf(&c.Mask, mapper.Masks...)),
 				optional("round", func(f field) { c.Round = f.boolean() }),
 			)

@@ -28,6 +28,8 @@ var mongoDBURL = regexp.MustCompile(`^mongodb(\+srv)?://`)
 type sourceScope struct {
 	database string
 	cluster  bool
+	// lacksImages says that the source is a change stream without documents: images.
+	lacksImages bool
 }
 
 // resolve validates the collection name in f, and returns it with its database.
@@ -73,7 +75,7 @@ func decodeMongoDB(f field) (MongoDB, sourceScope) {
 		optional("nudge", func(f field) { m.Nudge = f.duration(minNudge, true) }),
 		optional("copy_rate", func(f field) { m.CopyRate = f.integer(0, maxCopyRate) }),
 	)
-	return m, sourceScope{database: m.Database, cluster: cluster}
+	return m, sourceScope{database: m.Database, cluster: cluster, lacksImages: m.Documents != mongodb.Images}
 }
 
 func decodeStart(f field) Start {

@@ -54,6 +54,8 @@ func decodeTable(f field, watched sourceScope, lines tableLines, hasMaskKey bool
 		optional("from", from).ifAbsent(noFrom),
 		optional("id", oneOf(&spec.ID, mapper.IDKinds...)),
 		optional("json", oneOf(&spec.JSON, mapper.JSONModes...)),
+		optional("deletes", oneOf(&spec.Deletes, mapper.DeletesModes...)),
+		optional("history", func(f field) { spec.History = decodeHistory(f, watched, lines) }),
 		optional("where", func(f field) { spec.Where = decodeWhere(f) }),
 		optional("columns", func(f field) { spec.Columns = decodeColumns(f) }),
 		optional("indexes", func(f field) { spec.Indexes = decodeIndexes(f) }),

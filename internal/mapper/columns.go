@@ -23,6 +23,7 @@ type column struct {
 	number  int // its index among the columns of all the tables
 	path    path
 	slot    int
+	meta    mapping.Meta
 }
 
 // addColumns compiles the columns of one table. child is its index in m.children, or -1 for the parent.
@@ -48,6 +49,7 @@ func (m *Mapping) addColumns(spec mapping.Spec, child int, t *compiledTable, col
 		m.columnCount++
 		t.columns, t.hasWholeValue = append(t.columns, c), t.hasWholeValue || len(c.path) == 0
 		sqlTable.Columns = append(sqlTable.Columns, sqlColumn(c.typ, c.name, isDocument))
+		sqlTable.Columns[keys+i].Meta = c.meta
 	}
 	return nil
 }
@@ -70,6 +72,9 @@ func checkColumnName(name string, earlier []SQLColumn, keys int) error {
 
 // compileColumn validates one column. With an error, key names the setting that is wrong.
 func compileColumn(given mapping.Column) (c column, key string, err error) {
+	if given.Meta != "" {
+		return compileMeta(given)
+	}
 	c = column{name: given.Name, masked: given.Mask != "", round: given.Round}
 	c.typ, err = ParseType(string(given.Type))
 	if err != nil {

@@ -97,6 +97,7 @@ type SQLColumn struct {
 	ArrayOID   uint32 // the OID of an array of SQLType, or 0 if SQLType is an array
 	ElementOID uint32 // the OID of SQLType's elements, or 0 if SQLType is not an array
 	NotNull    bool
+	Meta       mapping.Meta // empty if the column is a key, or holds a value of the document
 }
 
 func sqlColumn(t mapping.Type, name string, notNull bool) SQLColumn {

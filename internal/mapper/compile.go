@@ -37,6 +37,9 @@ func Compile(spec mapping.Spec) (*Mapping, error) {
 	if err := m.addColumns(spec, -1, &m.parent, spec.Columns); err != nil {
 		return nil, err
 	}
+	if err := cmp.Or(m.addDeletedAt(spec), m.checkHistory(spec)); err != nil {
+		return nil, err
+	}
 	if err := m.addChildren(spec, spec.Children, 0); err != nil {
 		return nil, err
 	}

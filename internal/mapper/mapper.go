@@ -1,5 +1,5 @@
 // Package mapper converts raw BSON documents to table rows in Postgres's binary format, as a mapping.Spec describes.
-// Compile turns the Spec into a Mapping, whose AppendID and AppendRows convert one document.
+// Compile turns the Spec into a Mapping, whose AppendID and AppendChange convert one document.
 //
 // Every change passes through this package, so it decodes nothing to Go values, and ordinary values need no
 // allocation while the destination has room. docs/tables.md has the conversion rules.
@@ -29,6 +29,8 @@ type Mapping struct {
 	maskedPaths []string               // the same paths as text, without duplicates
 	tables      []Table
 	indexes     [][]Index // for each of tables
+	softDeletes bool
+	isHistory   bool
 	fingerprint string
 	writers     sync.Pool
 }
@@ -81,15 +83,15 @@ type Rows struct {
 	Count int
 }
 
-// AppendRows appends a document's rows to rows, which has an entry for each of Tables. id is the result of AppendID.
+// AppendChange appends a document's rows to rows, which has an entry for each of Tables. id is the result of AppendID.
 // The caller checks Matches first. replaced counts the characters that were replaced because Postgres cannot store
 // them. An error always means that the document cannot be converted, and rows is then unchanged.
 //
 // Rows that are much larger than their document are measured before they are written, and Grow makes room for them.
 // reserve, which may be nil, is passed to it.
-func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw, reserve func(bytes int)) (replaced int, err error) {
+func (m *Mapping) AppendChange(rows []Rows, id []byte, doc bson.Raw, change Change, reserve func(bytes int)) (replaced int, err error) {
 	w, _ := m.writers.Get().(*rowWriter)
-	w.limits = m.limits.Load()
+	w.limits, w.change = m.limits.Load(), change
 	err = m.writeWithin(w, rows, id, doc, usualRoom(doc))
 	if err == nil && w.overflow.Dropped > 0 {
 		Grow(rows, w.sizes, reserve)

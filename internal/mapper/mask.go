@@ -127,6 +127,8 @@ func (w *rowWriter) redactElements(dst []byte, v bson.RawValue, from, depth int)
 		dst = append(append(append(dst, byte(c.Value.Type)), c.Name...), 0)
 		var err error
 		switch {
+		case ended && w.removesMasked:
+			dst[typeAt] = byte(bson.TypeNull)
 		case ended && c.Value.Type != bson.TypeArray && c.Value.Type != bson.TypeNull:
 			dst[typeAt] = byte(bson.TypeString)
 			dst, err = w.appendDigest(dst, c.Value, keyed)

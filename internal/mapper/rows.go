@@ -49,6 +49,10 @@ type rowWriter struct {
 	limits *limits
 	round  bool // the Round setting of the column that is being written
 
+	change    Change
+	metaBytes []byte // scratch space for the value of a meta column
+
+	removesMasked        bool // whether masked values become null, and not digests
 	plainHash, keyedHash hash.Hash
 	redacted             []byte
 	paths                []maskedPath // a stack that holds the remaining masked paths at each level of nesting
@@ -70,7 +74,7 @@ func (m *Mapping) newWriter(mode bsonjson.Mode, key []byte) *rowWriter {
 }
 
 func (m *Mapping) writeRows(w *rowWriter, rows []Rows, id, doc []byte) (err error) {
-	if len(m.masked) > 0 {
+	if len(m.masked) > 0 && !w.change.Masked {
 		doc, err = w.redact(doc, m.masked)
 		if err != nil {
 			return m.explainMaskError(err)
@@ -104,6 +108,8 @@ func (m *Mapping) writeRows(w *rowWriter, rows []Rows, id, doc []byte) (err erro
 func (w *rowWriter) appendColumn(dst []byte, c *column, f *pathValue) (out []byte, err error) {
 	taken := len(c.path) - f.stepsLeft
 	switch {
+	case c.meta != "":
+		out, err = w.appendValue(dst, c, w.metaValue(c.meta))
 	case c.array && f.value.Type == bson.TypeArray:
 		out, err = w.appendArray(dst, c, f.value, c.path[taken:])
 	case c.array && !isNull(f.value):

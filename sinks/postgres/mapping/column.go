@@ -7,6 +7,8 @@ type Column struct {
 	Path string
 	Type Type
 	Mask Mask
+	// Meta fills the column with a fact about the row's last change. Such a column needs only a Name besides.
+	Meta Meta
 	// Round allows a number or a time to be rounded to what the column can hold, and text to lose trailing spaces.
 	// Without it, such a value is a bad event. Setting it does not require a rebuild.
 	Round bool

@@ -19,6 +19,9 @@ type Spec struct {
 	Children []Child
 	// Indexes are built without blocking readers or writers. Changing them does not require a rebuild.
 	Indexes []Index
+	Deletes Deletes
+	// History is optional. Adding it does not require a rebuild of the table.
+	History History
 	// MaskKey is the secret key that MaskSHA256 needs. Its bytes are used as they are.
 	MaskKey []byte
 }
