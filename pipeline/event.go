@@ -129,6 +129,9 @@ type Event struct {
 	// will read it with the change included, or because it deletes an event of their log. A sink does not receive an
 	// event that all its targets must skip.
 	Except []string
+	// Uncopied lists the targets with KeepsPast whose copy has not reached the document yet. They apply the change
+	// nevertheless, and the copy later delivers the document with the change included, if it still exists.
+	Uncopied []string
 	// Staged lists the targets whose new tables must get this change. See ForStaged.
 	Staged []string
 	// MayWait says that the targets are not all at this event's position, so a key between documents may reject the event

@@ -188,8 +188,17 @@ func (l *ledgerLoader) checkSource(ctx context.Context, mark checkpoint.Checkpoi
 // applyDecision changes the plan as the decision says, and returns the gap that must be stored with it, if any.
 func (l *ledgerLoader) applyDecision(p *plan.Plan, decision reconcile.Decision) *checkpoint.Gap {
 	s, ranBefore := l.stream, len(p.Targets) > 0
+	inherited := s.targets.Where(func(t *plan.Target) bool {
+		_, known := p.Targets[t.Name]
+		return !known && t.KeepsPast && !s.partitioned && l.destinations.shapes[t.Name].Inherited
+	})
 	p.SetTargets(s.scope().Database, decision.Targets, s.targets)
 	gap := l.reviewComparisons(p)
+	if len(inherited) > 0 {
+		effect := fmt.Sprintf("An earlier stream has filled %s. Changes between its end and the start of this stream are missing there.", inherited)
+		s.log.Warn(effect)
+		gap = joinGaps(gap, recovery.MappingChanged, effect)
+	}
 	for _, v := range decision.Verdicts {
 		p.Apply(v, s.targets.Find(v.Target), l.destinations.shapes[v.Target].Inherited)
 		if v.Action == reconcile.Rebuild && v.Reason == reconcile.Damaged && s.partition.Trimmed {

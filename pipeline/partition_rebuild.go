@@ -80,7 +80,7 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 		defer c.leases.admitNext(r.stream)
 		request := plan.NewRequest(plan.KindRebuild, chosen.Selecting(r.stream.partition.Collection))
 		request.NeedsLease = true
-		request.Pauses = func(t *plan.Target) bool { return !t.Publishes() && !anyTrimmed(c.partitions, t) }
+		request.Pauses = func(t *plan.Target) bool { return !t.Publishes() && t.HistoryOf == "" && !anyTrimmed(c.partitions, t) }
 		err := r.runRequest(ctx, request)
 		if err != nil {
 			cancel(err)

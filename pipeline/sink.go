@@ -140,6 +140,12 @@ type Need struct {
 	Swaps bool
 	// NoCopy says that the target wants only changes, and never a copy of the existing documents.
 	NoCopy bool
+	// KeepsPast says that the target keeps what the source no longer has, such as deleted documents or earlier versions.
+	// It receives every change even during its copy (see Event.Uncopied), and a gap is recorded if it misses any.
+	KeepsPast bool
+	// HistoryOf names the target whose changes this one lists, and with which it is rebuilt. It needs KeepsPast. A log is
+	// replayed into a history only once, since another replay would list its changes twice.
+	HistoryOf string
 }
 
 // Selects reports whether the need covers the collection with this name, spelled as in Collection.

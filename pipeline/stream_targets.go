@@ -53,7 +53,7 @@ func newTarget(name string, needs []Need) (*plan.Target, error) {
 	t.Selects = func(collection string) bool {
 		return slices.ContainsFunc(needs, func(n Need) bool { return n.Selects(collection) })
 	}
-	t.Swaps = first.Swaps
+	t.Swaps, t.KeepsPast, t.HistoryOf = first.Swaps, first.KeepsPast, first.HistoryOf
 	var mappings []string
 	for _, need := range needs {
 		if need.Mapping != "" {
@@ -205,7 +205,7 @@ func (s *stream) describeProcess(local *plan.Request, isNew bool) reconcile.Proc
 			Name: t.Name, Mapping: t.Mapping.Mapping, Version: t.Mapping.Version, Source: s.sourceOf(t),
 			PerCollection: s.needs[t.Name][0].Target == "" && t.Refill != plan.RefillReset && t.Refill != plan.RefillCompare,
 			NoCopy:        t.NoCopy, Publishes: t.Publishes(), KeepsDeleted: t.Refill == plan.RefillRepeat && !t.Replayed,
-			RebuildRequested: local.Rebuilds(t),
+			RebuildRequested: local.Rebuilds(t), KeepsPast: t.KeepsPast,
 		}
 		if described.PerCollection { // a named target's masks are part of its mapping
 			described.Excluded = s.exclusionsOf(s.needs[t.Name], true)

@@ -127,8 +127,13 @@ func (w *walker) deferToCopy(ctx context.Context, walk *plan.Walk, changes []*Ev
 		routeToTables(walk, changes, beyond)
 		return nil
 	}
+	target := w.stream.targets.Find(walk.Target)
 	for i, e := range changes {
-		if beyond[i] && e.For(walk.Target) {
+		switch {
+		case !beyond[i] || !e.For(walk.Target):
+		case target.KeepsPast && !target.Replayed: // a replay delivers every change itself
+			e.Uncopied = append(e.Uncopied, walk.Target)
+		default:
 			e.Except = append(e.Except, walk.Target)
 		}
 	}

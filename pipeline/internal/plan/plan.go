@@ -125,7 +125,7 @@ var rebuildModes = map[Refill]Mode{RefillReset: Copy, RefillCompare: Repair, Ref
 
 // Rebuild starts the walk that rebuilds a target. stale says that the target is known to lack changes.
 func (p *Plan) Rebuild(t *Target, stale bool) {
-	if t.NoCopy {
+	if t.NoCopy || (t.Replayed && t.HistoryOf != "") {
 		return
 	}
 	w := Walk{Target: t.Name, Mode: rebuildModes[t.Refill], Rebuild: true, Staged: t.Swaps, Stale: stale || (t.Refill == RefillReset && !t.Swaps)}
@@ -156,7 +156,9 @@ func (p *Plan) Apply(v reconcile.Verdict, t *Target, inherited bool) {
 	switch {
 	case v.Action == reconcile.Rebuild:
 		p.Rebuild(t, true)
-		p.WalkOf(t.Name).Except = v.Except
+		if w := p.WalkOf(t.Name); w != nil {
+			w.Except = v.Except
+		}
 	case v.Action != reconcile.Copy:
 	case inherited && t.Refill == RefillCompare && !t.Replayed:
 		p.Rebuild(t, true)

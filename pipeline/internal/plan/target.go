@@ -33,6 +33,9 @@ type Target struct {
 	Replayed bool
 	// ReadsLog says that one of its collections is an event log, which it must receive in order even when it is rebuilt.
 	ReadsLog bool
+	// KeepsPast and HistoryOf are those of pipeline.Need.
+	KeepsPast bool
+	HistoryOf string
 	// Selects reports whether the target receives the changes of a collection.
 	Selects func(collection string) bool
 }
@@ -41,7 +44,7 @@ type Target struct {
 func (t *Target) Publishes() bool { return t.Refill == RefillRepeat || t.Refill == RefillPublish }
 
 // NeedsEveryChange reports whether a copy cannot replace the changes that the target has missed.
-func (t *Target) NeedsEveryChange() bool { return t.NoCopy || t.Publishes() }
+func (t *Target) NeedsEveryChange() bool { return t.NoCopy || t.Publishes() || t.KeepsPast }
 
 // Targets is a list of targets, sorted by name.
 type Targets []*Target
@@ -74,14 +77,16 @@ func (ts Targets) In(verdicts []reconcile.Verdict) Targets {
 	return ts.Where(func(t *Target) bool { return named[t.Name] })
 }
 
-// Choose returns the named targets, or all of them if names is empty.
+// Choose returns the named targets and their histories, or all of them if names is empty.
 func (ts Targets) Choose(names []string) (Targets, error) {
 	for _, name := range names {
 		if ts.Find(name) == nil {
 			return nil, fmt.Errorf("it has no target called %q; its targets are %s", name, ts)
 		}
 	}
-	return ts.Where(func(t *Target) bool { return len(names) == 0 || slices.Contains(names, t.Name) }), nil
+	return ts.Where(func(t *Target) bool {
+		return len(names) == 0 || slices.Contains(names, t.Name) || slices.Contains(names, t.HistoryOf)
+	}), nil
 }
 
 // CheckRefill returns an error if the sink cannot rebuild one of the targets.

@@ -203,6 +203,8 @@ func (c *comparison) decideReturned(t Target, was TargetState, except []Source) 
 	case t.NoCopy, t.Rebuilder != Stream && !t.RebuildRequested:
 		v.Action = RecordGap
 		v.Gap = fmt.Sprintf("The stream has run without %s%s, which cannot be rebuilt and so lacks the changes of that time.", t.Name, since)
+	case t.KeepsPast:
+		v.Gap = fmt.Sprintf("The stream has run without %s%s, which lacks the versions that were replaced or deleted during that time.", t.Name, since)
 	case t.KeepsDeleted && was.Retired:
 		v.Gap = missedDeletes(t.Source.String(), since)
 	}
@@ -226,6 +228,9 @@ func (c *comparison) compareDestination(t Target, was TargetState) {
 		return
 	}
 	v := Verdict{Target: t.Name, Action: Rebuild, Reason: Damaged, Why: why}
+	if t.KeepsPast {
+		v.Gap = fmt.Sprintf("%s has lost what it kept of earlier versions or deleted documents: %s.", t.Name, why)
+	}
 	switch {
 	case t.NoCopy, t.Rebuilder == Nobody:
 		v.Action, v.Gap = RecordGap, fmt.Sprintf("%s cannot be rebuilt, so it lacks everything written to it until now: %s.", t.Name, why)

@@ -90,6 +90,8 @@ type Target struct {
 	// Rebuilder says who can rebuild the target. KeepsDeleted says that a rebuild does not remove deleted documents.
 	Rebuilder    Rebuilder
 	KeepsDeleted bool
+	// KeepsPast says that the target keeps what the source no longer has, which no rebuild can restore.
+	KeepsPast bool
 	// RebuildRequested says that an operator has started this process in order to rebuild the target.
 	RebuildRequested bool
 	// Found is what the sink reports about the destination. It is nil if the sink has not been asked.
