@@ -53,6 +53,8 @@ func decodeTable(f field, watched sourceScope, lines tableLines, hasMaskKey bool
 	f.decode(
 		optional("from", from).ifAbsent(noFrom),
 		optional("id", oneOf(&spec.ID, mapper.IDKinds...)),
+		optional("id_column", func(f field) { spec.IDColumn = f.keyColumn() }),
+		optional("origin", func(f field) { spec.Origin = f.keyColumn() }),
 		optional("json", oneOf(&spec.JSON, mapper.JSONModes...)),
 		optional("deletes", oneOf(&spec.Deletes, mapper.DeletesModes...)),
 		optional("history", func(f field) { spec.History = decodeHistory(f, watched, lines) }),
@@ -65,6 +67,15 @@ func decodeTable(f field, watched sourceScope, lines tableLines, hasMaskKey bool
 		checkSpec(f, *spec, hasMaskKey)
 	}
 	return t
+}
+
+// keyColumn decodes the name of one of the columns of a table's key.
+func (f field) keyColumn() string {
+	name, ok := f.text("the name of a column")
+	if ok {
+		f.report(checkName("column name", name))
+	}
+	return name
 }
 
 // checkSpec has package mapper check that a table's settings are consistent, and reports its error at the right line.

@@ -56,8 +56,11 @@ func (m *Mapping) addChild(spec mapping.Spec, child mapping.Child, parent int) e
 		own.slot = m.parent.fields.add(own.path)
 	}
 	t := compiledTable{name: child.Table, parent: parent, levels: append(slices.Clone(outer), own)}
-	keys := []SQLColumn{sqlColumn(idColumnType(m.id), "parent_id", true)}
-	m.tables = append(m.tables, Table{Schema: child.Schema, Name: child.Table, Columns: append(keys, levelColumns(t.levels)...)})
+	keys := append(m.idColumns("parent_id"), levelColumns(t.levels)...)
+	if err := m.checkOriginInChild(spec, child.Table, keys); err != nil {
+		return err
+	}
+	m.tables = append(m.tables, Table{Schema: child.Schema, Name: child.Table, Columns: keys})
 	if err := m.addColumns(spec, i, &t, child.Columns); err != nil {
 		return err
 	}

@@ -33,7 +33,10 @@ func Compile(spec mapping.Spec) (*Mapping, error) {
 	if err != nil {
 		return nil, specError(spec, -1, -1, "where", err)
 	}
-	m.tables = []Table{{Columns: []SQLColumn{sqlColumn(idColumnType(m.id), "id", true)}}}
+	if err := m.nameIDColumns(spec); err != nil {
+		return nil, err
+	}
+	m.tables = []Table{{Columns: m.idColumns(m.idColumn)}}
 	if err := m.addColumns(spec, -1, &m.parent, spec.Columns); err != nil {
 		return nil, err
 	}

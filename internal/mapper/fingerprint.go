@@ -20,7 +20,7 @@ const fingerprintBytes = 8
 // computeFingerprint hashes a sorted list of lines, one for each setting that differs from the default. The text of
 // these lines must never change. A new setting must add a line only when it is used.
 func (m *Mapping) computeFingerprint(spec mapping.Spec, mode mapping.JSONMode) string {
-	var lines []string
+	lines := m.idColumnLines()
 	if m.id != mapping.IDAny {
 		lines = append(lines, "id "+string(m.id))
 	}

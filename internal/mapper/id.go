@@ -54,7 +54,7 @@ func (m *Mapping) AppendID(dst []byte, id bson.RawValue, key string) ([]byte, er
 		}
 	}
 	if err != nil {
-		return dst, explain(&valueError{field: path{fieldStep("_id")}, value: id, reason: err}, fmt.Sprintf(`column "id" (%s)`, m.id), false)
+		return dst, explain(&valueError{field: path{fieldStep("_id")}, value: id, reason: err}, fmt.Sprintf("column %q (%s)", m.idColumn, m.id), false)
 	}
 	return setLength(out, len(dst)), nil
 }

@@ -39,6 +39,7 @@ const (
 
 // limits holds the non-zero Limits of a Mapping.
 type limits struct {
+	origins []Limit  // the limits of the origin column in each table
 	ids     []Limit  // the limits of id and of each parent_id
 	columns []*Limit // indexed by column.number
 }
@@ -49,7 +50,10 @@ type limits struct {
 func (m *Mapping) SetLimits(tables [][]Limit) {
 	found := &limits{columns: make([]*Limit, m.columnCount)}
 	for i, t := range m.compiledTables() {
-		if id := tables[i][0]; id.Kind != 0 {
+		if origin := tables[i][0]; m.origin != "" && origin.Kind != 0 {
+			found.origins = append(found.origins, origin)
+		}
+		if id := tables[i][m.IDColumns()-1]; id.Kind != 0 {
 			found.ids = append(found.ids, id)
 		}
 		keys := len(tables[i]) - len(t.columns)

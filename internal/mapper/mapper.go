@@ -19,6 +19,8 @@ import (
 
 // Mapping is a compiled mapping.Spec. It is safe for concurrent use, and only its limits change after Compile.
 type Mapping struct {
+	origin      string // the name of the origin column, or ""
+	idColumn    string // the name of the parent's id column
 	id          mapping.IDKind
 	filter      *where.Filter
 	parent      compiledTable
@@ -83,7 +85,8 @@ type Rows struct {
 	Count int
 }
 
-// AppendChange appends a document's rows to rows, which has an entry for each of Tables. id is the result of AppendID.
+// AppendChange appends a document's rows to rows, which has an entry for each of Tables. id is the result of AppendID,
+// after that of AppendOrigin if the mapping has an origin.
 // The caller checks Matches first. replaced counts the characters that were replaced because Postgres cannot store
 // them. An error always means that the document cannot be converted, and rows is then unchanged.
 //

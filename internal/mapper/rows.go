@@ -84,7 +84,7 @@ func (m *Mapping) writeRows(w *rowWriter, rows []Rows, id, doc []byte) (err erro
 		return err
 	}
 	w.beginTable(rows[0])
-	data := append(binary.BigEndian.AppendUint16(rows[0].Data, uint16(1+len(m.parent.columns))), id...)
+	data := append(binary.BigEndian.AppendUint16(rows[0].Data, uint16(len(m.tables[0].Columns))), id...)
 	for i := range m.parent.columns {
 		c := &m.parent.columns[i]
 		data, err = w.appendColumn(data, c, &w.parent[c.slot])

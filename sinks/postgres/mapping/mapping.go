@@ -10,8 +10,13 @@ import "go.mongodb.org/mongo-driver/v2/bson"
 
 // Spec describes how documents become rows. The zero Spec gives two columns: id text and doc jsonb.
 type Spec struct {
-	ID   IDKind
-	JSON JSONMode
+	ID IDKind
+	// IDColumn is the name of the id column, which by default is id. A child's is always parent_id.
+	IDColumn string
+	// Origin, if set, is the name of a text column that says which collection a row is from, so that many collections can
+	// fill one table. It comes first in the key of the table and of each child.
+	Origin string
+	JSON   JSONMode
 	// Where is a MongoDB filter, encoded with bson.Marshal. Only the documents that match it have rows.
 	Where bson.Raw
 	// Columns are the table's columns after id. If there are none, one column, doc, holds the whole document.

@@ -157,7 +157,11 @@ func (m *Mirror) idPrefix(collection string) string {
 // no row.
 func (m *Mirror) AppendID(dst []byte, e *pipeline.Event) ([]byte, error) {
 	if m.HasOrigin() {
-		dst = appendField(dst, m.OriginOf(e.Match))
+		var err error
+		dst, err = m.Mapping.AppendOrigin(dst, m.OriginOf(e.Match))
+		if err != nil {
+			return dst, err
+		}
 	}
 	return m.Mapping.AppendID(dst, e.ID, e.Key)
 }
