@@ -60,6 +60,9 @@ func (t *mirrorTarget) complete(need pipeline.Need) pipeline.Need {
 	if paths := compiled.MaskedPaths(); len(paths) > 0 {
 		need.Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: need.Collection, Paths: slices.Clone(paths)}}
 	}
+	for _, field := range compiled.Fields(t.common.name) {
+		need.Fields = append(need.Fields, pipeline.Field(field))
+	}
 	return need
 }
 
