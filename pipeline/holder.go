@@ -39,6 +39,7 @@ type leaseHolder struct {
 	destinations *destinationTracker
 	warnings     *warningCollector
 	parked       *parkedLogger
+	indexes      *indexKeeper
 	loader       *ledgerLoader
 	transactions *largeTransactions
 
@@ -56,6 +57,7 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	h.destinations = &destinationTracker{stream: s, health: h.health}
 	h.warnings = &warningCollector{stream: s, health: h.health, destinations: h.destinations}
 	h.parked = &parkedLogger{stream: s, health: h.health, lock: make(chan struct{}, 1), kinds: map[reasonKind]*reasonCount{}}
+	h.indexes = &indexKeeper{stream: s, health: h.health}
 	h.loader = &ledgerLoader{stream: s, lease: lease, inbox: h.inbox, destinations: h.destinations, warnings: h.warnings}
 	h.alive, h.depose = context.WithCancelCause(context.WithoutCancel(ctx))
 
@@ -70,6 +72,7 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	background.Go(func() { h.inbox.pollRequests(h.alive, h.stop) })
 	background.Go(func() { h.destinations.watch(h.alive) })
 	background.Go(func() { h.parked.watch(h.alive) })
+	background.Go(func() { h.indexes.keep(h.alive) })
 	err := h.sessionLoop(ctx)
 	stopped := ctx.Err() != nil
 	if stopped && !errors.Is(err, ErrHalted) && !errors.Is(context.Cause(ctx), dedup.ErrDeposed) {
@@ -122,6 +125,7 @@ func (h *leaseHolder) renewLoop() {
 		report := h.diagnose(h.health.Report(time.Now()))
 		report.Counters = h.counters()
 		warnings.addTo(&report, s, h.lease)
+		h.indexes.addWarningTo(&report)
 		ctx, cancel := context.WithTimeout(h.alive, min(s.settings.Lease, ledgerTimeout))
 		err := h.lease.Renew(ctx, s.encodeReport(report))
 		cancel()

@@ -28,7 +28,14 @@ func Rebuild(ctx context.Context, name string, source Source, sink Sink, names [
 	if err != nil {
 		return nil, err
 	}
-	return r.rebuild(ctx, names)
+	advice, err = r.rebuild(ctx, names)
+	if err != nil {
+		return advice, err
+	}
+	if err := r.wholeStream().buildIndexes(ctx, names); err != nil {
+		r.wholeStream().log.Warn("the rebuild is done, but an index is missing", "runbook", err.Error())
+	}
+	return advice, nil
 }
 
 func (r *streamRunner) rebuild(ctx context.Context, names []string) (advice []string, err error) {

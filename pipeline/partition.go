@@ -80,6 +80,8 @@ func newPartitionGroup(name string, splitter Splitter, sink Sink, options []Opti
 	return &partitionGroup{whole: whole, splitter: splitter, options: options, members: map[string]*streamRunner{}}, nil
 }
 
+func (g *partitionGroup) wholeStream() *stream { return g.whole }
+
 func (g *partitionGroup) streamOf(p Partition) Stream {
 	return Stream{Name: g.whole.name + "/" + p.Name, Source: partitionSource{g.splitter, p, g.whole.name}}
 }

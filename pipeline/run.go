@@ -43,7 +43,8 @@ var ErrHalted = errors.New("halted")
 // ledger in the sink. While another process runs the same stream, Run stands by to take over.
 //
 // Faults are retried for ever. Run returns an error only if the stream halts (see ErrHalted), if its first start
-// fails because of a wrong address, password or setting, or if ctx ends before a Once run has finished.
+// fails because of a wrong address, password or setting, or if ctx ends before a Once run has finished. A Once run
+// ends by building the missing indexes, and also fails if the sink refuses one.
 //
 // With a Splitter, the processes share its partitions. A partition that halts does not stop the others, and Run
 // returns when none of this process's partitions is still running.
@@ -52,12 +53,17 @@ func Run(ctx context.Context, name string, source Source, sink Sink, options ...
 	if err != nil {
 		return err
 	}
-	return r.run(ctx)
+	if err := r.run(ctx); err != nil || !r.wholeStream().settings.Once {
+		return err
+	}
+	return r.wholeStream().buildIndexes(ctx, nil)
 }
 
 // runner carries out the public functions that accept any source. It is a streamRunner, or for a Splitter a
 // partitionGroup.
 type runner interface {
+	// wholeStream returns the stream that has all the targets and the settings.
+	wholeStream() *stream
 	run(ctx context.Context) error
 	wait(ctx context.Context) error
 	status(ctx context.Context) (Status, error)
@@ -84,6 +90,8 @@ type streamRunner struct {
 	sourceChecked bool         // its source has been compared with the checkpoint
 	holderState   State        // the holder's state, as a waiting request last saw it
 }
+
+func (r *streamRunner) wholeStream() *stream { return r.stream }
 
 // run holds the lease whenever it can, until ctx ends or a Once run or a request is done.
 func (r *streamRunner) run(ctx context.Context) (err error) {

@@ -40,15 +40,15 @@ func (s *Sink) Prepare(ctx context.Context) error {
 	})
 }
 
-// Script returns the SQL that Prepare and Fit may need to run, for an administrator to run instead. It includes the
-// grants that the pool's user then needs. It is safe to run again, also after a mapping has changed.
+// Script returns the SQL that Prepare, Fit and BuildIndexes may need to run, for an administrator to run instead. It
+// includes the grants that the pool's user then needs. It is safe to run again, also after a mapping has changed.
 func (s *Sink) Script() string {
 	user := s.pool.Config().ConnConfig.User
 	parts := []string{"begin;\n", migrations.Script(), "set local lock_timeout = '2s';\n", wire.Grant(user, "tidemark", "all tables in schema tidemark")}
 	for _, m := range s.tables.Mirrors {
 		parts = append(parts, m.Script(user))
 	}
-	return strings.Join(append(parts, "commit;\n"), "\n")
+	return strings.Join(append(parts, "commit;\n"), "\n") + s.indexScript()
 }
 
 // Fit implements pipeline.Fitter. For a Mirror, it checks that the tables have the mapped columns, in types that hold
@@ -125,6 +125,9 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 		c.Failed(wire.WithRemedy(err))
 		for _, m := range s.tables.Mirrors {
 			m.Check(ctx, session, c, version)
+			for _, t := range indexedTables(m) {
+				t.Check(ctx, session, c)
+			}
 		}
 		if len(s.targetsWithTables()) > 0 {
 			return staging.CheckPrivilege(ctx, session)

@@ -52,6 +52,9 @@ type Sink struct {
 	// commitRejected is set once a deferred constraint has rejected a commit. Attempts then check those before they commit.
 	commitRejected atomic.Bool
 
+	// buildingIndexes is a lock, so that the streams of many partitions do not all begin the same build.
+	buildingIndexes chan struct{}
+
 	emptyHeaps damage.EmptyHeaps
 	rejections bisect.RecentRejections
 	// rejectedTransaction is one more than the cluster time of the last transaction that came in parts and that a
@@ -64,6 +67,7 @@ var _ interface {
 	pipeline.Checker
 	pipeline.Counter
 	pipeline.Fitter
+	pipeline.Indexer
 	pipeline.Inspector
 	pipeline.Mailbox
 	pipeline.Parker
@@ -82,7 +86,7 @@ var _ interface {
 func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 	bounded := wire.NewPool(pool)
 	s := &Sink{
-		pool: bounded, leases: ledger.Leases{Pool: bounded}, tables: table.NewSet(),
+		pool: bounded, leases: ledger.Leases{Pool: bounded}, tables: table.NewSet(), buildingIndexes: make(chan struct{}, 1),
 		perChange: map[string][]routedProjector{}, routes: map[string][]*route{}, targets: map[string]target{},
 	}
 	for _, p := range projectors {

@@ -18,12 +18,13 @@ import (
 
 // A digest is an SQL expression over the tables' names and the oids of the tables and their partitions. A catalog row gets
 // a new xmin whenever it is changed, but not from VACUUM or ANALYZE. A foreign key shows as triggers on both of its tables.
+// An index that rejects no row does not affect a layout, so building one does not interrupt the stream.
 const (
 	digestStart = `
 md5(array(select to_regclass(name)::oid::text from unnest(names) name)::text || array(
     select xmin::text from pg_class where oid = any(oids)
     union all select xmin::text from pg_attribute where attrelid = any(oids) and attnum > 0
-    union all select xmin::text from pg_index where indrelid = any(oids)`
+    union all select xmin::text from pg_index where indrelid = any(oids) and (indisunique or indisexclusion)`
 	digestEnd = ` order by 1)::text)`
 
 	// shortDigestSQL is quicker to plan. It is enough for tables with no trigger, no partition and no row-level

@@ -55,13 +55,13 @@ func BlameOf(err error) Blame {
 	}
 	class, raised := Class(err), pgErr.Routine == raiseRoutine
 	switch {
-	case pgErr.Routine == policyRoutine && pgErr.Code == CodeNoPrivilege, raised && class == classLimit:
+	case pgErr.Routine == policyRoutine && pgErr.Code == CodeNoPrivilege, raised && class == ClassLimit:
 		return BlameUnproven
 	case raised, slices.Contains(triggerClasses, class):
 		return BlameTrigger
 	case class == ClassConstraint:
 		return BlameConstraint
-	case class == classData, class == classLimit:
+	case class == classData, class == ClassLimit:
 		return BlameValue
 	}
 	return BlameNone
@@ -76,7 +76,7 @@ func isOutage(err error) bool {
 	switch Class(err) {
 	case classConnection, classRollback, classResources, classIntervention, classSystem:
 		return true
-	case classLimit:
+	case ClassLimit:
 		return slices.Contains(serverLimitFiles, pgErr.File)
 	}
 	return outageRemedies[pgErr.Code] != "" || pgErr.Code == codeReadOnly || LacksReplicaIdentity(err)
@@ -107,7 +107,7 @@ func StatementTooLarge(err error) bool {
 // TransactionTooLarge reports whether a transaction with fewer rows might have succeeded. Postgres also runs out of memory
 // when a transaction has taken too many locks.
 func TransactionTooLarge(err error) bool {
-	return Code(err) == codeTransactionTimeout || Code(err) == codeOutOfMemory
+	return Code(err) == CodeTransactionTimeout || Code(err) == codeOutOfMemory
 }
 
 var outageRemedies = map[string]string{
@@ -116,7 +116,7 @@ var outageRemedies = map[string]string{
 		"pg_stat_activity shows the open ones",
 	codeIdleTimeout: "The transaction waited for a projector or for the source for longer than idle_in_transaction_session_timeout. " +
 		"If this lasts, raise that setting for the sink's user",
-	codeTransactionTimeout: "The transaction took longer than transaction_timeout, so the stream tries fewer changes at a time. It never divides a " +
+	CodeTransactionTimeout: "The transaction took longer than transaction_timeout, so the stream tries fewer changes at a time. It never divides a " +
 		"transaction of the source, so if this lasts, raise that setting for the sink's user",
 }
 
@@ -159,7 +159,7 @@ func (s *Session) SpanFault(err error, otherwise recovery.Cause) error {
 		return WithRemedy(pgErr)
 	case pgErr.Code == CodeNoPrivilege && pgErr.Where == "":
 		return WithRemedy(fault.Err)
-	case isOutage(err) && Class(err) == classLimit:
+	case isOutage(err) && Class(err) == ClassLimit:
 		fault.Remedy = remedyServerLimit
 	case !isOutage(err) && pgErr.Where != "" && !s.pg.IsClosed():
 		fault.Remedy = remedyFunction
