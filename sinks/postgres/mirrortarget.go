@@ -109,8 +109,8 @@ func (t *mirrorTarget) beginWalk(ctx context.Context, c *call, walk pipeline.Wal
 	if err := c.ledger.BeginWalk(ctx, walk, false); err != nil {
 		return err
 	}
-	if walk.Mode == pipeline.WalkRepair { // it writes all that is wanted, and a waiting change may be of a document that is gone
-		if err := c.ledger.DropWaitingOf(ctx, walk.Target); err != nil {
+	if walk.Mode == pipeline.WalkRepair {
+		if err := t.mirror.DropReplaced(ctx, c.ledger, walk.Origins); err != nil {
 			return err
 		}
 	}

@@ -30,7 +30,7 @@ func (w *Walk) sweepUntil(ctx context.Context, done func(*write.Writer) bool) (b
 	w.call.Sweeping = true
 	writer, err := w.call.Writer(ctx, w.mirror)
 	var cleanup table.Cleanup
-	if err == nil && w.repairs && w.record.Comparing() {
+	if err == nil && w.repairs && w.record.Comparing() && w.walk.Origins.IsZero() {
 		cleanup, err = w.mirror.ReadCleanup(ctx, w.session)
 	}
 	for more := false; err == nil && !more && !done(writer); {
@@ -46,8 +46,8 @@ func (w *Walk) sweepUntil(ctx context.Context, done func(*write.Writer) bool) (b
 	return done(writer), w.record.Save(ctx)
 }
 
-// sweepPage finds the extra rows in one page of a table, and reports whether the page was full. It also empties what an
-// earlier mapping has left in that page.
+// sweepPage finds the extra rows in one page of a table, and reports whether the attempt should end with it. It also
+// empties what an earlier mapping has left in that page.
 func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup table.Cleanup) (full bool, err error) {
 	record := w.record
 	if record.Swept >= len(writer.Layout.Tables) {
@@ -60,7 +60,8 @@ func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup tabl
 		}
 	}
 	t := writer.Layout.Tables[record.Swept]
-	rows, err := w.session.QueryByIndex(ctx, t.Page(record.Place))
+	page := t.Page(record.Place, w.walk.Origins)
+	rows, err := w.session.QueryByIndex(ctx, page.Query)
 	if err != nil {
 		return false, wire.InternalFault("read the table "+t.Name.String(), err)
 	}
@@ -76,9 +77,12 @@ func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup tabl
 	if err := cleanup.EmptyColumns(ctx, t, ids); err != nil {
 		return false, err
 	}
-	if full {
-		record.Place = []byte(ids[len(ids)-1])
-	} else {
+	switch {
+	case full:
+		record.Place = page.PlaceAfter(ids[len(ids)-1])
+	case page.NextOrigin != nil:
+		record.Place, full = page.NextOrigin, len(ids) > 0 // the last pages of many origins must not add up in one attempt
+	default:
 		record.Swept, record.Place = record.Swept+1, nil
 	}
 	if len(extra) == 0 {

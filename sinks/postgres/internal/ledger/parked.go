@@ -25,6 +25,7 @@ do update set event = excluded.event, reason = excluded.reason, parked_at = excl
 delete from tidemark.parked
 where stream = $1 and key = any($2) and not whole and (key, collection) in (select unnest($2), unnest($3))`
 	unparkOfTarget    = unparkDocuments + ` and target = $4`
+	unparkCollections = `delete from tidemark.parked where stream = $1 and target = $2 and collection = any($3)`
 	unparkNumbers     = `delete from tidemark.parked where stream = $1 and number = any($2)`
 	setReason         = `update tidemark.parked set reason = $3 where stream = $1 and number = $2`
 	redactReasons     = `update tidemark.parked set reason = 'it was parked before its table was rebuilt' where stream = $1 and target = $2`
@@ -192,6 +193,14 @@ func (tx *Tx) ParkedAmong(ctx context.Context, target string, keys []string) (fo
 func (tx *Tx) ParkedCollections(ctx context.Context, target string) ([]string, error) {
 	rows, err := tx.query(ctx, "look for parked events", parkedCollections, wire.Text(target))
 	return rows.Strings(), err
+}
+
+// DropParkedOf removes the target's entries for these collections.
+func (tx *Tx) DropParkedOf(ctx context.Context, target string, collections []string) error {
+	if len(collections) == 0 {
+		return nil
+	}
+	return tx.exec(ctx, "remove parked events", unparkCollections, wire.Text(target), wire.Texts(collections))
 }
 
 // Retryable returns, in order, those of the entries that are still parked and do not wait behind an entry which is not

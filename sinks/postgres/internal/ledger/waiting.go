@@ -56,6 +56,11 @@ set (stream, kind, masking, event, mapping, layout, sizes, id, data) = (
 	countWaiting       = `
 select target, kind, stream = $2, count(*), max(number) from tidemark.waiting where stream_group = $1 group by 1, 2, 3 order by 1, 2, 3`
 
+	// waitingOrigin is the value of the first field in a change's id, which is the origin if its mapping has one.
+	waitingOrigin      = `substring(id from 5 for get_byte(id, 2) * 256 + get_byte(id, 3))`
+	dropWaitingOrigins = dropWaitingTarget + ` and ` + waitingOrigin + ` = any($3)`
+	listWaitingOrigins = `select distinct ` + waitingOrigin + ` from tidemark.waiting where target = $1 and split_part(mapping, ' ', 2) = $2`
+
 	// listWaiting returns the first change whatever its size, but leaves out data that is larger than $7.
 	listWaiting = `
 select number::text, target, kind, event, mapping, layout, sizes, id, case when octet_length(data) <= $7 then data end, masking::text
@@ -181,6 +186,22 @@ func (tx *Tx) SupersedeWaiting(ctx context.Context, ids map[string][]string) err
 // DropWaitingOf removes all of a target's waiting changes.
 func (tx *Tx) DropWaitingOf(ctx context.Context, target string) error {
 	return tx.dropWaiting(ctx, wire.SQL(dropWaitingTarget, wire.Text(tx.Group()), wire.Text(target)))
+}
+
+// DropWaitingOfOrigins removes a target's waiting changes to the rows that have these origins.
+func (tx *Tx) DropWaitingOfOrigins(ctx context.Context, target string, origins []string) error {
+	values := wire.NewByteaArray()
+	for _, origin := range origins {
+		values.AddText(origin)
+	}
+	return tx.dropWaiting(ctx, wire.SQL(dropWaitingOrigins, wire.Text(tx.Group()), wire.Text(target), values.Param()))
+}
+
+// WaitingOrigins returns the origins of a target's waiting changes, in any stream. fingerprint is that of its mapping.
+func WaitingOrigins(ctx context.Context, s *wire.Session, target, fingerprint string) ([]string, error) {
+	var rows wire.Result
+	err := s.Exec(ctx, wire.SQL(listWaitingOrigins, wire.Text(target), wire.Text(fingerprint)).InBinary().Into(&rows))
+	return rows.Strings(), wire.InternalFault("read the changes that wait for other rows", err)
 }
 
 // DropWaitingNumbers removes the waiting changes with these numbers.

@@ -16,7 +16,7 @@ import (
 
 // A walk that compares has a row in tidemark.walks. It notes in tidemark.met each key that a chunk or a change has
 // touched, with a verdict if the rows were wrong. When it has swept the tables, it sums those verdicts up into
-// tidemark.findings and deletes the keys.
+// tidemark.findings and deletes the keys. A walk of only some origins also has a key for each of those, without a verdict.
 
 // Verdict is what a walk has found for one id.
 type Verdict string
@@ -53,7 +53,14 @@ delete from tidemark.walks where number in (
 	readWalk = `
 select number, state, swept, encode(place, 'hex'), found, checked from tidemark.walks
 where stream = $1 and target = $2 and id = $3 order by number desc limit 1`
-	openRepair   = `select number from tidemark.walks where stream = $1 and target = $2 and mode = 'repair' and state = 'comparing'`
+	// addOrigins follows addWalk. openRepair returns a row for each of those keys, or one with a NULL.
+	addOrigins = `
+insert into tidemark.met (walk, key)
+select (select max(number) from tidemark.walks where stream = $1 and target = $2), unnest($3)`
+	openRepair = `
+select number, encode(key, 'hex') from tidemark.walks
+left join lateral (select key from tidemark.met where walk = number and key >= decode('0000', 'hex') and key < decode('0001', 'hex') offset 0) origins on true
+where stream = $1 and target = $2 and mode = 'repair' and state = 'comparing'`
 	storeWalk    = `update tidemark.walks set state = $2, swept = $3, place = $4, found = $5::json where number = $1`
 	countChecked = `update tidemark.walks set checked = checked + $2 where number = $1`
 
@@ -84,6 +91,9 @@ delete from tidemark.findings where walk = $1 and key = any($2)`
 // rowlessPrefix starts the key of a document whose _id does not fit the id column. No id contains it.
 const rowlessPrefix = "\x00"
 
+// originPrefix starts the key that records one of a walk's origins. No document's key begins so.
+const originPrefix = "\x00\x00"
+
 // RowKey returns a row's key in a walk. That is its id, unless the id is too long for an index.
 func RowKey(id string) string {
 	if len(id) <= bsonjson.MaxKeySize {
@@ -108,6 +118,8 @@ type Walk struct {
 	// Swept counts the tables that have been swept. Place is where the current pass continues, or nil at its start.
 	Swept int
 	Place []byte
+	// Origins is that of the pipeline.Walk. Only RunningRepair sets it.
+	Origins pipeline.OriginSet
 
 	session        *wire.Session
 	stream, target string
@@ -123,6 +135,10 @@ func (tx *Tx) BeginWalk(ctx context.Context, walk pipeline.Walk, dropParked bool
 	statements := []wire.Statement{wire.SQL(abandonWalks, stream, target), wire.SQL(forgetWalks, stream, target)}
 	if walk.Mode.Compares() {
 		statements = append(statements, wire.SQL(addWalk, stream, target, wire.Text(walk.ID), wire.Text(string(walk.Mode))))
+	}
+	if walk.Mode.Compares() && !walk.Origins.IsZero() {
+		keys := keysOf(walk.Origins.List(), func(origin string) string { return originPrefix + origin })
+		statements = append(statements, wire.SQL(addOrigins, stream, target, keys))
 	}
 	if dropParked {
 		statements = append(statements, wire.SQL(`delete from tidemark.parked where stream = $1 and target = $2`, stream, target))
@@ -170,7 +186,13 @@ func (tx *Tx) RunningRepair(ctx context.Context, target string) (*Walk, error) {
 	if len(rows) == 0 {
 		return nil, err
 	}
-	return &Walk{session: tx.Session, number: wire.Bigint(wire.Int(rows[0][0]))}, nil
+	var origins []string
+	for _, row := range rows {
+		if row[1] != nil {
+			origins = append(origins, strings.TrimPrefix(string(wire.Hex(row[1])), originPrefix))
+		}
+	}
+	return &Walk{session: tx.Session, number: wire.Bigint(wire.Int(rows[0][0])), Origins: pipeline.NewOriginSet(origins...)}, nil
 }
 
 // Comparing reports whether the walk is still comparing chunks or sweeping tables.

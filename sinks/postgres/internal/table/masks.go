@@ -107,9 +107,10 @@ func (m *Mirror) exposures(tables []*storedTable, former columnSet, unmasked boo
 	return all
 }
 
-// MayMask reports whether the mirror has masks, and the walk may be the first to write its rows with them.
+// MayMask reports whether the mirror has masks, and the walk may be the first to write its rows with them. A new
+// mask is always followed by a walk of all origins.
 func (m *Mirror) MayMask(walk pipeline.Walk) bool {
-	return (walk.Rebuild || !walk.Mode.Compares()) && len(m.Mapping.MaskedPaths()) > 0
+	return (walk.Rebuild || !walk.Mode.Compares()) && walk.Origins.IsZero() && len(m.Mapping.MaskedPaths()) > 0
 }
 
 // BeginWalk makes sure that a walk leaves no clear values behind. Only a repair visits every row. Any other walk, such
