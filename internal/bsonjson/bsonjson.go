@@ -43,10 +43,11 @@ func AppendDocument(dst []byte, doc bson.Raw, mode Mode) (out []byte, replaced i
 
 // AppendJSONB is like AppendDocument, for a value of any type that Postgres will read as jsonb. It writes fields in the
 // order in which Postgres stores them. The resulting jsonb is the same, and the server need not sort each object.
+// In Plain, binary subtype 3 is written as a UUID if legacyUUID gives its byte order.
 //
 // The output is incomplete if overflow has dropped any of it, and it is an error if overflow is exceeded.
-func AppendJSONB(dst []byte, v bson.RawValue, mode Mode, overflow *Overflow) (out []byte, replaced int, err error) {
-	e := encoder{mode: mode, jsonb: true, overflow: *overflow}
+func AppendJSONB(dst []byte, v bson.RawValue, mode Mode, legacyUUID UUIDOrder, overflow *Overflow) (out []byte, replaced int, err error) {
+	e := encoder{mode: mode, legacyUUID: legacyUUID, jsonb: true, overflow: *overflow}
 	out, replaced, err = appendWith(&e, dst, v)
 	*overflow = e.overflow
 	return out, replaced, err

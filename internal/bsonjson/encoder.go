@@ -15,6 +15,7 @@ import (
 // registers.
 type encoder struct {
 	mode               Mode
+	legacyUUID         UUIDOrder // used in Plain only
 	depth              int
 	replaced           int
 	keepNUL            bool

@@ -18,7 +18,7 @@ import (
 func checkAgainstReference(t rapid.TB, v bson.RawValue) bool {
 	for _, mode := range modes {
 		got, replaced, err := AppendValue(nil, v, mode)
-		ordered, alsoReplaced, orderedErr := AppendJSONB(nil, v, mode, &Overflow{})
+		ordered, alsoReplaced, orderedErr := AppendJSONB(nil, v, mode, UnknownOrder, &Overflow{})
 		if (err == nil) != (orderedErr == nil) || replaced != alsoReplaced || len(got) != len(ordered) {
 			t.Fatalf("mode %d: sorted it is %q (%v), and unsorted %q (%v)", mode, ordered, orderedErr, got, err)
 		}
@@ -61,7 +61,7 @@ func TestFieldsComeInTheOrderOfJSONB(t *testing.T) {
 		"{\"\uFFFD\":1,\"\uFFFD\":{\"a\":0,\"b\":0}}": doc("\xff", 1, "\xfe", doc("b", 0, "a", 0)),
 		"{" + wideText[1:] + "}":                      wide,
 	} {
-		if got, _, err := AppendJSONB(nil, raw(d), Plain, &Overflow{}); err != nil || string(got) != want {
+		if got, _, err := AppendJSONB(nil, raw(d), Plain, UnknownOrder, &Overflow{}); err != nil || string(got) != want {
 			t.Errorf("got %s (%v), want %s", got, err, want)
 		}
 	}

@@ -31,20 +31,20 @@ func NumberOf(buf []byte, v bson.RawValue, precision int) (Number, bool) {
 		n := v.AsInt64()
 		return Number{Digits: bytes.TrimLeft(strconv.AppendInt(buf[:0], n, 10), "-0"), Negative: n < 0}, true
 	case bson.TypeDouble:
-		return DoubleNumber(buf, math.Float64frombits(binary.LittleEndian.Uint64(v.Value)), precision), true
+		return FloatNumber(buf, math.Float64frombits(binary.LittleEndian.Uint64(v.Value)), precision, 64), true
 	case bson.TypeDecimal128:
 		return decimalNumber(buf, v.Value), true
 	}
 	return Number{}, false
 }
 
-// DoubleNumber is NumberOf for a double.
-func DoubleNumber(buf []byte, f float64, precision int) Number {
+// FloatNumber is NumberOf for a floating-point number of 32 or 64 bits.
+func FloatNumber(buf []byte, f float64, precision, bits int) Number {
 	n := Number{Negative: math.Signbit(f), Infinite: math.IsInf(f, 0), NaN: math.IsNaN(f)}
 	if f == 0 || n.Infinite || n.NaN {
 		return n
 	}
-	text := strconv.AppendFloat(buf[:0], math.Abs(f), 'e', precision-1, 64) // d.ddde±dd, or de±dd
+	text := strconv.AppendFloat(buf[:0], math.Abs(f), 'e', precision-1, bits) // d.ddde±dd, or de±dd
 	e := bytes.IndexByte(text, 'e')
 	exponent, _ := strconv.Atoi(string(text[e+1:])) // AppendFloat has written it
 	n.Digits = text[:e]

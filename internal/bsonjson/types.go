@@ -71,24 +71,21 @@ func appendExpandedYear(dst []byte, year int) []byte {
 	return strconv.AppendInt(dst, int64(year), 10)
 }
 
-const uuidSize = 16
-
 func (e *encoder) binary(dst, b []byte) []byte {
 	subtype, data := b[lengthSize], BinaryData(b)
 	if e.mode == keyMode {
 		// MongoDB compares the second length of the old subtype too, and stores values in which it is wrong.
 		data = b[lengthSize+1:]
 	}
-	switch {
-	case e.mode != Plain:
+	if e.mode != Plain {
 		dst = base64.StdEncoding.AppendEncode(append(dst, `{"$binary":{"base64":"`...), data)
 		dst = append(dst, `","subType":"`...)
 		return append(dst, hexDigits[subtype>>4], hexDigits[subtype&0xf], '"', '}', '}')
-	case subtype == bson.TypeBinaryUUID && len(data) == uuidSize:
-		return appendUUID(dst, data)
-	default:
-		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), data), '"')
 	}
+	if id, ok := e.legacyUUID.UUID(bson.RawValue{Type: bson.TypeBinary, Value: b}); ok {
+		return appendUUID(dst, id[:])
+	}
+	return append(base64.StdEncoding.AppendEncode(append(dst, '"'), data), '"')
 }
 
 func appendUUID(dst, id []byte) []byte {

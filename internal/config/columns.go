@@ -24,6 +24,12 @@ func decodeColumns(f field) (columns []mapping.Column) {
 				optional("meta", oneOf(&c.Meta, mapper.Metas...)),
 				optional("mask", oneOf(&c.Mask, mapper.Masks...)),
 				optional("round", func(f field) { c.Round = f.boolean() }),
+				optional("unit", oneOf(&c.Unit, mapper.Units...)),
+				optional("zone", func(f field) { c.Zone, _ = f.text("a time zone such as UTC or Europe/Paris") }),
+				optional("format", func(f field) { c.Format, _ = f.text(`a layout in quotes, such as "%d/%m/%Y"`) }),
+				optional("default", func(f field) { c.Default = f.columnDefault(c.Type) }),
+				optional("wrap", func(f field) { c.Wrap = f.boolean() }),
+				optional("on_invalid", func(f field) { c.OnInvalid = f.onInvalid() }),
 			)
 		}
 		columns = append(columns, c)

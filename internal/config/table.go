@@ -56,6 +56,7 @@ func decodeTable(f field, watched sourceScope, lines tableLines, hasMaskKey bool
 		optional("id_column", func(f field) { spec.IDColumn = f.keyColumn() }),
 		optional("origin", func(f field) { spec.Origin = f.keyColumn() }),
 		optional("json", oneOf(&spec.JSON, mapper.JSONModes...)),
+		optional("legacy_uuid", oneOf(&spec.LegacyUUID, mapper.LegacyUUIDs...)),
 		optional("deletes", oneOf(&spec.Deletes, mapper.DeletesModes...)),
 		optional("history", func(f field) { spec.History = decodeHistory(f, watched, lines) }),
 		optional("where", func(f field) { spec.Where = decodeWhere(f) }),

@@ -19,11 +19,13 @@ type column struct {
 	array   bool
 	masked  bool
 	keyed   bool // whether its mask is an HMAC
-	round   bool
-	number  int // its index among the columns of all the tables
+	number  int  // its index among the columns of all the tables
 	path    path
 	slot    int
 	meta    mapping.Meta
+	conversion
+	// description names the column and its type, for messages.
+	description string
 }
 
 // addColumns compiles the columns of one table. child is its index in m.children, or -1 for the parent.
@@ -46,10 +48,12 @@ func (m *Mapping) addColumns(spec mapping.Spec, child int, t *compiledTable, col
 			return specError(spec, child, i, "type", errors.New("the path . is the whole document, which only jsonb can hold"))
 		}
 		c.slot, c.number = t.fields.add(c.path), m.columnCount
+		c.description = t.describe(&c)
 		m.columnCount++
 		t.columns, t.hasWholeValue = append(t.columns, c), t.hasWholeValue || len(c.path) == 0
 		sqlTable.Columns = append(sqlTable.Columns, sqlColumn(c.typ, c.name, isDocument))
-		sqlTable.Columns[keys+i].Meta = c.meta
+		added := &sqlTable.Columns[keys+i]
+		added.Meta, added.Round, added.NullInvalid = c.meta, c.round, c.nullInvalid
 	}
 	return nil
 }
@@ -75,7 +79,7 @@ func compileColumn(given mapping.Column) (c column, key string, err error) {
 	if given.Meta != "" {
 		return compileMeta(given)
 	}
-	c = column{name: given.Name, masked: given.Mask != "", round: given.Round}
+	c = column{name: given.Name, masked: given.Mask != ""}
 	c.typ, err = ParseType(string(given.Type))
 	if err != nil {
 		return c, "type", err
@@ -85,11 +89,9 @@ func compileColumn(given mapping.Column) (c column, key string, err error) {
 	if err != nil {
 		return c, "path", err
 	}
-	if c.round && !c.element.canRound {
-		return c, "round", fmt.Errorf("the type %s cannot be rounded; expected round only on a number, a timestamptz or text", c.typ)
-	}
-	if !c.masked {
-		return c, "", nil
+	key, err = c.compileConversion(given)
+	if err != nil || !c.masked {
+		return c, key, err
 	}
 	mask, err := parseWord(given.Mask, "mask", Masks)
 	if err == nil && c.element.name != mapping.TypeText {

@@ -22,9 +22,9 @@ type columnType struct {
 
 // columnTypes lists every column type. To add one:
 //
-//  1. Declare its constant in sinks/postgres/mapping/mapping.go.
+//  1. Declare its constant in sinks/postgres/mapping/column.go.
 //  2. Add an entry below, and write its converter in convert.go, convert_number.go or convert_time.go.
-//     It must reject a value that would not read back the same; nearestDouble has that rule for floating point.
+//     It must reject a value that would not read back the same; nearestFloat has that rule for floating point.
 //  3. Add the values that it accepts to the table in values_test.go, which TestPostgresReadsBack runs.
 //  4. Add NAME and NAME[] to docs/tidemark.schema.json, and a row to the table of types in docs/tables.md.
 //  5. If no other entry has its OID, add that OID to temporaryValues in sinks/postgres/internal/write/exchange.go.
@@ -39,11 +39,14 @@ var columnTypes = []columnType{
 	{mapping.TypeID, "text", pgtype.TextOID, pgtype.TextArrayOID, (*rowWriter).id, false},
 	{mapping.TypeText, "text", pgtype.TextOID, pgtype.TextArrayOID, (*rowWriter).text, true},
 	{mapping.TypeBoolean, "boolean", pgtype.BoolOID, pgtype.BoolArrayOID, (*rowWriter).boolean, false},
+	{mapping.TypeSmallint, "smallint", pgtype.Int2OID, pgtype.Int2ArrayOID, (*rowWriter).smallint, true},
 	{mapping.TypeInteger, "integer", pgtype.Int4OID, pgtype.Int4ArrayOID, (*rowWriter).integer, true},
 	{mapping.TypeBigint, "bigint", pgtype.Int8OID, pgtype.Int8ArrayOID, (*rowWriter).bigint, true},
 	{mapping.TypeNumeric, "numeric", pgtype.NumericOID, pgtype.NumericArrayOID, (*rowWriter).numeric, true},
+	{mapping.TypeReal, "real", pgtype.Float4OID, pgtype.Float4ArrayOID, (*rowWriter).real, true},
 	{mapping.TypeDouble, "double precision", pgtype.Float8OID, pgtype.Float8ArrayOID, (*rowWriter).double, true},
 	{mapping.TypeTimestamptz, "timestamptz", pgtype.TimestamptzOID, pgtype.TimestamptzArrayOID, (*rowWriter).timestamptz, true},
+	{mapping.TypeTimestamp, "timestamp", pgtype.TimestampOID, pgtype.TimestampArrayOID, (*rowWriter).timestamp, true},
 	{mapping.TypeDate, "date", pgtype.DateOID, pgtype.DateArrayOID, (*rowWriter).date, false},
 	{mapping.TypeUUID, "uuid", pgtype.UUIDOID, pgtype.UUIDArrayOID, (*rowWriter).uuid, false},
 	{mapping.TypeBytea, "bytea", pgtype.ByteaOID, pgtype.ByteaArrayOID, (*rowWriter).bytea, false},
@@ -98,6 +101,8 @@ type SQLColumn struct {
 	ElementOID uint32 // the OID of SQLType's elements, or 0 if SQLType is not an array
 	NotNull    bool
 	Meta       mapping.Meta // empty if the column is a key, or holds a value of the document
+	// Round and NullInvalid say whether the mapped column has Round and OnInvalidNull.
+	Round, NullInvalid bool
 }
 
 func sqlColumn(t mapping.Type, name string, notNull bool) SQLColumn {

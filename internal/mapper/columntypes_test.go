@@ -34,7 +34,7 @@ func documentedTypes() (names []string) {
 
 // The step numbers are those of the comment on columnTypes.
 func TestEveryColumnTypeIsComplete(t *testing.T) {
-	constants := findInFile("sinks/postgres/mapping/mapping.go", `\bType\s+= "(\w+)"`)
+	constants := findInFile("sinks/postgres/mapping/column.go", `\bType\s+= "(\w+)"`)
 	for _, name := range constants {
 		if !slices.Contains(mapper.Types(), mapping.Type(name)) {
 			t.Errorf("step 2: add %s to columnTypes in internal/mapper/columntypes.go", name)
@@ -52,7 +52,7 @@ func TestEveryColumnTypeIsComplete(t *testing.T) {
 	for _, typ := range mapper.Types() {
 		name := string(typ)
 		if !slices.Contains(constants, name) {
-			t.Errorf("step 1: declare a constant for %s in sinks/postgres/mapping/mapping.go", name)
+			t.Errorf("step 1: declare a constant for %s in sinks/postgres/mapping/column.go", name)
 		}
 		if !slices.Contains(tested, name) {
 			t.Errorf("step 3: add the values that %s accepts to internal/mapper/values_test.go", name)

@@ -29,6 +29,10 @@ func Compile(spec mapping.Spec) (*Mapping, error) {
 	if err != nil {
 		return nil, specError(spec, -1, -1, "json", err)
 	}
+	m.legacyUUID, err = parseLegacyUUID(spec.LegacyUUID)
+	if err != nil {
+		return nil, specError(spec, -1, -1, "legacy_uuid", err)
+	}
 	m.filter, err = where.Compile(spec.Where)
 	if err != nil {
 		return nil, specError(spec, -1, -1, "where", err)
@@ -47,6 +51,9 @@ func Compile(spec mapping.Spec) (*Mapping, error) {
 		return nil, err
 	}
 	if err := m.addMasks(spec); err != nil {
+		return nil, err
+	}
+	if err := m.addDefaults(spec, m.newWriter(encoderModes[mode], spec.MaskKey)); err != nil {
 		return nil, err
 	}
 	if err := m.addIndexes(spec); err != nil {

@@ -32,8 +32,16 @@ var (
 	errRounded      error = roundableError{errors.New("it would be rounded")}
 )
 
+func (w *rowWriter) smallint(dst []byte, v bson.RawValue) ([]byte, error) {
+	n, err := wholeNumber(w.digits[:], v, w.conversion.round)
+	if err == nil && n != int64(int16(n)) {
+		err = errRange
+	}
+	return binary.BigEndian.AppendUint16(dst, uint16(n)), err
+}
+
 func (w *rowWriter) integer(dst []byte, v bson.RawValue) ([]byte, error) {
-	n, err := wholeNumber(w.digits[:], v, w.round)
+	n, err := wholeNumber(w.digits[:], v, w.conversion.round)
 	if err == nil && n != int64(int32(n)) {
 		err = errRange
 	}
@@ -41,7 +49,7 @@ func (w *rowWriter) integer(dst []byte, v bson.RawValue) ([]byte, error) {
 }
 
 func (w *rowWriter) bigint(dst []byte, v bson.RawValue) ([]byte, error) {
-	n, err := wholeNumber(w.digits[:], v, w.round)
+	n, err := wholeNumber(w.digits[:], v, w.conversion.round)
 	return binary.BigEndian.AppendUint64(dst, uint64(n)), err
 }
 
@@ -111,22 +119,36 @@ func (w *rowWriter) double(dst []byte, v bson.RawValue) ([]byte, error) {
 	case bson.TypeInt32, bson.TypeInt64:
 		n := v.AsInt64()
 		f = float64(n)
-		if !w.round && (f >= 1<<63 || int64(f) != n) {
+		if !w.conversion.round && (f >= 1<<63 || int64(f) != n) {
 			err = errRounded
 		}
 	default:
 		var n bsonjson.Number
 		n, err = numberOf(w.digits[:], v)
 		if err == nil {
-			f, err = nearestDouble(n, w.round)
+			f, err = nearestFloat(n, 64, w.conversion.round)
 		}
 	}
 	return binary.BigEndian.AppendUint64(dst, math.Float64bits(f)), err
 }
 
-// nearestDouble returns the double that is closest to n. Unless round is set, it is an error if n equals neither the
-// shortest nor the exact decimal form of that double.
-func nearestDouble(n bsonjson.Number, round bool) (f float64, err error) {
+func (w *rowWriter) real(dst []byte, v bson.RawValue) ([]byte, error) {
+	if double, ok := v.DoubleOK(); ok && math.Abs(double) <= math.MaxFloat32 {
+		if single := float32(double); w.conversion.round || float64(single) == double {
+			return binary.BigEndian.AppendUint32(dst, math.Float32bits(single)), nil
+		}
+	}
+	n, err := numberOf(w.digits[:], v)
+	if err != nil {
+		return nil, err
+	}
+	f, err := nearestFloat(n, 32, w.conversion.round)
+	return binary.BigEndian.AppendUint32(dst, math.Float32bits(float32(f))), err
+}
+
+// nearestFloat returns the floating-point number of 32 or 64 bits that is closest to n. Unless round is set, it is an
+// error if n equals neither the shortest nor the exact decimal form of that number.
+func nearestFloat(n bsonjson.Number, bits int, round bool) (f float64, err error) {
 	var buf [32]byte
 	switch {
 	case n.NaN:
@@ -135,7 +157,7 @@ func nearestDouble(n bsonjson.Number, round bool) (f float64, err error) {
 		f = math.Inf(1)
 	case len(n.Digits) > 0:
 		text := strconv.AppendInt(append(append(buf[:0], n.Digits...), 'e'), int64(n.Exponent), 10)
-		f, err = strconv.ParseFloat(string(text), 64)
+		f, err = strconv.ParseFloat(string(text), bits)
 		if err != nil {
 			return 0, errRange
 		}
@@ -143,7 +165,7 @@ func nearestDouble(n bsonjson.Number, round bool) (f float64, err error) {
 	if n.Negative {
 		f = -f
 	}
-	if !round && n.Compare(bsonjson.DoubleNumber(buf[:], f, bsonjson.Shortest)) != 0 && n.Compare(bsonjson.DoubleNumber(nil, f, bsonjson.Exact)) != 0 {
+	if !round && n.Compare(bsonjson.FloatNumber(buf[:], f, bsonjson.Shortest, bits)) != 0 && n.Compare(bsonjson.FloatNumber(nil, f, bsonjson.Exact, bits)) != 0 {
 		return 0, errRounded
 	}
 	return f, nil

@@ -28,6 +28,7 @@ func (m *Mapping) computeFingerprint(spec mapping.Spec, mode mapping.JSONMode) s
 		key, _ := bsonjson.AppendKey(nil, c.Value) // where.Compile has checked it
 		lines = append(lines, fmt.Sprintf("where %x %s", c.Name, key))
 	}
+	lines = append(lines, m.conversionLines()...)
 	var hasJSON bool
 	keyed := slices.ContainsFunc(m.masked, func(p maskedPath) bool { return p.keyed })
 	for i, t := range m.compiledTables() {

@@ -46,7 +46,7 @@ func (m *Mapping) AppendID(dst []byte, id bson.RawValue, key string) ([]byte, er
 	if m.id == mapping.IDAny || m.id == mapping.IDDocumentKey {
 		out = append(out, key...)
 	} else {
-		out, err = appendIDValue(m.id, out, id)
+		out, err = m.appendIDValue(out, id)
 	}
 	if limits := m.limits.Load(); limits != nil {
 		for i := 0; i < len(limits.ids) && err == nil; i++ { // an id is never rounded, or two documents would share a row
@@ -78,15 +78,18 @@ func (m *Mapping) checkDocumentKey(key bson.RawValue) error {
 
 // appendIDValue accepts fewer types than a column's converter does, because the _ids 1 and "1" belong to two documents,
 // which must not share a row.
-func appendIDValue(k mapping.IDKind, dst []byte, id bson.RawValue) ([]byte, error) {
+func (m *Mapping) appendIDValue(dst []byte, id bson.RawValue) ([]byte, error) {
 	if err := bsonjson.Check(id); err != nil {
 		return nil, err
 	}
-	switch {
+	uuid, isUUID := m.legacyUUID.UUID(id)
+	switch k := m.id; {
 	case k == mapping.IDObjectID && id.Type == bson.TypeObjectID:
 		return hex.AppendEncode(dst, id.Value), nil
-	case k == mapping.IDUUID && bsonjson.IsUUID(id):
-		return append(dst, bsonjson.BinaryData(id.Value)...), nil
+	case k == mapping.IDUUID && isUUID:
+		return append(dst, uuid[:]...), nil
+	case k == mapping.IDUUID && bsonjson.IsLegacyUUID(id):
+		return nil, errLegacyUUID
 	case k == mapping.IDBigint && id.IsNumber():
 		var buf [64]byte
 		n, err := wholeNumber(buf[:], id, false)

@@ -27,11 +27,12 @@ type LimitKind int
 const (
 	// LimitDecimals is the scale of numeric(p, s), which may be negative.
 	LimitDecimals LimitKind = iota + 1
-	// LimitSecondDigits is the precision of timestamptz(p).
+	// LimitSecondDigits is the precision of timestamptz(p) or timestamp(p).
 	LimitSecondDigits
 	// LimitCharacters is the length of varchar(n). Postgres drops spaces beyond it, and rejects other characters.
 	LimitCharacters
-	// LimitPadded is char(n), which cannot tell spaces at a value's end from its own padding. It has no Size.
+	// LimitPadded is char(n), which cannot tell spaces at a value's end from its own padding. Size is n, or 0 if
+	// the type has no length.
 	LimitPadded
 	// LimitBytes is the size of the types name and "char", which truncate longer values.
 	LimitBytes
@@ -75,11 +76,13 @@ type roundableError struct{ error }
 func (l *Limit) apply(value []byte, t mapping.Type, from bson.RawValue, round bool) ([]byte, error) {
 	switch l.Kind {
 	case LimitDecimals:
-		if !round && (t == mapping.TypeNumeric || t == mapping.TypeInteger || t == mapping.TypeBigint) && lastDigitExponent(value, t, from) < -l.Size {
+		isDecimal := t == mapping.TypeNumeric || t == mapping.TypeSmallint || t == mapping.TypeInteger || t == mapping.TypeBigint
+		if !round && isDecimal && lastDigitExponent(value, t, from) < -l.Size {
 			return nil, roundableError{l.rejection("round it")}
 		}
 	case LimitSecondDigits:
-		if !round && t == mapping.TypeTimestamptz && trailingZeros(int64(binary.BigEndian.Uint64(value))) < microDigits-l.Size {
+		isTime := t == mapping.TypeTimestamptz || t == mapping.TypeTimestamp
+		if !round && isTime && trailingZeros(int64(binary.BigEndian.Uint64(value))) < microDigits-l.Size {
 			return nil, roundableError{l.rejection("round it")}
 		}
 	case LimitCharacters, LimitPadded:
@@ -87,6 +90,9 @@ func (l *Limit) apply(value []byte, t mapping.Type, from bson.RawValue, round bo
 			break
 		}
 		kept := l.withoutLostSpaces(value)
+		if l.Size > 0 && len(kept) > l.Size && utf8.RuneCount(kept) > l.Size {
+			return nil, fmt.Errorf("it is too long for the column's type in the table, %s", l.Declared)
+		}
 		if len(kept) < len(value) && !round {
 			return nil, roundableError{l.rejection("drop spaces from its end")}
 		}
@@ -104,7 +110,7 @@ func (l *Limit) rejection(effect string) error {
 }
 
 // withoutLostSpaces returns text without the trailing spaces that the column would drop. Text that is too long even
-// without them is returned unchanged, and Postgres rejects it.
+// without them is still too long.
 func (l *Limit) withoutLostSpaces(text []byte) []byte {
 	trimmed := bytes.TrimRight(text, " ")
 	if l.Kind == LimitPadded || len(trimmed) == len(text) {
@@ -120,6 +126,8 @@ func (l *Limit) withoutLostSpaces(text []byte) []byte {
 // lastDigitExponent returns the power of ten of a number's last non-zero digit.
 func lastDigitExponent(value []byte, t mapping.Type, from bson.RawValue) int {
 	switch t {
+	case mapping.TypeSmallint:
+		return trailingZeros(int64(int16(binary.BigEndian.Uint16(value))))
 	case mapping.TypeInteger:
 		return trailingZeros(int64(int32(binary.BigEndian.Uint32(value))))
 	case mapping.TypeBigint:

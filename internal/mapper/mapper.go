@@ -13,6 +13,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/where"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
@@ -22,6 +23,7 @@ type Mapping struct {
 	origin      string // the name of the origin column, or ""
 	idColumn    string // the name of the parent's id column
 	id          mapping.IDKind
+	legacyUUID  bsonjson.UUIDOrder
 	filter      *where.Filter
 	parent      compiledTable
 	children    []compiledTable // each is followed by its own children
@@ -87,12 +89,12 @@ type Rows struct {
 
 // AppendChange appends a document's rows to rows, which has an entry for each of Tables. id is the result of AppendID,
 // after that of AppendOrigin if the mapping has an origin.
-// The caller checks Matches first. replaced counts the characters that were replaced because Postgres cannot store
-// them. An error always means that the document cannot be converted, and rows is then unchanged.
+// The caller checks Matches first. An error always means that the document cannot be converted, and rows is then
+// unchanged.
 //
 // Rows that are much larger than their document are measured before they are written, and Grow makes room for them.
 // reserve, which may be nil, is passed to it.
-func (m *Mapping) AppendChange(rows []Rows, id []byte, doc bson.Raw, change Change, reserve func(bytes int)) (replaced int, err error) {
+func (m *Mapping) AppendChange(rows []Rows, id []byte, doc bson.Raw, change Change, reserve func(bytes int)) (substituted Substitutions, err error) {
 	w, _ := m.writers.Get().(*rowWriter)
 	w.limits, w.change = m.limits.Load(), change
 	err = m.writeWithin(w, rows, id, doc, usualRoom(doc))
@@ -101,7 +103,7 @@ func (m *Mapping) AppendChange(rows []Rows, id []byte, doc bson.Raw, change Chan
 		err = m.writeWithin(w, rows, id, doc, maxRowsBytes)
 	}
 	if err == nil {
-		replaced = w.replaced
+		substituted = w.substituted
 	}
 	clear(w.parent) // the pool must not keep the caller's memory alive
 	clear(w.child)
@@ -110,5 +112,5 @@ func (m *Mapping) AppendChange(rows []Rows, id []byte, doc bson.Raw, change Chan
 		w.redacted = nil
 	}
 	m.writers.Put(w)
-	return replaced, err
+	return substituted, err
 }

@@ -20,6 +20,8 @@ import (
 type maskedPath struct {
 	path  path
 	keyed bool
+	// nullInvalid says that the masked column takes NULL for a value that has no text, and so no digest.
+	nullInvalid bool
 }
 
 // addMasks collects the masked paths, and rejects any column that would read a digest and cannot hold one.
@@ -34,7 +36,7 @@ func (m *Mapping) addMasks(spec mapping.Spec) error {
 			if full[0].name == "_id" || full[0].eachEntry {
 				return specError(spec, i-1, j, "mask", errors.New("_id cannot be masked, because the id column, logs and errors show it"))
 			}
-			m.masked = append(m.masked, maskedPath{full, c.keyed})
+			m.masked = append(m.masked, maskedPath{full, c.keyed, c.nullInvalid})
 			if text := full.String(); !slices.Contains(m.maskedPaths, text) {
 				m.maskedPaths = append(m.maskedPaths, text)
 			}
@@ -110,16 +112,16 @@ func (w *rowWriter) redactElements(dst []byte, v bson.RawValue, from, depth int)
 	c := bsonjson.Open(v.Value)
 	for c.Next() {
 		w.paths = w.paths[:end]
-		var ended, keyed bool
+		var ended, keyed, required bool
 		for _, p := range w.paths[from:end] {
 			if rest, ok := remainingPath(p.path, c.Name, v.Type == bson.TypeArray); ok {
 				if c.Value.Type != bson.TypeArray {
 					// A child with Wrap takes this value as an element. Any other rejects it, but a column's error could show it first.
 					rest = withoutLeadingArrays(rest)
 				}
-				w.paths = append(w.paths, maskedPath{rest, p.keyed})
+				w.paths = append(w.paths, maskedPath{rest, p.keyed, p.nullInvalid})
 				if len(rest) == 0 {
-					ended, keyed = true, keyed || p.keyed
+					ended, keyed, required = true, keyed || p.keyed, required || !p.nullInvalid
 				}
 			}
 		}
@@ -130,8 +132,7 @@ func (w *rowWriter) redactElements(dst []byte, v bson.RawValue, from, depth int)
 		case ended && w.removesMasked:
 			dst[typeAt] = byte(bson.TypeNull)
 		case ended && c.Value.Type != bson.TypeArray && c.Value.Type != bson.TypeNull:
-			dst[typeAt] = byte(bson.TypeString)
-			dst, err = w.appendDigest(dst, c.Value, keyed)
+			dst, err = w.maskValue(dst, typeAt, c.Value, keyed, required)
 		case len(w.paths) > end && isContainer(c.Value):
 			dst, err = w.redactElements(dst, c.Value, end, depth+1)
 		default:
@@ -159,12 +160,24 @@ func remainingPath(p path, name []byte, inArray bool) (rest path, applies bool) 
 	return p[1:], p[0].eachEntry || p[0].name == string(name)
 }
 
+// maskValue appends what replaces v, and sets the element's type at dst[typeAt]. Unless a digest is required, a value that
+// has none becomes undefined, which shows nothing of it and which the masked column finds invalid.
+func (w *rowWriter) maskValue(dst []byte, typeAt int, v bson.RawValue, keyed, required bool) ([]byte, error) {
+	dst[typeAt] = byte(bson.TypeString)
+	out, err := w.appendDigest(dst, v, keyed)
+	if err != nil && !required {
+		dst[typeAt] = byte(bson.TypeUndefined)
+		return dst, nil
+	}
+	return out, err
+}
+
 // appendDigest appends the hex digest of v's text as a BSON string.
 func (w *rowWriter) appendDigest(dst []byte, v bson.RawValue, keyed bool) ([]byte, error) {
 	start := len(dst)
-	dst, _, ok := bsonjson.AppendText(dst, v)
-	if !ok {
-		return nil, &valueError{value: v, masked: true, reason: errNotText}
+	dst, _, err := w.appendText(dst, v)
+	if err != nil {
+		return nil, &valueError{value: v, masked: true, reason: err}
 	}
 	hash := w.plainHash
 	if keyed {

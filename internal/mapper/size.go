@@ -27,7 +27,7 @@ func usualRoom(doc []byte) int { return min(spareRoom+len(doc)+len(doc)/2, maxRo
 // writeWithin appends a document's rows if they fit in that much room. Otherwise it leaves rows unchanged, and w.overflow
 // has dropped something. Unless it returns an error, w.sizes has the size of each table's rows.
 func (m *Mapping) writeWithin(w *rowWriter, rows []Rows, id, doc []byte, room int) error {
-	w.replaced, w.room, w.overflow = 0, room, bsonjson.Overflow{MaxDropped: maxRowsBytes - room}
+	w.substituted, w.room, w.overflow = Substitutions{}, room, bsonjson.Overflow{MaxDropped: maxRowsBytes - room}
 	copy(w.rowsBefore, rows)
 	err := m.writeRows(w, rows, id, doc)
 	if w.overflow.Exceeded() {

@@ -152,7 +152,7 @@ func (r *reader) everyValueInEveryType(t *testing.T) {
 	for _, c := range values {
 		document := doc("v", c.value, "list", bson.A{c.value, nil, c.value})
 		v := document.Lookup("v")
-		plain, _, _ := bsonjson.AppendJSONB(nil, v, bsonjson.Plain, &bsonjson.Overflow{})
+		plain, _, _ := bsonjson.AppendJSONB(nil, v, bsonjson.Plain, bsonjson.UnknownOrder, &bsonjson.Overflow{})
 		wants := printedAs{"id": string(must(bsonjson.AppendKey(nil, v))), "jsonb": r.cast(t, string(plain), "jsonb")}
 		if s, ok := c.value.(string); ok {
 			wants["text"] = s

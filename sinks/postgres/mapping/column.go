@@ -12,6 +12,23 @@ type Column struct {
 	// Round allows a number or a time to be rounded to what the column can hold, and text to lose trailing spaces.
 	// Without it, such a value is a bad event. Setting it does not require a rebuild.
 	Round bool
+
+	// Unit, Zone and Format say how a timestamptz, a timestamp or a date reads its values. docs/conversions.md has the rules.
+	// Unit is what a number counts. Without it, a number is a bad event.
+	Unit Unit
+	// Zone is an IANA name such as "Europe/Paris", or an offset such as "+05:30". It is the zone of a string that names
+	// none, and the zone whose calendar and clock a date and a timestamp show.
+	Zone string
+	// Format is the layout of every string, as strftime writes it, such as "%d/%m/%Y". Without it, strings are ISO 8601.
+	Format string
+
+	// Default stands in for a missing field or a null. It can be anything that bson.Marshal accepts as a field's value,
+	// and is converted and masked as that field would be. nil means no default.
+	Default any
+	// Wrap lets an array type take a single value, as an array of one. Setting it does not require a rebuild.
+	Wrap bool
+	// OnInvalid says what becomes of a value that the column cannot take. Setting it does not require a rebuild.
+	OnInvalid OnInvalid
 }
 
 // Type is a column's type. For an array, append "[]" to one of the constants, as in TypeText + "[]".
@@ -23,11 +40,14 @@ const (
 	TypeID          Type = "id"
 	TypeText        Type = "text"
 	TypeBoolean     Type = "boolean"
+	TypeSmallint    Type = "smallint"
 	TypeInteger     Type = "integer"
 	TypeBigint      Type = "bigint"
 	TypeNumeric     Type = "numeric"
+	TypeReal        Type = "real"
 	TypeDouble      Type = "double"
 	TypeTimestamptz Type = "timestamptz"
+	TypeTimestamp   Type = "timestamp"
 	TypeDate        Type = "date"
 	TypeUUID        Type = "uuid"
 	TypeBytea       Type = "bytea"

@@ -17,6 +17,8 @@ type Spec struct {
 	// fill one table. It comes first in the key of the table and of each child.
 	Origin string
 	JSON   JSONMode
+	// LegacyUUID lets binary subtype 3 count as a UUID: under IDUUID, in uuid and text columns, and in JSONPlain.
+	LegacyUUID LegacyUUID
 	// Where is a MongoDB filter, encoded with bson.Marshal. Only the documents that match it have rows.
 	Where bson.Raw
 	// Columns are the table's columns after id. If there are none, one column, doc, holds the whole document.

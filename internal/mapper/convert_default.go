@@ -1,0 +1,72 @@
+package mapper
+
+import (
+	"errors"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
+)
+
+// defaultValue is a compiled Column.Default. It is converted for each row, as a field's value is, so that the limits of
+// an existing column apply to it.
+type defaultValue struct {
+	value pathValue // with the column's mask applied
+	// column is the column that converts it. It has no path, and it never replaces the default with NULL.
+	column column
+	field  []byte // the converted value as a COPY field
+}
+
+// addDefaults compiles the default of each column that has one. w is a writer for the mapping.
+func (m *Mapping) addDefaults(spec mapping.Spec, w *rowWriter) error {
+	for i, t := range m.compiledTables() {
+		given := spec.Columns
+		if i > 0 {
+			given = depthFirst(spec.Children)[i-1].Columns
+		}
+		for j := range given {
+			c := &t.columns[j]
+			var err error
+			c.defaultValue, err = w.compileDefault(c, given[j].Default)
+			if err != nil {
+				return specError(spec, i-1, j, "default", err)
+			}
+		}
+	}
+	return nil
+}
+
+// compileDefault returns nil if the column has no default.
+func (w *rowWriter) compileDefault(c *column, given any) (*defaultValue, error) {
+	const name = "default"
+	doc, err := bson.Marshal(bson.D{{Key: name, Value: given}})
+	if err != nil {
+		return nil, fmt.Errorf("the default cannot be encoded as BSON: %w", err)
+	}
+	if isNull(bson.Raw(doc).Lookup(name)) {
+		return nil, nil
+	}
+	if c.masked {
+		doc, err = w.redact(doc, []maskedPath{{path: path{fieldStep(name)}, keyed: c.keyed}})
+		if err != nil {
+			return nil, unfitDefault(c, err)
+		}
+		w.redacted = nil // The default keeps this memory.
+	}
+	d := &defaultValue{value: pathValue{value: bson.Raw(doc).Lookup(name)}, column: *c}
+	d.column.path, d.column.nullInvalid = nil, false
+	d.field, err = w.appendColumn(nil, &d.column, &d.value)
+	if invalid, ok := errors.AsType[*valueError](err); ok && c.layout != nil && errors.Is(invalid.reason, c.layout.mismatch) {
+		d.column.layout = nil // A default may also be written as it would be without a format.
+		d.field, err = w.appendColumn(nil, &d.column, &d.value)
+	}
+	if err != nil {
+		return nil, unfitDefault(c, err)
+	}
+	return d, nil
+}
+
+func unfitDefault(c *column, reason error) error {
+	return fmt.Errorf("the type %s cannot take the default: %w", c.typ, reason)
+}
