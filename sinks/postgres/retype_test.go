@@ -88,6 +88,9 @@ func conversionsKeepValues(r *harness) {
 		{"timestamptz", "2026-01-02 00:00Z", "date", "2026-01-02"},
 	} {
 		r.sql(fmt.Sprintf(`drop table if exists t; create table t (id text primary key, c %s); insert into t values (1, '%s'), (2, null)`, c.from, c.value))
+		if c.to == "text" { // text takes any column, unless a mapping has filled it as another type
+			_ = r.fitFault("t", mapping.Spec{Columns: []mapping.Column{{Name: "c", Type: mapping.Type(c.from)}}})
+		}
 		fault := r.fitFault("t", mapping.Spec{Columns: []mapping.Column{{Name: "c", Type: mapping.Type(c.to)}}})
 		r.runRemedy(r.fault(fault, recovery.Misconfigured, "keeps its values"))
 		r.want(`select coalesce(c::text, 'null') from t order by id`, c.want+" null")

@@ -83,6 +83,9 @@ func (w *Walk) Compare(ctx context.Context, events []*pipeline.Event) error {
 	if err != nil {
 		return err
 	}
+	if err := writer.CheckValues(ctx, events); err != nil {
+		return err
+	}
 	found, err := w.findDifferences(ctx, writer, events)
 	if err != nil {
 		return err
@@ -166,7 +169,7 @@ func (w *Walk) findDifferences(ctx context.Context, writer *write.Writer, events
 
 // compareBuffer compares as many of the events' documents as fill a buffer, and returns the other events.
 func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events []*pipeline.Event, found differences) ([]*pipeline.Event, error) {
-	buf := write.NewBuffer(w.mirror)
+	buf := w.call.NewBuffer(w.mirror)
 	defer buf.Free()
 	byID, unwanted := map[string]*pipeline.Event{}, map[*pipeline.Event]bool{}
 	counts := make([]write.NumberedIDs, len(buf.Rows))

@@ -54,6 +54,9 @@ type tableState struct {
 	// columns holds the mapped columns that exist. A table that does not exist has no columns and no heaps.
 	columns []columnState
 	heaps   []heapState
+	// root and detached are as in a tableDescription.
+	root     int64
+	detached []int64
 }
 
 type columnState struct {
@@ -81,7 +84,8 @@ func readStates(ctx context.Context, s *wire.Session, m *table.Mirror) (catalog 
 			heap := heapDescription{Name: string(row[0]), OID: wire.Int(row[1]), File: wire.Int(row[2])}
 			state.heaps = append(state.heaps, heapState{heap: heap, readable: wire.IsTrue(row[3])})
 		})
-		statements = append(statements, columns, heaps)
+		root := r.RootIfPartitionedByValue().Each(func(row wire.Row) { state.root = wire.Int(row[0]) })
+		statements = append(statements, columns, heaps, root)
 	}
 	err = s.Exec(ctx, statements...)
 	return catalog, states, err
@@ -124,7 +128,7 @@ func (h heapState) keptItsRows(ctx context.Context, s *wire.Session) (bool, erro
 
 // describe returns the table's description, in which no heap has EmptyAt set.
 func (t tableState) describe() tableDescription {
-	var d tableDescription
+	d := tableDescription{Root: t.root, Detached: t.detached}
 	var numbers, versions []int64
 	for _, c := range t.columns {
 		numbers, versions, d.LastColumn = append(numbers, c.number), append(versions, c.version), max(d.LastColumn, c.number)

@@ -33,6 +33,10 @@ type tableDescription struct {
 	LastColumn int64  `json:"last_column"`
 	// Heaps holds the table itself, or its partitions.
 	Heaps []heapDescription `json:"heaps"`
+	// Root is the table's oid if it is partitioned by value, as by a date. Detached then holds the oids of its former
+	// partitions that still exist.
+	Root     int64   `json:"root,omitempty"`
+	Detached []int64 `json:"detached,omitempty"`
 }
 
 // heapDescription describes a heap: a table that stores rows itself, which a partitioned table does not.

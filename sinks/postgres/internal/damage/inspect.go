@@ -58,7 +58,7 @@ func (in *inspection) destination(ctx context.Context) (found pipeline.Destinati
 	if err != nil {
 		return found, err
 	}
-	for _, state := range states {
+	for i, state := range states {
 		if err := state.probe(ctx, in.session, storedAsEmpty); err != nil {
 			return found, err
 		}
@@ -66,7 +66,11 @@ func (in *inspection) destination(ctx context.Context) (found pipeline.Destinati
 		if err != nil {
 			return found, err
 		}
-		found.Damage = cmp.Or(found.Damage, damage)
+		found.Damage = cmp.Or(found.Damage, damage, in.reattached(state))
+		states[i].detached, err = in.findDetached(ctx, state)
+		if err != nil {
+			return found, err
+		}
 	}
 	found.Description = ledger.Encode(in.describe(catalog, states))
 	return found, nil
@@ -113,6 +117,7 @@ func (in *inspection) damage(ctx context.Context, now tableState) (string, error
 		switch {
 		case state == nil && byName[old.Name] != nil:
 			return fmt.Sprintf("the table %s was dropped and made again", old.Name), nil
+		case state == nil && in.mayRetire(now):
 		case state == nil:
 			return fmt.Sprintf("the rows of %s were in %s, which is no longer that table or a partition of it", now.relation.Name, old.Name), nil
 		case !in.sameCatalog && !state.hasRows:

@@ -69,7 +69,7 @@ end if;
 func (m *Mirror) Script(user string) string {
 	script := m.creation()
 	for _, r := range m.Relations {
-		script += r.alteration() + wire.Grant(user, r.Name.Schema(), r.Name.String())
+		script += r.alteration() + wire.Grant(user, r.Name.Schema(), r.Name.String()) + r.usageGrants(user)
 	}
 	return script
 }
@@ -142,7 +142,7 @@ func (c *schemaDiff) compare(t *storedTable, past []string) (former []string) {
 	for i, wanted := range r.Columns {
 		name := wire.Quote(wanted.Name)
 		column, ok := stored[wanted.Name]
-		c.damaged = c.damaged || (slices.Contains(past, wanted.Name) && (!ok || !column.holds(wanted)))
+		c.damaged = c.damaged || (slices.Contains(past, wanted.Name) && (!ok || !t.takes(i, past)))
 		switch {
 		case !ok:
 			add(r.addColumn(wanted), "the table %s has no column %s", wanted.Name)
@@ -152,7 +152,7 @@ func (c *schemaDiff) compare(t *storedTable, past []string) (former []string) {
 		case column.computed:
 			addManual(fmt.Sprintf("alter table %s alter column %s drop identity if exists, alter column %[2]s drop expression if exists;", r.Name, name),
 				fmt.Sprintf("the column %s of %s is generated, so it cannot be written (the SQL below makes it an ordinary column)", name, r.Name))
-		case !column.holds(wanted):
+		case !t.takes(i, past):
 			statements, effect := r.changeType(column, wanted, i < r.Keys)
 			addManual(strings.Join(statements, " "),
 				fmt.Sprintf("the column %s of %s is %s, and the mapping needs %s (%s)", name, r.Name, column.declared, wanted.SQLType, effect))

@@ -57,6 +57,13 @@ func Explain(ctx context.Context, s *wire.Session, failure error) error {
 
 // findObstacles returns a fault for each reason why the table would take no writes.
 func (r Relation) findObstacles(ctx context.Context, s *wire.Session) (faults []error, err error) {
+	lacking, err := r.missingGrants(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	if lacking != nil {
+		faults = append(faults, lacking)
+	}
 	for _, find := range []func(context.Context, *wire.Session, wire.Param) (*recovery.Fault, error){unpublishable, endedSequences} {
 		fault, err := find(ctx, s, wire.Text(r.Name.String()))
 		if err != nil {

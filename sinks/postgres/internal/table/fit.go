@@ -39,6 +39,9 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 	if err != nil {
 		return shape, err
 	}
+	if err := m.readParsedBefore(ctx, s, tables); err != nil {
+		return shape, err
+	}
 	needed, err := m.diff(ctx, s, tables, past)
 	if err == nil && needed.damaged && !alter {
 		// However the user fixes the column, it must be filled again. A new incarnation tells that even to a stream
@@ -62,9 +65,12 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 
 	var limits [][]mapper.Limit
 	for _, t := range tables {
-		limits = append(limits, t.limits)
+		limits = append(limits, t.limits())
 		if fault := t.policies.missing; fault != nil && shape.Warning == "" {
 			shape.Warning = fmt.Sprintf("%s. %s", fault.Err, fault.Remedy)
+		}
+		for _, w := range t.warnings(past[t.relation.historyKey]) {
+			shape.Warning = cmp.Or(shape.Warning, w.problem+". "+w.remedy)
 		}
 	}
 	m.Mapping.SetLimits(limits)
@@ -76,6 +82,14 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 	shape.Linked, shape.RefersTo = layout.Linked, layout.refersTo
 	shape.Referenced = slices.ContainsFunc(layout.Tables, func(t *Table) bool { return t.Referenced })
 	return shape, nil
+}
+
+func (m *Mirror) readParsedBefore(ctx context.Context, s *wire.Session, tables []*storedTable) error {
+	record, _, err := m.readMappingRecord(ctx, s)
+	for _, t := range tables {
+		t.parsedBefore = record.Parsed[t.relation.historyKey]
+	}
+	return err
 }
 
 func (m *Mirror) hasRows(ctx context.Context, s *wire.Session) (bool, error) {
@@ -93,18 +107,23 @@ const remedyVerify = "Make sure that this is meant. `tidemark verify` names the 
 // so that no lock holds it up. Only the search for clear values reads the tables, and that gives up on a lock.
 func (m *Mirror) Check(ctx context.Context, s *wire.Session, c *pipeline.Checkup, version int) {
 	var past columnSet
+	var tables []*storedTable
+	for _, r := range m.Relations {
+		tables = append(tables, &storedTable{relation: r})
+	}
 	if version >= ledger.TargetsVersion {
 		var err error
 		past, _, err = m.readHistory(ctx, s)
+		if err == nil {
+			err = m.readParsedBefore(ctx, s, tables)
+		}
 		if errors.Is(err, checkpoint.ErrFormat) { // a missing privilege is reported by the check of the ledger
 			c.Failed(err)
 		}
 	}
 	remapped := slices.Contains(c.Remapped, m.Target)
-	var tables []*storedTable
-	for _, r := range m.Relations {
-		t := &storedTable{relation: r}
-		tables = append(tables, t)
+	for _, t := range tables {
+		r := t.relation
 		if err := t.report(ctx, s, c, past[r.historyKey], remapped); err != nil {
 			c.Failed(wire.WithRemedy(fmt.Errorf("check the table %s: %w", r.Name, err)))
 		}
@@ -127,8 +146,9 @@ func (m *Mirror) Check(ctx context.Context, s *wire.Session, c *pipeline.Checkup
 func (t *storedTable) report(ctx context.Context, s *wire.Session, c *pipeline.Checkup, past []string, remapped bool) error {
 	r := t.relation
 	var privileges, mayCreate, hooks wire.Result
-	err := s.Exec(ctx, t.readFlags(), t.readColumns(), t.policies.read(r), r.statement(inspectDeleteHooks).Into(&hooks),
-		r.statement(wire.Privileges+`c.oid = to_regclass($1)`).Into(&privileges), wire.SQL(wire.MayCreate, wire.Text(r.Name.Schema())).Into(&mayCreate))
+	err := s.Exec(ctx, append(append(t.readFlags(), t.readColumns()...),
+		t.policies.read(r), r.statement(inspectDeleteHooks).Into(&hooks), r.statement(inspectTriggers).Into(&t.dependents.triggers),
+		r.statement(wire.Privileges+`c.oid = to_regclass($1)`).Into(&privileges), wire.SQL(wire.MayCreate, wire.Text(r.Name.Schema())).Into(&mayCreate))...)
 	if err != nil {
 		return err
 	}
@@ -161,6 +181,9 @@ func (t *storedTable) report(ctx context.Context, s *wire.Session, c *pipeline.C
 	}
 	for _, hook := range hooks.Strings() {
 		c.Warn(fmt.Sprintf("%s on %s may keep a row whose document is deleted", hook, r.Name), remedyVerify)
+	}
+	for _, w := range t.warnings(past) {
+		c.Warn(w.problem, w.remedy)
 	}
 	fit := true
 	for _, fault := range faults {

@@ -84,6 +84,8 @@ type mappingRecord struct {
 	Unmapped columnSet `json:"unmapped,omitempty"`
 	// Unmasked says that rows which were written before one of the masks remain until that repair.
 	Unmasked bool `json:"unmasked,omitempty"`
+	// Parsed are the columns that the mapping fills with text, although they have a type such as integer.
+	Parsed columnSet `json:"parsed,omitempty"`
 }
 
 // readMappingRecord also returns the table's qualified name. The record's Format is 0 if none is stored.
@@ -129,6 +131,7 @@ func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInp
 		return nil, err
 	}
 	next := mappingRecord{Format: mappingRecordFormat, Mapped: m.mappedColumns(), Masks: slices.Sorted(slices.Values(m.Mapping.MaskedPaths()))}
+	next.Parsed = parsedColumns(in.tables)
 
 	// A column is emptied only at the moment when it is removed from the mapping, since the user may use it later. It
 	// is never emptied if another stream or a Go projector may be filling it, or if no repair follows (as with NoCopy),

@@ -42,8 +42,9 @@ func (m *Mirror) newLayout(stamp *catalogStamp, tables []*storedTable) *Layout {
 		for _, c := range r.Columns[:r.IDColumns] {
 			l.AnyOrder = l.AnyOrder && stored.columns[c.Name].takesBinary(c) // citext would give two keys one row
 		}
+		l.Copyable = l.Copyable && stored.plain && !t.PartitionedByValue() // a COPY must fail if a row exists
 		for _, c := range r.Columns {
-			l.Copyable = l.Copyable && stored.plain && stored.columns[c.Name].takesBinary(c)
+			l.Copyable = l.Copyable && stored.columns[c.Name].takesBinary(c)
 		}
 		l.addDependents(t, stored.dependents)
 	}
@@ -68,6 +69,8 @@ type Table struct {
 	Match string
 	// ComparedAs has the type in which each column is compared.
 	ComparedAs []string
+	// ValueChecks has an entry for each column whose own type may reject a value.
+	ValueChecks []ValueCheck
 
 	Copy string
 	// These take Relation.Params. Replace then also takes ids to delete. A child's Upsert skips the rows that are
@@ -105,7 +108,7 @@ type Table struct {
 func (t *Table) KeepsRows() bool { return len(t.UserColumns) > 0 || t.Triggers || t.Referenced }
 
 func newTable(found *storedTable) *Table {
-	r, stored := found.relation, found.columns
+	r, stored := found.withCasts(), found.columns
 	var names, types, sets, same, have, want []string
 	values, from, params := r.Source()
 	for i, c := range r.Columns {
@@ -119,7 +122,7 @@ func newTable(found *storedTable) *Table {
 	}
 	list := strings.Join(names, ", ")
 	t := &Table{
-		Name: r.Name, Relation: r, stored: found, QuotedColumns: names, ComparedAs: types,
+		Name: r.Name, Relation: r, stored: found, QuotedColumns: names, ComparedAs: types, ValueChecks: found.valueChecks(),
 		Copy:   fmt.Sprintf("copy %s (%s) from stdin (format binary)", r.Name, list),
 		Insert: fmt.Sprintf("insert into %s as t (%s) select %s from %s where true", r.Name, list, strings.Join(values, ", "), from),
 	}
@@ -154,6 +157,12 @@ func newTable(found *storedTable) *Table {
 			t.Insert, r.Name, match, strings.Join(have, ", "), strings.Join(want, ", "), overwrite)
 	}
 	t.Match = match
+	if found.updatesFirst() {
+		t.Upsert = t.updateFirst(strings.Join(sets, ", "))
+	}
+	if t.PartitionedByValue() {
+		same = append(same, "count(*) over () = 1") // no unique key prevents a second row
+	}
 	// LIMIT and OFFSET keep each subquery a lookup in the index, whatever the statistics say.
 	t.Differing = fmt.Sprintf(`select %s::text, %s, t.same is not null from %s
 left join lateral (select %s as same from %s t where %s limit 1) t on true where t.same is not true`,

@@ -55,6 +55,8 @@ type Relation struct {
 	IDColumns, Keys int
 	// historyKey is the key of the table in a columnSet.
 	historyKey string
+	// casts has, by a column's index, the cast that Source gives its values. Only the Relation of a Table has any.
+	casts map[int]string
 }
 
 // keyList returns the key's columns as SQL. It quotes all but the usual names of the id.
@@ -110,7 +112,7 @@ func NewMirror(into Name, spec mapping.Spec) (*Mirror, error) {
 		compiled, _ = mapper.Compile(mapping.Spec{})
 	}
 	m := &Mirror{Target: strings.Join(into, "."), Mapping: compiled, OriginOf: func(collection string) string { return collection }}
-	idColumns := 1
+	idColumns := compiled.IDColumns()
 	for i, t := range compiled.Tables() {
 		r := Relation{Name: into, Columns: t.Columns, IDColumns: idColumns, Keys: idColumns}
 		if i > 0 {
@@ -133,7 +135,7 @@ func (m *Mirror) Name() Name { return m.Relations[0].Name }
 
 // WriteError adds the table's name to an error. It returns nil if err is nil.
 func (m *Mirror) WriteError(err error) error {
-	return wire.Wrap("write the table "+m.tableNames[0], err)
+	return wire.Wrap("write the table "+m.tableNames[0], withPartitionAdvice(err))
 }
 
 // StateAfter returns the document as the event leaves it, or nil if it is gone.

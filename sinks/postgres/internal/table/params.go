@@ -25,10 +25,10 @@ func (r Relation) Source() (values []string, from string, params int) {
 		params++
 		fmt.Fprintf(&columns, "unnest($%d) c%d, ", params, i)
 		if c.ArrayOID != 0 {
-			values = append(values, fmt.Sprintf("r.c%d", i))
+			values = append(values, fmt.Sprintf("r.c%d", i)+r.casts[i])
 			continue
 		}
-		values = append(values, fmt.Sprintf("(case when r.c%d then coalesce(a%[1]d.v, '{}') end)", i))
+		values = append(values, fmt.Sprintf("(case when r.c%d then coalesce(a%[1]d.v, '{}') end)", i)+r.casts[i])
 		fmt.Fprintf(&joins, `
 left join (select n, array_agg(v order by i) v from unnest($%d, $%d) with ordinality e (n, v, i) group by n) a%d on a%[3]d.n = r.n`,
 			params+1, params+2, i)

@@ -17,7 +17,7 @@ func scalarOf(c mapper.SQLColumn) uint32 { return cmp.Or(c.ElementOID, c.OID) }
 
 // holds reports whether the column can store every value of the mapped type, apart from limits that the user has chosen.
 func (s storedColumn) holds(c mapper.SQLColumn) bool {
-	if s.computed || s.array != (c.ArrayOID == 0) {
+	if !s.hasShapeOf(c) {
 		return false
 	}
 	if scalarOf(c) == pgtype.TextOID {
@@ -26,24 +26,94 @@ func (s storedColumn) holds(c mapper.SQLColumn) bool {
 	return widens(scalarOf(c), s.scalar) || (scalarOf(c) == pgtype.JSONBOID && s.scalar == pgtype.JSONOID)
 }
 
+// hasShapeOf reports whether the column can be written, and holds arrays exactly if the mapped type does.
+func (s storedColumn) hasShapeOf(c mapper.SQLColumn) bool {
+	return !s.computed && !s.nested && s.array == (c.ArrayOID == 0)
+}
+
+// parsesText reports whether the column is mapped as text and has another type, which then reads that text.
+func (s storedColumn) parsesText(c mapper.SQLColumn) bool {
+	return s.hasShapeOf(c) && scalarOf(c) == pgtype.TextOID && !s.holds(c)
+}
+
+// parsedType returns the type to which text is cast for the column. It has no length and no domain, because a cast to
+// those would truncate a value that an insert rejects.
+func (s storedColumn) parsedType() string { return s.withBrackets(s.bareScalar) }
+
+func (s storedColumn) withBrackets(scalar string) string {
+	if s.array {
+		return scalar + "[]"
+	}
+	return scalar
+}
+
+// hasMappedType reports whether the column has a type, other than text, with which a mapping may have created it.
+func (s storedColumn) hasMappedType() bool {
+	_, mapped := safeCasts[s.scalar]
+	return mapped && !s.domain
+}
+
+// takes reports whether the table's column can be filled as the relation's column with that index is mapped. past names
+// the columns that mappings have filled.
+//
+// A key takes no type that parses text, since that may give two ids one value. And if a column such as an integer has been
+// filled before, but not with text, then either the mapping or the table has changed, and the column must follow.
+func (t *storedTable) takes(column int, past []string) bool {
+	c := t.relation.Columns[column]
+	stored := t.columns[c.Name]
+	if column < t.relation.Keys || !stored.parsesText(c) {
+		return stored.holds(c)
+	}
+	return !stored.hasMappedType() || !slices.Contains(past, c.Name) || slices.Contains(t.parsedBefore, c.Name)
+}
+
+// parsedColumns returns what the next Fit must find in parsedBefore.
+func parsedColumns(tables []*storedTable) columnSet {
+	parsed := columnSet{}
+	for _, t := range tables {
+		for _, c := range t.relation.Columns {
+			if stored, key := t.columns[c.Name], t.relation.historyKey; stored.parsesText(c) && stored.hasMappedType() {
+				parsed[key] = append(parsed[key], c.Name)
+			}
+		}
+	}
+	return parsed
+}
+
+// withCasts returns the table's relation, with a Source that casts text to the types that parse it.
+func (t *storedTable) withCasts() Relation {
+	r := t.relation
+	r.casts = map[int]string{}
+	for i, c := range r.Columns {
+		if stored := t.columns[c.Name]; stored.parsesText(c) {
+			r.casts[i] = "::" + stored.parsedType()
+		}
+	}
+	return r
+}
+
 // widens reports whether every value of one type is also a value of the other.
 func widens(from, to uint32) bool {
 	integral := from == pgtype.Int2OID || from == pgtype.Int4OID || from == pgtype.Int8OID
-	return from == to || (integral && (to == pgtype.Int8OID || to == pgtype.NumericOID))
+	return from == to || (from == pgtype.Int2OID && to == pgtype.Int4OID) || (integral && (to == pgtype.Int8OID || to == pgtype.NumericOID))
 }
 
 // takesBinary reports whether a binary COPY into the column reads the mapped type's values correctly.
 func (s storedColumn) takesBinary(c mapper.SQLColumn) bool {
-	return s.oid == c.OID || (c.OID == pgtype.TextOID && s.oid == pgtype.VarcharOID)
+	return s.oid == c.OID || (c.OID == pgtype.TextOID && (s.oid == pgtype.VarcharOID || s.enum))
 }
 
 // comparisonType returns the type in which a stored value equals the mapped value that it was written from. A cast
-// rounds a number as an insert does, but it would truncate a string that an insert rejects.
+// rounds a number as an insert does, but it would truncate a string that an insert rejects. A type that parses text may
+// have no equality, or one under which '1 day' equals '24 hours'. So its values are cast twice, and compared as it prints them.
 func (s storedColumn) comparisonType(c mapper.SQLColumn) string {
-	if s.textual || s.scalar == pgtype.JSONOID {
+	switch {
+	case s.parsesText(c):
+		return s.withBrackets(s.scalarName) + "::text"
+	case s.textual || s.scalar == pgtype.JSONOID:
 		return c.SQLType
 	}
-	return s.base
+	return s.withBrackets(s.scalarName)
 }
 
 // changeType returns SQL that gives a column its mapped type whatever values it holds, and says what that does to the
@@ -133,6 +203,9 @@ var safeCasts = map[uint32][]uint32{
 	pgtype.Float8OID:      {pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID},
 	pgtype.DateOID:        {pgtype.TimestampOID, pgtype.TimestamptzOID},
 	pgtype.TimestamptzOID: nil,
+	pgtype.TimestampOID:   nil,
+	pgtype.Int2OID:        nil,
+	pgtype.Float4OID:      {pgtype.Int2OID},
 	pgtype.UUIDOID:        nil,
 	pgtype.ByteaOID:       nil,
 	pgtype.JSONBOID:       nil,
@@ -160,3 +233,6 @@ func keyConversion(name string, to mapper.SQLColumn) (fits, using string) {
 	}
 	return asText + " ~ '^(0|[1-9][0-9]{0,8})$'", asText + "::" + to.SQLType // a child's position
 }
+
+// ParsesText reports whether the column with that index is mapped as text and has another type, such as an enum.
+func (t *Table) ParsesText(column int) bool { return t.Relation.casts[column] != "" }

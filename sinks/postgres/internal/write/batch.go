@@ -130,7 +130,7 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 		c := changes[0]
 		at := slices.IndexFunc(all, func(rows mirrorRows) bool { return rows.writer.mirror == c.mirror })
 		if at < 0 {
-			at, all = len(all), append(all, mirrorRows{o.writerOf(c.mirror), NewBuffer(c.mirror), c.mirror.NewIDs()})
+			at, all = len(all), append(all, mirrorRows{o.writerOf(c.mirror), o.call.NewBuffer(c.mirror), c.mirror.NewIDs()})
 			defer all[at].buf.Free()
 		}
 		rows := all[at]
@@ -174,22 +174,30 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 	return changes, o.session.Send(ctx, false, all[0].writer.mirror.WriteError, statements...)
 }
 
-// parameterOrQuoted matches a parameter, or a quoted name or string that may contain something like one.
-var parameterOrQuoted = regexp.MustCompile(`"[^"]*"|'[^']*'|\$\d+`)
+// combinedToken matches what combine must change: a parameter, and the names and the end of a statement's own steps. It
+// also matches a quoted name or string, which may contain something like those.
+var combinedToken = regexp.MustCompile(`"[^"]*"|'[^']*'|\$\d+|` + table.StepPrefix + "|" + regexp.QuoteMeta(table.EndOfSteps))
 
 // combine makes one statement that runs the given ones in order.
 func combine(statements []wire.Statement) wire.Statement {
 	var steps, outputs []string
 	var params []wire.Param
 	for i, st := range statements {
-		renumbered := parameterOrQuoted.ReplaceAllStringFunc(st.SQL, func(token string) string {
-			if token[0] != '$' {
-				return token
-			}
-			return "$" + strconv.Itoa(len(params)+int(wire.Int([]byte(token[1:]))))
-		})
 		name := "tidemark_step_" + strconv.Itoa(i)
-		steps, outputs = append(steps, fmt.Sprintf("%s as (%s returning 1)", name, renumbered)), append(outputs, "table "+name)
+		opening := name + " as ("
+		step := combinedToken.ReplaceAllStringFunc(st.SQL, func(token string) string {
+			switch {
+			case token == table.StepPrefix:
+				return name + "_"
+			case token == table.EndOfSteps: // the statement's own steps come before it in the list
+				opening = ""
+				return ", " + name + " as ("
+			case token[0] == '$':
+				return "$" + strconv.Itoa(len(params)+int(wire.Int([]byte(token[1:]))))
+			}
+			return token
+		})
+		steps, outputs = append(steps, opening+strings.TrimPrefix(step, "with ")+" returning 1)"), append(outputs, "table "+name)
 		params = append(params, st.Params...)
 	}
 	// Postgres runs a step when its output is read, and reads the parts of a UNION ALL one after another.

@@ -27,6 +27,8 @@ type Buffer struct {
 	stale, lengths []NumberedIDs
 	// replaced counts the characters that were written as U+FFFD.
 	replaced int
+	// rejected holds the values that the columns' own types reject.
+	rejected rejectedValues
 	// trims says that a document is repaired in part, so that its surplus rows must be deleted by lengths in every child.
 	trims bool
 	// large says that the buffer holds a large document's rows, and reserved is its share of largeRows.
@@ -67,8 +69,8 @@ type Places map[Place]bool
 
 var bytePool = sync.Pool{New: func() any { return new([]byte) }}
 
-// NewBuffer returns an empty buffer for a mirror's rows.
-func NewBuffer(m *table.Mirror) *Buffer {
+// newBuffer returns an empty buffer for a mirror's rows.
+func newBuffer(m *table.Mirror) *Buffer {
 	buf := &Buffer{mirror: m, Rows: make([]mapper.Rows, len(m.Relations)), from: make([]mapper.Rows, len(m.Relations))}
 	buf.stale, buf.lengths = make([]NumberedIDs, len(m.Relations)), make([]NumberedIDs, len(m.Relations))
 	for i := range buf.Rows {
@@ -141,6 +143,9 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 	var replaced int
 	if err == nil && wanted {
 		replaced, err = buf.mirror.Mapping.AppendRows(buf.Rows, buf.ID, doc, buf.reserve)
+	}
+	if err == nil && buf.rejected != nil {
+		err = buf.replaceRejected()
 	}
 	if err != nil {
 		return false, decoding.BadEvent(e, buf.mirror.WriteError(err))

@@ -46,6 +46,8 @@ type Call struct {
 	temporaryTables int
 	// accepted holds the mirrors whose tables have accepted a document's rows that were written in order.
 	accepted map[*table.Mirror]bool
+	// rejectedValues holds what CheckValues has found.
+	rejectedValues map[*table.Mirror]rejectedValues
 }
 
 // Try is Session.Try for a write that may change the queue. After a rejection it restores the queue too.
@@ -72,6 +74,9 @@ func (c *Call) Fold(ctx context.Context, m *table.Mirror, events []*pipeline.Eve
 	w, err := c.Writer(ctx, m)
 	if err == nil {
 		err = w.Layout.CheckDeletes(ctx, w.session, events)
+	}
+	if err == nil {
+		err = w.CheckValues(ctx, events)
 	}
 	if err != nil || c.foldNothing || !c.mayFold(w.Layout) {
 		return false, err

@@ -144,7 +144,7 @@ func (o *orderedWriter) releaseBlocker(ctx context.Context, c *Change, h blocker
 // a key may be on an expression, or on a column that a trigger fills.
 func (o *orderedWriter) blockers(ctx context.Context, c *Change) (blockers []blocker, err error) {
 	w := o.writerOf(c.mirror)
-	buf := NewBuffer(w.mirror)
+	buf := o.call.NewBuffer(w.mirror)
 	defer buf.Free()
 	if _, err := o.encodeChange(ctx, buf, c); err != nil {
 		return nil, err

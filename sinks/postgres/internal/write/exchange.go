@@ -32,7 +32,8 @@ const maxExchangeRounds = 8
 const readKeyColumns = `
 select attname, exists (select from pg_constraint where contype = 'f' and confrelid = indrelid and attnum = any(confkey))
 from pg_index join pg_class i on i.oid = indexrelid join pg_attribute on attrelid = indrelid
-where indrelid = to_regclass($1) and i.relname = $2 and attnum > 0 and (attnum = any((indkey::int2[])[0:indnkeyatts - 1]) or (
+where indrelid in (select to_regclass($1) union select relid from pg_partition_tree(to_regclass($1)))
+  and i.relname = $2 and attnum > 0 and (attnum = any((indkey::int2[])[0:indnkeyatts - 1]) or (
     attnum <> all(indkey::int2[]) and attnum in (
         select refobjsubid from pg_depend where classid = 'pg_class'::regclass and objid = indexrelid and refobjid = indrelid)))
 order by attnum desc`
@@ -43,12 +44,15 @@ order by attnum desc`
 // example, adding 1 to a float4 above 2^24 changes nothing. If a value collides, the next is tried.
 var temporaryValues = map[uint32][]string{
 	pgtype.TextOID:        {`left(md5(random()::text), 12) || t.COLUMN`, `left(md5(random()::text), length(t.COLUMN))`},
+	pgtype.Int2OID:        beyondRange,
+	pgtype.Float4OID:      beyondRange,
 	pgtype.Int4OID:        beyondRange,
 	pgtype.Int8OID:        beyondRange,
 	pgtype.NumericOID:     beyondRange,
 	pgtype.Float8OID:      beyondRange,
 	pgtype.DateOID:        {`(select max(COLUMN) from TABLE) + v.n::integer`},
 	pgtype.TimestamptzOID: {`(select max(COLUMN) from TABLE) + v.n * interval '1 second'`},
+	pgtype.TimestampOID:   {`(select max(COLUMN) from TABLE) + v.n * interval '1 second'`},
 	pgtype.UUIDOID:        {`gen_random_uuid()`},
 	pgtype.ByteaOID:       {`uuid_send(gen_random_uuid())`},
 	pgtype.BoolOID:        {`false`, `true`},
@@ -74,9 +78,7 @@ func rejectingKey(c *Change) (uniqueKey, bool) {
 	if !ok || !wire.IsUniqueViolation(pgErr) {
 		return uniqueKey{}, false
 	}
-	at := slices.IndexFunc(c.mirror.Relations, func(r table.Relation) bool {
-		return r.Name.Bare() == pgErr.TableName && (r.Name.Schema() == "" || r.Name.Schema() == pgErr.SchemaName)
-	})
+	at := c.mirror.RelationOf(pgErr)
 	return uniqueKey{c.mirror, at, pgErr.ConstraintName}, at >= 0
 }
 
@@ -177,7 +179,7 @@ func (o *orderedWriter) releaseAndRetry(ctx context.Context, changes []*Change, 
 // whose rows it has touched.
 func (o *orderedWriter) release(ctx context.Context, key uniqueKey, query string, changes []*Change) (map[*Change]bool, error) {
 	changes = filtered(changes, func(c *Change) bool { return c.mirror == key.mirror })
-	buf, touched := NewBuffer(key.mirror), map[*Change]bool{}
+	buf, touched := o.call.NewBuffer(key.mirror), map[*Change]bool{}
 	defer buf.Free()
 	for len(changes) > 0 {
 		var sent []*Change
@@ -247,6 +249,9 @@ func (w *Writer) temporaryUpdates(ctx context.Context, key uniqueKey) ([]string,
 	for _, at := range columns {
 		if !referred[at] { // ON UPDATE CASCADE would pass a NULL on, and the referring rows would never get a value again
 			nulls = append(nulls, temporaryUpdate(t, at, "null"))
+		}
+		if t.ParsesText(at) { // no text is known that its type would accept
+			continue
 		}
 		for _, value := range temporaryValues[t.Relation.Columns[at].OID] {
 			value = strings.NewReplacer("COLUMN", t.QuotedColumns[at], "TABLE", t.Name.String()).Replace(value)

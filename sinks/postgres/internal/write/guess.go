@@ -34,7 +34,7 @@ func FailingRow(err error) []string {
 
 // guessRejected returns the index of the event that a rejection seems to be about, or -1.
 func (w *Writer) guessRejected(events []*pipeline.Event, rejection error) int {
-	return guessAmong(w.mirror, len(events), rejection, func(buf *Buffer, i int) {
+	return w.call.guessAmong(w.mirror, len(events), rejection, func(buf *Buffer, i int) {
 		_, _ = buf.Add(events[i]) // an event that cannot be encoded had no rows in the statement either
 	})
 }
@@ -42,7 +42,7 @@ func (w *Writer) guessRejected(events []*pipeline.Event, rejection error) int {
 // guessChange is guessRejected for changes to any mirrors.
 func (o *orderedWriter) guessChange(ctx context.Context, changes []*Change, rejection error) (at int, err error) {
 	for _, m := range o.call.Layouts.Set.Mirrors {
-		at = guessAmong(m, len(changes), rejection, func(buf *Buffer, i int) {
+		at = o.call.guessAmong(m, len(changes), rejection, func(buf *Buffer, i int) {
 			if changes[i].mirror == m && err == nil {
 				_, err = o.encodeChange(ctx, buf, changes[i])
 			}
@@ -55,7 +55,7 @@ func (o *orderedWriter) guessChange(ctx context.Context, changes []*Change, reje
 }
 
 // guessAmong is guessRejected for n documents, whose rows encode adds to a buffer.
-func guessAmong(m *table.Mirror, n int, rejection error, encode func(buf *Buffer, i int)) int {
+func (c *Call) guessAmong(m *table.Mirror, n int, rejection error, encode func(buf *Buffer, i int)) int {
 	pgErr, ok := errors.AsType[*pgconn.PgError](rejection)
 	if !ok {
 		return -1
@@ -69,11 +69,11 @@ func guessAmong(m *table.Mirror, n int, rejection error, encode func(buf *Buffer
 	} else if values := FailingRow(pgErr); len(values) >= idColumns {
 		value = values[idColumns-1]
 	}
-	at := slices.IndexFunc(m.Relations, func(r table.Relation) bool { return r.Name.Bare() == name })
+	at := max(m.RelationOf(pgErr), slices.IndexFunc(m.Relations, func(r table.Relation) bool { return r.Name.Bare() == name }))
 	if at < 0 {
 		return -1
 	}
-	r, buf, found := m.Relations[at], NewBuffer(m), -1
+	r, buf, found := m.Relations[at], c.NewBuffer(m), -1
 	defer buf.Free()
 	if m.HasOrigin() && strings.HasPrefix(column, r.ColumnNames[0]+", ") { // the key is within one origin
 		_, column, _ = strings.Cut(column, ", ")

@@ -25,7 +25,8 @@ const (
 
 	countRows = `select count(*) from (select from %s limit %d) found`
 	// insertAgain evaluates defaults, BEFORE triggers and policies, and then finds that the row exists.
-	insertAgain = `insert into %[1]s (%[2]s) select %[2]s from %[1]s limit 1 offset %[4]d on conflict (%[3]s) do nothing`
+	insertAgain = `insert into %[1]s (%[2]s) select %[2]s from %[1]s limit 1 offset %[4]d`
+	ifMissing   = ` on conflict (%[3]s) do nothing`
 	// deleteAndInsert also fires AFTER triggers.
 	deleteAndInsert = `
 with old as (delete from %[1]s where (%[3]s) in (select %[3]s from %[1]s limit 1 offset %[4]d) returning %[2]s)
@@ -124,11 +125,16 @@ func (w *Writer) writeStoredRows(ctx context.Context, t *table.Table, query stri
 		return nil, false, err
 	}
 	columns, keys := strings.Join(t.QuotedColumns, ", "), strings.Join(t.KeyNames(), ", ")
+	// A table that is partitioned by value has no key to name. A row that gets as far as any of its keys has been accepted.
+	mayRepeat := query == insertAgain && t.PartitionedByValue()
+	if query == insertAgain && !mayRepeat {
+		query += ifMissing
+	}
 	for offset := range wire.Int(count[0][0]) {
 		refusal, err = w.session.Try(isRollBack, func() error {
 			return cmp.Or(w.session.Exec(ctx, wire.SQL(fmt.Sprintf(query, t.Name, columns, keys, offset))), errRollBack)
 		})
-		if err != nil || errors.Is(refusal, errRollBack) {
+		if err != nil || errors.Is(refusal, errRollBack) || (mayRepeat && wire.IsUniqueViolation(refusal)) {
 			return nil, err == nil, err
 		}
 	}

@@ -61,9 +61,7 @@ func (s *settler) reject(ctx context.Context) (bad *pipeline.BadChange, err erro
 // isHeldByUnmappedTable reports whether a foreign key of a table that no mirror fills has rejected a change.
 func (s *settler) isHeldByUnmappedTable(c *Change) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](c.rejection)
-	return ok && !slices.ContainsFunc(s.call.Layouts.Set.Mirrors, func(m *table.Mirror) bool {
-		return slices.ContainsFunc(m.Relations, func(r table.Relation) bool { return r.Name.Bare() == pgErr.TableName })
-	})
+	return ok && !slices.ContainsFunc(s.call.Layouts.Set.Mirrors, func(m *table.Mirror) bool { return m.RelationOf(pgErr) >= 0 })
 }
 
 // checkTemporary returns a fault if the changes fill more than a page and could not be staged, since they may all be good.

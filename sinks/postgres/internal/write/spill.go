@@ -47,7 +47,7 @@ func (c *Call) SaveWaiting(ctx context.Context, limit int) error {
 	rejections := map[string]error{} // most changes can share one error, and each error holds its row's values
 	spill := &spillWriter{session: o.session, queue: q, numbers: wire.NewBigintArray(), parts: wire.NewByteaArray()}
 	for _, change := range unsaved {
-		if err := change.save(ctx, spill, maxSavedBytes-savedBytes); err != nil {
+		if err := change.save(ctx, c, spill, maxSavedBytes-savedBytes); err != nil {
 			return err
 		}
 		savedBytes += len(change.saved.data)
@@ -132,8 +132,8 @@ func spillFault(err error) error {
 }
 
 // save encodes the change's rows. It keeps them in memory if they fit in room.
-func (c *Change) save(ctx context.Context, spill *spillWriter, room int) error {
-	buf := NewBuffer(c.mirror)
+func (c *Change) save(ctx context.Context, call *Call, spill *spillWriter, room int) error {
+	buf := call.NewBuffer(c.mirror)
 	defer buf.Free()
 	hasID, rejection := buf.Add(c.event)
 	c.saved, c.replaced = &savedRows{}, buf.replaced

@@ -33,8 +33,9 @@ func (stagedInserts) gone() bool { return false }
 
 func (stagedInserts) columns(t *table.Table) []string { return t.QuotedColumns }
 
-func (stagedInserts) fill(tables []string, buf *Buffer, entries NumberedIDs) (statements []wire.Statement) {
-	for i, r := range buf.mirror.Relations {
+func (stagedInserts) fill(tables []string, l *table.Layout, buf *Buffer, entries NumberedIDs) (statements []wire.Statement) {
+	for i, t := range l.Tables {
+		r := t.Relation
 		values, from, params := r.Source()
 		query := fmt.Sprintf(fillInserts, tables[i], strings.Join(values, ", "), from, params+1, params+2, r.SourceID())
 		statements = append(statements, wire.SQL(query, append(r.Params(buf.Rows[i]), entries.Params()...)...))
@@ -76,7 +77,7 @@ func (stagedDeletes) gone() bool { return true }
 
 func (stagedDeletes) columns(t *table.Table) []string { return t.IDNames() }
 
-func (stagedDeletes) fill(tables []string, buf *Buffer, entries NumberedIDs) []wire.Statement {
+func (stagedDeletes) fill(tables []string, _ *table.Layout, buf *Buffer, entries NumberedIDs) []wire.Statement {
 	id := strings.Join(buf.mirror.Relations[0].SplitID("d.id"), ", ")
 	return []wire.Statement{wire.SQL("insert into "+tables[0]+" select d.entry, "+id+" from unnest($1, $2) d (id, entry)", entries.Params()...)}
 }

@@ -47,7 +47,7 @@ type stagedKind interface {
 	// columns returns those of a table's columns that its temporary table has. The first table's must include the id.
 	columns(t *table.Table) []string
 	// fill returns the statements that add a buffer's documents to a mirror's temporary tables.
-	fill(tables []string, buf *Buffer, entries NumberedIDs) []wire.Statement
+	fill(tables []string, l *table.Layout, buf *Buffer, entries NumberedIDs) []wire.Statement
 	// needs returns queries for the rows of createNeeds that are due to one of a mirror's relations.
 	needs(ctx context.Context, st *stager, l *table.Layout, relation int) ([]string, error)
 	// write returns the statement for one relation. accepted gives the FROM clause for a temporary table's accepted rows.
@@ -119,7 +119,7 @@ func (st *stager) stage(ctx context.Context, page []*Change) (err error) {
 
 // stageBuffer stages as many of a mirror's changes as fill a buffer, and returns the others.
 func (st *stager) stageBuffer(ctx context.Context, m *table.Mirror, changes []*Change) ([]*Change, error) {
-	o, buf, entries := st.call.ordered(&Queue{}), NewBuffer(m), NewNumberedIDs(m)
+	o, buf, entries := st.call.ordered(&Queue{}), st.call.NewBuffer(m), NewNumberedIDs(m)
 	defer buf.Free()
 	for ; len(changes) > 0 && !buf.Full(); changes = changes[1:] {
 		if _, err := o.encodeChange(ctx, buf, changes[0]); err != nil {
@@ -127,7 +127,7 @@ func (st *stager) stageBuffer(ctx context.Context, m *table.Mirror, changes []*C
 		}
 		entries.Add(buf.ID, int64(changes[0].number))
 	}
-	return changes, m.WriteError(st.session.Exec(ctx, st.kind.fill(st.tablesOf(m), buf, entries)...))
+	return changes, m.WriteError(st.session.Exec(ctx, st.kind.fill(st.tablesOf(m), st.call.Layouts.Taken(m), buf, entries)...))
 }
 
 // tablesOf returns a mirror's temporary tables, and has them created if they are new.

@@ -53,7 +53,7 @@ func (o *orderedWriter) addWaiting(ctx context.Context, changes []*Change) (err 
 
 // addWaitingBuffer stores as many of a mirror's changes as fill a buffer, and returns the others.
 func (o *orderedWriter) addWaitingBuffer(ctx context.Context, m *table.Mirror, changes []*Change) ([]*Change, error) {
-	buf, codec := NewBuffer(m), newWaitingCodec(m)
+	buf, codec := o.call.NewBuffer(m), newWaitingCodec(m)
 	defer buf.Free()
 	var entries []ledger.Waiting
 	for ; len(changes) > 0 && !buf.Full(); changes = changes[1:] {

@@ -41,6 +41,9 @@ func (c *Call) Writer(ctx context.Context, m *table.Mirror) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if slices.ContainsFunc(l.Tables, (*table.Table).PartitionedByValue) {
+		c.Tx.Session.RunWithNext("set local jit = off") // a lookup in many partitions looks costly enough to compile
+	}
 	return &Writer{Layout: l, Rejected: map[*pipeline.Event]error{}, Waiting: map[*pipeline.Event]bool{}, call: c, session: c.Tx.Session, mirror: m}, nil
 }
 
@@ -162,7 +165,7 @@ func (w *Writer) store(ctx context.Context, events []*pipeline.Event) error {
 
 // firstRejection returns the rejection of the first event that cannot be encoded, or nil.
 func (w *Writer) firstRejection(events []*pipeline.Event) error {
-	buf := NewBuffer(w.mirror)
+	buf := w.call.NewBuffer(w.mirror)
 	defer buf.Free()
 	for _, e := range events {
 		if _, rejection := buf.Add(e); rejection != nil {
@@ -177,7 +180,7 @@ func (w *Writer) firstRejection(events []*pipeline.Event) error {
 type sender func(context.Context, *Buffer, []*pipeline.Event) ([]*pipeline.Event, error)
 
 func (w *Writer) inBuffers(ctx context.Context, events []*pipeline.Event, send sender) (err error) {
-	buf := NewBuffer(w.mirror)
+	buf := w.call.NewBuffer(w.mirror)
 	defer buf.Free()
 	for len(events) > 0 {
 		events, err = send(ctx, buf, events)
