@@ -1,6 +1,7 @@
 package table
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -24,14 +25,18 @@ select exists (select from pg_index where indrelid = c.oid and indisunique and i
        relkind = 'r' and not relhassubclass and not relhastriggers and not exists (
            select from pg_attribute left join pg_collation k on k.oid = attcollation
            where attrelid = c.oid and not attisdropped and ((atthasdef and attgenerated = '') or attidentity <> '' or not collisdeterministic)),
-       not $2 <@ array(select attname::text from pg_attribute where attrelid = c.oid)
+       (select string_agg(n::text, ' ' order by n) from unnest($2) with ordinality k (name, n)
+        where not exists (select from pg_attribute where attrelid = c.oid and attname = name))
 from pg_class c where oid = to_regclass($1)`
 
 // storedTable is what the catalog says about a table. Each read method returns a statement that fills in a part.
 type storedTable struct {
 	relation Relation
 
-	exists, hasKey, lacksKeyColumn, otherUniqueKeys bool
+	exists, hasKey, otherUniqueKeys bool
+	// missingKeyColumns names the columns of the relation's key that the table lacks, and keys holds the keys that it has.
+	missingKeyColumns []string
+	keys              []storedKey
 	// makeLogged is the SQL to run if the table or one of its partitions is unlogged.
 	makeLogged string
 	// plain says that no rule or policy makes a COPY differ from an insert.
@@ -51,9 +56,12 @@ type storedTable struct {
 func (t *storedTable) readFlags() []wire.Statement {
 	flags := t.relation.statement(inspectTable, wire.Texts(t.relation.ColumnNames[:t.relation.Keys])).Each(func(row wire.Row) {
 		t.exists, t.hasKey, t.makeLogged, t.otherUniqueKeys = true, wire.IsTrue(row[0]), string(row[1]), wire.IsTrue(row[2])
-		t.plain, t.orderFree, t.lacksKeyColumn = wire.IsTrue(row[3]), wire.IsTrue(row[4]), wire.IsTrue(row[5])
+		t.plain, t.orderFree = wire.IsTrue(row[3]), wire.IsTrue(row[4])
+		for number := range bytes.FieldsSeq(row[5]) {
+			t.missingKeyColumns = append(t.missingKeyColumns, t.relation.ColumnNames[wire.Int(number)-1])
+		}
 	})
-	return []wire.Statement{flags, t.readPartitioning()}
+	return []wire.Statement{flags, t.readKeys(), t.readPartitioning(), t.readPartitionColumns()}
 }
 
 // inspect reads the flags of all the mirror's tables in one round trip. With inDetail, it reads everything else too.
@@ -75,17 +83,9 @@ func (t *storedTable) check() error {
 	r := t.relation
 	var problem string
 	var statements []string
-	index := fmt.Sprintf("create unique index on %s (%s)", r.Name, r.keyList())
 	switch {
-	case t.lacksKeyColumn:
-		problem = fmt.Sprintf("has no key %s, so no row can be matched with a document (the SQL below deletes all of its rows)", r.keyList())
-		statements = []string{"begin;", fmt.Sprintf("delete from %s;", r.Name)}
-		for _, c := range r.Columns[:r.Keys] {
-			statements = append(statements, r.addColumn(c))
-		}
-		statements = append(statements, index+";", "commit")
-	case !t.hasKey:
-		problem, statements = "has no unique key on just "+r.keyList(), []string{index}
+	case len(t.missingKeyColumns) > 0 || !t.hasKey:
+		problem, statements = t.missingKey()
 	case t.makeLogged != "":
 		problem, statements = "is unlogged, so a crash would empty it but keep the checkpoint", []string{t.makeLogged}
 	default:

@@ -68,12 +68,16 @@ func (t *storedTable) readPartitioning() wire.Statement {
 	})
 }
 
+func (t *storedTable) readPartitionColumns() wire.Statement {
+	p := &t.partitioning
+	return t.relation.statement(partitionTree + partitionColumns).Each(func(row wire.Row) { p.columns = append(p.columns, string(row[0])) })
+}
+
 // readPartitions returns the statements that fill in the rest of t.partitioning.
 func (t *storedTable) readPartitions() []wire.Statement {
 	p := &t.partitioning
 	p.names = map[[2]string]bool{}
 	return []wire.Statement{
-		t.relation.statement(partitionTree + partitionColumns).Each(func(row wire.Row) { p.columns = append(p.columns, string(row[0])) }),
 		t.relation.statement(listPartitions).Each(func(row wire.Row) { p.names[[2]string{string(row[0]), string(row[1])}] = true }),
 	}
 }

@@ -17,6 +17,7 @@ import (
 // stale row must give that value up now. That is safe for any row that the walk has not met: either its document is gone
 // and the sweep will remove it, or the walk will reach it and write it. The row is deleted if that loses nothing of the
 // user's. Otherwise it gets a temporary value, which readers see until the walk corrects or removes the row.
+// A row whose origin the walk does not cover is never stale in this sense.
 
 const (
 	// conflictTargets returns the name of each of a table's unique keys, and the key as ON CONFLICT names it.
@@ -90,7 +91,9 @@ func (o *orderedWriter) evictFor(ctx context.Context, c *Change, walk *ledger.Wa
 	if err != nil {
 		return false, err
 	}
-	blockers = slices.DeleteFunc(blockers, func(h blocker) bool { return waiting[h.id] || o.call.written[rowID{w.mirror, h.id}] })
+	blockers = slices.DeleteFunc(blockers, func(h blocker) bool {
+		return !table.Covers(walk.Origins, h.id) || waiting[h.id] || o.call.written[rowID{w.mirror, h.id}]
+	})
 	blockers, err = ledger.Unmet(ctx, walk, blockers, func(h blocker) string { return ledger.RowKey(h.id) }, true)
 	if err != nil {
 		return false, err

@@ -116,7 +116,8 @@ func (s *settler) giveUp(ctx context.Context, m *table.Mirror, changes []*Change
 	tx := s.call.Tx
 	walk, err := tx.RunningRepair(ctx, m.Target)
 	if err == nil && walk != nil {
-		err = walk.Record(ctx, eventsOf(changes), func(e *pipeline.Event) (string, ledger.Verdict) { return m.WalkKey(e), ledger.Unfit })
+		covered := filtered(changes, func(c *Change) bool { return walk.Origins.IsZero() || walk.Origins.Has(m.OriginOf(c.event.Match)) })
+		err = walk.Record(ctx, eventsOf(covered), func(e *pipeline.Event) (string, ledger.Verdict) { return m.WalkKey(e), ledger.Unfit })
 	}
 	if err != nil {
 		return err
