@@ -304,7 +304,7 @@ func notifyComparisons(ctx context.Context, attempt Attempt, targets plan.Target
 		target := targets.Find(walk.Target)
 		var changes []*Event
 		for i := range events {
-			if e := &events[i]; e.Op.OnDocument() && target.Selects(e.Match) {
+			if e := &events[i]; e.Op.OnDocument() && walk.Covers(target, e.Match) && (!hasOrigins(target) || e.For(target.Name)) {
 				changes = append(changes, e)
 			}
 		}

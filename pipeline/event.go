@@ -142,6 +142,9 @@ type Event struct {
 	// KeepData is set on a drop or a rename that a skip or the policy Continue has let the stream pass, unless a
 	// target of its collections is being rebuilt. The operator was told that the sink keeps those collections' data.
 	KeepData bool
+	// OfDrop is set on an OpDelete that the source of a log has derived from the drop or rename of the document's
+	// collection. The document may be gone already. No replay delivers such a delete.
+	OfDrop bool
 	// ResumePoint may be set by a source that can resume just after this event, so that an IncrementalProjector can
 	// commit there.
 	ResumePoint ResumePoint

@@ -28,6 +28,12 @@ type ledgerLoader struct {
 	behind   bool // the changes need all of the sink's time, so walks must wait
 	late     bool // the source has begun to read documents later than its position
 
+	// stepAt is the position of a drop or a rename that must commit together with a new plan, and so in one lane. It is zero
+	// once a session has got there.
+	stepAt checkpoint.Position
+
+	origins *originTracker // for the session that follows the last load
+	gaps    skipGaps
 	waiting bool // the last load has found changes that wait
 }
 
@@ -62,13 +68,14 @@ func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew 
 	if n := l.lanesFor(p); len(next) != n {
 		next, _ = next.Reshape(n) // it stays as it is while some lane is ahead of the mark
 	}
-	if !next.Same(stored) {
+	if !next.Same(stored) || gap != nil {
 		if err := rewriteLedger(ctx, l.lease, stored, next, gap); err != nil {
 			return nil, false, err
 		}
 		s.history.established = true
 	}
 	l.walkLost = false
+	l.gaps.markRecorded()
 	return next, isNew, nil
 }
 
@@ -91,7 +98,7 @@ func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, erro
 
 // lanesFor returns how many lanes the stream should have now. Walks run only in a ledger of one lane.
 func (l *ledgerLoader) lanesFor(p *plan.Plan) int {
-	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting || l.stream.logsNeedOneLane(p) {
+	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting || !l.stepAt.IsZero() || l.stream.logsNeedOneLane(p) {
 		return 1
 	}
 	for _, shape := range l.destinations.shapes {
@@ -111,7 +118,10 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 	if err != nil {
 		return nil, nil, err
 	}
-	gap := l.applyDecision(p, decision)
+	gap := l.gaps.addTo(l.applyDecision(p, decision))
+	if err := l.stream.repairReselected(ctx, p, decision.Verdicts); err != nil {
+		return nil, nil, err
+	}
 	// The decision may have started a walk that is in the request's way. A drop waits until it can have its own gap.
 	if request != nil && p.CanTake(request) && (gap == nil || request.Kind != plan.KindDrop) {
 		wanted, err := l.inbox.stillWanted(ctx, request)
@@ -153,6 +163,10 @@ func (l *ledgerLoader) decide(ctx context.Context, record Record, request *plan.
 		if err := l.checkSource(ctx, record.Ledger.Mark(), isNew); err != nil {
 			return decision, err
 		}
+	}
+	l.origins, err = s.trackOrigins(ctx, &l.gaps)
+	if err != nil {
+		return decision, auditFault(err, s.history.opened)
 	}
 	if !l.reserved {
 		if err := s.reserve(ctx, record.Ledger, Reservation{New: isNew, Sweeping: s.targets.Where(local.Rebuilds).Names()}); err != nil {

@@ -207,7 +207,7 @@ func (h *leaseHolder) passIfAllowed(ctx context.Context, fault *recovery.Fault, 
 	}
 	var m move
 	if action == recovery.Rebuild {
-		m, err = s.moveAndRebuild(ctx, record.Ledger, fault, h.affectedBy(fault))
+		m, err = s.moveAndRebuild(ctx, record.Ledger, fault, h.affectedBy(fault), h.barrierOf(fault))
 	} else {
 		m, err = s.movePast(ctx, record.Ledger, fault.Cause, fault.Event)
 	}
@@ -226,19 +226,27 @@ func (h *leaseHolder) passIfAllowed(ctx context.Context, fault *recovery.Fault, 
 	return ErrReopen
 }
 
+// barrierOf returns the drop or rename that has caused a fault, or nil.
+func (h *leaseHolder) barrierOf(fault *recovery.Fault) *Event {
+	if fault.Cause != recovery.Invalidated || h.invalidating.Position != fault.Event {
+		return nil
+	}
+	return &h.invalidating
+}
+
 // affectedBy returns the targets that will be wrong once the stream has passed a fault.
 func (h *leaseHolder) affectedBy(fault *recovery.Fault) plan.Targets {
-	if fault.Cause != recovery.Invalidated || h.invalidating.Position != fault.Event {
-		return h.stream.targets
+	if barrier := h.barrierOf(fault); barrier != nil {
+		return h.stream.targetsOfBarrier(barrier)
 	}
-	return h.stream.targetsOfBarrier(&h.invalidating)
+	return h.stream.targets
 }
 
 // requestRepairs reports whether this process was started for a rebuild that repairs everything that passing a fault
 // would damage. The operator's request covers only the faults that existed when it was made.
 func (h *leaseHolder) requestRepairs(fault *recovery.Fault) bool {
 	s := h.stream
-	notRebuilt := func(t *plan.Target) bool { return !s.request.Rebuilds(t) }
+	notRebuilt := func(t *plan.Target) bool { return !s.request.Rebuilds(t) && !s.repairsBarrier(t, h.barrierOf(fault)) }
 	if s.request == nil || s.coordinator != nil || fault.Event.After(h.goal) || slices.ContainsFunc(h.affectedBy(fault), notRebuilt) {
 		return false
 	}

@@ -173,6 +173,7 @@ func (r *streamRunner) check(ctx context.Context, c *Checkup) (sinkAnswers bool,
 	s := r.stream
 	c.policy, c.commands = s.settings.Policy, s.commands()
 	sinkAnswers = c.checkLedger(ctx, s)
+	c.checkOrigins(ctx, s)
 	if checker, ok := s.feed.(Checker); ok {
 		c.runChecker(ctx, checker, subjectSource)
 	}
@@ -194,6 +195,7 @@ func (g *partitionGroup) check(ctx context.Context, c *Checkup) (sinkAnswers boo
 		return sinkAnswers, nil
 	}
 	c.OK(fmt.Sprintf("partitions: %d", len(partitions)))
+	c.Failed(g.checkOrigins(partitions))
 	if len(partitions) == 0 {
 		c.Warn("no partition holds the changes that the sink needs yet", "Check the source's names; a partition is read once it appears")
 	}
@@ -242,6 +244,17 @@ func (c *Checkup) checkLedger(ctx context.Context, s *stream) (sinkAnswers bool)
 	return true
 }
 
+// checkOrigins reports two collections with one origin. The source's Checker reports any error in listing them.
+func (c *Checkup) checkOrigins(ctx context.Context, s *stream) {
+	ctx, cancel := context.WithTimeout(ctx, checkerTimeout)
+	defer cancel()
+	c.subject = subjectSource
+	_, err := s.trackOrigins(ctx, nil)
+	if faultWithCause(err, recovery.Misconfigured) != nil {
+		c.Failed(err)
+	}
+}
+
 func (c *Checkup) addStatus(s Status) {
 	switch {
 	case s.State == StateHalted:
@@ -259,10 +272,11 @@ func (c *Checkup) addStatus(s Status) {
 }
 
 var nextRun = map[reconcile.Action]string{
-	reconcile.GoOn:      "The next run continues, with no copy.",
-	reconcile.Copy:      "The next run copies what is new.",
-	reconcile.Rebuild:   "The next run rebuilds it by itself.",
-	reconcile.RecordGap: "The next run records a gap and continues.",
+	reconcile.GoOn:          "The next run continues, with no copy.",
+	reconcile.Copy:          "The next run copies what is new.",
+	reconcile.Rebuild:       "The next run rebuilds it by itself.",
+	reconcile.RepairOrigins: "The next run copies the collections that are new, and removes the rows of those that are no longer selected.",
+	reconcile.RecordGap:     "The next run records a gap and continues.",
 }
 
 // checkTargets reports what the next run would decide about the targets.

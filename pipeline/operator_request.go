@@ -50,15 +50,19 @@ func (r *streamRunner) rebuild(ctx context.Context, names []string) (advice []st
 	if err != nil {
 		return nil, notRebuilt(s.name, err)
 	}
+	chosen, err = s.chooseFromSource(ctx, chosen)
+	if err != nil {
+		return nil, err
+	}
 	if err := checkRemoval(ctx, s, chosen); err != nil {
 		return nil, err
 	}
-	if len(chosen) == len(s.targets) {
+	if len(chosen) == len(s.targets) && len(s.settings.Origins) == 0 {
 		if err := replaceLostCheckpoint(ctx, s); err != nil {
 			return nil, fmt.Errorf("stream %s: %w", s.name, err)
 		}
 	}
-	request := plan.NewRequest(plan.KindRebuild, chosen)
+	request := plan.NewRequest(plan.KindRebuild, chosen).Limit(s.settings.Origins)
 	err = r.runRequest(ctx, request)
 	if err == nil {
 		err = checkDeletesPublished(ctx, s, chosen)
@@ -189,12 +193,16 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 	if record, err := s.read(ctx); err != nil || (len(record.Ledger) == 0 && record.Owner == "") {
 		return v, fmt.Errorf("stream %s: %w", name, cmp.Or(err, errors.New("it has not run yet, so there is nothing to compare; run it first")))
 	}
+	chosen, err = s.chooseFromSource(ctx, chosen)
+	if err != nil {
+		return v, err
+	}
 	if kind == plan.KindRepair {
 		if err := checkRemoval(ctx, s, chosen); err != nil {
 			return v, err
 		}
 	}
-	r, request := &streamRunner{stream: s}, plan.NewRequest(kind, chosen)
+	r, request := &streamRunner{stream: s}, plan.NewRequest(kind, chosen).Limit(s.settings.Origins)
 	if err := r.runRequest(ctx, request); err != nil {
 		return v, err
 	}

@@ -75,6 +75,8 @@ type Progress struct {
 	// Done counts the documents that were read. Total is the source's estimate, and 0 until that is known.
 	Done  int64 `json:"done"`
 	Total int64 `json:"total"`
+	// Origins is set if the walk covers only the documents with these origins.
+	Origins OriginSet `json:"origins,omitzero"`
 	// OldTables is set if the walk fills new tables, and says what readers see until those are swapped in.
 	OldTables Visibility `json:"old_tables,omitempty"`
 }
@@ -172,9 +174,11 @@ func newStatus(advised commands, record Record, report health.Report) Status {
 	if status.State == StateRunning && p.Copying() {
 		status.State = StateCopying
 	}
-	for _, w := range p.Walks {
+	for _, w := range p.AllWalks() {
 		if !w.OnParked() {
-			status.Walks = append(status.Walks, Progress{Target: w.Target, Mode: WalkMode(w.Mode), Done: w.Done, Total: w.Total, OldTables: visibilityOf(&w)})
+			status.Walks = append(status.Walks, Progress{
+				Target: w.Target, Mode: WalkMode(w.Mode), Done: w.Done, Total: w.Total, Origins: NewOriginSet(w.Origins...), OldTables: visibilityOf(&w),
+			})
 		}
 	}
 	for _, claim := range report.Busy {

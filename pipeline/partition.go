@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -128,7 +129,7 @@ func (g *partitionGroup) run(ctx context.Context) (err error) {
 	s := g.whole
 	s.attachHooks(ctx, nil)
 	defer func() { s.notifyEnded(ctx, err) }()
-	if err := g.refreshWarnings(ctx); err != nil {
+	if err := cmp.Or(g.refreshWarnings(ctx), g.checkOriginsAtStart(ctx)); err != nil {
 		return fmt.Errorf("stream %s cannot start: %w", s.name, err)
 	}
 	err = g.prepare(ctx)

@@ -23,6 +23,7 @@ type rebuildCoordinator struct {
 	list       func(context.Context) ([]Partition, error)
 	newStream  func(Partition) (*stream, error)
 	partitions []Partition // all that existed at the start
+	origins    OriginSet   // the only ones that are rebuilt, unless it is zero
 	streams    []*stream
 	leases     leaseOrder
 
@@ -45,11 +46,19 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 	if err != nil {
 		return nil, notRebuilt(name, err)
 	}
+	chosen, err = g.prepareOrigins(ctx, chosen)
+	if err != nil {
+		return nil, err
+	}
+	list := func(ctx context.Context) ([]Partition, error) {
+		partitions, err := g.list(ctx)
+		return g.withOrigins(partitions, chosen), err
+	}
 	c := &rebuildCoordinator{
-		list: g.list, newStream: g.newStream,
+		list: list, newStream: g.newStream, origins: NewOriginSet(g.whole.settings.Origins...),
 		paused: map[streamTarget]checkpoint.Checkpoint{}, cleared: map[streamTarget]bool{},
 	}
-	c.partitions, err = g.list(ctx)
+	c.partitions, err = list(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +87,7 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 	err = inParallel(runners, len(runners), func(r *streamRunner) error {
 		c.leases.await(ctx, r.stream)
 		defer c.leases.admitNext(r.stream)
-		request := plan.NewRequest(plan.KindRebuild, chosen.Selecting(r.stream.partition.Collection))
+		request := plan.NewRequest(plan.KindRebuild, g.rebuiltFrom(r.stream.partition, chosen))
 		request.NeedsLease = true
 		request.Pauses = func(t *plan.Target) bool { return !t.Publishes() && t.HistoryOf == "" && !anyTrimmed(c.partitions, t) }
 		err := r.runRequest(ctx, request)
@@ -131,7 +140,10 @@ func (c *rebuildCoordinator) checkReplayable(ctx context.Context, partitions []P
 
 // streamsOf returns the streams that fill a target.
 func (c *rebuildCoordinator) streamsOf(target string) []*stream {
-	return slices.DeleteFunc(slices.Clone(c.streams), func(s *stream) bool { return s.targets.Find(target) == nil })
+	return slices.DeleteFunc(slices.Clone(c.streams), func(s *stream) bool {
+		t := s.targets.Find(target)
+		return t == nil || (!c.origins.IsZero() && (!hasOrigins(t) || !c.origins.Has(t.Origins.Of(s.partition.Collection))))
+	})
 }
 
 // finishStage records that a stream has finished a stage for a target, and reports whether all streams of that
@@ -193,7 +205,7 @@ func beginWalk(ctx context.Context, queue *dispatcher, id Walk) error {
 
 // removeUnmentionedRows removes the rows of a target for which none of its partitions has a change.
 func (c *rebuildCoordinator) removeUnmentionedRows(ctx context.Context, queue *dispatcher, target *plan.Target) error {
-	sweep := Walk{ID: rand.Text(), Target: target.Name, Mode: WalkRepair}
+	sweep := Walk{ID: rand.Text(), Target: target.Name, Mode: WalkRepair, Origins: c.origins}
 	if err := beginWalk(ctx, queue, sweep); err != nil {
 		return err
 	}

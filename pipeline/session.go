@@ -158,6 +158,9 @@ func (s *session) queueSpan(ctx context.Context, span Span) error {
 		span.Checkpoint.Position = after.Next()
 	}
 	s.queue.sent = span.Checkpoint
+	if !s.loader.stepAt.After(s.reached) {
+		s.loader.stepAt = checkpoint.Position{}
+	}
 	if isBarrier(span) {
 		return s.queueBarrier(ctx, after, span, waived)
 	}
@@ -166,7 +169,14 @@ func (s *session) queueSpan(ctx context.Context, span Span) error {
 	}
 	s.walker.allowWaiting(span.Events)
 	s.stream.enterInLogs(span.Events, s.queue.plan.Logs.RepeatsThrough)
-	if err := s.walker.deferToCopies(ctx, span.Events); err != nil {
+	err := s.walker.deferToCopies(ctx, span.Events)
+	if err == nil {
+		err = s.loader.origins.admitChanges(ctx, s.queue.plan, span.Events)
+	}
+	if errors.Is(err, ErrReopen) {
+		return err
+	}
+	if err != nil {
 		s.health.KeepFaultUntil(s.reached, 0)
 		return err
 	}
@@ -187,12 +197,20 @@ func (s *session) queueBarrier(ctx context.Context, after checkpoint.Position, s
 		span.Events = nil // The sink has rejected the event, and an operator has skipped it.
 	}
 	planChanged := s.walker.followRename(event)
+	// A lane can be past the event only if it got there under another configuration, and that difference has its own walk.
+	if event.Position.After(s.ledger.Furthest()) {
+		repairs, err := s.loader.origins.followBarrier(ctx, s.queue.plan, event)
+		if err != nil {
+			return err
+		}
+		planChanged = planChanged || repairs
+	}
 	if !planChanged {
 		return s.queue.lanes.PutBarrier(ctx, s.queue.batchOf(after, span))
 	}
-	// The rename must commit together with the new plan, and a plan can change only in a ledger of one lane.
+	// The event must commit together with the new plan, and a plan can change only in a ledger of one lane.
 	if len(s.ledger) > 1 {
-		s.loader.behind = false
+		s.loader.stepAt = event.Position
 		return ErrReopen
 	}
 	return s.queue.putStep(ctx, after, span, &step{})

@@ -140,6 +140,13 @@ type Need struct {
 	Swaps bool
 	// NoCopy says that the target wants only changes, and never a copy of the existing documents.
 	NoCopy bool
+	// Origins, with RefillCompare, says that the target keeps the documents of its collections apart by their origin.
+	// That is the name of a collection that one of its needs names. Otherwise it is the first group of the first Pattern
+	// that matches, or the name if that group is missing or empty. Two collections with one origin halt the stream.
+	//
+	// When a collection is dropped, renamed, or added to or removed from the needs, a WalkRepair with Walk.Origins
+	// corrects its origin, and the target is not rebuilt. The sink must be an OriginKeeper.
+	Origins bool
 	// KeepsPast says that the target keeps what the source no longer has, such as deleted documents or earlier versions.
 	// It receives every change even during its copy (see Event.Uncopied), and a gap is recorded if it misses any.
 	KeepsPast bool
@@ -356,6 +363,8 @@ type Reservation struct {
 	Cluster string
 	// Sources lists the collections that each target's needs name. It lacks those that only a pattern selects.
 	Sources map[string][]Namespace
+	// Origins has an entry for each target that has origins. Only the stream of a partition has Sources for such a target.
+	Origins map[string]OriginSource
 	// Sweeping names the targets from which a repair or a rebuild is about to remove what the source lacks.
 	Sweeping []string
 	// DryRun asks Reserve to check the reservation and record nothing. Check sets it, so it must work before Prepare.

@@ -121,7 +121,7 @@ func newStream(name string, source Source, sink Sink, options []Option) (*stream
 			t.Replayed = true
 		}
 	}
-	if err := cmp.Or(s.logs.checkSource(s.feed), s.checkPolicyIsPossible()); err != nil {
+	if err := cmp.Or(s.logs.checkSource(s.feed), s.checkPolicyIsPossible(), s.checkOriginsArePossible()); err != nil {
 		return nil, invalidArgument(name, err)
 	}
 	return s, nil

@@ -155,15 +155,16 @@ func (s *stream) moveToNow(ctx context.Context, ledger checkpoint.Ledger, cause 
 	return move{to: ledger.Move(to), gap: checkpoint.Gap{Cause: string(cause), From: ledger.Mark().Time, To: to.Time}}, nil
 }
 
-// moveAndRebuild returns the move that takes a stream past a fault and starts a rebuild of the affected targets.
-func (s *stream) moveAndRebuild(ctx context.Context, ledger checkpoint.Ledger, fault *recovery.Fault, affected plan.Targets) (m move, err error) {
+// moveAndRebuild returns the move that takes a stream past a fault and starts a rebuild of the affected targets. If a
+// drop or a rename has caused the fault, barrier is that event, and a target with origins rebuilds only those that it affects.
+func (s *stream) moveAndRebuild(ctx context.Context, ledger checkpoint.Ledger, fault *recovery.Fault, affected plan.Targets, barrier *Event) (m move, err error) {
 	if len(ledger) == 0 {
 		return move{}, dedup.ErrRewound // the stream had a checkpoint when the fault occurred
 	}
 	// The source's oldest change may be gone too by the time that it is read. So the stream tries to resume there only
 	// once, and only if a target needs every change.
 	p := plan.Of(ledger)
-	triedBefore := slices.ContainsFunc(p.Walks, func(w plan.Walk) bool { return w.Rebuild && w.Stale && !w.Begun })
+	triedBefore := slices.ContainsFunc(p.Walks, func(w plan.Walk) bool { return w.Rebuild && w.Stale && !w.Begun && len(w.Origins) == 0 })
 	if fault.Cause == recovery.Invalidated || (!triedBefore && slices.ContainsFunc(s.targets, (*plan.Target).NeedsEveryChange)) {
 		m, err = s.movePast(ctx, ledger, fault.Cause, fault.Event)
 	} else {
@@ -173,7 +174,11 @@ func (s *stream) moveAndRebuild(ctx context.Context, ledger checkpoint.Ledger, f
 		return move{}, err
 	}
 	for _, t := range affected {
-		p.Rebuild(t, true)
+		if barrier != nil && hasOrigins(t) {
+			s.repairOrigins(p, t, originsOfBarrier(t, barrier), barrier.String())
+		} else {
+			p.Rebuild(t, true)
+		}
 	}
 	m.to = m.to.Replan(p.Encode())
 	m.gap.Effect = describeRebuild(m.gap.To, affected)

@@ -54,6 +54,13 @@ func newTarget(name string, needs []Need) (*plan.Target, error) {
 		return slices.ContainsFunc(needs, func(n Need) bool { return n.Selects(collection) })
 	}
 	t.Swaps, t.KeepsPast, t.HistoryOf = first.Swaps, first.KeepsPast, first.HistoryOf
+	rules, err := originRulesOf(name, needs)
+	if err != nil {
+		return nil, err
+	}
+	if rules != nil {
+		t.Origins, t.Selects = rules, rules.Selects
+	}
 	var mappings []string
 	for _, need := range needs {
 		if need.Mapping != "" {
@@ -144,7 +151,14 @@ func (s *stream) nameOf(ns Namespace) string {
 // sourceOf returns the collections from which this stream fills a target.
 func (s *stream) sourceOf(t *plan.Target) (source reconcile.Source) {
 	if s.partitioned {
-		return reconcile.Source{Names: []string{s.qualify(s.partition.Collection)}}
+		source.Names = []string{s.qualify(s.partition.Collection)}
+		if hasOrigins(t) {
+			source.Origin = t.Origins.Of(s.partition.Collection)
+		}
+		return source
+	}
+	if hasOrigins(t) {
+		return s.selectionOf(t)
 	}
 	scope := s.scope()
 	for _, need := range s.needs[t.Name] {
@@ -205,7 +219,7 @@ func (s *stream) describeProcess(local *plan.Request, isNew bool) reconcile.Proc
 			Name: t.Name, Mapping: t.Mapping.Mapping, Version: t.Mapping.Version, Source: s.sourceOf(t),
 			PerCollection: s.needs[t.Name][0].Target == "" && t.Refill != plan.RefillReset && t.Refill != plan.RefillCompare,
 			NoCopy:        t.NoCopy, Publishes: t.Publishes(), KeepsDeleted: t.Refill == plan.RefillRepeat && !t.Replayed,
-			RebuildRequested: local.Rebuilds(t), KeepsPast: t.KeepsPast,
+			RebuildRequested: local.Rebuilds(t), KeepsPast: t.KeepsPast, Origins: hasOrigins(t) && !s.partitioned,
 		}
 		if described.PerCollection { // a named target's masks are part of its mapping
 			described.Excluded = s.exclusionsOf(s.needs[t.Name], true)
@@ -297,10 +311,14 @@ func (s *stream) reserve(ctx context.Context, ledger checkpoint.Ledger, r Reserv
 	}
 	r.Stream, r.Group, r.Sources = s.name, s.group, map[string][]Namespace{}
 	r.Cluster, _ = s.origin(ledger.Mark())
+	r.Origins = map[string]OriginSource{}
 	for _, t := range s.targets {
+		if hasOrigins(t) {
+			r.Origins[t.Name] = s.originSource(t)
+		}
 		var sources []Namespace
 		for _, need := range s.needs[t.Name] {
-			if !need.isPattern() {
+			if !need.isPattern() && !need.Origins {
 				sources = append(sources, s.namespaceOf(need.Collection))
 			}
 		}

@@ -37,6 +37,8 @@ type walker struct {
 	// notBefore is the position that the stream must reach before the next step. At first it is the source's head,
 	// because a bad document may have been fixed since the last try, and an earlier session may have read ahead.
 	notBefore checkpoint.Position
+	// listed holds, by target, the last walk of some origins whose collections have been added to those.
+	listed map[string]Walk
 	// finishing is the last verify that has moved notBefore in order to finish.
 	finishing Walk
 	swaps     map[Walk]*swapSchedule
@@ -53,13 +55,17 @@ type walker struct {
 
 // publicWalk returns a walk as sinks see it.
 func publicWalk(w *plan.Walk) Walk {
-	return Walk{ID: w.ID, Target: w.Target, Mode: WalkMode(w.Mode), Rebuild: w.Refills(), Staged: w.Staged}
+	return Walk{ID: w.ID, Target: w.Target, Mode: WalkMode(w.Mode), Rebuild: w.Refills(), Staged: w.Staged, Origins: NewOriginSet(w.Origins...)}
 }
 
 // prepare lists the collections that the plan's walks will read. isNew says that the stream has just got its first
 // checkpoint.
 func (w *walker) prepare(ctx context.Context, laneCount int, isNew bool) (err error) {
 	s, p := w.stream, w.queue.plan
+	// A drop or a rename can start a walk at any time.
+	w.listed, w.swaps, w.throttle.Rate = map[string]Walk{}, map[Walk]*swapSchedule{}, s.settings.CopyRate
+	w.chunkSize.Store(plan.FirstChunk)
+	w.collections = map[string]int64{}
 	if len(p.Walks) == 0 {
 		return nil
 	}
@@ -70,9 +76,9 @@ func (w *walker) prepare(ctx context.Context, laneCount int, isNew bool) (err er
 		return nil
 	}
 	var needs []Need
-	for _, t := range s.targets {
-		if p.WalkOf(t.Name) != nil {
-			needs = append(needs, s.needs[t.Name]...)
+	for _, walk := range p.AllWalks() {
+		if len(walk.Origins) == 0 { // the others list their few collections when their turn comes
+			needs = append(needs, s.needs[walk.Target]...)
 		}
 	}
 	w.collections, err = s.copier.Collections(ctx, needs)
@@ -91,9 +97,7 @@ func (w *walker) prepare(ctx context.Context, laneCount int, isNew bool) (err er
 			walk.Total = p.Estimate(walk, s.targets.Find(walk.Target), w.collections)
 		}
 	}
-	w.active, w.throttle.Rate = true, s.settings.CopyRate
-	w.swaps = map[Walk]*swapSchedule{}
-	w.chunkSize.Store(plan.FirstChunk)
+	w.active = true
 	return nil
 }
 
@@ -160,8 +164,10 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 		return false, ErrNoSnapshot
 	case current.OnParked():
 		return true, w.nextParked(ctx, current)
+	case len(current.Origins) > 0 && !current.Read && w.listed[id.Target] != id:
+		return true, w.listCollectionsOf(ctx, current)
 	case !current.Begun:
-		current.Begun = true
+		current.Begun, w.finishing = true, Walk{}
 		logs := w.queue.plan.Logs
 		s.log.Info("reading the documents", "for", id.Mode, "target", id.Target, "documents", current.Total)
 		return true, w.queue.step(ctx, Chunk{}, &step{do: func(ctx context.Context, attempt Attempt) error {
@@ -169,7 +175,7 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 				return err
 			}
 			// One partition must not empty a target, because the other partitions fill it too.
-			if sink, ok := attempt.(Walker); ok && !s.partitioned {
+			if sink, ok := attempt.(Walker); ok && (!s.partitioned || !id.Origins.IsZero()) {
 				return sink.BeginWalk(ctx, id)
 			}
 			return nil
@@ -291,7 +297,7 @@ func (w *walker) logEnd(ctx context.Context, id Walk, documents int64) {
 func (w *walker) noteIfEmpty(ctx context.Context, ended *plan.Walk) error {
 	s, name := w.stream, ended.Target
 	fitter, ok := s.sink.(Fitter)
-	if !ok || s.targets.Find(name).Refill != plan.RefillCompare || s.partitioned || ended.Mode == plan.Verify {
+	if !ok || s.targets.Find(name).Refill != plan.RefillCompare || s.partitioned || ended.Mode == plan.Verify || len(ended.Origins) > 0 {
 		return nil
 	}
 	state := w.queue.plan.Targets[name]

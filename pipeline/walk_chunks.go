@@ -86,7 +86,7 @@ func (w *walker) deferToCopies(ctx context.Context, events []Event) error {
 	}
 	byCollection := map[string][]*Event{}
 	for i := range events {
-		if e := &events[i]; e.Defect == nil || e.Defect.Cause == recovery.MissingImage || w.stream.replays {
+		if e := &events[i]; !e.OfDrop && (e.Defect == nil || e.Defect.Cause == recovery.MissingImage || w.stream.replays) {
 			byCollection[e.Match] = append(byCollection[e.Match], e)
 		}
 	}
@@ -152,7 +152,7 @@ func (w *walker) walkedAs(collection string) string {
 // addCollection adds a collection that may have been created since prepare listed them.
 func (w *walker) addCollection(collection string) {
 	collection = w.walkedAs(collection)
-	if _, known := w.collections[collection]; !known && w.collections != nil {
+	if _, known := w.collections[collection]; !known {
 		w.collections[collection] = 0
 	}
 }

@@ -132,14 +132,18 @@ func (p *Plan) Related(l Links, targets Targets, writes, deletes []string) (rela
 	}
 	for _, t := range targets.Where(func(t *Target) bool { return !t.NoCopy }) {
 		running := p.WalkOf(t.Name)
+		var origins []string
+		if t.Origins != nil { // a repair of some origins leaves the others alone, in the related tables too
+			origins = p.Walks[repair].Origins
+		}
 		inTheWay := slices.ContainsFunc(l.links[t.Name].RefersTo, func(parent string) bool { return slices.Contains(deletes, parent) })
 		blocksOwnCopy := running != nil && running.Mode == Repeat && !running.Stale && slices.Contains(writes, t.Name)
 		needed := slices.ContainsFunc(writes, func(child string) bool { return slices.Contains(l.links[child].RefersTo, t.Name) })
 		switch {
 		case blocksOwnCopy, inTheWay && (running == nil || running.Mode == Repeat):
-			related = append(related, Walk{ID: id, Target: t.Name, Mode: Repair, Requests: slices.Clone(requests)})
+			related = append(related, Walk{ID: id, Target: t.Name, Mode: Repair, Requests: slices.Clone(requests), Origins: origins})
 		case needed && running == nil:
-			related = append(related, Walk{Target: t.Name, Mode: Repeat, Requests: slices.Clone(requests)})
+			related = append(related, Walk{Target: t.Name, Mode: Repeat, Requests: slices.Clone(requests), Origins: origins})
 		}
 	}
 	return related

@@ -21,8 +21,12 @@ import (
 // format until a holder calls SetTargets.
 const format = 2
 
-// newestFormat is the version of a plan that has Logs or a Staged walk, which a release that cannot follow them must refuse.
-const newestFormat = 3
+// A plan has a later format only if it needs one, so that just the releases that cannot follow it refuse it.
+const (
+	logsFormat    = 3 // it has Logs or a Staged walk
+	originsFormat = 4 // it has a target with origins
+	newestFormat  = originsFormat
+)
 
 // Plan is the decoded form of checkpoint.Lane.Plan.
 type Plan struct {
@@ -33,6 +37,8 @@ type Plan struct {
 	Targets map[string]reconcile.TargetState `json:"targets,omitempty"`
 	// Walks take their steps one at a time, in the order that Next gives.
 	Walks []Walk `json:"walks,omitempty"`
+	// Queued holds the walks that wait for the end of their target's walk.
+	Queued []Walk `json:"queued,omitempty"`
 	// Unsettled says that the linked targets may not all be at the stream's position, so that changes may wait. Only a
 	// sink that an earlier release refuses to open has such targets.
 	Unsettled bool `json:"unsettled,omitempty"`
@@ -80,7 +86,10 @@ func Of(ledger checkpoint.Ledger) *Plan {
 func (p *Plan) Encode() json.RawMessage {
 	stored := *p
 	if !p.Logs.IsZero() || slices.ContainsFunc(p.Walks, func(w Walk) bool { return w.Staged }) {
-		stored.Format = max(p.Format, newestFormat)
+		stored.Format = max(p.Format, logsFormat)
+	}
+	if p.usesOrigins() {
+		stored.Format = max(p.Format, originsFormat)
 	}
 	data, _ := json.Marshal(stored) // none of its types can fail to encode
 	return data
@@ -100,14 +109,19 @@ func (p *Plan) start(w Walk) {
 	if old := p.WalkOf(w.Target); old != nil {
 		w.Requests, w.Stale = append(w.Requests, old.Requests...), w.Stale || old.Stale
 		w.StillFirst = w.Staged && old.Staged && !old.Refills()
-		p.End(w.Target)
+		p.remove(w.Target)
 	}
 	p.Walks = append(p.Walks, w)
 	p.sortWalks()
 }
 
-// End removes the target's walk.
+// End removes the target's walk, and starts the next one that is queued for it.
 func (p *Plan) End(target string) {
+	p.remove(target)
+	p.startQueued(target)
+}
+
+func (p *Plan) remove(target string) {
 	p.Walks = slices.DeleteFunc(p.Walks, func(w Walk) bool { return w.Target == target })
 }
 
@@ -148,6 +162,10 @@ func (p *Plan) SetTargets(database string, states map[string]reconcile.TargetSta
 		t := targets.Find(w.Target)
 		return !w.OnParked() && (t == nil || t.NoCopy)
 	})
+	p.Queued = slices.DeleteFunc(p.Queued, func(w Walk) bool {
+		t := targets.Find(w.Target)
+		return t == nil || t.Origins == nil
+	})
 }
 
 // Apply starts the walk that a verdict about t asks for, if any. inherited says that an earlier stream filled the
@@ -186,18 +204,18 @@ func (p *Plan) NoteMissed() (changed bool) {
 
 // Copying reports whether a copy, a repair or a rebuild is under way.
 func (p *Plan) Copying() bool {
-	return slices.ContainsFunc(p.Walks, func(w Walk) bool { return w.Mode != Verify && !w.OnParked() })
+	return slices.ContainsFunc(p.AllWalks(), func(w Walk) bool { return w.Mode != Verify && !w.OnParked() })
 }
 
 // Rebuilding reports whether the target has a rebuild that will make up for every change that the stream has skipped.
 func (p *Plan) Rebuilding(t *Target) bool {
 	w := p.WalkOf(t.Name)
-	return w != nil && w.Rebuild && !w.Missed
+	return w != nil && w.Rebuild && !w.Missed && len(w.Origins) == 0
 }
 
 // Incomplete reports whether one of the targets lacks changes that are behind the mark, until its walk ends.
 func (p *Plan) Incomplete(targets Targets) bool {
-	return slices.ContainsFunc(p.Walks, func(w Walk) bool { return w.Stale && targets.Find(w.Target) != nil })
+	return slices.ContainsFunc(p.AllWalks(), func(w Walk) bool { return w.Stale && targets.Find(w.Target) != nil })
 }
 
 // Has reports whether the stream fills the target with t's mapping and version.
@@ -220,7 +238,7 @@ func (p *Plan) EmptyTargets() []string {
 // Facts returns what reconcile.Decide needs to know from the plan. The caller adds Parked and Time.
 func (p *Plan) Facts() reconcile.Ledger {
 	facts := reconcile.Ledger{Targets: p.Targets, Resolved: p.Format >= 2 && len(p.Targets) > 0, Database: p.Database, Unfinished: map[string]bool{}}
-	for _, w := range p.Walks {
+	for _, w := range p.AllWalks() {
 		if w.Stale || w.Rebuild {
 			facts.Unfinished[w.Target] = true
 		}

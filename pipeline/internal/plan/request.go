@@ -11,6 +11,8 @@ import (
 
 const (
 	requestFormat = 1
+	// originsRequestFormat is that of a request with Origins, which an earlier release would apply to whole targets.
+	originsRequestFormat = 2
 	// requestLifetime is how long a posted request stays valid. A live sender posts it several times a second.
 	requestLifetime = 5 * time.Second
 	// maxTaken bounds Plan.Taken. An id need only stay there until its sender has seen it, which takes under a second.
@@ -46,6 +48,8 @@ type Request struct {
 	// Targets holds the sender's mapping for each target that the request is about.
 	Targets map[string]reconcile.MappingVersion `json:"targets,omitempty"`
 	Entries Entries                             `json:"entries,omitzero"`
+	// Origins, if there are any, limit the request to the documents that have them. They are sorted.
+	Origins []string `json:"origins,omitempty"`
 	// Effect says what a drop loses, for its gap.
 	Effect string `json:"effect,omitempty"`
 	// NeedsLease says that the sender must do the work itself, because it rebuilds all partitions together or
@@ -74,6 +78,14 @@ func NewRequest(kind Kind, targets Targets) *Request {
 	return r
 }
 
+// Limit limits the request to some origins, if any are given, and returns it.
+func (r *Request) Limit(origins []string) *Request {
+	if len(origins) > 0 {
+		r.Format, r.Origins = originsRequestFormat, origins
+	}
+	return r
+}
+
 // DecodeRequest returns a posted request. It returns an empty one if there is none or it cannot be parsed.
 func DecodeRequest(data json.RawMessage) *Request {
 	r := new(Request)
@@ -94,7 +106,9 @@ func (r *Request) Encode() json.RawMessage {
 }
 
 // KnownFormat reports whether this release can read the request.
-func (r *Request) KnownFormat() bool { return r.Format == requestFormat }
+func (r *Request) KnownFormat() bool {
+	return r.Format == requestFormat || r.Format == originsRequestFormat
+}
 
 // Includes reports whether the request is about the target.
 func (r *Request) Includes(t *Target) bool {
@@ -102,8 +116,10 @@ func (r *Request) Includes(t *Target) bool {
 	return ok
 }
 
-// Rebuilds reports whether the request is a rebuild of the target. A nil request rebuilds nothing.
-func (r *Request) Rebuilds(t *Target) bool { return r != nil && r.Kind == KindRebuild && r.Includes(t) }
+// Rebuilds reports whether the request is a rebuild of the whole target. A nil request rebuilds nothing.
+func (r *Request) Rebuilds(t *Target) bool {
+	return r != nil && r.Kind == KindRebuild && len(r.Origins) == 0 && r.Includes(t)
+}
 
 // Fits reports whether a process with these targets has the sender's mapping for each target of the request.
 func (r *Request) Fits(targets Targets) bool {
@@ -142,7 +158,12 @@ func (p *Plan) Take(r *Request, targets Targets) {
 	p.Taken = append(p.Taken, r.ID)
 	for _, t := range targets.Where(r.Includes) {
 		if r.Kind != KindRebuild {
-			p.start(Walk{ID: r.ID, Target: t.Name, Mode: Mode(r.Kind), Requests: []string{r.ID}})
+			p.start(Walk{ID: r.ID, Target: t.Name, Mode: Mode(r.Kind), Requests: []string{r.ID}, Origins: r.Origins})
+			continue
+		}
+		if len(r.Origins) > 0 {
+			w := p.RepairOrigins(t, r.Origins)
+			w.Rebuild, w.Requests = true, append(w.Requests, r.ID)
 			continue
 		}
 		if w := p.WalkOf(t.Name); w == nil || !w.sufficesAsRebuild(t) || r.Pauses != nil {
@@ -166,12 +187,12 @@ func (w *Walk) sufficesAsRebuild(t *Target) bool {
 	if t.Refill == RefillPublish && !t.Replayed && w.Mode != Repair {
 		return false // only a Repair publishes deletes
 	}
-	return (w.Rebuild || w.Mode == Copy) && len(w.Except) == 0 && !w.Missed
+	return (w.Rebuild || w.Mode == Copy) && len(w.Except)+len(w.Origins) == 0 && !w.Missed
 }
 
 // Serving reports whether one of a request's walks is still in the plan.
 func (p *Plan) Serving(id string) bool {
-	return slices.ContainsFunc(p.Walks, func(w Walk) bool { return slices.Contains(w.Requests, id) })
+	return slices.ContainsFunc(p.AllWalks(), func(w Walk) bool { return slices.Contains(w.Requests, id) })
 }
 
 // Served reports whether a request was taken and all of its walks have ended.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/internal/origins"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 )
 
@@ -36,6 +37,8 @@ type Target struct {
 	// KeepsPast and HistoryOf are those of pipeline.Need.
 	KeepsPast bool
 	HistoryOf string
+	// Origins is nil unless the target keeps its collections apart by their origin.
+	Origins *origins.Rules
 	// Selects reports whether the target receives the changes of a collection.
 	Selects func(collection string) bool
 }

@@ -51,6 +51,10 @@ type Walk struct {
 	Missed bool `json:"missed,omitempty"`
 	// Except selects the collections that the walk does not read, because the target has all their documents.
 	Except []reconcile.Source `json:"except,omitempty"`
+	// Origins, if there are any, are the only ones that the walk covers. They are sorted.
+	Origins []string `json:"origins,omitempty"`
+	// Postponed counts how often this verify has had to start over for a repair of some origins.
+	Postponed int `json:"postponed,omitempty"`
 
 	// Paused says that the walk waits while the sender of its last request clears the target for all partitions.
 	Paused   bool     `json:"gated,omitempty"`
@@ -138,7 +142,7 @@ func (w *Walk) priority() int {
 func (w *Walk) Restart() {
 	*w = Walk{
 		ID: w.ID, Target: w.Target, Mode: w.Mode, Rebuild: w.Rebuild, Staged: w.Staged, StillFirst: w.StillFirst,
-		Requests: w.Requests, Stale: w.Stale, Except: w.Except, Skipped: w.Skipped,
+		Requests: w.Requests, Stale: w.Stale, Except: w.Except, Origins: w.Origins, Postponed: w.Postponed, Skipped: w.Skipped,
 	}
 }
 
@@ -183,7 +187,7 @@ func (p *Plan) Omits(w *Walk, collection string) bool {
 // Estimate adds up the sizes of those collections that the walk of t reads.
 func (p *Plan) Estimate(w *Walk, t *Target, collections map[string]int64) (documents int64) {
 	for name, n := range collections {
-		if t.Selects(name) && !p.Omits(w, name) {
+		if w.Covers(t, name) && !p.Omits(w, name) {
 			documents += n
 		}
 	}
@@ -199,7 +203,7 @@ func (p *Plan) NextCollection(w *Walk, t *Target, collections map[string]int64) 
 		return w.Renamed[0]
 	}
 	for name := range collections {
-		if (next == "" || name < next) && w.Pending(name) && t.Selects(name) && !p.Omits(w, name) {
+		if (next == "" || name < next) && w.Pending(name) && w.Covers(t, name) && !p.Omits(w, name) {
 			next = name
 		}
 	}
@@ -207,14 +211,14 @@ func (p *Plan) NextCollection(w *Walk, t *Target, collections map[string]int64) 
 }
 
 // FollowRename makes each walk read a renamed collection under its new name, if the walk would otherwise miss its
-// documents. It reports whether that has changed the plan.
+// documents. It reports whether that has changed the plan. A target with origins gets a repair instead.
 func (p *Plan) FollowRename(from, to string, targets Targets) (changed bool) {
 	for i := range p.Walks {
 		w := &p.Walks[i]
 		t := targets.Find(w.Target)
 		unread := (w.Pending(from) || from == w.Collection) && !p.Omits(w, from)
 		readAnyway := w.Pending(to) && !p.Omits(w, to)
-		if t == nil || !t.Selects(from) || !t.Selects(to) || !unread || readAnyway {
+		if t == nil || t.Origins != nil || !t.Selects(from) || !t.Selects(to) || !unread || readAnyway {
 			continue
 		}
 		if to == w.Collection { // the cursor points into the documents that the rename has replaced

@@ -83,10 +83,11 @@ func (c *comparison) storeCollections(t Target, own TargetState, replaced *Targe
 	c.store(t, own)
 }
 
-// stopsForSelection reports whether the process may not change which collections a pattern selects, and if so adds the
-// verdict. That applies if a newer process has changed them since, and to any command but their rebuild.
+// stopsForSelection reports whether the process may not change which collections a pattern or a target with origins
+// selects, and if so adds the verdict. That applies if a newer process has changed them since, and to any command but
+// their rebuild.
 func (c *comparison) stopsForSelection(t Target, own TargetState) bool {
-	if own.Retired || len(own.Source.Patterns) == 0 || t.RebuildRequested {
+	if own.Retired || (len(own.Source.Patterns) == 0 && !own.Origins) || t.RebuildRequested {
 		return false
 	}
 	first, seen := c.process.FirstSeen[t.Name]

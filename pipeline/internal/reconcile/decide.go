@@ -115,6 +115,9 @@ func (c *comparison) compareTarget(t Target) {
 	case was.Retired:
 		c.decideReturned(t, was, nil)
 	default:
+		if t.Origins {
+			c.compareSelection(t, was)
+		}
 		c.compareDestination(t, was)
 	}
 }

@@ -14,7 +14,7 @@ const maxFormer = 32
 
 // state returns what the ledger would store about the target if only this process had ever filled it.
 func (t Target) state() TargetState {
-	f := TargetState{MappingVersion: t.mappingVersion(), Source: t.Source, Excluded: t.Excluded, PerCollection: t.PerCollection, NoCopy: t.NoCopy}
+	f := TargetState{MappingVersion: t.mappingVersion(), Source: t.Source, Excluded: t.Excluded, PerCollection: t.PerCollection, NoCopy: t.NoCopy, Origins: t.Origins}
 	if len(t.Source.Patterns) == 0 {
 		f.Excluded = nil
 		for _, name := range t.Source.Names {
@@ -46,7 +46,9 @@ func (f TargetState) difference(t Target) string {
 	switch {
 	case !f.same(t.mappingVersion()), f.Source.IsZero() && f.MappingVersion != t.mappingVersion():
 		return remapped(t.Name)
-	case !f.Source.IsZero() && !f.Source.equal(t.Source):
+	case f.Origins != t.Origins:
+		return remapped(t.Name)
+	case !f.Source.IsZero() && !f.Source.equal(t.Source) && !t.Origins:
 		return fmt.Sprintf("%s: it was filled from %s, and this process fills it from %s", remapped(t.Name), f.Source, t.Source)
 	case f.NoCopy && !t.NoCopy && t.Rebuilder != Nobody:
 		return remapped(t.Name) + ": it has had no copy until now"
@@ -74,10 +76,10 @@ func (f TargetState) formerAfter(t Target) []string {
 }
 
 // variant distinguishes configurations that share a Mapping: by the excluded fields for a PerCollection target, and by
-// the source for any other target.
+// the source for any other target. One with origins may return to an earlier source, so it has no variants.
 func (f TargetState) variant() string {
 	source := f.Source
-	if f.PerCollection {
+	if f.PerCollection || f.Origins {
 		source = Source{}
 	}
 	data, _ := json.Marshal(TargetState{MappingVersion: MappingVersion{Mapping: f.mapping()}, Source: source, Excluded: f.Excluded}) // none of its types can fail to encode

@@ -35,6 +35,8 @@ type TargetState struct {
 	Destination   string `json:"destination,omitempty"`
 	PerCollection bool   `json:"per_collection,omitempty"`
 	NoCopy        bool   `json:"no_copy,omitempty"`
+	// Origins says that the target keeps its collections apart by their origin.
+	Origins bool `json:"origins,omitempty"`
 	// Empty says that the target stayed empty although its last copy read documents.
 	Empty bool `json:"empty,omitempty"`
 }
@@ -85,6 +87,8 @@ type Target struct {
 	// to select collections, and a collection may move from one such target to another.
 	PerCollection bool
 	NoCopy        bool
+	// Origins says that the target keeps its collections apart by their origin, so that its Source may change without a rebuild.
+	Origins bool
 	// Publishes says that the target is a log, which keeps everything that it has received.
 	Publishes bool
 	// Rebuilder says who can rebuild the target. KeepsDeleted says that a rebuild does not remove deleted documents.
@@ -128,6 +132,8 @@ const (
 	Copy      Action = "copy"
 	Rebuild   Action = "rebuild"
 	RecordGap Action = "record a gap"
+	// RepairOrigins repairs only the origins that the verdict's Reselection affects.
+	RepairOrigins Action = "repair some origins"
 	// Halt and Refuse both keep the process from writing. A halt concerns the stream, and is stored. A refusal concerns
 	// only this process, so processes with the right configuration can still run the stream.
 	Halt   Action = "halt"
@@ -146,6 +152,7 @@ const (
 	Remapped
 	Damaged
 	Returned
+	Reselected // a target with origins has other collections
 	Added
 	Dropped
 )
@@ -161,6 +168,8 @@ type Verdict struct {
 	Gap string
 	// Except selects the collections that a Copy or a Rebuild need not read, because they are complete.
 	Except []Source
+	// Reselection is set for RepairOrigins.
+	Reselection Reselection
 	// Occupied says that a Copy goes into a destination which may hold its documents already.
 	Occupied bool
 	// Requested says that the action is Rebuild only because an operator has asked for it. It would be Halt otherwise.

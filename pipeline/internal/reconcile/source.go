@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,6 +14,8 @@ type Source struct {
 	// Names is sorted.
 	Names    []string  `json:"names,omitempty"`
 	Patterns []Pattern `json:"patterns,omitempty"`
+	// Origin is set for the stream of a partition whose target has origins, and is the origin of its one collection.
+	Origin string `json:"origin,omitempty"`
 }
 
 // Pattern selects the collections whose names match Match and none of Except.
@@ -60,7 +63,7 @@ func (p Pattern) selects(collection string) bool {
 }
 
 func (s Source) equal(other Source) bool {
-	return slices.Equal(s.Names, other.Names) && slices.EqualFunc(s.Patterns, other.Patterns, func(a, b Pattern) bool {
+	return s.Origin == other.Origin && slices.Equal(s.Names, other.Names) && slices.EqualFunc(s.Patterns, other.Patterns, func(a, b Pattern) bool {
 		return a.Database == b.Database && a.Match == b.Match && slices.Equal(a.Except, b.Except) &&
 			slices.EqualFunc(a.Without, b.Without, func(x, y Exclusion) bool { return x.Collection == y.Collection && x.Pattern == y.Pattern })
 	})
@@ -81,6 +84,9 @@ func (s Source) String() string {
 			part += " in " + p.Database
 		}
 		parts = append(parts, part)
+	}
+	if s.Origin != "" {
+		return fmt.Sprintf("%s with the origin %q", strings.Join(parts, ", "), s.Origin)
 	}
 	return strings.Join(parts, ", ")
 }
