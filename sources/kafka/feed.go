@@ -48,9 +48,7 @@ func (*feed) Origin(checkpoint.Checkpoint) (cluster, database string) { return "
 
 // DescribeEvent implements pipeline.EventDescriber.
 func (f *feed) DescribeEvent(position checkpoint.Position) string {
-	var generation, next uint64
-	_, _ = fmt.Sscanf(position.String(), "%d:%X", &generation, &next) // see positionBefore
-	return fmt.Sprintf("offset %d of %s, partition %d", next-1, f.partition.Topic, f.partition.Index)
+	return fmt.Sprintf("offset %d of %s, partition %d", offsetBefore(position), f.partition.Topic, f.partition.Index)
 }
 
 // Counters implements pipeline.Counter.

@@ -27,6 +27,8 @@ type readState struct {
 	Next int64 `json:"next"`
 	// Floor is where a replay starts: after the last drop or rename, or at a start of the log that an operator has accepted.
 	Floor int64 `json:"floor,omitempty"`
+	// Dropping says that the next record is a drop or a rename, and that the documents before Floor have been deleted for it.
+	Dropping bool `json:"dropping,omitempty"`
 	// Time is the time of the last event, and LastLookup that of the last update that came with its document.
 	Time       checkpoint.Time     `json:"time"`
 	LastLookup checkpoint.Time     `json:"looked,omitempty"`
@@ -60,15 +62,17 @@ func (s readState) encode() []byte {
 
 // jump returns the state at an offset that was not reached by reading.
 func (s readState) jump(next int64) readState {
-	s.Next, s.Decoder.Deleted, s.Tail = next, 0, tail{}
+	s.Next, s.Decoder.Deleted, s.Tail, s.Dropping = next, 0, tail{}, false
 	return s
 }
 
 // checkpoint returns the state as a checkpoint in the generation of base. It has no Through, since a partition closes no times.
 func (s readState) checkpoint(base checkpoint.Position) checkpoint.Checkpoint {
-	return checkpoint.Checkpoint{
-		Position: positionBefore(base, s.Next), Token: strconv.FormatInt(s.Next, 10), Time: s.Time, Source: s.Source, Notes: s.encode(),
+	position := positionBefore(base, s.Next)
+	if s.Dropping {
+		position = positionInDrop(base, s.Next, s.Floor)
 	}
+	return checkpoint.Checkpoint{Position: position, Token: strconv.FormatInt(s.Next, 10), Time: s.Time, Source: s.Source, Notes: s.encode()}
 }
 
 // Checkpoint implements pipeline.ResumePoint.
@@ -80,6 +84,20 @@ func (s *readState) Checkpoint(position checkpoint.Position) checkpoint.Checkpoi
 // event in the record before that offset.
 func positionBefore(base checkpoint.Position, next int64) checkpoint.Position {
 	return base.At(binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(next)))
+}
+
+// positionInDrop returns the position of a stream that reads a drop at the offset next, and has deleted the documents of
+// the records before floor.
+func positionInDrop(base checkpoint.Position, next, floor int64) checkpoint.Position {
+	return base.At(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), uint64(next)), uint64(floor)))
+}
+
+// offsetBefore returns the offset of the record that gave the event at a position. For a delete that a drop has caused,
+// that is the record of the deleted document.
+func offsetBefore(position checkpoint.Position) int64 {
+	order := strings.Split(position.String(), ":")[1]
+	next, _ := strconv.ParseInt(order[max(0, len(order)-16):], 16, 64) // it is 0 for the zero position
+	return next - 1
 }
 
 // At implements pipeline.Seeker. It goes by the records' timestamps, which are no earlier than their changes.

@@ -140,6 +140,8 @@ type scanner struct {
 	lastNS  pipeline.Namespace
 	last    *watch.Collection // caches watchOf(lastNS)
 	search  *deleteSearch
+	// earlier reads the records before a drop again, while their documents are deleted.
+	earlier *scanner
 	// awaitingDelete is true if the next record is an update without its document, whose delete may yet be written.
 	awaitingDelete bool
 }
@@ -221,8 +223,16 @@ func (s *scanner) take(ctx context.Context, end int64, limit int) (events []pipe
 		if barrier && len(events) > 0 {
 			return events, size, nil
 		}
+		if barrier && s.deletesDocuments(&e.Event) {
+			if s.at.Floor < record.Offset {
+				return s.takeDeletes(ctx, &e.Event, record.Offset, limit)
+			}
+			if err := s.checkDeletes(ctx, &e.Event); err != nil {
+				return nil, 0, err
+			}
+		}
 		s.trackRecord(record)
-		s.at.Next, s.at.Decoder = record.Offset+1, s.decoder.State
+		s.at.Next, s.at.Decoder, s.at.Dropping = record.Offset+1, s.decoder.State, false
 		s.at.Tail = tail{Next: s.at.Next, Epoch: record.Epoch, Record: record.Offset, Stamp: record.Time.UnixMilli()}
 		if wanted && (barrier || e.Op.OnDocument()) {
 			s.at.Time = e.ClusterTime

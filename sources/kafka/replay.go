@@ -93,6 +93,14 @@ func (s *scanner) replay(ctx context.Context, end int64, limit int) ([]pipeline.
 	return s.take(ctx, end, limit)
 }
 
+// newLenientScanner returns a scanner that reads the stream's earlier records again from an offset. It is for a caller that
+// applies none of them, so it accepts that compaction has removed deletes.
+func (f *feed) newLenientScanner(stream readState, offset int64, base checkpoint.Position) *scanner {
+	from := readState{Source: stream.Source, Partitions: stream.Partitions, Next: offset}
+	from.Tombstones.Accepted = acceptance{Before: noEnd, At: math.MaxInt64}
+	return f.newScanner(from, base, true)
+}
+
 // Find implements pipeline.Replayer. A log has no index, so it reads all of the partition.
 func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, _ string, ids []bson.RawValue) (map[string]bson.Raw, int, error) {
 	end, err := decodeState(at.Notes)
@@ -103,8 +111,6 @@ func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, _ string, ids
 	if err != nil {
 		return nil, 0, classify(err)
 	}
-	from := readState{Source: end.Source, Partitions: end.Partitions, Next: max(first, end.Floor)}
-	from.Tombstones.Accepted = acceptance{Before: noEnd, At: math.MaxInt64} // Find applies nothing, so a lost delete does no harm
 	// Each of the _ids had an event in the log. So one that is not found stays in the map as nil, which means that its
 	// state is unknown. Only a delete removes it.
 	found, keys, size := map[string]bson.Raw{}, make([]string, len(ids)), 0
@@ -116,7 +122,7 @@ func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, _ string, ids
 		keys[i], found[string(key)] = string(key), nil
 	}
 	deleted := map[string]bool{}
-	for s := f.newScanner(from, at.Position, true); s.at.Next < end.Next; {
+	for s := f.newLenientScanner(end, max(first, end.Floor), at.Position); s.at.Next < end.Next; {
 		events, _, err := s.replay(ctx, end.Next, maxSpanEvents)
 		if err != nil {
 			return nil, 0, err

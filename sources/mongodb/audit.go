@@ -51,14 +51,17 @@ func (f *feed) Audit(ctx context.Context) (warnings []string, err error) {
 	if err == nil {
 		err = f.history.RefreshShards(ctx, f.inspected.Notes.Shards)
 	}
-	var ofIndexes []string
+	var ofIndexes, ofImages []string
 	if err == nil {
 		ofIndexes, err = f.checkLogIndexes(ctx)
+	}
+	if err == nil && len(f.watched.Patterns) > 0 {
+		ofImages, err = f.auditImages(ctx)
 	}
 	if err != nil {
 		return nil, f.client.Classify(err)
 	}
-	return slices.Concat(warnings, ofIndexes, f.auditor.checkPaths(ctx)), nil
+	return slices.Concat(warnings, ofIndexes, ofImages, f.auditor.checkPaths(ctx)), nil
 }
 
 // refreshAndCheck lists some databases again and checks the names. It rejects a name only if all listings are fresh.

@@ -77,6 +77,8 @@ type Collection struct {
 	// Only a table is safe from that. CountsDeletes is true if some target would be wrong after getting the delete
 	// of a document that it never had.
 	CountsChanges, CountsDeletes bool
+	// Origins is true if every need has Origins, so that the stream itself makes up for a drop or a rename.
+	Origins bool
 	// Excluding holds the needs that have exclusions.
 	Excluding []pipeline.Need
 }
@@ -88,9 +90,10 @@ func Select(needs []pipeline.Need, ns pipeline.Namespace, name string) (c *Colle
 			continue
 		}
 		if c == nil {
-			c = &Collection{Namespace: ns, Name: name, DocumentKey: need.DocumentKey}
+			c = &Collection{Namespace: ns, Name: name, DocumentKey: need.DocumentKey, Origins: true}
 		}
 		c.Named = c.Named || need.Pattern == nil
+		c.Origins = c.Origins && need.Origins
 		c.Documents = c.Documents || need.Documents
 		c.Images = c.Images || need.Images
 		c.ReadsDeltas = c.ReadsDeltas || !need.IgnoresDelta || need.DocumentKey

@@ -213,7 +213,7 @@ func (b *buffer) addWhole(e *rawEvent, at checkpoint.Time) error {
 	if event := &b.events[len(b.events)-1]; op.OnDocument() {
 		e.fillChange(event, w, b.settings.NeedsPostImage(w))
 	} else {
-		e.fillBarrier(event, w, target, watched.Scope)
+		e.fillBarrier(event, w, target, watched)
 	}
 	b.details = append(b.details, detail{
 		collection: w, token: e.token, key: e.key, uuid: e.uuid, size: len(e.raw), inTransaction: e.inTransaction,

@@ -13,6 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/rawbson"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/watchlist"
 )
 
 const emptyDocumentBytes = 5
@@ -158,14 +159,15 @@ func (e *rawEvent) fillChange(event *pipeline.Event, w *watch.Collection, needsP
 }
 
 // fillBarrier completes the event of a drop or a rename. from and to are its collections, where those are watched.
-func (e *rawEvent) fillBarrier(event *pipeline.Event, from, to *watch.Collection, on watch.Scope) {
+func (e *rawEvent) fillBarrier(event *pipeline.Event, from, to *watch.Collection, watched *watchlist.List) {
 	event.Namespace, event.To = e.from.namespace(), e.to.namespace()
 	if w := cmp.Or(from, to); w != nil {
 		event.Match = w.Name
 	}
 	when := oplog.FormatTime(event.ClusterTime)
-	event.Defect = watch.Invalidation(event, from, to != nil && (to.Named || e.replaces || from == nil), when)
-	if event.Op == pipeline.OpDropDatabase && on.Database != "" {
+	replaced := to != nil && (to.Named || (!to.Origins && (e.replaces || from == nil)))
+	event.Defect = watch.Invalidation(event, from, replaced, when)
+	if on := watched.Scope; event.Op == pipeline.OpDropDatabase && on.Database != "" && !watched.SurvivesDropOfDatabase() {
 		event.Defect = &recovery.Fault{Cause: recovery.Invalidated,
 			Err: fmt.Errorf("the database %s was dropped at %s, which invalidates the stream", on.Database, when)}
 	}

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"sort"
+	"sync"
+	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -38,8 +40,10 @@ type lookups struct {
 	// from the documents at its own time.
 	ambiguous map[int]*result
 
-	count int // how many documents were found
-	bytes int
+	count atomic.Int64 // how many documents were found
+	bytes atomic.Int64
+	// late is held by a query that has no snapshot, since that changes the state of the Stream.
+	late sync.Mutex
 }
 
 // result holds the events that share a query, and the documents that it found.
@@ -98,13 +102,13 @@ func (r *Reader) lookUp(ctx context.Context, n int) (int, *lookups, error) {
 		switch {
 		case errors.Is(err, errOverflow):
 			keepTimeWhole = keepTimeWhole && end > firstTime
-			r.lookupLimit = max(1, min(found.count, len(found.wanted), r.lookupLimit)/2)
+			r.lookupLimit = max(1, min(int(found.count.Load()), len(found.wanted), r.lookupLimit)/2)
 		case earlier > 0:
 			// More duplicates may follow, so the next spans ask for little at first.
 			n, r.lookupLimit = earlier, min(r.lookupLimit, 2*earlier)
 			wanted = indexesBelow(wanted, n)
 		default:
-			if end < n && found.bytes < maxLookupBytes/4 {
+			if end < n && found.bytes.Load() < maxLookupBytes/4 {
 				r.lookupLimit = min(2*r.lookupLimit, server.MaxBatch)
 			}
 			return end, found, err
@@ -209,13 +213,8 @@ func (b *buffer) findAmbiguous(l *lookups) []int {
 // stops at such an _id unless it is at the span's first time, and returns how many events are earlier.
 func (r *Reader) runLookups(ctx context.Context, l *lookups, budget int) (earlier int, err error) {
 	b := &r.buffer
-	for q, res := range l.results {
-		if err := r.runQuery(ctx, l, q, res, budget); err != nil {
-			return 0, err
-		}
-	}
-	if !b.sharded {
-		return 0, nil
+	if err := r.runQueries(ctx, l, budget); err != nil || !b.sharded {
+		return 0, err
 	}
 	for rest := b.findAmbiguous(l); len(rest) > 0; {
 		first := &b.details[rest[0]]

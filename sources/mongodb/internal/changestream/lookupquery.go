@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -17,6 +18,26 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/rawbson"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
 )
+
+// parallelQueries is how many collections are asked at once. A span of many tenants has a query for each, and would
+// otherwise take as many round trips in turn. Each query can hold a reply of 16 MB beyond the budget.
+const parallelQueries = 4
+
+// runQueries runs the query of each result. After an error it starts no more, but does not cancel the others, since that
+// would close their connections.
+func (r *Reader) runQueries(ctx context.Context, l *lookups, budget int) error {
+	group, failed := errgroup.WithContext(context.WithoutCancel(ctx))
+	group.SetLimit(parallelQueries)
+	for q, res := range l.results {
+		group.Go(func() error {
+			if failed.Err() != nil {
+				return nil //nolint:nilerr // Wait returns the first error
+			}
+			return r.runQuery(ctx, l, q, res, budget)
+		})
+	}
+	return group.Wait()
+}
 
 // runQuery fills in a result's documents, with as few finds as its _ids fit in.
 func (r *Reader) runQuery(ctx context.Context, l *lookups, q query, res *result, budget int) error {
@@ -42,8 +63,9 @@ func (r *Reader) runQuery(ctx context.Context, l *lookups, q query, res *result,
 		default:
 			res.more[string(key)] = append(res.more[string(key)], doc)
 		}
-		l.count, l.bytes = l.count+1, l.bytes+len(doc)
-		if l.bytes > budget && len(l.wanted) > 1 {
+		l.count.Add(1)
+		total := l.bytes.Add(int64(len(doc)))
+		if total > int64(budget) && len(l.wanted) > 1 {
 			return errOverflow
 		}
 		return nil
@@ -58,6 +80,8 @@ func (r *Reader) runQuery(ctx context.Context, l *lookups, q query, res *result,
 				delete(res.more, dockey.IDText(id))
 			}
 			late, res.late, q.capped = true, true, errcode.NoCappedSnapshot(err)
+			l.late.Lock()
+			defer l.late.Unlock() // this branch is taken only once
 			continue
 		}
 		if err != nil {

@@ -137,7 +137,7 @@ func (r *Reader) take(n int, found *lookups) ([]pipeline.Event, int) {
 	if details != nil {
 		events = useDocumentKeys(events, details, r.buffer.sharded)
 	}
-	return events, size + len(events)*EventOverhead + found.bytes
+	return events, size + len(events)*EventOverhead + int(found.bytes.Load())
 }
 
 // checkpointAfter returns the furthest checkpoint that has the first n events behind it and the rest

@@ -122,6 +122,12 @@ func (l *List) CoversDatabase(name []byte) bool {
 	return len(l.Patterns) > 0 && l.Scope.Collection == "" && (l.Scope.Database == "" || l.Scope.Database == string(name))
 }
 
+// SurvivesDropOfDatabase reports whether the stream goes on when its database is dropped, because all that its patterns
+// select belongs to targets with origins. The drop of a named collection comes earlier, as an event of its own.
+func (l *List) SurvivesDropOfDatabase() bool {
+	return !slices.ContainsFunc(l.Patterns, func(need pipeline.Need) bool { return !need.Origins })
+}
+
 // Namespaces returns those of the named collections.
 func (l *List) Namespaces() []pipeline.Namespace {
 	names := make([]pipeline.Namespace, len(l.Named))
