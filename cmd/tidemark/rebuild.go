@@ -12,37 +12,41 @@ import (
 )
 
 func (a *app) rebuildCommand() *cobra.Command {
-	return &cobra.Command{
+	var origins originFlag
+	return origins.addTo(&cobra.Command{
 		Use:   "rebuild [SINK[.TABLE]]",
 		Short: "Rebuild tables or topics from the source, in place",
 		Long: "Copy the source again while the stream keeps running. An interrupted rebuild resumes where it stopped.\n" +
 			"In Postgres, it rewrites the rows of the live tables, adds the columns of a changed mapping, and deletes the\n" +
 			"rows whose documents are gone. The tables stay readable throughout.\n" +
 			"In Kafka, it publishes a record for each document, and a delete for each key whose document is gone.",
-		Example: "  tidemark rebuild\n  tidemark rebuild readmodel.orders",
+		Example: "  tidemark rebuild\n  tidemark rebuild readmodel.orders\n  tidemark rebuild --origin acme",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: a.withSetup(true, func(ctx context.Context, env *setup, args []string) error {
 			sinks, tables := splitTarget(env.streams, args)
 			streams, err := a.selectStreams(env, env.streams, sinks)
+			if err == nil {
+				streams, err = origins.limit(env, streams)
+			}
 			if err != nil {
 				return err
 			}
 			reports, failures := forEachStream(a, streams, func(s stream) (string, error) {
-				return rebuild(ctx, env, s, tables)
+				return rebuild(ctx, env, s, tables, origins)
 			})
 			fmt.Fprint(a.out, strings.Join(reports, ""))
 			return failures
 		}),
-	}
+	})
 }
 
 // rebuild rebuilds the given tables of a stream, or all of its targets, and returns the text to print.
-func rebuild(ctx context.Context, env *setup, s stream, tables []string) (string, error) {
+func rebuild(ctx context.Context, env *setup, s stream, tables, origins []string) (string, error) {
 	cleanup, err := pipeline.Rebuild(ctx, s.name, env.source(), s.sink, tables, s.options...)
 	if err != nil {
 		return "", err
 	}
-	report := fmt.Sprintf("%s: rebuilt %s\n", s.name, printable(cmp.Or(strings.Join(tables, ""), "everything")))
+	report := fmt.Sprintf("%s: rebuilt %s\n", s.name, printable(cmp.Or(strings.Join(tables, ""), "everything"))+ofOrigins(origins))
 	if len(cleanup) > 0 {
 		report += "Some columns or tables are no longer mapped. To remove them, run:\n" + strings.Join(cleanup, "\n") + "\n"
 	}

@@ -29,12 +29,8 @@ func (env *setup) addPostgresSink(ctx context.Context, s *stream, sink config.Si
 	}
 	mirrors := make([]postgres.Projector, len(sink.Postgres.Tables))
 	for i, table := range sink.Postgres.Tables {
-		from := table.Collection
-		if env.file.Source.Database() == "" {
-			from = table.Database + "." + table.Collection
-		}
 		table.Mapping.MaskKey = []byte(maskKey.Reveal())
-		mirrors[i] = postgres.Mirror(from, identifier(table.Schema, table.Name), postgres.Mapped(table.Mapping))
+		mirrors[i] = env.mirrorOf(table)
 	}
 	tables := postgres.New(pool, mirrors...)
 	s.sink, s.migrate = tables, tables.Prepare
@@ -42,6 +38,17 @@ func (env *setup) addPostgresSink(ctx context.Context, s *stream, sink config.Si
 		return fmt.Sprintf("-- For the database of the stream %s.\n%s", printable(s.name), tables.Script())
 	}
 	return nil
+}
+
+func (env *setup) mirrorOf(table config.Table) postgres.Projector {
+	into, mapped := identifier(table.Schema, table.Name), postgres.Mapped(table.Mapping)
+	switch {
+	case table.Selection != nil:
+		return postgres.MirrorMany(postgres.Collections(*table.Selection), into, mapped)
+	case env.file.Source.Database() == "":
+		return postgres.Mirror(table.Database+"."+table.Collection, into, mapped)
+	}
+	return postgres.Mirror(table.Collection, into, mapped)
 }
 
 func identifier(schema, table string) pgx.Identifier {

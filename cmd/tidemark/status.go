@@ -85,7 +85,7 @@ func writeStatusText(out io.Writer, statuses []pipeline.Status) error {
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\n", s.Name, s.State, printable(cmp.Or(s.Owner, "-")), mark, lag, s.Applied, s.Copied, s.Parked)
 		for _, w := range s.Walks {
-			notes = append(notes, fmt.Sprintf("%s: %s %s: %d of about %s", s.Name, walkVerb(w.Mode), w.Target, w.Done, countOf(max(w.Done, w.Total), "document")))
+			notes = append(notes, fmt.Sprintf("%s: %s %s: %d of about %s", s.Name, walkVerb(w.Mode), w.Target+ofOrigins(w.Origins.List()), w.Done, countOf(max(w.Done, w.Total), "document")))
 		}
 		if s.Runbook != "" {
 			notes = append(notes, fmt.Sprintf("%s is %s: %s", s.Name, s.State, s.Runbook))

@@ -20,34 +20,42 @@ const shownKeys = 20
 
 func (a *app) verifyCommand() *cobra.Command {
 	var repair bool
+	var origins originFlag
 	cmd := &cobra.Command{
 		Use:   "verify [SINK]",
 		Short: "Compare the tables or topics with the source, while writes continue",
 		Long: "Compare each table's rows, or the last record of each key in each topic, with the source, and list what is\n" +
 			"missing, extra or different. The running process does the work. If there is none, this command brings the\n" +
 			"stream up to date and does the work itself.",
-		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair",
+		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair\n  tidemark verify --origin acme",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
+			streams, err := origins.limit(env, streams)
+			if err != nil {
+				return err
+			}
 			compare := pipeline.Verify
 			if repair {
 				compare = pipeline.Repair
 			}
 			results, failures := forEachStream(a, streams, func(s stream) (verifyResult, error) {
 				v, err := compare(ctx, s.name, env.source(), s.sink, s.options...)
-				return newVerifyResult(s, v, repair), err
+				result := newVerifyResult(s, v, repair)
+				result.Origins = origins
+				return result, err
 			})
 			writeErr, problems := writeResults(a, results)
 			return errors.Join(failures, writeErr, problems)
 		}),
 	}
 	cmd.Flags().BoolVar(&repair, "repair", false, "fix the differences that are found")
-	return a.addJSONFlag(cmd)
+	return a.addJSONFlag(origins.addTo(cmd))
 }
 
 type verifyResult struct {
 	Name       string         `json:"name"`
 	Repaired   bool           `json:"repaired"`
+	Origins    originFlag     `json:"origins,omitempty"`
 	Tables     []targetResult `json:"tables"`
 	Unverified []string       `json:"unverified,omitempty"`
 
@@ -100,15 +108,16 @@ func (v verifyResult) summary(t targetResult) string {
 		unit = "key"
 	}
 	var parts []string
+	repair := "`tidemark verify " + shell.Quote(v.stream.sinkName) + v.Origins.asFlags() + " --repair`"
 	switch {
 	case t.Unrepaired.Count > 0:
 		parts = append(parts, fmt.Sprintf("%s repaired, and %d still wrong", countOf(t.wrong()-t.Unrepaired.Count, unit), t.Unrepaired.Count))
 	case t.wrong() > 0 && v.Repaired:
 		parts = append(parts, countOf(t.wrong(), unit)+" repaired")
 	case t.wrong() == 1:
-		parts = append(parts, fmt.Sprintf("1 %s is wrong (`tidemark verify %s --repair` fixes it)", unit, shell.Quote(v.stream.sinkName)))
+		parts = append(parts, fmt.Sprintf("1 %s is wrong (%s fixes it)", unit, repair))
 	case t.wrong() > 1:
-		parts = append(parts, fmt.Sprintf("%d %ss are wrong (`tidemark verify %s --repair` fixes them)", t.wrong(), unit, shell.Quote(v.stream.sinkName)))
+		parts = append(parts, fmt.Sprintf("%d %ss are wrong (%s fixes them)", t.wrong(), unit, repair))
 	}
 	if t.Unfit.Count > 0 {
 		parts = append(parts, fmt.Sprintf("%d cannot be converted", t.Unfit.Count))
@@ -134,7 +143,7 @@ func (v verifyResult) write(out io.Writer) {
 				name = "the collections that match a pattern"
 			}
 		}
-		fmt.Fprintf(out, "%s: %s: %s checked, %s\n", v.Name, printable(name), countOf(t.Checked, "document"), v.summary(t))
+		fmt.Fprintf(out, "%s: %s: %s checked, %s\n", v.Name, printable(name)+ofOrigins(v.Origins), countOf(t.Checked, "document"), v.summary(t))
 		t.Missing.write(out, "missing")
 		t.Extra.write(out, "extra")
 		t.Different.write(out, "different")

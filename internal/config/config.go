@@ -92,12 +92,14 @@ type Postgres struct {
 	Tables        []Table // in file order; at least one
 }
 
-// Table mirrors one collection.
+// Table mirrors one collection, or many.
 type Table struct {
 	Schema     string // empty if the file gives none
 	Name       string
 	Database   string
 	Collection string
+	// Selection takes the place of Database and Collection if from is a pattern or a list.
+	Selection *Selection
 	// Mapping is known to compile. Its MaskKey is left empty, so that printing a Table cannot reveal the key.
 	Mapping mapping.Spec
 }

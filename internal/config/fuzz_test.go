@@ -38,7 +38,7 @@ func FuzzParseGivesAUsableFileOrErrorsWithLines(f *testing.F) {
 			for _, table := range sink.Postgres.Tables {
 				table.Mapping.MaskKey = []byte(sink.Postgres.MaskKey)
 				_, err := mapper.Compile(table.Mapping)
-				usable = usable && err == nil && table.Name != "" && table.Database != "" && table.Collection != ""
+				usable = usable && err == nil && table.Name != "" && (table.Selection != nil || table.Database != "" && table.Collection != "")
 			}
 		}
 		if !usable {

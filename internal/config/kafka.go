@@ -59,7 +59,7 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 		required("brokers", wantBrokers, func(f field) { k.Config.Brokers = decodeBrokers(f) }),
 		optional("tls", func(f field) { k.TLS = decodeTLS(f) }),
 		optional("sasl", func(f field) { k.SASL = decodeSASL(f) }),
-		optional("collections", func(f field) { k.Collections, k.Patterns = decodeCollections(f, watched) }),
+		optional("collections", func(f field) { k.Collections, k.Patterns = decodeSelection(f, wantCollections, watched) }),
 		optional("exclude_collections", func(f field) { k.Format.ExcludeCollections = decodeExcludedCollections(f, k, watched) }),
 		optional("exclude_fields", func(f field) { k.Format.ExcludeFields = decodeExcludedFields(f, k, watched) }),
 		optional("id", oneOf(&id, mapping.IDAny, mapping.IDDocumentKey)),
@@ -156,25 +156,6 @@ func decodeSASL(f field) *SASL {
 		required("password", "a password", func(f field) { s.Password = f.password() }),
 	)
 	return s
-}
-
-func decodeCollections(f field, watched sourceScope) (names []string, patterns []*regexp.Regexp) {
-	for _, item := range f.list(wantCollections, 1) {
-		text, ok := item.text(wantCollections)
-		switch {
-		case !ok:
-		case len(text) > 1 && text[0] == '/' && text[len(text)-1] == '/':
-			if re, err := regexp.Compile(text[1 : len(text)-1]); err == nil {
-				patterns = append(patterns, re)
-			} else {
-				item.fail("is not a regular expression", "one in RE2's syntax between the slashes")
-			}
-		default:
-			watched.resolve(item, text)
-			names = append(names, text)
-		}
-	}
-	return names, patterns
 }
 
 const wantExclusions = `a list of names, /regular expressions/ or "*"`

@@ -17,9 +17,9 @@ import (
 )
 
 type mirrorTarget struct {
-	common     targetOptions
-	mirror     *table.Mirror
-	collection string
+	common targetOptions
+	mirror *table.Mirror
+	from   Collections
 }
 
 func newMirrorTarget(p Projector) (target, error) {
@@ -27,7 +27,8 @@ func newMirrorTarget(p Projector) (target, error) {
 	if err == nil && (p.named || p.reset != nil) {
 		err = errors.New("a Mirror is named after its table and is rebuilt in place, so it takes neither Named nor OnReset")
 	}
-	return &mirrorTarget{common: targetOptions{name: m.Target}, mirror: m, collection: p.need.Collection}, err
+	m.OriginOf = p.collections().rules().Of
+	return &mirrorTarget{common: targetOptions{name: m.Target}, mirror: m, from: p.collections()}, err
 }
 
 func (t *mirrorTarget) options() *targetOptions { return &t.common }
@@ -42,10 +43,10 @@ func (t *mirrorTarget) join(_ Projector, own target, tables *table.Set) error {
 		return tables.Add(t.mirror)
 	case other.mirror.Name().String() != t.mirror.Name().String() || other.mirror.Mapping.Fingerprint() != t.mirror.Mapping.Fingerprint():
 		return errors.New("two Mirrors have that name, and differ in their table or their mapping")
-	case other.collection != t.collection:
+	case !other.from.equal(t.from):
 		return &recovery.Fault{Cause: recovery.Misconfigured, Remedy: ledger.RemedyOwnTable, Err: fmt.Errorf(
 			"the Mirror of %s fills the table %s, and so would that of %s, so documents with equal _ids would overwrite each other",
-			t.collection, t.mirror.Name(), other.collection)}
+			t.from, t.mirror.Name(), other.from)}
 	}
 	return nil
 }
@@ -54,11 +55,13 @@ func (t *mirrorTarget) complete(need pipeline.Need) pipeline.Need {
 	compiled := t.mirror.Mapping
 	need.Mapping, need.Refill, need.DocumentKey = compiled.Fingerprint(), pipeline.RefillCompare, compiled.ID() == mapping.IDDocumentKey
 	need.IgnoresDelta = true
-	if name := t.mirror.Name(); len(name) == 0 || name.Bare() != t.collection { // the fingerprint omits a collection that has the table's name
-		need.Mapping += fmt.Sprintf(" from [%+q]", t.collection)
+	need.Origins = t.mirror.HasOrigin() && !need.NoCopy
+	// The fingerprint omits a collection that has the table's name, and collections that may change without a rebuild.
+	if name := t.mirror.Name(); !need.Origins && (len(name) == 0 || name.Bare() != need.Collection) {
+		need.Mapping += fmt.Sprintf(" from [%+q]", need.Collection)
 	}
 	if paths := compiled.MaskedPaths(); len(paths) > 0 {
-		need.Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: need.Collection, Paths: slices.Clone(paths)}}
+		need.Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: need.Collection, Pattern: need.Pattern, Paths: slices.Clone(paths)}}
 	}
 	for _, field := range compiled.Fields(t.common.name) {
 		need.Fields = append(need.Fields, pipeline.Field(field))

@@ -17,13 +17,15 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-// Projector turns one collection's changes into writes. Make one with Project, ProjectBatch, Fold or Mirror.
+// Projector turns a collection's changes into writes. Make one with Project, ProjectBatch, Fold, Mirror or MirrorMany.
 type Projector struct {
 	need pipeline.Need
 	// One of these three is set.
 	one     func(context.Context, Tx, *pipeline.Event) error
 	batch   func(context.Context, Tx, []*pipeline.Event) error
 	mirrors bool
+	// many takes the place of the need's Collection in a MirrorMany.
+	many *Collections
 
 	into    table.Name
 	mapping *mapping.Spec

@@ -5,6 +5,7 @@
 // Make a sink with [New], give it one or more projectors, and pass it to pipeline.Run:
 //
 //   - [Mirror] keeps a table equal to a collection. With [Mapped] it has typed columns, child tables, a filter and masks.
+//   - [MirrorMany] fills one table from many collections, such as one for each tenant.
 //   - [Project] calls your function for each change, with the transaction in which to write.
 //   - [ProjectBatch] calls your function with many changes at once.
 //   - [Fold] keeps a row for each aggregate of an event log, from a pure function of state and event.
@@ -42,8 +43,10 @@ type Sink struct {
 	// perChange holds the projectors made by Project, and routes holds all the routes. Both are keyed by collection.
 	perChange map[string][]routedProjector
 	routes    map[string][]*route
-	targets   map[string]target
-	tables    *table.Set
+	// manyRoutes holds the routes of MirrorMany, which are not in routes.
+	manyRoutes []manyRoute
+	targets    map[string]target
+	tables     *table.Set
 	// invalid is what is wrong with the projectors. Prepare returns it.
 	invalid error
 
@@ -101,11 +104,13 @@ func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 
 // Needs implements pipeline.Sink.
 func (s *Sink) Needs() []pipeline.Need {
-	needs := make([]pipeline.Need, len(s.projectors))
-	for i, p := range s.projectors {
+	var needs []pipeline.Need
+	for _, p := range s.projectors {
 		need, options := p.projector.need, p.route.target.options()
 		need.Target, need.Version, need.NoCopy = options.name, options.version, options.noCopy
-		needs[i] = p.route.target.complete(need)
+		for _, ofCollection := range p.projector.collections().needs(need) {
+			needs = append(needs, p.route.target.complete(ofCollection))
+		}
 	}
 	return needs
 }

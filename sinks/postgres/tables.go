@@ -153,7 +153,7 @@ func (s *Sink) forgetStatements() { s.pool.Reset() }
 
 // routesOf returns the routes that an event takes. During a rebuild, a change may go to a target's old and new tables.
 func (s *Sink) routesOf(e *pipeline.Event) []*route {
-	routes := s.routes[e.Match]
+	routes := s.routesFrom(e.Match)
 	if len(e.Staged) == 0 && len(e.Except) == 0 && e.Walk == nil {
 		return routes
 	}
@@ -171,7 +171,7 @@ func (s *Sink) routesOf(e *pipeline.Event) []*route {
 
 // routeNamed returns the route of a collection under whose name events are parked, or nil.
 func (s *Sink) routeNamed(collection, name string) *route {
-	for _, r := range s.routes[collection] {
+	for _, r := range s.routesFrom(collection) {
 		switch name {
 		case r.name:
 			return r

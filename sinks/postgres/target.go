@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -68,7 +67,7 @@ func (o *targetOptions) merge(need pipeline.Need) error {
 
 var errMixedTarget = errors.New("a Mirror's table and a projector have that name")
 
-// route leads one collection's events to the target with that name.
+// route leads the events of one collection, or of those of a MirrorMany, to the target with that name.
 type route struct {
 	name   string
 	target target
@@ -95,18 +94,13 @@ func (s *Sink) add(p Projector) error {
 		s.targets[name] = own
 	}
 	t := s.targets[name]
-	at := slices.IndexFunc(s.routes[collection], func(r *route) bool { return r.name == name })
-	if at < 0 {
-		at = len(s.routes[collection])
-		s.routes[collection] = append(s.routes[collection], newRoute(name, t))
-	}
-	routed := routedProjector{p, s.routes[collection][at]}
+	routed := routedProjector{p, s.routeFor(p, name, t)}
 	s.projectors = append(s.projectors, routed)
 	if p.one != nil {
 		s.perChange[collection] = append(s.perChange[collection], routed)
 	}
-	err = cmp.Or(err, t.options().addFold(p), t.options().merge(p.need), t.options().addTables(p), t.join(p, own, s.tables),
-		s.checkKeys(collection, t), s.shareEventLog(routed.route))
+	err = cmp.Or(err, p.checkMany(), t.options().addFold(p), t.options().merge(p.need), t.options().addTables(p), t.join(p, own, s.tables),
+		s.checkKeys(p, t), s.shareEventLog(routed.route))
 	if err != nil {
 		return recovery.Classify(fmt.Errorf("the target %q: %w", name, err), recovery.Misconfigured)
 	}
@@ -114,8 +108,12 @@ func (s *Sink) add(p Projector) error {
 }
 
 // checkKeys returns an error if a target identifies documents by another key than the collection's first target does.
-// Both get the same events, and an event has only one key.
-func (s *Sink) checkKeys(collection string, t target) error {
+// Both get the same events, and an event has only one key. For a MirrorMany, the source checks that.
+func (s *Sink) checkKeys(p Projector, t target) error {
+	if p.many != nil {
+		return nil
+	}
+	collection := p.need.Collection
 	first := s.routes[collection][0]
 	if first.target.complete(pipeline.Need{}).DocumentKey == t.complete(pipeline.Need{}).DocumentKey {
 		return nil

@@ -26,7 +26,7 @@ insert into tidemark.tables (name, incarnation, mapped) values ('` + reservation
 on conflict (name) do update set incarnation = excluded.incarnation, mapped = excluded.mapped`
 
 	// RemedyOwnTable is the remedy for two collections that would fill one table.
-	RemedyOwnTable = "Give each collection a table of its own"
+	RemedyOwnTable = "Give each collection a table of its own, or list them all in the from of one table that has an origin"
 )
 
 var errReservationsChanged = errors.New("another stream has reserved tables meanwhile")
@@ -45,21 +45,32 @@ type TableRequest struct {
 	sweeping map[string]bool
 	// parents holds the parent table of each target.
 	parents map[string]string
+	// originOf has an entry for each table with origins.
+	originOf map[string]func(pipeline.Namespace) string
 }
 
 // NewTableRequest returns a request that has no tables yet.
 func NewTableRequest(r pipeline.Reservation) *TableRequest {
 	wanted := reservation{Format: reservationFormat, Cluster: r.Cluster, Tables: map[string]tableSource{}, Started: !r.New, stream: r.Stream, group: r.Group}
-	return &TableRequest{Spellings: map[string]string{}, asked: r, sweeping: map[string]bool{}, parents: map[string]string{}, wanted: wanted}
+	return &TableRequest{
+		Spellings: map[string]string{}, asked: r, wanted: wanted,
+		sweeping: map[string]bool{}, parents: map[string]string{}, originOf: map[string]func(pipeline.Namespace) string{},
+	}
 }
 
 // Add asks for one of a target's tables, if the stream fills that target. The parent table must be added first.
 func (q *TableRequest) Add(target, table string) {
-	if sources := q.asked.Sources[target]; len(sources) > 0 {
+	sources := q.asked.Sources[target]
+	switch selected, hasOrigins := q.asked.Origins[target]; {
+	case hasOrigins:
+		q.wanted.Tables[table], q.originOf[table] = newOriginSource(selected, sources), selected.OriginOf
+	case len(sources) > 0:
 		q.wanted.Tables[table] = tableSource{Database: sources[0].Database, Collection: sources[0].Collection}
-		q.sweeping[table] = slices.Contains(q.asked.Sweeping, target)
-		q.parents[target] = cmp.Or(q.parents[target], table)
+	default:
+		return
 	}
+	q.sweeping[table] = slices.Contains(q.asked.Sweeping, target)
+	q.parents[target] = cmp.Or(q.parents[target], table)
 }
 
 // Reserve stores the reservation, or returns a fault if another stream fills one of the tables from another collection.
@@ -126,9 +137,22 @@ func (q *TableRequest) decide(all []reservation) (changed []reservation, err err
 		}
 		kept := other // a partition of the group's former collection loses the tables that a rebuild takes over
 		kept.Tables = maps.Clone(other.Tables)
-		maps.DeleteFunc(kept.Tables, func(table string, _ tableSource) bool { return q.sweeping[table] && !q.wanted.agrees(other, table) })
+		for table := range other.Tables {
+			switch source, keeps := q.afterSweep(other, table); {
+			case !q.sweeping[table]:
+			case keeps:
+				kept.Tables[table] = source
+			default:
+				delete(kept.Tables, table)
+			}
+		}
 		if !kept.equal(other) {
 			changed = append(changed, kept)
+		}
+	}
+	for _, table := range slices.Sorted(maps.Keys(q.wanted.Tables)) {
+		if err := q.checkNotRemoved(own, table); err != nil {
+			return nil, err
 		}
 	}
 	wanted := q.wanted
@@ -145,9 +169,9 @@ func (q *TableRequest) conflicting(all []reservation, table string) (conflicting
 		return q.wanted.agrees(r, table) && (r.stream == q.asked.Stream || !r.inferred)
 	})
 	for _, other := range all {
-		_, fills := other.Tables[table]
+		source, fills := other.Tables[table]
 		switch {
-		case !fills || other.stream == q.asked.Stream || q.wanted.agrees(other, table):
+		case !fills || source.Removed || other.stream == q.asked.Stream || q.wanted.agrees(other, table):
 		case q.sweeping[table] && other.inGroup(q.asked.Group): // a rebuild moves the group to another collection
 		case other.inferred && established && !q.sweeping[table]:
 			// Two streams from a release without reservations already share the table. The first to get here goes
@@ -162,7 +186,7 @@ func (q *TableRequest) conflicting(all []reservation, table string) (conflicting
 func (q *TableRequest) conflictFault(table string, conflicting []reservation) error {
 	first := conflicting[0]
 	theirs, ours := first.Tables[table].String(), q.wanted.Tables[table].String()
-	if first.Tables[table].mayEqual(q.wanted.Tables[table]) {
+	if first.Tables[table].mayShareTable(q.wanted.Tables[table], false) {
 		theirs += " of another MongoDB deployment"
 	}
 	fault := &recovery.Fault{Cause: recovery.DestinationTaken, Err: fmt.Errorf(
@@ -170,6 +194,9 @@ func (q *TableRequest) conflictFault(table string, conflicting []reservation) er
 		first.stream, table, theirs, ours)}
 	if q.asked.New {
 		fault.Cause = recovery.Misconfigured
+	}
+	if first.inGroup(q.asked.Group) && first.Tables[table].sharesOrigin(q.wanted.Tables[table]) {
+		return sharedOriginFault(table, first.Tables[table], q.wanted.Tables[table], fault.Cause)
 	}
 	if first.inGroup(q.asked.Group) {
 		fault.Remedy = fmt.Sprintf("%s. Or, to fill this table from %s and delete the rows from %s, run `tidemark rebuild`", RemedyOwnTable, ours, theirs)

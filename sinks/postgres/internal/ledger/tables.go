@@ -54,6 +54,12 @@ type reservation struct {
 type tableSource struct {
 	Database   string `json:"database,omitempty"`
 	Collection string `json:"collection"`
+	// Selection is set for a table with origins, and is a digest of its names and patterns. Origin is set too if the stream
+	// is a partition's. Otherwise Collection only describes the selection.
+	Selection string `json:"selection,omitempty"`
+	Origin    string `json:"origin,omitempty"`
+	// Removed says that the partition's rows may have been removed, because its group no longer selected it.
+	Removed bool `json:"removed,omitempty"`
 }
 
 func (t tableSource) String() string {
@@ -69,10 +75,10 @@ func (t tableSource) mayEqual(other tableSource) bool {
 	return t.String() == other.String() || (unsure && t.Collection == other.Collection)
 }
 
-// agrees reports whether both reservations have the table, and may fill it from the same collection.
+// agrees reports whether both reservations have the table, and may fill it together.
 func (r reservation) agrees(other reservation, table string) bool {
 	theirs, fills := other.Tables[table]
-	return fills && r.Tables[table].mayEqual(theirs) && (r.Cluster == "" || other.Cluster == "" || r.Cluster == other.Cluster)
+	return fills && r.Tables[table].mayShareTable(theirs, other.inGroup(r.group)) && (r.Cluster == "" || other.Cluster == "" || r.Cluster == other.Cluster)
 }
 
 // inGroup reports whether the stream is the group, or one of its partitions.
