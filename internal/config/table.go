@@ -36,11 +36,6 @@ func decodeTable(f field, watched sourceScope, lines tableLines, hasMaskKey bool
 	problems := len(f.d.problems)
 	t.Schema, t.Name, nameOK = lines.register(f)
 
-	from := func(f field) {
-		if text, ok := f.text("the name of a collection"); ok {
-			t.Database, t.Collection = watched.resolve(f, text)
-		}
-	}
 	noFrom := func(from field) {
 		switch {
 		case watched.cluster:
@@ -51,7 +46,7 @@ func decodeTable(f field, watched sourceScope, lines tableLines, hasMaskKey bool
 	}
 	spec := &t.Mapping
 	f.decode(
-		optional("from", from).ifAbsent(noFrom),
+		optional("from", func(f field) { decodeFrom(f, &t, watched) }).ifAbsent(noFrom),
 		optional("id", oneOf(&spec.ID, mapper.IDKinds...)),
 		optional("id_column", func(f field) { spec.IDColumn = f.keyColumn() }),
 		optional("origin", func(f field) { spec.Origin = f.keyColumn() }),
@@ -65,6 +60,7 @@ func decodeTable(f field, watched sourceScope, lines tableLines, hasMaskKey bool
 		optional("children", func(f field) { spec.Children = decodeChildren(f, lines, 1) }),
 	)
 	if len(f.d.problems) == problems {
+		checkOrigin(f, t)
 		checkSpec(f, *spec, hasMaskKey)
 	}
 	return t
