@@ -37,6 +37,7 @@ type attempt struct {
 	// inParts says that a transaction of the source comes in several calls, and transaction is its cluster time.
 	inParts     bool
 	transaction checkpoint.Time
+	unmasked    unmaskedRows
 }
 
 var _ interface {
@@ -83,6 +84,9 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 	}
 	if err == nil {
 		err = session.Finish(run(c))
+	}
+	if err == nil {
+		err = c.protectUnmasked(ctx)
 	}
 	if err == nil {
 		err = session.Exec(ctx)

@@ -78,9 +78,11 @@ func (c *call) prepareWaiting(ctx context.Context, deliveries []delivery) error 
 			ids[m.Target] = append(ids[m.Target], id)
 		}
 	}
-	if err := c.ledger.SupersedeWaiting(ctx, ids); err != nil {
+	masking, err := c.ledger.SupersedeWaiting(ctx, ids)
+	if err != nil {
 		return err
 	}
+	c.noteUnmasked(deliveries, masking)
 	if first.MayWait && first.Walk != nil && c.sink.tables.ByTarget(first.Walk.Target) != nil {
 		return c.checkKeysAtOnce(ctx) // a chunk may well refer to rows of a later one
 	}

@@ -30,6 +30,7 @@ func TestChangesThatWait(t *testing.T) {
 		"are unfit in a repair if they stay rejected":        parkedWaitingRowIsUnfit,
 		"replace an earlier parked change, but no later one": waitingAndParkedChanges,
 		"leave no clear value behind if they are given up":   abandonedRowsLoseClearValues,
+		"leave no clear value behind if they are replaced":   replacedRowsLoseClearValues,
 	})
 }
 
@@ -290,4 +291,25 @@ alter table orders add foreign key (n) references orders (own)`)
 		r.wantParked("1")
 		r.want(`select concat(id, email) from orders order by id`, "1 2")
 	}
+}
+
+// After a replay has ended, newer changes replace its waiting ones. The first is bad, the second waits until it is given
+// up, and the third is good.
+func replacedRowsLoseClearValues(r *harness) {
+	r.sql(`create table orders (id text primary key, n integer, email text, own integer unique);
+alter table orders add foreign key (n) references orders (own)`)
+	r.start(parking, ofColumns(numberN, unmaskedEmail))
+	r.span(many(3, func(i int) pipeline.Event { return insert(i, "email", "a") })...)
+	r.start(parking, ofColumns(numberN, maskedEmail))
+	walk := r.beginRebuild()
+	changes := many(3, func(i int) pipeline.Event { return replace(i, "n", 9, "email", "a") })
+	r.must(r.attempt(func(ctx context.Context, a fullAttempt) error {
+		return a.Met(ctx, walk, []*pipeline.Event{&changes[0], &changes[1], &changes[2]})
+	}))
+	r.finish(walk)
+	r.span(mayWait(chunkOf(pipeline.Walk{ID: rand.Text(), Target: "orders", Mode: pipeline.WalkCopy, Rebuild: true}, changes...)...)...)
+	r.span(mayWait(replace(0, "n", "x", "email", "a"), replace(1, "n", 8, "email", "a"), replace(2, "email", "a"))...)
+	r.settle(allFinal)
+	r.wantParked("0 1")
+	r.want(`select concat(id, ':', length(email)) from orders order by id`, "0: 1: 2:64")
 }

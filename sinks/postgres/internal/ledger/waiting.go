@@ -50,7 +50,12 @@ set (stream, kind, masking, event, mapping, layout, sizes, id, data) = (
 	appendWaiting = `update tidemark.waiting set data = data || $4 where stream_group = $1 and target = $2 and id_hash = $3`
 	readWaiting   = `select substring(data from ($2 * $3 + 1)::integer for $3::integer) from tidemark.waiting where number = $1`
 
-	dropWaitingRows    = `delete from tidemark.waiting where stream_group = $1 and target = $2 and id_hash = any($3)`
+	// dropWaitingRows returns the place in $3, from 1, of each change that was masking.
+	dropWaitingRows = `
+with dropped as (delete from tidemark.waiting where stream_group = $1 and target = $2 and id_hash = any($3) returning id_hash, masking)
+select place from dropped join unnest($3) with ordinality given (id_hash, place) using (id_hash) where masking`
+	markMasking = `update tidemark.waiting set masking = true where stream_group = $1 and target = $2 and id_hash = any($3)`
+
 	dropWaitingTarget  = `delete from tidemark.waiting where stream_group = $1 and target = $2`
 	dropWaitingNumbers = `delete from tidemark.waiting where number = any($1)`
 	countWaiting       = `
@@ -170,17 +175,31 @@ func (tx *Tx) ReadWaiting(ctx context.Context, number, part int64) ([]byte, erro
 	return rows[0][0], nil
 }
 
-// SupersedeWaiting removes the waiting changes to the rows with these ids, by target, since newer changes have come.
-func (tx *Tx) SupersedeWaiting(ctx context.Context, ids map[string][]string) error {
+// SupersedeWaiting removes the waiting changes to the rows with these ids, by target, since newer changes have come. It
+// returns, by target, the ids of those that were Masking.
+func (tx *Tx) SupersedeWaiting(ctx context.Context, ids map[string][]string) (masking map[string]map[string]bool, err error) {
 	var statements []wire.Statement
+	masking = map[string]map[string]bool{}
 	for target, ofTarget := range ids {
-		hashes := wire.NewByteaArray()
-		for _, id := range ofTarget {
-			hashes.AddBytes(hashOf(id))
-		}
-		statements = append(statements, wire.SQL(dropWaitingRows, wire.Text(tx.Group()), wire.Text(target), hashes.Param()))
+		masking[target] = map[string]bool{}
+		drop := wire.SQL(dropWaitingRows, wire.Text(tx.Group()), wire.Text(target), hashesOf(ofTarget))
+		statements = append(statements, drop.Each(func(row wire.Row) { masking[target][ofTarget[wire.Int(row[0])-1]] = true }))
 	}
-	return tx.dropWaiting(ctx, statements...)
+	return masking, tx.dropWaiting(ctx, statements...)
+}
+
+// MarkMasking sets Masking in the waiting changes to the rows with these ids, if they have any.
+func (tx *Tx) MarkMasking(ctx context.Context, target string, ids []string) error {
+	mark := wire.SQL(markMasking, wire.Text(tx.Group()), wire.Text(target), hashesOf(ids))
+	return wire.InternalFault("store the changes that wait for other rows", tx.Session.Exec(ctx, mark))
+}
+
+func hashesOf(ids []string) wire.Param {
+	hashes := wire.NewByteaArray()
+	for _, id := range ids {
+		hashes.AddBytes(hashOf(id))
+	}
+	return hashes.Param()
 }
 
 // DropWaitingOf removes all of a target's waiting changes.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -60,6 +61,8 @@ type catalogStamp struct {
 	names, oids string
 	full        bool
 	digest      string
+	// doubted is set by Layout.Refit.
+	doubted atomic.Bool
 }
 
 // readStamp must be called before the catalog is read for a layout, so that the stamp is never newer than the layout.
@@ -122,9 +125,15 @@ func (ls *Layouts) Of(ctx context.Context, m *Mirror) (*Layout, error) {
 		}
 	}
 	l := m.layout.Load()
+	if l.stamp.doubted.Swap(false) {
+		return nil, fmt.Errorf("a type of the table %s may have been renamed: %w", m.Name(), pipeline.ErrDestinationChanged)
+	}
 	ls.Used = append(ls.Used, l)
 	return l, nil
 }
+
+// Refit makes the next attempt have the table fitted again. The stamp does not cover the names of the columns' types.
+func (l *Layout) Refit() { l.stamp.doubted.Store(true) }
 
 // DeferrableKeys returns the qualified names of the mirrors' keys and foreign keys that can be deferred.
 func (ls *Layouts) DeferrableKeys(ctx context.Context) (names []string, err error) {

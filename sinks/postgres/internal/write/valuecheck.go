@@ -38,6 +38,7 @@ func (w *Writer) CheckValues(ctx context.Context, events []*pipeline.Event) erro
 		for i, t := range w.Layout.Tables {
 			for _, check := range t.ValueChecks {
 				if err := w.checkColumn(ctx, buf.Rows[i], i, check); err != nil {
+					w.Layout.Refit() // the type may have been renamed
 					return wire.InternalFault("check values for the table "+t.Name.String(), err)
 				}
 			}
