@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -81,6 +82,22 @@ func TestNamesThatMatchNothingCauseAnErrorOrAWarning(t *testing.T) {
 			e.runOnce()
 		})
 	}
+	run("field", func(e *env) {
+		e.insertInto("orders", bson.M{"_id": -1, "customerId": 7, "lines": bson.A{bson.M{"unitPrice": 2}}, "stock": bson.M{"oslo": bson.M{"onHand": 1}}})
+		mapping := "columns: {customer_id: %s, at: {meta: time}}, children: {lines: {columns: {unit_price: %s}}, stock: {entries: true, columns: {on_hand: %s}}}"
+		e.config.Mappings = map[string]string{"field": fmt.Sprintf(mapping, "id", "numeric", "numeric")}
+		out := e.tidemark(0, "check")
+		e.wantText(out, "No sampled document of orders has the field customer_id, which the column customer_id of field reads; a similar field is customerId",
+			"the column unit_price of lines reads; a similar field is lines.unitPrice")
+		var advised []any
+		for _, advice := range regexp.MustCompile(`write (path: \S+)`).FindAllStringSubmatch(out, -1) {
+			advised = append(advised, "{type: id, "+advice[1]+"}")
+		}
+		e.config.Mappings["field"] = fmt.Sprintf(mapping, advised...)
+		if out := e.tidemark(0, "check"); strings.Contains(out, "sampled") {
+			e.t.Errorf("after its advice was followed, check says:\n%s", out)
+		}
+	})
 	run("mask", func(e *env) {
 		e.insertInto("orders", bson.M{"_id": -1, "buyer": bson.M{"eMail": "alice@example.com"}})
 		e.insertRange(e.orders, 2, 150) // With this many, only the random part of the sample can have that document.

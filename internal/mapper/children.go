@@ -127,7 +127,7 @@ func (t *compiledTable) fromRoot(p path) (full path) {
 	for _, l := range t.levels {
 		each := step{eachElement: true}
 		if l.entries {
-			each = step{name: "*", eachEntry: true}
+			each = step{name: "{key}", eachEntry: true}
 		}
 		full = append(append(full, l.path...), each)
 	}

@@ -3,7 +3,6 @@ package mapper
 import (
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // Field is a field of the documents that a column or a child table reads.
@@ -23,7 +22,7 @@ func (m *Mapping) Fields(table string) (fields []Field) {
 		if len(from.levels) > 0 {
 			field.Within = from.fromRoot(nil).String()
 		}
-		if len(p) > 0 && p[0].isField() && !slices.Contains(m.maskedPaths, field.Path) {
+		if len(p) > 0 && !slices.Contains(m.maskedPaths, field.Path) {
 			fields = append(fields, field)
 		}
 	}
@@ -34,11 +33,10 @@ func (m *Mapping) Fields(table string) (fields []Field) {
 			add(&tables[t.parent], t.path(), "the child table "+table)
 		}
 		for _, c := range t.columns {
-			add(t, c.path, fmt.Sprintf("the column %s of %s", c.name, table))
+			if c.meta == "" {
+				add(t, c.path, fmt.Sprintf("the column %s of %s", c.name, table))
+			}
 		}
 	}
 	return fields
 }
-
-// isField reports whether a document can have the step's name. The path of a column that reads no field begins with a NUL.
-func (s step) isField() bool { return !strings.HasPrefix(s.name, "\x00") }

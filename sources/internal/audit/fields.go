@@ -13,8 +13,13 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 )
 
-// anyKey is the step of a path that stands for every key of a map.
-const anyKey = "*"
+const (
+	// anyKey is the step of a path that stands for every key of a map. It is not *, because a user may write that in a
+	// path by mistake, and must then be warned that it matches nothing.
+	anyKey = "{key}"
+	// hiddenName stands in a message for a name that may be data.
+	hiddenName = "*"
+)
 
 // maxFields bounds the memory for documents whose field names are data, such as a map by user.
 const maxFields = 20_000
@@ -132,7 +137,7 @@ func (f *Fields) Nearest(path string, hidden Exclusions) (nearest string, distan
 	steps, given := strings.Split(nearest, "."), strings.Split(wanted, ".")
 	for i, step := range steps[:len(steps)-1] {
 		if !ordinaryName.MatchString(step) && !slices.Contains(given, step) {
-			steps[i] = anyKey
+			steps[i] = hiddenName
 		}
 	}
 	return strings.Join(steps, "."), distance

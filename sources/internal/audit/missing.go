@@ -98,7 +98,7 @@ func (s *fieldSearch) warning() string {
 	if s.Within != "" {
 		path, reachable = strings.CutPrefix(s.nearest, s.Within+".")
 	}
-	if !reachable || slices.Contains(strings.Split(path, "."), anyKey) {
+	if !reachable || strings.Contains(path, hiddenName) {
 		return text + ". If that field is meant, correct the path."
 	}
 	return text + ". If that field is meant, write path: " + path

@@ -43,15 +43,16 @@ func TestAMissingFieldIsNamedWithTheSimilarOne(t *testing.T) {
 	const order = `{"customerId": 1, "note": null, "address": {"city": "a"}, "items": [{"unitPrice": 1, "lots": [{"lotNo": 1}]}],
 		"stock": {"oslo": {"onHand": 1}}}`
 	for field, want := range map[pipeline.Field]string{
-		{Path: "customerId"}: "", {Path: "note"}: "", {Path: "items.0.unitPrice"}: "", {Path: "stock.*.onHand"}: "", {Path: "rare"}: "",
+		{Path: "customerId"}: "", {Path: "note"}: "", {Path: "items.0.unitPrice"}: "", {Path: "stock.{key}.onHand"}: "", {Path: "rare"}: "",
 
-		{Path: "customer_id", Reader: "the column x"}:     "of /^c/ has the field customer_id, which the column x reads; a similar field is customerId.",
-		{Path: "address_city"}:                            "write path: address.city",
-		{Path: "salary"}:                                  "the sink reads. Correct the path",
-		{Path: "items.unit_price", Within: "items"}:       "write path: unitPrice",
-		{Path: "items.lots.lot_no", Within: "items.lots"}: "write path: lotNo",
-		{Path: "items.customerId", Within: "items"}:       "a similar field is customerId. If that field is meant, correct the path.",
-		{Path: "stock.*.on_hand", Within: "stock.*"}:      "a similar field is stock.*.onHand. If that field is meant, write path: onHand",
+		{Path: "customer_id", Reader: "the column x"}:        "of /^c/ has the field customer_id, which the column x reads; a similar field is customerId.",
+		{Path: "address_city"}:                               "write path: address.city",
+		{Path: "stock.*.onHand"}:                             "has the field stock.*.onHand",
+		{Path: "salary"}:                                     "the sink reads. Correct the path",
+		{Path: "items.unit_price", Within: "items"}:          "write path: unitPrice",
+		{Path: "items.lots.lot_no", Within: "items.lots"}:    "write path: lotNo",
+		{Path: "items.customerId", Within: "items"}:          "a similar field is customerId. If that field is meant, correct the path.",
+		{Path: "stock.{key}.on_hand", Within: "stock.{key}"}: "a similar field is stock.{key}.onHand. If that field is meant, write path: onHand",
 	} {
 		got := missingFields(t, []pipeline.Field{field}, "", order, `{"rare": 1}`)
 		if (got == "") != (want == "") || !strings.Contains(got, want) {
