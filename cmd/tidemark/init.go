@@ -16,16 +16,21 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/sample"
 )
 
-type initFlags struct{ mongodb, database, postgres, kafka string }
+type initFlags struct {
+	mongodb, database, postgres, kafka string
+	collections                        []string
+	relational                         bool
+}
 
 func (a *app) initCommand() *cobra.Command {
 	var flags initFlags
 	cmd := &cobra.Command{
-		Use:   "init --mongodb URL --database DB [--postgres URL] [--kafka BROKERS]",
+		Use:   "init --mongodb URL --database DB [--postgres URL] [--kafka BROKERS] [--relational] [--collections NAMES]",
 		Short: "Sample a database and print a configuration for it",
 		Long: "Read a sample of each collection, and print a configuration with a table or a topic for each. Nothing is written to any server.\n" +
 			"A URL that contains a password is replaced by an environment variable.",
-		Example: "  tidemark init --mongodb mongodb://localhost --database shop --postgres postgres://localhost/shop > tidemark.yaml",
+		Example: "  tidemark init --mongodb mongodb://localhost --database shop --postgres postgres://localhost/shop > tidemark.yaml\n" +
+			"  tidemark init --database shop --relational --collections orders,customers > tidemark.yaml",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 { // cobra's own error would repeat the argument, which is probably a URL with a password
 				return errors.New("init takes only flags; put each URL in quotes, after --mongodb or --postgres")
@@ -38,6 +43,8 @@ func (a *app) initCommand() *cobra.Command {
 	cmd.Flags().StringVar(&flags.database, "database", "", "the `DB` to sample")
 	cmd.Flags().StringVar(&flags.postgres, "postgres", "", "a Postgres sink's `URL`; without --kafka, the default is ${"+configgen.PostgresVariable+"}")
 	cmd.Flags().StringVar(&flags.kafka, "kafka", "", "a Kafka sink's `BROKERS`, as HOST:PORT,HOST:PORT")
+	cmd.Flags().BoolVar(&flags.relational, "relational", false, "give nested fields columns and arrays child tables, with snake_case names and indexes")
+	cmd.Flags().StringSliceVar(&flags.collections, "collections", nil, "the `NAMES` of the collections to use, as A,B (default all)")
 	return cmd
 }
 
@@ -55,7 +62,10 @@ func (a *app) printConfig(ctx context.Context, flags initFlags) error {
 	defer env.close()
 	a.inputValid = true
 
-	collections, err := sample.Database(ctx, client.Database(servers.Database))
+	collections, err := sample.Database(ctx, client.Database(servers.Database), sample.Options{Collections: flags.collections, Detailed: flags.relational})
+	if _, missing := errors.AsType[*sample.MissingError](err); missing {
+		return fmt.Errorf("--collections: %w", err)
+	}
 	if err != nil {
 		return fmt.Errorf("%w\nCheck that MongoDB is running, and that the URL has its hosts and a user with the role read on %s", err, servers.Database)
 	}
@@ -80,6 +90,15 @@ func (f initFlags) servers(ctx context.Context) (s configgen.Setup, err error) {
 	if err := config.CheckDatabase(f.database); err != nil {
 		return s, fmt.Errorf("--database: %w", err)
 	}
+	for _, name := range f.collections {
+		if err := config.CheckCollection(f.database, name); err != nil {
+			return s, fmt.Errorf("--collections: %w", err)
+		}
+	}
+	if f.relational && f.kafka != "" && f.postgres == "" {
+		return s, errors.New("--relational describes tables, so beside --kafka it needs --postgres URL")
+	}
+	s.Relational, s.Chosen = f.relational, len(f.collections) > 0
 	s.Database, s.MongoDB = f.database, urlForFile(f.mongodb, configgen.MongoDBVariable)
 	if f.postgres != "" {
 		pool, err := connect.Postgres(ctx, strings.TrimSpace(f.postgres), 1)

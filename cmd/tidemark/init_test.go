@@ -26,7 +26,7 @@ func TestInitWritesOutOnlyURLsWithoutSecrets(t *testing.T) {
 }
 
 func TestInitChoosesItsSinksByTheFlags(t *testing.T) {
-	for flags, want := range map[initFlags]string{
+	for flags, want := range map[*initFlags]string{
 		{}:                                  "${POSTGRES_URL} ",
 		{kafka: "a:1, b:2"}:                 `"" a:1 b:2`,
 		{postgres: "host=db", kafka: "a:1"}: `"host=db" a:1`,
@@ -53,6 +53,8 @@ func TestInitNamesTheFlagAtFaultAndNoPassword(t *testing.T) {
 		{good + "--database mongodb://app:SECRET@127.0.0.1:1", 2, "--database: "},
 		{good + "--postgres mysql://app:SECRET@127.0.0.1:1", 2, "--postgres: "},
 		{good + "--kafka SASL_SSL://app:SECRET@127.0.0.1:1", 2, "--kafka: "},
+		{good + "--collections a,mongodb://app:SECRET@127.0.0.1:1", 2, "--collections: "},
+		{good + "--relational --kafka 127.0.0.1:1", 2, "needs --postgres"},
 		{good, 1, "Check that MongoDB is running"},
 	} {
 		var stdout, stderr strings.Builder

@@ -20,6 +20,10 @@ type Setup struct {
 	Database string
 	Postgres URL      // zero for no Postgres sink
 	Brokers  []string // none for no Kafka sink
+	// Relational asks for nested fields as columns and arrays as child tables. It needs a detailed sample.
+	Relational bool
+	// Chosen says that the collections are only some of the database's, so a Kafka sink must list them.
+	Chosen bool
 }
 
 // URL is either written in the file, or read from the environment variable that the file names.
@@ -51,6 +55,9 @@ func (s Setup) File(collections []*sample.Collection) ([]byte, error) {
 		default:
 			usable = append(usable, c)
 		}
+	}
+	if len(usable) == 0 && s.Chosen {
+		return nil, fmt.Errorf("none of the chosen collections can be followed: %s", strings.Join(skipped, " "))
 	}
 	if len(usable) == 0 && s.Postgres != (URL{}) {
 		return nil, fmt.Errorf("the database %s has no collection to make a table of; check its name and letter case, or create one first", s.Database)
@@ -115,7 +122,11 @@ func (s Setup) write(collections []*sample.Collection, skipped []string, columnL
 		w.line(3, "# Beside each column are the types that were seen, and how often. A field without a column is not")
 		w.line(3, "# kept, unless the table has the whole document, as in doc: {path: ., type: jsonb}")
 		w.line(3, "tables:")
-		w.tables(collections, columnLimit)
+		if s.Relational {
+			w.relationalTables(collections, columnLimit)
+		} else {
+			w.tables(collections, columnLimit)
+		}
 	}
 	if len(s.Brokers) > 0 {
 		s.kafka(w, collections)
@@ -125,16 +136,15 @@ func (s Setup) write(collections []*sample.Collection, skipped []string, columnL
 
 func (s Setup) kafka(w *yamlWriter, collections []*sample.Collection) {
 	prefix := format.DefaultTopicPrefix(format.Tidemark)
-	brokers := make([]string, len(s.Brokers))
-	for i, broker := range s.Brokers {
-		brokers[i] = value(broker)
-	}
 	w.line(1, "events:")
 	w.line(2, "# A record that Kafka rejects, such as one that is too large, halts the stream. With park, the stream continues.")
 	w.line(2, "# on_bad_event: park")
 	w.line(2, "kafka:")
-	w.line(3, "brokers: [%s]", strings.Join(brokers, ", "))
-	w.line(3, "topic_prefix: %s # every collection is published, to PREFIX.DATABASE.COLLECTION", prefix)
+	w.line(3, "brokers: %s", flowList(s.Brokers, value))
+	w.line(3, "topic_prefix: %s # each collection is published to PREFIX.DATABASE.COLLECTION", prefix)
+	if s.Chosen {
+		w.line(3, "collections: %s", flowList(collections, func(c *sample.Collection) string { return value(literalName(c.Name)) }))
+	}
 
 	topics, _ := format.New(format.Options{Format: format.Tidemark, TopicPrefix: prefix}) // these options are valid
 	var colliding []string
@@ -147,6 +157,14 @@ func (s Setup) kafka(w *yamlWriter, collections []*sample.Collection) {
 		w.line(3, "# Each of these would get the same topic as another collection. Give them a sink with another prefix.")
 		w.line(3, "exclude_collections: [%s]", strings.Join(colliding, ", "))
 	}
+}
+
+// literalName writes a collection's name for a list in which a name between slashes would be a pattern.
+func literalName(name string) string {
+	if len(name) > 1 && strings.HasPrefix(name, "/") && strings.HasSuffix(name, "/") {
+		return "/^" + regexp.QuoteMeta(name) + "$/"
+	}
+	return name
 }
 
 // collectionItem writes a name for exclude_collections so that it is not read as a pattern or as DATABASE.COLLECTION.

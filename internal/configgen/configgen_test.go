@@ -33,7 +33,7 @@ func must[T any](value T, err error) T {
 }
 
 func sampled(name string, docs ...bson.D) *sample.Collection {
-	c := &sample.Collection{Name: name}
+	c := sample.NewCollection(name, false)
 	for _, doc := range docs {
 		must(0, c.Add(must(bson.Marshal(doc))))
 	}
@@ -58,7 +58,7 @@ func wantRows(t fataler, spec mapping.Spec, docs ...bson.D) {
 		raw := bson.Raw(must(bson.Marshal(doc)))
 		id, err := m.AppendID(nil, raw.Lookup("_id"), string(must(bsonjson.AppendKey(nil, raw.Lookup("_id")))))
 		if err == nil {
-			_, err = m.AppendRows(make([]mapper.Rows, 1), id, raw, nil)
+			_, err = m.AppendRows(make([]mapper.Rows, len(m.Tables())), id, raw, nil)
 		}
 		if err != nil {
 			t.Fatalf("%+v rejects %s: %v", spec, raw, err)
@@ -119,7 +119,7 @@ func TestATableAcceptsEveryDocumentOfItsSample(t *testing.T) {
 				{{Key: "_id", Value: b}, {Key: "v", Value: b}},
 			}
 			c := sampled("c", docs...)
-			spec := mapping.Spec{ID: idKind(c.ID)}
+			spec := mapping.Spec{ID: idKind(c.ID.Values)}
 			for _, f := range c.Fields {
 				spec.Columns = append(spec.Columns, mapping.Column{Name: f.Name, Type: columnType(f)})
 			}

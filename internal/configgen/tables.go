@@ -2,7 +2,6 @@ package configgen
 
 import (
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"unicode/utf8"
@@ -17,19 +16,32 @@ const commentColumn = 42 // where a comment starts, if its line is shorter
 func (w *yamlWriter) tables(collections []*sample.Collection, columnLimit int) {
 	for i, name := range tableNames(collections) {
 		c := collections[i]
-		if c.Documents == 0 && name == c.Name {
-			w.line(4, "%s: {} # %s", key(name), describeSample(c))
-			continue
-		}
-		w.line(4, "%s: # %s", key(name), describeSample(c))
-		if name != c.Name {
-			w.line(5, "from: %s", value(c.Name))
-		}
+		w.tableHeader(name, c)
 		if c.Documents > 0 {
-			w.lineWithComment(5, "id: "+string(idKind(c.ID)), c.ID.String())
-			w.columns(c, chosenFields(c, columnLimit))
+			w.columns(c, chosenFields(c.Fields, columnLimit))
 		}
 	}
+}
+
+// tableHeader writes a table's name, its collection and, if any document was read, its kind of id.
+func (w *yamlWriter) tableHeader(name string, c *sample.Collection) {
+	if c.Documents == 0 && name == c.Name {
+		w.line(4, "%s: {} # %s", key(name), describeSample(c))
+		return
+	}
+	w.line(4, "%s: # %s", key(name), describeSample(c))
+	if name != c.Name {
+		w.line(5, "from: %s", value(c.Name))
+	}
+	if c.Documents == 0 {
+		return
+	}
+	ids := c.ID.Values
+	comment := ids.String()
+	if ids.Only(sample.LegacyUUID) {
+		comment = joinComments(comment, legacyUUIDAdvice+" id: uuid")
+	}
+	w.lineWithComment(5, "id: "+string(idKind(ids)), comment)
 }
 
 // describeSample says how much of a collection was sampled.
@@ -57,11 +69,11 @@ func (w *yamlWriter) columns(c *sample.Collection, fields []*sample.Field) {
 	names := distinctNames(originals, columnName, reservedColumns)
 	w.line(5, "columns:")
 	for i, f := range fields {
-		entry := fmt.Sprintf("%s: %s", key(names[i]), columnType(f))
+		column := mapping.Column{Name: names[i], Type: columnType(f)}
 		if names[i] != f.Name {
-			entry = fmt.Sprintf("%s: {path: %s, type: %s}", key(names[i]), value(mapper.FieldPath(f.Name)), value(string(columnType(f))))
+			column.Path = mapper.FieldPath(f.Name)
 		}
-		w.lineWithComment(6, entry, describeValues(c, f))
+		w.lineWithComment(6, columnEntry(column), describeValues(f, c.Documents))
 	}
 	if c.MoreFields || len(fields) < len(c.Fields) {
 		whole := distinctNames([]string{"doc"}, columnName, names)[0]
@@ -69,9 +81,9 @@ func (w *yamlWriter) columns(c *sample.Collection, fields []*sample.Field) {
 	}
 }
 
-func describeValues(c *sample.Collection, f *sample.Field) string {
+func describeValues(f *sample.Field, documents int) string {
 	comment := f.Values.String()
-	if missing := c.Documents - f.Values.Total(); missing > 0 {
+	if missing := documents - f.Values.Total(); missing > 0 {
 		comment += fmt.Sprintf(", %d missing", missing)
 	}
 	if len(f.Elements) > 0 {
@@ -103,7 +115,7 @@ func idKind(ids sample.Tally) mapping.IDKind {
 }
 
 func columnType(f *sample.Field) mapping.Type {
-	if !withoutNull(f.Values).Only(sample.Array) {
+	if !f.Values.Without(sample.Null).Only(sample.Array) {
 		return scalarType(f.Values, isKey(f.Name))
 	}
 	if element := scalarType(f.Elements, isKey(f.Name)); element != mapping.TypeJSONB {
@@ -122,7 +134,7 @@ var isKey = regexp.MustCompile(`(^|[_ -])(?i:ids?)$|[a-z0-9](Id|ID)s?$`).MatchSt
 // JavaScript stores a total of 10 as an int and one of 19.99 as a double. They never get integer, because most drivers
 // store an int until the day a number outgrows it.
 func scalarType(values sample.Tally, key bool) mapping.Type {
-	values = withoutNull(values)
+	values = values.Without(sample.Null)
 	large := values.Total() >= largeSample
 	switch {
 	case values.Only(sample.String):
@@ -141,21 +153,15 @@ func scalarType(values sample.Tally, key bool) mapping.Type {
 		return mapping.TypeID
 	case values.Only(sample.UUID):
 		return mapping.TypeUUID
-	case values.Only(sample.Binary):
+	case values.Only(sample.Binary, sample.LegacyUUID):
 		return mapping.TypeBytea
 	}
 	return mapping.TypeJSONB
 }
 
-func withoutNull(values sample.Tally) sample.Tally {
-	values = maps.Clone(values)
-	delete(values, sample.Null)
-	return values
-}
-
 // chosenFields returns up to limit of the most common fields that can have a column, in their original order.
-func chosenFields(c *sample.Collection, limit int) []*sample.Field {
-	fields := slices.DeleteFunc(slices.Clone(c.Fields), func(f *sample.Field) bool { return !hasPath(f.Name) })
+func chosenFields(all []*sample.Field, limit int) []*sample.Field {
+	fields := slices.DeleteFunc(slices.Clone(all), func(f *sample.Field) bool { return !hasPath(f.Name) })
 	mostCommon := slices.SortedStableFunc(slices.Values(fields), func(a, b *sample.Field) int { return b.Values.Total() - a.Values.Total() })
 	mostCommon = mostCommon[:min(limit, len(mostCommon))]
 	return slices.DeleteFunc(fields, func(f *sample.Field) bool { return !slices.Contains(mostCommon, f) })

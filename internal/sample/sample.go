@@ -1,5 +1,5 @@
 // Package sample finds out which fields and types a database's collections hold, for `tidemark init`. It uses bounded
-// time and memory, and keeps only names and counts, never a value.
+// time and memory, and keeps only names, counts and sizes, never a value.
 package sample
 
 import (
@@ -14,6 +14,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tidemark-cdc/tidemark/internal/namelist"
 )
 
 const (
@@ -37,28 +39,63 @@ type Collection struct {
 	Estimated   int64 // the server's estimate of the number of documents
 	Documents   int   // the number of documents that were read
 	TimedOut    bool
-	ID          Tally
-	Fields      []*Field // the top-level fields except _id, in order of first appearance
-	MoreFields  bool     // whether some fields did not fit in Fields
+	ID          *Field // nil if no document was read
+	Members            // the top-level fields except _id
+	// Indexes has the dotted paths of each ascending, descending or hashed index, if the sample is Detailed.
+	Indexes [][]string
 
-	byName map[string]*Field
-	bytes  int
+	detailed bool
+	// spareFields is how many more nested fields may be recorded.
+	spareFields int
+	bytes       int
+}
+
+// Options says what to sample.
+type Options struct {
+	// Collections names the collections, each of which must exist. If it is empty, all are sampled.
+	Collections []string
+	// Detailed adds nested fields, the ways to convert values, and indexes.
+	Detailed bool
+}
+
+// NewCollection returns an empty sample, to which Add adds documents.
+func NewCollection(name string, detailed bool) *Collection {
+	return &Collection{Name: name, detailed: detailed, spareFields: maxNestedFields}
+}
+
+// MissingError says that the database lacks a collection that Options names.
+type MissingError struct {
+	Database, Collection string
+	Existing             []string
+}
+
+func (e *MissingError) Error() string {
+	return fmt.Sprintf("the database %s has no collection %s; it has %s", e.Database, e.Collection, cmp.Or(namelist.Join(e.Existing), "none"))
 }
 
 // Database samples each collection, and returns them sorted by name. A collection for which the time ran out has
 // TimedOut set.
-func Database(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
-	collections, err := list(ctx, db)
+func Database(ctx context.Context, db *mongo.Database, opts Options) ([]*Collection, error) {
+	collections, err := list(ctx, db, opts.Detailed)
 	if err != nil {
 		return nil, fmt.Errorf("list the collections of %s: %w", db.Name(), err)
 	}
+	collections, err = choose(db.Name(), collections, opts.Collections)
+	if err != nil {
+		return nil, err
+	}
 	budget, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
+	spareFields := maxDatabaseFields
 	for _, c := range collections {
 		if c.Unwatchable != "" {
 			continue
 		}
+		allowed := min(maxNestedFields, spareFields)
+		c.spareFields = allowed
 		err := c.read(budget, db.Collection(c.Name))
+		c.Finish()
+		spareFields -= allowed - c.spareFields
 		c.TimedOut = mongo.IsTimeout(err)
 		if err != nil && (!c.TimedOut || ctx.Err() != nil) {
 			return nil, fmt.Errorf("sample the collection %q: %w", c.Name, err)
@@ -67,7 +104,21 @@ func Database(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 	return collections, nil
 }
 
-func list(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
+// choose returns the collections that have these names, or all of them if there are no names.
+func choose(database string, all []*Collection, names []string) ([]*Collection, error) {
+	var existing []string
+	for _, c := range all {
+		existing = append(existing, c.Name)
+	}
+	for _, name := range names {
+		if !slices.Contains(existing, name) {
+			return nil, &MissingError{Database: database, Collection: name, Existing: existing}
+		}
+	}
+	return slices.DeleteFunc(all, func(c *Collection) bool { return len(names) > 0 && !slices.Contains(names, c.Name) }), nil
+}
+
+func list(ctx context.Context, db *mongo.Database, detailed bool) ([]*Collection, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	cursor, err := db.ListCollections(ctx, bson.D{}, options.ListCollections().SetNameOnly(true))
@@ -82,7 +133,7 @@ func list(ctx context.Context, db *mongo.Database) ([]*Collection, error) {
 		if err := cursor.Decode(&e); err != nil {
 			return nil, err
 		}
-		c := &Collection{Name: e.Name}
+		c := NewCollection(e.Name, detailed)
 		switch {
 		case e.Type == "view":
 			c.Unwatchable = "a view"
@@ -101,6 +152,9 @@ func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err erro
 	ctx, cancel := context.WithTimeout(ctx, collectionTimeout)
 	defer cancel()
 	c.Estimated, err = from.EstimatedDocumentCount(ctx)
+	if err == nil && c.detailed {
+		c.Indexes, err = listIndexes(ctx, from)
+	}
 	if err != nil {
 		return err
 	}
@@ -132,10 +186,10 @@ func (c *Collection) read(ctx context.Context, from *mongo.Collection) (err erro
 		return err
 	}
 	defer cursor.Close(ctx) //nolint:errcheck // the server drops an idle cursor by itself
-	for err == nil && c.bytes < maxBytes && cursor.Next(ctx) {
+	for err == nil && c.bytes < maxBytes && ctx.Err() == nil && cursor.Next(ctx) {
 		if !isCounted(cursor.Current) {
 			err = c.Add(cursor.Current)
 		}
 	}
-	return cmp.Or(err, cursor.Err())
+	return cmp.Or(err, cursor.Err(), ctx.Err())
 }
