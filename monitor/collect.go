@@ -38,6 +38,7 @@ var (
 		"late_lookups":        describe("tidemark_late_lookups_total", "Lookups that were too late for a document's exact state."),
 		"split_transactions":  describe("tidemark_split_transactions_total", "Source transactions that were too large to apply whole."),
 		"replaced_characters": describe("tidemark_replaced_characters_total", "NULs and invalid UTF-8 that were written as U+FFFD."),
+		"nulled_values":       describe("tidemark_nulled_values_total", "Invalid values that were written as NULL, in columns that allow it."),
 		"duplicate_ids":       describe("tidemark_duplicate_ids_total", "Times that an _id was found on more than one shard."),
 	}
 )

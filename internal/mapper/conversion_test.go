@@ -253,7 +253,7 @@ func TestOnlyConversionsThatChangeRowsChangeTheFingerprint(t *testing.T) {
 
 // substitutionsIn converts a document that must be valid.
 func substitutionsIn(m *mapper.Mapping, document bson.Raw) mapper.Substitutions {
-	return must(m.AppendChange(make([]mapper.Rows, len(m.Tables())), []byte("\x00\x00\x00\x011"), document, mapper.Change{}, nil))
+	return must(m.AppendRows(make([]mapper.Rows, len(m.Tables())), []byte("\x00\x00\x00\x011"), document, nil))
 }
 
 func TestInvalidValuesAreCountedByColumnWithoutTheValue(t *testing.T) {

@@ -63,8 +63,8 @@ func rowsOf(m *mapper.Mapping, document bson.Raw) (rows []mapper.Rows, replaced 
 		return nil, 0, err
 	}
 	rows = make([]mapper.Rows, len(m.Tables()))
-	replaced, err = m.AppendRows(rows, field, document, nil)
-	return rows, replaced, err
+	substituted, err := m.AppendRows(rows, field, document, nil)
+	return rows, substituted.Characters, err
 }
 
 // typeAccepts reports whether a column of the type can hold the value.

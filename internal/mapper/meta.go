@@ -40,9 +40,8 @@ type Change struct {
 }
 
 // AppendRows is AppendChange for a caller that only converts documents, and does not store the meta columns.
-func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw, reserve func(bytes int)) (replaced int, err error) {
-	substituted, err := m.AppendChange(rows, id, doc, Change{}, reserve)
-	return substituted.Characters, err
+func (m *Mapping) AppendRows(rows []Rows, id []byte, doc bson.Raw, reserve func(bytes int)) (Substitutions, error) {
+	return m.AppendChange(rows, id, doc, Change{}, reserve)
 }
 
 // compileMeta is compileColumn for a column with Meta.

@@ -40,7 +40,7 @@ func (r *reader) ids(t *testing.T) {
 		{"bigint", float64(1 << 63), "!range"},
 		{"bigint", "7", "!another type"},
 		{"uuid", bson.Binary{Subtype: 4, Data: []byte(uuidData)}, uuidText},
-		{"uuid", bson.Binary{Subtype: 3, Data: []byte(uuidData)}, "!another type"},
+		{"uuid", bson.Binary{Subtype: 3, Data: []byte(uuidData)}, "!legacy_uuid"},
 		{"uuid", uuidText, "!another type"},
 	} {
 		document, want := doc("_id", c.id, "a", bson.A{5}), c.want
@@ -108,9 +108,9 @@ func TestARejectedDocumentAddsNoRow(t *testing.T) {
 	good := parse(`{"a": [1], "b": [2]}`)
 	rows, _, _ := rowsOf(m, good)
 	want, _, _ := rowsOf(m, good)
-	replaced, err := m.AppendRows(rows, []byte("\x00\x00\x00\x012"), parse(`{"a": ["\u0000"], "b": [2, 2.5]}`), nil)
-	if err == nil || replaced != 0 || !reflect.DeepEqual(rows, want) {
-		t.Errorf("got %v, %d replaced and %v", rows, replaced, err)
+	substituted, err := m.AppendRows(rows, []byte("\x00\x00\x00\x012"), parse(`{"a": ["\u0000"], "b": [2, 2.5]}`), nil)
+	if err == nil || substituted.Any() || !reflect.DeepEqual(rows, want) {
+		t.Errorf("got %v, %+v and %v", rows, substituted, err)
 	}
 }
 

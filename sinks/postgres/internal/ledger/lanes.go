@@ -1,9 +1,11 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -52,6 +54,9 @@ type Tx struct {
 	lane, xid wire.Param
 	anyParked bool
 }
+
+// Log returns the stream's logger.
+func (tx *Tx) Log() *slog.Logger { return cmp.Or(tx.lease.bid.Logger, slog.Default()) }
 
 // Begin starts a transaction, locks the lane and returns the lane's row.
 func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {

@@ -86,10 +86,9 @@ type Mirror struct {
 	// origin column.
 	OriginOf func(collection string) string
 
-	// Replaced counts the characters that were written as U+FFFD.
-	Replaced   atomic.Int64
-	Rejections bisect.RecentRejections
-	Refusals   wire.Refusals
+	Substituted Substituted
+	Rejections  bisect.RecentRejections
+	Refusals    wire.Refusals
 	// ReadByTrigger is set once a trigger on another table has been seen to read one of the tables.
 	ReadByTrigger atomic.Bool
 

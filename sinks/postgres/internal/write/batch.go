@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -106,7 +107,7 @@ func (o *orderedWriter) copyBatch(ctx context.Context, changes []*Change) (bool,
 	}
 	w, events := o.writerOf(changes[0].mirror), make([]*pipeline.Event, len(changes))
 	for i, c := range changes {
-		events[i], c.replaced = c.event, 0
+		events[i], c.substituted = c.event, mapper.Substitutions{}
 	}
 	return w.tryCopy(ctx, events)
 }

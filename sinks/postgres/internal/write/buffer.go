@@ -25,8 +25,8 @@ type Buffer struct {
 	// These are indexed like Rows, and used only for children. stale has the positions of single rows to delete.
 	// lengths says how many rows each document must have, if a child's rows are updated in place.
 	stale, lengths []NumberedIDs
-	// replaced counts the characters that were written as U+FFFD.
-	replaced int
+	// substituted counts the substitutions in all the documents that were added, and lastSubstituted those in the last one.
+	substituted, lastSubstituted mapper.Substitutions
 	// rejected holds the values that the columns' own types reject.
 	rejected rejectedValues
 	// trims says that a document is repaired in part, so that its surplus rows must be deleted by lengths in every child.
@@ -135,14 +135,14 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 	doc := table.StateAfter(e)
 	wanted := doc != nil && buf.mirror.Mapping.Matches(doc)
 	copy(buf.from, buf.Rows)
+	buf.lastSubstituted = mapper.Substitutions{}
 	var err error
 	buf.ID, err = buf.mirror.AppendID(buf.ID[:0], e)
 	if err != nil && !wanted {
 		return false, nil // the document should have no row, and cannot have one
 	}
-	var replaced int
 	if err == nil && wanted {
-		replaced, err = buf.mirror.Mapping.AppendRows(buf.Rows, buf.ID, doc, buf.reserve)
+		buf.lastSubstituted, err = buf.mirror.Mapping.AppendRows(buf.Rows, buf.ID, doc, buf.reserve)
 	}
 	if err == nil && buf.rejected != nil {
 		err = buf.replaceRejected()
@@ -150,7 +150,7 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 	if err != nil {
 		return false, decoding.BadEvent(e, buf.mirror.WriteError(err))
 	}
-	buf.replaced += replaced
+	buf.substituted.Add(buf.lastSubstituted)
 	if !wanted {
 		buf.gone.Add(buf.ID)
 	}

@@ -109,9 +109,7 @@ func (o *orderedWriter) write(ctx context.Context, changes []*Change) error {
 func (o *orderedWriter) markWritten(changes []*Change) {
 	for _, c := range changes {
 		delete(o.queue.waiting, c.document())
-		if c.replaced > 0 {
-			c.mirror.Replaced.Add(int64(c.replaced))
-		}
+		c.mirror.CountSubstitutions(o.call.Tx.Log(), c.substituted)
 		o.writerOf(c.mirror).recordWritten(c.event)
 		o.call.noteAccepted(c)
 	}

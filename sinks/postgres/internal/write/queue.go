@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 )
@@ -26,8 +27,8 @@ type Change struct {
 	// earlier is a change to the same document that was waiting when this one came. It is written if this one is bad.
 	earlier *Change
 	// saved replaces the event's document once the change has outlived the call that brought it.
-	saved    *savedRows
-	replaced int
+	saved       *savedRows
+	substituted mapper.Substitutions
 }
 
 // AppendChange appends the event's change. It skips an update whose document was gone when it was looked up, because its

@@ -136,7 +136,7 @@ func (c *Change) save(ctx context.Context, call *Call, spill *spillWriter, room 
 	buf := call.NewBuffer(c.mirror)
 	defer buf.Free()
 	hasID, rejection := buf.Add(c.event)
-	c.saved, c.replaced = &savedRows{}, buf.replaced
+	c.saved, c.substituted = &savedRows{}, buf.substituted
 	if rejection != nil {
 		c.saved.rejection = pipeline.Permanent(errors.New(parking.Reason(rejection)))
 		c.rejection = c.saved.rejection
@@ -178,9 +178,8 @@ func (c *Change) save(ctx context.Context, call *Call, spill *spillWriter, room 
 func (o *orderedWriter) encodeChange(ctx context.Context, buf *Buffer, c *Change) (hasID bool, err error) {
 	saved := c.saved
 	if saved == nil {
-		before := buf.replaced
 		hasID, err = buf.Add(c.event)
-		c.replaced = buf.replaced - before
+		c.substituted = buf.lastSubstituted
 		return hasID, err
 	}
 	if saved.id == nil {

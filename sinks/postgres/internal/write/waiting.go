@@ -63,7 +63,7 @@ func (o *orderedWriter) addWaitingBuffer(ctx context.Context, m *table.Mirror, c
 			return nil, err
 		}
 		if hasID {
-			m.Replaced.Add(int64(c.replaced))
+			m.CountSubstitutions(o.call.Tx.Log(), c.substituted)
 			entries = append(entries, codec.encode(c, buf))
 		}
 	}

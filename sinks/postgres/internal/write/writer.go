@@ -189,12 +189,12 @@ func (w *Writer) inBuffers(ctx context.Context, events []*pipeline.Event, send s
 		}
 		buf.Reset()
 	}
-	if buf.replaced > 0 { // characters count only once their rows have been accepted
+	if buf.substituted.Any() { // they count only once their rows have been accepted
 		if err := w.session.Wait(); err != nil {
 			return err
 		}
 	}
-	w.mirror.Replaced.Add(int64(buf.replaced))
+	w.mirror.CountSubstitutions(w.call.Tx.Log(), buf.substituted)
 	return nil
 }
 
