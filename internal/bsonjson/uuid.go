@@ -39,7 +39,20 @@ func (o UUIDOrder) UUID(v bson.RawValue) (id [uuidSize]byte, ok bool) {
 	if o == UnknownOrder || !IsLegacyUUID(v) {
 		return id, false
 	}
-	id = [uuidSize]byte(BinaryData(v.Value))
+	return o.reorder([uuidSize]byte(BinaryData(v.Value))), true
+}
+
+// Indexes returns, for each byte that subtype 3 stores, its index in the UUID. It returns nil for UnknownOrder.
+func (o UUIDOrder) Indexes() []byte {
+	if o == UnknownOrder {
+		return nil
+	}
+	indexes := o.reorder([uuidSize]byte{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
+	return indexes[:]
+}
+
+// reorder turns the stored bytes into the UUID's, or the UUID's into the stored ones.
+func (o UUIDOrder) reorder(id [uuidSize]byte) [uuidSize]byte {
 	switch o {
 	case JavaOrder: // It wrote each half as a little-endian number.
 		slices.Reverse(id[:8])
@@ -49,5 +62,5 @@ func (o UUIDOrder) UUID(v bson.RawValue) (id [uuidSize]byte, ok bool) {
 		slices.Reverse(id[4:6])
 		slices.Reverse(id[6:8])
 	}
-	return id, true
+	return id
 }

@@ -111,3 +111,7 @@ func (m *Mapping) conversionLines() (lines []string) {
 	}
 	return lines
 }
+
+// LegacyUUIDOrder returns, for each byte that binary subtype 3 stores, its index in the UUID. It returns nil if the
+// Spec has no LegacyUUID.
+func (m *Mapping) LegacyUUIDOrder() []byte { return m.legacyUUID.Indexes() }

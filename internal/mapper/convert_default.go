@@ -67,6 +67,32 @@ func (w *rowWriter) compileDefault(c *column, given any) (*defaultValue, error) 
 	return d, nil
 }
 
+// Default is a column's default, as an existing column would get it.
+type Default struct {
+	// Column is the column's index in its Table.
+	Column int
+	// Field is the default as a COPY field, unless Rejection says why the column's Limit does not allow it.
+	Field     []byte
+	Rejection error
+}
+
+// Defaults returns the defaults of the table with this index in Tables, given a Limit for each of its columns.
+func (m *Mapping) Defaults(table int, columnLimits []Limit) (defaults []Default) {
+	w, _ := m.writers.New().(*rowWriter)
+	w.limits = &limits{columns: make([]*Limit, m.columnCount)}
+	columns := m.compiledTables()[table].columns
+	for i, c := range columns {
+		if c.defaultValue == nil {
+			continue
+		}
+		d := Default{Column: len(columnLimits) - len(columns) + i}
+		w.limits.columns[c.number] = &columnLimits[d.Column]
+		d.Field, d.Rejection = w.appendColumn(nil, &c, &pathValue{})
+		defaults = append(defaults, d)
+	}
+	return defaults
+}
+
 func unfitDefault(c *column, reason error) error {
 	return fmt.Errorf("the type %s cannot take the default: %w", c.typ, reason)
 }

@@ -51,6 +51,9 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 	if err := cmp.Or(err, needed.fault(alter)); err != nil {
 		return shape, err
 	}
+	if err := m.checkDefaults(ctx, s, tables); err != nil {
+		return shape, err
+	}
 	in := cleanupInput{tables: tables, past: past, former: needed.former, repairs: alter && !m.NoCopy, occupied: shape.Occupied}
 	records, err := m.planCleanup(ctx, s, in)
 	if err != nil {
@@ -128,6 +131,7 @@ func (m *Mirror) Check(ctx context.Context, s *wire.Session, c *pipeline.Checkup
 			c.Failed(wire.WithRemedy(fmt.Errorf("check the table %s: %w", r.Name, err)))
 		}
 	}
+	c.Failed(wire.WithRemedy(m.checkDefaults(ctx, s, tables)))
 	if past == nil || len(m.Mapping.MaskedPaths()) == 0 {
 		return
 	}

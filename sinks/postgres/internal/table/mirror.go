@@ -86,9 +86,12 @@ type Mirror struct {
 	// origin column.
 	OriginOf func(collection string) string
 
-	Substituted Substituted
-	Rejections  bisect.RecentRejections
-	Refusals    wire.Refusals
+	// Replaced counts the characters that were written as U+FFFD, and Nulled the invalid values that were written as NULL.
+	Replaced, Nulled atomic.Int64
+	nulledColumns    nulledColumns
+
+	Rejections bisect.RecentRejections
+	Refusals   wire.Refusals
 	// ReadByTrigger is set once a trigger on another table has been seen to read one of the tables.
 	ReadByTrigger atomic.Bool
 

@@ -3,7 +3,6 @@ package table
 import (
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
@@ -12,11 +11,8 @@ import (
 // nullLogInterval is the least time between two log lines about one column.
 const nullLogInterval = time.Minute
 
-// Substituted counts what a mirror has written in place of its documents' values.
-type Substituted struct {
-	// Characters counts the characters that were written as U+FFFD, and Nulls the invalid values that were written as NULL.
-	Characters, Nulls atomic.Int64
-
+// nulledColumns remembers when each column's invalid values were last logged.
+type nulledColumns struct {
 	mu      sync.Mutex
 	columns map[string]nulledColumn
 }
@@ -29,10 +25,11 @@ type nulledColumn struct {
 // CountSubstitutions records the substitutions in rows that Postgres has accepted, and logs the columns that got a NULL.
 func (m *Mirror) CountSubstitutions(log *slog.Logger, s mapper.Substitutions) {
 	if s.Characters > 0 {
-		m.Substituted.Characters.Add(int64(s.Characters))
+		m.Replaced.Add(int64(s.Characters))
 	}
 	for _, nulled := range s.Nulls {
-		total, logIsDue := m.Substituted.addNulls(nulled)
+		m.Nulled.Add(int64(nulled.Count))
+		total, logIsDue := m.nulledColumns.add(nulled)
 		if logIsDue {
 			log.Warn("an invalid value was written as NULL, because its column has on_invalid: null",
 				"target", m.Target, "column", nulled.Column, "reason", nulled.Reason.Error(), "total", total)
@@ -40,9 +37,8 @@ func (m *Mirror) CountSubstitutions(log *slog.Logger, s mapper.Substitutions) {
 	}
 }
 
-// addNulls returns how many NULLs the column has got in all, and whether it is time to log that.
-func (s *Substituted) addNulls(nulled mapper.Nulled) (total int, logIsDue bool) {
-	s.Nulls.Add(int64(nulled.Count))
+// add returns how many NULLs the column has got in all, and whether it is time to log that.
+func (s *nulledColumns) add(nulled mapper.Nulled) (total int, logIsDue bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.columns == nil {

@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -129,7 +132,7 @@ func isParked(m *table.Mirror, id, ofOrigin string) string {
 	}
 	switch m.Mapping.ID() {
 	case mapping.IDUUID:
-		return entry(`p.key = '{"$binary":{"base64":"' || encode(uuid_send(` + id + `), 'base64') || '","subType":"04"}}'`)
+		return entry("p.key in (" + uuidKeys(id, m.Mapping.LegacyUUIDOrder()) + ")")
 	case mapping.IDBigint:
 		return entry("p.key = " + id + "::bigint::text")
 	case mapping.IDString:
@@ -144,4 +147,19 @@ func isParked(m *table.Mirror, id, ofOrigin string) string {
 	default:
 		return entry("p.key = " + id + "::text")
 	}
+}
+
+// uuidKeys returns a list of SQL expressions for the keys that the document of a row with this id may have. legacyOrder
+// is Mapping.LegacyUUIDOrder.
+func uuidKeys(id string, legacyOrder []byte) string {
+	const key = `'{"$binary":{"base64":"' || encode(%s, 'base64') || '","subType":"%02x"}}'`
+	standard := fmt.Sprintf(key, "uuid_send("+id+")", bson.TypeBinaryUUID)
+	if legacyOrder == nil {
+		return standard
+	}
+	var stored []string
+	for _, index := range legacyOrder {
+		stored = append(stored, fmt.Sprintf("substr(uuid_send(%s), %d, 1)", id, index+1))
+	}
+	return standard + ", " + fmt.Sprintf(key, strings.Join(stored, " || "), bson.TypeBinaryUUIDOld)
 }
