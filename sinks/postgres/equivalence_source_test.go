@@ -41,6 +41,8 @@ type linkedSource struct {
 	transactions uint32
 	// toDelete is a node that is to be deleted once the documents that refer to it have moved, or zero.
 	toDelete int
+	// origins says that the events name each document as splitID does.
+	origins bool
 }
 
 const linkedIDs = 7
@@ -149,14 +151,33 @@ func (s *linkedSource) events(changes []linkedChange, lookups bool) (events []pi
 		if lookups && c.op == pipeline.OpUpdate {
 			c.doc = s.docs[c.linkedID]
 		}
-		e := remove(c.id)
+		tenant, id := s.splitID(c.id)
+		e := remove(id)
 		if c.doc != nil {
-			e = insert(c.id, "node", c.doc.reference(), "email", c.doc.email, "tags", c.doc.tagArray())
+			fields := []any{"email", c.doc.email, "tags", c.doc.tagArray()}
+			if c.doc.node != 0 {
+				nodeTenant, node := s.splitID(c.doc.node)
+				fields = append(fields, "node", node, "node_tenant", nodeTenant)
+			}
+			e = insert(id, fields...)
 		}
-		e.Op, e.Match, e.Namespace.Collection, e.ClusterTime = c.op, c.collection, c.collection, checkpoint.NewTime(1, c.transaction)
+		collection := c.collection
+		if s.origins {
+			collection += "_" + tenant
+		}
+		e.Op, e.Match, e.Namespace.Collection, e.ClusterTime = c.op, collection, collection, checkpoint.NewTime(1, c.transaction)
 		events = append(events, e)
 	}
 	return events
+}
+
+// splitID returns the tenant and the _id of the document with an id. With origins, the ids 1 and 2 both become the _id 1,
+// in two tenants, and so on.
+func (s *linkedSource) splitID(id int) (tenant string, withinTenant int) {
+	if !s.origins {
+		return "", id
+	}
+	return []string{escapedTenant, "a"}[id%2], (id + 1) / 2
 }
 
 func (d *linkedDoc) reference() *int {

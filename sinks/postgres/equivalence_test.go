@@ -19,11 +19,15 @@ import (
 var historySeeds = flag.Int("history-seeds", 42, "how many histories TestSpansHaveTheSameOutcomeAsSingleChanges draws")
 
 // Each seed generates tables and a valid history of changes. The sink gets that history in spans and in parts of
-// transactions, and a second set of tables gets it one change at a time in plain SQL.
+// transactions, and a second set of tables gets it one change at a time in plain SQL. Some seeds run again with the documents
+// divided between two origins that have the same _ids.
 func TestSpansHaveTheSameOutcomeAsSingleChanges(t *testing.T) {
 	runCases(t, map[string]func(*harness){"seeded": func(r *harness) {
 		for seed := range *historySeeds {
-			newEquivalence(r, uint64(seed)).run()
+			newEquivalence(r, uint64(seed), false).run()
+			if seed%6 == seed/6%6 { // one for each kind of reference
+				newEquivalence(r, uint64(seed), true).run()
+			}
 		}
 	}})
 }
@@ -40,19 +44,21 @@ type linkedShape struct {
 	Lookups, Shuffled, Park          bool
 	Reference, Email, Tag, Parent    string
 	Triggers, OwnColumns, Pins, Swap bool
+	// Origins says that the sink's tables have the key (tenant, id). See splitID.
+	Origins bool
 	// Stage is set if the tables are not at one position between spans, and says why.
 	Stage string
 }
 
-func newEquivalence(r *harness, seed uint64) *equivalence {
+func newEquivalence(r *harness, seed uint64, origins bool) *equivalence {
 	random := rand.New(rand.NewPCG(seed, 14))
 	references := []string{ // six seeds in a row share one, and give it each kind of history
 		"references nodes on delete cascade", "references nodes", "references nodes on delete set null", "references nodes on delete restrict",
 		"references nodes on delete cascade initially deferred", "references nodes initially deferred", "",
 	}
 	oneOf := func(options ...string) string { return options[random.IntN(len(options))] }
-	return &equivalence{r, &linkedSource{random: random, docs: map[linkedID]*linkedDoc{}}, linkedShape{
-		Seed: seed, Lookups: seed%2 == 1, Shuffled: seed%6 >= 4, Park: random.IntN(3) == 0,
+	return &equivalence{r, &linkedSource{random: random, docs: map[linkedID]*linkedDoc{}, origins: origins}, linkedShape{
+		Seed: seed, Origins: origins, Lookups: seed%2 == 1, Shuffled: seed%6 >= 4, Park: random.IntN(3) == 0,
 		Reference: references[int(seed/6)%len(references)],
 		Email:     oneOf("", "unique", "unique", "not null unique check (email like '%@%')", "unique deferrable"),
 		Tag:       oneOf("", "", "unique", "not null unique"),
@@ -74,20 +80,32 @@ func (e *equivalence) ddl(schema string) string {
 	if s.OwnColumns {
 		own = ", note text, arrival bigint generated always as identity"
 	}
-	ddl := fmt.Sprintf(`drop schema if exists %[1]s cascade; create schema %[1]s; set local search_path = %[1]s;
-create table nodes (id bigint primary key, node bigint %[2]s, email text %[3]s %[6]s);
-create table tasks (id bigint primary key, node bigint %[2]s, email text %[3]s %[6]s);
-create table tags (parent_id bigint %[5]s, position integer, tag text %[4]s %[6]s, primary key (parent_id, position));
-create table audit (n serial, entry text);`, schema, s.Reference, s.Email, s.Tag, s.Parent, own)
-	if s.Pins {
-		ddl += `create table pins (id bigint primary key references nodes on delete cascade);`
-	} else {
-		ddl += `create table pins (id bigint primary key);`
+	tenant, nodeTenant, originColumns := "", "", ""
+	if s.Origins && schema == "spans" {
+		tenant, nodeTenant, originColumns = "tenant, ", "node_tenant, ", "tenant text, node_tenant text, "
 	}
+	foreignKey := func(columns, reference string) string {
+		if reference == "" {
+			return ""
+		}
+		return ", foreign key (" + columns + ") " + reference
+	}
+	pins := ""
+	if s.Pins {
+		pins = "references nodes on delete cascade"
+	}
+	document := fmt.Sprintf("%sid bigint, node bigint, email text %s %s, primary key (%sid)", originColumns, s.Email, own, tenant)
+	tagsTenant := strings.Replace(tenant, ",", " text,", 1)
+	ddl := fmt.Sprintf(`drop schema if exists %[1]s cascade; create schema %[1]s; set local search_path = %[1]s;
+create table nodes (%[2]s); create table tasks (%[2]s);
+create table tags (%[3]sparent_id bigint, position integer, tag text %[4]s %[5]s, primary key (%[6]sparent_id, position) %[7]s);
+create table pins (%[3]sid bigint, primary key (%[6]sid) %[8]s);
+create table audit (n serial, entry text);`, schema, document+foreignKey(nodeTenant+"node", s.Reference), tagsTenant, s.Tag, own, tenant,
+		foreignKey(tenant+"parent_id", s.Parent), foreignKey(tenant+"id", pins))
 	if s.Triggers {
 		ddl += fmt.Sprintf(`create function audit() returns trigger language plpgsql as $$
 declare j jsonb := to_jsonb(coalesce(new, old)); begin
-    insert into %[1]s.audit (entry) values (concat_ws('/', tg_table_name, tg_op, j->>'id', j->>'parent_id', j->>'node', j->>'email',
+    insert into %[1]s.audit (entry) values (concat_ws('/', tg_table_name, tg_op, public.source_id(j), public.source_node(j), j->>'email',
         to_jsonb(new)->>'tag', (select count(*) from %[1]s.nodes), (select count(*) from %[1]s.tasks)));
     return null;
 end $$;`, schema)
@@ -100,13 +118,18 @@ end $$;`, schema)
 
 // start creates the tables and the sink.
 func (e *equivalence) start() {
-	e.db.sql(e.ddl("spans") + e.ddl("single"))
+	e.db.sql(sourceIDs + e.ddl("spans") + e.ddl("single"))
 	columns := []mapping.Column{{Name: "node", Type: mapping.TypeBigint}, {Name: "email", Type: mapping.TypeText}}
 	tags := mapping.Child{Schema: "spans", Table: "tags", Columns: []mapping.Column{{Name: "tag", Path: ".", Type: mapping.TypeText}}}
-	mirrors := []postgres.Projector{
-		postgres.Mirror("nodes", pgx.Identifier{"spans", "nodes"}, postgres.Mapped(mapping.Spec{ID: mapping.IDBigint, Columns: columns, Children: []mapping.Child{tags}})),
-		postgres.Mirror("tasks", pgx.Identifier{"spans", "tasks"}, postgres.Mapped(mapping.Spec{ID: mapping.IDBigint, Columns: columns})),
+	mirrorOf := func(name string, children ...mapping.Child) postgres.Projector {
+		into, spec := pgx.Identifier{"spans", name}, mapping.Spec{ID: mapping.IDBigint, Columns: columns, Children: children}
+		if !e.shape.Origins {
+			return postgres.Mirror(name, into, postgres.Mapped(spec))
+		}
+		spec.Origin, spec.Columns = "tenant", append(slices.Clone(columns), mapping.Column{Name: "node_tenant", Type: mapping.TypeText})
+		return postgres.MirrorMany(tenantsOf(name), into, postgres.Mapped(spec))
 	}
+	mirrors := []postgres.Projector{mirrorOf("nodes", tags), mirrorOf("tasks")}
 	if e.shape.Swap {
 		slices.Reverse(mirrors)
 	}
@@ -182,7 +205,8 @@ on conflict (parent_id, position) do update set tag = $3 where t.tag <> $3`, c.i
 
 // annotate acts as the user: it gives every row a note, and adds a row to pins for every node.
 func (e *equivalence) annotate(schema string) {
-	script := `set local search_path = ` + schema + `; insert into pins select id from nodes on conflict do nothing;`
+	script := `set local search_path = ` + schema + `;
+insert into pins select (jsonb_populate_record(null::pins, to_jsonb(r))).* from nodes r on conflict do nothing;`
 	if e.shape.OwnColumns {
 		script += `update nodes set note = 'kept'; update tasks set note = 'kept'; update tags set note = 'kept';`
 	}
@@ -190,11 +214,22 @@ func (e *equivalence) annotate(schema string) {
 }
 
 const (
-	linkedRows = `select * from (select concat_ws('/', 'nodes', id, coalesce(node, 0), email) from %[1]s.nodes
-union all select concat_ws('/', 'tasks', id, coalesce(node, 0), email) from %[1]s.tasks
-union all select concat_ws('/', 'tags', parent_id, position, tag) from %[1]s.tags) r (v) order by v collate "C"`
-	linkedNotes = `select 'nodes/' || id from %[1]s.nodes where note is not null union all select 'tasks/' || id from %[1]s.tasks where note is not null
-union all select concat_ws('/', 'tags', parent_id, position) from %[1]s.tags where note is not null order by 1`
+	// sourceIDs creates functions that undo splitID. They return the source's id of a row's document, and of the node that it
+	// refers to.
+	sourceIDs = `
+create or replace function public.joined_id(tenant text, id text) returns bigint language sql immutable as
+    $$ select case when tenant is null then id::bigint else 2 * id::bigint - (tenant = 'a')::integer end $$;
+create or replace function public.source_id(j jsonb) returns bigint language sql immutable as
+    $$ select public.joined_id(j->>'tenant', coalesce(j->>'id', j->>'parent_id')) $$;
+create or replace function public.source_node(j jsonb) returns bigint language sql immutable as
+    $$ select public.joined_id(j->>'node_tenant', j->>'node') $$;`
+
+	linkedRows = `select * from (select concat_ws('/', 'nodes', source_id(to_jsonb(r)), coalesce(source_node(to_jsonb(r)), 0), email) from %[1]s.nodes r
+union all select concat_ws('/', 'tasks', source_id(to_jsonb(r)), coalesce(source_node(to_jsonb(r)), 0), email) from %[1]s.tasks r
+union all select concat_ws('/', 'tags', source_id(to_jsonb(r)), position, tag) from %[1]s.tags r) r (v) order by v collate "C"`
+	linkedNotes = `select 'nodes/' || source_id(to_jsonb(r)) from %[1]s.nodes r where note is not null
+union all select 'tasks/' || source_id(to_jsonb(r)) from %[1]s.tasks r where note is not null
+union all select concat_ws('/', 'tags', source_id(to_jsonb(r)), position) from %[1]s.tags r where note is not null order by 1`
 )
 
 // compareSchemas describes the first difference between the two sets of tables, or returns "".
@@ -208,7 +243,7 @@ func (e *equivalence) compareSchemas() string {
 	// Where each change is known and valid by itself, everything must be the same. Otherwise a delete may be
 	// overtaken by the document's return, which keeps more of the user's data but never less.
 	exact := !e.shape.Lookups && !e.shape.Shuffled && e.shape.Stage == ""
-	kept := []string{`select id from %s.pins order by id`}
+	kept := []string{`select source_id(to_jsonb(r)) from %s.pins r order by 1`}
 	if e.shape.OwnColumns {
 		kept = append(kept, linkedNotes)
 	}
@@ -216,7 +251,7 @@ func (e *equivalence) compareSchemas() string {
 	if exact {
 		same = kept
 		if e.shape.OwnColumns {
-			same = append(same, `select id from %s.nodes order by arrival`, `select id from %s.tasks order by arrival`)
+			same = append(same, `select source_id(to_jsonb(r)) from %s.nodes r order by arrival`, `select source_id(to_jsonb(r)) from %s.tasks r order by arrival`)
 		}
 		if e.shape.Tag == "" { // tags that change places pass through a temporary value
 			same = append(same, `select entry from %s.audit order by n`)

@@ -4,21 +4,25 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 func TestTablesConvergeFromMixedPositions(t *testing.T) {
-	runCases(t, map[string]func(*harness){"seeded": func(r *harness) { convergeFromMixedPositions(r, 3) }})
+	runCases(t, map[string]func(*harness){
+		"seeded":       func(r *harness) { convergeFromMixedPositions(r, 3, false) },
+		"with origins": func(r *harness) { convergeFromMixedPositions(r, 2, true) },
+	})
 }
 
 // Each seed takes the tables and the history of TestSpansHaveTheSameOutcomeAsSingleChanges, and gives that history to the
 // sink in each of the ways that leave the tables at no single position. Once the sink has settled, the tables must have
 // the source's rows and all of the user's own data, and nothing may be parked.
-func convergeFromMixedPositions(r *harness, seeds int) {
+func convergeFromMixedPositions(r *harness, seeds int, origins bool) {
 	for seed := range seeds {
-		e := newEquivalence(r, 5*uint64(seed)) // so that a few seeds cover every kind of key and of history
+		e := newEquivalence(r, 5*uint64(seed), origins) // so that a few seeds cover every kind of key and of history
 		e.start()
 		for _, way := range []struct {
 			name string
@@ -61,7 +65,7 @@ func (e *equivalence) deliver(events []pipeline.Event, repairs ...pipeline.Walk)
 		for _, walk := range repairs {
 			var met []*pipeline.Event
 			for i := range events {
-				if events[i].Match == e.collectionOf(walk) {
+				if strings.HasPrefix(events[i].Match, e.collectionOf(walk)) {
 					met = append(met, &events[i])
 				}
 			}

@@ -19,7 +19,8 @@ func TestSoakChangesThatWait(t *testing.T) {
 	runCases(t, map[string]func(*harness){
 		"may be larger than a statement":            largeRowsWait,
 		"name a missing TEMPORARY, if they need it": waitingWithoutTemporaryTables,
-		"converge in more histories":                func(r *harness) { convergeFromMixedPositions(r, 24) },
+		"converge in more histories":                func(r *harness) { convergeFromMixedPositions(r, 24, false) },
+		"converge in more histories with origins":   func(r *harness) { convergeFromMixedPositions(r, 24, true) },
 	})
 }
 
