@@ -50,7 +50,7 @@ func (s Setup) File(collections []*sample.Collection) ([]byte, error) {
 		switch {
 		case c.Unwatchable != "":
 			skipped = append(skipped, fmt.Sprintf("%s is %s.", key(c.Name), c.Unwatchable))
-		case mayHoldSecret(c.Name) || config.CheckCollection(s.Database, c.Name) != nil:
+		case mayHoldSecret(c.Name) || config.CheckCollection(s.Database, c.Name) != nil || s.wouldBeReadAsPattern(c.Name):
 			skipped = append(skipped, "One collection has a name that cannot be written in this file.")
 		default:
 			usable = append(usable, c)
@@ -159,9 +159,18 @@ func (s Setup) kafka(w *yamlWriter, collections []*sample.Collection) {
 	}
 }
 
+func isBetweenSlashes(name string) bool {
+	return len(name) > 1 && strings.HasPrefix(name, "/") && strings.HasSuffix(name, "/")
+}
+
+// wouldBeReadAsPattern reports whether the collection's table needs a from, which would not take the name as it is.
+func (s Setup) wouldBeReadAsPattern(name string) bool {
+	return s.Postgres != (URL{}) && isBetweenSlashes(name) && (s.Relational || tableName(name) != name)
+}
+
 // literalName writes a collection's name for a list in which a name between slashes would be a pattern.
 func literalName(name string) string {
-	if len(name) > 1 && strings.HasPrefix(name, "/") && strings.HasSuffix(name, "/") {
+	if isBetweenSlashes(name) {
 		return "/^" + regexp.QuoteMeta(name) + "$/"
 	}
 	return name

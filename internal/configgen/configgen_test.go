@@ -144,7 +144,7 @@ func TestAnyNamesGiveAFileThatReadsTheirFields(t *testing.T) {
 		collections, want := []*sample.Collection{sampled("first", doc)}, []string{"first"}
 		for _, name := range names.Draw(t, "collections") {
 			collections = append(collections, sampled(name))
-			if config.CheckCollection("shop", name) == nil && !mayHoldSecret(name) {
+			if config.CheckCollection("shop", name) == nil && !mayHoldSecret(name) && !bothSinks.wouldBeReadAsPattern(name) {
 				want = append(want, name)
 			}
 		}
@@ -199,7 +199,7 @@ func TestManyWideCollectionsStillFitInAFile(t *testing.T) {
 }
 
 func TestCollectionsThatShareATopicAreExcluded(t *testing.T) {
-	_, file := generate(t, sampled("a b"), sampled("a.b"), sampled("_a_"), sampled("/a/"))
+	_, file := generate(t, sampled("a b"), sampled("a.b"), sampled("_a_"), sampled("/a/"), sampled("/x.y/"))
 	if got := fmt.Sprint(file.Sinks[1].Kafka.Format.ExcludeCollections); got != `[a.b /^/a/$/]` {
 		t.Errorf("excluded: %s", got)
 	}
