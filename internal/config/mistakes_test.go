@@ -94,6 +94,7 @@ var mistakes = []struct{ text, want string }{
 	{withTable("a: {from: '${URL}'}"), "11: " + tables + "a.from: the collection name looks like a connection string; expected a connection string only under the key url"},
 	{onCluster("a:"), "11: " + tables + "a.from: is missing" + qualified},
 	{onCluster("a: {from: b}"), "11: " + tables + "a.from: does not name a database" + qualified},
+	{onCluster(`a: {from: ^t_.*\.b$}`), "11: " + tables + `a.from: is not a valid name, and a pattern needs slashes; expected a name, or a regular expression such as /^tenant_(\w+)\.orders$/`},
 	{onCluster("a: {from: b.}"), "11: " + tables + "a.from: the collection name is empty; expected at least one character"},
 	{onCluster("a: {from: local.oplog.rs}"), "11: " + tables + "a.from: MongoDB has no change stream for admin, config or local; expected another database"},
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"math"
 	"regexp"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/glob"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sources/kafka"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
@@ -35,12 +37,24 @@ type sourceScope struct {
 // resolve validates the collection name in f, and returns it with its database.
 func (s sourceScope) resolve(f field, name string) (database, collection string) {
 	ns := s.namespace(name)
-	if s.cluster && !strings.Contains(name, ".") {
-		f.fail("does not name a database", wantQualified)
-	} else if !s.cluster || f.report(CheckDatabase(ns.Database)) {
-		f.report(CheckCollection(ns.Database, ns.Collection))
+	err := s.checkName(name)
+	// A valid name with a wildcard may exist, so only the source can reject that.
+	if _, meantAsPattern := glob.PatternFor(name); err != nil && meantAsPattern && !connectionString.MatchString(name) {
+		err = mistake("is not a valid name, and a pattern needs slashes", `a name, or a regular expression such as /^tenant_(\w+)\.orders$/`)
 	}
+	f.report(err)
 	return ns.Database, ns.Collection
+}
+
+func (s sourceScope) checkName(name string) error {
+	ns := s.namespace(name)
+	switch {
+	case !s.cluster:
+		return CheckCollection(ns.Database, ns.Collection)
+	case !strings.Contains(name, "."):
+		return mistake("does not name a database", wantQualified)
+	}
+	return cmp.Or(CheckDatabase(ns.Database), CheckCollection(ns.Database, ns.Collection))
 }
 
 // namespace returns the collection that a name in the file stands for.
