@@ -185,8 +185,8 @@ func (n Need) Hides(ns Namespace, name, field string) (setting string) {
 
 // Field is a field of the documents that a sink reads.
 type Field struct {
-	// Path is dotted, and starts at the document's root. It needs no step for the elements of an array, and the step *
-	// stands for every key of a map.
+	// Path is dotted, and starts at the document's root. It needs no step for the elements of an array, and the step
+	// {key} stands for every key of a map.
 	Path string
 	// Within is the beginning of Path that the configuration gives elsewhere, such as the path of a child table's array.
 	Within string

@@ -14,26 +14,45 @@ import (
 // maxMissingFields bounds the warnings for a table that is mapped to the wrong collection.
 const maxMissingFields = 50
 
-// fieldSearch is the search for one field of one need.
-type fieldSearch struct {
+// targetField is a field that a target reads.
+type targetField struct {
 	pipeline.Field
-	need pipeline.Need
+	target string
+}
+
+// fieldSearch is the search for a field in all the collections of its target. It is enough that one of them has it.
+type fieldSearch struct {
+	targetField
+	needs []*pipeline.Need
 	pathResult
+}
+
+func searchesFor(needs []pipeline.Need) (searches []*fieldSearch) {
+	byField := map[targetField]*fieldSearch{}
+	for i, need := range needs {
+		for _, field := range need.Fields {
+			key := targetField{field, need.Target}
+			if byField[key] == nil {
+				byField[key] = &fieldSearch{targetField: key}
+				searches = append(searches, byField[key])
+			}
+			byField[key].needs = append(byField[key].needs, &needs[i])
+		}
+	}
+	return searches
+}
+
+func (s *fieldSearch) covers(c Collection) bool {
+	return c.Selected && slices.ContainsFunc(s.needs, func(need *pipeline.Need) bool { return need.Selects(c.Name) })
 }
 
 // MissingFields samples the collections until the budget is spent, and returns a warning for each of the needs' Fields
 // that no sampled document has. It says nothing of an empty collection.
 func MissingFields(needs []pipeline.Need, collections []Collection, budget time.Duration, sample SampleFunc) (warnings []string) {
-	var searches []*fieldSearch
-	for _, need := range needs {
-		for _, field := range need.Fields {
-			searches = append(searches, &fieldSearch{Field: field, need: need})
-		}
-	}
-	hidden, began := ExclusionsOf(needs), time.Now()
+	searches, hidden, began := searchesFor(needs), ExclusionsOf(needs), time.Now()
 	for _, c := range collections {
-		open := slices.DeleteFunc(slices.Clone(searches), func(s *fieldSearch) bool { return s.found || !s.need.Selects(c.Name) })
-		if !c.Selected || len(open) == 0 {
+		open := slices.DeleteFunc(slices.Clone(searches), func(s *fieldSearch) bool { return s.found || !s.covers(c) })
+		if len(open) == 0 {
 			continue
 		}
 		if time.Since(began) >= budget {
@@ -61,7 +80,7 @@ func describeMissing(searches []*fieldSearch) (warnings []string) {
 	for _, s := range searches {
 		// If a child's array is missing, its columns need no warnings of their own.
 		explained := slices.ContainsFunc(searches, func(other *fieldSearch) bool {
-			return !other.found && other.need.Target == s.need.Target &&
+			return !other.found && other.target == s.target &&
 				(other.Path == s.Within || strings.HasPrefix(s.Within, other.Path+"."))
 		})
 		switch {
@@ -69,7 +88,7 @@ func describeMissing(searches []*fieldSearch) (warnings []string) {
 		case s.missed:
 			warnings = append(warnings, s.warning())
 		case s.failed:
-			unchecked = append(unchecked, s.collections())
+			unchecked = append(unchecked, s.collections()...)
 		}
 	}
 	if extra := len(warnings) - maxMissingFields; extra > 0 {
@@ -83,13 +102,17 @@ func describeMissing(searches []*fieldSearch) (warnings []string) {
 	return warnings
 }
 
-// collections returns the name or the pattern of the need's collections.
-func (s *fieldSearch) collections() string {
-	return entryText(pipeline.Exclusion{Collection: s.need.Collection, Pattern: s.need.Pattern})
+// collections returns the names and the patterns of the target's collections.
+func (s *fieldSearch) collections() (names []string) {
+	for _, need := range s.needs {
+		names = append(names, entryText(pipeline.Exclusion{Collection: need.Collection, Pattern: need.Pattern}))
+	}
+	return names
 }
 
 func (s *fieldSearch) warning() string {
-	text := fmt.Sprintf("No sampled document of %s has the field %s, which %s reads", s.collections(), s.Path, cmp.Or(s.Reader, "the sink"))
+	text := fmt.Sprintf("No sampled document of %s has the field %s, which %s reads",
+		namelist.Join(s.collections()), s.Path, cmp.Or(s.Reader, "the sink"))
 	if s.nearest == "" {
 		return text + ". Correct the path, unless the field is rare or is yet to be written."
 	}

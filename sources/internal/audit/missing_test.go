@@ -24,7 +24,7 @@ func missingFields(t *testing.T, fields []pipeline.Field, documents ...string) s
 		byName[name] = document
 		collections = append(collections, audit.Collection{Namespace: pipeline.Namespace{Collection: name}, Name: name, Selected: true})
 	}
-	needs := []pipeline.Need{{Pattern: regexp.MustCompile("^c"), Fields: fields}}
+	needs := []pipeline.Need{{Pattern: regexp.MustCompile("^c[01]"), Fields: fields}, {Collection: "c2", Fields: fields}}
 	return strings.Join(audit.MissingFields(needs, collections, time.Hour, func(ns pipeline.Namespace, into *audit.Fields, _ func() bool) (int, error) {
 		if byName[ns.Collection] == "" {
 			return 0, nil
@@ -45,7 +45,7 @@ func TestAMissingFieldIsNamedWithTheSimilarOne(t *testing.T) {
 	for field, want := range map[pipeline.Field]string{
 		{Path: "customerId"}: "", {Path: "note"}: "", {Path: "items.0.unitPrice"}: "", {Path: "stock.{key}.onHand"}: "", {Path: "rare"}: "",
 
-		{Path: "customer_id", Reader: "the column x"}:        "of /^c/ has the field customer_id, which the column x reads; a similar field is customerId.",
+		{Path: "customer_id", Reader: "the column x"}:        "of /^c[01]/, c2 has the field customer_id, which the column x reads; a similar field is customerId.",
 		{Path: "address_city"}:                               "write path: address.city",
 		{Path: "stock.*.onHand"}:                             "has the field stock.*.onHand",
 		{Path: "salary"}:                                     "the sink reads. Correct the path",
