@@ -80,6 +80,9 @@ func (d *destinationTracker) examine(ctx context.Context, p *plan.Plan, decision
 	}
 	for name, destination := range destinations {
 		found[name].Destination, found[name].Damage = destination.Description, destination.Damage
+		if destination.Notice != "" {
+			d.stream.log.Warn("a destination has lost rows that are not restored", "target", name, "what", destination.Notice)
+		}
 	}
 	return found, nil
 }

@@ -336,6 +336,8 @@ type Destination struct {
 	// orders was truncated". The stream then rebuilds the target, or halts if it cannot. It stores the new
 	// description with that decision, and Inspect must not report the same damage against the new description.
 	Damage string
+	// Notice, if set, says what the destination has lost in ordinary upkeep, such as an old partition. The stream only logs it.
+	Notice string
 }
 
 // ErrDestinationChanged is wrapped by the error of an attempt that finds a destination changed since Fit checked

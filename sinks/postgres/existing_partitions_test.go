@@ -119,7 +119,7 @@ func partitionsAreRetired(r *harness) {
 	r.sql(`alter table orders detach partition orders_1; drop table orders_2a;
 create table orders_3 partition of orders for values from ('2026-03-01') to ('2026-04-01')`)
 	found, err := r.sink.Inspect(r.Context(), "s", i.stored)
-	if err != nil || !strings.Contains(found["orders"].Damage, "") {
+	if err != nil || !strings.Contains(found["orders"].Notice, "public.orders_1, public.orders_2a") {
 		r.Fatalf("got %+v (%v)", found, err)
 	}
 	i.wantDamage("")

@@ -170,6 +170,7 @@ func rejectedValuesBecomeNull(r *harness) {
 	// A type that is gone must not be taken for a reason to reject every value.
 	r.start(halting, mirror(r.createTyped(rejected[:1], nulling)))
 	r.sql(`alter type ` + stateType + ` rename to status`)
+	r.wantFault(r.trySpan(insert(1, "c0", "new")), recovery.SinkFailed, "42704")
 	r.span(insert(1, "c0", "new"))
 	r.want(`select c0 from orders`, "new")
 }

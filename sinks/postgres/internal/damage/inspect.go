@@ -67,6 +67,7 @@ func (in *inspection) destination(ctx context.Context) (found pipeline.Destinati
 			return found, err
 		}
 		found.Damage = cmp.Or(found.Damage, damage, in.reattached(state))
+		found.Notice = cmp.Or(found.Notice, in.retirementNotice(state))
 		states[i].detached, err = in.findDetached(ctx, state)
 		if err != nil {
 			return found, err
