@@ -169,6 +169,9 @@ func (r *streamRunner) tryAcquire(ctx context.Context, prepared bool) (Lease, er
 		if err := r.admit(ctx); isRefusal(err) {
 			return nil, err
 		}
+		if err := s.refuseWildcards(ctx); err != nil {
+			return nil, err
+		}
 		if err := s.sink.Prepare(ctx); err != nil {
 			return nil, err
 		}
