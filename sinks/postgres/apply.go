@@ -67,7 +67,7 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 	if err := c.ledger.Park(ctx, false, before...); err != nil {
 		return err
 	}
-	deliveries, heldBack := withoutLogDefects(deliveries)
+	deliveries, heldBack := withoutLogDefects(c.adaptToPast(deliveries))
 	if err := c.findHeld(ctx, deliveries); err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +22,7 @@ type mirrorTarget struct {
 }
 
 func newMirrorTarget(p Projector) (target, error) {
-	m, err := table.NewMirror(p.into, *cmp.Or(p.mapping, &mapping.Spec{}))
+	m, err := newTableMirror(p)
 	if err == nil && (p.named || p.reset != nil) {
 		err = errors.New("a Mirror is named after its table and is rebuilt in place, so it takes neither Named nor OnReset")
 	}
@@ -54,7 +53,7 @@ func (t *mirrorTarget) join(_ Projector, own target, tables *table.Set) error {
 func (t *mirrorTarget) complete(need pipeline.Need) pipeline.Need {
 	compiled := t.mirror.Mapping
 	need.Mapping, need.Refill, need.DocumentKey = compiled.Fingerprint(), pipeline.RefillCompare, compiled.ID() == mapping.IDDocumentKey
-	need.IgnoresDelta = true
+	need.IgnoresDelta, need.KeepsPast, need.HistoryOf = true, t.mirror.KeepsPast(), t.mirror.HistoryOf
 	need.Origins = t.mirror.HasOrigin() && !need.NoCopy
 	// The fingerprint omits a collection that has the table's name, and collections that may change without a rebuild.
 	if name := t.mirror.Name(); !need.Origins && (len(name) == 0 || name.Bare() != need.Collection) {
@@ -62,6 +61,9 @@ func (t *mirrorTarget) complete(need pipeline.Need) pipeline.Need {
 	}
 	if paths := compiled.MaskedPaths(); len(paths) > 0 {
 		need.Exclusions = []pipeline.Exclusion{{Setting: "mask", Collection: need.Collection, Pattern: need.Pattern, Paths: slices.Clone(paths)}}
+	}
+	if compiled.IsHistory() { // its table's need has the same fields
+		return need
 	}
 	for _, field := range compiled.Fields(t.common.name) {
 		need.Fields = append(need.Fields, pipeline.Field(field))
@@ -81,8 +83,11 @@ func (t *mirrorTarget) fit(ctx context.Context, s *Sink, alter bool) (shape pipe
 
 // apply folds the events if it can. Otherwise the pass writes them in order, together with those of other mirrors.
 func (t *mirrorTarget) apply(ctx context.Context, p *pass, events []*pipeline.Event) error {
-	if p.call.comparison != nil {
+	switch {
+	case p.call.comparison != nil:
 		return p.call.comparison.Compare(ctx, events)
+	case t.mirror.Mapping.IsHistory():
+		return t.appendVersions(ctx, p, events)
 	}
 	folded, err := p.call.write.Fold(ctx, t.mirror, events)
 	if !folded {
@@ -95,6 +100,8 @@ func (t *mirrorTarget) apply(ctx context.Context, p *pass, events []*pipeline.Ev
 // deliveries, so its event is queued only if it may wait beyond the attempt.
 func (t *mirrorTarget) reject(ctx context.Context, c *call, d delivery, rejection error) error {
 	switch {
+	case t.parksWhole():
+		return c.parkRejected(ctx, d, rejection)
 	case c.comparison == nil:
 	case !c.write.MayWait(t.mirror, rejection):
 		return c.parkRejected(ctx, d, rejection)
@@ -106,7 +113,7 @@ func (t *mirrorTarget) reject(ctx context.Context, c *call, d delivery, rejectio
 	return c.write.Postpone(ctx, t.mirror, d.event, rejection)
 }
 
-func (*mirrorTarget) parksWhole() bool { return false }
+func (t *mirrorTarget) parksWhole() bool { return t.mirror.Mapping.IsHistory() }
 
 func (t *mirrorTarget) beginWalk(ctx context.Context, c *call, walk pipeline.Walk) error {
 	if err := c.ledger.BeginWalk(ctx, walk, false); err != nil {
@@ -116,6 +123,9 @@ func (t *mirrorTarget) beginWalk(ctx context.Context, c *call, walk pipeline.Wal
 		if err := t.mirror.DropReplaced(ctx, c.ledger, walk.Origins); err != nil {
 			return err
 		}
+	}
+	if err := t.excludeParkedVersions(ctx, c, walk); err != nil {
+		return err
 	}
 	return t.mirror.BeginWalk(ctx, c.ledger, walk)
 }

@@ -10,14 +10,17 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 )
 
-// This file follows the rules in the package parking. A Go projector's events are parked whole. A mirror's events, and
-// any defective event, are parked by reference.
+// This file follows the rules in the package parking. A Go projector's and a history's events are parked whole. Any other
+// mirror's events, and any defective event, are parked by reference.
 
 var errNoRoute = errors.New("its target no longer takes its collection in the same way; drop it")
 
 func (d delivery) parksWhole() bool { return d.route.target.parksWhole() && d.event.Defect == nil }
 
 func (d delivery) toPark(why string) ledger.Entry {
+	if m := d.route.keepingPast(); m != nil && d.parksWhole() {
+		return ledger.Entry{Target: d.route.name, Event: m.ForParking(d.event), Reason: why}
+	}
 	return ledger.Entry{Target: d.route.name, Event: d.event, Reason: why}
 }
 

@@ -24,6 +24,8 @@ type Projector struct {
 	one     func(context.Context, Tx, *pipeline.Event) error
 	batch   func(context.Context, Tx, []*pipeline.Event) error
 	mirrors bool
+	// isHistory says that the sink has derived the projector from a Mirror, to fill the history in its mapping.
+	isHistory bool
 	// many takes the place of the need's Collection in a MirrorMany.
 	many *Collections
 

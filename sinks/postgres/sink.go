@@ -18,6 +18,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -92,7 +93,7 @@ func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 		pool: bounded, leases: ledger.Leases{Pool: bounded}, tables: table.NewSet(), buildingIndexes: make(chan struct{}, 1),
 		perChange: map[string][]routedProjector{}, routes: map[string][]*route{}, targets: map[string]target{},
 	}
-	for _, p := range projectors {
+	for _, p := range slices.Concat(projectors, historiesOf(projectors)) {
 		s.invalid = cmp.Or(s.invalid, s.add(p))
 	}
 	s.rowLimits = map[string]*wire.RowLimit{}

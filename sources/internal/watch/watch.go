@@ -70,7 +70,7 @@ type Collection struct {
 	Name      string // what the sink calls it
 	Named     bool   // false if only a pattern selects it
 
-	Documents, Images, DocumentKey bool // as in pipeline.Need
+	Documents, Images, DocumentKey, KeepsPast bool // as in pipeline.Need
 	// ReadsDeltas is true if an update is of no use without its delta. A change of the document key is found there too.
 	ReadsDeltas bool
 	// CountsChanges is true if some target would be wrong after getting one write both from a copy and as a change.
@@ -96,6 +96,7 @@ func Select(needs []pipeline.Need, ns pipeline.Namespace, name string) (c *Colle
 		c.Origins = c.Origins && need.Origins
 		c.Documents = c.Documents || need.Documents
 		c.Images = c.Images || need.Images
+		c.KeepsPast = c.KeepsPast || need.KeepsPast
 		c.ReadsDeltas = c.ReadsDeltas || !need.IgnoresDelta || need.DocumentKey
 		if !need.NoCopy && need.Refill != pipeline.RefillCompare {
 			c.CountsChanges = true

@@ -108,7 +108,7 @@ func (w *Walk) repair(ctx context.Context, writer *write.Writer, events []*pipel
 	var wrong []*pipeline.Event
 	for _, e := range events {
 		rejection := writer.Rejected[e]
-		if rejection != nil && !w.call.Park {
+		if rejection != nil && (!w.call.Park || w.mirror.Mapping.IsHistory()) { // the caller parks a history's events whole
 			return rejection
 		}
 		if d := found[e]; d.verdict != ledger.Correct && rejection == nil {
@@ -190,7 +190,7 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 			unwanted[e] = true
 		}
 		for i := range buf.Rows {
-			if i > 0 || unwanted[e] {
+			if (i == 0 && unwanted[e]) || (i > 0 && !buf.KeepsChildren()) {
 				counts[i].Add(buf.ID, buf.Added(i))
 			}
 		}

@@ -68,6 +68,9 @@ func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup tabl
 	full = len(rows) == ledger.PageRows
 	ids := slices.Compact(rows.Strings())
 	extra, err := ledger.Unmet(ctx, record, ids, ledger.RowKey, true)
+	if err == nil {
+		extra, err = writer.WithoutMarked(ctx, extra)
+	}
 	if err != nil {
 		return false, err
 	}
@@ -122,5 +125,9 @@ func (w *Walk) deleteExtra(ctx context.Context, writer *write.Writer, t *table.T
 	if err != nil {
 		return wire.InternalFault("look for rows that were kept", err)
 	}
-	return w.record.RecordKept(ctx, rows.Strings())
+	kept, err := writer.WithoutMarked(ctx, rows.Strings())
+	if err != nil {
+		return err
+	}
+	return w.record.RecordKept(ctx, kept)
 }

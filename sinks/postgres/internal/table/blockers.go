@@ -62,7 +62,7 @@ func (p *policies) read(r Relation) wire.Statement {
 // rows are only inserted and updated needs none.
 func (l *Layout) CheckDeletes(ctx context.Context, s *wire.Session, events []*pipeline.Event) error {
 	for _, t := range l.Tables {
-		if !t.stored.policies.noDelete {
+		if !t.stored.policies.noDelete || (t == l.Tables[0] && l.Mirror.KeepsPast()) {
 			continue
 		}
 		deletes, err := l.deletesFrom(ctx, s, t, events)

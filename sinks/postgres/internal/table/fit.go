@@ -78,6 +78,9 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 	}
 	m.Mapping.SetLimits(limits)
 	layout := m.newLayout(stamp, tables)
+	if err := m.fitPast(ctx, s, layout, shape.Occupied); err != nil {
+		return shape, err
+	}
 	m.layout.Store(layout)
 	shape.Incarnation, shape.Advice = incarnation, strings.Join(needed.advice, " ")
 	shape.Inherited = shape.Occupied && m.inherited.Load()

@@ -139,7 +139,7 @@ func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInp
 	kept := in.former
 	if !m.set.HasProjectors && !m.set.isFilledByOthers(qualified) {
 		kept = kept.except(stored.Unmapped)
-		if in.repairs {
+		if in.repairs && !m.Mapping.IsHistory() { // a history keeps the values of earlier versions
 			kept = kept.except(stored.Mapped)
 		}
 	}
@@ -149,10 +149,13 @@ func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInp
 	}
 	next.Unmapped = in.former.except(kept).except(protected)
 	remembered := in.former
-	if len(next.Masks) > 0 {
+	if len(next.Masks) > 0 && !m.Mapping.IsHistory() { // fitPast deals with a history's masks
 		newMask := stored.Format > 0 && slices.ContainsFunc(next.Masks, func(path string) bool { return !slices.Contains(stored.Masks, path) })
 		next.Unmasked = in.occupied && (stored.Unmasked || (newMask && in.repairs))
 		if err := m.checkClearValues(ctx, s, in.tables, in.former.except(next.Unmapped), newMask && !in.repairs, m.NoCopy); err != nil {
+			return nil, err
+		}
+		if err := m.checkFormerHistories(ctx, s); err != nil {
 			return nil, err
 		}
 		remembered = next.Unmapped // the other former columns were found empty, and belong to the user from now on
@@ -241,6 +244,9 @@ func (c Cleanup) EmptyColumns(ctx context.Context, t *Table, ids []string) error
 
 // Finish records that nothing is left of the earlier mapping. What has been emptied belongs to the user from now on.
 func (c Cleanup) Finish(ctx context.Context) error {
+	if c.mirror != nil && c.mirror.Mapping.IsHistory() {
+		return c.mirror.noteColumnsFilled(ctx, c.session)
+	}
 	if len(c.record.Unmapped) == 0 && !c.record.Unmasked {
 		return nil
 	}

@@ -48,6 +48,7 @@ func (m *Mirror) newLayout(stamp *catalogStamp, tables []*storedTable) *Layout {
 		}
 		l.addDependents(t, stored.dependents)
 	}
+	l.addMarks()
 	return l
 }
 
@@ -85,6 +86,9 @@ type Table struct {
 	// any, in the form of Differing, and Trim deletes all of them. SurplusPage returns the first $3 of them, and takes
 	// an id that lacks a number as one that should have no rows.
 	Surplus, SurplusPage, Trim string
+	// These are set only in the first table of a mirror that keeps the past. Mark takes ids and the times of their deletes, in
+	// microseconds. Marked takes ids, and returns those that are marked. A history's Append takes Relation.Params.
+	Mark, Marked, Append string
 
 	// UserColumns holds the quoted names of the columns that the mapping does not fill.
 	UserColumns []string
@@ -117,7 +121,7 @@ func newTable(found *storedTable) *Table {
 		if i >= r.Keys {
 			have, want = append(have, "t."+name+"::"+as), append(want, values[i]+"::"+as)
 			sets = append(sets, name+" = excluded."+name)
-			same = append(same, fmt.Sprintf("t.%s::%s is not distinct from %s::%[2]s", name, as, values[i]))
+			same = append(same, sameValue(c, as, values[i]))
 		}
 	}
 	list := strings.Join(names, ", ")

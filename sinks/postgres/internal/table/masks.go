@@ -108,9 +108,9 @@ func (m *Mirror) exposures(tables []*storedTable, former columnSet, unmasked boo
 }
 
 // MayMask reports whether the mirror has masks, and the walk may be the first to write its rows with them. A new
-// mask is always followed by a walk of all origins.
+// mask is always followed by a walk of all origins. A history has lost its clear values before any walk begins.
 func (m *Mirror) MayMask(walk pipeline.Walk) bool {
-	return (walk.Rebuild || !walk.Mode.Compares()) && walk.Origins.IsZero() && len(m.Mapping.MaskedPaths()) > 0
+	return (walk.Rebuild || !walk.Mode.Compares()) && walk.Origins.IsZero() && len(m.Mapping.MaskedPaths()) > 0 && !m.Mapping.IsHistory()
 }
 
 // BeginWalk makes sure that a walk leaves no clear values behind. Only a repair visits every row. Any other walk, such

@@ -82,6 +82,8 @@ type Mirror struct {
 	// Relations holds the parent table and then its children.
 	Relations []Relation
 	NoCopy    bool
+	// HistoryOf is set if the mirror is a history, and is the target of its table.
+	HistoryOf string
 	// OriginOf returns the origin of a collection, which is named as in Event.Match. It is called only if the mapping has an
 	// origin column.
 	OriginOf func(collection string) string
@@ -106,7 +108,11 @@ type Mirror struct {
 
 // NewMirror returns a mirror even together with an error, so that a sink can list its targets before it refuses to start.
 func NewMirror(into Name, spec mapping.Spec) (*Mirror, error) {
-	compiled, err := mapper.Compile(spec)
+	return newMirror(into, spec, mapper.Compile)
+}
+
+func newMirror(into Name, spec mapping.Spec, compile func(mapping.Spec) (*mapper.Mapping, error)) (*Mirror, error) {
+	compiled, err := compile(spec)
 	if errors.Is(err, mapper.ErrNoMaskKey) {
 		err = fmt.Errorf("%w; set Spec.MaskKey and rebuild the table, or use MaskUnkeyedSHA256 to keep its plain digests", err)
 	}

@@ -70,7 +70,7 @@ func (o *orderedWriter) extend(b *batch, c *Change) bool {
 // canFold reports whether writing only the later of two changes to a document has the same outcome as writing both.
 func canFold(l *table.Layout, earlier, later *Change) bool {
 	switch {
-	case l.Triggers:
+	case l.Triggers, later.gone && l.Mirror.KeepsPast():
 		return false
 	case later.gone:
 		return true
@@ -158,7 +158,7 @@ func (o *orderedWriter) sendBuffer(ctx context.Context, changes []*Change, toget
 		if err != nil {
 			return nil, err
 		}
-		deletes = append(deletes, clearing...)
+		deletes = slices.Concat(deletes, rows.writer.marks(rows.buf), clearing)
 		parent := rows.writer.Layout.Tables[0]
 		if rows.buf.gone.Len() > 0 {
 			deletes = append(deletes, wire.SQL(parent.Delete, rows.buf.gone.Param()))

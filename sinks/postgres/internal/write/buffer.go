@@ -3,6 +3,8 @@ package write
 import (
 	"sync"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
@@ -22,6 +24,8 @@ type Buffer struct {
 	mirror *table.Mirror
 	// gone holds the ids that must have no row, and replacedChildren those whose children's rows are all replaced.
 	gone, replacedChildren table.IDs
+	// marked takes the place of gone in a mirror that keeps the past, and has the time of each delete.
+	marked NumberedIDs
 	// These are indexed like Rows, and used only for children. stale has the positions of single rows to delete.
 	// lengths says how many rows each document must have, if a child's rows are updated in place.
 	stale, lengths []NumberedIDs
@@ -95,7 +99,7 @@ func (buf *Buffer) clearRows() {
 // Reset empties the buffer.
 func (buf *Buffer) Reset() {
 	buf.clearRows()
-	buf.trims = false
+	buf.trims, buf.marked = false, NewNumberedIDs(buf.mirror)
 	buf.gone, buf.replacedChildren = buf.mirror.NewIDs(), buf.mirror.NewIDs()
 	for child := 1; child < len(buf.Rows); child++ {
 		buf.stale[child], buf.lengths[child] = NewNumberedIDs(buf.mirror), NewNumberedIDs(buf.mirror)
@@ -115,7 +119,7 @@ func (buf *Buffer) Full() bool { return buf.large || buf.size() >= wire.MaxParam
 
 // Count returns the number of rows to write, and of documents to delete.
 func (buf *Buffer) Count() int {
-	count := buf.gone.Len()
+	count := buf.gone.Len() + buf.marked.ids.Len()
 	for _, rows := range buf.Rows {
 		count += rows.Count
 	}
@@ -133,7 +137,15 @@ func (buf *Buffer) size() (size int) {
 // rejection the buffer is unchanged.
 func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 	doc := table.StateAfter(e)
-	wanted := doc != nil && buf.mirror.Mapping.Matches(doc)
+	if doc != nil && !buf.mirror.Mapping.Matches(doc) {
+		doc = nil
+	}
+	return buf.addState(e, doc, table.ChangeOf(e))
+}
+
+// addState is Add for the state doc, which is nil if the document must have no rows.
+func (buf *Buffer) addState(e *pipeline.Event, doc bson.Raw, change mapper.Change) (hasID bool, rejection error) {
+	wanted := doc != nil
 	copy(buf.from, buf.Rows)
 	buf.lastSubstituted = mapper.Substitutions{}
 	var err error
@@ -142,7 +154,7 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 		return false, nil // the document should have no row, and cannot have one
 	}
 	if err == nil && wanted {
-		buf.lastSubstituted, err = buf.mirror.Mapping.AppendRows(buf.Rows, buf.ID, doc, buf.reserve)
+		buf.lastSubstituted, err = buf.mirror.Mapping.AppendChange(buf.Rows, buf.ID, doc, change, buf.reserve)
 	}
 	if err == nil && buf.rejected != nil {
 		err = buf.replaceRejected()
@@ -152,7 +164,7 @@ func (buf *Buffer) Add(e *pipeline.Event) (hasID bool, rejection error) {
 	}
 	buf.substituted.Add(buf.lastSubstituted)
 	if !wanted {
-		buf.gone.Add(buf.ID)
+		buf.remove(e)
 	}
 	return true, nil
 }

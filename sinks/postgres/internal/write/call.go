@@ -78,7 +78,7 @@ func (c *Call) Fold(ctx context.Context, m *table.Mirror, events []*pipeline.Eve
 	if err == nil {
 		err = w.CheckValues(ctx, events)
 	}
-	if err != nil || c.foldNothing || !c.mayFold(w.Layout) {
+	if err != nil || c.foldNothing || !c.mayFold(w.Layout) || marksAny(m, events) {
 		return false, err
 	}
 	return true, w.fold(ctx, events)

@@ -38,6 +38,9 @@ const beyondLength = `and exists (select from unnest($1, $7) d (id, n) where %s 
 // mayCascade reports whether writing the change could delete or alter rows of other documents.
 func (o *orderedWriter) mayCascade(c *Change) bool {
 	l := o.writerOf(c.mirror).Layout
+	if c.gone && c.mirror.KeepsPast() {
+		return false
+	}
 	return l.Cascades && (c.gone || slices.ContainsFunc(l.Tables[1:], func(t *table.Table) bool { return len(t.Cascades) > 0 }))
 }
 

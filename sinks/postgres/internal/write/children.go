@@ -14,6 +14,9 @@ import (
 
 // planChildren records what must happen to the stored children of the document that was added last.
 func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
+	if buf.KeepsChildren() {
+		return
+	}
 	places, partly := w.Repairs[e]
 	for child := 1; (w.Layout.UpdatesChildren || partly) && child < len(buf.Rows); child++ {
 		buf.lengths[child].Add(buf.ID, buf.Added(child))

@@ -45,7 +45,7 @@ func (w *Writer) copyBuffer(ctx context.Context, buf *Buffer, events []*pipeline
 	if err != nil || stream.rejection != nil {
 		return nil, cmp.Or(err, stream.rejection)
 	}
-	statements := w.childDeletes(buf) // a child may still have rows of an earlier parent with the same id
+	statements := append(w.marks(buf), w.childDeletes(buf)...) // a child may still have rows of an earlier parent with the same id
 	if buf.gone.Len() > 0 {
 		statements = append(statements, wire.SQL(w.Layout.Tables[0].Delete, buf.gone.Param()))
 	}

@@ -101,9 +101,12 @@ func (o *orderedWriter) evictFor(ctx context.Context, c *Change, walk *ledger.Wa
 	keepsRows := slices.ContainsFunc(w.Layout.Tables, (*table.Table).KeepsRows)
 	for _, h := range blockers {
 		released := true
-		if keepsRows {
+		switch {
+		case w.mirror.KeepsPast():
+			released, err = o.markBlocker(ctx, c, walk, h)
+		case keepsRows:
 			released, err = o.releaseBlocker(ctx, c, h)
-		} else {
+		default:
 			err = walk.Evict(ctx, h.id)
 			if err == nil {
 				err = w.mirror.WriteError(w.Delete(ctx, []string{h.id}))

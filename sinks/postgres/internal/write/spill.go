@@ -188,7 +188,7 @@ func (o *orderedWriter) encodeChange(ctx context.Context, buf *Buffer, c *Change
 	copy(buf.from, buf.Rows)
 	buf.ID = append(buf.ID[:0], saved.id...)
 	if c.gone {
-		buf.gone.Add(buf.ID)
+		buf.remove(c.event)
 		return true, nil
 	}
 	if saved.size > wire.MaxParamBytes {

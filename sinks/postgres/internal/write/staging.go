@@ -106,6 +106,9 @@ func (st *stager) newName() string {
 // stage adds a page's changes to the temporary tables.
 func (st *stager) stage(ctx context.Context, page []*Change) (err error) {
 	for _, m := range st.call.Layouts.Set.Mirrors {
+		if st.kind.gone() && m.KeepsPast() { // its rows must not be deleted
+			continue
+		}
 		own := filtered(page, func(c *Change) bool { return c.mirror == m && c.gone == st.kind.gone() && dependsOnOthers(c.rejection) })
 		for len(own) > 0 {
 			own, err = st.stageBuffer(ctx, m, own)

@@ -105,7 +105,7 @@ func isForeignKeyRejection(err error) bool {
 // DeleteOrWait deletes the extra rows with these ids, which a repair has found. A row that others refer to waits instead,
 // since those may be about to change. It returns the ids that it has left to the caller to delete.
 func (w *Writer) DeleteOrWait(ctx context.Context, walk pipeline.Walk, ids []string) (left []string, waiting map[string]bool, err error) {
-	if !w.call.Queue.MayWait || !w.Layout.Linked {
+	if !w.call.Queue.MayWait || !w.Layout.Linked || w.mirror.KeepsPast() {
 		return ids, nil, nil
 	}
 	var changes []*Change

@@ -99,6 +99,8 @@ func (w *Writer) earlierStates(events []*pipeline.Event) (earlier []*pipeline.Ev
 // Write stores the rows of events that are all for different documents, usually in one round trip.
 func (w *Writer) Write(ctx context.Context, events []*pipeline.Event) error {
 	switch {
+	case w.mirror.Mapping.IsHistory():
+		return w.repairVersions(ctx, events)
 	case !w.Layout.AnyOrder:
 		return w.writeInOrder(ctx, events)
 	case !w.call.Park:
@@ -222,6 +224,7 @@ func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeli
 	if err != nil {
 		return nil, err
 	}
+	statements = append(statements, w.marks(buf)...)
 	switch parent := w.Layout.Tables[0]; {
 	case buf.gone.Len() > 0:
 		statements = append(statements, wire.SQL(parent.Replace, append(parent.Relation.Params(buf.Rows[0]), buf.gone.Param())...))
@@ -231,8 +234,11 @@ func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeli
 	return events, w.session.Send(ctx, true, w.mirror.WriteError, append(statements, w.writeChildren(buf, false)...)...)
 }
 
-// Delete deletes the rows with these ids, and their children's rows.
+// Delete deletes the rows with these ids, and their children's rows. A mirror that keeps the past marks them instead.
 func (w *Writer) Delete(ctx context.Context, ids []string) error {
+	if w.mirror.KeepsPast() {
+		return w.markNow(ctx, ids)
+	}
 	var statements []wire.Statement
 	for i, t := range slices.Backward(w.Layout.Tables) {
 		if i > 0 && w.mayDivide(t) {

@@ -39,6 +39,8 @@ type lookups struct {
 	// ambiguous holds, by index, the events whose _id may have several document keys in the span. Each is resolved
 	// from the documents at its own time.
 	ambiguous map[int]*result
+	// lastStates holds, by index, the documents of updates that were read at their own time. See laststate.go.
+	lastStates map[int]bson.Raw
 
 	count atomic.Int64 // how many documents were found
 	bytes atomic.Int64
@@ -213,7 +215,10 @@ func (b *buffer) findAmbiguous(l *lookups) []int {
 // stops at such an _id unless it is at the span's first time, and returns how many events are earlier.
 func (r *Reader) runLookups(ctx context.Context, l *lookups, budget int) (earlier int, err error) {
 	b := &r.buffer
-	if err := r.runQueries(ctx, l, budget); err != nil || !b.sharded {
+	if err := r.runQueries(ctx, l, budget); err != nil {
+		return 0, err
+	}
+	if err := r.lookUpLastStates(ctx, l, budget); err != nil || !b.sharded {
 		return 0, err
 	}
 	for rest := b.findAmbiguous(l); len(rest) > 0; {
@@ -240,6 +245,10 @@ func (r *Reader) apply(l *lookups) {
 		for _, i := range res.indexes {
 			switch e, d := &b.events[i], &b.details[i]; {
 			case q.idsOnly || l.ambiguous[i] != nil:
+			case b.sharded && d.collection.DocumentKey && l.lastStates[i] != nil:
+				e.Document = d.fields.Find([]bson.Raw{l.lastStates[i]}, d.fields.KeyAfter(e, d.key))
+			case l.lastStates[i] != nil:
+				e.Document = l.lastStates[i]
 			case b.sharded && d.collection.DocumentKey:
 				e.Document = d.fields.Find(res.all(e.Key), d.fields.KeyAfter(e, d.key))
 			case len(res.more[e.Key]) > 0:
