@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"regexp"
@@ -164,6 +165,17 @@ func oneOriginIsRemoved(r *harness) {
 	r.finish(walk)
 	r.want(allTenantOrders, "a:1=1 b/~1:1=7 b/~1:5099=8 c:1=1")
 	r.want(allTenantItems, "a:1=x c:1=x")
+
+	// Statements that are cancelled for their size get smaller, also for the children of one document.
+	r.sql(`insert into orders select 'c', i, 0 from generate_series(2, 90) i; insert into items select 'c', 2, i, 'x' from generate_series(0, 90) i`)
+	r.cancelAbove(40, "orders", "items")
+	walk = r.beginOrigins(pipeline.WalkRepair, "c")
+	r.untilItFits(func(ctx context.Context, a fullAttempt) error {
+		_, err := a.Sweep(ctx, walk)
+		return err
+	})
+	r.finish(walk)
+	r.wantOrigins("a", escapedTenant)
 }
 
 func waitingChangesOfOneOrigin(r *harness) {
