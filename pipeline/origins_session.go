@@ -190,3 +190,10 @@ func (w *walker) listCollectionsOf(ctx context.Context, current *plan.Walk) erro
 	w.notBefore, err = s.copier.Head(ctx, w.queue.sent)
 	return err
 }
+
+// noteLinkedWalks lets changes wait for a repair that has started during the session, if its target has keys.
+func (w *walker) noteLinkedWalks() {
+	if !w.stream.partitioned {
+		w.queue.plan.NoteLinkedWalks(w.settling.links)
+	}
+}

@@ -203,7 +203,10 @@ func (s *session) queueBarrier(ctx context.Context, after checkpoint.Position, s
 		if err != nil {
 			return err
 		}
-		planChanged = planChanged || repairs
+		if repairs {
+			planChanged = true
+			s.walker.noteLinkedWalks()
+		}
 	}
 	if !planChanged {
 		return s.queue.lanes.PutBarrier(ctx, s.queue.batchOf(after, span))

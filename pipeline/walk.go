@@ -168,6 +168,9 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 		return true, w.listCollectionsOf(ctx, current)
 	case !current.Begun:
 		current.Begun, w.finishing = true, Walk{}
+		if current.Total == 0 { // it was queued when the session began
+			current.Total = w.queue.plan.Estimate(current, s.targets.Find(id.Target), w.collections)
+		}
 		logs := w.queue.plan.Logs
 		s.log.Info("reading the documents", "for", id.Mode, "target", id.Target, "documents", current.Total)
 		return true, w.queue.step(ctx, Chunk{}, &step{do: func(ctx context.Context, attempt Attempt) error {
@@ -279,6 +282,7 @@ func (w *walker) finish(ctx context.Context, current *plan.Walk) error {
 		return err
 	}
 	w.queue.plan.End(id.Target)
+	w.noteLinkedWalks()
 	if err := w.queue.stepAndWait(ctx, nil); err != nil {
 		return err
 	}

@@ -107,7 +107,7 @@ func TestAbsentKeysGetTheirDefaults(t *testing.T) {
 		}},
 		Recovery: recovery.Policy{OnInvalidate: "halt", OnHistoryLost: "halt", OnShardRemoved: "halt", OnMappingChange: "halt"},
 		Lease:    10 * time.Second,
-		Sinks:    []Sink{{"read", 1, "halt", Postgres{"postgres://p", "", "", []Table{{"", "orders", "shop", "orders", mapping.Spec{}}}}, nil}},
+		Sinks:    []Sink{{"read", 1, "halt", Postgres{"postgres://p", "", "", []Table{{"", "orders", "shop", "orders", nil, mapping.Spec{}}}}, nil}},
 	}
 	utf16 := func(order unicode.Endianness) string {
 		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(minimal)
@@ -137,7 +137,7 @@ func TestAbsentKeysGetTheirDefaults(t *testing.T) {
 func TestEveryKeyIsReadInFileOrderThroughAliasesAndMerges(t *testing.T) {
 	const url = "host=p password=hunter2"
 	explicit := mapping.Spec{ID: "any", JSON: "plain"}
-	orders := Table{"", "orders", "shop", "orders.v2", explicit}
+	orders := Table{"", "orders", "shop", "orders.v2", nil, explicit}
 	want := &File{
 		Name: "007",
 		Source: Source{MongoDB: MongoDB{
@@ -148,8 +148,8 @@ func TestEveryKeyIsReadInFileOrderThroughAliasesAndMerges(t *testing.T) {
 		Recovery: recovery.Policy{OnInvalidate: "continue", OnHistoryLost: "halt", OnShardRemoved: "rebuild", OnMappingChange: "rebuild"},
 		Lease:    90 * time.Second,
 		Sinks: []Sink{
-			{"second", 64, "park", Postgres{url, "", "", []Table{orders, {"crm", `a"b`, "crm", "people", mapping.Spec{}}}}, nil},
-			{"first", 1, "halt", Postgres{url, "", "", []Table{orders, {"", "extra", "shop", "orders.v2", explicit}, {"crm", `a"b`, "crm", "leads", explicit}}}, nil},
+			{"second", 64, "park", Postgres{url, "", "", []Table{orders, {"crm", `a"b`, "crm", "people", nil, mapping.Spec{}}}}, nil},
+			{"first", 1, "halt", Postgres{url, "", "", []Table{orders, {"", "extra", "shop", "orders.v2", nil, explicit}, {"crm", `a"b`, "crm", "leads", nil, explicit}}}, nil},
 		},
 	}
 	if diff := cmp.Diff(want, mustParse(t, full)); diff != "" {
@@ -159,7 +159,7 @@ func TestEveryKeyIsReadInFileOrderThroughAliasesAndMerges(t *testing.T) {
 
 func TestDotsBelongToTheCollectionWhenTheDatabaseIsGiven(t *testing.T) {
 	got := mustParse(t, edit("orders:", "{files: {from: fs.files}, app.fs.chunks: }")).Sinks[0].Postgres.Tables
-	if diff := cmp.Diff([]Table{{"", "files", "shop", "fs.files", mapping.Spec{}}, {"app", "fs.chunks", "shop", "fs.chunks", mapping.Spec{}}}, got); diff != "" {
+	if diff := cmp.Diff([]Table{{"", "files", "shop", "fs.files", nil, mapping.Spec{}}, {"app", "fs.chunks", "shop", "fs.chunks", nil, mapping.Spec{}}}, got); diff != "" {
 		t.Error(diff)
 	}
 }

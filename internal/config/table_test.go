@@ -35,7 +35,7 @@ func TestATablesKeysAreReadHoweverTheFileWasSaved(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := Postgres{URL: "postgres://p", MaskKey: "host=p password=hunter2", Tables: []Table{{"", "orders", "shop", "orders", mapping.Spec{
+	want := Postgres{URL: "postgres://p", MaskKey: "host=p password=hunter2", Tables: []Table{{"", "orders", "shop", "orders", nil, mapping.Spec{
 		ID: "objectid", JSON: "relaxed", Where: where,
 		Columns: []mapping.Column{
 			{Name: "order", Type: "text"}, {Name: "tags", Type: "text[]"}, {Name: "city", Path: "address.city", Type: "text"},

@@ -99,6 +99,8 @@ func (p *Plan) Next(l Links) (Stage, *Walk) {
 		case p.Unsettled && w.Read && l.Linked(w.Target):
 			if l.isRemoving(*w) {
 				removing = append(removing, w)
+			} else if p.hasQueuedRepair(w.Target) { // the stream cannot settle before that has run too
+				return Walking, w
 			}
 		case w.fills():
 			filling = append(filling, w)

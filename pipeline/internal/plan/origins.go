@@ -73,6 +73,10 @@ func (p *Plan) WillRepair(target, origin string) bool {
 	return w != nil && w.CoversOrigin(origin)
 }
 
+func (p *Plan) hasQueuedRepair(target string) bool {
+	return slices.ContainsFunc(p.Queued, func(w Walk) bool { return w.Target == target && w.Mode == Repair })
+}
+
 // startQueued starts the first of the walks that wait for a target, if there is one.
 func (p *Plan) startQueued(target string) {
 	if i := slices.IndexFunc(p.Queued, func(w Walk) bool { return w.Target == target }); i >= 0 {
