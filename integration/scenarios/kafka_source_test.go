@@ -59,6 +59,9 @@ func TestKafkaSource(t *testing.T) {
 		refusesARebuildFromATrimmedCompactedTopic,
 		removesNoRowIfTrimmedDuringARebuild,
 
+		// kafka_source_tenants_test.go
+		followsTenantsInTopics,
+
 		// table_keys_test.go
 		keysHoldAcrossPartitions,
 
