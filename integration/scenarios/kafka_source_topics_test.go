@@ -74,6 +74,11 @@ func warnsOfAMissingTopic(e *env) {
 	e.config.Name, e.config.Tables = e.config.Name+"3", map[string]string{"other": "Orders"}
 	e.wantText(e.tidemark(2, "run", "--once"), "there is the topic "+e.ordersTopic())
 	e.wantText(e.tidemark(3, "check"), "there is the topic "+e.ordersTopic())
+
+	e.config.Tables = map[string]string{"other": "ord*"}
+	e.wantText(e.tidemark(2, "run", "--once"), "write the pattern /^ord(.*)$/")
+	e.config.Tables, e.config.Mappings = map[string]string{"other": "orders"}, map[string]string{"other": "columns: {N: integer}"}
+	e.wantText(e.tidemark(0, "check"), "No sampled document of orders has the field N", "a similar field is n")
 }
 
 func waitNamesAMissingTopic(e *env) {

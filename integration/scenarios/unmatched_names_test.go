@@ -82,6 +82,18 @@ func TestNamesThatMatchNothingCauseAnErrorOrAWarning(t *testing.T) {
 			e.runOnce()
 		})
 	}
+	run("wildcard", func(e *env) {
+		e.config.Tables["wildcard"] = "ord*"
+		advice := regexp.MustCompile(`write the pattern (\S+) in its place.* as in (origin: \w+)`)
+		e.wantText(e.tidemark(3, "check"), "write the pattern /^ord(.*)$/")
+		advised := advice.FindStringSubmatch(e.tidemark(2, "run", "--once"))
+		if advised == nil {
+			e.t.Fatal("run gives no pattern")
+		}
+		e.config.Tables["wildcard"], e.config.Mappings = advised[1], map[string]string{"wildcard": advised[2]}
+		e.runOnce()
+		e.wantRows(`select tenant, id from wildcard`, "(ers,0) (ers,1)")
+	})
 	run("field", func(e *env) {
 		e.insertInto("orders", bson.M{"_id": -1, "customerId": 7, "lines": bson.A{bson.M{"unitPrice": 2}}, "stock": bson.M{"oslo": bson.M{"onHand": 1}}})
 		mapping := "columns: {customer_id: %s, at: {meta: time}}, children: {lines: {columns: {unit_price: %s}}, stock: {entries: true, columns: {on_hand: %s}}}"
