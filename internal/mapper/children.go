@@ -96,6 +96,10 @@ func compileLevel(child mapping.Child, depth int) (l level, key string, err erro
 	return l, "", nil
 }
 
+// Levels returns how many arrays and maps the elements of the table with this index in Tables are inside. Its key has a
+// column for each of them, after those of the document's id.
+func (m *Mapping) Levels(table int) int { return len(m.compiledTables()[table].levels) }
+
 // levelColumns returns the key columns that say where an element is in its document.
 func levelColumns(levels []level) (columns []SQLColumn) {
 	for i, l := range levels {

@@ -35,6 +35,9 @@ type childWriter struct {
 func (m *Mapping) writeChild(w *rowWriter, rows *Rows, child int, id []byte) error {
 	t := &m.children[child]
 	cw := childWriter{rowWriter: w, table: t, rows: *rows, fieldCount: uint16(len(m.tables[child+1].Columns)), hasMasks: len(m.masked) > 0}
+	if w.limits != nil {
+		cw.levelLimits = w.limits.levels[child]
+	}
 	w.key = append(w.key[:0], id...)
 	err := cw.writeLevel(0, w.parent[t.levels[0].slot])
 	*rows = cw.rows

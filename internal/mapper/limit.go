@@ -40,9 +40,10 @@ const (
 
 // limits holds the non-zero Limits of a Mapping.
 type limits struct {
-	origins []Limit  // the limits of the origin column in each table
-	ids     []Limit  // the limits of id and of each parent_id
-	columns []*Limit // indexed by column.number
+	origins []Limit   // the limits of the origin column in each table
+	ids     []Limit   // the limits of id and of each parent_id
+	columns []*Limit  // indexed by column.number
+	levels  [][]Limit // for each child, the limits of the key columns of its levels
 }
 
 // SetLimits sets the limits of the existing tables, given a Limit for each column of each of Tables. From then on, a
@@ -58,6 +59,9 @@ func (m *Mapping) SetLimits(tables [][]Limit) {
 			found.ids = append(found.ids, id)
 		}
 		keys := len(tables[i]) - len(t.columns)
+		if i > 0 {
+			found.levels = append(found.levels, tables[i][m.IDColumns():m.IDColumns()+len(t.levels)])
+		}
 		for j, c := range t.columns {
 			if limit := tables[i][keys+j]; limit.Kind != 0 {
 				found.columns[c.number] = &limit

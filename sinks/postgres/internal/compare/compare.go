@@ -172,9 +172,9 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 	buf := w.call.NewBuffer(w.mirror)
 	defer buf.Free()
 	byID, unwanted := map[string]*pipeline.Event{}, map[*pipeline.Event]bool{}
-	counts := make([]write.NumberedIDs, len(buf.Rows))
-	for i := range counts {
-		counts[i] = write.NewNumberedIDs(w.mirror)
+	extents := make([]table.Extents, len(buf.Rows))
+	for i := range extents {
+		extents[i] = w.mirror.NewExtents(i)
 	}
 	for ; len(events) > 0 && !buf.Full() && w.session.HasRoom(buf.Count()); events = events[1:] {
 		e := events[0]
@@ -191,7 +191,7 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 		}
 		for i := range buf.Rows {
 			if (i == 0 && unwanted[e]) || (i > 0 && !buf.KeepsChildren()) {
-				counts[i].Add(buf.ID, buf.Added(i))
+				extents[i].Add(buf.ID, buf.AddedRows(i))
 			}
 		}
 	}
@@ -214,7 +214,8 @@ func (w *Walk) compareBuffer(ctx context.Context, writer *write.Writer, events [
 		for _, differing := range t.Relation.Statements(fmt.Sprintf(byDocument, maxPlaces+1, t.Differing), rows, w.session.Rows(rows.Count)) {
 			statements = append(statements, differing.Each(func(row wire.Row) { found.addPlaces(note(row), i, row[1]) }))
 		}
-		statements = append(statements, wire.SQL(t.Surplus, counts[i].Params()...).Each(func(row wire.Row) { note(row) }))
+		ids, wanted := extents[i].Params()
+		statements = append(statements, wire.SQL(t.Surplus, ids, wanted).Each(func(row wire.Row) { note(row) }))
 	}
 	return events, wire.Wrap("compare the table "+w.mirror.Name().String(), w.session.Exec(ctx, statements...))
 }

@@ -10,7 +10,8 @@ import (
 )
 
 // This file explains what to do with a table that lacks the key of its mapping. That may be the user's own table, or one
-// that was made before the mapping's origin or id_column changed. Its old key is then in the way, and must be replaced.
+// that was made before the mapping's origin, its id_column or a child's level changed. Its old key is then in the way, and must
+// be replaced.
 
 // inspectKeys returns a storedKey for each of a table's unique keys. It takes the names of the mapped columns.
 const inspectKeys = `
@@ -88,7 +89,7 @@ func (c *keyChange) dropOldKeys(t *storedTable) (dropped []storedKey) {
 	var hasReferrers bool
 	for _, key := range t.keys {
 		unfilled := key.Primary && len(key.Unfilled) > 0
-		if !unfilled && !t.lacksOnlyOrigin(key) {
+		if !unfilled && !t.lacksOnlyOrigin(key) && !t.lacksLevel(key) {
 			continue
 		}
 		dropped, hasReferrers = append(dropped, key), hasReferrers || len(key.DropReferrers) > 0
@@ -120,6 +121,15 @@ func (t *storedTable) lacksOnlyOrigin(key storedKey) bool {
 	rest := r.ColumnNames[1:r.Keys]
 	lacksAnother := slices.ContainsFunc(rest, func(name string) bool { return !slices.Contains(key.Columns, name) })
 	return !lacksAnother && (len(key.Columns) == len(rest) || t.partitioning.byValue)
+}
+
+// lacksLevel reports whether a key is the primary key that a child had when it was nested less deeply, and so rejects equal
+// positions in two outer elements.
+func (t *storedTable) lacksLevel(key storedKey) bool {
+	r := t.relation
+	has := func(name string) bool { return slices.Contains(key.Columns, name) }
+	lacks := func(name string) bool { return !has(name) }
+	return key.Primary && has(r.ColumnNames[r.IDColumns-1]) && slices.ContainsFunc(r.ColumnNames[r.IDColumns:r.Keys], lacks)
 }
 
 // addOrigin keeps the rows, so that the user can give them their real origin and keep what is attached to them.

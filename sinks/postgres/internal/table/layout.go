@@ -27,13 +27,16 @@ type Layout struct {
 	// refersTo holds the targets that the tables' foreign keys refer to.
 	refersTo []string
 
+	// ChildrenInnerFirst holds the indexes of the children, each after its own children.
+	ChildrenInnerFirst []int
+
 	stamp *catalogStamp
 	// deferrable holds the qualified names of the keys and foreign keys that can be deferred.
 	deferrable []string
 }
 
 func (m *Mirror) newLayout(stamp *catalogStamp, tables []*storedTable) *Layout {
-	l := &Layout{Mirror: m, stamp: stamp, Copyable: true, AnyOrder: true}
+	l := &Layout{Mirror: m, stamp: stamp, ChildrenInnerFirst: m.Descendants(0), Copyable: true, AnyOrder: true}
 	for _, stored := range tables {
 		r, t := stored.relation, newTable(stored)
 		l.Tables = append(l.Tables, t)
@@ -78,13 +81,13 @@ type Table struct {
 	// already stored as given.
 	Insert, Upsert, Replace string
 	// Differing takes Relation.Params. For each row that is not stored as given, it returns the id, the position, and
-	// whether the row is stored at all.
+	// whether the row is stored at all. The position is 0 unless the relation HasSimplePlaces.
 	Differing string
-	// Delete takes ids, and DeleteAt takes ids and positions.
+	// Delete takes ids, and DeleteAt takes ids and an array for each of the other columns of the key.
 	Delete, DeleteAt string
-	// These take ids and the number of rows that each should have. Surplus returns one other row of each id that has
-	// any, in the form of Differing, and Trim deletes all of them. SurplusPage returns the first $3 of them, and takes
-	// an id that lacks a number as one that should have no rows.
+	// These take Extents.Params. Surplus returns a row in the form of Differing for each id that has rows outside its
+	// extent, and Trim deletes those rows. SurplusPage returns the first $3 of them as DeleteAt takes them, and takes an
+	// id that lacks an extent as one that should have no rows.
 	Surplus, SurplusPage, Trim string
 	// These are set only in the first table of a mirror that keeps the past. Mark takes ids and the times of their deletes, in
 	// microseconds. Marked takes ids, and returns those that are marked. A history's Append takes Relation.Params.
@@ -94,7 +97,7 @@ type Table struct {
 	UserColumns []string
 	// Triggers is set by any trigger or rule, and Policies by row-level security.
 	Triggers, Policies bool
-	// Referenced says that a foreign key refers to the table, other than the key from a child to its parent.
+	// Referenced says that a foreign key refers to the table, other than the key from a child to its document's row.
 	Referenced bool
 	// RefersToItself says that one of those keys is the table's own.
 	RefersToItself bool
@@ -138,9 +141,12 @@ func newTable(found *storedTable) *Table {
 	for i, name := range t.KeyNames() {
 		sameKey = append(sameKey, "t."+name+" = "+t.asStored(i, values[i]))
 	}
-	own, match := t.IDIs("t", "r.id"), strings.Join(sameKey, " and ")
+	match := strings.Join(sameKey, " and ")
 	overwrite := fmt.Sprintf(" on conflict (%s) do update set %s", strings.Join(t.KeyNames(), ", "), strings.Join(sets, ", "))
-	wanted, position := "0", "0"
+	wanted := "0"
+	if r.Keys > r.IDColumns && r.HasSimplePlaces() {
+		wanted = values[r.IDColumns]
+	}
 	if r.Keys == r.IDColumns {
 		t.Upsert = t.Insert + overwrite
 		// The count makes the deletes run first, so that a value of the user's unique index is free before another
@@ -148,13 +154,6 @@ func newTable(found *storedTable) *Table {
 		t.Replace = fmt.Sprintf(`with gone as (delete from %s t where %s returning 1)
 %s and (select count(*) from gone) >= 0%s`, r.Name, t.HasID("t", fmt.Sprint("$", params+1)), t.Insert, overwrite)
 	} else {
-		wanted, position = values[r.IDColumns], "t."+names[r.IDColumns]
-		t.DeleteAt = fmt.Sprintf("delete from %s t using (select unnest($1) id, unnest($2) at) r where %s and %s = r.at", r.Name, own, position)
-		lengths := "unnest($1, $2) r (id, n) where " + t.hasID + " and "
-		if r.HasOrigin() { // hasID would be a second join with the ids
-			lengths = "unnest((select $1), (select $2)) r (id, n) where "
-		}
-		t.Trim = fmt.Sprintf("delete from %s t using %s%s and %s not between 0 and r.n - 1", r.Name, lengths, own, position)
 		// Rows are compared by their bytes, since 1.0 equals 1.00. The unchanged ones are filtered out before the
 		// insert, which would fire triggers even for them.
 		t.Upsert = fmt.Sprintf("%s and not exists (select from %s t where %s and record_image_eq(row(%s), row(%s)) offset 0)%s",
@@ -171,9 +170,7 @@ func newTable(found *storedTable) *Table {
 	t.Differing = fmt.Sprintf(`select %s::text, %s, t.same is not null from %s
 left join lateral (select %s as same from %s t where %s limit 1) t on true where t.same is not true`,
 		r.SourceID(), wanted, from, strings.Join(same, " and "), r.Name, match)
-	surplus := fmt.Sprintf(`select r.id::text, t.at, true from (select unnest($1) id, unnest($2) n) r,
-lateral (select %[1]s as at from %[2]s t where %[3]s and %[1]s not between 0 and coalesce(r.n, 0) - 1`, position, r.Name, own)
-	t.Surplus, t.SurplusPage = surplus+" limit 1) t", surplus+" offset 0) t limit $3"
+	t.addPlaceStatements()
 	return t
 }
 
@@ -263,9 +260,10 @@ func (l *Layout) addDependents(t *Table, d dependents) {
 // addForeignKey records a foreign key that refers to t. from is the quoted name of its table, or "" if that is not mapped.
 func (l *Layout) addForeignKey(t *Table, from, onDelete, join string) {
 	t.ActsOnDelete = t.ActsOnDelete || onDelete != onDeleteNoAction
-	child := slices.Index(l.Mirror.tableNames, from)
-	if child > 0 && t == l.Tables[0] && joinsOwnKey(join, l.Mirror.Relations[child], t.Relation) {
-		return // a document's rows are always written together
+	if l.Mirror.refersToOwnAncestor(join, slices.Index(l.Mirror.tableNames, from), slices.Index(l.Tables, t)) {
+		// The key ties no documents together. But a child's rows must then be updated in place, as the parent's always are.
+		t.Referenced = t.Referenced || t != l.Tables[0]
+		return
 	}
 	t.Referenced = true
 	t.RefersToItself = t.RefersToItself || from == t.Name.String()

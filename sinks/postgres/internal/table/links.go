@@ -35,8 +35,8 @@ func (l *Layout) addReferences(t *Table, rows wire.Result) {
 		key := Reference{Table: string(row[0]), Join: string(row[2]), Refers: string(row[3])}
 		key.To, key.Relation = l.Mirror.set.find(string(row[1]))
 		t.References = append(t.References, key)
-		toOwnParent := key.To == l.Mirror && key.Relation == 0 && joinsOwnKey(key.Join, t.Relation, l.Mirror.Relations[0])
-		if key.To != nil && !toOwnParent {
+		toOwnAncestor := key.To == l.Mirror && l.Mirror.refersToOwnAncestor(key.Join, slices.Index(l.Tables, t), key.Relation)
+		if key.To != nil && !toOwnAncestor {
 			l.Linked, l.refersTo = true, append(l.refersTo, key.To.Target)
 		}
 	}

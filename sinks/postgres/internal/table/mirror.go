@@ -79,7 +79,7 @@ func (r Relation) statement(query string, params ...wire.Param) wire.Statement {
 type Mirror struct {
 	Target  string
 	Mapping *mapper.Mapping
-	// Relations holds the parent table and then its children.
+	// Relations holds the parent table and then its children, each followed by its own.
 	Relations []Relation
 	NoCopy    bool
 	// HistoryOf is set if the mirror is a history, and is the target of its table.
@@ -124,7 +124,7 @@ func newMirror(into Name, spec mapping.Spec, compile func(mapping.Spec) (*mapper
 	for i, t := range compiled.Tables() {
 		r := Relation{Name: into, Columns: t.Columns, IDColumns: idColumns, Keys: idColumns}
 		if i > 0 {
-			r.Name, r.Keys = Name{t.Schema, t.Name}, idColumns+1
+			r.Name, r.Keys = Name{t.Schema, t.Name}, idColumns+compiled.Levels(i)
 			if t.Schema == "" {
 				r.Name = r.Name[1:]
 			}

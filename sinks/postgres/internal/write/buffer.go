@@ -27,14 +27,13 @@ type Buffer struct {
 	// marked takes the place of gone in a mirror that keeps the past, and has the time of each delete.
 	marked NumberedIDs
 	// These are indexed like Rows, and used only for children. stale has the positions of single rows to delete.
-	// lengths says how many rows each document must have, if a child's rows are updated in place.
-	stale, lengths []NumberedIDs
+	// extents says which rows each document must have, if they are not all deleted first.
+	stale   []NumberedIDs
+	extents []table.Extents
 	// substituted counts the substitutions in all the documents that were added, and lastSubstituted those in the last one.
 	substituted, lastSubstituted mapper.Substitutions
 	// rejected holds the values that the columns' own types reject.
 	rejected rejectedValues
-	// trims says that a document is repaired in part, so that its surplus rows must be deleted by lengths in every child.
-	trims bool
 	// large says that the buffer holds a large document's rows, and reserved is its share of largeRows.
 	large    bool
 	reserved int64
@@ -42,7 +41,7 @@ type Buffer struct {
 	waiting *heartbeat.Counter
 }
 
-// NumberedIDs holds pairs of a document's id and a number, such as a position or a count of rows.
+// NumberedIDs holds pairs of a document's id and a number, such as a position.
 type NumberedIDs struct {
 	ids     table.IDs
 	numbers *wire.Array
@@ -62,7 +61,8 @@ func (n NumberedIDs) Add(id []byte, number int64) {
 // Params returns the array of ids and the array of numbers.
 func (n NumberedIDs) Params() []wire.Param { return []wire.Param{n.ids.Param(), n.numbers.Param()} }
 
-// Place identifies one of a document's rows. The parent's row is at position 0 of relation 0.
+// Place identifies one of a document's rows. The parent's row is at position 0 of relation 0. In a relation
+// without simple places, position 0 stands for all the document's rows.
 type Place struct {
 	Relation int
 	Position int64
@@ -76,7 +76,7 @@ var bytePool = sync.Pool{New: func() any { return new([]byte) }}
 // newBuffer returns an empty buffer for a mirror's rows.
 func newBuffer(m *table.Mirror) *Buffer {
 	buf := &Buffer{mirror: m, Rows: make([]mapper.Rows, len(m.Relations)), from: make([]mapper.Rows, len(m.Relations))}
-	buf.stale, buf.lengths = make([]NumberedIDs, len(m.Relations)), make([]NumberedIDs, len(m.Relations))
+	buf.stale, buf.extents = make([]NumberedIDs, len(m.Relations)), make([]table.Extents, len(m.Relations))
 	for i := range buf.Rows {
 		data, _ := bytePool.Get().(*[]byte)
 		buf.Rows[i].Data = *data
@@ -99,10 +99,10 @@ func (buf *Buffer) clearRows() {
 // Reset empties the buffer.
 func (buf *Buffer) Reset() {
 	buf.clearRows()
-	buf.trims, buf.marked = false, NewNumberedIDs(buf.mirror)
+	buf.marked = NewNumberedIDs(buf.mirror)
 	buf.gone, buf.replacedChildren = buf.mirror.NewIDs(), buf.mirror.NewIDs()
 	for child := 1; child < len(buf.Rows); child++ {
-		buf.stale[child], buf.lengths[child] = NewNumberedIDs(buf.mirror), NewNumberedIDs(buf.mirror)
+		buf.stale[child], buf.extents[child] = NewNumberedIDs(buf.mirror), buf.mirror.NewExtents(child)
 	}
 }
 
@@ -174,11 +174,18 @@ func (buf *Buffer) Added(relation int) int64 {
 	return int64(buf.Rows[relation].Count - buf.from[relation].Count)
 }
 
+// AddedRows returns the rows that the last document has in a relation.
+func (buf *Buffer) AddedRows(relation int) mapper.Rows {
+	return mapper.Rows{Data: buf.Rows[relation].Data[len(buf.from[relation].Data):], Count: int(buf.Added(relation))}
+}
+
 // keepOnly keeps only those of the last document's rows that are in places. It also has the children's stored rows in
 // those places deleted.
 func (buf *Buffer) keepOnly(places Places) {
-	buf.trims = true
 	for i := range buf.Rows {
+		if !buf.mirror.Relations[i].HasSimplePlaces() && places[Place{Relation: i}] {
+			continue
+		}
 		kept, rest := buf.from[i], buf.Rows[i].Data[len(buf.from[i].Data):]
 		kept.Data = buf.Rows[i].Data[:len(kept.Data)]
 		for position := int64(0); len(rest) > 0; position++ {

@@ -32,8 +32,8 @@ where %s and not %s %s
   and ($3 or %s or %s)
 limit 1`
 
-// A child loses only the rows beyond its array's new length.
-const beyondLength = `and exists (select from unnest($1, $7) d (id, n) where %s and t."position" not between 0 and d.n - 1)`
+// A child loses only the rows outside its document's new extent.
+const outsideExtent = `and exists (select from unnest($1, $7) d (id, extent) where %s and %s)`
 
 // mayCascade reports whether writing the change could delete or alter rows of other documents.
 func (o *orderedWriter) mayCascade(c *Change) bool {
@@ -94,9 +94,10 @@ func (o *orderedWriter) referringQuery(ctx context.Context, all []mirrorRows, bu
 	t, limit := o.writerOf(buf.mirror).Layout.Tables[relation], ""
 	params := []wire.Param{buf.gone.Param(), written.Param(), wire.Bool(!o.cascading), spared.Param(), wire.Text(o.call.Tx.Stream), wire.Text(from.Target)}
 	if relation > 0 {
-		limit = fmt.Sprintf(beyondLength, t.IDIs("t", "d.id"))
-		params[0] = buf.lengths[relation].ids.Param()
-		params = append(params, buf.lengths[relation].numbers.Param())
+		limit = fmt.Sprintf(outsideExtent, t.IDIs("t", "d.id"), t.OutsideExtent("d.extent"))
+		ids, extents := buf.extents[relation].Params()
+		params[0] = ids
+		params = append(params, extents)
 	}
 	params = append(params, wire.Text(o.call.Tx.Group()))
 	waiting := fmt.Sprintf(ledger.HasWaitingWrite, fmt.Sprint("$", len(params)), "$6", referring.IDText("r"))

@@ -18,8 +18,10 @@ func (w *Writer) planChildren(buf *Buffer, e *pipeline.Event) {
 		return
 	}
 	places, partly := w.Repairs[e]
-	for child := 1; (w.Layout.UpdatesChildren || partly) && child < len(buf.Rows); child++ {
-		buf.lengths[child].Add(buf.ID, buf.Added(child))
+	for _, child := range w.Layout.ChildrenInnerFirst {
+		if partly || w.Layout.Tables[child].KeepsRows() {
+			buf.extents[child].Add(buf.ID, buf.AddedRows(child))
+		}
 	}
 	if partly {
 		buf.keepOnly(places)
@@ -34,7 +36,7 @@ func (w *Writer) clearChildren(ctx context.Context, buf *Buffer, whole bool) ([]
 	if whole || w.session.MaxRows == 0 {
 		return w.childDeletes(buf), nil
 	}
-	for i := 1; i < len(w.Layout.Tables); i++ {
+	for _, i := range w.Layout.ChildrenInnerFirst {
 		if err := w.clearChildInPages(ctx, buf, i); err != nil {
 			return nil, w.mirror.WriteError(err)
 		}
@@ -44,30 +46,32 @@ func (w *Writer) clearChildren(ctx context.Context, buf *Buffer, whole bool) ([]
 
 // childDeletes returns the deletes that must come before writeChildren.
 func (w *Writer) childDeletes(buf *Buffer) (statements []wire.Statement) {
-	for i := 1; i < len(w.Layout.Tables); i++ {
+	for _, i := range w.Layout.ChildrenInnerFirst {
 		statements = append(statements, w.deletesOf(buf, i)...)
 	}
 	return statements
 }
 
 // deletesOf returns the deletes for the table with that index. If the user has attached nothing to a child, it loses all
-// of a document's rows, which is fastest. Any other child loses only the rows beyond the end of the array.
+// of a document's rows, which is fastest. Any other child loses only the rows whose element or entry is gone.
 func (w *Writer) deletesOf(buf *Buffer, i int) (statements []wire.Statement) {
 	child := w.Layout.Tables[i]
+	if buf.extents[i].Len() > 0 {
+		ids, extents := buf.extents[i].Params()
+		statements = append(statements, wire.SQL(child.Trim, ids, extents))
+	}
 	if child.KeepsRows() {
-		if buf.lengths[i].ids.Len() > 0 {
-			statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
-		}
 		return statements
 	}
 	if buf.replacedChildren.Len() > 0 {
 		statements = append(statements, wire.SQL(child.Delete, buf.replacedChildren.Param()))
 	}
-	if buf.trims {
-		statements = append(statements, wire.SQL(child.Trim, buf.lengths[i].Params()...))
-	}
-	if buf.stale[i].ids.Len() > 0 {
-		statements = append(statements, wire.SQL(child.DeleteAt, buf.stale[i].Params()...))
+	switch stale := buf.stale[i]; {
+	case stale.ids.Len() == 0:
+	case child.Relation.HasSimplePlaces():
+		statements = append(statements, wire.SQL(child.DeleteAt, stale.Params()...))
+	default:
+		statements = append(statements, wire.SQL(child.Delete, stale.ids.Param()))
 	}
 	return statements
 }
@@ -100,37 +104,48 @@ func (w *Writer) mayDivide(child *table.Table) bool {
 // clearChildInPages deletes what deletesOf would, in several statements.
 func (w *Writer) clearChildInPages(ctx context.Context, buf *Buffer, i int) error {
 	child := w.Layout.Tables[i]
-	if child.KeepsRows() || buf.trims {
-		if err := w.deleteInPages(ctx, child, buf.lengths[i].ids.Param(), buf.lengths[i].numbers.Param()); err != nil {
-			return err
-		}
+	ids, extents := buf.extents[i].Params()
+	err := w.deleteInPages(ctx, child, ids, extents)
+	if err == nil && !child.KeepsRows() {
+		err = w.deleteAllInPages(ctx, i, buf.replacedChildren.Param())
 	}
-	if !child.KeepsRows() {
-		if err := w.deleteInPages(ctx, child, buf.replacedChildren.Param(), wire.Bigints(nil)); err != nil {
-			return err
-		}
+	if err == nil && !child.KeepsRows() && !child.Relation.HasSimplePlaces() {
+		err = w.deleteAllInPages(ctx, i, buf.stale[i].ids.Param())
+	}
+	if err != nil {
+		return err
 	}
 	return w.session.Exec(ctx, w.deletesOf(buf, i)...)
 }
 
+// deleteAllInPages is deleteInPages for all the rows that have these ids, in the table with that index.
+func (w *Writer) deleteAllInPages(ctx context.Context, i int, ids wire.Param) error {
+	_, none := w.mirror.NewExtents(i).Params()
+	return w.deleteInPages(ctx, w.Layout.Tables[i], ids, none)
+}
+
 // deleteInPages deletes the rows that child.SurplusPage finds, until they fit in one statement. It does nothing
 // unless the rows may be divided.
-func (w *Writer) deleteInPages(ctx context.Context, child *table.Table, ids, lengths wire.Param) error {
+func (w *Writer) deleteInPages(ctx context.Context, child *table.Table, ids, extents wire.Param) error {
 	if !w.mayDivide(child) {
 		return nil
 	}
 	size := w.session.MaxRows
 	for previous := (wire.Row{}); ; {
-		page, err := w.session.Query(ctx, child.SurplusPage, ids, lengths, wire.Bigint(int64(size+1)))
+		page, err := w.session.Query(ctx, child.SurplusPage, ids, extents, wire.Bigint(int64(size+1)))
 		if err != nil || len(page) <= size || slices.EqualFunc(page[0], previous, bytes.Equal) { // a trigger may keep rows
 			return err
 		}
 		previous, page = page[0], page[:size]
-		positions := wire.NewBigintArray()
-		for _, row := range page {
-			positions.AddBigint(wire.Int(row[1]))
+		columns := make([]wire.Param, len(previous))
+		for i := range columns {
+			values := wire.NewTextArray()
+			for _, row := range page {
+				values.AddBytes(row[i])
+			}
+			columns[i] = values.Param()
 		}
-		if err := w.session.Exec(ctx, wire.SQL(child.DeleteAt, wire.Texts(page.Strings()), positions.Param())); err != nil {
+		if err := w.session.Exec(ctx, wire.SQL(child.DeleteAt, columns...)); err != nil {
 			return err
 		}
 	}

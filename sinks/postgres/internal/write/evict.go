@@ -167,10 +167,13 @@ func (o *orderedWriter) blockers(ctx context.Context, c *Change) (blockers []blo
 					blockers = append(blockers, h)
 				}
 			})
-			statements := []wire.Statement{probe}
+			var statements []wire.Statement
 			if i > 0 {
-				statements = []wire.Statement{wire.SQL(t.Delete, own), probe}
+				for _, child := range append(w.mirror.Descendants(i), i) {
+					statements = append(statements, wire.SQL(w.Layout.Tables[child].Delete, own))
+				}
 			}
+			statements = append(statements, probe)
 			_, err := w.session.Try(isRollBack, func() error { return cmp.Or(w.session.Exec(ctx, statements...), errRollBack) })
 			if err != nil {
 				return nil, w.mirror.WriteError(err)

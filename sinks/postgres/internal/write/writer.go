@@ -25,7 +25,7 @@ type Writer struct {
 	// Waiting holds the events that have been stored to wait for other rows.
 	Waiting map[*pipeline.Event]bool
 	// Repairs limits which of a document's rows are written. A document without an entry is written whole.
-	// Rows beyond the end of an array are deleted in either case.
+	// Rows whose element or entry is gone are deleted in either case.
 	Repairs map[*pipeline.Event]Places
 
 	call    *Call
@@ -246,7 +246,7 @@ func (w *Writer) Delete(ctx context.Context, ids []string) error {
 				return err
 			}
 			statements = nil
-			if err := w.deleteInPages(ctx, t, wire.Texts(ids), wire.Bigints(nil)); err != nil {
+			if err := w.deleteAllInPages(ctx, i, wire.Texts(ids)); err != nil {
 				return err
 			}
 		}
