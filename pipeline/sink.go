@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"regexp"
 	"slices"
 	"time"
@@ -60,6 +61,8 @@ type Bid struct {
 	Replaced func(report json.RawMessage)
 	// Group is the name that Run was given, which the streams of all partitions share.
 	Group string
+	// Logger is the stream's logger. If it is nil, a sink uses slog.Default.
+	Logger *slog.Logger
 }
 
 // Lease is the right to write a stream. Once another process has fenced it, nothing written through it takes

@@ -231,6 +231,7 @@ func (s *stream) acquire(ctx context.Context, report health.Report) (Lease, erro
 		Stream: s.name, Owner: s.settings.Owner, Lease: s.settings.Lease, Report: s.encodeReport(report), Park: s.parks(), Partition: s.partitioned,
 		Replaced: func(report json.RawMessage) { s.history.replacedReport = report },
 		Group:    s.group,
+		Logger:   s.log,
 	})
 }
 

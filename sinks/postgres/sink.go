@@ -117,13 +117,14 @@ func (s *Sink) Needs() []pipeline.Need {
 }
 
 // Counters implements pipeline.Counter. replaced_characters counts each NUL and each invalid UTF-8 sequence that a Mirror
-// has written as U+FFFD.
+// has written as U+FFFD, and nulled_values each invalid value that it has written as NULL.
 func (s *Sink) Counters() map[string]int64 {
-	var replaced int64
+	var replaced, nulled int64
 	for _, m := range s.tables.Mirrors {
 		replaced += m.Replaced.Load()
+		nulled += m.Nulled.Load()
 	}
-	return map[string]int64{"replaced_characters": replaced}
+	return map[string]int64{"replaced_characters": replaced, "nulled_values": nulled}
 }
 
 // Read implements pipeline.Sink.

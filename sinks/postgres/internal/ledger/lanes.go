@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -55,7 +56,7 @@ type Tx struct {
 }
 
 // Log returns the stream's logger.
-func (tx *Tx) Log() *slog.Logger { return slog.Default() }
+func (tx *Tx) Log() *slog.Logger { return cmp.Or(tx.lease.bid.Logger, slog.Default()) }
 
 // Begin starts a transaction, locks the lane and returns the lane's row.
 func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {
