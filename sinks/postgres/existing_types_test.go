@@ -160,6 +160,9 @@ func rejectedValuesBecomeNull(r *harness) {
 		r.want(`select distinct position || (jsonb_strip_nulls(to_jsonb(i)) - 'parent_id' - 'position')::text from items i order by 1`,
 			`0{"c0": "new"} 1{} 2{"c0": "paid"}`)
 		r.wantFindings(r.compare(pipeline.WalkVerify, documents...), "")
+		if nulled := r.sink.Counters()["nulled_values"]; nulled != int64(len(documents)) {
+			r.Fatalf("%d values are counted, want %d", nulled, len(documents))
+		}
 	}
 
 	r.start(halting, mirror(r.createTyped([]typedColumn{{stored: "mandatory", mapped: "text"}, {stored: "numeric(2)", mapped: "numeric"}}, nulling)))

@@ -2,6 +2,7 @@ package write
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,6 +18,9 @@ import (
 // for the call, since a user may add a label to an enum at any time.
 
 const nullField = "\xff\xff\xff\xff"
+
+// errTypeRejects stands in the log for Postgres's reason, which may quote the value.
+var errTypeRejects = errors.New("the column's type in the table rejects it")
 
 // checkedColumn is a column that has a table.ValueCheck.
 type checkedColumn struct{ relation, column int }
@@ -109,13 +113,16 @@ func (buf *Buffer) replaceRejectedIn(relation int) error {
 	kept, rest := rows.Data[:start], rows.Data[start:]
 	for len(rest) > 0 {
 		kept, rest = append(kept, rest[:wire.CountBytes]...), rest[wire.CountBytes:]
-		for i := range r.Columns {
+		for i, c := range r.Columns {
 			var field []byte
 			field, rest = wire.CutField(rest)
 			rejected := buf.rejected[checkedColumn{relation, i}]
 			switch rejection := rejected[string(field)]; {
 			case rejection == nil:
 				kept = append(kept, field...)
+			case c.NullInvalid && rejected[nullField] == nil:
+				kept = append(kept, nullField...)
+				buf.lastSubstituted.AddNull(fmt.Sprintf("column %q of %s", c.Name, r.Name), errTypeRejects)
 			default:
 				return rejection
 			}
