@@ -42,7 +42,7 @@ func (t *storedTable) updatesFirst() bool {
 func (t *Table) updateFirst(sets string) string {
 	values, from, _ := t.Relation.Source()
 	columns, keys := strings.Join(t.QuotedColumns, ", "), strings.Join(t.KeyNames(), ", ")
-	steps := []string{fmt.Sprintf("%s (%s) as materialized (select %s from %s)", givenStep, columns, strings.Join(values, ", "), from)}
+	steps := []string{fmt.Sprintf("%s (%s, tidemark_place) as materialized (select %s, row_number() over () from %s)", givenStep, columns, strings.Join(values, ", "), from)}
 	updated := []string{t.lookUpKey()}
 	if t.Relation.Keys > t.Relation.IDColumns { // a child's rows are updated only if they differ
 		updated = append(updated, "not "+t.sameValues(t.Relation.ColumnNames[t.Relation.Keys:]))
@@ -50,11 +50,12 @@ func (t *Table) updateFirst(sets string) string {
 	missing := fmt.Sprintf("not exists (select from %s t where %s offset 0) on conflict (%s) do update set %s", t.Name, t.sameKey("%s"), keys, sets)
 	if t.PartitionedByValue() {
 		steps, updated = append(steps, t.removeDuplicates()...), append(updated, fmt.Sprintf(afterStep, removedStep))
-		missing = fmt.Sprintf("not exists (select from %s t where %s)", storedStep, t.sameKey("%s"))
+		// The join may reorder the rows, and a serial column would show that.
+		missing = fmt.Sprintf("not exists (select from %s t where %s) order by tidemark_place", storedStep, t.sameKey("%s"))
 	}
 	steps = append(steps, fmt.Sprintf("%s as (update %s t set %s from %s excluded where %s returning 1)",
 		updatedStep, t.Name, sets, givenStep, strings.Join(updated, " and ")))
-	return fmt.Sprintf("with %s\n%s insert into %s as t (%s) select * from %s excluded where %s and %s",
+	return fmt.Sprintf("with %s\n%s insert into %s as t (%s) select %[4]s from %s excluded where %s and %s",
 		strings.Join(steps, ",\n"), EndOfSteps, t.Name, columns, givenStep, fmt.Sprintf(afterStep, updatedStep), missing)
 }
 
