@@ -19,6 +19,7 @@ func TestTablePartitionedByValue(t *testing.T) {
 		"parks a row that no partition takes":    rowWithoutPartitionIsParked,
 		"lets rows exchange a unique value":      partitionedRowsExchangeValues,
 		"may lose old partitions without repair": partitionsAreRetired,
+		"keeps deleted rows, and has a history":  partitionedTableKeepsThePast,
 	})
 }
 
@@ -130,4 +131,20 @@ create table orders_3 partition of orders for values from ('2026-03-01') to ('20
 	i.wantDamage("public.orders_2b was truncated")
 	r.sql(`drop table orders; create table orders (id bigint, at timestamptz, n integer) partition by range (at); create table other partition of orders default`)
 	i.wantDamage("were in public.orders_1")
+}
+
+func partitionedTableKeepsThePast(r *harness) {
+	r.sql(byMonth("orders", "id bigint, host inet, deleted_at timestamptz") +
+		byMonth("past", "id bigint, version bigint, op text, changed_at timestamptz, host inet"))
+	spec := withPast(dated)
+	spec.Columns = append([]mapping.Column{{Name: "host", Type: mapping.TypeText, OnInvalid: mapping.OnInvalidNull}}, datedColumns...)
+	r.start(halting, mirror(spec))
+	first, moved := insert(1, "at", month(time.January), "n", 1, "host", "none"), insert(1, "at", month(time.February), "n", 2, "host", "::1/128")
+	const state = `select concat_ws(',', tableoid::regclass, host, deleted_at is null) from orders`
+	r.span(first, changed(first, moved), changed(moved, remove(1)))
+	r.want(state, "orders_2b,::1,f")
+	r.span(first)
+	r.want(state, "orders_1,t")
+	r.want(allVersions, "1.1=insert,1 1.2=update,2 1.3=delete,2 1.4=insert,1")
+	r.wantFindings(r.compare(pipeline.WalkVerify, first), "")
 }
