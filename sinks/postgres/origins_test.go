@@ -170,8 +170,10 @@ func oneOriginIsRemoved(r *harness) {
 	r.sql(`insert into orders select 'c', i, 0 from generate_series(2, 90) i; insert into items select 'c', 2, i, 'x' from generate_series(0, 90) i`)
 	r.cancelAbove(40, "orders", "items")
 	walk = r.beginOrigins(pipeline.WalkRepair, "c")
-	r.untilItFits(func(ctx context.Context, a fullAttempt) error {
-		_, err := a.Sweep(ctx, walk)
+	r.untilItFits(func(ctx context.Context, a fullAttempt) (err error) {
+		for done := false; !done && err == nil; {
+			done, err = a.Sweep(ctx, walk)
+		}
 		return err
 	})
 	r.finish(walk)
