@@ -87,16 +87,24 @@ func randomNestedOrder(random *rand.Rand, id int) pipeline.Event {
 
 func nestedRowsFollowTheirDocuments(r *harness) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, attached := range []string{
-		"", ownColumns, fmt.Sprintf(keysToAncestors, "restrict"), fmt.Sprintf(keysToAncestors, "cascade") + ownColumns,
-		fmt.Sprintf(keysToAncestors, "no action") + `alter table orders add up bigint references orders`,
+	ofTenants := nested
+	ofTenants.Origin, ofTenants.Deletes = "tenant", mapping.DeletesSoft
+	for _, c := range []struct {
+		spec     mapping.Spec
+		attached string
+		oneLane  bool
+	}{
+		{nested, "", false},
+		{ofTenants, ownColumns, false},
+		{nested, fmt.Sprintf(keysToAncestors, "cascade") + ownColumns, false},
+		{nested, fmt.Sprintf(keysToAncestors, "restrict") + `alter table orders add up bigint references orders`, true},
 	} {
 		r.sql(`drop table if exists orders, items, lots, tags, tag_values, attributes`)
-		r.must(r.prepare(mirror(nested)))
-		r.sql(attached)
-		r.start(halting, mirror(nested))
-		if shape := r.fit("orders", false); shape.OneLane != (r.value(`select 1 from pg_attribute where attname = 'up'`) != "") {
-			r.Errorf("with %s, the shape is %+v", attached, shape)
+		r.must(r.prepare(mirror(c.spec)))
+		r.sql(c.attached)
+		r.start(halting, mirror(c.spec))
+		if shape := r.fit("orders", false); shape.OneLane != c.oneLane {
+			r.Errorf("with %s, the shape is %+v", c.attached, shape)
 		}
 		r.span(many(100, func(id int) pipeline.Event { return randomNestedOrder(random, id) })...) // enough for a COPY
 		for range 3 {
