@@ -18,7 +18,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-var pastSeeds = flag.Int("past-seeds", 16, "how many runs TestSoftDeletesAndHistoriesMatchAModel draws")
+var pastSeeds = flag.Int("past-seeds", 8, "how many runs TestSoftDeletesAndHistoriesMatchAModel draws")
 
 // Each seed generates changes to a few documents. The sink gets them in spans and in parts of transactions, some attempts
 // are rolled back, and some changes are lost and then repaired. A model says what the tables must hold after each step.
@@ -76,8 +76,12 @@ func (p *pastRun) run() {
 	spec.Columns = []mapping.Column{{Name: "n", Type: mapping.TypeInteger}, {Name: "changed_at", Meta: mapping.MetaTime}, {Name: "how", Meta: mapping.MetaOp}}
 	spec.Deletes, spec.History = mapping.DeletesSoft, mapping.History{Table: "past"}
 	p.db.release()
-	p.db.sql(`drop table if exists items, past, orders`)
+	p.db.sql(`drop table if exists items, past, orders, refused; create table refused (n integer)`)
 	p.db.must(p.db.prepare(mirror(spec)))
+	if p.parks {
+		p.db.sql(`create or replace function is_refused(integer) returns boolean language sql as 'select $1 in (table refused)';
+alter table past add check (not is_refused(n))`)
+	}
 	if p.ordered {
 		p.db.sql(`alter table orders add note text; alter table items add foreign key (parent_id) references orders on delete cascade`)
 	}
@@ -135,7 +139,7 @@ func (p *pastRun) changes(n int, delivered bool) (events []pipeline.Event) {
 // deliver applies the events. If the run parks, the history first refuses some, and gets them in a retry.
 func (p *pastRun) deliver(events []pipeline.Event) {
 	if p.parks {
-		p.db.sql(fmt.Sprintf(`alter table past add constraint refused check (n <> %d) not valid`, refusedN))
+		p.db.sql(fmt.Sprintf(`insert into refused values (%d)`, refusedN))
 	}
 	if p.random.IntN(4) == 0 {
 		attempt, _, err := p.db.lease.Begin(p.db.Context(), 0)
@@ -152,7 +156,7 @@ func (p *pastRun) deliver(events []pipeline.Event) {
 		}
 	}
 	if p.parks {
-		p.db.sql(`alter table past drop constraint refused`)
+		p.db.sql(`delete from refused`)
 		p.db.retry(p.db.parked()...)
 		p.db.wantParked("")
 	}

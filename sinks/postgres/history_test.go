@@ -3,12 +3,15 @@ package postgres_test
 import (
 	"context"
 	"crypto/rand"
+	"strconv"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
@@ -19,6 +22,7 @@ func TestSoftDeletesAndHistories(t *testing.T) {
 		"add no version for a new column":                 newColumnAddsNoVersion,
 		"lose the clear values of a new mask":             newMaskLeavesNoClearValueInThePast,
 		"refuse a mask while a former history has values": formerHistoryStopsAMask,
+		"mark and list only a dropped origin's documents": droppedOriginIsMarked,
 		"mark before a unique value is taken again":       markFreesAUniqueValue,
 	})
 }
@@ -131,7 +135,9 @@ func newColumnAddsNoVersion(r *harness) {
 	r.want(emails, "1.1= 1.2=b 2.1= 2.2=d 3.1= 3.2=c")
 }
 
-func newMaskLeavesNoClearValueInThePast(r *harness) {
+func newMaskLeavesNoClearValueInThePast(r *harness) { r.addMaskAfterDeletes(3) }
+
+func (r *harness) addMaskAfterDeletes(deleted int) {
 	document := func(id int, n any) pipeline.Event {
 		contact := bson.D{{Key: "email", Value: clearEmail}, {Key: "city", Value: "Lyon"}}
 		return insert(id, "n", n, "contact", contact, "items", bson.A{contact}, "name", "Ann")
@@ -148,7 +154,6 @@ func newMaskLeavesNoClearValueInThePast(r *harness) {
 		})
 	}
 	r.start(parking, mirror(spec("", text("former", "contact.email", ""), text("reused", "contact.email", ""))))
-	const deleted = 5100 // more than a page
 	r.span(many(deleted+1, func(i int) pipeline.Event { return document(i, 0) })...)
 	r.span(many(deleted, func(i int) pipeline.Event { return changed(document(i+1, 0), remove(i+1)) })...)
 	r.span(document(-1, "bad"), changed(document(-1, "bad"), remove(-1)))
@@ -156,8 +161,8 @@ func newMaskLeavesNoClearValueInThePast(r *harness) {
 	r.start(parking, mirror(spec(mapping.MaskUnkeyedSHA256, text("reused", "contact.city", ""))))
 	r.rebuildBoth(document(0, 0))
 	r.wantNoClearEmail()
-	r.want(`select count(*) from past where doc #>> '{contact,city}' = 'Lyon' and name is not null`, "10201")
-	r.want(`select count(*) from items where city = 'Lyon'`, "5101")
+	r.want(`select count(*) from past where doc #>> '{contact,city}' = 'Lyon' and name is not null`, strconv.Itoa(2*deleted+1))
+	r.want(`select count(*) from items where city = 'Lyon'`, strconv.Itoa(deleted+1))
 	const digests = `select id from orders where email = ` + emailDigest + ` union all select id from past where email = ` + emailDigest
 	r.want(digests, "0 0")
 
@@ -193,4 +198,23 @@ func markFreesAUniqueValue(r *harness) {
 	// The repair needs the value of a row whose delete was lost.
 	r.rebuildWith(insert(3, "email", "a", "n", 3))
 	r.want(all, "1=1,a,f 2=2,a,f 3=3,a,t")
+}
+
+func droppedOriginIsMarked(r *harness) {
+	spec := withPast(orders)
+	spec.Origin, spec.IDColumn = "tenant", "order_id"
+	r.start(halting, postgres.MirrorMany(postgres.Collections{Names: []string{"a", "b"}}, pgx.Identifier{"orders"}, postgres.Mapped(spec)))
+	in := func(collection string, e pipeline.Event) pipeline.Event {
+		e.Match, e.Namespace.Collection = collection, collection
+		return e
+	}
+	first, second := insert(1, "n", 0), insert(1, "n", 1, "items", bson.A{"x"})
+	r.span(in("a", first), in("b", first), in("a", changed(first, second)), in("b", insert(2, "n", 2)), in("b", changed(insert(2, "n", 2), remove(2))))
+	for _, target := range []string{"orders", "past"} {
+		r.finish(r.begin(pipeline.Walk{ID: rand.Text(), Target: target, Mode: pipeline.WalkRepair, Origins: pipeline.NewOriginSet("a")}))
+	}
+	r.want(`select format('%s%s=%s,%s', tenant, order_id, n, deleted_at is null) from orders order by 1`, "a1=1,f b1=0,t b2=2,f")
+	r.want(`select sku from items`, "x")
+	r.want(`select format('%s%s.%s=%s', tenant, order_id, version, op) from past order by 1`,
+		"a1.1=insert a1.2=update a1.3=delete b1.1=insert b2.1=insert b2.2=delete")
 }

@@ -72,7 +72,8 @@ func (t *Table) addSoftDeletes() {
 		}
 	}
 	own, live := t.IDIs("t", "d.id"), "t."+mapper.DeletedAtColumn+" is null"
-	t.Mark = fmt.Sprintf("update %s t set %s from %s where %s and %s", t.Name, strings.Join(sets, ", "), givenMarks, own, live)
+	// COALESCE hides the condition from the planner. It would expect few live rows, and go through all the ids for each.
+	t.Mark = fmt.Sprintf("update %s t set %s from %s where %s and coalesce(%s, false)", t.Name, strings.Join(sets, ", "), givenMarks, own, live)
 	t.findByLiveness(fmt.Sprintf("select %s from %s t where %s limit 1", live, t.Name, own))
 }
 

@@ -34,11 +34,14 @@ func (r *Reader) lookUpLastStates(ctx context.Context, l *lookups, budget int) e
 			again[earlier].indexes = append(again[earlier].indexes, i)
 		}
 	}
+	if len(again) == 0 {
+		return nil
+	}
+	if err := r.runQueries(ctx, &lookups{wanted: l.wanted, results: again}, budget); err != nil {
+		return err
+	}
 	l.lastStates = map[int]bson.Raw{}
-	for q, res := range again {
-		if err := r.runQuery(ctx, l, q, res, budget); err != nil {
-			return err
-		}
+	for _, res := range again {
 		for _, i := range res.indexes {
 			if found := res.all(r.buffer.events[i].Key); len(found) == 1 && !res.late {
 				l.lastStates[i] = found[0]
