@@ -36,6 +36,9 @@ func TestKafkaSource(t *testing.T) {
 		refillsATruncatedTableFromOneSource,
 		keepsTheRowOfAParkedUpdateInARebuild,
 
+		// history_table_test.go
+		listsATopicsChangesOnceInAHistory,
+
 		// kafka_source_records_test.go
 		readsEachFormat,
 		haltsOnABadRecordOrParksIt,
