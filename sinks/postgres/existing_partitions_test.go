@@ -19,6 +19,7 @@ func TestTablePartitionedByValue(t *testing.T) {
 		"parks a row that no partition takes":    rowWithoutPartitionIsParked,
 		"lets rows exchange a unique value":      partitionedRowsExchangeValues,
 		"may lose old partitions without repair": partitionsAreRetired,
+		"may be the child of a child":            nestedChildIsPartitioned,
 		"keeps deleted rows, and has a history":  partitionedTableKeepsThePast,
 	})
 }
@@ -147,4 +148,24 @@ func partitionedTableKeepsThePast(r *harness) {
 	r.want(state, "orders_1,t")
 	r.want(allVersions, "1.1=insert,1 1.2=update,2 1.3=delete,2 1.4=insert,1")
 	r.wantFindings(r.compare(pipeline.WalkVerify, first), "")
+}
+
+func nestedChildIsPartitioned(r *harness) {
+	r.sql(byMonth("lots", `parent_id bigint, parent_position integer, key text, own serial, primary key (parent_id, parent_position, key, at, n)`))
+	spec := dated
+	spec.Children = []mapping.Child{{Table: "items", Children: []mapping.Child{{Table: "lots", Entries: true, Columns: datedColumns}}}}
+	r.start(halting, mirror(spec))
+	document := func(at time.Month, keys ...string) pipeline.Event {
+		var lots bson.D
+		for _, key := range keys {
+			lots = append(lots, bson.E{Key: key, Value: bson.M{"at": month(at), "n": 1}})
+		}
+		return replace(1, "items", bson.A{bson.M{"lots": lots}})
+	}
+	r.span(document(time.January, "a", "b"))
+	moved := document(time.February, "b", "c")
+	r.span(moved)
+	r.sql(`insert into lots (parent_id, parent_position, key, at, n) values (1, 0, 'b', '2026-01-15', 1)`)
+	r.wantFindings(r.compare(pipeline.WalkRepair, moved), "different 1")
+	r.want(`select concat_ws(',', key, own, tableoid::regclass) from lots order by key`, "b,2,lots_2a c,3,lots_2a")
 }
