@@ -119,18 +119,20 @@ func policyRefusalNeedsOtherRows(owner *harness) {
 func tableFaultsHaveRemedies(r *harness) {
 	r.start(parking, mirror(byID))
 	r.sql(`create publication everything for all tables`)
+	next := 0
 	for damage, named := range map[string]string{
 		`alter table orders add a smallserial; select setval('orders_a_seq', 32767)`:                           "the sequence orders_a_seq has run out",
 		`alter table orders add b smallint generated always as identity; select setval('orders_b_seq', 32767)`: "the sequence orders_b_seq has run out",
 		`alter table orders replica identity nothing`:                                                          "has no replica identity",
 	} {
 		r.sql(damage)
-		fault := r.fault(r.trySpan(numbered(0, 20)...), recovery.SinkRefused, named)
+		next += 20 // only a new row takes a number from a sequence
+		fault := r.fault(r.trySpan(numbered(0, next)...), recovery.SinkRefused, named)
 		if problems := r.checkRemarks(); !strings.Contains(problems, named) {
 			r.Errorf("the check does not say %q: %s", named, problems)
 		}
 		r.runRemedy(fault)
-		r.span(numbered(0, 20)...)
+		r.span(numbered(0, next)...)
 		if problems := r.checkRemarks(); strings.Contains(problems, "problem:") {
 			r.Errorf("after the remedy the check says: %s", problems)
 		}
