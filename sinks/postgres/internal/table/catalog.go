@@ -66,7 +66,8 @@ func (t *storedTable) readFlags() []wire.Statement {
 
 // inspect reads the flags of all the mirror's tables in one round trip. With inDetail, it reads everything else too.
 func (m *Mirror) inspect(ctx context.Context, s *wire.Session, inDetail bool) (tables []*storedTable, err error) {
-	var statements []wire.Statement
+	// The recursive queries look costly enough to compile, which takes far longer than running them.
+	statements := []wire.Statement{wire.SQL(`select set_config('jit', 'off', true)`)}
 	for _, r := range m.Relations {
 		t := &storedTable{relation: r}
 		tables, statements = append(tables, t), append(statements, t.readFlags()...)
