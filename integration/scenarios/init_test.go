@@ -82,4 +82,10 @@ func TestInitPrintsAFileThatRuns(t *testing.T) {
 		e.config.Tables = map[string]string{table: table}
 		e.wantText(e.tidemark(2, "run", "--once"), want, "shows no writes")
 	}
+
+	t.Run("relational", func(t *testing.T) {
+		own := envOn(t, rs, e.pg)
+		own.resetPostgres()
+		own.followRelationalPage()
+	})
 }
