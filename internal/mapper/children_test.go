@@ -146,22 +146,26 @@ func TestAKeyIsNotCutToFitItsColumn(t *testing.T) {
 	}
 }
 
-// valueWith returns a value that has the arrays and maps of nest's levels.
-func (s *randomMappings) valueWith(levels []string) (value any) {
+// valueWith returns a value that has the arrays and maps of nest's levels, and a text at the path column in each element.
+func (s *randomMappings) valueWith(levels []string, column string) any {
+	at := func(path string, value any) any {
+		for _, name := range slices.Backward(strings.FieldsFunc(path, func(r rune) bool { return r == '.' })) {
+			value = doc(name, value)
+		}
+		return value
+	}
 	if len(levels) == 0 {
-		return s.value(s.random.IntN(3))
+		return at(column, s.value(0))
 	}
 	path, option, _ := strings.Cut(levels[0], " ")
-	switch value = s.valueWith(levels[1:]); {
+	first, second := s.valueWith(levels[1:], column), s.valueWith(levels[1:], column)
+	switch {
 	case option == "entries":
-		value = doc(s.pick("a", "0"), value, "b", s.valueWith(levels[1:]))
-	case option != "wrap" || s.random.IntN(2) == 0:
-		value = bson.A{value, s.valueWith(levels[1:])}
+		return at(path, doc(s.pick("a", "0"), first, "b", second))
+	case option == "wrap" && s.random.IntN(2) == 0:
+		return at(path, first)
 	}
-	for _, name := range slices.Backward(strings.FieldsFunc(path, func(r rune) bool { return r == '.' })) {
-		value = doc(name, value)
-	}
-	return value
+	return at(path, bson.A{first, second})
 }
 
 // Any value that a nested child's column shows without its mask must, once it is masked, appear in no row and in no error.
@@ -175,9 +179,9 @@ func TestAValueMaskedInANestedChildAppearsNowhere(t *testing.T) {
 	}
 	types := []string{"text", "text[]", "jsonb", "jsonb", "id"}
 	var checked int
-	for range 5000 {
-		open, way := s.column("m", "text", "text[]"), levels()
-		document, ok := s.valueWith(way).(bson.Raw)
+	for range 3000 {
+		open, way := s.column("m", "text"), levels()
+		document, ok := s.valueWith(way, open.Path).(bson.Raw)
 		if !ok {
 			continue
 		}

@@ -65,6 +65,13 @@ alter table tag_values add foreign key (parent_id, parent_position) references i
 	ownColumns = `alter table lots add note text; alter table tag_values add note text; alter table attributes add note text;`
 )
 
+// wantNestedRows runs wrongNestedRows without JIT compilation, which would take far longer than the query.
+func (r *harness) wantNestedRows() {
+	r.Helper()
+	r.sql(`create or replace function wrong_rows() returns setof text language sql set jit = off as $$` + wrongNestedRows + `$$`)
+	r.want(`select wrong_rows()`, "")
+}
+
 func randomNestedOrder(random *rand.Rand, id int) pipeline.Event {
 	array := func(element func() any) bson.A {
 		elements := bson.A{}
@@ -116,7 +123,7 @@ func nestedRowsFollowTheirDocuments(r *harness) {
 				}
 				return e
 			})...)
-			r.want(wrongNestedRows, "")
+			r.wantNestedRows()
 		}
 	}
 
@@ -145,11 +152,11 @@ insert into items values (8, 3); insert into tags values (8, 3, 'k'); insert int
 		const findings = "extra 99; different 1 2 3 4 5 6 7 8"
 		r.wantFindings(r.compare(pipeline.WalkVerify, documents...), findings)
 		r.wantFindings(r.compare(pipeline.WalkRepair, documents...), findings)
-		r.want(wrongNestedRows, "")
+		r.wantNestedRows()
 		r.wantFindings(r.compare(pipeline.WalkVerify, documents...), "")
 	}
 	r.wantFindings(r.compare(pipeline.WalkRepair, documents[1:]...), "extra 0")
-	r.want(wrongNestedRows, "")
+	r.wantNestedRows()
 }
 
 func nestedStatementsShrink(r *harness) {
@@ -162,7 +169,7 @@ func nestedStatementsShrink(r *harness) {
 	r.span(order(3, 60)...)
 	r.cancelAbove(40, "tag_values")
 	r.untilItFits(projecting(order(2, 1)))
-	r.want(wrongNestedRows, "")
+	r.wantNestedRows()
 	r.want(`select count(*) from tag_values`, "2")
 }
 
@@ -192,5 +199,5 @@ func changedChildKeyHasARemedy(r *harness) {
 	r.start(halting, mirror(nested))
 	item := bson.M{"lots": bson.A{"a"}}
 	r.rebuildWith(insert(1, "attributes", bson.M{"x": "1", "y": "2"}, "items", bson.A{item, item}))
-	r.want(wrongNestedRows, "")
+	r.wantNestedRows()
 }
