@@ -15,6 +15,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 func TestOrigins(t *testing.T) {
@@ -25,6 +26,7 @@ func TestOrigins(t *testing.T) {
 		"are removed alone, in pages":             oneOriginIsRemoved,
 		"lose only their own waiting changes":     waitingChangesOfOneOrigin,
 		"hold up only their own cascades":         parkedChangeStopsItsOwnCascade,
+		"reach nested children and entries":       nestedChildrenHaveTheOrigin,
 		"are added to a table by the advised SQL": keysAreReplaced,
 	})
 }
@@ -216,6 +218,24 @@ func parkedChangeStopsItsOwnCascade(r *harness) {
 	r.span(ofTenant("a", remove(1))...)
 	r.want(allTenantOrders, "a:1= a:2=1")
 	r.wantParkedIn("orders_a:1 orders_a:2")
+}
+
+func nestedChildrenHaveTheOrigin(r *harness) {
+	spec := mapping.Spec{Origin: "tenant", ID: mapping.IDBigint, Children: []mapping.Child{
+		{Table: "lists", Entries: true, Children: []mapping.Child{{Table: "items", Path: "."}}},
+	}}
+	r.start(halting, postgres.MirrorMany(tenantsOf("orders"), pgx.Identifier{"orders"}, postgres.Mapped(spec)))
+	// A column of the user's makes the rows be updated in place, and trimmed.
+	r.sql(`alter table items add note text, add foreign key (tenant, parent_id, parent_key) references lists`)
+	const items = `select tenant || ':' || parent_key || position || '=' || doc from items order by tenant, parent_key, position`
+	document := insert(1, "lists", bson.M{"x": bson.A{1, 2}})
+	r.span(ofTenants([]string{"a", escapedTenant, "c"}, document)...)
+	r.span(ofTenant(escapedTenant, replace(1, "lists", bson.M{"x": bson.A{3}}))...)
+	r.want(items, "a:x0=1 a:x1=2 b/~1:x0=3 c:x0=1 c:x1=2")
+	walk := r.beginOrigins(pipeline.WalkRepair, "a", escapedTenant)
+	r.span(chunkOf(walk, ofTenant(escapedTenant, document)...)...)
+	r.wantFindings(r.finish(walk), "extra a/1; different b~1~01/1")
+	r.want(items, "b/~1:x0=1 b/~1:x1=2 c:x0=1 c:x1=2")
 }
 
 // runKeyRemedies runs the SQL of each refusal until the tables are accepted, and returns the refusals' text.
