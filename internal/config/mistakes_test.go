@@ -40,7 +40,7 @@ var mistakes = []struct{ text, want string }{
 	{edit("name: shop", "#"), "2: name: is missing; expected a name for this pipeline"},
 	{edit("url: mongodb://m", "#"), "3: " + mongo + "url: is missing; expected a URL that starts with mongodb:// or mongodb+srv://"},
 	{withTable("- orders"), "10: sinks.read.postgres.tables: is a list; expected a mapping with a key for each table"},
-	{withTable("orders: all"), "11: " + tables + "orders: is a single value; expected a mapping with from, id, json, deletes, history, where, columns, indexes or children"},
+	{withTable("orders: all"), "11: " + tables + "orders: is a single value; expected a mapping with from, id, id_column, origin, json, legacy_uuid, deletes, history, where, columns, indexes or children"},
 	{withTable(""), "10: sinks.read.postgres.tables: is empty; expected at least one table"},
 	{strings.Split(minimal, "  read:")[0], "6: sinks: is empty; expected at least one sink"},
 

@@ -11,7 +11,7 @@ var (
 	// wildcard matches the wildcards of a shell, and the % of SQL unless it begins a URL's escape.
 	wildcard = regexp.MustCompile(`\*+|\?+|\[[!^]?[\w-]+\]|\{[^{},]*(,[^{},]*)+\}|%([[:xdigit:]]{2})?`)
 	// regexpSyntax matches what a regular expression is likely to have, and a glob is not.
-	regexpSyntax = regexp.MustCompile(`^\^|\$$|\\[.dw]|\.\+|[_(-]\.\*|\][+*]|\(.*\|.*\)`)
+	regexpSyntax = regexp.MustCompile(`^\^|\\[.dw]|\.\+|[_(-]\.\*|\][+*]|\(.*\|.*\)`)
 )
 
 // PatternFor returns the pattern, as a configuration file spells it, for a name that has wildcards or is a regular
