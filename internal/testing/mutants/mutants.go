@@ -130,7 +130,7 @@ var mutants = []mutant{
 	},
 	{
 		name:   "copy: changes beyond its cursor are not deferred to it",
-		edits:  []edit{{"pipeline/walk_chunks.go", "if beyond[i] && ", "if false && beyond[i] && "}},
+		edits:  []edit{{"pipeline/walk_chunks.go", "case !beyond[i] || ", "case true || !beyond[i] || "}},
 		suites: []suite{named("^TestCopyGivesEachDocumentOnce", "beyond its copy's cursor"), simulation(".* (beyond its copy's cursor|twice)")},
 	},
 	{
@@ -216,5 +216,20 @@ var mutants = []mutant{
 		name:   "Kafka: the first broker to answer is believed",
 		edits:  []edit{{"internal/kafkawire/cluster.go", "best := newest(answers)", "best := answers[0]"}},
 		suites: []suite{{packages: []string{"./internal/kafkawire"}, run: "^TestACutOffBrokerIsLeftWithoutAnyError"}},
+	},
+	{
+		name:   "tenants: a repair of one removes another's row",
+		edits:  []edit{{"sinks/postgres/internal/write/evict.go", "!table.Covers(walk.Origins, h.id) || ", ""}},
+		suites: []suite{{packages: []string{"./sinks/postgres"}, run: "^TestOrigins$"}},
+	},
+	{
+		name:   "soft deletes: a document's last state is folded away",
+		edits:  []edit{{"sinks/postgres/internal/write/call.go", " || marksAny(m, events)", ""}},
+		suites: []suite{{packages: []string{"./sinks/postgres"}, run: "^TestSoftDeletesAndHistoriesMatchAModel$"}},
+	},
+	{
+		name:   "conversions: a local time that occurs twice is guessed",
+		edits:  []edit{{"internal/mapper/convert_zone.go", "return 0, errRepeatedTime", "return before, nil"}},
+		suites: []suite{{packages: []string{"./internal/mapper"}, run: "^TestPostgresReadsBack$"}},
 	},
 }
