@@ -232,6 +232,12 @@ create table items (line bigint generated always as identity, parent_id bigint, 
 	r.want(`select o from orders o order by pk`, "(1,1,3,,mine) (2,2,4,,none) (4,4,5,,none)")
 	r.want(`select line || sku from items order by line`, "1a 2c 3d")
 	r.want(`select last_value from pg_sequences where schemaname = 'public' order by sequencename`, "3 4")
+
+	// A trigger that changes rows before an insert also changes those that turn out to be updates.
+	r.sql(`create function lower_email() returns trigger language plpgsql as 'begin new.email = lower(new.email); return new; end';
+create trigger lower_email before insert on orders for each row execute function lower_email()`)
+	r.span(replace(1, "email", "Updated"), insert(5, "email", "Inserted"))
+	r.want(`select email from orders order by order_id`, "updated inserted")
 }
 
 func ownColumnsAreChecked(r *harness) {

@@ -29,6 +29,9 @@ select exists (select from pg_index where indrelid = c.oid and indisunique and i
         where not exists (select from pg_attribute where attrelid = c.oid and attname = name))
 from pg_class c where oid = to_regclass($1)`
 
+// The recursive queries on the catalog look costly enough to compile, which takes far longer than running them.
+const withoutJIT = `select set_config('jit', 'off', true)`
+
 // storedTable is what the catalog says about a table. Each read method returns a statement that fills in a part.
 type storedTable struct {
 	relation Relation
@@ -61,19 +64,18 @@ func (t *storedTable) readFlags() []wire.Statement {
 			t.missingKeyColumns = append(t.missingKeyColumns, t.relation.ColumnNames[wire.Int(number)-1])
 		}
 	})
-	return []wire.Statement{flags, t.readKeys(), t.readPartitioning(), t.readPartitionColumns()}
+	return []wire.Statement{wire.SQL(withoutJIT), flags, t.readKeys(), t.readPartitioning(), t.readPartitionColumns()}
 }
 
 // inspect reads the flags of all the mirror's tables in one round trip. With inDetail, it reads everything else too.
 func (m *Mirror) inspect(ctx context.Context, s *wire.Session, inDetail bool) (tables []*storedTable, err error) {
-	// The recursive queries look costly enough to compile, which takes far longer than running them.
-	statements := []wire.Statement{wire.SQL(`select set_config('jit', 'off', true)`)}
+	var statements []wire.Statement
 	for _, r := range m.Relations {
 		t := &storedTable{relation: r}
 		tables, statements = append(tables, t), append(statements, t.readFlags()...)
 		if inDetail {
-			statements = slices.Concat(statements, t.readColumns(), t.readPartitions(), t.dependents.read(r, m.set.names))
-			statements = append(statements, t.policies.read(r))
+			statements = slices.Concat(statements, t.readColumns(), t.dependents.read(r, m.set.names))
+			statements = append(statements, t.readPartitionNames(), t.policies.read(r))
 		}
 	}
 	return tables, s.Exec(ctx, statements...)

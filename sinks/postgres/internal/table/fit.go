@@ -154,7 +154,7 @@ func (t *storedTable) report(ctx context.Context, s *wire.Session, c *pipeline.C
 	r := t.relation
 	var privileges, mayCreate, hooks wire.Result
 	err := s.Exec(ctx, append(append(t.readFlags(), t.readColumns()...),
-		t.policies.read(r), r.statement(inspectDeleteHooks).Into(&hooks), r.statement(inspectTriggers).Into(&t.dependents.triggers),
+		t.policies.read(r), r.statement(inspectDeleteHooks).Into(&hooks), t.dependents.readTriggers(r),
 		r.statement(wire.Privileges+`c.oid = to_regclass($1)`).Into(&privileges), wire.SQL(wire.MayCreate, wire.Text(r.Name.Schema())).Into(&mayCreate))...)
 	if err != nil {
 		return err

@@ -177,8 +177,9 @@ left join lateral (select %s as same from %s t where %s limit 1) t on true where
 // These queries read what the user has attached to a table: triggers, columns and foreign keys. Those decide whether
 // changes may be folded, and whether their order matters.
 const (
-	// inspectTriggers says whether a table has triggers or rules, row triggers, and row-level security. It includes the
-	// partitions, which can have triggers that their table lacks.
+	// inspectTriggers says whether a table has triggers or rules, row triggers, row-level security, and row triggers that
+	// run before an insert. It includes the partitions, which can have triggers that their table lacks. Bits 0, 1 and 2 of
+	// tgtype mean FOR EACH ROW, BEFORE and INSERT.
 	inspectTriggers = `
 with recursive tree (oid) as (
     select to_regclass($1)::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid
@@ -187,7 +188,8 @@ with recursive tree (oid) as (
 )
 select exists (table triggers) or exists (select from pg_class where oid in (table tree) and relhasrules),
        exists (select from triggers where tgtype & 1 = 1),
-       exists (select from pg_class where oid in (table tree) and relrowsecurity)`
+       exists (select from pg_class where oid in (table tree) and relrowsecurity),
+       exists (select from triggers where tgtype & 7 = 7)`
 
 	inspectUserColumns = `
 select quote_ident(attname) from pg_attribute
@@ -226,12 +228,24 @@ type Cascade struct {
 }
 
 // dependents holds the results of the queries above.
-type dependents struct{ triggers, userColumns, foreignKeys, references, deferrableKeys wire.Result }
+type dependents struct {
+	// triggers is set by any trigger or rule, and policies by row-level security.
+	triggers, rowTriggers, beforeInsertTriggers, policies bool
+
+	userColumns, foreignKeys, references, deferrableKeys wire.Result
+}
+
+func (d *dependents) readTriggers(r Relation) wire.Statement {
+	return r.statement(inspectTriggers).Each(func(row wire.Row) {
+		d.triggers, d.rowTriggers = wire.IsTrue(row[0]), wire.IsTrue(row[1])
+		d.policies, d.beforeInsertTriggers = wire.IsTrue(row[2]), wire.IsTrue(row[3])
+	})
+}
 
 // read returns the statements that fill in d. mapped holds the quoted names of all the sink's tables.
 func (d *dependents) read(r Relation, mapped []string) []wire.Statement {
 	return []wire.Statement{
-		r.statement(inspectTriggers).Into(&d.triggers),
+		d.readTriggers(r),
 		r.statement(inspectUserColumns, wire.Texts(r.ColumnNames)).Into(&d.userColumns),
 		r.statement(inspectForeignKeys, wire.Texts(mapped)).Into(&d.foreignKeys),
 		r.statement(inspectReferences, wire.Texts(mapped)).Into(&d.references),
@@ -240,8 +254,8 @@ func (d *dependents) read(r Relation, mapped []string) []wire.Statement {
 }
 
 func (l *Layout) addDependents(t *Table, d dependents) {
-	isChild, rowTriggers := t != l.Tables[0], wire.IsTrue(d.triggers[0][1])
-	t.Triggers, t.Policies = wire.IsTrue(d.triggers[0][0]), wire.IsTrue(d.triggers[0][2])
+	isChild := t != l.Tables[0]
+	t.Triggers, t.Policies = d.triggers, d.policies
 	t.UserColumns = d.userColumns.Strings()
 	for _, row := range d.foreignKeys {
 		l.addForeignKey(t, string(row[0]), string(row[1]), string(row[2]))
@@ -254,7 +268,7 @@ func (l *Layout) addDependents(t *Table, d dependents) {
 	l.UpdatesChildren = l.UpdatesChildren || (isChild && t.KeepsRows())
 	l.Cascades = l.Cascades || len(t.Cascades) > 0
 	// An update can remove a child's row, and so cascade as a delete does.
-	l.OneByOne = l.OneByOne || rowTriggers || (isChild && len(t.Cascades) > 0)
+	l.OneByOne = l.OneByOne || d.rowTriggers || (isChild && len(t.Cascades) > 0)
 }
 
 // addForeignKey records a foreign key that refers to t. from is the quoted name of its table, or "" if that is not mapped.

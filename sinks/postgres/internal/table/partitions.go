@@ -59,7 +59,7 @@ type partitioning struct {
 	names map[[2]string]bool
 }
 
-// readPartitioning must follow readFlags, since it corrects two of the flags for a table that is partitioned by value.
+// readPartitioning must follow inspectTable, since it corrects two of its flags for a table that is partitioned by value.
 func (t *storedTable) readPartitioning() wire.Statement {
 	r := t.relation
 	return r.statement(inspectPartitioning, wire.Texts(r.ColumnNames[:r.Keys]), wire.Texts(r.ColumnNames[:r.IDColumns])).Each(func(row wire.Row) {
@@ -73,13 +73,10 @@ func (t *storedTable) readPartitionColumns() wire.Statement {
 	return t.relation.statement(partitionTree + partitionColumns).Each(func(row wire.Row) { p.columns = append(p.columns, string(row[0])) })
 }
 
-// readPartitions returns the statements that fill in the rest of t.partitioning.
-func (t *storedTable) readPartitions() []wire.Statement {
+func (t *storedTable) readPartitionNames() wire.Statement {
 	p := &t.partitioning
 	p.names = map[[2]string]bool{}
-	return []wire.Statement{
-		t.relation.statement(listPartitions).Each(func(row wire.Row) { p.names[[2]string{string(row[0]), string(row[1])}] = true }),
-	}
+	return t.relation.statement(listPartitions).Each(func(row wire.Row) { p.names[[2]string{string(row[0]), string(row[1])}] = true })
 }
 
 // RootIfPartitionedByValue returns a statement that gives the table's oid if it is partitioned by value, and else no row.

@@ -33,6 +33,9 @@ func (t *storedTable) updatesFirst() bool {
 	if t.partitioning.byValue {
 		return true
 	}
+	if t.dependents.beforeInsertTriggers { // ON CONFLICT passes every row through them, and updates with what they return
+		return false
+	}
 	// ON CONFLICT fails if a policy hides the row, or if two ids in a statement are equal as citext. An update would not.
 	exactID := !slices.ContainsFunc(t.relation.Columns[:t.relation.IDColumns], func(c mapper.SQLColumn) bool { return !t.columns[c.Name].takesBinary(c) })
 	return t.plain && exactID && len(t.unmapped(func(c storedColumn) bool { return c.serial })) > 0

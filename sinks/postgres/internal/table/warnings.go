@@ -24,7 +24,7 @@ func (t *storedTable) warnings(past []string) (all []warning) {
 			fmt.Sprintf("Run: create index on %s (%s)", r.Name, r.keyList()),
 		})
 	}
-	if wire.IsTrue(t.dependents.triggers[0][0]) { // a trigger may fill any column
+	if t.dependents.triggers { // a trigger may fill any column
 		return all
 	}
 	for _, name := range t.unmapped(func(c storedColumn) bool { return c.required && !c.computed }) {
