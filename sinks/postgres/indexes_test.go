@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -24,7 +25,7 @@ func TestIndexes(t *testing.T) {
 		"names may be long or taken":                            indexNamesMayBeLongOrTaken,
 		"partitions are indexed one by one":                     partitionsAreIndexedOneByOne,
 		"a user who may not build one is given the SQL":         aRefusedIndexHasItsSQL,
-		"a value that is too long leaves no invalid index":      aLongValueLeavesNoInvalidIndex,
+		"a lasting failure is refused, and leaves nothing":      aLastingFailureIsRefused,
 		"the script creates those that are missing, once again": theScriptCreatesIndexes,
 	})
 }
@@ -45,9 +46,9 @@ var noLog = slog.New(slog.DiscardHandler)
 func (r *harness) buildIndexes() error { return r.sink.BuildIndexes(r.Context(), "orders", noLog) }
 
 // buildInBackground builds the indexes of a new sink, as another process would.
-func (r *harness) buildInBackground(ctx context.Context, p postgres.Projector, log *slog.Logger) <-chan error {
+func (r *harness) buildInBackground(p postgres.Projector, log *slog.Logger) <-chan error {
 	done := make(chan error, 1)
-	go func() { done <- postgres.New(r.pool, p).BuildIndexes(ctx, "orders", log) }()
+	go func() { done <- postgres.New(r.pool, p).BuildIndexes(r.Context(), "orders", log) }()
 	return done
 }
 
@@ -130,21 +131,35 @@ func (h signalHandler) Handle(context.Context, slog.Record) error {
 	return nil
 }
 
+// buildBehindAnother is buildInBackground, and returns once the build has seen that it must wait. It first logs then.
+func (r *harness) buildBehindAnother(p postgres.Projector) <-chan error {
+	r.Helper()
+	hasLooked, signal := context.WithCancel(r.Context())
+	defer signal()
+	done := r.buildInBackground(p, slog.New(signalHandler{noLog.Handler(), signal}))
+	select {
+	case <-hasLooked.Done():
+	case err := <-done:
+		r.Fatalf("the build has not waited, and gives %v", err)
+	case <-time.After(time.Minute):
+		r.Fatal("the build has not seen the other one")
+	}
+	return done
+}
+
 func aBuildHoldsUpNobody(r *harness) {
 	p := indexed(mapping.Index{"n"})
 	r.start(halting, p)
 	r.setForDatabase(`lock_timeout = 100`) // the build must lift it
 	release := r.holdBuilds()
 	defer release()
-	first := r.buildInBackground(r.Context(), p, noLog)
+	first := r.buildInBackground(p, noLog)
 	r.awaitValue(allIndexes, "orders:btree(n)!")
 	r.awaitValue(`select count(*) from pg_stat_activity join pg_locks using (pid)
 where datname = current_database() and waitstart < clock_timestamp() - interval '200ms'`, "1")
 	r.setForDatabase(`lock_timeout = 0`)
 	building := r.value(`select indexrelid from pg_index where not indisvalid`)
-	hasLooked, signal := context.WithCancel(r.Context())
-	second := r.buildInBackground(r.Context(), p, slog.New(signalHandler{noLog.Handler(), signal}))
-	<-hasLooked.Done()
+	second := r.buildBehindAnother(p)
 
 	r.must(r.spanWithoutRefit(insert(1, "n", 1)))
 	r.want(allOrders, "1=1")
@@ -166,7 +181,7 @@ func anInterruptedBuildIsDoneAgain(r *harness) {
 	}
 	release := r.holdBuilds()
 	defer release()
-	done := r.buildInBackground(r.Context(), p, noLog)
+	done := r.buildInBackground(p, noLog)
 	r.awaitValue(allIndexes, "orders:btree(email)! orders:btree(n)!")
 	r.sql(`select pg_terminate_backend(pid) from pg_stat_progress_create_index where datname = current_database()`)
 	if err := <-done; err == nil || recovery.Classify(err, recovery.SinkFailed).Cause == recovery.SinkRefused {
@@ -175,6 +190,20 @@ func anInterruptedBuildIsDoneAgain(r *harness) {
 	release()
 	r.must(r.buildIndexes())
 	r.want(allIndexes, "orders:btree(email)! orders:btree(n)")
+
+	// A build releases its lock just before it commits the index as valid. This transaction stays at that point.
+	const own = `indexrelid::regclass::text like '%\_tidemark\_%'`
+	built := r.value(`select indexrelid from pg_index where ` + own)
+	r.sql(`update pg_index set indisvalid = false where ` + own)
+	finishing, err := r.pool.Begin(r.Context())
+	r.must(err)
+	defer func() { _ = finishing.Rollback(r.Context()) }()
+	_, err = finishing.Exec(r.Context(), `update pg_index set indisvalid = true where `+own)
+	r.must(err)
+	done = r.buildBehindAnother(p)
+	r.must(finishing.Commit(r.Context()))
+	r.must(<-done)
+	r.want(`select indexrelid from pg_index where `+own, built)
 }
 
 func indexNamesMayBeLongOrTaken(r *harness) {
@@ -219,11 +248,24 @@ func aRefusedIndexHasItsSQL(owner *harness) {
 	r.want(allIndexes, "orders:btree(email) orders:btree(n)")
 }
 
-func aLongValueLeavesNoInvalidIndex(r *harness) {
+func aLastingFailureIsRefused(r *harness) {
 	r.start(halting, indexed(mapping.Index{"email"}, mapping.Index{"n"}))
 	r.sql(`insert into orders select 1, 1, string_agg(md5(i::text), '') from generate_series(1, 200) i`)
 	r.wantFault(r.buildIndexes(), recovery.SinkRefused, `"orders" ("email")`, "too long")
 	r.want(allIndexes, "orders:btree(n)")
+
+	r.sql(`alter table orders add notes json[]; insert into orders select i, i, md5(i::text) from generate_series(2, 20000) i; delete from orders where id = 1`)
+	r.sink = postgres.New(r.pool, mirror(mapping.Spec{Columns: []mapping.Column{{Name: "notes", Type: "text[]"}}, Indexes: []mapping.Index{{"notes"}}}))
+	r.wantFault(r.buildIndexes(), recovery.SinkRefused, "cannot index a column of that type")
+
+	r.sink = postgres.New(r.pool, indexed(mapping.Index{"email"}))
+	r.setForDatabase(`maintenance_work_mem = '1MB'`, `temp_file_limit = 0`)
+	r.wantFault(r.buildIndexes(), recovery.SinkRefused, "temp_file_limit")
+	r.want(allIndexes, "orders:btree(n)")
+
+	r.sql(`create function forbid() returns event_trigger language plpgsql as $$begin raise 'ask the administrator'; end$$;
+create event trigger forbid on ddl_command_start execute function forbid()`)
+	r.wantFault(r.buildIndexes(), recovery.SinkRefused, "ask the administrator", "create index concurrently")
 }
 
 func theScriptCreatesIndexes(r *harness) {

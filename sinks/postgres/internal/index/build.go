@@ -100,10 +100,12 @@ func (b *builder) build(ctx context.Context, next build) error {
 	switch code := wire.Code(err); {
 	case wire.Class(err) == wire.ClassLimit:
 		return wire.Refused(err, "A value is too long for an index. Shorten it in its document, or remove the index from indexes")
-	case code == wire.CodeUndefinedObject, code == wire.CodeUnsupported:
+	case wire.LacksSpace(err):
+		return wire.Refused(err, "Give Postgres more disk space or memory, raise the user's temp_file_limit, or remove the index from indexes")
+	case code == wire.CodeNoPrivilege, wire.BlameOf(err) == wire.BlameTrigger: // an event trigger may forbid the user to create indexes
+		return wire.Refused(err, "Have the table's owner or an administrator run, outside a transaction: "+joinSQL(next.steps))
+	case code == wire.CodeUndefinedObject, code == wire.CodeNoFunction, code == wire.CodeUnsupported:
 		return wire.Refused(err, "Postgres cannot index a column of that type in this way. Remove the index from indexes, and create one of your own")
-	case code == wire.CodeNoPrivilege:
-		return wire.Refused(err, "Have the table's owner run, outside a transaction: "+joinSQL(next.steps))
 	case errors.Is(err, errTimeoutBehindPooler):
 		return wire.Refused(err, "Raise the user's timeouts, or run this without them, outside a transaction: "+b.remainingSQL(ctx, next))
 	}

@@ -31,11 +31,13 @@ select set_config(name, '0', false) from pg_settings
 where name in ('statement_timeout', 'lock_timeout', 'transaction_timeout') and pg_backend_pid() = $1`
 
 	// readActivity finds the sessions that have or await the lock of a build on the table or a partition, and those that
-	// they wait for. It leaves out autovacuum, which has no user, and which gives way to a build.
+	// they wait for. It leaves out autovacuum, which has no user, and which gives way to a build. A build releases its lock
+	// just before it commits the index as valid, so the query also finds a session that is updating an invalid index.
 	readActivity = withPartitions + `, holders as (
     select distinct pid from pg_locks join pg_stat_activity using (pid)
     where locktype = 'relation' and database = (select oid from pg_database where datname = current_database())
       and relation in (table tree) and mode in ('ShareUpdateExclusiveLock', 'ShareLock') and usesysid is not null
+    union select pid from pg_locks join pg_index on transactionid = pg_index.xmax where indrelid in (table tree) and not indisvalid
 )
 select (select string_agg(pid::text, ', ' order by pid) from holders),
        (select string_agg(distinct blocker::text, ', ') from holders, unnest(pg_blocking_pids(pid)) blocker)`

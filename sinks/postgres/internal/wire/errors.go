@@ -35,11 +35,13 @@ const (
 	codeNoDatabase      = "3D000"
 	CodeNoPrivilege     = "42501"
 	CodeUndefinedObject = "42704"
+	CodeNoFunction      = "42883"
 	CodeNoTable         = "42P01"
 	CodeLockTimeout     = "55P03"
 
 	codeIdleTimeout        = "25P03"
 	CodeTransactionTimeout = "25P04"
+	codeDiskFull           = "53100"
 	codeOutOfMemory        = "53200"
 	codeConfiguredLimit    = "53400"
 	CodeCanceled           = "57014"
@@ -107,6 +109,12 @@ func InternalFault(doing string, err error) error {
 		return nil
 	}
 	return recovery.Classify(WithRemedy(Wrap(doing, err)), recovery.SinkFailed)
+}
+
+// LacksSpace reports whether a statement has needed more disk space or memory than the server has or allows.
+func LacksSpace(err error) bool {
+	code := Code(err)
+	return code == codeDiskFull || code == codeOutOfMemory || code == codeConfiguredLimit
 }
 
 // IsUniqueViolation reports whether a unique key or an exclusion constraint has rejected a row.
