@@ -38,14 +38,16 @@ func TestManualsChildrenAreFilled(t *testing.T) {
 	e.wantRows(`select parent_position, position, code from item_discounts union all select 0, 0, key from order_attributes`, "(0,0,VIP) (0,0,size)")
 }
 
+const (
+	validIndexes = `
+select split_part(pg_get_indexdef(indexrelid), 'USING ', 2) from pg_index where indisvalid and indexrelid::regclass::text like '%\_tidemark\_%'`
+	hasInvalidIndex = `select exists (select from pg_index where not indisvalid)`
+)
+
 func TestIndexesFollowTheFile(t *testing.T) {
 	e, _ := newEnv(t)
-	const (
-		valid    = `select split_part(pg_get_indexdef(indexrelid), 'USING ', 2) from pg_index where indisvalid and indexrelid::regclass::text like '%\_tidemark\_%'`
-		building = `select exists (select from pg_index where not indisvalid)`
-	)
 	e.tidemarkWithFile(e.manualsFile("docs/indexes.md"), 0, "run", "--once")
-	e.wantRows(valid, `("btree (customer, placed_at)") ("btree (sku)") ("btree (status)") ("gin (tags)")`)
+	e.wantRows(validIndexes, `("btree (customer, placed_at)") ("btree (sku)") ("btree (status)") ("gin (tags)")`)
 	e.resetPostgres()
 
 	// An index that is added to the file is built beside the stream, and rebuilds nothing.
@@ -56,14 +58,14 @@ func TestIndexesFollowTheFile(t *testing.T) {
 	e.mapOrdersAs("columns: {n: integer, note: text}, indexes: [n]")
 	release := e.holdLocks(`lock table orders in row exclusive mode`)
 	p := e.start()
-	e.awaitTrue(building)
+	e.awaitTrue(hasInvalidIndex)
 	e.insertRange(e.orders, 10, 11)
 	e.awaitTrue(`select count(*) = 11 from orders`)
 	e.stop(p)
 	release()
 	e.runOnce()
-	e.wantRows(valid, `("btree (n)")`)
-	wantValue(e, building, false)
+	e.wantRows(validIndexes, `("btree (n)")`)
+	wantValue(e, hasInvalidIndex, false)
 	e.wantStatus("no second copy", func(s status) bool { return s.Copied == 10 })
 
 	// An index that cannot be built fails a run with --once, and is only a warning otherwise.
@@ -73,6 +75,6 @@ func TestIndexesFollowTheFile(t *testing.T) {
 	p = e.start()
 	e.awaitStatus("a warning", func(s status) bool { return strings.Contains(s.Warning, "An index is missing") })
 	e.remove(e.orders, 1)
-	e.awaitTrue(`select count(*) = 2 from (` + valid + `) indexes`)
+	e.awaitTrue(`select count(*) = 2 from (` + validIndexes + `) indexes`)
 	e.stop(p)
 }

@@ -30,6 +30,10 @@ var growingDocuments = map[string]growingDocument{
 	"child rows with a long id": {mapping.Spec{Columns: columns("b integer"), Children: child("a", "v integer .")}, func(n int) bson.Raw {
 		return doc("_id", strings.Repeat("i", 990), "a", slices.Repeat(bson.A{1}, 6*n))
 	}},
+	"nested rows under a long key": {
+		mapping.Spec{Columns: columns("b integer"), Children: []mapping.Child{{Table: "a", Entries: true, Columns: columns("b integer"), Children: child("c", "v integer .")}}},
+		func(n int) bson.Raw { return doc("a", doc(strings.Repeat("k", 1500), doc("c", slices.Repeat(bson.A{1}, 4*n)))) },
+	},
 }
 
 func TestLargeRowsAreMeasuredExactly(t *testing.T) {

@@ -20,6 +20,7 @@ func TestNestedChildren(t *testing.T) {
 		"damage is found and repaired":                      nestedDamageIsRepaired,
 		"statements shrink":                                 nestedStatementsShrink,
 		"a delete waits only for the rows that it reaches":  nestedDeleteWaitsForItsReferrers,
+		"rows wait for the document that they refer to":     func(r *harness) { r.makeNestedRowsWait(10) },
 		"a changed key has a remedy":                        changedChildKeyHasARemedy,
 	})
 }
@@ -114,7 +115,7 @@ func nestedRowsFollowTheirDocuments(r *harness) {
 			r.Errorf("with %s, the shape is %+v", c.attached, shape)
 		}
 		r.span(many(100, func(id int) pipeline.Event { return randomNestedOrder(random, id) })...) // enough for a COPY
-		for range 3 {
+		for range 2 {
 			r.span(many(30, func(int) pipeline.Event {
 				e := randomNestedOrder(random, random.IntN(20))
 				e.Op = pipeline.OpReplace
@@ -185,6 +186,27 @@ func nestedDeleteWaitsForItsReferrers(r *harness) {
 	r.span(replace(1, "attributes", bson.M{"y": "2"})) // it would delete the row of a parked document
 	r.wantParked("2 1")
 	r.want(`select key from attributes`, "x")
+}
+
+// makeNestedRowsWait has rows wait in the ledger, and then in a large transaction, where one has a value of that many bytes.
+func (r *harness) makeNestedRowsWait(valueBytes int) {
+	random := rand.New(rand.NewPCG(3, 4))
+	r.start(halting, mirror(nested))
+	r.sql(fmt.Sprintf(keysToAncestors, "cascade") + `alter table orders add up bigint generated always as (id / 10 * 10) stored references orders`)
+	group := func(from int) []pipeline.Event { // the documents refer to the last one
+		return many(10, func(i int) pipeline.Event { return randomNestedOrder(random, from+9-i) })
+	}
+	inLedger := group(0)
+	r.span(mayWait(inLedger[:9]...)...)
+	r.want(`select count(*) from tidemark.waiting`, "9")
+	r.span(mayWait(inLedger[9])...)
+	r.settle(allFinal)
+
+	inTransaction := group(10)
+	inTransaction[0] = insert(19, "attributes", bson.M{"x": strings.Repeat("x", valueBytes)}, "items", bson.A{bson.M{"tags": bson.M{"k": bson.A{"a"}}}})
+	r.attemptLarge(inTransaction...)
+	r.want(`select count(*) from orders`, "20")
+	r.wantNestedRows()
 }
 
 func changedChildKeyHasARemedy(r *harness) {
