@@ -83,7 +83,8 @@ func parseLegacyUUID(given mapping.LegacyUUID) (bsonjson.UUIDOrder, error) {
 }
 
 // conversionLines returns the fingerprint's lines for the conversions that the mapping uses. Round, Wrap and OnInvalid
-// have none, because they change no row: they only accept a value that is otherwise a bad event.
+// have none by themselves, because they change no row: they only accept a value that is otherwise a bad event. Together
+// with OnInvalidNull, Round and Wrap do change rows, since the value is otherwise NULL.
 func (m *Mapping) conversionLines() (lines []string) {
 	for driver, order := range uuidOrders {
 		if order == m.legacyUUID {
@@ -103,6 +104,12 @@ func (m *Mapping) conversionLines() (lines []string) {
 			}
 			if c.layout != nil {
 				add("format", c.layout.format)
+			}
+			if c.nullInvalid && c.round {
+				add("round", "true")
+			}
+			if c.nullInvalid && c.wrap {
+				add("wrap", "true")
 			}
 			if c.defaultValue != nil {
 				add("default", string(c.defaultValue.field))

@@ -157,7 +157,8 @@ func (r *reader) conversions(t *testing.T) {
 	)
 	for _, c := range []struct{ settings, doc, want string }{
 		{"legacy_uuid: java, " + everywhere, legacy, strings.ReplaceAll(`#|#|#|["#"]|\x7766554433221100ffeeddccbbaa9988`+"\n#|0|#", "#", standardUUID)},
-		{"legacy_uuid: java, id: uuid, columns: {u: uuid}", `{"_id": {"$uuid": "` + uuidText + `"}, "u": {"$uuid": "` + uuidText + `"}}`, uuidText + "|" + uuidText},
+		{"legacy_uuid: java, columns: {u: uuid}", `{"u": {"$uuid": "` + uuidText + `"}}`, "1|" + uuidText},
+		{"legacy_uuid: java, id: uuid", `{"_id": {"$uuid": "` + uuidText + `"}}`, "!id: any"},
 		{"legacy_uuid: java, columns: {u: {type: text, mask: unkeyed_sha256}}", `{"u": ` + javaUUID + `}`, "1|" + digest(standardUUID)},
 		{"legacy_uuid: java, json: relaxed, columns: {u: jsonb}", `{"u": ` + javaUUID + `}`, "1|" + javaUUID},
 		{"columns: {u: jsonb}", `{"u": ` + javaUUID + `}`, `1|"d2ZVRDMiEQD/7t3Mu6qZiA=="`},
@@ -241,13 +242,28 @@ func TestOnlyConversionsThatChangeRowsChangeTheFingerprint(t *testing.T) {
 		}
 		seen[fingerprint(spec)] = name
 	}
-	for _, settings := range []string{"unit: s", "unit: ms", "zone: UTC", "zone: Asia/Tokyo", "format: '%F'", "format: '%Y-%d-%m'", "default: []", "default: [null]"} {
+	for _, settings := range []string{
+		"unit: s", "unit: ms", "zone: UTC", "zone: Asia/Tokyo", "format: '%F'", "format: '%Y-%d-%m'", "default: []", "default: [null]",
+		"on_invalid: null, round: true", "on_invalid: null, wrap: true", // These give a value where the column has had NULL.
+	} {
 		distinct(settings, columnV(base+", "+settings))
 	}
 	for _, driver := range mapper.LegacyUUIDs {
 		spec := columnV(base)
 		spec.LegacyUUID = driver
 		distinct(string(driver), spec)
+	}
+}
+
+func TestOneUUIDInBothSubtypesIsTwoIDs(t *testing.T) {
+	m := must(mapper.Compile(must(parseTable("legacy_uuid: python, id: any, columns: {ref: {path: _id, type: id}}"))))
+	const data = "ABEiM0RVZneImaq7zN3u/w=="
+	for _, subtype := range []string{"03", "04"} {
+		id := `{"$binary":{"base64":"` + data + `","subType":"` + subtype + `"}}`
+		rows, _, err := rowsOf(m, parse(`{"_id": `+id+`}`))
+		if err != nil || strings.Count(string(rows[0].Data), id) != 2 {
+			t.Errorf("both columns should hold %s, and the rows are %v, %v", id, rows, err)
+		}
 	}
 }
 

@@ -21,6 +21,8 @@ var (
 	errIDType        = errors.New("it is of another type; id: any accepts every type")
 	errIDEncoding    = errors.New("it holds a NUL or invalid UTF-8; id: any accepts it")
 	errLongID        = fmt.Errorf("it has more than the %d bytes that an index holds; id: any accepts it", maxStringID)
+	errIDSubtype     = errors.New("it has subtype 4, and with legacy_uuid the ids must have subtype 3, so that one UUID in both subtypes " +
+		"cannot give two documents the same row; id: any accepts both, and a column {path: _id, type: uuid} then holds the UUID")
 )
 
 func idColumnType(k mapping.IDKind) mapping.Type {
@@ -77,7 +79,7 @@ func (m *Mapping) checkDocumentKey(key bson.RawValue) error {
 }
 
 // appendIDValue accepts fewer types than a column's converter does, because the _ids 1 and "1" belong to two documents,
-// which must not share a row.
+// which must not share a row. So do a UUID of subtype 3 and the same UUID of subtype 4.
 func (m *Mapping) appendIDValue(dst []byte, id bson.RawValue) ([]byte, error) {
 	if err := bsonjson.Check(id); err != nil {
 		return nil, err
@@ -86,6 +88,8 @@ func (m *Mapping) appendIDValue(dst []byte, id bson.RawValue) ([]byte, error) {
 	switch k := m.id; {
 	case k == mapping.IDObjectID && id.Type == bson.TypeObjectID:
 		return hex.AppendEncode(dst, id.Value), nil
+	case k == mapping.IDUUID && m.legacyUUID != bsonjson.UnknownOrder && bsonjson.IsUUID(id):
+		return nil, errIDSubtype
 	case k == mapping.IDUUID && isUUID:
 		return append(dst, uuid[:]...), nil
 	case k == mapping.IDUUID && bsonjson.IsLegacyUUID(id):

@@ -93,13 +93,14 @@ func aCascadeSparesEveryKindOfID(r *harness) {
 	uuid := func(b byte) bson.Binary {
 		return bson.Binary{Subtype: bson.TypeBinaryUUID, Data: bytes.Repeat([]byte{b}, 16)}
 	}
+	legacyUUID := func(data string) bson.Binary { return bson.Binary{Subtype: bson.TypeBinaryUUIDOld, Data: []byte(data)} }
 	for _, c := range []struct {
 		kind               mapping.IDKind
 		column             string
 		referred, referrer any
 	}{
 		{mapping.IDUUID, "uuid", uuid(1), uuid(0xfb)},
-		{mapping.IDUUID, "uuid", uuid(1), bson.Binary{Subtype: bson.TypeBinaryUUIDOld, Data: []byte("0123456789abcdef")}},
+		{mapping.IDUUID, "uuid", legacyUUID("fedcba9876543210"), legacyUUID("0123456789abcdef")},
 		{mapping.IDBigint, "numeric(10, 2)", 1, 2.0},
 		{mapping.IDObjectID, "text", bson.NewObjectID(), bson.NewObjectID()},
 		{mapping.IDString, "text", "a", "b"},
@@ -109,7 +110,11 @@ func aCascadeSparesEveryKindOfID(r *harness) {
 	} {
 		r.sql(`drop table if exists orders; create table orders (id ` + c.column + ` primary key, n integer unique,
 up integer references orders (n) on delete cascade)`)
-		r.start(parking, mirror(mapping.Spec{ID: c.kind, LegacyUUID: mapping.LegacyUUIDCSharp, Columns: []mapping.Column{numberN, {Name: "up", Type: mapping.TypeInteger}}}))
+		spec := mapping.Spec{ID: c.kind, Columns: []mapping.Column{numberN, {Name: "up", Type: mapping.TypeInteger}}}
+		if id, ok := c.referrer.(bson.Binary); ok && id.Subtype == bson.TypeBinaryUUIDOld {
+			spec.LegacyUUID = mapping.LegacyUUIDCSharp
+		}
+		r.start(parking, mirror(spec))
 		r.sql(`delete from tidemark.parked`)
 		r.span(insert(c.referred, "n", 1), insert(c.referrer, "n", 2, "up", 1))
 		r.span(replace(c.referrer, "n", 0.5))

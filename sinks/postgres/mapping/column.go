@@ -10,7 +10,7 @@ type Column struct {
 	// Meta fills the column with a fact about the row's last change. Such a column needs only a Name besides.
 	Meta Meta
 	// Round allows a number or a time to be rounded to what the column can hold, and text to lose trailing spaces.
-	// Without it, such a value is a bad event. Setting it does not require a rebuild.
+	// Without it, such a value is a bad event. Setting it requires a rebuild only together with OnInvalidNull.
 	Round bool
 
 	// Unit, Zone and Format say how a timestamptz, a timestamp or a date reads its values. docs/conversions.md has the rules.
@@ -25,9 +25,11 @@ type Column struct {
 	// Default stands in for a missing field or a null. It can be anything that bson.Marshal accepts as a field's value,
 	// and is converted and masked as that field would be. nil means no default.
 	Default any
-	// Wrap lets an array type take a single value, as an array of one. Setting it does not require a rebuild.
+	// Wrap lets an array type take a single value, as an array of one. Setting it requires a rebuild only together
+	// with OnInvalidNull.
 	Wrap bool
-	// OnInvalid says what becomes of a value that the column cannot take. Setting it does not require a rebuild.
+	// OnInvalid says what becomes of a value that the column cannot take. Setting it requires a rebuild only together
+	// with Round or Wrap.
 	OnInvalid OnInvalid
 }
 

@@ -18,6 +18,7 @@ type Spec struct {
 	Origin string
 	JSON   JSONMode
 	// LegacyUUID lets binary subtype 3 count as a UUID: under IDUUID, in uuid and text columns, and in JSONPlain.
+	// IDUUID then takes only subtype 3, since one UUID in both subtypes would give two documents the same row.
 	LegacyUUID LegacyUUID
 	// Where is a MongoDB filter, encoded with bson.Marshal. Only the documents that match it have rows.
 	Where bson.Raw

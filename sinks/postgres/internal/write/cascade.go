@@ -136,7 +136,7 @@ func isParked(m *table.Mirror, id, ofOrigin string) string {
 	}
 	switch m.Mapping.ID() {
 	case mapping.IDUUID:
-		return entry("p.key in (" + uuidKeys(id, m.Mapping.LegacyUUIDOrder()) + ")")
+		return entry("p.key = " + uuidKey(id, m.Mapping.LegacyUUIDOrder()))
 	case mapping.IDBigint:
 		return entry("p.key = " + id + "::bigint::text")
 	case mapping.IDString:
@@ -153,17 +153,16 @@ func isParked(m *table.Mirror, id, ofOrigin string) string {
 	}
 }
 
-// uuidKeys returns a list of SQL expressions for the keys that the document of a row with this id may have. legacyOrder
-// is Mapping.LegacyUUIDOrder.
-func uuidKeys(id string, legacyOrder []byte) string {
+// uuidKey returns an SQL expression for the key of the document whose row has this id. legacyOrder is
+// Mapping.LegacyUUIDOrder.
+func uuidKey(id string, legacyOrder []byte) string {
 	const key = `'{"$binary":{"base64":"' || encode(%s, 'base64') || '","subType":"%02x"}}'`
-	standard := fmt.Sprintf(key, "uuid_send("+id+")", bson.TypeBinaryUUID)
 	if legacyOrder == nil {
-		return standard
+		return fmt.Sprintf(key, "uuid_send("+id+")", bson.TypeBinaryUUID)
 	}
 	var stored []string
 	for _, index := range legacyOrder {
 		stored = append(stored, fmt.Sprintf("substr(uuid_send(%s), %d, 1)", id, index+1))
 	}
-	return standard + ", " + fmt.Sprintf(key, strings.Join(stored, " || "), bson.TypeBinaryUUIDOld)
+	return fmt.Sprintf(key, strings.Join(stored, " || "), bson.TypeBinaryUUIDOld)
 }
