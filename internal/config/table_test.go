@@ -123,6 +123,10 @@ var typesHint = "; expected " + orList(mapper.Types()) + ", with [] after it for
 var tableMistakes = []struct{ text, want string }{
 	{under("id: int"), "12" + orders + "id: unknown value; expected any, objectid, string, bigint, uuid or document_key"},
 	{under("json: strict"), "12" + orders + "json: unknown value; expected plain, relaxed or canonical"},
+	{under("legacy_uuid: go"), "12" + orders + "legacy_uuid: unknown value; expected java, csharp or python"},
+	{under("columns:", "  a:", "    type: date", "    unit: days"), "15" + orders + "columns.a.unit: unknown value; expected s, ms, us or ns"},
+	{under("columns:", "  a:", "    type: date", "    format: '%d/%m/%y'"), "15" + orders + "columns.a.format: %y has no century; expected %Y"},
+	{under("columns:", "  a:", "    type: text", "    on_invalid: skip"), "15" + orders + "columns.a.on_invalid: unknown value; expected fail or null"},
 	{under("colums: {a: text}"), "12" + orders + "colums: unknown key; did you mean columns?"},
 	{under("columns:"), "12" + orders + "columns: is empty; expected at least one column"},
 	{under("columns: [a, b]"), "12" + orders + "columns: is a list; expected a mapping with a key for each column"},

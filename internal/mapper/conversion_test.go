@@ -227,6 +227,14 @@ func TestWrongConversionsAreRefusedAtTheirKey(t *testing.T) {
 	}
 }
 
+func TestAMalformedDefaultIsRefused(t *testing.T) {
+	column := mapping.Column{Name: "v", Type: mapping.TypeText, Default: bson.RawValue{Type: bson.TypeString, Value: []byte("new")}}
+	_, err := mapper.Compile(mapping.Spec{Columns: []mapping.Column{column}})
+	if err == nil || !strings.Contains(err.Error(), "cannot take the default") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestOnlyConversionsThatChangeRowsChangeTheFingerprint(t *testing.T) {
 	const base = "type: 'timestamptz[]'"
 	plain := fingerprint(columnV(base))

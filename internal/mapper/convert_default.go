@@ -5,7 +5,9 @@ import (
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
@@ -38,15 +40,16 @@ func (m *Mapping) addDefaults(spec mapping.Spec, w *rowWriter) error {
 }
 
 // compileDefault returns nil if the column has no default.
-func (w *rowWriter) compileDefault(c *column, given any) (*defaultValue, error) {
-	const name = "default"
-	doc, err := bson.Marshal(bson.D{{Key: name, Value: given}})
-	if err != nil {
-		return nil, fmt.Errorf("the default cannot be encoded as BSON: %w", err)
-	}
-	if isNull(bson.Raw(doc).Lookup(name)) {
+func (w *rowWriter) compileDefault(c *column, given bson.RawValue) (*defaultValue, error) {
+	if isNull(given) {
 		return nil, nil
 	}
+	err := bsonjson.Check(given)
+	if err != nil {
+		return nil, unfitDefault(c, err)
+	}
+	const name = "default"
+	doc := []byte(bsoncore.NewDocumentBuilder().AppendValue(name, bsoncore.Value{Type: bsoncore.Type(given.Type), Data: given.Value}).Build())
 	if c.masked {
 		doc, err = w.redact(doc, []maskedPath{{path: path{fieldStep(name)}, keyed: c.keyed}})
 		if err != nil {

@@ -22,7 +22,7 @@ func nullsAreCountedOnce(moreColumns string) func(*harness) {
 		r.sql(`create table orders (id text primary key, n integer check (n <> 13), code varchar(3)` + moreColumns + `)`)
 		r.start(parking, mirror(mapping.Spec{Columns: []mapping.Column{
 			{Name: "n", Type: mapping.TypeInteger, OnInvalid: mapping.OnInvalidNull},
-			{Name: "code", Type: mapping.TypeText, Default: "new", OnInvalid: mapping.OnInvalidNull},
+			{Name: "code", Type: mapping.TypeText, Default: mapping.DefaultText("new"), OnInvalid: mapping.OnInvalidNull},
 		}}))
 		valid := []pipeline.Event{insert(1, "n", "many"), insert(3, "n", 3, "code", "long")}
 		r.span(valid[0], insert(2, "n", 13, "code", "long"), valid[1]) // Postgres rejects the second row.
@@ -47,7 +47,7 @@ func aDefaultMustFitTheExistingColumn(r *harness) {
 	} {
 		r.release()
 		r.sql(`drop table if exists orders; create table orders (id text primary key, v ` + c.declared + `)`)
-		column := mapping.Column{Name: "v", Type: c.typ, Default: c.unfit, OnInvalid: mapping.OnInvalidNull}
+		column := mapping.Column{Name: "v", Type: c.typ, Default: mapping.DefaultText(c.unfit), OnInvalid: mapping.OnInvalidNull}
 		r.must(r.prepare(mirror(mapping.Spec{Columns: []mapping.Column{column}})))
 		const complaint = `the column "v" of "orders" cannot take its default`
 		_, err := r.sink.Fit(r.Context(), "orders", true)
@@ -56,7 +56,7 @@ func aDefaultMustFitTheExistingColumn(r *harness) {
 			r.Errorf("for %s, the check says:\n%s", c.declared, remarks)
 		}
 
-		column.Default = c.fits
+		column.Default = mapping.DefaultText(c.fits)
 		r.start(halting, mirror(mapping.Spec{Columns: []mapping.Column{column}}))
 		r.span(insert(1))
 		r.want(`select id from orders where v = '`+c.fits+`'`, "1")

@@ -1,5 +1,7 @@
 package mapping
 
+import "go.mongodb.org/mongo-driver/v2/bson"
+
 // Column maps one value of a document to a column. In a Child, it maps one value of an array element.
 type Column struct {
 	Name string
@@ -22,9 +24,9 @@ type Column struct {
 	// Format is the layout of every string, as strftime writes it, such as "%d/%m/%Y". Without it, strings are ISO 8601.
 	Format string
 
-	// Default stands in for a missing field or a null. It can be anything that bson.Marshal accepts as a field's value,
-	// and is converted and masked as that field would be. nil means no default.
-	Default any
+	// Default stands in for a missing field or a null. It is converted and masked as that field would be. DefaultText
+	// makes one from a string, and bson.MarshalValue gives the parts of any other. The zero value means no default.
+	Default bson.RawValue
 	// Wrap lets an array type take a single value, as an array of one. Setting it requires a rebuild only together
 	// with OnInvalidNull.
 	Wrap bool

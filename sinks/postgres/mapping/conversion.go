@@ -1,5 +1,16 @@
 package mapping
 
+import (
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+)
+
+// DefaultText returns a string as a Column.Default. Numbers, booleans, times and UUIDs can be given in this way too, as in
+// DefaultText("0"), since their columns read strings.
+func DefaultText(text string) bson.RawValue {
+	return bson.RawValue{Type: bson.TypeString, Value: bsoncore.AppendString(nil, text)}
+}
+
 // Unit is what a number counts when it is read as a time since 1970-01-01T00:00:00Z.
 type Unit string
 
