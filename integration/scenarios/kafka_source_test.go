@@ -62,6 +62,9 @@ func TestKafkaSource(t *testing.T) {
 		refusesARebuildFromATrimmedCompactedTopic,
 		removesNoRowIfTrimmedDuringARebuild,
 
+		// conversions_test.go
+		convertsTheValuesOfEachFormat,
+
 		// kafka_source_tenants_test.go
 		followsTenantsInTopics,
 
