@@ -37,6 +37,7 @@ func (e *env) insertMessyShop() {
 	partial := options.Index().SetUnique(true).SetPartialFilterExpression(bson.M{"fullName": "private Ann"})
 	index("customers", mongo.IndexModel{Keys: bson.M{"fullName": 1}, Options: partial})
 	index("customers", mongo.IndexModel{Keys: bson.M{"bio": 1}})
+	index("customers", mongo.IndexModel{Keys: bson.D{{Key: "phone", Value: 1}, {Key: "born", Value: "text"}, {Key: "fullName", Value: "text"}}})
 	index("orders", mongo.IndexModel{Keys: bson.D{{Key: "customerId", Value: 1}, {Key: "placedAt", Value: -1}}})
 	index("orders", mongo.IndexModel{Keys: bson.M{"shipTo.city": "hashed"}})
 	index("orders", mongo.IndexModel{Keys: bson.M{"shipTo.geo": "2dsphere"}})
@@ -64,6 +65,7 @@ func (e *env) followRelationalPage() {
 	if strings.Contains(string(text), "private") || strings.Contains(string(text), "ignored") {
 		e.t.Fatalf("the file has a value, or a collection that was not chosen:\n%s", text)
 	}
+	e.wantText(string(text), "[phone, born, fullName] is left out, because it is a text index", "[shipTo.geo] is left out, because it is a 2dsphere index")
 	if out := e.awaitExit(enter("bin/tidemark check"), 0); strings.Contains(out, "No sampled document") {
 		e.t.Errorf("check finds fault with the file:\n%s", out)
 	}

@@ -17,22 +17,25 @@ const maxIndexedBytes = 800
 // addIndexes gives each of a collection's indexes to the table that has a column for each of its fields. It returns a
 // comment for each index that is left out.
 func addIndexes(root *relation, c *sample.Collection) (omitted []string) {
-	for _, paths := range c.Indexes {
-		if slices.Equal(paths, []string{"_id"}) {
-			continue
-		}
-		reason := addIndex(root, c.ID, paths)
-		if reason != "" && !slices.ContainsFunc(paths, func(path string) bool { return !hasPath(path) }) {
-			omitted = append(omitted, fmt.Sprintf("MongoDB's index on %s is left out, because %s.", flowList(paths, key), reason))
+	for _, index := range c.Indexes {
+		reason := addIndex(root, c.ID, index)
+		if reason != "" && !slices.ContainsFunc(index.Paths, func(path string) bool { return !hasPath(path) }) {
+			omitted = append(omitted, fmt.Sprintf("MongoDB's index on %s is left out, because %s.", flowList(index.Paths, key), reason))
 		}
 	}
 	return omitted
 }
 
 // addIndex adds one index, or returns the reason why it cannot.
-func addIndex(root *relation, id *sample.Field, paths []string) (reason string) {
+func addIndex(root *relation, id *sample.Field, index sample.Index) (reason string) {
+	if index.Special != "" {
+		return fmt.Sprintf("it is a %s index, and an ordinary index cannot serve the same queries", index.Special)
+	}
+	if slices.Equal(index.Paths, []string{"_id"}) {
+		return "" // The primary key covers it.
+	}
 	for _, r := range root.withDescendants() {
-		columns, ok := r.columnsAt(paths, id)
+		columns, ok := r.columnsAt(index.Paths, id)
 		if !ok {
 			continue
 		}
@@ -52,7 +55,7 @@ func addIndex(root *relation, id *sample.Field, paths []string) (reason string) 
 		}
 		return ""
 	}
-	return "no one table has a column for each of its fields"
+	return "no single table has a column for each of its fields"
 }
 
 // columnsAt returns the table's column for each of the paths of a MongoDB index, if it has them all.

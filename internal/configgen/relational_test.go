@@ -73,9 +73,11 @@ func TestDocumentsBecomeTablesWithChildren(t *testing.T) {
 		{"_id": {"shop": "a", "no": 1}, "ship": {"city": "a", "geo": {"lat": 1.5}}, "tags": ["a"], "items": [{"_id": "a", "position": "a", "lots": [{"code": "a"}]}], "stock": {"1001": {"onHand": true}}, "prices": {"2024-01": 1.5}, "visits": {"a@b": [{"page": "a"}]}, "extra": {"a": 1}, "grid": [[1]]}
 		{"_id": {"shop": "a", "no": 2}, "ship": null, "tags": "a", "items": {"_id": "b", "lots": []}, "stock": {"1002": null}, "extra": 1, "none": []}`)
 	c := detailed("salesOrders", docs...)
-	c.Indexes = [][]string{
+	for _, paths := range [][]string{
 		{"_id"}, {"ship.city", "_id"}, {"tags"}, {"items.lots.code"}, {"items.lots.code"}, {"_id.no"},
 		{"ship.city", "items._id"}, {"tags", "ship.city"}, {"absent"},
+	} {
+		c.Indexes = append(c.Indexes, sample.Index{Paths: paths})
 	}
 	text, tables := relationalFile(t, c)
 	const want = `
@@ -133,7 +135,7 @@ func TestDocumentsBecomeTablesWithChildren(t *testing.T) {
 
 func TestAnIndexOnLongValuesIsLeftOut(t *testing.T) {
 	c := detailed("c", withValues("body", "a", strings.Repeat("a", 3000))...)
-	c.Indexes = [][]string{{"body"}}
+	c.Indexes = []sample.Index{{Paths: []string{"body"}}}
 	text, tables := relationalFile(t, c)
 	if len(tables[0].Mapping.Indexes) > 0 || !strings.Contains(text, "too long for an index") {
 		t.Error(text)
@@ -143,6 +145,15 @@ func TestAnIndexOnLongValuesIsLeftOut(t *testing.T) {
 const uuidText = "00112233-4455-6677-8899-aabbccddeeff"
 
 var legacyUUID = bson.Binary{Subtype: 3, Data: make([]byte, 16)}
+
+func TestTheAdviceOnLegacyUUIDsKeepsTheIDsValid(t *testing.T) {
+	for _, id := range []bson.Binary{legacyUUID, {Subtype: 4, Data: legacyUUID.Data}} {
+		text, _ := relationalFile(t, detailed("c", bson.D{{Key: "_id", Value: id}, {Key: "items", Value: bson.A{bson.M{"device": legacyUUID}}}}))
+		if strings.Contains(text, "If you add legacy_uuid, also set id: any") != (id.Subtype == 4) {
+			t.Errorf("with an _id of subtype %d, the file is:\n%s", id.Subtype, text)
+		}
+	}
+}
 
 func TestOnlyWhatTheSampleProvesIsConverted(t *testing.T) {
 	const seconds, millis = 1538414224, 1538414224000
@@ -330,7 +341,7 @@ func TestChosenCollectionsAreTheOnlyOnesPublished(t *testing.T) {
 func TestTheManualShowsWhatIsPrinted(t *testing.T) {
 	blocks := regexp.MustCompile("(?s)```(?:json|yaml)\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile("../../docs/relational.md"))), -1)
 	c := detailed("orders", fromJSON(blocks[0][1])...)
-	c.Indexes = [][]string{{"shipTo.city"}}
+	c.Indexes = []sample.Index{{Paths: []string{"shipTo.city"}}}
 	text, _ := relationalFile(t, c)
 	_, tables, _ := strings.Cut(comments.ReplaceAllString(text, ""), "tables:\n")
 	if got := regexp.MustCompile(`(?m)^ {8}`).ReplaceAllString(tables, ""); got != blocks[1][1] {

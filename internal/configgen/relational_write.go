@@ -2,6 +2,7 @@ package configgen
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/sample"
@@ -15,11 +16,20 @@ func (w *yamlWriter) relationalTables(collections []*sample.Collection, columnLi
 		if c.Documents == 0 {
 			continue
 		}
+		if idKind(c.ID.Values) == mapping.IDUUID && root.hasLegacyUUIDs() {
+			w.line(5, "# If you add legacy_uuid, also set id: any, because id: uuid would then reject these _ids of subtype 4.")
+		}
 		for _, comment := range addIndexes(root, c) {
 			w.line(5, "# %s", comment)
 		}
 		w.relation(5, root)
 	}
+}
+
+// hasLegacyUUIDs reports whether a column of the table or of a descendant holds UUIDs of subtype 3.
+func (r *relation) hasLegacyUUIDs() bool {
+	return slices.ContainsFunc(r.children, (*relation).hasLegacyUUIDs) ||
+		slices.ContainsFunc(r.columns, func(c column) bool { return c.field != nil && c.field.Items()[sample.LegacyUUID] > 0 })
 }
 
 // relation writes the keys that a table and a child table have in common.

@@ -41,8 +41,8 @@ type Collection struct {
 	TimedOut    bool
 	ID          *Field // nil if no document was read
 	Members            // the top-level fields except _id
-	// Indexes has the dotted paths of each ascending, descending or hashed index, if the sample is Detailed.
-	Indexes [][]string
+	// Indexes is set only if the sample is Detailed.
+	Indexes []Index
 
 	detailed bool
 	// spareFields is how many more nested fields may be recorded.

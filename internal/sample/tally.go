@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
@@ -54,7 +53,7 @@ func kindOf(v bson.RawValue) Kind {
 	if bsonjson.IsUUID(v) {
 		return UUID
 	}
-	if subtype, data, ok := v.BinaryOK(); ok && subtype == bson.TypeBinaryUUIDOld && len(data) == len(uuid.UUID{}) {
+	if bsonjson.IsLegacyUUID(v) {
 		return LegacyUUID
 	}
 	if millis, ok := v.DateTimeOK(); ok {
