@@ -29,6 +29,13 @@ func (p Position) Next() Position {
 	return p
 }
 
+// WithoutGeneration returns p as it would be if the stream had never been moved. Such positions of one source can be
+// compared across moves and across streams.
+func (p Position) WithoutGeneration() Position {
+	p.generation = 0
+	return p
+}
+
 // Compare returns -1, 0 or 1 as p is before, at or after q.
 func (p Position) Compare(q Position) int {
 	return cmp.Or(

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidemark-cdc/tidemark/integration"
 )
 
 func (e *env) wantGapAbout(text string) {
@@ -31,6 +33,7 @@ func TestAHistoryListsEachChangeOnceAndRecordsItsGaps(t *testing.T) {
 	// The history is added to a table that is filled. Its copy is held while documents on both sides of its cursor change.
 	e.mapOrdersAs(table + ", history: past")
 	e.config.CopyRate = 200
+	beforeHistory := e.awaitNextServerSecond().Format(time.RFC3339)
 	release := e.holdCopiesAfter(documents + 1)
 	run := e.start()
 	e.awaitCopied(defaultStream, documents+1)
@@ -54,6 +57,16 @@ func TestAHistoryListsEachChangeOnceAndRecordsItsGaps(t *testing.T) {
 	wantValue(e, `select (select count(*) from past) - (select sum(n + 1) from orders)`, 2)
 	e.wantStatus("no gap", func(s status) bool { return len(s.Gaps) == 0 })
 
+	// The changes that come again were listed by one lane during the copy, and by three after it.
+	increment(t.Context(), 0)
+	e.runOnce()
+	e.tidemark(0, "checkpoint", "set", "--yes", "--time", beforeHistory)
+	e.config.Lanes = 2
+	increment(t.Context(), 1)
+	e.runOnce()
+	wantValue(e, `select count(*) from past where op <> 'delete' and n <> version - 1`, 0)
+	wantValue(e, `select (select count(*) from past) - (select sum(n + 1) from orders)`, 2)
+
 	e.mapOrdersAs(table)
 	e.update(e.orders, 10, bson.M{"$set": bson.M{"n": 5}})
 	e.update(e.orders, 10, bson.M{"$set": bson.M{"n": 6}})
@@ -68,6 +81,32 @@ func TestAHistoryListsEachChangeOnceAndRecordsItsGaps(t *testing.T) {
 	e.runOnce()
 	e.wantGapAbout("past was truncated")
 	wantValue(e, `select count(*) from past`, documents-2)
+}
+
+func TestAHistoryRecordsASkipAndLostHistoryAsGaps(t *testing.T) {
+	e, rs := newEnv(t, integration.SmallOplog())
+	e.enableImages()
+	e.config.Start, e.config.Documents = "", "images"
+	e.mapOrdersAs("id: bigint, history: past, columns: {n: integer}")
+	e.insertRange(e.orders, 0, 1)
+	e.runOnce()
+	set := func(n any) { e.update(e.orders, 0, bson.M{"$set": bson.M{"n": n}}) }
+	set("bad")
+	set(1)
+	e.wantHalt("bad-event")
+	e.tidemark(0, "checkpoint", "skip", "--yes")
+	e.runOnce()
+	e.wantGapAbout("Skips")
+
+	set(2)
+	set(3)
+	rs.WrapOplog()
+	e.wantHalt("history-lost")
+	integration.Eventually(t, "a rebuild", func() error { return e.command("rebuild").Run() }) // the oplog may still be trimmed
+	e.wantStatus("a gap for the lost history", func(s status) bool {
+		return slices.ContainsFunc(s.Gaps, func(g gap) bool { return g.Cause == "history-lost" })
+	})
+	e.wantRows(`select version, op, n from past`, "(1,copy,0) (2,update,1) (3,copy,3)")
 }
 
 func TestTheManualsHistoryGivesItsRows(t *testing.T) {
@@ -110,8 +149,15 @@ func listsATopicsChangesOnceInAHistory(e *env) {
 	e.wantRows(versions, "(1,1,insert,0) (1,2,update,1) (1,3,update,2) (1,4,delete,2) (2,1,copy,0)")
 	e.wantRows(`select id, n, deleted_at is null from orders`, "(1,2,f) (2,0,t)")
 
+	e.tidemark(0, "checkpoint", "set", "--yes", "--time", "2020-01-01T00:00:00Z")
+	e.runOnce()
+	e.config.Name += "-renamed"
+	e.produce(e.ordersTopic(), 1, withBefore("update", 2, 1))
+	e.runOnce()
+	e.wantRows(versions, "(1,1,insert,0) (1,2,update,1) (1,3,update,2) (1,4,delete,2) (2,1,copy,0) (2,2,update,1)")
+
 	e.mapOrdersAs("deletes: soft, history: past, columns: {n: {type: text, mask: unkeyed_sha256}}")
 	e.tidemark(0, "rebuild")
-	wantValue(e, `select count(*) from past where n is null`, 5)
+	wantValue(e, `select count(*) from past where n is null`, 6)
 	wantValue(e, `select count(*) from orders where length(n) = 64`, 2)
 }

@@ -29,7 +29,7 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 		if c.attempt.inParts {
 			return c.deliverPart(ctx, nil)
 		}
-		return nil
+		return c.listDrop(ctx, events)
 	}
 	var defective []delivery
 	// lastDefect holds each document's last defective event, and superseded says whether a good event follows that one.
@@ -48,6 +48,10 @@ func (c *call) project(ctx context.Context, events []pipeline.Event) error {
 				}
 			}
 		}
+	}
+	deliveries, err := c.withoutListed(ctx, deliveries)
+	if err != nil {
+		return err
 	}
 	if walk := events[0].Walk; walk != nil && walk.Mode.Compares() {
 		return c.compareChunk(ctx, *walk, deliveries, defective, len(events))

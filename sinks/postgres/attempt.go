@@ -29,6 +29,9 @@ type attempt struct {
 	layouts table.Layouts
 	queue   write.Queue
 	begun   bool
+	// lane is the locked lane, as it was before the attempt.
+	lane       checkpoint.Lane
+	laneNumber int
 	// group is the name that the stream's partitions share, and partition says that the stream is one.
 	group     string
 	partition bool
@@ -180,7 +183,10 @@ func (l *lease) BeginAsLedger(ctx context.Context, lane int) (batchledger.Attemp
 	if err != nil {
 		return nil, row, err
 	}
-	return &attempt{sink: l.sink, park: l.bid.Park, group: l.bid.Group, partition: l.bid.Partition, tx: tx, layouts: table.Layouts{Tx: tx, Set: l.sink.tables}}, row, nil
+	return &attempt{
+		sink: l.sink, park: l.bid.Park, group: l.bid.Group, partition: l.bid.Partition,
+		tx: tx, layouts: table.Layouts{Tx: tx, Set: l.sink.tables}, lane: row.Lane, laneNumber: lane,
+	}, row, nil
 }
 
 func (a *attempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {

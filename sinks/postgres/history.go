@@ -98,6 +98,45 @@ func (t *mirrorTarget) appendVersions(ctx context.Context, p *pass, events []*pi
 	return c.session.Send(ctx, false, t.mirror.WriteError, t.mirror.ForgetOtherMasks())
 }
 
+// listDrop adds a delete version for each document that a drop or a rename takes from an origin. The repair that follows
+// would miss those whose _ids are used again before it runs. A log gives these deletes itself.
+func (c *call) listDrop(ctx context.Context, events []pipeline.Event) error {
+	if len(events) == 0 || events[0].KeepData || events[0].Op == pipeline.OpDropDatabase || c.attempt.partition {
+		return nil
+	}
+	e := &events[0]
+	from, to := e.Names()
+	var deliveries []delivery
+	for _, r := range c.sink.routesFrom(from) {
+		m := r.keepingPast()
+		if m == nil || !m.Mapping.IsHistory() || !m.HasOrigin() || m.NoCopy {
+			continue
+		}
+		if e.Op != pipeline.OpRename || m.OriginOf(to) != m.OriginOf(from) {
+			deliveries = append(deliveries, delivery{event: e, route: r})
+		}
+	}
+	deliveries, err := c.withoutListed(ctx, deliveries)
+	if err != nil {
+		return err
+	}
+	for _, d := range deliveries {
+		m := d.route.keepingPast()
+		parked, err := c.ledger.ParkedCollections(ctx, m.Target)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(parked, from) { // parked versions must come first, so the deletes are left to the repair
+			continue
+		}
+		c.limitStatements(m.Target)
+		if err := c.write.MarkOrigin(ctx, m, m.OriginOf(from), e.Time); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // excludeParkedVersions comes after a history's walk has begun. A document with parked versions cannot be compared or
 // repaired, because those must come first. So the walk counts it as unfit, and passes over it.
 func (t *mirrorTarget) excludeParkedVersions(ctx context.Context, c *call, walk pipeline.Walk) error {

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"testing"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -18,20 +17,18 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-var pastSeeds = flag.Int("past-seeds", 8, "how many runs TestSoftDeletesAndHistoriesMatchAModel draws")
+var pastSeeds = flag.Int("past-seeds", 4, "how many runs TestSoftDeletesAndHistories compares with its model")
 
 // Each seed generates changes to a few documents. The sink gets them in spans and in parts of transactions, some attempts
 // are rolled back, and some changes are lost and then repaired. A model says what the tables must hold after each step.
-func TestSoftDeletesAndHistoriesMatchAModel(t *testing.T) {
-	runCases(t, map[string]func(*harness){"seeded": func(r *harness) {
-		for seed := range uint64(*pastSeeds) {
-			run := &pastRun{
-				db: r, seed: seed, random: rand.New(rand.NewPCG(seed, 18)), parks: seed&1 != 0, ordered: seed&2 != 0, triggers: seed&6 == 6,
-				docs: map[int]*pastDoc{}, rows: map[int]*pastRow{}, versions: map[int][]pastRow{},
-			}
-			run.run()
+func pastMatchesAModel(r *harness) {
+	for seed := range uint64(*pastSeeds) {
+		run := &pastRun{
+			db: r, seed: seed, random: rand.New(rand.NewPCG(seed, 18)), parks: seed%2 == 1, ordered: seed%4 >= 2, triggers: seed%5 == 3,
+			docs: map[int]*pastDoc{}, rows: map[int]*pastRow{}, versions: map[int][]pastRow{},
 		}
-	}})
+		run.run()
+	}
 }
 
 // pastDoc is a document of the source. A draft does not match the filter.

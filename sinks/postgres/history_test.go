@@ -17,13 +17,19 @@ import (
 
 func TestSoftDeletesAndHistories(t *testing.T) {
 	runCases(t, map[string]func(*harness){
-		"list the changes that a copy has not reached":    changesAheadOfACopyAreListed,
-		"park a history's versions whole and masked":      versionsAreParkedWholeAndMasked,
-		"add no version for a new column":                 newColumnAddsNoVersion,
-		"lose the clear values of a new mask":             newMaskLeavesNoClearValueInThePast,
-		"refuse a mask while a former history has values": formerHistoryStopsAMask,
-		"mark and list only a dropped origin's documents": droppedOriginIsMarked,
-		"mark before a unique value is taken again":       markFreesAUniqueValue,
+		"list the changes that a copy has not reached":     changesAheadOfACopyAreListed,
+		"park a history's versions whole and masked":       versionsAreParkedWholeAndMasked,
+		"add no version for a new column":                  newColumnAddsNoVersion,
+		"lose the clear values of a new mask":              newMaskLeavesNoClearValueInThePast,
+		"refuse a mask while a former history has values":  formerHistoryStopsAMask,
+		"mark and list only a dropped origin's documents":  droppedOriginIsMarked,
+		"mark before a unique value is taken again":        markFreesAUniqueValue,
+		"list a repeated change once":                      repeatedChangesAreListedOnce,
+		"refuse a second running stream":                   secondRunningStreamIsRefused,
+		"list a drop before a reused _id":                  dropIsListedBeforeAReusedID,
+		"keep a write that waits when its delete comes":    waitingWriteOutlastsItsDelete,
+		"lose clear values if a masking change is dropped": droppedMaskingChangesLeaveNoClearValue,
+		"match a model": pastMatchesAModel,
 	})
 }
 
@@ -200,16 +206,18 @@ func markFreesAUniqueValue(r *harness) {
 	r.want(all, "1=1,a,f 2=2,a,f 3=3,a,t")
 }
 
+func inCollection(collection string, e pipeline.Event) pipeline.Event {
+	e.Match, e.Namespace.Collection = collection, collection
+	return e
+}
+
 func droppedOriginIsMarked(r *harness) {
 	spec := withPast(orders)
 	spec.Origin, spec.IDColumn = "tenant", "order_id"
 	r.start(halting, postgres.MirrorMany(postgres.Collections{Names: []string{"a", "b"}}, pgx.Identifier{"orders"}, postgres.Mapped(spec)))
-	in := func(collection string, e pipeline.Event) pipeline.Event {
-		e.Match, e.Namespace.Collection = collection, collection
-		return e
-	}
 	first, second := insert(1, "n", 0), insert(1, "n", 1, "items", bson.A{"x"})
-	r.span(in("a", first), in("b", first), in("a", changed(first, second)), in("b", insert(2, "n", 2)), in("b", changed(insert(2, "n", 2), remove(2))))
+	r.span(inCollection("a", first), inCollection("b", first), inCollection("a", changed(first, second)))
+	r.span(inCollection("b", insert(2, "n", 2)), inCollection("b", changed(insert(2, "n", 2), remove(2))))
 	for _, target := range []string{"orders", "past"} {
 		r.finish(r.begin(pipeline.Walk{ID: rand.Text(), Target: target, Mode: pipeline.WalkRepair, Origins: pipeline.NewOriginSet("a")}))
 	}

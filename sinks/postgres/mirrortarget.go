@@ -119,7 +119,10 @@ func (t *mirrorTarget) beginWalk(ctx context.Context, c *call, walk pipeline.Wal
 	if err := c.ledger.BeginWalk(ctx, walk, false); err != nil {
 		return err
 	}
-	if walk.Mode == pipeline.WalkRepair {
+	if walk.Mode == pipeline.WalkRepair && !t.mirror.Mapping.IsHistory() { // no repair replaces a parked version
+		if err := c.write.BlankWaiting(ctx, t.mirror, walk); err != nil {
+			return err
+		}
 		if err := t.mirror.DropReplaced(ctx, c.ledger, walk.Origins); err != nil {
 			return err
 		}

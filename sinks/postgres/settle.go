@@ -60,22 +60,28 @@ func (c *call) checkKeysAtOnce(ctx context.Context) error {
 }
 
 // prepareWaiting comes before the deliveries are applied. If they may wait, so may earlier changes to their documents,
-// and it removes those. A walk that compares removes none: it skips the documents that have changed since it began, and
-// a repair has dropped all earlier changes.
+// and it removes those, except that a soft delete keeps the write before it. A walk that compares removes none: it skips
+// the documents that have changed since it began, and a repair has dropped all earlier changes.
 func (c *call) prepareWaiting(ctx context.Context, deliveries []delivery) error {
 	if len(deliveries) == 0 || (!deliveries[0].event.MayWait && deliveries[0].entry == 0) {
 		return nil
 	}
 	first := deliveries[0].event
 	c.write.Queue.MayWait = first.MayWait
-	ids := map[string][]string{}
+	ids, softDeletes := map[string][]string{}, map[string]map[string]*pipeline.Event{}
 	for _, d := range deliveries {
 		m := c.sink.tables.ByTarget(d.route.name)
 		if m == nil || c.comparison != nil || !parking.Supersedes(d.event) {
 			continue
 		}
-		if id, ok := m.RowID(d.event); ok {
+		switch id, hasID := m.RowID(d.event); {
+		case !hasID:
+		case !m.IsSoftDelete(d.event):
 			ids[m.Target] = append(ids[m.Target], id)
+		case softDeletes[m.Target] == nil:
+			softDeletes[m.Target] = map[string]*pipeline.Event{id: d.event}
+		case softDeletes[m.Target][id] == nil: // a row keeps the time of its first mark
+			softDeletes[m.Target][id] = d.event
 		}
 	}
 	masking, err := c.ledger.SupersedeWaiting(ctx, ids)
@@ -83,6 +89,11 @@ func (c *call) prepareWaiting(ctx context.Context, deliveries []delivery) error 
 		return err
 	}
 	c.noteUnmasked(deliveries, masking)
+	for target, deletes := range softDeletes {
+		if err := c.ledger.MarkWaiting(ctx, target, deletes); err != nil {
+			return err
+		}
+	}
 	if first.MayWait && first.Walk != nil && c.sink.tables.ByTarget(first.Walk.Target) != nil {
 		return c.checkKeysAtOnce(ctx) // a chunk may well refer to rows of a later one
 	}

@@ -12,7 +12,7 @@ import (
 
 // A waiting change from a replay may be the first to mask its row, and may outlast that replay. If a newer change replaces
 // it, the row keeps its clear values until the newer one is written. So if that one waits too it inherits
-// ledger.Waiting.Masking, and if it is parked the row's masked columns are emptied.
+// ledger.Waiting.Masking, and if it is parked or is a soft delete, the row's masked columns are emptied.
 
 // unmaskedRows holds the rows whose masking changes an attempt has replaced. For each mirror and each row's id, it has an
 // event that only names the document.
@@ -35,7 +35,11 @@ func (c *call) noteUnmasked(deliveries []delivery, replaced map[string]map[strin
 		if c.attempt.unmasked[m] == nil {
 			c.attempt.unmasked[m] = map[string]*pipeline.Event{}
 		}
-		c.attempt.unmasked[m][id] = &pipeline.Event{Op: d.event.Op, Match: d.event.Match, Key: strings.Clone(d.event.Key)}
+		named := &pipeline.Event{Op: d.event.Op, Match: d.event.Match, Key: strings.Clone(d.event.Key)}
+		if m.IsSoftDelete(d.event) {
+			named.Op = pipeline.OpDelete
+		}
+		c.attempt.unmasked[m][id] = named
 	}
 }
 
@@ -53,7 +57,7 @@ func (c *call) protectUnmasked(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		maps.DeleteFunc(rows, func(_ string, e *pipeline.Event) bool { return !parked[m.DocumentKey(e)] })
+		maps.DeleteFunc(rows, func(_ string, e *pipeline.Event) bool { return !parked[m.DocumentKey(e)] && !m.IsSoftDelete(e) })
 		if err := m.Blank(ctx, c.write.Layouts, slices.Collect(maps.Keys(rows))); err != nil {
 			return err
 		}

@@ -35,6 +35,8 @@ var errReservationsChanged = errors.New("another stream has reserved tables mean
 type TableRequest struct {
 	// Spellings gives the qualified name for each name that a target could have for one of the sink's tables.
 	Spellings map[string]string
+	// Histories says which of the tables are histories.
+	Histories map[string]bool
 	// Reserve sets these, unless it is a dry run. FilledByOthers holds the tables that another group of streams fills.
 	// Inherited says, for each target that the stream fills, whether an earlier stream has written its rows.
 	FilledByOthers, Inherited map[string]bool
@@ -53,7 +55,7 @@ type TableRequest struct {
 func NewTableRequest(r pipeline.Reservation) *TableRequest {
 	wanted := reservation{Format: reservationFormat, Cluster: r.Cluster, Tables: map[string]tableSource{}, Started: !r.New, stream: r.Stream, group: r.Group}
 	return &TableRequest{
-		Spellings: map[string]string{}, asked: r, wanted: wanted,
+		Spellings: map[string]string{}, Histories: map[string]bool{}, asked: r, wanted: wanted,
 		sweeping: map[string]bool{}, parents: map[string]string{}, originOf: map[string]func(pipeline.Namespace) string{},
 	}
 }
@@ -124,6 +126,9 @@ func (q *TableRequest) decide(all []reservation) (changed []reservation, err err
 	for _, table := range slices.Sorted(maps.Keys(q.wanted.Tables)) {
 		if conflicting := q.conflicting(all, table); len(conflicting) > 0 {
 			return nil, q.conflictFault(table, conflicting)
+		}
+		if err := q.checkOnlyWriter(all, table); err != nil {
+			return nil, err
 		}
 	}
 	own := reservation{Tables: map[string]tableSource{}, group: q.asked.Group}
@@ -209,6 +214,27 @@ func (q *TableRequest) conflictFault(table string, conflicting []reservation) er
 	fault.Remedy = fmt.Sprintf("%s, and run each stream again. Or, if the other stream is gone for good, delete its checkpoint, gaps and "+
 		"parked events with this SQL; its rows stay until `tidemark rebuild`. Run: delete from tidemark.streams where name in (%s);",
 		RemedyOwnTable, strings.Join(names, ", "))
+	return fault
+}
+
+// checkOnlyWriter returns a fault if the table is a history that another running stream fills. Two streams are never at
+// the same position, so a repair by one would take the other's versions for wrong ones.
+func (q *TableRequest) checkOnlyWriter(all []reservation, table string) error {
+	at := slices.IndexFunc(all, func(other reservation) bool {
+		_, fills := other.Tables[table]
+		return fills && other.running && !other.inGroup(q.asked.Group)
+	})
+	if !q.Histories[table] || at < 0 {
+		return nil
+	}
+	fault := &recovery.Fault{
+		Cause:  recovery.DestinationTaken,
+		Err:    fmt.Errorf("the stream %s is running and fills the history %s, which only one stream can fill at a time", all[at].stream, table),
+		Remedy: "Give this stream another history, or stop the other stream and run again. If that one was killed, wait until its lease has expired",
+	}
+	if q.asked.New {
+		fault.Cause = recovery.Misconfigured
+	}
 	return fault
 }
 

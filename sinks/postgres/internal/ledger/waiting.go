@@ -25,9 +25,14 @@ type WaitingKind string
 const (
 	WaitingWrite  WaitingKind = "write"
 	WaitingDelete WaitingKind = "delete"
+	// WaitingMarked writes the last state of a deleted document to a table with soft deletes.
+	WaitingMarked WaitingKind = "marked"
 	// WaitingExtra is a repair's removal of a row that has no document.
 	WaitingExtra WaitingKind = "extra"
 )
+
+// Writes reports whether a change of this kind has rows to write.
+func (k WaitingKind) Writes() bool { return k == WaitingWrite || k == WaitingMarked }
 
 const (
 	// waitingVersion is the first version of the schema with tidemark.waiting.
@@ -54,6 +59,11 @@ set (stream, kind, masking, event, mapping, layout, sizes, id, data) = (
 	dropWaitingRows = `
 with dropped as (delete from tidemark.waiting where stream_group = $1 and target = $2 and id_hash = any($3) returning id_hash, masking)
 select place from dropped join unnest($3) with ordinality given (id_hash, place) using (id_hash) where masking`
+	// markWaiting turns writes into marked ones, with the events in $4. It drops the rows' earlier deletes.
+	markWaiting = `
+with dropped as (delete from tidemark.waiting where stream_group = $1 and target = $2 and id_hash = any($3) and kind in ('delete', 'extra'))
+update tidemark.waiting w set kind = 'marked', event = d.event from unnest($3, $4) d (id_hash, event)
+where w.stream_group = $1 and w.target = $2 and w.id_hash = d.id_hash and w.kind = 'write'`
 	markMasking = `update tidemark.waiting set masking = true where stream_group = $1 and target = $2 and id_hash = any($3)`
 
 	dropWaitingTarget  = `delete from tidemark.waiting where stream_group = $1 and target = $2`
@@ -188,6 +198,20 @@ func (tx *Tx) SupersedeWaiting(ctx context.Context, ids map[string][]string) (ma
 	return masking, tx.dropWaiting(ctx, statements...)
 }
 
+// MarkWaiting takes the soft deletes of some rows, by id. A write that waits for one of those rows becomes a WaitingMarked.
+func (tx *Tx) MarkWaiting(ctx context.Context, target string, deletes map[string]*pipeline.Event) error {
+	hashes, events := wire.NewByteaArray(), wire.NewByteaArray()
+	for id, e := range deletes {
+		event, err := parking.Encode(e, false)
+		if err != nil {
+			return err
+		}
+		hashes.AddBytes(hashOf(id))
+		events.AddBytes(event)
+	}
+	return tx.dropWaiting(ctx, wire.SQL(markWaiting, wire.Text(tx.Group()), wire.Text(target), hashes.Param(), events.Param()))
+}
+
 // MarkMasking sets Masking in the waiting changes to the rows with these ids, if they have any.
 func (tx *Tx) MarkMasking(ctx context.Context, target string, ids []string) error {
 	mark := wire.SQL(markMasking, wire.Text(tx.Group()), wire.Text(target), hashesOf(ids))
@@ -260,6 +284,8 @@ type WaitingFilter struct {
 	After int64
 	// OwnThrough, if set, selects only this stream's changes, up to that number.
 	OwnThrough int64
+	// OnlyMasking selects only the changes that are Masking.
+	OnlyMasking bool
 	// Except names tables whose column entry holds the numbers to leave out.
 	Except []string
 }
@@ -267,6 +293,9 @@ type WaitingFilter struct {
 // ListWaiting returns the first page of the changes that the filter selects, in order.
 func (tx *Tx) ListWaiting(ctx context.Context, filter WaitingFilter) ([]Waiting, error) {
 	condition := "($5 = 0 or (stream = $6 and number <= $5))"
+	if filter.OnlyMasking {
+		condition += " and masking"
+	}
 	for _, table := range filter.Except {
 		condition += " and not exists (select from " + table + " e where e.entry = w.number)"
 	}

@@ -1,8 +1,10 @@
 package table
 
 import (
+	"encoding/binary"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -24,6 +26,34 @@ const (
 
 // KeepsPast reports whether the mirror marks deleted documents, and keeps their rows.
 func (m *Mirror) KeepsPast() bool { return m.Mapping.SoftDeletes() || m.Mapping.IsHistory() }
+
+// IsSoftDelete reports whether an event marks its document's row in a table with soft deletes.
+func (m *Mirror) IsSoftDelete(e *pipeline.Event) bool {
+	if !m.Mapping.SoftDeletes() {
+		return false
+	}
+	state := StateAfter(e)
+	return e.Op == pipeline.OpDelete || (state != nil && !m.Mapping.Matches(state))
+}
+
+// AppendMarkedRow appends an encoded row of the parent table, with the values that a mark at the given time leaves in it.
+func (m *Mirror) AppendMarkedRow(dst, row []byte, at time.Time) []byte {
+	const microsBefore2000 = 946_684_800_000_000 // Postgres counts from that year
+	values := map[string][]byte{
+		markTime: binary.BigEndian.AppendUint64(nil, uint64(at.Truncate(time.Millisecond).UnixMicro()-microsBefore2000)),
+		deleteOp: []byte(pipeline.OpDelete),
+	}
+	dst, row = append(dst, row[:wire.CountBytes]...), row[wire.CountBytes:]
+	for _, c := range m.Relations[0].Columns {
+		var field []byte
+		field, row = wire.CutField(row)
+		if value := values[markedValue(c)]; value != nil {
+			field = append(binary.BigEndian.AppendUint32(nil, uint32(len(value))), value...)
+		}
+		dst = append(dst, field...)
+	}
+	return dst
+}
 
 // ChangeOf returns what the meta columns say about an event.
 func ChangeOf(e *pipeline.Event) mapper.Change {

@@ -120,6 +120,11 @@ func (m *Mirror) fitPast(ctx context.Context, s *wire.Session, l *Layout, occupi
 	if !m.KeepsPast() {
 		return nil
 	}
+	if m.Mapping.IsHistory() && !occupied {
+		if err := m.forgetListedIfEmpty(ctx, s); err != nil {
+			return err
+		}
+	}
 	record, err := m.readPastRecord(ctx, s)
 	if err != nil {
 		return err

@@ -101,6 +101,7 @@ func (set *Set) locate(ctx context.Context, s *wire.Session, request *ledger.Tab
 					request.Spellings[r.Name.Bare()] = qualified
 				}
 				request.Add(m.Target, qualified)
+				request.Histories[qualified] = m.Mapping.IsHistory()
 			}))
 		}
 	}

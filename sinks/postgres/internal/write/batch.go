@@ -100,7 +100,7 @@ func (o *orderedWriter) sendInBatches(ctx context.Context, changes []*Change) er
 // copyBatch writes a batch with COPY if it has enough new documents of one mirror, and reports whether it has done so.
 func (o *orderedWriter) copyBatch(ctx context.Context, changes []*Change) (bool, error) {
 	other := func(c *Change) bool {
-		return c.mirror != changes[0].mirror || c.saved != nil || (c.gone && o.mayCascade(c))
+		return c.mirror != changes[0].mirror || c.saved != nil || c.marked || (c.gone && o.mayCascade(c))
 	}
 	if len(changes) < minCopyRows || slices.ContainsFunc(changes, other) {
 		return false, nil

@@ -37,16 +37,67 @@ func (w *Writer) marks(buf *Buffer) []wire.Statement {
 
 // marksAny reports whether one of the events marks its document. Such events cannot be folded to their last states.
 func marksAny(m *table.Mirror, events []*pipeline.Event) bool {
-	return m.KeepsPast() && slices.ContainsFunc(events, func(e *pipeline.Event) bool {
-		state := table.StateAfter(e)
-		return e.Op == pipeline.OpDelete || (state != nil && !m.Mapping.Matches(state))
-	})
+	return m.Mapping.SoftDeletes() && slices.ContainsFunc(events, m.IsSoftDelete)
+}
+
+// markLastAdded makes the row that was added last a marked one.
+func (buf *Buffer) markLastAdded(at time.Time) {
+	row := slices.Clone(buf.AddedRows(0).Data)
+	buf.Rows[0].Data = buf.mirror.AppendMarkedRow(buf.Rows[0].Data[:len(buf.from[0].Data)], row, at)
+}
+
+// keepLastState comes after a change has been written. If that is a soft delete, a write of the same document that waits
+// for other rows has the state that the row must keep. It returns that write as a marked one, and otherwise nil.
+func (q *Queue) keepLastState(written *Change) *Change {
+	if !written.gone || !written.mirror.Mapping.SoftDeletes() {
+		return nil
+	}
+	waiting := q.waiting[written.document()]
+	if waiting == nil || waiting.gone || !dependsOnOthers(waiting.rejection) {
+		return nil
+	}
+	if waiting.marked {
+		return waiting
+	}
+	marked := *waiting // Call.Try may restore the original
+	marked.marked, marked.markedAt, marked.earlier = true, written.event.Time, nil
+	return &marked
+}
+
+// isMarked reports whether a change has the last state of a deleted document. If the rows that it needs never come, it is
+// dropped and is no bad event, because the document may have been deleted together with them.
+func isMarked(c *Change) bool { return c.marked }
+
+// MarkOrigin marks all the documents of one origin as deleted at the given time.
+func (c *Call) MarkOrigin(ctx context.Context, m *table.Mirror, origin string, at time.Time) error {
+	w, err := c.Writer(ctx, m)
+	if err != nil {
+		return err
+	}
+	for place := []byte(nil); ; {
+		page := w.Layout.Tables[0].Page(place, pipeline.NewOriginSet(origin))
+		rows, err := w.session.QueryByIndex(ctx, page.Query)
+		if err != nil || len(rows) == 0 {
+			return wire.InternalFault("find the documents of a dropped collection in "+m.Name().String(), err)
+		}
+		ids := slices.Compact(rows.Strings())
+		for part := range slices.Chunk(ids, w.session.Rows(ledger.PageRows)) {
+			if err := w.markAt(ctx, part, at.Truncate(time.Millisecond)); err != nil {
+				return m.WriteError(err)
+			}
+		}
+		place = page.PlaceAfter(ids[len(ids)-1])
+	}
 }
 
 // markNow is Delete for a mirror that keeps the past. The time of the documents' deletes is not known, so they get the present.
 func (w *Writer) markNow(ctx context.Context, ids []string) error {
-	now := slices.Repeat([]int64{time.Now().UnixMicro()}, len(ids))
-	statements := []wire.Statement{wire.SQL(w.Layout.Tables[0].Mark, wire.Texts(ids), wire.Bigints(now))}
+	return w.markAt(ctx, ids, time.Now())
+}
+
+func (w *Writer) markAt(ctx context.Context, ids []string, at time.Time) error {
+	times := slices.Repeat([]int64{at.UnixMicro()}, len(ids))
+	statements := []wire.Statement{wire.SQL(w.Layout.Tables[0].Mark, wire.Texts(ids), wire.Bigints(times))}
 	for _, child := range slices.Backward(w.Layout.Tables[1:]) {
 		statements = append(statements, wire.SQL(w.Layout.DeleteOrphans(child), wire.Texts(ids)))
 	}

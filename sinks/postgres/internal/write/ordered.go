@@ -108,7 +108,11 @@ func (o *orderedWriter) write(ctx context.Context, changes []*Change) error {
 // markWritten records that the changes are written, so that earlier changes to their documents no longer wait.
 func (o *orderedWriter) markWritten(changes []*Change) {
 	for _, c := range changes {
-		delete(o.queue.waiting, c.document())
+		if kept := o.queue.keepLastState(c); kept != nil {
+			o.queue.waiting[c.document()] = kept
+		} else {
+			delete(o.queue.waiting, c.document())
+		}
 		c.mirror.CountSubstitutions(o.call.Tx.Log(), c.substituted)
 		o.writerOf(c.mirror).recordWritten(c.event)
 		o.call.noteAccepted(c)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -16,6 +17,9 @@ type Change struct {
 	event  *pipeline.Event
 	// gone says that the event leaves its document without rows.
 	gone bool
+	// marked says that a soft delete has followed at markedAt, so that the change writes its row as a marked one.
+	marked   bool
+	markedAt time.Time
 	// extra says that the change is a repair's removal of a row, whose event names no document.
 	extra bool
 	// masking is ledger.Waiting.Masking, for a change that has been read from the ledger.

@@ -48,7 +48,7 @@ func (c *Call) Settle(ctx context.Context, final int64, prepare func() error) (w
 		switch {
 		case !n.Own:
 			continue
-		case n.Kind == ledger.WaitingWrite:
+		case n.Kind.Writes():
 			waiting.Writes = append(waiting.Writes, n.Target)
 		default:
 			waiting.Deletes = append(waiting.Deletes, n.Target)

@@ -35,7 +35,13 @@ func (s *settler) reject(ctx context.Context) (bad *pipeline.BadChange, err erro
 		if len(extra) > 0 {
 			refused = RemovalRefused(extra[0].mirror.Name(), extra[0].rejection)
 		}
-		left = without(left, extra)
+		marked := filtered(left, isMarked)
+		for _, m := range s.call.Layouts.Set.Mirrors {
+			if err := s.blankAndRemove(ctx, m, filtered(marked, func(c *Change) bool { return c.mirror == m })); err != nil {
+				return false, err
+			}
+		}
+		left = without(left, slices.Concat(extra, marked))
 		if len(left) > 0 && !s.call.Park {
 			c := firstBad(left)
 			bad = &pipeline.BadChange{Number: int64(c.number), Target: c.mirror.Target, Event: c.event, Err: firstFault(left).Err}
@@ -110,8 +116,7 @@ func (s *settler) parkUnlessParked(ctx context.Context, m *table.Mirror, bad []*
 	return s.call.Tx.Park(ctx, false, entries...)
 }
 
-// giveUp removes waiting changes that will not be written. It records them in the findings of a repair, and blanks their
-// rows if those may have been written before a mask.
+// giveUp removes waiting changes that will not be written. It records them in the findings of a repair.
 func (s *settler) giveUp(ctx context.Context, m *table.Mirror, changes []*Change) error {
 	tx := s.call.Tx
 	walk, err := tx.RunningRepair(ctx, m.Target)
@@ -122,7 +127,15 @@ func (s *settler) giveUp(ctx context.Context, m *table.Mirror, changes []*Change
 	if err != nil {
 		return err
 	}
-	unmasked, err := m.HasUnmaskedRows(ctx, tx.Session)
+	return s.blankAndRemove(ctx, m, changes)
+}
+
+// blankAndRemove removes waiting changes, and blanks their rows if those may have been written before a mask.
+func (s *settler) blankAndRemove(ctx context.Context, m *table.Mirror, changes []*Change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	unmasked, err := m.HasUnmaskedRows(ctx, s.call.Tx.Session)
 	if err != nil {
 		return err
 	}

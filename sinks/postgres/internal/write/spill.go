@@ -176,6 +176,14 @@ func (c *Change) save(ctx context.Context, call *Call, spill *spillWriter, room 
 
 // encodeChange is Buffer.Add for a change, whose rows may have been saved.
 func (o *orderedWriter) encodeChange(ctx context.Context, buf *Buffer, c *Change) (hasID bool, err error) {
+	hasID, err = o.encodeUnmarked(ctx, buf, c)
+	if hasID && c.marked {
+		buf.markLastAdded(c.markedAt)
+	}
+	return hasID, err
+}
+
+func (o *orderedWriter) encodeUnmarked(ctx context.Context, buf *Buffer, c *Change) (hasID bool, err error) {
 	saved := c.saved
 	if saved == nil {
 		hasID, err = buf.Add(c.event)

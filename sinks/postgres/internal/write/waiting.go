@@ -3,6 +3,7 @@ package write
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -25,11 +26,12 @@ func (c *Call) MayWait(m *table.Mirror, rejection error) bool {
 
 // storeWaiting stores those of the rejected changes that may wait. It returns them, and the bad ones.
 func (o *orderedWriter) storeWaiting(ctx context.Context, rejected []*Change) (waiting, bad []*Change, err error) {
+	bad = slices.DeleteFunc(slices.Clone(rejected), isMarked)
 	if !o.queue.MayWait {
-		return nil, rejected, nil
+		return nil, bad, nil
 	}
 	waiting = filtered(rejected, func(c *Change) bool { return o.call.MayWait(c.mirror, c.rejection) })
-	return waiting, without(rejected, waiting), o.addWaiting(ctx, waiting)
+	return waiting, without(bad, waiting), o.addWaiting(ctx, waiting)
 }
 
 // addWaiting stores the changes, and removes the parked entries of their documents, which are older. So if a document has
@@ -127,6 +129,33 @@ func (w *Writer) DeleteOrWait(ctx context.Context, walk pipeline.Walk, ids []str
 		waiting[w.mirror.IDText(c.saved.id)] = true
 	}
 	return left, waiting, err
+}
+
+// BlankWaiting comes before a repair drops the mirror's waiting changes. It empties the masked columns of the rows that those
+// changes were to mask, because the repair may park or mark such a row, and so leave its values.
+func (c *Call) BlankWaiting(ctx context.Context, m *table.Mirror, walk pipeline.Walk) error {
+	if len(m.Mapping.MaskedPaths()) == 0 || (m.MayMask(walk) && !m.KeepsPast()) { // such a walk empties parked rows itself
+		return nil
+	}
+	for filter := (ledger.WaitingFilter{OnlyMasking: true}); ; {
+		entries, err := c.Tx.ListWaiting(ctx, filter)
+		if err != nil || len(entries) == 0 {
+			return err
+		}
+		filter.After = entries[len(entries)-1].Number
+		var ids []string
+		for _, entry := range entries {
+			if entry.Target != m.Target {
+				continue
+			}
+			if id, ok := m.RowID(entry.Event); ok && table.Covers(walk.Origins, id) {
+				ids = append(ids, id)
+			}
+		}
+		if err := m.Blank(ctx, c.Layouts, ids); err != nil {
+			return err
+		}
+	}
 }
 
 // RemovalRefused returns the fault for extra rows that a repair cannot delete. No event is to blame for that.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -67,6 +68,10 @@ func (w *waitingCodec) encode(c *Change, buf *Buffer) ledger.Waiting {
 		entry.Kind = ledger.WaitingExtra
 	case c.gone:
 		entry.Kind = ledger.WaitingDelete
+	case c.marked:
+		deleted := *c.event
+		deleted.Op, deleted.Time = pipeline.OpDelete, c.markedAt
+		entry.Kind, entry.Event = ledger.WaitingMarked, &deleted
 	}
 	for i, rows := range buf.Rows {
 		data := rows.Data[len(buf.from[i].Data):]
@@ -80,7 +85,8 @@ func (w *waitingCodec) encode(c *Change, buf *Buffer) ledger.Waiting {
 func (w *waitingCodec) decode(ctx context.Context, tx *ledger.Tx, entry ledger.Waiting) (*Change, error) {
 	c := &Change{
 		mirror: w.mirror, event: entry.Event, number: int(entry.Number), rejection: errWaited, saved: &savedRows{id: entry.ID},
-		gone: entry.Kind != ledger.WaitingWrite, extra: entry.Kind == ledger.WaitingExtra, masking: entry.Masking,
+		gone: !entry.Kind.Writes(), extra: entry.Kind == ledger.WaitingExtra, masking: entry.Masking,
+		marked: entry.Kind == ledger.WaitingMarked, markedAt: entry.Event.Time,
 	}
 	if entry.Mapping != w.mapping {
 		c.rejection = decoding.BadEvent(c.event, errOtherMapping)
