@@ -129,7 +129,7 @@ func (o *orderedWriter) unparkStored(ctx context.Context) error {
 	}
 	written := map[*table.Mirror][]*pipeline.Event{}
 	for _, c := range stored {
-		if o.queue.waiting[c.document()] == nil {
+		if waiting := o.queue.waiting[c.document()]; waiting == nil || waiting.marked {
 			written[c.mirror] = append(written[c.mirror], c.event)
 		}
 	}
