@@ -10,7 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 )
 
-func TestIndexesFollowTheCopyAndSurviveAKill(t *testing.T) {
+func TestSoakIndexesFollowTheCopyAndSurviveAKill(t *testing.T) {
 	e, _ := newEnv(t)
 	e.config.Start = ""
 	e.mapOrdersAs("columns: {n: integer}, indexes: [n]")
@@ -37,7 +37,7 @@ func TestIndexesFollowTheCopyAndSurviveAKill(t *testing.T) {
 	wantValue(e, `select count(*) from pg_index where indrelid = 'orders'::regclass`, 2)
 }
 
-func TestChildrenAndIndexesFromKafka(t *testing.T) {
+func TestSoakChildrenAndIndexesFromKafka(t *testing.T) {
 	t.Parallel()
 	e := newKafkaSourceEnv(t, integration.StartReplicaSet(t), integration.StartKafka(t))
 	record := func(op string, id int, fields string) string {

@@ -63,7 +63,8 @@ func wantParts(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
-			t.Errorf("%q is not in:\n%s", part, text[strings.Index(text, "tables:"):])
+			_, tables, _ := strings.Cut(text, "tables:")
+			t.Errorf("%q is not in the tables:%s", part, tables)
 		}
 	}
 }

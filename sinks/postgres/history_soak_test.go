@@ -4,6 +4,6 @@ package postgres_test
 
 import "testing"
 
-func TestANewMaskReachesEveryPageOfThePast(t *testing.T) {
+func TestSoakANewMaskReachesEveryPageOfThePast(t *testing.T) {
 	runCases(t, map[string]func(*harness){"more than a page": func(r *harness) { r.addMaskAfterDeletes(5100) }})
 }

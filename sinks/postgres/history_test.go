@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -124,7 +125,7 @@ func newColumnAddsNoVersion(r *harness) {
 	first, second := insert(1, "n", 0, "email", "a"), insert(1, "n", 1, "email", "b")
 	r.span(first, changed(first, second), insert(2, "n", 0), insert(3, "n", 0))
 
-	spec.Columns = append(orders.Columns[:2:2], mapping.Column{Name: "source", Meta: mapping.MetaCollection})
+	spec.Columns = slices.Concat(orders.Columns[:2], []mapping.Column{{Name: "source", Meta: mapping.MetaCollection}})
 	r.start(halting, mirror(spec))
 	r.rebuildBoth(second, insert(2, "n", 0), insert(3, "n", 5, "email", "c"))
 	const emails = `select format('%s.%s=%s', id, version, email) from past order by id, version`

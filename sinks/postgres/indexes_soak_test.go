@@ -15,7 +15,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
-func TestAnIndexBuildGivesUpADeadConnection(t *testing.T) {
+func TestSoakAnIndexBuildGivesUpADeadConnection(t *testing.T) {
 	t.Parallel()
 	pg := integration.StartPostgres(t)
 	link, err := faultnet.NewPostgres(pg.URL())

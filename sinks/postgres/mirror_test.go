@@ -46,7 +46,7 @@ func copyAndUpsertAgreeOnEveryType(r *harness) {
 	samples := map[mapping.Type]any{
 		"id": 7, "text": `a,"{b}`, "boolean": true, "integer": -3, "bigint": int64(1) << 60, "numeric": 0.125, "double": 1e300,
 		"timestamptz": time.Unix(1e9, 0), "date": "2026-01-02", "uuid": "00112233-4455-6677-8899-aabbccddeeff",
-		"bytea": []byte{0, 255}, "jsonb": bson.M{"a": bson.A{1}},
+		"bytea": []byte{0, 255}, "jsonb": bson.M{"a": bson.A{1}}, "smallint": -300, "real": 0.25, "timestamp": time.Unix(1e9, 0),
 	}
 	for _, kind := range mapper.Types() {
 		value, ok := samples[kind]

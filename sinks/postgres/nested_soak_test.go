@@ -4,6 +4,6 @@ package postgres_test
 
 import "testing"
 
-func TestNestedRowsWaitInATemporaryTable(t *testing.T) {
+func TestSoakNestedRowsWaitInATemporaryTable(t *testing.T) {
 	runCases(t, map[string]func(*harness){"more than memory holds": func(r *harness) { r.makeNestedRowsWait(5 << 20) }})
 }

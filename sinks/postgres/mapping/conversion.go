@@ -26,7 +26,7 @@ const (
 type OnInvalid string
 
 const (
-	// OnInvalidFail, the default, makes the document a bad event.
+	// OnInvalidFail makes the document a bad event. It is the default.
 	OnInvalidFail OnInvalid = "fail"
 	// OnInvalidNull stores NULL in the column. The value is counted in the status counter nulled_values, and the log
 	// names the column and the reason.

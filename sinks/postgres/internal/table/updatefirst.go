@@ -14,9 +14,10 @@ import (
 // Upsert updates the rows that exist, and then inserts the others.
 
 const (
-	// StepPrefix begins the names in the WITH clause of such a statement, and EndOfSteps follows that clause. Postgres
-	// allows a WITH clause that writes only at the top level, so whoever combines statements must move it there.
+	// StepPrefix begins the names in the WITH clause of such a statement. Postgres allows a WITH clause that writes only
+	// at the top level, so whoever combines statements must move it there.
 	StepPrefix = "tidemark_own_"
+	// EndOfSteps follows that clause.
 	EndOfSteps = "/* end of steps */"
 
 	givenStep   = StepPrefix + "given"

@@ -81,7 +81,8 @@ func (t *storedTable) valueChecks() (checks []ValueCheck) {
 		stored := t.columns[c.Name]
 		// An insert rejects a number that is too large for numeric(p, s) too, which is only too late to make it NULL.
 		mayOverflow := c.NullInvalid && stored.scalar == pgtype.NumericOID && stored.modifier >= 0
-		if i < r.Keys || !(stored.parsesText(c) || stored.domain || mayOverflow) {
+		mayReject := stored.parsesText(c) || stored.domain || mayOverflow
+		if i < r.Keys || !mayReject {
 			continue
 		}
 		place := mapper.SQLColumn{OID: pgtype.Int4OID, ArrayOID: pgtype.Int4ArrayOID}
