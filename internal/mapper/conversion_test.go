@@ -264,13 +264,17 @@ func TestOnlyConversionsThatChangeRowsChangeTheFingerprint(t *testing.T) {
 }
 
 func TestOneUUIDInBothSubtypesIsTwoIDs(t *testing.T) {
-	m := must(mapper.Compile(must(parseTable("legacy_uuid: python, id: any, columns: {ref: {path: _id, type: id}}"))))
+	m := must(mapper.Compile(must(parseTable("legacy_uuid: python, id: any, columns: {ref: {path: _id, type: id}, uuid: {path: _id, type: uuid}}"))))
 	const data = "ABEiM0RVZneImaq7zN3u/w=="
 	for _, subtype := range []string{"03", "04"} {
 		id := `{"$binary":{"base64":"` + data + `","subType":"` + subtype + `"}}`
 		rows, _, err := rowsOf(m, parse(`{"_id": `+id+`}`))
-		if err != nil || strings.Count(string(rows[0].Data), id) != 2 {
-			t.Errorf("both columns should hold %s, and the rows are %v, %v", id, rows, err)
+		if err != nil {
+			t.Fatal(err)
+		}
+		row, uuid := string(rows[0].Data), string(must(base64.StdEncoding.DecodeString(data)))
+		if strings.Count(row, id) != 2 || !strings.HasSuffix(row, uuid) {
+			t.Errorf("the row should have %s twice and then the UUID, and it is %q", id, row)
 		}
 	}
 }
