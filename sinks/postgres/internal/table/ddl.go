@@ -110,12 +110,12 @@ type schemaDiff struct {
 const unmappedTable = `select ` + parentName + `
 where to_regclass($1) is not null and not exists (select from unnest($2) name where to_regclass(name) = to_regclass($1))`
 
-// diff compares the tables with the mapping, and with the history of their columns.
+// diff compares the tables with the mapping, and with the columns that earlier mappings have filled.
 func (m *Mirror) diff(ctx context.Context, s *wire.Session, tables []*storedTable, past columnSet) (*schemaDiff, error) {
 	c := &schemaDiff{former: columnSet{}}
 	for _, t := range tables {
-		if names := c.compare(t, past[t.relation.historyKey]); len(names) > 0 {
-			c.former[t.relation.historyKey] = names
+		if names := c.compare(t, past[t.relation.recordKey]); len(names) > 0 {
+			c.former[t.relation.recordKey] = names
 		}
 	}
 	var statements []wire.Statement
@@ -160,7 +160,7 @@ func (c *schemaDiff) compare(t *storedTable, past []string) (former []string) {
 	}
 	doc := stored[docColumn]
 	isDefaultDoc := doc.required && doc.declared == "jsonb"
-	if past == nil && isDefaultDoc { // the table was created before the ledger kept a history of columns
+	if past == nil && isDefaultDoc { // the table was created before the ledger recorded the filled columns
 		past = []string{docColumn}
 	}
 	for _, name := range past {

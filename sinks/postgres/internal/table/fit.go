@@ -35,7 +35,7 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 	if err != nil {
 		return shape, err
 	}
-	past, incarnation, err := m.readHistory(ctx, s)
+	past, incarnation, err := m.readFilledColumns(ctx, s)
 	if err != nil {
 		return shape, err
 	}
@@ -72,7 +72,7 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 		if fault := t.policies.missing; fault != nil && shape.Warning == "" {
 			shape.Warning = fmt.Sprintf("%s. %s", fault.Err, fault.Remedy)
 		}
-		for _, w := range t.warnings(past[t.relation.historyKey]) {
+		for _, w := range t.warnings(past[t.relation.recordKey]) {
 			shape.Warning = cmp.Or(shape.Warning, w.problem+". "+w.remedy)
 		}
 	}
@@ -93,7 +93,7 @@ func (m *Mirror) Fit(ctx context.Context, s *wire.Session, alter bool) (shape pi
 func (m *Mirror) readParsedBefore(ctx context.Context, s *wire.Session, tables []*storedTable) error {
 	record, _, err := m.readMappingRecord(ctx, s)
 	for _, t := range tables {
-		t.parsedBefore = record.Parsed[t.relation.historyKey]
+		t.parsedBefore = record.Parsed[t.relation.recordKey]
 	}
 	return err
 }
@@ -119,7 +119,7 @@ func (m *Mirror) Check(ctx context.Context, s *wire.Session, c *pipeline.Checkup
 	}
 	if version >= ledger.TargetsVersion {
 		var err error
-		past, _, err = m.readHistory(ctx, s)
+		past, _, err = m.readFilledColumns(ctx, s)
 		if err == nil {
 			err = m.readParsedBefore(ctx, s, tables)
 		}
@@ -130,7 +130,7 @@ func (m *Mirror) Check(ctx context.Context, s *wire.Session, c *pipeline.Checkup
 	remapped := slices.Contains(c.Remapped, m.Target)
 	for _, t := range tables {
 		r := t.relation
-		if err := t.report(ctx, s, c, past[r.historyKey], remapped); err != nil {
+		if err := t.report(ctx, s, c, past[r.recordKey], remapped); err != nil {
 			c.Failed(wire.WithRemedy(fmt.Errorf("check the table %s: %w", r.Name, err)))
 		}
 	}

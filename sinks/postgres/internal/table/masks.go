@@ -82,7 +82,7 @@ func (m *Mirror) checkClearValues(ctx context.Context, s *wire.Session, tables [
 func (m *Mirror) exposures(tables []*storedTable, former columnSet, unmasked bool) (all []exposure) {
 	masked := m.Mapping.MaskedColumns()
 	for i, r := range m.Relations {
-		for _, name := range former[r.historyKey] {
+		for _, name := range former[r.recordKey] {
 			if column, exists := tables[i].columns[name]; exists {
 				all = append(all, exposure{
 					search: fmt.Sprintf("select from %s where %s is not null", r.Name, wire.Quote(name)), removal: r.dropColumn(name),

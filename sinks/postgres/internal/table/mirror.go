@@ -53,8 +53,8 @@ type Relation struct {
 	// IDColumns is how many of the first columns identify the document: the origin, if there is one, and the id. Keys
 	// is how many make up the table's key, which in a child goes on with the row's place in the document.
 	IDColumns, Keys int
-	// historyKey is the key of the table in a columnSet.
-	historyKey string
+	// recordKey is the key of the table in a columnSet.
+	recordKey string
 	// casts has, by a column's index, the cast that Source gives its values. Only the Relation of a Table has any.
 	casts map[int]string
 }
@@ -128,7 +128,7 @@ func newMirror(into Name, spec mapping.Spec, compile func(mapping.Spec) (*mapper
 			if t.Schema == "" {
 				r.Name = r.Name[1:]
 			}
-			r.historyKey = r.Name.String()
+			r.recordKey = r.Name.String()
 		}
 		for _, c := range t.Columns {
 			r.ColumnNames = append(r.ColumnNames, c.Name)

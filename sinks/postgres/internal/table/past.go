@@ -92,10 +92,10 @@ func (r *pastRecord) mayHold(table, column string, masks []mapper.StoredMask) bo
 func (r *pastRecord) addMapping(m *Mirror, removing []mapper.StoredMask) {
 	paths := m.Mapping.ColumnPaths()
 	for i, relation := range m.Relations {
-		if r.Paths[relation.historyKey] == nil {
-			r.Paths[relation.historyKey] = map[string][]mapper.StoredPath{}
+		if r.Paths[relation.recordKey] == nil {
+			r.Paths[relation.recordKey] = map[string][]mapper.StoredPath{}
 		}
-		known := r.Paths[relation.historyKey]
+		known := r.Paths[relation.recordKey]
 		for column, path := range paths[i] {
 			if !slices.ContainsFunc(known[column], func(p mapper.StoredPath) bool { return slices.Equal(p, path) }) {
 				known[column] = append(known[column], path)

@@ -56,7 +56,7 @@ func (l *Layout) removeMaskedValues(ctx context.Context, s *wire.Session, record
 
 // maskedValueUpdates returns the statements that remove the values of the record's Removing from a table. Each takes ids.
 func (l *Layout) maskedValueUpdates(t *Table, record pastRecord) (updates []string) {
-	paths := record.Paths[t.Relation.historyKey]
+	paths := record.Paths[t.Relation.recordKey]
 	for _, name := range slices.Sorted(maps.Keys(paths)) {
 		column, exists := t.stored.columns[name]
 		// Only a history keeps the values of a column that is no longer mapped. In another table it may now be the user's.

@@ -72,7 +72,7 @@ func parsedColumns(tables []*storedTable) columnSet {
 	parsed := columnSet{}
 	for _, t := range tables {
 		for _, c := range t.relation.Columns {
-			if stored, key := t.columns[c.Name], t.relation.historyKey; stored.parsesText(c) && stored.hasMappedType() {
+			if stored, key := t.columns[c.Name], t.relation.recordKey; stored.parsesText(c) && stored.hasMappedType() {
 				parsed[key] = append(parsed[key], c.Name)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 
 // When a mapping changes, the tables keep what the earlier one wrote: columns and child tables that are no longer
 // mapped, and clear values in columns that are now masked. The repair that follows empties or replaces them. Two rows of
-// tidemark.tables track this. The table's own row has the history, which lists the columns that mappings have filled
+// tidemark.tables track this. The table's own row lists the columns that mappings have filled
 // and that still exist. The mapping record has the last mapping, and what the next repair must clean up. Releases
 // that predate the mapping record ignore its row.
 
@@ -26,7 +26,7 @@ const (
 	parentName        = `(pg_identify_object('pg_class'::regclass, to_regclass($1), 0)).identity`
 	readMappingRecord = `select own, (select mapped from tidemark.tables where name = '` + mappingRecordPrefix + `' || own)
 from (select ` + parentName + ` own) named`
-	// storeRecord stores the history if the prefix in $2 is empty, and otherwise the mapping record.
+	// storeRecord stores the filled columns if the prefix in $2 is empty, and otherwise the mapping record.
 	storeRecord = `insert into tidemark.tables (name, mapped) values ($2 || ` + parentName + `, $3::json)
 on conflict (name) do update set mapped = excluded.mapped`
 )
@@ -49,7 +49,7 @@ func (h columnSet) except(other columnSet) columnSet {
 func (m *Mirror) mappedColumns() columnSet {
 	mapped := columnSet{}
 	for _, r := range m.Relations {
-		mapped[r.historyKey] = r.ColumnNames
+		mapped[r.recordKey] = r.ColumnNames
 	}
 	return mapped
 }
@@ -60,7 +60,7 @@ func (m *Mirror) formerTables(h columnSet) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(h)), func(key string) bool { return mapped[key] != nil })
 }
 
-func (m *Mirror) readHistory(ctx context.Context, s *wire.Session) (past columnSet, incarnation string, err error) {
+func (m *Mirror) readFilledColumns(ctx context.Context, s *wire.Session) (past columnSet, incarnation string, err error) {
 	rows, err := s.Query(ctx, `select incarnation, mapped from tidemark.tables where name = `+parentName, wire.Text(m.Name().String()))
 	if len(rows) == 0 {
 		return nil, "", err
@@ -71,7 +71,7 @@ func (m *Mirror) readHistory(ctx context.Context, s *wire.Session) (past columnS
 	return past, string(rows[0][0]), nil
 }
 
-func (m *Mirror) storeHistory(h columnSet) wire.Statement {
+func (m *Mirror) storeFilledColumns(h columnSet) wire.Statement {
 	return m.Relations[0].statement(storeRecord, wire.Text(""), wire.Text(ledger.Encode(h)))
 }
 
@@ -117,13 +117,13 @@ select where exists (select from pg_attribute
 
 type cleanupInput struct {
 	tables []*storedTable
-	// past is the history of the columns, and former is the part of it that schemaDiff has found to be unmapped.
+	// past holds the columns that mappings have filled, and former is the part of it that schemaDiff has found to be unmapped.
 	past, former columnSet
 	// repairs says that a repair follows, and occupied that the tables have rows.
 	repairs, occupied bool
 }
 
-// planCleanup returns the statements that bring the history and the mapping record up to date. It returns a fault if the
+// planCleanup returns the statements that bring the filled columns and the mapping record up to date. It returns a fault if the
 // tables may hold clear values that no repair will remove.
 func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInput) (records []wire.Statement, err error) {
 	stored, qualified, err := m.readMappingRecord(ctx, s)
@@ -161,12 +161,12 @@ func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInp
 		remembered = next.Unmapped // the other former columns were found empty, and belong to the user from now on
 	}
 
-	history := m.mappedColumns()
+	filled := m.mappedColumns()
 	for key, names := range remembered {
-		history[key] = slices.Concat(history[key], names)
+		filled[key] = slices.Concat(filled[key], names)
 	}
-	if !maps.EqualFunc(in.past, history, slices.Equal) {
-		records = append(records, m.storeHistory(history))
+	if !maps.EqualFunc(in.past, filled, slices.Equal) {
+		records = append(records, m.storeFilledColumns(filled))
 	}
 	if ledger.Encode(stored) != ledger.Encode(next) {
 		records = append(records, m.storeMappingRecord(next))
@@ -185,7 +185,7 @@ func (m *Mirror) withUserData(ctx context.Context, s *wire.Session, former colum
 		statements = append(statements, query.Each(func(wire.Row) { found[name] = former[name] }))
 	}
 	for _, r := range m.Relations {
-		if key := r.historyKey; len(former[key]) > 0 {
+		if key := r.recordKey; len(former[key]) > 0 {
 			statements = append(statements, r.statement(referredColumns).Each(func(row wire.Row) { found[key] = append(found[key], string(row[0])) }))
 		}
 	}
@@ -229,7 +229,7 @@ func (c Cleanup) EmptyChildren(ctx context.Context) (bool, error) {
 
 // EmptyColumns resets the columns that are no longer mapped to their defaults, in the rows of t that have these ids.
 func (c Cleanup) EmptyColumns(ctx context.Context, t *Table, ids []string) error {
-	for _, column := range c.record.Unmapped[t.Relation.historyKey] {
+	for _, column := range c.record.Unmapped[t.Relation.recordKey] {
 		update := fmt.Sprintf("update %s t set %s = default where %s and %[2]s is not null", t.Name, wire.Quote(column), t.hasID)
 		var statements []wire.Statement
 		for part := range slices.Chunk(ids, c.session.Rows(ledger.PageRows)) {
@@ -250,11 +250,11 @@ func (c Cleanup) Finish(ctx context.Context) error {
 	if len(c.record.Unmapped) == 0 && !c.record.Unmasked {
 		return nil
 	}
-	past, _, err := c.mirror.readHistory(ctx, c.session)
+	past, _, err := c.mirror.readFilledColumns(ctx, c.session)
 	if err == nil {
 		done := c.record
 		done.Unmapped, done.Unmasked = nil, false
-		err = c.session.Exec(ctx, c.mirror.storeHistory(past.except(c.record.Unmapped)), c.mirror.storeMappingRecord(done))
+		err = c.session.Exec(ctx, c.mirror.storeFilledColumns(past.except(c.record.Unmapped)), c.mirror.storeMappingRecord(done))
 	}
 	return wire.InternalFault("record what an earlier mapping has left", err)
 }
