@@ -22,6 +22,7 @@ func TestOrigins(t *testing.T) {
 	runCases(t, map[string]func(*harness){
 		"keep equal ids apart, in as few statements as one collection": equalIDsAreKeptApart,
 		"are parked apart":                        equalIDsAreParkedApart,
+		"keep the parked versions of a history":   parkedVersionsOutlastARepair,
 		"are verified and repaired alone":         oneOriginIsRepaired,
 		"are removed alone, in pages":             oneOriginIsRemoved,
 		"lose only their own waiting changes":     waitingChangesOfOneOrigin,
@@ -130,6 +131,22 @@ func equalIDsAreParkedApart(r *harness) {
 		r.want(allTenantOrders, "a:1=4 b:1=3 c:1=3")
 		r.wantParkedIn("")
 	}
+}
+
+func parkedVersionsOutlastARepair(r *harness) {
+	spec := maskedOrders()
+	spec.Origin = "tenant"
+	r.start(parking, postgres.MirrorMany(tenantsOf("orders"), pgx.Identifier{"orders"}, postgres.Mapped(spec)))
+	states := many(3, func(i int) pipeline.Event { return insert(1, "n", bson.A{0, 1.5, 2}[i], "email", clearEmail) })
+	r.span(ofTenants([]string{"a", "b"}, states[0], changed(states[0], states[1]), changed(states[1], states[2]))...)
+	for _, target := range []string{"orders", "past"} {
+		walk := r.begin(pipeline.Walk{ID: rand.Text(), Target: target, Mode: pipeline.WalkRepair, Origins: pipeline.NewOriginSet("a")})
+		r.span(chunkOf(walk, ofTenant("a", states[2])...)...)
+		r.finish(walk)
+	}
+	r.wantParkedIn("orders_a:1 orders_a:1 orders_b:1 orders_b:1")
+	r.want(`select format('%s.%s=%s', tenant, version, n) from past order by 1`, "a.1=0 b.1=0")
+	r.wantNoClearEmail()
 }
 
 func oneOriginIsRepaired(r *harness) {

@@ -25,7 +25,7 @@ do update set event = excluded.event, reason = excluded.reason, parked_at = excl
 delete from tidemark.parked
 where stream = $1 and key = any($2) and not whole and (key, collection) in (select unnest($2), unnest($3))`
 	unparkOfTarget    = unparkDocuments + ` and target = $4`
-	unparkCollections = `delete from tidemark.parked where stream = $1 and target = $2 and collection = any($3)`
+	unparkCollections = `delete from tidemark.parked where stream = $1 and target = $2 and collection = any($3) and not whole`
 	unparkNumbers     = `delete from tidemark.parked where stream = $1 and number = any($2)`
 	setReason         = `update tidemark.parked set reason = $3 where stream = $1 and number = $2`
 	redactReasons     = `update tidemark.parked set reason = 'it was parked before its table was rebuilt' where stream = $1 and target = $2`
@@ -195,7 +195,7 @@ func (tx *Tx) ParkedCollections(ctx context.Context, target string) ([]string, e
 	return rows.Strings(), err
 }
 
-// DropParkedOf removes the target's entries for these collections.
+// DropParkedOf removes the target's entries for these collections, except the whole ones, which no later state replaces.
 func (tx *Tx) DropParkedOf(ctx context.Context, target string, collections []string) error {
 	if len(collections) == 0 {
 		return nil
