@@ -43,15 +43,16 @@ func (s *scanner) takeDeletes(ctx context.Context, barrier *pipeline.Event, offs
 	}
 	for i := range events {
 		e := &events[i]
-		if e.Key == s.feed.recordName(offsetBefore(e.Position)) { // the record cannot be read, so it has made no row
+		unreadable := e.Key == s.feed.recordName(offsetBefore(e.Position)) // such a record has made no row
+		if unreadable || e.Namespace != barrier.Namespace {                // two collections can have one topic
 			continue
 		}
 		deletes = append(deletes, pipeline.Event{
-			Position: positionInDrop(s.base, s.at.Next, offsetBefore(e.Position)+1), Op: pipeline.OpDelete, OfDrop: true,
+			Position: positionInDrop(s.base, offset, offsetBefore(e.Position)+1), Op: pipeline.OpDelete, OfDrop: true,
 			Match: e.Match, Namespace: e.Namespace, Key: e.Key, ID: e.ID, ClusterTime: barrier.ClusterTime, Time: barrier.Time,
 		})
 	}
-	s.at.Floor, s.at.Dropping = s.earlier.at.Next, true
+	s.at.Floor, s.at.Drop = s.earlier.at.Next, offset
 	if s.at.Floor >= offset {
 		s.earlier = nil
 	}

@@ -49,6 +49,8 @@ func TestOnABroker(t *testing.T) {
 		"spelling":     (*fixture).warnsOfRecordsThatSpellTheCollectionDifferently,
 		"keys":         (*fixture).rejectsDocumentKeysThatCannotBeServed,
 		"inflated":     (*fixture).reportsARecordThatInflatesPastTheLimit,
+		"drop":         (*fixture).deletesTheDocumentsOfADroppedCollection,
+		"drophalts":    (*fixture).haltsAtADropThatDeletesCannotFollow,
 		"acls":         (*fixture).namesMissingACLs,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -27,8 +27,9 @@ type readState struct {
 	Next int64 `json:"next"`
 	// Floor is where a replay starts: after the last drop or rename, or at a start of the log that an operator has accepted.
 	Floor int64 `json:"floor,omitempty"`
-	// Dropping says that the next record is a drop or a rename, and that the documents before Floor have been deleted for it.
-	Dropping bool `json:"dropping,omitempty"`
+	// Drop, unless it is 0, is the offset of the next record, which is a drop or a rename for which the documents before Floor
+	// have been deleted. Next may be smaller, depending on whether the reader has passed a transaction's marker before it.
+	Drop int64 `json:"drop,omitempty"`
 	// Time is the time of the last event, and LastLookup that of the last update that came with its document.
 	Time       checkpoint.Time     `json:"time"`
 	LastLookup checkpoint.Time     `json:"looked,omitempty"`
@@ -62,15 +63,15 @@ func (s readState) encode() []byte {
 
 // jump returns the state at an offset that was not reached by reading.
 func (s readState) jump(next int64) readState {
-	s.Next, s.Decoder.Deleted, s.Tail, s.Dropping = next, 0, tail{}, false
+	s.Next, s.Decoder.Deleted, s.Tail, s.Drop = next, 0, tail{}, 0
 	return s
 }
 
 // checkpoint returns the state as a checkpoint in the generation of base. It has no Through, since a partition closes no times.
 func (s readState) checkpoint(base checkpoint.Position) checkpoint.Checkpoint {
 	position := positionBefore(base, s.Next)
-	if s.Dropping {
-		position = positionInDrop(base, s.Next, s.Floor)
+	if s.Drop != 0 {
+		position = positionInDrop(base, s.Drop, s.Floor)
 	}
 	return checkpoint.Checkpoint{Position: position, Token: strconv.FormatInt(s.Next, 10), Time: s.Time, Source: s.Source, Notes: s.encode()}
 }
@@ -86,10 +87,10 @@ func positionBefore(base checkpoint.Position, next int64) checkpoint.Position {
 	return base.At(binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(next)))
 }
 
-// positionInDrop returns the position of a stream that reads a drop at the offset next, and has deleted the documents of
+// positionInDrop returns the position of a stream that reads a drop at an offset, and has deleted the documents of
 // the records before floor.
-func positionInDrop(base checkpoint.Position, next, floor int64) checkpoint.Position {
-	return base.At(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), uint64(next)), uint64(floor)))
+func positionInDrop(base checkpoint.Position, offset, floor int64) checkpoint.Position {
+	return base.At(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), uint64(offset)), uint64(floor)))
 }
 
 // offsetBefore returns the offset of the record that gave the event at a position. For a delete that a drop has caused,

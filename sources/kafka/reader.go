@@ -232,7 +232,7 @@ func (s *scanner) take(ctx context.Context, end int64, limit int) (events []pipe
 			}
 		}
 		s.trackRecord(record)
-		s.at.Next, s.at.Decoder, s.at.Dropping = record.Offset+1, s.decoder.State, false
+		s.at.Next, s.at.Decoder, s.at.Drop = record.Offset+1, s.decoder.State, 0
 		s.at.Tail = tail{Next: s.at.Next, Epoch: record.Epoch, Record: record.Offset, Stamp: record.Time.UnixMilli()}
 		if wanted && (barrier || e.Op.OnDocument()) {
 			s.at.Time = e.ClusterTime
@@ -252,6 +252,9 @@ func (s *scanner) take(ctx context.Context, end int64, limit int) (events []pipe
 		s.at.Tail.Next, s.at.Tail.Epoch = s.page.Next, s.page.LastEpoch
 	}
 	s.at.Next = max(s.at.Next, min(s.page.Next, end))
+	if s.at.Next > s.at.Drop { // compaction has removed the drop
+		s.at.Drop = 0
+	}
 	if len(s.page.Records) == 0 {
 		s.page.Records = nil // this frees the fetched bytes
 	}
