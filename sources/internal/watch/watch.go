@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
+	"regexp/syntax"
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -61,7 +63,26 @@ func mayOverlap(a, b pipeline.Need) bool {
 	case b.Pattern == nil:
 		return a.Selects(b.Collection)
 	}
-	return true
+	prefixA, suffixA := literalEnds(a.Pattern)
+	prefixB, suffixB := literalEnds(b.Pattern)
+	return (strings.HasPrefix(prefixA, prefixB) || strings.HasPrefix(prefixB, prefixA)) &&
+		(strings.HasSuffix(suffixA, suffixB) || strings.HasSuffix(suffixB, suffixA))
+}
+
+// literalEnds returns text with which every name that a pattern matches begins, and text with which it ends.
+func literalEnds(pattern *regexp.Regexp) (prefix, suffix string) {
+	parsed, err := syntax.Parse(pattern.String(), syntax.Perl)
+	if err != nil || parsed.Op != syntax.OpConcat {
+		return "", ""
+	}
+	literalAt := func(anchor *syntax.Regexp, op syntax.Op, part *syntax.Regexp) string {
+		if anchor.Op != op || part.Op != syntax.OpLiteral || part.Flags&syntax.FoldCase != 0 {
+			return ""
+		}
+		return string(part.Rune)
+	}
+	parts, last := parsed.Sub, len(parsed.Sub)-1
+	return literalAt(parts[0], syntax.OpBeginText, parts[1]), literalAt(parts[last], syntax.OpEndText, parts[last-1])
 }
 
 // Collection is a collection that a stream reads, with the sum of what the sink's needs ask of it.
