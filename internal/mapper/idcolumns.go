@@ -19,13 +19,13 @@ const defaultIDColumn = "id"
 // nameIDColumns validates and records the names of the origin column and of the parent's id column.
 func (m *Mapping) nameIDColumns(spec mapping.Spec) error {
 	m.origin, m.idColumn = spec.Origin, cmp.Or(spec.IDColumn, defaultIDColumn)
-	if err := checkKeyName(m.idColumn); err != nil {
+	if err := checkKeyName(spec, m.idColumn); err != nil {
 		return specError(spec, -1, -1, "id_column", err)
 	}
 	if m.origin == "" {
 		return nil
 	}
-	err := checkKeyName(m.origin)
+	err := checkKeyName(spec, m.origin)
 	if m.origin == m.idColumn {
 		err = errors.New("the id column has that name; expected another name, such as tenant")
 	}
@@ -35,7 +35,10 @@ func (m *Mapping) nameIDColumns(spec mapping.Spec) error {
 	return nil
 }
 
-func checkKeyName(name string) error {
+func checkKeyName(spec mapping.Spec, name string) error {
+	if len(spec.Columns) == 0 && name == defaultColumns[0].Name {
+		return errors.New("a table without columns has the document in a column of that name; expected another name")
+	}
 	if slices.Contains(SystemColumns, name) {
 		return errors.New("that name is taken by a system column of Postgres; expected another name")
 	}

@@ -17,6 +17,8 @@ func TestOriginAndIDColumnNeedFreeNames(t *testing.T) {
 		{mapping.Spec{Origin: "id"}, "origin", "the id column has that name"},
 		{mapping.Spec{Origin: "t", IDColumn: "t"}, "origin", "the id column has that name"},
 		{mapping.Spec{Origin: "position", Children: child("a")}, "origin", `the key of the child "kids"`},
+		{mapping.Spec{Origin: "doc"}, "origin", "a table without columns"},
+		{mapping.Spec{IDColumn: "doc"}, "id_column", "a table without columns"},
 		{mapping.Spec{Origin: "ctid"}, "origin", "system column"},
 		{mapping.Spec{IDColumn: strings.Repeat("x", 64)}, "id_column", "63 bytes"},
 		{mapping.Spec{Origin: "t", Columns: columns("t text")}, "", "taken by the table's key"},
