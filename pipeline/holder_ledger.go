@@ -28,9 +28,9 @@ type ledgerLoader struct {
 	behind   bool // the changes need all of the sink's time, so walks must wait
 	late     bool // the source has begun to read documents later than its position
 
-	// stepAt is the position of a drop or a rename that must commit together with a new plan, and so in one lane. It is zero
-	// once a session has got there.
-	stepAt checkpoint.Position
+	// barrier is a drop or a rename at which a session of several lanes has ended, so that the next load plans its repairs.
+	// They cannot start too early, since a repair waits for the source's head.
+	barrier *Event
 
 	origins *originTracker // for the session that follows the last load
 	gaps    skipGaps
@@ -74,7 +74,7 @@ func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew 
 		}
 		s.history.established = true
 	}
-	l.walkLost = false
+	l.walkLost, l.barrier = false, nil
 	l.gaps.markRecorded()
 	return next, isNew, nil
 }
@@ -98,7 +98,7 @@ func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, erro
 
 // lanesFor returns how many lanes the stream should have now. Walks run only in a ledger of one lane.
 func (l *ledgerLoader) lanesFor(p *plan.Plan) int {
-	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting || !l.stepAt.IsZero() || l.stream.logsNeedOneLane(p) {
+	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting || l.stream.logsNeedOneLane(p) {
 		return 1
 	}
 	for _, shape := range l.destinations.shapes {
@@ -121,6 +121,9 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 	gap := l.gaps.addTo(l.applyDecision(p, decision))
 	if err := l.stream.repairReselected(ctx, p, decision.Verdicts); err != nil {
 		return nil, nil, err
+	}
+	if l.barrier != nil {
+		l.origins.repairAfter(p, l.barrier)
 	}
 	// The decision may have started a walk that is in the request's way. A drop waits until it can have its own gap.
 	if request != nil && p.CanTake(request) && (gap == nil || request.Kind != plan.KindDrop) {

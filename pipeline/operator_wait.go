@@ -185,9 +185,10 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 }
 
 // unfilledTargets returns the verdicts about those of the waiter's targets that the stream does not fill as the waiter
-// expects. A newer mapping is acceptable, because during a rolling deploy a waiter may still have the older one.
+// expects. A newer mapping or selection is acceptable, because during a rolling deploy a waiter may still have the older one.
 func unfilledTargets(decision reconcile.Decision, awaited plan.Targets) []reconcile.Verdict {
 	return slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool {
-		return awaited.Find(v.Target) == nil || (v.Reason != reconcile.Added && v.Reason != reconcile.Returned && v.Reason != reconcile.Remapped)
+		unfilled := v.Reason == reconcile.Added || v.Reason == reconcile.Returned || v.Reason == reconcile.Remapped || v.Widens
+		return awaited.Find(v.Target) == nil || !unfilled
 	})
 }

@@ -19,8 +19,8 @@ func OnlyOrigins(origins ...string) Option {
 }
 
 // chooseByOrigin returns those of the targets that a request for the origins of OnlyOrigins is about, or all of them
-// without that option. It rejects an origin that neither the source nor a target has, since that is probably misspelled.
-// collections returns the collections of the source that have one of those origins in a target.
+// without that option. It rejects an origin that no collection, no row and no name in the configuration has, since that is
+// probably misspelled. collections returns the collections of the source that have one of those origins in a target.
 func (s *stream) chooseByOrigin(ctx context.Context, targets plan.Targets, collections func(*plan.Target) ([]string, error)) (chosen plan.Targets, err error) {
 	wanted := s.settings.Origins
 	if len(wanted) == 0 {
@@ -39,7 +39,7 @@ func (s *stream) chooseByOrigin(ctx context.Context, targets plan.Targets, colle
 		if err != nil {
 			return nil, fmt.Errorf("stream %s: %w", s.name, err)
 		}
-		for _, name := range existing {
+		for _, name := range slices.Concat(existing, t.Origins.Names()) {
 			known = append(known, t.Origins.Of(name))
 		}
 		known = slices.DeleteFunc(known, func(origin string) bool { return !slices.Contains(wanted, origin) })

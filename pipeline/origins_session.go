@@ -21,6 +21,8 @@ type originTracker struct {
 	// owners has an entry for each target in which two collections could have the same origin.
 	owners map[string]*originOwners
 	logged map[skippedChanges]bool
+	// exists says, for each collection whose changes have lacked images, whether the source still had it then.
+	exists map[string]bool
 }
 
 // originOwners says which collection writes under each origin of a target.
@@ -33,7 +35,7 @@ type originOwners struct {
 
 // trackOrigins returns the tracker for a new session, or a fault if two collections have the same origin.
 func (s *stream) trackOrigins(ctx context.Context, gaps *skipGaps) (*originTracker, error) {
-	o := &originTracker{stream: s, gaps: gaps, owners: map[string]*originOwners{}, logged: map[skippedChanges]bool{}}
+	o := &originTracker{stream: s, gaps: gaps, owners: map[string]*originOwners{}, logged: map[skippedChanges]bool{}, exists: map[string]bool{}}
 	if !s.replays {
 		o.targets = s.targets.Where(hasOrigins)
 	}
@@ -62,7 +64,7 @@ func (o *originTracker) admitChanges(ctx context.Context, p *plan.Plan, events [
 		for i := range events {
 			e := &events[i]
 			if e.Defect != nil && e.Defect.Cause == recovery.MissingImage && t.Selects(e.Match) {
-				if err := o.noteMissingImage(p, t, e); err != nil {
+				if err := o.noteMissingImage(ctx, p, t, e); err != nil {
 					return err
 				}
 			}
@@ -83,11 +85,18 @@ func (o *originTracker) admitChanges(ctx context.Context, p *plan.Plan, events [
 	return nil
 }
 
-// noteMissingImage leaves a change that lacks an image to the repair of its origin. If none is planned, the change will
-// halt the stream, and its fault advises one.
-func (o *originTracker) noteMissingImage(p *plan.Plan, t *plan.Target, e *Event) error {
+// noteMissingImage leaves a change that lacks an image to the repair of its origin, if one is planned or if the collection
+// is gone, so that its drop or rename will start one. Otherwise the change will halt the stream, and its fault advises one.
+func (o *originTracker) noteMissingImage(ctx context.Context, p *plan.Plan, t *plan.Target, e *Event) error {
+	if _, asked := o.exists[e.Match]; !asked {
+		existing, err := o.stream.listCollections(ctx, []string{e.Match})
+		if err != nil {
+			return err
+		}
+		o.exists[e.Match] = len(existing) > 0
+	}
 	origin := t.Origins.Of(e.Match)
-	if p.WillRepair(t.Name, origin) {
+	if p.WillRepair(t.Name, origin) || !o.exists[e.Match] {
 		return o.skip(e, t, recovery.MissingImage, "they lack their images")
 	}
 	e.Defect.Remedy = fmt.Sprintf("Turn on changeStreamPreAndPostImages for %s, with the command that `tidemark check` prints. "+
@@ -141,31 +150,39 @@ func (o *originTracker) claimOrigin(ctx context.Context, t *plan.Target, collect
 	return nil
 }
 
-// followBarrier plans the repairs that a drop or a rename calls for, and reports whether there are any.
-func (o *originTracker) followBarrier(ctx context.Context, p *plan.Plan, e *Event) (planChanged bool, err error) {
+// followBarrier updates what the tracker knows about the collections of a drop or a rename.
+func (o *originTracker) followBarrier(ctx context.Context, e *Event) error {
 	from, to := e.Names()
-	for _, t := range o.targets {
-		changed := originsOfBarrier(t, e)
-		if owners := o.owners[t.Name]; owners != nil && len(changed) > 0 {
-			maps.DeleteFunc(owners.byOrigin, func(_, collection string) bool { return collection == from })
-			delete(owners.displaced, from)
-			if e.Op == OpRename {
-				err = o.claimOrigin(ctx, t, to)
-			}
+	delete(o.exists, from)
+	for _, t := range o.targets.Where(mayRepeatOrigins) {
+		owners := o.owners[t.Name]
+		maps.DeleteFunc(owners.byOrigin, func(_, collection string) bool { return collection == from })
+		delete(owners.displaced, from)
+		if e.Op != OpRename {
+			continue
 		}
-		if err != nil {
-			return false, err
-		}
-		if len(changed) > 0 && !e.KeepData {
-			o.stream.repairOrigins(p, t, changed, e.String())
-			planChanged = true
+		if err := o.claimOrigin(ctx, t, to); err != nil {
+			return err
 		}
 	}
-	return planChanged, nil
+	return nil
 }
 
-// listCollectionsOf finds the collections that a walk of some origins will read. Like prepare, it makes the walk wait for the
-// source's head, at which the list is right.
+// repairAfter plans the repairs that a drop or a rename calls for, and reports whether that has changed the plan.
+func (o *originTracker) repairAfter(p *plan.Plan, e *Event) (changed bool) {
+	if e.KeepData {
+		return false
+	}
+	for _, t := range o.targets {
+		unplanned := slices.DeleteFunc(originsOfBarrier(t, e), func(origin string) bool { return p.WillRepair(t.Name, origin) })
+		o.stream.repairOrigins(p, t, unplanned, e.String())
+		changed = changed || len(unplanned) > 0
+	}
+	return changed
+}
+
+// listCollectionsOf finds the collections that a walk of some origins will read. Like prepare, it makes the walk wait until
+// the stream has reached the source's head, because the list is not valid at an earlier position.
 func (w *walker) listCollectionsOf(ctx context.Context, current *plan.Walk) error {
 	s := w.stream
 	t := s.targets.Find(current.Target)

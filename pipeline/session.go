@@ -158,9 +158,6 @@ func (s *session) queueSpan(ctx context.Context, span Span) error {
 		span.Checkpoint.Position = after.Next()
 	}
 	s.queue.sent = span.Checkpoint
-	if !s.loader.stepAt.After(s.reached) {
-		s.loader.stepAt = checkpoint.Position{}
-	}
 	if isBarrier(span) {
 		return s.queueBarrier(ctx, after, span, waived)
 	}
@@ -196,27 +193,24 @@ func (s *session) queueBarrier(ctx context.Context, after checkpoint.Position, s
 	case isWaived:
 		span.Events = nil // The sink has rejected the event, and an operator has skipped it.
 	}
-	planChanged := s.walker.followRename(event)
-	// A lane can be past the event only if it got there under another configuration, and that difference has its own walk.
-	if event.Position.After(s.ledger.Furthest()) {
-		repairs, err := s.loader.origins.followBarrier(ctx, s.queue.plan, event)
-		if err != nil {
-			return err
-		}
-		if repairs {
-			planChanged = true
-			s.walker.noteLinkedWalks()
-		}
+	if err := s.loader.origins.followBarrier(ctx, event); err != nil {
+		return err
 	}
-	if !planChanged {
+	walksChanged := s.walker.followRename(event)
+	repairsAdded := s.loader.origins.repairAfter(s.queue.plan, event)
+	// The event must not commit before the new plan, and a session can change the plan only in a ledger of one lane.
+	switch {
+	case !walksChanged && !repairsAdded:
 		return s.queue.lanes.PutBarrier(ctx, s.queue.batchOf(after, span))
+	case len(s.ledger) == 1:
+		s.walker.noteLinkedWalks()
+		return s.queue.putStep(ctx, after, span, &step{})
+	case walksChanged:
+		s.loader.behind = false // the next session then has one lane
+	default:
+		s.loader.barrier = new(*event)
 	}
-	// The event must commit together with the new plan, and a plan can change only in a ledger of one lane.
-	if len(s.ledger) > 1 {
-		s.loader.stepAt = event.Position
-		return ErrReopen
-	}
-	return s.queue.putStep(ctx, after, span, &step{})
+	return ErrReopen
 }
 
 // dispatcher queues a session's spans and its walks' steps in the lanes, in one order.

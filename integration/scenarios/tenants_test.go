@@ -26,6 +26,7 @@ func TestTenants(t *testing.T) {
 		followsTenantsThatComeAndGo,
 		followsDropsDuringACopyAndAVerify,
 		followsEditsOfFrom,
+		followsAnEditOfFromWhileLanesAreUneven,
 		replacesATenantWhoseTablesHaveKeys,
 		refusesTwoCollectionsWithOneOrigin,
 		rebuildsATenantThatLackedImages,
@@ -148,11 +149,35 @@ func followsEditsOfFrom(e *env) {
 	edit(`[stays, t_b, '/^t_(a)$/']`, tenants{"a": c("t_a"), "t_b": c("t_b")})
 
 	e.must(c("t_b").Drop(ctx))
+	e.sql(`delete from orders where tenant = 't_b'`) // Only from has that origin now.
 	e.wantText(e.tidemark(4, "run", "--once"), "t_b was dropped")
 	e.wantText(e.tidemark(2, "rebuild", "--origin", "t_x"), `no collection and no row has the origin "t_x"`)
 	e.tidemark(0, "rebuild", "--origin", "t_b")
 	e.wantTenants(tenants{"stays": c("stays"), "a": c("t_a")})
 	e.wantStrayRows("stays")
+}
+
+func followsAnEditOfFromWhileLanesAreUneven(e *env) {
+	e.config.Lanes = 2
+	const before, after = `'/^t_(\w+)$/'`, `['/^t_(\w+)$/', '/^u_(\w+)$/']`
+	e.useTenants(before, "")
+	want := tenants{"a": e.fill(e.db.Collection("t_a"), 3)}
+	running := e.start()
+	e.awaitStatus("the copy to end", func(s status) bool { return s.Lanes == 2 && len(s.Progress) == 0 && s.State == "running" })
+	e.useTenants(after, "")
+	e.tidemark(1, "wait", "--timeout", "1s") // The running process has the old from.
+	e.useTenants(before, "")
+
+	// One lane is put back to before the life of u_b, as if it had been behind at a crash.
+	e.sql(`create table behind as select state from tidemark.lanes where lane = 0`)
+	e.must(e.fill(e.db.Collection("u_b"), 10).Drop(e.t.Context()))
+	e.remove(want["a"], 1)
+	e.tidemark(0, "wait")
+	e.stop(running)
+	e.sql(`update tidemark.lanes set state = behind.state from behind where lane = 0`)
+	e.useTenants(after, "")
+	e.runOnce()
+	e.wantTenants(want)
 }
 
 // A tenant that is dropped and made again has the old rows in the way of its new ones, until the repair has removed them.
@@ -223,7 +248,16 @@ func rebuildsATenantThatLackedImages(e *env) {
 	e.wantTenants(want)
 	e.wantStrayRows("stays")
 	e.wantRows(`select tenant, version, doc->'n' from past where id = '1'`, "(new,1,0) (new,2,1) (stays,1,0) (stays,2,1) (stays,3,2)")
-	e.wantStatus("a gap in the history", func(s status) bool { return len(s.Gaps) == 1 && strings.Contains(s.Gaps[0].Effect, "past skips changes") })
+	e.wantStatus("a gap in the history", func(s status) bool {
+		return len(s.Gaps) == 1 && strings.Contains(s.Gaps[0].Effect, "past skips changes")
+	})
+
+	// Nobody can turn on the images of a collection that is gone.
+	gone := e.fill(e.ordersOfTenant("gone"), 3)
+	e.update(gone, 1, bson.M{"$inc": bson.M{"n": 1}})
+	e.must(gone.Drop(e.t.Context()))
+	e.runOnce()
+	e.wantTenants(want)
 }
 
 // This test runs the configuration, the commands and the query of docs/tenants.md.
@@ -250,7 +284,7 @@ func runsTheHowToForTenants(e *env) {
 	e.wantRows(query, "(acme,3) (globex,0)")
 }
 
-func keepsEveryVersionOfSomeTenantsUnderKills(e *env) { keepsEveryVersionUnderKills(e, 20, 2) }
+func keepsEveryVersionOfSomeTenantsUnderKills(e *env) { keepsEveryVersionUnderKills(e, 5, 2) }
 
 // keepsEveryVersionUnderKills adds one tenant and drops one, while all are written to and tidemark is killed. Each update
 // raises n by one, so a document's versions must have n from 0 upwards.

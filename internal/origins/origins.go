@@ -107,6 +107,9 @@ func (r *Rules) match(collection string) string {
 // Selects reports whether the collection has an origin.
 func (r *Rules) Selects(collection string) bool { return r.Of(collection) != "" }
 
+// Names returns the collections that are selected by name, in no particular order.
+func (r *Rules) Names() []string { return slices.Collect(maps.Keys(r.names)) }
+
 // Unique reports whether it is certain that no two collections have the same origin, whatever their names.
 func (r *Rules) Unique() bool { return r.unique }
 

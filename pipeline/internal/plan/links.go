@@ -65,9 +65,16 @@ func (l Links) isReading(w Walk) bool { return l.Linked(w.Target) && w.fills() &
 
 func (l Links) isRemoving(w Walk) bool { return l.Linked(w.Target) && w.Mode == Repair && !w.Removed }
 
-// NoteLinkedWalks sets Unsettled if a walk has yet to write or remove rows of a linked target.
+// NoteLinkedWalks sets Unsettled if a walk has yet to write or remove rows of a linked target. A verify does not go on while
+// the plan is Unsettled, so one that keeps such a repair waiting is postponed.
 func (p *Plan) NoteLinkedWalks(l Links) {
-	p.Unsettled = p.Unsettled || slices.ContainsFunc(p.Walks, l.isReading) || slices.ContainsFunc(p.Walks, l.isRemoving)
+	for _, w := range slices.Clone(p.Walks) {
+		if w.Mode == Verify && l.Linked(w.Target) && p.hasQueuedRepair(w.Target) {
+			p.postpone(w)
+		}
+	}
+	walks := p.AllWalks()
+	p.Unsettled = p.Unsettled || slices.ContainsFunc(walks, l.isReading) || slices.ContainsFunc(walks, l.isRemoving)
 }
 
 // Stage says what a stream does next for its plan.

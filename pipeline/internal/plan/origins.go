@@ -9,7 +9,7 @@ import (
 // may have to wait in Plan.Queued.
 
 // maxPostponed is how often a verify starts over for a repair. After that the repairs wait, so that the verify ends
-// however often collections come and go.
+// however often collections come and go. Those of a linked target cannot wait; see NoteLinkedWalks.
 const maxPostponed = 3
 
 // CoversOrigin reports whether the walk covers the documents with this origin.
@@ -37,21 +37,23 @@ func (p *Plan) RepairOrigins(t *Target, origins []string) *Walk {
 // addRepair starts the repair, or queues it behind its target's walk. A verify would report the rows that the repair is
 // about to correct, so the verify waits instead, and then starts over.
 func (p *Plan) addRepair(repair Walk) {
-	running := p.WalkOf(repair.Target)
-	if running != nil && running.Mode == Verify && running.Postponed < maxPostponed {
-		if running.Begun {
-			running.Postponed++
-		}
-		running.Restart()
-		p.Queued = append(p.Queued, *running)
-		p.remove(repair.Target)
-		running = nil
-	}
-	if running == nil {
-		p.start(repair)
-		return
-	}
 	p.Queued = slices.Insert(p.Queued, 0, repair)
+	switch running := p.WalkOf(repair.Target); {
+	case running == nil:
+		p.startQueued(repair.Target)
+	case running.Mode == Verify && running.Postponed < maxPostponed:
+		p.postpone(*running)
+	}
+}
+
+// postpone discards the progress of a running verify, and queues it behind its target's repair.
+func (p *Plan) postpone(verify Walk) {
+	if verify.Begun {
+		verify.Postponed++
+	}
+	verify.Restart()
+	p.Queued = append(p.Queued, verify)
+	p.End(verify.Target)
 }
 
 // upcomingRepair returns the walk of RepairOrigins that has not begun yet, or nil.

@@ -77,12 +77,26 @@ func TestAVerifyWaitsForRepairsButStillEnds(t *testing.T) {
 	}
 }
 
+// Otherwise the rows of a dropped collection would make bad events of a new collection's documents.
+func TestTheRepairOfALinkedTargetNeverWaitsForAVerify(t *testing.T) {
+	p, orders := Of(nil), tenantsTarget()
+	p.Walks = []Walk{{Target: "orders", Mode: Verify, Begun: true, Postponed: maxPostponed}}
+	p.RepairOrigins(orders, []string{"a"})
+	p.NoteLinkedWalks(NewLinks(Targets{orders}, map[string]Link{"orders": {Linked: true, OneLane: true}}))
+	wantWalks(t, p, "repair[a] verify[]")
+	if !p.Unsettled {
+		t.Error("changes may not wait for the repair")
+	}
+}
+
 func TestAStreamDoesNotSettleBeforeAQueuedRepair(t *testing.T) {
 	p, orders := Of(nil), tenantsTarget()
-	p.Walks, p.Unsettled = []Walk{{Target: "orders", Mode: Copy, Begun: true, Read: true}}, true
+	links := NewLinks(Targets{orders}, map[string]Link{"orders": {Linked: true, OneLane: true}})
+	p.Walks = []Walk{{Target: "orders", Mode: Copy, Begun: true, Read: true}}
 	p.RepairOrigins(orders, []string{"a"})
-	if stage, _ := p.Next(NewLinks(Targets{orders}, map[string]Link{"orders": {Linked: true, OneLane: true}})); stage != Walking {
-		t.Errorf("the next stage is %d", stage)
+	p.NoteLinkedWalks(links)
+	if stage, _ := p.Next(links); stage != Walking || !p.Unsettled {
+		t.Errorf("the next stage is %d, and Unsettled is %t", stage, p.Unsettled)
 	}
 }
 

@@ -47,12 +47,23 @@ func (r Reselection) NeedsListing() bool {
 	return len(r.Was.Source.Patterns)+len(r.Now.Source.Patterns) > 0
 }
 
-// NeedsStored reports whether Origins needs the origins that the target has. It does if a pattern is gone, since that may
-// have selected a collection which was dropped after the mark. The stream will not be told of that drop.
+// NeedsStored reports whether Origins needs the origins that the target has. It does unless the old patterns still come
+// first, since one of them may have selected a collection which was dropped after the mark. The stream will either not be
+// told of that drop, or give the collection another origin than its rows have.
 func (r Reselection) NeedsStored() bool {
-	return slices.ContainsFunc(r.Was.Source.Patterns, func(was Pattern) bool {
-		return !slices.ContainsFunc(r.Now.Source.Patterns, func(now Pattern) bool { return now.Database == was.Database && now.Match == was.Match })
-	})
+	was, now := r.Was.Source.Patterns, r.Now.Source.Patterns
+	return len(now) < len(was) || !slices.EqualFunc(was, now[:len(was)], Pattern.sameMatch)
+}
+
+func (p Pattern) sameMatch(other Pattern) bool {
+	return p.Database == other.Database && p.Match == other.Match
+}
+
+// addsAny reports whether the new selection has a name or a pattern that the old one lacks.
+func (r Reselection) addsAny() bool {
+	was, now := r.Was.Source, r.Now.Source
+	return slices.ContainsFunc(now.Names, func(name string) bool { return !was.Selects(name) }) ||
+		slices.ContainsFunc(now.Patterns, func(p Pattern) bool { return !slices.ContainsFunc(was.Patterns, p.sameMatch) })
 }
 
 // Origins returns the sorted origins that must be repaired. existing lists collections as DATABASE.COLLECTION, and stored
@@ -79,5 +90,11 @@ func (c *comparison) compareSelection(t Target, was TargetState) {
 	if (change.Was.Database == change.Now.Database && was.Source.equal(t.Source)) || c.stopsForSelection(t, was) {
 		return
 	}
-	c.add(Verdict{Target: t.Name, Action: RepairOrigins, Reason: Reselected, Why: "other collections are selected for " + t.Name, Reselection: change})
+	next := c.decision.Targets[t.Name]
+	next.Earlier = []Source{was.Source}
+	c.decision.Targets[t.Name] = next
+	c.add(Verdict{
+		Target: t.Name, Action: RepairOrigins, Reason: Reselected, Why: "other collections are selected for " + t.Name, Reselection: change,
+		Widens: change.addsAny() && !slices.ContainsFunc(was.Earlier, t.Source.equal),
+	})
 }

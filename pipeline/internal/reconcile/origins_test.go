@@ -7,18 +7,24 @@ import (
 
 func TestAReselectionRepairsOnlyTheOriginsThatChange(t *testing.T) {
 	names := func(database string, names ...string) Selection { return Selection{database, Source{Names: names}} }
-	pattern := func(match string) Selection {
-		return Selection{"db", Source{Patterns: []Pattern{{Database: "db", Match: match}}}}
+	pattern := func(matches ...string) Selection {
+		s := Selection{Database: "db"}
+		for _, match := range matches {
+			s.Source.Patterns = append(s.Source.Patterns, Pattern{Database: "db", Match: match})
+		}
+		return s
 	}
 	existing, stored := []string{"db.t_a", "db.t_b", "db.u_a"}, []string{"a", "b", "dropped"}
 	for name, c := range map[string]struct {
 		change Reselection
 		want   []string
 	}{
-		"another list":       {Reselection{names("db", "db.x", "db.y"), names("db", "db.y", "db.z")}, []string{"x", "z"}},
-		"another spelling":   {Reselection{names("db", "db.x"), names("", "db.x")}, []string{"db.x", "x"}},
-		"a narrower pattern": {Reselection{pattern(`^t_(.)$`), pattern(`^t_(a)$`)}, []string{"b", "dropped"}},
-		"one of two":         {Reselection{pattern(`^._(.)$`), pattern(`^t_(.)$`)}, []string{"a", "dropped"}},
+		"another list":        {Reselection{names("db", "db.x", "db.y"), names("db", "db.y", "db.z")}, []string{"x", "z"}},
+		"another spelling":    {Reselection{names("db", "db.x"), names("", "db.x")}, []string{"db.x", "x"}},
+		"a narrower pattern":  {Reselection{pattern(`^t_(.)$`), pattern(`^t_(a)$`)}, []string{"b", "dropped"}},
+		"a new last pattern":  {Reselection{pattern(`^t_(.+)$`), pattern(`^t_(.+)$`, `^u_a$`)}, []string{"u_a"}},
+		"a new first pattern": {Reselection{pattern(`^t_(.+)$`), pattern(`^t_(d)ropped$`, `^t_(.+)$`)}, []string{"dropped"}},
+		"one of two":          {Reselection{pattern(`^._(.)$`), pattern(`^t_(.)$`)}, []string{"a", "dropped"}},
 	} {
 		var known []string
 		if c.change.NeedsStored() {

@@ -28,7 +28,7 @@ type TargetState struct {
 	RetiredAt checkpoint.Time `json:"retired_at,omitzero"`
 
 	Source Source `json:"source,omitzero"`
-	// Earlier holds the sources that a PerCollection target had before.
+	// Earlier holds the sources that a PerCollection target had before, or the last such source of a target with origins.
 	Earlier  []Source    `json:"earlier,omitempty"`
 	Excluded []Exclusion `json:"excluded,omitempty"`
 	// Destination is the sink's description of where the target is written.
@@ -170,6 +170,8 @@ type Verdict struct {
 	Except []Source
 	// Reselection is set for RepairOrigins.
 	Reselection Reselection
+	// Widens says that the Reselection may add collections, and does not just return to the source that was last replaced.
+	Widens bool
 	// Occupied says that a Copy goes into a destination which may hold its documents already.
 	Occupied bool
 	// Requested says that the action is Rebuild only because an operator has asked for it. It would be Halt otherwise.
