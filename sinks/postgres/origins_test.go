@@ -26,6 +26,7 @@ func TestOrigins(t *testing.T) {
 		"are verified and repaired alone":         oneOriginIsRepaired,
 		"are removed alone, in pages":             oneOriginIsRemoved,
 		"lose only their own waiting changes":     waitingChangesOfOneOrigin,
+		"stay apart when their rows are spilled":  spilledRowsKeepTheirOrigin,
 		"hold up only their own cascades":         parkedChangeStopsItsOwnCascade,
 		"reach nested children and entries":       nestedChildrenHaveTheOrigin,
 		"are added to a table by the advised SQL": keysAreReplaced,
@@ -68,9 +69,9 @@ func ofTenants(tenants []string, events ...pipeline.Event) (all []pipeline.Event
 	return all
 }
 
-func (r *harness) beginOrigins(mode pipeline.WalkMode, origins ...string) pipeline.Walk {
+func (r *harness) beginOriginRepair(origins ...string) pipeline.Walk {
 	r.Helper()
-	return r.begin(pipeline.Walk{ID: rand.Text(), Target: "orders", Mode: mode, Origins: pipeline.NewOriginSet(origins...)})
+	return r.begin(pipeline.Walk{ID: rand.Text(), Target: "orders", Mode: pipeline.WalkRepair, Origins: pipeline.NewOriginSet(origins...)})
 }
 
 func (r *harness) wantParkedIn(want string) {
@@ -163,7 +164,7 @@ insert into orders select "Tenant", 3, 3, "Tenant" from orders; insert into item
 	r.wantFindings(r.finish(walk), "missing a/2 c/2; extra a/3 a/4 b~1~01/1 b~1~01/3 b~1~01/4 c/3 c/4; different a/1 c/1; unfit a/x c/x")
 
 	// A stale row gives up its unique value, unless its origin is not being repaired, so that nothing would restore it.
-	walk = r.beginOrigins(pipeline.WalkRepair, escapedTenant)
+	walk = r.beginOriginRepair(escapedTenant)
 	r.span(chunkOf(walk, ofTenant(escapedTenant, documents[0], insert(2, "email", escapedTenant), insert(5, "email", "a"))...)...)
 	r.wantFindings(r.finish(walk), "missing b~1~01/2; extra b~1~01/3 b~1~01/4; different b~1~01/1; unfit b~1~01/5")
 	r.want(allTenantOrders, "a:1=1 a:3=3 b/~1:1=1 b/~1:2=b/~1 c:1=1 c:3=3")
@@ -176,7 +177,7 @@ func oneOriginIsRemoved(r *harness) {
 	all := []string{"a", escapedTenant, "c", "d"}
 	r.span(ofTenants(all, insert(1, "n", 1, "items", bson.A{"x"}), insert(2, "n", 0.5))...)
 	r.sql(`insert into orders select 'b/~1', i, 0 from generate_series(2, 5100) i; insert into items values ('b/~1', 5050, 0, 'x'), ('d', 9, 0, 'orphan')`)
-	walk := r.beginOrigins(pipeline.WalkRepair, escapedTenant, "bb", "d")
+	walk := r.beginOriginRepair(escapedTenant, "bb", "d")
 	r.wantParkedIn("orders_a:2 orders_c:2")
 	r.sweep(walk)
 	r.want(`select count(*) from orders`, "103")
@@ -188,7 +189,7 @@ func oneOriginIsRemoved(r *harness) {
 	// Statements that are cancelled for their size get smaller, also for the children of one document.
 	r.sql(`insert into orders select 'c', i, 0 from generate_series(2, 90) i; insert into items select 'c', 2, i, 'x' from generate_series(0, 90) i`)
 	r.cancelAbove(40, "orders", "items")
-	walk = r.beginOrigins(pipeline.WalkRepair, "c")
+	walk = r.beginOriginRepair("c")
 	r.untilItFits(func(ctx context.Context, a fullAttempt) (err error) {
 		for done := false; !done && err == nil; {
 			done, err = a.Sweep(ctx, walk)
@@ -207,7 +208,7 @@ func waitingChangesOfOneOrigin(r *harness) {
 	chain := many(100, func(i int) pipeline.Event { return insert(i+1, "n", i, "items", bson.A{"x"}) })
 	r.span(mayWait(ofTenants([]string{"a", escapedTenant, "c", "d"}, chain...)...)...)
 	r.wantOrigins("a", escapedTenant, "c", "d")
-	r.finish(r.beginOrigins(pipeline.WalkRepair, "d"))
+	r.finish(r.beginOriginRepair("d"))
 	r.wantOrigins(all...)
 	r.span(mayWait(ofTenants(all[:2], insert(0))...)...)
 	r.settle(noneFinal)
@@ -218,11 +219,28 @@ func waitingChangesOfOneOrigin(r *harness) {
 	// The rows of a removed origin wait for each other, and then go together.
 	r.span(mayWait(ofTenant("c", insert(0))...)...)
 	r.settle(allFinal)
-	walk := r.beginOrigins(pipeline.WalkRepair, escapedTenant)
+	walk := r.beginOriginRepair(escapedTenant)
 	r.must(r.tryRemoveExtra(walk))
 	r.settle(allFinal)
 	r.finish(walk)
 	r.want(counts, "a=201 c=201")
+}
+
+// The rows that wait for the end of the transaction are more than the sink keeps in memory.
+func spilledRowsKeepTheirOrigin(r *harness) {
+	r.start(halting, tenantOrders())
+	r.sql(`alter table orders add foreign key ("Tenant", n) references orders`)
+	both := []string{"a", escapedTenant}
+	r.must(r.attempt(func(ctx context.Context, a fullAttempt) error {
+		for i := range 5 {
+			events := ofTenants(both, insert(i, "n", 100, "email", strings.Repeat("x", 1<<20)))
+			if err := a.(pipeline.PartialProjector).ProjectPartial(ctx, events); err != nil {
+				return err
+			}
+		}
+		return a.Project(ctx, ofTenants(both, insert(100)))
+	}))
+	r.want(`select "Tenant" || '=' || count(*) from orders where length(email) = 1 << 20 group by "Tenant" order by 1`, "a=5 b/~1=5")
 }
 
 func parkedChangeStopsItsOwnCascade(r *harness) {
@@ -249,7 +267,7 @@ func nestedChildrenHaveTheOrigin(r *harness) {
 	r.span(ofTenants([]string{"a", escapedTenant, "c"}, document)...)
 	r.span(ofTenant(escapedTenant, replace(1, "lists", bson.M{"x": bson.A{3}}))...)
 	r.want(items, "a:x0=1 a:x1=2 b/~1:x0=3 c:x0=1 c:x1=2")
-	walk := r.beginOrigins(pipeline.WalkRepair, "a", escapedTenant)
+	walk := r.beginOriginRepair("a", escapedTenant)
 	r.span(chunkOf(walk, ofTenant(escapedTenant, document)...)...)
 	r.wantFindings(r.finish(walk), "extra a/1; different b~1~01/1")
 	r.want(items, "b/~1:x0=1 b/~1:x1=2 c:x0=1 c:x1=2")
