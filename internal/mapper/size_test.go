@@ -32,7 +32,9 @@ var growingDocuments = map[string]growingDocument{
 	}},
 	"nested rows under a long key": {
 		mapping.Spec{Columns: columns("b integer"), Children: []mapping.Child{{Table: "a", Entries: true, Columns: columns("b integer"), Children: child("c", "v integer .")}}},
-		func(n int) bson.Raw { return doc("a", doc(strings.Repeat("k", 1500), doc("c", slices.Repeat(bson.A{1}, 4*n)))) },
+		func(n int) bson.Raw {
+			return doc("a", doc(strings.Repeat("k", 1500), doc("c", slices.Repeat(bson.A{1}, 4*n))))
+		},
 	},
 }
 
