@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,10 +17,10 @@ import (
 
 // This file has the cases of TestSoftDeletesAndHistories in which a change could be listed twice or be lost.
 
-// placed gives the events the positions of the letters from first on, in a generation.
-func (r *harness) placed(generation int, first byte, events ...pipeline.Event) []pipeline.Event {
+// placed gives the events the positions of the letters from a on, in a generation.
+func (r *harness) placed(generation int, events ...pipeline.Event) []pipeline.Event {
 	for i := range events {
-		r.must(events[i].Position.UnmarshalText(fmt.Appendf(nil, "%d:%X:0", generation, first+byte(i))))
+		r.must(events[i].Position.UnmarshalText(fmt.Appendf(nil, "%d:%X:0", generation, 'a'+i)))
 	}
 	return events
 }
@@ -27,18 +28,18 @@ func (r *harness) placed(generation int, first byte, events ...pipeline.Event) [
 func repeatedChangesAreListedOnce(r *harness) {
 	r.start(halting, mirror(withPast(orders)))
 	changes := many(5, func(i int) pipeline.Event { return changed(insert(1, "n", i-1), insert(1, "n", i)) })
-	r.span(r.placed(0, 'a', changes[:2]...)...)
-	r.span(r.placed(1, 'a', changes[:3]...)...)
+	r.span(r.placed(0, changes[:2]...)...)
+	r.span(r.placed(1, changes[:3]...)...)
 	r.want(`select n from past order by version`, "0 1 2")
 
 	// A log that was truncated has later changes at the same positions.
 	changes[3].ClusterTime = 1
-	r.span(r.placed(2, 'a', changes[3])...)
+	r.span(r.placed(2, changes[3])...)
 	r.want(`select n from past order by version`, "0 1 2 3")
 
 	r.sql(`truncate past`)
 	r.start(halting, mirror(withPast(orders)))
-	r.span(r.placed(3, 'a', changes[:2]...)...)
+	r.span(r.placed(3, changes[:2]...)...)
 	r.want(`select n from past order by version`, "0 1")
 }
 
@@ -74,7 +75,7 @@ func dropIsListedBeforeAReusedID(r *harness) {
 
 func waitingWriteOutlastsItsDelete(r *harness) {
 	spec := orders
-	spec.Deletes, spec.Columns = mapping.DeletesSoft, append(orders.Columns[:2:2], mapping.Column{Name: "how", Meta: mapping.MetaOp})
+	spec.Deletes, spec.Columns = mapping.DeletesSoft, slices.Concat(orders.Columns[:2], []mapping.Column{{Name: "how", Meta: mapping.MetaOp}})
 	r.start(halting, mirror(spec))
 	r.sql(`alter table orders add foreign key (n) references orders`)
 	deleted := func(id int) pipeline.Event {
