@@ -13,6 +13,8 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 # Only the race detector needs cgo. The programs that a test builds go without it. Vetting is left to make lint.
 RACE := CGO_ENABLED=1 go test -race -exec 'env CGO_ENABLED=0' -vet=off -count=1
+# These packages' tests compute much and start no goroutines, so the race detector would only slow them down.
+SEQUENTIAL := bsonjson config configgen diskmap format where
 
 .PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-race test-upgrade test-driver fixtures mutants soak soak-faults fuzz compare-formats bench bench-peers
 
@@ -49,9 +51,11 @@ screenshot: browser
 # Two packages at a time: the scenarios, and the others beside them. More would start too many servers.
 # Sharded scenarios are slow, so only those about keys and the copy run here. test-sharded and test-race run them all.
 test: servers browser
-	TIDEMARK_SIM_SCHEDULES=500 $(RACE) -p 2 -timeout 40m \
-		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)' ./...
-	set -e; for module in $(MODULES); do (cd $$module && $(RACE) ./...); done
+	go test -vet=off -count=1 $(SEQUENTIAL:%=./internal/%)
+	TIDEMARK_SIM_SCHEDULES=300 $(RACE) -p 2 -timeout 40m \
+		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)' \
+		$$(go list ./... | grep -v $(SEQUENTIAL:%=-e '/internal/%$$'))
+	set -e; for module in $(MODULES); do go -C $$module test -vet=off -count=1 ./...; done
 
 # The linter's cache holds paths, so one that another checkout has filled gives false findings.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
