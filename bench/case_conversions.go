@@ -45,12 +45,17 @@ const (
 
 	// invalidScoreEvery says how rare a score is that becomes NULL.
 	invalidScoreEvery = 100
+
+	// The two rates are close, and backlogs of a second each vary by more than they differ. So this case has a longer
+	// backlog and more rounds than the others.
+	conversionsScale  = 3
+	conversionsRounds = 6
 )
 
 var conversionsCase = benchCase{
-	name: "conversions", rounds: speedRounds, measure: measureConversions,
+	name: "conversions", rounds: conversionsRounds, measure: measureConversions,
 	about: func(events int) string {
-		return fmt.Sprintf("%d inserts into ten columns of which nine convert their values, beside the same rows from plain values", events)
+		return fmt.Sprintf("%d inserts into ten columns of which nine convert their values, beside the same rows from plain values", conversionsScale*events)
 	},
 }
 
@@ -64,6 +69,7 @@ func measureConversions(ctx context.Context, r *round) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.events *= conversionsScale
 	var converted, plain usage
 	var convertedRows, plainRows rowSummary
 	err = r.inTurn(r.part(ctx, "converted", func(part *round) (err error) {
