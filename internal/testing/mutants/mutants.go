@@ -225,7 +225,7 @@ var mutants = []mutant{
 	{
 		name:   "soft deletes: a document's last state is folded away",
 		edits:  []edit{{"sinks/postgres/internal/write/call.go", " || marksAny(m, events)", ""}},
-		suites: []suite{{packages: []string{"./sinks/postgres"}, run: "^TestSoftDeletesAndHistoriesMatchAModel$"}},
+		suites: []suite{{packages: []string{"./sinks/postgres"}, run: "^TestSoftDeletesAndHistories$"}},
 	},
 	{
 		name:   "conversions: a local time that occurs twice is guessed",
