@@ -131,7 +131,7 @@ var mutants = []mutant{
 	{
 		name:   "copy: changes beyond its cursor are not deferred to it",
 		edits:  []edit{{"pipeline/walk_chunks.go", "case !beyond[i] || ", "case true || !beyond[i] || "}},
-		suites: []suite{named("^TestCopyGivesEachDocumentOnce", "beyond its copy's cursor"), simulation(".* (beyond its copy's cursor|twice)")},
+		suites: []suite{named("^TestCopyGivesEachDocumentOnce", "beyond its copy's cursor"), simulation(".* (beyond its copy's cursor|twice|fell from)")},
 	},
 	{
 		name:   "copy: a claim ignores the revision and the plan",
