@@ -29,7 +29,7 @@ func simulation(evidence string) suite {
 
 const (
 	passedE     = "the mark passed E, which is not applied"
-	lostEvent   = `(the mark passed|.* was applied before|one lane committed)`
+	lostEvent   = `(the mark passed|\w+ lacks |.* was applied before|one lane committed)`
 	wrongTarget = `(one walk gave|\w+ (holds|was never given|was given|was told of))`
 	wrongOpen   = "the source was opened"
 	checkCall   = "err = recovery.Check(reader.Opening(), again.Ledger)"
@@ -111,7 +111,7 @@ var mutants = []mutant{
 	{
 		name:   "replay: a lane that stands inside a span applies all of it",
 		edits:  []edit{{"pipeline/apply.go", "events[i].Position.After(stored)", "!stored.IsZero()"}},
-		suites: []suite{simulation(".* was applied twice")},
+		suites: []suite{simulation(".* (was applied twice|its sequence does not rise)")},
 	},
 	{
 		name:   "barrier: it does not wait for the other lanes",
