@@ -21,14 +21,8 @@ type skipGaps struct {
 	recorded map[skippedChanges]bool
 }
 
-// require reports whether a gap must be stored first, and if so asks the next load for it.
-func (g *skipGaps) require(skipped skippedChanges) bool {
-	if g.recorded[skipped] {
-		return false
-	}
-	g.due = &skipped
-	return true
-}
+// request asks the next load of the ledger to store a gap.
+func (g *skipGaps) request(skipped skippedChanges) { g.due = &skipped }
 
 // addTo joins the gap that is due, if any, to another, which may be nil.
 func (g *skipGaps) addTo(gap *checkpoint.Gap) *checkpoint.Gap {

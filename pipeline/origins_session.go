@@ -108,7 +108,8 @@ func (o *originTracker) noteMissingImage(ctx context.Context, p *plan.Plan, t *p
 func (o *originTracker) skip(e *Event, t *plan.Target, cause recovery.Cause, why string) error {
 	skipped := skippedChanges{target: t.Name, collection: e.Match, cause: cause, why: why}
 	if !o.logged[skipped] {
-		if t.KeepsPast && o.gaps.require(skipped) {
+		if t.KeepsPast && !o.gaps.recorded[skipped] {
+			o.gaps.request(skipped)
 			return ErrReopen
 		}
 		o.logged[skipped] = true

@@ -37,7 +37,7 @@ type walker struct {
 	// notBefore is the position that the stream must reach before the next step. At first it is the source's head,
 	// because a bad document may have been fixed since the last try, and an earlier session may have read ahead.
 	notBefore checkpoint.Position
-	// listed holds, by target, the last walk of some origins whose collections have been added to those.
+	// listed holds, by target, the last walk of some origins whose collections have been added to w.collections.
 	listed map[string]Walk
 	// finishing is the last verify that has moved notBefore in order to finish.
 	finishing Walk

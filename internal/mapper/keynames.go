@@ -4,7 +4,7 @@ package mapper
 // for each child from the outermost to the table itself, whether it has Entries. It is empty for the parent table.
 func KeyNames(entries []bool) []string {
 	if len(entries) == 0 {
-		return []string{"id"}
+		return []string{defaultIDColumn}
 	}
 	levels := make([]level, len(entries))
 	for i := range levels {

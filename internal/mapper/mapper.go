@@ -73,8 +73,8 @@ func (m *Mapping) Indexes(table int) []Index { return m.indexes[table] }
 // ID returns the kind of the table's id.
 func (m *Mapping) ID() mapping.IDKind { return m.id }
 
-// MaskedPaths returns the dotted path of each masked value. A path starts at the document's root, and has no step for
-// the elements of a child's array, and the step {key} for the entries of a map. The caller must not modify the result.
+// MaskedPaths returns the dotted path of each masked value. A path starts at the document's root. It has no step for
+// the elements of a child's array, and has the step {key} for the entries of a map. The caller must not modify the result.
 func (m *Mapping) MaskedPaths() []string { return m.maskedPaths }
 
 // Matches reports whether the document matches Spec.Where, and so should have a row.

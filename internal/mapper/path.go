@@ -20,7 +20,7 @@ type step struct {
 	name        string
 	isIndex     bool // whether the name is a number, which selects an element in an array
 	eachElement bool // whether the step stands for every element of a child's array; it then has no name
-	eachEntry   bool // whether the step stands for every entry of a child's map; its name is then *
+	eachEntry   bool // whether the step stands for every entry of a child's map; its name is then {key}
 }
 
 func fieldStep(name string) step {

@@ -85,7 +85,8 @@ func (r *Rules) Of(collection string) string {
 		return origin
 	}
 	origin := r.match(collection)
-	if r.cached.Add(1)%maxCached == 0 {
+	added := r.cached.Add(1)
+	if added%maxCached == 0 {
 		r.cache.Clear()
 	}
 	r.cache.Store(collection, origin)

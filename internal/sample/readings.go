@@ -54,7 +54,7 @@ var readings = sync.OnceValue(func() (all []reading) {
 	for _, round := range []bool{false, true} {
 		add(mapping.Column{Type: mapping.TypeTimestamptz, Round: round}, "")
 		add(mapping.Column{Type: mapping.TypeTimestamp, Round: round}, `^\d{4}-\d\d-\d\d[T ][\d:.,]+$`)
-		for _, unit := range []mapping.Unit{mapping.UnitSeconds, mapping.UnitMilliseconds, mapping.UnitMicroseconds, mapping.UnitNanoseconds} {
+		for _, unit := range mapper.Units {
 			add(mapping.Column{Type: mapping.TypeTimestamptz, Unit: unit, Round: round}, "")
 		}
 	}

@@ -42,7 +42,8 @@ type storedKey struct {
 func (t *storedTable) readKeys() wire.Statement {
 	return t.relation.statement(inspectKeys, wire.Texts(t.relation.ColumnNames)).Each(func(row wire.Row) {
 		var key storedKey
-		if json.Unmarshal(row[0], &key) == nil { // a key that is left out only makes the advice less complete
+		err := json.Unmarshal(row[0], &key)
+		if err == nil { // a key that is left out only makes the advice less complete
 			t.keys = append(t.keys, key)
 		}
 	})

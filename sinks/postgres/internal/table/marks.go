@@ -48,7 +48,7 @@ func (m *Mirror) AppendMarkedRow(dst, row []byte, at time.Time) []byte {
 		var field []byte
 		field, row = wire.CutField(row)
 		if value := values[markedValue(c)]; value != nil {
-			field = append(binary.BigEndian.AppendUint32(nil, uint32(len(value))), value...)
+			field = appendField(nil, string(value))
 		}
 		dst = append(dst, field...)
 	}

@@ -125,7 +125,8 @@ func (ls *Layouts) Of(ctx context.Context, m *Mirror) (*Layout, error) {
 		}
 	}
 	l := m.layout.Load()
-	if l.stamp.doubted.Swap(false) {
+	doubted := l.stamp.doubted.Swap(false)
+	if doubted {
 		return nil, fmt.Errorf("a type of the table %s may have been renamed: %w", m.Name(), pipeline.ErrDestinationChanged)
 	}
 	ls.Used = append(ls.Used, l)

@@ -79,7 +79,7 @@ func (t *storedTable) valueChecks() (checks []ValueCheck) {
 	r := t.relation
 	for i, c := range r.Columns {
 		stored := t.columns[c.Name]
-		// An insert rejects a number that is too large for numeric(p, s) too, which is only too late to make it NULL.
+		// An insert would reject a number that is too large for numeric(p, s), but to become NULL it must be found earlier.
 		mayOverflow := c.NullInvalid && stored.scalar == pgtype.NumericOID && stored.modifier >= 0
 		mayReject := stored.parsesText(c) || stored.domain || mayOverflow
 		if i < r.Keys || !mayReject {
