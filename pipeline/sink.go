@@ -317,6 +317,8 @@ type Shape struct {
 	RefersTo []string
 	// Referenced says that other rows refer to the target's. They may be a projector's, so it is filled before those.
 	Referenced bool
+	// Reads names the targets that a View reads itself, by this process's definition. It is filled after them.
+	Reads []string
 }
 
 // Inspector is a Sink that can tell whether something else has emptied, replaced or altered its targets.

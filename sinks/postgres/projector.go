@@ -13,11 +13,13 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/staging"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/viewplan"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
 // Projector turns a collection's changes into writes. Make one with Project, ProjectBatch, Fold, Mirror or MirrorMany.
+// The package views makes one that keeps a table equal to a query.
 type Projector struct {
 	need pipeline.Need
 	// One of these three is set.
@@ -35,6 +37,8 @@ type Projector struct {
 	reset   func(context.Context, Tx) error
 	tables  *staging.Definition
 	fold    *foldSpec
+	// view is set for a view, and then nothing else is.
+	view *viewplan.Spec
 }
 
 // ProjectorOption configures a projector.
@@ -129,6 +133,9 @@ func ProjectBatch[T any](collection string, f func(context.Context, Tx, []pipeli
 		},
 	}, options)
 }
+
+// ViewProjector is for the package views, which alone can make its argument. Call views.New instead.
+func ViewProjector(view viewplan.Spec) Projector { return Projector{view: &view} }
 
 func configure(p Projector, options []ProjectorOption) Projector {
 	for _, option := range options {
