@@ -145,6 +145,9 @@ type Event struct {
 	// OfDrop is set on an OpDelete that the source of a log has derived from the drop or rename of the document's
 	// collection. The document may be gone already. No replay delivers such a delete.
 	OfDrop bool
+	// Reread is set on the retry of a parked event that was stored without its documents. It is an OpReplace with the
+	// document as it is now, or an OpDelete, whatever the parked event was.
+	Reread bool
 	// ResumePoint may be set by a source that can resume just after this event, so that an IncrementalProjector can
 	// commit there.
 	ResumePoint ResumePoint

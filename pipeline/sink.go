@@ -104,6 +104,9 @@ type Need struct {
 	// apart from the server's system and temporary collections. Dropping such a collection does not halt the stream.
 	Pattern *regexp.Regexp
 	Except  []*regexp.Regexp
+	// Only, if set, narrows Pattern to the names for which it is true, so that a pattern's collections can have different
+	// needs. It is called concurrently. The stream cannot store it, so Mapping must change when its answers do.
+	Only func(name string) bool
 	// Documents says that the sink needs the whole document with each update.
 	Documents bool
 	// IgnoresDelta says that the sink never reads an update's Delta. It can then be given an update whose Delta is
@@ -162,6 +165,9 @@ type Need struct {
 func (n Need) Selects(name string) bool {
 	if !n.isPattern() {
 		return name == n.Collection
+	}
+	if n.Only != nil && !n.Only(name) {
+		return false
 	}
 	return n.Pattern.MatchString(name) && !slices.ContainsFunc(n.Except, func(re *regexp.Regexp) bool { return re.MatchString(name) })
 }

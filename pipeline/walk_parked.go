@@ -147,6 +147,7 @@ func (w *walker) readDocumentsAgain(ctx context.Context, page []Parked) (n int, 
 	for _, i := range indexes[:answered] {
 		e := &page[i].Event
 		e.Op, e.Document, e.ClusterTime, e.Time = OpReplace, found[e.Key], now, now.Wall()
+		e.Reread = true
 		if _, exists := found[e.Key]; !exists {
 			e.Op = OpDelete
 		} else if e.Document == nil {

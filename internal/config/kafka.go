@@ -62,6 +62,7 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 		optional("collections", func(f field) { k.Collections, k.Patterns = decodeSelection(f, wantCollections, watched) }),
 		optional("exclude_collections", func(f field) { k.Format.ExcludeCollections = decodeExcludedCollections(f, k, watched) }),
 		optional("exclude_fields", func(f field) { k.Format.ExcludeFields = decodeExcludedFields(f, k, watched) }),
+		optional("routes", func(f field) { k.Format.Routes = decodeRoutes(f, k, watched) }),
 		optional("id", oneOf(&id, mapping.IDAny, mapping.IDDocumentKey)),
 		optional("format", oneOf(&k.Format.Format, format.Names...)),
 		optional("topic_prefix", func(f field) { k.Format.TopicPrefix = f.name() }).
@@ -93,7 +94,7 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 	k.Config.AtLeastOnce, k.Format.Canonical = delivery == "at-least-once", json == "canonical"
 	k.Format.DocumentKey = id == mapping.IDDocumentKey
 	if len(f.d.problems) == problems && watched != (sourceScope{}) {
-		if err := k.checkFormat(watched); err != nil {
+		if err := k.checkFormat(watched); err != nil && !reportRouteError(f, err) {
 			f.fail(err.Error(), "settings that are consistent with each other")
 		}
 	}
@@ -103,9 +104,13 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 // checkFormat reports, before the stream starts, the errors that the sink would otherwise find at its first record.
 func (k *Kafka) checkFormat(watched sourceScope) error {
 	encoder, err := format.New(k.Format)
-	for _, name := range k.Collections {
+	names := slices.Clone(k.Collections)
+	for _, r := range k.Format.Routes {
+		names = append(names, r.Collections...)
+	}
+	for _, name := range names {
 		if err == nil {
-			_, err = encoder.Topic(watched.namespace(name))
+			_, err = encoder.Topic(format.Collection{Namespace: watched.namespace(name), Match: name})
 		}
 	}
 	return err

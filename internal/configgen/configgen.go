@@ -149,7 +149,7 @@ func (s Setup) kafka(w *yamlWriter, collections []*sample.Collection) {
 	topics, _ := format.New(format.Options{Format: format.Tidemark, TopicPrefix: prefix}) // these options are valid
 	var colliding []string
 	for _, c := range collections {
-		if _, err := topics.Topic(pipeline.Namespace{Database: s.Database, Collection: c.Name}); err != nil {
+		if _, err := topics.Topic(format.Collection{Namespace: pipeline.Namespace{Database: s.Database, Collection: c.Name}}); err != nil {
 			colliding = append(colliding, value(s.collectionItem(c.Name)))
 		}
 	}

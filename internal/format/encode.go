@@ -23,22 +23,26 @@ const maxBufferBytes = 1 << 20
 type Encoder struct {
 	layout     layout
 	options    Options
-	exclusions excluder
-	// topics caches the topic of each collection. owners is its inverse, keyed by the topic with _ for each dot, which
-	// is how Kafka looks for collisions.
-	topics map[pipeline.Namespace]string
-	owners map[string]pipeline.Namespace
+	exclusions []pipeline.Exclusion
+	rules      rules
+	// routings caches routingOf, and lastRouting is its last answer, since events come in runs of one collection.
+	routings    map[Collection]*routing
+	lastRouting *routing
+	// owners holds the collections that have topics. See Topic.
+	owners map[topicShare]topicOwner
 
-	change   change
-	scrubber scrubber
-	out      output
+	change change
+	// derived is an event that a route has made from the one that is being encoded.
+	derived pipeline.Event
+	// excluder removes the excluded fields, and includer those that are not included.
+	excluder, includer scrubber
+	out                output
 }
 
 // layout writes the records of one format.
 type layout interface {
-	// topicNamespace returns the collection or database whose topic gets the change. It reports false if the format
-	// publishes nothing for the change.
-	topicNamespace(c *change) (pipeline.Namespace, bool)
+	// publishes reports whether the format has any record for the change.
+	publishes(c *change) bool
 	// encode adds the change's records to out. They are invalid if it sets out.err.
 	encode(c *change, topic string, out *output)
 }
@@ -49,7 +53,9 @@ type output struct {
 	key, value []byte
 	// text and doc hold JSON and BSON on their way to a key or a value.
 	text, doc []byte
-	err       error
+	// routeHeaders holds the headers of the records to which a route has added some.
+	routeHeaders []Header
+	err          error
 }
 
 // check records the event's first error, and returns the buffer as it is.
@@ -77,7 +83,17 @@ func (o *output) appendQuoted(dst []byte, style bsonjson.Java, value bson.RawVal
 
 func (o *output) reset() {
 	clear(o.records)
-	*o = output{records: o.records[:0], key: resetBuffer(o.key), value: resetBuffer(o.value), text: resetBuffer(o.text), doc: resetBuffer(o.doc)}
+	*o = output{
+		records: o.records[:0], routeHeaders: o.routeHeaders[:0],
+		key: resetBuffer(o.key), value: resetBuffer(o.value), text: resetBuffer(o.text), doc: resetBuffer(o.doc),
+	}
+}
+
+// detach leaves the buffers to the records so far, so that a layout can write those of another change.
+func (o *output) detach() {
+	if len(o.records) > 0 {
+		*o = output{records: o.records, routeHeaders: o.routeHeaders}
+	}
 }
 
 func resetBuffer(buffer []byte) []byte {
@@ -92,8 +108,9 @@ func New(opts Options) (*Encoder, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
-	enc := &Encoder{options: opts, topics: map[pipeline.Namespace]string{}, owners: map[string]pipeline.Namespace{}}
-	enc.exclusions.entries, _ = opts.exclusions() // Validate has checked them.
+	enc := &Encoder{options: opts, routings: map[Collection]*routing{}, owners: map[topicShare]topicOwner{}, includer: scrubber{includes: true}}
+	enc.exclusions, _ = opts.exclusions() // Validate has checked them, and the routes.
+	enc.rules, _ = opts.rules()
 	switch opts.Format {
 	case Debezium:
 		enc.layout = newDebezium(opts)
@@ -111,7 +128,12 @@ func New(opts Options) (*Encoder, error) {
 // are at fault. The event is left unchanged.
 func (enc *Encoder) Encode(e *pipeline.Event, emit func(Record) error) error {
 	defer enc.release()
-	if err := enc.build(e); err != nil {
+	return enc.emitAll(e, enc.build(e), emit)
+}
+
+// emitAll emits the records that have been built for an event, unless building them has failed with err.
+func (enc *Encoder) emitAll(e *pipeline.Event, err error, emit func(Record) error) error {
+	if err != nil {
 		fault, ok := errors.AsType[*recovery.Fault](err)
 		if !ok {
 			fault = &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("%s cannot be encoded: %w", e, err)}
@@ -128,7 +150,25 @@ func (enc *Encoder) Encode(e *pipeline.Event, emit func(Record) error) error {
 }
 
 func (enc *Encoder) build(e *pipeline.Event) error {
+	r := enc.routingOf(CollectionOf(e))
+	switch {
+	case r.skipped:
+		return nil
+	case e.Op.OnDocument():
+		return enc.encodeDocument(e, r)
+	case !r.publishes(e.Op), r.Topic != "" && CheckTopic(r.topicName) != nil: // An illegal topic has had no record to drop.
+		return nil
+	}
+	return enc.encodeChange(e, r, bson.RawValue{})
+}
+
+// encodeChange adds the records that the layout writes for an event, with the given value as their key.
+func (enc *Encoder) encodeChange(e *pipeline.Event, r *routing, key bson.RawValue) error {
 	c := &enc.change
+	if c.event != nil { // This is the event's second change.
+		*c = change{}
+	}
+	c.routing, c.keyValue = r, key
 	if err := c.read(e); err != nil {
 		return err
 	}
@@ -138,28 +178,45 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 			return &recovery.Fault{Cause: recovery.Misconfigured, Err: errNoDocumentKey}
 		}
 	}
-	ns, ok := enc.layout.topicNamespace(c)
-	excluded := enc.exclusions.of(ns, e.Match)
-	if !ok || excluded.whole {
+	if !r.layout.publishes(c) {
 		return nil
 	}
-	topic, err := enc.Topic(ns)
-	if err != nil {
+	if err := enc.reserveTopic(r); err != nil {
 		return err
 	}
-	if excluded.fields != nil && e.Op.OnDocument() {
-		if err := enc.scrubber.scrub(c, excluded.fields); err != nil {
+	if e.Op.OnDocument() {
+		if err := enc.removeFields(c, r.excluded, r.included); err != nil {
 			return err
 		}
-		if enc.options.DocumentKey && !bytes.Equal(c.key, e.ID.Value) {
-			return excludedKeyFault(ns)
-		}
 	}
-	enc.layout.encode(c, topic, &enc.out)
+	first := len(enc.out.records)
+	r.layout.encode(c, r.topicName, &enc.out)
+	enc.addHeaders(first)
 	if len(enc.out.key) > bsonjson.MaxTextSize || len(enc.out.value) > bsonjson.MaxTextSize {
 		return bsonjson.ErrTooLong
 	}
 	return enc.out.err
+}
+
+// removeFields removes the excluded fields from a change, and those that are not included. Either tree may be nil.
+func (enc *Encoder) removeFields(c *change, excluded, included *pathNode) error {
+	if excluded != nil {
+		if err := enc.excluder.scrub(c, excluded); err != nil {
+			return err
+		}
+		if enc.options.DocumentKey && !bytes.Equal(c.key, c.event.ID.Value) {
+			return excludedKeyFault(c.event.Namespace)
+		}
+	}
+	if included == nil {
+		return nil
+	}
+	key := c.key
+	err := enc.includer.scrub(c, included)
+	if enc.options.DocumentKey { // The document key identifies the document, so it stays as the _id does.
+		c.key = key
+	}
+	return err
 }
 
 var errNoDocumentKey = errors.New("id: document_key needs each change's whole document key, and the source gave only its _id")
@@ -177,14 +234,19 @@ func excludedKeyFault(ns pipeline.Namespace) error {
 // release drops the references to the event, whose slices keep a whole reply of the server in memory.
 func (enc *Encoder) release() {
 	enc.change = change{scratch: resetBuffer(enc.change.scratch)}
-	enc.scrubber.reset()
+	enc.derived = pipeline.Event{}
+	enc.excluder.reset()
+	enc.includer.reset()
 	enc.out.reset()
 }
 
 // change holds the parts of an event that a format may publish. Excluded fields are removed from it, so a format must
 // read documents from here and never from the event.
 type change struct {
-	event *pipeline.Event
+	event   *pipeline.Event
+	routing *routing
+	// keyValue is what the record's key holds: the event's ID, or the field that the route names.
+	keyValue bson.RawValue
 
 	token bson.Raw
 	// key is the documentKey: the _id and any shard key.

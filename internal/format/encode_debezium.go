@@ -47,16 +47,16 @@ func newDebezium(opts Options) *debezium {
 	}
 }
 
-func (d *debezium) topicNamespace(c *change) (pipeline.Namespace, bool) {
+func (d *debezium) publishes(c *change) bool {
 	e := c.event
-	return e.Namespace, e.Op.OnDocument() && (e.Op != pipeline.OpDelete || d.unwrap != DeletesDrop)
+	return e.Op.OnDocument() && (e.Op != pipeline.OpDelete || d.unwrap != DeletesDrop)
 }
 
 func (d *debezium) encode(c *change, topic string, out *output) {
 	if d.unwrap != "" {
-		d.unwrapped(c, topic, out)
+		d.unwrapped(c, out)
 	} else {
-		d.envelope(c, topic, out)
+		d.envelope(c, out)
 	}
 	if len(out.value) > 0 {
 		out.add(Record{Topic: topic, Key: out.key, Value: out.value, Headers: d.headers})
@@ -67,12 +67,21 @@ func (d *debezium) encode(c *change, topic string, out *output) {
 }
 
 // envelope writes out.key and out.value.
-func (d *debezium) envelope(c *change, topic string, out *output) {
+func (d *debezium) envelope(c *change, out *output) {
+	name, member := c.routing.schemaName, c.routing.keyMember
 	if d.schemas {
-		out.key = append(append(append(out.key, keySchemaStart...), topic...), `.Key"},"payload":`...)
-		out.value = append(append(append(out.value, envelopeSchemaStart...), topic...), `.Envelope"},"payload":`...)
+		out.key = append(out.key, keySchemaStart...)
+		if member.name != "" {
+			out.key = append(appendConnectString(append(out.key, `,{"type":"string","optional":false,"field":`...), member.name), '}')
+		}
+		out.key = append(append(append(out.key, `],"optional":false,"name":"`...), name...), `.Key"},"payload":`...)
+		out.value = append(append(append(out.value, envelopeSchemaStart...), name...), `.Envelope"},"payload":`...)
 	}
-	out.key = append(out.appendQuoted(append(out.key, `{"id":`...), debeziumKeyJSON, c.event.ID), '}')
+	out.key = out.appendQuoted(append(out.key, `{"id":`...), debeziumKeyJSON, c.keyValue)
+	if member.name != "" {
+		out.key = appendConnectString(append(appendConnectString(append(out.key, ','), member.name), ':'), member.value)
+	}
+	out.key = append(out.key, '}')
 	out.value = d.appendEnvelope(out.value, c, out)
 	if d.schemas {
 		out.key, out.value = append(out.key, '}'), append(out.value, '}')
@@ -151,10 +160,9 @@ func (d *debezium) appendSource(dst []byte, c *change, out *output) []byte {
 	return append(strconv.AppendInt(append(dst, `,"wallTime":`...), ms, 10), '}')
 }
 
-// These are Debezium's key and envelope schemas up to the schema's name. The encoder appends the name, which starts
-// with the topic.
+// These are Debezium's key schema up to the end of its first field, and its envelope schema up to the schema's name.
 var (
-	keySchemaStart = `{"schema":{"type":"struct","fields":[` + required("string", "id") + `],"optional":false,"name":"`
+	keySchemaStart = `{"schema":{"type":"struct","fields":[` + required("string", "id")
 
 	envelopeSchemaStart = `{"schema":{"type":"struct","fields":[` + strings.Join([]string{
 		jsonText("before"),

@@ -28,9 +28,9 @@ var errUnwrappedTooLarge = fmt.Errorf("the unwrapped document is over %d MiB", m
 // unwrapped writes out.key and out.value as Debezium's ExtractNewDocumentState does. The value stays empty if the
 // change is only a tombstone. Unlike that transform, it does not fail on symbols, MinKey, MaxKey, code with scope or
 // mixed arrays, keeps empty arrays in arrays, and does not interpret fields named like $date.
-func (d *debezium) unwrapped(c *change, topic string, out *output) {
+func (d *debezium) unwrapped(c *change, out *output) {
 	e := c.event
-	out.doc = appendDocumentOf(out.doc[:0], "id", e.ID)
+	out.doc = c.routing.keyMember.addTo(appendDocumentOf(out.doc[:0], "id", c.keyValue))
 	out.key = out.check(d.appendStruct(out.key, out.doc, "", true))
 	deleted, rewrite := e.Op == pipeline.OpDelete, d.unwrap == DeletesRewrite
 	if deleted && !rewrite {
@@ -63,7 +63,7 @@ func (d *debezium) unwrapped(c *change, topic string, out *output) {
 		out.doc = endDocument(doc, start)
 		state = out.doc
 	}
-	out.value = out.check(d.appendStruct(out.value, state, topic, partial))
+	out.value = out.check(d.appendStruct(out.value, state, c.routing.schemaName, partial))
 }
 
 // appendStruct appends doc as a Connect struct, whose name may be empty. See inference for relaxed.

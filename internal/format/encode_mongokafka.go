@@ -18,14 +18,11 @@ type mongoKafka struct {
 	unwrap  string
 }
 
-func (m *mongoKafka) topicNamespace(c *change) (pipeline.Namespace, bool) {
+func (m *mongoKafka) publishes(c *change) bool {
 	e := c.event
 	// An update whose document is gone gives no tombstone: the delete that follows it does.
 	tombstone := m.unwrap == DeletesTombstone && (e.Op == pipeline.OpDelete || !e.Op.OnDocument())
-	if e.Op == pipeline.OpDropDatabase {
-		return pipeline.Namespace{Database: e.Namespace.Database}, m.unwrap == "" || tombstone
-	}
-	return PublishedNamespace(c.event), m.unwrap == "" || c.document != nil || tombstone
+	return m.unwrap == "" || c.document != nil || tombstone
 }
 
 func (m *mongoKafka) encode(c *change, topic string, out *output) {
@@ -33,12 +30,16 @@ func (m *mongoKafka) encode(c *change, topic string, out *output) {
 		out.err = errors.New("the mongo-kafka format needs the change event as MongoDB sent it, and the source gave none")
 		return
 	}
-	key := c.key
-	if !c.event.Op.OnDocument() {
+	switch {
+	case !c.event.Op.OnDocument():
 		out.doc = appendDocumentOf(out.doc[:0], "_id", documentValue(c.token))
-		key = out.doc
+	case c.routing.Key != "":
+		out.doc = appendDocumentOf(out.doc[:0], c.routing.Key, c.keyValue)
+	default:
+		out.doc = append(out.doc[:0], c.key...)
 	}
-	out.key = m.appendText(out.key, key, out)
+	out.doc = c.routing.keyMember.addTo(out.doc)
+	out.key = m.appendText(out.key, out.doc, out)
 	value := c.document
 	if m.unwrap == "" {
 		switch {

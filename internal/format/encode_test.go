@@ -42,7 +42,7 @@ func TestEveryNameGivesAValidTopic(t *testing.T) {
 	for collection, want := range map[string]string{
 		"a.b-c": "cdc.shop.a.b-c", "año 😀": "cdc.shop.a_o___", strings.Repeat("x", 250): "cdc.shop." + strings.Repeat("x", 240),
 	} {
-		if got, err := enc.Topic(pipeline.Namespace{Database: "shop", Collection: collection}); got != want || err != nil {
+		if got, err := enc.Topic(Collection{Namespace: pipeline.Namespace{Database: "shop", Collection: collection}}); got != want || err != nil {
 			t.Errorf("the topic of %q is %q, %v; want %q", collection, got, err, want)
 		}
 	}

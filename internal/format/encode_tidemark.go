@@ -13,19 +13,24 @@ import (
 // tidemark is our own format.
 type tidemark struct{ canonical, tombstones bool }
 
-func (*tidemark) topicNamespace(c *change) (pipeline.Namespace, bool) {
-	return PublishedNamespace(c.event), c.event.Op != pipeline.OpDropDatabase // Each collection has had its own drop.
+func (*tidemark) publishes(c *change) bool {
+	return c.event.Op != pipeline.OpDropDatabase // Each collection has had its own drop.
 }
 
 func (t *tidemark) encode(c *change, topic string, out *output) {
 	e := c.event
 	out.value = t.appendValue(out.value, c, out)
 	if e.Op.OnDocument() {
-		out.key = out.check(bsonjson.AppendKey(out.key, e.ID))
+		out.key = out.check(bsonjson.AppendKey(out.key, c.keyValue))
 	} else {
 		// A compacted topic rejects a record without a key. This key cannot be that of a document, because there the $
 		// that starts a field name is escaped.
 		out.key = append(appendString(append(out.key, `{"$op":`...), string(e.Op)), '}')
+	}
+	if member := c.routing.keyMember; member.name != "" {
+		out.text = append(out.text[:0], out.key...)
+		out.key = appendString(append(appendString(append(out.key[:0], '{'), member.name), ':'), member.value)
+		out.key = append(bsonjson.AppendString(append(out.key, `,"id":`...), out.text), '}')
 	}
 	if out.key == nil {
 		out.key = []byte{} // The _id "" has an empty key, which in Kafka differs from no key.

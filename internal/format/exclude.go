@@ -18,7 +18,7 @@ const (
 	excludeCollections = "exclude_collections"
 )
 
-// maxCachedCollections bounds an excluder's cache, in case new collections keep appearing.
+// maxCachedCollections bounds an Encoder's cache, in case new collections keep appearing.
 const maxCachedCollections = 10_000
 
 var everyCollection = regexp.MustCompile(".*")
@@ -71,50 +71,11 @@ func (o Options) exclusions() ([]pipeline.Exclusion, error) {
 	return all, nil
 }
 
-// excluded combines all the entries that apply to one collection.
-type excluded struct {
-	whole  bool
-	fields *pathNode // nil if no field is excluded
-}
-
-// excluder finds what is excluded from each collection. It caches its answers, because patterns are slow.
-type excluder struct {
-	entries []pipeline.Exclusion
-	cache   map[pipeline.Namespace]excluded
-}
-
-// of returns what is excluded from a collection. name is how a pipeline.Need spells the collection.
-func (x *excluder) of(ns pipeline.Namespace, name string) excluded {
-	if len(x.entries) == 0 || ns.Collection == "" {
-		return excluded{}
-	}
-	sum, known := x.cache[ns]
-	if known {
-		return sum
-	}
-	for _, entry := range x.entries {
-		if !entry.Matches(ns, name) {
-			continue
-		}
-		sum.whole = sum.whole || len(entry.Paths) == 0
-		for _, path := range entry.Paths {
-			if sum.fields == nil {
-				sum.fields = new(pathNode)
-			}
-			sum.fields.add(strings.Split(path, "."))
-		}
-	}
-	if x.cache == nil || len(x.cache) == maxCachedCollections {
-		x.cache = map[pipeline.Namespace]excluded{}
-	}
-	x.cache[ns] = sum
-	return sum
-}
-
-// pathNode is a node in the tree of one collection's excluded paths.
+// pathNode is a node in the tree of one collection's excluded paths, or of its included ones.
 type pathNode struct {
 	children map[string]*pathNode
-	excluded bool
+	// listed says that a path ends here.
+	listed bool
 }
 
 func pathProblem(steps []string) string {
@@ -150,22 +111,22 @@ func (n *pathNode) add(steps []string) {
 		}
 		n = n.children[step]
 	}
-	n.excluded = true
+	n.listed = true
 }
 
 // pathSet holds the nodes that a value's path may have reached. There can be several, because an excluded path may name
 // an array index or omit it. A number in an excluded path matches both an index and a field name.
 type pathSet []*pathNode
 
-func (p pathSet) excluded() bool {
-	return slices.ContainsFunc(p, func(n *pathNode) bool { return n.excluded })
+func (p pathSet) listed() bool {
+	return slices.ContainsFunc(p, func(n *pathNode) bool { return n.listed })
 }
 
 // step goes down by one field name or array index. Its result is a slice of s.stack.
 func (s *scrubber) step(from pathSet, name []byte, index bool) pathSet {
 	start := len(s.stack)
 	for _, node := range from {
-		if index || node.excluded {
+		if index || node.listed {
 			s.push(start, node)
 		}
 		if child := node.children[string(name)]; child != nil {

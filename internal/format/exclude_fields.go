@@ -19,6 +19,8 @@ var errTooDeep = fmt.Errorf("BSON nested more than %d levels deep", bsonjson.Max
 
 // scrubber removes excluded fields from a change, by replacing its documents with copies that lack them.
 type scrubber struct {
+	// includes says that the paths are the only ones to keep, and not those to remove.
+	includes bool
 	// stack holds the nodes of every pathSet that is in use.
 	stack     []*pathNode
 	copies    []byte
@@ -30,11 +32,11 @@ type scrubber struct {
 }
 
 func (s *scrubber) reset() {
-	*s = scrubber{stack: s.stack[:0], copies: resetBuffer(s.copies), removed: s.removed[:0], truncated: s.truncated[:0]}
+	*s = scrubber{includes: s.includes, stack: s.stack[:0], copies: resetBuffer(s.copies), removed: s.removed[:0], truncated: s.truncated[:0]}
 }
 
 func (s *scrubber) scrub(c *change, tree *pathNode) error {
-	s.stack = append(s.stack, tree)
+	s.stack, s.removed, s.truncated = append(s.stack[:0], tree), s.removed[:0], s.truncated[:0]
 	root := pathSet(s.stack)
 	wholeKey := c.key
 	for _, doc := range [...]*bson.Raw{&c.key, &c.document, &c.before} {
@@ -106,7 +108,7 @@ func (s *scrubber) container(value bson.RawValue, at pathSet, depth int) error {
 		var digits [20]byte
 		below := s.step(at, strconv.AppendInt(digits[:0], index, 10), true)
 		index++
-		if below.excluded() {
+		if s.removesValue(below, item) {
 			// An excluded element becomes null, so that later elements keep the indexes that deltas refer to.
 			s.copies = appendHeader(s.copies, bson.TypeNull, name)
 			return nil
@@ -117,10 +119,27 @@ func (s *scrubber) container(value bson.RawValue, at pathSet, depth int) error {
 	return err
 }
 
+func isContainer(value bson.RawValue) bool {
+	return value.Type == bson.TypeEmbeddedDocument || value.Type == bson.TypeArray
+}
+
+// removesPath reports whether nothing at or below a path is kept.
+func (s *scrubber) removesPath(at pathSet) bool {
+	if s.includes {
+		return len(at) == 0
+	}
+	return at.listed()
+}
+
+// removesValue also removes a plain value from a path that only leads to included fields.
+func (s *scrubber) removesValue(at pathSet, value bson.RawValue) bool {
+	return s.removesPath(at) || (s.includes && !at.listed() && !isContainer(value))
+}
+
 func (s *scrubber) element(name []byte, value bson.RawValue, at pathSet, depth int) error {
 	switch {
-	case at.excluded():
-	case len(at) > 0 && (value.Type == bson.TypeEmbeddedDocument || value.Type == bson.TypeArray):
+	case s.removesValue(at, value):
+	case len(at) > 0 && !at.listed() && isContainer(value):
 		s.copies = appendHeader(s.copies, value.Type, name)
 		return s.container(value, at, depth+1)
 	default:
@@ -140,16 +159,20 @@ func (s *scrubber) delta(c *change, root pathSet) error {
 	var start int32
 	start, s.copies = bsoncore.AppendDocumentStart(s.copies)
 	err := bsonjson.Walk(c.delta.Updated, func(path []byte, value bson.RawValue) error {
-		return s.element(path, value, s.locate(root, path), 0)
+		at := s.locate(root, path)
+		if s.removesValue(at, value) && !s.removesPath(at) { // The value has replaced one that may have held included fields.
+			s.removed = append(s.removed, string(path))
+		}
+		return s.element(path, value, at, 0)
 	})
 	s.copies = endDocument(s.copies, start)
 	for _, path := range c.delta.Removed {
-		if !s.locate(root, []byte(path)).excluded() {
+		if !s.removesPath(s.locate(root, []byte(path))) {
 			s.removed = append(s.removed, path)
 		}
 	}
 	for _, cut := range c.delta.Truncated {
-		if !s.locate(root, []byte(cut.Path)).excluded() {
+		if !s.removesPath(s.locate(root, []byte(cut.Path))) {
 			s.truncated = append(s.truncated, cut)
 		}
 	}
@@ -166,7 +189,7 @@ func (s *scrubber) disambiguated(paths bson.Raw, root pathSet) bson.Raw {
 	}
 	start, kept := bsoncore.AppendDocumentStart(nil)
 	for entry := bsonjson.Open(paths); entry.Next(); {
-		if !s.locate(root, entry.Name).excluded() {
+		if !s.removesPath(s.locate(root, entry.Name)) {
 			kept = appendElement(kept, entry.Name, entry.Value)
 		}
 	}

@@ -20,7 +20,7 @@ const minRedacted = 4
 // WithoutExcluded returns the event without the values of its excluded fields, for a sink that has to store it. The
 // Encoder produces the same records for both events.
 func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
-	excluded := enc.exclusions.of(e.Namespace, e.Match).fields
+	excluded := enc.routingOf(CollectionOf(&e)).excluded
 	if excluded == nil || !e.Op.OnDocument() {
 		return e, nil
 	}
@@ -29,7 +29,7 @@ func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
 	if err := c.read(&e); err != nil {
 		return e, err
 	}
-	if err := enc.scrubber.scrub(c, excluded); err != nil {
+	if err := enc.excluder.scrub(c, excluded); err != nil {
 		return e, err
 	}
 

@@ -6,12 +6,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
-	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
 
 // Options choose and tune a format. Its fields mean the same as those of kafka.BridgeConfig.
@@ -36,6 +34,8 @@ type Options struct {
 	// ExcludeFields lists dotted paths by collection, as ParseExclusion reads one. Entries that cover
 	// the same collection add up.
 	ExcludeFields map[string][]string
+	// Routes change the topics, keys and contents of some collections' records. They add to the Fingerprint in Needs.
+	Routes []route.Route
 }
 
 // The values of Options.Format.
@@ -77,7 +77,8 @@ func DefaultUnwrap(name string) string {
 // Validate returns an error if an option is invalid, or contradicts another.
 func (o Options) Validate() error {
 	_, exclusionsErr := o.exclusions()
-	return cmp.Or(CheckName(o.Format), o.checkForFormat(), CheckPrefix(o.TopicPrefix), exclusionsErr)
+	_, routesErr := o.rules()
+	return cmp.Or(CheckName(o.Format), o.checkForFormat(), CheckPrefix(o.TopicPrefix), exclusionsErr, routesErr)
 }
 
 // CheckName returns an error unless the name is empty or one of Names.
@@ -152,50 +153,4 @@ func (o Options) Fingerprint(sinkSettings ...string) string {
 	}
 	sum := sha256.Sum256([]byte(strings.Join(append(words, sinkSettings...), " ")))
 	return hex.EncodeToString(sum[:fingerprintBytes])
-}
-
-// Needs selects the named collections and those that match a pattern, or all collections if both lists are empty. It
-// omits those that match exclude or ExcludeCollections, and no pattern selects the collection of MongoDB ledgers.
-// Each need has all the exclusions, for the source to apply and to check, and the Fingerprint as its Mapping.
-func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp, sinkSettings ...string) (needs []pipeline.Need) {
-	// Invalid options are reported by the sink, so they are ignored here.
-	shared := pipeline.Need{Documents: o.Unwrap != "" && o.Validate() == nil, DocumentKey: o.DocumentKey, Mapping: o.Fingerprint(sinkSettings...)}
-	shared.IgnoresDelta = shared.Documents
-	shared.Exclusions, _ = o.exclusions()
-	for _, pattern := range exclude {
-		shared.Exclusions = append(shared.Exclusions, pipeline.Exclusion{Setting: excludeCollections, Pattern: pattern})
-	}
-	except := exceptions(shared.Exclusions)
-	for _, name := range collections {
-		if !slices.ContainsFunc(except, func(re *regexp.Regexp) bool { return re.MatchString(name) }) {
-			need := shared
-			need.Collection = name
-			needs = append(needs, need)
-		}
-	}
-	if len(collections)+len(patterns) == 0 {
-		patterns = []*regexp.Regexp{regexp.MustCompile("")}
-	}
-	for _, pattern := range patterns {
-		need := shared
-		need.Pattern, need.Except = pattern, except
-		ledgercollection.Exclude(&need)
-		needs = append(needs, need)
-	}
-	return needs
-}
-
-// exceptions returns a pattern for each entry that excludes a whole collection. The patterns match only the source's
-// own spelling of a name. The other spelling depends on the source's database, so Need.Excludes handles it.
-func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
-	for _, e := range exclusions {
-		switch {
-		case len(e.Paths) > 0:
-		case e.Pattern != nil:
-			except = append(except, e.Pattern)
-		default:
-			except = append(except, regexp.MustCompile("^"+regexp.QuoteMeta(strings.ToValidUTF8(e.Collection, "\uFFFD"))+"$"))
-		}
-	}
-	return slices.Clip(except)
 }

@@ -43,13 +43,6 @@ type Reading struct {
 	Content []byte
 }
 
-// Collection is a collection that a bridge may publish.
-type Collection struct {
-	pipeline.Namespace
-	// Match is its name as a pipeline.Need spells it.
-	Match string
-}
-
 // Reader reads back the records that a bridge has published, with its current options or earlier ones, so that they can
 // be compared with the documents. A method's result is valid until its next call. A Reader is not safe for concurrent
 // use.
@@ -196,14 +189,14 @@ func (r *Reader) hasCurrentKey(c Collection, found recordParts) bool {
 // showsExcludedField reports whether a key of mongo-kafka has a part of the shard key that is excluded.
 func (r *Reader) showsExcludedField(c Collection, keyText []byte) bool {
 	enc := r.encoder
-	excluded := enc.exclusions.of(c.Namespace, c.Match).fields
+	excluded := enc.routingOf(c).excluded
 	if excluded == nil {
 		return false
 	}
 	key := asDocument(parseValue(keyText))
 	scrubbed := change{event: new(pipeline.Event), key: key}
 	defer enc.release()
-	return enc.scrubber.scrub(&scrubbed, excluded) == nil && !bytes.Equal(scrubbed.key, key)
+	return enc.excluder.scrub(&scrubbed, excluded) == nil && !bytes.Equal(scrubbed.key, key)
 }
 
 // parseValue returns the zero value for text that is not Extended JSON.
@@ -259,11 +252,11 @@ func (r *Reader) encodeDeleteWithKey(key []byte, documentKey bson.Raw, e *pipeli
 	if documentKey != nil {
 		c.key = documentKey
 	}
-	ns, published := enc.layout.topicNamespace(c)
-	if !published {
+	c.routing, c.keyValue = enc.routingOf(CollectionOf(e)), e.ID
+	if !enc.layout.publishes(c) {
 		return nil, true
 	}
-	enc.layout.encode(c, r.Topic(ns), &enc.out)
+	enc.layout.encode(c, c.routing.topicName, &enc.out)
 	if enc.out.err != nil {
 		return nil, false
 	}

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf16"
@@ -41,22 +42,79 @@ func PublishedNamespace(e *pipeline.Event) pipeline.Namespace {
 	return e.Namespace
 }
 
-// Topic returns the topic of a collection, or of a database if ns has no collection. It returns a *recovery.Fault if
-// the topic collides with that of another name.
-func (enc *Encoder) Topic(ns pipeline.Namespace) (string, error) {
-	if topic, ok := enc.topics[ns]; ok {
-		return topic, nil
+// legalTopicText says which names CheckTopic accepts.
+const legalTopicText = "1 to 249 of the characters a-z, A-Z, 0-9, '.', '_' and '-'"
+
+// CheckTopic returns an error unless Kafka accepts the name for a topic. The error does not quote the name, which may
+// be a document's text.
+func CheckTopic(name string) error {
+	if name == "" || name == "." || name == ".." || len(name) > MaxTopicSize || strings.ContainsFunc(name, IllegalInTopic) {
+		return errors.New("is not a valid topic name, which has " + legalTopicText)
 	}
+	return nil
+}
+
+// FoldTopic returns a name that is equal for the topics which cannot both exist, since Kafka treats . and _ as the same.
+func FoldTopic(name string) string { return strings.ReplaceAll(name, ".", "_") }
+
+// topicShare is a topic, as FoldTopic spells it, or the part of one that has a collection in its keys.
+type topicShare struct{ topic, inKeys string }
+
+// topicOwner is the first collection that has been given a topicShare.
+type topicOwner struct {
+	namespace pipeline.Namespace
+	topic     string
+	shares    bool
+}
+
+// Topic returns the topic of a collection, or of a database if c has no collection. It returns a *recovery.Fault if the
+// name is illegal, or if the topic collides with that of another collection and their routes do not share it.
+func (enc *Encoder) Topic(c Collection) (string, error) {
+	r := enc.routingOf(c)
+	if err := enc.reserveTopic(r); err != nil {
+		return "", err
+	}
+	return r.topicName, nil
+}
+
+// TopicName returns the name that Topic checks.
+func (enc *Encoder) TopicName(c Collection) string { return enc.routingOf(c).topicName }
+
+func (enc *Encoder) reserveTopic(r *routing) error {
+	if r.reserved {
+		return nil
+	}
+	ns := r.collection.Namespace
 	if strings.Trim(ns.Database, ".") == "" {
-		return "", &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("%q has no database to name its topic after", ns)}
+		return &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("%q has no database to name its topic after", ns)}
 	}
-	topic := TopicOf(enc.options.TopicPrefix, ns)
-	folded := strings.ReplaceAll(topic, ".", "_")
-	if owner, taken := enc.owners[folded]; taken && !enc.options.ShareTopics {
-		return "", collision(owner, enc.topics[owner], ns, topic)
+	if err := r.checkKeyVisible(); err != nil {
+		return err
 	}
-	enc.topics[ns], enc.owners[folded] = topic, ns
-	return topic, nil
+	if err := CheckTopic(r.topicName); err != nil {
+		return &recovery.Fault{
+			Cause: recovery.BadEvent, Err: fmt.Errorf("the route of %q gives it the topic %q, which %w", ns, r.topicName, err),
+			Remedy: "Give that collection a route with another topic, or exclude it with exclude_collections",
+		}
+	}
+	this := topicOwner{namespace: ns, topic: r.topicName, shares: r.sharesTopic}
+	whole := topicShare{topic: FoldTopic(r.topicName)}
+	shares := []topicShare{whole}
+	if r.keyMember.name != "" {
+		shares = append(shares, topicShare{whole.topic, r.keyMember.value})
+	}
+	for _, share := range shares {
+		owner, taken := enc.owners[share]
+		shared := share == whole && owner.shares && this.shares && owner.topic == this.topic
+		switch {
+		case !taken:
+			enc.owners[share] = this
+		case owner.namespace != ns && !shared && !enc.options.ShareTopics:
+			return collision(owner.namespace, owner.topic, ns, this.topic)
+		}
+	}
+	r.reserved = true
+	return nil
 }
 
 func fullName(ns pipeline.Namespace) string {
@@ -74,7 +132,7 @@ func collision(first pipeline.Namespace, firstTopic string, second pipeline.Name
 	return &recovery.Fault{
 		Cause:  recovery.BadEvent,
 		Err:    fmt.Errorf("%q and %q %s", fullName(first), fullName(second), outcome),
-		Remedy: "Exclude one of them with exclude_collections; to publish it too, give it a sink with another topic_prefix",
+		Remedy: "Exclude one of them with exclude_collections; to publish it too, give it a route with another topic",
 	}
 }
 

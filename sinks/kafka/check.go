@@ -60,7 +60,7 @@ func (s *Sink) checkBridge(ctx context.Context, c *pipeline.Checkup, reservation
 		if !p.Selects(ns, collection) {
 			continue
 		}
-		name, err := encoder.Topic(ns)
+		name, err := encoder.Topic(format.Collection{Namespace: ns, Match: collection})
 		if c.Failed(err) {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
+	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
 
 // Record is a record to publish.
@@ -171,6 +172,8 @@ type BridgeConfig struct {
 	// ExcludeFields lists the dotted paths whose values appear in no record. Its keys are written as
 	// ExcludeCollections are, and entries that cover the same collection add up.
 	ExcludeFields map[string][]string
+	// Routes give some of the collections other topics, keys, filters or headers. The first that applies decides.
+	Routes []route.Route
 }
 
 // Bridge returns a projector that publishes each collection's changes to a topic of its own.
@@ -181,6 +184,7 @@ func Bridge(config BridgeConfig) Projector {
 		Format: string(config.Format), TopicPrefix: config.TopicPrefix, Canonical: config.Canonical,
 		Tombstones: config.Tombstones, Schemas: config.Schemas, Unwrap: string(config.Unwrap),
 		DocumentKey: config.DocumentKey, ExcludeCollections: config.ExcludeCollections, ExcludeFields: config.ExcludeFields,
+		Routes: config.Routes,
 	}
 	return Projector{spec: publisher.Projector{Bridge: true, Format: options, Needs: options.Needs(config.Collections, config.Patterns, config.Exclude)}}
 }

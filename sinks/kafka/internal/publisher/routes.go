@@ -90,7 +90,7 @@ func (p *Publisher) restoreOwners(ctx context.Context, bridge *activeProjector, 
 			name = ns.String()
 		}
 		if bridge.spec.Selects(ns, name) && o.Prefix == bridge.spec.Format.TopicPrefix && (wholeCluster || o.Database == database) {
-			if _, err := bridge.encoder.Topic(ns); err != nil {
+			if _, err := bridge.encoder.Topic(format.Collection{Namespace: ns, Match: name}); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,227 @@
+package format
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+)
+
+// PatternTarget is the pipeline's name for the collections that only patterns select.
+const PatternTarget = "*"
+
+// ChangesTarget names the target that gets only the changes of a collection, or of PatternTarget, and no copy.
+func ChangesTarget(collection string) string { return "changes(" + collection + ")" }
+
+// Needs selects the named collections and those that match a pattern, or all collections if both lists are empty. It
+// omits those that match exclude or ExcludeCollections, and no pattern selects the collection of MongoDB ledgers.
+// Each need has all the exclusions, for the source to apply and to check. Its Mapping is the Fingerprint, together with
+// the routes of its collections. A selected collection that a route names counts as named.
+func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp, sinkSettings ...string) (needs []pipeline.Need) {
+	// Invalid options are reported by the sink, so they are ignored here.
+	all, _ := o.rules()
+	shared := pipeline.Need{Documents: o.Unwrap != "" && o.Validate() == nil, DocumentKey: o.DocumentKey}
+	shared.IgnoresDelta = shared.Documents
+	shared.Exclusions, _ = o.exclusions()
+	shared.Exclusions = append(shared.Exclusions, all.exclusions()...)
+	for _, pattern := range exclude {
+		shared.Exclusions = append(shared.Exclusions, pipeline.Exclusion{Setting: excludeCollections, Pattern: pattern})
+	}
+	except := exceptions(shared.Exclusions)
+	if len(collections)+len(patterns) == 0 {
+		patterns = []*regexp.Regexp{regexp.MustCompile("")}
+	}
+
+	// withRules gives a need the mapping of the rules that may apply to its target.
+	withRules := func(need pipeline.Need, target string, applying rules) pipeline.Need {
+		settings := slices.Concat(sinkSettings, applying.fingerprint())
+		if need.NoCopy {
+			// The pipeline compares excluded fields only for targets that it names itself.
+			need.Target, settings = ChangesTarget(target), append(settings, excludedPaths(need.Exclusions, need.Collection)...)
+		}
+		need.Mapping = o.Fingerprint(settings...)
+		return need
+	}
+
+	named := slices.Clone(collections)
+	for _, name := range all.names() {
+		if !slices.Contains(named, name) && matchesAny(patterns, name) {
+			named = append(named, name)
+		}
+	}
+	for _, name := range named {
+		if matchesAny(except, name) {
+			continue
+		}
+		r := all.of(name)
+		need := r.demand().addTo(shared)
+		need.Collection, need.Fields = name, r.fields(name)
+		if r.Sequence != "" {
+			need.EventLog = &pipeline.EventLog{Key: r.Key, Sequence: r.Sequence}
+		}
+		needs = append(needs, withRules(need, name, rules{r}))
+	}
+
+	byPattern := slices.DeleteFunc(slices.Clone(all), func(r *rule) bool { return len(r.Patterns) == 0 })
+	for _, pattern := range patterns {
+		for _, d := range byPattern.demands() {
+			need := d.addTo(shared)
+			need.Pattern, need.Except = pattern, except
+			if len(all) > 0 {
+				need.Only = func(name string) bool { return !slices.Contains(named, name) && all.of(name).demand() == d }
+			}
+			ledgercollection.Exclude(&need)
+			needs = append(needs, withRules(need, PatternTarget, byPattern))
+		}
+	}
+	return needs
+}
+
+func matchesAny(patterns []*regexp.Regexp, name string) bool {
+	return slices.ContainsFunc(patterns, func(re *regexp.Regexp) bool { return re.MatchString(name) })
+}
+
+// exceptions returns a pattern for each entry that excludes a whole collection. The patterns match only the source's
+// own spelling of a name. The other spelling depends on the source's database, so Need.Excludes handles it.
+func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
+	for _, e := range exclusions {
+		switch {
+		case len(e.Paths) > 0:
+		case e.Pattern != nil:
+			except = append(except, e.Pattern)
+		default:
+			except = append(except, regexp.MustCompile("^"+regexp.QuoteMeta(strings.ToValidUTF8(e.Collection, "\uFFFD"))+"$"))
+		}
+	}
+	return slices.Clip(except)
+}
+
+// demand is what a route asks of the source.
+type demand struct{ documents, images, noCopy bool }
+
+func (r *rule) demand() demand {
+	return demand{
+		documents: r.readsDocuments() && r.Sequence == "" && r.publishes(pipeline.OpUpdate),
+		images:    r.needsImages(), noCopy: !r.publishes(pipeline.OpCopy),
+	}
+}
+
+func (d demand) addTo(need pipeline.Need) pipeline.Need {
+	need.Documents, need.Images, need.NoCopy = need.Documents || d.documents, d.images, d.noCopy
+	return need
+}
+
+// demands returns the distinct demands of the rules, and that of a collection without a route.
+func (all rules) demands() []demand {
+	demands := []demand{{}}
+	for _, r := range all {
+		if !slices.Contains(demands, r.demand()) {
+			demands = append(demands, r.demand())
+		}
+	}
+	return demands
+}
+
+func (all rules) names() (names []string) {
+	for _, r := range all {
+		names = append(names, r.Collections...)
+	}
+	return names
+}
+
+// exclusions returns the routes' excluded fields, so that the source can warn of a misspelled one.
+func (all rules) exclusions() (entries []pipeline.Exclusion) {
+	for _, r := range all {
+		if len(r.ExcludeFields) == 0 {
+			continue
+		}
+		for _, name := range r.Collections {
+			entries = append(entries, pipeline.Exclusion{Setting: excludeFields, Collection: name, Paths: r.ExcludeFields})
+		}
+		for _, pattern := range r.Patterns {
+			entries = append(entries, pipeline.Exclusion{Setting: excludeFields, Pattern: pattern, Paths: r.ExcludeFields})
+		}
+	}
+	return entries
+}
+
+// fields returns the fields that the route reads by name, so that check can warn of a misspelled one.
+func (r *rule) fields(collection string) (fields []pipeline.Field) {
+	if r.Key != "" {
+		fields = append(fields, pipeline.Field{Path: r.Key, Reader: "the key of the route of " + collection})
+	}
+	for _, path := range r.IncludeFields {
+		fields = append(fields, pipeline.Field{Path: path, Reader: "include_fields of the route of " + collection})
+	}
+	return fields
+}
+
+// fingerprint returns words for Options.Fingerprint that differ if the rules give different records. There are none if no
+// rule changes anything.
+func (all rules) fingerprint() (words []string) {
+	if !slices.ContainsFunc(all, func(r *rule) bool { return len(r.settings()) > 0 }) {
+		return nil
+	}
+	for _, r := range all {
+		var patterns []string
+		for _, pattern := range r.Patterns {
+			patterns = append(patterns, pattern.String())
+		}
+		words = append(words, "route="+digest(fmt.Sprintf("%q %q", patterns, r.settings())))
+	}
+	return words
+}
+
+// settings describes each of the route's settings that is not at its default. Ledgers store a hash of the result.
+func (r *rule) settings() (settings []string) {
+	add := func(isSet bool, name string, values ...string) {
+		if isSet {
+			settings = append(settings, fmt.Sprintf("%s=%q", name, values))
+		}
+	}
+	var skipped []string
+	for _, op := range Operations {
+		if !r.publishes(op) {
+			skipped = append(skipped, string(op))
+		}
+	}
+	add(r.Topic != "", "topic", r.Topic)
+	add(r.Key != "", "key", r.Key)
+	add(r.keysHoldCollection(r.sharedInDatabase), "collection_in_key", r.CollectionKeyName)
+	add(r.keysHoldCollection(r.sharedInCluster), "collection_in_key_in_cluster", r.CollectionKeyName)
+	add(len(skipped) > 0, "skipped", skipped...)
+	add(r.where != nil, "where", hex.EncodeToString(r.Where))
+	add(r.NoImpliedDeletes && r.readsDocuments(), "no_implied_deletes")
+	add(len(r.IncludeFields) > 0, "include_fields", sortedSet(r.IncludeFields)...)
+	add(len(r.ExcludeFields) > 0, excludeFields, sortedSet(r.ExcludeFields)...)
+	for _, h := range r.headers {
+		add(true, "header", h.name, r.Headers[h.name])
+	}
+	return settings
+}
+
+// excludedPaths returns words for Options.Fingerprint about the entries that may exclude fields of a collection, or of any
+// collection if the name is empty. The name may lack its database.
+func excludedPaths(entries []pipeline.Exclusion, name string) (words []string) {
+	_, bare, _ := strings.Cut(name, ".")
+	for _, e := range entries {
+		_, entryBare, _ := strings.Cut(e.Collection, ".")
+		applies := name == "" || e.Pattern != nil || e.Collection == name || e.Collection == bare || entryBare == name
+		if applies && len(e.Paths) > 0 {
+			words = append(words, "excluded="+digest(fmt.Sprintf("%q %v %q", e.Collection, e.Pattern, sortedSet(e.Paths))))
+		}
+	}
+	return sortedSet(words)
+}
+
+func sortedSet(texts []string) []string { return slices.Compact(slices.Sorted(slices.Values(texts))) }
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:])
+}
