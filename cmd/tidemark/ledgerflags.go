@@ -37,7 +37,8 @@ var ledgerOptions = map[string][]string{
 	"postgres": nil,
 	"mongodb":  {"database"},
 	"kafka": {
-		"checkpoint-topic", "transactional-id", "at-least-once", "kafka-tls", "kafka-ca-file", "kafka-cert-file", "kafka-key-file", "kafka-sasl",
+		"checkpoint-topic", "transactional-id", "at-least-once", "kafka-tls", "kafka-ca-file", "kafka-cert-file", "kafka-key-file",
+		"kafka-sasl", "kafka-client-id",
 	},
 }
 
@@ -56,7 +57,8 @@ func (a *app) addLedgerFlags(cmd *cobra.Command) *cobra.Command {
 	flags.StringVar(&l.tls.CAFile, "kafka-ca-file", "", "with --kafka: a PEM `FILE` of the certificates to trust")
 	flags.StringVar(&l.tls.CertFile, "kafka-cert-file", "", "with --kafka: the PEM `FILE` of a client certificate")
 	flags.StringVar(&l.tls.KeyFile, "kafka-key-file", "", "with --kafka: the PEM `FILE` of that certificate's key")
-	flags.StringVar(&l.mechanism, "kafka-sasl", "", "with --kafka: log in with this `MECHANISM`, as $KAFKA_USERNAME with $KAFKA_PASSWORD")
+	flags.StringVar(&l.mechanism, "kafka-sasl", "", "with --kafka: log in with this `MECHANISM`, and variables such as $KAFKA_USERNAME and $KAFKA_PASSWORD")
+	flags.StringVar(&l.kafka.ClientID, "kafka-client-id", "", "with --kafka: the client `ID`, if it is not tidemark")
 	cmd.Example += fmt.Sprintf("\n%s --stream revenue --postgres \"$POSTGRES_URL\"", strings.SplitN(cmd.Example, "\n", 2)[0])
 	l.commands = append(l.commands, cmd)
 	return cmd
@@ -166,20 +168,14 @@ func databaseInURL(mongoURL string) string {
 	return database
 }
 
-func (l *ledgerFlags) openKafka(env *setup) (_ pipeline.Sink, err error) {
+func (l *ledgerFlags) openKafka(env *setup) (pipeline.Sink, error) {
 	var files *config.TLS
 	if l.useTLS || l.tls != (config.TLS{}) {
 		files = &l.tls
 	}
-	var login *config.SASL
-	if l.mechanism != "" {
-		login = &config.SASL{Mechanism: l.mechanism, Username: os.Getenv("KAFKA_USERNAME"), Password: config.Secret(os.Getenv("KAFKA_PASSWORD"))}
-		if !slices.Contains(config.SASLMechanisms, l.mechanism) {
-			return nil, fmt.Errorf("--kafka-sasl is %q; expected one of %s", l.mechanism, strings.Join(config.SASLMechanisms, ", "))
-		}
-		if login.Username == "" || login.Password == "" {
-			return nil, errors.New("--kafka-sasl needs the variables KAFKA_USERNAME and KAFKA_PASSWORD")
-		}
+	login, err := loginFromEnvironment(l.mechanism)
+	if err != nil {
+		return nil, err
 	}
 	cluster := l.kafka
 	cluster.TLS, cluster.SASL, err = connect.Kafka(files, login)

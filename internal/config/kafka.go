@@ -40,16 +40,6 @@ type Kafka struct {
 // TLS names PEM files. Without CAFile the system's roots are trusted.
 type TLS struct{ CAFile, CertFile, KeyFile string }
 
-// SASLMechanisms lists the values of SASL.Mechanism.
-var SASLMechanisms = []string{"plain", "scram-sha-256", "scram-sha-512"}
-
-// SASL holds the credentials for a Kafka cluster.
-type SASL struct {
-	Mechanism string
-	Username  string
-	Password  Secret
-}
-
 func decodeKafka(f field, watched sourceScope) *Kafka {
 	k := &Kafka{Format: format.Options{Format: format.Tidemark}}
 	var delivery, json string
@@ -59,6 +49,7 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 		required("brokers", wantBrokers, func(f field) { k.Config.Brokers = decodeBrokers(f) }),
 		optional("tls", func(f field) { k.TLS = decodeTLS(f) }),
 		optional("sasl", func(f field) { k.SASL = decodeSASL(f) }),
+		optional("client_id", func(f field) { k.Config.ClientID = f.checkedName(kafkawire.CheckClientID) }),
 		optional("collections", func(f field) { k.Collections, k.Patterns = decodeSelection(f, wantCollections, watched) }),
 		optional("exclude_collections", func(f field) { k.Format.ExcludeCollections = decodeExcludedCollections(f, k, watched) }),
 		optional("exclude_fields", func(f field) { k.Format.ExcludeFields = decodeExcludedFields(f, k, watched) }),
@@ -151,16 +142,6 @@ func decodeTLS(f field) *TLS {
 		f.fail("has only half of a client certificate", "both cert_file and key_file, or neither")
 	}
 	return t
-}
-
-func decodeSASL(f field) *SASL {
-	s := new(SASL)
-	f.decode(
-		required("mechanism", orList(SASLMechanisms), oneOf(&s.Mechanism, SASLMechanisms...)),
-		required("username", "a name", func(f field) { s.Username = f.name() }),
-		required("password", "a password", func(f field) { s.Password = f.password() }),
-	)
-	return s
 }
 
 const wantExclusions = `a list of names, /regular expressions/ or "*"`

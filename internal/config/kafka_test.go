@@ -20,10 +20,10 @@ func TestKafkaKeysAreRead(t *testing.T) {
 	}, "\n      "))).Sinks[0].Kafka
 	c := k.Config
 	const want = `[a:1 b:2] [orders] [^log_] [log_a.b /tmp/] map[log_1:[ip] orders:[ssn cards.number]] debezium cdc true rewrite ` +
-		`3 2 map[retention.ms:1000] zstd true &{  } &{scram-sha-512 u [hidden]} t c 1000000`
+		`3 2 map[retention.ms:1000] zstd true &{  } scram-sha-512 u [hidden] t c 1000000`
 	got := strings.TrimSpace(fmt.Sprintln(c.Brokers, k.Collections, k.Patterns, k.Format.ExcludeCollections, k.Format.ExcludeFields, k.Format.Format, k.Format.TopicPrefix,
-		k.Format.Schemas, k.Format.Unwrap, c.Partitions, c.ReplicationFactor, c.TopicConfig, c.Compression, c.AtLeastOnce, k.TLS, k.SASL,
-		c.TransactionalID, c.CheckpointTopic, c.MaxRequestBytes))
+		k.Format.Schemas, k.Format.Unwrap, c.Partitions, c.ReplicationFactor, c.TopicConfig, c.Compression, c.AtLeastOnce, k.TLS,
+		k.SASL.Mechanism, k.SASL.Username, k.SASL.Password, c.TransactionalID, c.CheckpointTopic, c.MaxRequestBytes))
 	if got != want {
 		t.Fatalf("got  %s\nwant %s", got, want)
 	}

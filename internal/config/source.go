@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/glob"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sources/kafka"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
@@ -134,7 +135,9 @@ func decodeKafkaSource(f field) (*KafkaSource, sourceScope) {
 		required("brokers", wantBrokers, func(f field) { k.Config.Brokers = decodeBrokers(f) }),
 		optional("tls", func(f field) { k.TLS = decodeTLS(f) }),
 		optional("sasl", func(f field) { k.SASL = decodeSASL(f) }),
+		optional("client_id", func(f field) { k.Config.ClientID = f.checkedName(kafkawire.CheckClientID) }),
 		optional("database", func(f field) { k.Config.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
+		optional("topics", func(f field) { k.Config.Topics = decodeTopics(f, sourceScope{database: k.Config.Database, cluster: cluster}) }),
 		optional("format", oneOf(&formatName, append([]string{"auto"}, format.Names...)...)),
 		optional("topic_prefix", func(f field) {
 			k.Config.TopicPrefix = f.name()

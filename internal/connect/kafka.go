@@ -8,8 +8,6 @@ import (
 	"os"
 
 	"github.com/segmentio/kafka-go/sasl"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/xdg-go/scram"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
 	"github.com/tidemark-cdc/tidemark/internal/textfile"
@@ -66,17 +64,4 @@ func readPEM(key, path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s cannot be read: %w", key, errors.Unwrap(err))
 	}
 	return textfile.Decode(data), nil
-}
-
-func saslMechanism(login *config.SASL) (sasl.Mechanism, error) {
-	if login == nil {
-		return nil, nil
-	}
-	switch login.Mechanism {
-	case "plain":
-		return plain.Mechanism{Username: login.Username, Password: login.Password.Reveal()}, nil
-	case "scram-sha-256":
-		return newSCRAM("SCRAM-SHA-256", scram.SHA256, login.Username, login.Password.Reveal())
-	}
-	return newSCRAM("SCRAM-SHA-512", scram.SHA512, login.Username, login.Password.Reveal())
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
@@ -32,6 +33,8 @@ const (
 	maxIdle = 3 * time.Minute
 	// maxMuted is the longest throttle for which a connection is kept.
 	maxMuted = 5 * time.Second
+	// maxClientID leaves most of the allowance for the headers of a request that writes records.
+	maxClientID = 255
 )
 
 // Client talks to one cluster. It is safe for concurrent use, and has no goroutine of its own.
@@ -42,6 +45,8 @@ type Client struct {
 	// MaxRequestBytes bounds a request that writes records. With 0, they are kept to about defaultRequestBytes, and a
 	// larger record is sent alone. Set it before the first request.
 	MaxRequestBytes int
+	// ID is the client id that brokers log and apply quotas to, by default tidemark. Set it before the first request.
+	ID string
 
 	tls         *tls.Config
 	sasl        sasl.Mechanism
@@ -71,6 +76,14 @@ func CheckBrokers(brokers []string) error {
 		if _, port, err := net.SplitHostPort(broker); err != nil || port == "" || strings.ContainsAny(broker, "/@") {
 			return errors.New("a Kafka broker's address must be HOST:PORT")
 		}
+	}
+	return nil
+}
+
+// CheckClientID returns an error if a request cannot carry the id.
+func CheckClientID(id string) error {
+	if len(id) > maxClientID {
+		return fmt.Errorf("a Kafka client id has at most %d bytes", maxClientID)
 	}
 	return nil
 }
@@ -124,7 +137,7 @@ func (c *Client) exchange(ctx context.Context, addr string, key protocol.ApiKey,
 	var err error
 	cn := c.takeIdle(addr)
 	if cn == nil {
-		cn, err = c.dial(ctx, addr)
+		cn, err = c.connect(ctx, addr)
 	}
 	connected := err == nil
 	if connected {
@@ -143,7 +156,7 @@ func (c *Client) exchange(ctx context.Context, addr string, key protocol.ApiKey,
 		c.putIdle(addr, cn)
 		return nil
 	}
-	if _, answered := errors.AsType[*Error](err); answered {
+	if _, answered := errors.AsType[*Error](err); answered || isTokenError(err) {
 		return err
 	}
 	// Whatever broke this connection has most likely broken the broker's idle ones too. Silence often comes from a
@@ -154,7 +167,7 @@ func (c *Client) exchange(ctx context.Context, addr string, key protocol.ApiKey,
 		}
 	}
 	c.live, c.configured = moveToEnd(c.live, addr), moveToEnd(c.configured, addr)
-	if isTLSRejection(err) {
+	if tlserr.IsRejection(err) {
 		return finalError{&ConnError{Addr: addr, Err: err}}
 	}
 	return &ConnError{Addr: addr, Err: err, sent: connected}
@@ -167,13 +180,6 @@ func (c *Client) putIdle(addr string, cn *conn) {
 	}
 	cn.lastUsed = time.Now()
 	c.idle[addr] = append(c.idle[addr], cn)
-}
-
-// isTLSRejection reports whether err says that one side did not accept the other's TLS.
-func isTLSRejection(err error) bool {
-	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	op, _ := errors.AsType[*net.OpError](err)
-	return tlserr.IsUntrustedCertificate(err) || notTLS || (op != nil && op.Op == "remote error") // how crypto/tls reports an alert
 }
 
 func call[Reply protocol.Message](ctx context.Context, c *Client, addr string, request protocol.Message) (reply Reply, err error) {

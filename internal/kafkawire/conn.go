@@ -1,6 +1,7 @@
 package kafkawire
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -8,19 +9,14 @@ import (
 	"io"
 	"net"
 	"os"
-	"strconv"
 	"time"
 
-	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/apiversions"
-	"github.com/segmentio/kafka-go/protocol/saslauthenticate"
-	"github.com/segmentio/kafka-go/protocol/saslhandshake"
-	"github.com/segmentio/kafka-go/sasl"
 )
 
 const (
-	clientID = "tidemark"
+	defaultClientID = "tidemark"
 	// answerTimeout is how long a connection may carry nothing, beyond the time for which its request lets the broker wait.
 	answerTimeout = 10 * time.Second
 	// brokerTimeout is how long a broker may wait for its replicas or its controller.
@@ -67,6 +63,7 @@ func (s *watchedSocket) watch(move func([]byte) (int, error), b []byte) (int, er
 // conn carries one request at a time.
 type conn struct {
 	*protocol.Conn
+	clientID    string
 	socket      *watchedSocket // closed directly, since closing TLS writes and so can block
 	versions    map[protocol.ApiKey]int16
 	hasTopicIDs bool
@@ -80,13 +77,14 @@ func (cn *conn) mute(throttle time.Duration) { cn.mutedUntil = time.Now().Add(th
 
 func milliseconds(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
 
-func (c *Client) dial(ctx context.Context, addr string) (*conn, error) {
+// dial opens a connection, and logs it in unless l is nil.
+func (c *Client) dial(ctx context.Context, addr string, l *login) (*conn, error) {
 	opened, err := c.dialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
 	socket := &watchedSocket{Conn: opened, limit: answerTimeout}
-	host, port, _ := net.SplitHostPort(addr) // The dial has succeeded, so the address is valid.
+	host, _, _ := net.SplitHostPort(addr) // The dial has succeeded, so the address is valid.
 	var stream net.Conn = socket
 	if c.tls != nil {
 		config := c.tls.Clone()
@@ -95,18 +93,18 @@ func (c *Client) dial(ctx context.Context, addr string) (*conn, error) {
 		}
 		stream = tls.Client(socket, config)
 	}
-	cn := &conn{Conn: protocol.NewConn(stream, clientID), socket: socket}
+	clientID := cmp.Or(c.ID, defaultClientID)
+	cn := &conn{Conn: protocol.NewConn(stream, clientID), clientID: clientID, socket: socket}
 	err = cn.withContext(ctx, func() error {
 		if secure, ok := stream.(*tls.Conn); ok {
 			if err := secure.HandshakeContext(ctx); err != nil {
 				return fmt.Errorf("TLS handshake: %w", err)
 			}
 		}
-		if err := cn.negotiate(); err != nil || c.sasl == nil {
+		if err := cn.negotiate(); err != nil || l == nil {
 			return err
 		}
-		number, _ := strconv.Atoi(port)
-		return cn.logIn(sasl.WithMetadata(ctx, &sasl.Metadata{Host: host, Port: number}), c.sasl)
+		return l.run(ctx, cn)
 	})
 	return cn, err
 }
@@ -132,8 +130,8 @@ func (cn *conn) close() { _ = cn.socket.Close() } // There is nothing to flush.
 // rawRoundTrip sends a request for which kafka-go has no codec, and returns the reply as rawReply does.
 func (cn *conn) rawRoundTrip(key protocol.ApiKey, version uint16, body []byte) ([]byte, error) {
 	request := be.AppendUint16(be.AppendUint16(make([]byte, 4), uint16(key)), version)
-	request = be.AppendUint16(be.AppendUint32(request, rawCorrelationID), uint16(len(clientID)))
-	request = append(append(request, clientID...), body...)
+	request = be.AppendUint16(be.AppendUint32(request, rawCorrelationID), uint16(len(cn.clientID)))
+	request = append(append(request, cn.clientID...), body...)
 	be.PutUint32(request, uint32(len(request)-4))
 	if _, err := cn.Write(request); err != nil {
 		return nil, err
@@ -183,35 +181,5 @@ func (cn *conn) negotiate() error {
 		cn.versions[protocol.Heartbeat] = 0 // In later versions, kafka-go reads the throttle time as the error code.
 	}
 	cn.SetVersions(cn.versions)
-	return nil
-}
-
-func (cn *conn) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
-	name := mechanism.Name()
-	reply, err := cn.RoundTrip(&saslhandshake.Request{Mechanism: name})
-	if err != nil {
-		return err
-	}
-	if r := reply.(*saslhandshake.Response); r.ErrorCode != 0 {
-		return brokerError(r.ErrorCode, opLogIn, name, fmt.Sprintf("the listener offers %q", r.Mechanisms))
-	}
-	session, answer, err := mechanism.Start(ctx)
-	for done := false; err == nil && !done; {
-		reply, err = cn.RoundTrip(&saslauthenticate.Request{AuthBytes: answer})
-		if err != nil {
-			return err
-		}
-		r := reply.(*saslauthenticate.Response)
-		if r.ErrorCode != 0 {
-			return brokerError(r.ErrorCode, opLogIn, name, r.ErrorMessage)
-		}
-		if r.SessionLifetimeMs > 0 {
-			cn.expires = time.Now().Add(time.Duration(r.SessionLifetimeMs) * time.Millisecond / 2)
-		}
-		done, answer, err = session.Next(ctx, r.AuthBytes)
-	}
-	if err != nil {
-		return &Error{Code: kafka.SASLAuthenticationFailed, Op: opLogIn, Name: name, Message: err.Error()}
-	}
 	return nil
 }

@@ -10,7 +10,9 @@ import (
 	kafka "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 
+	"github.com/tidemark-cdc/tidemark/internal/bearer"
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/internal/tlserr"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -172,7 +174,12 @@ type Role struct {
 func (r Role) Fault(err error) *recovery.Fault {
 	fault := &recovery.Fault{Cause: r.Refused, Err: err}
 	rejection, answered := errors.AsType[*Error](err)
+	token, noToken := errors.AsType[*bearer.Error](err)
 	switch {
+	case noToken && token.Outage:
+		fault.Cause, fault.Remedy = r.Unreachable, token.Remedy
+	case noToken:
+		fault.Remedy = token.Remedy
 	case answered && rejection.Code == kafka.SASLAuthenticationFailed:
 		fault.Remedy = "Check the username and password under sasl, and that the user has a password for that mechanism"
 	case answered && (rejection.Code == kafka.UnsupportedSASLMechanism || rejection.Code == kafka.IllegalSASLState):
@@ -185,7 +192,7 @@ func (r Role) Fault(err error) *recovery.Fault {
 		fault.Cause, fault.Remedy = r.Failed, "If the service limits the size of a request, set max_request_bytes to that limit; a larger record is then a bad event"
 	case !isUnanswered(err):
 		return recovery.Classify(err, r.Failed)
-	case isTLSRejection(err):
+	case tlserr.IsRejection(err):
 		fault.Remedy = "Check tls: ca_file must have signed the broker's certificate, which must name its host, and a broker may require cert_file and key_file"
 	default:
 		fault.Cause = r.Unreachable

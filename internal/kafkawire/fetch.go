@@ -166,7 +166,7 @@ func (c *Client) fetchOnce(ctx context.Context, r *fetchRequest, limit int32) (f
 		if cn.versions[protocol.Fetch] < fetchVersion {
 			return &Error{Code: kafka.UnsupportedVersion, Op: OpRead, Name: p.Topic}
 		}
-		if err := protocol.WriteRequest(cn, fetchVersion, rawCorrelationID, clientID, request); err != nil {
+		if err := protocol.WriteRequest(cn, fetchVersion, rawCorrelationID, cn.clientID, request); err != nil {
 			return err
 		}
 		body, cutShort, err := cn.rawReply()

@@ -112,7 +112,7 @@ func (g *Group) Heartbeat(ctx context.Context) error {
 // Probe returns an error if the user may not join the group, and changes nothing. It sends any broker a heartbeat for
 // an unknown member, since brokers check the ACL first. Asking for the coordinator could create __consumer_offsets.
 func (g *Group) Probe(ctx context.Context) error {
-	reply, err := callAny[*heartbeat.Response](ctx, g.client, &heartbeat.Request{GroupID: g.id, MemberID: clientID, GenerationID: noGeneration})
+	reply, err := callAny[*heartbeat.Response](ctx, g.client, &heartbeat.Request{GroupID: g.id, MemberID: defaultClientID, GenerationID: noGeneration})
 	if err == nil && kafka.Error(reply.ErrorCode) == kafka.GroupAuthorizationFailed {
 		err = brokerError(reply.ErrorCode, opGroup, g.id, "")
 	}

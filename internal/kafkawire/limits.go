@@ -111,7 +111,7 @@ func (e *ThrottledError) Error() string {
 }
 
 func raiseQuota(quota string) string {
-	return fmt.Sprintf("Raise %s (or request_percentage) for this user or the client id %s", quota, clientID)
+	return fmt.Sprintf("Raise %s (or request_percentage) for this user or its client_id (by default %s)", quota, defaultClientID)
 }
 
 // Warnings says which of the cluster's limits have lately held the client back.

@@ -22,8 +22,11 @@ type Config struct {
 	Brokers []string
 	// TLS is nil for plain text.
 	TLS *tls.Config
-	// SASL is nil for no login. kafka-go's packages sasl/plain and sasl/scram make mechanisms.
+	// SASL is nil for no login. kafka-go's packages sasl/plain and sasl/scram make mechanisms, and so do tidemark's
+	// sasl/oauthbearer and sasl/mskiam.
 	SASL sasl.Mechanism
+	// ClientID is the name that brokers log and apply quotas to, tidemark by default.
+	ClientID string
 	// Compression is Snappy by default.
 	Compression Compression
 	// MaxRequestBytes bounds each request that writes records, for a service that limits them. It is at least 16384, and
@@ -67,7 +70,7 @@ var codecs = map[Compression]compress.Compression{
 }
 
 func (c *Config) validate() error {
-	if err := kafkawire.CheckBrokers(c.Brokers); err != nil {
+	if err := cmp.Or(kafkawire.CheckBrokers(c.Brokers), kafkawire.CheckClientID(c.ClientID)); err != nil {
 		return err
 	}
 	switch _, known := codecs[c.Compression]; {

@@ -3,6 +3,7 @@ package kafka
 import (
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/internal/bearer"
 	"github.com/tidemark-cdc/tidemark/internal/shell"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
@@ -30,8 +31,15 @@ func (s *Sink) Locate(string) pipeline.Location {
 		}
 	}
 	if c.SASL != nil {
-		flags = append(flags, "--kafka-sasl", shell.Quote(strings.ToLower(c.SASL.Name())))
-		notes = append(notes, "set KAFKA_USERNAME and KAFKA_PASSWORD")
+		mechanism, variables := strings.ToLower(c.SASL.Name()), []string{"KAFKA_USERNAME", "KAFKA_PASSWORD"}
+		if withTokens, ok := c.SASL.(*bearer.Mechanism); ok {
+			mechanism, variables = withTokens.Provider.Name, withTokens.Provider.Variables
+		}
+		flags = append(flags, "--kafka-sasl", shell.Quote(mechanism))
+		notes = append(notes, "set "+strings.Join(variables, " and "))
+	}
+	if c.ClientID != "" {
+		flags = append(flags, "--kafka-client-id", shell.Quote(c.ClientID))
 	}
 	location := pipeline.Location{Flags: strings.Join(flags, " ")}
 	if len(notes) > 0 {

@@ -59,7 +59,7 @@ func New(config Config, projectors ...Projector) *Sink {
 		Client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL), Brokers: config.Brokers, Routes: s.projectors,
 		NewTopics: kafkawire.TopicSpec{Partitions: cmp.Or(config.Partitions, defaultPartitions), Replicas: config.ReplicationFactor, Config: config.TopicConfig},
 	}
-	s.cluster.Client.MaxRequestBytes = config.MaxRequestBytes
+	s.cluster.Client.ID, s.cluster.Client.MaxRequestBytes = config.ClientID, config.MaxRequestBytes
 	if err := errors.Join(config.validate(), s.projectors.validate()); err != nil {
 		s.invalid = &recovery.Fault{Cause: recovery.Misconfigured, Err: err}
 	}

@@ -69,8 +69,11 @@ func (l *watchlist) auditNames(topics []string) (warnings []string, err error) {
 			return nil, err
 		}
 		missing = append(missing, topic)
-		// A topic's name has _ for a full-width letter, so the name is also tried as it was written.
-		for _, spelling := range []string{topic, l.writtenPrefix() + l.scope.Namespace(l.named[topic]).String()} {
+		spellings := []string{topic}
+		if l.collections[topic] == "" { // A topic's name has _ for a full-width letter, so the name is also tried as it was written.
+			spellings = append(spellings, l.writtenPrefix()+l.scope.Namespace(l.named[topic]).String())
+		}
+		for _, spelling := range spellings {
 			if existing, ok := audit.OtherSpelling(spelling, others); ok {
 				return nil, misspelledTopic(fmt.Sprintf("the topic %s, for the collection %s, does not exist", topic, l.named[topic]), existing)
 			}
@@ -79,7 +82,7 @@ func (l *watchlist) auditNames(topics []string) (warnings []string, err error) {
 	if len(missing) == 0 {
 		return nil, nil
 	}
-	return []string{fmt.Sprintf("Kafka has no topic %s, so nothing is read from there. Check topic_prefix, database and the collection's name; "+
+	return []string{fmt.Sprintf("Kafka has no topic %s, so nothing is read from there. Check topic_prefix, database and the collection's name, or topics; "+
 		"a topic is read as soon as it appears.", namelist.Join(missing))}, nil
 }
 
@@ -133,7 +136,7 @@ func misspelledTopic(missing, existing string) error {
 	return &recovery.Fault{
 		Cause:  recovery.Misconfigured,
 		Err:    fmt.Errorf("%s, but there is the topic %s, which differs only in letter case or width", missing, existing),
-		Remedy: "Spell topic_prefix, database and the collection as that topic does. If another topic is meant, create it first",
+		Remedy: "Spell topic_prefix, database and the collection as that topic does, or its entry in topics. If another topic is meant, create it first",
 	}
 }
 
@@ -144,7 +147,7 @@ func (l *watchlist) configuredName(topic string, exclusions audit.Exclusions) st
 		return name
 	}
 	name := l.nameOf(topic)
-	if !strings.Contains(name, "_") {
+	if !strings.Contains(name, "_") || l.collections[topic] != "" {
 		return name
 	}
 	database := l.scope.Namespace(name).Database

@@ -32,13 +32,19 @@ type Config struct {
 	Brokers []string
 	// TLS is nil for plain text.
 	TLS *tls.Config
-	// SASL is nil for no login. kafka-go's packages sasl/plain and sasl/scram make mechanisms.
+	// SASL is nil for no login. kafka-go's packages sasl/plain and sasl/scram make mechanisms, and so do tidemark's
+	// sasl/oauthbearer and sasl/mskiam.
 	SASL sasl.Mechanism
+	// ClientID is the name that brokers log and apply quotas to, tidemark by default.
+	ClientID string
 
 	// TopicPrefix starts the topics' names, PREFIX.DATABASE.COLLECTION. Without one they are DATABASE.COLLECTION.
 	TopicPrefix string
 	// Database holds the collections that the sink names. If it is empty, the sink names them DATABASE.COLLECTION.
 	Database string
+	// Topics maps the topics that have other names to their collections, spelled as the sink names them. Such a collection
+	// is read from no other topic. A record of another collection is a bad event there.
+	Topics map[string]string
 	// Format restricts the records to one format. By default the format of each record is detected.
 	Format Format
 	// GroupID is tidemark.NAME.SINK for the stream NAME/SINK by default. Only one stream may use a group.
@@ -78,6 +84,7 @@ func Read(config Config, options ...Option) *Source {
 		openTransactionGrace: 30 * time.Second,
 		groups:               map[string]*kafkawire.Group{}, samplers: map[string]*audit.Sampler{}, settings: map[string]topicSettings{},
 	}
+	s.client.ID = config.ClientID
 	for _, option := range options {
 		option(s)
 	}

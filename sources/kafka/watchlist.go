@@ -31,15 +31,25 @@ type watchlist struct {
 	exclusions audit.Exclusions  // those of the needs
 	named      map[string]string // maps a topic to the sink's name for its collection
 	patterns   bool
+	// collections is Config.Topics, and renamed its inverse.
+	collections map[string]string
+	renamed     map[pipeline.Namespace]string
 }
 
 func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 	l := &watchlist{
 		client: s.client, prefix: s.config.TopicPrefix, scope: watch.Scope{Database: s.config.Database},
-		needs: needs, exclusions: audit.ExclusionsOf(needs), named: map[string]string{},
+		needs: needs, exclusions: audit.ExclusionsOf(needs), named: map[string]string{}, collections: s.config.Topics,
 	}
+	var topicsErr error
+	l.renamed, topicsErr = renamedTopics(l.collections, l.scope)
 	formatErr := errors.Join(format.CheckPrefix(s.config.TopicPrefix), format.CheckName(string(s.config.Format)))
-	err := cmp.Or(kafkawire.CheckBrokers(s.config.Brokers), formatErr, watch.CheckNeeds(needs))
+	err := cmp.Or(kafkawire.CheckBrokers(s.config.Brokers), kafkawire.CheckClientID(s.config.ClientID), formatErr, topicsErr, watch.CheckNeeds(needs))
+	for ns, topic := range l.renamed {
+		if l.find(ns) != nil {
+			l.named[topic] = l.collections[topic]
+		}
+	}
 	for _, need := range needs {
 		if need.Pattern != nil {
 			l.patterns = true
@@ -47,7 +57,7 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 		}
 		ns := l.scope.Namespace(need.Collection)
 		topic := l.topic(ns)
-		if other, taken := l.named[topic]; taken && other != need.Collection {
+		if other := cmp.Or(l.collections[topic], l.named[topic]); other != "" && other != need.Collection {
 			err = fmt.Errorf("the collections %q and %q both have the topic %s", other, need.Collection, topic)
 		} else if ns.Database == "" || ns.Collection == "" {
 			err = fmt.Errorf("the source names no database, so %q must be DATABASE.COLLECTION", need.Collection)
@@ -60,7 +70,22 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 	return l, nil
 }
 
-func (l *watchlist) topic(ns pipeline.Namespace) string { return format.TopicOf(l.prefix, ns) }
+func (l *watchlist) topic(ns pipeline.Namespace) string {
+	if topic, ok := l.renamed[ns]; ok {
+		return topic
+	}
+	return format.TopicOf(l.prefix, ns)
+}
+
+// isReplaced reports whether a topic is the usual one of a collection that is read from another.
+func (l *watchlist) isReplaced(topic string) bool {
+	for ns := range l.renamed {
+		if format.TopicOf(l.prefix, ns) == topic {
+			return true
+		}
+	}
+	return false
+}
 
 // find returns nil for a collection that no need selects.
 func (l *watchlist) find(ns pipeline.Namespace) *watch.Collection {
@@ -94,8 +119,11 @@ func (l *watchlist) topicStart() string {
 
 // nameOf returns a topic's collection as the topic spells it, or "" if the topic is not one of the source's.
 func (l *watchlist) nameOf(topic string) string {
+	if name, ok := l.collections[topic]; ok {
+		return name
+	}
 	name, ok := strings.CutPrefix(topic, l.topicStart())
-	if !ok || internalTopic.MatchString(topic) {
+	if !ok || internalTopic.MatchString(topic) || l.isReplaced(topic) {
 		return ""
 	}
 	return name

@@ -18,7 +18,7 @@ const (
 
 // KafkaLogin has the credentials of an ordinary user, who starts with no ACLs.
 type KafkaLogin struct {
-	// Brokers speak TLS, and then SASL PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
+	// Brokers speak TLS, and then SASL PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512, or OAUTHBEARER with an unsigned JWT of the scope kafka.
 	Brokers        []string
 	User, Password string
 	// CAFile verifies the brokers. CertFile and KeyFile are a client's
@@ -59,11 +59,14 @@ func (k *Kafka) secure(b *broker, settings map[string]string) {
 		"ssl.truststore.location":              k.login.CAFile,
 		"listener.name.secure.ssl.client.auth": "requested",
 
-		"sasl.enabled.mechanisms":                             "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+		"sasl.enabled.mechanisms":                             "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
 		"listener.name.secure.scram-sha-256.sasl.jaas.config": scram,
 		"listener.name.secure.scram-sha-512.sasl.jaas.config": scram,
 		"listener.name.secure.plain.sasl.jaas.config": fmt.Sprintf(
 			"%splain.PlainLoginModule required user_%s=%q;", modules, k.login.User, k.login.Password),
+		// Kafka's default validator takes unsigned tokens, and checks their subject, scope and expiry.
+		"listener.name.secure.oauthbearer.sasl.jaas.config": modules +
+			`oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";`,
 	})
 }
 
