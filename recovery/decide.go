@@ -46,7 +46,7 @@ func Decide(fault *Fault, policy Policy) Action {
 			chosen = Rebuild
 		}
 	case SourceChanged, BadEvent, MissingImage, TransactionEnded, UnreadableLedger, MappingChanged, RebuildInterrupted,
-		DestinationChanged, DestinationTaken, Unwatchable:
+		DestinationChanged, DestinationTaken, Unwatchable, SchemaRefused, UnknownSchema:
 	default:
 		return Retry
 	}

@@ -28,6 +28,12 @@ const (
 	ResumeRejected    Cause = "resume-rejected"
 )
 
+// Causes that come from a schema registry. They are retried for ever, at a first start too.
+const (
+	RegistryUnreachable Cause = "registry-unreachable"
+	RegistryRefused     Cause = "registry-refused"
+)
+
 // Starting is the cause shown from when a process takes the lease until its cursor is open.
 const Starting Cause = "starting"
 
@@ -53,6 +59,8 @@ const (
 	DestinationChanged Cause = "destination-changed"
 	DestinationTaken   Cause = "destination-taken"
 	Unwatchable        Cause = "unwatchable"
+	SchemaRefused      Cause = "schema-refused"
+	UnknownSchema      Cause = "unknown-schema"
 )
 
 // Fault is an error with its cause. Sources and sinks return one where they know the cause; any

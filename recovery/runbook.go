@@ -14,6 +14,13 @@ var remedies = map[Cause]string{
 	ProjectorFailed:   "The span was rolled back and is tried again until it succeeds; fix the projector or what it depends on",
 	ResumeRejected:    "No cursor was opened, and the stream tries again from the ledger; if this lasts it is a bug, so please report it",
 
+	RegistryUnreachable: "The stream goes on by itself once the schema registry answers; check that it is running, and check schema_registry's url and tls",
+	RegistryRefused:     "Check schema_registry's username and password, and that user's privileges in the registry",
+	SchemaRefused: "Nothing of its span was published. Relax the subject's compatibility level or mode, register a version that " +
+		"has room for the field, or exclude the field with exclude_fields; then run again",
+	UnknownSchema: "Set schema_registry to the registry that the topic's producer uses, or restore the schema there under its id, and run again. " +
+		"To go on without the record, run `tidemark checkpoint skip`",
+
 	Busy:  "The stream waits until the lane is free; end the transaction that holds it, and the stream goes on by itself",
 	Stuck: "End whatever holds a lock in the sink; for a hung projector or a dead connection, restart the process, which loses nothing",
 	NoProgress: "The source needs longer to reach the next event than it stays up; stop the interruptions for the length " +

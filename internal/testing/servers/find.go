@@ -62,15 +62,19 @@ var (
 // folder. A version such as "8.3" matches every 8.3.x; "" takes the default.
 //
 // For "kafka" it returns the folder of the broker's jars, and a version is a
-// whole one such as "4.1.2".
+// whole one such as "4.1.2". For "registry" it returns Apicurio's jar, of which
+// there is one version.
 func Find(ctx context.Context, name, version string) (string, error) {
 	if name == "kafka" {
 		release, err := findKafka(ctx, version)
 		return release.jars, err
 	}
+	if name == "registry" {
+		return findRegistry(ctx)
+	}
 	p, ok := products[name]
 	if !ok {
-		return "", fmt.Errorf("cannot install %q: choose kafka, %s", name, strings.Join(slices.Sorted(maps.Keys(products)), ", "))
+		return "", fmt.Errorf("cannot install %q: choose kafka, registry, %s", name, strings.Join(slices.Sorted(maps.Keys(products)), ", "))
 	}
 	w := wanted{product: p, version: cmp.Or(version, os.Getenv(p.versionEnv))}
 	if w.version != "" && !askedVersion.MatchString(w.version) {

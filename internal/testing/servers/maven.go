@@ -11,9 +11,9 @@ import (
 	"strings"
 )
 
-// copyDependencies is pinned because Maven would otherwise take the newest
+// dependencyPlugin is pinned because Maven would otherwise take the newest
 // plugin, which may need a newer Maven.
-const copyDependencies = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+const dependencyPlugin = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
 
 var (
 	javaProduct = product{
@@ -74,6 +74,13 @@ func pomFor(coordinates []string) (string, error) {
 }
 
 func fetchJars(ctx context.Context, pom, work, result string) error {
+	if err := os.WriteFile(filepath.Join(work, "pom.xml"), []byte(pom), 0o644); err != nil {
+		return err
+	}
+	return runMaven(ctx, work, dependencyPlugin+":copy-dependencies", "-DincludeScope=runtime", "-Dmdep.prependGroupId=true", "-DoutputDirectory="+result)
+}
+
+func runMaven(ctx context.Context, work string, args ...string) error {
 	java, err := Java(ctx)
 	if err != nil {
 		return err
@@ -84,11 +91,7 @@ func fetchJars(ctx context.Context, pom, work, result string) error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(work, "pom.xml"), []byte(pom), 0o644); err != nil {
-		return err
-	}
-	cmd := exec.Command(mvn, "--batch-mode", "--quiet", copyDependencies,
-		"-DincludeScope=runtime", "-Dmdep.prependGroupId=true", "-DoutputDirectory="+result)
+	cmd := exec.Command(mvn, append([]string{"--batch-mode", "--quiet"}, args...)...)
 	// The caller's environment may hold the proxy or the mirror to use.
 	cmd.Dir, cmd.Env = work, append(os.Environ(), env...)
 	_, err = run(ctx, cmd, nil)

@@ -23,7 +23,8 @@ var safeCauses = []recovery.Cause{
 	recovery.Starting, recovery.SourceUnreachable, recovery.SourceRefused, recovery.SinkUnreachable, recovery.SinkRefused,
 	recovery.Misconfigured, recovery.ResumeRejected, recovery.Busy, recovery.Stuck, recovery.Invalidated, recovery.HistoryLost,
 	recovery.ShardRemoved, recovery.TransactionEnded, recovery.UnreadableLedger, recovery.MappingChanged, recovery.RebuildInterrupted,
-	recovery.DestinationChanged, recovery.DestinationTaken, recovery.Unwatchable,
+	recovery.DestinationChanged, recovery.DestinationTaken, recovery.Unwatchable, recovery.RegistryUnreachable, recovery.RegistryRefused,
+	recovery.UnknownSchema,
 }
 
 // summaries replace the errors of the other causes.
@@ -35,6 +36,7 @@ var summaries = map[recovery.Cause]string{
 	recovery.SourceChanged:   "the source is not the one that the checkpoint came from",
 	recovery.BadEvent:        "an event cannot be applied",
 	recovery.MissingImage:    "a change lacks an image that is needed",
+	recovery.SchemaRefused:   "the schema registry refuses a schema",
 }
 
 // Runbook returns a fault's runbook without anything from a document.
