@@ -15,14 +15,20 @@ import (
 // This file has what differs when a walk reads an event log: its order, and so which changes are beyond its cursor.
 
 // readChunk reads a walk's next chunk of a collection, in the order that its target needs.
-func (w *walker) readChunk(ctx context.Context, current *plan.Walk, collection string, limit int) (Chunk, error) {
+func (w *walker) readChunk(ctx context.Context, current *plan.Walk, collection string, limit int) (chunk Chunk, err error) {
 	s := w.stream
 	l := s.logs.find(current.Target, collection)
 	logCopier, ok := s.feed.(LogCopier) // newStream has checked that, if there is a log
-	if l == nil || !ok {
+	switch first := s.firstCopierFor(current); {
+	case first != nil && l == nil:
+		return first.FirstChunk(ctx, w.queue.sent, collection, nil, current.Cursor, limit)
+	case first != nil:
+		chunk, err = first.FirstChunk(ctx, w.queue.sent, collection, l.log, current.Cursor, limit)
+	case l == nil || !ok:
 		return s.copier.Chunk(ctx, w.queue.sent, collection, current.Cursor, limit)
+	default:
+		chunk, err = logCopier.LogChunk(ctx, w.queue.sent, collection, *l.log, current.Cursor, limit)
 	}
-	chunk, err := logCopier.LogChunk(ctx, w.queue.sent, collection, *l.log, current.Cursor, limit)
 	l.enterChunk(chunk.Events)
 	return chunk, err
 }

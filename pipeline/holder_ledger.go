@@ -98,7 +98,7 @@ func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, erro
 
 // lanesFor returns how many lanes the stream should have now. Walks run only in a ledger of one lane.
 func (l *ledgerLoader) lanesFor(p *plan.Plan) int {
-	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting || l.stream.logsNeedOneLane(p) {
+	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting || l.stream.logsNeedOneLane(p) || l.stream.firstCopy(p) != nil {
 		return 1
 	}
 	for _, shape := range l.destinations.shapes {

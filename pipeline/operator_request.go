@@ -74,7 +74,7 @@ func (r *streamRunner) rebuild(ctx context.Context, names []string) (advice []st
 	if err == nil {
 		related, err = s.describeRelatedRepairs(ctx, request)
 	}
-	return slices.Concat(distinct(s.history.advice), advice, related), err
+	return slices.Concat(distinct(s.history.advice), advice, related, notRebuiltNotices(chosen, len(names) > 0)), err
 }
 
 func notRebuilt(name string, err error) error {

@@ -57,13 +57,7 @@ func (s *session) readLoop(ctx context.Context) error {
 		return sourceFault(err)
 	}
 	for {
-		if err := s.readSpan(ctx); err != nil {
-			return sourceFault(err)
-		}
-		if s.inTransaction {
-			continue // nothing may come between the spans of one transaction
-		}
-		err := s.walker.advance(ctx, s.loader.behind)
+		err := s.advance(ctx)
 		if err == nil {
 			err = s.warnings.auditIfDue(ctx)
 		}
@@ -79,6 +73,23 @@ func (s *session) readLoop(ctx context.Context) error {
 			return s.walker.settleAtEnd(ctx)
 		case s.loader.inbox.due(p) != nil, s.loader.destinations.reload.Load():
 			return ErrReopen // the next load takes the request or examines the destinations
+		}
+	}
+}
+
+// advance takes a step of a first copy. If there is none, it reads up to the end of a source transaction, and then
+// lets the walks take their steps.
+func (s *session) advance(ctx context.Context) error {
+	stepped, err := s.walker.advanceFirstCopy(ctx)
+	if stepped || err != nil {
+		return err
+	}
+	for {
+		if err := s.readSpan(ctx); err != nil {
+			return err
+		}
+		if !s.inTransaction { // nothing may come between the spans of one transaction
+			return s.walker.advance(ctx, s.loader.behind)
 		}
 	}
 }

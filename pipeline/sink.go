@@ -146,6 +146,9 @@ type Need struct {
 	Swaps bool
 	// NoCopy says that the target wants only changes, and never a copy of the existing documents.
 	NoCopy bool
+	// FirstCopy makes one exception to NoCopy, for an outbox: a new target gets the documents that exist, before any
+	// later change. The stream waits for that copy, which omits collections that a target with NoCopy has had before.
+	FirstCopy bool
 	// Origins, with RefillCompare, says that the target keeps the documents of its collections apart by their origin.
 	// That is the name of a collection that one of its needs names. Otherwise it is the first group of the first Pattern
 	// that matches, or the name if that group is missing or empty. Two collections with one origin halt the stream.

@@ -186,7 +186,14 @@ func (s *stream) moveAndRebuild(ctx context.Context, ledger checkpoint.Ledger, f
 }
 
 func describeRebuild(from checkpoint.Time, targets plan.Targets) string {
-	return fmt.Sprintf("The stream resumes at %s, and rebuilds %s from the source.", formatTime(from), targets)
+	text := "The stream resumes at " + formatTime(from)
+	if rebuilt := targets.Where(func(t *plan.Target) bool { return !t.NoCopy }); len(rebuilt) > 0 {
+		text += fmt.Sprintf(", and rebuilds %s from the source", rebuilt)
+	}
+	if left := targets.Where(func(t *plan.Target) bool { return t.NoCopy }); len(left) > 0 {
+		text += fmt.Sprintf(". No rebuild can give %s the changes that the stream has skipped", left)
+	}
+	return text + "."
 }
 
 // stampGap completes an operator's gap that does not move the mark, and returns it. The gap may be nil.

@@ -54,6 +54,7 @@ func newTarget(name string, needs []Need) (*plan.Target, error) {
 		return slices.ContainsFunc(needs, func(n Need) bool { return n.Selects(collection) })
 	}
 	t.Swaps, t.KeepsPast, t.HistoryOf = first.Swaps, first.KeepsPast, first.HistoryOf
+	t.FirstCopy = first.FirstCopy
 	rules, err := originRulesOf(name, needs)
 	if err != nil {
 		return nil, err
@@ -219,7 +220,7 @@ func (s *stream) describeProcess(local *plan.Request, isNew bool) reconcile.Proc
 			Name: t.Name, Mapping: t.Mapping.Mapping, Version: t.Mapping.Version, Source: s.sourceOf(t),
 			PerCollection: s.needs[t.Name][0].Target == "" && t.Refill != plan.RefillReset && t.Refill != plan.RefillCompare,
 			NoCopy:        t.NoCopy, Publishes: t.Publishes(), KeepsDeleted: t.Refill == plan.RefillRepeat && !t.Replayed,
-			RebuildRequested: local.Rebuilds(t), KeepsPast: t.KeepsPast, Origins: hasOrigins(t) && !s.partitioned,
+			RebuildRequested: local.Rebuilds(t), FirstCopy: t.FirstCopy, KeepsPast: t.KeepsPast, Origins: hasOrigins(t) && !s.partitioned,
 		}
 		if described.PerCollection { // a named target's masks are part of its mapping
 			described.Excluded = s.exclusionsOf(s.needs[t.Name], true)

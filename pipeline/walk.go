@@ -160,7 +160,7 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 		return s.coordinator.clearAndUnpause(ctx, s, w.queue, current)
 	case current.AwaitsSwap():
 		return false, w.trySwaps(ctx)
-	case w.notBefore.After(w.queue.sent.Position):
+	case w.notBefore.After(w.queue.sent.Position) && s.firstCopierFor(current) == nil:
 		return false, ErrNoSnapshot
 	case current.OnParked():
 		return true, w.nextParked(ctx, current)

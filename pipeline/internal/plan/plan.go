@@ -160,7 +160,7 @@ func (p *Plan) SetTargets(database string, states map[string]reconcile.TargetSta
 	p.forgetUnfilled(targets)
 	p.Walks = slices.DeleteFunc(p.Walks, func(w Walk) bool {
 		t := targets.Find(w.Target)
-		return !w.OnParked() && (t == nil || t.NoCopy)
+		return !w.OnParked() && (t == nil || (t.NoCopy && !t.FirstCopy))
 	})
 	p.Queued = slices.DeleteFunc(p.Queued, func(w Walk) bool {
 		t := targets.Find(w.Target)

@@ -28,6 +28,8 @@ type Target struct {
 	// Refill is empty if the target cannot be rebuilt.
 	Refill Refill
 	NoCopy bool
+	// FirstCopy is that of pipeline.Need.
+	FirstCopy bool
 	// Swaps says that a copy fills new tables, which then replace the old ones.
 	Swaps bool
 	// Replayed says that the target's walks read a log's changes again, and not the documents that exist.

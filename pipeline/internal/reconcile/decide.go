@@ -166,10 +166,24 @@ func (c *comparison) decideNew(t Target, except []Source) {
 	if len(except) > 0 {
 		v.Why = "the selected collections have changed to " + t.Source.String()
 	}
-	if t.NoCopy || !c.process.Copies {
+	if t.FirstCopy {
+		v.Except = append(v.Except, c.followedWithoutCopy()...)
+	}
+	if (t.NoCopy && !t.FirstCopy) || !c.process.Copies {
 		v.Action = GoOn
 	}
 	c.add(v)
+}
+
+// followedWithoutCopy returns the collections of all the targets with NoCopy that the stream has ever had. A target's
+// name may depend on how its collections are selected, and under a new name it must not get their events again.
+func (c *comparison) followedWithoutCopy() (sources []Source) {
+	for _, name := range slices.Sorted(maps.Keys(c.ledger.Targets)) {
+		if was := c.ledger.Targets[name]; was.NoCopy {
+			sources = append(append(sources, was.Source), was.Earlier...)
+		}
+	}
+	return sources
 }
 
 // decideRemapped decides about a target that was filled differently from how the process would fill it. It reports

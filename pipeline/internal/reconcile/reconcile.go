@@ -87,6 +87,8 @@ type Target struct {
 	// to select collections, and a collection may move from one such target to another.
 	PerCollection bool
 	NoCopy        bool
+	// FirstCopy says that the target is copied when it is new, although it has NoCopy.
+	FirstCopy bool
 	// Origins says that the target keeps its collections apart by their origin, so that its Source may change without a rebuild.
 	Origins bool
 	// Publishes says that the target is a log, which keeps everything that it has received.

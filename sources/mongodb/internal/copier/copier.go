@@ -38,6 +38,7 @@ type Copier struct {
 	sizes      map[pipeline.Namespace]int // the mean size of the documents in a collection's last chunk
 	// cappedRetries counts the reads in a row in which the copy of a capped collection has made no progress.
 	cappedRetries int
+	inserts       *laterInserts // nil except during a first copy
 }
 
 // New returns a Copier. It does no I/O.
@@ -51,12 +52,14 @@ type Snapshot struct {
 	Sharded    bool
 	ShardKeys  server.ShardKeys // of the cursor that gave the checkpoint
 	LateUntil  checkpoint.Time  // see changestream.Stream
+	// latest is set by FirstChunk, which reads the documents as they are now and looks for later inserts itself.
+	latest bool
 }
 
 // isConsistent reports whether the sink has exactly the state of the snapshot. While the sink holds documents that were
 // looked up late, it is ahead of every earlier snapshot.
 func (s Snapshot) isConsistent() bool {
-	return oplog.IsAtClosedTime(s.Checkpoint) && s.Checkpoint.Through >= s.LateUntil
+	return oplog.IsAtClosedTime(s.Checkpoint) && (s.latest || s.Checkpoint.Through >= s.LateUntil)
 }
 
 // page is a run of a collection's documents, in the order of their _ids.
@@ -74,7 +77,7 @@ func (c *Copier) Chunk(ctx context.Context, at Snapshot, w *watch.Collection, cu
 		return pipeline.Chunk{}, err
 	}
 	p, err := c.readPage(ctx, at, w.Namespace, after, limit)
-	if err == nil && w.CountsChanges && (p.latest || at.Sharded) {
+	if err == nil && w.CountsChanges && !at.latest && (p.latest || at.Sharded) {
 		p, err = c.withoutLaterChanges(ctx, w, at.Checkpoint.Through, after, p)
 	}
 	if err != nil {
@@ -138,7 +141,7 @@ func (c *Copier) readPage(ctx context.Context, at Snapshot, ns pipeline.Namespac
 		return page{}, pipeline.ErrNoSnapshot
 	}
 	limit = c.pageSize(ns, limit)
-	q := server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: limit, OrLatest: true}
+	q := server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: limit, OrLatest: true, Latest: at.latest}
 	if !after.IsZero() { // a plain $gt would stop at the last _id of the same type
 		q.Filter["$expr"] = bson.M{"$gt": bson.A{"$_id", bson.M{"$literal": after}}}
 	}

@@ -3,6 +3,7 @@ package copier
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -197,6 +198,9 @@ func (c *Copier) laterChanges(ctx context.Context, ns pipeline.Namespace, at che
 		}
 		return err
 	})
+	if errors.Is(err, errCollectionGone) {
+		err = nil
+	}
 	// The v1 reader refuses to start before a shard's removal.
 	if ctx.Err() == nil && (mongo.IsTimeout(err) || errcode.Of(err) == errcode.HistoryLost) {
 		return nil, pipeline.ErrNoSnapshot
@@ -232,6 +236,9 @@ func idsOf(changes []laterChange) []bson.RawValue {
 	return ids
 }
 
+// errCollectionGone says that a drop or a rename has closed the cursor of readChanges.
+var errCollectionGone = errors.New("the collection has been dropped or renamed")
+
 // readChanges visits the changes to a collection's documents from the given time on, at least through s.Now.
 func (c *Copier) readChanges(ctx context.Context, s server.Info, ns pipeline.Namespace, from checkpoint.Time, visit func([]laterChange) error) error {
 	command := server.Aggregate(watch.Scope(ns), server.StartAt(from), []bson.M{
@@ -261,8 +268,11 @@ func (c *Copier) readChanges(ctx context.Context, s server.Info, ns pipeline.Nam
 		if err == nil {
 			err = visit(changes)
 		}
-		if err != nil || reply.Last { // a drop or a rename closes the cursor
+		if err != nil {
 			return err
+		}
+		if reply.Last {
+			return errCollectionGone
 		}
 		_, reached, err := oplog.TokenOrder(nil, reply.Token)
 		if err != nil || reached > s.Now || (reply.Empty() && !s.Sharded) {

@@ -48,7 +48,7 @@ func (c *Copier) LogChunk(ctx context.Context, at Snapshot, w *watch.Collection,
 		p, err = c.readLogPage(ctx, at, w.Namespace, log, index, cursor, c.pageSize(w.Namespace, limit))
 		p = cursor.advance(pathsOf(log), p)
 	}
-	if err == nil && (p.latest || at.Sharded) {
+	if err == nil && !at.latest && (p.latest || at.Sharded) {
 		p.docs, err = c.withoutLaterInserts(ctx, w.Namespace, at.Checkpoint.Through, p.docs)
 	}
 	if err != nil {
@@ -66,7 +66,7 @@ func (c *Copier) LogChunk(ctx context.Context, at Snapshot, w *watch.Collection,
 // checkEmptyAt returns ErrNoSnapshot if a collection that is gone had documents at the snapshot. The stream then has
 // yet to reach its drop.
 func (c *Copier) checkEmptyAt(ctx context.Context, at Snapshot, ns pipeline.Namespace) error {
-	found, err := c.client.Read(ctx, server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: 1, OrLatest: true})
+	found, err := c.client.Read(ctx, server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: 1, OrLatest: true, Latest: at.latest})
 	if len(found.Docs) > 0 {
 		return pipeline.ErrNoSnapshot
 	}
@@ -76,7 +76,7 @@ func (c *Copier) checkEmptyAt(ctx context.Context, at Snapshot, ns pipeline.Name
 // readLogPage returns up to about limit of the documents after the cursor.
 func (c *Copier) readLogPage(ctx context.Context, at Snapshot, ns pipeline.Namespace, log pipeline.EventLog, index logIndex, cursor *logCursor, limit int) (page, error) {
 	q := server.Query{
-		Namespace: ns, At: at.Checkpoint.Through, Filter: cursor.withoutPlaceless(pathsOf(log)), Limit: limit, OrLatest: true,
+		Namespace: ns, At: at.Checkpoint.Through, Filter: cursor.withoutPlaceless(pathsOf(log)), Limit: limit, OrLatest: true, Latest: at.latest,
 		Order: bson.D{{Key: "hint", Value: index.name}, index.order.collationOption()},
 	}
 	// Without a sort, one server reads the index forwards. With one, a single array in the index makes it sort in memory.

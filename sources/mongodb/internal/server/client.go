@@ -136,6 +136,8 @@ type Query struct {
 	EveryReply bool
 	// OrLatest reads a capped collection as it is now, which is no earlier than At, if the server has no snapshots of it.
 	OrLatest bool
+	// Latest reads any collection in that way.
+	Latest bool
 }
 
 // Documents is the answer to a Query.
@@ -161,8 +163,12 @@ func (c *Client) Read(ctx context.Context, q Query) (Documents, error) {
 		})
 		return found, err
 	}
-	found, err := find(SnapshotAt(q.At))
-	if q.OrLatest && errcode.NoCappedSnapshot(err) {
+	var found Documents
+	var err error
+	if !q.Latest {
+		found, err = find(SnapshotAt(q.At))
+	}
+	if q.Latest || (q.OrLatest && errcode.NoCappedSnapshot(err)) {
 		found, err = find(LatestAfter(q.At))
 		found.Latest = true
 	}
