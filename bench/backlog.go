@@ -31,14 +31,18 @@ func (r *round) insertOrders(ctx context.Context, count, noteBytes int) error {
 
 // insert writes count orders, size at a time.
 func (r *round) insert(ctx context.Context, count, size int, order func(n int) rig.Order) error {
-	return inBatches(ctx, count, size, order, func(_ int, orders []bson.Raw) error {
-		_, err := r.orders.InsertMany(ctx, orders)
+	return insertDocuments(ctx, r.orders, count, size, order)
+}
+
+func insertDocuments[T any](ctx context.Context, into *mongo.Collection, count, size int, document func(n int) T) error {
+	return inBatches(ctx, count, size, document, func(_ int, documents []bson.Raw) error {
+		_, err := into.InsertMany(ctx, documents)
 		return err
 	})
 }
 
 // inBatches gives write the orders, size at a time and in order. It encodes a batch while the last is written.
-func inBatches(ctx context.Context, count, size int, order func(n int) rig.Order, write func(batch int, orders []bson.Raw) error) error {
+func inBatches[T any](ctx context.Context, count, size int, order func(n int) T, write func(batch int, orders []bson.Raw) error) error {
 	writes, failed := errgroup.WithContext(ctx)
 	writes.SetLimit(1)
 	for first := 0; first < count && failed.Err() == nil; first += size {

@@ -71,6 +71,21 @@ func (r *Rig) CompareEach(ctx context.Context, collection *mongo.Collection, tab
 	return comparisons, nil
 }
 
+// CompareView returns an error unless a table has exactly the rows of a query, each as often. It reads both in one snapshot.
+func (r *Rig) CompareView(ctx context.Context, table, query string) error {
+	var missing, extra int
+	err := r.Postgres.QueryRow(ctx, fmt.Sprintf(`with answer as (%s)
+select (select count(*) from (table answer except all table %[2]s) r), (select count(*) from (table %[2]s except all table answer) r)`,
+		query, pgx.Identifier{table}.Sanitize())).Scan(&missing, &extra)
+	if err != nil {
+		return fmt.Errorf("compare the view %s with its query: %w", table, err)
+	}
+	if missing+extra > 0 {
+		return fmt.Errorf("the view %s differs from its query: %d rows are missing, and %d are extra", table, missing, extra)
+	}
+	return nil
+}
+
 func loadExpected(ctx context.Context, tx pgx.Tx, collection *mongo.Collection) error {
 	// External storage spares the attempt to compress large documents, and the memory spares the join the disk.
 	if _, err := tx.Exec(ctx, `set local work_mem = '512MB'; set local jit = off; set local synchronous_commit = off;

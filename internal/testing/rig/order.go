@@ -84,6 +84,17 @@ func NewOrder(n, noteBytes int) Order {
 	return order
 }
 
+// CustomersOrder is an order with the _id of its customer, for joins.
+type CustomersOrder struct {
+	Order    `bson:",inline"`
+	Customer int `bson:"customer"`
+}
+
+// NewCustomersOrder returns order n. The customers, which are numbered from 0, take turns.
+func NewCustomersOrder(n, customers int) CustomersOrder {
+	return CustomersOrder{Order: NewOrder(n, 0), Customer: n % customers}
+}
+
 // SetStatus returns an update that always changes an order, and so always makes one event.
 func SetStatus(status string) bson.D {
 	return bson.D{
