@@ -27,9 +27,9 @@ func decodeRoute(f field, k *Kafka, watched sourceScope) (r route.Route) {
 			r.Collections, r.Patterns = decodeSelection(f, wantFrom, watched)
 			checkPublished(f, r.Collections, k)
 		}),
-		optional("topic", func(f field) { r.Topic = f.nonEmpty("the name of a topic") }),
-		optional("key", func(f field) { r.Key = f.nonEmpty("a dotted path") }),
-		optional("sequence", func(f field) { r.Sequence = f.nonEmpty("a dotted path") }),
+		optional("topic", func(f field) { r.Topic, _ = f.text("the name of a topic") }),
+		optional("key", func(f field) { r.Key, _ = f.text("a dotted path") }),
+		optional("sequence", func(f field) { r.Sequence, _ = f.text("a dotted path") }),
 		optional("collection_in_key", func(f field) { decodeCollectionInKey(f, &r) }),
 		optional("operations", func(f field) { r.Operations = decodeOperations(f) }),
 		optional("where", func(f field) { r.Where = decodeWhere(f) }),
@@ -100,12 +100,4 @@ func reportRouteError(sink field, err error) bool {
 		sink.lookup("routes").list(wantRoutes, 0)[invalid.Index].lookup(invalid.Key).report(withExpected(invalid.Err, "a route as docs/routes.md describes it"))
 	}
 	return ok
-}
-
-func (f field) nonEmpty(expected string) string {
-	text, ok := f.text(expected)
-	if ok && text == "" {
-		f.fail("is empty", expected)
-	}
-	return text
 }

@@ -12,16 +12,18 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
 
 // minRedacted is the length of the shortest value that is redacted. Shorter values occur in text by chance.
 const minRedacted = 4
 
-// WithoutExcluded returns the event without the values of its excluded fields, for a sink that has to store it. The
-// Encoder produces the same records for both events.
+// WithoutExcluded returns the event without the values of its excluded fields, for a sink that has to store it. Of the
+// fields that its route does not include, it keeps those that the route reads. The Encoder produces the same records for
+// both events, unless SameEffect says otherwise.
 func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
-	excluded := enc.routingOf(CollectionOf(&e)).excluded
-	if excluded == nil || !e.Op.OnDocument() {
+	r := enc.routingOf(CollectionOf(&e))
+	if (r.excluded == nil && r.included == nil) || !e.Op.OnDocument() {
 		return e, nil
 	}
 	defer enc.release()
@@ -29,8 +31,15 @@ func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
 	if err := c.read(&e); err != nil {
 		return e, err
 	}
-	if err := enc.excluder.scrub(c, excluded); err != nil {
-		return e, err
+	if r.excluded != nil {
+		if err := enc.excluder.scrub(c, r.excluded); err != nil {
+			return e, err
+		}
+	}
+	if r.included != nil {
+		if err := enc.includer.scrub(c, treeOf(r.fieldsRead())); err != nil {
+			return e, err
+		}
 	}
 
 	// The scrubber's copies last only until the next event.
@@ -52,6 +61,39 @@ func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
 		kept.Raw, err = appendChangeEvent(nil, c)
 	}
 	return kept, err
+}
+
+// fieldsRead returns the fields that a route with IncludeFields publishes or reads.
+func (r *rule) fieldsRead() []string {
+	paths := slices.Concat([]string{"_id", r.Key, r.Sequence}, r.IncludeFields, filterPaths(r.Where))
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+}
+
+// filterPaths returns the paths that a valid filter tests.
+func filterPaths(filter bson.Raw) (paths []string) {
+	for entry := bsonjson.Open(filter); entry.Next(); {
+		if !bytes.HasPrefix(entry.Name, []byte("$")) {
+			paths = append(paths, string(entry.Name))
+			continue
+		}
+		for item := bsonjson.Open(entry.Value.Value); item.Next(); { // the filters of $and, $or or $nor
+			paths = append(paths, filterPaths(item.Value.Value)...)
+		}
+	}
+	return paths
+}
+
+// SameEffect reports whether a route's filter decides alike about two forms of one event. It may not if it tests an
+// excluded field.
+func (enc *Encoder) SameEffect(a, b *pipeline.Event) bool {
+	r := enc.routingOf(CollectionOf(a))
+	return r.matches(a.Before) == r.matches(b.Before) && r.matches(a.After()) == r.matches(b.After())
+}
+
+// HidesFields reports whether any collection has fields that are excluded, or not included.
+func (o Options) HidesFields() bool {
+	hides := func(r route.Route) bool { return len(r.IncludeFields)+len(r.ExcludeFields) > 0 }
+	return len(o.ExcludeFields) > 0 || slices.ContainsFunc(o.Routes, hides)
 }
 
 // SameValues reports whether two forms of one event hold the same documents, document key and updated fields.

@@ -68,18 +68,27 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 	}
 
 	byPattern := slices.DeleteFunc(slices.Clone(all), func(r *rule) bool { return len(r.Patterns) == 0 })
+	if len(all) > 0 { // The named collections have other mappings, and may have other targets.
+		for _, name := range named {
+			except = append(except, exactly(name))
+		}
+	}
 	for _, pattern := range patterns {
 		for _, d := range byPattern.demands() {
 			need := d.addTo(shared)
-			need.Pattern, need.Except = pattern, except
-			if len(all) > 0 {
-				need.Only = func(name string) bool { return !slices.Contains(named, name) && all.of(name).demand() == d }
+			need.Pattern, need.Except = pattern, slices.Clip(except)
+			if len(byPattern) > 0 {
+				need.Only = func(name string) bool { return byPattern.of(name).demand() == d }
 			}
 			ledgercollection.Exclude(&need)
 			needs = append(needs, withRules(need, PatternTarget, byPattern))
 		}
 	}
 	return needs
+}
+
+func exactly(name string) *regexp.Regexp {
+	return regexp.MustCompile("^" + regexp.QuoteMeta(strings.ToValidUTF8(name, "\uFFFD")) + "$")
 }
 
 func matchesAny(patterns []*regexp.Regexp, name string) bool {
@@ -95,7 +104,7 @@ func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
 		case e.Pattern != nil:
 			except = append(except, e.Pattern)
 		default:
-			except = append(except, regexp.MustCompile("^"+regexp.QuoteMeta(strings.ToValidUTF8(e.Collection, "\uFFFD"))+"$"))
+			except = append(except, exactly(e.Collection))
 		}
 	}
 	return slices.Clip(except)

@@ -105,14 +105,8 @@ func (enc *Encoder) newRouting(c Collection) *routing {
 		r.included = treeOf(append([]string{"_id"}, r.IncludeFields...))
 	}
 
-	if r.Topic != "" {
-		r.topicName = r.expand(r.topic, c, "")
-	}
-	mayShare := r.sharedInDatabase
-	if c.Match != c.Collection {
-		mayShare = r.sharedInCluster
-	}
-	r.sharesTopic = r.Topic != "" && (mayShare || r.Key != "" || r.CollectionInKey != nil)
+	r.topicName, r.sharesTopic = r.topicOf(enc.options.TopicPrefix, c), r.sharesTopicOf(c)
+	mayShare := r.mayShare(c)
 	if r.keysHoldCollection(mayShare) {
 		r.keyMember = keyMember{cmp.Or(r.CollectionKeyName, collectionKeyName), c.String()}
 		if enc.options.Format == Debezium {

@@ -54,6 +54,7 @@ func (s *Sink) checkBridge(ctx context.Context, c *pipeline.Checkup, reservation
 		return ""
 	}
 	var existing, missing int
+	seen := map[string]bool{}
 	collections := slices.Sorted(maps.Keys(c.Collections))
 	for i, collection := range collections {
 		ns := c.Collections[collection]
@@ -61,9 +62,10 @@ func (s *Sink) checkBridge(ctx context.Context, c *pipeline.Checkup, reservation
 			continue
 		}
 		name, err := encoder.Topic(format.Collection{Namespace: ns, Match: collection})
-		if c.Failed(err) {
+		if c.Failed(err) || seen[name] { // Only the first collection of a shared topic is checked.
 			continue
 		}
+		seen[name] = true
 		topic, err := s.cluster.Client.Inspect(ctx, s.cluster.TopicSpec(name))
 		if kafkawire.ReadDenied(err) {
 			unreadable, err = cmp.Or(unreadable, name), nil

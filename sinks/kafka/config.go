@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
 )
 
 const defaultPartitions = 6
@@ -95,11 +96,11 @@ func (c *Config) transactionalID(stream string) string {
 }
 
 func (c *Config) checkpointTopic(stream string) string {
-	return cmp.Or(c.CheckpointTopic, defaultName(stream)+".checkpoint")
+	return cmp.Or(c.CheckpointTopic, defaultName(stream)+ledger.CheckpointSuffix)
 }
 
 func defaultName(stream string) string {
-	return "tidemark." + strings.Map(func(r rune) rune {
+	return ledger.NamePrefix + strings.Map(func(r rune) rune {
 		switch {
 		case r == '/':
 			return '.'

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -38,7 +39,7 @@ func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]str
 
 	destinations := map[string]pipeline.Destination{}
 	for _, need := range s.Needs() {
-		target := cmp.Or(need.Target, need.Collection, patternTarget)
+		target := cmp.Or(need.Target, need.Collection, format.PatternTarget)
 		destinations[target] = pipeline.Destination{Description: cmp.Or(stored[target], descriptionFormat)}
 	}
 	byTarget := map[string][]ledger.Usage{}

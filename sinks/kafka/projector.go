@@ -186,5 +186,7 @@ func Bridge(config BridgeConfig) Projector {
 		DocumentKey: config.DocumentKey, ExcludeCollections: config.ExcludeCollections, ExcludeFields: config.ExcludeFields,
 		Routes: config.Routes,
 	}
-	return Projector{spec: publisher.Projector{Bridge: true, Format: options, Needs: options.Needs(config.Collections, config.Patterns, config.Exclude)}}
+	return Projector{spec: publisher.Projector{
+		Bridge: true, Format: options, Destinations: options.Destinations(), Needs: options.Needs(config.Collections, config.Patterns, config.Exclude),
+	}}
 }

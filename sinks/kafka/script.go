@@ -7,8 +7,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/shell"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
 )
 
 const scriptHead = `#!/bin/sh
@@ -57,23 +59,37 @@ func (s *Sink) Script(stream string) string {
 	script.WriteString("\n# The records. Omit Create if each topic is created beforehand, as with kafka-topics.sh --create\n#")
 	flags := s.topicFlags(s.cluster.NewTopics.Partitions, s.config.TopicConfig)
 	script.WriteString(strings.ReplaceAll(flags, "\n", "\n#") + "\n")
-	bridged := map[string]bool{} // by prefix
+	bridged := map[string]bool{} // by the flags that name some topics
 	for _, p := range s.projectors {
-		prefix := shell.Quote(p.Format.TopicPrefix + ".")
-		if p.Format.TopicPrefix == "" {
-			prefix = `"${TOPIC_PREFIX:?set it to the prefix of the topic names}"`
+		for _, topics := range topicRanges(p) {
+			flags := "--topic " + shell.Quote(topics.Text)
+			if topics.Text == "" {
+				flags = `--topic "${TOPIC_PREFIX:?set it to the prefix of the topic names}"`
+			}
+			if !topics.Whole {
+				flags += " --resource-pattern-type prefixed"
+			}
+			bridged[flags] = bridged[flags] || p.Bridge
 		}
-		bridged[prefix] = bridged[prefix] || p.Bridge
 	}
-	for _, prefix := range slices.Sorted(maps.Keys(bridged)) {
+	for _, flags := range slices.Sorted(maps.Keys(bridged)) {
 		operations := []string{"Write", "DescribeConfigs", "Create"}
-		if bridged[prefix] {
+		if bridged[flags] {
 			script.WriteString("# Only verify and rebuild need Read.\n")
 			operations = append(operations, "Read")
 		}
-		grant("--topic "+prefix+" --resource-pattern-type prefixed", operations...)
+		grant(flags, operations...)
 	}
 	return script.String()
+}
+
+// topicRanges returns ranges that cover a projector's topics. An empty Text means that the sink cannot know them.
+func topicRanges(p publisher.Projector) []format.TopicRange {
+	var byDefault format.TopicRange
+	if p.Format.TopicPrefix != "" {
+		byDefault.Text = p.Format.TopicPrefix + "."
+	}
+	return append(p.Destinations.RouteTopics(), byDefault)
 }
 
 // writeCreation writes the commands that create a checkpoint topic, with the best settings that the cluster allows.

@@ -13,11 +13,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
 )
 
-// patternTarget is the pipeline's name for the collections that only patterns select.
-const patternTarget = "*"
-
-func changesTarget(collection string) string { return "changes(" + collection + ")" }
-
 // projectorList is a sink's projectors. Its methods say which targets and topics they fill.
 type projectorList []publisher.Projector
 
@@ -29,8 +24,8 @@ func (s *Sink) Needs() []pipeline.Need {
 	for _, p := range s.projectors {
 		for _, need := range p.Needs {
 			need.Refill = s.projectors.refill(need)
-			if need.NoCopy {
-				need.Target = changesTarget(need.Collection)
+			if need.NoCopy && need.Target == "" {
+				need.Target = format.ChangesTarget(need.Collection)
 			}
 			if !p.Bridge {
 				projects[cmp.Or(need.Target, need.Collection)]++
@@ -53,8 +48,8 @@ func (s *Sink) Needs() []pipeline.Need {
 			continue
 		}
 		for _, need := range needs {
-			if need.Pattern != nil && need.Mapping != named.Mapping && need.Selects(named.Collection) {
-				need.Collection, need.Pattern, need.Except, need.Refill = named.Collection, nil, nil, named.Refill
+			if need.Pattern != nil && need.Target == "" && need.Mapping != named.Mapping && need.Selects(named.Collection) {
+				need.Collection, need.Pattern, need.Except, need.Only, need.Refill = named.Collection, nil, nil, nil, named.Refill
 				all = append(all, need)
 			}
 		}
@@ -100,11 +95,16 @@ func (list projectorList) validate() (err error) {
 	return err
 }
 
-// bridgeRoutes returns where the bridges publish a collection, which their needs would call name.
+// bridgeRoutes returns where the bridges publish a collection, which their needs or its target would call name.
 func (list projectorList) bridgeRoutes(ns pipeline.Namespace, name string) (routes []ledger.Route) {
+	for _, spelling := range []string{ns.Collection, ns.String()} {
+		if name == format.ChangesTarget(spelling) {
+			name = spelling
+		}
+	}
 	for _, p := range list {
 		if p.Bridge && p.Selects(ns, name) {
-			routes = append(routes, ledger.BridgeRoute(ns, format.TopicOf(p.Format.TopicPrefix, ns)))
+			routes = append(routes, ledger.BridgeRoute(ns, p.Destinations.Topic(format.Collection{Namespace: ns, Match: name})))
 		}
 	}
 	return routes
@@ -116,6 +116,9 @@ func (list projectorList) BridgePrefixes() (prefixes []string) {
 		if p.Bridge {
 			prefixes = append(prefixes, p.Format.TopicPrefix)
 		}
+		for _, topics := range p.Destinations.RouteTopics() {
+			prefixes = append(prefixes, topics.Text)
+		}
 	}
 	return prefixes
 }
@@ -125,21 +128,31 @@ func (list projectorList) Uses(r ledger.Route) bool {
 	return list.targetOf(ledger.Usage{Route: r}) != ""
 }
 
+// SharesTopic implements ledger.Routes.
+func (list projectorList) SharesTopic(r ledger.Route) bool {
+	return slices.ContainsFunc(list, func(p publisher.Projector) bool {
+		c := format.Collection{Namespace: r.Namespace(), Match: selectedAs(p, r.Namespace(), "", r.Topic)}
+		return p.Bridge && c.Match != "" && p.Destinations.SharesTopic(c)
+	})
+}
+
 // targetOf returns the target that a usage belongs to, or "" if no projector uses its route any more.
 func (list projectorList) targetOf(u ledger.Usage) string {
 	ns := u.Namespace()
 	for _, p := range list {
-		if p.Kind() != u.Kind || u.Topic == "" || (p.Bridge && format.TopicOf(p.Format.TopicPrefix, ns) != u.Topic) {
+		if p.Kind() != u.Kind || u.Topic == "" {
 			continue
 		}
-		switch name := selectedAs(p, ns, u.Match); {
+		switch name := selectedAs(p, ns, u.Match, u.Topic); {
 		case name == "":
-		case u.Kind == ledger.KindChanges:
-			return changesTarget(name)
+		case u.Kind == ledger.KindChanges, !p.Destinations.Copies(name) && names(p, name):
+			return format.ChangesTarget(name)
+		case !p.Destinations.Copies(name):
+			return format.ChangesTarget(format.PatternTarget)
 		case list.isTarget(name):
 			return name
 		default:
-			return patternTarget
+			return format.PatternTarget
 		}
 	}
 	return ""
@@ -152,23 +165,36 @@ func (list projectorList) isTarget(collection string) bool {
 	})
 }
 
-// selectedAs returns the name by which a projector selects a collection, or "" if it does not select it. Only the
-// source knows whether names include the database, and that may have changed since the collection had the earlier
-// name, which may be empty. So both spellings are tried, but a new one must not select a collection that is excluded
-// under the other.
-func selectedAs(p publisher.Projector, ns pipeline.Namespace, earlier string) string {
+func names(p publisher.Projector, collection string) bool {
+	return slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Collection == collection })
+}
+
+// selectedAs returns the name by which a projector selects a collection, or "" if it does not select it or is a bridge
+// that gives it another topic. Only the source knows whether names include the database, and that may have changed since
+// the collection had the earlier name, which may be empty. So both spellings are tried, but a new one must not select a
+// collection that is excluded under the other.
+func selectedAs(p publisher.Projector, ns pipeline.Namespace, earlier, topic string) string {
+	hasTopic := func(name string) bool {
+		return !p.Bridge || p.Destinations.Topic(format.Collection{Namespace: ns, Match: name}) == topic
+	}
+	ifHasTopic := func(name string) string {
+		if !hasTopic(name) {
+			return ""
+		}
+		return name
+	}
 	spellings := []string{ns.Collection, ns.String()}
 	for _, name := range spellings {
 		if slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Collection == name && !n.Excludes(ns, name) }) {
-			return name
+			return ifHasTopic(name)
 		}
 	}
 	if earlier != "" && p.Selects(ns, earlier) {
-		return earlier
+		return ifHasTopic(earlier)
 	}
 	for _, n := range p.Needs {
 		excluded := n.Excludes(ns, spellings[0]) || n.Excludes(ns, spellings[1]) || ledgercollection.Matches(ns.String())
-		if i := slices.IndexFunc(spellings, n.Selects); i >= 0 && !excluded {
+		if i := slices.IndexFunc(spellings, func(name string) bool { return n.Selects(name) && hasTopic(name) }); i >= 0 && !excluded {
 			return spellings[i]
 		}
 	}

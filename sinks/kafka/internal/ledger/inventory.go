@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -76,6 +77,8 @@ type Owner struct {
 	Prefix     string `json:"prefix"`
 	Database   string `json:"database"`
 	Collection string `json:"collection"`
+	// Shared says that the topic may have other owners in the same stream.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Route returns the route from the owner's collection to its topic.
@@ -89,12 +92,17 @@ type ownerRecord struct {
 	at time.Time // the record's timestamp
 }
 
-// foldTopic returns one name for all the topic names that collide in Kafka, which treats '.' and '_' alike.
-func foldTopic(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
-
-// PutOwner buffers a topic's owner. It replaces the owner of any topic with a colliding name.
+// PutOwner buffers a topic's owner. It replaces the owner of any topic with a colliding name. An owner of a shared topic
+// gets a second record, which the next one does not replace.
 func (w *Writer) PutOwner(o Owner) error {
-	return put(w, ownerPrefix+foldTopic(o.Topic), ownerRecord{header: w.header, Owner: o})
+	key, record := ownerPrefix+format.FoldTopic(o.Topic), ownerRecord{header: w.header, Owner: o}
+	if o.Shared {
+		sum := sha256.Sum256([]byte(o.Route().Namespace().String()))
+		if err := put(w, fmt.Sprintf("%s/%x", key, sum[:8]), record); err != nil {
+			return err
+		}
+	}
+	return put(w, key, record)
 }
 
 // Usage says that a route has had records. Kafka gives each topic an id that no later topic of that name has, so the
@@ -198,7 +206,7 @@ func (t *Topic) ownerOf(ctx context.Context, topic string) (owner ownerRecord, f
 	if !c.finished || time.Since(c.scanned) > maxAge {
 		err = t.scanInventory(ctx, t.client.End)
 	}
-	owner, found = c.owners[ownerPrefix+foldTopic(topic)]
+	owner, found = c.owners[ownerPrefix+format.FoldTopic(topic)]
 	return owner, found, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -23,10 +24,12 @@ var registry = struct {
 
 // Routes says where a sink's projectors publish.
 type Routes interface {
-	// BridgePrefixes returns the topic prefix of each bridge.
+	// BridgePrefixes returns texts of which one begins each of the bridges' topics.
 	BridgePrefixes() []string
 	// Uses reports whether one of the projectors would publish along the route.
 	Uses(Route) bool
+	// SharesTopic reports whether the bridge that publishes along the route lets other collections into its topic.
+	SharesTopic(Route) bool
 }
 
 // Reservations keeps one stream from using the topics or the transactional id of another stream in the same process.
@@ -39,15 +42,33 @@ type Reservations struct {
 	group       string // the name that pipeline.Run was given
 	source      string // the id of the deployment that the stream reads, if the source knows it
 	leases      map[*Lease]bool
-	// reserved and checked hold each topic's collection, by foldTopic. The topics in checked have only been through
+	// reserved and checked hold each topic's collections, by format.FoldTopic. The topics in checked have only been through
 	// Check, so they conflict with other checks and never with a running stream.
-	reserved, checked map[string]pipeline.Namespace
+	reserved, checked topicCollections
+}
+
+// topicCollections holds the collections of topics, of which a topic has several only if routes share it.
+type topicCollections map[string][]pipeline.Namespace
+
+func (t topicCollections) add(route Route) {
+	if theirs, _ := t.of(route); theirs != route.Namespace() {
+		t[format.FoldTopic(route.Topic)] = append(t[format.FoldTopic(route.Topic)], route.Namespace())
+	}
+}
+
+// of returns the route's collection if its topic has that, and otherwise the topic's first one.
+func (t topicCollections) of(route Route) (_ pipeline.Namespace, found bool) {
+	collections := t[format.FoldTopic(route.Topic)]
+	if len(collections) == 0 {
+		return pipeline.Namespace{}, false
+	}
+	return collections[max(0, slices.Index(collections, route.Namespace()))], true
 }
 
 func register(t *Topic) *Reservations {
 	registry.Lock()
 	defer registry.Unlock()
-	r := &Reservations{topic: t, leases: map[*Lease]bool{}, reserved: map[string]pipeline.Namespace{}, checked: map[string]pipeline.Namespace{}}
+	r := &Reservations{topic: t, leases: map[*Lease]bool{}, reserved: topicCollections{}, checked: topicCollections{}}
 	registry.streams[r] = true
 	return r
 }
@@ -104,10 +125,16 @@ func (r *Reservations) others() (others []*Reservations) {
 
 // rivals returns those of the others that have a bridge whose prefix fits the topic.
 func (r *Reservations) rivals(topic string) []*Reservations {
-	fits := func(prefix string) bool { return strings.HasPrefix(foldTopic(topic), foldTopic(prefix)) }
+	fits := func(prefix string) bool { return strings.HasPrefix(format.FoldTopic(topic), format.FoldTopic(prefix)) }
 	return slices.DeleteFunc(r.others(), func(other *Reservations) bool {
 		return !slices.ContainsFunc(other.topic.Cluster.Routes.BridgePrefixes(), fits)
 	})
+}
+
+// sharesWith reports whether another stream, such as another partition of the source, belongs to the same sink, and that
+// sink shares the route's topic among its collections.
+func (r *Reservations) sharesWith(other *Reservations, route Route) bool {
+	return other.topic.Cluster == r.topic.Cluster && r.topic.Cluster.Routes.SharesTopic(route)
 }
 
 // addLease records a lease before its bid. It returns a fault if the lease's producer would fence another stream's.
@@ -137,6 +164,9 @@ func (r *Reservations) removeLease(l *Lease) {
 // Reserve gives the route's topic to the stream, unless another stream of the process has it. If two collections want
 // one topic, the collection that was published first keeps it, whichever stream starts first.
 func (r *Reservations) Reserve(ctx context.Context, route Route) error {
+	if err := r.checkName(route); err != nil {
+		return err
+	}
 	owned, err := r.compareOwners(ctx, route)
 	if err != nil {
 		return err
@@ -144,11 +174,11 @@ func (r *Reservations) Reserve(ctx context.Context, route Route) error {
 	registry.Lock()
 	defer registry.Unlock()
 	for _, other := range r.others() {
-		theirs, reserved := other.reserved[foldTopic(route.Topic)]
+		theirs, reserved := other.reserved.of(route)
 		switch {
 		case !reserved:
 		case theirs != route.Namespace():
-			if !owned {
+			if !owned && !r.sharesWith(other, route) {
 				return errTopicTaken(route, other, theirs.String())
 			}
 		case r.source != other.source && r.source != "" && other.source != "":
@@ -159,27 +189,30 @@ func (r *Reservations) Reserve(ctx context.Context, route Route) error {
 			return errPublishedTwice(route, other)
 		}
 	}
-	r.reserved[foldTopic(route.Topic)] = route.Namespace()
+	r.reserved.add(route)
 	return nil
 }
 
 // Check is a dry run of Reserve. It treats all streams that have been checked as if they ran at the same time.
 func (r *Reservations) Check(ctx context.Context, route Route) error {
+	if err := r.checkName(route); err != nil {
+		return err
+	}
 	if _, err := r.compareOwners(ctx, route); err != nil {
 		return err
 	}
 	registry.Lock()
 	defer registry.Unlock()
 	for _, other := range r.others() {
-		switch theirs, checked := other.checked[foldTopic(route.Topic)]; {
+		switch theirs, checked := other.checked.of(route); {
 		case !checked:
 		case theirs == route.Namespace():
 			return errPublishedTwice(route, other)
-		default:
+		case !r.sharesWith(other, route):
 			return errTopicTaken(route, other, theirs.String())
 		}
 	}
-	r.checked[foldTopic(route.Topic)] = route.Namespace()
+	r.checked.add(route)
 	return nil
 }
 
@@ -188,7 +221,7 @@ func (r *Reservations) Check(ctx context.Context, route Route) error {
 func (r *Reservations) compareOwners(ctx context.Context, route Route) (owned bool, err error) {
 	registry.Lock()
 	rivals := slices.DeleteFunc(r.rivals(route.Topic), func(other *Reservations) bool {
-		return r.isPartition && other.topic.Cluster == r.topic.Cluster
+		return (r.isPartition && other.topic.Cluster == r.topic.Cluster) || r.sharesWith(other, route)
 	})
 	registry.Unlock()
 	if len(rivals) == 0 {
@@ -224,7 +257,7 @@ func (r *Reservations) Shared(ctx context.Context, route Route) (bool, error) {
 	registry.Lock()
 	rivals := r.rivals(route.Topic)
 	reserved := slices.ContainsFunc(rivals, func(other *Reservations) bool {
-		theirs, ok := other.reserved[foldTopic(route.Topic)]
+		theirs, ok := other.reserved.of(route)
 		return ok && theirs != route.Namespace()
 	})
 	registry.Unlock()
@@ -243,7 +276,7 @@ func (r *Reservations) Shared(ctx context.Context, route Route) (bool, error) {
 	return false, nil
 }
 
-const separateTopics = "Give one of the two sinks another topic_prefix, or exclude the collection from this one with exclude_collections"
+const separateTopics = "Give one of the two sinks another topic_prefix or a route with another topic, or exclude the collection from this one with exclude_collections"
 
 func errTopicTaken(route Route, first *Reservations, collection string) error {
 	return &recovery.Fault{

@@ -46,10 +46,15 @@ func (a *Attempt) Apply(ctx context.Context, e *pipeline.Event) error {
 	if bad != nil {
 		return a.park(ctx, e, bad.Err.Error())
 	}
-	if err == nil {
+	if err == nil && len(queue) > 0 && !a.p.skips(e) {
 		parked.Supersede(queue, e)
 	}
 	return err
+}
+
+// skips reports whether a bridge's route leaves out the event, which then does not make up for a parked one.
+func (p *Publisher) skips(e *pipeline.Event) bool {
+	return slices.ContainsFunc(p.projectors, func(b *activeProjector) bool { return b.spec.Bridge && b.selects(e) && b.encoder.Skips(e) })
 }
 
 // Blocked reports whether the event would have to wait behind parked events of its document.
@@ -89,6 +94,11 @@ func (a *Attempt) park(ctx context.Context, e *pipeline.Event, reason string) er
 		bad.Remedy = "Fix the cause and run again, or skip the event with pipeline.Skip. To park such events, give that projector a sink of its own"
 		return bad
 	}
+	if !entry.Whole {
+		if err := a.publishOldKeys(ctx, e); err != nil {
+			return err
+		}
+	}
 	isNew := p.parked.AssignNumber(&entry)
 	if count := p.parked.Count().Count; isNew && count >= int64(p.MaxParked) {
 		return parking.Full(e, fmt.Sprintf("%d events are parked, which is the most that a Kafka sink keeps", count), entry.Reason)
@@ -112,7 +122,7 @@ func (a *Attempt) Retry(ctx context.Context, entry pipeline.Parked, beforePublis
 		e.Walk, projectors = nil, slices.DeleteFunc(slices.Clone(projectors), func(p *activeProjector) bool { return !p.spec.Bridge })
 	}
 	reason := "the process that retried it has no projector for it"
-	if slices.ContainsFunc(projectors, func(p *activeProjector) bool { return p.spec.Bridge != entry.Whole && p.wants(&e) }) {
+	if slices.ContainsFunc(projectors, func(p *activeProjector) bool { return (p.spec.Bridge != entry.Whole || len(e.Logs) > 0) && p.wants(&e) }) {
 		beforePublish(&e)
 		bad, err := a.publish(ctx, &e, projectors, true)
 		if err != nil {

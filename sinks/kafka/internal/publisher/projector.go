@@ -13,9 +13,10 @@ import (
 type Projector struct {
 	Needs []pipeline.Need
 	// Bridge says that the projector encodes events in Format. For a bridge, a document's current state can replace
-	// the changes that it has missed. The other two fields are set only if Bridge is false.
-	Bridge bool
-	Format format.Options
+	// the changes that it has missed. The last two fields are set only if Bridge is false.
+	Bridge       bool
+	Format       format.Options
+	Destinations format.Destinations
 	// Project emits an event's records, whose bytes need to stay valid only until emit returns.
 	Project func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error
 	// DecodesDifferently reports whether Project is known to read a field that the redacted event lacks.
@@ -38,6 +39,11 @@ func (p *Projector) Selects(ns pipeline.Namespace, name string) bool {
 	return slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Selects(name) && !n.Excludes(ns, name) })
 }
 
+// IsDefaultTopic reports whether the projector is a bridge that would give a collection this topic if it had no route.
+func (p *Projector) IsDefaultTopic(name string, ns pipeline.Namespace) bool {
+	return p.Bridge && name == format.TopicOf(p.Format.TopicPrefix, ns)
+}
+
 // activeProjector is a projector with the state that it has under one lease.
 type activeProjector struct {
 	spec    Projector
@@ -48,23 +54,29 @@ type activeProjector struct {
 	// These cache the last answer of selects. Events come in runs of one collection, and patterns are slow.
 	lastMatch    string
 	lastSelected bool
+	// lastNoCopy says that the projector takes only the changes of that collection, as a target of its own.
+	lastNoCopy bool
 }
 
-func (p *activeProjector) excludesFields() bool { return len(p.spec.Format.ExcludeFields) > 0 }
+func (p *activeProjector) excludesFields() bool { return p.spec.Format.HidesFields() }
 
 func (p *activeProjector) selects(e *pipeline.Event) bool {
 	if e.Match != p.lastMatch {
 		p.lastMatch, p.lastSelected = e.Match, p.spec.Selects(format.PublishedNamespace(e), e.Match)
+		p.lastNoCopy = p.kind == ledger.KindChanges || !p.spec.Destinations.Copies(e.Match)
 	}
 	return p.lastSelected
 }
 
 // wants reports whether the projector takes a change to a document.
 func (p *activeProjector) wants(e *pipeline.Event) bool {
-	if p.kind == ledger.KindChanges {
-		return e.Walk == nil && e.Op != pipeline.OpCopy && p.selects(e)
+	switch {
+	case !p.selects(e):
+		return false
+	case p.lastNoCopy:
+		return e.Walk == nil && e.Op != pipeline.OpCopy
 	}
-	return len(e.Except) == 0 && p.selects(e)
+	return len(e.Except) == 0
 }
 
 // filter returns the event as the source would give it to this projector alone, or nil if the source would not.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
@@ -30,6 +29,32 @@ func (a *Attempt) publish(ctx context.Context, e *pipeline.Event, projectors []*
 			return nil, err
 		}
 	}
+	return nil, a.bufferStaged(ctx, e)
+}
+
+// publishOldKeys buffers the deletes that the bridges owe for an event which is about to be parked without its documents.
+// If such a delete is bad too, then its key or its topic is, and so that key has never had a record.
+func (a *Attempt) publishOldKeys(ctx context.Context, e *pipeline.Event) error {
+	defer a.p.staged.reset()
+	a.projected = append(a.projected, projectedEvent{event: e})
+	for _, bridge := range a.p.projectors {
+		if !bridge.spec.Bridge || !bridge.wants(e) {
+			continue
+		}
+		first := len(a.p.staged.records)
+		err := a.p.encode(ctx, bridge, e, bridge.encoder.EncodeOldKey, a.emit)
+		if decoding.AsBadEvent(err) != nil {
+			a.p.staged.records = a.p.staged.records[:first]
+		} else if err != nil {
+			return err
+		}
+	}
+	return a.bufferStaged(ctx, e)
+}
+
+// bufferStaged moves the staged records, which are those of the event, to the buffer.
+func (a *Attempt) bufferStaged(ctx context.Context, e *pipeline.Event) error {
+	p := a.p
 	add := p.buffer.Add
 	if len(a.suspected) > 0 && a.suspected[idOf(e)] {
 		add = p.buffer.AddAlone
@@ -47,14 +72,14 @@ func (a *Attempt) publish(ctx context.Context, e *pipeline.Event, projectors []*
 		}
 		for partition := first; partition <= last; partition++ {
 			if err := add(r.topic, partition, r.record, len(a.projected)-1); err != nil {
-				return nil, err
+				return err
 			}
 		}
 		if err := a.FlushIfFull(ctx); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return nil, nil
+	return nil
 }
 
 // project stages one projector's records of an event, and stores which topics they go to.
@@ -65,7 +90,7 @@ func (a *Attempt) project(ctx context.Context, projector *activeProjector, e *pi
 	}
 	first := len(a.p.staged.records)
 	if projector.spec.Bridge {
-		err = a.p.encode(ctx, projector, e, a.emit)
+		err = a.p.encode(ctx, projector, e, projector.encoder.Encode, a.emit)
 	} else {
 		err = a.p.redactError(e, projector.spec.Project(ctx, e, a.emit))
 	}
@@ -111,30 +136,10 @@ func (p *Publisher) validateRecord(e *pipeline.Event, topic *kafkawire.Topic, r 
 	return badRecord(e, err, raiseLimit(topic.Name))
 }
 
-// topic returns the settings of the topic for a record of the event. It creates the topic if that is missing.
-func (p *Publisher) topic(ctx context.Context, name string, e *pipeline.Event) (*kafkawire.Topic, error) {
-	if topic := p.topics[name]; topic != nil {
-		return topic, nil
-	}
-	err := ValidateTopic(name)
-	if name == p.lease.Topic.Name {
-		err = fmt.Errorf("its record is for %s, which is the stream's checkpoint topic", name)
-	}
-	if err != nil {
-		return nil, badRecord(e, err, "Choose another topic")
-	}
-	topic, err := p.cluster.Client.Ensure(ctx, p.cluster.TopicSpec(name))
-	if err != nil {
-		return nil, Fault(err)
-	}
-	p.topics[topic.Name] = topic
-	return topic, nil
-}
-
 // ValidateTopic returns an error unless Kafka accepts the name for a topic.
 func ValidateTopic(name string) error {
-	if name == "" || name == "." || name == ".." || len(name) > format.MaxTopicSize || strings.ContainsFunc(name, format.IllegalInTopic) {
-		return fmt.Errorf("%q is not a valid topic name, which has 1 to %d of the characters a-z, A-Z, 0-9, '.', '_' and '-'", name, format.MaxTopicSize)
+	if err := format.CheckTopic(name); err != nil {
+		return fmt.Errorf("%q %w", name, err)
 	}
 	return nil
 }

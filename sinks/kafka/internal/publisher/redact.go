@@ -46,7 +46,7 @@ func (p *activeProjector) readsRedacted(e, redacted *pipeline.Event) bool {
 	switch {
 	case !p.spec.Bridge:
 		return p.spec.DecodesDifferently(e, redacted)
-	case !p.excludesFields():
+	case !p.excludesFields(), !p.encoder.SameEffect(e, redacted):
 		return true
 	}
 	published, err := p.encoder.WithoutExcluded(*e)

@@ -55,22 +55,29 @@ func (a *Attempt) ProducerIDs() (current int64, earlier ledger.ProducerIDs) {
 	return a.p.producer.ID(), a.p.owners.producers
 }
 
+// encodeFunc is one of a format.Encoder's methods that emit records.
+type encodeFunc func(e *pipeline.Event, emit func(format.Record) error) error
+
 // encode emits a bridge's records of an event. It stores which collection the encoder has given each topic to, so
 // that later holders make the same choice.
-func (p *Publisher) encode(ctx context.Context, bridge *activeProjector, e *pipeline.Event, emit func(format.Record) error) error {
+func (p *Publisher) encode(ctx context.Context, bridge *activeProjector, e *pipeline.Event, encode encodeFunc, emit func(format.Record) error) error {
 	if e.Op == pipeline.OpDropDatabase {
 		// A database's topic has one dot fewer than a collection's, so it needs no owner.
-		return bridge.encoder.Encode(e, emit)
+		return encode(e, emit)
 	}
-	ns := format.PublishedNamespace(e)
+	c := format.CollectionOf(e)
 	if !bridge.ownersLoaded {
-		if err := p.restoreOwners(ctx, bridge, ns.Database, e.Match != ns.Collection); err != nil {
+		if err := p.restoreOwners(ctx, bridge, c.Database, e.Match != c.Collection); err != nil {
 			return Fault(err)
 		}
 	}
-	return bridge.encoder.Encode(e, func(r format.Record) error {
-		if route := ledger.BridgeRoute(ns, r.Topic); !p.usages.has(route) {
-			if err := p.takeTopic(ctx, route, bridge.spec.Format.TopicPrefix); err != nil {
+	return encode(e, func(r format.Record) error {
+		if route := ledger.BridgeRoute(c.Namespace, r.Topic); !p.usages.has(route) {
+			err := p.checkTopic(r.Topic, e)
+			if err == nil {
+				err = p.takeTopic(ctx, route, bridge.spec.Format.TopicPrefix, bridge.spec.Destinations.SharesTopic(c))
+			}
+			if err != nil {
 				return Fault(err)
 			}
 		}
@@ -89,10 +96,9 @@ func (p *Publisher) restoreOwners(ctx context.Context, bridge *activeProjector, 
 		if wholeCluster {
 			name = ns.String()
 		}
-		if bridge.spec.Selects(ns, name) && o.Prefix == bridge.spec.Format.TopicPrefix && (wholeCluster || o.Database == database) {
-			if _, err := bridge.encoder.Topic(format.Collection{Namespace: ns, Match: name}); err != nil {
-				return err
-			}
+		c := format.Collection{Namespace: ns, Match: name}
+		if bridge.spec.Selects(ns, name) && o.Topic == bridge.spec.Destinations.Topic(c) && (wholeCluster || o.Database == database) {
+			_, _ = bridge.encoder.Topic(c) // The collection's own changes report any error.
 		}
 	}
 	bridge.ownersLoaded = true
@@ -101,7 +107,7 @@ func (p *Publisher) restoreOwners(ctx context.Context, bridge *activeProjector, 
 
 // takeTopic makes the route's collection the owner of its topic, unless another stream of the process has the topic.
 // It first stores the producer id that the topic's records will have.
-func (p *Publisher) takeTopic(ctx context.Context, route ledger.Route, prefix string) error {
+func (p *Publisher) takeTopic(ctx context.Context, route ledger.Route, prefix string, shared bool) error {
 	if err := p.lease.Topic.Reservations.Reserve(ctx, route); err != nil {
 		return err
 	}
@@ -111,7 +117,7 @@ func (p *Publisher) takeTopic(ctx context.Context, route ledger.Route, prefix st
 		}
 		p.owners.producers.Stored[id] = true
 	}
-	owner := ledger.Owner{Topic: route.Topic, Prefix: prefix, Database: route.Database, Collection: route.Collection}
+	owner := ledger.Owner{Topic: route.Topic, Prefix: prefix, Database: route.Database, Collection: route.Collection, Shared: shared}
 	if p.owners.known[owner] {
 		return nil
 	}
