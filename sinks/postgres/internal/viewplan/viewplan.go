@@ -21,6 +21,8 @@ type Definition struct {
 	SQL  string
 	// Key lists the columns that the user has declared to identify a row. It may be empty.
 	Key []string
+	// InputKeys holds the Key of each other view that the query may read, by the view's sanitized Name. It is optional.
+	InputKeys map[string][]string
 	// Full says that the view is computed whole each time.
 	Full bool
 	// ID is part of the name of every hidden table, so it must differ between any two plans that exist at one time. It has
