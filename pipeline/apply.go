@@ -267,10 +267,15 @@ func (a *applier) projectBatch(attemptCtx, ctx context.Context, w *work) error {
 		return notifyComparisons(ctx, w.attempt, a.stream.targets, tag.revision.Comparing, w.todo)
 	}
 	notify(tag.step.timed, time.Since(began))
-	if tag.step.do != nil {
-		return tag.step.do(ctx, w.attempt)
+	if tag.step.do == nil {
+		return nil
 	}
-	return nil
+	err = tag.step.do(ctx, w.attempt)
+	if rejection := faultWithCause(err, recovery.BadEvent); rejection != nil && tag.step.rejected != nil {
+		tag.step.rejected(rejection)
+		return a.claimAgain(attemptCtx, w)
+	}
+	return err
 }
 
 func (a *applier) project(ctx context.Context, events []Event, sink func(context.Context, []Event) error) error {

@@ -40,6 +40,7 @@ type leaseHolder struct {
 	warnings     *warningCollector
 	parked       *parkedLogger
 	indexes      *indexKeeper
+	views        *viewRefresher
 	loader       *ledgerLoader
 	transactions *largeTransactions
 
@@ -65,6 +66,9 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	defer h.stop(nil)
 	context.AfterFunc(h.alive, func() { h.stop(context.Cause(h.alive)) })
 
+	h.views = &viewRefresher{stream: s, health: h.health, destinations: h.destinations, halt: h.stop}
+	h.loader.views = h.views
+
 	notify(s.hooks.Holding, newStatus(s.commands(), Record{Owner: s.settings.Owner}, h.health.Report(time.Now())))
 	var background sync.WaitGroup
 	background.Go(h.renewLoop)
@@ -73,6 +77,7 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	background.Go(func() { h.destinations.watch(h.alive) })
 	background.Go(func() { h.parked.watch(h.alive) })
 	background.Go(func() { h.indexes.keep(h.alive) })
+	background.Go(func() { h.views.keep(h.alive) })
 	err := h.sessionLoop(ctx)
 	stopped := ctx.Err() != nil
 	if stopped && !errors.Is(err, ErrHalted) && !errors.Is(context.Cause(ctx), dedup.ErrDeposed) {
@@ -126,6 +131,7 @@ func (h *leaseHolder) renewLoop() {
 		report.Counters = h.counters()
 		warnings.addTo(&report, s, h.lease)
 		h.indexes.addWarningTo(&report)
+		h.views.addWarningTo(&report)
 		ctx, cancel := context.WithTimeout(h.alive, min(s.settings.Lease, ledgerTimeout))
 		err := h.lease.Renew(ctx, s.encodeReport(report))
 		cancel()

@@ -39,7 +39,7 @@ func (d *destinationTracker) requestReload() { d.reload.Store(true) }
 func (d *destinationTracker) reserveForRemoval(ctx context.Context, ledger checkpoint.Ledger, p *plan.Plan) error {
 	var sweeping []string
 	for _, w := range p.Walks {
-		if w.Mode == plan.Repair || w.Paused { // these remove what the source does not have
+		if (w.Mode == plan.Repair || w.Paused) && !w.OnView() { // these remove what the source does not have
 			sweeping = append(sweeping, w.Target)
 		}
 	}
@@ -58,7 +58,7 @@ func (d *destinationTracker) examine(ctx context.Context, p *plan.Plan, decision
 	}
 	found := map[string]*reconcile.DestinationState{}
 	remapped := d.stream.targets.In(slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool { return v.Reason != reconcile.Remapped }))
-	for _, t := range d.stream.targets {
+	for _, t := range d.stream.targets.WithoutViews() {
 		alter := p.Remaps(t) || remapped.Find(t.Name) != nil || request.Rebuilds(t)
 		shape, err := d.fit(ctx, t.Name, alter)
 		if fault := faultWithCause(err, recovery.Misconfigured); fault != nil && p.Has(t) && !alter {
@@ -69,6 +69,12 @@ func (d *destinationTracker) examine(ctx context.Context, p *plan.Plan, decision
 			return nil, err
 		}
 		found[t.Name] = &reconcile.DestinationState{Occupied: shape.Occupied, Incarnation: shape.Incarnation}
+	}
+	for _, t := range d.stream.targets.Views() {
+		if err := d.fitView(ctx, t, p); err != nil {
+			return nil, err
+		}
+		found[t.Name] = &reconcile.DestinationState{}
 	}
 	destinations, err := d.stream.inspectDestinations(ctx, p)
 	if err != nil {

@@ -28,6 +28,10 @@ type ledgerLoader struct {
 	behind   bool // the changes need all of the sink's time, so walks must wait
 	late     bool // the source has begun to read documents later than its position
 
+	views *viewRefresher
+	// viewRetries has an entry for each walk of a view that has failed on the data. It is nil until the first load.
+	viewRetries map[Walk]*viewRetry
+
 	// barrier is a drop or a rename at which a session of several lanes has ended, so that the next load plans its repairs.
 	// They cannot start too early, since a repair waits for the source's head.
 	barrier *Event
@@ -75,6 +79,9 @@ func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew 
 		s.history.established = true
 	}
 	l.walkLost, l.barrier = false, nil
+	if l.viewRetries == nil {
+		l.viewRetries = map[Walk]*viewRetry{}
+	}
 	l.gaps.markRecorded()
 	return next, isNew, nil
 }
@@ -98,7 +105,7 @@ func (l *ledgerLoader) firstLedger(ctx context.Context) (checkpoint.Ledger, erro
 
 // lanesFor returns how many lanes the stream should have now. Walks run only in a ledger of one lane.
 func (l *ledgerLoader) lanesFor(p *plan.Plan) int {
-	if (len(p.Walks) > 0 && !l.behind) || p.Unsettled || l.waiting || l.stream.logsNeedOneLane(p) || l.stream.firstCopy(p) != nil {
+	if (len(p.Walks) > 0 && !l.behind) || len(p.RemovedViews) > 0 || p.Unsettled || l.waiting || l.stream.logsNeedOneLane(p) || l.stream.firstCopy(p) != nil {
 		return 1
 	}
 	for _, shape := range l.destinations.shapes {
@@ -125,6 +132,12 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 	if l.barrier != nil {
 		l.origins.repairAfter(p, l.barrier)
 	}
+	if l.viewRetries == nil {
+		p.RetryFailedViews() // a new holder tries them again, as it does a bad event
+	}
+	if view := l.views.rejected.Swap(nil); view != nil {
+		p.RefillView(*view)
+	}
 	// The decision may have started a walk that is in the request's way. A drop waits until it can have its own gap.
 	if request != nil && p.CanTake(request) && (gap == nil || request.Kind != plan.KindDrop) {
 		wanted, err := l.inbox.stillWanted(ctx, request)
@@ -138,6 +151,7 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 			gap = joinGaps(gap, recovery.BadEvent, request.Effect)
 		}
 	}
+	p.ReleaseFailedViews(l.destinations.reads())
 	l.noteUnsettled(p, record)
 	if err := l.checkPausedWalks(p); err != nil {
 		return nil, nil, err

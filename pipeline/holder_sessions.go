@@ -99,7 +99,7 @@ func (h *leaseHolder) runSession(ctx context.Context) error {
 	}()
 
 	queue := &dispatcher{plan: p, sent: ledger.Mark(), revision: p.NewRevision(ledger[0].Revision, ledger[0].Plan)}
-	walker := &walker{stream: s, queue: queue, health: h.health, destinations: h.destinations, parked: h.parked}
+	walker := &walker{stream: s, queue: queue, health: h.health, destinations: h.destinations, parked: h.parked, viewRetries: h.loader.viewRetries}
 	walker.settling = h.loader.newSettling(len(ledger))
 	if err := walker.prepare(ctx, len(ledger), isNew); err != nil {
 		return sourceFault(err)
@@ -239,7 +239,7 @@ func (h *leaseHolder) affectedBy(fault *recovery.Fault) plan.Targets {
 	if barrier := h.barrierOf(fault); barrier != nil {
 		return h.stream.targetsOfBarrier(barrier)
 	}
-	return h.stream.targets
+	return h.stream.targets.WithoutViews()
 }
 
 // requestRepairs reports whether this process was started for a rebuild that repairs everything that passing a fault

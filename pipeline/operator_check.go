@@ -65,6 +65,7 @@ func Check(ctx context.Context, name string, source Source, sink Sink, options .
 	if checker, ok := sink.(Checker); ok && sinkAnswers {
 		c.runChecker(ctx, checker, subjectSink)
 	}
+	c.checkLanesOfViews(r.wholeStream())
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("stream %s: the check was stopped: %w", name, context.Cause(ctx))
 	}
@@ -279,6 +280,13 @@ var nextRun = map[reconcile.Action]string{
 	reconcile.RecordGap:     "The next run records a gap and continues.",
 }
 
+func (s *stream) describeNextRun(v reconcile.Verdict) string {
+	if _, isView := s.views[v.Target]; isView {
+		return "The next run fills the view from its tables."
+	}
+	return nextRun[v.Action]
+}
+
 // checkTargets reports what the next run would decide about the targets.
 func (c *Checkup) checkTargets(ctx context.Context, s *stream, record Record) {
 	p := plan.Of(record.Ledger)
@@ -301,7 +309,7 @@ func (c *Checkup) checkTargets(ctx context.Context, s *stream, record Record) {
 	}
 	for _, v := range decision.Verdicts {
 		if len(p.Targets) > 0 {
-			c.Warn(v.Why, strings.TrimSpace(nextRun[v.Action]+" "+v.Gap))
+			c.Warn(v.Why, strings.TrimSpace(s.describeNextRun(v)+" "+v.Gap))
 		}
 	}
 	if err := s.reserve(ctx, record.Ledger, Reservation{New: len(record.Ledger) == 0, DryRun: true}); reservedByAnother(err) {

@@ -32,8 +32,12 @@ func Rebuild(ctx context.Context, name string, source Source, sink Sink, names [
 	if err != nil {
 		return advice, err
 	}
-	if err := r.wholeStream().buildIndexes(ctx, names); err != nil {
-		r.wholeStream().log.Warn("the rebuild is done, but an index is missing", "runbook", err.Error())
+	s := r.wholeStream()
+	if err := s.refreshViews(ctx, s.targets, recovery.SinkRefused); err != nil { // no holder may be left to do it
+		s.log.Warn("the rebuild is done, but a full view is out of date", "runbook", err.Error())
+	}
+	if err := s.buildIndexes(ctx, names); err != nil {
+		s.log.Warn("the rebuild is done, but an index is missing", "runbook", err.Error())
 	}
 	return advice, nil
 }
@@ -64,6 +68,9 @@ func (r *streamRunner) rebuild(ctx context.Context, names []string) (advice []st
 	}
 	request := plan.NewRequest(plan.KindRebuild, chosen).Limit(s.settings.Origins)
 	err = r.runRequest(ctx, request)
+	if err == nil {
+		_, err = s.failureOfRequest(ctx, request)
+	}
 	if err == nil {
 		err = checkDeletesPublished(ctx, s, chosen)
 	}
@@ -149,12 +156,13 @@ type Verification struct {
 	// Findings has an entry for each target that was compared.
 	Findings []Findings
 	// Unverified names the targets that cannot be compared with the source, such as projectors other than folds,
-	// and all targets that are filled from a log.
+	// and all targets but views that are filled from a log.
 	Unverified []string
 }
 
 // Verify compares the sink's targets with the source. Each chunk of documents is compared at its own position in the
-// stream, so neither lag nor concurrent writes affect the result.
+// stream, so neither lag nor concurrent writes affect the result. A view is compared with its query. If that fails on the
+// data, Verify returns an error together with the findings about the other targets.
 func Verify(ctx context.Context, name string, source Source, sink Sink, options ...Option) (Verification, error) {
 	return compareTargets(ctx, plan.KindVerify, name, source, sink, options)
 }
@@ -165,14 +173,11 @@ func Repair(ctx context.Context, name string, source Source, sink Sink, options 
 }
 
 func compareTargets(ctx context.Context, kind plan.Kind, name string, source Source, sink Sink, options []Option) (v Verification, err error) {
-	open := newStream
-	if _, partitioned := source.(Splitter); partitioned {
-		open = newStreamWithoutFeed // a log has no documents to compare with, so all targets are unverified
-	}
-	s, err := open(name, source, sink, options)
+	s, err := streamToCompare(ctx, name, source, sink, options)
 	if err != nil {
 		return v, err
 	}
+	name, v.Unverified = s.name, s.otherTargets.Names()
 	verifier, isVerifier := sink.(Verifier)
 	canCompare := isVerifier && s.copier != nil && !s.replays
 	var chosen plan.Targets
@@ -181,12 +186,14 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 		if err != nil {
 			return v, fmt.Errorf("stream %s: %w", name, err)
 		}
-		if canCompare && (replays || t.Refill == plan.RefillCompare || (t.Refill == plan.RefillPublish && !t.NoCopy)) {
+		comparesDocuments := canCompare && (replays || t.Refill == plan.RefillCompare || (t.Refill == plan.RefillPublish && !t.NoCopy))
+		if comparesDocuments || (t.IsView() && isVerifier && s.feed != nil) {
 			chosen = append(chosen, t)
 		} else {
 			v.Unverified = append(v.Unverified, t.Name)
 		}
 	}
+	slices.Sort(v.Unverified)
 	if len(chosen) == 0 {
 		return v, nil
 	}
@@ -206,7 +213,8 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 	if err := r.runRequest(ctx, request); err != nil {
 		return v, err
 	}
-	for _, t := range chosen {
+	failed, failure := s.failureOfRequest(ctx, request)
+	for _, t := range chosen.Where(func(t *plan.Target) bool { return !slices.Contains(failed, t.Name) }) {
 		found, ended, err := verifier.Findings(ctx, name, Walk{ID: request.ID, Target: t.Name, Mode: WalkMode(kind)})
 		if err == nil && !ended {
 			err = fmt.Errorf("the %s of %s was interrupted by a rebuild or a change of configuration; run it again", kind, t.Name)
@@ -219,7 +227,28 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 		}
 		v.Findings = append(v.Findings, found)
 	}
-	return v, nil
+	return v, failure
+}
+
+// streamToCompare returns the stream that carries out a Verify or a Repair. A log has no documents to compare with, so of a
+// Splitter's targets only the views can be verified, and any one partition's stream can do that.
+func streamToCompare(ctx context.Context, name string, source Source, sink Sink, options []Option) (*stream, error) {
+	splitter, partitioned := source.(Splitter)
+	if !partitioned {
+		return newStream(name, source, sink, options)
+	}
+	g, err := newPartitionGroup(name, splitter, sink, options)
+	if err != nil {
+		return nil, err
+	}
+	if len(g.whole.views) == 0 {
+		return g.whole, nil
+	}
+	partitions, err := g.list(ctx)
+	if err != nil || len(partitions) == 0 {
+		return g.whole, err
+	}
+	return g.newStream(partitions[0])
 }
 
 // ReadParked yields the entries of a stream's dead letter queue in order, and stops after an error. It needs no

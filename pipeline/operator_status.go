@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,6 +43,8 @@ type Status struct {
 	Copied int64
 	// Walks are the unfinished copies, rebuilds and verifies, in the order in which they run.
 	Walks []Progress
+	// Views describes the stream's views, by name. An observer does not get them.
+	Views []ViewStatus
 	// Parked is the number of parked events. The number that an observer gets is a few seconds old.
 	Parked int64
 	// Lanes is the number of lanes in the ledger.
@@ -79,6 +82,8 @@ type Progress struct {
 	Origins OriginSet `json:"origins,omitzero"`
 	// OldTables is set if the walk fills new tables, and says what readers see until those are swapped in.
 	OldTables Visibility `json:"old_tables,omitempty"`
+	// View says that the target is a view. Its walk reads no documents, so Done and Total stay 0.
+	View bool `json:"view,omitempty"`
 }
 
 // BusyClaim says who holds a lane, and since when the stream has been waiting for it.
@@ -98,7 +103,7 @@ func ReadStatus(ctx context.Context, name string, sink Sink, options ...Option) 
 	if err != nil {
 		return Status{}, err
 	}
-	return statusOf(newCommands(name, sink, settings.FromFile), record)
+	return statusWithViews(ctx, sink, newCommands(name, sink, settings.FromFile), record)
 }
 
 // ReadStatusFor is ReadStatus for a process that would call Run with these arguments. The Warning also says how that
@@ -119,7 +124,7 @@ func (r *streamRunner) status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	status, err := statusOf(s.commands(), record)
+	status, err := statusWithViews(ctx, s.sink, s.commands(), record)
 	if err == nil {
 		status.Warning = strings.TrimSpace(status.Warning + " " + describeDifference(s.compare(record)))
 	}
@@ -175,9 +180,10 @@ func newStatus(advised commands, record Record, report health.Report) Status {
 		status.State = StateCopying
 	}
 	for _, w := range p.AllWalks() {
-		if !w.OnParked() {
+		if !w.OnParked() && !w.Failed() {
 			status.Walks = append(status.Walks, Progress{
 				Target: w.Target, Mode: WalkMode(w.Mode), Done: w.Done, Total: w.Total, Origins: NewOriginSet(w.Origins...), OldTables: visibilityOf(&w),
+				View: w.OnView(),
 			})
 		}
 	}
@@ -199,7 +205,7 @@ func joinWarnings(record Record, report health.Report, p *plan.Plan) string {
 		all = append(all, "Some changes behind the checkpoint have not taken effect: they wait in tidemark.waiting for the rows that their keys need.")
 	}
 	all = append(append(all, report.Audit...), logWarnings(p)...)
-	all = append(all, swapWarnings(p)...)
+	all = slices.Concat(all, swapWarnings(p), viewWarnings(p))
 	for _, target := range p.EmptyTargets() {
 		all = append(all, emptyTargetWarning(target))
 	}

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,8 +47,8 @@ func (s *stream) awaited() (plan.Targets, error) {
 
 // WaitFor returns once the sink has every change up to a MongoDB session's OperationTime, so that the caller can read
 // its own writes there. It also waits for any unfinished copy of the sink's targets, or of those that
-// AwaitTargets names. A parked change counts as applied. WaitFor works in any process, takes no lease and writes
-// nothing to the sink.
+// AwaitTargets names. A parked change counts as applied. WaitFor works in any process and takes no lease. It writes to the
+// sink only to refresh a full view that is behind; if it may not, it waits for the holder to do that.
 //
 // It returns an error if ctx ends first, or if the stream is halted (see ErrHalted).
 func WaitFor(ctx context.Context, name string, source Source, sink Sink, operationTime *bson.Timestamp, options ...Option) error {
@@ -62,7 +63,10 @@ func WaitFor(ctx context.Context, name string, source Source, sink Sink, operati
 		return fmt.Errorf("stream %s: the session has no operation time, so there is no write to wait for", name)
 	}
 	goal := checkpoint.NewTime(operationTime.T, operationTime.I)
-	return waitUntil(ctx, s, func(status Status) (bool, error) { return status.Mark.Through >= goal, nil })
+	if err := waitUntil(ctx, s, func(status Status) (bool, error) { return status.Mark.Through >= goal, nil }); err != nil {
+		return err
+	}
+	return refreshAwaited(ctx, &streamRunner{stream: s})
 }
 
 // Wait is like WaitFor, but waits for everything that the source has committed by now. It returns an error for a
@@ -72,7 +76,10 @@ func Wait(ctx context.Context, name string, source Source, sink Sink, options ..
 	if err != nil {
 		return err
 	}
-	return r.wait(ctx)
+	if err := r.wait(ctx); err != nil {
+		return err
+	}
+	return refreshAwaited(ctx, r)
 }
 
 func (r *streamRunner) wait(ctx context.Context) error {
@@ -151,17 +158,24 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 		}
 		unfilled := unfilledTargets(decision, awaited)
 		permanent := faultWithCause(err, recovery.SinkRefused, recovery.SourceRefused, recovery.Misconfigured, recovery.UnreadableLedger)
+		var viewsLack error
+		viewFailed := false
+		if err == nil && reached && len(unfilled) == 0 {
+			viewFailed, viewsLack = s.examineAwaitedViews(ctx, record, awaited)
+		}
 		switch {
-		case err == nil && reached && !record.Waiting && len(unfilled) == 0 && !plan.Of(record.Ledger).Incomplete(awaited):
+		case err == nil && reached && !record.Waiting && len(unfilled) == 0 && !plan.Of(record.Ledger).Incomplete(awaited) && viewsLack == nil:
 			return nil
 		case status.State == StateHalted:
 			return fmt.Errorf("stream %s is %w: %w", s.name, ErrHalted, &recovery.Fault{
 				Cause: status.Cause, Err: errors.New("it will not catch up by itself"), Remedy: "Its runbook says: " + status.Runbook})
 		case permanent != nil:
 			return fmt.Errorf("stream %s: %w", s.name, permanent)
+		case viewFailed:
+			return fmt.Errorf("stream %s has caught up, but %w", s.name, viewsLack)
 		case ctx.Err() != nil:
-		case err != nil:
-			why = err
+		case err != nil, viewsLack != nil:
+			why = cmp.Or(err, viewsLack)
 		default:
 			why = fmt.Errorf("it is %s", status.State)
 			if status.Runbook != "" {

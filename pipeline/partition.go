@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -63,6 +64,8 @@ type partitionGroup struct {
 	// members has a runner for each partition. They are kept, so that each has its history when it is assigned again.
 	members  map[string]*streamRunner
 	warnings atomic.Pointer[[]string]
+	// refreshing says that one of the members is refreshing the full views.
+	refreshing atomic.Bool
 }
 
 func newPartitionGroup(name string, splitter Splitter, sink Sink, options []Option) (*partitionGroup, error) {
@@ -82,6 +85,13 @@ func newPartitionGroup(name string, splitter Splitter, sink Sink, options []Opti
 }
 
 func (g *partitionGroup) wholeStream() *stream { return g.whole }
+
+func (g *partitionGroup) ranStreams() (streams []*stream) {
+	for _, name := range slices.Sorted(maps.Keys(g.members)) {
+		streams = append(streams, g.members[name].stream)
+	}
+	return streams
+}
 
 func (g *partitionGroup) streamOf(p Partition) Stream {
 	return Stream{Name: g.whole.name + "/" + p.Name, Source: partitionSource{g.splitter, p, g.whole.name}}

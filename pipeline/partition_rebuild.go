@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -72,6 +73,9 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 		}
 		g.whole.log.Warn("the log has lost its first changes, so the rebuild keeps the rows that the log does not mention", "target", t.Name)
 	}
+	if len(chosen.Views()) > 0 {
+		needed = c.partitions // each has the views in its plan
+	}
 	runners, err := g.runners(needed, max(1, len(needed)))
 	if err != nil {
 		return nil, err
@@ -84,13 +88,18 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	viewErrs := make([]error, len(runners))
 	err = inParallel(runners, len(runners), func(r *streamRunner) error {
 		c.leases.await(ctx, r.stream)
 		defer c.leases.admitNext(r.stream)
-		request := plan.NewRequest(plan.KindRebuild, g.rebuiltFrom(r.stream.partition, chosen))
-		request.NeedsLease = true
+		request := plan.NewRequest(plan.KindRebuild, slices.Concat(g.rebuiltFrom(r.stream.partition, chosen), chosen.Views()))
+		request.NeedsLease, request.KeepsRightViews = true, r != runners[0]
 		request.Pauses = func(t *plan.Target) bool { return !t.Publishes() && t.HistoryOf == "" && !anyTrimmed(c.partitions, t) }
 		err := r.runRequest(ctx, request)
+		if err == nil {
+			_, viewErr := r.stream.failureOfRequest(ctx, request)
+			viewErrs[slices.Index(runners, r)] = viewErr // the other partitions must still finish their tables
+		}
 		if err != nil {
 			cancel(err)
 		}
@@ -102,7 +111,7 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 	for _, s := range c.streams {
 		advice = append(advice, s.history.advice...)
 	}
-	return distinct(advice), nil
+	return distinct(advice), cmp.Or(viewErrs...)
 }
 
 // anyTrimmed reports whether retention has trimmed one of the partitions that fill a target.

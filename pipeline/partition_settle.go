@@ -75,7 +75,7 @@ func (g *partitionGroup) haveReached(ctx context.Context, heads map[string]check
 				return false
 			}
 		}
-		all = all && !heads[s.name].After(mark.Position) && !plan.Of(record.Ledger).Copying()
+		all = all && !heads[s.name].After(mark.Position) && !plan.Of(record.Ledger).CopyingDocuments()
 	}
 	return all
 }
@@ -97,7 +97,7 @@ func (w *walker) settleAtEnd(ctx context.Context) error {
 // after its run began. So all partitions run again, and only those of the changes that wait after that are bad events.
 func (g *partitionGroup) runOnce(ctx context.Context) error {
 	run := func(r *streamRunner) error { return r.run(ctx) }
-	if err := g.forEach(ctx, run); err != nil {
+	if err := g.runEachOnce(ctx); err != nil {
 		return err
 	}
 	waited := map[*streamRunner]int64{}

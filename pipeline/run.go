@@ -12,6 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -44,7 +45,8 @@ var ErrHalted = errors.New("halted")
 //
 // Faults are retried for ever. Run returns an error only if the stream halts (see ErrHalted), if its first start
 // fails because of a wrong address, password or setting, or if ctx ends before a Once run has finished. A Once run
-// ends by building the missing indexes, and also fails if the sink refuses one.
+// ends by refreshing the full views and building the missing indexes, and also fails if a view cannot be computed or the
+// sink refuses an index.
 //
 // With a Splitter, the processes share its partitions. A partition that halts does not stop the others, and Run
 // returns when none of this process's partitions is still running.
@@ -56,7 +58,11 @@ func Run(ctx context.Context, name string, source Source, sink Sink, options ...
 	if err := r.run(ctx); err != nil || !r.wholeStream().settings.Once {
 		return err
 	}
-	return r.wholeStream().buildIndexes(ctx, nil)
+	s := r.wholeStream()
+	if err := finishViews(ctx, r); err != nil {
+		return errors.Join(err, s.buildIndexes(ctx, s.targets.WithoutViews().Names()))
+	}
+	return s.buildIndexes(ctx, nil)
 }
 
 // runner carries out the public functions that accept any source. It is a streamRunner, or for a Splitter a
@@ -64,6 +70,8 @@ func Run(ctx context.Context, name string, source Source, sink Sink, options ...
 type runner interface {
 	// wholeStream returns the stream that has all the targets and the settings.
 	wholeStream() *stream
+	// ranStreams returns the streams that have a ledger, and that run or wait has worked on.
+	ranStreams() []*stream
 	run(ctx context.Context) error
 	wait(ctx context.Context) error
 	status(ctx context.Context) (Status, error)
@@ -88,10 +96,13 @@ type streamRunner struct {
 	difference    string       // how its configuration then differed from the holder's
 	earlierHalt   *earlierHalt // the halt that admit last found, if any
 	sourceChecked bool         // its source has been compared with the checkpoint
+	viewsChecked  bool         // the sink has been asked about its new and changed views
 	holderState   State        // the holder's state, as a waiting request last saw it
 }
 
 func (r *streamRunner) wholeStream() *stream { return r.stream }
+
+func (r *streamRunner) ranStreams() []*stream { return []*stream{r.stream} }
 
 // run holds the lease whenever it can, until ctx ends or a Once run or a request is done.
 func (r *streamRunner) run(ctx context.Context) (err error) {
@@ -232,6 +243,9 @@ func (r *streamRunner) admit(ctx context.Context) error {
 	stops := decision.Stops()
 	if readsOtherDatabase(decision) || (len(stops) > 0 && stops[0].Action == reconcile.Refuse && !held) {
 		return s.stopFault(decision)
+	}
+	if err := r.checkChangedViews(ctx, plan.Of(record.Ledger)); err != nil {
+		return err
 	}
 	r.admitted = time.Now()
 	if !held || s.request != nil {

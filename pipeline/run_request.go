@@ -163,7 +163,7 @@ func (in *inbox) pollRequests(ctx context.Context, yield context.CancelCauseFunc
 		switch {
 		case r.Kind == plan.KindOffer:
 			in.posted.Store(nil) // the offer may have overwritten a withdrawal, and a live sender posts again
-		case s.copier == nil, !r.KnownFormat(), s.request != nil && s.request.ID == r.ID:
+		case s.copier == nil && !r.OnlyViews(s.targets), !r.KnownFormat(), s.request != nil && s.request.ID == r.ID:
 		case r.Withdrawn:
 			if posted := in.posted.Load(); posted != nil && posted.ID == r.ID {
 				in.posted.Store(nil)

@@ -53,11 +53,17 @@ func (s *session) run() error {
 }
 
 func (s *session) readLoop(ctx context.Context) error {
+	if err := s.walker.stopViews(ctx); err != nil {
+		return sourceFault(err)
+	}
 	if err := s.walker.dropParkedFirst(ctx); err != nil {
 		return sourceFault(err)
 	}
 	for {
 		err := s.advance(ctx)
+		if err == nil {
+			err = s.walker.advanceViews(ctx)
+		}
 		if err == nil {
 			err = s.warnings.auditIfDue(ctx)
 		}
@@ -248,6 +254,8 @@ type step struct {
 	plan json.RawMessage
 	// do, if set, runs in the attempt after the batch's events are projected.
 	do func(context.Context, Attempt) error
+	// rejected, if set, is called if do fails with a BadEvent. The step then commits only its plan, which rejected may replace.
+	rejected func(*recovery.Fault)
 	// timed, if set, is told how long projecting the events took.
 	timed func(time.Duration)
 }

@@ -21,7 +21,8 @@ type View struct {
 // Viewer is a Sink that can have views. It must be a Fitter, an Inspector and a Verifier, and its attempts ViewWriters.
 //
 // The sink stores the definition with which it has filled each view. From then on every process keeps the view by that
-// definition, whatever its own is, until the view is filled again or stopped.
+// definition, whatever its own is, until the view is filled again or stopped. A view with another definition
+// than the process's must not reject an event, since the new one may be the correction. It falls Behind instead.
 //
 // Fit is called for a view after the other targets have been fitted. It writes nothing, sets Shape.Reads, and returns
 // a fault with the cause Misconfigured if the sink cannot keep the view. Inspect needs to give a view no Description, and
@@ -58,9 +59,13 @@ type ViewState struct {
 // ViewWriter is an Attempt of a Viewer. Its calls may take hours, and its writes take effect only on Commit.
 type ViewWriter interface {
 	// FillView makes the view equal to its query, by this process's definition, and keeps it from then on. Readers see
-	// the old rows until the commit. The kept views that read this one must be right afterwards too. Without force, it
-	// does nothing if the view is kept by that definition already and has no Damage.
-	FillView(ctx context.Context, name string, force bool) error
+	// the old rows until the commit. Without force, it does nothing if the view is kept by that definition already and has
+	// no Damage. It is called next for the views that read this one. With Bid.Park it may park the documents on which
+	// the query fails, so it is also called when that has happened in RefreshView.
+	//
+	// If it cannot finish now, it says why in a clause. What it has done is committed, and it is called again later.
+	// Changes are applied between the calls.
+	FillView(ctx context.Context, name string, force bool) (obstacle string, err error)
 	// CompareView is the whole of a WalkVerify or a WalkRepair of a view, whose result Verifier.Findings returns. A Full
 	// view that is Behind is refreshed first.
 	CompareView(ctx context.Context, walk Walk) error

@@ -65,6 +65,10 @@ type stream struct {
 	targets plan.Targets
 	needs   map[string][]Need // by target
 	logs    targetLogs
+	// views describes those of the targets that are views, by name. Each partition's stream has all of them.
+	views map[string]View
+	// otherTargets are those that only the other partitions fill.
+	otherTargets plan.Targets
 
 	// request is set if the process was started for an operator's command, and not to run the stream.
 	// coordinator is set too if that is a rebuild of all partitions.
@@ -108,7 +112,9 @@ func newStream(name string, source Source, sink Sink, options []Option) (*stream
 		return nil, invalidArgument(name, errors.New("its source has a stream for each partition, and this function works on one stream: see pipeline.Streams"))
 	case partitionSource:
 		s.partitioned, s.partition, s.group = true, source.partition, source.group
-		s.targets = s.targets.Selecting(s.partition.Collection)
+		isOwn := func(t *plan.Target) bool { return t.IsView() || t.Selects(s.partition.Collection) }
+		s.otherTargets = s.targets.Where(func(t *plan.Target) bool { return !isOwn(t) })
+		s.targets = s.targets.Where(isOwn)
 	}
 	s.feed, err = s.source.Feed(s.sourceRequest())
 	if err != nil {
@@ -149,9 +155,13 @@ func newStreamWithoutFeed(name string, source Source, sink Sink, options []Optio
 	if err != nil {
 		return nil, invalidArgument(name, err)
 	}
+	targets, views, err := withViews(targets, sink)
+	if err != nil {
+		return nil, invalidArgument(name, err)
+	}
 	return &stream{
 		name: name, group: name, settings: settings, log: settings.Logger.With("stream", name), history: history{began: time.Now()},
-		source: source, queueBytes: maxQueuedBytes, sink: sink, targets: targets, needs: needs, logs: logs,
+		source: source, queueBytes: maxQueuedBytes, sink: sink, targets: targets, needs: needs, logs: logs, views: views,
 	}, nil
 }
 

@@ -85,14 +85,14 @@ func distinct(texts []string) []string { return slices.Compact(slices.Sorted(sli
 // targetsOfBarrier returns the targets that a drop or a rename affects.
 func (s *stream) targetsOfBarrier(e *Event) plan.Targets {
 	from, to := e.Names()
-	return s.targets.Where(func(t *plan.Target) bool {
+	return s.targets.WithoutViews().Where(func(t *plan.Target) bool {
 		return e.Op == OpDropDatabase || t.Selects(from) || (to != "" && t.Selects(to))
 	})
 }
 
 // checkRebuild returns an error if not even an operator can rebuild the targets.
 func (s *stream) checkRebuild(targets plan.Targets) error {
-	if s.copier == nil {
+	if s.copier == nil && len(targets.WithoutViews()) > 0 {
 		return errors.New("the source cannot read the documents that exist")
 	}
 	return targets.CheckRefill()
@@ -216,6 +216,10 @@ func (s *stream) describeProcess(local *plan.Request, isNew bool) reconcile.Proc
 		Copies: s.copier != nil, CopiesAtStart: isNew && s.copier != nil && s.copier.CopiesAtStart(),
 	}
 	for _, t := range s.targets {
+		if t.IsView() {
+			process.Targets = append(process.Targets, s.describeView(t, local))
+			continue
+		}
 		described := reconcile.Target{
 			Name: t.Name, Mapping: t.Mapping.Mapping, Version: t.Mapping.Version, Source: s.sourceOf(t),
 			PerCollection: s.needs[t.Name][0].Target == "" && t.Refill != plan.RefillReset && t.Refill != plan.RefillCompare,
@@ -301,7 +305,10 @@ func (s *stream) inspectDestinations(ctx context.Context, p *plan.Plan) (map[str
 	destinations, err := inspector.Inspect(ctx, s.name, stored)
 	// A partition's stream has only some of the sink's targets.
 	maps.DeleteFunc(destinations, func(name string, _ Destination) bool { return s.targets.Find(name) == nil })
-	return destinations, err
+	if err != nil {
+		return destinations, err
+	}
+	return s.inspectViews(ctx, p, destinations)
 }
 
 // reserve completes a reservation with the stream's names and sources, and sends it if the sink is a Reserver.
@@ -323,7 +330,7 @@ func (s *stream) reserve(ctx context.Context, ledger checkpoint.Ledger, r Reserv
 				sources = append(sources, s.namespaceOf(need.Collection))
 			}
 		}
-		if s.partitioned {
+		if s.partitioned && !t.IsView() {
 			sources = []Namespace{s.namespaceOf(s.partition.Collection)}
 		}
 		r.Sources[t.Name] = sources

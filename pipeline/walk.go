@@ -43,7 +43,8 @@ type walker struct {
 	finishing Walk
 	swaps     map[Walk]*swapSchedule
 
-	settling settling
+	settling    settling
+	viewRetries map[Walk]*viewRetry // the holder's, so that they outlast the session
 
 	chunkSize atomic.Int64 // the lane sets it after each chunk
 	throttle  plan.Throttle
@@ -66,7 +67,7 @@ func (w *walker) prepare(ctx context.Context, laneCount int, isNew bool) (err er
 	w.listed, w.swaps, w.throttle.Rate = map[string]Walk{}, map[Walk]*swapSchedule{}, s.settings.CopyRate
 	w.chunkSize.Store(plan.FirstChunk)
 	w.collections = map[string]int64{}
-	if len(p.Walks) == 0 {
+	if len(p.Walks) == 0 || p.Walks[0].OnView() { // the walks of views come last, and read no collection
 		return nil
 	}
 	if s.copier == nil {

@@ -54,6 +54,9 @@ type settling struct {
 func (d *destinationTracker) links() plan.Links {
 	links := map[string]plan.Link{}
 	for name, shape := range d.shapes {
+		if _, isView := d.stream.views[name]; isView {
+			continue
+		}
 		links[name] = plan.Link{Linked: shape.Linked, OneLane: shape.OneLane, Referenced: shape.Referenced, RefersTo: shape.RefersTo}
 	}
 	return plan.NewLinks(d.stream.targets, links)

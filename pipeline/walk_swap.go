@@ -64,25 +64,32 @@ type swapSchedule struct {
 	waits *backoff.ExponentialBackOff
 }
 
+func (s *swapSchedule) isDue() bool { return !time.Now().Before(s.next) }
+
+func (s *swapSchedule) postpone() { s.next = time.Now().Add(s.waits.NextBackOff()) }
+
+func (w *walker) scheduleOf(id Walk) *swapSchedule {
+	if w.swaps[id] == nil {
+		w.swaps[id] = &swapSchedule{waits: backoff.NewExponentialBackOff(
+			backoff.WithInitialInterval(firstSwapWait), backoff.WithMaxInterval(maxSwapWait), backoff.WithMaxElapsedTime(0))}
+	}
+	return w.swaps[id]
+}
+
 // trySwaps tries the swaps that are due. A swap that has to wait holds up neither the stream nor the other walks.
 func (w *walker) trySwaps(ctx context.Context) error {
 	for _, walk := range slices.Clone(w.queue.plan.Walks) {
 		if !w.active || !walk.AwaitsSwap() {
 			continue
 		}
-		id := publicWalk(&walk)
-		if w.swaps[id] == nil {
-			w.swaps[id] = &swapSchedule{waits: backoff.NewExponentialBackOff(
-				backoff.WithInitialInterval(firstSwapWait), backoff.WithMaxInterval(maxSwapWait), backoff.WithMaxElapsedTime(0))}
-		}
-		schedule := w.swaps[id]
-		if time.Now().Before(schedule.next) {
+		schedule := w.scheduleOf(publicWalk(&walk))
+		if !schedule.isDue() {
 			continue
 		}
 		if err := w.trySwap(ctx, &walk); err != nil {
 			return err
 		}
-		schedule.next = time.Now().Add(schedule.waits.NextBackOff())
+		schedule.postpone()
 	}
 	return nil
 }

@@ -59,7 +59,7 @@ func (l Links) Any() bool {
 }
 
 // fills reports whether the walk writes documents to its target.
-func (w *Walk) fills() bool { return w.Mode != Verify && !w.OnParked() }
+func (w *Walk) fills() bool { return w.Mode != Verify && !w.OnParked() && !w.OnView() }
 
 func (l Links) isReading(w Walk) bool { return l.Linked(w.Target) && w.fills() && !w.Read }
 
@@ -94,7 +94,8 @@ const (
 
 // Next returns the next stage, and the walk that it is about, if any. While the plan is Unsettled, the walks of linked
 // targets go through the stages together: all read their documents, parents first; the repairs remove their extra rows,
-// parents last; and the stream settles. Only then do those walks end, and does a verify go on.
+// parents last; and the stream settles. Only then do those walks end, and does a verify go on. The walks of views
+// have no stage; see ReadyViews.
 func (p *Plan) Next(l Links) (Stage, *Walk) {
 	byRank := func(a, b *Walk) int { return cmp.Compare(l.ranks[a.Target], l.ranks[b.Target]) }
 	var filling, removing []*Walk
@@ -119,7 +120,7 @@ func (p *Plan) Next(l Links) (Stage, *Walk) {
 			return Removing, slices.MaxFunc(removing, byRank)
 		}
 		return Settling, nil
-	case len(p.Walks) == 0:
+	case len(p.Walks) == 0 || p.Walks[0].OnView():
 		return Idle, nil
 	case len(l.ranks) == 0 || len(filling) == 0:
 		return Walking, &p.Walks[0]

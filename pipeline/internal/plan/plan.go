@@ -25,7 +25,8 @@ const format = 2
 const (
 	logsFormat    = 3 // it has Logs or a Staged walk
 	originsFormat = 4 // it has a target with origins
-	newestFormat  = originsFormat
+	viewsFormat   = 5 // it has a view
+	newestFormat  = viewsFormat
 )
 
 // Plan is the decoded form of checkpoint.Lane.Plan.
@@ -50,6 +51,10 @@ type Plan struct {
 	Copied int64 `json:"copied,omitempty"`
 	// Logs is zero unless the stream has an event log.
 	Logs Logs `json:"logs,omitzero"`
+	// RemovedViews lists the views that the configuration no longer has, until the sink has stopped keeping them.
+	RemovedViews []string `json:"removed_views,omitempty"`
+	// FailedRequests says which of the requests in Taken have ended at a view whose query fails on the data.
+	FailedRequests []FailedRequest `json:"failed_requests,omitempty"`
 	// Skip is the last skip that an operator has left to the holder. A release that ignores it halts again.
 	Skip *Skip `json:"skip,omitempty"`
 }
@@ -90,6 +95,9 @@ func (p *Plan) Encode() json.RawMessage {
 	}
 	if p.usesOrigins() {
 		stored.Format = max(p.Format, originsFormat)
+	}
+	if p.usesViews() {
+		stored.Format = max(p.Format, viewsFormat)
 	}
 	data, _ := json.Marshal(stored) // none of its types can fail to encode
 	return data
@@ -139,6 +147,10 @@ var rebuildModes = map[Refill]Mode{RefillReset: Copy, RefillCompare: Repair, Ref
 
 // Rebuild starts the walk that rebuilds a target. stale says that the target is known to lack changes.
 func (p *Plan) Rebuild(t *Target, stale bool) {
+	if t.IsView() {
+		p.fillView(t.Name)
+		return
+	}
 	if t.NoCopy || (t.Replayed && t.HistoryOf != "") {
 		return
 	}
@@ -156,6 +168,7 @@ func (p *Plan) Rebuild(t *Target, stale bool) {
 
 // SetTargets records the targets' states from a decision, and ends the walks of targets that no longer need one.
 func (p *Plan) SetTargets(database string, states map[string]reconcile.TargetState, targets Targets) {
+	p.noteRemovedViews(states)
 	p.Format, p.Database, p.Targets = format, database, states
 	p.forgetUnfilled(targets)
 	p.Walks = slices.DeleteFunc(p.Walks, func(w Walk) bool {
@@ -178,6 +191,8 @@ func (p *Plan) Apply(v reconcile.Verdict, t *Target, inherited bool) {
 			w.Except = v.Except
 		}
 	case v.Action != reconcile.Copy:
+	case t.IsView():
+		p.fillView(t.Name)
 	case inherited && t.Refill == RefillCompare && !t.Replayed:
 		p.Rebuild(t, true)
 	case v.Occupied && !t.Replayed && !t.ReadsLog:
@@ -202,9 +217,14 @@ func (p *Plan) NoteMissed() (changed bool) {
 	return changed
 }
 
-// Copying reports whether a copy, a repair or a rebuild is under way.
+// Copying reports whether a copy, a repair or a rebuild is under way. A view that has failed does not count.
 func (p *Plan) Copying() bool {
-	return slices.ContainsFunc(p.AllWalks(), func(w Walk) bool { return w.Mode != Verify && !w.OnParked() })
+	return slices.ContainsFunc(p.AllWalks(), func(w Walk) bool { return w.Mode != Verify && !w.OnParked() && !w.Failed() })
+}
+
+// CopyingDocuments is Copying without the views.
+func (p *Plan) CopyingDocuments() bool {
+	return slices.ContainsFunc(p.AllWalks(), func(w Walk) bool { return w.fills() })
 }
 
 // Rebuilding reports whether the target has a rebuild that will make up for every change that the stream has skipped.
@@ -238,9 +258,13 @@ func (p *Plan) EmptyTargets() []string {
 // Facts returns what reconcile.Decide needs to know from the plan. The caller adds Parked and Time.
 func (p *Plan) Facts() reconcile.Ledger {
 	facts := reconcile.Ledger{Targets: p.Targets, Resolved: p.Format >= 2 && len(p.Targets) > 0, Database: p.Database, Unfinished: map[string]bool{}}
+	facts.Failed = map[string]bool{}
 	for _, w := range p.AllWalks() {
 		if w.Stale || w.Rebuild {
 			facts.Unfinished[w.Target] = true
+		}
+		if w.Failed() {
+			facts.Failed[w.Target] = true
 		}
 	}
 	return facts

@@ -63,6 +63,8 @@ type Request struct {
 	Received time.Time `json:"-"`
 	// Pauses is set for a local rebuild of all partitions. It reports whether a target's walk starts Paused.
 	Pauses func(*Target) bool `json:"-"`
+	// KeepsRightViews is set for such a rebuild in all partitions but one, so that a view is not computed once for each.
+	KeepsRightViews bool `json:"-"`
 
 	// Taken says that Track has seen the request in Plan.Taken, and earlier has the ids that were before it there.
 	Taken   bool `json:"-"`
@@ -145,7 +147,7 @@ func (p *Plan) CanTake(r *Request) bool {
 			return false
 		}
 		_, included := r.Targets[w.Target]
-		return (included && r.Kind != KindRebuild) || (w.OnParked() && (r.Kind == KindRetry || r.Kind == KindDrop))
+		return (included && r.Kind != KindRebuild && !w.Failed()) || (w.OnParked() && (r.Kind == KindRetry || r.Kind == KindDrop))
 	}
 	return !slices.Contains(p.Taken, r.ID) && !p.Serving(r.ID) && !slices.ContainsFunc(p.Walks, inTheWay)
 }
@@ -157,6 +159,10 @@ func (p *Plan) Take(r *Request, targets Targets) {
 	}
 	p.Taken = append(p.Taken, r.ID)
 	for _, t := range targets.Where(r.Includes) {
+		if t.IsView() {
+			p.takeForView(r, t.Name)
+			continue
+		}
 		if r.Kind != KindRebuild {
 			p.start(Walk{ID: r.ID, Target: t.Name, Mode: Mode(r.Kind), Requests: []string{r.ID}, Origins: r.Origins})
 			continue
@@ -179,6 +185,9 @@ func (p *Plan) Take(r *Request, targets Targets) {
 	}
 	if r.Kind == KindDrop {
 		p.NoteMissed()
+	}
+	if r.Kind == KindRetry {
+		p.RetryFailedViews() // one of the events may be the correction
 	}
 }
 

@@ -19,6 +19,8 @@ const (
 	RefillCompare Refill = "compare"
 	RefillRepeat  Refill = "repeat"
 	RefillPublish Refill = "publish"
+	// RefillView is that of a view, which the sink computes from its other targets. No Need has it.
+	RefillView Refill = "view"
 )
 
 // Target is something that a process fills, and that is copied and rebuilt as a unit.
@@ -54,9 +56,14 @@ func (t *Target) NeedsEveryChange() bool { return t.NoCopy || t.Publishes() || t
 // Targets is a list of targets, sorted by name.
 type Targets []*Target
 
+// Search returns where the target with this name is or belongs.
+func (ts Targets) Search(name string) (i int, found bool) {
+	return slices.BinarySearchFunc(ts, name, func(t *Target, name string) int { return cmp.Compare(t.Name, name) })
+}
+
 // Find returns the target with this name, or nil.
 func (ts Targets) Find(name string) *Target {
-	i, found := slices.BinarySearchFunc(ts, name, func(t *Target, name string) int { return cmp.Compare(t.Name, name) })
+	i, found := ts.Search(name)
 	if !found {
 		return nil
 	}

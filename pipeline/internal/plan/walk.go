@@ -41,6 +41,9 @@ type Walk struct {
 	Rebuild bool   `json:"rebuild,omitempty"`
 	Staged  bool   `json:"staged,omitempty"`
 
+	// View is set if the target is a view. Of the fields below, such a walk uses only Requests, Stale and Obstacle.
+	View *ViewWalk `json:"view,omitempty"`
+
 	// StillFirst says that this rebuild has replaced an unfinished first copy into new tables, so the target has filled none.
 	StillFirst bool `json:"still_first,omitempty"`
 	// Requests lists the ids of the requests that wait for the walk to end.
@@ -123,13 +126,16 @@ func (e Entries) Has(number int64) bool {
 }
 
 // priority orders walks, lowest first: paused ones, then the short ones over parked events, then those that fill an
-// incomplete target, then those that may find nothing wrong, such as verifies, and last those that only wait for a swap.
+// incomplete target, then those that may find nothing wrong, such as verifies, then those that only wait for a swap,
+// and last those of views.
 func (w *Walk) priority() int {
 	switch {
 	case w.Paused:
 		return -1
 	case w.OnParked():
 		return 0
+	case w.OnView():
+		return 4
 	case w.AwaitsSwap():
 		return 3
 	case w.Stale:

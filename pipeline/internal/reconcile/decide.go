@@ -105,7 +105,7 @@ func (c *comparison) compareTarget(t Target) {
 	}
 	why := was.difference(t)
 	respelled := name != t.Name || (c.ledger.Resolved && c.ledger.Database != c.process.Database)
-	if why == "" && respelled && (c.ledger.Parked || c.ledger.Unfinished[name]) {
+	if why == "" && respelled && !t.View && (c.ledger.Parked || c.ledger.Unfinished[name]) {
 		// Parked events and a copy's cursor hold the names as they were spelled.
 		why = "the names of its collections are spelled differently while a copy is unfinished or events are parked"
 	}
@@ -159,7 +159,7 @@ func (c *comparison) store(t Target, was TargetState) {
 // decideNew decides about collections that the target has never had, which usually need a copy.
 func (c *comparison) decideNew(t Target, except []Source) {
 	first := len(c.ledger.Targets) == 0
-	if first && !c.process.CopiesAtStart {
+	if first && !c.process.CopiesAtStart && !t.View {
 		return
 	}
 	v := Verdict{Target: t.Name, Action: Copy, Reason: Added, Why: t.Name + " is new", Except: except, Occupied: t.Found != nil && t.Found.Occupied}
@@ -169,7 +169,7 @@ func (c *comparison) decideNew(t Target, except []Source) {
 	if t.FirstCopy {
 		v.Except = append(v.Except, c.followedWithoutCopy()...)
 	}
-	if (t.NoCopy && !t.FirstCopy) || !c.process.Copies {
+	if (t.NoCopy && !t.FirstCopy) || (!c.process.Copies && !t.View) {
 		v.Action = GoOn
 	}
 	c.add(v)
@@ -191,6 +191,8 @@ func (c *comparison) followedWithoutCopy() (sources []Source) {
 func (c *comparison) decideRemapped(t Target, was TargetState, why string) bool {
 	v := Verdict{Target: t.Name, Action: Halt, Reason: Remapped, Why: why}
 	switch {
+	case t.View && c.ledger.Failed[t.Name]: // the stored definition has filled nothing, so any other may be the correction
+		v.Action = Rebuild
 	case was.outdates(t) && !t.RebuildRequested:
 		v.Reason = Outdated
 	case t.NoCopy:

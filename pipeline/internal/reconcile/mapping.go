@@ -15,6 +15,7 @@ const maxFormer = 32
 // state returns what the ledger would store about the target if only this process had ever filled it.
 func (t Target) state() TargetState {
 	f := TargetState{MappingVersion: t.mappingVersion(), Source: t.Source, Excluded: t.Excluded, PerCollection: t.PerCollection, NoCopy: t.NoCopy, Origins: t.Origins}
+	f.View, f.Full = t.View, t.Full
 	if len(t.Source.Patterns) == 0 {
 		f.Excluded = nil
 		for _, name := range t.Source.Names {
@@ -60,6 +61,11 @@ func (f TargetState) difference(t Target) string {
 func (f TargetState) outdates(t Target) bool {
 	replaced := slices.Contains(f.Former, t.Mapping) || slices.Contains(f.Former, t.state().variant())
 	return t.Version < f.Version || (t.Version == f.Version && replaced)
+}
+
+// Replaces reports whether the stored mapping has replaced this one.
+func (f TargetState) Replaces(other MappingVersion) bool {
+	return f.outdates(Target{Mapping: other.Mapping, Version: other.Version})
 }
 
 // formerAfter returns the mappings that have been replaced once the target is filled as t says.

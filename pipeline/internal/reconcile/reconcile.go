@@ -39,6 +39,9 @@ type TargetState struct {
 	Origins bool `json:"origins,omitempty"`
 	// Empty says that the target stayed empty although its last copy read documents.
 	Empty bool `json:"empty,omitempty"`
+	// View and Full are those of Target.
+	View bool `json:"view,omitempty"`
+	Full bool `json:"full,omitempty"`
 }
 
 // Ledger is what is stored about a stream.
@@ -52,6 +55,8 @@ type Ledger struct {
 	Database string
 	// Unfinished holds the targets that a copy or a rebuild has yet to fill.
 	Unfinished map[string]bool
+	// Failed holds the views that could not be filled, because a query fails on the data.
+	Failed map[string]bool
 	// Parked says that there are parked events.
 	Parked bool
 	// Time is the cluster time of the mark.
@@ -91,6 +96,9 @@ type Target struct {
 	FirstCopy bool
 	// Origins says that the target keeps its collections apart by their origin, so that its Source may change without a rebuild.
 	Origins bool
+	// View says that the sink derives the target from its other targets, so it has no Source and needs no copy. Full says
+	// that it is refreshed whole.
+	View, Full bool
 	// Publishes says that the target is a log, which keeps everything that it has received.
 	Publishes bool
 	// Rebuilder says who can rebuild the target. KeepsDeleted says that a rebuild does not remove deleted documents.
