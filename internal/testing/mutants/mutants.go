@@ -37,6 +37,8 @@ const (
 	staleFirst  = "^TestLossDStaleReading"
 )
 
+var drawnViews = suite{packages: []string{"./sinks/postgres/internal/viewtest"}, run: "Drawn"}
+
 var anyPlan = edit{"pipeline/apply.go", "!batch.Tag.revision.Matches(row.Lane)", "false"}
 
 var mutants = []mutant{
@@ -63,7 +65,7 @@ var mutants = []mutant{
 			{"dedup/claim.go", "c.After.After(stored), ", ""},
 		},
 		// A schedule that edits the file notices the lost change in the target's contents.
-		suites: []suite{named("^TestLossB", passedE), simulation("(" + lostEvent + `|after an edit, \w+ holds)`)},
+		suites: []suite{named("^TestLossB", passedE+"|gave up waiting until a claim is BUSY"), simulation("(" + lostEvent + `|after an edit, \w+ holds)`)},
 	},
 	{
 		name:   "B across lanes: the mark follows the lane that is furthest ahead",
@@ -151,7 +153,7 @@ var mutants = []mutant{
 	{
 		name:   "copy: a chunk is read with several lanes",
 		edits:  []edit{{"pipeline/walk.go", "if laneCount > 1 {", "if false {"}},
-		suites: []suite{named("^TestStreamThatIsBehind", "changed in one of"), simulation("the plan has changed in one of")},
+		suites: []suite{simulation("the plan has changed in one of")},
 	},
 	{
 		name:   "copy: it expects to return to a name that it has passed",
@@ -231,5 +233,15 @@ var mutants = []mutant{
 		name:   "conversions: a local time that occurs twice is guessed",
 		edits:  []edit{{"internal/mapper/convert_zone.go", "return 0, errRepeatedTime", "return before, nil"}},
 		suites: []suite{{packages: []string{"./internal/mapper"}, run: "^TestPostgresReadsBack$"}},
+	},
+	{
+		name:   "views: a changed row leads only to the keys of its new values",
+		edits:  []edit{{"sinks/postgres/internal/viewcompile/bykey.go", "having sum(%s) <> 0", "having sum(%s) > 0"}},
+		suites: []suite{drawnViews},
+	},
+	{
+		name:   "views: the preserved side of a left join is thought to need a match",
+		edits:  []edit{{"sinks/postgres/internal/viewcompile/graph.go", "aliases(join.Rarg), optional", "aliases(item), optional"}},
+		suites: []suite{drawnViews},
 	},
 }

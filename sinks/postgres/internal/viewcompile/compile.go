@@ -37,6 +37,8 @@ type compiler struct {
 	stored  map[string]*table
 	// commonTables maps the alias of each use of a with query to a name that all its uses share.
 	commonTables map[string]string
+	// materialized lists those names for the with queries that are declared as materialized.
+	materialized []string
 	// subqueries holds the table or the replacement of each subquery that has been given a stage, by its name or its text.
 	subqueries   map[string]*table
 	replacements map[string]*selectStmt
@@ -93,6 +95,7 @@ func (c *compiler) compile(plan *viewplan.Plan) (err error) {
 	if c.orderAggregates(query) {
 		plan.Query = fmt.Sprintf("select * from (%s) q(%s)", selectText(query), list(quoteAll(columnNames(plan.Columns))))
 	}
+	c.flatten(query)
 	view := c.viewTable(plan.Columns)
 	c.keep(query, view)
 	c.checkStatements()

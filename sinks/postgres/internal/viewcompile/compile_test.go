@@ -189,6 +189,8 @@ var kept = []struct{ sql, wholePass string }{
 	{`select v.label, o.id from (values ('a', 'new'), ('b', 'old')) v(status, label) left join orders o using (status)`, ""},
 	{`with spent(who, n) as (select customer, count(*) from orders group by 1) select a.who, b.who as other from spent a join spent b on a.n = b.n`, ""},
 	{`select status, id from orders union all select name, 1.5 from customers union all select 'x', count(*) from items union all select 'y', 0`, ""},
+	{`with shares as (select o.id, c.name, total, 6 / total as share from orders o, customers c where c.id = o.customer) select name, max(share) from shares where total <> 0 group by 1`, ""},
+	{`select * from (select id, 6 / total as share from orders where total <> 0 offset 0) s where share > 1`, ""},
 	{`select status from orders union select name from customers`, ""},
 	{`select status from orders intersect select name from customers except select distinct sku from items where position = 0`, ""},
 	{`select id, status collate "C" as status, row_to_json(o) from orders o`, ""},

@@ -95,6 +95,9 @@ func (c *compiler) declareCommonTables(q *selectStmt, outer *scope) *scope {
 	for _, n := range q.WithClause.GetCtes() {
 		definition := n.GetCommonTableExpr()
 		declared := commonTable{definition: definition, scope: outer, name: c.newAlias()}
+		if definition.Ctematerialized == pg.CTEMaterialize_CTEMaterializeAlways {
+			c.materialized = append(c.materialized, declared.name)
+		}
 		outer = &scope{parent: outer, commonTables: map[string]commonTable{definition.Ctename: declared}}
 	}
 	q.WithClause = nil
