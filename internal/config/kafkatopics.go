@@ -2,6 +2,7 @@ package config
 
 import (
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/sources/kafka"
 )
 
 // decodeTopics reads the topics of a Kafka source that have other names, each with its collection.
@@ -19,4 +20,19 @@ func decodeTopics(f field, watched sourceScope) map[string]string {
 		collections[e.key], topics[collection] = collection, e.key
 	}
 	return collections
+}
+
+// writesAnyOf reports whether the sink would publish a collection to the very topic that the source's Topics reads it from.
+func (k *Kafka) writesAnyOf(source kafka.Config) bool {
+	encoder, err := format.New(k.Format)
+	if err != nil { // decodeKafka has reported it.
+		return false
+	}
+	watched := sourceScope{database: source.Database, cluster: source.Database == ""}
+	for topic, name := range source.Topics {
+		if encoder.TopicName(format.Collection{Namespace: watched.namespace(name), Match: name}) == topic {
+			return true
+		}
+	}
+	return false
 }

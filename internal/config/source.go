@@ -167,6 +167,8 @@ func (file *File) checkKafkaSource(f field) {
 		case k == nil:
 		case k.Format.TopicPrefix == source.TopicPrefix && slices.ContainsFunc(k.Config.Brokers, isSourceBroker):
 			f.fail("reads the topics that a sink writes", "another topic_prefix in that sink")
+		case k.writesAnyOf(source) && slices.ContainsFunc(k.Config.Brokers, isSourceBroker):
+			f.fail("has a topic under topics that a sink writes", "another topic in that sink")
 		case k.Config.TransactionalID != "" || k.Config.CheckpointTopic != "":
 			f.fail("has a stream for each partition, and these cannot share a sink's transactional_id or checkpoint_topic", "neither key in that sink")
 		}

@@ -28,7 +28,10 @@ type Decoder struct {
 	// DocumentKey makes an event's ID and Key those of its whole document key. Without it, a record that its
 	// producer has keyed by a shard key is an error.
 	DocumentKey bool
-	State       DecoderState
+	// Collection, if it is set, is the one to read from a topic that others may share. A record then changes nothing if its
+	// key names another collection.
+	Collection pipeline.Namespace
+	State      DecoderState
 
 	outer, inner, keyText []byte
 	last                  pipeline.Namespace // It is reused, so that its strings are allocated once.
@@ -50,6 +53,10 @@ type DecoderState struct {
 	// BareIDs says that an earlier unwrapped document had only its _id in its key. It is set only with
 	// Decoder.DocumentKey.
 	BareIDs bool `json:"bare_ids,omitempty"`
+	// Shared says that the key of the last record with a value named its collection. It is set only with Decoder.Collection.
+	Shared bool `json:"shared,omitempty"`
+	// OtherKey says that the last record that had its _id in its value was keyed by something else.
+	OtherKey bool `json:"other_key,omitempty"`
 }
 
 // Decoded is a record's event, without its Position, Match and Defect. Its Op is empty if the record
@@ -69,14 +76,8 @@ func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 	deleted := d.State.Deleted
 	d.State.Deleted, d.retainedBytes, d.err, d.key = 0, 0, nil, recordKey{}
 	d.outer, d.inner, d.keyText = resetBuffer(d.outer), resetBuffer(d.inner), resetBuffer(d.keyText)
-	switch {
-	case value != nil:
-		d.readValue(key, value, out)
-	case deleted == 0 || deleted != xxhash.Sum64(key):
-		d.readTombstone(key, out) // Its delete was compacted away, or never existed.
-	}
-	if d.err == nil && out.Op != "" && out.Op.OnDocument() {
-		d.completeChange(key, value == nil, out)
+	if value != nil || deleted == 0 || deleted != xxhash.Sum64(key) { // A tombstone that follows its delete adds nothing.
+		d.readRecord(key, value, out)
 	}
 	if d.err != nil {
 		*out = Decoded{}
@@ -87,6 +88,29 @@ func (d *Decoder) Decode(key, value []byte, out *Decoded) error {
 	}
 	out.Bytes = d.retainedBytes
 	return nil
+}
+
+func (d *Decoder) readRecord(key, value []byte, out *Decoded) {
+	mayShare, own := d.Collection != (pipeline.Namespace{}), true
+	if value != nil {
+		d.readValue(key, value, out)
+	}
+	switch {
+	case mayShare && value == nil:
+		key, own = d.unshareTombstone(key)
+	case mayShare && d.err == nil:
+		key, own = d.unshare(key, out)
+	}
+	if !own {
+		*out = Decoded{}
+		return
+	}
+	if value == nil {
+		d.readTombstone(key, out) // Its delete was compacted away, or never existed.
+	}
+	if d.err == nil && out.Op != "" && out.Op.OnDocument() {
+		d.completeChange(key, value == nil, out)
+	}
 }
 
 // fail records the first error of the current record.
@@ -214,6 +238,7 @@ func (d *Decoder) completeChange(key []byte, tombstone bool, out *Decoded) {
 	if !tombstone {
 		d.detectKeying(key)
 	}
+	d.checkKeyedByID(key, tombstone, out.ID)
 	if d.DocumentKey || d.key.whole {
 		d.chooseID(tombstone, out)
 	}

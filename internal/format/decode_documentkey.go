@@ -33,6 +33,9 @@ type recordKey struct {
 	reread bool
 	// unwrapped says that the record is an unwrapped document, which does not say whether it was copied or changed.
 	unwrapped bool
+	// id is what the key of Debezium's envelope holds, and onlyID says that the value has no _id to compare it with.
+	id     bson.RawValue
+	onlyID bool
 }
 
 // keyedID returns the _id of a record that has it only in its key. The key could be a document key, or an _id that is

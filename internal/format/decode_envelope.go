@@ -1,7 +1,6 @@
 package format
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -117,10 +116,11 @@ func (d *Decoder) readDebezium(key []byte, doc bson.Raw, out *Decoded) {
 	if out.ID.Type == 0 {
 		out.ID = field(out.Before, "_id")
 	}
-	if out.ID.Type == 0 {
-		out.ID = d.keyedID(d.debeziumID(key))
-	} else if d.DocumentKey || bytes.Contains(key, []byte(`"_id`)) {
-		d.detectDebeziumKeying(d.debeziumID(key), out.ID)
+	d.key.id, d.key.onlyID = d.debeziumID(key), out.ID.Type == 0
+	if d.key.onlyID {
+		out.ID = d.keyedID(d.key.id)
+	} else {
+		d.detectDebeziumKeying(d.key.id, out.ID)
 	}
 }
 

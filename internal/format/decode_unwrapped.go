@@ -66,6 +66,9 @@ func (d *Decoder) readUnwrapped(key, value []byte, doc bson.Raw, out *Decoded) {
 		out.ID, d.State.Format = field(out.Document, "_id"), MongoKafka
 	case field(keyed, "id").Type != 0 && (id.Type != 0 || field(doc, deletedField).Type != 0):
 		d.fail(errUnwrapped)
+	case id.Type != 0 && keyID.Type == 0 && accepted && firstName(keyed) != nil && hasKey(doc, keyed):
+		d.State.OtherKey = true
+		d.fail(ErrOtherKey)
 	case d.Format != "":
 		d.fail(fmt.Errorf("it is not in the format %s", d.Format))
 	default:

@@ -76,6 +76,7 @@ func TestOnARealBroker(t *testing.T) {
 			"ReleaseAbortsUnanswered":       releaseAbortsAnUnansweredWrite,
 			"CompactionCommandRuns":         compactionCommandRuns,
 			"BadLoginsNameTheRemedy":        badLoginsNameTheRemedy,
+			"StreamOutlivesItsTokens":       streamOutlivesItsTokens,
 			"QuotaIsHeededAndNamed":         func(r *rig) { publishesUnderAQuota(r, 135) },
 			"InvalidRecordIsABadEvent":      invalidRecordIsABadEvent,
 			"UnnamedRecordIsFound":          unnamedRecordIsFoundInItsBatch,

@@ -208,7 +208,7 @@ func (s *Source) auditPaths(ctx context.Context, l *watchlist, request pipeline.
 	existing := slices.DeleteFunc(slices.Clone(collections), func(c audit.Collection) bool { return counts[l.topic(c.Namespace)] == 0 })
 	sample := func(ns pipeline.Namespace, fields *audit.Fields, _ func() bool) (int, error) {
 		topic := l.topic(ns)
-		documents, err := s.sampleTopic(ctx, topic, counts[topic], fields)
+		documents, err := s.sampleTopic(ctx, topic, counts[topic], l.onlyCollection(topic), fields)
 		if err != nil { // the partitions' own streams report why a topic cannot be read, so this is not a warning
 			logger(request).Debug("a topic could not be sampled", "topic", topic, "error", err)
 		}
@@ -221,8 +221,9 @@ func (s *Source) auditPaths(ctx context.Context, l *watchlist, request pipeline.
 	return warnings
 }
 
-// sampleTopic adds the documents in a topic's latest records to fields, and returns how many it has read.
-func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int, fields *audit.Fields) (documents int, err error) {
+// sampleTopic adds the documents in a topic's latest records to fields, and returns how many it has read. only is
+// as format.Decoder.Collection.
+func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int, only pipeline.Namespace, fields *audit.Fields) (documents int, err error) {
 	for index := int32(0); index < int32(partitions) && documents < sampleSize; index++ {
 		p := kafkawire.Partition{Topic: topic, Index: index}
 		first, err := s.client.Start(ctx, p)
@@ -238,7 +239,7 @@ func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int, 
 			return documents, err
 		}
 		// It is not known how the records are keyed, so both kinds of key are tried.
-		decoders := []format.Decoder{{}, {DocumentKey: true}}
+		decoders := []format.Decoder{{Collection: only}, {Collection: only, DocumentKey: true}}
 		for _, record := range page.Records {
 			var e format.Decoded
 			if decoders[0].Decode(record.Key, record.Value, &e) != nil && decoders[1].Decode(record.Key, record.Value, &e) != nil {

@@ -54,7 +54,7 @@ func (s *scanner) wasDeleted(ctx context.Context, e *format.Decoded, record *kaf
 	key := xxhash.Sum64String(e.Key)
 	if s.search == nil || s.search.tracked <= record.Offset {
 		s.search = &deleteSearch{
-			decoder: format.Decoder{Format: s.decoder.Format, DocumentKey: s.decoder.DocumentKey, State: s.decoder.State},
+			decoder: format.Decoder{Format: s.decoder.Format, DocumentKey: s.decoder.DocumentKey, Collection: s.decoder.Collection, State: s.decoder.State},
 			records: s.page.Records[1:], next: s.page.Next, lastRecordsAt: time.Now(),
 			deletes: map[uint64]int64{key: 0}, tracked: record.Offset + 1,
 		}

@@ -19,6 +19,7 @@ import (
 
 var (
 	errWrongTopic = errors.New("it names a collection that belongs to another topic")
+	errNotMapped  = errors.New("which is not the collection that topics gives this topic")
 	errTooLarge   = fmt.Errorf("it is larger than %d MiB once decompressed, or lies in a batch that is stored at that size", kafkawire.MaxReadBytes>>20)
 )
 
@@ -36,7 +37,7 @@ func (s *scanner) read(ctx context.Context, record *kafkawire.Stored, e *format.
 	e.Namespace.Database, e.Namespace.Collection = cmp.Or(e.Namespace.Database, s.lastNS.Database), cmp.Or(e.Namespace.Collection, s.lastNS.Collection)
 	w := s.watchOf(e.Namespace)
 	if w == nil && e.Op.OnDocument() && s.feed.watched.topic(e.Namespace) != s.feed.partition.Topic {
-		unreadable = cmp.Or(unreadable, errWrongTopic)
+		unreadable = cmp.Or(unreadable, s.wrongCollection(e.Namespace))
 	}
 	if unreadable != nil {
 		e.Event = s.feed.badRecord(record.Offset, unreadable)
@@ -59,6 +60,14 @@ func (s *scanner) read(ctx context.Context, record *kafkawire.Stored, e *format.
 		}
 	}
 	return true, s.checkImages(ctx, e, w, record)
+}
+
+// wrongCollection returns the error for a record whose collection does not belong in its topic.
+func (s *scanner) wrongCollection(ns pipeline.Namespace) error {
+	if s.decoder.Collection == (pipeline.Namespace{}) {
+		return errWrongTopic
+	}
+	return fmt.Errorf("it names %q, %w", ns, errNotMapped)
 }
 
 // warnOfOtherCollection logs the first record that is skipped because it belongs to another collection with the same topic.
@@ -176,6 +185,11 @@ func settingRemedy(why error) string {
 		return "Leave id: document_key out, or read a topic that a tidemark sink has written with id: document_key from its first record"
 	case errors.Is(why, format.ErrShardKeyed):
 		return "Set id: document_key on each table or sink that reads this collection"
+	case errors.Is(why, format.ErrOtherKey):
+		return "Read a topic that is keyed by the _id, from a route without key. If the topic's keys hold the collection too, list it in topics"
+	case errors.Is(why, errNotMapped):
+		return "Correct the topic's collection in topics, or the source's database. If collections share the topic, have its producer " +
+			"put the collection into each key (collection_in_key; Debezium's key.enforce.uniqueness)"
 	}
 	return ""
 }

@@ -51,6 +51,8 @@ func TestOnABroker(t *testing.T) {
 		"inflated":     (*fixture).reportsARecordThatInflatesPastTheLimit,
 		"drop":         (*fixture).deletesTheDocumentsOfADroppedCollection,
 		"drophalts":    (*fixture).haltsAtADropThatDeletesCannotFollow,
+		"renamed":      (*fixture).readsTopicsWithOtherNames,
+		"shared":       (*fixture).readsOneCollectionOfASharedTopic,
 		"acls":         (*fixture).namesMissingACLs,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -150,7 +150,9 @@ func (f *feed) newScanner(from readState, base checkpoint.Position, replays bool
 	own := f.watched.find(f.namespace)
 	return &scanner{
 		feed: f, at: from, base: base, replays: replays, page: kafkawire.Page{Next: from.Next}, lastNS: f.namespace, last: own,
-		decoder: format.Decoder{Format: string(f.source.config.Format), DocumentKey: own != nil && own.DocumentKey},
+		decoder: format.Decoder{
+			Format: string(f.source.config.Format), DocumentKey: own != nil && own.DocumentKey, Collection: f.watched.onlyCollection(f.partition.Topic),
+		},
 	}
 }
 

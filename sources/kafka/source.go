@@ -43,7 +43,8 @@ type Config struct {
 	// Database holds the collections that the sink names. If it is empty, the sink names them DATABASE.COLLECTION.
 	Database string
 	// Topics maps the topics that have other names to their collections, spelled as the sink names them. Such a collection
-	// is read from no other topic. A record of another collection is a bad event there.
+	// is read from no other topic. Another collection's record is skipped if its key names that collection, as in a topic
+	// that routes share, and is otherwise a bad event.
 	Topics map[string]string
 	// Format restricts the records to one format. By default the format of each record is detected.
 	Format Format

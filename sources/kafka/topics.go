@@ -28,3 +28,11 @@ func renamedTopics(collections map[string]string, scope watch.Scope) (map[pipeli
 	}
 	return topics, nil
 }
+
+// onlyCollection returns the collection that Config.Topics gives a topic, which others may share. It is zero if there is none.
+func (l *watchlist) onlyCollection(topic string) pipeline.Namespace {
+	if name, ok := l.collections[topic]; ok {
+		return l.scope.Namespace(name)
+	}
+	return pipeline.Namespace{}
+}
