@@ -137,7 +137,9 @@ func (v verifyResult) write(out io.Writer) {
 	}
 	for _, t := range v.Tables {
 		name, unfit := t.Table, "unfit (the document cannot be converted to a row; fix it or the mapping)"
+		unrepaired := "still wrong (a trigger or a row-level security policy undoes the repair; see `tidemark check`)"
 		if v.stream.toKafka {
+			unrepaired = "still wrong (only a rebuild publishes the events of a log again)"
 			unfit = "unfit (the document cannot be converted to a record that its topic accepts, or has a parked event)"
 			if name == "*" {
 				name = "the collections that match a pattern"
@@ -149,7 +151,7 @@ func (v verifyResult) write(out io.Writer) {
 		t.Different.write(out, "different")
 		t.Duplicate.write(out, "duplicate (two shards each have a document with this _id; change one of the _ids, or set id: document_key)")
 		t.Unfit.write(out, unfit)
-		t.Unrepaired.write(out, "still wrong (a trigger or a row-level security policy undoes the repair; see `tidemark check`)")
+		t.Unrepaired.write(out, unrepaired)
 		for _, limit := range t.Limits {
 			fmt.Fprintf(out, "  not compared: %s\n", printable(limit))
 		}

@@ -3,12 +3,15 @@ package format
 import (
 	"bytes"
 	"cmp"
+	"errors"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/extjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // State is what a record says about the document that its key identifies.
@@ -41,6 +44,9 @@ type Reading struct {
 	State State
 	// Content is set if the State is Whole. It is equal for records that show the same document.
 	Content []byte
+	// OtherKey says that the record is Foreign only because its key is not its document's. A route that has since been
+	// changed may have written it.
+	OtherKey bool
 }
 
 // Reader reads back the records that a bridge has published, with its current options or earlier ones, so that they can
@@ -50,8 +56,8 @@ type Reader struct {
 	options Options
 	style   style
 	encoder *Encoder
-	// key and value hold the last result of RecordOf.
-	key, value []byte
+	// record holds the last result of RecordOf.
+	record Record
 }
 
 // NewReader returns a Reader for a bridge with these options.
@@ -75,19 +81,35 @@ func (r *Reader) NamesCollections() bool { return !r.style.unwrapped }
 func (r *Reader) LosesTypes() bool { return r.style.format == Debezium && r.style.unwrapped }
 
 // Topic returns the name of a collection's topic.
-func (r *Reader) Topic(ns pipeline.Namespace) string { return TopicOf(r.options.TopicPrefix, ns) }
+func (r *Reader) Topic(c Collection) string { return r.encoder.TopicName(c) }
 
 // Identity returns bytes that are equal for all the keys of one document. A document can have several keys in
 // Debezium's envelopes, and in mongo-kafka, which puts the shard key in the key of a change but not in that of a copy.
 // The second result reports whether the key has a shard key.
-func (r *Reader) Identity(key []byte) (identity []byte, sharded bool) {
-	if r.style.format == Debezium && !r.style.unwrapped {
-		return r.debeziumIdentity(key), false
-	}
-	if r.style.format != MongoKafka || r.options.DocumentKey {
+func (r *Reader) Identity(c Collection, key []byte) (identity []byte, sharded bool) {
+	if r.style.format == Tidemark {
 		return key, false
 	}
 	text, schemas := withoutSchema(key)
+	member, text := r.cutKeyMember(c, r.style.format, text)
+	if schemas == r.style.schemas {
+		identity, sharded = r.identityOfValue(c, text)
+	}
+	if identity == nil {
+		return key, false
+	}
+	return append(append(append(append(identity, 0), member.name...), 0), member.value...), sharded
+}
+
+// identityOfValue returns nil if the key's own bytes are its identity. The result starts with a zero byte, which no
+// bridge's key does.
+func (r *Reader) identityOfValue(c Collection, text []byte) (identity []byte, sharded bool) {
+	if r.style.format == Debezium && !r.style.unwrapped {
+		return debeziumIdentity(text), false
+	}
+	if r.style.format != MongoKafka || r.options.DocumentKey || r.encoder.routingOf(c).Key != "" {
+		return nil, false
+	}
 	var id []byte
 	eachMember(text, func(name, value []byte) {
 		if string(name) == "_id" {
@@ -97,10 +119,10 @@ func (r *Reader) Identity(key []byte) (identity []byte, sharded bool) {
 		}
 	})
 	// The tidemark format's key for a document key has the same members, and no space after the colon.
-	if id == nil || schemas != r.style.schemas || !bytes.Contains(text, []byte(`"_id": `)) {
-		return key, false
+	if id == nil || !bytes.Contains(text, []byte(`"_id": `)) {
+		return nil, false
 	}
-	identity, err := bsonjson.AppendKey([]byte{0}, parseValue(id)) // A bridge's keys never start with a zero byte.
+	identity, err := bsonjson.AppendKey([]byte{0}, parseValue(id))
 	if err != nil {
 		return append([]byte{0}, id...), sharded
 	}
@@ -109,11 +131,10 @@ func (r *Reader) Identity(key []byte) (identity []byte, sharded bool) {
 
 // debeziumIdentity uses the key's value instead of its text. MongoDB treats 1 and 1.0 as the same _id, and a connector
 // that wrote the topic earlier may have spaced its JSON differently.
-func (r *Reader) debeziumIdentity(key []byte) []byte {
-	text, schemas := withoutSchema(key)
+func debeziumIdentity(text []byte) []byte {
 	identity, err := bsonjson.AppendKey([]byte{0}, parseValue(unquoted(memberText(text, "id"))))
-	if err != nil || schemas != r.style.schemas {
-		return key
+	if err != nil {
+		return nil
 	}
 	return identity
 }
@@ -127,42 +148,46 @@ func (r *Reader) BareKeyOf(e *pipeline.Event) []byte {
 		return nil
 	}
 	idAlone := appendDocumentOf(nil, "_id", field(documentKey, "_id"))
-	key, err := r.KeyOf(&pipeline.Event{Match: e.Match, Namespace: e.Namespace, ID: documentValue(idAlone), Key: e.Key})
+	bare := pipeline.Event{Match: e.Match, Namespace: e.Namespace, ID: documentValue(idAlone), Key: e.Key}
+	record, err := r.stubRecord(&bare, bare.ID)
 	if err != nil {
 		return nil
 	}
-	return key
-}
-
-// KeyOf returns the key that a copy of the event's document has. It invalidates the results of RecordOf.
-func (r *Reader) KeyOf(e *pipeline.Event) ([]byte, error) {
-	bare := pipeline.Event{Op: pipeline.OpCopy, Match: e.Match, Namespace: e.Namespace, ID: e.ID, Key: e.Key, Document: emptyDocument}
-	key, _, err := r.RecordOf(&bare)
-	return key, err
+	return record.Key
 }
 
 // RecordOf returns the record of a copied document.
-func (r *Reader) RecordOf(e *pipeline.Event) (key, value []byte, err error) {
-	r.key, r.value = resetBuffer(r.key), resetBuffer(r.value)
-	err = r.encoder.Encode(e, func(record Record) error {
-		r.key, r.value = append(r.key, record.Key...), append(r.value, record.Value...)
-		return nil
-	})
-	return r.key, r.value, err
+func (r *Reader) RecordOf(e *pipeline.Event) (Record, error) {
+	r.record = Record{Key: resetBuffer(r.record.Key), Value: resetBuffer(r.record.Value)}
+	err := r.encoder.Encode(e, r.keepRecord)
+	return r.record, err
+}
+
+// keepRecord copies an encoder's record into r.record. Of the headers it keeps only documentHeader.
+func (r *Reader) keepRecord(record Record) error {
+	name := documentNameIn(record)
+	record.Key, record.Value, record.Headers = append(r.record.Key, record.Key...), append(r.record.Value, record.Value...), nil
+	if name != nil {
+		record.Headers = []Header{{documentHeader, bytes.Clone(name)}}
+	}
+	r.record = record
+	return nil
 }
 
 // Read says what a record in a collection's topic means.
-func (r *Reader) Read(c Collection, key, value []byte) Reading {
-	if value == nil {
+func (r *Reader) Read(c Collection, record Record) Reading {
+	if record.Value == nil {
 		return Reading{State: Removed}
 	}
-	found := r.split(key, value)
+	found := r.split(c, record)
 	switch {
 	case found.state != NoDocument && !found.style.unwrapped && found.namespace != c.Namespace:
 		return Reading{State: Foreign}
+	case found.state != NoDocument && found.member.name != "" && !slices.Contains(r.Labels(c), found.member.value):
+		return Reading{State: Foreign}
 	case !found.state.Live():
-		return Reading{State: found.state}
-	case !r.hasCurrentKey(c, found):
+		return Reading{State: found.state, OtherKey: found.otherKey}
+	case !r.hasCurrentKey(c, record, found):
 		return Reading{State: OldKey}
 	case found.style != r.style:
 		return Reading{State: OldValue}
@@ -176,9 +201,13 @@ func (r *Reader) Read(c Collection, key, value []byte) Reading {
 var escapedDollar = []byte(`"\u0024`)
 
 // hasCurrentKey reports whether the current options could have produced a live record's key.
-func (r *Reader) hasCurrentKey(c Collection, found recordParts) bool {
-	switch {
-	case !found.style.sameKeys(r.style):
+func (r *Reader) hasCurrentKey(c Collection, record Record, found recordParts) bool {
+	switch routing := r.encoder.routingOf(c); {
+	case !found.style.sameKeys(r.style), found.member != routing.keyMember:
+		return false
+	case routing.Key != "":
+		return r.hasRoutesKey(c, record, found)
+	case found.otherKey, documentNameIn(record) != nil:
 		return false
 	case r.style.format == MongoKafka:
 		return !r.showsExcludedField(c, found.key)
@@ -189,14 +218,16 @@ func (r *Reader) hasCurrentKey(c Collection, found recordParts) bool {
 // showsExcludedField reports whether a key of mongo-kafka has a part of the shard key that is excluded.
 func (r *Reader) showsExcludedField(c Collection, keyText []byte) bool {
 	enc := r.encoder
-	excluded := enc.routingOf(c).excluded
-	if excluded == nil {
+	routing := enc.routingOf(c)
+	if routing.excluded == nil && routing.included == nil {
 		return false
 	}
 	key := asDocument(parseValue(keyText))
-	scrubbed := change{event: new(pipeline.Event), key: key}
+	scrubbed := change{event: &pipeline.Event{ID: documentValue(key)}, key: key}
 	defer enc.release()
-	return enc.excluder.scrub(&scrubbed, excluded) == nil && !bytes.Equal(scrubbed.key, key)
+	err := enc.removeFields(&scrubbed, routing.excluded, routing.included)
+	_, excludesDocumentKey := errors.AsType[*recovery.Fault](err)
+	return (err == nil || excludesDocumentKey) && !bytes.Equal(scrubbed.key, key)
 }
 
 // parseValue returns the zero value for text that is not Extended JSON.
@@ -213,13 +244,17 @@ func parseValue(text []byte) bson.RawValue {
 // format, gets only a tombstone.
 //
 // The template supplies the delete's collection, walk and times. The records have no Topic.
-func (r *Reader) Removal(template pipeline.Event, key, value []byte) (records []Record, name string) {
-	found := r.split(key, value)
-	current := r.hasCurrentKey(Collection{template.Namespace, template.Match}, found)
+func (r *Reader) Removal(template pipeline.Event, record Record) (records []Record, name string) {
+	e, key := template, record.Key
+	e.Op = pipeline.OpDelete
+	c := CollectionOf(&e)
+	found := r.split(c, record)
+	current := r.hasCurrentKey(c, record, found)
+	if current && r.encoder.routingOf(c).Key != "" {
+		return r.keyedRemoval(e, record, found)
+	}
 	keyValue := found.keyValue()
-
-	e := template
-	e.Op, e.ID = pipeline.OpDelete, keyValue
+	e.ID = keyValue
 	var documentKey bson.Raw
 	if found.keyedByDocumentKey(r.options.DocumentKey) {
 		documentKey = asDocument(keyValue)
@@ -260,13 +295,14 @@ func (r *Reader) encodeDeleteWithKey(key []byte, documentKey bson.Raw, e *pipeli
 	if enc.out.err != nil {
 		return nil, false
 	}
+	enc.addHeaders(0)
 	// Debezium's unwrapped key has lost the type of its _id, so encoding it again may give another key. The original
 	// key can be used instead, because the delete holds the _id nowhere else.
 	for _, record := range enc.out.records {
 		if !r.LosesTypes() && !bytes.Equal(record.Key, key) {
 			return nil, false
 		}
-		records = append(records, Record{Key: key, Value: bytes.Clone(record.Value), Headers: record.Headers})
+		records = append(records, withKey(record, key))
 	}
 	return records, true
 }

@@ -27,35 +27,86 @@ type recordParts struct {
 	state     State
 	style     style
 	namespace pipeline.Namespace
-	// key is the record's key without its schema.
-	key      []byte
-	document []byte
+	// key is the record's key without its schema, and without the member that names its collection.
+	key    []byte
+	member keyMember
+	// otherKey says that an envelope's key is not its document's.
+	otherKey         bool
+	document, before []byte
 	// documentKey is set for an envelope of the tidemark or the mongo-kafka format.
 	documentKey []byte
 }
 
-func (r *Reader) split(key, value []byte) recordParts {
+func (r *Reader) split(c Collection, record Record) recordParts {
+	key, value := record.Key, record.Value
 	bareKey, schemas := withoutSchema(key)
 	if schemas {
 		value, _ = withoutSchema(value)
 	}
 	// A document can look like an envelope, so the current format is tried first.
-	first, second := splitEnvelope, r.splitUnwrapped
-	if r.style.unwrapped {
+	keyedByField := r.encoder.routingOf(c).Key != ""
+	envelope := func(key, value []byte) recordParts { return splitEnvelope(key, value, keyedByField) }
+	first, second := envelope, r.splitUnwrapped
+	switch {
+	case documentNameIn(record) != nil:
+		first = r.splitNamed
+	case r.style.unwrapped:
 		first, second = second, first
 	}
 	found := first(bareKey, value)
 	if found.state == Foreign {
-		found = second(bareKey, value)
+		if other := second(bareKey, value); other.state != Foreign || !found.otherKey {
+			found = other
+		}
 	}
 	found.key, found.style.schemas = bareKey, schemas
 	if found.style.format == Tidemark { // This format has no schemas, but an _id can look like a schema wrapper.
 		found.key, found.style.schemas = key, false
 	}
+	if found.style.format != Tidemark || !found.isKeyedByIDAlone() {
+		found.member, found.key = r.cutKeyMember(c, found.style.format, found.key)
+	}
 	return found
 }
 
-func splitEnvelope(key, value []byte) (found recordParts) {
+// isKeyedByIDAlone reports whether an envelope of the tidemark format has an _id that is a document as its key.
+func (p recordParts) isKeyedByIDAlone() bool {
+	if !bytes.HasPrefix(p.key, []byte("{")) {
+		return false
+	}
+	key, err := bsonjson.AppendKey(nil, p.documentID())
+	return err == nil && bytes.Equal(key, p.key)
+}
+
+// splitNamed splits a record that has documentHeader, and so is an unwrapped one of a route with a key.
+func (r *Reader) splitNamed(_, value []byte) recordParts {
+	found := recordParts{state: Whole, document: value, style: style{format: r.style.format, unwrapped: true}}
+	if r.options.Unwrap == DeletesRewrite && string(memberText(value, deletedField)) == "true" {
+		found.state = Removed
+	}
+	return found
+}
+
+// documentText returns the JSON of one of the record's documents, which Debezium's envelope has inside a string.
+func (p recordParts) documentText(document []byte) []byte {
+	if p.style.format == Debezium && !p.style.unwrapped {
+		return unquoted(document)
+	}
+	return document
+}
+
+// documentID returns the _id that the record's value shows, or the zero value.
+func (p recordParts) documentID() bson.RawValue {
+	for _, text := range [][]byte{p.documentKey, p.document, p.before} {
+		if id := memberText(p.documentText(text), "_id"); id != nil {
+			return parseValue(id)
+		}
+	}
+	return bson.RawValue{}
+}
+
+// splitEnvelope finds a live record Foreign if its key is not its document's, unless anyKey is set.
+func splitEnvelope(key, value []byte, anyKey bool) (found recordParts) {
 	var op, operationType, id, source, ns, database, collection []byte
 	isObject := eachMember(value, func(name, text []byte) {
 		switch string(name) {
@@ -77,6 +128,8 @@ func splitEnvelope(key, value []byte) (found recordParts) {
 			found.documentKey = text
 		case "document", "after", "fullDocument":
 			found.document = text
+		case "before":
+			found.before = text
 		}
 	})
 	switch {
@@ -103,7 +156,8 @@ func splitEnvelope(key, value []byte) (found recordParts) {
 	default:
 		found.state = Foreign
 	}
-	if found.state.Live() && !found.isKeyedByDocument(key) {
+	found.otherKey = found.state.Live() && !found.isKeyedByDocument(key)
+	if found.otherKey && !anyKey {
 		found.state = Foreign
 	}
 	return found

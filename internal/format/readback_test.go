@@ -44,7 +44,7 @@ func TestReaderReportsTheStateOfEachRecord(t *testing.T) {
 		r := newReader(t, opts)
 		read := func(e *pipeline.Event) (states []State, content []byte) {
 			for _, record := range mustEncode(t, r.encoder, e) {
-				reading := r.Read(readOrders, record.Key, record.Value)
+				reading := r.Read(readOrders, record)
 				states, content = append(states, reading.State), bytes.Clone(reading.Content)
 			}
 			return states, content
@@ -75,7 +75,7 @@ func TestReaderReportsTheStateOfEachRecord(t *testing.T) {
 			}
 		}
 		for _, value := range []string{``, `text`, `{"_id": 8}`, `{"op": "insert"}`, `[1]`, `{"schema":{},"payload":null}`} {
-			if got := r.Read(readOrders, []byte("7"), []byte(value)); got.State != Foreign {
+			if got := r.Read(readOrders, Record{Key: []byte("7"), Value: []byte(value)}); got.State != Foreign {
 				t.Errorf("%+v: the value %s has the state %d", opts, value, got.State)
 			}
 		}
@@ -113,10 +113,10 @@ func TestRemovalIsTheFormatsOwnDelete(t *testing.T) {
 		} {
 			e := copyUnder(opts, id)
 			live := mustEncode(t, r.encoder, e)[0]
-			if key, err := r.KeyOf(e); err != nil || !bytes.Equal(key, live.Key) {
-				t.Errorf("%+v: the _id %s has the key %s, not %s (%v)", opts, id, live.Key, key, err)
+			if _, place, err := r.PlacesOf(e); err != nil || !reflect.DeepEqual(*place, r.PlaceOf(readOrders, live, Whole)) {
+				t.Errorf("%+v: the _id %s has the key %s, which is not at %v (%v)", opts, id, live.Key, place, err)
 			}
-			if state := r.Read(readOrders, live.Key, live.Value).State; state != Whole {
+			if state := r.Read(readOrders, live).State; state != Whole {
 				t.Errorf("%+v: the copy of the _id %s has the state %d", opts, id, state)
 			}
 			e.Op, e.Document = pipeline.OpDelete, nil
@@ -125,7 +125,7 @@ func TestRemovalIsTheFormatsOwnDelete(t *testing.T) {
 				want[i].Topic = ""
 			}
 			occasion := pipeline.Event{Match: e.Match, Namespace: e.Namespace, Walk: e.Walk, ClusterTime: e.ClusterTime, Time: e.Time}
-			if got, _ := r.Removal(occasion, live.Key, live.Value); !reflect.DeepEqual(got, want) {
+			if got, _ := r.Removal(occasion, live); !reflect.DeepEqual(got, want) {
 				t.Errorf("%+v: the _id %s is removed by\n%s, want\n%s", opts, id, showRecords(got), showRecords(want))
 			}
 		}
@@ -147,10 +147,10 @@ func TestKeysOfAnEarlierFormatGetTombstones(t *testing.T) {
 			// mongo-kafka keys changes by their document key whatever id is, so either key may be a current one.
 			bothMongoKafka := opts.Format == MongoKafka && earlier.Format == MongoKafka && opts.Schemas == earlier.Schemas
 			sameKey := bothMongoKafka || bytes.Equal(old.Key, mustEncode(t, r.encoder, e)[0].Key)
-			if state := r.Read(readOrders, old.Key, old.Value).State; !state.Live() || (state == OldKey) == sameKey {
+			if state := r.Read(readOrders, old).State; !state.Live() || (state == OldKey) == sameKey {
 				t.Errorf("from %+v to %+v: the state is %d", earlier, opts, state)
 			}
-			if got, name := r.Removal(*e, old.Key, old.Value); !sameKey && (name != "7" || !reflect.DeepEqual(got, []Record{{Key: old.Key}})) {
+			if got, name := r.Removal(*e, old); !sameKey && (name != "7" || !reflect.DeepEqual(got, []Record{{Key: old.Key}})) {
 				t.Errorf("from %+v to %+v: the old key of %s is removed by %s", earlier, opts, name, showRecords(got))
 			}
 		}
@@ -161,8 +161,8 @@ func TestAKeyWithAnExcludedShardKeyGetsOnlyATombstone(t *testing.T) {
 	old := mustEncode(t, newEncoder(t, Options{Format: MongoKafka}), moved())[0]
 	for path, want := range map[string]State{"zone": OldKey, "other": Whole} {
 		r := newReader(t, Options{Format: MongoKafka, ExcludeFields: map[string][]string{"orders": {path}}})
-		state := r.Read(readOrders, old.Key, old.Value).State
-		got, name := r.Removal(*moved(), old.Key, old.Value)
+		state := r.Read(readOrders, old).State
+		got, name := r.Removal(*moved(), old)
 		if state != want || name != "7" || len(got) != 1 || (got[0].Value == nil) != (want == OldKey) {
 			t.Errorf("without %s: the state is %d, and %s is removed by %s", path, state, name, showRecords(got))
 		}
@@ -173,7 +173,7 @@ func TestEscapedAndPlainDollarsCompareEqual(t *testing.T) {
 	r := newReader(t, Options{})
 	content := func(name string) string {
 		value := `{"op":"copy","database":"shop","collection":"orders","key":{"_id":7},"document":{"_id":7,"x":{"` + name + `":1}}}`
-		return string(r.Read(readOrders, []byte("7"), []byte(value)).Content)
+		return string(r.Read(readOrders, Record{Key: []byte("7"), Value: []byte(value)}).Content)
 	}
 	if plain, escaped := content("$date"), content(`\u0024date`); plain == "" || plain != escaped {
 		t.Errorf("the contents are %s and %s", plain, escaped)
@@ -193,12 +193,12 @@ func TestAShardKeyDoesNotMakeAnotherDocument(t *testing.T) {
 	for _, schemas := range []bool{false, true} {
 		r := newReader(t, Options{Format: MongoKafka, Schemas: schemas})
 		changed, copied := mustEncode(t, r.encoder, moved())[0], mustEncode(t, r.encoder, copyOf(`{"_id": 7}`))[0]
-		identity, sharded := r.Identity(changed.Key)
+		identity, sharded := r.Identity(readOrders, changed.Key)
 		identity = bytes.Clone(identity)
-		if other, alsoSharded := r.Identity(copied.Key); !bytes.Equal(identity, other) || !sharded || alsoSharded {
+		if other, alsoSharded := r.Identity(readOrders, copied.Key); !bytes.Equal(identity, other) || !sharded || alsoSharded {
 			t.Errorf("the identities are %q (sharded: %t) and %q (%t)", identity, sharded, other, alsoSharded)
 		}
-		got, name := r.Removal(pipeline.Event{Namespace: moved().Namespace}, changed.Key, changed.Value)
+		got, name := r.Removal(pipeline.Event{Match: "orders", Namespace: moved().Namespace}, changed)
 		if len(got) != 1 || name != "7" || !bytes.Equal(got[0].Key, changed.Key) || !bytes.Contains(got[0].Value, []byte("zone")) {
 			t.Errorf("%s is removed by %+v", name, got)
 		}

@@ -77,9 +77,9 @@ func (f *fetchReply) page(from int64) (page Page, err error) {
 		}
 	}
 	page.Next, err = f.visitRecords(from, true, func(r Stored) {
-		const overhead = 104 // the size of a Stored
+		const overhead = 128 // the size of a Stored
 		present(r.Offset, r.Offset+1)
-		size += overhead + len(r.Key) + len(r.Value)
+		size += overhead + len(r.Key) + len(r.Value) + len(r.headers)
 		page.Records, f.enough = append(page.Records, r), size >= pageBytes
 	})
 	present(page.Next, page.Next)

@@ -35,6 +35,20 @@ type Stored struct {
 	// Time is from the broker's clock if the topic's message.timestamp.type is LogAppendTime.
 	Time       time.Time
 	Key, Value []byte
+	// headers are as the broker sent them, since few readers want any.
+	headers []byte
+}
+
+// Header returns the value of the record's last header with that name, or nil.
+func (r Stored) Header(name string) (value []byte) {
+	c := cursor{rest: r.headers}
+	for count := c.varint(); count > 0 && !c.bad; count-- {
+		key := c.nullable(c.varint())
+		if data := c.nullable(c.varint()); string(key) == name && !c.bad {
+			value = data
+		}
+	}
+	return value
 }
 
 // visitBatch calls visit for a batch's records at from or later. In a batch that inflates to more than inflatedBytes
@@ -59,6 +73,7 @@ func (f *fetchReply) visitBatch(batch []byte, from int64, visit func(Stored)) (s
 		c := cursor{rest: records.take(records.varint())}
 		r := parseRecordHead(batch, &c)
 		r.Value = c.nullable(c.varint())
+		r.headers = c.rest
 		if c.bad {
 			return 0, errMalformed
 		}
@@ -106,6 +121,7 @@ func readRecord(batch []byte, stream io.Reader, size int64) (Stored, error) {
 	}
 	r := parseRecordHead(batch, &c)
 	r.Value = c.nullable(c.varint())
+	r.headers = c.rest
 	if c.bad {
 		return r, io.ErrUnexpectedEOF
 	}

@@ -93,6 +93,11 @@ func TestOnARealBroker(t *testing.T) {
 			run(t, name, true, test)
 		}
 	})
+	t.Run("routes", func(t *testing.T) {
+		for name, test := range routeTests() {
+			run(t, name, true, test)
+		}
+	})
 	// These run alone, because their load would make the other tests' short leases expire.
 	run(t, "Conformance", false, func(r *rig) { conformance(r, false) })
 	run(t, "ConformanceAtLeastOnce", false, func(r *rig) { conformance(r, true) })

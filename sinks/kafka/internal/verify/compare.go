@@ -27,12 +27,12 @@ func (all *Comparisons) CompareChunk(ctx context.Context, a *publisher.Attempt, 
 			}
 		}
 		for _, b := range c.bridges {
-			t := c.topics[bridgeCollection{b, e.Namespace}]
+			t := c.topics[writer{b, format.CollectionOf(e)}]
 			if c.failed() || !b.projector.Selects(e.Namespace, e.Match) || (t != nil && t.shared) {
 				continue
 			}
 			if t == nil { // The collection is newer than the walk.
-				t = &topic{bridge: b, collection: format.Collection{Namespace: e.Namespace, Match: e.Match}}
+				t = &topic{bridge: b}
 			}
 			if err := c.compareAndRepair(ctx, a, t, e); err != nil {
 				return err
@@ -44,64 +44,99 @@ func (all *Comparisons) CompareChunk(ctx context.Context, a *publisher.Attempt, 
 	return nil
 }
 
+// outcome is the result of comparing one document.
+type outcome struct {
+	result result
+	// id is that of the entry to note the result in. place is nil if the document has no record to be compared with.
+	id    diskmap.Key
+	place *format.Place
+}
+
 func (c *comparison) compareAndRepair(ctx context.Context, a *publisher.Attempt, t *topic, e *pipeline.Event) error {
-	id, found, err := c.compareDocument(a, t, e)
+	found, err := c.compareDocument(a, t, e)
 	if err != nil {
 		c.failOnDisk(err)
 		return nil
 	}
-	if c.walk.Mode == pipeline.WalkRepair && (found == missing || found == different) {
-		repaired, err := a.Repair(ctx, e, t.bridge.index)
+	collection, published := format.CollectionOf(e), c.walk.Rebuild
+	if c.walk.Mode == pipeline.WalkRepair && found.result.needsRecord() && !t.bridge.reader.Comparable(collection).InOrder {
+		published, err = a.Repair(ctx, e, t.bridge.index)
 		if err != nil {
 			return err
 		}
-		if !repaired {
-			found = unpublishable
+		if !published {
+			found.result = unpublishable
 		}
 	}
-	if err := c.index.noteResult(id, e.Key, found); err != nil {
+	err = c.index.noteResult(found.id, t.nameOf(collection, e.Key), found.result)
+	if err == nil && published && found.place != nil {
+		err = c.noteKeyWritten(t.bridge, collection, *found.place)
+	}
+	if err != nil {
 		c.failOnDisk(err)
 	}
 	return nil
 }
 
-// compareDocument returns a document's result, and the id of the entry to note it in. Any error is from the index.
-func (c *comparison) compareDocument(a *publisher.Attempt, t *topic, e *pipeline.Event) (diskmap.Key, result, error) {
-	// A document that has no key of its own gets an entry under a prefix that no key starts with.
-	keyless := func() diskmap.Key { return c.index.idOf(t.bridge.index, e.Namespace, append([]byte{1}, e.Key...)) }
+// compareDocument compares a document with its records. Any error is from the index.
+func (c *comparison) compareDocument(a *publisher.Attempt, t *topic, e *pipeline.Event) (outcome, error) {
+	reader, collection := t.bridge.reader, format.CollectionOf(e)
+	keyless := func(r result) outcome {
+		return outcome{result: r, id: c.index.idOf(keylessEntry, t.bridge.index, collection.String(), []byte(e.Key), nil)}
+	}
 	if e.Defect != nil { // In a chunk, a defect means a second document with the same _id.
-		return keyless(), duplicate, nil //nolint:nilerr // The result reports it.
+		return keyless(duplicate), nil //nolint:nilerr // The result reports it.
 	}
-	reader := t.bridge.reader
-	key, keyErr := reader.KeyOf(e)
-	if keyErr != nil {
-		return keyless(), unpublishable, nil //nolint:nilerr // The result reports it.
+	_, place, keyErr := reader.PlacesOf(e)
+	switch {
+	case keyErr != nil:
+		return keyless(unpublishable), nil //nolint:nilerr // The result reports it.
+	case place == nil: // The route's filter leaves it out, so any record of it is extra.
+		return keyless(matches), nil
 	}
-	id, _ := c.identify(t.bridge, e.Namespace, key)
-	known, err := c.index.get(id)
+	found := outcome{result: matches, id: c.idOf(t.bridge, collection, *place), place: place}
+	known, err := c.index.get(found.id)
 	switch {
 	case err != nil:
-		return id, notVisited, err
-	case known.result != notVisited && known.document != c.index.digest([]byte(e.Key)):
+		return found, err
+	case known.result != notVisited && known.document != c.index.digest([]byte(t.nameOf(collection, e.Key))):
 		// Two documents can share a key: Debezium's unwrapped keys spell an ObjectId and its hex string alike.
-		return keyless(), duplicate, nil
+		return keyless(duplicate), nil
 	case known.changed, c.walk.Rebuild:
-		return id, matches, nil
+		return found, nil
 	}
 
-	key, value, encodeErr := reader.RecordOf(e)
+	record, encodeErr := reader.RecordOf(e)
 	if encodeErr != nil {
-		return id, unpublishable, nil //nolint:nilerr // The result reports it.
+		found.result = unpublishable
+		return found, nil //nolint:nilerr // The result reports it.
 	}
-	found := t.compareRecords(&known, c.index.digest(reader.Read(t.collection, key, value).Content))
-	if found != missing && found != different {
-		return id, found, nil
-	}
+	found.result, err = c.compareWithTopic(t, collection, *place, known, c.index.digest(reader.Read(collection, record).Content))
 	// If the document has parked events, their retry would publish older changes after its current state.
-	if a.Blocked(e) || (t.settings != nil && !a.Fits(t.settings, key, value)) {
-		found = unpublishable
+	if found.result.needsRecord() && (a.Blocked(e) || (t.settings != nil && !a.Fits(t.settings, record.Key, record.Value))) {
+		found.result = unpublishable
 	}
-	return id, found, nil
+	return found, err
+}
+
+// compareWithTopic is compareRecords, but excuses the differences that a route causes.
+func (c *comparison) compareWithTopic(t *topic, collection format.Collection, place format.Place, known entry, content uint64) (_ result, err error) {
+	known.records, err = c.withoutCleared(t.bridge, collection, place, known.records)
+	if err != nil {
+		return notVisited, err
+	}
+	found, compared := t.compareRecords(&known, content), t.bridge.reader.Comparable(collection)
+	switch {
+	case found == missing && !compared.Existence, found == different && !compared.Content:
+		return skipped, nil
+	case found == missing && len(known.records) == 0:
+		away, err := c.compactedAway(t, collection, place)
+		if away {
+			found = replaced
+		}
+		return found, err
+	}
+	return found, nil
 }
 
 // compareRecords compares a document's last records with the digest of what its record should hold.

@@ -60,7 +60,7 @@ type comparison struct {
 	index   *keyIndex
 
 	listed     bool // The topics have been listed.
-	topics     map[bridgeCollection]*topic
+	topics     map[writer]*topic
 	partitions []*partition
 	indexed    int // how many of the partitions have been read
 
@@ -78,11 +78,6 @@ type bridge struct {
 	index     int // among the sink's projectors
 	projector *publisher.Projector
 	reader    *format.Reader
-}
-
-type bridgeCollection struct {
-	bridge    *bridge
-	namespace pipeline.Namespace
 }
 
 // progress is the part of a comparison's state that depends on what it has published.
@@ -130,7 +125,7 @@ func (all *Comparisons) BeginWalk(walk pipeline.Walk) error {
 	}
 	c := &comparison{
 		all: all, walk: walk, index: newKeyIndex(all.NewMap(), walk.Rebuild),
-		topics: map[bridgeCollection]*topic{}, renamedTo: map[pipeline.Namespace]bool{},
+		topics: map[writer]*topic{}, renamedTo: map[pipeline.Namespace]bool{},
 	}
 	for i, p := range all.projectors {
 		if p.Bridge {
@@ -179,12 +174,7 @@ func (c *comparison) noteChange(e *pipeline.Event) {
 		if !b.projector.Selects(e.Namespace, e.Match) {
 			continue
 		}
-		key, err := b.reader.KeyOf(e)
-		if err != nil {
-			continue // The document has no key, so it has no record either.
-		}
-		id, _ := c.identify(b, e.Namespace, key)
-		if err := c.index.noteChange(id, c.walk.Mode == pipeline.WalkVerify); err != nil {
+		if err := c.noteChangeIn(b, e); err != nil {
 			c.failOnDisk(err)
 			return
 		}
@@ -194,6 +184,24 @@ func (c *comparison) noteChange(e *pipeline.Event) {
 	}
 }
 
+// noteChangeIn marks the places that a bridge publishes a change to. Its error is from the index.
+func (c *comparison) noteChangeIn(b *bridge, e *pipeline.Event) error {
+	collection := format.CollectionOf(e)
+	deleted, written, _ := b.reader.PlacesOf(e) // A document that cannot be published has no place.
+	for _, place := range []*format.Place{deleted, written} {
+		if place == nil {
+			continue
+		}
+		if err := c.index.noteChange(c.idOf(b, collection, *place), c.walk.Mode == pipeline.WalkVerify); err != nil {
+			return err
+		}
+	}
+	if written == nil {
+		return nil
+	}
+	return c.noteKeyWritten(b, collection, *written)
+}
+
 // keepBareKey keeps the walk from deleting the key that an existing document had before id: document_key was set.
 // That key has only the _id, so a consumer could mistake its delete for a delete of the document.
 func (c *comparison) keepBareKey(b *bridge, e *pipeline.Event) {
@@ -201,7 +209,8 @@ func (c *comparison) keepBareKey(b *bridge, e *pipeline.Event) {
 	if key == nil || c.failed() {
 		return
 	}
-	id, _ := c.identify(b, e.Namespace, key)
+	collection := format.CollectionOf(e)
+	id := c.idOf(b, collection, b.reader.PlaceOf(collection, format.Record{Key: key}, format.OldKey))
 	known, err := c.index.get(id)
 	if err == nil && (len(known.records) > 0 || c.progress.stage == readingTopics) {
 		err = c.index.noteChange(id, false)
@@ -209,12 +218,6 @@ func (c *comparison) keepBareKey(b *bridge, e *pipeline.Event) {
 	if err != nil {
 		c.failOnDisk(err)
 	}
-}
-
-// identify returns the index's id for the document that a key stands for, and whether the key has a shard key.
-func (c *comparison) identify(b *bridge, ns pipeline.Namespace, key []byte) (id diskmap.Key, sharded bool) {
-	identity, sharded := b.reader.Identity(key)
-	return c.index.idOf(b.index, ns, identity), sharded
 }
 
 func (c *comparison) failed() bool { return c.failure != nil }

@@ -30,14 +30,22 @@ const (
 	unpublishable
 	onlyExists // The last record shows that the document exists, but does not hold it.
 	expired    // Retention may have removed the last record.
+	skipped    // The route leaves out changes, so the record may differ or be missing.
+	replaced   // Compaction may have removed the last record, because another document has the same key.
 	resultCount
 )
+
+// needsRecord reports whether a repair publishes the document. It does so if compaction may have replaced the document's
+// record, since the other document may be gone.
+func (r result) needsRecord() bool { return r == missing || r == different || r == replaced }
 
 // entry is what a comparison knows about one document, or about a key whose document may be gone.
 type entry struct {
 	// changed says that the stream has published a change to the document since the walk began.
 	changed bool
-	result  result
+	// wholeKey says that the entry is about a key that documents share, and not about one of them.
+	wholeKey bool
+	result   result
 	// document is a digest of the Key of the event that the result is for.
 	document uint64
 	// records has the last record of each of the document's keys in each partition. There are several only in
@@ -52,6 +60,10 @@ type lastRecord struct {
 	partition      uint32 // an index into the comparison's partitions
 	state          format.State
 	author         author
+}
+
+func (r lastRecord) follows(other lastRecord) bool {
+	return r.partition == other.partition && r.offset > other.offset
 }
 
 func hasState(records []lastRecord, state format.State) bool {
@@ -110,11 +122,11 @@ func (x *keyIndex) sum(prefix, data []byte) []byte {
 
 func (x *keyIndex) digest(data []byte) uint64 { return binary.BigEndian.Uint64(x.sum(nil, data)) }
 
-func (x *keyIndex) idOf(projector int, ns pipeline.Namespace, identity []byte) diskmap.Key {
-	x.scratch = binary.AppendUvarint(x.scratch[:0], uint64(projector))
-	x.scratch = append(append(x.scratch, ns.Database...), 0)
-	x.scratch = append(append(x.scratch, ns.Collection...), 0)
-	return diskmap.Key(x.sum(x.scratch, identity))
+func (x *keyIndex) idOf(kind byte, projector int, scope string, key, document []byte) diskmap.Key {
+	x.scratch = binary.AppendUvarint(append(x.scratch[:0], kind), uint64(projector))
+	x.scratch = append(append(x.scratch, scope...), 0)
+	x.scratch = append(binary.AppendUvarint(x.scratch, uint64(len(document))), document...)
+	return diskmap.Key(x.sum(x.scratch, key))
 }
 
 func (x *keyIndex) get(id diskmap.Key) (entry, error) {
@@ -134,7 +146,18 @@ func (x *keyIndex) update(id diskmap.Key, change func(*entry)) error {
 	return x.entries.Put(id, e.encode())
 }
 
+// updateWholeKey is update for the entry of a shared key, which is neither counted nor removed.
+func (x *keyIndex) updateWholeKey(id diskmap.Key, change func(*entry)) error {
+	return x.update(id, func(e *entry) {
+		e.wholeKey = true
+		change(e)
+	})
+}
+
 func (x *keyIndex) count(e *entry, n int64) {
+	if e.wholeKey {
+		return
+	}
 	x.results[e.result] += n
 	if e.result == notVisited && !e.changed && hasState(e.records, format.Foreign) {
 		x.foreign += n
@@ -174,11 +197,9 @@ func (x *keyIndex) removalOf(e *entry, r lastRecord) removal {
 }
 
 // noteRecord must be given each partition's records in order.
-func (x *keyIndex) noteRecord(id diskmap.Key, r lastRecord) error {
-	return x.update(id, func(e *entry) {
-		e.records = slices.DeleteFunc(e.records, func(old lastRecord) bool { return old.partition == r.partition && old.key == r.key })
-		e.records = append(e.records, r)
-	})
+func (e *entry) noteRecord(r lastRecord) {
+	e.records = slices.DeleteFunc(e.records, func(old lastRecord) bool { return old.partition == r.partition && old.key == r.key })
+	e.records = append(e.records, r)
 }
 
 // noteChange makes the walk skip a document. With clearFinding, it also discards any finding about the document.
@@ -225,20 +246,25 @@ func (e *entry) newest() []lastRecord {
 	}
 	return slices.DeleteFunc(slices.Clone(e.records), func(r lastRecord) bool {
 		return r.millis < latest-sameTimeMillis ||
-			slices.ContainsFunc(e.records, func(later lastRecord) bool { return later.partition == r.partition && later.offset > r.offset })
+			slices.ContainsFunc(e.records, func(later lastRecord) bool { return later.follows(r) })
 	})
 }
 
 const (
 	entryBytes      = 1 + 1 + 8
 	lastRecordBytes = 8 + 8 + 8 + 8 + 4 + 1 + 1
+
+	changedBit, wholeKeyBit = 1, 2
 )
 
 func (e *entry) encode() []byte {
 	be := binary.BigEndian
 	data := append(make([]byte, 0, entryBytes+len(e.records)*lastRecordBytes), 0, byte(e.result))
 	if e.changed {
-		data[0] = 1
+		data[0] |= changedBit
+	}
+	if e.wholeKey {
+		data[0] |= wholeKeyBit
 	}
 	data = be.AppendUint64(data, e.document)
 	for _, r := range e.records {
@@ -254,7 +280,7 @@ func decodeEntry(data []byte) entry {
 		return entry{}
 	}
 	be := binary.BigEndian
-	e := entry{changed: data[0] == 1, result: result(data[1]), document: be.Uint64(data[2:])}
+	e := entry{changed: data[0]&changedBit != 0, wholeKey: data[0]&wholeKeyBit != 0, result: result(data[1]), document: be.Uint64(data[2:])}
 	for r := range slices.Chunk(data[entryBytes:], lastRecordBytes) {
 		e.records = append(e.records, lastRecord{
 			key: be.Uint64(r), content: be.Uint64(r[8:]), offset: int64(be.Uint64(r[16:])), millis: int64(be.Uint64(r[24:])),

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -22,25 +20,6 @@ import (
 
 // pageWait is how long a broker may delay a fetch, which it does only behind another producer's open transaction.
 const pageWait = 100 * time.Millisecond
-
-// topic is the topic that a bridge publishes a collection to.
-type topic struct {
-	name       string
-	bridge     *bridge
-	collection format.Collection
-	partitions int              // 0 if the topic does not exist
-	settings   *kafkawire.Topic // nil until its first partition is opened
-	// shared says that its records look like those of another collection or bridge, so the walk skips it.
-	shared bool
-	// trimmed says that records have been removed from the start of a partition. None of them was newer than
-	// trimmedMillis.
-	trimmed       bool
-	trimmedMillis int64
-	// scattered says that a document's records may be in more than one partition.
-	scattered bool
-	// hasOtherWriter says that an unknown author has published a document of the collection after this stream did.
-	hasOtherWriter bool
-}
 
 // partition is read from its start up to end. Any later records are changes, which noteChange adds to the index.
 type partition struct {
@@ -127,86 +106,6 @@ func (c *comparison) readTopics(ctx context.Context, a *publisher.Attempt, cover
 	return err
 }
 
-// listTopics finds the topics of the walk's collections, including dropped ones that the stream has published.
-func (c *comparison) listTopics(ctx context.Context, a *publisher.Attempt, coverage pipeline.Coverage) error {
-	owners, err := a.Owners(ctx)
-	if err != nil {
-		return err
-	}
-	namespaces := slices.Clone(coverage.Collections)
-	for _, o := range owners {
-		namespaces = append(namespaces, o.Route().Namespace())
-	}
-	slices.SortFunc(namespaces, func(a, b pipeline.Namespace) int {
-		return cmp.Or(cmp.Compare(a.Database, b.Database), cmp.Compare(a.Collection, b.Collection))
-	})
-
-	var topics []*topic
-	var projected []string
-	writers := map[string][]bridgeCollection{} // by topic, for all targets
-	for _, ns := range slices.Compact(namespaces) {
-		name, covered := coverage.Covers(ns)
-		if name == "" || ns.Collection == "" {
-			continue
-		}
-		for _, b := range c.bridges {
-			if !b.projector.Selects(ns, name) {
-				continue
-			}
-			t := &topic{name: b.reader.Topic(ns), bridge: b, collection: format.Collection{Namespace: ns, Match: name}}
-			writers[t.name] = append(writers[t.name], bridgeCollection{b, ns})
-			if covered {
-				topics = append(topics, t)
-			}
-		}
-		getsCopies := func(p publisher.Projector) bool { return p.Kind() == ledger.KindProject && p.Selects(ns, name) }
-		if covered && slices.ContainsFunc(c.all.projectors, getsCopies) {
-			projected = append(projected, name)
-		}
-	}
-
-	counts := map[string]int{}
-	for _, t := range topics {
-		counts[t.name] = 0
-		t.shared, err = c.isShared(ctx, t, writers[t.name])
-		if err != nil {
-			return err
-		}
-	}
-	if len(counts) > 0 { // With no names, List would return every topic.
-		counts, err = c.all.client.List(ctx, slices.Collect(maps.Keys(counts)))
-		if err != nil {
-			return err
-		}
-	}
-	for _, t := range topics {
-		c.topics[bridgeCollection{t.bridge, t.collection.Namespace}] = t
-		if t.shared {
-			continue
-		}
-		t.partitions = counts[t.name]
-		for index := range t.partitions {
-			c.partitions = append(c.partitions, &partition{id: kafkawire.Partition{Topic: t.name, Index: int32(index)}, topic: t})
-		}
-	}
-	c.listed, c.projected = true, projected
-	return nil
-}
-
-// isShared reports whether the topic has records from another bridge, or from another collection in a format whose
-// records do not name their collection.
-func (c *comparison) isShared(ctx context.Context, t *topic, writers []bridgeCollection) (bool, error) {
-	switch {
-	case slices.ContainsFunc(writers, func(w bridgeCollection) bool { return w.bridge != t.bridge }):
-		return true, nil
-	case t.bridge.reader.NamesCollections():
-		return false, nil
-	case len(writers) > 1:
-		return true, nil
-	}
-	return c.all.checkpoint.Reservations.Shared(ctx, ledger.BridgeRoute(t.collection.Namespace, t.name))
-}
-
 // indexPage adds a page of a partition's records to the index. After the last page it moves on to the next partition.
 func (c *comparison) indexPage(ctx context.Context, a *publisher.Attempt, p *partition) error {
 	if !p.opened {
@@ -264,33 +163,65 @@ func (p *partition) open(ctx context.Context, client *kafkawire.Client) error {
 	return nil
 }
 
+// interpretation is what a stored record means to a walk.
+type interpretation struct {
+	format.Reading
+	record     format.Record
+	collection format.Collection
+	place      format.Place
+	// covered is false if the record is of a collection that shares the topic and is not part of the walk.
+	covered bool
+}
+
+func (t *topic) interpret(r kafkawire.Stored, by author) interpretation {
+	reader := t.bridge.reader
+	found := interpretation{record: format.StoredRecord(r.Key, r.Value, r.Header)}
+	found.collection, found.covered = t.collectionOf(found.record)
+	found.State = format.Partial // Only a record with a document can be too large to read.
+	if !r.TooLarge && (found.covered || r.Value == nil) {
+		found.Reading = reader.Read(found.collection, found.record)
+	}
+	switch {
+	case r.TooLarge && reader.SharesKeys(found.collection):
+		found.State = format.Foreign // Only its value or its headers could say which document it is about.
+	case by == thisStream && found.OtherKey:
+		found.State = format.OldKey
+	case by == otherPipeline && found.State == format.OldKey:
+		found.State = format.Foreign // The key gets no tombstone, so it says nothing about this stream's document.
+	}
+	found.place = reader.PlaceOf(found.collection, found.record, found.State)
+	return found
+}
+
 func (c *comparison) indexRecord(p *partition, r kafkawire.Stored, by author) error {
 	t := p.topic
 	if r.Key == nil || r.Offset >= p.end {
 		return nil
 	}
-	reading := format.Reading{State: format.Partial} // Only a record with a document can be too large to read.
-	if !r.TooLarge {
-		reading = t.bridge.reader.Read(t.collection, r.Key, r.Value)
-	}
-	if reading.State == format.NoDocument {
+	found := t.interpret(r, by)
+	if found.State == format.NoDocument {
 		return nil
 	}
-	if by == unknownAuthor && p.afterOwnRecord && reading.State.Live() {
+	last := lastRecord{
+		key: c.index.digest(r.Key), content: c.index.digest(found.Content),
+		offset: r.Offset, millis: r.Time.UnixMilli(), partition: uint32(c.indexed), state: found.State, author: by,
+	}
+	note := func(e *entry) { e.noteRecord(last) }
+	if t.bridge.reader.SharesKeys(found.collection) && found.State != format.OldKey {
+		if err := c.index.updateWholeKey(c.idOfWholeKey(t.bridge, found.collection, found.place), note); err != nil {
+			return err
+		}
+	}
+	if !found.covered {
+		return nil
+	}
+	if by == unknownAuthor && p.afterOwnRecord && found.State.Live() {
 		t.hasOtherWriter = true
 	}
-	if by == otherPipeline && reading.State == format.OldKey {
-		reading.State = format.Foreign // The key gets no tombstone, so it says nothing about this stream's document.
-	}
-	last := lastRecord{
-		key: c.index.digest(r.Key), content: c.index.digest(reading.Content),
-		offset: r.Offset, millis: r.Time.UnixMilli(), partition: uint32(c.indexed), state: reading.State, author: by,
-	}
-	id, sharded := c.identify(t.bridge, t.collection.Namespace, r.Key)
-	if reading.State.Live() && (sharded || t.settings.PartitionOf(r.Key) != p.id.Index) {
+	if found.State.Live() && (found.place.Sharded || t.settings.PartitionOf(r.Key) != p.id.Index) {
 		t.scattered = true
 	}
-	return c.index.noteRecord(id, last)
+	return c.index.update(c.idOf(t.bridge, found.collection, found.place), note)
 }
 
 // readPage returns the page at an offset. If retention has removed that offset, the page is empty, its Next is the

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -46,7 +47,7 @@ func (c *comparison) removeKeys(ctx context.Context, a *publisher.Attempt, kind 
 	for next.partition < len(c.partitions) {
 		p := c.partitions[next.partition]
 		from := max(next.offset, p.start)
-		if from >= p.end || c.index.toRemove(next.partition, kind) == 0 || (kind == deletedDocumentKey && !c.getsDeletes(p.topic)) {
+		if from >= p.end || c.index.toRemove(next.partition, kind) == 0 || (kind == deletedDocumentKey && !c.anyGetsDeletes(p.topic)) {
 			next.partition, next.offset = next.partition+1, 0
 			continue
 		}
@@ -68,10 +69,14 @@ func (c *comparison) removeKeys(ctx context.Context, a *publisher.Attempt, kind 
 	return true, nil
 }
 
-// getsDeletes reports whether the topic's keys may be deleted if the walk has not found their documents. A rename
+// getsDeletes reports whether a collection's keys may be deleted if the walk has not found their documents. A rename
 // brings in documents with no change of their own, and the walk may already have passed their new collection.
-func (c *comparison) getsDeletes(t *topic) bool {
-	return t.bridge.reader.HasDeletes() && !c.renamedTo[t.collection.Namespace]
+func (c *comparison) getsDeletes(t *topic, collection format.Collection) bool {
+	return t.bridge.reader.Comparable(collection).Deletes && !c.renamedTo[collection.Namespace]
+}
+
+func (c *comparison) anyGetsDeletes(t *topic) bool {
+	return slices.ContainsFunc(t.collections, func(collection format.Collection) bool { return c.getsDeletes(t, collection) })
 }
 
 // removeKey removes a record's key, if the record is that key's last and the key is of that kind.
@@ -81,8 +86,15 @@ func (c *comparison) removeKey(ctx context.Context, a *publisher.Attempt, kind r
 	}
 	p := c.partitions[next.partition]
 	t := p.topic
-	id, _ := c.identify(t.bridge, t.collection.Namespace, r.Key)
-	known, err := c.index.get(id)
+	current, earlier := a.ProducerIDs()
+	found := t.interpret(r, authorOf(r, current, earlier))
+	if !found.covered || (kind == deletedDocumentKey && !c.getsDeletes(t, found.collection)) {
+		return nil
+	}
+	known, err := c.index.get(c.idOf(t.bridge, found.collection, found.place))
+	if err == nil {
+		known.records, err = c.withoutCleared(t.bridge, found.collection, found.place, known.records)
+	}
 	if err != nil {
 		c.failOnDisk(err)
 		return nil
@@ -99,15 +111,27 @@ func (c *comparison) removeKey(ctx context.Context, a *publisher.Attempt, kind r
 		return nil
 	}
 
+	use, err := c.useAfter(t, found.collection, found.place, toRemove[i])
+	if err != nil {
+		c.failOnDisk(err)
+		return nil
+	}
+	if use == keyTaken && t.deleteRemovesKey() {
+		return nil // For its consumers, the key's later record has replaced this one.
+	}
+
 	now := c.all.now
 	deletion := pipeline.Event{
-		Op: pipeline.OpDelete, Match: t.collection.Match, Namespace: t.collection.Namespace, Walk: &c.walk, ClusterTime: now, Time: now.Wall(),
+		Op: pipeline.OpDelete, Match: found.collection.Match, Namespace: found.collection.Namespace, Walk: &c.walk, ClusterTime: now, Time: now.Wall(),
 	}
-	records, name := t.bridge.reader.Removal(deletion, r.Key, r.Value)
+	records, name := t.bridge.reader.Removal(deletion, found.record)
+	if use != keyUnused { // Nothing may remove the other document, which has the key now.
+		records = slices.DeleteFunc(records, func(r format.Record) bool { return r.Value == nil || t.deleteRemovesKey() })
+	}
 	if i == len(toRemove)-1 { // A document with several keys counts once.
 		next.extra.Count++
 		if len(next.extra.First) < ledger.MaxNamed {
-			next.extra.First = append(next.extra.First, name)
+			next.extra.First = append(next.extra.First, t.nameOf(found.collection, name))
 		}
 	}
 	if c.walk.Mode == pipeline.WalkVerify {
