@@ -54,7 +54,7 @@ func TestStoredPlanAndRequestNeverChange(t *testing.T) {
 }
 
 func TestUnreadablePlanIsRefused(t *testing.T) {
-	for _, data := range []string{`{"format":5}`, `{"format":2,"walks":{}}`, `{"format":1,"walks":{}}`, `{`} {
+	for _, data := range []string{`{"format":99}`, `{"format":2,"walks":{}}`, `{"format":1,"walks":{}}`, `{`} {
 		if _, err := Decode(withPlan(data)); !errors.Is(err, checkpoint.ErrFormat) {
 			t.Errorf("%s gave %v", data, err)
 		}
