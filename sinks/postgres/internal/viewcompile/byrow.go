@@ -52,13 +52,16 @@ func (c *compiler) keepByRow(sources []*selectStmt, types []viewplan.Column, vie
 
 // readSources records that a table is computed from these sources, and returns their tables.
 func (c *compiler) readSources(t *table, sources []*selectStmt) []*table {
-	return mapped(sources, func(q *selectStmt) *table {
-		alias := aliasOf(q.FromClause[0])
-		source := c.stored[alias]
-		source.used = appendNew(source.used, columnsUsed(q, alias)...)
-		t.dependsOn(source)
-		return source
-	})
+	var tables []*table
+	for _, q := range sources {
+		for _, alias := range aliases(q.FromClause...) {
+			source := c.stored[alias]
+			source.used = appendNew(source.used, columnsUsed(q, alias)...)
+			t.dependsOn(source)
+			tables = append(tables, source)
+		}
+	}
+	return tables
 }
 
 // sourceChanges returns a query for the rows that a source has gained and lost, with the sign as the last column. Changes

@@ -39,7 +39,7 @@ func (c *compiler) keep(q *selectStmt, view *table) *table {
 	case c.isGrouped(q):
 		return c.keepGroups(q, view)
 	case c.soleFullJoin(q) != nil:
-		return c.keepByRow(c.rowSources(q, 0), nil, view)
+		return c.keepByRow(c.rowSources(withColumn(q)), nil, view)
 	}
 	return c.keepRows(q, view)
 }
@@ -51,17 +51,23 @@ func (c *compiler) keepConstant(q *selectStmt) *table {
 	return t
 }
 
-// width returns the number of a select's columns.
+// width returns the number of a select's columns, after withColumn.
 func width(q *selectStmt) int {
 	switch {
 	case isSetOperation(q):
 		return width(q.Larg)
 	case len(q.ValuesLists) > 0:
 		return len(q.ValuesLists[0].GetList().Items)
-	case len(q.TargetList) == 0:
-		addTarget(q, parseExpression("true")) // A table needs a column.
 	}
-	return len(q.TargetList)
+	return len(withColumn(q).TargetList)
+}
+
+// withColumn gives a block a constant column if it has none, because a table needs one.
+func withColumn(q *selectStmt) *selectStmt {
+	if len(q.TargetList) == 0 {
+		addTarget(q, parseExpression("true"))
+	}
+	return q
 }
 
 // selectFrom returns a select of the first columns of a relation.
@@ -119,11 +125,9 @@ func (c *compiler) unionSources(q *selectStmt) []*selectStmt {
 		return append(c.unionSources(q.Larg), c.unionSources(q.Rarg)...)
 	case c.isPlain(q) && len(storedAliases(q)) > 0:
 		q.SortClause = nil
-		return c.rowSources(q, 0)
+		return c.rowSources(q)
 	}
-	columns := width(q)
-	relation, _ := c.relation(c.keep(q, nil))
-	return []*selectStmt{selectFrom(relation, columns)}
+	return []*selectStmt{c.storedSelect(q)}
 }
 
 // split cuts a block in two. The inner block keeps the from and where clauses, and computes the expressions that inner

@@ -59,28 +59,36 @@ func (c *compiler) storeJoin(q *selectStmt, item *node) {
 const maxJoinCuts = 3
 
 // rowSources returns selects that together have the rows of a plain block. Each reads one table and has no subquery, so it
-// can be run on that table's changes. It cuts up to that many left joins that can have many matches for a row, so that a
-// change to one match does not compute all the others again.
-func (c *compiler) rowSources(q *selectStmt, cuts int) []*selectStmt {
-	columns := width(q)
-	c.storeRelations(q)
+// can be run on that table's changes.
+func (c *compiler) rowSources(q *selectStmt) []*selectStmt {
+	return mapped(c.cutOuterJoins(q, 0), c.rowSource)
+}
+
+// rowSource is rowSources for a block without a full join.
+func (c *compiler) rowSource(q *selectStmt) *selectStmt {
 	if c.isRowSource(q) {
-		return []*selectStmt{q}
+		return q
 	}
+	return c.storedSelect(q)
+}
+
+// cutOuterJoins returns blocks without full joins that together have the rows of a plain block. It also cuts up to that many
+// left joins that can have many matches for a row, so that a change to one match does not compute all the others again.
+func (c *compiler) cutOuterJoins(q *selectStmt, cuts int) []*selectStmt {
+	c.storeRelations(q)
 	if item := c.soleFullJoin(q); item != nil {
 		join := item.GetJoinExpr()
 		unmatched := c.unmatched(q, item, join.Rarg, join.Larg)
 		join.Jointype = pg.JoinType_JOIN_LEFT
-		return append(c.rowSources(q, cuts), c.rowSources(unmatched, cuts)...)
+		return append(c.cutOuterJoins(q, cuts), c.cutOuterJoins(unmatched, cuts)...)
 	}
 	if item := c.leftJoinToMany(q); item != nil && cuts > 0 {
 		join := item.GetJoinExpr()
 		unmatched := c.unmatched(q, item, join.Larg, join.Rarg)
 		join.Jointype = pg.JoinType_JOIN_INNER
-		return append(c.rowSources(q, cuts-1), c.rowSources(unmatched, cuts-1)...)
+		return append(c.cutOuterJoins(q, cuts-1), c.cutOuterJoins(unmatched, cuts-1)...)
 	}
-	relation, _ := c.relation(c.keepRows(q, nil))
-	return []*selectStmt{selectFrom(relation, columns)}
+	return []*selectStmt{q}
 }
 
 func (c *compiler) isRowSource(q *selectStmt) bool {

@@ -37,7 +37,9 @@ func (c *compiler) complete(plan *viewplan.Plan, view *table) {
 	}
 	for _, t := range c.hidden {
 		plan.Hidden = append(plan.Hidden, viewplan.HiddenTable{Name: t.name, Columns: t.columns, Query: t.query, Indexes: t.indexes})
-		plan.Scratch = append(plan.Scratch, viewplan.TempTable{Name: t.changes, Columns: t.changesColumns()})
+		if t.changes != "" {
+			plan.Scratch = append(plan.Scratch, viewplan.TempTable{Name: t.changes, Columns: t.changesColumns()})
+		}
 	}
 	plan.Upkeep = c.upkeep()
 	// Statistics lag behind a table that is growing, and a scan for each key would make a span quadratic.
@@ -47,7 +49,7 @@ func (c *compiler) complete(plan *viewplan.Plan, view *table) {
 
 // maxChangesBytes is the size at which a table of changes is truncated. Nothing vacuums a temporary table, and truncating it
 // every time would write to the catalog.
-const maxChangesBytes = 1 << 20
+const maxChangesBytes = 128 << 10
 
 func (c *compiler) upkeep() string {
 	var b strings.Builder

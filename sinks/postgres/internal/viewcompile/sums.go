@@ -34,13 +34,20 @@ func (m measure) isExtreme() bool { return m.kind != "sum" }
 func (c *compiler) keepSums(s *sums, rows *selectStmt) {
 	columns := list(positionals(width(rows)))
 	hasExtremes := slices.ContainsFunc(s.measures, measure.isExtreme)
-	sources := c.rowSources(rows, maxJoinCuts)
-	if hasExtremes {
-		for i, q := range sources {
-			if keys := targets(q)[:s.keys]; len(plainColumns(keys)) < len(keys) {
-				sources[i] = c.storedSelect(q) // An index may not be able to compute the keys.
-			}
+	sources := c.cutOuterJoins(rows, maxJoinCuts)
+	var changes []string
+	var copies []stage
+	for i, q := range sources {
+		if a, ok := c.lookupJoin(q); ok && !hasExtremes {
+			sql, stages := c.joinChanges(q, a)
+			changes, copies = append(changes, sql), append(copies, stages...)
+			continue
 		}
+		// To find an extreme again takes an index on the keys, and an index cannot compute every expression.
+		if keys := targets(q)[:s.keys]; !c.isRowSource(q) || hasExtremes && len(plainColumns(keys)) < len(keys) {
+			sources[i] = c.storedSelect(q)
+		}
+		changes = append(changes, c.sourceChanges(sources[i]))
 	}
 	selected := append(slices.Clone(s.groups), "count(*)")
 	for _, m := range s.measures {
@@ -55,7 +62,7 @@ func (c *compiler) keepSums(s *sums, rows *selectStmt) {
 	t.key, t.small = positionals(s.keys), s.keys == 0
 
 	s.target, s.changed = t, c.readSources(t, sources)
-	s.changes = fmt.Sprintf("(%s) r(%s, %s)", strings.Join(mapped(sources, c.sourceChanges), "\nunion all "), columns, sign)
+	s.changes = fmt.Sprintf("(%s) r(%s, %s)", strings.Join(changes, "\nunion all "), columns, sign)
 	groups, keys := positionals(len(s.groups)), qualified("d", t.key)
 	s.storedGroup = c.hashLookup(t, "t", t.key, keys) + " and " + image(qualified("t", groups)) + " = " + image(qualified("d", groups))
 	if hasExtremes {
@@ -70,7 +77,7 @@ func (c *compiler) keepSums(s *sums, rows *selectStmt) {
 		})
 		s.groupRows = fmt.Sprintf("(%s) r(%s) where %s = %s", strings.Join(parts, " union all "), columns, image(s.groups), image(qualified("d", groups)))
 	}
-	c.stages = append(c.stages, s)
+	c.stages = slices.Concat(c.stages, []stage{s}, copies)
 }
 
 func (s *sums) groupBy() string {

@@ -26,7 +26,7 @@ type table struct {
 	small   bool
 	indexes []viewplan.Index
 
-	// changes names the temporary table of its changes. It is empty for the view's table.
+	// changes names the temporary table of its changes. It is empty if no stage reads them.
 	changes string
 	// used lists the columns that stages read, and so the columns of an input's changes.
 	used []string
@@ -79,7 +79,9 @@ func (t *table) costsWholePass() {
 	}
 }
 
-func (c *compiler) tablesWithChanges() []*table { return slices.Concat(c.inputs, c.hidden) }
+func (c *compiler) tablesWithChanges() []*table {
+	return slices.DeleteFunc(slices.Concat(c.inputs, c.hidden), func(t *table) bool { return t.changes == "" })
+}
 
 const selectPrimaryKey = `
 select a.attname::text
