@@ -40,14 +40,14 @@ type OAuth struct {
 
 func decodeSASL(f field) *SASL {
 	s := new(SASL)
-	// only makes a key belong to some mechanisms. It is not checked if the mechanism itself is wrong.
+	// only makes a key belong to some mechanisms. If the mechanism itself is wrong, every key is allowed and none required.
 	only := func(k key, mechanisms ...string) key {
 		return key{
 			name: k.name,
 			present: func(f field) {
-				if slices.Contains(mechanisms, s.Mechanism) {
+				if s.Mechanism == "" || slices.Contains(mechanisms, s.Mechanism) {
 					k.present(f)
-				} else if s.Mechanism != "" {
+				} else {
 					f.fail("is not for the mechanism "+s.Mechanism, "it only with "+orList(mechanisms))
 				}
 			},

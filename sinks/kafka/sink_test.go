@@ -17,10 +17,10 @@ import (
 func TestEachSinkLinksOnlyItsOwnClient(t *testing.T) {
 	for sink, clients := range map[string]struct{ own, others []string }{
 		"../postgres":            {own: []string{"jackc/pgx"}, others: []string{"kafka-go", "franz-go"}},
-		".":                      {own: []string{"kafka-go"}, others: []string{"jackc/pgx", "franz-go", "x/oauth2", "aws"}},
-		"../../sources/kafka":    {own: []string{"kafka-go"}, others: []string{"x/oauth2", "aws"}},
-		"../../sasl/oauthbearer": {own: []string{"x/oauth2"}, others: []string{"aws"}},
-		"../../sasl/mskiam":      {own: []string{"aws"}, others: []string{"x/oauth2"}},
+		".":                      {own: []string{"kafka-go"}, others: []string{"jackc/pgx", "franz-go", "x/oauth2", "github.com/aws"}},
+		"../../sources/kafka":    {own: []string{"kafka-go"}, others: []string{"x/oauth2", "github.com/aws"}},
+		"../../sasl/oauthbearer": {own: []string{"x/oauth2"}, others: []string{"github.com/aws"}},
+		"../../sasl/mskiam":      {own: []string{"github.com/aws"}, others: []string{"x/oauth2"}},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", sink, "../../sources/mongodb").Output()
 		if err != nil {

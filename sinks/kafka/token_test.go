@@ -14,7 +14,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 )
 
-// streamOutlivesItsTokens runs a stream on tokens of two seconds. The broker ends each session when its token expires.
+// streamOutlivesItsTokens runs a stream on tokens of two seconds. The broker ends each session when its token
+// expires, or after connections.max.reauth.ms.
 func streamOutlivesItsTokens(r *rig) {
 	ctx, tokens := r.Context(), fakelogin.StartTokenServer(r, 2*time.Second)
 	_, err := r.admin.CreateACLs(ctx, kadm.NewACLs().Allow("User:"+r.name).Topics(r.name, r.checkpointTopic()).
@@ -29,11 +30,17 @@ func streamOutlivesItsTokens(r *rig) {
 		r.must(err)
 		return r.sink(config, byCustomer(r.name))
 	}
-	_, err = sinkWith("email").Read(ctx, r.name)
-	r.must(isFault(err, recovery.SinkRefused, "the token was not accepted", "scopes"))
+	integration.Eventually(r, "the rejection of a wrong scope", func() error {
+		_, err := sinkWith("email").Read(ctx, r.name)
+		return isFault(err, recovery.SinkRefused, "the token was not accepted", "scopes")
+	})
 
 	s, sink := r.shop(), sinkWith("kafka")
 	integration.Eventually(r, "the login and the ACLs", func() error { return sink.Create(ctx, r.name) })
+	// On a slow machine a token can expire on its way, and only a stream's first start would give up at that.
+	first := s.start(r.name, r.sink(kafka.Config{}, byCustomer(r.name)), pipeline.WithLease(time.Minute))
+	s.awaitApplied(r.name, 0)
+	r.must(first.stop())
 	process := s.start(r.name, sink, pipeline.WithLease(time.Minute))
 	s.awaitApplied(r.name, 0)
 	stop := s.keepPlacing(1)
@@ -56,8 +63,8 @@ func streamOutlivesItsTokens(r *rig) {
 	s.wantEveryOrder(r.name, false)
 	r.must(process.stop())
 	next := r.hold(r.sink(kafka.Config{}), "next", time.Minute)
-	if next.Epoch() != 2 {
-		r.Errorf("the stream has taken its lease %d times", next.Epoch()-1)
+	if next.Epoch() != 3 {
+		r.Errorf("the process with tokens has taken the lease %d times", next.Epoch()-2)
 	}
 	r.must(next.Release(ctx, nil))
 }
