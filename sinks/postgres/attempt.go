@@ -13,6 +13,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/view"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/write"
 )
@@ -41,6 +42,8 @@ type attempt struct {
 	inParts     bool
 	transaction checkpoint.Time
 	unmasked    unmaskedRows
+	// keepsViews says that the tables may have views. pausesIndexBuilds says that the attempt holds Sink.buildingIndexes.
+	keepsViews, pausesIndexBuilds bool
 }
 
 var _ interface {
@@ -83,6 +86,7 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 	err := a.sink.invalid
 	if err == nil && !a.begun {
 		a.begun = true
+		c.beginViews()
 		err = a.layouts.CheckEarly(ctx)
 	}
 	if err == nil {
@@ -90,6 +94,9 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 	}
 	if err == nil {
 		err = c.protectUnmasked(ctx)
+	}
+	if err == nil {
+		err = c.finishViews(ctx)
 	}
 	if err == nil {
 		err = session.Exec(ctx)
@@ -139,7 +146,11 @@ func (a *attempt) ProjectPartial(ctx context.Context, events []pipeline.Event) e
 }
 
 func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
-	err := a.tx.Commit(ctx, lane, append(a.layouts.CommitChecks(), a.sink.emptyHeaps.CountFills(a.layouts.Used)...))
+	statements := append(a.layouts.CommitChecks(), a.sink.emptyHeaps.CountFills(a.layouts.Used)...)
+	if a.keepsViews {
+		statements = append(statements, view.End())
+	}
+	err := a.tx.Commit(ctx, lane, statements)
 	if errors.Is(err, ledger.ErrCheckFailed) {
 		return a.layouts.ExplainFailedCheck(ctx)
 	}
@@ -149,7 +160,10 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 	return err
 }
 
-func (a *attempt) Rollback(ctx context.Context) { a.tx.Rollback(ctx) }
+func (a *attempt) Rollback(ctx context.Context) {
+	a.tx.Rollback(ctx)
+	a.resumeIndexBuilds()
+}
 
 // lease decorates the ledger's lease, so that its attempts run the sink's projectors.
 type lease struct {

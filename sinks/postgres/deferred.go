@@ -10,18 +10,13 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/bisect"
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/view"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 // This file checks deferred constraints and triggers before the commit, where a failure would name no change.
 
-const (
-	checkAll = "set constraints all immediate"
-
-	saveTimeout    = `select set_config('tidemark.statement_timeout', current_setting('statement_timeout'), true)`
-	liftTimeout    = `set local statement_timeout = 0`
-	restoreTimeout = `select set_config('statement_timeout', current_setting('tidemark.statement_timeout'), true)`
-)
+const checkAll = "set constraints all immediate"
 
 // deferredCheck returns the command that checks the deferred constraints, or "" if the commit can check them. A stream
 // that halts on bad events checks only the mirrors' own keys, until a commit is rejected. If it made any other
@@ -48,24 +43,39 @@ func (c *call) checkDeferred(ctx context.Context, check string) error {
 	if c.session.MaxRows == 0 {
 		return c.session.Exec(ctx, wire.SQL(check))
 	}
-	return c.session.Exec(ctx, wire.SQL(saveTimeout), wire.SQL(liftTimeout), wire.SQL(check), wire.SQL(restoreTimeout))
+	return c.session.Exec(ctx, wire.WithoutTimeout(wire.SQL(check))...)
+}
+
+// checkAtEnd checks what must hold only at the end of a transaction of the source: the deferred constraints, unless check
+// is "", and the views' queries.
+func (c *call) checkAtEnd(ctx context.Context, check string) error {
+	if check != "" {
+		if err := c.checkDeferred(ctx, check); err != nil {
+			return err
+		}
+	}
+	return c.checkViews(ctx)
 }
 
 // applyAgain returns the fault that has the stream deliver some changes again, so that the bad one can be found.
 func applyAgain(what string, rejection error) error {
 	rejection = recovery.Classify(rejection, recovery.BadEvent).Err
+	who := "a deferred constraint"
+	if view.IsRejection(rejection) {
+		who = "a view"
+	}
 	return &recovery.Fault{
 		Cause: recovery.SinkFailed,
-		Err:   fmt.Errorf("a deferred constraint rejects %s, which is applied again to find the bad change: %w", what, rejection),
+		Err:   fmt.Errorf("%s rejects %s, which is applied again to find the bad change: %w", who, what, rejection),
 	}
 }
 
 var errTrial = errors.New("the changes were only tried")
 
-// blameForCommit returns the fault for one of the deliveries, which a deferred constraint has rejected together. Such a
-// constraint may hold only at the end of each transaction of the source. So it finds the first transaction that is
+// blameForCommit returns the fault for one of the deliveries, which checkAtEnd has rejected together. What that
+// checks may hold only at the end of each transaction of the source. So it finds the first transaction that is
 // rejected in the same way, and then the first change in that transaction.
-func (c *call) blameForCommit(ctx context.Context, deliveries []delivery, rejection error) error {
+func (c *call) blameForCommit(ctx context.Context, deliveries []delivery, check string, rejection error) error {
 	// firstRejected returns the index of the first of the ends up to which the deliveries are rejected.
 	firstRejected := func(ends []int) (int, error) {
 		at, found, err := bisect.First(ends, func(ends []int) (rejected, err error) {
@@ -73,7 +83,7 @@ func (c *call) blameForCommit(ctx context.Context, deliveries []delivery, reject
 				if err := c.apply(ctx, deliveries[:ends[len(ends)-1]], true); err != nil {
 					return err
 				}
-				return cmp.Or(c.checkDeferred(ctx, checkAll), errTrial)
+				return cmp.Or(c.checkAtEnd(ctx, check), errTrial)
 			})
 			if wire.Code(rejected) != wire.Code(rejection) {
 				return nil, err

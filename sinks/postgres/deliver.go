@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/tidemark-cdc/tidemark/internal/bisect"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/view"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/write"
 )
@@ -45,14 +46,14 @@ func (c *call) deliverOrPark(ctx context.Context, deliveries []delivery) error {
 			if found, err := anyDeferrable(); err != nil {
 				return wire.InternalFault("look for deferred constraints", err)
 			} else if len(found) == 0 {
-				return c.apply(ctx, subset, false)
+				return c.applyAndCheckViews(ctx, subset, false)
 			}
 			c.session.RunWithNext("set constraints all deferred") // an earlier check made them immediate, and no command restores their defaults
 		}
 		if err := c.apply(ctx, subset, all); err != nil {
 			return err
 		}
-		return c.checkDeferred(ctx, checkAll)
+		return c.checkAtEnd(ctx, checkAll)
 	})
 	if err != nil || c.write.Queue.Len() == 0 {
 		return err
@@ -64,18 +65,25 @@ func (c *call) deliverOrPark(ctx context.Context, deliveries []delivery) error {
 // bisect applies the deliveries in subsets that succeed, each in a savepoint. A delivery that is rejected alone goes to
 // its target's reject.
 func (c *call) bisect(ctx context.Context, deliveries []delivery, apply func([]delivery) error) error {
-	var refused []refusal
+	var refused, byViews []refusal
 	err := bisect.Search[delivery]{
 		Try: func(subset []delivery) (rejection, err error) {
 			return c.write.Try(wire.IsBadEvent, func() error { return apply(subset) })
 		},
 		Reject: func(d delivery, rejection error) error {
 			c.sink.rejections.Record()
+			if mayRetryForViews(d, rejection) {
+				byViews = append(byViews, refusal{d, rejection})
+				return nil
+			}
 			refused = append(refused, refusal{d, rejection})
 			return d.route.target.reject(ctx, c, d, rejection)
 		},
 		Split: c.split, BlockEnd: betweenTransactions, Recent: &c.sink.rejections,
 	}.Run(deliveries)
+	if err == nil {
+		err = c.retryViewRejections(ctx, deliveries, byViews)
+	}
 	if err != nil || c.write.Retrying {
 		return err
 	}
@@ -136,33 +144,39 @@ func (c *call) deliverOrHalt(ctx context.Context, deliveries []delivery) error {
 	if err != nil {
 		return err
 	}
-	if check == "" {
+	if check == "" && !c.attempt.keepsViews {
 		return c.apply(ctx, deliveries, true)
 	}
 	applied := false
-	rejection, err := c.write.Try(func(err error) bool { return applied && wire.IsBadEvent(err) }, func() error {
+	rejection, err := c.write.Try(func(err error) bool { return (applied && wire.IsBadEvent(err)) || view.IsRejection(err) }, func() error {
 		if err := c.apply(ctx, deliveries, true); err != nil {
 			return err
+		}
+		if check == "" {
+			return c.checkViews(ctx)
 		}
 		if err := c.session.Exec(ctx); err != nil {
 			return err
 		}
 		applied = true
-		return c.checkDeferred(ctx, check)
+		return c.checkAtEnd(ctx, check)
 	})
 	if rejection == nil {
 		return err
 	}
 	if check == checkAll {
-		return c.blameForCommit(ctx, deliveries, rejection)
+		return c.blameForCommit(ctx, deliveries, check, rejection)
+	}
+	if view.IsRejection(rejection) {
+		return c.blameForCommit(ctx, deliveries, "", rejection)
 	}
 	c.session.RunWithNext(check)
-	return c.apply(ctx, deliveries, true)
+	return c.applyAndCheckViews(ctx, deliveries, true)
 }
 
 // deliverPart applies one part of a large transaction. The earlier parts are no longer in memory when the constraints
 // are checked after the last. So if that check fails, the stream must give the whole transaction again, and it is then
-// applied with the constraints immediate.
+// applied with the constraints immediate, and with the views checked after each part.
 func (c *call) deliverPart(ctx context.Context, deliveries []delivery) error {
 	check, err := c.deferredCheck(ctx)
 	if err != nil {
@@ -173,23 +187,27 @@ func (c *call) deliverPart(ctx context.Context, deliveries []delivery) error {
 	if failedBefore && check != "" {
 		c.session.RunWithNext(check)
 	}
+	apply := c.apply
+	if failedBefore {
+		apply = c.applyAndCheckViews
+	}
 	if c.write.Park {
 		err = c.bisect(ctx, deliveries, func(subset []delivery) error {
-			return c.apply(ctx, subset, !c.write.Partial && len(subset) == len(deliveries))
+			return apply(ctx, subset, !c.write.Partial && len(subset) == len(deliveries))
 		})
 	} else {
-		err = c.apply(ctx, deliveries, !c.write.Partial)
+		err = apply(ctx, deliveries, !c.write.Partial)
 	}
 	if err != nil || c.write.Partial {
 		return err
 	}
-	if err := c.write.Finish(ctx); err != nil || check == "" {
+	if err := c.write.Finish(ctx); err != nil || (check == "" && !c.attempt.keepsViews) {
 		return err
 	}
 	if err := c.session.Exec(ctx); err != nil {
 		return err
 	}
-	err = c.checkDeferred(ctx, check)
+	err = c.checkAtEnd(ctx, check)
 	if !wire.IsBadEvent(err) || failedBefore {
 		return err
 	}

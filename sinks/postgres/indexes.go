@@ -20,14 +20,24 @@ func (s *Sink) IndexedTargets() (targets []string) {
 			targets = append(targets, m.Target)
 		}
 	}
+	for _, v := range s.views.Views {
+		if v.HasListedIndexes() {
+			targets = append(targets, v.Name)
+		}
+	}
 	return targets
 }
 
-// BuildIndexes implements pipeline.Indexer. It builds a Mirror's indexes concurrently, on up to two connections that are
-// outside the pool but have its settings. It uses an equal index that exists already, and drops no valid index.
+// BuildIndexes implements pipeline.Indexer. It builds a Mirror's or a view's indexes concurrently, on up to two connections
+// that are outside the pool but have its settings. It uses an equal index that exists already, and drops no valid index.
 func (s *Sink) BuildIndexes(ctx context.Context, target string, log *slog.Logger) error {
-	m := s.tables.ByTarget(target)
-	if s.invalid != nil || m == nil {
+	var tables []index.Table
+	if m := s.tables.ByTarget(target); m != nil {
+		tables = indexedTables(m)
+	} else if v := s.views.Find(target); v != nil {
+		tables = []index.Table{v.ListedIndexes()}
+	}
+	if s.invalid != nil || len(tables) == 0 {
 		return s.invalid
 	}
 	select {
@@ -37,12 +47,31 @@ func (s *Sink) BuildIndexes(ctx context.Context, target string, log *slog.Logger
 		return context.Cause(ctx)
 	}
 	var failures []error
-	for _, t := range indexedTables(m) {
+	for _, t := range tables {
 		if len(t.Indexes) > 0 {
 			failures = append(failures, t.Build(ctx, s.pool, log))
 		}
 	}
 	return errors.Join(failures...)
+}
+
+// pauseIndexBuilds keeps the sink from building indexes until the attempt ends. It reports false if it is building one now.
+func (a *attempt) pauseIndexBuilds() bool {
+	if !a.pausesIndexBuilds {
+		select {
+		case a.sink.buildingIndexes <- struct{}{}:
+			a.pausesIndexBuilds = true
+		default:
+		}
+	}
+	return a.pausesIndexBuilds
+}
+
+func (a *attempt) resumeIndexBuilds() {
+	if a.pausesIndexBuilds {
+		a.pausesIndexBuilds = false
+		<-a.sink.buildingIndexes
+	}
 }
 
 // indexedTables returns each of a mirror's tables with its indexes, of which it may have none.

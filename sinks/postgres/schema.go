@@ -11,6 +11,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/damage"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/staging"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
@@ -48,6 +49,9 @@ func (s *Sink) Script() string {
 	for _, m := range s.tables.Mirrors {
 		parts = append(parts, m.Script(user))
 	}
+	if len(s.views.Views) > 0 {
+		parts = append(parts, s.views.Script(user))
+	}
 	return strings.Join(append(parts, "commit;\n"), "\n") + s.indexScript()
 }
 
@@ -56,8 +60,11 @@ func (s *Sink) Script() string {
 //
 // It never drops a column or changes a type. A column of another type is a fault whose Remedy is the SQL to run, and
 // then nothing is altered. The same goes for a column that may hold the clear values of a masked field, unless the
-// rebuild that follows will empty it. Fit does not look at the tables of Go projectors.
+// rebuild that follows will empty it. Fit does not look at the tables of Go projectors. For a view, it checks the query.
 func (s *Sink) Fit(ctx context.Context, target string, alter bool) (pipeline.Shape, error) {
+	if v := s.views.Find(target); v != nil {
+		return s.fitView(ctx, v)
+	}
 	t, err := s.target(target)
 	if err != nil {
 		return pipeline.Shape{}, err
@@ -73,6 +80,9 @@ func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
 		if err := s.tables.Reserve(ctx, session, r); err != nil {
 			return err
 		}
+		if err := s.views.Reserve(ctx, session, r); err != nil {
+			return err
+		}
 		return s.installTables(ctx, session, r)
 	})
 }
@@ -81,6 +91,9 @@ func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
 // truncated, dropped or replaced, or if a mapped column was dropped or rewritten. VACUUM FULL, CLUSTER, pg_upgrade and a
 // restored dump of the whole database do not count as damage. Only pipeline.Verify finds rows that something else has
 // updated or deleted. Of the tables of Go projectors, Inspect notices only if one that Tables has made is dropped.
+//
+// A view is damaged if it has missed a write to one of its inputs, or if its table or something that keeps it was truncated,
+// altered or dropped.
 func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]string) (map[string]pipeline.Destination, error) {
 	if len(s.tables.Mirrors) == 0 && len(s.targetsWithTables()) == 0 {
 		return nil, s.invalid
@@ -96,6 +109,9 @@ func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]str
 				found[m.Target] = destination
 			}
 		}
+		if err := s.views.Inspect(ctx, session, stream, found); err != nil {
+			return err
+		}
 		return s.inspectTables(ctx, session, stream, stored, found)
 	})
 	if err != nil {
@@ -109,7 +125,8 @@ const (
 select current_setting('server_version_num')::integer / 10000, current_database(), current_user,
        current_setting('transaction_read_only')::boolean, current_setting('server_encoding')`
 
-	ledgerPrivileges = wire.Privileges + `relnamespace = to_regnamespace('tidemark') and relkind = 'r' and relname <> 'migrations' order by relname`
+	ledgerPrivileges = wire.Privileges + `relnamespace = to_regnamespace('tidemark') and relkind = 'r' and relname <> 'migrations'
+and not exists (select from pg_trigger where tgrelid = c.oid and starts_with(tgname, '` + table.ViewTriggerPrefix + `')) order by relname`
 )
 
 // Check implements pipeline.Checker. It does not look at the tables of Go projectors.
@@ -134,6 +151,7 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 		}
 		return nil
 	}))
+	s.checkViews(ctx, c)
 }
 
 func checkServer(ctx context.Context, s *wire.Session, c *pipeline.Checkup) error {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 // This file lets a mirror's changes wait for other rows beyond the end of their attempt. The package write stores and
@@ -32,7 +33,7 @@ func (a *attempt) Settle(ctx context.Context, final int64) (waiting pipeline.Wai
 		err := c.ledger.LockWaiting(ctx)
 		if err == nil {
 			waiting, err = c.write.Settle(ctx, final, func() error {
-				c.session.RunWithNext(liftTimeout)
+				c.session.RunWithNext(wire.LiftTimeout)
 				return c.checkKeysAtOnce(ctx)
 			})
 		}

@@ -9,6 +9,7 @@
 //   - [Project] calls your function for each change, with the transaction in which to write.
 //   - [ProjectBatch] calls your function with many changes at once.
 //   - [Fold] keeps a row for each aggregate of an event log, from a pure function of state and event.
+//   - New in the package views keeps a table equal to a query over the mirrors.
 //
 // The sink keeps its ledger in the schema tidemark of the same database, and creates that schema when it first runs. If
 // its user may not create anything, have an administrator run [Sink.Script].
@@ -29,6 +30,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/damage"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/view"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
@@ -48,6 +50,7 @@ type Sink struct {
 	manyRoutes []manyRoute
 	targets    map[string]target
 	tables     *table.Set
+	views      *view.Set
 	// invalid is what is wrong with the projectors. Prepare returns it.
 	invalid error
 
@@ -93,8 +96,16 @@ func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 		pool: bounded, leases: ledger.Leases{Pool: bounded}, tables: table.NewSet(), buildingIndexes: make(chan struct{}, 1),
 		perChange: map[string][]routedProjector{}, routes: map[string][]*route{}, targets: map[string]target{},
 	}
+	s.views = &view.Set{Tables: s.tables, Pool: bounded}
 	for _, p := range slices.Concat(projectors, historiesOf(projectors)) {
-		s.invalid = cmp.Or(s.invalid, s.add(p))
+		if p.view == nil {
+			s.invalid = cmp.Or(s.invalid, s.add(p))
+		}
+	}
+	for _, p := range projectors {
+		if p.view != nil {
+			s.invalid = cmp.Or(s.invalid, s.addView(*p.view))
+		}
 	}
 	s.rowLimits = map[string]*wire.RowLimit{}
 	for name := range s.targets {

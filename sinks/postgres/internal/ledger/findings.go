@@ -12,8 +12,8 @@ import (
 const (
 	// PageRows is how many rows or keys a sweep handles at once. One attempt goes on to another page only after a short one.
 	PageRows = 5000
-	// maxNamed is how many keys are kept for each verdict.
-	maxNamed = 1000
+	// MaxNamed is how many keys are kept for each verdict.
+	MaxNamed = 1000
 
 	nameFound = `insert into tidemark.findings (walk, key, verdict) select $1, unnest($2), unnest($3)`
 
@@ -48,7 +48,7 @@ func (w *Walk) SumPage(ctx context.Context) (more bool, err error) {
 			v = Extra
 		}
 		w.found[v]++
-		if w.found[v] <= maxNamed {
+		if w.found[v] <= MaxNamed {
 			keys.AddBytes(row[0])
 			verdicts.AddText(string(v))
 		}
@@ -114,12 +114,12 @@ func Findings(ctx context.Context, pool *wire.Pool, stream string, walk pipeline
 				continue
 			}
 			keys.Count++ // count the named keys as they are now, since a change may have withdrawn one after the sum
-			if len(keys.First) < maxNamed {
+			if len(keys.First) < MaxNamed {
 				keys.First = append(keys.First, strings.TrimPrefix(string(wire.Hex(one[0])), rowlessPrefix))
 			}
 		}
 		for _, v := range verdicts {
-			keys.Count += max(row.found[v]-maxNamed, 0)
+			keys.Count += max(row.found[v]-MaxNamed, 0)
 		}
 		return keys
 	}

@@ -98,6 +98,9 @@ func (tx *Tx) Silenced() error {
 	return nil
 }
 
+// ExpectLongStatements keeps the transaction from being shown as stuck while the server is working on one of its statements.
+func (tx *Tx) ExpectLongStatements() { tx.watchdog.patient.Store(true) }
+
 func parseRow(epoch, state []byte) (row dedup.Row, err error) {
 	row.Epoch = dedup.Epoch(wire.Int(epoch))
 	if state != nil {

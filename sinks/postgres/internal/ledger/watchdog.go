@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
@@ -24,11 +25,9 @@ const (
 )
 
 const (
-	// A session that has set a role may not be allowed to see what the other sessions of its own user are doing.
-	asSessionUser = `select set_config('role', 'none', true)`
-
 	inspectBackend = `
-select coalesce(wait_event, '') not in ('ClientRead', 'ClientWrite'), coalesce(state = 'active', false), state_change::text
+select coalesce(wait_event, '') not in ('ClientRead', 'ClientWrite'), coalesce(state = 'active', false), state_change::text,
+       coalesce(wait_event_type = 'Lock', false)
 from pg_stat_activity where backend_xid = $1::xid8::xid`
 )
 
@@ -38,6 +37,7 @@ type backendState struct {
 	working    bool   // it does not wait for the client
 	midRequest bool   // it has begun a statement
 	changedAt  string // when it last began or ended one
+	blocked    bool   // it waits for a lock
 }
 
 // silenceLimit is how long the attempts of a stream may wait without a sign of progress. A request that takes long to
@@ -81,6 +81,8 @@ type watchdog struct {
 	xid       wire.Param
 	counter   *heartbeat.Counter
 	interrupt func()
+	// patient says that the server's work on a statement counts as the attempt's progress.
+	patient atomic.Bool
 
 	timer  *time.Timer
 	cancel context.CancelFunc
@@ -113,6 +115,9 @@ func (w *watchdog) run(ctx context.Context) {
 			if backend.working || (before.changedAt != "" && backend.changedAt != "" && backend.changedAt != before.changedAt) {
 				lastSign = time.Now()
 			}
+			if backend.working && !backend.blocked && w.patient.Load() {
+				w.counter.Beat()
+			}
 		}
 		if !quiet() { // the reply may also have come during the probe
 			steps, backend, lastSign = w.counter.Beats()+w.counter.Requests(), backendState{}, time.Now()
@@ -133,10 +138,10 @@ func (w *watchdog) probe(ctx context.Context) (backend backendState) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	inspect := wire.SQL(inspectBackend, w.xid).Each(func(row wire.Row) {
-		backend = backendState{working: wire.IsTrue(row[0]), midRequest: wire.IsTrue(row[1]), changedAt: string(row[2])}
+		backend = backendState{working: wire.IsTrue(row[0]), midRequest: wire.IsTrue(row[1]), changedAt: string(row[2]), blocked: wire.IsTrue(row[3])}
 	})
 	// A server that does not answer here either gives no sign of progress.
-	_ = wire.Use(ctx, w.lease.renewing, func(s *wire.Session) error { return s.Exec(ctx, wire.SQL(asSessionUser), inspect) })
+	_ = wire.Use(ctx, w.lease.renewing, func(s *wire.Session) error { return s.Exec(ctx, wire.SQL(wire.AsSessionUser), inspect) })
 	return backend
 }
 

@@ -15,13 +15,12 @@ import (
 // the transaction that first has waited for deadlock_timeout, so the swap always gives up well before that.
 
 const (
-	codeDeadlock = "40P01"
-
 	deadlockTimeout = `(select setting::integer from pg_settings where name = 'deadlock_timeout')`
 	// maxLockWait is the longest time in milliseconds for which a reader queues behind a swap that waits.
 	maxLockWait = `greatest(1, least(500, ` + deadlockTimeout + ` / 2))`
 	// firstLockWait is that time at the first try. It doubles whenever it has run out.
 	firstLockWait = 25
+	maxDoublings  = 10
 )
 
 // listLocks returns the relations that a swap locks, with the outermost views first, because readers lock them in that
@@ -100,6 +99,18 @@ type locker struct {
 	remedy string
 }
 
+// LockBriefly takes exclusive locks on tables as a swap does, or fails with a lock timeout. Their names are quoted.
+func LockBriefly(ctx context.Context, s *wire.Session, tables []string) error {
+	l := locker{timeouts: maxDoublings}
+	for _, name := range tables {
+		l.locks = append(l.locks, lock{name: name, command: "lock table only " + name + " in access exclusive mode", isTable: true})
+	}
+	if len(tables) == 0 {
+		return run(ctx, s, beBrief...)
+	}
+	return l.take(ctx, s)
+}
+
 // take takes the locks, or fails with a lock timeout.
 func (l *locker) take(ctx context.Context, s *wire.Session) error {
 	// Autovacuum gives way only to a transaction that has waited for deadlock_timeout. These locks hold up no reader.
@@ -120,7 +131,7 @@ func (l *locker) take(ctx context.Context, s *wire.Session) error {
 	}
 	// Separate readers of two tables need a long wait for the second lock. Readers that lock both in different orders need
 	// many short tries, since a wait that has become a deadlock is wasted. So each try picks one of the two at random.
-	total := min(int64(firstLockWait)<<min(l.timeouts, 10), wire.Int(limit[0][0]))
+	total := min(int64(firstLockWait)<<min(l.timeouts, maxDoublings), wire.Int(limit[0][0]))
 	waits := lockWaits{total: total, first: total, later: []int64{1, total}[rand.IntN(2)]}
 	if l.timeouts >= holdBackAfter {
 		release, err := l.holdBackReaders(ctx, s, total)

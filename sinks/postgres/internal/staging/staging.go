@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
@@ -47,10 +49,23 @@ type Tables struct {
 	InSink func(target string) bool
 	// Pool has the settings for any extra connections of a swap.
 	Pool *wire.Pool
+	// BeforeLocks, if set, is the last work on the new tables. It is rolled back if the swap then meets an obstacle.
+	BeforeLocks func() error
+}
+
+// SchemaPrefix begins the name of every staging schema.
+const SchemaPrefix = "tidemark_new_"
+
+// NewTable returns the qualified name that one of the new tables has until the swap.
+func (t Tables) NewTable(name string) pgx.Identifier { return pgx.Identifier{t.stagingSchema(), name} }
+
+// Discard returns the statement that drops any new tables.
+func (t Tables) Discard() wire.Statement {
+	return wire.SQL("drop schema if exists " + t.stagingSchema() + " cascade")
 }
 
 // stagingSchema returns a name that needs no quotes, and that occurs in no other name.
-func (t Tables) stagingSchema() string { return "tidemark_new_" + digest(t.Group, t.Target) }
+func (t Tables) stagingSchema() string { return SchemaPrefix + digest(t.Group, t.Target) }
 
 const (
 	currentPath = `select current_setting('search_path')`

@@ -90,6 +90,11 @@ func (t Tables) trySwap(ctx context.Context, s *wire.Session, c *replacement, r 
 		if err := s.Exec(ctx, atEnd...); err != nil { // before the locks, so that no reader waits for this
 			return err
 		}
+		if t.BeforeLocks != nil {
+			if err := t.BeforeLocks(); err != nil {
+				return err
+			}
+		}
 		if err := locker.take(ctx, s); err != nil {
 			return err
 		}
@@ -98,7 +103,7 @@ func (t Tables) trySwap(ctx context.Context, s *wire.Session, c *replacement, r 
 	if err != nil || rejection == nil {
 		return "", err
 	}
-	if code := wire.Code(rejection); code != wire.CodeLockTimeout && code != codeDeadlock {
+	if code := wire.Code(rejection); code != wire.CodeLockTimeout && code != wire.CodeDeadlock {
 		return explain(rejection), nil
 	}
 	// No reader is made to queue again until those who are in the way now have finished.

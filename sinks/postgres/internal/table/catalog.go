@@ -22,7 +22,7 @@ select exists (select from pg_index where indrelid = c.oid and indisunique and i
           and relkind = 'r' and relpersistence <> 'p'),
        (select count(*) > 1 from pg_index where indrelid = c.oid and (indisunique or indisexclusion)),
        not relrowsecurity and not relhasrules,
-       relkind = 'r' and not relhassubclass and not relhastriggers and not exists (
+       relkind = 'r' and not relhassubclass and not exists (select from pg_trigger where tgrelid = c.oid and not ` + isViewTrigger + `) and not exists (
            select from pg_attribute left join pg_collation k on k.oid = attcollation
            where attrelid = c.oid and not attisdropped and ((atthasdef and attgenerated = '') or attidentity <> '' or not collisdeterministic)),
        (select string_agg(n::text, ' ' order by n) from unnest($2) with ordinality k (name, n)

@@ -48,21 +48,26 @@ func (m *Mirror) creation() string {
 		if schema := wire.Quote(r.Name.Schema()); r.Name.Schema() != "" { // even "if not exists" needs the privilege to create one
 			fmt.Fprintf(&body, "    if to_regnamespace(%s) is null then create schema %s; end if;\n", wire.Literal(schema), schema)
 		}
-		fmt.Fprintf(&body, "    create table if not exists %s (", r.Name)
-		for _, c := range r.Columns {
-			body.WriteString(wire.Quote(c.Name) + " " + c.SQLType)
-			if c.NotNull {
-				body.WriteString(" not null")
-			}
-			body.WriteString(", ")
-		}
-		fmt.Fprintf(&body, `primary key (%s));
+		fmt.Fprintf(&body, `    create table if not exists %s %s;
     insert into tidemark.tables (name, incarnation) values (%s, gen_random_uuid())
         on conflict (name) do update set incarnation = excluded.incarnation;
 end if;
-`, r.keyList(), strings.Replace(parentName, "$1", wire.Literal(m.Name().String()), 1))
+`, r.Name, r.Definition(), strings.Replace(parentName, "$1", wire.Literal(m.Name().String()), 1))
 	}
 	return wire.DoBlock(body.String())
+}
+
+// Definition returns the part of CREATE TABLE that follows the table's name.
+func (r Relation) Definition() string {
+	var columns strings.Builder
+	for _, c := range r.Columns {
+		columns.WriteString(wire.Quote(c.Name) + " " + c.SQLType)
+		if c.NotNull {
+			columns.WriteString(" not null")
+		}
+		columns.WriteString(", ")
+	}
+	return fmt.Sprintf("(%sprimary key (%s))", &columns, r.keyList())
 }
 
 // Script returns SQL that does what Prepare and Fit would do, and grants the user access to the tables.

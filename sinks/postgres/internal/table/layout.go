@@ -23,6 +23,7 @@ type Layout struct {
 	OneByOne        bool // each change needs its own statements
 	Linked          bool // a unique key, or a foreign key between mapped tables, ties documents to each other
 	oneLane         bool // changes to different documents must keep the source's order
+	viewTriggers    bool // a view reads one of the tables
 
 	// refersTo holds the targets that the tables' foreign keys refer to.
 	refersTo []string
@@ -174,22 +175,37 @@ left join lateral (select %s as same from %s t where %s limit 1) t on true where
 	return t
 }
 
+// ViewTriggerPrefix begins the names of the triggers that record a table's changes for a view. They cannot observe the order
+// of the writes, so they do not count as a table's triggers.
+const ViewTriggerPrefix = "tidemark_view_"
+
+const isViewTrigger = `starts_with(tgname, '` + ViewTriggerPrefix + `')`
+
+// HaveViewTriggers reports whether a view read one of the tables when it was last fitted.
+func (set *Set) HaveViewTriggers() bool {
+	return slices.ContainsFunc(set.Mirrors, func(m *Mirror) bool {
+		l := m.layout.Load()
+		return l != nil && l.viewTriggers
+	})
+}
+
 // These queries read what the user has attached to a table: triggers, columns and foreign keys. Those decide whether
 // changes may be folded, and whether their order matters.
 const (
-	// inspectTriggers says whether a table has triggers or rules, row triggers, row-level security, and row triggers that
-	// run before an insert. It includes the partitions, which can have triggers that their table lacks. Bits 0, 1 and 2 of
-	// tgtype mean FOR EACH ROW, BEFORE and INSERT.
+	// inspectTriggers says whether a table has triggers or rules, row triggers, row-level security, row triggers that run
+	// before an insert, and a view's triggers. It includes the partitions, which can have triggers that their table lacks. Bits 0,
+	// 1 and 2 of tgtype mean FOR EACH ROW, BEFORE and INSERT.
 	inspectTriggers = `
 with recursive tree (oid) as (
     select to_regclass($1)::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid
 ), triggers as (
-    select tgtype from pg_trigger where tgrelid in (table tree) and not tgisinternal and tgenabled <> 'D'
+    select tgtype from pg_trigger where tgrelid in (table tree) and not tgisinternal and tgenabled <> 'D' and not ` + isViewTrigger + `
 )
 select exists (table triggers) or exists (select from pg_class where oid in (table tree) and relhasrules),
        exists (select from triggers where tgtype & 1 = 1),
        exists (select from pg_class where oid in (table tree) and relrowsecurity),
-       exists (select from triggers where tgtype & 7 = 7)`
+       exists (select from triggers where tgtype & 7 = 7),
+       exists (select from pg_trigger where tgrelid = to_regclass($1) and ` + isViewTrigger + `)`
 
 	inspectUserColumns = `
 select quote_ident(attname) from pg_attribute
@@ -230,7 +246,7 @@ type Cascade struct {
 // dependents holds the results of the queries above.
 type dependents struct {
 	// triggers is set by any trigger or rule, and policies by row-level security.
-	triggers, rowTriggers, beforeInsertTriggers, policies bool
+	triggers, rowTriggers, beforeInsertTriggers, policies, viewTriggers bool
 
 	userColumns, foreignKeys, references, deferrableKeys wire.Result
 }
@@ -239,6 +255,7 @@ func (d *dependents) readTriggers(r Relation) wire.Statement {
 	return r.statement(inspectTriggers).Each(func(row wire.Row) {
 		d.triggers, d.rowTriggers = wire.IsTrue(row[0]), wire.IsTrue(row[1])
 		d.policies, d.beforeInsertTriggers = wire.IsTrue(row[2]), wire.IsTrue(row[3])
+		d.viewTriggers = wire.IsTrue(row[4])
 	})
 }
 
@@ -262,7 +279,7 @@ func (l *Layout) addDependents(t *Table, d dependents) {
 	}
 	l.addReferences(t, d.references)
 	l.deferrable = append(l.deferrable, d.deferrableKeys.Strings()...)
-	l.Triggers = l.Triggers || t.Triggers
+	l.Triggers, l.viewTriggers = l.Triggers || t.Triggers, l.viewTriggers || d.viewTriggers
 	l.oneLane = l.oneLane || l.Linked || t.Triggers
 	l.AnyOrder = l.AnyOrder && !t.KeepsRows()
 	l.UpdatesChildren = l.UpdatesChildren || (isChild && t.KeepsRows())

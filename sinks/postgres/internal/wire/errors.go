@@ -33,6 +33,7 @@ const (
 	codeReadOnly        = "25006"
 	codeNoSavepoint     = "3B001"
 	codeNoDatabase      = "3D000"
+	CodeDeadlock        = "40P01"
 	CodeNoPrivilege     = "42501"
 	CodeUndefinedObject = "42704"
 	CodeNoFunction      = "42883"

@@ -1,0 +1,325 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/viewplan"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+const (
+	// liftLimits is for a transaction that runs a whole query, which may rightly take hours.
+	liftLimits = `select set_config(name, '0', true) from pg_settings where name in ('statement_timeout', 'transaction_timeout')`
+	// limitLocks leaves autovacuum the time to give way. No reader waits behind the locks that a fill asks for under it.
+	limitLocks = `select set_config('lock_timeout', least(3000, 2 * setting::integer)::text, true) from pg_settings where name = 'deadlock_timeout'`
+
+	storeView = `
+insert into tidemark.views as v (key, stream_group, kept, mapping, upkeep, temp_tables, record, plan, watched)
+select $1, $2, true, $3, nullif($4, ''), $5::json, $6::json, $7::json, (
+    select json_agg(found) from (
+        select *, tidemark.view_table_digest(name, columns, triggers) as digest
+        from json_to_recordset($8::json) given (name text, columns text[], triggers text[])) found)
+on conflict (key) do update set stream_group = excluded.stream_group, kept = true, mapping = excluded.mapping, upkeep = excluded.upkeep,
+    temp_tables = excluded.temp_tables, record = excluded.record, plan = excluded.plan, watched = excluded.watched,
+    refreshed_at = excluded.refreshed_at`
+
+	// listUnanalyzed returns those of the tables that have no statistics yet, and that the user may analyze.
+	listUnanalyzed = `select name from unnest($1) name join pg_class on oid = to_regclass(name) where reltuples <= 0 and pg_has_role(relowner, 'usage')`
+)
+
+// Step is the work on one view in an attempt's transaction.
+type Step struct {
+	Set     *Set
+	Session *wire.Session
+	Group   string
+	// PauseIndexBuilds keeps the sink from building indexes until the transaction ends. It reports false if it is building one.
+	PauseIndexBuilds func() bool
+}
+
+// start takes the group's turn, and reads the records.
+func (st Step) start(ctx context.Context) (*store, error) {
+	st.Session.RunWithNext(liftLimits)
+	begin(st.Session, st.Group, true)
+	return readStore(ctx, st.Session)
+}
+
+// fill holds the state of one call of Step.Fill.
+type fill struct {
+	Step
+	view       *View
+	plan       *compiled
+	resolution *resolution
+	// stored is the view's record, which may be nil, and next is the one that the fill builds.
+	stored, next *record
+	watched      []watchedTable
+}
+
+var errBuildingIndex = errors.New("an index of one of the sink's tables is being built")
+
+// Fill implements pipeline.ViewWriter.FillView. After an error that IsRejection accepts, the transaction can go on.
+func (st Step) Fill(ctx context.Context, v *View, force bool) (obstacle string, err error) {
+	f, err := st.newFill(ctx, v)
+	if err != nil {
+		return "", explain(v.Name, err)
+	}
+	if !force {
+		damage, err := v.damage(ctx, st.Session, f.stored, st.Group)
+		if err != nil || (damage == "" && f.stored.hasDefinition(v) && f.stored.kept) {
+			return "", explain(v.Name, err)
+		}
+	}
+	refusal, err := st.Session.Try(func(err error) bool { return isObstacle(err) || failsOnData(err) }, func() (err error) {
+		obstacle, err = f.run(ctx)
+		return err
+	})
+	switch {
+	case errors.Is(refusal, errBuildingIndex):
+		return refusal.Error(), nil
+	case isObstacle(refusal):
+		return "another transaction has a lock on one of its tables, or is refreshing it", nil
+	case refusal != nil:
+		return "", explain(v.Name, refusal)
+	}
+	return obstacle, explain(v.Name, err)
+}
+
+func isObstacle(err error) bool {
+	return errors.Is(err, errBuildingIndex) || wire.Code(err) == wire.CodeLockTimeout || wire.Code(err) == wire.CodeDeadlock
+}
+
+func (st Step) newFill(ctx context.Context, v *View) (*fill, error) {
+	stored, err := st.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f := &fill{Step: st, view: v, stored: stored.of(v)}
+	if err := v.checkTable(ctx, st.Session, stored, st.Group); err != nil {
+		return nil, err
+	}
+	f.resolution, err = st.Set.resolve(ctx, st.Session, stored, v)
+	if err == nil {
+		f.plan, err = f.resolution.of(v)
+	}
+	return f, err
+}
+
+func (f *fill) run(ctx context.Context) (obstacle string, err error) {
+	s, name := f.Session, f.plan.table
+	if obstacle := f.awaitedInput(); obstacle != "" {
+		return obstacle, nil
+	}
+	f.next = &record{
+		Format: recordFormat, Target: f.view.Name, Table: name, Mapping: f.view.Mapping, Version: f.view.Version, Full: f.view.Full,
+		Reads: f.plan.reads, Inputs: f.plan.inputs, Shape: f.view.shape(f.plan), Layouts: map[string]string{},
+	}
+	f.next.Masks, err = f.Set.appliedMasks(ctx, s, f.resolution.store, f.next)
+	if err != nil {
+		return "", err
+	}
+	if err := s.Exec(ctx, wire.SQL(limitLocks), wire.SQL(lockView, wire.Text(f.plan.key())), wire.SQL(skipView, wire.Text(f.plan.key()))); err != nil {
+		return "", err
+	}
+	layout, err := readLayout(ctx, s, name)
+	if err != nil {
+		return "", err
+	}
+	switch {
+	case layout == "":
+		err = f.plan.exec(ctx, s, append([]wire.Statement{createSchema(name[0])}, createTable(name, f.plan.Columns)...)...)
+		if err == nil {
+			err = f.install(ctx, name, true)
+		}
+	case f.stored.fits(f.next.Shape, layout):
+		shape := f.view.shapeAsInput(f.plan)
+		err = f.markReaders(ctx, func(reader *record) bool { return reader.Inputs[name.Sanitize()] != shape })
+		if err == nil {
+			err = f.install(ctx, name, false)
+		}
+	default:
+		obstacle, err = f.replace(ctx)
+	}
+	if err != nil || obstacle != "" {
+		return obstacle, err
+	}
+	if !f.stored.fits(f.next.Shape, layout) {
+		if err := f.markReaders(ctx, func(*record) bool { return true }); err != nil {
+			return "", err
+		}
+	}
+	return "", f.finish(ctx)
+}
+
+// markReaders makes some of the views that read this one stale, because their plans cannot follow it.
+func (f *fill) markReaders(ctx context.Context, cannotFollow func(*record) bool) error {
+	var statements []wire.Statement
+	for _, reader := range f.resolution.store.readersOf(f.plan.table) {
+		if key := wire.Text(reader.key()); cannotFollow(reader) {
+			statements = append(statements, wire.SQL(addMark, key, wire.Text("the view "+f.view.Name+" has been replaced")), wire.SQL(skipView, key))
+		}
+	}
+	return f.Session.Exec(ctx, statements...)
+}
+
+// awaitedInput returns an obstacle if the view reads a table that is not yet what its plan expects.
+func (f *fill) awaitedInput() string {
+	for _, in := range f.plan.Inputs {
+		if other := f.resolution.viewAt(in.Table.Sanitize()); other != nil {
+			if stored := f.resolution.store.of(other); !stored.hasDefinition(other) || !stored.kept {
+				return "it reads the view " + other.Name + ", which has not been filled yet"
+			}
+		}
+	}
+	if f.plan.provisional {
+		return "a table that it reads does not have its new columns yet"
+	}
+	return ""
+}
+
+// beforeAltering comes before a table gets a trigger or an index. On an input, that could deadlock with the sink's own build
+// of an index.
+func (f *fill) beforeAltering(table pgx.Identifier) error {
+	if _, isInput := f.plan.inputs[table.Sanitize()]; isInput && !f.PauseIndexBuilds() {
+		return errBuildingIndex
+	}
+	return nil
+}
+
+// install makes all that keeps the view, and gives it its rows. at is where its table is now, and isNew says that this is empty.
+func (f *fill) install(ctx context.Context, at pgx.Identifier, isNew bool) error {
+	if err := f.createFunctions(ctx); err != nil {
+		return err
+	}
+	for _, in := range f.plan.Inputs {
+		statements, err := f.watch(ctx, in.Table, in.Table, capturedColumns(in), inputTriggers(f.plan.key(), in.Table, f.view.Full))
+		if err == nil && len(statements) > 0 {
+			err = f.beforeAltering(in.Table)
+		}
+		if err == nil {
+			err = f.Session.Exec(ctx, statements...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := f.prepareInputs(ctx); err != nil {
+		return err
+	}
+	if err := f.Session.Exec(ctx, clearMarksOf(f.plan.key())...); err != nil {
+		return err
+	}
+	for _, h := range f.plan.Hidden {
+		if err := f.fillHidden(ctx, hidden(h), h.Indexes); err != nil {
+			return err
+		}
+	}
+	if err := f.fillVisible(ctx, at, isNew); err != nil {
+		return err
+	}
+	return f.watchOwn(ctx, at, f.plan.table)
+}
+
+// prepareInputs gives the inputs their indexes and statistics, which the whole query needs too.
+func (f *fill) prepareInputs(ctx context.Context) error {
+	for _, in := range f.plan.Inputs {
+		if err := f.ensureIndexes(ctx, in.Table, in.Table, in.Indexes); err != nil {
+			return err
+		}
+	}
+	tables, err := f.Session.Query(ctx, listUnanalyzed, wire.Texts(slices.Collect(maps.Keys(f.plan.inputs))))
+	for _, name := range tables.Strings() {
+		f.Session.RunWithNext(analysis(name))
+	}
+	return err
+}
+
+func analysis(table string) string { return "analyze (skip_locked) " + table }
+
+func (f *fill) fillVisible(ctx context.Context, at pgx.Identifier, isNew bool) error {
+	r := f.plan.visible()
+	r.name = at
+	statements := []wire.Statement{r.sync()}
+	if isNew {
+		statements = append([]wire.Statement{r.insert()}, createKey(f.Session, at, f.view.spec.Key)...)
+	}
+	if err := f.plan.exec(ctx, f.Session, statements...); err != nil {
+		return err
+	}
+	if isNew { // the package index adds those of a table that is in use
+		if err := f.createListedIndexes(ctx, at); err != nil {
+			return err
+		}
+	}
+	if err := f.ensureIndexes(ctx, at, f.plan.table, f.plan.Indexes); err != nil {
+		return err
+	}
+	return f.Session.Exec(ctx, wire.SQL(analysis(at.Sanitize())))
+}
+
+func (f *fill) fillHidden(ctx context.Context, r relation, indexes []viewplan.Index) error {
+	name := r.name.Sanitize()
+	layout, err := readLayout(ctx, f.Session, r.name)
+	if err != nil {
+		return err
+	}
+	statements := []wire.Statement{r.sync()}
+	if layout == "" || f.stored == nil || f.stored.Layouts[name] != layout {
+		statements = slices.Concat([]wire.Statement{wire.SQL("drop table if exists " + name)}, createTable(r.name, r.columns), []wire.Statement{r.insert()})
+	}
+	if err := f.plan.exec(ctx, f.Session, statements...); err != nil {
+		return err
+	}
+	if err := f.ensureIndexes(ctx, r.name, r.name, indexes); err != nil {
+		return err
+	}
+	f.Session.RunWithNext(analysis(name))
+	f.next.Objects = append(f.next.Objects, object{Kind: kindTable, Name: name, Table: name})
+	return f.watchOwn(ctx, r.name, r.name)
+}
+
+// watchOwn records the view's table or a hidden one, so that it is noticed if that is truncated, altered or dropped.
+func (f *fill) watchOwn(ctx context.Context, at, name pgx.Identifier) (err error) {
+	f.next.Layouts[name.Sanitize()], err = readLayout(ctx, f.Session, at)
+	if err != nil {
+		return err
+	}
+	statements, err := f.watch(ctx, at, name, nil, []trigger{truncateTrigger(f.plan.key())})
+	if err != nil {
+		return err
+	}
+	return f.Session.Exec(ctx, statements...)
+}
+
+// finish brings the views that read this one up to date, stores the record, and removes what only an earlier plan has needed.
+func (f *fill) finish(ctx context.Context) error {
+	s := f.Session
+	if err := f.Set.Keep(ctx, s); err != nil {
+		return err
+	}
+	var upkeep string
+	if !f.view.Full {
+		upkeep = functionCall(upkeepName(f.plan.key()))
+	}
+	statements := []wire.Statement{wire.SQL(storeView, wire.Text(f.plan.key()), wire.Text(f.Group), wire.Text(f.view.Mapping), wire.Text(upkeep),
+		wire.Text(ledger.Encode(f.plan.tempTables())), wire.Text(ledger.Encode(f.next)), wire.Text(ledger.Encode(f.plan.Plan)), wire.Text(ledger.Encode(f.watched)))}
+	if f.stored != nil && f.stored.Staged != "" {
+		statements = append(statements, f.stagingOf(f.stored).Discard())
+	}
+	if err := s.Exec(ctx, statements...); err != nil {
+		return err
+	}
+	stored, err := readStore(ctx, s)
+	if err == nil {
+		err = s.Exec(ctx, stored.rerank(f.Group)...)
+	}
+	if err != nil {
+		return err
+	}
+	begin(s, f.Group, true) // the new plan has other temporary tables
+	return dropLeftovers(ctx, s)
+}

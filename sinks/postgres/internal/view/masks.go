@@ -1,0 +1,91 @@
+package view
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
+)
+
+// A kept view loses its clear values together with its inputs. A stopped one keeps its rows, so its record says under which
+// masks they were computed.
+
+// mirrorsUnder returns the mirrors that a view reads, directly or through other views.
+func (set *Set) mirrorsUnder(st *store, r *record) (mirrors []*table.Mirror) {
+	targets := slices.Clone(r.Reads)
+	for i := 0; i < len(targets); i++ {
+		if m := set.Tables.ByTarget(targets[i]); m != nil {
+			mirrors = append(mirrors, m)
+		} else if other := st.find(func(r *record) bool { return r.Target == targets[i] && st.isVisible(r) }); other != nil {
+			targets = append(targets, slices.DeleteFunc(slices.Clone(other.Reads), func(t string) bool { return slices.Contains(targets, t) })...)
+		}
+	}
+	return mirrors
+}
+
+// appliedMasks returns what record.Masks is for a view that equals its query now.
+func (set *Set) appliedMasks(ctx context.Context, s *wire.Session, st *store, r *record) (map[string][]string, error) {
+	masks := map[string][]string{}
+	for _, m := range set.mirrorsUnder(st, r) {
+		masks[m.Target] = nil
+		if len(m.Mapping.MaskedPaths()) == 0 {
+			continue
+		}
+		unmasked, err := m.HasUnmaskedRows(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		if !unmasked {
+			masks[m.Target] = m.Mapping.MaskedPaths()
+		}
+	}
+	return masks, nil
+}
+
+// noteMasksAtStop adds the masks that the view has followed since it was filled. It has not if it, or a view that it may
+// read, is behind.
+func (set *Set) noteMasksAtStop(ctx context.Context, s *wire.Session, st *store, r *record) error {
+	behind := func(other *record) bool {
+		return other.mark != "" && other.group == r.group && (other == r || other.rank < r.rank)
+	}
+	if slices.ContainsFunc(st.records, behind) {
+		return nil
+	}
+	masks, err := set.appliedMasks(ctx, s, st, r)
+	if r.Masks == nil {
+		r.Masks = map[string][]string{}
+	}
+	maps.Copy(r.Masks, masks)
+	return err
+}
+
+// checkClearValues returns a fault if a view that is neither kept nor declared may hold values that are masked by now.
+func (set *Set) checkClearValues(ctx context.Context, s *wire.Session, st *store) error {
+	for _, r := range st.records {
+		if r.kept || slices.ContainsFunc(set.Views, func(v *View) bool { return st.of(v) == r }) {
+			continue
+		}
+		for target, applied := range r.Masks {
+			m := set.Tables.ByTarget(target)
+			if m == nil || !st.isVisible(r) || !slices.ContainsFunc(m.Mapping.MaskedPaths(), func(path string) bool { return !slices.Contains(applied, path) }) {
+				continue
+			}
+			layout, err := readLayout(ctx, s, r.Table)
+			if err != nil {
+				return err
+			}
+			if r.fits(r.Shape, layout) {
+				return &recovery.Fault{
+					Cause:  recovery.MappingChanged,
+					Err:    fmt.Errorf("the mapping of %s has a new mask, and clear values may be left in %s, which was a view of it", m.Name(), r.Table.Sanitize()),
+					Remedy: "Declare the view again, and it follows the mask. Or rename its table to keep the values, or drop it. Run: drop table " + r.Table.Sanitize() + ";",
+				}
+			}
+		}
+	}
+	return nil
+}
