@@ -24,7 +24,7 @@ import (
 func TestOnARealBroker(t *testing.T) {
 	cluster := integration.StartKafka(t, integration.Auth(),
 		integration.KafkaSetting("log.cleaner.backoff.ms", "200"),
-		integration.KafkaSetting("listener.name.secure.oauthbearer.connections.max.reauth.ms", "1500"),
+		integration.KafkaSetting("listener.name.secure.oauthbearer.connections.max.reauth.ms", "4000"),
 		integration.KafkaSetting("transaction.abort.timed.out.transaction.cleanup.interval.ms", "200"))
 	mongo := integration.StartReplicaSet(t)
 	run := func(t *testing.T, name string, parallel bool, test func(*rig)) {

@@ -18,6 +18,7 @@ import (
 // expires, or after connections.max.reauth.ms.
 func streamOutlivesItsTokens(r *rig) {
 	ctx, tokens := r.Context(), fakelogin.StartTokenServer(r, 2*time.Second)
+	tokens.SetGrace(time.Hour) // On a slow machine a token can expire on its way, and a process that is starting gives up at that.
 	_, err := r.admin.CreateACLs(ctx, kadm.NewACLs().Allow("User:"+r.name).Topics(r.name, r.checkpointTopic()).
 		TransactionalIDs("tidemark."+r.name).ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpAll))
 	r.must(err)
@@ -37,15 +38,12 @@ func streamOutlivesItsTokens(r *rig) {
 
 	s, sink := r.shop(), sinkWith("kafka")
 	integration.Eventually(r, "the login and the ACLs", func() error { return sink.Create(ctx, r.name) })
-	// On a slow machine a token can expire on its way, and only a stream's first start would give up at that.
-	first := s.start(r.name, r.sink(kafka.Config{}, byCustomer(r.name)), pipeline.WithLease(time.Minute))
-	s.awaitApplied(r.name, 0)
-	r.must(first.stop())
 	process := s.start(r.name, sink, pipeline.WithLease(time.Minute))
 	s.awaitApplied(r.name, 0)
+	tokens.SetGrace(0)
 	stop := s.keepPlacing(1)
-	renewed := tokens.Issued() + 3
-	integration.Eventually(r, "three more tokens", func() error {
+	renewed := tokens.Issued() + 4
+	integration.Eventually(r, "four more tokens", func() error {
 		if issued := tokens.Issued(); issued < renewed {
 			return fmt.Errorf("%d have been issued", issued)
 		}
@@ -63,8 +61,8 @@ func streamOutlivesItsTokens(r *rig) {
 	s.wantEveryOrder(r.name, false)
 	r.must(process.stop())
 	next := r.hold(r.sink(kafka.Config{}), "next", time.Minute)
-	if next.Epoch() != 3 {
-		r.Errorf("the process with tokens has taken the lease %d times", next.Epoch()-2)
+	if next.Epoch() != 2 {
+		r.Errorf("the stream has taken the lease %d times", next.Epoch()-1)
 	}
 	r.must(next.Release(ctx, nil))
 }

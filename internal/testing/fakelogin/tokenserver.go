@@ -27,6 +27,7 @@ type TokenServer struct {
 	mu     sync.Mutex
 	down   bool
 	issued int
+	grace  time.Duration
 }
 
 // StartTokenServer starts a server whose tokens last for a whole number of seconds.
@@ -43,6 +44,13 @@ func (s *TokenServer) SetDown(down bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.down = down
+}
+
+// SetGrace makes new tokens stay valid for that much longer than the reply says.
+func (s *TokenServer) SetGrace(grace time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.grace = grace
 }
 
 // Issued returns the number of tokens so far.
@@ -69,7 +77,7 @@ func (s *TokenServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, `{"error":"unsupported_grant_type"}`)
 	default:
 		s.issued++
-		expiry := float64(time.Now().Add(s.life).UnixMilli()) / 1000
+		expiry := float64(time.Now().Add(s.life+s.grace).UnixMilli()) / 1000
 		claims := fmt.Appendf(nil, `{"sub":%q,"scope":%q,"exp":%.3f,"jti":"%d"}`, id, r.PostFormValue("scope"), expiry, s.issued)
 		fmt.Fprintf(w, `{"access_token":"%s%s.","token_type":"Bearer","expires_in":%d}`,
 			TokenPrefix, base64.RawURLEncoding.EncodeToString(claims), int(s.life.Seconds()))
