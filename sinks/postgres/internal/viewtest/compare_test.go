@@ -73,8 +73,9 @@ func (h *harness) compareViews() {
 		}
 		got, want := h.rows("table "+v.name, v.anyScale...), h.rows(v.sql, v.anyScale...)
 		if !slices.Equal(got, want) {
-			h.Fatalf("%s is wrong. Its query is\n\t%s\nIt lacks %s\nand has too many of %s\nThe right answer was %s\nbefore %s%s",
+			message := fmt.Sprintf("%s is wrong. Its query is\n\t%s\nIt lacks %s\nand has too many of %s\nThe right answer was %s\nbefore %s%s",
 				v.name, v.sql, without(want, got), without(got, want), v.answer, h.lastWrite, h.describeInputs(v))
+			h.Fatal(strings.ReplaceAll(message, longText, "..."))
 		}
 		v.noteAnswer(want)
 	}

@@ -43,7 +43,7 @@ func TestDrawnViewsEqualTheirQueries(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			all, constructs := drawViews(random)
 			h := newHarness(t, pg, shopMirrors(), all...)
-			h.runHistory(&shop{random, source{}})
+			h.runHistory(&shop{random, source{}}, spansPerDraw)
 			for i, v := range all {
 				counts.add(t, v, constructs[i])
 			}
@@ -77,7 +77,7 @@ func drawViews(random *rand.Rand) (all []*view, constructs []map[string]bool) {
 }
 
 // runHistory fills the views before or after the tables, and then writes to the tables in each way that the pipeline has.
-func (h *harness) runHistory(s *shop) {
+func (h *harness) runHistory(s *shop, spans int) {
 	h.startWithFallback()
 	if s.random.IntN(4) == 0 {
 		h.fillViews()
@@ -86,7 +86,7 @@ func (h *harness) runHistory(s *shop) {
 		h.span(s.fill()...)
 		h.fillViews()
 	}
-	for range spansPerDraw {
+	for range spans {
 		switch s.random.IntN(24) {
 		case 0, 1:
 			h.spanInParts(1+s.random.IntN(3), s.changes()...)

@@ -78,5 +78,5 @@ func describe(events []pipeline.Event) string {
 		_ = bson.Unmarshal(e.Document, &document) // A delete has none.
 		fmt.Fprintf(&lines, "\t%s %s %s %v\n", e.Op, e.Match, e.Key, document)
 	}
-	return lines.String()
+	return strings.ReplaceAll(lines.String(), longText, "...")
 }

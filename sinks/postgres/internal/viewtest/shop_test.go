@@ -1,6 +1,7 @@
 package viewtest
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -22,6 +23,7 @@ func shopMirrors() []postgres.Projector {
 	columns := []mapping.Column{
 		{Name: "ref", Type: mapping.TypeBigint}, {Name: "qty", Type: mapping.TypeInteger}, {Name: "tag", Type: mapping.TypeText},
 		{Name: "price", Type: mapping.TypeNumeric}, {Name: "weight", Type: mapping.TypeDouble},
+		{Name: "placed", Type: mapping.TypeTimestamptz}, {Name: "Extra", Type: mapping.TypeJSONB},
 	}
 	return []postgres.Projector{
 		postgres.Mirror("customers", pgx.Identifier{"customers"}, postgres.Mapped(mapping.Spec{
@@ -50,6 +52,9 @@ func shopTable(name string, key ...value) relation {
 // shopIDs is the number of _ids in each collection. So few make rows match and groups run empty often.
 var shopIDs = map[string]int{"customers": 5, "orders": 7, "visits_a": 3, "visits_b": 3}
 
+// longText is too long for a B-tree, even when it is compressed.
+var longText = fmt.Sprint(rand.New(rand.NewPCG(1, 1)).Perm(1500))
+
 // shopValues has what each field can hold. Strings give numerics of any scale.
 var shopValues = map[string]bson.A{
 	"ref":    {nil, 1, 1, 2, 2, 3, 4, 9},
@@ -57,6 +62,8 @@ var shopValues = map[string]bson.A{
 	"tag":    {nil, "", "a", "a", "A", "b", "b"},
 	"price":  {nil, nil, "0", "1", "1", "1.0", "1.00", "-1", "2", "2.5", "2.50", "0.125", "100000000000000000000.01", "NaN", "Infinity", "-Infinity"},
 	"weight": {nil, nil, 0.5, 0.5, 2.0, 2.0, -1.25, 3.0, math.NaN(), math.Inf(1)},
+	"placed": {nil, "2026-01-31T23:30:00Z", "2026-02-01T00:30:00Z", "2026-02-01T12:00:00Z"},
+	"Extra":  {nil, bson.M{}, bson.M{"labels": bson.A{"x", "y", "x"}}, bson.M{"labels": bson.A{"y"}}, bson.M{"long": longText}},
 }
 
 var shopCollections, shopFields = slices.Sorted(maps.Keys(shopIDs)), slices.Sorted(maps.Keys(shopValues))

@@ -2,8 +2,6 @@ package viewtest
 
 import (
 	"math/rand/v2"
-	"os"
-	"regexp"
 	"slices"
 	"testing"
 
@@ -14,20 +12,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 )
 
-func tpchViews(t *testing.T) (all []*view) {
-	file, err := os.ReadFile("testdata/tpch.sql")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, match := range regexp.MustCompile(`-- (q\d\d): .*\n([^;]+);`).FindAllStringSubmatch(string(file), -1) {
-		all = append(all, &view{name: match[1], sql: match[2]})
-	}
-	if len(all) != 22 {
-		t.Fatalf("the file has %d queries", len(all))
-	}
-	return all
-}
-
 // Each table gets updates, deletes and inserts in spans of their own, and then all tables change together.
 func TestTPCHQueriesStayRight(t *testing.T) {
 	t.Parallel()
@@ -35,7 +19,10 @@ func TestTPCHQueriesStayRight(t *testing.T) {
 	for _, table := range tpchTables {
 		mirrors = append(mirrors, table.mirror())
 	}
-	h := newHarness(t, integration.StartPostgres(t), mirrors, tpchViews(t)...)
+	h := newHarness(t, integration.StartPostgres(t), mirrors, readViews(t, "tpch.sql")...)
+	if len(h.views) != 22 {
+		t.Fatalf("the file has %d queries", len(h.views))
+	}
 	w := tpchWriter{rand.New(rand.NewPCG(1, 0)), source{}}
 	h.startWithFallback()
 	for _, table := range tpchTables {
