@@ -1,4 +1,4 @@
-// Orders is a service that writes to MongoDB and reads from Postgres, where a projector keeps each order
+// Orders is a service that writes to MongoDB and reads from Postgres, where two views keep each order
 // with its customer's name, and the revenue. A write is answered once Postgres shows it.
 //
 //	export MONGODB_URL=mongodb://localhost/ POSTGRES_URL=postgres://localhost/shop

@@ -24,8 +24,8 @@ func newModel(shop *mongo.Database, pool *pgxpool.Pool) *model {
 	return &model{"orders", mongodb.Watch(shop), postgres.New(pool, summary...), pool}
 }
 
-// run keeps the tables up to date until ctx ends. A release with a higher Version or other tables fills new ones, and
-// readers see the old ones until those are full.
+// run keeps the tables up to date until ctx ends. A release with another query fills that view again, and readers see
+// its old rows until then.
 func (m *model) run(ctx context.Context) error {
 	return pipeline.Run(ctx, m.name, m.source, m.sink, pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild}))
 }
