@@ -29,7 +29,7 @@ func (d *demo) startKafka(ctx context.Context) bool {
 }
 
 func (d *demo) judgeBridge(ctx context.Context) error {
-	changes := d.shop.changes()
+	changes := d.shop.orderChanges()
 	if err := d.await(ctx, "the bridge to catch up", func() (bool, error) {
 		streams, err := d.rig.Statuses(ctx)
 		return err == nil && streams[1].Applied >= changes, err

@@ -16,8 +16,8 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/testing/servers"
 )
 
-const thingsToTry = `mongosh "$MONGODB_URL" --eval 'db.getSiblingDB("shop").orders.insertOne({_id: "mine", status: "placed"})'
-psql "$POSTGRES_URL" -c "select doc from orders where id = 'mine'"
+const thingsToTry = `mongosh "$MONGODB_URL" --eval 'db.getSiblingDB("shop").orders.insertOne({_id: "mine", customer: 1, totalCents: 500})'
+psql "$POSTGRES_URL" -c "select * from order_list where id = 'mine'" -c "table revenue"
 tidemark status`
 
 // keep leaves everything running until ctx ends, and places an order for each line of input: the

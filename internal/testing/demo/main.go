@@ -1,5 +1,5 @@
-// Command demo mirrors sample orders from a real MongoDB into a real Postgres, kills tidemark
-// half-way, and shows that both sides are equal afterwards. It exits with 1 if they are not.
+// Command demo mirrors sample orders from a real MongoDB into a real Postgres, with a join and a rollup as views. It
+// kills tidemark half-way, and shows that both sides are equal and the views are right. It exits with 1 if they are not.
 package main
 
 import (
@@ -50,7 +50,7 @@ func run(ctx context.Context, in io.Reader, out io.Writer, keep bool) (err error
 		return err
 	}
 	defer func() { err = errors.Join(err, d.close()) }()
-	d.shop = &shop{orders: d.rig.MongoDB.Database("shop").Collection("orders")}
+	d.shop = newShop(d.rig.MongoDB)
 	if err := d.tell(ctx); err != nil {
 		return err
 	}

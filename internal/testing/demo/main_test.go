@@ -92,9 +92,10 @@ func TestDemoSurvivesTheKill(t *testing.T) {
 	t.Setenv("PATH", os.Getenv("PATH")+string(os.PathListSeparator)+filepath.Dir(java))
 	p := startDemo(t, "")
 	p.follow("Ask Postgres")
-	wantEnd(t, p, 0, `It has copied 500 orders`, `each change is there once`,
+	wantEnd(t, p, 0, `It has copied 540 documents`, `each change is there once`,
 		`url: \$\{POSTGRES_URL\}`, `shop/readmodel +stopped`, `now [1-9]\d+ changes behind`,
-		`[1-9]\d* updates, [1-9]\d* deletes; [1-9]\d* transactions`, `Both sides are equal`, `shipped +\d+ +\d+\.\d\d`)
+		`[1-9]\d* updates, [1-9]\d* deletes; [1-9]\d* transactions`, `Both sides are equal`, `Kenya +\d+ +\d+\.\d\d`,
+		`changes behind\.\s+The join .* equal their queries`, `applied once\.\s+The join .* equal their queries`)
 }
 
 func TestInterruptedDemoLeavesNothing(t *testing.T) {

@@ -3,23 +3,16 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/tidemark-cdc/tidemark/internal/testing/rig"
 )
-
-const sampleQuery = `select doc->>'status' as status, count(*) as orders,
-       round(sum((doc->>'totalCents')::numeric) / 100, 2) as total
-from orders group by 1 order by 2 desc;`
 
 // judge fails unless the rows equal the documents and the ledger has counted each change once. The
 // rows alone would hide a change that was applied twice.
 func (d *demo) judge(ctx context.Context) error {
 	s, made := d.shop, d.shop.changes()
 	d.say("Changes made:    %d (%d inserts, %d updates, %d deletes; %d transactions)",
-		made, s.inserts.Load(), s.updates.Load(), s.deletes.Load(), s.transactions.Load())
+		made, s.inserts.Load(), s.updates.Load()+s.moves.Load(), s.deletes.Load(), s.transactions.Load())
 	status, err := d.awaitStatus(ctx, "tidemark to catch up", func(s rig.Status) bool { return s.Applied >= made })
 	d.say("Changes applied: %d, by tidemark's ledger", status.Applied)
 	if err != nil {
@@ -38,24 +31,5 @@ func (d *demo) judge(ctx context.Context) error {
 		return fmt.Errorf("the ledger counts %d changes, but %d were made", status.Applied, made)
 	}
 	d.say("Both sides are equal, and each change was applied once.")
-	return nil
-}
-
-func (d *demo) query(ctx context.Context) error {
-	rows, err := d.rig.Postgres.Query(ctx, sampleQuery)
-	if err != nil {
-		return fmt.Errorf("query the orders: %w", err)
-	}
-	const layout = "%-8s  %6s  %10s\n"
-	var table strings.Builder
-	fmt.Fprintf(&table, layout, "status", "orders", "total")
-	var status, orders, total string
-	if _, err := pgx.ForEachRow(rows, []any{&status, &orders, &total}, func() error {
-		fmt.Fprintf(&table, layout, status, orders, total)
-		return nil
-	}); err != nil {
-		return fmt.Errorf("query the orders: %w", err)
-	}
-	d.quote(sampleQuery + "\n\n" + table.String())
 	return nil
 }

@@ -19,7 +19,7 @@ func TestJudgeNoticesEveryKindOfDifference(t *testing.T) {
 	ctx := t.Context()
 	r, err := rig.Start(ctx, rig.Options{})
 	must(t, err)
-	d := &demo{out: io.Discard, rig: r, shop: &shop{orders: r.MongoDB.Database("shop").Collection("orders")}}
+	d := &demo{out: io.Discard, rig: r, shop: newShop(r.MongoDB)}
 	t.Cleanup(func() { must(t, d.close()) })
 	must(t, r.Configure(configuration))
 	must(t, d.startTidemark(ctx))
@@ -52,6 +52,14 @@ func TestJudgeNoticesEveryKindOfDifference(t *testing.T) {
 			must(t, err)
 		})
 	}
+	t.Run("a view with a row twice", func(t *testing.T) {
+		must(t, r.CompareView(ctx, "intact", "table orders"))
+		_, err := r.Postgres.Exec(ctx, `insert into intact table orders limit 1`)
+		must(t, err)
+		if err := r.CompareView(ctx, "intact", "table orders"); err == nil || !strings.Contains(err.Error(), "1 are extra") {
+			t.Errorf("got %v, want a complaint about one row", err)
+		}
+	})
 	t.Run("a change counted twice", func(t *testing.T) {
 		d.shop.updates.Add(-1)
 		if err := d.judge(ctx); err == nil || !strings.Contains(err.Error(), "the ledger counts") {

@@ -15,22 +15,42 @@ import (
 // pace is the time between orders. It makes the story slow enough to follow on a fast machine.
 const pace = 10 * time.Millisecond
 
+const customers = 40
+
+var countries = []string{"Brazil", "Japan", "Kenya", "Portugal"}
+
 // shop writes orders, and counts the changes that MongoDB acknowledges. One goroutine may write while
 // others read the counts.
 type shop struct {
-	orders *mongo.Collection
-	next   int // the number of the next order
+	orders, customers *mongo.Collection
+	next              int // the number of the next order
 
 	inserts, updates, deletes, transactions atomic.Int64
+	// moves counts the changes to customers. The other counts are of orders.
+	moves atomic.Int64
 }
 
-func (s *shop) changes() int64 { return s.inserts.Load() + s.updates.Load() + s.deletes.Load() }
+func newShop(client *mongo.Client) *shop {
+	db := client.Database("shop")
+	return &shop{orders: db.Collection("orders"), customers: db.Collection("customers")}
+}
 
-// stock inserts the orders that tidemark is to find, which count as no change.
+func (s *shop) orderChanges() int64 { return s.inserts.Load() + s.updates.Load() + s.deletes.Load() }
+
+func (s *shop) changes() int64 { return s.orderChanges() + s.moves.Load() }
+
+// stock inserts the customers and the orders that tidemark is to find, which count as no change.
 func (s *shop) stock(ctx context.Context, count int) error {
-	orders := make([]rig.Order, count)
+	people := make([]bson.M, customers)
+	for n := range people {
+		people[n] = bson.M{"_id": n, "name": fmt.Sprint("Customer ", n), "country": countries[n%len(countries)]}
+	}
+	if _, err := s.customers.InsertMany(ctx, people); err != nil {
+		return err
+	}
+	orders := make([]rig.CustomersOrder, count)
 	for n := range orders {
-		orders[n] = rig.NewOrder(n, 0)
+		orders[n] = rig.NewCustomersOrder(n, customers)
 	}
 	s.next = count
 	_, err := s.orders.InsertMany(ctx, orders)
@@ -53,8 +73,8 @@ func (s *shop) trade(ctx context.Context, closing <-chan struct{}) error {
 	}
 }
 
-// serve places an order and moves an earlier one along. Some of those are old enough to have been
-// placed on the other side of the kill. One that does not exist makes no change, and counts as none.
+// serve places an order and then changes an earlier one or a customer. Some of those orders are old enough to have
+// been placed on the other side of the kill. One that does not exist makes no change, and counts as none.
 func (s *shop) serve(ctx context.Context) error {
 	n, err := s.place(ctx)
 	switch {
@@ -68,6 +88,12 @@ func (s *shop) serve(ctx context.Context) error {
 			s.deletes.Add(result.DeletedCount)
 		}
 		return err
+	case n%10 == 4:
+		result, err := s.customers.UpdateByID(ctx, n/10%customers, bson.M{"$set": bson.M{"country": countries[n%7%len(countries)]}})
+		if err == nil {
+			s.moves.Add(result.ModifiedCount)
+		}
+		return err
 	case n%3 == 0:
 		return s.setStatus(ctx, n/2, "shipped")
 	default:
@@ -77,7 +103,7 @@ func (s *shop) serve(ctx context.Context) error {
 
 // place inserts the next order and returns its number.
 func (s *shop) place(ctx context.Context) (int, error) {
-	if _, err := s.orders.InsertOne(ctx, rig.NewOrder(s.next, 0)); err != nil {
+	if _, err := s.orders.InsertOne(ctx, rig.NewCustomersOrder(s.next, customers)); err != nil {
 		return 0, err
 	}
 	s.inserts.Add(1)
@@ -107,7 +133,7 @@ func (s *shop) exchange(ctx context.Context, n int) error {
 		if err != nil {
 			return nil, err
 		}
-		return s.orders.InsertOne(ctx, rig.NewOrder(s.next, 0))
+		return s.orders.InsertOne(ctx, rig.NewCustomersOrder(s.next, customers))
 	}); err != nil {
 		return err
 	}

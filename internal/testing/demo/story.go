@@ -24,7 +24,13 @@ sinks:
     postgres:
       url: ${POSTGRES_URL}
       tables:
-        orders: {} # id text primary key, doc jsonb
+        customers:
+          columns: {name: text, country: text}
+        orders:
+          columns:
+            doc: {path: ., type: jsonb} # the whole document
+            customer: id
+            cents: {path: totalCents, type: bigint}
 `
 
 const (
@@ -64,7 +70,7 @@ func (d *demo) quote(text string) {
 }
 
 func (d *demo) tell(ctx context.Context) error {
-	file := configuration
+	file := configuration + viewsConfiguration()
 	d.streams = 1
 	if d.startKafka(ctx) {
 		file, d.streams = file+bridgeConfiguration, 2
@@ -72,7 +78,7 @@ func (d *demo) tell(ctx context.Context) error {
 	if err := d.shop.stock(ctx, existing); err != nil {
 		return err
 	}
-	d.step(fmt.Sprintf("MongoDB has %d orders. Start `tidemark run` with this tidemark.yaml:", existing))
+	d.step(fmt.Sprintf("MongoDB has %d orders of %d customers. Start `tidemark run` with this tidemark.yaml:", existing, customers))
 	d.quote(file)
 	if err := d.rig.Configure(file); err != nil {
 		return err
@@ -83,8 +89,14 @@ func (d *demo) tell(ctx context.Context) error {
 	if err := d.awaitCopy(ctx); err != nil {
 		return err
 	}
+	if _, err := d.rig.Tidemark(ctx, "wait"); err != nil {
+		return err
+	}
+	if err := d.judgeViews(ctx); err != nil {
+		return err
+	}
 
-	d.step("Write orders to MongoDB: inserts, updates, deletes and transactions.")
+	d.step("Write orders to MongoDB: inserts, updates, deletes and transactions. Some customers move to another country.")
 	closing := make(chan struct{})
 	group, trading := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.shop.trade(trading, closing) })
@@ -103,13 +115,16 @@ func (d *demo) tell(ctx context.Context) error {
 	if err := d.judge(ctx); err != nil {
 		return err
 	}
+	if err := d.judgeViews(ctx); err != nil {
+		return err
+	}
 	if d.streams > 1 {
 		d.step("Read the topic cdc.shop.orders with another client, and isolation.level=read_committed.")
 		if err := d.judgeBridge(ctx); err != nil {
 			return err
 		}
 	}
-	d.step("Ask Postgres about the orders.")
+	d.step("Ask Postgres for the revenue. It is an ordinary table.")
 	return d.query(ctx)
 }
 
@@ -121,10 +136,11 @@ func (d *demo) awaitCopy(ctx context.Context) error {
 		streams, err = d.rig.Statuses(ctx)
 		return !slices.ContainsFunc(streams, func(s rig.Status) bool { return s.State != "running" }), err
 	})
-	if err == nil {
-		d.say("It has copied %d orders.", streams[0].Copied)
+	if err != nil {
+		return err
 	}
-	return err
+	d.say("It has copied %d documents.", streams[0].Copied)
+	return nil
 }
 
 func (d *demo) crash(ctx context.Context) error {
@@ -151,7 +167,7 @@ func (d *demo) crash(ctx context.Context) error {
 	}
 	d.quote(string(text))
 	d.say("Postgres is now %d changes behind.", d.shop.changes()-status.Applied)
-	return nil
+	return d.judgeViews(ctx)
 }
 
 func (d *demo) resume(ctx context.Context) error {
