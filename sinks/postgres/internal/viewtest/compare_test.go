@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 // rows returns a query's rows as text, in sorted order and with duplicates. Text shows what = does not, such as a scale.
@@ -69,7 +67,7 @@ func (h *harness) compareViews() {
 			continue
 		}
 		if v.full {
-			h.must(any(h.sink).(pipeline.Viewer).RefreshView(h.Context(), v.name, 0))
+			h.must(h.sink.RefreshView(h.Context(), v.name, 0))
 		}
 		got, want := h.rows("table "+v.name, v.anyScale...), h.rows(v.sql, v.anyScale...)
 		if !slices.Equal(got, want) {

@@ -103,8 +103,8 @@ func (h *harness) runHistory(s *shop, spans int) {
 		case 5:
 			h.start()
 		case 6:
-			name := oneOf(s.random, h.views...).name
-			h.write("a rebuild of "+name, func(ctx context.Context, a attempt) error { return a.FillView(ctx, name, true) })
+			v := oneOf(s.random, h.views...)
+			h.write("a rebuild of "+v.name, fill(v, true))
 		default:
 			h.span(s.changes()...)
 		}

@@ -206,11 +206,24 @@ func (h *harness) write(what string, do func(context.Context, attempt) error) {
 	}
 }
 
+func fill(v *view, force bool) func(context.Context, attempt) error {
+	return func(ctx context.Context, a attempt) error {
+		obstacle, err := a.FillView(ctx, v.name, force)
+		if err == nil && obstacle != "" {
+			err = errors.New(obstacle)
+		}
+		if err != nil {
+			return fmt.Errorf("fill %s: %w; its query is\n\t%s", v.name, err, v.sql)
+		}
+		return nil
+	}
+}
+
 // fillViews fills each view in an attempt of its own.
 func (h *harness) fillViews() {
 	h.Helper()
 	for _, v := range h.views {
-		h.must(h.attemptOnce(func(ctx context.Context, a attempt) error { return a.FillView(ctx, v.name, false) }))
+		h.must(h.attemptOnce(fill(v, false)))
 		v.filled = true
 		h.compareColumns(v)
 	}
