@@ -38,9 +38,10 @@ func (d *routeDriver) notDrafts() bson.Raw {
 	return d.marshal(bson.D{{Key: "status", Value: bson.M{"$ne": "draft"}}})
 }
 
-// routesAreRebuilt takes one topic through a route's edits: for one collection, shared by two, and keyed by a field.
+// routesAreRebuilt takes a compacted topic through a route's edits: for one collection, shared by two, and keyed by a field.
 func routesAreRebuilt(r *rig, bridge kafka.BridgeConfig) {
-	d := newRouteDriver(r, kafka.Config{}, withRoute(bridge, route.Route{Collections: []string{"orders_a"}, Topic: r.name}))
+	compacted := kafka.Config{TopicConfig: map[string]string{"cleanup.policy": "compact"}}
+	d := newRouteDriver(r, compacted, withRoute(bridge, route.Route{Collections: []string{"orders_a"}, Topic: r.name}))
 	d.send(d.put("orders_a", markedOrder{ID: 1, Customer: "ann"}), d.put("orders_a", markedOrder{ID: 2, Customer: "bob"}))
 
 	d.deploy(withRoute(bridge, route.Route{Topic: r.name}))
