@@ -114,6 +114,9 @@ type Need struct {
 	IgnoresDelta bool
 	// Images says that the sink needs the exact document before and after each change.
 	Images bool
+	// ImagesFor, with Images, names the setting that needs them, as in "its route's key". A stream then does not start
+	// while one of the collections is known to keep none.
+	ImagesFor string
 	// DocumentKey says that a document is identified by its whole document key, including the shard key, and not
 	// by its _id alone. An event's ID is then that key as a document, and its Key is that document as text.
 	DocumentKey bool

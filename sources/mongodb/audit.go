@@ -51,6 +51,9 @@ func (f *feed) Audit(ctx context.Context) (warnings []string, err error) {
 	if err == nil {
 		err = f.history.RefreshShards(ctx, f.inspected.Notes.Shards)
 	}
+	if err == nil && !f.hasImages && !f.auditor.request.Checking { // Check reports missing images itself.
+		err = f.checkRequiredImages(ctx)
+	}
 	var ofIndexes, ofImages []string
 	if err == nil {
 		ofIndexes, err = f.checkLogIndexes(ctx)

@@ -38,6 +38,7 @@ type feed struct {
 	logs       []pipeline.Need // those with an EventLog
 
 	warnedOfImages bool
+	hasImages      bool                        // checkRequiredImages has succeeded
 	lacksImages    map[pipeline.Namespace]bool // for each collection that auditImages has asked about
 
 	// Inspect sets these for the next cursor.

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
 )
 
@@ -48,4 +50,34 @@ func (f *feed) auditImages(ctx context.Context) (warnings []string, err error) {
 	names := slices.Sorted(maps.Keys(lacking))
 	return []string{fmt.Sprintf("MongoDB keeps no images of %s, so an update there will halt the stream. Turn them on for each, as in %s",
 		namelist.Join(names), server.EnableImages(lacking[names[0]]))}, nil
+}
+
+// checkRequiredImages keeps a stream from starting while a collection lacks the images that a need's ImagesFor asks for.
+// Halting at its first update would be too late, since that update's image cannot be made afterwards.
+func (f *feed) checkRequiredImages(ctx context.Context) error {
+	var required []pipeline.Namespace
+	for _, c := range f.auditor.existing() {
+		if c.Selected && f.watched.Find(c.Namespace).ImagesFor != "" {
+			required = append(required, c.Namespace)
+		}
+	}
+	found, _, err := f.client.DescribeCollections(ctx, required)
+	if err != nil {
+		return err
+	}
+	lacking := slices.DeleteFunc(required, func(ns pipeline.Namespace) bool { return !found[ns].LacksImages() })
+	if len(lacking) == 0 {
+		f.hasImages = true
+		return nil
+	}
+	slices.SortFunc(lacking, func(a, b pipeline.Namespace) int { return strings.Compare(a.String(), b.String()) })
+	var names []string
+	for _, ns := range lacking {
+		names = append(names, ns.String())
+	}
+	return &recovery.Fault{
+		Cause:  recovery.Misconfigured,
+		Err:    fmt.Errorf("MongoDB keeps no before-images (pre-images) of %s, and %s needs them", namelist.Join(names), f.watched.Find(lacking[0]).ImagesFor),
+		Remedy: "Turn them on for each, as in " + server.EnableImages(lacking[0]),
+	}
 }

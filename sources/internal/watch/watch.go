@@ -92,6 +92,8 @@ type Collection struct {
 	Named     bool   // false if only a pattern selects it
 
 	Documents, Images, DocumentKey, KeepsPast bool // as in pipeline.Need
+	// ImagesFor is that of the first need that has one.
+	ImagesFor string
 	// ReadsDeltas is true if an update is of no use without its delta. A change of the document key is found there too.
 	ReadsDeltas bool
 	// CountsChanges is true if some target would be wrong after getting one write both from a copy and as a change.
@@ -116,7 +118,7 @@ func Select(needs []pipeline.Need, ns pipeline.Namespace, name string) (c *Colle
 		c.Named = c.Named || need.Pattern == nil
 		c.Origins = c.Origins && need.Origins
 		c.Documents = c.Documents || need.Documents
-		c.Images = c.Images || need.Images
+		c.Images, c.ImagesFor = c.Images || need.Images, cmp.Or(c.ImagesFor, need.ImagesFor)
 		c.KeepsPast = c.KeepsPast || need.KeepsPast
 		c.ReadsDeltas = c.ReadsDeltas || !need.IgnoresDelta || need.DocumentKey
 		if !need.NoCopy && need.Refill != pipeline.RefillCompare {
