@@ -68,7 +68,7 @@ func (env *setup) addKafkaSink(s *stream, k *config.Kafka) (err error) {
 		Collections: k.Collections, Patterns: k.Patterns, DocumentKey: k.Format.DocumentKey,
 		ExcludeCollections: k.Format.ExcludeCollections, ExcludeFields: k.Format.ExcludeFields, Routes: k.Format.Routes,
 		Format: kafka.Format(k.Format.Format), TopicPrefix: k.Format.TopicPrefix, Canonical: k.Format.Canonical,
-		Tombstones: k.Format.Tombstones, Schemas: k.Format.Schemas, Unwrap: kafka.Unwrap(k.Format.Unwrap),
+		Tombstones: k.Format.Tombstones, Schemas: k.Format.Schemas, Unwrap: kafka.Unwrap(k.Format.Unwrap), Compat: k.Format.Compat,
 	}))
 	env.closers = append(env.closers, func(context.Context) { topics.Close() })
 	s.sink = topics

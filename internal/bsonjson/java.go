@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"time"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -18,12 +19,23 @@ import (
 // Java writes JSON exactly as MongoDB's Java driver does, up to version 5.6. Kafka chooses a partition by hashing the
 // key's text, so to take over from a connector that uses that driver, every byte must match.
 type Java struct {
-	// Strict selects the driver's legacy mode, in which NaN and the infinities are bare words, which is not valid JSON.
-	// Otherwise the mode is relaxed.
-	Strict bool
+	Mode JavaMode
 	// Spaced puts a space after each comma. A colon always has one.
 	Spaced bool
 }
+
+// JavaMode says how the types that JSON lacks are spelled.
+type JavaMode int
+
+// The modes.
+const (
+	JavaRelaxed JavaMode = iota
+	// JavaStrict is the driver's legacy mode, in which NaN and the infinities are bare words, which is not valid JSON.
+	JavaStrict
+	JavaCanonical
+	// JavaSimplified is mongo-kafka's SimplifiedJson: relaxed, with ObjectIds, dates, decimals, binary data and symbols as strings.
+	JavaSimplified
+)
 
 // Append appends v to dst. After an error, it returns dst unchanged.
 func (j Java) Append(dst []byte, v bson.RawValue) ([]byte, error) {
@@ -54,6 +66,23 @@ func (j Java) value(dst []byte, t bson.Type, b []byte, depth int) ([]byte, error
 		return append(dst, '}'), err
 	}
 	return j.scalar(dst, t, b), nil
+}
+
+// appendSimplified appends a value that JavaSimplified writes as a string, and reports whether it is one.
+func appendSimplified(dst []byte, t bson.Type, b []byte) ([]byte, bool) {
+	switch t {
+	case bson.TypeObjectID:
+		return append(hex.AppendEncode(append(dst, '"'), b), '"'), true
+	case bson.TypeDateTime:
+		return appendJavaInstant(dst, int64(binary.LittleEndian.Uint64(b))), true
+	case bson.TypeDecimal128:
+		return AppendDecimalString(dst, [16]byte(b)), true
+	case bson.TypeBinary:
+		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), BinaryData(b)), '"'), true
+	case bson.TypeSymbol:
+		return appendJavaString(dst, contents(b)), true
+	}
+	return dst, false
 }
 
 func (j Java) elements(dst, doc []byte, opener, closer byte, depth int) ([]byte, error) {
@@ -88,13 +117,22 @@ func (j Java) next(dst []byte, text string) []byte {
 }
 
 func (j Java) scalar(dst []byte, t bson.Type, b []byte) []byte {
+	if j.Mode == JavaSimplified {
+		if text, isString := appendSimplified(dst, t, b); isString {
+			return text
+		}
+	}
 	switch t {
 	case bson.TypeString:
 		return appendJavaString(dst, contents(b))
 	case bson.TypeInt32:
-		return strconv.AppendInt(dst, int64(int32(binary.LittleEndian.Uint32(b))), 10)
+		n := int64(int32(binary.LittleEndian.Uint32(b)))
+		if j.Mode == JavaCanonical {
+			return append(strconv.AppendInt(append(dst, `{"$numberInt": "`...), n, 10), `"}`...)
+		}
+		return strconv.AppendInt(dst, n, 10)
 	case bson.TypeInt64:
-		if j.Strict {
+		if j.Mode == JavaStrict || j.Mode == JavaCanonical {
 			return appendJavaLong(dst, int64(binary.LittleEndian.Uint64(b)))
 		}
 		return strconv.AppendInt(dst, int64(binary.LittleEndian.Uint64(b)), 10)
@@ -116,9 +154,12 @@ func (j Java) scalar(dst []byte, t bson.Type, b []byte) []byte {
 	case bson.TypeRegex:
 		return j.regex(dst, b)
 	case bson.TypeDBPointer:
-		split := len(b) - objectIDSize
-		dst = appendJavaString(append(dst, `{"$ref": `...), contents(b[:split]))
-		return append(j.scalar(j.next(dst, `"$id": `), bson.TypeObjectID, b[split:]), '}')
+		split, opening, closing := len(b)-objectIDSize, `{"$ref": `, `}`
+		if j.Mode == JavaCanonical {
+			opening, closing = `{"$dbPointer": {"$ref": `, `}}`
+		}
+		dst = appendJavaString(append(dst, opening...), contents(b[:split]))
+		return append(j.scalar(j.next(dst, `"$id": `), bson.TypeObjectID, b[split:]), closing...)
 	case bson.TypeSymbol:
 		return append(appendJavaString(append(dst, `{"$symbol": `...), contents(b)), '}')
 	case bson.TypeJavaScript:
@@ -138,7 +179,7 @@ func appendJavaLong(dst []byte, n int64) []byte {
 }
 
 func (j Java) double(dst []byte, f float64) []byte {
-	if !j.Strict && !isFinite(f) {
+	if j.Mode == JavaCanonical || (j.Mode != JavaStrict && !isFinite(f)) {
 		return append(AppendJavaDouble(append(dst, `{"$numberDouble": "`...), f), `"}`...)
 	}
 	return AppendJavaDouble(dst, f)
@@ -146,21 +187,27 @@ func (j Java) double(dst []byte, f float64) []byte {
 
 func (j Java) date(dst []byte, ms int64) []byte {
 	switch {
-	case j.Strict:
+	case j.Mode == JavaStrict:
 		return strconv.AppendInt(dst, ms, 10)
-	case ms < 0 || ms >= year10000:
+	case j.Mode == JavaCanonical || ms < 0 || ms >= year10000:
 		return appendJavaLong(dst, ms)
 	}
-	dst = appendSeconds(append(dst, '"'), ms)
-	if ms%1000 != 0 {
-		dst = bytes.TrimRight(appendMillis(dst, ms), "0")
+	return appendJavaInstant(dst, ms)
+}
+
+// appendJavaInstant appends a time as a string in Java's ISO format, which has as few digits of a fraction as it needs.
+func appendJavaInstant(dst []byte, ms int64) []byte {
+	t := time.UnixMilli(ms).UTC()
+	dst = append(dst, '"')
+	if ms >= year10000 {
+		dst = append(dst, '+')
 	}
-	return append(dst, `Z"`...)
+	return append(t.AppendFormat(dst, "2006-01-02T15:04:05.999Z"), '"')
 }
 
 func (j Java) binary(dst, b []byte) []byte {
 	opening, label, closing := `{"$binary": {"base64": "`, `"subType": "`, `"}}`
-	if j.Strict {
+	if j.Mode == JavaStrict {
 		opening, label, closing = `{"$binary": "`, `"$type": "`, `"}`
 	}
 	dst = append(base64.StdEncoding.AppendEncode(append(dst, opening...), BinaryData(b)), '"')
@@ -170,7 +217,7 @@ func (j Java) binary(dst, b []byte) []byte {
 
 func (j Java) regex(dst, b []byte) []byte {
 	opening, label, closing := `{"$regularExpression": {"pattern": `, `"options": `, `}}`
-	if j.Strict {
+	if j.Mode == JavaStrict {
 		opening, label, closing = `{"$regex": `, `"$options": `, `}`
 	}
 	pattern, options, _ := bytes.Cut(b[:len(b)-1], []byte{0})

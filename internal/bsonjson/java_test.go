@@ -31,7 +31,7 @@ func TestJavaWritesValuesAsTheJavaDriverDoes(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for style, want := range map[bsonjson.Java]string{{Strict: true, Spaced: true}: c.strict, {}: c.relaxed} {
+		for style, want := range map[bsonjson.Java]string{{Mode: bsonjson.JavaStrict, Spaced: true}: c.strict, {}: c.relaxed} {
 			if got, err := style.Append(nil, bson.RawValue{Type: kind, Value: data}); string(got) != want || err != nil {
 				t.Errorf("%+v wrote %s, %v; want %s", style, got, err, want)
 			}

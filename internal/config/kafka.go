@@ -58,15 +58,15 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 		optional("format", oneOf(&k.Format.Format, format.Names...)),
 		optional("topic_prefix", func(f field) { k.Format.TopicPrefix = f.name() }).
 			ifAbsent(func(field) { k.Format.TopicPrefix = format.DefaultTopicPrefix(k.Format.Format) }),
-		optional("json", oneOf(&json, "relaxed", "canonical")),
+		optional("json", oneOf(&json, "relaxed", "canonical", "simplified")),
 		optional("tombstones", func(f field) { k.Format.Tombstones = new(f.boolean()) }),
 		optional("schemas", func(f field) { k.Format.Schemas = f.boolean() }),
-		optional("unwrap", func(f field) {
-			if f.enabled() {
-				k.Format.Unwrap = format.DefaultUnwrap(k.Format.Format)
-				f.options(optional("deletes", oneOf(&k.Format.Unwrap, format.UnwrapModes...)))
-			}
-		}),
+		optional("unwrap", func(f field) { decodeUnwrap(f, &k.Format) }),
+		optional("key_converter", oneOf(&k.Format.Compat.KeyConverter, format.Converters...)),
+		optional("value_converter", oneOf(&k.Format.Compat.ValueConverter, format.Converters...)),
+		optional("key_name", func(f field) { decodeKeyName(f, &k.Format.Compat) }),
+		optional("infer_schema", func(f field) { k.Format.Compat.InferSchema = f.boolean() }),
+		optional("context_headers", func(f field) { k.Format.Compat.NoContextHeaders = !f.boolean() }),
 		optional("partitions", func(f field) { k.Config.Partitions = f.integer(1, maxPartitions) }),
 		optional("replication_factor", func(f field) { k.Config.ReplicationFactor = f.integer(1, math.MaxInt16) }),
 		optional("topic_config", func(f field) {
@@ -83,9 +83,9 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 		optional("checkpoint_topic", func(f field) { k.Config.CheckpointTopic = f.name() }),
 	)
 	k.Config.AtLeastOnce, k.Format.Canonical = delivery == "at-least-once", json == "canonical"
-	k.Format.DocumentKey = id == mapping.IDDocumentKey
+	k.Format.DocumentKey, k.Format.Compat.SimplifiedJSON = id == mapping.IDDocumentKey, json == "simplified"
 	if len(f.d.problems) == problems && watched != (sourceScope{}) {
-		if err := k.checkFormat(watched); err != nil && !reportRouteError(f, err) {
+		if err := k.checkFormat(watched); err != nil && !reportRouteError(f, err) && !reportSettingError(f, err) {
 			f.fail(err.Error(), "settings that are consistent with each other")
 		}
 	}

@@ -37,6 +37,7 @@ func decodeRoute(f field, k *Kafka, watched sourceScope) (r route.Route) {
 		optional("include_fields", func(f field) { r.IncludeFields = decodePaths(f, 1) }),
 		optional("exclude_fields", func(f field) { r.ExcludeFields = decodePaths(f, 0) }),
 		optional("headers", func(f field) { r.Headers = decodeHeaders(f) }),
+		optional("outbox", func(f field) { r.Outbox = decodeOutbox(f) }),
 		optional("copy", func(f field) { r.NoCopy = !f.boolean() }),
 	)
 	return r

@@ -137,7 +137,9 @@ func decodeKafkaSource(f field) (*KafkaSource, sourceScope) {
 		optional("sasl", func(f field) { k.SASL = decodeSASL(f) }),
 		optional("client_id", func(f field) { k.Config.ClientID = f.checkedName(kafkawire.CheckClientID) }),
 		optional("database", func(f field) { k.Config.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
-		optional("topics", func(f field) { k.Config.Topics = decodeTopics(f, sourceScope{database: k.Config.Database, cluster: cluster}) }),
+		optional("topics", func(f field) {
+			k.Config.Topics = decodeTopics(f, sourceScope{database: k.Config.Database, cluster: cluster})
+		}),
 		optional("format", oneOf(&formatName, append([]string{"auto"}, format.Names...)...)),
 		optional("topic_prefix", func(f field) {
 			k.Config.TopicPrefix = f.name()

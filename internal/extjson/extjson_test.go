@@ -31,7 +31,7 @@ func TestEverySpellingGivesWhatTheDriverReads(t *testing.T) {
 	want := parseWithDriver(t, everyType)
 	canonical, _ := bsonjson.AppendExtended(nil, want, true)
 	relaxed, _ := bsonjson.AppendExtended(nil, want, false)
-	strict, _ := bsonjson.Java{Strict: true, Spaced: true}.Append(nil, want)
+	strict, _ := bsonjson.Java{Mode: bsonjson.JavaStrict, Spaced: true}.Append(nil, want)
 	java, _ := bsonjson.Java{}.Append(nil, want)
 	for _, text := range [][]byte{[]byte(everyType), canonical, relaxed, strict, java} {
 		if got, _, err := Append(nil, text); err != nil || !bytes.Equal(got, want.Value) {

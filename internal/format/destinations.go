@@ -37,15 +37,22 @@ type TopicRange struct {
 // RouteTopics returns ranges that cover the topics which the routes name.
 func (d Destinations) RouteTopics() (ranges []TopicRange) {
 	for _, r := range d.rules {
-		if r.Topic == "" {
+		topic := r.topic
+		if r.outbox != nil {
+			topic = r.outbox.topic
+		}
+		if topic == nil {
 			continue
 		}
-		if covering := (TopicRange{Text: r.topic[0].literal, Whole: len(r.topic) == 1}); !slices.Contains(ranges, covering) {
+		if covering := (TopicRange{Text: topic[0].literal, Whole: len(topic) == 1}); !slices.Contains(ranges, covering) {
 			ranges = append(ranges, covering)
 		}
 	}
 	return ranges
 }
+
+// IsOutbox reports whether a collection's documents choose their topics, so that Topic does not apply to it.
+func (d Destinations) IsOutbox(name string) bool { return d.rules.of(name).outbox != nil }
 
 func (r *rule) topicOf(prefix string, c Collection) string {
 	if r.Topic == "" {

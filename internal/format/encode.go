@@ -30,6 +30,9 @@ type Encoder struct {
 	lastRouting *routing
 	// owners holds the collections that have topics. See Topic.
 	owners map[topicShare]topicOwner
+	// outboxes holds the state of each route with an outbox, and outboxLayout writes their records.
+	outboxes     map[*rule]*Outbox
+	outboxLayout outboxLayout
 
 	change change
 	// derived is an event that a route has made from the one that is being encoded.
@@ -60,9 +63,12 @@ type output struct {
 
 // check records the event's first error, and returns the buffer as it is.
 func (o *output) check(buffer []byte, err error) []byte {
-	o.err = cmp.Or(o.err, err)
+	o.fail(err)
 	return buffer
 }
+
+// fail records the event's first error. It does nothing with nil.
+func (o *output) fail(err error) { o.err = cmp.Or(o.err, err) }
 
 func (o *output) add(r Record) { o.records = append(o.records, r) }
 
@@ -111,11 +117,13 @@ func New(opts Options) (*Encoder, error) {
 	enc := &Encoder{options: opts, routings: map[Collection]*routing{}, owners: map[topicShare]topicOwner{}, includer: scrubber{includes: true}}
 	enc.exclusions, _ = opts.exclusions() // Validate has checked them, and the routes.
 	enc.rules, _ = opts.rules()
+	enc.outboxes = map[*rule]*Outbox{}
 	switch opts.Format {
 	case Debezium:
-		enc.layout = newDebezium(opts)
+		layout := newDebezium(opts)
+		enc.layout, enc.outboxLayout.headers = layout, layout.headers
 	case MongoKafka:
-		enc.layout = &mongoKafka{schemas: opts.Schemas, unwrap: opts.Unwrap}
+		enc.layout = newMongoKafka(opts)
 	default:
 		enc.layout = &tidemark{canonical: opts.Canonical, tombstones: opts.writesTombstones()}
 	}
@@ -145,6 +153,9 @@ func (enc *Encoder) emitAll(e *pipeline.Event, err error, emit func(Record) erro
 		if err := emit(record); err != nil {
 			return err
 		}
+		if outbox := enc.change.routing.router; outbox != nil {
+			outbox.CountTopic(record.Topic)
+		}
 	}
 	return nil
 }
@@ -154,6 +165,8 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 	switch {
 	case r.skipped:
 		return nil
+	case r.router != nil:
+		return enc.encodeEvent(e, r)
 	case e.Op.OnDocument():
 		return enc.encodeDocument(e, r)
 	case !r.publishes(e.Op), r.Topic != "" && CheckTopic(r.topicName) != nil: // An illegal topic has had no record to drop.

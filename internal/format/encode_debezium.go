@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/compat"
 )
 
 // DebeziumVersion is the release whose records the debezium format matches. Records give it as source.version, which a
@@ -20,31 +22,51 @@ const DebeziumVersion = "3.6.1.Final"
 // Debezium writes keys, documents and deltas in three different dialects of JSON.
 var (
 	debeziumKeyJSON      = bsonjson.Java{}
-	debeziumDocumentJSON = bsonjson.Java{Strict: true}
+	debeziumDocumentJSON = bsonjson.Java{Mode: bsonjson.JavaStrict}
 	debeziumDeltaJSON    = bsonjson.Java{Spaced: true}
 )
 
 // debezium is the format of Debezium's MongoDB connector, as JsonConverter writes it.
 type debezium struct {
-	name                string
-	schemas, tombstones bool
-	unwrap              string
-	headers             []Header
-	now                 func() time.Time
+	name       string
+	converters converters
+	tombstones bool
+	unwrap     string
+	// keyName names the key's member, and is empty for a bare key.
+	keyName string
+	headers []Header
+	now     func() time.Time
+
+	// These are set only if the format unwraps documents.
+	unwrapping                compat.Unwrap
+	addedFields, addedHeaders []addedMember
+	addedSchemas              []memberSchema
 }
 
 func newDebezium(opts Options) *debezium {
 	const context = "__debezium.context."
-	return &debezium{
-		name: opts.TopicPrefix, schemas: opts.Schemas, unwrap: opts.Unwrap, now: time.Now,
-		tombstones: opts.writesTombstones(),
-		headers: []Header{
+	c := opts.Compat
+	d := &debezium{
+		name: opts.TopicPrefix, converters: opts.converters(compat.JSON), unwrap: opts.Unwrap, now: time.Now,
+		tombstones: opts.writesTombstones(), unwrapping: c.Unwrap,
+	}
+	if !c.BareKey {
+		d.keyName = cmp.Or(c.KeyName, defaultKeyName)
+	}
+	if !c.NoContextHeaders {
+		d.headers = []Header{
 			{context + "connectorLogicalName", []byte(opts.TopicPrefix)},
 			{context + "taskId", []byte("0")},
 			{context + "connectorName", []byte("mongodb")},
 			{context + "runId", []byte(uuid.NewString())},
-		},
+		}
 	}
+	d.addedFields, _ = parseAdded(c.Unwrap.AddFields, c.Unwrap.AddFieldsPrefix) // Validate has checked them.
+	d.addedHeaders, _ = parseAdded(c.Unwrap.AddHeaders, c.Unwrap.AddHeadersPrefix)
+	for _, member := range d.addedFields {
+		d.addedSchemas = append(d.addedSchemas, memberSchema{name: member.name, schema: member.schema})
+	}
+	return d
 }
 
 func (d *debezium) publishes(c *change) bool {
@@ -53,39 +75,76 @@ func (d *debezium) publishes(c *change) bool {
 }
 
 func (d *debezium) encode(c *change, topic string, out *output) {
-	if d.unwrap != "" {
-		d.unwrapped(c, out)
-	} else {
-		d.envelope(c, out)
+	from := envelope{change: c, out: out, server: d.name, now: d.now().UnixMilli()}
+	out.key = d.convertKey(out.key, c, out)
+	deleted, headers := c.event.Op == pipeline.OpDelete, d.withAddedHeaders(from)
+	hasValue := !deleted || d.unwrap == "" || d.unwrap == DeletesRewrite
+	if hasValue {
+		if d.unwrap == "" {
+			out.value = d.convertEnvelope(out.value, from)
+		} else {
+			out.value = out.check(convert(out.value, d.converters.value, d.unwrapped(from)))
+		}
+		out.add(Record{Topic: topic, Key: out.key, Value: out.value, Headers: headers})
 	}
-	if len(out.value) > 0 {
-		out.add(Record{Topic: topic, Key: out.key, Value: out.value, Headers: d.headers})
-	}
-	if c.event.Op == pipeline.OpDelete && d.tombstones {
-		out.add(Record{Topic: topic, Key: out.key, Headers: d.headers})
+	if deleted && d.tombstones {
+		if hasValue {
+			headers = d.tombstoneHeaders(headers)
+		}
+		out.add(Record{Topic: topic, Key: out.key, Headers: headers})
 	}
 }
 
-// envelope writes out.key and out.value.
-func (d *debezium) envelope(c *change, out *output) {
-	name, member := c.routing.schemaName, c.routing.keyMember
-	if d.schemas {
-		out.key = append(out.key, keySchemaStart...)
-		if member.name != "" {
-			out.key = append(appendConnectString(append(out.key, `,{"type":"string","optional":false,"field":`...), member.name), '}')
+// convertKey appends the key as the converter of keys writes it.
+func (d *debezium) convertKey(dst []byte, c *change, out *output) []byte {
+	switch {
+	case d.unwrap != "":
+		return out.check(convert(dst, d.converters.key, d.unwrappedKey(c, out)))
+	case d.converters.key == compat.JSONWithSchemas:
+		dst = append(d.appendKeySchema(append(dst, `{"schema":`...), c.routing), `},"payload":`...)
+		return append(d.appendKey(dst, c, out), '}')
+	case d.converters.key == compat.String:
+		return out.check(appendText(dst, parseValue(d.appendKey(nil, c, out)), javaText))
+	}
+	return d.appendKey(dst, c, out)
+}
+
+// appendKey appends an envelope's key as JSON. Its id is a string of JSON.
+func (d *debezium) appendKey(dst []byte, c *change, out *output) []byte {
+	if d.keyName == "" {
+		return out.appendQuoted(dst, debeziumKeyJSON, c.keyValue)
+	}
+	dst = out.appendQuoted(append(appendConnectString(append(dst, '{'), d.keyName), ':'), debeziumKeyJSON, c.keyValue)
+	if member := c.routing.keyMember; member.name != "" {
+		dst = appendConnectString(append(appendConnectString(append(dst, ','), member.name), ':'), member.value)
+	}
+	return append(dst, '}')
+}
+
+// appendKeySchema does not close the JSON object.
+func (d *debezium) appendKeySchema(dst []byte, r *routing) []byte {
+	if d.keyName == "" {
+		return append(dst, requiredString...)
+	}
+	dst = append(dst, `{"type":"struct","fields":[`...)
+	for _, name := range [...]string{d.keyName, r.keyMember.name} {
+		if name != "" {
+			dst = append(appendConnectString(append(appendComma(dst), requiredString+`,"field":`...), name), '}')
 		}
-		out.key = append(append(append(out.key, `],"optional":false,"name":"`...), name...), `.Key"},"payload":`...)
-		out.value = append(append(append(out.value, envelopeSchemaStart...), name...), `.Envelope"},"payload":`...)
 	}
-	out.key = out.appendQuoted(append(out.key, `{"id":`...), debeziumKeyJSON, c.keyValue)
-	if member.name != "" {
-		out.key = appendConnectString(append(appendConnectString(append(out.key, ','), member.name), ':'), member.value)
+	return append(append(append(dst, `],"optional":false,"name":"`...), r.schemaName...), `.Key"`...)
+}
+
+// convertEnvelope appends the envelope as the converter of values writes it.
+func (d *debezium) convertEnvelope(dst []byte, from envelope) []byte {
+	switch d.converters.value {
+	case compat.JSONWithSchemas:
+		dst = append(append(append(dst, envelopeSchemaStart...), from.routing.schemaName...), `.Envelope"},"payload":`...)
+		return append(d.appendEnvelope(dst, from), '}')
+	case compat.String:
+		return from.out.check(appendText(dst, parseValue(d.appendEnvelope(nil, from)), javaText))
 	}
-	out.key = append(out.key, '}')
-	out.value = d.appendEnvelope(out.value, c, out)
-	if d.schemas {
-		out.key, out.value = append(out.key, '}'), append(out.value, '}')
-	}
+	return d.appendEnvelope(dst, from)
 }
 
 var debeziumOpCodes = map[pipeline.Op]byte{
@@ -93,7 +152,8 @@ var debeziumOpCodes = map[pipeline.Op]byte{
 	pipeline.OpUpdate: 'u', pipeline.OpReplace: 'u', pipeline.OpMoved: 'u',
 }
 
-func (d *debezium) appendEnvelope(dst []byte, c *change, out *output) []byte {
+func (d *debezium) appendEnvelope(dst []byte, from envelope) []byte {
+	c, out := from.change, from.out
 	op, known := debeziumOpCodes[c.event.Op]
 	if !known {
 		return out.check(dst, fmt.Errorf("the debezium format has no op for %q", c.event.Op))
@@ -103,7 +163,7 @@ func (d *debezium) appendEnvelope(dst []byte, c *change, out *output) []byte {
 	dst = appendDelta(append(dst, `,"updateDescription":`...), c, out)
 	dst = d.appendSource(append(dst, `,"source":`...), c, out)
 	dst = append(append(append(dst, `,"op":"`...), op), `","ts_ms":`...)
-	return append(strconv.AppendInt(dst, d.now().UnixMilli(), 10), `,"transaction":null}`...)
+	return append(strconv.AppendInt(dst, from.now, 10), `,"transaction":null}`...)
 }
 
 func appendDocumentOrNull(dst []byte, doc bson.Raw, out *output) []byte {
@@ -133,12 +193,16 @@ func appendDelta(dst []byte, c *change, out *output) []byte {
 	return append(dst, '}')
 }
 
+func ordOf(e *pipeline.Event) int32 {
+	if e.Op == pipeline.OpCopy {
+		return -1
+	}
+	return int32(e.ClusterTime.Increment())
+}
+
 func (d *debezium) appendSource(dst []byte, c *change, out *output) []byte {
 	e, ms := c.event, c.event.Time.UnixMilli()
-	snapshot, ord := e.Op == pipeline.OpCopy, int32(e.ClusterTime.Increment())
-	if snapshot {
-		ord = -1
-	}
+	snapshot := e.Op == pipeline.OpCopy
 	dst = appendConnectString(append(dst, `{"version":"`+DebeziumVersion+`","connector":"mongodb","name":`...), d.name)
 	dst = strconv.AppendInt(append(dst, `,"ts_ms":`...), ms, 10)
 	dst = strconv.AppendBool(append(dst, `,"snapshot":"`...), snapshot)
@@ -146,7 +210,7 @@ func (d *debezium) appendSource(dst []byte, c *change, out *output) []byte {
 	dst = strconv.AppendInt(append(dst, `,"sequence":null,"ts_us":`...), ms*1e3, 10)
 	dst = strconv.AppendInt(append(dst, `,"ts_ns":`...), ms*1e6, 10)
 	dst = appendConnectString(append(dst, `,"collection":`...), e.Namespace.Collection)
-	dst = strconv.AppendInt(append(dst, `,"ord":`...), int64(ord), 10)
+	dst = strconv.AppendInt(append(dst, `,"ord":`...), int64(ordOf(e)), 10)
 	dst = appendDocumentOrNull(append(dst, `,"lsid":`...), c.session, out)
 	dst = append(dst, `,"txnNumber":`...)
 	if c.session == nil {
@@ -160,10 +224,8 @@ func (d *debezium) appendSource(dst []byte, c *change, out *output) []byte {
 	return append(strconv.AppendInt(append(dst, `,"wallTime":`...), ms, 10), '}')
 }
 
-// These are Debezium's key schema up to the end of its first field, and its envelope schema up to the schema's name.
+// envelopeSchemaStart is the envelope's schema up to the schema's name.
 var (
-	keySchemaStart = `{"schema":{"type":"struct","fields":[` + required("string", "id")
-
 	envelopeSchemaStart = `{"schema":{"type":"struct","fields":[` + strings.Join([]string{
 		jsonText("before"),
 		jsonText("after"),
@@ -174,8 +236,7 @@ var (
 				required("string", "field"), required("int32", "size"))+`,"optional":true,"field":"truncatedArrays"}`),
 		structSchema(false, "io.debezium.connector.mongo.Source", `,"field":"source"`,
 			required("string", "version"), required("string", "connector"), required("string", "name"), required("int64", "ts_ms"),
-			`{"type":"string","optional":true,"name":"io.debezium.data.Enum","version":1,"parameters":{"allowed":`+
-				`"true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"},"default":"false","field":"snapshot"}`,
+			snapshotEnum+`,"default":"false","field":"snapshot"}`,
 			required("string", "db"), optional("string", "sequence"), optional("int64", "ts_us"), optional("int64", "ts_ns"),
 			required("string", "collection"), required("int32", "ord"),
 			optional("string", "lsid"), optional("int64", "txnNumber"), optional("int64", "wallTime")),
@@ -195,7 +256,7 @@ func optional(kind, name string) string {
 }
 
 func jsonText(name string) string {
-	return fmt.Sprintf(`{"type":"string","optional":true,"name":"io.debezium.data.Json","version":1,"field":%q}`, name)
+	return fmt.Sprintf(`%s,"field":%q}`, optionalJSON, name)
 }
 
 func structSchema(isOptional bool, name, lastMember string, fields ...string) string {

@@ -25,62 +25,79 @@ const (
 
 var errUnwrappedTooLarge = fmt.Errorf("the unwrapped document is over %d MiB", maxUnwrappedBytes>>20)
 
-// unwrapped writes out.key and out.value as Debezium's ExtractNewDocumentState does. The value stays empty if the
-// change is only a tombstone. Unlike that transform, it does not fail on symbols, MinKey, MaxKey, code with scope or
-// mixed arrays, keeps empty arrays in arrays, and does not interpret fields named like $date.
-func (d *debezium) unwrapped(c *change, out *output) {
-	e := c.event
-	out.doc = c.routing.keyMember.addTo(appendDocumentOf(out.doc[:0], "id", c.keyValue))
-	out.key = out.check(d.appendStruct(out.key, out.doc, "", true))
-	deleted, rewrite := e.Op == pipeline.OpDelete, d.unwrap == DeletesRewrite
-	if deleted && !rewrite {
-		return
+// unwrappedKey returns the key that Debezium's ExtractNewDocumentState gives. It is valid until out.doc is used again.
+func (d *debezium) unwrappedKey(c *change, out *output) connectValue {
+	if d.keyName == "" {
+		return connectValue{value: c.keyValue, relaxed: true, path: "null.id"}
 	}
-	state, partial := c.document, !deleted && c.document == nil
+	member := c.routing.keyMember
+	out.doc = member.addTo(appendDocumentOf(out.doc[:0], d.keyName, c.keyValue))
+	key := connectValue{value: documentValue(out.doc), relaxed: true, required: true}
+	if member.name != "" { // Debezium's topic router names the key, which otherwise has no name.
+		key.name, key.members = c.routing.schemaName+".Key", []memberSchema{{name: member.name, schema: requiredString}}
+	}
+	return key
+}
+
+// unwrapped returns the value that Debezium's ExtractNewDocumentState gives. Unlike that transform, it does not fail on
+// symbols, MinKey, MaxKey, code with scope or mixed arrays, keeps empty arrays in arrays, and does not interpret fields
+// named like $date.
+func (d *debezium) unwrapped(from envelope) connectValue {
+	c, out := from.change, from.out
+	partial := c.event.Op != pipeline.OpDelete && c.document == nil // The document was gone when it was looked up.
+	state := d.stateOf(c, partial, out)
+	if d.unwrapping.ArraysAsDocuments && out.err == nil {
+		state = out.check(appendArraysAsDocuments(nil, documentValue(state), 0))
+	}
+	if d.unwrapping.Flatten && out.err == nil {
+		state = out.check(flatten(state, cmp.Or(d.unwrapping.FlattenDelimiter, defaultFlattenDelimiter), partial))
+	}
+	if len(d.addedFields) > 0 && out.err == nil {
+		state = d.withAddedFields(state, from)
+	}
+	if out.err != nil {
+		return connectValue{value: nullValue}
+	}
+	name := c.routing.schemaName
+	if member := c.routing.keyMember; member.name != "" { // Debezium's topic router renames only an envelope's schema.
+		name = member.value
+	}
+	return connectValue{value: documentValue(state), name: name, path: name, required: true, relaxed: partial, members: d.addedSchemas}
+}
+
+// stateOf returns what an unwrapped record shows of the document.
+func (d *debezium) stateOf(c *change, partial bool, out *output) bson.Raw {
+	state, deleted, rewrite := c.document, c.event.Op == pipeline.OpDelete, d.unwrap == DeletesRewrite
 	switch {
 	case deleted:
 		state = c.before
-	case partial: // The document was gone when it was looked up.
+	case partial:
 		state = c.delta.Updated
 	}
-	if partial || rewrite {
-		start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
-		if state != nil {
-			err := bsonjson.Walk(state, func(name []byte, value bson.RawValue) error {
-				if !rewrite || string(name) != deletedField {
-					doc = appendElement(doc, name, value)
-				}
-				return nil
-			})
-			out.err = cmp.Or(out.err, err)
-		}
-		if partial && field(state, "_id").Type == 0 {
-			doc = appendElement(doc, []byte("_id"), field(c.key, "_id"))
-		}
-		if rewrite {
-			doc = bsoncore.AppendBooleanElement(doc, deletedField, deleted)
-		}
-		out.doc = endDocument(doc, start)
-		state = out.doc
+	if !partial && !rewrite {
+		return state
 	}
-	out.value = out.check(d.appendStruct(out.value, state, c.routing.schemaName, partial))
-}
-
-// appendStruct appends doc as a Connect struct, whose name may be empty. See inference for relaxed.
-func (d *debezium) appendStruct(dst []byte, doc bson.Raw, name string, relaxed bool) ([]byte, error) {
-	if !d.schemas {
-		return appendPlain(dst, documentValue(doc), nil, 0)
+	start, doc := bsoncore.AppendDocumentStart(out.doc[:0])
+	if state != nil {
+		out.fail(bsonjson.Walk(state, func(name []byte, value bson.RawValue) error {
+			if !rewrite || string(name) != deletedField {
+				doc = appendElement(doc, name, value)
+			}
+			return nil
+		}))
 	}
-	var root connectSchema
-	err := root.include(documentValue(doc), inference{relaxed: relaxed, published: true}, 0)
-	if err == nil {
-		dst, err = root.appendRootSchema(append(dst, `{"schema":`...), name)
+	lacksID := field(state, "_id").IsZero()
+	if lacksID && partial {
+		doc = appendElement(doc, []byte("_id"), field(c.key, "_id"))
 	}
-	if err != nil {
-		return nil, err
+	if rewrite {
+		doc = bsoncore.AppendBooleanElement(doc, deletedField, deleted)
 	}
-	dst, err = appendPlain(append(dst, `,"payload":`...), documentValue(doc), &root, 0)
-	return append(dst, '}'), err
+	if lacksID && deleted && d.unwrapping.RewriteWithID {
+		doc = appendElement(doc, []byte("_id"), field(c.key, "_id"))
+	}
+	out.doc = endDocument(doc, start)
+	return out.doc
 }
 
 // appendPlain appends a value as JsonConverter writes it. The schema is nil until one is needed.
@@ -172,11 +189,8 @@ func appendPlainScalar(dst []byte, value bson.RawValue) []byte {
 		return bsonjson.AppendDecimalString(dst, [16]byte(value.Value))
 	case bson.TypeBoolean:
 		return strconv.AppendBool(dst, value.Boolean())
-	case bson.TypeDateTime:
-		return strconv.AppendInt(dst, value.DateTime(), 10)
-	case bson.TypeTimestamp:
-		seconds, _ := value.Timestamp()
-		return strconv.AppendInt(dst, int64(int32(seconds))*1000, 10) // The seconds are signed, as in Java.
+	case bson.TypeDateTime, bson.TypeTimestamp:
+		return strconv.AppendInt(dst, millisecondsOf(value), 10)
 	case bson.TypeBinary:
 		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), bsonjson.BinaryData(value.Value)), '"')
 	}

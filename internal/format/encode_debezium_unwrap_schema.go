@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -66,6 +67,8 @@ type connectSchema struct {
 	fields []*connectSchema
 	index  map[string]int
 	items  *connectSchema
+	// fixed and path are set by a memberSchema.
+	fixed, path string
 }
 
 // kinds gives the kind of each BSON type. The types that it omits are of kindUnknown.
@@ -155,22 +158,13 @@ func (s *connectSchema) field(name []byte) *connectSchema {
 	return added
 }
 
-func (s *connectSchema) appendRootSchema(dst []byte, name string) ([]byte, error) {
-	dst, err := s.appendFields(dst, name)
-	dst = append(dst, `,"optional":false`...)
-	if name != "" {
-		dst = appendConnectString(append(dst, `,"name":`...), name)
-	}
-	return append(dst, '}'), err
-}
-
 func (s *connectSchema) appendFields(dst []byte, path string) (_ []byte, err error) {
 	if path == "" {
 		path = "null" // Debezium prefixes a nested struct's name with its parent's, even if that is null.
 	}
 	dst = append(dst, `{"type":"struct","fields":[`...)
 	for _, f := range s.fields {
-		dst, err = f.appendSchema(appendComma(dst), path+"."+f.name)
+		dst, err = f.appendSchema(appendComma(dst), cmp.Or(f.path, path+"."+f.name))
 		if err != nil {
 			return nil, err
 		}
@@ -183,6 +177,9 @@ func (s *connectSchema) appendFields(dst []byte, path string) (_ []byte, err err
 func (s *connectSchema) appendSchema(dst []byte, path string) (_ []byte, err error) {
 	if len(dst)+len(path) > maxUnwrappedBytes {
 		return nil, errUnwrappedTooLarge
+	}
+	if s.fixed != "" {
+		return append(dst, s.fixed...), nil
 	}
 	switch s.kind {
 	case kindMixed:

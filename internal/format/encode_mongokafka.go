@@ -8,14 +8,29 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/compat"
 )
 
-var mongoKafkaJSON = bsonjson.Java{Strict: true, Spaced: true}
+// mongoKafkaJSON is the connector's default.
+var mongoKafkaJSON = bsonjson.Java{Mode: bsonjson.JavaStrict, Spaced: true}
 
 // mongoKafka is the format of MongoDB's own connector: the server's change event, as text.
 type mongoKafka struct {
-	schemas bool
-	unwrap  string
+	converters  converters
+	style       bsonjson.Java
+	inferSchema bool
+	unwrap      string
+}
+
+func newMongoKafka(opts Options) *mongoKafka {
+	style := mongoKafkaJSON
+	switch {
+	case opts.Canonical:
+		style.Mode = bsonjson.JavaCanonical
+	case opts.Compat.SimplifiedJSON:
+		style.Mode = bsonjson.JavaSimplified
+	}
+	return &mongoKafka{converters: opts.converters(compat.String), style: style, inferSchema: opts.Compat.InferSchema, unwrap: opts.Unwrap}
 }
 
 func (m *mongoKafka) publishes(c *change) bool {
@@ -39,7 +54,7 @@ func (m *mongoKafka) encode(c *change, topic string, out *output) {
 		out.doc = append(out.doc[:0], c.key...)
 	}
 	out.doc = c.routing.keyMember.addTo(out.doc)
-	out.key = m.appendText(out.key, out.doc, out)
+	out.key = m.appendText(out.key, m.converters.key, out.doc, out)
 	value := c.document
 	if m.unwrap == "" {
 		switch {
@@ -54,18 +69,33 @@ func (m *mongoKafka) encode(c *change, topic string, out *output) {
 	}
 	record := Record{Topic: topic, Key: out.key}
 	if value != nil {
-		out.value = m.appendText(out.value, value, out)
+		out.value = m.appendValue(out.value, value, out)
 		record.Value = out.value
 	}
 	out.add(record)
 }
 
-func (m *mongoKafka) appendText(dst []byte, doc bson.Raw, out *output) []byte {
-	if !m.schemas {
-		return out.check(mongoKafkaJSON.Append(dst, documentValue(doc)))
+func (m *mongoKafka) appendValue(dst []byte, doc bson.Raw, out *output) []byte {
+	if !m.inferSchema {
+		return m.appendText(dst, m.converters.value, doc, out)
 	}
-	dst = append(dst, `{"schema":{"type":"string","optional":false},"payload":`...)
-	return append(out.appendQuoted(dst, mongoKafkaJSON, documentValue(doc)), '}')
+	value, err := inferValue(doc, m.style, m.converters.value == compat.JSONWithSchemas)
+	if err != nil {
+		return out.check(dst, err)
+	}
+	return out.check(convert(dst, m.converters.value, value))
+}
+
+// appendText appends a document as one string.
+func (m *mongoKafka) appendText(dst []byte, converter compat.Converter, doc bson.Raw, out *output) []byte {
+	switch converter {
+	case compat.JSON:
+		return out.appendQuoted(dst, m.style, documentValue(doc))
+	case compat.JSONWithSchemas:
+		dst = append(dst, `{"schema":`+requiredString+`},"payload":`...)
+		return append(out.appendQuoted(dst, m.style, documentValue(doc)), '}')
+	}
+	return out.check(m.style.Append(dst, documentValue(doc)))
 }
 
 // appendChangeEvent appends the event that the connector's own cursor would have received, with its fields in the

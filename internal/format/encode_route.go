@@ -78,7 +78,7 @@ func (r *routing) publishedOp(e *pipeline.Event) pipeline.Op {
 	return e.Op
 }
 
-func (r *routing) matches(document bson.Raw) bool { return r.where == nil || r.where.Match(document) }
+func (r *rule) matches(document bson.Raw) bool { return r.where == nil || r.where.Match(document) }
 
 // keyOf returns the value that keys a document's records.
 func (r *routing) keyOf(e *pipeline.Event, document bson.Raw) (bson.RawValue, error) {

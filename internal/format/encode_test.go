@@ -21,7 +21,7 @@ func TestInvalidOptionsAreRejected(t *testing.T) {
 		"unwrap is for":          {Unwrap: DeletesDrop},
 		"needs a topic_prefix":   {Format: Debezium},
 		`topic_prefix "a b"`:     {TopicPrefix: "a b"},
-		"canonical is for":       {Format: MongoKafka, Canonical: true},
+		"canonical is for":       {Format: Debezium, TopicPrefix: "cdc", Canonical: true},
 		"tombstone or drop":      {Format: MongoKafka, Unwrap: DeletesRewrite},
 		"only with unwrap":       {Format: MongoKafka, Tombstones: new(true)},
 		"true contradicts":       {Format: MongoKafka, Unwrap: DeletesDrop, Tombstones: new(true)},

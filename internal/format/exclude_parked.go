@@ -65,7 +65,7 @@ func (enc *Encoder) WithoutExcluded(e pipeline.Event) (pipeline.Event, error) {
 
 // fieldsRead returns the fields that a route with IncludeFields publishes or reads.
 func (r *rule) fieldsRead() []string {
-	paths := slices.Concat([]string{"_id", r.Key, r.Sequence}, r.IncludeFields, filterPaths(r.Where))
+	paths := slices.Concat([]string{r.Key, r.Sequence}, r.includedFields(), filterPaths(r.Where))
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 

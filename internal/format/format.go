@@ -11,6 +11,8 @@
 package format
 
 import (
+	"time"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -24,6 +26,9 @@ type Record struct {
 	Headers    []Header
 	// Everywhere sends a copy of the record to every partition of the topic.
 	Everywhere bool
+	// Partition is nil unless an outbox's document has chosen one, and Time is zero unless it has chosen a timestamp.
+	Partition *int32
+	Time      time.Time
 }
 
 // Header is one header of a record.

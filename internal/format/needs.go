@@ -26,7 +26,7 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 	// Invalid options are reported by the sink, so they are ignored here.
 	all, _ := o.rules()
 	shared := pipeline.Need{Documents: o.Unwrap != "" && o.Validate() == nil, DocumentKey: o.DocumentKey}
-	shared.IgnoresDelta = shared.Documents
+	shared.IgnoresDelta = shared.Documents && !o.readsDeltas()
 	shared.Exclusions, _ = o.exclusions()
 	shared.Exclusions = append(shared.Exclusions, all.exclusions()...)
 	for _, pattern := range exclude {
@@ -38,11 +38,11 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 	}
 
 	// withRules gives a need the mapping of the rules that may apply to its target.
-	withRules := func(need pipeline.Need, target string, applying rules) pipeline.Need {
+	withRules := func(need pipeline.Need, d demand, target string, applying rules) pipeline.Need {
 		settings := slices.Concat(sinkSettings, applying.fingerprint())
 		if need.NoCopy {
 			// The pipeline compares excluded fields only for targets that it names itself.
-			need.Target, settings = ChangesTarget(target), append(settings, excludedPaths(need.Exclusions, need.Collection)...)
+			need.Target, settings = d.targetWithoutCopy(target), append(settings, excludedPaths(need.Exclusions, need.Collection)...)
 		}
 		need.Mapping = o.Fingerprint(settings...)
 		return need
@@ -62,9 +62,9 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 		need := r.demand().addTo(shared)
 		need.Collection, need.Fields = name, r.fields(name)
 		if r.Sequence != "" {
-			need.EventLog = &pipeline.EventLog{Key: r.Key, Sequence: r.Sequence}
+			need.EventLog = &pipeline.EventLog{Key: r.aggregateKey(), Sequence: r.Sequence}
 		}
-		needs = append(needs, withRules(need, name, rules{r}))
+		needs = append(needs, withRules(need, r.demand(), name, rules{r}))
 	}
 
 	byPattern := slices.DeleteFunc(slices.Clone(all), func(r *rule) bool { return len(r.Patterns) == 0 })
@@ -73,15 +73,19 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 			except = append(except, exactly(name))
 		}
 	}
-	for _, pattern := range patterns {
-		for _, d := range byPattern.demands() {
+	for _, d := range byPattern.demands() {
+		selecting := patterns
+		if d.noCopy { // The ledger stores only a need's pattern, and must show which collections have had no copy.
+			selecting = byPattern.patternsWith(d)
+		}
+		for _, pattern := range selecting {
 			need := d.addTo(shared)
 			need.Pattern, need.Except = pattern, slices.Clip(except)
 			if len(byPattern) > 0 {
-				need.Only = func(name string) bool { return byPattern.of(name).demand() == d }
+				need.Only = func(name string) bool { return byPattern.of(name).demand() == d && matchesAny(patterns, name) }
 			}
 			ledgercollection.Exclude(&need)
-			needs = append(needs, withRules(need, PatternTarget, byPattern))
+			needs = append(needs, withRules(need, d, PatternTarget, byPattern))
 		}
 	}
 	return needs
@@ -111,9 +115,12 @@ func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
 }
 
 // demand is what a route asks of the source.
-type demand struct{ documents, images, noCopy bool }
+type demand struct{ documents, images, noCopy, outbox, firstCopy bool }
 
 func (r *rule) demand() demand {
+	if r.outbox != nil {
+		return demand{noCopy: true, outbox: true, firstCopy: !r.NoCopy}
+	}
 	return demand{
 		documents: r.readsDocuments() && r.Sequence == "" && r.publishes(pipeline.OpUpdate),
 		images:    r.needsImages(), noCopy: !r.publishes(pipeline.OpCopy),
@@ -122,7 +129,27 @@ func (r *rule) demand() demand {
 
 func (d demand) addTo(need pipeline.Need) pipeline.Need {
 	need.Documents, need.Images, need.NoCopy = need.Documents || d.documents, d.images, d.noCopy
+	if d.outbox {
+		need.Documents, need.IgnoresDelta, need.FirstCopy = false, true, d.firstCopy
+	}
 	return need
+}
+
+// targetWithoutCopy names the target of a collection, or of PatternTarget, that is never rebuilt.
+func (d demand) targetWithoutCopy(name string) string {
+	if d.firstCopy || (d.outbox && name != PatternTarget) { // The needs of one target must agree about its copy.
+		return outboxTarget(name)
+	}
+	return ChangesTarget(name)
+}
+
+func (all rules) patternsWith(d demand) (patterns []*regexp.Regexp) {
+	for _, r := range all {
+		if r.demand() == d {
+			patterns = append(patterns, r.Patterns...)
+		}
+	}
+	return patterns
 }
 
 // demands returns the distinct demands of the rules, and that of a collection without a route.
@@ -163,6 +190,11 @@ func (all rules) exclusions() (entries []pipeline.Exclusion) {
 func (r *rule) fields(collection string) (fields []pipeline.Field) {
 	if r.Key != "" {
 		fields = append(fields, pipeline.Field{Path: r.Key, Reader: "the key of the route of " + collection})
+	}
+	if r.outbox != nil {
+		for _, path := range r.outbox.requiredFields() {
+			fields = append(fields, pipeline.Field{Path: path, Reader: "the outbox " + collection})
+		}
 	}
 	for _, path := range r.IncludeFields {
 		fields = append(fields, pipeline.Field{Path: path, Reader: "include_fields of the route of " + collection})
@@ -208,6 +240,9 @@ func (r *rule) settings() (settings []string) {
 	add(r.NoImpliedDeletes && r.readsDocuments(), "no_implied_deletes")
 	add(len(r.IncludeFields) > 0, "include_fields", sortedSet(r.IncludeFields)...)
 	add(len(r.ExcludeFields) > 0, excludeFields, sortedSet(r.ExcludeFields)...)
+	if r.outbox != nil {
+		add(true, "outbox", r.outbox.settings()...)
+	}
 	for _, h := range r.headers {
 		add(true, "header", h.name, r.Headers[h.name])
 	}

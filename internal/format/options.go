@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/sinks/compat"
 	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
 
@@ -19,7 +20,8 @@ type Options struct {
 	TopicPrefix string
 	// ShareTopics lets collections share a topic if their names give the same one. It is for brokers other than Kafka.
 	ShareTopics bool
-	// Canonical writes the tidemark format's values as canonical Extended JSON instead of relaxed.
+	// Canonical writes the tidemark format's values as canonical Extended JSON instead of relaxed, and so
+	// mongo-kafka's keys and values.
 	Canonical bool
 	// Tombstones says whether a tombstone follows each delete. Nil chooses the format's default.
 	Tombstones *bool
@@ -34,6 +36,8 @@ type Options struct {
 	// ExcludeFields lists dotted paths by collection, as ParseExclusion reads one. Entries that cover
 	// the same collection add up.
 	ExcludeFields map[string][]string
+	// Compat holds the further options of the connectors' formats.
+	Compat compat.Options
 	// Routes change the topics, keys and contents of some collections' records. They add to the Fingerprint in Needs.
 	Routes []route.Route
 }
@@ -78,7 +82,7 @@ func DefaultUnwrap(name string) string {
 func (o Options) Validate() error {
 	_, exclusionsErr := o.exclusions()
 	_, routesErr := o.rules()
-	return cmp.Or(CheckName(o.Format), o.checkForFormat(), CheckPrefix(o.TopicPrefix), exclusionsErr, routesErr)
+	return cmp.Or(CheckName(o.Format), o.checkForFormat(), o.checkCompat(), CheckPrefix(o.TopicPrefix), exclusionsErr, routesErr)
 }
 
 // CheckName returns an error unless the name is empty or one of Names.
@@ -95,7 +99,7 @@ func (o Options) checkForFormat() error {
 		deletes = []string{DeletesTombstone, DeletesDrop}
 	}
 	switch {
-	case !connector && o.Schemas:
+	case !connector && o.Schemas && !o.hasOutbox():
 		return errors.New("schemas is for the formats debezium and mongo-kafka: the tidemark format has none")
 	case !connector && o.Unwrap != "":
 		return errors.New("unwrap is for the formats debezium and mongo-kafka: in the tidemark format, read the field document")
@@ -103,8 +107,8 @@ func (o Options) checkForFormat() error {
 		return errors.New("the debezium format needs a topic_prefix: use the connector's topic.prefix")
 	case o.Format == MongoKafka && o.Unwrap == "" && o.tombstonesOr(false):
 		return errors.New("the mongo-kafka format has tombstones only with unwrap: {deletes: tombstone}")
-	case connector && o.Canonical:
-		return fmt.Errorf("json: canonical is for the tidemark format: %s writes values as its connector does", o.Format)
+	case o.Format == Debezium && o.Canonical:
+		return errors.New("json: canonical is for the formats tidemark and mongo-kafka: debezium writes values as its connector does")
 	case o.Unwrap != "" && !slices.Contains(deletes, o.Unwrap):
 		return fmt.Errorf("unwrap's deletes is %q: in the %s format it may be %s", o.Unwrap, o.Format, strings.Join(deletes, " or "))
 	case o.Unwrap == DeletesTombstone && !o.tombstonesOr(true), o.Unwrap == DeletesDrop && o.tombstonesOr(false):
@@ -139,9 +143,7 @@ func (o Options) Fingerprint(sinkSettings ...string) string {
 	if o.Canonical {
 		words = append(words, "canonical")
 	}
-	if o.Schemas {
-		words = append(words, "schemas")
-	}
+	words = append(words, o.converterWords()...)
 	if o.Unwrap != "" {
 		words = append(words, "unwrap="+o.Unwrap)
 	}
@@ -151,6 +153,6 @@ func (o Options) Fingerprint(sinkSettings ...string) string {
 	if o.writesTombstones() {
 		words = append(words, "tombstones")
 	}
-	sum := sha256.Sum256([]byte(strings.Join(append(words, sinkSettings...), " ")))
+	sum := sha256.Sum256([]byte(strings.Join(slices.Concat(words, o.compatWords(), sinkSettings), " ")))
 	return hex.EncodeToString(sum[:fingerprintBytes])
 }

@@ -37,6 +37,7 @@ type rule struct {
 	key     fieldpath.Path
 	where   *where.Filter // nil if the route has none
 	headers []headerTemplate
+	outbox  *outboxRule // nil if the route has none
 	// sharedInDatabase and sharedInCluster say that several collections may get one topic, if the source watches that.
 	sharedInDatabase, sharedInCluster bool
 }
@@ -76,14 +77,17 @@ func (r *rule) publishes(op pipeline.Op) bool {
 	switch {
 	case op == pipeline.OpCopy && r.NoCopy:
 		return false
+	case r.outbox != nil:
+		return r.outbox.publishes(op)
 	case op == pipeline.OpMoved:
 		op = pipeline.OpReplace
 	}
 	return len(r.Operations) == 0 || slices.Contains(r.Operations, op)
 }
 
-// readsDocuments reports whether a document's fields decide its records' key, or whether it has records.
-func (r *rule) readsDocuments() bool { return r.Key != "" || r.where != nil }
+// readsDocuments reports whether a document's fields decide its records' key, or whether it has records. An outbox reads
+// only those of inserts, which always have them.
+func (r *rule) readsDocuments() bool { return r.outbox == nil && (r.Key != "" || r.where != nil) }
 
 // impliesDeletes reports whether an update or a replacement that takes a document away from its key gives a delete.
 func (r *rule) impliesDeletes(op pipeline.Op) bool {
@@ -106,6 +110,7 @@ func (o Options) rules() (rules, error) {
 			compile func() error
 		}{
 			{"from", func() error { return r.checkFrom(all) }},
+			{"outbox", func() error { return r.compileOutbox(o) }},
 			{"topic", r.compileTopic},
 			{"operations", r.checkOperations},
 			{"where", r.compileWhere},
@@ -244,9 +249,9 @@ func (r *rule) checkSequence() error {
 	switch {
 	case r.Sequence == "":
 		return nil
-	case r.Key == "":
+	case r.aggregateKey() == "":
 		return errors.New("is given without key; expected a key that names the field by which the events form aggregates")
-	case overlaps(r.Key, r.Sequence):
+	case overlaps(r.aggregateKey(), r.Sequence):
 		return errors.New("overlaps the key; expected separate fields")
 	case len(r.Patterns) > 0:
 		return errors.New("is given for a pattern; expected the name of each event log under from")

@@ -38,6 +38,7 @@ type routing struct {
 	*rule
 	collection Collection
 	layout     layout
+	router     *Outbox // nil unless the route has an outbox
 	// skipped says that the whole collection is excluded.
 	skipped bool
 	// excluded and included are nil unless some fields are excluded, or only some are included.
@@ -102,7 +103,11 @@ func (enc *Encoder) newRouting(c Collection) *routing {
 	}
 	r.excluded, r.keyExcluded = treeOf(excluded), r.keyOverlaps(excluded)
 	if len(r.IncludeFields) > 0 {
-		r.included = treeOf(append([]string{"_id"}, r.IncludeFields...))
+		r.included = treeOf(r.includedFields())
+	}
+	if r.outbox != nil {
+		r.layout, r.router = &enc.outboxLayout, enc.outboxFor(r.rule)
+		return r
 	}
 
 	r.topicName, r.sharesTopic = r.topicOf(enc.options.TopicPrefix, c), r.sharesTopicOf(c)

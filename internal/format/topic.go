@@ -81,7 +81,7 @@ func (enc *Encoder) Topic(c Collection) (string, error) {
 func (enc *Encoder) TopicName(c Collection) string { return enc.routingOf(c).topicName }
 
 func (enc *Encoder) reserveTopic(r *routing) error {
-	if r.reserved {
+	if r.reserved || r.outbox != nil { // An outbox's documents choose their topics.
 		return nil
 	}
 	ns := r.collection.Namespace

@@ -9,6 +9,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/compat"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
 	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
@@ -155,7 +156,8 @@ type BridgeConfig struct {
 	Format Format
 	// TopicPrefix begins each topic's name: PREFIX.DATABASE.COLLECTION. It may be empty.
 	TopicPrefix string
-	// Canonical spells FormatTidemark's values as canonical Extended JSON, and not as relaxed.
+	// Canonical spells FormatTidemark's values as canonical Extended JSON, and not as relaxed. For FormatMongoKafka
+	// it matches the formatter ExtendedJson.
 	Canonical bool
 	// Tombstones says whether a tombstone follows each delete. Nil stands for the format's default.
 	Tombstones *bool
@@ -172,6 +174,8 @@ type BridgeConfig struct {
 	// ExcludeFields lists the dotted paths whose values appear in no record. Its keys are written as
 	// ExcludeCollections are, and entries that cover the same collection add up.
 	ExcludeFields map[string][]string
+	// Compat has the further options that match a connector's converters and transforms.
+	Compat compat.Options
 	// Routes give some of the collections other topics, keys, filters or headers. The first that applies decides.
 	Routes []route.Route
 }
@@ -184,7 +188,7 @@ func Bridge(config BridgeConfig) Projector {
 		Format: string(config.Format), TopicPrefix: config.TopicPrefix, Canonical: config.Canonical,
 		Tombstones: config.Tombstones, Schemas: config.Schemas, Unwrap: string(config.Unwrap),
 		DocumentKey: config.DocumentKey, ExcludeCollections: config.ExcludeCollections, ExcludeFields: config.ExcludeFields,
-		Routes: config.Routes,
+		Routes: config.Routes, Compat: config.Compat,
 	}
 	return Projector{spec: publisher.Projector{
 		Bridge: true, Format: options, Destinations: options.Destinations(), Needs: options.Needs(config.Collections, config.Patterns, config.Exclude),

@@ -50,4 +50,8 @@ type Route struct {
 	IncludeFields, ExcludeFields []string
 	// Headers are added to each record. Their values have the placeholders of Topic, and {op}.
 	Headers map[string]string
+
+	// Outbox, if set, publishes each inserted document as an event. It has its own topic and key, so it cannot be
+	// combined with Topic, Key or Operations. With Sequence, its key names the aggregates.
+	Outbox *Outbox
 }
