@@ -17,6 +17,8 @@ var states = []pipeline.State{
 	pipeline.StateHalted, pipeline.StateStopped, stateStandby,
 }
 
+var viewStates = []pipeline.ViewFreshness{pipeline.ViewCurrent, pipeline.ViewBehind, pipeline.ViewFilling, pipeline.ViewFailed}
+
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, append([]string{"stream"}, labels...), nil)
 }
@@ -32,6 +34,8 @@ var (
 	lastGapDesc  = describe("tidemark_last_gap_timestamp_seconds", "When the stream last passed a gap.")
 	doneDesc     = describe("tidemark_copy_done_documents", "Documents that a copy, rebuild or verify has read.", "target", "mode")
 	totalDesc    = describe("tidemark_copy_estimated_documents", "Documents that it has to read, as the source estimates.", "target", "mode")
+	viewDesc     = describe("tidemark_view_state", "1 for the state of a view.", "view", "state")
+	refreshDesc  = describe("tidemark_view_refreshed_timestamp_seconds", "When a view was last computed whole.", "view")
 	otherDesc    = describe("tidemark_other_total", "Any further count of the source or the sink.", "name")
 
 	counterDescs = map[string]*prometheus.Desc{
@@ -45,7 +49,8 @@ var (
 
 // Describe implements prometheus.Collector.
 func (m *Monitor) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{stateDesc, lagDesc, markDesc, headroomDesc, parkedDesc, warningDesc, gapsDesc, lastGapDesc, doneDesc, totalDesc, otherDesc} {
+	for _, desc := range []*prometheus.Desc{stateDesc, lagDesc, markDesc, headroomDesc, parkedDesc, warningDesc, gapsDesc, lastGapDesc,
+		doneDesc, totalDesc, viewDesc, refreshDesc, otherDesc} {
 		out <- desc
 	}
 	for _, desc := range counterDescs {
@@ -103,6 +108,15 @@ func (v view) collect(out chan<- prometheus.Metric) {
 	for _, walk := range v.Walks {
 		gauge(doneDesc, float64(walk.Done), label(walk.Target), label(walk.Mode))
 		gauge(totalDesc, float64(max(walk.Done, walk.Total)), label(walk.Target), label(walk.Mode))
+	}
+	for _, view := range v.Views {
+		gauge(viewDesc, 1, label(view.Name), label(view.Freshness))
+		for _, other := range slices.DeleteFunc(slices.Clone(viewStates), func(f pipeline.ViewFreshness) bool { return f == view.Freshness }) {
+			gauge(viewDesc, 0, label(view.Name), string(other))
+		}
+		if !view.Refreshed.IsZero() {
+			gauge(refreshDesc, float64(view.Refreshed.Unix()), label(view.Name))
+		}
 	}
 	for name, n := range v.Counters {
 		if desc, known := counterDescs[name]; known {

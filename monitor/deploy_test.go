@@ -34,6 +34,7 @@ func everything(t *testing.T) *Monitor {
 	m, status := New(), running(time.Now())
 	status.Gaps, status.Parked = []checkpoint.Gap{{At: time.Now()}}, 3
 	status.Walks = []pipeline.Progress{{Target: "orders\xff", Mode: pipeline.WalkCopy, Done: 1, Total: 2}}
+	status.Views = []pipeline.ViewStatus{{Name: "revenue", Freshness: pipeline.ViewCurrent, Refreshed: time.Now()}}
 	status.Counters = map[string]int64{"late_lookups": 1, "split_transactions": 1, "replaced_characters": 1, "nulled_values": 1, "duplicate_ids": 1, "a sink's own": 1}
 	attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "s", Read: stored(status), Oldest: func(context.Context) (checkpoint.Time, error) { return 1, nil }})
 	attached.Holding(status)

@@ -70,12 +70,15 @@ func (s *stream) holding(status pipeline.Status) {
 		case status.Owner == "":
 			s.role = roleAcquiring
 			if status.Lanes > 0 {
-				status.Parked, status.Gaps = s.stored.Parked, s.stored.Gaps
+				status.Parked, status.Gaps, status.Views = s.stored.Parked, s.stored.Gaps, s.stored.Views
 				s.stored = status
 			}
 		case s.role != roleHolder:
 			s.role = roleHolder
 			s.meter.leasesTaken.Inc()
+		}
+		if len(status.Walks) != len(s.own.Walks) && len(s.stored.Views) > 0 {
+			s.ledger.due = time.Time{} // a view's fill may have begun or ended
 		}
 		s.own, s.ownAt, s.failure = status, time.Now(), hooks.Failure{}
 	})
@@ -114,7 +117,7 @@ func (s *stream) reopened(failure hooks.Failure) {
 }
 
 const (
-	holderPollInterval  = 5 * time.Second // a holder needs the sink only for parked events and gaps
+	holderPollInterval  = 5 * time.Second // a holder needs the sink only for parked events, gaps and views
 	standbyPollInterval = 2 * time.Second
 	oplogPollInterval   = 30 * time.Second
 	pollTimeout         = 5 * time.Second

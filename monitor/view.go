@@ -52,7 +52,7 @@ func (s *stream) status() pipeline.Status {
 	switch {
 	case s.role == roleHolder && (s.own.Lanes > 0 || s.stored.Lanes == 0):
 		status = s.own
-		status.Parked, status.Gaps = s.stored.Parked, s.stored.Gaps
+		status.Parked, status.Gaps, status.Views = s.stored.Parked, s.stored.Gaps, s.stored.Views
 		return status
 	case s.role == roleHolder && s.own.Cause != "": // it has not read its ledger yet
 		return withFailure(status, s.own.State, s.own.Owner, hooks.Failure{Cause: s.own.Cause, Message: s.own.Brief})
@@ -114,6 +114,10 @@ func redacted(s pipeline.Status, partition bool) pipeline.Status {
 	s.Brief, s.Warning = withoutTokens(s.Brief), withoutTokens(s.Warning)
 	s.Runbook = s.Brief
 	s.Skipped = nil // it has the events' _ids
+	s.Views = slices.Clone(s.Views)
+	for i := range s.Views {
+		s.Views[i].Failure = ""
+	}
 	s.Gaps = slices.Clone(s.Gaps)
 	for i := range s.Gaps {
 		gap := &s.Gaps[i]

@@ -54,7 +54,7 @@ func (a *app) addCommandHelp(cmd *cobra.Command) {
 	}
 }
 
-// completeSink offers the file's sinks, and their tables to a command that takes one.
+// completeSink offers the file's sinks, and their tables and views to a command that takes one.
 func (a *app) completeSink(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	file, err := config.Load(a.configPath)
 	if err != nil || len(args) > 0 {
@@ -63,10 +63,14 @@ func (a *app) completeSink(cmd *cobra.Command, args []string, typed string) ([]s
 	var names []string
 	for _, sink := range file.Sinks {
 		names = append(names, sink.Name)
+		if !strings.Contains(cmd.Use, ".TABLE") {
+			continue
+		}
 		for _, table := range sink.Postgres.Tables {
-			if strings.Contains(cmd.Use, ".TABLE") {
-				names = append(names, sink.Name+"."+strings.Join(identifier(table.Schema, table.Name), "."))
-			}
+			names = append(names, sink.Name+"."+strings.Join(identifier(table.Schema, table.Name), "."))
+		}
+		for _, view := range sink.Postgres.Views {
+			names = append(names, sink.Name+"."+strings.Join(identifier(view.Schema, view.Name), "."))
 		}
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) || printable(name) != name })

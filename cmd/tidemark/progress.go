@@ -119,7 +119,7 @@ func (m *meter) update(walks []pipeline.Progress, now time.Time) {
 			m.finished += max(w.Done, w.Total)
 		}
 	}
-	m.walks, m.verb = current, walkVerb(walks[0].Mode)
+	m.walks, m.verb = current, walkVerb(walks[0])
 	m.done, m.total = m.finished, m.finished
 	for _, w := range walks {
 		m.done, m.total = m.done+w.Done, m.total+max(w.Done, w.Total)
@@ -140,7 +140,10 @@ func (m *meter) describe(now time.Time) string {
 	return text
 }
 
-func walkVerb(mode pipeline.WalkMode) string {
+func walkVerb(walk pipeline.Progress) string {
+	if walk.View && walk.Mode == pipeline.WalkCopy {
+		return "filling"
+	}
 	verbs := map[pipeline.WalkMode]string{pipeline.WalkVerify: "verifying", pipeline.WalkRepair: "rebuilding"}
-	return cmp.Or(verbs[mode], "copying")
+	return cmp.Or(verbs[walk.Mode], "copying")
 }

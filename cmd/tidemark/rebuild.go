@@ -18,7 +18,7 @@ func (a *app) rebuildCommand() *cobra.Command {
 		Short: "Rebuild tables or topics from the source, in place",
 		Long: "Copy the source again while the stream keeps running. An interrupted rebuild resumes where it stopped.\n" +
 			"In Postgres, it rewrites the rows of the live tables, adds the columns of a changed mapping, and deletes the\n" +
-			"rows whose documents are gone. The tables stay readable throughout.\n" +
+			"rows whose documents are gone. The tables stay readable throughout. A view is computed again from its tables.\n" +
 			"In Kafka, it publishes a record for each document, and a delete for each key whose document is gone.",
 		Example: "  tidemark rebuild\n  tidemark rebuild readmodel.orders\n  tidemark rebuild --origin acme",
 		Args:    cobra.MaximumNArgs(1),

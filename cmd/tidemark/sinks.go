@@ -27,12 +27,15 @@ func (env *setup) addPostgresSink(ctx context.Context, s *stream, sink config.Si
 	if err != nil {
 		return err
 	}
-	mirrors := make([]postgres.Projector, len(sink.Postgres.Tables))
-	for i, table := range sink.Postgres.Tables {
+	var projectors []postgres.Projector
+	for _, table := range sink.Postgres.Tables {
 		table.Mapping.MaskKey = []byte(maskKey.Reveal())
-		mirrors[i] = env.mirrorOf(table)
+		projectors = append(projectors, env.mirrorOf(table))
 	}
-	tables := postgres.New(pool, mirrors...)
+	for _, view := range sink.Postgres.Views {
+		projectors = append(projectors, projectorOfView(view))
+	}
+	tables := postgres.New(pool, projectors...)
 	s.sink, s.migrate = tables, tables.Prepare
 	s.script = func() string {
 		return fmt.Sprintf("-- For the database of the stream %s.\n%s", printable(s.name), tables.Script())

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -85,7 +86,11 @@ func writeStatusText(out io.Writer, statuses []pipeline.Status) error {
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\n", s.Name, s.State, printable(cmp.Or(s.Owner, "-")), mark, lag, s.Applied, s.Copied, s.Parked)
 		for _, w := range s.Walks {
-			notes = append(notes, fmt.Sprintf("%s: %s %s: %d of about %s", s.Name, walkVerb(w.Mode), w.Target+ofOrigins(w.Origins.List()), w.Done, countOf(max(w.Done, w.Total), "document")))
+			if w.View {
+				notes = append(notes, fmt.Sprintf("%s: %s the view %s", s.Name, walkVerb(w), w.Target))
+				continue
+			}
+			notes = append(notes, fmt.Sprintf("%s: %s %s: %d of about %s", s.Name, walkVerb(w), w.Target+ofOrigins(w.Origins.List()), w.Done, countOf(max(w.Done, w.Total), "document")))
 		}
 		if s.Runbook != "" {
 			notes = append(notes, fmt.Sprintf("%s is %s: %s", s.Name, s.State, s.Runbook))
@@ -93,7 +98,7 @@ func writeStatusText(out io.Writer, statuses []pipeline.Status) error {
 		if s.Warning != "" {
 			notes = append(notes, fmt.Sprintf("%s: warning: %s", s.Name, s.Warning))
 		}
-		notes = append(notes, eventLogNotes(s)...)
+		notes = slices.Concat(notes, viewNotes(s), eventLogNotes(s))
 		if len(s.Gaps) > 0 {
 			gap := s.Gaps[len(s.Gaps)-1]
 			notes = append(notes, fmt.Sprintf("%s: last gap (%s, by %s, %s): %s", s.Name, gap.Cause, gap.By, gap.At.Format(time.RFC3339), gap.Effect))

@@ -26,7 +26,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Short: "Compare the tables or topics with the source, while writes continue",
 		Long: "Compare each table's rows, or the last record of each key in each topic, with the source, and list what is\n" +
 			"missing, extra or different. The running process does the work. If there is none, this command brings the\n" +
-			"stream up to date and does the work itself.",
+			"stream up to date and does the work itself. A view is compared with its query.",
 		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair\n  tidemark verify --origin acme",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
@@ -42,8 +42,14 @@ func (a *app) verifyCommand() *cobra.Command {
 				v, err := compare(ctx, s.name, env.source(), s.sink, s.options...)
 				result := newVerifyResult(s, v, repair)
 				result.Origins = origins
+				if len(v.Findings) > 0 { // one view's query may have failed, and the other findings still count
+					result.failure, err = err, nil
+				}
 				return result, err
 			})
+			for _, result := range results {
+				failures = errors.Join(failures, result.failure)
+			}
 			writeErr, problems := writeResults(a, results)
 			return errors.Join(failures, writeErr, problems)
 		}),
@@ -59,11 +65,13 @@ type verifyResult struct {
 	Tables     []targetResult `json:"tables"`
 	Unverified []string       `json:"unverified,omitempty"`
 
-	stream stream
+	stream  stream
+	failure error
 }
 
 type targetResult struct {
 	Table     string `json:"table"`
+	View      bool   `json:"view,omitempty"`
 	Checked   int64  `json:"checked"`
 	Missing   idList `json:"missing"`
 	Extra     idList `json:"extra"`
@@ -84,7 +92,7 @@ func newVerifyResult(s stream, v pipeline.Verification, repaired bool) verifyRes
 	all := verifyResult{Name: s.name, Repaired: repaired, Tables: []targetResult{}, Unverified: v.Unverified, stream: s}
 	for _, f := range v.Findings {
 		all.Tables = append(all.Tables, targetResult{
-			Table: f.Target, Checked: f.Checked, Limits: f.Limits,
+			Table: f.Target, View: s.hasView(f.Target), Checked: f.Checked, Limits: f.Limits,
 			Missing: idList(f.Missing), Extra: idList(f.Extra), Different: idList(f.Different),
 			Duplicate: idList(f.Duplicate), Unfit: idList(f.Unfit), Unrepaired: idList(f.Unrepaired),
 		})
@@ -128,12 +136,19 @@ func (v verifyResult) summary(t targetResult) string {
 	if len(parts) == 0 && len(t.Limits) > 0 {
 		return "no difference in what can be compared"
 	}
+	if len(parts) == 0 && t.View {
+		return "equal to its query"
+	}
 	return cmp.Or(strings.Join(parts, ", "), "equal to the source")
 }
 
 func (v verifyResult) write(out io.Writer) {
 	if len(v.Unverified) > 0 {
-		fmt.Fprintf(out, "%s: cannot verify this sink: only tables and topics that are filled directly from MongoDB can be compared with it\n", v.Name)
+		what := "this sink"
+		if len(v.Tables) > 0 {
+			what = printable(strings.Join(v.Unverified, ", "))
+		}
+		fmt.Fprintf(out, "%s: cannot verify %s: only tables and topics that are filled directly from MongoDB can be compared with it\n", v.Name, what)
 	}
 	for _, t := range v.Tables {
 		name, unfit := t.Table, "unfit (the document cannot be converted to a row; fix it or the mapping)"
@@ -145,7 +160,11 @@ func (v verifyResult) write(out io.Writer) {
 				name = "the collections that match a pattern"
 			}
 		}
-		fmt.Fprintf(out, "%s: %s: %s checked, %s\n", v.Name, printable(name)+ofOrigins(v.Origins), countOf(t.Checked, "document"), v.summary(t))
+		checked := countOf(t.Checked, "document")
+		if t.View {
+			checked = countOf(t.Checked, "row")
+		}
+		fmt.Fprintf(out, "%s: %s: %s checked, %s\n", v.Name, printable(name)+ofOrigins(v.Origins), checked, v.summary(t))
 		t.Missing.write(out, "missing")
 		t.Extra.write(out, "extra")
 		t.Different.write(out, "different")

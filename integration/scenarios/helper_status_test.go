@@ -22,6 +22,7 @@ type status struct {
 	Lag                     *float64 `json:"lag_seconds"`
 	Applied, Copied, Parked int64
 	Progress                []pipeline.Progress
+	Views                   []pipeline.ViewStatus
 	Lanes                   int
 	Busy                    []struct{ Holder, Since string }
 	Gaps                    []gap

@@ -71,6 +71,9 @@ func TestKafkaSource(t *testing.T) {
 		// table_keys_test.go
 		keysHoldAcrossPartitions,
 
+		// views_test.go
+		keepsViewsAcrossPartitions,
+
 		// kafka_source_topics_test.go
 		picksUpANewTopic,
 		warnsOfAMissingTopic,

@@ -90,6 +90,7 @@ type Postgres struct {
 	// MaskKeyAsText is the key's file decoded as text. It is set only if that file begins with a byte order mark.
 	MaskKeyAsText Secret
 	Tables        []Table // in file order; at least one
+	Views         []View  // in file order
 }
 
 // Table mirrors one collection, or many.

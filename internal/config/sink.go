@@ -37,7 +37,7 @@ func decodeSink(f field, watched sourceScope) Sink {
 }
 
 func decodePostgres(f field, watched sourceScope) (p Postgres) {
-	hasMaskKey := false
+	hasMaskKey, lines := false, tableLines{}
 	f.decode(
 		required("url", wantPostgresURL, func(f field) { p.URL = f.url(wantPostgresURL, postgresURL) }),
 		optional("mask_key", func(f field) {
@@ -45,9 +45,14 @@ func decodePostgres(f field, watched sourceScope) (p Postgres) {
 			p.MaskKey, p.MaskKeyAsText = f.maskKey()
 		}),
 		required("tables", "at least one table", func(f field) {
-			lines := tableLines{}
 			for _, e := range f.namedEntries("table") {
 				p.Tables = append(p.Tables, decodeTable(e, watched, lines, hasMaskKey))
+			}
+		}),
+		optional("views", func(f field) {
+			entries, _ := f.entries("an entry for each view")
+			for _, e := range entries {
+				p.Views = append(p.Views, decodeView(e, lines))
 			}
 		}),
 	)

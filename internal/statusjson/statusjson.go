@@ -31,6 +31,7 @@ type Stream struct {
 	Gaps     []checkpoint.Gap     `json:"gaps,omitempty"`
 	Counters map[string]int64     `json:"counters,omitempty"`
 
+	Views        []pipeline.ViewStatus   `json:"views,omitempty"`
 	Skipped      []pipeline.SkippedEvent `json:"skipped,omitempty"`
 	SkippedCount int64                   `json:"skipped_count,omitempty"`
 }
@@ -46,7 +47,7 @@ type Mark struct {
 func Of(s pipeline.Status) Stream {
 	stream := Stream{
 		Name: s.Name, State: s.State, Owner: s.Owner, Lag: s.Lag.Round(time.Millisecond).Seconds(), Applied: s.Applied,
-		Copied: s.Copied, Parked: s.Parked, Progress: s.Walks, Skipped: s.Skipped, SkippedCount: s.SkippedCount,
+		Copied: s.Copied, Parked: s.Parked, Progress: s.Walks, Views: s.Views, Skipped: s.Skipped, SkippedCount: s.SkippedCount,
 		Runbook: s.Runbook, Cause: string(s.Cause), Warning: s.Warning, Lanes: s.Lanes, Busy: s.Busy, Gaps: s.Gaps, Counters: s.Counters,
 	}
 	if mark := s.Mark; !mark.Position.IsZero() {

@@ -75,7 +75,14 @@ function facts(s) {
     fact("Parked", count(s.parked), s.parked && "warn"));
 }
 
+function views(s) {
+  const fact = v => el("div", "", el("dt", "", `View ${v.name}`),
+    el("dd", v.state === "failed" && "bad", v.full && v.refreshed ? `${v.state}, refreshed ${utc(v.refreshed)}` : v.state));
+  return s.views && el("dl", "", ...s.views.map(fact));
+}
+
 function walk(w) {
+  if (w.view) return el("label", "walk", `${verbs[w.mode] ?? "Filling"} the view ${w.target}`, el("progress"));
   const bar = el("progress");
   bar.max = Math.max(w.done, w.total, 1);
   bar.value = w.done;
@@ -109,6 +116,7 @@ function card(s, clock) {
       el("p", "note warn", el("b", "", "parked"), `The sink lacks parked events: ${count(s.parked)}. \`tidemark dlq list\` shows them.`),
     ...(s.cause === "busy" ? [] : s.busy ?? []).map(b => el("p", "note warn", el("b", "", `lane ${b.lane}`), `held by ${b.holder} since ${utc(b.since)}`)),
     facts(s),
+    views(s),
     ...(s.progress ?? []).map(walk),
     el("div", "charts", chart("Lag", s, 1, duration, clock), chart("Throughput", s, 2, n => `${count(n)}/s`, clock)),
     list(s, "Recoveries", (s.recoveries ?? []).map(r => [r.cause, utc(r.began), outcome(r), r.runbook])),
