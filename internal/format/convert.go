@@ -17,7 +17,7 @@ import (
 // This file does what Kafka Connect's converters do: it writes a typed key, value or header as bytes.
 
 // Converters lists the values of compat.Converter.
-var Converters = []compat.Converter{compat.String, compat.JSON, compat.JSONWithSchemas}
+var Converters = []compat.Converter{compat.String, compat.JSON, compat.JSONWithSchemas, compat.Avro}
 
 // converters says how a layout writes its keys and its values.
 type converters struct{ key, value compat.Converter }
@@ -26,6 +26,9 @@ type converters struct{ key, value compat.Converter }
 func (o Options) converters(plain compat.Converter) converters {
 	if o.Schemas {
 		plain = compat.JSONWithSchemas
+	}
+	if o.Avro {
+		plain = compat.Avro
 	}
 	return converters{key: cmp.Or(o.Compat.KeyConverter, plain), value: cmp.Or(o.Compat.ValueConverter, plain)}
 }
@@ -58,8 +61,12 @@ const (
 var nullValue = bson.RawValue{Type: bson.TypeNull}
 
 func stringValue[T string | []byte](text T) bson.RawValue {
-	data := bsoncore.AppendInt32(make([]byte, 0, len(text)+5), int32(len(text)+1))
-	return bson.RawValue{Type: bson.TypeString, Value: append(append(data, text...), 0)}
+	return bson.RawValue{Type: bson.TypeString, Value: appendStringBytes(make([]byte, 0, len(text)+5), text)}
+}
+
+// appendStringBytes appends a BSON string.
+func appendStringBytes[T string | []byte](dst []byte, text T) []byte {
+	return append(append(bsoncore.AppendInt32(dst, int32(len(text)+1)), text...), 0)
 }
 
 func int64Value(n int64) bson.RawValue {
@@ -76,6 +83,8 @@ func convert(dst []byte, converter compat.Converter, v connectValue) ([]byte, er
 		return appendText(dst, v.value, javaText)
 	case compat.JSONWithSchemas:
 		return appendWithSchema(dst, v)
+	case compat.Avro:
+		return appendShapeValue(dst, v.value), nil
 	}
 	return appendPlain(dst, v.value, nil, 0)
 }

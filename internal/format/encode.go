@@ -204,7 +204,7 @@ func (enc *Encoder) encodeChange(e *pipeline.Event, r *routing, key bson.RawValu
 	}
 	first := len(enc.out.records)
 	r.layout.encode(c, r.topicName, &enc.out)
-	enc.addHeaders(first)
+	enc.completeRecords(first)
 	if len(enc.out.key) > bsonjson.MaxTextSize || len(enc.out.value) > bsonjson.MaxTextSize {
 		return bsonjson.ErrTooLong
 	}

@@ -103,7 +103,7 @@ func (d *debezium) convertKey(dst []byte, c *change, out *output) []byte {
 	case d.converters.key == compat.JSONWithSchemas:
 		dst = append(d.appendKeySchema(append(dst, `{"schema":`...), c.routing), `},"payload":`...)
 		return append(d.appendKey(dst, c, out), '}')
-	case d.converters.key == compat.String:
+	case d.converters.key == compat.String, d.converters.key == compat.Avro && d.keyName == "":
 		return out.check(appendText(dst, parseValue(d.appendKey(nil, c, out)), javaText))
 	}
 	return d.appendKey(dst, c, out)

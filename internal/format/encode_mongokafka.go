@@ -79,6 +79,9 @@ func (m *mongoKafka) appendValue(dst []byte, doc bson.Raw, out *output) []byte {
 	if !m.inferSchema {
 		return m.appendText(dst, m.converters.value, doc, out)
 	}
+	if m.converters.value == compat.Avro { // The connector's types would lose a decimal's scale without its schema.
+		return appendShapeValue(dst, documentValue(doc))
+	}
 	value, err := inferValue(doc, m.style, m.converters.value == compat.JSONWithSchemas)
 	if err != nil {
 		return out.check(dst, err)

@@ -173,12 +173,13 @@ func (enc *Encoder) Skips(e *pipeline.Event) bool {
 	return !r.publishes(r.publishedOp(e))
 }
 
-// addHeaders adds the route's headers to the records of the current change, which begin at an index.
-func (enc *Encoder) addHeaders(first int) {
+// completeRecords gives their shapes and the route's headers to the records of the current change, which begin at an index.
+func (enc *Encoder) completeRecords(first int) {
 	c, out := &enc.change, &enc.out
 	headers := c.routing.headersOf(c.event.Op)
 	for i := first; i < len(out.records); i++ {
 		record := &out.records[i]
+		record.KeyShape, record.ValueShape = c.routing.keyShape, c.routing.valueShape
 		namesDocument := c.routing.Key != "" && c.event.Op.OnDocument() && (record.Value == nil || enc.options.Unwrap != "")
 		if len(headers) == 0 && !namesDocument {
 			continue

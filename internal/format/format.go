@@ -26,6 +26,8 @@ type Record struct {
 	Headers    []Header
 	// Everywhere sends a copy of the record to every partition of the topic.
 	Everywhere bool
+	// KeyShape and ValueShape are set on a key or a value that has yet to be written as Avro.
+	KeyShape, ValueShape Shape
 	// Partition is nil unless an outbox's document has chosen one, and Time is zero unless it has chosen a timestamp.
 	Partition *int32
 	Time      time.Time

@@ -27,6 +27,8 @@ type Options struct {
 	Tombstones *bool
 	// Schemas wraps keys and values as JsonConverter does with schemas.enable.
 	Schemas bool
+	// Avro gives keys and values a Shape, for package avro to encode.
+	Avro bool
 	// Unwrap, if set, makes the document itself the value. It is one of UnwrapModes, and says what a delete becomes.
 	Unwrap string
 	// DocumentKey says that an event's ID is its whole document key, as pipeline.Need.DocumentKey asks.

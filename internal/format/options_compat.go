@@ -40,6 +40,7 @@ func (o Options) checkCompat() error {
 	_, headersErr := parseAdded(unwrap.AddHeaders, unwrap.AddHeadersPrefix)
 	tunesUnwrap := !reflect.ValueOf(unwrap).IsZero()
 	for _, setting := range []SettingError{
+		{[]string{"schemas"}, errorIf(o.Schemas && o.Avro, "is for JSON, and Avro has its schemas in the registry; expected schemas or encoding: avro")},
 		{[]string{"key_converter"}, o.checkConverter(c.KeyConverter)},
 		{[]string{"value_converter"}, o.checkConverter(c.ValueConverter)},
 		{[]string{"json"}, only(c.SimplifiedJSON, MongoKafka)},
@@ -110,6 +111,8 @@ func (o Options) readsDeltas() bool {
 func (o Options) converterWords() []string {
 	plain := o.plainConverter()
 	switch c := o.converters(plain); {
+	case o.Format != Debezium && o.Format != MongoKafka && o.Avro:
+		return []string{"avro"}
 	case o.Format != Debezium && o.Format != MongoKafka, c == converters{plain, plain}:
 		return nil
 	case c == converters{compat.JSONWithSchemas, compat.JSONWithSchemas}:

@@ -80,6 +80,9 @@ func (r *Reader) NamesCollections() bool { return !r.style.unwrapped }
 // LosesTypes reports whether the format writes values of different types, such as a date and a number, in the same way.
 func (r *Reader) LosesTypes() bool { return r.style.format == Debezium && r.style.unwrapped }
 
+// Shapes returns the shapes that the bridge gives to the keys and the values of collections without an outbox.
+func (r *Reader) Shapes() (key, value Shape) { return r.options.shapes(false) }
+
 // Topic returns the name of a collection's topic.
 func (r *Reader) Topic(c Collection) string { return r.encoder.TopicName(c) }
 
@@ -163,15 +166,18 @@ func (r *Reader) RecordOf(e *pipeline.Event) (Record, error) {
 	return r.record, err
 }
 
-// keepRecord copies an encoder's record into r.record. Of the headers it keeps only documentHeader.
+// keepRecord copies an encoder's record into r.record, as it would be read back. Of the headers it keeps only documentHeader.
 func (r *Reader) keepRecord(record Record) error {
 	name := documentNameIn(record)
-	record.Key, record.Value, record.Headers = append(r.record.Key, record.Key...), append(r.record.Value, record.Value...), nil
+	var keyErr, valueErr error
+	record.Key, keyErr = record.KeyShape.appendAsRead(r.record.Key, record.Key)
+	record.Value, valueErr = record.ValueShape.appendAsRead(r.record.Value, record.Value)
+	record.Headers = nil
 	if name != nil {
 		record.Headers = []Header{{documentHeader, bytes.Clone(name)}}
 	}
 	r.record = record
-	return nil
+	return cmp.Or(keyErr, valueErr)
 }
 
 // Read says what a record in a collection's topic means.
@@ -295,7 +301,7 @@ func (r *Reader) encodeDeleteWithKey(key []byte, documentKey bson.Raw, e *pipeli
 	if enc.out.err != nil {
 		return nil, false
 	}
-	enc.addHeaders(0)
+	enc.completeRecords(0)
 	// Debezium's unwrapped key has lost the type of its _id, so encoding it again may give another key. The original
 	// key can be used instead, because the delete holds the _id nowhere else.
 	for _, record := range enc.out.records {

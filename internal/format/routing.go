@@ -39,6 +39,8 @@ type routing struct {
 	collection Collection
 	layout     layout
 	router     *Outbox // nil unless the route has an outbox
+	// keyShape and valueShape are ShapeFinal unless the records are Avro.
+	keyShape, valueShape Shape
 	// skipped says that the whole collection is excluded.
 	skipped bool
 	// excluded and included are nil unless some fields are excluded, or only some are included.
@@ -89,10 +91,13 @@ func (enc *Encoder) routingOf(c Collection) *routing {
 func (enc *Encoder) newRouting(c Collection) *routing {
 	defaultTopic := TopicOf(enc.options.TopicPrefix, c.Namespace)
 	r := &routing{rule: defaultRule, collection: c, layout: enc.layout, topicName: defaultTopic, schemaName: defaultTopic}
+	if c.Collection != "" {
+		r.rule = enc.rules.of(c.Match)
+	}
+	r.keyShape, r.valueShape = enc.options.shapes(r.outbox != nil)
 	if c.Collection == "" {
 		return r
 	}
-	r.rule = enc.rules.of(c.Match)
 
 	excluded := slices.Clone(r.ExcludeFields)
 	for _, entry := range enc.exclusions {

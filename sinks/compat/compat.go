@@ -10,11 +10,12 @@ const (
 	String          Converter = "string"       // StringConverter
 	JSON            Converter = "json"         // JsonConverter without schemas
 	JSONWithSchemas Converter = "json-schemas" // JsonConverter with schemas.enable
+	Avro            Converter = "avro"         // Confluent's AvroConverter, which needs a schema registry
 )
 
 // Options tune the formats debezium and mongo-kafka. The zero value changes nothing.
 type Options struct {
-	// KeyConverter and ValueConverter override the sink's Schemas. They also apply to an outbox, in any format.
+	// KeyConverter and ValueConverter override the sink's Schemas and Avro. They also apply to an outbox, in any format.
 	KeyConverter, ValueConverter Converter
 
 	// SimplifiedJSON spells mongo-kafka's keys and values as its formatter SimplifiedJson does.
