@@ -139,6 +139,9 @@ type Event struct {
 	MayWait bool
 	// Logs has an entry for each target that reads the collection as an EventLog, unless the change is a delete.
 	Logs []LogEntry
+	// Aggregate may be set by a sink on an event of an outbox. If one is parked, the later ones with the same Aggregate
+	// wait behind it, whatever their documents.
+	Aggregate string
 	// KeepData is set on a drop or a rename that a skip or the policy Continue has let the stream pass, unless a
 	// target of its collections is being rebuilt. The operator was told that the sink keeps those collections' data.
 	KeepData bool

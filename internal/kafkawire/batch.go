@@ -51,6 +51,10 @@ var (
 type Record struct {
 	Key, Value []byte
 	Headers    []format.Header
+	// Time is the record's timestamp. If it is zero, that is the time at which the record is sent.
+	Time time.Time
+	// sinceFirst is how many milliseconds Time is after that of its batch's first record.
+	sinceFirst int64
 }
 
 // NoTag is the Tag for records that the caller need not trace back.
@@ -60,13 +64,22 @@ const NoTag = -1
 type Batch struct {
 	Partition Partition
 	// Tags holds the number that the caller passed to Buffer.Add with each record.
-	Tags []int
-	data []byte
+	Tags  []int
+	data  []byte
+	times batchTimes
 	// acknowledged says that the broker has stored the batch. unanswered says that a request with it got no answer.
 	acknowledged, unanswered bool
 	// dropped counts the requests with it that a live broker has left unanswered.
 	dropped int
 }
+
+// batchTimes holds the first and the latest timestamp of a batch whose records all have their own, and is otherwise zero.
+type batchTimes struct{ first, latest time.Time }
+
+// HasOwnTimes reports whether the batch's records were given their timestamps.
+func (b *Batch) HasOwnTimes() bool { return !b.times.first.IsZero() }
+
+func signedVarintBytes(n int64) int { return (bits.Len64(uint64(n<<1^n>>63)|1) + 6) / 7 }
 
 func varintBytes(n int) int { return (bits.Len64(uint64(n)<<1|1) + 6) / 7 }
 
@@ -74,7 +87,7 @@ func varintBytes(n int) int { return (bits.Len64(uint64(n)<<1|1) + 6) / 7 }
 func fieldBytes(n int) int { return varintBytes(n) + n }
 
 func (r *Record) bodyBytes(index int) int {
-	n := 2 + varintBytes(index) + fieldBytes(len(r.Key)) + fieldBytes(len(r.Value)) + varintBytes(len(r.Headers))
+	n := 1 + signedVarintBytes(r.sinceFirst) + varintBytes(index) + fieldBytes(len(r.Key)) + fieldBytes(len(r.Value)) + varintBytes(len(r.Headers))
 	for _, h := range r.Headers {
 		n += fieldBytes(len(h.Key)) + fieldBytes(len(h.Value))
 	}
@@ -93,7 +106,7 @@ func (r *Record) parts() [][]byte {
 // appendHead appends all that comes before the bytes of the value.
 func (r *Record) appendHead(b []byte, index int) []byte {
 	b = binary.AppendVarint(b, int64(r.bodyBytes(index)))
-	b = append(b, 0, 0) // no attributes, and the batch's timestamp
+	b = binary.AppendVarint(append(b, 0), r.sinceFirst) // The 0 is for no attributes.
 	b = binary.AppendVarint(b, int64(index))
 	return appendLength(appendField(b, r.Key), r.Value)
 }
@@ -159,7 +172,11 @@ var noProducer = producerEpoch{id: -1, epoch: -1}
 
 // finishHeader completes the batch's header. It is called only once, because a retry must send the same bytes.
 func (b *Batch) finishHeader(producer producerEpoch, sequence int32, transactional bool) {
-	d, now := b.data, uint64(time.Now().UnixMilli())
+	d, times := b.data, b.times
+	if !b.HasOwnTimes() {
+		now := time.Now()
+		times = batchTimes{first: now, latest: now}
+	}
 	be.PutUint32(d[atLength:], uint32(len(d)-atLeaderEpoch))
 	be.PutUint32(d[atLeaderEpoch:], ^uint32(0))
 	d[atMagic] = 2
@@ -167,8 +184,8 @@ func (b *Batch) finishHeader(producer producerEpoch, sequence int32, transaction
 		d[atAttributes+1] |= transactionalBit
 	}
 	be.PutUint32(d[atLastDelta:], uint32(len(b.Tags)-1))
-	be.PutUint64(d[atFirstTime:], now)
-	be.PutUint64(d[atMaxTime:], now)
+	be.PutUint64(d[atFirstTime:], uint64(times.first.UnixMilli()))
+	be.PutUint64(d[atMaxTime:], uint64(times.latest.UnixMilli()))
 	be.PutUint64(d[atProducerID:], uint64(producer.id))
 	be.PutUint16(d[atProducerEpoch:], uint16(producer.epoch))
 	be.PutUint32(d[atSequence:], uint32(sequence))

@@ -46,6 +46,18 @@ type Buffer struct {
 type openBatch struct {
 	records []byte
 	tags    []int
+	times   batchTimes
+}
+
+// takes reports whether the batch can take a record and stay within the limit. It sets the record's place in time.
+func (o *openBatch) takes(r *Record, limit int) bool {
+	if r.Time.IsZero() != o.times.first.IsZero() {
+		return false
+	}
+	if !r.Time.IsZero() {
+		r.sinceFirst = r.Time.UnixMilli() - o.times.first.UnixMilli()
+	}
+	return headerBytes+len(o.records)+fieldBytes(r.bodyBytes(len(o.tags))) <= limit
 }
 
 var openBatches = sync.Pool{New: func() any { return new(openBatch) }}
@@ -67,24 +79,27 @@ func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
 	limit := min(topic.MaxBatchBytes, b.full)
 	limit -= limit / 16 // The batch can grow if the broker compresses it again with another codec.
 	o := b.open[p]
-	if o != nil && headerBytes+len(o.records)+fieldBytes(r.bodyBytes(len(o.tags))) > limit {
+	if o != nil && !o.takes(&r, limit) {
 		if err := b.seal(p, o); err != nil {
 			return err
 		}
-		o = nil
+		o, r.sinceFirst = nil, 0
 	}
 	if o == nil {
 		if headerBytes+fieldBytes(r.bodyBytes(0)) > limit {
 			return b.AddAlone(topic, partition, r, tag)
 		}
 		o = openBatches.Get().(*openBatch)
-		o.records, o.tags = o.records[:0], o.tags[:0]
+		o.records, o.tags, o.times = o.records[:0], o.tags[:0], batchTimes{first: r.Time, latest: r.Time}
 		b.open[p] = o
 	}
 	b.bytes -= len(o.records)
 	o.records = r.appendTo(o.records, len(o.tags))
 	b.bytes += len(o.records)
 	o.tags = append(o.tags, tag)
+	if r.Time.After(o.times.latest) {
+		o.times.latest = r.Time
+	}
 	return nil
 }
 
@@ -126,7 +141,7 @@ func (b *Buffer) AddAlone(topic *Topic, partition int32, r Record, tag int) erro
 	if err != nil {
 		return err
 	}
-	b.sealed = append(b.sealed, &Batch{Partition: p, Tags: []int{tag}, data: data})
+	b.sealed = append(b.sealed, &Batch{Partition: p, Tags: []int{tag}, data: data, times: batchTimes{first: r.Time, latest: r.Time}})
 	b.bytes += len(data)
 	return nil
 }
@@ -136,7 +151,7 @@ func (b *Buffer) seal(p Partition, o *openBatch) error {
 	if err != nil {
 		return err
 	}
-	b.sealed = append(b.sealed, &Batch{Partition: p, Tags: slices.Clone(o.tags), data: data})
+	b.sealed = append(b.sealed, &Batch{Partition: p, Tags: slices.Clone(o.tags), data: data, times: o.times})
 	b.bytes += len(data) - len(o.records)
 	delete(b.open, p)
 	openBatches.Put(o)

@@ -99,7 +99,7 @@ func FuzzRecordsReadBackAsWritten(f *testing.F) {
 		if err != nil || !slices.EqualFunc(written, read, func(w Record, r Stored) bool {
 			return bytes.Equal(w.Key, r.Key) && bytes.Equal(w.Value, r.Value) && (w.Value == nil) == (r.Value == nil)
 		}) {
-			t.Fatalf("wrote %q, read %v (%v)", written, read, err)
+			t.Fatalf("wrote %v, read %v (%v)", written, read, err)
 		}
 	})
 }

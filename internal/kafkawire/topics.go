@@ -34,6 +34,8 @@ type Topic struct {
 	Cleanup string
 	// Compression is compression.type.
 	Compression string
+	// TimestampType is message.timestamp.type.
+	TimestampType string
 
 	limitedByRequest bool
 	indexes          []int // lists the partitions, as kafka-go's balancer takes them
@@ -171,12 +173,13 @@ func (c *Client) Describe(ctx context.Context, name string) (*Topic, error) {
 }
 
 func (c *Client) describe(ctx context.Context, topic *Topic) error {
-	config, err := c.describeConfigs(ctx, topic.Name, "max.message.bytes", "cleanup.policy", "compression.type")
+	config, err := c.describeConfigs(ctx, topic.Name, "max.message.bytes", "cleanup.policy", "compression.type", "message.timestamp.type")
 	if err != nil {
 		return err
 	}
 	limit, err := intConfig(config, topic.Name, "max.message.bytes", fullBatch)
 	topic.MaxBatchBytes, topic.Cleanup, topic.Compression = int(limit), config["cleanup.policy"], config["compression.type"]
+	topic.TimestampType = config["message.timestamp.type"]
 	if room := c.MaxRequestBytes - requestOverhead; c.MaxRequestBytes > 0 && room < topic.MaxBatchBytes {
 		topic.MaxBatchBytes, topic.limitedByRequest = room, true
 	}

@@ -7,13 +7,16 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-// The events of a pipeline.EventLog are always parked whole, and wait in one queue for each aggregate.
+// The events of a pipeline.EventLog and of an outbox are always parked whole, and wait in one queue for each aggregate.
 
 // Queue returns the key of the queue in which an event waits for a target. That is its document's key, unless the
 // event belongs to an aggregate.
 func Queue(e *pipeline.Event, target string) string {
 	if entry := e.InLog(target); entry != nil && !entry.NoAggregate {
 		return AggregateQueue(entry.Aggregate)
+	}
+	if e.Aggregate != "" {
+		return AggregateQueue(e.Aggregate)
 	}
 	return e.Key
 }
@@ -23,7 +26,7 @@ func AggregateQueue(aggregate string) string { return "aggregate " + aggregate }
 
 // WhyWaiting returns the reason of an event that is parked only because its queue has an entry that is kept whole.
 func WhyWaiting(e *pipeline.Event, target string) string {
-	if e.InLog(target) != nil {
+	if e.InLog(target) != nil || e.Aggregate != "" {
 		return "it waits behind an earlier event of its aggregate"
 	}
 	return WaitsBehind

@@ -71,6 +71,8 @@ const (
 	format = 1
 	// logFormat is for an event of an event log, which a release without those must not retry.
 	logFormat = 2
+	// outboxFormat is for an event with an Aggregate.
+	outboxFormat = 3
 )
 
 // stored is BSON, so that documents and _ids come back with every type as it was.
@@ -89,14 +91,15 @@ type stored struct {
 }
 
 type whole struct {
-	Document []byte     `bson:"document,omitempty"`
-	Before   []byte     `bson:"before,omitempty"`
-	Survivor []byte     `bson:"survivor,omitempty"`
-	Raw      []byte     `bson:"raw,omitempty"`
-	Delta    *delta     `bson:"delta,omitempty"`
-	Walk     *walk      `bson:"walk,omitempty"`
-	Except   []string   `bson:"except,omitempty"`
-	Logs     []logEntry `bson:"logs,omitempty"`
+	Document  []byte     `bson:"document,omitempty"`
+	Before    []byte     `bson:"before,omitempty"`
+	Survivor  []byte     `bson:"survivor,omitempty"`
+	Raw       []byte     `bson:"raw,omitempty"`
+	Delta     *delta     `bson:"delta,omitempty"`
+	Walk      *walk      `bson:"walk,omitempty"`
+	Except    []string   `bson:"except,omitempty"`
+	Logs      []logEntry `bson:"logs,omitempty"`
+	Aggregate []byte     `bson:"aggregate,omitempty"`
 }
 
 type delta struct {
@@ -140,6 +143,9 @@ func Encode(e *pipeline.Event, keepWhole bool) ([]byte, error) {
 		if len(e.Logs) > 0 {
 			s.Format, s.Whole.Logs = logFormat, encodeLogEntries(e.Logs)
 		}
+		if e.Aggregate != "" {
+			s.Format, s.Whole.Aggregate = outboxFormat, []byte(e.Aggregate)
+		}
 		if d := e.Delta; d != nil {
 			s.Whole.Delta = &delta{Updated: d.Updated, Removed: d.Removed, Disambiguated: d.Disambiguated}
 			for _, t := range d.Truncated {
@@ -158,8 +164,8 @@ func Encode(e *pipeline.Event, keepWhole bool) ([]byte, error) {
 func Decode(data []byte) (e pipeline.Event, keptWhole bool, err error) {
 	var s stored
 	err = bson.Unmarshal(data, &s)
-	if s.Format > logFormat || (err == nil && s.Format < 1) {
-		err = fmt.Errorf("it has format %d, and this tidemark reads %d", s.Format, logFormat)
+	if s.Format > outboxFormat || (err == nil && s.Format < 1) {
+		err = fmt.Errorf("it has format %d, and this tidemark reads %d", s.Format, outboxFormat)
 	}
 	if err != nil {
 		return e, false, fmt.Errorf("%w: a parked event: %w", checkpoint.ErrFormat, err)
@@ -173,7 +179,7 @@ func Decode(data []byte) (e pipeline.Event, keptWhole bool, err error) {
 	}
 	if w := s.Whole; w != nil {
 		e.Document, e.Before, e.Survivor, e.Raw, e.Walk = w.Document, w.Before, w.Survivor, w.Raw, (*pipeline.Walk)(w.Walk)
-		e.Except, e.Logs = w.Except, decodeLogEntries(w.Logs)
+		e.Except, e.Logs, e.Aggregate = w.Except, decodeLogEntries(w.Logs), string(w.Aggregate)
 		if d := w.Delta; d != nil {
 			e.Delta = &pipeline.Delta{Updated: d.Updated, Removed: d.Removed, Disambiguated: d.Disambiguated}
 			for _, t := range d.Truncated {

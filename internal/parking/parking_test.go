@@ -105,7 +105,7 @@ func TestUnreadableEventIsRefused(t *testing.T) {
 		data []byte
 		want string
 	}{
-		{bsonOf(t, `{"format":3,"key":{"shape":"new"}}`), "format 3"},
+		{bsonOf(t, `{"format":4,"key":{"shape":"new"}}`), "format 4"},
 		{bsonOf(t, `{"key":"7"}`), "format 0"},
 		{bsonOf(t, storedKey)[:20], "a parked event"},
 		{nil, "a parked event"},

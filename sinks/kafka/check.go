@@ -15,7 +15,7 @@ import (
 )
 
 // Check implements pipeline.Checker. It checks the checkpoint topic and the bridges' topics, since it cannot know a
-// Project's. It does not check transactions, because the first request about them makes Kafka create an internal topic.
+// Project's or an outbox's. It does not check transactions, because the first request about them makes Kafka create an internal topic.
 func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 	topic, err := s.ledgerOf(c.Stream)
 	if c.Failed(err) {
@@ -58,7 +58,7 @@ func (s *Sink) checkBridge(ctx context.Context, c *pipeline.Checkup, reservation
 	collections := slices.Sorted(maps.Keys(c.Collections))
 	for i, collection := range collections {
 		ns := c.Collections[collection]
-		if !p.Selects(ns, collection) {
+		if !p.Selects(ns, collection) || p.Destinations.IsOutbox(collection) {
 			continue
 		}
 		name, err := encoder.Topic(format.Collection{Namespace: ns, Match: collection})

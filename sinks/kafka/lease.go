@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,6 +45,7 @@ func (s *Sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, e
 	if err != nil {
 		return nil, errors.Join(err, held.Release(ctx))
 	}
+	p.Log = cmp.Or(bid.Logger, p.Log)
 	return &lease{held: held, publisher: p, comparisons: verify.New(s.projectors, topic, p.Ledger)}, nil
 }
 

@@ -70,7 +70,7 @@ func (list projectorList) refill(need pipeline.Need) pipeline.Refill {
 
 // validate checks each projector, and that no two of them want different keys in the events of one collection.
 func (list projectorList) validate() (err error) {
-	err = list.validateEventLogs()
+	err = errors.Join(list.validateEventLogs(), list.validateOutboxes())
 	var byID, byDocumentKey []pipeline.Need
 	for _, p := range list {
 		if p.Bridge {
@@ -103,7 +103,7 @@ func (list projectorList) bridgeRoutes(ns pipeline.Namespace, name string) (rout
 		}
 	}
 	for _, p := range list {
-		if p.Bridge && p.Selects(ns, name) {
+		if p.Bridge && p.Selects(ns, name) && !p.Destinations.IsOutbox(name) {
 			routes = append(routes, ledger.BridgeRoute(ns, p.Destinations.Topic(format.Collection{Namespace: ns, Match: name})))
 		}
 	}
@@ -138,6 +138,9 @@ func (list projectorList) SharesTopic(r ledger.Route) bool {
 
 // targetOf returns the target that a usage belongs to, or "" if no projector uses its route any more.
 func (list projectorList) targetOf(u ledger.Usage) string {
+	if u.Kind == ledger.KindOutbox {
+		return list.outboxTargetOf(u)
+	}
 	ns := u.Namespace()
 	for _, p := range list {
 		if p.Kind() != u.Kind || u.Topic == "" {
@@ -175,7 +178,7 @@ func names(p publisher.Projector, collection string) bool {
 // collection that is excluded under the other.
 func selectedAs(p publisher.Projector, ns pipeline.Namespace, earlier, topic string) string {
 	hasTopic := func(name string) bool {
-		return !p.Bridge || p.Destinations.Topic(format.Collection{Namespace: ns, Match: name}) == topic
+		return !p.Bridge || (!p.Destinations.IsOutbox(name) && p.Destinations.Topic(format.Collection{Namespace: ns, Match: name}) == topic)
 	}
 	ifHasTopic := func(name string) string {
 		if !hasTopic(name) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -39,6 +40,12 @@ func (r *Reservations) CheckDataTopic(name string, chosen bool) error {
 		return errors.New("is one of Kafka's own")
 	}
 	return nil
+}
+
+// LooksLikeCheckpoint reports whether a topic has the settings that every checkpoint topic gets. Only they show that a topic
+// with a name of the operator's choice belongs to a stream of another process.
+func LooksLikeCheckpoint(topic *kafkawire.Topic) bool {
+	return topic.Partitions == 1 && topic.Cleanup == "compact" && topic.TimestampType == "LogAppendTime"
 }
 
 // checkName is CheckDataTopic for a topic that is known before any record.

@@ -43,6 +43,7 @@ const (
 	KindBridge  ProjectorKind = "bridge"
 	KindProject ProjectorKind = "project"
 	KindChanges ProjectorKind = "changes" // a Project with NoCopy
+	KindOutbox  ProjectorKind = "outbox"  // a bridge's route with an outbox
 )
 
 // Route says that a kind of projector publishes a collection to a topic.

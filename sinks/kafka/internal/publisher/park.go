@@ -37,6 +37,9 @@ func (a *Attempt) Apply(ctx context.Context, e *pipeline.Event) error {
 	if entry := e.InLog(target); entry != nil && entry.Defect != nil {
 		return a.park(ctx, e, entry.Defect.Error())
 	}
+	if a.p.ignores(e) {
+		return nil
+	}
 	parked := a.p.parked
 	queue := parked.Queue(e)
 	if parked.Blocks(queue) {
@@ -78,7 +81,7 @@ func (a *Attempt) park(ctx context.Context, e *pipeline.Event, reason string) er
 	p := a.p
 	entry := pipeline.Parked{Target: "*", Event: *e, Reason: reason, At: time.Now().UTC()}
 	for _, projector := range p.projectors {
-		entry.Whole = entry.Whole || (!projector.spec.Bridge && projector.wants(e) && e.Defect == nil)
+		entry.Whole = entry.Whole || (projector.needsWhole(e) && projector.wants(e) && e.Defect == nil)
 		if slices.ContainsFunc(projector.spec.Needs, func(n pipeline.Need) bool { return n.Collection == e.Match }) {
 			entry.Target = e.Match
 		}
@@ -122,7 +125,9 @@ func (a *Attempt) Retry(ctx context.Context, entry pipeline.Parked, beforePublis
 		e.Walk, projectors = nil, slices.DeleteFunc(slices.Clone(projectors), func(p *activeProjector) bool { return !p.spec.Bridge })
 	}
 	reason := "the process that retried it has no projector for it"
-	if slices.ContainsFunc(projectors, func(p *activeProjector) bool { return (p.spec.Bridge != entry.Whole || len(e.Logs) > 0) && p.wants(&e) }) {
+	if slices.ContainsFunc(projectors, func(p *activeProjector) bool {
+		return (p.needsWhole(&e) == entry.Whole || len(e.Logs) > 0) && p.wants(&e)
+	}) {
 		beforePublish(&e)
 		bad, err := a.publish(ctx, &e, projectors, true)
 		if err != nil {

@@ -51,6 +51,8 @@ type activeProjector struct {
 	encoder *format.Encoder // set only for a bridge
 	// ownersLoaded says that the encoder knows which collections the stream's topics belong to.
 	ownersLoaded bool
+	// hasOutbox says that one of its routes has an outbox, and outboxTopicsLoaded that the encoder knows their topics.
+	hasOutbox, outboxTopicsLoaded bool
 	// These cache the last answer of selects. Events come in runs of one collection, and patterns are slow.
 	lastMatch    string
 	lastSelected bool
@@ -66,6 +68,12 @@ func (p *activeProjector) selects(e *pipeline.Event) bool {
 		p.lastNoCopy = p.kind == ledger.KindChanges || !p.spec.Destinations.Copies(e.Match)
 	}
 	return p.lastSelected
+}
+
+// needsWhole reports whether a retry needs the event as it was. For a bridge, the document's current state will do, unless
+// the document is an outbox's event.
+func (p *activeProjector) needsWhole(e *pipeline.Event) bool {
+	return !p.spec.Bridge || p.outboxOf(e) != nil
 }
 
 // wants reports whether the projector takes a change to a document.

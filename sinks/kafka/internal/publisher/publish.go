@@ -62,7 +62,9 @@ func (a *Attempt) bufferStaged(ctx context.Context, e *pipeline.Event) error {
 	for i := range p.staged.records {
 		r := &p.staged.records[i]
 		first, last := int32(0), int32(r.topic.Partitions-1)
-		if !r.everywhere {
+		if r.partition != nil {
+			first, last = *r.partition, *r.partition
+		} else if !r.everywhere {
 			key := r.record.Key
 			if key == nil {
 				key = []byte(e.Key)
@@ -88,6 +90,9 @@ func (a *Attempt) project(ctx context.Context, projector *activeProjector, e *pi
 	if e == nil {
 		return nil
 	}
+	if projector.outboxOf(e) != nil {
+		return a.projectOutbox(ctx, projector, e)
+	}
 	first := len(a.p.staged.records)
 	if projector.spec.Bridge {
 		err = a.p.encode(ctx, projector, e, projector.encoder.Encode, a.emit)
@@ -106,6 +111,9 @@ func (a *Attempt) stage(ctx context.Context, e *pipeline.Event, r format.Record)
 	topic, err := p.topic(ctx, r.Topic, e)
 	if err != nil {
 		return err
+	}
+	if r.Partition != nil && int(*r.Partition) >= topic.Partitions {
+		return badRecord(e, fmt.Errorf("it chooses a partition beyond the %d of its topic", topic.Partitions), "Add partitions to the topic "+topic.Name)
 	}
 	record := p.staged.add(topic, r)
 	err = p.validateRecord(e, topic, record)
@@ -164,7 +172,8 @@ type stagedRecords struct {
 type stagedRecord struct {
 	record     kafkawire.Record
 	topic      *kafkawire.Topic
-	everywhere bool // The record goes to every partition.
+	everywhere bool   // The record goes to every partition.
+	partition  *int32 // nil if the key chooses
 }
 
 func (s *stagedRecords) add(topic *kafkawire.Topic, r format.Record) *kafkawire.Record {
@@ -172,8 +181,8 @@ func (s *stagedRecords) add(topic *kafkawire.Topic, r format.Record) *kafkawire.
 	for _, h := range r.Headers {
 		s.headers = append(s.headers, format.Header{Key: h.Key, Value: s.clone(h.Value)})
 	}
-	record := kafkawire.Record{Key: s.clone(r.Key), Value: s.clone(r.Value), Headers: s.headers[first:]}
-	s.records = append(s.records, stagedRecord{record: record, topic: topic, everywhere: r.Everywhere})
+	record := kafkawire.Record{Key: s.clone(r.Key), Value: s.clone(r.Value), Headers: s.headers[first:], Time: r.Time}
+	s.records = append(s.records, stagedRecord{record: record, topic: topic, everywhere: r.Everywhere, partition: r.Partition})
 	return &s.records[len(s.records)-1].record
 }
 

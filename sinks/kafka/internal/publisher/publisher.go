@@ -7,6 +7,8 @@ package publisher
 
 import (
 	"context"
+	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
+	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
 
 const (
@@ -44,6 +47,8 @@ type Publisher struct {
 	ReleaseTimeout time.Duration
 	// MaxParked is the most events that may be parked.
 	MaxParked int
+	// Log is the stream's logger.
+	Log *slog.Logger
 
 	cluster    *ledger.Cluster
 	park       bool
@@ -53,24 +58,25 @@ type Publisher struct {
 	projectors []*activeProjector
 
 	// writing guards the fields below. Fence and Rewrite hold it, and so does an attempt from Begin to its end.
-	writing     sync.Mutex
-	topics      map[string]*kafkawire.Topic
-	topicsSince time.Time
-	owners      ownerCache
-	usages      usageCache
-	staged      stagedRecords
-	parked      *ledger.ParkedIndex // nil until it has been loaded
-	numbers     *ledger.LogNumbers
-	txBegan     time.Time // zero unless a transaction is open
-	fenced      bool
-	state       ledger.State // valid only while the publisher is ready
+	writing        sync.Mutex
+	topics         map[string]*kafkawire.Topic
+	topicsSince    time.Time
+	owners         ownerCache
+	usages         usageCache
+	staged         stagedRecords
+	parked         *ledger.ParkedIndex // nil until it has been loaded
+	numbers        *ledger.LogNumbers
+	txBegan        time.Time // zero unless a transaction is open
+	fenced         bool
+	warnedOfUpdate time.Time    // when an outbox's update was last logged
+	state          ledger.State // valid only while the publisher is ready
 }
 
 // New returns a publisher, which must fence before it writes. With park, a bad event is parked and does not halt the stream.
 func New(lease *ledger.Lease, projectors []Projector, codec compress.Compression, park bool) (*Publisher, error) {
 	cluster, buffer := lease.Topic.Cluster, kafkawire.NewBuffer(codec)
 	p := &Publisher{
-		Ledger: lease.NewWriter(buffer), Timeout: firstTimeout, ReleaseTimeout: time.Second, MaxParked: maxParked,
+		Ledger: lease.NewWriter(buffer), Timeout: firstTimeout, ReleaseTimeout: time.Second, MaxParked: maxParked, Log: slog.Default(),
 		cluster: cluster, park: park, lease: lease, producer: cluster.Client.NewProducer(lease.Topic.TransactionalID), buffer: buffer,
 	}
 	p.producer.AfterPause = p.checkLease
@@ -83,6 +89,7 @@ func New(lease *ledger.Lease, projectors []Projector, codec compress.Compression
 				return nil, err
 			}
 			active.encoder = encoder
+			active.hasOutbox = slices.ContainsFunc(spec.Format.Routes, func(r route.Route) bool { return r.Outbox != nil })
 		}
 		p.projectors = append(p.projectors, active)
 	}

@@ -53,6 +53,10 @@ func fixFor(rejection *kafkawire.Error) string {
 		return "Raise segment.bytes of the topic " + rejection.Name
 	case kafkago.InvalidRecord:
 		return "Change the record, or the setting of the topic " + rejection.Name + " that forbids it (such as cleanup.policy or a validation of schemas),"
+	case kafkago.InvalidTimestamp:
+		if rejection.Batch.HasOwnTimes() { // Otherwise a clock is wrong.
+			return "Raise message.timestamp.before.max.ms or message.timestamp.after.max.ms of the topic " + rejection.Name
+		}
 	}
 	return ""
 }

@@ -17,6 +17,8 @@ type ownerCache struct {
 	known       map[ledger.Owner]bool // stored or uncommitted; nil until loadOwners has succeeded
 	uncommitted []ledger.Owner
 	producers   ledger.ProducerIDs
+	// outboxRoutes lead to the topics that earlier holders' outboxes have published to.
+	outboxRoutes []ledger.Route
 }
 
 // rollback may forget owners that did commit. They are then only stored twice.
@@ -40,6 +42,11 @@ func (p *Publisher) loadOwners(ctx context.Context) error {
 	p.owners = ownerCache{inherited: inventory.Owners, known: map[ledger.Owner]bool{}, producers: inventory.Producers}
 	for _, o := range inventory.Owners {
 		p.owners.known[o] = true
+	}
+	for _, u := range inventory.Usages {
+		if u.Kind == ledger.KindOutbox {
+			p.owners.outboxRoutes = append(p.owners.outboxRoutes, u.Route)
+		}
 	}
 	return nil
 }
