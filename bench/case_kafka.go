@@ -44,7 +44,7 @@ func measureKafka(ctx context.Context, r *round) ([]figure, error) {
 	if err := r.startKafka(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.primeBridge(ctx); err != nil {
+	if err := r.primeBridge(ctx, ""); err != nil {
 		return nil, err
 	}
 	empty, err := r.orders.Watch(ctx, mongo.Pipeline{})
@@ -76,9 +76,9 @@ func measureKafka(ctx context.Context, r *round) ([]figure, error) {
 }
 
 // primeBridge has a new stream make its topics, which it does once in its life, for one order that is not
-// of the backlog.
-func (r *round) primeBridge(ctx context.Context) error {
-	if err := r.Configure(fmt.Sprintf(bridgeConfiguration, r.name)); err != nil {
+// of the backlog. The settings are lines that end the sink's configuration.
+func (r *round) primeBridge(ctx context.Context, settings string) error {
+	if err := r.Configure(fmt.Sprintf(bridgeConfiguration, r.name) + settings); err != nil {
 		return err
 	}
 	if _, err := r.Tidemark(ctx, "run", "--once"); err != nil {

@@ -97,7 +97,7 @@ func measurementFigures(who string, events int, used usage) []figure {
 // writePeerBacklog has tidemark make its topics first. The peers' topics are made for them.
 func (r *round) writePeerBacklog(ctx context.Context) (peerBacklog, error) {
 	backlog := peerBacklog{mongoURL: r.variable("MONGODB_URL"), database: r.name, collection: r.orders.Name(), count: r.events}
-	if err := r.primeBridge(ctx); err != nil {
+	if err := r.primeBridge(ctx, ""); err != nil {
 		return backlog, err
 	}
 	var now struct {

@@ -41,6 +41,10 @@ func TestKafkaSink(t *testing.T) {
 		runsTheManualsExample,
 		takesOverFromAConnector,
 
+		// kafka_sink_routes_test.go
+		runsTheManualsRoutes,
+		routesALogAndACollectionWithoutItsCopy,
+
 		// kafka_sink_selection_test.go
 		followsCollectionsThatComeAndGo,
 		publishesAWholeCluster,

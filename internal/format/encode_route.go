@@ -17,6 +17,9 @@ import (
 // Its value is {"collection":"DATABASE.COLLECTION","id":"ID"}, with the _id as pipeline.Event.Key spells it.
 const documentHeader = "tidemark.document"
 
+// impliedDeleteSuffix ends the id of the delete that an update or a replacement implies.
+const impliedDeleteSuffix = "-delete"
+
 // effect is what a change does to a route's topic. Either part may be absent, and then its key is zero.
 type effect struct {
 	// deleteKey gets a delete, because the document is gone, has another key, or no longer matches.
@@ -134,12 +137,20 @@ func (enc *Encoder) asDelete(e *pipeline.Event, before bson.Raw) *pipeline.Event
 	enc.derived = *e
 	d := &enc.derived
 	d.Op, d.Document, d.Survivor, d.Delta, d.Before = pipeline.OpDelete, nil, nil, nil, before
-	if e.Op == pipeline.OpDelete || e.Raw == nil {
+	if e.Op == pipeline.OpDelete {
+		return d
+	}
+	// The change may be published too, and consumers drop a record whose id they have seen. Ids come from the
+	// token, or else from the positions.
+	d.Position, d.LogPosition = e.Position.At([]byte(e.Position.String()+impliedDeleteSuffix)), e.LogPosition+impliedDeleteSuffix
+	if e.Raw == nil {
 		return d
 	}
 	start, raw := bsoncore.AppendDocumentStart(nil)
 	for c := bsonjson.Open(e.Raw); c.Next(); {
 		switch string(c.Name) {
+		case "_id":
+			raw = appendToken(appendHeader(raw, bson.TypeEmbeddedDocument, c.Name), string(idInToken(asDocument(c.Value), e))+impliedDeleteSuffix)
 		case "operationType":
 			raw = bsoncore.AppendStringElement(raw, "operationType", string(pipeline.OpDelete))
 		case "fullDocument", "updateDescription":

@@ -129,6 +129,9 @@ func (r *rule) demand() demand {
 
 func (d demand) addTo(need pipeline.Need) pipeline.Need {
 	need.Documents, need.Images, need.NoCopy = need.Documents || d.documents, d.images, d.noCopy
+	if d.images {
+		need.ImagesFor = "a route with key or where"
+	}
 	if d.outbox {
 		need.Documents, need.IgnoresDelta, need.FirstCopy = false, true, d.firstCopy
 	}

@@ -109,7 +109,7 @@ func (o Options) rules() (rules, error) {
 			key     string
 			compile func() error
 		}{
-			{"from", func() error { return r.checkFrom(all) }},
+			{"from", r.checkFrom},
 			{"outbox", func() error { return r.compileOutbox(o) }},
 			{"topic", r.compileTopic},
 			{"operations", r.checkOperations},
@@ -125,6 +125,7 @@ func (o Options) rules() (rules, error) {
 				return nil, &RouteError{Index: i, Key: setting.key, Err: err}
 			}
 		}
+		r.Collections = slices.DeleteFunc(slices.Clone(r.Collections), func(name string) bool { return all.of(name) != defaultRule })
 		all = append(all, r)
 	}
 	for _, r := range all {
@@ -133,14 +134,9 @@ func (o Options) rules() (rules, error) {
 	return all, nil
 }
 
-func (r *rule) checkFrom(earlier rules) error {
+func (r *rule) checkFrom() error {
 	if len(r.Collections)+len(r.Patterns) == 0 || slices.Contains(r.Patterns, nil) {
 		return errors.New("is empty; expected the name of a collection or a pattern")
-	}
-	for _, name := range r.Collections {
-		if i := slices.Index(earlier, earlier.of(name)); i >= 0 {
-			return fmt.Errorf("names %s, to which route %d applies first; expected this route before that one", name, i+1)
-		}
 	}
 	return nil
 }

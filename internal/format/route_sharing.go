@@ -62,10 +62,13 @@ func (all rules) namesShareTopic(r *rule, inCluster bool) bool {
 // tellsApart reports whether the template repeats every part of a name that can vary under the pattern.
 func (t template) tellsApart(pattern *regexp.Regexp, inCluster bool) bool {
 	parsed, err := syntax.Parse(pattern.String(), syntax.Perl)
-	if err != nil || parsed.Op != syntax.OpConcat {
+	if err != nil {
 		return false
 	}
 	parts := parsed.Sub
+	if parsed.Op != syntax.OpConcat {
+		parts = []*syntax.Regexp{parsed}
+	}
 	isLiteral := func(part *syntax.Regexp) bool { return part.Op == syntax.OpLiteral && part.Flags&syntax.FoldCase == 0 }
 	// The first literal dot is taken to end the database's name.
 	dot := slices.IndexFunc(parts, func(part *syntax.Regexp) bool { return isLiteral(part) && slices.Contains(part.Rune, '.') })
@@ -78,7 +81,7 @@ func (t template) tellsApart(pattern *regexp.Regexp, inCluster bool) bool {
 		}
 		return false
 	}
-	if (parts[0].Op != syntax.OpBeginText && !repeats(-1)) || (parts[len(parts)-1].Op != syntax.OpEndText && !repeats(len(parts))) {
+	if (!reachesEnd(parts[0], syntax.OpBeginText) && !repeats(-1)) || (!reachesEnd(parts[len(parts)-1], syntax.OpEndText) && !repeats(len(parts))) {
 		return false
 	}
 	for i, part := range parts {
@@ -90,4 +93,14 @@ func (t template) tellsApart(pattern *regexp.Regexp, inCluster bool) bool {
 		}
 	}
 	return true
+}
+
+// reachesEnd reports whether a pattern's first or last part leaves nothing of a name beyond it. That is so for the anchor,
+// and for .* or .+ in a group.
+func reachesEnd(part *syntax.Regexp, anchor syntax.Op) bool {
+	if part.Op != syntax.OpCapture {
+		return part.Op == anchor
+	}
+	inner := part.Sub[0]
+	return (inner.Op == syntax.OpStar || inner.Op == syntax.OpPlus) && inner.Flags&syntax.NonGreedy == 0 && inner.Sub[0].Op == syntax.OpAnyCharNotNL
 }
