@@ -26,6 +26,7 @@ create table tidemark.view_marks (
     reason text not null
 );
 create index on tidemark.view_marks (key);
+alter table tidemark.view_marks replica identity full; -- for a publication of all tables
 
 -- The trigger function for a write that is not captured. Its argument is the view's key. It runs as its owner, so that
 -- a user who may write the table needs no privilege in this schema.
@@ -46,10 +47,12 @@ begin
             return null;
         end if;
     end if;
+    -- A snapshot that lasts for the whole transaction may not show that the view is kept by now.
     insert into tidemark.view_marks
-    select key, format('the table %s was %s', tg_relid::regclass,
-                       case tg_op when 'TRUNCATE' then 'truncated' else 'written by a transaction that does not keep the view' end)
-    from tidemark.views where key = tg_argv[0] and kept;
+    select tg_argv[0], format('the table %s was %s', tg_relid::regclass,
+                              case tg_op when 'TRUNCATE' then 'truncated' else 'written by a transaction that does not keep the view' end)
+    where current_setting('transaction_isolation') <> 'read committed'
+       or exists (select from tidemark.views where key = tg_argv[0] and kept);
     return null;
 end
 $function$;

@@ -76,6 +76,7 @@ func (s *Sink) Fit(ctx context.Context, target string, alter bool) (pipeline.Sha
 // read the same collection. A reservation lasts until its stream runs without the table, or is deleted from
 // tidemark.streams. Reserve also creates the tables of the targets that have Tables, if they do not exist.
 func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
+	s.sources.Store(&r.Sources)
 	return s.withSession(ctx, func(session *wire.Session) error {
 		if err := s.tables.Reserve(ctx, session, r); err != nil {
 			return err

@@ -65,8 +65,10 @@ type Sink struct {
 	emptyHeaps damage.EmptyHeaps
 	rejections bisect.RecentRejections
 	// rejectedTransaction is one more than the cluster time of the last transaction that came in parts and that a
-	// deferred constraint rejected, or zero.
+	// deferred constraint or a view rejected, or zero.
 	rejectedTransaction atomic.Uint64
+	// sources is Sources of the last reservation, or nil.
+	sources atomic.Pointer[map[string][]pipeline.Namespace]
 }
 
 var _ interface {

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -112,6 +113,14 @@ func (c *call) fillView(ctx context.Context, name string, force bool) (obstacle 
 	v, err := c.sink.view(name)
 	if err != nil {
 		return "", err
+	}
+	obstacle, rejection := c.viewStep().Fill(ctx, v, force)
+	if !view.IsRejection(rejection) {
+		return obstacle, rejection
+	}
+	parked, err := c.parkBadDocuments(ctx, v)
+	if err != nil || !parked {
+		return "", cmp.Or(err, rejection)
 	}
 	return c.viewStep().Fill(ctx, v, force)
 }

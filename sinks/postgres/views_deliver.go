@@ -31,10 +31,7 @@ func (c *call) checkViews(ctx context.Context) error {
 		return nil
 	}
 	c.attempt.tx.ExpectLongStatements()
-	if err := c.sink.views.KeepOrReject(ctx, c.session); err != nil {
-		return err
-	}
-	return c.session.Wait()
+	return c.session.Finish(c.sink.views.KeepOrReject(ctx, c.session))
 }
 
 // finishViews ends a call.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/namelist"
@@ -153,6 +154,9 @@ func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reserva
 		return err
 	}
 	for _, v := range set.Views {
+		if err := set.checkName(v, st.home); err != nil {
+			return err
+		}
 		if err := v.checkTable(ctx, s, st, r.Group); err != nil {
 			return err
 		}
@@ -161,6 +165,22 @@ func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reserva
 		return err
 	}
 	return inTransaction(ctx, s, "commit", func() error { return dropLeftovers(ctx, s) })
+}
+
+// checkName returns a fault if a mirror or another view has the view's table, under another spelling or as a child.
+func (set *Set) checkName(v *View, home string) error {
+	name := v.table(home)
+	for _, m := range set.Tables.Mirrors {
+		if slices.ContainsFunc(m.Relations, func(r table.Relation) bool { return slices.Equal(qualify(r.Name, home), name) }) {
+			return v.misconfigured("its table is also filled by "+m.Target, "Give the view another name")
+		}
+	}
+	for _, other := range set.Views {
+		if other != v && slices.Equal(other.table(home), name) {
+			return v.misconfigured("its table is also that of the view "+other.Name, "Give the view another name")
+		}
+	}
+	return nil
 }
 
 // checkTable returns a fault if the view's table exists and was not made for a view, or if another stream keeps it. A stream

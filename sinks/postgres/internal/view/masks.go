@@ -14,9 +14,9 @@ import (
 // A kept view loses its clear values together with its inputs. A stopped one keeps its rows, so its record says under which
 // masks they were computed.
 
-// mirrorsUnder returns the mirrors that a view reads, directly or through other views.
-func (set *Set) mirrorsUnder(st *store, r *record) (mirrors []*table.Mirror) {
-	targets := slices.Clone(r.Reads)
+// mirrorsUnder returns the mirrors among the targets that a view reads, and those that the views among them read.
+func (set *Set) mirrorsUnder(st *store, reads []string) (mirrors []*table.Mirror) {
+	targets := slices.Clone(reads)
 	for i := 0; i < len(targets); i++ {
 		if m := set.Tables.ByTarget(targets[i]); m != nil {
 			mirrors = append(mirrors, m)
@@ -30,7 +30,7 @@ func (set *Set) mirrorsUnder(st *store, r *record) (mirrors []*table.Mirror) {
 // appliedMasks returns what record.Masks is for a view that equals its query now.
 func (set *Set) appliedMasks(ctx context.Context, s *wire.Session, st *store, r *record) (map[string][]string, error) {
 	masks := map[string][]string{}
-	for _, m := range set.mirrorsUnder(st, r) {
+	for _, m := range set.mirrorsUnder(st, r.Reads) {
 		masks[m.Target] = nil
 		if len(m.Mapping.MaskedPaths()) == 0 {
 			continue

@@ -38,7 +38,8 @@ func (f *fill) replace(ctx context.Context) (obstacle string, err error) {
 	}
 	var installErr error
 	tables.BeforeLocks = func() error {
-		if installErr = f.install(ctx, staged, false); installErr != nil {
+		installErr = f.install(ctx, staged, false)
+		if installErr != nil {
 			return errInstall // the swap would take an error of Postgres for an obstacle
 		}
 		return nil

@@ -145,8 +145,8 @@ func (r *resolution) of(v *View) (*compiled, error) {
 
 // findPlan returns neither a plan nor an error if the view reads another that has no plan yet.
 func (r *resolution) findPlan(ctx context.Context, v *View) (*compiled, error) {
-	if t := r.tables[v.table(r.store.home).Sanitize()]; t != nil {
-		return nil, v.misconfigured("its table is also filled by "+t.mirror.Target, "Give the view another name")
+	if c := v.compiled.Load(); c != nil && (!c.provisional || v != r.final) && r.isCurrent(v, c.inputs) {
+		return c, nil
 	}
 	if stored := r.store.of(v); stored.hasDefinition(v) && r.isCurrent(v, stored.Inputs) {
 		c, err := stored.plan(ctx, r.session)
@@ -154,9 +154,6 @@ func (r *resolution) findPlan(ctx context.Context, v *View) (*compiled, error) {
 			return nil, err
 		}
 		return c, r.finish(v, c)
-	}
-	if c := v.compiled.Load(); c != nil && (!c.provisional || v != r.final) && r.isCurrent(v, c.inputs) {
-		return c, nil
 	}
 	if r.awaited[v] != nil {
 		return nil, nil

@@ -46,6 +46,8 @@ type View struct {
 	spec viewplan.Spec
 	// compiled is the plan that was last found to be valid, or nil.
 	compiled atomic.Pointer[compiled]
+	// searchTooLong says that a search for bad documents has run out of time, so that this process makes no other.
+	searchTooLong atomic.Bool
 }
 
 // Add adds a view even if it returns an error, so that a sink can list its targets before it refuses to start.
@@ -77,8 +79,9 @@ func (set *Set) Find(name string) *View {
 }
 
 // table returns the qualified name of the view's table. home is the first schema of the search path.
-func (v *View) table(home string) pgx.Identifier {
-	name := table.Name(v.spec.Name)
+func (v *View) table(home string) pgx.Identifier { return qualify(table.Name(v.spec.Name), home) }
+
+func qualify(name table.Name, home string) pgx.Identifier {
 	return pgx.Identifier{cmp.Or(name.Schema(), home), name.Bare()}
 }
 
