@@ -67,10 +67,14 @@ func (env *setup) addKafkaSink(s *stream, k *config.Kafka) (err error) {
 	if err != nil {
 		return err
 	}
+	cluster.SchemaRegistry, err = connect.SchemaRegistry(k.SchemaRegistry)
+	if err != nil {
+		return err
+	}
 	topics := kafka.New(cluster, kafka.Bridge(kafka.BridgeConfig{
 		Collections: k.Collections, Patterns: k.Patterns, DocumentKey: k.Format.DocumentKey,
 		ExcludeCollections: k.Format.ExcludeCollections, ExcludeFields: k.Format.ExcludeFields, Routes: k.Format.Routes,
-		Format: kafka.Format(k.Format.Format), TopicPrefix: k.Format.TopicPrefix, Canonical: k.Format.Canonical,
+		Format: kafka.Format(k.Format.Format), TopicPrefix: k.Format.TopicPrefix, Canonical: k.Format.Canonical, Avro: k.Format.Avro,
 		Tombstones: k.Format.Tombstones, Schemas: k.Format.Schemas, Unwrap: kafka.Unwrap(k.Format.Unwrap), Compat: k.Format.Compat,
 	}))
 	env.closers = append(env.closers, func(context.Context) { topics.Close() })

@@ -58,6 +58,10 @@ func (env *setup) connectKafkaSource(k *config.KafkaSource) (err error) {
 	if err != nil {
 		return err
 	}
+	cluster.SchemaRegistry, err = connect.SchemaRegistry(k.SchemaRegistry)
+	if err != nil {
+		return err
+	}
 	var options []kafka.Option
 	if k.Earliest {
 		options = append(options, kafka.StartEarliest())

@@ -2,8 +2,12 @@ package avro
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // maxSubjects bounds the memory of an encoder whose topics are named after documents.
@@ -37,6 +41,25 @@ func (enc *Encoder) Encode(ctx context.Context, r format.Record) (_ format.Recor
 		r.Value, err = enc.value.encode(ctx, enc.registry, r.Topic, r.ValueShape, r.Value)
 	}
 	r.KeyShape, r.ValueShape = format.ShapeFinal, format.ShapeFinal
+	return r, err
+}
+
+// EncodeFor is Encode for a record of an event. Its faults say which event that is, so that it can be parked or skipped.
+func (enc *Encoder) EncodeFor(ctx context.Context, e *pipeline.Event, r format.Record) (format.Record, error) {
+	if r.KeyShape == format.ShapeFinal && r.ValueShape == format.ShapeFinal {
+		return r, nil
+	}
+	r, err := enc.Encode(ctx, r)
+	switch fault, isFault := errors.AsType[*recovery.Fault](err); {
+	case !isFault:
+	case fault.Cause == recovery.BadEvent:
+		fault.Err, fault.Event = fmt.Errorf("%s cannot be applied: %w", e, fault.Err), e.Position
+	case fault.Cause == recovery.SchemaRefused:
+		fault.Err = fmt.Errorf("%s cannot be published: %w", e, fault.Err)
+		if e.Walk == nil && !e.Reread { // Only a change has the same position when it is read again.
+			fault.Event = e.Position
+		}
+	}
 	return r, err
 }
 

@@ -26,6 +26,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/tlserr"
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/schemaregistry"
 )
@@ -100,8 +101,22 @@ func ParseURLs(list string) (addresses []*url.URL, _ error) {
 	return addresses, nil
 }
 
-// Close closes the idle connections.
-func (r *Registry) Close() { r.http.CloseIdleConnections() }
+// Close closes the idle connections. It does nothing on a nil Registry.
+func (r *Registry) Close() {
+	if r != nil {
+		r.http.CloseIdleConnections()
+	}
+}
+
+// Report adds the result of Check to a checkup. It does nothing on a nil Registry.
+func (r *Registry) Report(ctx context.Context, c *pipeline.Checkup) {
+	if r == nil {
+		return
+	}
+	if text, err := r.Check(ctx); !c.Failed(err) {
+		c.OK(text)
+	}
+}
 
 // Check makes sure that the registry answers and accepts the login, and returns a sentence that says so.
 func (r *Registry) Check(ctx context.Context) (string, error) {

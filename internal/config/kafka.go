@@ -30,6 +30,8 @@ type Kafka struct {
 	Config kafka.Config
 	TLS    *TLS  // nil for plain text
 	SASL   *SASL // nil for no login
+	// SchemaRegistry is nil for none. Package connect makes that of Config from it.
+	SchemaRegistry *SchemaRegistry
 
 	// If both Collections and Patterns are empty, every collection is published.
 	Collections []string
@@ -42,7 +44,7 @@ type TLS struct{ CAFile, CertFile, KeyFile string }
 
 func decodeKafka(f field, watched sourceScope) *Kafka {
 	k := &Kafka{Format: format.Options{Format: format.Tidemark}}
-	var delivery, json string
+	var delivery, json, encoding string
 	var id mapping.IDKind
 	problems := len(f.d.problems)
 	f.decode(
@@ -64,6 +66,11 @@ func decodeKafka(f field, watched sourceScope) *Kafka {
 		optional("unwrap", func(f field) { decodeUnwrap(f, &k.Format) }),
 		optional("key_converter", oneOf(&k.Format.Compat.KeyConverter, format.Converters...)),
 		optional("value_converter", oneOf(&k.Format.Compat.ValueConverter, format.Converters...)),
+		optional("encoding", func(f field) {
+			oneOf(&encoding, "json", "avro")(f)
+			k.Format.Avro = encoding == "avro"
+		}),
+		k.schemaRegistryKey(&encoding),
 		optional("key_name", func(f field) { decodeKeyName(f, &k.Format.Compat) }),
 		optional("infer_schema", func(f field) { k.Format.Compat.InferSchema = f.boolean() }),
 		optional("context_headers", func(f field) { k.Format.Compat.NoContextHeaders = !f.boolean() }),

@@ -123,6 +123,8 @@ type KafkaSource struct {
 	Config kafka.Config
 	TLS    *TLS  // nil for plain text
 	SASL   *SASL // nil for no login
+	// SchemaRegistry is nil for none. Package connect makes that of Config from it.
+	SchemaRegistry *SchemaRegistry
 	// Earliest allows a new stream to start on a topic whose first records have been deleted.
 	Earliest bool
 }
@@ -147,6 +149,7 @@ func decodeKafkaSource(f field) (*KafkaSource, sourceScope) {
 				f.fail("cannot start a topic's name", "at most 160 of the characters A-Z a-z 0-9 . _ -")
 			}
 		}).ifAbsent(func(field) { k.Config.TopicPrefix = format.DefaultTopicPrefix(formatName) }),
+		optional("schema_registry", func(f field) { k.SchemaRegistry = decodeSchemaRegistry(f, false) }),
 		optional("group_id", func(f field) { k.Config.GroupID = f.name() }),
 		optional("start", oneOf(&start, "beginning", "earliest")),
 	)

@@ -21,6 +21,7 @@ func (s *Sink) Check(ctx context.Context, c *pipeline.Checkup) {
 	if c.Failed(err) {
 		return
 	}
+	s.registry.Report(ctx, c)
 	existing, err := topic.Inspect(ctx)
 	switch {
 	case c.Failed(publisher.Fault(err)):

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/schemaregistry"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
 )
 
@@ -28,6 +29,8 @@ type Config struct {
 	SASL sasl.Mechanism
 	// ClientID is the name that brokers log and apply quotas to, tidemark by default.
 	ClientID string
+	// SchemaRegistry is needed by a bridge that writes Avro.
+	SchemaRegistry *schemaregistry.Config
 	// Compression is Snappy by default.
 	Compression Compression
 	// MaxRequestBytes bounds each request that writes records, for a service that limits them. It is at least 16384, and

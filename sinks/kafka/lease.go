@@ -41,12 +41,12 @@ func (s *Sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, e
 	if err != nil {
 		return nil, publisher.Fault(err)
 	}
-	p, err := publisher.New(held, s.projectors, codecs[s.config.Compression], bid.Park)
+	p, err := publisher.New(held, s.projectors, s.registry, codecs[s.config.Compression], bid.Park)
 	if err != nil {
 		return nil, errors.Join(err, held.Release(ctx))
 	}
 	p.Log = cmp.Or(bid.Logger, p.Log)
-	return &lease{held: held, publisher: p, comparisons: verify.New(s.projectors, topic, p.Ledger)}, nil
+	return &lease{held: held, publisher: p, comparisons: verify.New(s.projectors, s.registry, topic, p.Ledger)}, nil
 }
 
 func (l *lease) Epoch() dedup.Epoch { return l.held.Epoch() }

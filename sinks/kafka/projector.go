@@ -163,6 +163,8 @@ type BridgeConfig struct {
 	Tombstones *bool
 	// Schemas wraps keys and values as Kafka Connect's JsonConverter does with schemas.enable.
 	Schemas bool
+	// Avro writes keys and values as Avro, with schemas from Config.SchemaRegistry. See docs/avro.md.
+	Avro bool
 	// Unwrap is off when empty.
 	Unwrap Unwrap
 	// DocumentKey keys each record by MongoDB's whole document key, shard key included, and not by the _id.
@@ -185,7 +187,7 @@ type BridgeConfig struct {
 // is selected. A change to the other is a bad event.
 func Bridge(config BridgeConfig) Projector {
 	options := format.Options{
-		Format: string(config.Format), TopicPrefix: config.TopicPrefix, Canonical: config.Canonical,
+		Format: string(config.Format), TopicPrefix: config.TopicPrefix, Canonical: config.Canonical, Avro: config.Avro,
 		Tombstones: config.Tombstones, Schemas: config.Schemas, Unwrap: string(config.Unwrap),
 		DocumentKey: config.DocumentKey, ExcludeCollections: config.ExcludeCollections, ExcludeFields: config.ExcludeFields,
 		Routes: config.Routes, Compat: config.Compat,

@@ -21,6 +21,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/tidemark-cdc/tidemark/internal/avro"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -42,7 +43,8 @@ type Sink struct {
 	config     Config
 	projectors projectorList
 	cluster    *ledger.Cluster
-	invalid    error // what is wrong with the configuration or with a projector
+	registry   *avro.Registry // nil for none
+	invalid    error          // what is wrong with the configuration or with a projector
 
 	mu      sync.Mutex
 	ledgers map[string]*ledger.Topic // by stream
@@ -60,7 +62,13 @@ func New(config Config, projectors ...Projector) *Sink {
 		NewTopics: kafkawire.TopicSpec{Partitions: cmp.Or(config.Partitions, defaultPartitions), Replicas: config.ReplicationFactor, Config: config.TopicConfig},
 	}
 	s.cluster.Client.ID, s.cluster.Client.MaxRequestBytes = config.ClientID, config.MaxRequestBytes
-	if err := errors.Join(config.validate(), s.projectors.validate()); err != nil {
+	var registryErr error
+	if config.SchemaRegistry != nil {
+		s.registry, registryErr = avro.NewRegistry(*config.SchemaRegistry)
+	} else if slices.ContainsFunc(s.projectors, func(p publisher.Projector) bool { return p.Format.UsesAvro() }) {
+		registryErr = errors.New("a bridge writes Avro, so Config.SchemaRegistry must be set")
+	}
+	if err := errors.Join(config.validate(), registryErr, s.projectors.validate()); err != nil {
 		s.invalid = &recovery.Fault{Cause: recovery.Misconfigured, Err: err}
 	}
 	return s
@@ -75,6 +83,7 @@ func (s *Sink) Close() {
 		topic.Close()
 	}
 	s.cluster.Client.Close()
+	s.registry.Close()
 }
 
 // ledgerOf returns a stream's checkpoint topic, which may not exist yet.

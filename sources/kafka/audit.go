@@ -239,11 +239,15 @@ func (s *Source) sampleTopic(ctx context.Context, topic string, partitions int, 
 			return documents, err
 		}
 		// It is not known how the records are keyed, so both kinds of key are tried.
-		decoders := []format.Decoder{{Collection: only}, {Collection: only, DocumentKey: true}}
+		decoders := []recordDecoder{s.newDecoder(format.Decoder{Collection: only}), s.newDecoder(format.Decoder{Collection: only, DocumentKey: true})}
 		for _, record := range page.Records {
 			var e format.Decoded
-			if decoders[0].Decode(record.Key, record.Value, &e) != nil && decoders[1].Decode(record.Key, record.Value, &e) != nil {
-				continue
+			unreadable, err := decoders[0].decode(ctx, &record, &e)
+			if unreadable != nil {
+				_, err = decoders[1].decode(ctx, &record, &e) // An unreadable record leaves e empty.
+			}
+			if err != nil {
+				return documents, err
 			}
 			if doc := e.After(); doc != nil {
 				fields.Add(doc)

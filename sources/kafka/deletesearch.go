@@ -30,7 +30,7 @@ var errAwaitingDelete = errors.New("the delete that would explain an update may 
 // deleteSearch reads ahead from an update that has no document, to find the delete that explains it. It tracks the
 // other such updates on its way, so that a series of them reads the log only once.
 type deleteSearch struct {
-	decoder       format.Decoder
+	decoder       recordDecoder
 	records       []kafkawire.Stored // fetched but not yet examined
 	next          int64              // the offset of the next fetch
 	lastRecordsAt time.Time          // when a fetch last found records
@@ -54,7 +54,9 @@ func (s *scanner) wasDeleted(ctx context.Context, e *format.Decoded, record *kaf
 	key := xxhash.Sum64String(e.Key)
 	if s.search == nil || s.search.tracked <= record.Offset {
 		s.search = &deleteSearch{
-			decoder: format.Decoder{Format: s.decoder.Format, DocumentKey: s.decoder.DocumentKey, Collection: s.decoder.Collection, State: s.decoder.State},
+			decoder: s.feed.source.newDecoder(format.Decoder{
+				Format: s.decoder.Format, DocumentKey: s.decoder.DocumentKey, Collection: s.decoder.Collection, State: s.decoder.State,
+			}),
 			records: s.page.Records[1:], next: s.page.Next, lastRecordsAt: time.Now(),
 			deletes: map[uint64]int64{key: 0}, tracked: record.Offset + 1,
 		}
@@ -65,7 +67,9 @@ func (s *scanner) wasDeleted(ctx context.Context, e *format.Decoded, record *kaf
 		case d.reached.After(record.Time.Add(clockSlack)):
 			return false, nil // the producer has passed the time of the lookup
 		case len(d.records) > 0:
-			d.examineNext()
+			if err := d.examineNext(ctx); err != nil {
+				return false, err
+			}
 		case d.emptyFetchAt.IsZero():
 			if err := d.fetch(ctx, s.feed, 0); err != nil {
 				return false, err
@@ -108,11 +112,13 @@ func (d *deleteSearch) fetch(ctx context.Context, f *feed, wait time.Duration) e
 	return nil
 }
 
-func (d *deleteSearch) examineNext() {
+func (d *deleteSearch) examineNext(ctx context.Context) error {
 	record := &d.records[0]
-	d.records = d.records[1:]
 	var e format.Decoded
-	_ = d.decoder.Decode(record.Key, record.Value, &e) // the scanner reports an error when it reaches this record
+	if _, err := d.decoder.decode(ctx, record, &e); err != nil { // the scanner reports an unreadable record when it reaches it
+		return err
+	}
+	d.records = d.records[1:]
 	key := xxhash.Sum64String(e.Key)
 	_, isTracked := d.deletes[key]
 	hasRoom := len(d.deletes) < maxTracked
@@ -136,4 +142,5 @@ func (d *deleteSearch) examineNext() {
 	if e.Op != pipeline.OpCopy && e.Time.After(d.reached) { // a copy may be stamped with the producer's clock
 		d.reached = e.Time
 	}
+	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tidemark-cdc/tidemark/internal/avro"
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
@@ -25,11 +26,9 @@ var (
 
 // read decodes a record into e, and reports whether the stream needs the event.
 func (s *scanner) read(ctx context.Context, record *kafkawire.Stored, e *format.Decoded) (wanted bool, err error) {
-	unreadable := errTooLarge
-	if record.TooLarge {
-		*e = format.Decoded{}
-	} else {
-		unreadable = s.decoder.Decode(record.Key, record.Value, e)
+	unreadable, err := s.decoder.decode(ctx, record, e)
+	if err != nil {
+		return false, err
 	}
 	if unreadable == nil && (e.Op == "" || e.Op == pipeline.OpDropDatabase) { // each collection gets a drop event of its own
 		return false, nil
@@ -118,11 +117,11 @@ func (f *feed) recordName(offset int64) string {
 func (f *feed) badRecord(offset int64, why error) pipeline.Event {
 	key := f.recordName(offset)
 	idType, id, _ := bson.MarshalValue(key) // a string cannot fail
+	cause, remedy := causeOf(why)
 	return pipeline.Event{
 		Op: pipeline.OpReplace, Match: f.request.Partition.Collection, Namespace: f.namespace,
 		Key: key, ID: bson.RawValue{Type: idType, Value: id},
-		Defect: &recovery.Fault{Cause: recovery.BadEvent, Err: fmt.Errorf("the record at %s cannot be read: %w", key, why),
-			Remedy: cmp.Or(settingRemedy(why), badRecordRemedy)},
+		Defect: &recovery.Fault{Cause: cause, Err: fmt.Errorf("the record at %s cannot be read: %w", key, why), Remedy: remedy},
 	}
 }
 
@@ -178,6 +177,8 @@ func (f *feed) missingImage(e *pipeline.Event, what string, record *kafkawire.St
 // which will affect the later records too. It returns "" for any other error.
 func settingRemedy(why error) string {
 	switch {
+	case errors.Is(why, avro.ErrNoRegistry):
+		return "Set schema_registry under source.kafka, and run again. If the record is not Avro, skip it with `tidemark checkpoint skip`"
 	case errors.Is(why, format.ErrSchemaValues):
 		return "Set output.format.value=json on the connector, have it publish its copy again, " +
 			"and skip the records before that with `tidemark checkpoint set --time T`"

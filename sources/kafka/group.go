@@ -204,9 +204,10 @@ func (m *member) heartbeat(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Check implements pipeline.Checker. It checks the consumer group, and each partition's feed checks the rest.
+// Check implements pipeline.Checker. It checks the consumer group and the schema registry, and each partition's feed checks the rest.
 func (s *Source) Check(ctx context.Context, c *pipeline.Checkup) {
 	if !c.Failed(classify(s.newGroup(c.Stream).Probe(ctx))) {
 		c.OK("may join the consumer group " + s.groupID(c.Stream))
 	}
+	s.registry.Report(ctx, c)
 }

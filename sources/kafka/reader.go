@@ -136,7 +136,7 @@ type scanner struct {
 	// continuous is true once the log has been found to still hold what was read before this scanner started.
 	continuous bool
 
-	decoder format.Decoder
+	decoder recordDecoder
 	lastNS  pipeline.Namespace
 	last    *watch.Collection // caches watchOf(lastNS)
 	search  *deleteSearch
@@ -150,9 +150,9 @@ func (f *feed) newScanner(from readState, base checkpoint.Position, replays bool
 	own := f.watched.find(f.namespace)
 	return &scanner{
 		feed: f, at: from, base: base, replays: replays, page: kafkawire.Page{Next: from.Next}, lastNS: f.namespace, last: own,
-		decoder: format.Decoder{
+		decoder: f.source.newDecoder(format.Decoder{
 			Format: string(f.source.config.Format), DocumentKey: own != nil && own.DocumentKey, Collection: f.watched.onlyCollection(f.partition.Topic),
-		},
+		}),
 	}
 }
 

@@ -19,10 +19,12 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/sasl"
 
+	"github.com/tidemark-cdc/tidemark/internal/avro"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/schemaregistry"
 	"github.com/tidemark-cdc/tidemark/sources/internal/audit"
 )
 
@@ -37,6 +39,9 @@ type Config struct {
 	SASL sasl.Mechanism
 	// ClientID is the name that brokers log and apply quotas to, tidemark by default.
 	ClientID string
+
+	// SchemaRegistry is needed for records in Avro. The encoding of each key and value is detected.
+	SchemaRegistry *schemaregistry.Config
 
 	// TopicPrefix starts the topics' names, PREFIX.DATABASE.COLLECTION. Without one they are DATABASE.COLLECTION.
 	TopicPrefix string
@@ -64,9 +69,12 @@ const (
 
 // Source is a pipeline.Splitter. It never creates a topic, and waits for those that are missing.
 type Source struct {
-	config   Config
-	client   *kafkawire.Client
-	earliest bool
+	config Config
+	client *kafkawire.Client
+	// registry is nil without Config.SchemaRegistry, or if registryErr says what is wrong with that.
+	registry    *avro.Registry
+	registryErr error
+	earliest    bool
 	// openTransactionGrace is how long an open Kafka transaction may block a reader before that is a warning.
 	openTransactionGrace time.Duration
 
@@ -86,6 +94,9 @@ func Read(config Config, options ...Option) *Source {
 		groups:               map[string]*kafkawire.Group{}, samplers: map[string]*audit.Sampler{}, settings: map[string]topicSettings{},
 	}
 	s.client.ID = config.ClientID
+	if config.SchemaRegistry != nil {
+		s.registry, s.registryErr = avro.NewRegistry(*config.SchemaRegistry)
+	}
 	for _, option := range options {
 		option(s)
 	}
@@ -100,7 +111,10 @@ type Option func(*Source)
 func StartEarliest() Option { return func(s *Source) { s.earliest = true } }
 
 // Close closes the connections. Call it once the streams have ended.
-func (s *Source) Close() { s.client.Close() }
+func (s *Source) Close() {
+	s.client.Close()
+	s.registry.Close()
+}
 
 // Feed implements pipeline.Source.
 func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {

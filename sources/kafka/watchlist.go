@@ -44,7 +44,7 @@ func (s *Source) watchlist(needs []pipeline.Need) (*watchlist, error) {
 	var topicsErr error
 	l.renamed, topicsErr = renamedTopics(l.collections, l.scope)
 	formatErr := errors.Join(format.CheckPrefix(s.config.TopicPrefix), format.CheckName(string(s.config.Format)))
-	err := cmp.Or(kafkawire.CheckBrokers(s.config.Brokers), kafkawire.CheckClientID(s.config.ClientID), formatErr, topicsErr, watch.CheckNeeds(needs))
+	err := cmp.Or(kafkawire.CheckBrokers(s.config.Brokers), kafkawire.CheckClientID(s.config.ClientID), formatErr, topicsErr, s.registryErr, watch.CheckNeeds(needs))
 	for ns, topic := range l.renamed {
 		if l.find(ns) != nil {
 			l.named[topic] = l.collections[topic]

@@ -115,6 +115,10 @@ func (a *Attempt) stage(ctx context.Context, e *pipeline.Event, r format.Record)
 	if r.Partition != nil && int(*r.Partition) >= topic.Partitions {
 		return badRecord(e, fmt.Errorf("it chooses a partition beyond the %d of its topic", topic.Partitions), "Add partitions to the topic "+topic.Name)
 	}
+	r, err = p.avro.EncodeFor(ctx, e, r)
+	if err != nil {
+		return err
+	}
 	record := p.staged.add(topic, r)
 	err = p.validateRecord(e, topic, record)
 	if err == nil || a.refreshed[topic.Name] {
@@ -155,6 +159,11 @@ func ValidateTopic(name string) error {
 // Fits reports whether the topic can take a record of that size.
 func (a *Attempt) Fits(topic *kafkawire.Topic, key, value []byte) bool {
 	return a.p.buffer.Check(topic, &kafkawire.Record{Key: key, Value: value}) == nil
+}
+
+// AsAvro encodes the parts of a record that have a shape, for Add. The result is valid until the next record.
+func (a *Attempt) AsAvro(ctx context.Context, r format.Record) (format.Record, error) {
+	return a.p.avro.Encode(ctx, r)
 }
 
 // Add buffers a record that belongs to no event, for a partition of the caller's choice.

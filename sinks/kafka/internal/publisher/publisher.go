@@ -14,6 +14,7 @@ import (
 
 	"github.com/segmentio/kafka-go/compress"
 
+	"github.com/tidemark-cdc/tidemark/internal/avro"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
@@ -56,6 +57,7 @@ type Publisher struct {
 	producer   *kafkawire.Producer
 	buffer     *kafkawire.Buffer
 	projectors []*activeProjector
+	avro       *avro.Encoder
 
 	// writing guards the fields below. Fence and Rewrite hold it, and so does an attempt from Begin to its end.
 	writing        sync.Mutex
@@ -73,11 +75,13 @@ type Publisher struct {
 }
 
 // New returns a publisher, which must fence before it writes. With park, a bad event is parked and does not halt the stream.
-func New(lease *ledger.Lease, projectors []Projector, codec compress.Compression, park bool) (*Publisher, error) {
+// The registry may be nil if no projector writes Avro.
+func New(lease *ledger.Lease, projectors []Projector, registry *avro.Registry, codec compress.Compression, park bool) (*Publisher, error) {
 	cluster, buffer := lease.Topic.Cluster, kafkawire.NewBuffer(codec)
 	p := &Publisher{
 		Ledger: lease.NewWriter(buffer), Timeout: firstTimeout, ReleaseTimeout: time.Second, MaxParked: maxParked, Log: slog.Default(),
 		cluster: cluster, park: park, lease: lease, producer: cluster.Client.NewProducer(lease.Topic.TransactionalID), buffer: buffer,
+		avro: avro.NewEncoder(registry),
 	}
 	p.producer.AfterPause = p.checkLease
 	p.numbers = lease.Topic.NewLogNumbers(p.Ledger)

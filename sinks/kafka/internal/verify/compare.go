@@ -112,8 +112,10 @@ func (c *comparison) compareDocument(a *publisher.Attempt, t *topic, e *pipeline
 		return found, nil //nolint:nilerr // The result reports it.
 	}
 	found.result, err = c.compareWithTopic(t, collection, *place, known, c.index.digest(reader.Read(collection, record).Content))
+	// The size of an Avro record is known only once it is published.
+	tooLarge := t.settings != nil && record.ValueShape == format.ShapeFinal && found.result.needsRecord() && !a.Fits(t.settings, record.Key, record.Value)
 	// If the document has parked events, their retry would publish older changes after its current state.
-	if found.result.needsRecord() && (a.Blocked(e) || (t.settings != nil && !a.Fits(t.settings, record.Key, record.Value))) {
+	if found.result.needsRecord() && (a.Blocked(e) || tooLarge) {
 		found.result = unpublishable
 	}
 	return found, err

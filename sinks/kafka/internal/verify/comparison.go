@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/avro"
 	"github.com/tidemark-cdc/tidemark/internal/diskmap"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
@@ -37,6 +38,7 @@ type Comparisons struct {
 	StepTime time.Duration
 
 	client     *kafkawire.Client
+	registry   *avro.Registry // nil for none
 	projectors []publisher.Projector
 	checkpoint *ledger.Topic
 	ledger     *ledger.Writer
@@ -78,6 +80,7 @@ type bridge struct {
 	index     int // among the sink's projectors
 	projector *publisher.Projector
 	reader    *format.Reader
+	avro      avro.Decoder
 }
 
 // progress is the part of a comparison's state that depends on what it has published.
@@ -110,10 +113,11 @@ type pendingProgress struct {
 }
 
 // New returns the comparisons of a lease. They store their findings through the writer.
-func New(projectors []publisher.Projector, checkpoint *ledger.Topic, w *ledger.Writer) *Comparisons {
+func New(projectors []publisher.Projector, registry *avro.Registry, checkpoint *ledger.Topic, w *ledger.Writer) *Comparisons {
 	return &Comparisons{
 		NewMap: func() *diskmap.Map { return diskmap.New(indexMemory) }, StepTime: 300 * time.Millisecond,
-		client: checkpoint.Cluster.Client, projectors: projectors, checkpoint: checkpoint, ledger: w, byTarget: map[string]*comparison{},
+		client: checkpoint.Cluster.Client, registry: registry,
+		projectors: projectors, checkpoint: checkpoint, ledger: w, byTarget: map[string]*comparison{},
 	}
 }
 
@@ -133,7 +137,7 @@ func (all *Comparisons) BeginWalk(walk pipeline.Walk) error {
 			if err != nil {
 				return err
 			}
-			c.bridges = append(c.bridges, &bridge{index: i, projector: &p, reader: reader})
+			c.bridges = append(c.bridges, &bridge{index: i, projector: &p, reader: reader, avro: avro.Decoder{Registry: all.registry}})
 		}
 	}
 	all.mu.Lock()

@@ -9,6 +9,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/tidemark-cdc/tidemark/internal/avro"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
@@ -118,13 +119,17 @@ func (c *comparison) indexPage(ctx context.Context, a *publisher.Attempt, p *par
 		if err != nil {
 			return err
 		}
+		records, err := p.topic.bridge.decodePage(ctx, page)
+		if err != nil {
+			return err
+		}
 		if trimmed {
 			p.start, p.trimmedMillis = page.Next, 0
 		}
 		current, earlier := a.ProducerIDs()
-		for _, r := range page.Records {
+		for _, r := range records {
 			p.trimmedMillis = cmp.Or(p.trimmedMillis, r.Time.UnixMilli())
-			if err := c.indexRecord(p, r, authorOf(r, current, earlier)); err != nil {
+			if err := c.indexRecord(p, r, authorOf(r.Stored, current, earlier)); err != nil {
 				c.failOnDisk(err)
 				return nil
 			}
@@ -173,14 +178,15 @@ type interpretation struct {
 	covered bool
 }
 
-func (t *topic) interpret(r kafkawire.Stored, by author) interpretation {
+func (t *topic) interpret(r storedRecord, by author) interpretation {
 	reader := t.bridge.reader
-	found := interpretation{record: format.StoredRecord(r.Key, r.Value, r.Header)}
+	found := interpretation{record: r.text}
 	found.collection, found.covered = t.collectionOf(found.record)
 	found.State = format.Partial // Only a record with a document can be too large to read.
 	if !r.TooLarge && (found.covered || r.Value == nil) {
 		found.Reading = reader.Read(found.collection, found.record)
 	}
+	found.State = r.stateWithEncoding(found.State, by)
 	switch {
 	case r.TooLarge && reader.SharesKeys(found.collection):
 		found.State = format.Foreign // Only its value or its headers could say which document it is about.
@@ -190,10 +196,13 @@ func (t *topic) interpret(r kafkawire.Stored, by author) interpretation {
 		found.State = format.Foreign // The key gets no tombstone, so it says nothing about this stream's document.
 	}
 	found.place = reader.PlaceOf(found.collection, found.record, found.State)
+	if r.oldKey { // Its text may equal that of the document's current key, which is another key to Kafka.
+		found.place = format.Place{Key: append([]byte{1}, r.Key...)}
+	}
 	return found
 }
 
-func (c *comparison) indexRecord(p *partition, r kafkawire.Stored, by author) error {
+func (c *comparison) indexRecord(p *partition, r storedRecord, by author) error {
 	t := p.topic
 	if r.Key == nil || r.Offset >= p.end {
 		return nil
@@ -259,7 +268,7 @@ func (c *comparison) readFailed(ctx context.Context, topic string, err error) er
 	case errors.Is(err, kafkago.OffsetOutOfRange), errors.Is(err, kafkago.UnknownTopicOrPartition):
 		c.all.discard(c.walk.Target)
 		return fmt.Errorf("the topic %s was deleted or truncated while it was read: %w", topic, pipeline.ErrWalkLost)
-	case ctx.Err() != nil, unanswered, kafkawire.Throttled(err), answered && rejection.Code.Temporary():
+	case ctx.Err() != nil, unanswered, avro.IsOutage(err), kafkawire.Throttled(err), answered && rejection.Code.Temporary():
 		return publisher.Fault(err)
 	case kafkawire.ReadDenied(err):
 		c.fail(&recovery.Fault{Cause: recovery.SinkRefused, Err: err, Remedy: publisher.GrantRead(rejection.Name)})

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
-	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
@@ -55,7 +54,11 @@ func (c *comparison) removeKeys(ctx context.Context, a *publisher.Attempt, kind 
 		if err != nil {
 			return false, c.readFailed(ctx, p.id.Topic, err)
 		}
-		for _, r := range page.Records {
+		records, err := p.topic.bridge.decodePage(ctx, page)
+		if err != nil {
+			return false, err
+		}
+		for _, r := range records {
 			if err := c.removeKey(ctx, a, kind, r, next); err != nil || c.failed() {
 				return false, err
 			}
@@ -80,14 +83,14 @@ func (c *comparison) anyGetsDeletes(t *topic) bool {
 }
 
 // removeKey removes a record's key, if the record is that key's last and the key is of that kind.
-func (c *comparison) removeKey(ctx context.Context, a *publisher.Attempt, kind removal, r kafkawire.Stored, next *progress) error {
+func (c *comparison) removeKey(ctx context.Context, a *publisher.Attempt, kind removal, r storedRecord, next *progress) error {
 	if r.Key == nil || r.Value == nil {
 		return nil
 	}
 	p := c.partitions[next.partition]
 	t := p.topic
 	current, earlier := a.ProducerIDs()
-	found := t.interpret(r, authorOf(r, current, earlier))
+	found := t.interpret(r, authorOf(r.Stored, current, earlier))
 	if !found.covered || (kind == deletedDocumentKey && !c.getsDeletes(t, found.collection)) {
 		return nil
 	}
@@ -125,6 +128,9 @@ func (c *comparison) removeKey(ctx context.Context, a *publisher.Attempt, kind r
 		Op: pipeline.OpDelete, Match: found.collection.Match, Namespace: found.collection.Namespace, Walk: &c.walk, ClusterTime: now, Time: now.Wall(),
 	}
 	records, name := t.bridge.reader.Removal(deletion, found.record)
+	if r.oldKey || (r.unreadKey && found.State == format.OldKey) {
+		records = []format.Record{{}} // A consumer could not read a delete whose key has one encoding and whose value another.
+	}
 	if use != keyUnused { // Nothing may remove the other document, which has the key now.
 		records = slices.DeleteFunc(records, func(r format.Record) bool { return r.Value == nil || t.deleteRemovesKey() })
 	}
@@ -138,6 +144,11 @@ func (c *comparison) removeKey(ctx context.Context, a *publisher.Attempt, kind r
 		return nil
 	}
 	for _, record := range records {
+		record.Topic, record.Key, record.KeyShape = t.name, r.Key, format.ShapeFinal
+		record, err := a.AsAvro(ctx, record)
+		if err != nil {
+			return err
+		}
 		// The delete goes to the live record's partition, even if added partitions have moved the key since.
 		if err := a.Add(t.settings, p.id.Index, record); err != nil {
 			c.fail(&recovery.Fault{
