@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -38,10 +39,11 @@ type wantedIndex struct {
 }
 
 func (w wantedIndex) definition() string {
+	using := "using " + cmp.Or(w.Method, "btree")
 	if w.Expression != "" {
-		return "((" + w.Expression + "))"
+		return using + " ((" + w.Expression + "))"
 	}
-	return "(" + quoteAll(w.Columns) + ")"
+	return using + " (" + quoteAll(w.Columns) + ")"
 }
 
 func (w wantedIndex) name() string {

@@ -1,13 +1,7 @@
 package viewcompile
 
 import (
-	"fmt"
 	"slices"
-
-	pg "github.com/pganalyze/pg_query_go/v6"
-	"google.golang.org/protobuf/proto"
-
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/viewplan"
 )
 
 // anchor says how a block's result is divided, so that each part can be computed alone: by some columns of a stored
@@ -98,36 +92,4 @@ func (c *compiler) determinesAll(q *selectStmt, a anchor, values []*node) bool {
 	determined := slices.DeleteFunc(g.determined(a.alias), func(alias string) bool { return c.stored[alias] == nil })
 	own := outerAliases(group(values...))
 	return containsAll(preserved(q.FromClause...), own) && containsAll(determined, own) && len(g.single) == 0
-}
-
-// canFind reports whether an index can find a relation's rows by these values.
-func (c *compiler) canFind(alias string, values []*node) bool {
-	return len(plainColumns(values)) > 0 || c.indexExpression(alias, values) != ""
-}
-
-// indexExpression returns the first of the values that Postgres can index, or "".
-func (c *compiler) indexExpression(alias string, values []*node) string {
-	for _, value := range values {
-		value = proto.CloneOf(value)
-		visit(value, func(n *node) bool {
-			if of, column := asReference(n); of != "" {
-				replace(n, pg.MakeColumnRefNode([]*node{pg.MakeStrNode(column)}, 0))
-			}
-			return true
-		})
-		if c.accepts(fmt.Sprintf("%s; create index on tidemark_trial (%s)", createTemporary("tidemark_trial", c.stored[alias].columns), text(value))) {
-			return text(value)
-		}
-	}
-	return ""
-}
-
-// indexValues asks for an index that finds a relation's rows by these values.
-func (c *compiler) indexValues(alias string, values []*node) {
-	t := c.stored[alias]
-	if columns := plainColumns(values); len(columns) > 0 {
-		t.indexColumns(columns)
-	} else if expression := c.indexExpression(alias, values); expression != "" {
-		t.addIndex(viewplan.Index{Expression: expression})
-	}
 }

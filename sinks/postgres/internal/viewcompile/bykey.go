@@ -75,9 +75,9 @@ func (c *compiler) addRoutes(s *byKey, q *selectStmt, a anchor) {
 		t.used = appendNew(t.used, used...)
 		s.target.dependsOn(t)
 		if l := routes[alias]; l != nil {
-			c.indexValues(l.from, l.fromValues)
+			c.indexLink(l.from, l.fromValues, l.toValues)
 		} else if i := slices.IndexFunc(g.links, func(l *link) bool { return l.from == alias }); i >= 0 && alias != a.alias {
-			c.indexValues(alias, g.links[i].fromValues)
+			c.indexLink(alias, g.links[i].fromValues, g.links[i].toValues)
 		}
 		routed := alias == a.alias || routes[alias] != nil
 		if routed && len(a.key) > 0 {
@@ -111,7 +111,7 @@ func (c *compiler) follow(alias string, used []string, routes map[string]*link, 
 	sql := fmt.Sprintf("select %s from (%s) %s", list(mapped(values, text)), changes, alias)
 	for alias != a.alias {
 		l := routes[alias]
-		c.indexValues(l.to, l.toValues)
+		c.indexLink(l.to, l.toValues, l.fromValues)
 		conditions := mapped(l.conditions, proto.CloneOf)
 		for i, condition := range conditions {
 			side := condition.GetAExpr().Rexpr

@@ -1,6 +1,7 @@
 package viewcompile_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,7 +93,7 @@ func (db database) index(table string, indexes []viewplan.Index) {
 		if index.Expression == "" {
 			index.Expression = `"` + strings.Join(index.Columns, `"), ("`) + `"`
 		}
-		db.exec(fmt.Sprintf("create index on %s ((%s))", table, index.Expression))
+		db.exec(fmt.Sprintf("create index on %s using %s ((%s))", table, cmp.Or(index.Method, "btree"), index.Expression))
 	}
 }
 
@@ -194,6 +195,7 @@ var kept = []struct{ sql, wholePass string }{
 	{`select status, id from orders union all select name, 1.5 from customers union all select 'x', count(*) from items union all select 'y', 0`, ""},
 	{`with shares as (select o.id, c.name, total, 6 / total as share from orders o, customers c where c.id = o.customer) select name, max(share) from shares where total <> 0 group by 1`, ""},
 	{`select * from (select id, 6 / total as share from orders where total <> 0 offset 0) s where share > 1`, ""},
+	{`select distinct status from orders union all select name from customers c where not exists (select from items where sku = c.name)`, ""},
 	{`select status from orders union select name from customers`, ""},
 	{`select status from orders intersect select name from customers except select distinct sku from items where position = 0`, ""},
 	{`select id, status collate "C" as status, row_to_json(o) from orders o`, ""},

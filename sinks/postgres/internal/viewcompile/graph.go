@@ -243,10 +243,10 @@ func (g *graph) routes(anchor string) map[string]*link {
 		improved = false
 		for _, l := range g.links {
 			rest, reaches := costs[l.to]
-			if !reaches || g.compiler.stored[l.from] == nil || !g.compiler.canFind(l.to, l.toValues) {
+			if old, known := costs[l.from]; !reaches || known && rest+g.cost(l) >= old || g.compiler.stored[l.from] == nil {
 				continue
 			}
-			if old, known := costs[l.from]; !known || rest+g.cost(l) < old {
+			if len(g.compiler.linkIndexes(l.to, l.toValues, l.fromValues)) > 0 {
 				first[l.from], costs[l.from], improved = l, rest+g.cost(l), true
 			}
 		}

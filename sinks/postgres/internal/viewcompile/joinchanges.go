@@ -44,7 +44,7 @@ func (c *compiler) joinChanges(q *selectStmt, a anchor) (sql string, copies []st
 			replace(earlier, row)
 			continue
 		}
-		c.indexValues(alias, routes[alias].fromValues)
+		c.indexLink(alias, routes[alias].fromValues, routes[alias].toValues)
 		reached = append(reached, c.follow(alias, columnsUsed(q, alias), routes, a))
 		replace(earlier, c.copyOf(item, columnsUsed(q, alias)))
 	}
@@ -73,7 +73,8 @@ func (c *compiler) copyOf(item *node, columns []string) *node {
 	copied := c.keepByKey(newSelect(references(alias, columns), []*node{proto.CloneOf(item)}), anchor{alias: alias, key: source.key, unique: source.unique}, nil)
 	// Nothing reads the copy's changes. The join finds its rows by =, which an index on a hash does not serve.
 	copied.changes = ""
-	copied.indexColumns(copied.key)
+	_, copyAlias := c.relation(copied)
+	c.indexLink(copyAlias, references(copyAlias, copied.key), references(alias, source.key))
 	relation := parseFromItem(copied.name + " " + alias)
 	relation.GetRangeVar().Alias.Colnames = mapped(columns, pg.MakeStrNode)
 	return relation

@@ -91,7 +91,8 @@ func (c *compiler) keepSetOperation(q *selectStmt, view *table) *table {
 	q.SortClause = nil
 	switch {
 	case q.Op == pg.SetOperation_SETOP_UNION && q.All:
-		return c.keepByRow(c.unionSources(q), c.describe(selectText(q), columns), view)
+		types := c.describe(selectText(q), columns) // before the stages add their keys to the branches
+		return c.keepByRow(c.unionSources(q), types, view)
 	case q.Op == pg.SetOperation_SETOP_UNION:
 		q.All = true
 		return c.keep(c.distinctRows(q, columns), view)

@@ -3,7 +3,6 @@ package viewcompile
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -154,58 +153,4 @@ func (c *compiler) relation(t *table) (*node, string) {
 	alias := c.newAlias()
 	c.stored[alias] = t
 	return parseFromItem(t.name + " " + alias), alias
-}
-
-// hashable returns those of the columns whose types have a hash function.
-func (c *compiler) hashable(t *table, columns []string) []string {
-	return slices.DeleteFunc(slices.Clone(columns), func(name string) bool {
-		return !c.accepts("select " + hash([]string{"null::" + t.column(name).Type}))
-	})
-}
-
-func hash(values []string) string { return "hash_record_extended(row(" + list(values) + "), 0)" }
-
-// lookup returns a condition that the table's columns equal the values, with NULL equal to NULL, and asks for an index
-// that serves it. Other columns than a primary key's are indexed by their hash, because a B-tree cannot compare NULLs
-// that way and has a limit on the length of a value.
-func (c *compiler) lookup(t *table, alias string, columns, values []string) string {
-	operator, conditions := "is not distinct from", []string{}
-	if containsAll(t.primary, columns) {
-		operator = "="
-		t.indexColumns(columns)
-	} else {
-		conditions = append(conditions, c.hashLookup(t, alias, columns, values))
-	}
-	for i, column := range qualified(alias, columns) {
-		conditions = append(conditions, fmt.Sprintf("%s %s %s", column, operator, values[i]))
-	}
-	return strings.Join(append(conditions, "true"), " and ")
-}
-
-// hashLookup returns a condition that holds if the columns equal the values, and seldom otherwise. It asks for an index.
-func (c *compiler) hashLookup(t *table, alias string, columns, values []string) string {
-	hashed := c.hashable(t, columns)
-	if len(hashed) == 0 {
-		return "true"
-	}
-	t.addIndex(viewplan.Index{Expression: hash(quoteAll(hashed))})
-	hashedValues := mapped(hashed, func(name string) string { return values[slices.Index(columns, name)] })
-	return hash(qualified(alias, hashed)) + " = " + hash(hashedValues)
-}
-
-// indexColumns asks for an index that finds rows by these columns, unless the primary key does.
-func (t *table) indexColumns(columns []string) {
-	servedByPrimaryKey := t.hasPrimaryKey() && containsAll(columns, t.primary[:min(len(columns), len(t.primary))])
-	if len(columns) > 0 && !servedByPrimaryKey {
-		t.addIndex(viewplan.Index{Columns: columns})
-	}
-}
-
-func (t *table) addIndex(index viewplan.Index) {
-	exists := slices.ContainsFunc(t.indexes, func(other viewplan.Index) bool {
-		return other.Expression == index.Expression && slices.Equal(other.Columns, index.Columns)
-	})
-	if !exists {
-		t.indexes = append(t.indexes, index)
-	}
 }

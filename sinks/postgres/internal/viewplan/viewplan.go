@@ -110,6 +110,6 @@ type Index struct {
 	Columns []string `json:"columns,omitempty"`
 	// Expression is SQL over the table's unqualified columns.
 	Expression string `json:"expression,omitempty"`
-	// Hash asks for a hash index, which takes values of any length, instead of a B-tree. It has one column or an Expression.
-	Hash bool `json:"hash,omitempty"`
+	// Method is empty for a B-tree. The others take values of any length, and have one column or an Expression.
+	Method string `json:"method,omitempty"`
 }
