@@ -70,7 +70,7 @@ func (v *viewStore) compute(ctx context.Context, how string, view pipeline.View)
 		}
 	}
 	if strings.HasPrefix(view.Mapping, "divide") && strings.Contains(rows, "0") {
-		return keptView{}, pipeline.Permanent(errors.New("division by zero"))
+		return keptView{}, pipeline.Permanent(errors.New("the view " + view.Name + " has a division by zero"))
 	}
 	return keptView{view, rows, time.Now()}, nil
 }

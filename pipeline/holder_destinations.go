@@ -29,6 +29,8 @@ type destinationTracker struct {
 	health *health.Tracker // has the last committed ledger
 
 	shapes map[string]Shape // what the Fitter last said, by target
+	// warnedOfLanes says that the log has told why the views allow only one lane.
+	warnedOfLanes bool
 	// reload makes the session end, and the next load fit and inspect the destinations again.
 	reload atomic.Bool
 }

@@ -142,7 +142,11 @@ func (c *Checkup) add(r Remark) {
 }
 
 func (c *Checkup) runChecker(ctx context.Context, checker Checker, subject string) {
-	ctx, cancel := context.WithTimeout(ctx, checkerTimeout)
+	timeout := checkerTimeout
+	if viewer, ok := checker.(Viewer); ok && len(viewer.Views()) > 0 {
+		timeout = fitViewTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	c.subject = subject
 	checker.Check(ctx, c)

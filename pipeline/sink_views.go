@@ -29,7 +29,7 @@ type View struct {
 // reports its Damage for as long as that lasts.
 //
 // If a view's query fails on the data in FillView, CompareView or RefreshView, the error is a *recovery.Fault with the
-// cause BadEvent.
+// cause BadEvent, whose Err names the view.
 type Viewer interface {
 	// Views lists the sink's views. It must do no I/O.
 	Views() []View

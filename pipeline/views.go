@@ -110,8 +110,9 @@ func (d *destinationTracker) fitView(ctx context.Context, t *plan.Target, p *pla
 	if err != nil {
 		return err
 	}
-	if shape.OneLane && s.settings.Lanes > 1 {
+	if shape.OneLane && s.settings.Lanes > 1 && !d.warnedOfLanes {
 		s.log.Warn(oneLaneForViews, "target", t.Name)
+		d.warnedOfLanes = true
 	}
 	d.shapes[t.Name] = shape
 	return nil

@@ -34,12 +34,10 @@ const (
 		"With on_bad_event set to park, the documents at fault are parked if they can be found"
 )
 
-// viewError is the Err of the fault for a view whose query fails on the data.
+// viewError is the Err of the fault for a view whose query fails on the data. The reason names the view.
 type viewError struct{ view, reason string }
 
-func (e *viewError) Error() string {
-	return fmt.Sprintf("the view %s cannot be computed: %s", e.view, e.reason)
-}
+func (e *viewError) Error() string { return e.reason }
 
 func viewFault(view, reason string) *recovery.Fault {
 	return &recovery.Fault{Cause: recovery.BadEvent, Err: &viewError{view, reason}, Remedy: remedyViewFailed}

@@ -106,11 +106,12 @@ func TestAViewIsAddedReplacedAndRemovedWhileTheStreamRuns(t *testing.T) {
 	// A rebuild with another query takes the lease, and the view that reads the changed one follows.
 	const doubled = `select id % 2 as parity, sum(2 * n) as total, count(*) from orders group by 1`
 	e.useViews(map[string]string{"totals": incremental(doubled), "reports.grand": full(grandTotal, "1h")})
+	copied := e.status().Copied
 	e.tidemark(0, "rebuild", "readmodel.totals")
 	e.wantView("totals", doubled)
 	e.wantRows(`table reports.grand`, "(24)")
 	e.wantText(e.awaitExit(second, 4), "outdated")
-	e.wantStatus("no second copy", func(s status) bool { return s.Copied == 20 })
+	e.wantStatus("no second copy", func(s status) bool { return s.Copied == copied })
 	e.tidemark(0, "rebuild", "readmodel")
 	e.wantRows(`table reports.grand`, "(10)")
 

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -144,7 +145,8 @@ func (p *Plan) ReleaseFailedViews(reads Reads) {
 	for _, w := range p.Walks {
 		for _, input := range reads.Inputs(w.Target) {
 			if cause := p.WalkOf(input); w.OnView() && cause != nil && cause.Failed() && cause.Stale {
-				w.View.Failure, w.View.FailedAfter = cause.View.Failure, cause.View.FailedAfter
+				w.View.Failure = fmt.Sprintf("the view %s reads %s, and %s", w.Target, input, cause.View.Failure)
+				w.View.FailedAfter = cause.View.FailedAfter
 				break
 			}
 		}
