@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/offsets"
-	"github.com/tidemark-cdc/tidemark/internal/textfile"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
@@ -161,13 +159,7 @@ func (a *app) importCommand() *cobra.Command {
 }
 
 func (a *app) readOffset(connector, path string) (mongodb.Option, error) {
-	var data []byte
-	var err error
-	if path == "-" {
-		data, err = io.ReadAll(io.LimitReader(a.in, offsets.MaxSize+1))
-	} else {
-		data, err = textfile.ReadRaw(path, offsets.MaxSize)
-	}
+	data, err := a.readInput(path, offsets.MaxSize)
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 
 type initFlags struct {
 	mongodb, database, postgres, kafka string
+	connector, worker                  string
 	collections                        []string
 	relational                         bool
 }
@@ -25,19 +26,27 @@ type initFlags struct {
 func (a *app) initCommand() *cobra.Command {
 	var flags initFlags
 	cmd := &cobra.Command{
-		Use:   "init --mongodb URL --database DB [--postgres URL] [--kafka BROKERS] [--relational] [--collections NAMES]",
-		Short: "Sample a database and print a configuration for it",
+		Use:   "init {--mongodb URL --database DB | --from-connector FILE} [--postgres URL] [--kafka BROKERS]",
+		Short: "Print a configuration for a database, or for a connector to replace",
 		Long: "Read a sample of each collection, and print a configuration with a table or a topic for each. Nothing is written to any server.\n" +
-			"A URL that contains a password is replaced by an environment variable.",
+			"A URL that contains a password is replaced by an environment variable.\n\n" +
+			"With --from-connector, read a Debezium or mongo-kafka connector's JSON or properties instead, and print the configuration\n" +
+			"that gives the same records. Each setting that is not carried over is named, and the exit code is then 3.",
 		Example: "  tidemark init --mongodb mongodb://localhost --database shop --postgres postgres://localhost/shop > tidemark.yaml\n" +
-			"  tidemark init --database shop --relational --collections orders,customers > tidemark.yaml",
+			"  tidemark init --database shop --relational --collections orders,customers > tidemark.yaml\n" +
+			"  tidemark init --from-connector connector.json > tidemark.yaml",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 { // cobra's own error would repeat the argument, which is probably a URL with a password
 				return errors.New("init takes only flags; put each URL in quotes, after --mongodb or --postgres")
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.printConfig(cmd.Context(), flags) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("from-connector") {
+				return a.printConnectorConfig(flags)
+			}
+			return a.printConfig(cmd.Context(), flags)
+		},
 	}
 	cmd.Flags().StringVar(&flags.mongodb, "mongodb", "", "the source's `URL` (default $"+configgen.MongoDBVariable+")")
 	cmd.Flags().StringVar(&flags.database, "database", "", "the `DB` to sample")
@@ -45,6 +54,8 @@ func (a *app) initCommand() *cobra.Command {
 	cmd.Flags().StringVar(&flags.kafka, "kafka", "", "a Kafka sink's `BROKERS`, as HOST:PORT,HOST:PORT")
 	cmd.Flags().BoolVar(&flags.relational, "relational", false, "give nested fields columns and arrays child tables, with snake_case names and indexes")
 	cmd.Flags().StringSliceVar(&flags.collections, "collections", nil, "the `NAMES` of the collections to use, as A,B (default all)")
+	cmd.Flags().StringVar(&flags.connector, "from-connector", "", "the `FILE` with a connector's settings, or - for standard input")
+	cmd.Flags().StringVar(&flags.worker, "worker", "", "the `FILE` with the properties of that connector's worker, for its converters and login")
 	return cmd
 }
 
@@ -84,6 +95,9 @@ func (a *app) printConfig(ctx context.Context, flags initFlags) error {
 
 // servers validates the flags without contacting any server.
 func (f initFlags) servers(ctx context.Context) (s configgen.Setup, err error) {
+	if f.worker != "" {
+		return s, errors.New("--worker needs --from-connector FILE")
+	}
 	if f.database == "" || cmp.Or(f.mongodb, os.Getenv(configgen.MongoDBVariable)) == "" {
 		return s, errors.New("init needs --mongodb URL and --database DB")
 	}

@@ -64,3 +64,27 @@ func TestInitNamesTheFlagAtFaultAndNoPassword(t *testing.T) {
 		}
 	}
 }
+
+func TestInitFromAConnectorExitsByWhatIsLeft(t *testing.T) {
+	const connector = "connector.class=MongoSourceConnector\nconnection.uri=mongodb://app:SECRET@db\ndatabase=shop\n"
+	for _, tc := range []struct {
+		args, input    string
+		code           int
+		stdout, stderr string
+	}{
+		{"-", connector, 0, "brokers: ${KAFKA_BROKERS}", "Export MONGODB_URL"},
+		{"- --kafka a:1 --mongodb mongodb://app:SECRET@db", connector, 0, "brokers: a:1", "assumes JsonConverter"},
+		{"-", connector + "made.up=SECRET", 3, "format: mongo-kafka", "Not carried over: made.up: "},
+		{"-", "password=SECRET", 2, "", "no connector.class"},
+		{"- --database shop", connector, 2, "", "give only"},
+		{"- --worker SECRET", connector, 2, "", "--worker: the file cannot be read"},
+		{`{"password":"SECRET"}`, "", 2, "", "--from-connector: the file cannot be read"},
+	} {
+		var stdout, stderr strings.Builder
+		code := execute(t.Context(), strings.Fields("init --from-connector "+tc.args), strings.NewReader(tc.input), &stdout, &stderr)
+		printsFile := strings.Contains(stdout.String(), tc.stdout) && (stdout.Len() > 0) == (tc.stdout != "")
+		if code != tc.code || !printsFile || !strings.Contains(stderr.String(), tc.stderr) || strings.Contains(stdout.String()+stderr.String(), "SECRET") {
+			t.Errorf("%s: exit %d\n%s%s", tc.args, code, &stdout, &stderr)
+		}
+	}
+}

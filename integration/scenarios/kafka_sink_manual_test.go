@@ -40,16 +40,18 @@ func takesOverFromAConnector(e *env) {
 	enter, dir := e.shellFor("docs/migration.md", "KAFKA_BROKERS="+e.brokers())
 	offset := fmt.Sprintf("[\"shop-cdc\",{\"server_id\":\"cdc\"}]\t{\"sec\":-1,\"ord\":-1,\"resume_token\":%q}\r\n", base64.StdEncoding.EncodeToString(token))
 	e.must(os.WriteFile(filepath.Join(dir, "offsets.json"), []byte(offset), 0o600))
-	lines := strings.Split(strings.TrimSpace(e.codeBlocks("docs/migration.md", "sh")[0]), "\n")
+	connector := strings.ReplaceAll(e.codeBlocks("docs/migration.md", "json")[0], `"shop`, `"`+e.db.Name())
+	e.must(os.WriteFile(filepath.Join(dir, "connector.json"), []byte(connector), 0o600))
+	lines := strings.Split(strings.TrimSpace(strings.Join(e.codeBlocks("docs/migration.md", "sh"), "")), "\n")
 	for _, line := range lines {
 		p := enter(line)
 		e.awaitExit(p, 0)
 	}
-	again := enter(lines[0])
+	again := enter(lines[2])
 	e.awaitExit(again, 1)
 	e.wantText(again.Output(), "has a checkpoint already")
 	records := e.kafka.Records(e.ordersTopic())
-	if len(records) != 7 || !strings.Contains(string(records[0].Value), `"op":"c"`) {
+	if len(records) != 7 || !strings.Contains(string(records[0].Value), `"__op":"c"`) {
 		e.t.Fatalf("there are %d records, want Debezium's for the orders from 4 to 10", len(records))
 	}
 
