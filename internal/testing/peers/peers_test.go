@@ -30,23 +30,14 @@ const (
 )
 
 func TestFormatsMatchTheRealConnectors(t *testing.T) {
-	set, err := servers.StartReplicaSet(t.Context(), servers.ReplicaSetOptions{})
-	must(t, err)
-	t.Cleanup(func() { must(t, set.Close()) })
-	client, err := mongo.Connect(options.Client().ApplyURI(set.URL()))
-	must(t, err)
-	t.Cleanup(func() { must(t, client.Disconnect(context.Background())) })
-	db := client.Database(database)
+	db, url := startDatabase(t)
 	createCollections(t, db)
-	info, err := db.RunCommand(t.Context(), bson.M{"buildInfo": 1}).Raw()
-	must(t, err)
-	t.Logf("MongoDB %s, Kafka Connect %s", info.Lookup("version").StringValue(), servers.ConnectVersion)
 
 	// With a broker each, both sides can use the same topics, whose names are part of some keys.
 	theirBrokers, ourBrokers := startBroker(t), startBroker(t)
 	w := startWorker(t, theirBrokers)
 	for _, v := range variants() {
-		must(t, w.Add(t.Context(), v.name, v.settings(set.URL())))
+		must(t, w.Add(t.Context(), v.name, v.settings(url)))
 	}
 	await(t, "every connector's first record", func() error {
 		insertMark(t, db, warmUp)
@@ -74,7 +65,21 @@ func TestFormatsMatchTheRealConnectors(t *testing.T) {
 			}
 		})
 	}
-	compareSnapshots(t, db, set.URL(), w, theirBrokers, ourBrokers)
+	compareSnapshots(t, db, url, w, theirBrokers, ourBrokers)
+}
+
+func startDatabase(t *testing.T) (_ *mongo.Database, url string) {
+	set, err := servers.StartReplicaSet(t.Context(), servers.ReplicaSetOptions{})
+	must(t, err)
+	t.Cleanup(func() { must(t, set.Close()) })
+	client, err := mongo.Connect(options.Client().ApplyURI(set.URL()))
+	must(t, err)
+	t.Cleanup(func() { must(t, client.Disconnect(context.Background())) })
+	db := client.Database(database)
+	info, err := db.RunCommand(t.Context(), bson.M{"buildInfo": 1}).Raw()
+	must(t, err)
+	t.Logf("MongoDB %s, Kafka Connect %s", info.Lookup("version").StringValue(), servers.ConnectVersion)
+	return db, set.URL()
 }
 
 func startBroker(t *testing.T) []string {

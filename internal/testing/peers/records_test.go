@@ -46,10 +46,12 @@ func readTopics(t *testing.T, brokers []string, prefix string) topics {
 	return read
 }
 
-// The connector's own clock and the id of its run are all that is masked.
+// The connector's own clock and the id of its run are masked, and so is the header by which tidemark finds the document
+// of a record that has a route's key.
 var (
-	clock = regexp.MustCompile(`("op":"[cud]","ts_ms":)\d{13}`)
-	runID = regexp.MustCompile(`(runId=)[0-9a-f-]{36}`)
+	clock          = regexp.MustCompile(`("op":"[cud]","ts_ms":|op=[cud],ts_ms=|"(?:__|cdc_)ts_ms":| __ts_ms=)\d{13}`)
+	documentHeader = regexp.MustCompile(` tidemark\.document=\{.*\}`)
+	runID          = regexp.MustCompile(`(runId=)[0-9a-f-]{36}`)
 )
 
 // failedLookup is a difference that docs/kafka-formats.md lists. An event does not say whether its
@@ -65,10 +67,10 @@ func show(r *kgo.Record) string {
 	}
 	var headers string
 	for _, h := range r.Headers {
-		headers += fmt.Sprintf(" %s=%s", h.Key, h.Value)
+		headers += documentHeader.ReplaceAllString(fmt.Sprintf(" %s=%s", h.Key, orNull(h.Value)), "")
 	}
-	return fmt.Sprintf("key %s value %s headers%s",
-		orNull(r.Key), clock.ReplaceAllString(orNull(r.Value), "${1}CLOCK"), runID.ReplaceAllString(headers, "${1}ID"))
+	text := fmt.Sprintf("key %s value %s headers%s", orNull(r.Key), orNull(r.Value), runID.ReplaceAllString(headers, "${1}ID"))
+	return clock.ReplaceAllString(text, "${1}CLOCK")
 }
 
 // compare reports where the two sides differ, and returns how many records it compared.
