@@ -70,7 +70,8 @@ func (w *workload) run(ctx context.Context, run *failoverRun) error {
 			continue
 		}
 		until(ctx, func() bool { return w.finishing.Load() || w.elections.Load()%2 == 1 || run.passed(ctx, window) })
-		if window != 0 && run.gate.count() == 0 {
+		// A Mirror's changes are recorded by another target, which gets none until the mirrors have been copied.
+		if window != 0 && run.gate.count() == 0 && !run.copying() {
 			return fmt.Errorf("in %d rounds the Workload changed nothing in %v", windowRounds, run.scenario.collections())
 		}
 		if now, err := clusterTime(ctx, db); err == nil {
