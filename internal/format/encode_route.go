@@ -17,8 +17,8 @@ import (
 // Its value is {"collection":"DATABASE.COLLECTION","id":"ID"}, with the _id as pipeline.Event.Key spells it.
 const documentHeader = "tidemark.document"
 
-// impliedDeleteSuffix ends the id of the delete that an update or a replacement implies.
-const impliedDeleteSuffix = "-delete"
+// ImpliedDeleteSuffix ends the id of the delete that an update or a replacement implies.
+const ImpliedDeleteSuffix = "-delete"
 
 // effect is what a change does to a route's topic. Either part may be absent, and then its key is zero.
 type effect struct {
@@ -142,7 +142,7 @@ func (enc *Encoder) asDelete(e *pipeline.Event, before bson.Raw) *pipeline.Event
 	}
 	// The change may be published too, and consumers drop a record whose id they have seen. Ids come from the
 	// token, or else from the positions.
-	d.Position, d.LogPosition = e.Position.At([]byte(e.Position.String()+impliedDeleteSuffix)), e.LogPosition+impliedDeleteSuffix
+	d.Position, d.LogPosition = e.Position.At([]byte(e.Position.String()+ImpliedDeleteSuffix)), e.LogPosition+ImpliedDeleteSuffix
 	if e.Raw == nil {
 		return d
 	}
@@ -150,7 +150,7 @@ func (enc *Encoder) asDelete(e *pipeline.Event, before bson.Raw) *pipeline.Event
 	for c := bsonjson.Open(e.Raw); c.Next(); {
 		switch string(c.Name) {
 		case "_id":
-			raw = appendToken(appendHeader(raw, bson.TypeEmbeddedDocument, c.Name), string(idInToken(asDocument(c.Value), e))+impliedDeleteSuffix)
+			raw = appendToken(appendHeader(raw, bson.TypeEmbeddedDocument, c.Name), string(idInToken(asDocument(c.Value), e))+ImpliedDeleteSuffix)
 		case "operationType":
 			raw = bsoncore.AppendStringElement(raw, "operationType", string(pipeline.OpDelete))
 		case "fullDocument", "updateDescription":
@@ -184,12 +184,14 @@ func (enc *Encoder) Skips(e *pipeline.Event) bool {
 	return !r.publishes(r.publishedOp(e))
 }
 
-// completeRecords gives their shapes and the route's headers to the records of the current change, which begin at an index.
+// completeRecords adds what every format's records have, such as the route's headers, to the records of the current change.
+// Those begin at an index.
 func (enc *Encoder) completeRecords(first int) {
 	c, out := &enc.change, &enc.out
 	headers := c.routing.headersOf(c.event.Op)
 	for i := first; i < len(out.records); i++ {
 		record := &out.records[i]
+		record.Op, record.EventID = c.event.Op, idInToken(c.token, c.event)
 		record.KeyShape, record.ValueShape = c.routing.keyShape, c.routing.valueShape
 		namesDocument := c.routing.Key != "" && c.event.Op.OnDocument() && (record.Value == nil || enc.options.Unwrap != "")
 		if len(headers) == 0 && !namesDocument {

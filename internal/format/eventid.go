@@ -14,7 +14,7 @@ import (
 const derivedIDDigits = 32
 
 // EventID returns an id that is unique to the event, and the same on every delivery. It is the resume token if the
-// event has one. A token spells out the shard key, so a sink that excludes fields must use Encoder.EventID.
+// event has one. A token spells out the shard key, so a sink that excludes fields must use Record.EventID.
 func EventID(e *pipeline.Event) string {
 	if e.Raw == nil && e.Op.OnDocument() {
 		return DerivedID(e)
@@ -27,10 +27,6 @@ func DerivedID(e *pipeline.Event) string {
 	id := derivedID(e)
 	return string(id[:])
 }
-
-// EventID returns the id that the tidemark format gives the event, whatever the Encoder's own format. It may be
-// called only from Encode's emit function.
-func (enc *Encoder) EventID() string { return string(idInToken(enc.change.token, enc.change.event)) }
 
 func idInToken(token bson.Raw, e *pipeline.Event) []byte {
 	if data := field(token, "_data"); data.Type == bson.TypeString {

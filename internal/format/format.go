@@ -17,6 +17,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
 // Record is one Kafka record. A nil Value is a tombstone.
@@ -24,6 +25,10 @@ type Record struct {
 	Topic      string
 	Key, Value []byte
 	Headers    []Header
+	// Op is the operation that the record stands for. A route can derive a delete from another operation.
+	Op pipeline.Op
+	// EventID is the id that the tidemark format gives that change, whatever the record's own format.
+	EventID []byte
 	// Everywhere sends a copy of the record to every partition of the topic.
 	Everywhere bool
 	// KeyShape and ValueShape are set on a key or a value that has yet to be written as Avro.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -15,6 +16,9 @@ import (
 
 // This file decides which of an outbox's changes are events, and which topics they go to.
 
+// updateWarningInterval keeps an application that marks each event as sent from filling the log.
+const updateWarningInterval = time.Minute
+
 // Outbox is an Encoder's state for one route with an outbox. A sink needs it because such a route's events are not a
 // document's states: a bad one must be parked whole, since its document may be deleted at once, and the later events of its
 // aggregate must wait behind it.
@@ -22,6 +26,8 @@ type Outbox struct {
 	rule *rule
 	// topics holds the topics that count towards the route's limit.
 	topics map[string]bool
+	// warnedAt is when Warning last returned one.
+	warnedAt time.Time
 }
 
 // OutboxOf returns the outbox of a collection, or nil if its route has none.
@@ -43,11 +49,13 @@ func (o *Outbox) Ignores(e *pipeline.Event) bool {
 	return !isUpdate(e.Op) && e.Document != nil && !o.rule.matches(e.Document)
 }
 
-// Warning returns what an operator should be told about a change that is ignored, or "".
+// Warning returns what an operator should be told about a change that is ignored, or "". It returns at most one
+// warning a minute.
 func (o *Outbox) Warning(e *pipeline.Event) string {
-	if !isUpdate(e.Op) || o.rule.outbox.OnUpdate != route.UpdateWarn {
+	if !isUpdate(e.Op) || o.rule.outbox.OnUpdate != route.UpdateWarn || time.Since(o.warnedAt) < updateWarningInterval {
 		return ""
 	}
+	o.warnedAt = time.Now()
 	return fmt.Sprintf("%s was not published, because an outbox publishes only inserts. If such updates are expected, set on_update: ignore", e)
 }
 

@@ -55,16 +55,16 @@ type encoder[T any] struct {
 	bid   pipeline.Bid
 }
 
-func newEncoder[T any](config Config, bid pipeline.Bid) (batchsink.Encoder[Change[T]], error) {
-	enc := encoder[T]{needs: config.needs(), bid: bid}
+func newEncoder[T any](config Config, bid pipeline.Bid) (none batchsink.Encoder[Change[T]], _ error) {
 	if bid.Partition && len(config.Patterns) > 0 {
-		return nil, &recovery.Fault{
+		return none, &recovery.Fault{
 			Cause:  recovery.Misconfigured,
 			Err:    errors.New("a sink with Patterns cannot read from Kafka, whose partitions do not keep drops and renames in order"),
 			Remedy: "Name the collections in Config.Collections, or read from MongoDB",
 		}
 	}
-	return enc.encode, nil
+	enc := encoder[T]{needs: config.needs(), bid: bid}
+	return batchsink.Encoder[Change[T]]{Encode: enc.encode}, nil
 }
 
 func (enc encoder[T]) encode(_ context.Context, e *pipeline.Event) (none batchsink.Encoded[Change[T]], err error) {

@@ -7,8 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/internal/avro"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/schemaregistry"
+	"github.com/tidemark-cdc/tidemark/sinks/compat"
+	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
 
 // Format names a layout of keys and payloads. The formats are the same as the Kafka sink's.
@@ -46,10 +50,11 @@ type Config struct {
 	Format Format
 	// TopicPrefix begins each topic's name: PREFIX.DATABASE.COLLECTION. It may be empty.
 	TopicPrefix string
-	// Topic, if set, turns that name into the one to publish to. It may give several collections one topic.
+	// Topic, if set, turns that name, or the one that a route gives, into the one to publish to. It may give several collections one topic.
 	// A stream cannot tell that the function has changed, so call pipeline.Rebuild after changing it.
 	Topic func(name string) string
-	// Canonical writes FormatTidemark's values as canonical Extended JSON instead of relaxed.
+	// Canonical writes FormatTidemark's values as canonical Extended JSON instead of relaxed. For FormatMongoKafka
+	// it matches the formatter ExtendedJson.
 	Canonical bool
 	// Tombstones says whether a message with no payload follows each delete. Nil is the format's own default.
 	Tombstones *bool
@@ -66,6 +71,14 @@ type Config struct {
 	// ExcludeFields lists the dotted paths whose values appear in no message. Its keys are written as
 	// ExcludeCollections are, and entries that cover the same collection add up.
 	ExcludeFields map[string][]string
+	// Compat has the further options that match a connector's converters and transforms.
+	Compat compat.Options
+	// Routes give some of the collections other topics, keys, filters or headers, or make them outboxes. The first that
+	// applies decides. A route with a Key or an Outbox, and no Sequence, keeps the stream to one lane.
+	Routes []route.Route
+	// Avro writes keys and payloads as Avro, in Confluent's framing. It needs SchemaRegistry, as the converter Avro does.
+	Avro           bool
+	SchemaRegistry *schemaregistry.Config
 
 	// UUIDs makes each message's id a UUID, which is still the same on every delivery. Some publishers, such as
 	// watermill-sql, take no id of more than 36 characters. A projector's ids are UUIDs in any case.
@@ -100,7 +113,25 @@ func (c Config) options() format.Options {
 		Format: string(c.Format), TopicPrefix: c.TopicPrefix, ShareTopics: true, Canonical: c.Canonical,
 		Tombstones: c.Tombstones, Schemas: c.Schemas, Unwrap: string(c.Unwrap),
 		DocumentKey: c.DocumentKey, ExcludeCollections: c.ExcludeCollections, ExcludeFields: c.ExcludeFields,
+		Compat: c.Compat, Routes: c.Routes, Avro: c.Avro,
 	}
+}
+
+// newRegistry returns nil if no key or payload is Avro.
+func (c Config) newRegistry() (*avro.Registry, error) {
+	switch usesAvro := c.options().UsesAvro(); {
+	case usesAvro != (c.SchemaRegistry != nil):
+		return nil, errors.New("set both Avro and SchemaRegistry, or neither")
+	case !usesAvro:
+		return nil, nil
+	}
+	return avro.NewRegistry(*c.SchemaRegistry)
+}
+
+// needsOneLane reports whether a route gives one key to several documents. Lanes keep only each document's order, or that
+// of an event log's aggregate.
+func (c Config) needsOneLane() bool {
+	return slices.ContainsFunc(c.Routes, func(r route.Route) bool { return (r.Key != "" || r.Outbox != nil) && r.Sequence == "" })
 }
 
 func (c Config) needs() []pipeline.Need {

@@ -39,6 +39,7 @@ func TestOnRealServers(t *testing.T) {
 			t.Run("CopyParkAndRebuild", func(t *testing.T) { copyParkAndRebuild(newFixture(t, rs, newLedger(t))) })
 			t.Run("FailedCopyLosesNoChange", func(t *testing.T) { failedCopyLosesNoChange(newFixture(t, rs, newLedger(t))) })
 			t.Run("MarkMovesOnAck", func(t *testing.T) { markMovesOnAck(newFixture(t, rs, newLedger(t))) })
+			t.Run("OutboxParksByAggregate", func(t *testing.T) { outboxParksByAggregate(newFixture(t, rs, newLedger(t))) })
 			t.Run("ParkingStoresNoField", func(t *testing.T) { parkingStoresNoField(newFixture(t, rs, newLedger(t))) })
 		})
 	}
@@ -59,6 +60,9 @@ func TestOnRealServers(t *testing.T) {
 		"ProjectorMissesNoParkedChange": projectorMissesNoParkedChange,
 		"SubscriberGetsALogInSequence":  subscriberGetsALogInSequence,
 		"MarkMovesInACopy":              markMovesInACopy,
+		"RouteMovesADocument":           routeMovesADocumentBetweenKeys,
+		"SkippedChangeStaysParked":      skippedChangeLeavesItsDocumentParked,
+		"AvroUsesTheFinalTopic":         avroIsRegisteredUnderTheFinalTopic,
 		"ExamplesRun":                   examplesRun,
 		"StaleCommitFails":              staleCommitFails,
 		"ChangedMappingIsNoticed":       changedMappingIsNoticed,

@@ -120,7 +120,7 @@ func (list projectorList) needs() (needs []pipeline.Need) {
 }
 
 func (list projectorList) newEncoder(bid pipeline.Bid) (batchsink.Encoder[addressed], error) {
-	return func(ctx context.Context, e *pipeline.Event) (encoded batchsink.Encoded[addressed], _ error) {
+	encode := func(ctx context.Context, e *pipeline.Event) (encoded batchsink.Encoded[addressed], _ error) {
 		var none batchsink.Encoded[addressed]
 		for _, p := range list {
 			if p.need.Collection != e.Match || !e.Op.OnDocument() {
@@ -141,5 +141,6 @@ func (list projectorList) newEncoder(bid pipeline.Bid) (batchsink.Encoder[addres
 			}
 		}
 		return encoded, nil
-	}, nil
+	}
+	return batchsink.Encoder[addressed]{Encode: encode, ParksWhole: func(*pipeline.Event) bool { return true }}, nil
 }

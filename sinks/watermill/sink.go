@@ -4,7 +4,7 @@
 //	err := pipeline.Run(ctx, "changes", mongodb.Watch(db), sink)
 //
 // NewSubscriber gives them to an application's own Router, with no broker in between. With either, the messages are in
-// one of the Kafka sink's formats, or are those that the functions given to Project return.
+// one of the Kafka sink's formats, with its routes, or are those that the functions given to Project return.
 //
 // Neither a publisher nor a handler can store a checkpoint, so the ledger is kept in MongoDB or in Postgres. The sinks
 // make the same promise as package atleastonce, and deal with bad events, timeouts and failover in the same way. A
@@ -55,13 +55,14 @@ func New(publisher message.Publisher, ledger atleastonce.Ledger, config Config, 
 
 // newSink completes a destination with the encoder that the config or the projectors call for.
 func newSink(ledger atleastonce.Ledger, config Config, projectors projectorList, invalid error, to batchsink.Config[addressed]) batchsink.Sink {
-	to.Needs, to.NewEncoder, to.Timeout = config.needs(), config.newEncoder, config.Timeout
+	registry, registryErr := config.newRegistry()
+	to.Needs, to.OneLane, to.Timeout = config.needs(), config.needsOneLane(), config.Timeout
+	to.NewEncoder = func(bid pipeline.Bid) (batchsink.Encoder[addressed], error) { return config.newEncoder(bid, registry) }
 	if len(projectors) > 0 {
 		to.Needs, to.NewEncoder = projectors.needs(), projectors.newEncoder
-		to.ParksWhole = func(*pipeline.Event) bool { return true }
 		invalid = cmp.Or(invalid, projectors.validate(), config.validateWithProjectors())
 	}
-	return batchsink.New(ledger, to, cmp.Or(invalid, config.validate()))
+	return batchsink.New(ledger, to, cmp.Or(invalid, config.validate(), registryErr))
 }
 
 // publish calls Publish once for each run of messages with the same topic.

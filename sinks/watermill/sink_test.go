@@ -23,7 +23,7 @@ import (
 func TestProgramLinksNeitherPgxNorAKafkaClient(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "../../sources/mongodb").Output()
 	must(t, err)
-	if client := regexp.MustCompile(`jackc/|kafka-go|franz-go`).Find(out); client != nil {
+	if client := regexp.MustCompile(`jackc/|kafka-go|franz-go/pkg/k`).Find(out); client != nil {
 		t.Errorf("it links %s", client)
 	}
 }
@@ -40,6 +40,7 @@ func TestInvalidArgumentsFailBeforeAnyConnection(t *testing.T) {
 		"has no function":    watermill.New(b, ledger, watermill.Config{}, watermill.Project[bson.Raw]("orders", nil)),
 		"may set only":       watermill.New(b, ledger, watermill.Config{ExcludeFields: map[string][]string{"*": {"ssn"}}}, keysTo("a")),
 		"only NewSubscriber": watermill.New(b, ledger, watermill.Config{Handlers: map[string]int{"a": 2}}),
+		"and SchemaRegistry": watermill.New(b, ledger, watermill.Config{Format: watermill.FormatMongoKafka, Avro: true}),
 		"below zero":         watermill.New(b, ledger, watermill.Config{Timeout: -1}),
 	} {
 		wantFault(t, sink.Prepare(t.Context()), recovery.Misconfigured, text)

@@ -3,6 +3,7 @@ package batchsink
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/internal/decoding"
@@ -12,12 +13,12 @@ import (
 )
 
 // This file parks events whole, for a projector that must see every change. The later changes to the same document, or
-// the later events of the same aggregate in an event log, wait behind a parked one.
+// the later events of the same aggregate in an event log or an outbox, wait behind a parked one.
 
 var errWaits = errors.New("an earlier event of its queue is parked")
 
 func (w *writer[T]) parksWhole(e *pipeline.Event) bool {
-	chosen := w.lease.sink.config.ParksWhole
+	chosen := w.lease.encoder.ParksWhole
 	return len(e.Logs) > 0 || (chosen != nil && e.Defect == nil && e.Op.OnDocument() && chosen(e))
 }
 
@@ -28,13 +29,19 @@ func logDefect(e *pipeline.Event) error {
 	return e.Logs[0].Defect
 }
 
-// findHeld asks the ledger which of the events' queues have entries. A retry has asked which entries are due.
+// findHeld gives the events their aggregates, and asks the ledger which of their queues have entries. A retry has asked
+// which entries are due.
 func (w *writer[T]) findHeld(ctx context.Context, events []pipeline.Event) (err error) {
 	var whole []*pipeline.Event
 	for i := range events {
-		if w.parksWhole(&events[i]) {
-			whole = append(whole, &events[i])
+		e := &events[i]
+		if !w.parksWhole(e) {
+			continue
 		}
+		if aggregateOf := w.lease.encoder.Aggregate; aggregateOf != nil && w.retried == nil {
+			e.Aggregate = aggregateOf(e)
+		}
+		whole = append(whole, e)
 	}
 	w.held = map[batchledger.Queue]bool{}
 	if len(whole) > 0 && w.retried == nil {
@@ -74,9 +81,23 @@ func (w *writer[T]) parkWhole(ctx context.Context, e *pipeline.Event, bad error)
 	case isRetry:
 		return w.ledger.SetReason(ctx, number, bad)
 	case onlyWaits:
-		return w.ledger.ParkWhole(ctx, target, e, parking.WhyWaiting(e, target))
+		return w.storeWhole(ctx, target, e, parking.WhyWaiting(e, target))
 	}
-	return w.ledger.ParkWhole(ctx, target, e, parking.Reason(bad))
+	return w.storeWhole(ctx, target, e, parking.Reason(bad))
+}
+
+func (w *writer[T]) storeWhole(ctx context.Context, target string, e *pipeline.Event, reason string) error {
+	storable := w.lease.encoder.Storable
+	if storable == nil {
+		return w.ledger.ParkWhole(ctx, target, e, reason)
+	}
+	stored, err := storable(e)
+	if err != nil {
+		fault := decoding.BadEvent(e, fmt.Errorf("%s; it cannot be parked, because %w", reason, err))
+		fault.Remedy = "Fix the cause and run again, or skip the event with pipeline.Skip"
+		return fault
+	}
+	return w.ledger.ParkWhole(ctx, target, stored, reason)
 }
 
 // retry writes the events of those entries that are due.

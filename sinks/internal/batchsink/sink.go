@@ -9,11 +9,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/leasetrust"
 	"github.com/tidemark-cdc/tidemark/internal/ledgercollection"
 	"github.com/tidemark-cdc/tidemark/internal/shrink"
@@ -52,22 +52,13 @@ type Config[T any] struct {
 	Write func(ctx context.Context, items []T) error
 	// Describe names a call of Write in messages, such as "publish to shop.orders".
 	Describe func(items []T) string
-	// ParksWhole, if set, reports whether a bad event is parked whole, and not by reference. An event of a log always is.
-	ParksWhole func(*pipeline.Event) bool
+	// OneLane says that the changes to different documents must stay in order too.
+	OneLane bool
 	// Remedy is the advice after a call has failed. It may be empty.
 	Remedy string
 	// BatchSize is the most items in a call of Write, and Timeout bounds the call. Zero chooses the default.
 	BatchSize int
 	Timeout   time.Duration
-}
-
-// Encoder turns an event into what is written for it. Lanes call it concurrently.
-type Encoder[T any] func(context.Context, *pipeline.Event) (Encoded[T], error)
-
-// Encoded holds the items of one event, of which there may be none.
-type Encoded[T any] struct {
-	Items []T
-	Bytes int
 }
 
 type sink[T any] struct {
@@ -123,15 +114,21 @@ func (s *sink[T]) Counters() map[string]int64 {
 // yet to reach its document. A chunk may have been written even though its commit failed. The destination would then
 // miss a delete, or take the document's newer state for a duplicate, because a repeated copy has the same id.
 func (s *sink[T]) Fit(context.Context, string, bool) (pipeline.Shape, error) {
-	return pipeline.Shape{Occupied: true}, nil
+	return pipeline.Shape{Occupied: true, OneLane: s.config.OneLane}, nil
 }
 
 // target returns the pipeline's name for the target that a collection belongs to.
 func (s *sink[T]) target(collection string) string {
-	if slices.ContainsFunc(s.config.Needs, func(n pipeline.Need) bool { return n.Collection == collection }) {
-		return collection
+	target := format.PatternTarget
+	for _, need := range s.config.Needs {
+		if need.Collection == collection {
+			return cmp.Or(need.Target, collection)
+		}
+		if need.Target != "" && need.Selects(collection) {
+			target = need.Target
+		}
 	}
-	return "*"
+	return target
 }
 
 // misconfigured is a Sink that only returns an error.
@@ -167,15 +164,15 @@ func (m misconfigured) Fit(context.Context, string, bool) (pipeline.Shape, error
 // holder writes only while it knows that no other process can have the lease.
 type lease[T any] struct {
 	batchledger.Lease
-	sink   *sink[T]
-	bid    pipeline.Bid
-	encode Encoder[T]
-	trust  *leasetrust.Tracker
-	report atomic.Pointer[json.RawMessage]
+	sink    *sink[T]
+	bid     pipeline.Bid
+	encoder Encoder[T]
+	trust   *leasetrust.Tracker
+	report  atomic.Pointer[json.RawMessage]
 }
 
 func (s *sink[T]) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {
-	encode, err := s.config.NewEncoder(bid)
+	encoder, err := s.config.NewEncoder(bid)
 	if err != nil {
 		return nil, err
 	}
@@ -184,7 +181,7 @@ func (s *sink[T]) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease
 	if err != nil {
 		return nil, err
 	}
-	l := &lease[T]{Lease: inner, sink: s, bid: bid, encode: encode, trust: leasetrust.New(bid.Lease)}
+	l := &lease[T]{Lease: inner, sink: s, bid: bid, encoder: encoder, trust: leasetrust.New(bid.Lease)}
 	l.trust.Record(sent, nil)
 	l.report.Store(&bid.Report)
 	return l, nil

@@ -45,8 +45,9 @@ type writer[T any] struct {
 }
 
 type encodedEvent[T any] struct {
-	event *pipeline.Event
-	items []T
+	event   *pipeline.Event
+	items   []T
+	skipped bool
 }
 
 func (w *writer[T]) writeAll(ctx context.Context, events []pipeline.Event) error {
@@ -68,7 +69,7 @@ func (w *writer[T]) add(ctx context.Context, e *pipeline.Event) error {
 			return err
 		}
 	}
-	w.pending = append(w.pending, encodedEvent[T]{e, encoded.Items})
+	w.pending = append(w.pending, encodedEvent[T]{e, encoded.Items, encoded.Skipped})
 	if encodeErr != nil {
 		return w.parkOrFail(ctx, e, encodeErr)
 	}
@@ -84,7 +85,7 @@ func (w *writer[T]) encode(ctx context.Context, e *pipeline.Event) (Encoded[T], 
 	if err := w.checkWritable(e); err != nil {
 		return Encoded[T]{}, err
 	}
-	return w.lease.encode(ctx, e)
+	return w.lease.encoder.Encode(ctx, e)
 }
 
 // flush writes the pending events.
@@ -137,20 +138,12 @@ func (w *writer[T]) send(ctx context.Context, events []encodedEvent[T]) error {
 	var superseding []*pipeline.Event
 	for _, e := range events {
 		items = append(items, e.items...)
-		if parking.Supersedes(e.event) {
+		if !e.skipped && parking.Supersedes(e.event) {
 			superseding = append(superseding, e.event)
 		}
 	}
-	if sink := w.lease.sink; len(items) > 0 {
-		if err := w.lease.checkHeld(ctx); err != nil {
-			return err
-		}
-		if err := w.call(ctx, items); err != nil {
-			sink.limit.Restart()
-			sink.failedWrites.Add(1)
-			return err
-		}
-		sink.limit.Count(len(items))
+	if err := w.write(ctx, items); err != nil {
+		return err
 	}
 	heartbeat.From(ctx).Beat()
 	if err := w.ledger.Supersede(ctx, superseding); err != nil {
@@ -160,6 +153,24 @@ func (w *writer[T]) send(ctx context.Context, events []encodedEvent[T]) error {
 		return err
 	}
 	w.finish(len(events))
+	return nil
+}
+
+// write gives items to the destination, if there are any.
+func (w *writer[T]) write(ctx context.Context, items []T) error {
+	if len(items) == 0 {
+		return nil
+	}
+	if err := w.lease.checkHeld(ctx); err != nil {
+		return err
+	}
+	sink := w.lease.sink
+	if err := w.call(ctx, items); err != nil {
+		sink.limit.Restart()
+		sink.failedWrites.Add(1)
+		return err
+	}
+	sink.limit.Count(len(items))
 	return nil
 }
 
@@ -173,13 +184,26 @@ func (w *writer[T]) parkOrFail(ctx context.Context, e *pipeline.Event, err error
 	case w.parksWhole(e):
 		err = w.parkWhole(ctx, e, bad)
 	default:
-		err = w.ledger.Park(ctx, w.lease.sink.target(e.Match), e, bad)
+		err = w.parkByReference(ctx, e, bad)
 	}
 	if err != nil {
 		return err
 	}
 	w.finish(1)
 	return nil
+}
+
+func (w *writer[T]) parkByReference(ctx context.Context, e *pipeline.Event, bad error) error {
+	if encode := w.lease.encoder.BeforeParking; encode != nil {
+		owed, err := encode(ctx, e)
+		if err == nil {
+			err = w.write(ctx, owed.Items)
+		}
+		if err != nil && decoding.AsBadEvent(err) == nil { // If that is bad too, the destination can never take it.
+			return err
+		}
+	}
+	return w.ledger.Park(ctx, w.lease.sink.target(e.Match), e, bad)
 }
 
 // finish records that the first n pending events are done.

@@ -3,7 +3,6 @@ package publisher
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -11,9 +10,6 @@ import (
 )
 
 // This file has what differs when a bridge's route has an outbox. No other projector takes such a collection.
-
-// updateWarningInterval keeps an application that marks each event as sent from filling the log.
-const updateWarningInterval = time.Minute
 
 // outboxOf returns the outbox of an event's collection, or nil if the projector has none for it.
 func (p *activeProjector) outboxOf(e *pipeline.Event) *format.Outbox {
@@ -41,12 +37,9 @@ func (p *Publisher) ignores(e *pipeline.Event) bool {
 	case !outbox.Ignores(e):
 		e.Aggregate, _ = outbox.Aggregate(e)
 		return false
-	case time.Since(p.warnedOfUpdate) < updateWarningInterval:
-		return true
 	}
 	if warning := outbox.Warning(e); warning != "" {
 		p.Log.Warn(warning)
-		p.warnedOfUpdate = time.Now()
 	}
 	return true
 }

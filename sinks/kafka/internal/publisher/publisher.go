@@ -60,18 +60,17 @@ type Publisher struct {
 	avro       *avro.Encoder
 
 	// writing guards the fields below. Fence and Rewrite hold it, and so does an attempt from Begin to its end.
-	writing        sync.Mutex
-	topics         map[string]*kafkawire.Topic
-	topicsSince    time.Time
-	owners         ownerCache
-	usages         usageCache
-	staged         stagedRecords
-	parked         *ledger.ParkedIndex // nil until it has been loaded
-	numbers        *ledger.LogNumbers
-	txBegan        time.Time // zero unless a transaction is open
-	fenced         bool
-	warnedOfUpdate time.Time    // when an outbox's update was last logged
-	state          ledger.State // valid only while the publisher is ready
+	writing     sync.Mutex
+	topics      map[string]*kafkawire.Topic
+	topicsSince time.Time
+	owners      ownerCache
+	usages      usageCache
+	staged      stagedRecords
+	parked      *ledger.ParkedIndex // nil until it has been loaded
+	numbers     *ledger.LogNumbers
+	txBegan     time.Time // zero unless a transaction is open
+	fenced      bool
+	state       ledger.State // valid only while the publisher is ready
 }
 
 // New returns a publisher, which must fence before it writes. With park, a bad event is parked and does not halt the stream.
