@@ -1,7 +1,6 @@
 package format
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -48,10 +47,7 @@ func newDebezium(opts Options) *debezium {
 	c := opts.Compat
 	d := &debezium{
 		name: opts.TopicPrefix, converters: opts.converters(compat.JSON), unwrap: opts.Unwrap, now: time.Now,
-		tombstones: opts.writesTombstones(), unwrapping: c.Unwrap,
-	}
-	if !c.BareKey {
-		d.keyName = cmp.Or(c.KeyName, defaultKeyName)
+		tombstones: opts.writesTombstones(), unwrapping: c.Unwrap, keyName: opts.keyName(),
 	}
 	if !c.NoContextHeaders {
 		d.headers = []Header{

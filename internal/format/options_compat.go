@@ -46,6 +46,8 @@ func (o Options) checkCompat() error {
 		{[]string{"json"}, only(c.SimplifiedJSON, MongoKafka)},
 		{[]string{"json"}, errorIf(c.SimplifiedJSON && o.Canonical, "is both simplified and canonical; expected one of the two")},
 		{[]string{"infer_schema"}, only(c.InferSchema, MongoKafka)},
+		{[]string{"infer_schema"}, errorIf(c.InferSchema && o.converters(compat.String).value == compat.String,
+			"makes the value a struct, which StringConverter writes as text that cannot be parsed; expected value_converter: json")},
 		{[]string{"context_headers"}, only(c.NoContextHeaders, Debezium)},
 		{[]string{"key_name"}, cmp.Or(only(c.KeyName != "" || c.BareKey, Debezium), o.checkKeyName())},
 		{[]string{"unwrap"}, errorIf(tunesUnwrap && (o.Format != Debezium || o.Unwrap == ""),
@@ -89,6 +91,14 @@ func (o Options) checkKeyName() error {
 		errorIf(c.BareKey && slices.ContainsFunc(all, holdsCollection),
 			"is false, so no key can hold its collection, as those of a route do; expected collection_in_key: false on that route"),
 	)
+}
+
+// keyName returns the name of the member of Debezium's key, or "" if the key is bare.
+func (o Options) keyName() string {
+	if o.Compat.BareKey {
+		return ""
+	}
+	return cmp.Or(o.Compat.KeyName, defaultKeyName)
 }
 
 // plainConverter returns the converter that the format has if none is set, and it has no schemas.

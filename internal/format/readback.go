@@ -12,6 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/extjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/compat"
 )
 
 // State is what a record says about the document that its key identifies.
@@ -53,9 +54,10 @@ type Reading struct {
 // be compared with the documents. A method's result is valid until its next call. A Reader is not safe for concurrent
 // use.
 type Reader struct {
-	options Options
-	style   style
-	encoder *Encoder
+	options    Options
+	style      style
+	converters converters
+	encoder    *Encoder
 	// record holds the last result of RecordOf.
 	record Record
 }
@@ -67,15 +69,16 @@ func NewReader(opts Options) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := style{format: cmp.Or(opts.Format, Tidemark), schemas: opts.Schemas, unwrapped: opts.Unwrap != ""}
-	return &Reader{options: opts, style: own, encoder: encoder}, nil
+	own, converters := style{format: cmp.Or(opts.Format, Tidemark), unwrapped: opts.Unwrap != ""}, opts.readConverters()
+	own.schemas = own.format != Tidemark && converters.key == compat.JSONWithSchemas
+	return &Reader{options: opts, style: own, converters: converters, encoder: encoder}, nil
 }
 
 // HasDeletes reports whether the format publishes anything for a deleted document.
 func (r *Reader) HasDeletes() bool { return r.options.Unwrap != DeletesDrop }
 
 // NamesCollections reports whether the format's records say which collection they are from.
-func (r *Reader) NamesCollections() bool { return !r.style.unwrapped }
+func (r *Reader) NamesCollections() bool { return !r.style.unwrapped && !r.writesStructText() }
 
 // LosesTypes reports whether the format writes values of different types, such as a date and a number, in the same way.
 func (r *Reader) LosesTypes() bool { return r.style.format == Debezium && r.style.unwrapped }
@@ -94,8 +97,9 @@ func (r *Reader) Identity(c Collection, key []byte) (identity []byte, sharded bo
 		return key, false
 	}
 	text, schemas := withoutSchema(key)
+	text, current := r.plainKey(c, text)
 	member, text := r.cutKeyMember(c, r.style.format, text)
-	if schemas == r.style.schemas {
+	if current && schemas == r.style.schemas {
 		identity, sharded = r.identityOfValue(c, text)
 	}
 	if identity == nil {
@@ -209,7 +213,7 @@ var escapedDollar = []byte(`"\u0024`)
 // hasCurrentKey reports whether the current options could have produced a live record's key.
 func (r *Reader) hasCurrentKey(c Collection, record Record, found recordParts) bool {
 	switch routing := r.encoder.routingOf(c); {
-	case !found.style.sameKeys(r.style), found.member != routing.keyMember:
+	case found.oldSpelling, !found.style.sameKeys(r.style), found.member != routing.keyMember:
 		return false
 	case routing.Key != "":
 		return r.hasRoutesKey(c, record, found)
@@ -217,6 +221,8 @@ func (r *Reader) hasCurrentKey(c Collection, record Record, found recordParts) b
 		return false
 	case r.style.format == MongoKafka:
 		return !r.showsExcludedField(c, found.key)
+	case found.trustsKey:
+		return true
 	}
 	return found.keyedByDocumentKey(r.options.DocumentKey) == r.options.DocumentKey
 }
@@ -262,7 +268,9 @@ func (r *Reader) Removal(template pipeline.Event, record Record) (records []Reco
 	keyValue := found.keyValue()
 	e.ID = keyValue
 	var documentKey bson.Raw
-	if found.keyedByDocumentKey(r.options.DocumentKey) {
+	if found.trustsKey && r.style.format == Debezium {
+		e.ID = r.trustedID(found)
+	} else if found.keyedByDocumentKey(r.options.DocumentKey) {
 		documentKey = asDocument(keyValue)
 		if !current || !r.options.DocumentKey { // An earlier key may hold an excluded part of the shard key.
 			e.ID = field(documentKey, "_id")

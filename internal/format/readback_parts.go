@@ -31,8 +31,11 @@ type recordParts struct {
 	key    []byte
 	member keyMember
 	// otherKey says that an envelope's key is not its document's.
-	otherKey         bool
-	document, before []byte
+	otherKey bool
+	// oldSpelling says that the current options do not spell keys so. trustsKey says that the key could not be compared
+	// with the value.
+	oldSpelling, trustsKey bool
+	document, before       []byte
 	// documentKey is set for an envelope of the tidemark or the mongo-kafka format.
 	documentKey []byte
 }
@@ -40,14 +43,15 @@ type recordParts struct {
 func (r *Reader) split(c Collection, record Record) recordParts {
 	key, value := record.Key, record.Value
 	bareKey, schemas := withoutSchema(key)
-	if schemas {
-		value, _ = withoutSchema(value)
-	}
+	bareKey, current := r.plainKey(c, bareKey)
+	value = r.plainValue(value, schemas)
 	// A document can look like an envelope, so the current format is tried first.
 	keyedByField := r.encoder.routingOf(c).Key != ""
 	envelope := func(key, value []byte) recordParts { return splitEnvelope(key, value, keyedByField) }
 	first, second := envelope, r.splitUnwrapped
 	switch {
+	case current && r.spellsIDsDifferently():
+		first = func(key, value []byte) recordParts { return r.splitTrustingKey(c, key, value) }
 	case documentNameIn(record) != nil:
 		first = r.splitNamed
 	case r.style.unwrapped:
@@ -59,7 +63,7 @@ func (r *Reader) split(c Collection, record Record) recordParts {
 			found = other
 		}
 	}
-	found.key, found.style.schemas = bareKey, schemas
+	found.key, found.style.schemas, found.oldSpelling = bareKey, schemas, !current
 	if found.style.format == Tidemark { // This format has no schemas, but an _id can look like a schema wrapper.
 		found.key, found.style.schemas = key, false
 	}

@@ -65,13 +65,14 @@ func (r *Reader) LabelOf(c Collection, record Record) string {
 		return string(unquoted(memberText(name, "collection")))
 	}
 	key, _ := withoutSchema(record.Key)
+	key, _ = r.plainKey(c, key)
 	if member, _ := r.cutKeyMember(c, r.style.format, key); member.name != "" {
 		return member.value
 	}
 	if record.Value == nil {
 		return ""
 	}
-	if found := r.split(c, record); found.namespace.Collection != "" {
+	if found := r.split(c, record); found.namespace.Collection != "" && r.NamesCollections() {
 		return found.namespace.String()
 	}
 	return ""
@@ -190,6 +191,9 @@ func (r *Reader) stubRecord(e *pipeline.Event, key bson.RawValue) (Record, error
 func (r *Reader) hasRoutesKey(c Collection, record Record, found recordParts) bool {
 	if found.style.unwrapped {
 		return documentNameIn(record) != nil
+	}
+	if found.trustsKey {
+		return true
 	}
 	text := found.documentText(found.document)
 	for _, name := range r.encoder.routingOf(c).key {
