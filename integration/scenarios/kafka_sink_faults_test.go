@@ -10,8 +10,10 @@ import (
 func publishesEachChangeOnceUnderFaults(e *env) {
 	link := e.kafka.Link()
 	e.useKafkaSinkAt(link.Brokers(), "collections: [orders]")
+	e.addOutboxSink(e.kafka.Brokers(), "")
+	e.runOnce() // Both streams have a checkpoint before anything is written.
 	p := e.start()
-	stopWrites := e.startOrderWrites()
+	stopWrites, stopEvents := e.startOrderWrites(), e.startOutboxWrites()
 	for range 3 {
 		e.awaitMorePublished()
 		p.Kill()
@@ -25,9 +27,11 @@ func publishesEachChangeOnceUnderFaults(e *env) {
 	e.kafka.Restart()
 	e.awaitMorePublished()
 	stopWrites()
+	events := stopEvents()
 	e.stop(p)
 	e.runOnce()
 	e.wantEachRecordOnce()
+	e.wantEachEventOnce(events)
 }
 
 func replacesAFrozenHolder(e *env) {

@@ -45,6 +45,11 @@ func TestKafkaSink(t *testing.T) {
 		runsTheManualsRoutes,
 		routesALogAndACollectionWithoutItsCopy,
 
+		// kafka_sink_outbox_test.go
+		outboxIsCopiedFirstAndOnlyOnce,
+		outboxIsCopiedInTheOrderOfItsSequence,
+		runsTheOutboxOfTheManual,
+
 		// kafka_sink_selection_test.go
 		followsCollectionsThatComeAndGo,
 		publishesAWholeCluster,

@@ -32,7 +32,9 @@ func (e *env) useViews(views map[string]string) {
 
 func incremental(query string) string { return fmt.Sprintf("sql: %q", query) }
 
-func full(query, every string) string { return fmt.Sprintf("sql: %q, refresh: full, every: %s", query, every) }
+func full(query, every string) string {
+	return fmt.Sprintf("sql: %q, refresh: full, every: %s", query, every)
+}
 
 // equalsQuery returns SQL that says whether a view has the same rows as a query.
 func equalsQuery(view, query string) string {
