@@ -241,7 +241,9 @@ func (w *walker) coverage(current *plan.Walk) (c Coverage) {
 	source := s.sourceOf(target)
 	c.Covers = func(ns Namespace) (string, bool) {
 		name := s.nameOf(ns)
-		return name, name != "" && source.Selects(s.qualify(name)) && !reconcile.AnySelects(except, s.qualify(name))
+		// The source heeds exclusions of whole collections, and the target heeds Need.Only.
+		selected := name != "" && source.Selects(s.qualify(name)) && target.Selects(name)
+		return name, selected && !reconcile.AnySelects(except, s.qualify(name))
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.collections)) {
 		if target.Selects(name) && !reconcile.AnySelects(except, s.qualify(name)) {

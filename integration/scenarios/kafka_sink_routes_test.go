@@ -77,7 +77,7 @@ func runsTheManualsRoutes(e *env) {
 func routesALogAndACollectionWithoutItsCopy(e *env) {
 	e.config.Start = ""
 	use := func(ofOrders string) {
-		e.useKafkaSink("routes: [{from: ledger, key: account, sequence: n}, {from: /^audit/, copy: false}, {from: orders" + ofOrders + "}]")
+		e.useKafkaSink("routes: [{from: ledger, key: account, sequence: n}, {from: [/^audit/, /^typo/], copy: false}, {from: orders" + ofOrders + "}]")
 	}
 	index := mongo.IndexModel{Keys: bson.D{{Key: "account", Value: 1}, {Key: "n", Value: 1}}, Options: options.Index().SetUnique(true)}
 	_, err := e.db.Collection("ledger").Indexes().CreateOne(e.t.Context(), index)
@@ -87,6 +87,7 @@ func routesALogAndACollectionWithoutItsCopy(e *env) {
 	e.insertInto("orders", bson.M{"_id": 1, "customer": "ann"})
 	e.keepImages(e.orders)
 	use("")
+	e.wantCheck(0, "warning: takes the route from /^typo/")
 	e.runOnce()
 
 	e.insertInto("ledger", bson.M{"_id": 3, "account": "a", "n": 3})

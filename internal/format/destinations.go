@@ -1,6 +1,7 @@
 package format
 
 import (
+	"regexp"
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -27,6 +28,22 @@ func (d Destinations) SharesTopic(c Collection) bool { return d.rules.of(c.Match
 
 // Copies reports whether the existing documents of a collection are published. The name is spelled as in a Need.
 func (d Destinations) Copies(name string) bool { return d.rules.of(name).publishes(pipeline.OpCopy) }
+
+// UnusedPatterns returns the patterns of the routes that decide about none of the named collections.
+func (d Destinations) UnusedPatterns(names []string) (unused []string) {
+	used := map[*regexp.Regexp]bool{}
+	for _, name := range names {
+		used[d.rules.of(name).patternOf(name)] = true
+	}
+	for _, r := range d.rules {
+		for _, pattern := range r.Patterns {
+			if !used[pattern] {
+				unused = append(unused, "/"+pattern.String()+"/")
+			}
+		}
+	}
+	return unused
+}
 
 // TopicRange is the topics whose names begin with Text or, if Whole is set, the one topic with that name.
 type TopicRange struct {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
@@ -57,6 +58,10 @@ func (s *Sink) checkBridge(ctx context.Context, c *pipeline.Checkup, reservation
 	var existing, missing int
 	seen := map[string]bool{}
 	collections := slices.Sorted(maps.Keys(c.Collections))
+	if unused := p.Destinations.UnusedPatterns(collections); len(unused) > 0 && len(collections) > 0 {
+		c.Warn("no published collection takes the route from "+namelist.Join(unused),
+			"Check the pattern and the order of the routes, because a collection without a route is published whole")
+	}
 	for i, collection := range collections {
 		ns := c.Collections[collection]
 		if !p.Selects(ns, collection) || p.Destinations.IsOutbox(collection) {
