@@ -196,7 +196,7 @@ func (v *View) checkTable(ctx context.Context, s *wire.Session, st *store, group
 		if err != nil || layout == "" || (r != nil && r.fits(r.Shape, layout)) {
 			return err
 		}
-		if again, err := readStore(ctx, s); err != nil || (again.of(v) != nil && again.of(v).kept) { // a partition has just filled it
+		if again, err := readStore(ctx, s); err != nil || (again.of(v) != nil && again.of(v).kept && again.of(v).group == group) { // another partition has just filled it
 			return err
 		}
 		return v.misconfigured(name.Sanitize()+" exists, and tidemark has not made it for a view", "Give the view another name, or drop or rename what has this one")
