@@ -82,11 +82,12 @@ type abort struct{ err error }
 
 func (c *compiler) compile(plan *viewplan.Plan) (err error) {
 	defer func() {
-		recovered := recover()
-		if aborted, ok := recovered.(abort); ok {
-			err = aborted.err
-		} else if recovered != nil {
-			panic(recovered)
+		switch recovered := recover().(type) {
+		case nil:
+		case abort:
+			err = recovered.err
+		default: // One odd query must not end the other streams of the process.
+			err = &viewplan.Refusal{Reason: fmt.Sprintf("tidemark has failed to analyse the query, which is a bug (%v)", recovered), Remedy: remedyFull}
 		}
 	}()
 	c.exec("set local standard_conforming_strings = on")
