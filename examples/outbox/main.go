@@ -18,37 +18,28 @@ import (
 	"strings"
 	"syscall"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/sinks/compat"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
+	"github.com/tidemark-cdc/tidemark/sinks/route"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
-// Message is a document of the collection outbox.
-type Message struct {
-	Aggregate string `bson:"aggregate"`
-	// Key keeps one aggregate's messages in one partition, and so in order.
-	Key     string `bson:"key"`
-	Type    string `bson:"type"`
-	Payload bson.D `bson:"payload"`
-}
-
-// A message is an event and not a state, so those from before the first start are not copied, and a
-// rebuild never publishes one again.
-var outbox = kafka.Project("outbox", func(_ context.Context, c pipeline.Change[Message]) ([]kafka.Record, error) {
-	if c.Op != pipeline.OpInsert {
-		return nil, nil
-	}
-	m := c.Document
-	value, err := bson.MarshalExtJSON(m.Payload, false, false)
-	return []kafka.Record{{
-		Topic: "events." + m.Aggregate, Key: []byte(m.Key), Value: value,
-		Headers: []kafka.Header{{Key: "type", Value: []byte(m.Type)}},
-	}}, err
-}, kafka.NoCopy())
+// Each message goes to the topic events.AGGREGATE. Its key keeps one aggregate's messages in one partition, and so in order.
+var outbox = kafka.Bridge(kafka.BridgeConfig{
+	Collections: []string{"outbox"},
+	Compat:      compat.Options{KeyConverter: compat.String},
+	Routes: []route.Route{{
+		Collections: []string{"outbox"},
+		Outbox: &route.Outbox{
+			RouteBy: "aggregate", Topic: "events.{value}", Key: "key", ExpandPayload: true,
+			Headers: []route.OutboxField{{Name: "type", Field: "type"}},
+		},
+	}},
+})
 
 func main() {
 	if err := run(); err != nil {

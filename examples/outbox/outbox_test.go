@@ -30,7 +30,7 @@ func TestEachMessageIsPublishedOnceAcrossARestart(t *testing.T) {
 	defer sink.Close()
 	var want []string
 	send := func() {
-		message := Message{Aggregate: "order", Key: "7", Type: "Paid", Payload: bson.D{{Key: "n", Value: len(want)}}}
+		message := bson.M{"aggregate": "order", "key": "7", "type": "Paid", "payload": bson.M{"n": len(want)}}
 		want = append(want, fmt.Sprintf(`7 Paid {"n":%d}`, len(want)))
 		if _, err := shop.Collection("outbox").InsertOne(t.Context(), message); err != nil {
 			t.Fatal(err)
@@ -40,7 +40,8 @@ func TestEachMessageIsPublishedOnceAcrossARestart(t *testing.T) {
 		}
 	}
 
-	if _, err := shop.Collection("outbox").InsertOne(t.Context(), Message{Aggregate: "order", Type: "TooEarly"}); err != nil {
+	want = append(want, `7 Early {}`) // The first start copies it.
+	if _, err := shop.Collection("outbox").InsertOne(t.Context(), bson.M{"aggregate": "order", "key": "7", "type": "Early", "payload": bson.M{}}); err != nil {
 		t.Fatal(err)
 	}
 	for range 2 {
@@ -56,7 +57,7 @@ func TestEachMessageIsPublishedOnceAcrossARestart(t *testing.T) {
 		integration.Eventually(t, "the messages", func() error {
 			var got []string
 			for _, r := range cluster.Records("events.order") {
-				got = append(got, fmt.Sprintf("%s %s %s", r.Key, r.Headers[0].Value, r.Value))
+				got = append(got, fmt.Sprintf("%s %s %s", r.Key, r.Headers[1].Value, r.Value))
 			}
 			if !slices.Equal(got, want) {
 				return fmt.Errorf("got %q, want %q", got, want)
