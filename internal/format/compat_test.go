@@ -46,6 +46,9 @@ func TestRecordsWithOtherConvertersAndTransforms(t *testing.T) {
 		{debeziumWith(DeletesDrop, compat.Options{BareKey: true, KeyConverter: compat.String, Unwrap: compat.Unwrap{Flatten: true, ArraysAsDocuments: true}}),
 			inserted(`{"_id": 7, "e": {}, "arr": [{"a": 1}, {"b": true}], "n": {"x": [1]}}`), `7 {"_id":7,"arr__0_a":1,"arr__1_b":true,"n_x__0":1}`},
 		{debeziumWith(DeletesTombstone, compat.Options{KeyConverter: compat.String}), deleted(), `Struct{id=7} (none)`},
+		{debeziumWith("", compat.Options{ValueConverter: compat.String}), inserted(`{"_id": 7}`),
+			`{"id":"7"} Struct{after={"_id": 7},source=Struct{version=3.6.1.Final,connector=mongodb,name=cdc,ts_ms=1767323045678,db=shop,` +
+				`ts_us=1767323045678000,ts_ns=1767323045678000000,collection=orders,ord=3,wallTime=1767323045678},op=c,ts_ms=1767323045702}`},
 		{mongoKafkaWith(DeletesDrop, compat.Options{SimplifiedJSON: true, KeyConverter: compat.JSON}), inserted(typed),
 			`"{\"_id\": 7}" {"_id": 7, "o": "65a1b2c3d4e5f60718293a4b", "l": 7, "dec": "9.90", "at": "1969-12-31T23:59:59.995Z", "b": "AQI="}`},
 		{canonical, inserted(`{"_id": 7, "d": 1.5, "at": {"$date": "1970-01-01T00:00:01Z"}}`),

@@ -201,8 +201,10 @@ func (d *debezium) appendSource(dst []byte, c *change, out *output) []byte {
 	snapshot := e.Op == pipeline.OpCopy
 	dst = appendConnectString(append(dst, `{"version":"`+DebeziumVersion+`","connector":"mongodb","name":`...), d.name)
 	dst = strconv.AppendInt(append(dst, `,"ts_ms":`...), ms, 10)
-	dst = strconv.AppendBool(append(dst, `,"snapshot":"`...), snapshot)
-	dst = appendConnectString(append(dst, `","db":`...), e.Namespace.Database)
+	if snapshot || d.converters.value != compat.String { // "false" is only the schema's default, which StringConverter ignores.
+		dst = append(strconv.AppendBool(append(dst, `,"snapshot":"`...), snapshot), '"')
+	}
+	dst = appendConnectString(append(dst, `,"db":`...), e.Namespace.Database)
 	dst = strconv.AppendInt(append(dst, `,"sequence":null,"ts_us":`...), ms*1e3, 10)
 	dst = strconv.AppendInt(append(dst, `,"ts_ns":`...), ms*1e6, 10)
 	dst = appendConnectString(append(dst, `,"collection":`...), e.Namespace.Collection)
