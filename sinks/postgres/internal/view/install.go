@@ -129,4 +129,3 @@ func (f *fill) watchOwn(ctx context.Context, at, name pgx.Identifier) (err error
 	}
 	return f.Session.Exec(ctx, statements...)
 }
-
