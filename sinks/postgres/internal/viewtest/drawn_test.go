@@ -32,13 +32,14 @@ func setting(t *testing.T, name string, fallback uint64) uint64 {
 // Each seed draws a few views and a history of changes. A view that is refused is tested as a full one, and counted.
 func TestDrawnViewsEqualTheirQueries(t *testing.T) {
 	t.Parallel()
-	first, last := uint64(1), setting(t, "TIDEMARK_VIEW_DRAWS", defaultDraws)
+	first, draws := uint64(1), uint64(defaultDraws)
 	if seed := setting(t, "TIDEMARK_VIEW_SEED", 0); seed != 0 {
-		first, last = seed, seed
+		first, draws = seed, 1
 	}
+	draws = setting(t, "TIDEMARK_VIEW_DRAWS", draws)
 	pg := integration.StartPostgres(t)
 	counts := tally{constructs: map[string]int{}}
-	for seed := first; seed <= last; seed++ {
+	for seed := first; seed < first+draws; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			all, constructs := drawViews(random)
@@ -101,6 +102,7 @@ func (h *harness) runHistory(s *shop, spans int) {
 		case 4:
 			h.dropTenant(s.source, oneOf(s.random, "a", "b"))
 		case 5:
+			h.pool.Reset() // A new connection lacks the views' temporary tables.
 			h.start()
 		case 6:
 			v := oneOf(s.random, h.views...)

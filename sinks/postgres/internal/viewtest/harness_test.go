@@ -70,21 +70,12 @@ type harness struct {
 	lastWrite string
 }
 
-// newHarness creates a database, which is dropped when the test ends.
+// newHarness empties the database. That is much quicker than a new one, whose connections must read the catalog again.
 func newHarness(t *testing.T, pg *integration.Postgres, mirrors []postgres.Projector, all ...*view) *harness {
-	h, ctx := &harness{T: t, mirrors: mirrors, views: all}, context.WithoutCancel(t.Context())
-	config := pg.Pool().Config()
-	config.ConnConfig.Database = "case_" + strings.ToLower(rand.Text())
-	_, err := pg.Pool().Exec(ctx, "create database "+config.ConnConfig.Database)
+	h := &harness{T: t, pool: pg.Pool(), mirrors: mirrors, views: all}
+	_, err := h.pool.Exec(t.Context(), `drop schema if exists tidemark, public cascade; create schema public`)
 	h.must(err)
-	h.pool, err = pgxpool.NewWithConfig(ctx, config)
-	h.must(err)
-	t.Cleanup(func() {
-		h.release()
-		h.pool.Close()
-		_, err := pg.Pool().Exec(ctx, "drop database "+config.ConnConfig.Database+" with (force)")
-		h.must(err)
-	})
+	t.Cleanup(h.release)
 	return h
 }
 
@@ -102,11 +93,10 @@ func (h *harness) release() {
 	}
 }
 
-// tryStart does what a new process would, on new connections. It returns the first view that the sink refuses, if any.
+// tryStart does what a new process would. It returns the first view that the sink refuses, if any.
 func (h *harness) tryStart() (*view, error) {
 	h.Helper()
 	h.release()
-	h.pool.Reset()
 	projectors := slices.Clone(h.mirrors)
 	for _, v := range h.views {
 		projectors = append(projectors, v.projector())
