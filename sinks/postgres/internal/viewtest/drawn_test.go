@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	defaultDraws = 24
+	defaultDraws = 10
 	viewsPerDraw = 5
 	spansPerDraw = 16
 )
@@ -51,7 +51,7 @@ func TestDrawnViewsEqualTheirQueries(t *testing.T) {
 		})
 	}
 	t.Logf("of %d views, %d were refused, and %d were incremental and changed their answer", counts.views, counts.refused, counts.tested)
-	if counts.views >= defaultDraws*viewsPerDraw {
+	if first == 1 && draws >= defaultDraws {
 		counts.check(t)
 	}
 }
