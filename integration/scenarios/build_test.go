@@ -63,9 +63,10 @@ func TestBuildsWorkOutsideTheCheckout(t *testing.T) {
 	_, elsewhere := e.shellFor("README.md")
 	for i, program := range []string{filepath.Join(dist, name), filepath.Join(clone, "bin", "tidemark")} {
 		e.insertRange(e.orders, 10*i, 10*i+10)
-		e.update(e.orders, 0, bson.M{"$inc": bson.M{"n": 1}})
+		e.update(e.orders, 0, bson.M{"$inc": bson.M{"total": 1}})
 		in(elsewhere, program, "run", "--once")
-		e.wantMirror(e.orders, "orders")
+		wantValue(e, `select orders from revenue`, int64(10*i+10))
+		wantValue(e, `select total::bigint from revenue`, int64(i+1))
 	}
 
 	// The manual's tests check that the README's Go code matches this example.
