@@ -93,7 +93,7 @@ func newEncoder(t testing.TB, opts Options) *Encoder {
 
 func encode(enc *Encoder, e *pipeline.Event) (records []Record, err error) {
 	err = enc.Encode(e, func(r Record) error {
-		r.Key, r.Value = bytes.Clone(r.Key), bytes.Clone(r.Value)
+		r.Key, r.Value, r.EventID = bytes.Clone(r.Key), bytes.Clone(r.Value), bytes.Clone(r.EventID)
 		records = append(records, r)
 		return nil
 	})

@@ -235,9 +235,10 @@ func (r *Reader) keyedRemoval(e pipeline.Event, record Record, found recordParts
 	return records, e.Key
 }
 
-// withKey returns a lasting copy of an encoder's record, with another key and no topic.
+// withKey returns a lasting copy of an encoder's record, with another key, and no topic or EventID.
 func withKey(record Record, key []byte) Record {
-	record.Topic, record.Key, record.Value, record.Headers = "", key, bytes.Clone(record.Value), slices.Clone(record.Headers)
+	record.Topic, record.Key, record.EventID = "", key, nil
+	record.Value, record.Headers = bytes.Clone(record.Value), slices.Clone(record.Headers)
 	for i := range record.Headers {
 		record.Headers[i].Value = bytes.Clone(record.Headers[i].Value)
 	}

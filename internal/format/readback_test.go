@@ -122,7 +122,7 @@ func TestRemovalIsTheFormatsOwnDelete(t *testing.T) {
 			e.Op, e.Document = pipeline.OpDelete, nil
 			want := mustEncode(t, r.encoder, e)
 			for i := range want {
-				want[i].Topic = ""
+				want[i].Topic, want[i].EventID = "", nil
 			}
 			occasion := pipeline.Event{Match: e.Match, Namespace: e.Namespace, Walk: e.Walk, ClusterTime: e.ClusterTime, Time: e.Time}
 			if got, _ := r.Removal(occasion, live); !reflect.DeepEqual(got, want) {
