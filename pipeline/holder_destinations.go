@@ -73,7 +73,7 @@ func (d *destinationTracker) examine(ctx context.Context, p *plan.Plan, decision
 		found[t.Name] = &reconcile.DestinationState{Occupied: shape.Occupied, Incarnation: shape.Incarnation}
 	}
 	for _, t := range d.stream.targets.Views() {
-		if err := d.fitView(ctx, t, p); err != nil {
+		if err := d.fitView(ctx, t); err != nil {
 			return nil, err
 		}
 		found[t.Name] = &reconcile.DestinationState{}

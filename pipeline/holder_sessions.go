@@ -160,7 +160,7 @@ func (h *leaseHolder) checkDestinationsAtEnd(ctx context.Context) error {
 		return err
 	}
 	h.health.SessionBegan(time.Now(), ledger, false)
-	if h.stream.settings.Once && plan.Of(ledger).Copying() {
+	if h.stream.settings.Once && h.stream.hasWorkForOnce(plan.Of(ledger)) {
 		return ErrReopen
 	}
 	return nil

@@ -64,8 +64,7 @@ type partitionGroup struct {
 	// members has a runner for each partition. They are kept, so that each has its history when it is assigned again.
 	members  map[string]*streamRunner
 	warnings atomic.Pointer[[]string]
-	// refreshing says that one of the members is refreshing the full views.
-	refreshing atomic.Bool
+	views    groupViews
 }
 
 func newPartitionGroup(name string, splitter Splitter, sink Sink, options []Option) (*partitionGroup, error) {
@@ -81,7 +80,10 @@ func newPartitionGroup(name string, splitter Splitter, sink Sink, options []Opti
 			observe(status)
 		}))
 	}
-	return &partitionGroup{whole: whole, splitter: splitter, options: options, members: map[string]*streamRunner{}}, nil
+	return &partitionGroup{
+		whole: whole, splitter: splitter, options: options, members: map[string]*streamRunner{},
+		views: groupViews{waits: map[string]*partitionsWait{}},
+	}, nil
 }
 
 func (g *partitionGroup) wholeStream() *stream { return g.whole }
@@ -146,7 +148,7 @@ func (g *partitionGroup) run(ctx context.Context) (err error) {
 	switch {
 	case err == nil && s.settings.Once:
 		notify(s.hooks.Standby, "")
-		return g.runOnce(ctx)
+		return g.runOnceWithViews(ctx)
 	case err == nil:
 		return g.runAssigned(ctx)
 	case ctx.Err() != nil && !s.settings.Once:

@@ -51,6 +51,12 @@ func (d *partitionDeadline) warning() string {
 // haveReached reports whether every partition's stream has reached its head, and has no replay to finish. It adds the
 // heads that are missing. It reports false after an error, which the partitions' own streams report.
 func (g *partitionGroup) haveReached(ctx context.Context, heads map[string]checkpoint.Position) bool {
+	return g.haveFilled(ctx, heads, nil)
+}
+
+// haveFilled is haveReached for the partitions of the targets that wanted accepts, which must also have this process's
+// mappings for them. If wanted is nil, it is haveReached.
+func (g *partitionGroup) haveFilled(ctx context.Context, heads map[string]checkpoint.Position, wanted func(*plan.Target) bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	partitions, err := g.list(ctx)
@@ -63,10 +69,15 @@ func (g *partitionGroup) haveReached(ctx context.Context, heads map[string]check
 		if err != nil {
 			return false
 		}
+		if wanted != nil && !slices.ContainsFunc(s.targets, wanted) {
+			continue
+		}
 		record, err := s.read(ctx)
 		if err != nil || len(record.Ledger) == 0 {
 			return false
 		}
+		stored := plan.Of(record.Ledger)
+		all = all && (wanted == nil || !slices.ContainsFunc(s.targets, func(t *plan.Target) bool { return wanted(t) && !stored.Has(t) }))
 		mark := record.Ledger.Mark()
 		if head, known := heads[s.name]; !known || head.At(nil) != mark.Position.At(nil) { // a stream that was moved has new positions
 			heads[s.name], err = s.copier.Head(ctx, mark)
@@ -75,7 +86,7 @@ func (g *partitionGroup) haveReached(ctx context.Context, heads map[string]check
 				return false
 			}
 		}
-		all = all && !heads[s.name].After(mark.Position) && !plan.Of(record.Ledger).CopyingDocuments()
+		all = all && !heads[s.name].After(mark.Position) && !stored.CopyingDocuments()
 	}
 	return all
 }
@@ -97,7 +108,7 @@ func (w *walker) settleAtEnd(ctx context.Context) error {
 // after its run began. So all partitions run again, and only those of the changes that wait after that are bad events.
 func (g *partitionGroup) runOnce(ctx context.Context) error {
 	run := func(r *streamRunner) error { return r.run(ctx) }
-	if err := g.runEachOnce(ctx); err != nil {
+	if err := g.forEach(ctx, run); err != nil {
 		return err
 	}
 	waited := map[*streamRunner]int64{}

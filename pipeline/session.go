@@ -75,7 +75,7 @@ func (s *session) readLoop(ctx context.Context) error {
 			return ErrReopen // all lanes will end at the same position, so the next load can change their number
 		case request != nil && p.Served(request.ID):
 			return s.walker.settleAtEnd(ctx)
-		case s.stream.settings.Once && !s.goal.After(sent) && !p.Copying() && !p.Unsettled:
+		case s.stream.settings.Once && !s.goal.After(sent) && !s.stream.hasWorkForOnce(p) && !p.Unsettled:
 			return s.walker.settleAtEnd(ctx)
 		case s.loader.inbox.due(p) != nil, s.loader.destinations.reload.Load():
 			return ErrReopen // the next load takes the request or examines the destinations

@@ -13,7 +13,8 @@ import (
 )
 
 // This file makes a sink's views targets of the stream, and compares them with what the sink keeps. views_walk.go fills
-// and verifies them, views_refresh.go and views_finish.go refresh the full ones, and views_status.go reports on them.
+// and verifies them, views_refresh.go and views_finish.go refresh the full ones, views_partitions.go has what differs for a
+// log, and views_status.go reports on them.
 
 // fitViewTimeout is long because a sink may have to load a parser for a new view.
 const fitViewTimeout = 5 * time.Minute
@@ -87,7 +88,7 @@ func (d *destinationTracker) reads() plan.Reads {
 }
 
 // fitView asks the Fitter about a view, unless its answer is cached.
-func (d *destinationTracker) fitView(ctx context.Context, t *plan.Target, p *plan.Plan) error {
+func (d *destinationTracker) fitView(ctx context.Context, t *plan.Target) error {
 	s := d.stream
 	fitter, ok := s.sink.(Fitter)
 	if _, known := d.shapes[t.Name]; known || !ok {
@@ -96,17 +97,6 @@ func (d *destinationTracker) fitView(ctx context.Context, t *plan.Target, p *pla
 	ctx, cancel := context.WithTimeout(ctx, fitViewTimeout)
 	defer cancel()
 	shape, err := fitter.Fit(ctx, t.Name, false)
-	// A changed view may need a new column of a table that only other partitions fill. Their streams may not have added it
-	// yet, so this one does that if they would.
-	othersWouldAlter := s.partitioned && (s.coordinator != nil || s.settings.Policy.OnMappingChange == recovery.Rebuild)
-	if faultWithCause(err, recovery.Misconfigured) != nil && othersWouldAlter && !p.Has(t) {
-		for _, other := range s.otherTargets {
-			if _, err := fitter.Fit(ctx, other.Name, true); err != nil {
-				return err
-			}
-		}
-		shape, err = fitter.Fit(ctx, t.Name, false)
-	}
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -150,25 +149,4 @@ func (s *stream) checkViewsFilled(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// runEachOnce runs every partition to its end. Those at which a view has failed run again afterwards, because the
-// correction may have been in another.
-func (g *partitionGroup) runEachOnce(ctx context.Context) error {
-	var mu sync.Mutex
-	var again []*streamRunner
-	err := g.forEach(ctx, func(r *streamRunner) error {
-		err := r.run(ctx)
-		if err == nil {
-			err = r.stream.checkViewsFilled(ctx)
-		}
-		if !isViewFailure(err) {
-			return err
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		again = append(again, r)
-		return nil
-	})
-	return errors.Join(err, inParallel(again, 1, func(r *streamRunner) error { return r.run(ctx) }))
 }

@@ -55,7 +55,7 @@ func (r *viewRefresher) keep(ctx context.Context) {
 	r.failures = map[string]*refreshFailure{}
 	turn := new(atomic.Bool)
 	if s.partitions != nil { // its streams would all wait for one refresh, each on a connection
-		turn = &s.partitions.refreshing
+		turn = &s.partitions.views.refreshing
 	}
 	for sleep.For(ctx, pollViewsEvery) == nil {
 		if len(r.health.Ledger()) > 0 && turn.CompareAndSwap(false, true) {

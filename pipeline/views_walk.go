@@ -43,11 +43,6 @@ func viewFault(view, reason string) *recovery.Fault {
 	return &recovery.Fault{Cause: recovery.BadEvent, Err: &viewError{view, reason}, Remedy: remedyViewFailed}
 }
 
-func isViewFailure(err error) bool {
-	_, ofView := errors.AsType[*viewError](err)
-	return ofView
-}
-
 // viewRetry says when a view is tried again after its query has failed on the data.
 type viewRetry struct {
 	since time.Time
@@ -129,7 +124,7 @@ func (w *walker) stopViews(ctx context.Context) error {
 
 // advanceViews carries out the walks of views that are due at this position of the stream.
 func (w *walker) advanceViews(ctx context.Context) error {
-	if len(w.stream.views) == 0 || !w.settling.oneLane {
+	if len(w.stream.views) == 0 || !w.settling.oneLane || w.stream.defersViews() {
 		return nil
 	}
 	for len(w.queue.plan.Walks) > 0 {
@@ -159,7 +154,7 @@ func (w *walker) isViewDue(ctx context.Context, walk *plan.Walk) (bool, error) {
 	s, retry := w.stream, w.viewRetries[publicWalk(walk)]
 	switch {
 	case retry == nil:
-		return w.scheduleOf(publicWalk(walk)).isDue(), nil
+		return w.scheduleOf(publicWalk(walk)).isDue() && !w.awaitsPartitions(ctx, walk), nil
 	case !walk.Failed():
 		return retry.caughtUp(ctx, s, s.feed, w.queue.sent)
 	case time.Now().Before(retry.notBefore):

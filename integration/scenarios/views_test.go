@@ -189,6 +189,24 @@ func keepsViewsAcrossPartitions(e *env) {
 	e.wantText(e.awaitExit(run, 4), "outdated")
 	e.runOnce()
 	e.wantView("totals", maxByParity)
+
+	// The changed view reads a new table, whose partition halts. The old view stays until that has caught up.
+	const named = `select c.doc->>'n' as name, o.n from orders o join customers c on c.id = o.id::text`
+	e.createTopic(e.topic("customers"), 1)
+	e.produce(e.topic("customers"), 0, "not a change", strings.Replace(changeRecord("insert", 1, 7), "orders", "customers", 1))
+	e.config.Tables["customers"], e.config.OnMappingChange = "customers", "rebuild"
+	e.useViews(map[string]string{"totals": full(named, "1h"), "grand": full(grandTotal, "1h")})
+	run = e.launch()
+	e.awaitOutput("docs/runbooks.md#bad-event", 0, "status")
+	for n := range 2 { // the second change is applied after the stream has looked at its views
+		e.produce(e.ordersTopic(), 1, changeRecord("replace", 1, n))
+		e.tidemark(0, "wait", "readmodel.orders")
+	}
+	e.wantRows(`table totals`, "(0,10) (1,10)")
+	e.stop(run)
+	e.config.OnBadEvent = "park"
+	e.launch()
+	e.awaitTrue(`select array_agg(t::text) = '{"(7,1)"}' from totals t`)
 	integration.Eventually(e.t, "each partition to have both views", func() error {
 		if all := e.statuses(); slices.ContainsFunc(all, func(s status) bool { return len(s.Views) != 2 }) {
 			return fmt.Errorf("the statuses are %+v", all)
