@@ -149,6 +149,9 @@ func (v verifyResult) write(out io.Writer) {
 			what = printable(strings.Join(v.Unverified, ", "))
 		}
 		fmt.Fprintf(out, "%s: cannot verify %s: only tables and topics that are filled directly from MongoDB can be compared with it\n", v.Name, what)
+		if v.stream.toKafka {
+			fmt.Fprintf(out, "%s: an outbox, or a route without a copy, is never compared, since its topics need not match the documents\n", v.Name)
+		}
 	}
 	for _, t := range v.Tables {
 		name, unfit := t.Table, "unfit (the document cannot be converted to a row; fix it or the mapping)"
