@@ -96,8 +96,30 @@ func TestAViewIsNeverSilentlyWrong(t *testing.T) {
 			r.sql(`drop trigger double on customers;
 				create constraint trigger double after update on customers initially deferred for each row execute function double()`)
 			r.span(putCustomer("bob", "FI", 1))
-			r.fill("revenue") // the trigger writes during the commit, which marks the view
+			if !r.behind("revenue") {
+				r.Fatal("a write during the commit has not marked the view")
+			}
+			r.fill("revenue")
 			r.wantKept("revenue", "select 'FI', 1, 120")
+		},
+		"when two partitions add the two sides of a join at once": func(r *rig) {
+			orders, customers := r.other("s/0", "s"), r.other("s/1", "s")
+			orders.start(sqlView("prices", pricesSQL))
+			customers.start(sqlView("prices", pricesSQL))
+			second := make(chan error, 1)
+			r.must(orders.attempt(func(ctx context.Context, a viewAttempt) error {
+				if err := a.Project(ctx, []pipeline.Event{putOrder(1, "ann", 10, 1)}); err != nil {
+					return err
+				}
+				go func() { second <- customers.trySpan(putCustomer("ann", "NO", 1)) }()
+				const waiting = "select 1 from pg_locks l join pg_database d on d.oid = l.database where not granted and datname = current_database()"
+				for len(second) == 0 && r.rows(waiting) == "" {
+					time.Sleep(10 * time.Millisecond)
+				}
+				return nil
+			}))
+			r.must(<-second)
+			orders.wantKept("prices", pricesSQL)
 		},
 		"in a process that does not declare it": func(r *rig) {
 			r.start(sqlView("revenue", revenueSQL))
