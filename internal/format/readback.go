@@ -201,6 +201,8 @@ func (r *Reader) Read(c Collection, record Record) Reading {
 		return Reading{State: OldKey}
 	case found.style != r.style:
 		return Reading{State: OldValue}
+	case r.encoder.routingOf(c).valueShape == ShapeValue && found.document != nil:
+		return Reading{State: found.state, Content: sortedMembers(found.document)}
 	case r.style.format == Tidemark && bytes.Contains(found.document, escapedDollar):
 		// Releases differ in whether they escape the $ of a field that is named like an Extended JSON wrapper.
 		return Reading{State: found.state, Content: bytes.ReplaceAll(found.document, escapedDollar, []byte(`"$`))}

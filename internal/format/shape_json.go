@@ -1,12 +1,11 @@
 package format
 
 import (
-	"cmp"
+	"bytes"
 	"errors"
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -30,8 +29,8 @@ func (s Shape) appendAsRead(dst, data []byte) ([]byte, error) {
 // AppendJSON is the inverse of Parse, for a value that has been read from Avro. It appends text that a Decoder or a
 // Reader understands.
 //
-// For ShapeValue, the text is the same whichever version of a schema the value has been through. It has no null
-// members, and the others have their Avro names and are sorted.
+// For ShapeValue, the text of each member is the same whichever version of a schema the value has been through: inner
+// documents are as sortedMembers gives them. The outermost members keep their names and order, which a Reader needs.
 func (s Shape) AppendJSON(dst []byte, v bson.RawValue) ([]byte, error) {
 	switch {
 	case s != ShapeValue && v.Type == bson.TypeString:
@@ -60,11 +59,14 @@ func (s Shape) appendJSON(dst []byte, v bson.RawValue, isRoot bool) []byte {
 		return strconv.AppendInt(dst, int64(v.Double()), 10)
 	case v.Type != bson.TypeEmbeddedDocument:
 		return appendPlainScalar(dst, v)
-	case s == ShapeValue:
-		return appendSortedMembers(dst, v.Value)
+	case s == ShapeValue && !isRoot:
+		return append(dst, sortedMembers(s.appendJSON(nil, v, true))...)
 	}
 	dst = append(dst, '{')
 	for c := bsonjson.Open(v.Value); c.Next(); {
+		if s == ShapeValue && c.Value.Type == bson.TypeNull {
+			continue
+		}
 		dst = append(bsonjson.AppendJacksonString(appendComma(dst), c.Name), ':')
 		if s == ShapeTidemark && isRoot && isTidemarkDocument(c.Name) && c.Value.Type == bson.TypeString {
 			dst = append(dst, bsonjson.StringBytes(c.Value)...)
@@ -77,22 +79,14 @@ func (s Shape) appendJSON(dst []byte, v bson.RawValue, isRoot bool) []byte {
 
 func isInt32(f float64) bool { return f == math.Trunc(f) && math.MinInt32 <= f && f <= math.MaxInt32 }
 
-func appendSortedMembers(dst, doc []byte) []byte {
-	type member struct {
-		avroName, name string
-		value          bson.RawValue
-	}
-	var members []member
-	eachNonNull(doc, func(name []byte, v bson.RawValue) {
-		members = append(members, member{AvroName(string(name)), string(name), v})
+// sortedMembers returns a JSON object with its members sorted, and under their names in Avro. A connector's schema has
+// only those names.
+func sortedMembers(object []byte) []byte {
+	var members [][]byte
+	eachMember(object, func(name, value []byte) {
+		name = unquoted(slices.Concat([]byte(`"`), name, []byte(`"`)))
+		members = append(members, append(append(appendConnectString(nil, AvroName(string(name))), ':'), value...))
 	})
-	// Of two equal names a Reader takes the last, and $id sorts before _id.
-	slices.SortFunc(members, func(a, b member) int {
-		return cmp.Or(strings.Compare(a.avroName, b.avroName), strings.Compare(a.name, b.name))
-	})
-	dst = append(dst, '{')
-	for _, m := range members {
-		dst = ShapeValue.appendJSON(append(appendConnectString(appendComma(dst), m.avroName), ':'), m.value, false)
-	}
-	return append(dst, '}')
+	slices.SortFunc(members, bytes.Compare)
+	return slices.Concat([]byte("{"), bytes.Join(members, []byte(",")), []byte("}"))
 }
