@@ -109,6 +109,11 @@ func (r *round) timeDrain(ctx context.Context, start bson.Raw) (time.Duration, e
 
 // checkTopic requires exactly one record for each order, whose document is the stored one.
 func (r *round) checkTopic(ctx context.Context) error {
+	return r.checkDecodedTopic(ctx, func(key, value []byte) ([]byte, []byte, error) { return key, value, nil })
+}
+
+// checkDecodedTopic is checkTopic for records that decode turns into JSON.
+func (r *round) checkDecodedTopic(ctx context.Context, decode func(key, value []byte) ([]byte, []byte, error)) error {
 	cursor, err := r.orders.Find(ctx, bson.D{})
 	if err != nil {
 		return err
@@ -124,6 +129,10 @@ func (r *round) checkTopic(ctx context.Context) error {
 		return err
 	}
 	err = r.ReadTopic(ctx, r.topic(), func(key, value []byte) error {
+		key, value, err := decode(key, value)
+		if err != nil {
+			return err
+		}
 		if !holdsDocument(value, want[string(key)]) {
 			return fmt.Errorf("the record %s is repeated or wrong: %s", key, value)
 		}

@@ -72,6 +72,9 @@ func TestKafkaSink(t *testing.T) {
 		rebuildResumesAfterAKill,
 		removesTheKeysOfAnEarlierFormat,
 
+		// kafka_avro_test.go
+		haltsOnARefusedSchema,
+
 		// program_stream_test.go
 		commandsReachAProgramsKafkaStream,
 

@@ -62,6 +62,9 @@ func TestKafkaSource(t *testing.T) {
 		refusesARebuildFromATrimmedCompactedTopic,
 		removesNoRowIfTrimmedDuringARebuild,
 
+		// kafka_avro_test.go
+		carriesAvroThroughARegistrysFaults,
+
 		// conversions_test.go
 		convertsTheValuesOfEachFormat,
 

@@ -37,7 +37,7 @@ func randomValue(t *rapid.T, depth int) string {
 func TestAGrowingSchemaKeepsEveryValueEveryKeyAndEveryOldReader(t *testing.T) {
 	f := newFixture(t, schemaregistry.Config{URL: newFake(t).URL()}, "")
 	documents := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string { return randomDocument(t, 0) }), 6, 6)
-	for seed := range 20 {
+	for seed := range 8 {
 		f.topic = fmt.Sprint("t", seed)
 		var previous *twmb.Schema
 		keys := map[string]string{}

@@ -16,9 +16,13 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/avro"
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/schemaregistry"
+	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
+
+var orders = pipeline.Namespace{Database: "shop", Collection: "orders"}
 
 // fixture writes one topic, and reads it with goavro and a registry client of its own.
 type fixture struct {
@@ -73,14 +77,21 @@ func (f *fixture) tryValue(shape format.Shape, data []byte) ([]byte, error) {
 // document encodes an unwrapped document, and checks that verify would find it unchanged.
 func (f *fixture) document(text string) []byte {
 	f.Helper()
-	data := f.typed(text)
-	encoded, err := f.tryValue(format.ShapeValue, data)
+	encoded, err := f.tryValue(format.ShapeValue, f.typed(text))
 	f.must(err)
-	value, err := format.ShapeValue.Parse(new([]byte), data)
+	// In a route with a key, a header identifies the document, which then needs no _id.
+	byKey := []route.Route{{Collections: []string{"orders"}, Key: "k"}}
+	reader, err := format.NewReader(format.Options{Format: format.Debezium, TopicPrefix: "cdc", Unwrap: format.DeletesDrop, Avro: true, Routes: byKey})
 	f.must(err)
-	want, err := format.ShapeValue.AppendJSON(nil, value)
+	value, err := format.ShapeValue.Parse(new([]byte), f.typed(text))
 	f.must(err)
-	if got := f.ownJSON(encoded, format.ShapeValue); got != string(want) {
+	published, err := format.ShapeValue.AppendJSON(nil, value)
+	f.must(err)
+	contentOf := func(value []byte) string {
+		record := format.StoredRecord([]byte(`{"id":1}`), value, func(string) []byte { return []byte("{}") })
+		return string(reader.Read(format.Collection{Namespace: orders, Match: "orders"}, record).Content)
+	}
+	if got, want := contentOf([]byte(f.ownJSON(encoded, format.ShapeValue))), contentOf(published); got != want || want == "" {
 		f.Fatalf("%s\nis read back as %s\nand not as      %s", text, got, want)
 	}
 	return encoded

@@ -17,6 +17,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/schemaregistry"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
 )
 
@@ -102,6 +103,11 @@ func TestOnARealBroker(t *testing.T) {
 			run(t, name, true, test)
 		}
 	})
+	t.Run("avro", func(t *testing.T) {
+		for name, test := range avroTests() {
+			run(t, name, true, test)
+		}
+	})
 	// These run alone, because their load would make the other tests' short leases expire.
 	run(t, "Conformance", false, func(r *rig) { conformance(r, false) })
 	run(t, "ConformanceAtLeastOnce", false, func(r *rig) { conformance(r, true) })
@@ -117,6 +123,8 @@ type rig struct {
 	client  *kgo.Client
 	admin   *kadm.Client
 	name    string
+	// registry is nil until startRegistry is called.
+	registry *schemaregistry.Config
 }
 
 func newRig(t *testing.T, cluster *integration.Kafka, mongo *integration.ReplicaSet, name string) *rig {
@@ -164,6 +172,7 @@ func (r *rig) sink(config kafka.Config, projectors ...kafka.Projector) *kafka.Si
 	if projectors == nil {
 		projectors = []kafka.Projector{echo(r.name)}
 	}
+	config.SchemaRegistry = r.registry
 	s := kafka.New(config, projectors...)
 	r.Cleanup(s.Close)
 	return s

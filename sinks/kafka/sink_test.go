@@ -16,8 +16,8 @@ import (
 
 func TestEachSinkLinksOnlyItsOwnClient(t *testing.T) {
 	for sink, clients := range map[string]struct{ own, others []string }{
-		"../postgres":            {own: []string{"jackc/pgx"}, others: []string{"kafka-go", "franz-go"}},
-		".":                      {own: []string{"kafka-go"}, others: []string{"jackc/pgx", "franz-go", "x/oauth2", "github.com/aws"}},
+		"../postgres":            {own: []string{"jackc/pgx"}, others: []string{"kafka-go", "franz-go", "avro"}},
+		".":                      {own: []string{"kafka-go"}, others: []string{"jackc/pgx", "franz-go/pkg/kgo", "goavro", "x/oauth2", "github.com/aws"}},
 		"../../sources/kafka":    {own: []string{"kafka-go"}, others: []string{"x/oauth2", "github.com/aws"}},
 		"../../sasl/oauthbearer": {own: []string{"x/oauth2"}, others: []string{"github.com/aws"}},
 		"../../sasl/mskiam":      {own: []string{"github.com/aws"}, others: []string{"x/oauth2"}},
@@ -41,6 +41,7 @@ func TestMistakesAreReportedBeforeAnyConnection(t *testing.T) {
 		"HOST:PORT":         kafka.New(kafka.Config{Brokers: []string{"user:secret@127.0.0.1"}}),
 		`"brotli"`:          kafka.New(kafka.Config{Brokers: brokers, Compression: "brotli"}),
 		"-1 partitions":     kafka.New(kafka.Config{Brokers: brokers, Partitions: -1}),
+		"SchemaRegistry":    kafka.New(kafka.Config{Brokers: brokers}, kafka.Bridge(kafka.BridgeConfig{Avro: true})),
 		"Bridge or Project": kafka.New(kafka.Config{Brokers: brokers}, kafka.Projector{}),
 		"avro":              kafka.New(kafka.Config{Brokers: brokers}, kafka.Bridge(kafka.BridgeConfig{Format: "avro"})),
 	} {
