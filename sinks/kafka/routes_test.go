@@ -71,7 +71,7 @@ func routesAreRebuilt(r *rig, bridge kafka.BridgeConfig) {
 	d.put("orders_a", markedOrder{ID: 4, Customer: "flo", Status: "draft"})
 	d.put("orders_a", markedOrder{ID: 5, Customer: "ida"})
 	moveOn := func() pipeline.Event { return d.put("orders_a", markedOrder{ID: 5, Customer: "jo"}) }
-	d.wantFound(d.walk(repairWalk(), moveOn), "missing orders_a: 1; extra orders_a: 1 orders_a: 4 orders_a: 5 orders_b: 2")
+	d.wantFound(d.walk(repairWalk(), moveOn), "extra orders_a: 1 orders_a: 4 orders_a: 5 orders_b: 2", "that they share: 1.")
 	d.wantLastRecords()
 	d.wantFound(d.walk(verifyWalk()), "")
 }
