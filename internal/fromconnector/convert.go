@@ -132,6 +132,28 @@ func (c *conversion) leave(reason string, keys ...string) {
 // try lets change edit the draft. If that fails, or the file would no longer load, it restores the draft and leaves the
 // settings.
 func (c *conversion) try(change func() error, keys ...string) {
+	if err := c.edit(change); err != nil {
+		c.leave(err.Error(), keys...)
+	}
+}
+
+// tryEach is like try for the entries of a list. An entry that cannot be carried over does not cost the others.
+func (c *conversion) tryEach(list setting, add func(entry string) error) {
+	addAll := func() (err error) {
+		for _, entry := range list.list() {
+			err = cmp.Or(err, add(entry))
+		}
+		return err
+	}
+	if c.edit(addAll) == nil { // Loading the file once is much faster than loading it for each entry.
+		return
+	}
+	for _, entry := range list.list() {
+		c.try(func() error { return add(entry) }, list.key)
+	}
+}
+
+func (c *conversion) edit(change func() error) error {
 	before := c.draft.clone()
 	err := change()
 	if err == nil {
@@ -139,8 +161,8 @@ func (c *conversion) try(change func() error, keys ...string) {
 	}
 	if err != nil {
 		c.draft = before
-		c.leave(err.Error(), keys...)
 	}
+	return err
 }
 
 // settingName matches what can be shown as a name. In a broken properties file, a piece of a secret can be read as a key.

@@ -89,6 +89,8 @@ var carriedOver = []struct{ settings, want string }{
 	{lookups + `pipeline=[{"$match": {"$or": [{"operationType": "delete"}, {"fullDocument.a": 1}]}}]`, "operations: [copy, insert, update, replace, delete] where: {a: 1}"},
 	{lookups + `pipeline=[{"$match": {"$or": [{"ns.coll": "a", "operationType": "insert"}, {"ns.coll": "b"}]}}]`, "collections: [a, b] routes: - from: a operations: [copy, insert] "},
 	{mongoKafkaShop + "publish.full.document.only=true\n" + `pipeline=[{"$project": {"fullDocument.ssn": 0}}]`, "'*': [ssn]"},
+	{mongoKafkaShop + "publish.full.document.only=true\n" + `pipeline=[{"$project": {"ns": 1, "documentKey": 1, "fullDocument._id": 1, "fullDocument.a": true}}]`,
+		"include_fields: [_id, a]"},
 
 	{producer + "security.protocol=SASL_SSL\nproducer.override.sasl.mechanism=SCRAM-SHA-512\nproducer.override.acks=all\nproducer.override.compression.type=zstd",
 		"tls: true sasl: mechanism: scram-sha-512 username: ${KAFKA_USERNAME} password: ${KAFKA_PASSWORD}|compression: zstd"},
@@ -158,6 +160,7 @@ var notCarriedOver = []string{
 	mongoKafka + "copy.existing=true\n" + `copy.existing.pipeline=[{"$match": {"a": 1}}]`,
 	mongoKafkaShop + `topic.namespace.map={"*": "a b"}`,
 	lookups + `pipeline=[{"$match": `,
+	lookups + "publish.full.document.only=true\n" + `pipeline=[{"$project": {"_id": 1, "fullDocument": 1, "ns": 1}}]`,
 	lookups + `pipeline=[{"$addFields": {"a": 1}}]`,
 	lookups + `pipeline=[{"$project": {"fullDocument.ssn": 0}}]`,
 	lookups + `pipeline=[{"$match": {"operationType": {"$ne": "delete"}}}]`,
@@ -183,6 +186,13 @@ func TestATransformThatIsLeftDoesNotCostTheOthers(t *testing.T) {
 	c := convert(t, settingsOf(unwrapped+"transforms=u,x,r\ntransforms.x.type=KAFKA.MaskField$Value"+regexRouter("r", ".*", "all")), Options{})
 	if got := fmt.Sprint(c.leftKeys()); got != "[transforms.x transforms.x.type]" || c.topicOf(t, "shop.orders") != "all" || !strings.Contains(c.body(), "unwrap:") {
 		t.Errorf("left %s of\n%s", got, c.File)
+	}
+}
+
+func TestAnExclusionThatIsLeftDoesNotExposeTheOthersFields(t *testing.T) {
+	c := convert(t, settingsOf(twoCollections+"field.exclude.list=shop.orders._id,shop.orders.card"), Options{})
+	if len(c.Left) != 1 || !strings.Contains(c.body(), "exclude_fields: orders: [card]") {
+		t.Errorf("the file is\n%s", c.File)
 	}
 }
 

@@ -29,7 +29,7 @@ func (c *conversion) debezium() error {
 
 	c.converters()
 	c.debeziumCollections()
-	c.excludedFields()
+	c.tryEach(c.get("field.exclude.list", "field.blacklist"), c.draft.excludeField)
 	c.topicNaming()
 	if c.isFalse("tombstones.on.delete") {
 		c.draft.sink().Tombstones = new(false)
@@ -251,8 +251,8 @@ func (c *conversion) cursorPipeline(updatesHaveDocuments bool) {
 		if err != nil {
 			return err
 		}
-		if stages.hasOthers || len(stages.removed) > 0 {
-			return errOtherStages
+		if !stages.onlyMatches() {
+			return errors.New("has a stage other than $match")
 		}
 		d := &c.draft
 		if databases, collections := stages.match.mentioned(); len(databases)+len(collections) > 0 && len(d.patterns) > 0 {

@@ -191,14 +191,6 @@ func (d *draft) excludeDatabases(list nameList) error {
 	return err
 }
 
-// excludedFields tries each entry alone, so that one that cannot be carried over does not expose the others' fields.
-func (c *conversion) excludedFields() {
-	list := c.get("field.exclude.list", "field.blacklist")
-	for _, entry := range list.list() {
-		c.try(func() error { return c.draft.excludeField(entry) }, list.key)
-	}
-}
-
 // excludeField reads DATABASE.COLLECTION.PATH, in whose first two names * is a wildcard.
 func (d *draft) excludeField(entry string) error {
 	pieces := strings.SplitN(entry, ".", 3)

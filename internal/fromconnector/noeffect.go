@@ -6,6 +6,7 @@ import (
 )
 
 // withoutEffect lists the settings that change no record, unless a conversion reads them. A * stands for any ending.
+// Some belong to other connectors or clients: people copy them along, and Kafka Connect ignores them.
 var withoutEffect = strings.Fields(`
 	tasks.max tasks.max.enforce config.action.reload config.providers config.providers.* connector.plugin.version
 	exactly.once.support transaction.boundary transaction.boundary.interval.ms offsets.storage.topic offset.*
@@ -27,7 +28,8 @@ var withoutEffect = strings.Fields(`
 	batch.size poll.max.batch.size poll.await.time.ms provider server.api.*
 	startup.mode.copy.existing.max.threads startup.mode.copy.existing.queue.size startup.mode.copy.existing.allow.disk.use
 	copy.existing.max.threads copy.existing.queue.size copy.existing.allow.disk.use
-	topics key.ignore schema.ignore
+
+	topics key.ignore schema.ignore bootstrap.servers kafka.bootstrap.servers acks auto.offset.reset enable.auto.commit
 
 	mongodb.connection.mode mongodb.members.auto.discover mongodb.poll.interval.ms mongodb.poll.interval.sec
 	mongodb.connect.timeout.ms mongodb.socket.timeout.ms mongodb.server.selection.timeout.ms mongodb.heartbeat.frequency.ms

@@ -1,16 +1,12 @@
 package fromconnector
 
 import (
-	"cmp"
 	"errors"
-	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -19,29 +15,34 @@ type stages struct {
 	// match holds the conditions of the $match stages that come before any other stage.
 	match eventFilter
 	// removed lists the fields of the document that $project or $unset removes.
-	removed   []string
+	removed []string
+	// projected lists the fields of the event that a last $project keeps.
+	projected []string
 	hasOthers bool
 }
 
-var errOtherStages = errors.New("has a stage that tidemark has no counterpart of; " +
-	"only $match is carried over, and a route's include_fields may replace a $project")
+func (s stages) onlyMatches() bool { return !s.hasOthers && len(s.removed)+len(s.projected) == 0 }
+
+var errOtherStages = errors.New("has a stage that tidemark has no counterpart of; only $match and a $project of the document are carried over")
 
 func parsePipeline(text string) (s stages, _ error) {
 	var all []bson.D
 	if err := unmarshalShellJSON(text, &all); err != nil {
 		return s, err
 	}
-	for _, stage := range all {
+	for i, stage := range all {
 		if len(stage) != 1 {
 			return s, errors.New("has a stage without exactly one operator")
 		}
 		filter, isDocument := stage[0].Value.(bson.D)
 		removed := removedFields(stage[0])
 		switch {
-		case stage[0].Key == "$match" && isDocument && !s.hasOthers && len(s.removed) == 0:
+		case stage[0].Key == "$match" && isDocument && s.onlyMatches():
 			s.match = append(s.match, conjuncts(filter)...)
 		case len(removed) > 0:
 			s.removed = append(s.removed, removed...)
+		case stage[0].Key == "$project" && i == len(all)-1 && len(keptFields(filter)) > 0:
+			s.projected = keptFields(filter)
 		default:
 			s.hasOthers = true
 		}
@@ -91,6 +92,39 @@ func removedFields(stage bson.E) (paths []string) {
 	return paths
 }
 
+// keptFields returns nothing unless all that a $project does is keep fields.
+func keptFields(projection bson.D) (paths []string) {
+	for _, field := range projection {
+		if field.Value != true && field.Value != int32(1) {
+			return nil
+		}
+		paths = append(paths, field.Key)
+	}
+	return paths
+}
+
+// keepOnly carries over a $project, which must keep all that the connector reads to publish a document.
+func (d *draft) keepOnly(projected []string) error {
+	var paths []string
+	for _, field := range projected {
+		if path, inDocument := strings.CutPrefix(field, documentPrefix); inDocument {
+			paths = append(paths, path)
+		}
+	}
+	switch {
+	case d.sink().Unwrap.Deletes == "":
+		return errors.New("has a $project that changes the event; one is carried over only with publish.full.document.only")
+	case !slices.Contains(projected, "ns"), !slices.Contains(projected, "documentKey"):
+		return errors.New("has a $project without ns or documentKey, so the connector's topics or keys are not the usual ones")
+	case !slices.Contains(projected, "fullDocument") && !slices.Contains(paths, "_id"):
+		return errors.New("has a $project without the document's _id, which a route's include_fields always keeps")
+	}
+	for i := range d.parts {
+		d.parts[i].route.IncludeFields = paths
+	}
+	return nil
+}
+
 // pipeline carries over mongo-kafka's, which applies to copied documents as it does to inserts.
 func (c *conversion) pipeline(watched pipeline.Namespace, updatesHaveDocuments bool) {
 	text := c.get("pipeline")
@@ -108,6 +142,9 @@ func (c *conversion) pipeline(watched pipeline.Namespace, updatesHaveDocuments b
 	if s.hasOthers {
 		c.leave(errOtherStages.Error(), text.key)
 	}
+	if len(s.projected) > 0 {
+		c.try(func() error { return c.draft.keepOnly(s.projected) }, text.key)
+	}
 	if len(s.removed) > 0 {
 		c.try(func() error {
 			c.draft.addExcludedFields("*", s.removed...)
@@ -117,184 +154,4 @@ func (c *conversion) pipeline(watched pipeline.Namespace, updatesHaveDocuments b
 			c.leave("is carried over, but exclude_fields also removes the fields from updateDescription", text.key)
 		}
 	}
-}
-
-// anyOther stands for each database or collection that a filter does not mention. No real name contains a $.
-const anyOther = "$other"
-
-// axis is the databases or the collections that a filter tells apart.
-type axis struct {
-	names []string
-	// others is what the names that anyOther stands for must match, or nil.
-	others *expression
-}
-
-// takeAxis removes the regular expression on a field from the filter, and lists the names that are worth trying.
-func takeAxis(filter eventFilter, field, watched string, mentioned []string) (axis, eventFilter, error) {
-	if watched != "" {
-		return axis{names: []string{watched}}, filter, nil
-	}
-	a := axis{names: mentioned}
-	for i, condition := range filter {
-		e, err := regexIn(condition.Value)
-		if condition.Key != field || e == nil && err == nil {
-			continue
-		}
-		if err != nil {
-			return a, nil, err
-		}
-		a.others, filter = e, slices.Delete(slices.Clone(filter), i, i+1)
-		a.names = slices.DeleteFunc(a.names, func(name string) bool { return !e.whole.MatchString(name) })
-		break
-	}
-	a.names = append(a.names, anyOther)
-	return a, filter, nil
-}
-
-// pattern returns an expression for one of the axis's names, with no anchors.
-func (a axis) pattern(name, anyCharacter string) (string, error) {
-	switch {
-	case name != anyOther:
-		return regexp.QuoteMeta(name), nil
-	case a.others == nil:
-		return anyCharacter + "+", nil
-	}
-	return a.others.within(anyCharacter)
-}
-
-// publishMatching evaluates the filter for each pair of a database and a collection that it tells apart.
-func (c *conversion) publishMatching(filter eventFilter, watched pipeline.Namespace, updatesHaveDocuments bool) error {
-	const maxPairs = 10_000
-	mentionedDatabases, mentionedCollections := filter.mentioned()
-	databases, filter, databaseErr := takeAxis(filter, "ns.db", watched.Database, mentionedDatabases)
-	collections, filter, collectionErr := takeAxis(filter, "ns.coll", watched.Collection, mentionedCollections)
-	if err := cmp.Or(databaseErr, collectionErr); err != nil {
-		return err
-	}
-	if len(databases.names)*len(collections.names) > maxPairs {
-		return errors.New("names too many databases and collections")
-	}
-
-	rules := map[pipeline.Namespace]rule{}
-	var pairs []pipeline.Namespace
-	for _, database := range databases.names {
-		for _, collection := range collections.names {
-			ns := pipeline.Namespace{Database: database, Collection: collection}
-			r, err := filter.ruleFor(ns, updatesHaveDocuments)
-			if err != nil {
-				return err
-			}
-			if slices.Contains(r.operations, pipeline.OpInsert) {
-				r.operations = append([]pipeline.Op{pipeline.OpCopy}, r.operations...)
-			}
-			pairs, rules[ns] = append(pairs, ns), r
-		}
-	}
-	restRule, err := c.draft.publishPairs(pairs, rules, databases, collections)
-	if err != nil {
-		return err
-	}
-	for i, p := range c.draft.parts {
-		r := rules[c.draft.namespaceOf(p)]
-		if p.isRest() {
-			r = restRule
-		}
-		losesDrops, err := c.draft.applyRule(&c.draft.parts[i], r)
-		if err != nil {
-			return err
-		}
-		if losesDrops {
-			c.leave("is carried over, but it lets drops and renames through, and a route with operations does not", "pipeline")
-		}
-	}
-	return nil
-}
-
-// publishPairs selects the pairs that have any operation, and returns the rule of those that patterns select.
-func (d *draft) publishPairs(pairs []pipeline.Namespace, rules map[pipeline.Namespace]rule, databases, collections axis) (rest rule, _ error) {
-	isPublished := func(database, collection string) bool {
-		return len(rules[pipeline.Namespace{Database: database, Collection: collection}].operations) > 0
-	}
-	var s selection
-	var excluded []pipeline.Namespace
-	for _, ns := range pairs {
-		isNamed := ns.Database != anyOther && ns.Collection != anyOther
-		switch {
-		case !isPublished(ns.Database, ns.Collection):
-			if isPublished(ns.Database, anyOther) || isPublished(anyOther, ns.Collection) || isPublished(anyOther, anyOther) {
-				excluded = append(excluded, ns)
-			}
-			continue
-		case isNamed:
-			s.names = append(s.names, ns)
-			continue
-		case len(rest.operations) > 0 && !reflect.DeepEqual(rest, rules[ns]):
-			return rest, errUndecided
-		}
-		rest = rules[ns]
-		if err := s.addPair(ns, databases, collections); err != nil {
-			return rest, err
-		}
-	}
-	if err := d.publishSelection(s); err != nil {
-		return rest, err
-	}
-
-	for _, ns := range excluded {
-		if ns.Database != anyOther && ns.Collection != anyOther {
-			d.exclude(d.nameOf(ns))
-			continue
-		}
-		// The pattern for these also matches the names that are mentioned, so none of those may be published.
-		covers := func(other pipeline.Namespace) bool {
-			return isPublished(other.Database, other.Collection) &&
-				(ns.Database == anyOther || ns.Database == other.Database) && (ns.Collection == anyOther || ns.Collection == other.Collection)
-		}
-		pattern, err := pairPattern(ns, databases, collections)
-		if err != nil || slices.ContainsFunc(pairs, covers) {
-			return rest, cmp.Or(err, errUndecided)
-		}
-		if d.source().Database == "" {
-			d.exclude(slashed(pattern))
-		}
-	}
-	return rest, nil
-}
-
-// addPair selects a pair of which one name or both are anyOther.
-func (s *selection) addPair(ns pipeline.Namespace, databases, collections axis) error {
-	switch {
-	case ns.Database != anyOther && collections.others != nil:
-		s.inDatabase = append(s.inDatabase, collectionPattern{ns.Database, collections.others.whole.String()})
-	case ns.Database != anyOther:
-		s.inDatabase = append(s.inDatabase, collectionPattern{database: ns.Database})
-	case ns.Collection == anyOther && databases.others == nil && collections.others == nil:
-		s.inCluster = append(s.inCluster, "")
-	default:
-		pattern, err := pairPattern(ns, databases, collections)
-		s.inCluster = append(s.inCluster, pattern)
-		return err
-	}
-	return nil
-}
-
-func pairPattern(ns pipeline.Namespace, databases, collections axis) (string, error) {
-	database, databaseErr := databases.pattern(ns.Database, "[^.]")
-	collection, collectionErr := collections.pattern(ns.Collection, ".")
-	return "^" + database + `\.` + collection + "$", cmp.Or(databaseErr, collectionErr)
-}
-
-// applyRule gives a part's route the rule. It reports whether the connector publishes drops and the route does not.
-func (d *draft) applyRule(p *part, r rule) (losesDrops bool, _ error) {
-	if len(r.where) > 0 {
-		if slices.Contains(r.operations, pipeline.OpDelete) && d.source().Documents == "images" {
-			return false, errors.New("lets every delete through, and with documents: images a route's where also filters deletes")
-		}
-		p.route.Where, p.route.ImpliedDeletes = filter(r.where), new(false)
-	}
-	publishesDrops := d.sink().Format == format.MongoKafka && d.sink().Unwrap.Deletes != format.DeletesDrop
-	if len(r.operations) < len(format.Operations) || publishesDrops && !r.drops {
-		p.route.Operations = r.operations
-	}
-	return publishesDrops && r.drops && len(p.route.Operations) > 0, nil
 }

@@ -91,19 +91,17 @@ func (t transform) deleteHandling() (deletes string, passesTombstones bool) {
 	return strings.TrimSuffix(strings.TrimPrefix(mode, "delete-to-"), "-with-tombstone"), mode == "rewrite-with-tombstone"
 }
 
-// addMembers tries each of the envelope's members alone, so that one that tidemark lacks does not cost the others.
+// addMembers reads a list of the envelope's members, and their prefix.
 func (t transform) addMembers(option string, members *[]string, prefix **string) {
 	const defaultPrefix = "__"
-	list, given := t.option(option), t.textOr(t.prefix+option+".prefix", defaultPrefix)
-	for _, member := range list.list() {
-		t.try(func() error {
-			*members = appended(*members, member)
-			if given != defaultPrefix {
-				*prefix = &given
-			}
-			return nil
-		}, list.key)
-	}
+	given := t.textOr(t.prefix+option+".prefix", defaultPrefix)
+	t.tryEach(t.option(option), func(member string) error {
+		*members = appended(*members, member)
+		if given != defaultPrefix {
+			*prefix = &given
+		}
+		return nil
+	})
 }
 
 // checkFieldNames leaves an adjustment of names, unless it is the one that tidemark makes for Avro.

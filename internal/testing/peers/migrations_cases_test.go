@@ -154,6 +154,8 @@ func mongoKafkaCases() map[string][]settings {
 		"inferred": {converters("json", "json"), {
 			"output.format.value": "schema", "output.schema.infer.value": "true", "publish.full.document.only": "true", "pipeline": onlyOrders,
 		}},
+		"projected": {converters("string", "string"), {"publish.full.document.only": "true", "collection": orders,
+			"pipeline": `[{"$project": {"ns": 1, "documentKey": 1, "fullDocument._id": 1, "fullDocument.text": 1, "fullDocument.lines.n": 1}}]`}},
 		"matched": {converters("string", "string"), {"pipeline": `[{"$match": {"ns.coll": {"$in": ["orders", "orders_eu"]},
 			"$or": [{"operationType": "delete"}, {"fullDocument.customer": {"$in": ["b", "z"]}}]}}]`}},
 	}
