@@ -14,7 +14,9 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 # Only the race detector needs cgo. The programs that a test builds go without it. Vetting is left to make lint.
 RACE := CGO_ENABLED=1 go test -race -exec 'env CGO_ENABLED=0' -vet=off -count=1
 # These packages' tests compute much and start no goroutines, so the race detector would only slow them down.
-SEQUENTIAL := bsonjson config configgen diskmap format where
+SEQUENTIAL := $(addprefix internal/,bsonjson config configgen diskmap format fromconnector where)
+# These load the SQL parser, which takes very long to start under the race detector.
+PARSING := examples/orders $(addprefix sinks/postgres/,views internal/viewcompile internal/viewtest)
 
 .PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-race test-upgrade test-driver fixtures mutants soak soak-faults fuzz compare-formats bench bench-peers
 
@@ -34,7 +36,7 @@ demo:
 	@go run ./internal/testing/demo
 
 servers:
-	@$(INSTALL) postgres pgbouncer mongodb mongodb=6.0 mongodb=8.0 mongodb=8.3 kafka redis >/dev/null
+	@$(INSTALL) postgres pgbouncer mongodb mongodb=6.0 mongodb=8.0 mongodb=8.3 kafka registry redis >/dev/null
 
 # The status page is tested in Chromium or Chrome. Installing it takes root, on Debian.
 browser:
@@ -51,10 +53,10 @@ screenshot: browser
 # Two packages at a time: the scenarios, and the others beside them. More would start too many servers.
 # Sharded scenarios are slow, so only those about keys and the copy run here. test-sharded and test-race run them all.
 test: servers browser
-	go test -vet=off -count=1 $(SEQUENTIAL:%=./internal/%)
+	go test -vet=off -count=1 $(addprefix ./,$(SEQUENTIAL) $(PARSING))
 	TIDEMARK_SIM_SCHEDULES=300 $(RACE) -p 2 -timeout 40m \
 		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)' \
-		$$(go list ./... | grep -v $(SEQUENTIAL:%=-e '/internal/%$$'))
+		$$(go list ./... | grep -v $(patsubst %,-e '/%$$',$(SEQUENTIAL) $(PARSING)))
 	set -e; for module in $(MODULES); do go -C $$module test -vet=off -count=1 ./...; done
 
 # The linter's cache holds paths, so one that another checkout has filled gives false findings.
@@ -94,7 +96,8 @@ mutants: servers
 soak: servers fuzz test-race
 	@$(INSTALL) mongodb=7.0 >/dev/null
 	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/testing/sim
-	go test -count=1 -p 1 -timeout 60m -tags soak -run TestSoak ./sinks/... ./sources/... ./integration ./bench ./monitor
+	go test -count=1 -p 1 -timeout 60m -tags soak -run TestSoak ./sinks/... ./sources/... ./integration ./internal/avro ./bench ./monitor
+	TIDEMARK_VIEW_DRAWS=2000 go test -count=1 -timeout 60m -run Drawn ./sinks/postgres/internal/viewtest
 	TIDEMARK_MONGODB_VERSION=6.0 go test -count=1 -timeout 30m ./integration/scenarios
 	TIDEMARK_MONGODB_VERSION=7.0 go test -count=1 -timeout 30m ./integration/scenarios
 	TIDEMARK_MONGODB_VERSION=8.3 go test -count=1 -timeout 30m -skip TestSharded ./integration/scenarios
