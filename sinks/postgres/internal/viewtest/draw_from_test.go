@@ -7,13 +7,15 @@ import (
 )
 
 // fromWhere draws a select's from and where clauses, and returns them with the columns that they offer. If there are outer
-// values, the where clause refers to them.
+// values, one of the clauses refers to them.
 func (d *queryDrawer) fromWhere(outer []value) (string, []value) {
 	items := min(oneOf(d.random, 1, 1, 1, 2, 2, 2, 3, 4), max(1, d.tablesLeft))
-	from := reserving(d, d.random.IntN(max(0, d.tablesLeft-items)+1), func() joined { return d.joins(items) })
+	from := reserving(d, d.random.IntN(max(0, d.tablesLeft-items)+1), func() joined { return d.joins(items, outer) })
 	var conditions []string
 	if len(outer) > 0 {
 		d.use("correlated subquery")
+	}
+	if len(outer) > 0 && (!from.correlated || d.oneIn(2)) {
 		conditions = append(conditions, d.link(from.columns, outer))
 	}
 	if d.oneIn(3) {
@@ -34,10 +36,12 @@ type joined struct {
 	columns []value
 	// names lists the tables and views that are its items.
 	names []string
+	// correlated says that a join's condition refers to an outer value.
+	correlated bool
 }
 
 // joins draws a tree of joins with that many items.
-func (d *queryDrawer) joins(items int) joined {
+func (d *queryDrawer) joins(items int, outer []value) joined {
 	if items == 1 {
 		return d.item()
 	}
@@ -45,11 +49,11 @@ func (d *queryDrawer) joins(items int) joined {
 	if d.oneIn(3) {
 		onRight += d.random.IntN(items - 1)
 	}
-	left := reserving(d, onRight, func() joined { return d.joins(items - onRight) })
+	left := reserving(d, onRight, func() joined { return d.joins(items-onRight, outer) })
 	if onRight == 1 && d.oneIn(6) {
 		return d.lateralJoin(left)
 	}
-	right := d.joins(onRight)
+	right := d.joins(onRight, outer)
 	if onRight > 1 {
 		right.sql = "(" + right.sql + ")"
 	}
@@ -61,6 +65,14 @@ func (d *queryDrawer) joins(items int) joined {
 	on := d.link(left.columns, right.columns)
 	if join == "full join" { // Postgres needs an equality for it.
 		on = d.equality(left.columns, right.columns)
+	}
+	both.correlated = left.correlated || right.correlated
+	// A second equality gives the compiler a choice of ways from one table to another, and some of those miss rows.
+	switch {
+	case len(outer) > 0 && d.oneIn(2):
+		on, both.correlated = on+" and "+d.equality(both.columns, outer), true
+	case items > 2 && d.oneIn(3):
+		on += " and " + d.equality(left.columns, right.columns)
 	}
 	if d.oneIn(3) {
 		on += " and " + d.condition(oneOf(d.random, left.columns, right.columns, both.columns))

@@ -20,6 +20,7 @@ func TestKnownTraps(t *testing.T) {
 	for name, run := range map[string]func(*harness, source){
 		"an order that finds its customer leaves the NULL group": matchLeavesTheNullGroup,
 		"a filter on the nullable side of an outer join":         filterOnTheNullableSide,
+		"an unmatched row is tied to no key":                     unmatchedRowReachesEveryKey,
 		"both sides of a join change in one span":                bothSidesChange,
 		"a self-join": selfJoin,
 		"NULL keys":   nullKeys,
@@ -94,6 +95,17 @@ func filterOnTheNullableSide(h *harness, s source) {
 	h.want("in_on", "(1,1) (2,)")
 	h.span(s.set("orders", 1, bson.M{"ref": 3}))
 	h.want("unmatched", "(3)")
+}
+
+// Equalities lead from an order to a customer only through a visit, but an order without one counts for every customer.
+func unmatchedRowReachesEveryKey(h *harness, s source) {
+	h.keep(&view{name: "unseen", sql: `select c.id, (select count(*) from orders o left join visits v on v.id = o.ref and v.ref = c.id
+where v.id is null) from customers c`})
+	h.span(s.put("customers", 1, bson.M{}), s.put("customers", 2, bson.M{}), s.put("visits_a", 1, bson.M{"ref": 1}))
+	h.span(s.put("orders", 1, bson.M{"ref": 1}))
+	h.want("unseen", "(1,0) (2,1)")
+	h.span(s.put("orders", 2, bson.M{"ref": 9}))
+	h.want("unseen", "(1,1) (2,2)")
 }
 
 func bothSidesChange(h *harness, s source) {
