@@ -61,7 +61,7 @@ func (st Step) Fill(ctx context.Context, v *View, force bool) (obstacle string, 
 		return "", explain(v.Name, err)
 	}
 	if !force {
-		damage, err := v.damage(ctx, st.Session, f.stored, st.Group)
+		damage, err := st.Set.damage(ctx, st.Session, f.resolution.store, v, st.Group)
 		if err != nil || (damage == "" && f.stored.hasDefinition(v) && f.stored.kept) {
 			return "", explain(v.Name, err)
 		}
@@ -75,6 +75,8 @@ func (st Step) Fill(ctx context.Context, v *View, force bool) (obstacle string, 
 		return refusal.Error(), nil
 	case isObstacle(refusal):
 		return "another transaction has a lock on one of its tables, or is refreshing it", nil
+	case refusal != nil && st.Set.hasNewMask(f.resolution.store, f.stored):
+		return "its query has failed, and its old rows were removed because of a new mask", explain(v.Name, f.removeClearValues(ctx))
 	case refusal != nil:
 		return "", explain(v.Name, refusal)
 	}
@@ -110,6 +112,7 @@ func (f *fill) run(ctx context.Context) (obstacle string, err error) {
 		Format: recordFormat, Target: f.view.Name, Table: name, Mapping: f.view.Mapping, Version: f.view.Version, Full: f.view.Full,
 		Reads: f.plan.reads, Inputs: f.plan.inputs, Shape: f.view.shape(f.plan), Layouts: map[string]string{},
 	}
+	f.next.KnownMasks = f.Set.declaredMasks(f.resolution.store, f.next)
 	f.next.Masks, err = f.Set.appliedMasks(ctx, s, f.resolution.store, f.next)
 	if err != nil {
 		return "", err
@@ -199,5 +202,9 @@ func (f *fill) finish(ctx context.Context) error {
 		return err
 	}
 	begin(s, f.Group, true) // the new plan has other temporary tables
-	return dropLeftovers(ctx, s)
+	var earlier []object
+	if f.stored != nil {
+		earlier = f.stored.Objects
+	}
+	return dropLeftovers(ctx, s, earlier)
 }

@@ -164,7 +164,7 @@ func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reserva
 	if err := set.checkClearValues(ctx, s, st); err != nil || r.DryRun || len(st.records) == 0 {
 		return err
 	}
-	return inTransaction(ctx, s, "commit", func() error { return dropLeftovers(ctx, s) })
+	return inTransaction(ctx, s, "commit", func() error { return dropLeftovers(ctx, s, nil) })
 }
 
 // checkName returns a fault if a mirror or another view has the view's table, under another spelling or as a child.

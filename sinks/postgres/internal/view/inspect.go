@@ -41,7 +41,7 @@ func (set *Set) Inspect(ctx context.Context, s *wire.Session, stream string, fou
 		return err
 	}
 	for _, v := range set.Views {
-		damage, err := v.damage(ctx, s, st.of(v), stream)
+		damage, err := set.damage(ctx, s, st, v, stream)
 		if err != nil {
 			return err
 		}
@@ -52,10 +52,10 @@ func (set *Set) Inspect(ctx context.Context, s *wire.Session, stream string, fou
 	return nil
 }
 
-// damage says why a kept view must be filled again although its definition is the same, or returns "". r may be nil, and
-// stream may be the name of a group.
-func (v *View) damage(ctx context.Context, s *wire.Session, r *record, stream string) (string, error) {
-	switch c := v.compiled.Load(); {
+// damage says why a kept view must be filled again although its definition is the same, or returns "". stream may be the
+// name of a group.
+func (set *Set) damage(ctx context.Context, s *wire.Session, st *store, v *View, stream string) (string, error) {
+	switch r, c := st.of(v), v.compiled.Load(); {
 	case r == nil || !r.kept:
 		return "", nil
 	case stream != r.group && !strings.HasPrefix(stream, r.group+"/"):
@@ -64,8 +64,11 @@ func (v *View) damage(ctx context.Context, s *wire.Session, r *record, stream st
 		return r.mark, nil
 	case c != nil && r.hasDefinition(v) && !maps.Equal(c.inputs, r.Inputs):
 		return "a table that it reads has other columns or keys", nil
+	case set.hasNewMask(st, r):
+		return "a table that it reads has a new mask", nil
+	default:
+		return r.findDamage(ctx, s)
 	}
-	return r.findDamage(ctx, s)
 }
 
 // findDamage compares the catalog with what it was when the view was filled.

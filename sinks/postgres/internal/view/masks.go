@@ -11,8 +11,9 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-// A kept view loses its clear values together with its inputs. A stopped one keeps its rows, so its record says under which
-// masks they were computed.
+// This file keeps the clear values of a newly masked field out of views. A kept view is filled again once its inputs have been
+// rebuilt, because it may be behind, and it is emptied if that fails. A stopped one keeps its rows, so its record says under
+// which masks they were computed.
 
 // mirrorsUnder returns the mirrors among the targets that a view reads, and those that the views among them read.
 func (set *Set) mirrorsUnder(st *store, reads []string) (mirrors []*table.Mirror) {
@@ -25,6 +26,36 @@ func (set *Set) mirrorsUnder(st *store, reads []string) (mirrors []*table.Mirror
 		}
 	}
 	return mirrors
+}
+
+// declaredMasks lists the masked paths of the mirrors under a view, each with its mirror's target.
+func (set *Set) declaredMasks(st *store, r *record) (masks []string) {
+	for _, m := range set.mirrorsUnder(st, r.Reads) {
+		for _, path := range m.Mapping.MaskedPaths() {
+			masks = append(masks, fmt.Sprintf("%q %q", m.Target, path))
+		}
+	}
+	slices.Sort(masks)
+	return masks
+}
+
+// hasNewMask reports whether one of the mirrors under a view has gained a mask since the view got its rows. r may be nil.
+func (set *Set) hasNewMask(st *store, r *record) bool {
+	return r != nil && slices.ContainsFunc(set.declaredMasks(st, r), func(mask string) bool { return !slices.Contains(r.KnownMasks, mask) })
+}
+
+// removeClearValues empties the view's tables, and makes it stale.
+func (f *fill) removeClearValues(ctx context.Context) error {
+	r, key := f.stored, wire.Text(f.stored.key())
+	statements := []wire.Statement{wire.SQL(lockView, key), wire.SQL(skipView, key), wire.SQL(addMark, key, wire.Text("it was emptied because of a new mask"))}
+	if r.Staged != "" {
+		statements = append(statements, f.stagingOf(r).Discard())
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Layouts)) {
+		statements = append(statements, wire.SQL(wire.DoBlock(fmt.Sprintf("if to_regclass(%s) is not null then delete from %s; end if;\n", wire.Literal(name), name))))
+	}
+	r.Staged, r.KnownMasks = "", f.Set.declaredMasks(f.resolution.store, r)
+	return f.Session.Exec(ctx, append(statements, r.update())...)
 }
 
 // appliedMasks returns what record.Masks is for a view that equals its query now.

@@ -48,7 +48,7 @@ type record struct {
 	// Inputs is that of the compiled plan.
 	Inputs map[string]string `json:"inputs"`
 
-	// Shape is that of the view's table, and Staged that of a new table which waits to take its place.
+	// Shape is that of the view's table, and Staged identifies a new table that waits to take its place.
 	Shape  string `json:"shape"`
 	Staged string `json:"staged,omitempty"`
 	// Layouts holds, by name, what readLayout gave for the view's table and its hidden tables when they were made.
@@ -58,6 +58,8 @@ type record struct {
 	Indexes []string `json:"indexes,omitempty"`
 	// Masks has an entry for each mirror that the view reads, directly or not, with the masked paths that its rows had.
 	Masks map[string][]string `json:"masks,omitempty"`
+	// KnownMasks is what declaredMasks gave when the view was last filled or emptied.
+	KnownMasks []string `json:"known_masks,omitempty"`
 
 	group string
 	kept  bool

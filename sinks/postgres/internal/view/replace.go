@@ -33,7 +33,7 @@ func (f *fill) replace(ctx context.Context) (obstacle string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if layout == "" || f.stored.Staged != f.next.Shape {
+	if layout == "" || f.stored.Staged != f.stagedID() {
 		return "its new table has been filled, and takes the place of the old one next", f.stage(ctx, tables)
 	}
 	var installErr error
@@ -57,6 +57,9 @@ func (f *fill) replace(ctx context.Context) (obstacle string, err error) {
 	return "", nil
 }
 
+// stagedID changes whenever a new table that is waiting must be made again. Its rows may be from before a mask.
+func (f *fill) stagedID() string { return digest(fmt.Sprint(f.next.Shape, f.next.KnownMasks)) }
+
 // stage makes and fills the new table.
 func (f *fill) stage(ctx context.Context, tables staging.Tables) error {
 	if err := f.prepareInputs(ctx); err != nil {
@@ -69,7 +72,7 @@ func (f *fill) stage(ctx context.Context, tables staging.Tables) error {
 	if err := f.fillVisible(ctx, tables.NewTable(f.plan.table[1]), true); err != nil {
 		return err
 	}
-	f.stored.Staged = f.next.Shape
+	f.stored.Staged = f.stagedID()
 	if f.stored.kept { // they must not be taken for leftovers
 		f.stored.Objects = append(f.stored.Objects, f.next.Objects...)
 	}

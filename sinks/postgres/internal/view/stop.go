@@ -1,7 +1,9 @@
 package view
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -57,8 +59,10 @@ func (st Step) Stop(ctx context.Context, target string) error {
 		return nil
 	}
 	stopping := []*record{first}
+	var unused []object
 	for i := 0; i < len(stopping); i++ {
 		r := stopping[i]
+		unused = append(unused, r.Objects...)
 		if err := st.stop(ctx, stored, r); err != nil {
 			return err
 		}
@@ -72,7 +76,7 @@ func (st Step) Stop(ctx context.Context, target string) error {
 		return err
 	}
 	begin(st.Session, st.Group, true)
-	return dropLeftovers(ctx, st.Session)
+	return dropLeftovers(ctx, st.Session, unused)
 }
 
 func (st Step) stop(ctx context.Context, stored *store, r *record) error {
@@ -113,14 +117,15 @@ func findLeftovers(ctx context.Context, s *wire.Session) (found []object, err er
 }
 
 // dropLeftovers must be the transaction's last work, because readers of the tables wait from then on. If a long reader is in
-// the way, the objects stay until a later call. They do nothing meanwhile.
-func dropLeftovers(ctx context.Context, s *wire.Session) error {
+// the way, the objects stay until a later call. They do nothing meanwhile, so a hidden table would not follow a later mask.
+// For that reason it is emptied if it is among own, the objects of the views that this transaction has replaced or stopped.
+func dropLeftovers(ctx context.Context, s *wire.Session, own []object) error {
 	leftovers, err := findLeftovers(ctx, s)
 	if err != nil || len(leftovers) == 0 {
 		return err
 	}
 	var tables []string
-	var drops []wire.Statement
+	var drops, deletes []wire.Statement
 	for _, o := range leftovers {
 		command := "drop " + o.Kind + " if exists " + o.Name
 		switch o.Kind {
@@ -130,19 +135,27 @@ func dropLeftovers(ctx context.Context, s *wire.Session) error {
 			command += " cascade"
 		}
 		drops = append(drops, wire.SQL(command))
+		if o.Kind == kindTable && slices.Contains(own, o) {
+			deletes = append(deletes, wire.SQL("delete from "+o.Name))
+		}
 		if o.Table != "" && !slices.Contains(tables, o.Table) {
 			tables = append(tables, o.Table)
 		}
 	}
-	_, err = s.Try(func(err error) bool { return wire.Code(err) != "" }, func() error {
+	obstacle, err := s.Try(func(err error) bool { return wire.Code(err) != "" || errors.Is(err, errLeftoversChanged) }, func() error {
 		if err := staging.LockBriefly(ctx, s, tables); err != nil {
 			return err
 		}
 		// A fill that has committed before the locks were granted may use one of them again.
 		if again, err := findLeftovers(ctx, s); err != nil || !slices.Equal(again, leftovers) {
-			return err
+			return cmp.Or(err, errLeftoversChanged)
 		}
 		return s.Exec(ctx, drops...)
 	})
+	if obstacle != nil {
+		return s.Exec(ctx, deletes...)
+	}
 	return err
 }
+
+var errLeftoversChanged = errors.New("another transaction has changed the views")
