@@ -147,6 +147,9 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 		if wanted {
 			p.Take(request, l.stream.targets)
 		}
+		if wanted && request.Kind == plan.KindRebuild && !l.stream.partitioned { // a partition's fill waits for the others
+			p.AwaitFills(request, l.destinations.reads())
+		}
 		if wanted && request.Kind == plan.KindDrop {
 			gap = joinGaps(gap, recovery.BadEvent, request.Effect)
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -260,7 +259,7 @@ func (w *walker) walkView(ctx context.Context, walk *plan.Walk) error {
 
 // failureOfRequest returns an error if a request has ended without its work on some views, and names those.
 func (s *stream) failureOfRequest(ctx context.Context, request *plan.Request) (views []string, err error) {
-	if !slices.ContainsFunc(s.targets.Views(), request.Includes) {
+	if len(s.views) == 0 {
 		return nil, nil
 	}
 	record, err := s.read(ctx)

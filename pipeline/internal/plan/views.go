@@ -102,6 +102,21 @@ func (p *Plan) takeForView(r *Request, name string) {
 	}
 }
 
+// AwaitFills makes a rebuild last until the planned fills of the views that read its targets have ended. A table's new column
+// or mask has often made them necessary.
+func (p *Plan) AwaitFills(r *Request, reads Reads) {
+	rebuilt := func(input string) bool {
+		_, included := r.Targets[input]
+		return included
+	}
+	for i := range p.Walks {
+		w := &p.Walks[i]
+		if p.FillsView(w.Target) && !w.Failed() && !slices.Contains(w.Requests, r.ID) && slices.ContainsFunc(reads.Inputs(w.Target), rebuilt) {
+			w.Requests = append(w.Requests, r.ID)
+		}
+	}
+}
+
 // noteRemovedViews lists the views that the new states lack, so that the sink stops keeping them. Unlike another target,
 // such a view is forgotten, because it misses nothing if it returns.
 func (p *Plan) noteRemovedViews(states map[string]reconcile.TargetState) {
