@@ -31,10 +31,13 @@ func (a *applier) findBadEvent(ctx context.Context, w *work, rejection *recovery
 		err = a.runMiddleware(ctx, w, a.newMessage(w, "trial", len(events)), func(ctx context.Context) error {
 			return a.project(ctx, events, w.attempt.Project)
 		})
-		if faultWithCause(err, recovery.BadEvent) != nil {
-			return err, nil
+		switch fault := faultWithCause(err, recovery.BadEvent); {
+		case fault == nil:
+			return nil, err
+		case blamesUnfinishedTransaction(fault, todo, len(events)):
+			return nil, nil
 		}
-		return nil, err
+		return err, nil
 	})
 	switch {
 	case err != nil:
@@ -42,7 +45,20 @@ func (a *applier) findBadEvent(ctx context.Context, w *work, rejection *recovery
 	case i < 0: // the rejection did not happen again, so it came from a race, and the batch is retried
 		return &recovery.Fault{Cause: recovery.ProjectorFailed, Err: rejection.Err}
 	}
-	return badEventFault(&todo[i], faultWithCause(found, recovery.BadEvent))
+	fault := faultWithCause(found, recovery.BadEvent)
+	if !fault.Event.IsZero() { // the sink has found an earlier bad event by itself
+		return fault
+	}
+	return badEventFault(&todo[i], fault)
+}
+
+// blamesUnfinishedTransaction reports whether a trial of the first n events has ended inside a transaction of the source, and
+// the sink has blamed one of that transaction's changes. A view's query may well fail there. The rejection that is being
+// looked for is another, since it names no event.
+func blamesUnfinishedTransaction(fault *recovery.Fault, events []Event, n int) bool {
+	return n < len(events) && slices.ContainsFunc(events[:n], func(e Event) bool {
+		return e.Position == fault.Event && e.ClusterTime == events[n].ClusterTime
+	})
 }
 
 func badEventFault(e *Event, rejection *recovery.Fault) *recovery.Fault {

@@ -29,6 +29,8 @@ type viewStore struct {
 	takes    time.Duration
 	obstacle string
 	findings map[pipeline.Walk]pipeline.Findings
+	// failsHalfway makes a view reject the changes of a batch that ends with the document E.
+	failsHalfway bool
 }
 
 type keptView struct {
@@ -218,6 +220,14 @@ type viewAttempt struct {
 	sink     *viewSink
 	store    *viewStore
 	onCommit func()
+}
+
+func (a *viewAttempt) Project(ctx context.Context, events []pipeline.Event) error {
+	err := a.tableAttempt.Project(ctx, events)
+	if last := len(events) - 1; err == nil && a.store.failsHalfway && events[last].Key == "E" {
+		return &recovery.Fault{Cause: recovery.BadEvent, Event: events[last].Position, Err: errors.New("a view has a division by zero")}
+	}
+	return err
 }
 
 func (a *viewAttempt) Commit(ctx context.Context, lane checkpoint.Lane) error {

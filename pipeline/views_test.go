@@ -254,3 +254,27 @@ func TestWhereEventsAreParkedARefreshThatFailsBecomesAFill(t *testing.T) {
 		v.stop(p)
 	})
 }
+
+func TestAViewIsNotBlamedForTheMiddleOfATransaction(t *testing.T) {
+	simulateViews(t, func(v *viewStore) {
+		v.must(v.do(once, total))
+		v.failsHalfway = true
+		v.transact("EFG", "G")
+		v.wantFault(v.do(once, total), recovery.BadEvent, true, "_id G")
+	})
+}
+
+func TestARebuildOfATableWaitsForTheFillsOfItsViews(t *testing.T) {
+	simulateViews(t, func(v *viewStore) {
+		v.must(v.do(once, total))
+		v.locked(func() {
+			delete(v.kept, "total")
+			v.obstacle = "a reader is in the way"
+		})
+		p := v.begin("command", rebuilding("mirror"), total)
+		time.Sleep(time.Minute)
+		v.locked(func() { v.obstacle = "" })
+		v.must(v.result(p))
+		equal(v.t, "the view's rows", []string{v.view("total").rows}, []string{"A B C D"})
+	})
+}

@@ -76,20 +76,21 @@ var errTrial = errors.New("the changes were only tried")
 // checks may hold only at the end of each transaction of the source. So it finds the first transaction that is
 // rejected in the same way, and then the first change in that transaction.
 func (c *call) blameForCommit(ctx context.Context, deliveries []delivery, check string, rejection error) error {
+	try := func(some []delivery) (rejected, err error) {
+		rejected, err = c.write.Try(func(err error) bool { return errors.Is(err, errTrial) || wire.IsBadEvent(err) }, func() error {
+			if err := c.apply(ctx, some, true); err != nil {
+				return err
+			}
+			return cmp.Or(c.checkAtEnd(ctx, check), errTrial)
+		})
+		if wire.Code(rejected) != wire.Code(rejection) {
+			return nil, err
+		}
+		return rejected, err
+	}
 	// firstRejected returns the index of the first of the ends up to which the deliveries are rejected.
 	firstRejected := func(ends []int) (int, error) {
-		at, found, err := bisect.First(ends, func(ends []int) (rejected, err error) {
-			rejected, err = c.write.Try(func(err error) bool { return errors.Is(err, errTrial) || wire.IsBadEvent(err) }, func() error {
-				if err := c.apply(ctx, deliveries[:ends[len(ends)-1]], true); err != nil {
-					return err
-				}
-				return cmp.Or(c.checkAtEnd(ctx, check), errTrial)
-			})
-			if wire.Code(rejected) != wire.Code(rejection) {
-				return nil, err
-			}
-			return rejected, err
-		})
+		at, found, err := bisect.First(ends, func(ends []int) (rejected, err error) { return try(deliveries[:ends[len(ends)-1]]) })
 		if err == nil && at < 0 { // another transaction has changed the outcome
 			err = applyAgain("a span", rejection)
 		}
@@ -114,5 +115,13 @@ func (c *call) blameForCommit(ctx context.Context, deliveries []delivery, check 
 	if err != nil {
 		return err
 	}
-	return decoding.BadEvent(deliveries[ends[at]-1].event, rejection)
+	blamed := ends[at] - 1
+	if view.IsRejection(rejection) { // the view may fail at that change only because the transaction is unfinished
+		alone, err := findSoleCause(deliveries[:bounds[transaction+1]], blamed, try)
+		if err != nil {
+			return err
+		}
+		blamed = max(blamed, alone)
+	}
+	return decoding.BadEvent(deliveries[blamed].event, recovery.Classify(rejection, recovery.BadEvent).Err)
 }

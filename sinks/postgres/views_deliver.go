@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tidemark-cdc/tidemark/internal/bisect"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -80,27 +81,53 @@ func (c *call) retryViewRejections(ctx context.Context, deliveries []delivery, r
 	return nil
 }
 
-// retryTogetherOrAlone returns the refusals that remain.
+// retryTogetherOrAlone tries the deliveries of one transaction together, then without one of them, and then each alone. It
+// returns the refusals that remain.
 func (c *call) retryTogetherOrAlone(ctx context.Context, refused []refusal) (left []refusal, err error) {
 	var deliveries []delivery
 	for _, r := range refused {
 		deliveries = append(deliveries, r.delivery)
 	}
-	rejection, err := c.write.Try(wire.IsBadEvent, func() error { return c.applyAndCheckViews(ctx, deliveries, false) })
+	try := func(some []delivery) (rejection, err error) {
+		return c.write.Try(wire.IsBadEvent, func() error { return c.applyAndCheckViews(ctx, some, false) })
+	}
+	rejection, err := try(deliveries)
 	if rejection == nil {
 		return nil, err
 	}
 	if len(refused) == 1 {
 		return []refusal{{deliveries[0], rejection}}, nil
 	}
-	for one := range slices.Chunk(refused, 1) {
-		still, err := c.retryTogetherOrAlone(ctx, one)
+	at, err := findSoleCause(deliveries, 0, try)
+	if err != nil {
+		return nil, err
+	}
+	for i := range refused {
+		if at >= 0 && deliveries[i].event != deliveries[at].event {
+			continue // it has just been applied
+		}
+		still, err := c.retryTogetherOrAlone(ctx, refused[i:i+1])
 		if err != nil {
 			return nil, err
 		}
 		left = append(left, still...)
 	}
 	return left, nil
+}
+
+// maxOmissions bounds the trials of findSoleCause.
+const maxOmissions = 32
+
+// findSoleCause returns the index of a delivery, from first on, without whose event try accepts the others. It returns -1 if it
+// finds none.
+func findSoleCause(deliveries []delivery, first int, try bisect.Try[delivery]) (int, error) {
+	for at := first; at < min(len(deliveries), first+maxOmissions); at++ {
+		omitted := func(d delivery) bool { return d.event == deliveries[at].event }
+		if rejection, err := try(slices.DeleteFunc(slices.Clone(deliveries), omitted)); rejection == nil {
+			return at, err
+		}
+	}
+	return -1, nil
 }
 
 // byTransaction groups refusals by the transaction of the source.

@@ -42,6 +42,20 @@ func TestAnErrorOfAViewIsABadEvent(t *testing.T) {
 			r.want("select items from orders", "(1) (2) (3)")
 			r.wantKept("shares", sharesSQL)
 		},
+		"in a transaction that is also wrong halfway": func(r *rig) {
+			r.start(sqlView("shares", sharesSQL))
+			r.stock()
+			// Either change to ann's orders makes their sum zero by itself.
+			events := together(1, putOrder(1, "ann", 10, -2), putOrder(3, "bob", 30, 0), putOrder(2, "ann", 20, -1))
+			fault := r.wantFault(r.trySpan(events...), recovery.BadEvent, "the view shares")
+			if fault.Event != events[1].Position || strings.Contains(fault.Err.Error(), "runbooks") {
+				r.Fatalf("the wrong change is blamed, or the advice is repeated: %v", fault)
+			}
+			r.bid.Park = true
+			r.start(sqlView("shares", sharesSQL))
+			r.span(events...)
+			r.wantParked("(3)")
+		},
 		"that is parked and retried": func(r *rig) {
 			r.bid.Park = true
 			r.start(sqlView("shares", sharesSQL))
