@@ -178,10 +178,21 @@ func (enc *Encoder) EncodeOldKey(e *pipeline.Event, emit func(Record) error) err
 	return enc.emitAll(e, enc.encodeChange(enc.asDelete(e, appendDocumentOf(nil, "_id", e.ID)), r, effect.deleteKey), emit)
 }
 
-// Skips reports whether the event's route leaves out its operation. Such an event does not make up for a parked one.
+// Skips reports whether the event's route leaves it out, so that it does not make up for a parked event of its document.
+// The parked one may be the delete of a document that has stopped matching, unless EncodeOldKey has emitted that.
+// A retry is never skipped, since it is the parked event itself.
 func (enc *Encoder) Skips(e *pipeline.Event) bool {
 	r := enc.routingOf(CollectionOf(e))
-	return !r.publishes(r.publishedOp(e))
+	switch {
+	case e.Reread:
+		return false
+	case !r.publishes(e.Op):
+		return true
+	case r.where == nil, r.Key != "", !e.Op.OnDocument():
+		return false
+	}
+	effect, _ := r.effectOf(e) // Only a key can be at fault.
+	return effect.deleteKey.IsZero() && effect.writeKey.IsZero()
 }
 
 // completeRecords adds what every format's records have, such as the route's headers, to the records of the current change.

@@ -20,7 +20,7 @@ func ChangesTarget(collection string) string { return "changes(" + collection + 
 
 // Needs selects the named collections and those that match a pattern, or all collections if both lists are empty. It
 // omits those that match exclude or ExcludeCollections, and no pattern selects the collection of MongoDB ledgers.
-// Each need has all the exclusions, for the source to apply and to check. Its Mapping is the Fingerprint, together with
+// Each need has all the sink's exclusions, for the source to apply and to check. Its Mapping is the Fingerprint, together with
 // the routes of its collections. A selected collection that a route names counts as named.
 func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp, sinkSettings ...string) (needs []pipeline.Need) {
 	// Invalid options are reported by the sink, so they are ignored here.
@@ -28,7 +28,6 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 	shared := pipeline.Need{Documents: o.Unwrap != "" && o.Validate() == nil, DocumentKey: o.DocumentKey}
 	shared.IgnoresDelta = shared.Documents && !o.readsDeltas()
 	shared.Exclusions, _ = o.exclusions()
-	shared.Exclusions = append(shared.Exclusions, all.exclusions()...)
 	for _, pattern := range exclude {
 		shared.Exclusions = append(shared.Exclusions, pipeline.Exclusion{Setting: excludeCollections, Pattern: pattern})
 	}
@@ -37,9 +36,10 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 		patterns = []*regexp.Regexp{regexp.MustCompile("")}
 	}
 
-	// withRules gives a need the mapping of the rules that may apply to its target.
+	// withRules gives a need the mapping and the excluded fields of the rules that may apply to its target.
 	withRules := func(need pipeline.Need, d demand, target string, applying rules) pipeline.Need {
-		settings := slices.Concat(sinkSettings, applying.fingerprint())
+		need.Exclusions = slices.Concat(need.Exclusions, applying.exclusions(d.noCopy))
+		settings := slices.Concat(sinkSettings, applying.fingerprint(!need.NoCopy))
 		if need.NoCopy {
 			// The pipeline compares excluded fields only for targets that it names itself.
 			need.Target, settings = d.targetWithoutCopy(target), append(settings, excludedPaths(need.Exclusions, need.Collection)...)
@@ -173,10 +173,11 @@ func (all rules) names() (names []string) {
 	return names
 }
 
-// exclusions returns the routes' excluded fields, so that the source can warn of a misspelled one.
-func (all rules) exclusions() (entries []pipeline.Exclusion) {
+// exclusions returns the excluded fields of the routes without a copy, or else of those with one, so that the source can
+// warn of a misspelled field.
+func (all rules) exclusions(noCopy bool) (entries []pipeline.Exclusion) {
 	for _, r := range all {
-		if len(r.ExcludeFields) == 0 {
+		if len(r.ExcludeFields) == 0 || r.demand().noCopy != noCopy {
 			continue
 		}
 		for _, name := range r.Collections {
@@ -206,8 +207,8 @@ func (r *rule) fields(collection string) (fields []pipeline.Field) {
 }
 
 // fingerprint returns words for Options.Fingerprint that differ if the rules give different records. There are none if no
-// rule changes anything.
-func (all rules) fingerprint() (words []string) {
+// rule changes anything. To a target that is copied, a rule without a copy matters only by the collections that it takes away.
+func (all rules) fingerprint(copied bool) (words []string) {
 	if !slices.ContainsFunc(all, func(r *rule) bool { return len(r.settings()) > 0 }) {
 		return nil
 	}
@@ -216,7 +217,11 @@ func (all rules) fingerprint() (words []string) {
 		for _, pattern := range r.Patterns {
 			patterns = append(patterns, pattern.String())
 		}
-		words = append(words, "route="+digest(fmt.Sprintf("%q %q", patterns, r.settings())))
+		settings := r.settings()
+		if copied && r.demand().noCopy {
+			settings = []string{"no copy"}
+		}
+		words = append(words, "route="+digest(fmt.Sprintf("%q %q", patterns, settings)))
 	}
 	return words
 }

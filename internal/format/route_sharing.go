@@ -104,3 +104,21 @@ func reachesEnd(part *syntax.Regexp, anchor syntax.Op) bool {
 	inner := part.Sub[0]
 	return (inner.Op == syntax.OpStar || inner.Op == syntax.OpPlus) && inner.Flags&syntax.NonGreedy == 0 && inner.Sub[0].Op == syntax.OpAnyCharNotNL
 }
+
+// NeedsOneLane reports whether a route may give one key of a topic to changes that several lanes would apply in any order.
+// Lanes keep only the order of each document, or of each aggregate of an event log.
+func (o Options) NeedsOneLane() bool {
+	all, _ := o.rules() // Validate reports the error.
+	outboxes := 0
+	for _, r := range all {
+		mixesDocuments := r.aggregateKey() != "" && r.Sequence == ""
+		mixesCollections := (r.sharedInDatabase || r.sharedInCluster) && !r.keysHoldCollection(true)
+		if mixesDocuments || mixesCollections {
+			return true
+		}
+		if r.outbox != nil {
+			outboxes += len(r.Collections)
+		}
+	}
+	return outboxes > 1 // Their events may choose the same topic.
+}

@@ -277,3 +277,73 @@ func TestRoutedRecordsAreReadBack(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichChangesLeaveTheirDocumentParked(t *testing.T) {
+	const update, insert, remove = pipeline.OpUpdate, pipeline.OpInsert, pipeline.OpDelete
+	filtered, inserts := route.Route{Where: raw(`{"open": true}`)}, route.Route{Operations: []pipeline.Op{insert}}
+	keyed := route.Route{Key: "c", Where: filtered.Where}
+	retriedDelete := changeOf(remove, "", "")
+	retriedDelete.Reread = true
+	for _, c := range []struct {
+		route route.Route
+		e     *pipeline.Event
+		want  bool
+	}{
+		// The parked event may be the delete of a document that has stopped matching.
+		{filtered, changeOf(update, `"open": false`, `"open": 0`), true},
+		{filtered, changeOf(remove, `"open": false`, ""), true},
+		{filtered, changeOf(insert, "", `"open": false`), true},
+		{filtered, changeOf(update, `"open": true`, `"open": false`), false},
+		{filtered, changeOf(update, `"open": false`, `"open": true`), false},
+		{keyed, changeOf(remove, `"c": "a", "open": false`, ""), false},
+		{inserts, changeOf(remove, "", ""), true},
+		{inserts, retriedDelete, false},
+	} {
+		if got := newEncoder(t, routed(Options{}, c.route)).Skips(c.e); got != c.want {
+			t.Errorf("%+v skips %s: %t", c.route, c.e.Raw, got)
+		}
+	}
+}
+
+func TestEditOfARouteWithoutACopyRebuildsNothing(t *testing.T) {
+	mappingOf := func(r route.Route, name string) string {
+		r.Patterns = patternsOf("^events")
+		needs := routed(Options{}, r).Needs(nil, nil, nil)
+		need := needs[slices.IndexFunc(needs, func(n pipeline.Need) bool { return n.Selects(name) })]
+		return fmt.Sprint(need.Mapping, len(need.Exclusions)) // The pipeline compares both.
+	}
+	for _, edit := range [][2]route.Route{
+		{{NoCopy: true}, {NoCopy: true, Topic: "events"}},
+		{{NoCopy: true}, {NoCopy: true, ExcludeFields: []string{"card"}}},
+		{{Outbox: &route.Outbox{}}, {Outbox: &route.Outbox{ExpandPayload: true}}},
+	} {
+		before, after := edit[0], edit[1]
+		if mappingOf(before, "other") != mappingOf(after, "other") || mappingOf(before, "events") == mappingOf(after, "events") {
+			t.Errorf("the edit to %+v should change the mapping of its own collections, and no other", after)
+		}
+		if mappingOf(before, "other") == mappingOf(route.Route{}, "other") {
+			t.Errorf("the collections of %+v get no copy when the route begins to ask for one", before)
+		}
+	}
+}
+
+func TestWhichRoutesGiveOneKeyToSeveralLanes(t *testing.T) {
+	one, two := []string{"a"}, []string{"a", "b"}
+	for _, c := range []struct {
+		routes []route.Route
+		want   bool
+	}{
+		{[]route.Route{{Collections: two, Topic: "t"}}, false},
+		{[]route.Route{{Collections: two, Topic: "t", CollectionInKey: new(false)}}, true},
+		{[]route.Route{{Collections: one, Key: "c"}}, true},
+		{[]route.Route{{Collections: two, Key: "c", Sequence: "n"}}, false},
+		{[]route.Route{{Collections: two, Key: "c", Sequence: "n", Topic: "t"}}, true},
+		{[]route.Route{{Collections: one, Outbox: &route.Outbox{}}}, true},
+		{[]route.Route{{Collections: one, Outbox: &route.Outbox{}, Sequence: "n"}}, false},
+		{[]route.Route{{Collections: two, Outbox: &route.Outbox{}, Sequence: "n"}}, true},
+	} {
+		if got := (Options{Routes: c.routes}).NeedsOneLane(); got != c.want {
+			t.Errorf("%+v needs one lane: %t", c.routes, got)
+		}
+	}
+}

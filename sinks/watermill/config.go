@@ -74,7 +74,8 @@ type Config struct {
 	// Compat has the further options that match a connector's converters and transforms.
 	Compat compat.Options
 	// Routes give some of the collections other topics, keys, filters or headers, or make them outboxes. The first that
-	// applies decides. A route with a Key or an Outbox, and no Sequence, keeps the stream to one lane.
+	// applies decides. A route that may give one key to several documents keeps the stream to one lane, unless they
+	// are the events of one log with a Sequence.
 	Routes []route.Route
 	// Avro writes keys and payloads as Avro, in Confluent's framing. It needs SchemaRegistry, as the converter Avro does.
 	Avro           bool
@@ -126,12 +127,6 @@ func (c Config) newRegistry() (*avro.Registry, error) {
 		return nil, nil
 	}
 	return avro.NewRegistry(*c.SchemaRegistry)
-}
-
-// needsOneLane reports whether a route gives one key to several documents. Lanes keep only each document's order, or that
-// of an event log's aggregate.
-func (c Config) needsOneLane() bool {
-	return slices.ContainsFunc(c.Routes, func(r route.Route) bool { return (r.Key != "" || r.Outbox != nil) && r.Sequence == "" })
 }
 
 func (c Config) needs() []pipeline.Need {

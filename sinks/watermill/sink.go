@@ -56,7 +56,7 @@ func New(publisher message.Publisher, ledger atleastonce.Ledger, config Config, 
 // newSink completes a destination with the encoder that the config or the projectors call for.
 func newSink(ledger atleastonce.Ledger, config Config, projectors projectorList, invalid error, to batchsink.Config[addressed]) batchsink.Sink {
 	registry, registryErr := config.newRegistry()
-	to.Needs, to.OneLane, to.Timeout = config.needs(), config.needsOneLane(), config.Timeout
+	to.Needs, to.OneLane, to.Timeout = config.needs(), config.options().NeedsOneLane(), config.Timeout
 	to.NewEncoder = func(bid pipeline.Bid) (batchsink.Encoder[addressed], error) { return config.newEncoder(bid, registry) }
 	if len(projectors) > 0 {
 		to.Needs, to.NewEncoder = projectors.needs(), projectors.newEncoder
