@@ -146,8 +146,8 @@ func TestViewsThatAreRefused(t *testing.T) {
 		},
 		"to a user who lacks a privilege": func(r *rig) {
 			config := r.pool.Config()
-			role := config.ConnConfig.Database
-			r.sql(fmt.Sprintf("create role %s; revoke temporary on database %[1]s from public", role))
+			const role = "limited"
+			r.sql(fmt.Sprintf("create role %s; revoke temporary on database %s from public", role, config.ConnConfig.Database))
 			config.ConnConfig.User = role
 			r.pool = r.connect(config.Copy())
 			r.newSink()

@@ -35,18 +35,29 @@ type rig struct {
 	lease pipeline.Lease
 }
 
-// runRigs runs each case in a database of its own.
+// emptyDatabase is much quicker than a new database, whose connections must read the catalog again.
+const emptyDatabase = `
+do $$
+declare
+    name text;
+begin
+    for name in select nspname from pg_namespace where nspname !~ '^(pg_|information_schema)' loop
+        execute format('drop schema %I cascade', name);
+    end loop;
+end $$;
+create schema public;
+grant usage on schema public to public`
+
+// runRigs runs the cases one after another, each in an empty database.
 func runRigs(t *testing.T, all map[string]func(*rig)) {
 	t.Parallel()
-	pg := integration.StartPostgres(t)
+	admin := integration.StartPostgres(t).Pool()
+	pool := newRig(t, admin).connect(admin.Config())
 	for name, run := range all {
 		t.Run(name, func(t *testing.T) {
-			config := pg.Pool().Config()
-			config.ConnConfig.Database = "case_" + strings.ToLower(rand.Text())
-			r := newRig(t, pg.Pool())
-			r.sql("create database " + config.ConnConfig.Database)
-			r.admin = r.connect(config)
-			r.pool = r.connect(config.Copy())
+			r := newRig(t, pool)
+			r.admin = admin
+			r.sql(emptyDatabase)
 			run(r)
 		})
 	}

@@ -23,7 +23,7 @@ func TestAViewIsNeverSilentlyWrong(t *testing.T) {
 	runRigs(t, map[string]func(*rig){
 		"after anything that bypasses the upkeep": func(r *rig) {
 			r.start(sqlView("revenue", revenueSQL))
-			role := r.pool.Config().ConnConfig.Database
+			const role = "writer"
 			r.sql("create role " + role + "; grant update on orders to " + role)
 			for i, script := range []string{
 				"begin; set local role " + role + "; update orders set total = 7; commit",
