@@ -37,7 +37,7 @@ const (
 	staleFirst  = "^TestLossDStaleReading"
 )
 
-var drawnViews = suite{packages: []string{"./sinks/postgres/internal/viewtest"}, run: "Drawn"}
+var drawnViews = suite{packages: []string{"./sinks/postgres/internal/viewtest"}, run: "Drawn|Traps"}
 
 var anyPlan = edit{"pipeline/apply.go", "!batch.Tag.revision.Matches(row.Lane)", "false"}
 
@@ -243,5 +243,15 @@ var mutants = []mutant{
 		name:   "views: the preserved side of a left join is thought to need a match",
 		edits:  []edit{{"sinks/postgres/internal/viewcompile/graph.go", "aliases(join.Rarg), optional", "aliases(item), optional"}},
 		suites: []suite{drawnViews},
+	},
+	{
+		name:   "views: a fill that fails is not tried again at the source's head",
+		edits:  []edit{{"pipeline/views_walk.go", "if r.head.After(at.Position) {", "if false {"}},
+		suites: []suite{named("^TestAFillThatFailsHalts", "")},
+	},
+	{
+		name:   "routes: a repair's tombstone removes another document with the key",
+		edits:  []edit{{"sinks/kafka/internal/verify/removal.go", "if use != keyUnused {", "if false {"}},
+		suites: []suite{{packages: []string{"./sinks/kafka"}, run: "^TestOnARealBroker$/^routes$"}},
 	},
 }

@@ -77,6 +77,7 @@ func analysis(table string) string { return "analyze (skip_locked) " + table }
 
 func (f *fill) fillVisible(ctx context.Context, at pgx.Identifier, isNew bool) error {
 	r := f.plan.visible()
+	r.query = f.plan.Fill
 	r.name = at
 	statements := []wire.Statement{r.sync()}
 	if isNew {

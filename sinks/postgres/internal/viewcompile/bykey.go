@@ -37,10 +37,7 @@ func (c *compiler) keepByKey(q *selectStmt, a anchor, view *table) *table {
 		return c.keepByRow([]*selectStmt{selectFrom(relation, columns)}, nil, view)
 	}
 	positions := mapped(references(a.alias, a.key), func(n *node) string { return targetFor(q, n) })
-	t := view
-	if t == nil {
-		t = c.hiddenTable(selectText(q), width(q))
-	}
+	t := c.tableFor(selectText(q), width(q), view)
 	for i, position := range positions {
 		name := t.columns[slices.Index(positionals(width(q)), position)].Name
 		t.key = append(t.key, name)

@@ -23,17 +23,14 @@ type byRow struct {
 
 // keepByRow keeps all the rows of some selects that rowSources has made. The types may be nil if all have the same ones.
 func (c *compiler) keepByRow(sources []*selectStmt, types []viewplan.Column, view *table) *table {
-	t := view
-	if t == nil {
-		if types == nil {
-			types = c.describe(selectText(sources[0]), width(sources[0]))
-		}
-		shape := &table{columns: types}
-		selects := mapped(sources, func(q *selectStmt) string {
-			return fmt.Sprintf("select %s from (%s) q(%s)", list(shape.cast("q")), selectText(q), list(shape.positions()))
-		})
-		t = c.hiddenTable(strings.Join(selects, " union all "), len(types))
+	if types == nil {
+		types = c.describe(selectText(sources[0]), width(sources[0]))
 	}
+	shape := &table{columns: types}
+	selects := mapped(sources, func(q *selectStmt) string {
+		return fmt.Sprintf("select %s from (%s) q(%s)", list(shape.cast("q")), selectText(q), list(shape.positions()))
+	})
+	t := c.tableFor(strings.Join(selects, " union all "), len(types), view)
 	t.key = c.hashable(t, t.columnNames())
 	if view != nil && len(c.view.Key) > 0 {
 		t.key = c.view.Key

@@ -103,7 +103,7 @@ func (db database) install(plan *viewplan.Plan) {
 	for _, t := range plan.Hidden {
 		db.create("tidemark."+t.Name, t.Columns, t.Query, t.Indexes)
 	}
-	db.create("result", plan.Columns, plan.Query, plan.Indexes)
+	db.create("result", plan.Columns, plan.Fill, plan.Indexes)
 	for _, t := range plan.Scratch {
 		db.create("pg_temp."+t.Name, t.Columns, "", nil)
 	}

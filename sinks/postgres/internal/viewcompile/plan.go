@@ -27,7 +27,7 @@ func (c *compiler) complete(plan *viewplan.Plan, view *table) {
 	if len(plan.Key) == 0 && view.unique {
 		plan.Key = view.key
 	}
-	plan.Indexes = view.indexes
+	plan.Fill, plan.Indexes = view.query, view.indexes
 	plan.Settings["search_path"] = strings.TrimPrefix(plan.Settings["search_path"]+", tidemark", ", ")
 	for i := range plan.Inputs {
 		input := &plan.Inputs[i]

@@ -29,7 +29,7 @@ type table struct {
 	changes string
 	// used lists the columns that stages read, and so the columns of an input's changes.
 	used []string
-	// identifier is set for an input, and query for a hidden table.
+	// identifier is set for an input. The other tables have a query for their rows.
 	identifier pgx.Identifier
 	query      string
 	// inputs lists the inputs whose changes can reach it.
@@ -134,6 +134,15 @@ func (c *compiler) hiddenTable(sql string, count int) *table {
 	c.exec(createTemporary(name, t.columns))
 	c.hidden = append(c.hidden, t)
 	return t
+}
+
+// tableFor returns the table for a stage's rows: the view's, or a new hidden one if view is nil.
+func (c *compiler) tableFor(sql string, count int, view *table) *table {
+	if view == nil {
+		return c.hiddenTable(sql, count)
+	}
+	view.query = fmt.Sprintf("select %s from (%s) q(%s)", list(view.cast("q")), sql, list(view.positions()))
+	return view
 }
 
 // viewTable returns the view's table. It has the name of a temporary table until the statements have been checked.

@@ -47,7 +47,10 @@ func (r *Refusal) Error() string { return r.Reason }
 type Plan struct {
 	Format int `json:"format"`
 	// Query is the user's query as Postgres prints it, with a schema before each name.
-	Query   string   `json:"query"`
+	Query string `json:"query"`
+	// Fill returns the same rows, from the hidden tables if there are any. Query itself could choose otherwise than they
+	// have among equal values, such as 1 and 1.00, and Upkeep would then not find the row to remove.
+	Fill    string   `json:"fill"`
 	Columns []Column `json:"columns"`
 	// Key lists the columns that identify a row, as declared or as the query implies them. It may be empty.
 	Key []string `json:"key,omitempty"`

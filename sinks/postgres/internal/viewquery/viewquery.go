@@ -88,6 +88,7 @@ func (d *Description) read(ctx context.Context, conn *pgx.Conn) error {
 		return err
 	}
 	plan.Query = strings.TrimSuffix(strings.TrimSpace(plan.Query), ";")
+	plan.Fill = plan.Query
 	columns, err := Columns(ctx, conn, probe)
 	if err != nil {
 		return err

@@ -26,6 +26,7 @@ func TestKnownTraps(t *testing.T) {
 		"NULL keys":   nullKeys,
 		"a child's rows are replaced with their parent": childrenAreReplaced,
 		"a sum loses a NaN or its largest scale":        sumLosesItsOddValues,
+		"a fill picks one of two equal values":          fillPicksAmongEquals,
 		"a copy":                                        copyIsFollowed,
 		"a repair":                                      repairIsFollowed,
 		"a retry of parked events":                      retryIsFollowed,
@@ -182,6 +183,15 @@ func sumLosesItsOddValues(h *harness, s source) {
 	h.want("total", "(1.50,1,1)")
 	h.span(s.put("orders", 1, bson.M{}))
 	h.want("total", "(,0,)")
+}
+
+// Postgres may give 1 or 1.00 as the minimum. A view and its hidden tables must agree, or the row cannot be removed later.
+func fillPicksAmongEquals(h *harness, s source) {
+	h.start()
+	h.span(s.put("orders", 1, bson.M{"price": "1"}), s.put("orders", 2, bson.M{"price": "1.00"}))
+	h.keep(&view{name: "lowest", anyScale: []string{"price"}, sql: `select min(distinct price) as price from orders union all select price from customers`})
+	h.span(s.put("orders", 3, bson.M{"price": "0"}))
+	h.want("lowest", "(0)")
 }
 
 // putOrders writes enough orders for the sink to use COPY.
