@@ -2,6 +2,7 @@ package views_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -146,8 +147,9 @@ func TestViewsThatAreRefused(t *testing.T) {
 		},
 		"to a user who lacks a privilege": func(r *rig) {
 			config := r.pool.Config()
-			const role = "limited"
+			role := "limited_" + strings.ToLower(rand.Text())
 			r.sql(fmt.Sprintf("create role %s; revoke temporary on database %s from public", role, config.ConnConfig.Database))
+			defer r.sql(fmt.Sprintf("grant temporary on database %s to public", config.ConnConfig.Database))
 			config.ConnConfig.User = role
 			r.pool = r.connect(config.Copy())
 			r.newSink()

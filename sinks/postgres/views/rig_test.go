@@ -14,7 +14,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -50,13 +49,10 @@ grant usage on schema public to public`
 
 // runRigs runs the cases one after another, each in an empty database.
 func runRigs(t *testing.T, all map[string]func(*rig)) {
-	t.Parallel()
-	admin := integration.StartPostgres(t).Pool()
-	pool := newRig(t, admin).connect(admin.Config())
 	for name, run := range all {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, pool)
-			r.admin = admin
+			r := newRig(t, shared.pool)
+			r.admin = shared.admin
 			r.sql(emptyDatabase)
 			run(r)
 		})

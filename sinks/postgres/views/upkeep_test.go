@@ -24,7 +24,7 @@ func TestAViewIsNeverSilentlyWrong(t *testing.T) {
 		"after anything that bypasses the upkeep": func(r *rig) {
 			r.start(sqlView("revenue", revenueSQL))
 			const role = "writer"
-			r.sql("create role " + role + "; grant update on orders to " + role)
+			r.sql("drop role if exists " + role + "; create role " + role + "; grant update on orders to " + role)
 			for i, script := range []string{
 				"begin; set local role " + role + "; update orders set total = 7; commit",
 				"begin; set local session_replication_role = replica; update orders set total = 8; commit",
