@@ -42,14 +42,12 @@ func (a *app) rebuildCommand() *cobra.Command {
 
 // rebuild rebuilds the given tables of a stream, or all of its targets, and returns the text to print.
 func rebuild(ctx context.Context, env *setup, s stream, tables, origins []string) (string, error) {
-	cleanup, err := pipeline.Rebuild(ctx, s.name, env.source(), s.sink, tables, s.options...)
+	advice, err := pipeline.Rebuild(ctx, s.name, env.source(), s.sink, tables, s.options...)
 	if err != nil {
 		return "", err
 	}
 	report := fmt.Sprintf("%s: rebuilt %s\n", s.name, printable(cmp.Or(strings.Join(tables, ""), "everything"))+ofOrigins(origins))
-	if len(cleanup) > 0 {
-		report += "Some columns or tables are no longer mapped. To remove them, run:\n" + strings.Join(cleanup, "\n") + "\n"
-	}
+	report += describeAdvice(advice)
 	parked, err := countParked(ctx, s, env.source())
 	if parked > 0 {
 		effect := "The rows of their documents were not changed, except for masked values"
@@ -59,6 +57,22 @@ func rebuild(ctx context.Context, env *setup, s stream, tables, origins []string
 		report += fmt.Sprintf("%s: parked events: %d. %s; see `tidemark dlq list`\n", s.name, parked, effect)
 	}
 	return report, err
+}
+
+// describeAdvice returns the lines to print for a rebuild's advice, each item of which is either sentences or SQL.
+func describeAdvice(advice []string) string {
+	var notices, statements strings.Builder
+	for _, item := range advice {
+		if strings.HasSuffix(item, ";") {
+			statements.WriteString(item + "\n")
+		} else {
+			notices.WriteString(item + "\n")
+		}
+	}
+	if statements.Len() == 0 {
+		return notices.String()
+	}
+	return notices.String() + "Some columns or tables are no longer mapped. To remove them, run:\n" + statements.String()
 }
 
 // countParked returns the number of a sink's parked events. With a Kafka source, it adds up those of all partitions.

@@ -111,7 +111,7 @@ func outboxIsCopiedFirstAndOnlyOnce(e *env) {
 
 	e.remove(outbox, 100)
 	e.wantText(e.tidemark(0, "verify", "--repair"), "an outbox, or a route without a copy, is never compared")
-	e.wantText(e.tidemark(0, "rebuild"), "outbox(outbox) was left as it is")
+	e.wantText(e.tidemark(0, "rebuild"), "rebuilt everything\noutbox(outbox) was left as it is")
 	e.config.Extra = strings.NewReplacer("from: outbox", "from: /^outbox$/", "[outbox]", "[/^outbox$/]").Replace(e.config.Extra)
 	e.insertInto("outbox", e.outboxEvent(3000, "b", 0))
 	e.runOnce() // The target has another name now, and still takes no second copy.
