@@ -111,8 +111,12 @@ func (e Exclusion) covers(collection string) bool {
 
 // PatternMatches reports whether an exclusion's pattern applies to a collection. Unless the source's names are
 // qualified, a match of DATABASE.COLLECTION counts only if the pattern was clearly written for that form. Otherwise
-// /log/ would cover every collection of a database named catalog.
+// /log/ would cover every collection of a database named catalog. A pattern with a group named namespace is matched
+// only against DATABASE.COLLECTION, which tells the database logs from a collection logs.old.
 func PatternMatches(pattern *regexp.Regexp, database, collection string, qualified bool) bool {
+	if pattern.SubexpIndex("namespace") >= 0 {
+		return pattern.MatchString(database + "." + collection)
+	}
 	if pattern.MatchString(collection) {
 		return true
 	}
