@@ -83,7 +83,6 @@ func Convert(connector Settings, options Options) (Result, error) {
 	c.topicCreation()
 	c.errorTolerance()
 	c.leaveUnread()
-	c.noteExclusions()
 
 	result := Result{Notes: c.notes, Left: c.left()}
 	body, err := c.draft.text()

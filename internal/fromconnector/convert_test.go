@@ -15,6 +15,8 @@ const (
 	topicRoute = "transforms.r.type=ROUTER\ntransforms.r.topic.regex=.*\ntransforms.r.topic.replacement=all\n"
 	lookups    = mongoKafkaShop + "change.stream.full.document=updateLookup\n"
 	producer   = debezium + "producer.override."
+	bothAvro   = debezium + "key.converter=AVRO\nkey.converter.schema.registry.url=http://a:8081,http://b:8081\n" +
+		"value.converter=AVRO\nvalue.converter.schema.registry.url=http://b:8081, http://a:8081\n"
 )
 
 // Each case lists pieces of the file, separated by |. The file must not have one that begins with !.
@@ -29,7 +31,7 @@ var carriedOver = []struct{ settings, want string }{
 	{twoCollections + "skipped.operations=u, d", "routes: - from: [orders, customers] operations: [copy, insert] "},
 	{twoCollections + "snapshot.include.collection.list=shop.orders", "routes: - from: customers copy: false "},
 	{twoCollections + "field.exclude.list=*.*.ssn,shop.Cust*.cards.number,crm.a.b", "exclude_fields: '*': [ssn] customers: [cards.number] "},
-	{debezium + "field.exclude.list=shop.customers.ssn", `/(?i)^shop\.customers$/: [ssn]`},
+	{debezium + "field.exclude.list=shop.customers.ssn", `/(?<namespace>(?i)^shop\.customers$)/: [ssn]`},
 	{twoCollections + `cursor.pipeline=[{"$match": {"operationType": "insert"}}]`, "operations: [copy, insert] "},
 	{debezium + "topic.creation.default.partitions=3\ntopic.creation.default.replication.factor=-1\ntopic.creation.default.cleanup.policy=compact",
 		"partitions: 3 topic_config: cleanup.policy: compact |!replication"},
@@ -39,6 +41,12 @@ var carriedOver = []struct{ settings, want string }{
 	{"connector.class=MongoDbConnector\ntopic.prefix=cdc", "schemas: true"},
 	{debezium + "key.converter=STRING\nvalue.converter.schemas.enable=true", "key_converter: string value_converter: json-schemas"},
 	{mongoKafka + "value.converter=JSON\nvalue.converter.schemas.enable=false", "value_converter: json |!key_converter"},
+	{bothAvro + "key.converter.auto.register.schemas=false\nvalue.converter.auto.register.schemas=false\nkey.converter.basic.auth.user.info=u:p",
+		"url: http://a:8081,http://b:8081 username: ${REGISTRY_USERNAME} password: ${REGISTRY_PASSWORD} register: false"},
+	{bothAvro + "key.converter.schema.registry.url=https://a/\nvalue.converter.schema.registry.url=https://a\n" +
+		"key.converter.schema.registry.ssl.truststore.location=a.jks\nkey.converter.schema.registry.ssl.truststore.password=p",
+		"encoding: avro schema_registry: url: https://a tls: ca_file: ${REGISTRY_CA_FILE} "},
+	{debezium + "database.hostname=h\ndatabase.server.name=s\nsnapshot.locking.mode=none", "topic_prefix: cdc"},
 	{debezium + "key.converter=AVRO\nvalue.converter=AVRO\nkey.converter.schema.registry.url=http://r:8081\nvalue.converter.schema.registry.url=http://r:8081\n" +
 		"schema.name.adjustment.mode=avro", "encoding: avro schema_registry: url: http://r:8081 "},
 	{debezium + "value.converter=AVRO\nvalue.converter.basic.auth.user.info=u:p\nvalue.converter.auto.register.schemas=false",
@@ -118,6 +126,9 @@ func TestSettingsAreCarriedOver(t *testing.T) {
 // Each case's last line changes the records in a way that the file cannot, so that setting must be named.
 var notCarriedOver = []string{
 	debezium + "some.new.setting=1",
+	bothAvro + "key.converter.auto.register.schemas=false",
+	bothAvro + "value.converter.schema.registry.url=http://c:8081\nvalue.converter=AVRO",
+	mongoKafkaShop + "value.converter=AVRO\noutput.format.value=schema\noutput.schema.infer.value=true",
 	debezium + "provide.transaction.metadata=true",
 	debezium + "field.renames=shop.a.b:c",
 	debezium + "snapshot.mode=initial_only",

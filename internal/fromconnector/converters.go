@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/connect"
 	"github.com/tidemark-cdc/tidemark/internal/format"
 )
 
@@ -23,13 +22,6 @@ const (
 )
 
 var avroName = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$`)
-
-type registry struct {
-	URL      string `yaml:"url"`
-	Username string `yaml:"username,omitempty"`
-	Password string `yaml:"password,omitempty"`
-	Register *bool  `yaml:"register,omitempty"`
-}
 
 // inherit adds the settings that the connector gets from its worker. A connector that names no converter gets the
 // worker's, together with all of its options: Kafka Connect then ignores the connector's own options.
@@ -65,6 +57,7 @@ func (c *conversion) converters() {
 			return err
 		}, side.key)
 	}
+	c.autoRegistration()
 	c.leaveUnless("header.converter", "tidemark writes headers as SimpleHeaderConverter does",
 		"org.apache.kafka.connect.storage.SimpleHeaderConverter", "SimpleHeaderConverter")
 	c.markRead(c.keysUnder("header.converter."))
@@ -104,38 +97,6 @@ func (c *conversion) converter(key string) (string, error) {
 	}
 	c.markRead(options)
 	return "", errors.New("names a converter other than StringConverter, JsonConverter and Confluent's AvroConverter")
-}
-
-// registry reads the options of an AvroConverter. Those that it does not know stay unread.
-func (c *conversion) registry(prefix string) error {
-	found := registry{URL: c.raw(prefix + "schema.registry.url").value}
-	found.URL, _, _ = strings.Cut(found.URL, ",")
-	if found.URL == "" || hasPlaceholder(found.URL) || connect.MayHoldSecret(found.URL) || strings.ContainsAny(found.URL, "@?") {
-		found.URL = reference(registryVariable)
-	}
-	c.leaveUnless(prefix+"basic.auth.credentials.source", "tidemark logs in to a registry with its own user name and password",
-		"USER_INFO", "URL")
-	if c.raw(prefix+"basic.auth.user.info", prefix+"schema.registry.basic.auth.user.info").value != "" {
-		found.Username, found.Password = reference(registryUsernameVariable), reference(registryPasswordVariable)
-	}
-	if c.isFalse(prefix + "auto.register.schemas") {
-		found.Register = new(false)
-	}
-	for _, side := range []string{"key", "value"} {
-		c.leaveUnless(prefix+side+".subject.name.strategy", "tidemark's subjects are TOPIC-key and TOPIC-value",
-			"io.confluent.kafka.serializers.subject.TopicNameStrategy")
-	}
-	c.leaveUnless(prefix+"use.latest.version", "tidemark writes with the subject's schema that fits the record", "false")
-	c.leaveUnless(prefix+"connect.meta.data", "tidemark's schemas have Connect's annotations", "true")
-	c.markRead([]string{prefix + "schemas.enable", prefix + "schemas.cache.config", prefix + "enhanced.avro.schema.support",
-		prefix + "scrub.invalid.names", prefix + "normalize.schemas", prefix + "max.schemas.per.subject"})
-
-	s := c.draft.sink()
-	if s.Registry.URL != "" && s.Registry.URL != found.URL {
-		return errors.New("has another registry than the keys have, and a sink has one")
-	}
-	s.Registry = found
-	return nil
 }
 
 func (d *draft) usesConverter(converter string) bool {

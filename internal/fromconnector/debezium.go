@@ -97,7 +97,11 @@ func (c *conversion) topicNaming() {
 	c.try(func() error {
 		for i, p := range c.draft.parts {
 			ns := c.draft.namespaceOf(p)
-			c.draft.parts[i].topic = strings.Join([]string{c.draft.sink().TopicPrefix, ns.Database, ns.Collection}, delimiter.value)
+			topic := strings.Join([]string{c.draft.sink().TopicPrefix, ns.Database, ns.Collection}, delimiter.value)
+			if !firstPlaceholder.MatchString(topic) {
+				topic = format.TopicOf("", pipeline.Namespace{Database: topic}) // It replaces illegal characters, as Debezium does.
+			}
+			c.draft.parts[i].topic = topic
 		}
 		return nil
 	}, delimiter.key)

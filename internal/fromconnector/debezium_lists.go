@@ -186,7 +186,7 @@ func (d *draft) excludeDatabases(list nameList) error {
 	}
 	patterns, err := databasePatterns(list.entries)
 	for _, pattern := range patterns {
-		d.exclude(slashed(pattern))
+		d.exclude(namespaceEntry(pattern))
 	}
 	return err
 }

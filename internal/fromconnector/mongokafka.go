@@ -46,7 +46,7 @@ func (c *conversion) mongoKafka() error {
 }
 
 func (c *conversion) outputFormat() {
-	c.raw("output.schema.key", "output.schema.value") // These matter only where the format is schema.
+	c.raw("output.schema.key", "output.schema.value", "remove.field.on.schema.mismatch") // These matter only where the format is schema.
 	if c.choice("output.format.key", "json", "schema") == "schema" {
 		c.leave("tidemark writes the key as JSON text, and takes no schema for it", c.thoseSet("output.format.key", "output.schema.key")...)
 	}
@@ -59,6 +59,9 @@ func (c *conversion) outputFormat() {
 			c.draft.sink().InferSchema = true
 			return nil
 		}, c.thoseSet("output.format.value", "output.schema.value")...)
+	}
+	if c.draft.sink().InferSchema && c.draft.sink().ValueConverter == avro {
+		c.leave("is carried over, but in Avro some fields get other types than the connector gives them", "output.schema.infer.value")
 	}
 
 	formatter := c.get("output.json.formatter")

@@ -23,7 +23,8 @@ var withoutEffect = strings.Fields(`
 	event.processing.failure.handling.mode event.converting.failure.handling.mode internal.mongodb.allow.offset.invalidation
 
 	database.history database.history.* schema.history.* include.schema.changes
-	decimal.handling.mode time.precision.mode binary.handling.mode
+	decimal.handling.mode time.precision.mode binary.handling.mode snapshot.locking.mode plugin.name slot.name
+	database.hostname database.port database.user database.password database.dbname database.server.id database.server.name
 
 	batch.size poll.max.batch.size poll.await.time.ms provider server.api.*
 	startup.mode.copy.existing.max.threads startup.mode.copy.existing.queue.size startup.mode.copy.existing.allow.disk.use

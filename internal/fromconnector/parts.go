@@ -245,10 +245,10 @@ func (d *draft) dropChosen() error {
 			kept = append(kept, p)
 		case p.name != "":
 			if slices.ContainsFunc(d.parts, part.isRest) {
-				d.exclude(p.name)
+				d.excludeByName(p.name)
 			}
 		case p.pattern != "" && len(kept) == 0: // Otherwise the pattern might also exclude a part that is kept.
-			d.exclude(slashed(p.pattern))
+			d.exclude(d.patternEntry(p.pattern))
 		default:
 			return errUndecided
 		}

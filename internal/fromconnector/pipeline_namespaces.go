@@ -136,7 +136,7 @@ func (d *draft) publishPairs(pairs []pipeline.Namespace, rules map[pipeline.Name
 
 	for _, ns := range excluded {
 		if ns.Database != anyOther && ns.Collection != anyOther {
-			d.exclude(d.nameOf(ns))
+			d.excludeByName(d.nameOf(ns))
 			continue
 		}
 		// The pattern for these also matches the names that are mentioned, so none of those may be published.
@@ -149,7 +149,7 @@ func (d *draft) publishPairs(pairs []pipeline.Namespace, rules map[pipeline.Name
 			return rest, cmp.Or(err, errUndecided)
 		}
 		if d.source().Database == "" {
-			d.exclude(slashed(pattern))
+			d.exclude(namespaceEntry(pattern))
 		}
 	}
 	return rest, nil

@@ -32,6 +32,16 @@ func (t *tlsFiles) MarshalYAML() (any, error) {
 	return withoutMethods(*t), nil
 }
 
+// addStores names a variable for each PEM file that must replace the stores of the client whose settings have the prefix.
+func (t *tlsFiles) addStores(settings Settings, prefix, ca, certificate, key string) {
+	if settings[prefix+"ssl.truststore.location"]+settings[prefix+"ssl.truststore.certificates"] != "" {
+		t.CAFile = reference(ca)
+	}
+	if settings[prefix+"ssl.keystore.location"]+settings[prefix+"ssl.keystore.key"] != "" {
+		t.CertFile, t.KeyFile = reference(certificate), reference(key)
+	}
+}
+
 type sasl struct {
 	Mechanism    string   `yaml:"mechanism"`
 	Username     string   `yaml:"username,omitempty"`
@@ -82,12 +92,7 @@ func (c *conversion) security() {
 	}
 	if strings.HasSuffix(protocol, "ssl") {
 		files := new(tlsFiles)
-		if c.settings[producerPrefix+"ssl.truststore.location"]+c.settings[producerPrefix+"ssl.truststore.certificates"] != "" {
-			files.CAFile = reference(caVariable)
-		}
-		if c.settings[producerPrefix+"ssl.keystore.location"]+c.settings[producerPrefix+"ssl.keystore.key"] != "" {
-			files.CertFile, files.KeyFile = reference(certificateVariable), reference(keyVariable)
-		}
+		files.addStores(c.settings, producerPrefix, caVariable, certificateVariable, keyVariable)
 		c.draft.sink().TLS = files
 	}
 	if strings.HasPrefix(protocol, "sasl") || hasLogin && c.settings[protocolKey] == "" {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
@@ -67,25 +68,49 @@ func (d *draft) publishSelection(s selection) error {
 	return nil
 }
 
+// namespaceEntry returns an entry of exclude_collections or exclude_fields that is matched only against
+// DATABASE.COLLECTION. Without the group, the one for a database logs would also cover a collection logs.old.
+func namespaceEntry(pattern string) string { return slashed("(?<namespace>" + pattern + ")") }
+
+// excludeByName stops publishing one collection, which is spelled as in the file.
+func (d *draft) excludeByName(name string) {
+	if strings.Contains(name, ".") {
+		name = namespaceEntry("^" + regexp.QuoteMeta(d.namespaceOf(part{name: name}).String()) + "$")
+	}
+	d.exclude(name)
+}
+
+// patternEntry returns the entry of an exclusion for an anchored pattern on names as the file spells them.
+func (d *draft) patternEntry(pattern string) string {
+	database := d.source().Database
+	switch {
+	case database == "":
+		return namespaceEntry(pattern)
+	case strings.Contains(pattern, `\.`), strings.Contains(pattern, database+"."): // It would also be tried with the database.
+		return namespaceEntry(collectionPattern{database, pattern}.qualified())
+	}
+	return slashed(pattern)
+}
+
 // entriesFor returns the entries of exclude_collections or exclude_fields for an expression on DATABASE.COLLECTION.
 func (d *draft) entriesFor(e *expression) (entries []string, err error) {
 	database := d.source().Database
 	if database == "" {
-		return []string{slashed(e.whole.String())}, nil
+		return []string{namespaceEntry(e.whole.String())}, nil
 	}
 	ways, err := e.after(database+".", "")
 	for _, way := range ways {
 		if way.pattern == "" {
 			return []string{"*"}, err
 		}
-		entries = append(entries, slashed(way.pattern))
+		entries = append(entries, d.patternEntry(way.pattern))
 	}
 	return entries, err
 }
 
 // selects reports whether the sink publishes a collection that no part names.
 func (d *draft) selects(name string) bool {
-	matches := func(entry string) bool {
+	includes := func(entry string) bool {
 		pattern, isPattern := strings.CutPrefix(entry, "/")
 		if !isPattern {
 			return entry == name
@@ -93,14 +118,10 @@ func (d *draft) selects(name string) bool {
 		matched, _ := regexp.MatchString(strings.TrimSuffix(pattern, "/"), name) // The draft has been validated.
 		return matched
 	}
-	entries := d.collections()
-	return (len(entries) == 0 || slices.ContainsFunc(entries, matches)) && !slices.ContainsFunc(d.sink().ExcludeCollections, matches)
-}
-
-// noteExclusions warns of the one way in which the file can exclude more than the connector does.
-func (c *conversion) noteExclusions() {
-	if c.draft.source().Database == "" && len(c.draft.sink().ExcludeCollections) > 0 {
-		c.note("An entry of exclude_collections is also matched against a collection's name alone. " +
-			"So the one for a database logs would also exclude a collection logs.old of another database.")
+	excludes := func(entry string) bool {
+		exclusion, err := format.ParseExclusion(entry)
+		return err == nil && exclusion.Matches(d.namespaceOf(part{name: name}), name)
 	}
+	entries := d.collections()
+	return (len(entries) == 0 || slices.ContainsFunc(entries, includes)) && !slices.ContainsFunc(d.sink().ExcludeCollections, excludes)
 }

@@ -28,6 +28,10 @@ func TestCollectionsGetTheConnectorsTopics(t *testing.T) {
 		{debezium + "database.include.list=shop,t_.*", "shop.a=cdc.shop.a T_1.a=cdc.T_1.a shops.a=- x.t_1.a=-"},
 		{debezium + "database.exclude.list=.*test\ncollection.exclude.list=shop.audit", "a_test.a=- a.test=cdc.a.test shop.Audit=- shop.audits=cdc.shop.audits"},
 		{wholeDatabase + `collection.exclude.list=.*\.tmp_.*`, "shop.tmp_1=- shop.a=cdc.shop.a"},
+		{debezium + "database.exclude.list=logs\ncollection.exclude.list=crm.a", "logs.a=- shop.logs.old=cdc.shop.logs.old crm.a=- x.crm.a=cdc.x.crm.a"},
+		{wholeDatabase + `collection.exclude.list=shop\..*\.files`, "shop.fs.files=- shop.files=cdc.shop.files"},
+		{wholeDatabase + `collection.exclude.list=shop\.shop.*`, "shop.shops=- shop.a=cdc.shop.a"},
+		{debezium + "topic.delimiter=-\ncollection.include.list=shop.büro", "shop.büro=cdc-shop-b_ro"},
 		{debezium + "filters.match.mode=literal\ncollection.include.list=shop.a+", "shop.a+=cdc.shop.a_ shop.aa=-"},
 		{debezium + "capture.scope=database\ncapture.target=shop", "shop.a=cdc.shop.a crm.a=-"},
 		{debezium + "topic.prefix=\nmongodb.name=old\ncollection.whitelist=shop.a", "shop.a=old.shop.a shop.b=-"},
@@ -56,7 +60,8 @@ func TestCollectionsGetTheConnectorsTopics(t *testing.T) {
 		{mongoKafkaShop + `pipeline=[{"$match": {"ns.coll": {"$regex": /^(a|b)$|x/}}}]`, "shop.a=shop.a shop.ab=- shop.axb=shop.axb"},
 		{mongoKafka + `pipeline=[{"$match": {"$or": [{"ns.db": "a", "ns.coll": "x"}, {"ns": {"db": "b", "coll": "y"}}]}}]`, "a.x=a.x b.y=b.y a.y=- c.x=-"},
 		{mongoKafka + `pipeline=[{"$match": {"ns.db": {"$regex": "^t_"}, "ns.coll": "orders"}}]`, "t_1.orders=t_1.orders t_1.x=- at_1.orders=-"},
-		{mongoKafka + `pipeline=[{"$match": {"ns.db": {"$ne": "logs"}}}]`, "logs.a=- shop.a=shop.a"},
+		{mongoKafka + `pipeline=[{"$match": {"ns.db": {"$ne": "logs"}}}]`, "logs.a=- shop.a=shop.a shop.logs.old=shop.logs.old"},
+		{mongoKafka + `pipeline=[{"$match": {"$or": [{"ns.db": {"$ne": "a"}}, {"ns.coll": {"$ne": "x"}}]}}]`, "a.x=- a.y=a.y b.a.x=b.a.x"},
 	} {
 		c := convert(t, settingsOf(tc.settings), Options{})
 		if len(c.Left) > 0 {

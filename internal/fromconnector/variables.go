@@ -21,6 +21,9 @@ const (
 	registryVariable         = "REGISTRY_URL"
 	registryUsernameVariable = "REGISTRY_USERNAME"
 	registryPasswordVariable = "REGISTRY_PASSWORD"
+	registryCAVariable       = "REGISTRY_CA_FILE"
+	registryCertVariable     = "REGISTRY_CERT_FILE"
+	registryKeyVariable      = "REGISTRY_KEY_FILE"
 	prefixVariable           = "TOPIC_PREFIX"
 	databaseVariable         = "MONGODB_DATABASE"
 	collectionVariable       = "MONGODB_COLLECTION"
@@ -42,6 +45,9 @@ var variables = []struct{ name, meaning, example string }{
 	{registryVariable, "the URL of the schema registry", "https://host"},
 	{registryUsernameVariable, "the user name for the schema registry", "user"},
 	{registryPasswordVariable, "the password for the schema registry", "password"},
+	{registryCAVariable, "the path of a PEM file with the certificates of the registry's truststore", "ca.pem"},
+	{registryCertVariable, "the path of a PEM file with the certificate of the registry's keystore", "cert.pem"},
+	{registryKeyVariable, "the path of a PEM file with the key of the registry's keystore", "key.pem"},
 	{prefixVariable, "the value of topic.prefix", "prefix"},
 	{databaseVariable, "the value of database", "database"},
 	{collectionVariable, "the value of collection", "collection"},
