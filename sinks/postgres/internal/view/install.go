@@ -53,7 +53,7 @@ func (f *fill) install(ctx context.Context, at pgx.Identifier, isNew bool) error
 			return err
 		}
 	}
-	if err := f.fillVisible(ctx, at, isNew); err != nil {
+	if err := f.fillVisible(ctx, at, f.plan.Fill, isNew); err != nil {
 		return err
 	}
 	return f.watchOwn(ctx, at, f.plan.table)
@@ -75,10 +75,8 @@ func (f *fill) prepareInputs(ctx context.Context) error {
 
 func analysis(table string) string { return "analyze (skip_locked) " + table }
 
-func (f *fill) fillVisible(ctx context.Context, at pgx.Identifier, isNew bool) error {
-	r := f.plan.visible()
-	r.query = f.plan.Fill
-	r.name = at
+func (f *fill) fillVisible(ctx context.Context, at pgx.Identifier, query string, isNew bool) error {
+	r := relation{at, f.plan.Columns, query}
 	statements := []wire.Statement{r.sync()}
 	if isNew {
 		statements = append([]wire.Statement{r.insert()}, createKey(f.Session, at, f.view.spec.Key)...)

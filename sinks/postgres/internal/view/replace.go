@@ -69,7 +69,8 @@ func (f *fill) stage(ctx context.Context, tables staging.Tables) error {
 		return err
 	}
 	f.Session.RunWithNext(limitLocks)
-	if err := f.fillVisible(ctx, tables.NewTable(f.plan.table[1]), true); err != nil {
+	// The plan's hidden tables are made only at the swap, so the rows come from the user's query until then.
+	if err := f.fillVisible(ctx, tables.NewTable(f.plan.table[1]), f.plan.Query, true); err != nil {
 		return err
 	}
 	f.stored.Staged = f.stagedID()
