@@ -28,22 +28,6 @@ func (p *Publisher) outboxOf(e *pipeline.Event) *format.Outbox {
 	return nil
 }
 
-// ignores reports whether a change to an outbox has no effect. If it has one, ignores gives it its aggregate.
-func (p *Publisher) ignores(e *pipeline.Event) bool {
-	outbox := p.outboxOf(e)
-	switch {
-	case outbox == nil:
-		return false
-	case !outbox.Ignores(e):
-		e.Aggregate, _ = outbox.Aggregate(e)
-		return false
-	}
-	if warning := outbox.Warning(e); warning != "" {
-		p.Log.Warn(warning)
-	}
-	return true
-}
-
 // projectOutbox stages the record of an outbox's event, and stores which topic it goes to. An outbox owns no topic, since
 // nothing is ever compared with its records or deleted from them.
 func (a *Attempt) projectOutbox(ctx context.Context, bridge *activeProjector, e *pipeline.Event) error {

@@ -37,8 +37,14 @@ func (a *Attempt) Apply(ctx context.Context, e *pipeline.Event) error {
 	if entry := e.InLog(target); entry != nil && entry.Defect != nil {
 		return a.park(ctx, e, entry.Defect.Error())
 	}
-	if a.p.ignores(e) {
-		return nil
+	if outbox := a.p.outboxOf(e); outbox != nil {
+		if outbox.Ignores(e) {
+			if warning := outbox.Warning(e); warning != "" {
+				a.p.Log.Warn(warning)
+			}
+			return nil
+		}
+		e.Aggregate, _ = outbox.Aggregate(e)
 	}
 	parked := a.p.parked
 	queue := parked.Queue(e)
