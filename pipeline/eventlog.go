@@ -47,6 +47,8 @@ func (l EventLog) validate() error {
 type LogEntry struct {
 	Target string
 	Log    *EventLog
+	// ByPattern says that a pattern has selected the log. It may select logs with the same name in other databases.
+	ByPattern bool
 	// Aggregate is the event's key, spelled as Event.Key spells an _id. It is empty if the log has no key.
 	Aggregate string
 	Sequence  int64
@@ -58,6 +60,15 @@ type LogEntry struct {
 
 	// mayRepeat says that an operator has moved the stream back over the event.
 	mayRepeat bool
+}
+
+// logName identifies the log of an event with this entry, in what the sink stores. A named log goes without its
+// database, which a rebuild may change.
+func (e *LogEntry) logName(ns Namespace) string {
+	if e.ByPattern {
+		return ns.String()
+	}
+	return ns.Collection
 }
 
 // InLog returns the event's entry for a target, or nil if the target does not read the event's collection as a log.

@@ -3,103 +3,14 @@ package pipeline
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/fieldpath"
-	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 // This file finds each event's aggregate and sequence as the event is read.
 
-var (
-	errChanged      = errors.New("it changes an event, and the events of a log must stay as they were appended")
-	errLogFromKafka = errors.New("an EventLog cannot be read from Kafka: a topic's records are spread over its partitions by _id, so the " +
-		"events of one aggregate have no order, and a snapshot in it is not sorted by sequence. Read the log from MongoDB")
-)
-
-// targetLog is one target's declaration that a collection is an event log.
-type targetLog struct {
-	target         string
-	log            *EventLog
-	key, sequence  fieldpath.Path
-	keepsSequences bool
-}
-
-// targetLogs holds a sink's declarations by collection, as a Need spells it.
-type targetLogs map[string][]*targetLog
-
-func logsOf(targets plan.Targets, needs map[string][]Need) (targetLogs, error) {
-	logs := targetLogs{}
-	for _, t := range targets {
-		for _, need := range needs[t.Name] {
-			if need.EventLog == nil || logs.find(t.Name, need.Collection) != nil {
-				continue
-			}
-			if err := checkLogNeed(need, needs[t.Name]); err != nil {
-				return nil, fmt.Errorf("the target %s: %w", t.Name, err)
-			}
-			logs[need.Collection] = append(logs[need.Collection], &targetLog{
-				target: t.Name, log: need.EventLog, keepsSequences: need.KeepsSequences,
-				key: fieldpath.New(need.EventLog.Key), sequence: fieldpath.New(need.EventLog.Sequence),
-			})
-		}
-	}
-	return logs, nil
-}
-
-// checkLogNeed checks a need that has an EventLog against all the needs of its target.
-func checkLogNeed(need Need, all []Need) error {
-	differs := func(other Need) bool {
-		return other.Selects(need.Collection) && (other.EventLog == nil || *other.EventLog != *need.EventLog)
-	}
-	switch {
-	case need.isPattern():
-		return errors.New("an EventLog needs a collection that is named, and not a pattern")
-	case slices.ContainsFunc(all, differs):
-		return fmt.Errorf("it reads %s both with %s and in another way; give all of its projectors the same EventLog, "+
-			"or put that one into a sink of its own", need.Collection, need.EventLog)
-	}
-	return need.EventLog.validate()
-}
-
-// logMapping returns what a target's logs add to its mapping, so that the target is rebuilt if they change.
-func logMapping(needs []Need) string {
-	var logs []string
-	for _, need := range needs {
-		if need.EventLog != nil {
-			logs = append(logs, need.EventLog.String())
-		}
-	}
-	return strings.Join(distinct(logs), "")
-}
-
-// checkSource returns an error if the source cannot deliver the logs in order.
-func (logs targetLogs) checkSource(feed Feed) error {
-	_, replays := feed.(Replayer)
-	_, copies := feed.(Copier)
-	_, copiesLogs := feed.(LogCopier)
-	switch {
-	case len(logs) == 0:
-	case replays:
-		return errLogFromKafka
-	case copies && !copiesLogs:
-		return errors.New("the source cannot copy an EventLog in the order of its sequences")
-	}
-	return nil
-}
-
-// find returns nil if the target does not read the collection as a log.
-func (logs targetLogs) find(target, collection string) *targetLog {
-	for _, l := range logs[collection] {
-		if l.target == target {
-			return l
-		}
-	}
-	return nil
-}
+var errChanged = errors.New("it changes an event, and the events of a log must stay as they were appended")
 
 // appendsEvent reports whether an event brings a new document, as opposed to changing or deleting one.
 func appendsEvent(e *Event) bool { return e.Op == OpInsert || e.Op == OpCopy }
@@ -111,7 +22,7 @@ func reaches(e *Event, target string) bool { return e.For(target) || e.ForStaged
 func (s *stream) enterInLogs(events []Event, repeatsThrough checkpoint.Time) {
 	for i := range events {
 		e := &events[i]
-		logs := s.logs[e.Match]
+		logs := s.logs.of(e.Match)
 		for _, l := range logs {
 			if e.Op == OpDelete {
 				e.Except = append(e.Except, l.target)
@@ -139,7 +50,7 @@ func (l *targetLog) enterChunk(events []Event) {
 
 // entryOf returns an event's entry. likely is an aggregate whose text it reuses if the event has the same.
 func (l *targetLog) entryOf(e *Event, likely string) LogEntry {
-	entry, document := LogEntry{Target: l.target, Log: l.log}, e.After()
+	entry, document := LogEntry{Target: l.target, Log: l.log, ByPattern: l.need.isPattern()}, e.After()
 	if e.Before != nil {
 		document = e.Before // a change concerns the aggregate that had the event
 	}

@@ -16,16 +16,23 @@ import (
 // laneKeys returns the value that plan.Logs.LaneKeys should have.
 func (s *stream) laneKeys() map[string]string {
 	keys := map[string]string{}
-	for collection, logs := range s.logs {
+	for collection, logs := range s.logs.named {
 		keys[s.qualify(collection)] = logs[0].log.Key
+	}
+	if len(s.logs.byPattern) > 0 {
+		keys[plan.PatternLogs] = ""
 	}
 	return keys
 }
 
 // logsNeedOneLane reports whether the logs allow only one lane under a plan. An event has one lane for all its targets,
 // so they must agree on what stays in order. And a change of the keys that choose lanes waits until there is one lane.
+// The plan cannot list the keys of the logs that a pattern selects, since those come and go.
 func (s *stream) logsNeedOneLane(p *plan.Plan) bool {
-	for collection, logs := range s.logs {
+	if len(s.logs.byPattern) > 0 {
+		return true
+	}
+	for collection, logs := range s.logs.named {
 		hasOtherKey := func(l *targetLog) bool { return l.log.Key != logs[0].log.Key }
 		if len(s.targets.Selecting(collection)) > len(logs) || slices.ContainsFunc(logs, hasOtherKey) {
 			return true

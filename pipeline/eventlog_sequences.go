@@ -21,7 +21,7 @@ import (
 type aggregate struct {
 	log        *targetLog
 	staged     bool   // it is that of the target's new tables
-	collection string // without its database, which a rebuild may change
+	collection string // see LogEntry.logName
 	key        string
 }
 
@@ -51,8 +51,8 @@ func (logs targetLogs) sequenced(events []Event, visit func(*Event, *LogEntry, a
 		e := &events[i]
 		for j := range e.Logs {
 			entry := &e.Logs[j]
-			of := aggregate{log: logs.find(entry.Target, e.Match), collection: e.Namespace.Collection, key: entry.Aggregate}
-			if of.log.keepsSequences {
+			of := aggregate{log: logs.find(entry.Target, e.Match), collection: entry.logName(e.Namespace), key: entry.Aggregate}
+			if of.log.need.KeepsSequences {
 				continue
 			}
 			if entry.Defect == nil && e.For(entry.Target) {
@@ -166,7 +166,7 @@ func (s *stream) firstLogDefect(events []Event) error {
 // recordLogs stores the last sequences of w.todo once the sink has taken it, and counts its deletes in the lane.
 func (a *applier) recordLogs(ctx context.Context, w *work) error {
 	s := a.stream
-	if len(s.logs) == 0 {
+	if s.logs.isEmpty() {
 		return nil
 	}
 	s.countDeletes(w.todo, &w.lane)
@@ -190,7 +190,7 @@ func (a *applier) recordLogs(ctx context.Context, w *work) error {
 func (s *stream) countDeletes(events []Event, lane *checkpoint.Lane) {
 	deleted := map[string]int64{}
 	for i := range events {
-		if e := &events[i]; e.Op == OpDelete && len(s.logs[e.Match]) > 0 {
+		if e := &events[i]; e.Op == OpDelete && len(s.logs.of(e.Match)) > 0 {
 			deleted[s.qualify(e.Match)]++
 		}
 	}

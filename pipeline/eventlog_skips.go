@@ -42,8 +42,9 @@ func skippedEvents(logs plan.Logs) (events []SkippedEvent) {
 	return events
 }
 
+// digestOf identifies an event that has a LogEntry.
 func digestOf(e *Event) string {
-	digest := newLogKey(e.Namespace.Collection, string(e.Document))
+	digest := newLogKey(e.Logs[0].logName(e.Namespace), string(e.Document))
 	return hex.EncodeToString(digest[:])
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
@@ -42,10 +43,10 @@ func (s *stream) canReplay(ctx context.Context, t *plan.Target) (bool, error) {
 
 // deletedFrom returns how many events the stream has seen deleted from a target's logs.
 func (s *stream) deletedFrom(ledger checkpoint.Ledger, target string) (events int64) {
-	deleted := ledger.Deleted()
-	for collection := range s.logs {
-		if s.logs.find(target, collection) != nil {
-			events += deleted[s.qualify(collection)]
+	for qualified, deleted := range ledger.Deleted() {
+		collection, inScope := strings.CutPrefix(qualified, s.qualify(""))
+		if inScope && s.logs.find(target, collection) != nil {
+			events += deleted
 		}
 	}
 	return events

@@ -122,6 +122,7 @@ type Need struct {
 	DocumentKey bool
 	// EventLog, if set, says that the collection is an event log. All of a target's needs for the collection must have
 	// the same one, and the sink's attempts must be LogKeepers. Such a target is always filled and rebuilt by a WalkCopy.
+	// With a Pattern, which then needs a Target, each selected collection is a log of its own, and the stream has one lane.
 	EventLog *EventLog
 	// KeepsSequences says that the target stores each aggregate's last sequence, and calls LogEntry.Follows itself.
 	KeepsSequences bool

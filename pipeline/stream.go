@@ -149,7 +149,7 @@ func newStreamWithoutFeed(name string, source Source, sink Sink, options []Optio
 		return nil, invalidArgument(name, err)
 	}
 	logs, err := logsOf(targets, needs)
-	if _, isKafka := source.(Splitter); isKafka && len(logs) > 0 {
+	if _, isKafka := source.(Splitter); isKafka && !logs.isEmpty() {
 		err = errLogFromKafka
 	}
 	if err != nil {

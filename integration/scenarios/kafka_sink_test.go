@@ -45,6 +45,9 @@ func TestKafkaSink(t *testing.T) {
 		runsTheManualsRoutes,
 		routesALogAndACollectionWithoutItsCopy,
 
+		// kafka_sink_tenant_logs_test.go
+		routesEachTenantsLogInOrder,
+
 		// kafka_sink_outbox_test.go
 		outboxIsCopiedFirstAndOnlyOnce,
 		outboxIsCopiedInTheOrderOfItsSequence,

@@ -35,7 +35,6 @@ func TestAWrongRouteIsReportedAtItsLine(t *testing.T) {
 		withRoute("from: a", "key: c\n      exclude_fields: {'*': [c.x]}"): "key: is covered by exclude_fields",
 		withRoute("from: a", "key: c\n      id: document_key"):             "key: is given together with id: document_key",
 		withRoute("from: a", "sequence: n"):                                "sequence: is given without key",
-		withRoute("from: /a/", "key: c", "sequence: n"):                    "sequence: is given for a pattern",
 		withRoute("from: a", "include_fields: a", "exclude_fields: b"):     "include_fields: is given together with exclude_fields",
 		withRoute("from: a", "exclude_fields: a, b"):                       "exclude_fields: is a single value with a comma",
 		withRoute("from: a", "exclude_fields: [a.*]"):                      "has a wildcard",

@@ -71,6 +71,9 @@ func (d Destinations) RouteTopics() (ranges []TopicRange) {
 // IsOutbox reports whether a collection's documents choose their topics, so that Topic does not apply to it.
 func (d Destinations) IsOutbox(name string) bool { return d.rules.of(name).outbox != nil }
 
+// IsLog reports whether a collection is an event log.
+func (d Destinations) IsLog(name string) bool { return d.rules.of(name).Sequence != "" }
+
 func (r *rule) topicOf(prefix string, c Collection) string {
 	if r.Topic == "" {
 		return TopicOf(prefix, c.Namespace)

@@ -15,6 +15,10 @@ import (
 // PatternTarget is the pipeline's name for the collections that only patterns select.
 const PatternTarget = "*"
 
+// LogsTarget names the target of the event logs that only patterns select, and that are copied. They cannot belong to
+// PatternTarget, because a log is rebuilt by a copy, which publishes no deletes.
+const LogsTarget = "logs(" + PatternTarget + ")"
+
 // ChangesTarget names the target that gets only the changes of a collection, or of PatternTarget, and no copy.
 func ChangesTarget(collection string) string { return "changes(" + collection + ")" }
 
@@ -41,8 +45,12 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 		need.Exclusions = slices.Concat(need.Exclusions, applying.exclusions(d.noCopy))
 		settings := slices.Concat(sinkSettings, applying.fingerprint(!need.NoCopy))
 		if need.NoCopy {
-			// The pipeline compares excluded fields only for targets that it names itself.
-			need.Target, settings = d.targetWithoutCopy(target), append(settings, excludedPaths(need.Exclusions, need.Collection)...)
+			need.Target = d.targetWithoutCopy(target)
+		} else if d.isLog() && target == PatternTarget {
+			need.Target = LogsTarget
+		}
+		if need.Target != "" { // The pipeline compares excluded fields only for targets that it names itself.
+			settings = append(settings, excludedPaths(need.Exclusions, need.Collection)...)
 		}
 		need.Mapping = o.Fingerprint(settings...)
 		return need
@@ -61,16 +69,17 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 		r := all.of(name)
 		need := r.demand().addTo(shared)
 		need.Collection, need.Fields = name, r.fields(name)
-		if r.Sequence != "" {
-			need.EventLog = &pipeline.EventLog{Key: r.aggregateKey(), Sequence: r.Sequence}
-		}
 		needs = append(needs, withRules(need, r.demand(), name, rules{r}))
 	}
 
 	byPattern := slices.DeleteFunc(slices.Clone(all), func(r *rule) bool { return len(r.Patterns) == 0 })
+	exceptOfLogs := slices.Clone(except)
 	if len(all) > 0 { // The named collections have other mappings, and may have other targets.
 		for _, name := range named {
 			except = append(except, exactly(name))
+			if byPattern.of(name).demand().isLog() { // Any change to these exceptions rebuilds LogsTarget.
+				exceptOfLogs = append(exceptOfLogs, exactly(name))
+			}
 		}
 	}
 	for _, d := range byPattern.demands() {
@@ -81,6 +90,9 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 		for _, pattern := range selecting {
 			need := d.addTo(shared)
 			need.Pattern, need.Except = pattern, slices.Clip(except)
+			if d.isLog() && !d.noCopy {
+				need.Except = slices.Clip(exceptOfLogs)
+			}
 			if len(byPattern) > 0 {
 				need.Only = func(name string) bool { return byPattern.of(name).demand() == d && matchesAny(patterns, name) }
 			}
@@ -115,15 +127,24 @@ func exceptions(exclusions []pipeline.Exclusion) (except []*regexp.Regexp) {
 }
 
 // demand is what a route asks of the source.
-type demand struct{ documents, images, noCopy, outbox, firstCopy bool }
+type demand struct {
+	documents, images, noCopy, outbox, firstCopy bool
+	log                                          pipeline.EventLog // zero unless the route has a sequence
+}
+
+func (d demand) isLog() bool { return d.log.Sequence != "" }
 
 func (r *rule) demand() demand {
+	var log pipeline.EventLog
+	if r.Sequence != "" {
+		log = pipeline.EventLog{Key: r.aggregateKey(), Sequence: r.Sequence}
+	}
 	if r.outbox != nil {
-		return demand{noCopy: true, outbox: true, firstCopy: !r.NoCopy}
+		return demand{noCopy: true, outbox: true, firstCopy: !r.NoCopy, log: log}
 	}
 	return demand{
 		documents: r.readsDocuments() && r.Sequence == "" && r.publishes(pipeline.OpUpdate),
-		images:    r.needsImages(), noCopy: !r.publishes(pipeline.OpCopy),
+		images:    r.needsImages(), noCopy: !r.publishes(pipeline.OpCopy), log: log,
 	}
 }
 
@@ -131,6 +152,9 @@ func (d demand) addTo(need pipeline.Need) pipeline.Need {
 	need.Documents, need.Images, need.NoCopy = need.Documents || d.documents, d.images, d.noCopy
 	if d.images {
 		need.ImagesFor = "a route with key or where"
+	}
+	if d.isLog() {
+		need.EventLog = &d.log
 	}
 	if d.outbox {
 		need.Documents, need.IgnoresDelta, need.FirstCopy = false, true, d.firstCopy
@@ -241,6 +265,8 @@ func (r *rule) settings() (settings []string) {
 	}
 	add(r.Topic != "", "topic", r.Topic)
 	add(r.Key != "", "key", r.Key)
+	// The pipeline compares a named log's sequence. That of a pattern also moves collections from one target to another.
+	add(r.Sequence != "" && len(r.Patterns) > 0, "sequence", r.Sequence)
 	add(r.keysHoldCollection(r.sharedInDatabase), "collection_in_key", r.CollectionKeyName)
 	add(r.keysHoldCollection(r.sharedInCluster), "collection_in_key_in_cluster", r.CollectionKeyName)
 	add(len(skipped) > 0, "skipped", skipped...)

@@ -249,8 +249,6 @@ func (r *rule) checkSequence() error {
 		return errors.New("is given without key; expected a key that names the field by which the events form aggregates")
 	case overlaps(r.aggregateKey(), r.Sequence):
 		return errors.New("overlaps the key; expected separate fields")
-	case len(r.Patterns) > 0:
-		return errors.New("is given for a pattern; expected the name of each event log under from")
 	}
 	return checkFieldPath(r.Sequence)
 }

@@ -41,11 +41,15 @@ type logEntry struct {
 	Sequence     int64  `bson:"sequence"`
 	Defect       string `bson:"defect,omitempty"`
 	NoAggregate  bool   `bson:"no_aggregate,omitempty"`
+	ByPattern    bool   `bson:"by_pattern,omitempty"`
 }
 
 func encodeLogEntries(entries []pipeline.LogEntry) (stored []logEntry) {
 	for _, e := range entries {
-		s := logEntry{Target: e.Target, KeyPath: e.Log.Key, SequencePath: e.Log.Sequence, Aggregate: e.Aggregate, Sequence: e.Sequence, NoAggregate: e.NoAggregate}
+		s := logEntry{
+			Target: e.Target, KeyPath: e.Log.Key, SequencePath: e.Log.Sequence,
+			Aggregate: e.Aggregate, Sequence: e.Sequence, NoAggregate: e.NoAggregate, ByPattern: e.ByPattern,
+		}
 		if e.Defect != nil {
 			s.Defect = e.Defect.Error()
 		}
@@ -58,7 +62,7 @@ func decodeLogEntries(stored []logEntry) (entries []pipeline.LogEntry) {
 	for _, s := range stored {
 		e := pipeline.LogEntry{
 			Target: s.Target, Log: &pipeline.EventLog{Key: s.KeyPath, Sequence: s.SequencePath},
-			Aggregate: s.Aggregate, Sequence: s.Sequence, NoAggregate: s.NoAggregate,
+			Aggregate: s.Aggregate, Sequence: s.Sequence, NoAggregate: s.NoAggregate, ByPattern: s.ByPattern,
 		}
 		if s.Defect != "" {
 			e.Defect = errors.New(s.Defect)

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -29,12 +30,20 @@ func EventLog(key, sequence string) ProjectorOption {
 // projectors together.
 func (list projectorList) validateEventLogs() error {
 	var needs []pipeline.Need
-	for _, p := range list {
+	for i, p := range list {
 		needs = append(needs, p.Needs...)
+		for _, r := range p.Format.Routes {
+			for j, other := range list {
+				if r.Sequence != "" && len(r.Patterns) > 0 && i != j && mayTake(other, r) {
+					return errors.New("a route has a sequence and a pattern, and another projector may take one of its collections too; " +
+						"give them sinks of their own")
+				}
+			}
+		}
 	}
 	for _, log := range needs {
 		for _, other := range needs {
-			if log.EventLog == nil || !other.Selects(log.Collection) {
+			if log.EventLog == nil || log.Pattern != nil || !other.Selects(log.Collection) {
 				continue
 			}
 			if other.EventLog == nil || *other.EventLog != *log.EventLog || other.NoCopy != log.NoCopy {

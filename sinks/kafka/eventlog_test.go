@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/testing/logtest"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/kafka"
+	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
 
 func eventLogKeepsItsOrder(r *rig) {
@@ -39,6 +41,15 @@ func TestEventLogCannotShareItsCollectionWithABridge(t *testing.T) {
 	log := kafka.Project("events", func(context.Context, pipeline.Change[bson.Raw]) ([]kafka.Record, error) { return nil, nil }, kafka.EventLog("k", "v"))
 	err := kafka.New(kafka.Config{Brokers: []string{"127.0.0.1:1"}}, log, kafka.Bridge(kafka.BridgeConfig{})).Prepare(t.Context())
 	if err == nil || !strings.Contains(err.Error(), "add the collection to the bridge's Exclude") {
+		t.Fatalf("Prepare returned %v", err)
+	}
+}
+
+func TestLogsOfAPatternCannotShareACollectionWithAProjector(t *testing.T) {
+	logs := kafka.Bridge(kafka.BridgeConfig{Routes: []route.Route{{Patterns: []*regexp.Regexp{regexp.MustCompile("^events_")}, Key: "k", Sequence: "v"}}})
+	other := kafka.Project("events_a", func(context.Context, pipeline.Change[bson.Raw]) ([]kafka.Record, error) { return nil, nil })
+	err := kafka.New(kafka.Config{Brokers: []string{"127.0.0.1:1"}}, logs, other).Prepare(t.Context())
+	if err == nil || !strings.Contains(err.Error(), "a route has a sequence and a pattern") {
 		t.Fatalf("Prepare returned %v", err)
 	}
 }

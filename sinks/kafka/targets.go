@@ -154,6 +154,8 @@ func (list projectorList) targetOf(u ledger.Usage) string {
 			return format.ChangesTarget(format.PatternTarget)
 		case list.isTarget(name):
 			return name
+		case p.Destinations.IsLog(name):
+			return format.LogsTarget
 		default:
 			return format.PatternTarget
 		}

@@ -40,6 +40,7 @@ type feed struct {
 	warnedOfImages bool
 	hasImages      bool                        // checkRequiredImages has succeeded
 	lacksImages    map[pipeline.Namespace]bool // for each collection that auditImages has asked about
+	indexedLogs    map[pipeline.Namespace]bool // the logs of patterns that have been seen with their index
 
 	// Inspect sets these for the next cursor.
 	inspected history.Inspection

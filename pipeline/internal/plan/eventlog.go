@@ -11,6 +11,10 @@ import (
 // maxListed bounds Logs.Skipped after a drop of parked events, because every commit stores the plan.
 const maxListed = 100
 
+// PatternLogs is the entry of Logs.LaneKeys that says that the stream has logs which a pattern selects. It chooses no
+// lane, because no collection can have this name.
+const PatternLogs = "$patterns"
+
 // Logs is what a plan records about the event logs that its stream reads.
 type Logs struct {
 	// LaneKeys has, by DATABASE.COLLECTION, the path of the key that chooses an event's lane. Like the number of lanes,

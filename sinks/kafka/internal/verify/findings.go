@@ -30,7 +30,7 @@ func (c *comparison) storeFindings(end progress) error {
 	return c.all.ledger.PutFindings(c.walk, found)
 }
 
-// comparesLog reports whether the walk's collection is an event log, which is a target of its own.
+// comparesLog reports whether the walk's collections are event logs, which share a target with no others.
 func (c *comparison) comparesLog() bool {
 	for _, t := range c.topics {
 		if t.bridge.reader.Comparable(t.collections[0]).InOrder {
