@@ -40,6 +40,8 @@ type rule struct {
 	outbox  *outboxRule // nil if the route has none
 	// sharedInDatabase and sharedInCluster say that several collections may get one topic, if the source watches that.
 	sharedInDatabase, sharedInCluster bool
+	// replacesIllegal says that a topic gets _ for each illegal character of a collection's names, as it does in Debezium.
+	replacesIllegal bool
 }
 
 type headerTemplate struct {
@@ -104,7 +106,7 @@ func (r *rule) needsImages() bool {
 func (o Options) rules() (rules, error) {
 	var all rules
 	for i, spec := range o.Routes {
-		r := &rule{Route: spec, key: fieldpath.New(spec.Key)}
+		r := &rule{Route: spec, key: fieldpath.New(spec.Key), replacesIllegal: o.Format == Debezium}
 		for _, setting := range []struct {
 			key     string
 			compile func() error

@@ -85,17 +85,25 @@ func (r *rule) placeholders() []string {
 	return append([]string{databasePlaceholder, collectionPlaceholder}, groups...)
 }
 
-// expand fills in a template for one of the route's collections. The op matters only to a header.
+// expand fills in a template for one of the route's collections. The op is empty for a topic, and set for a header.
 func (r *rule) expand(t template, c Collection, op pipeline.Op) string {
 	return t.expand(func(placeholder string) string {
-		switch {
-		case placeholder == databasePlaceholder:
-			return c.Database
-		case placeholder == collectionPlaceholder:
-			return c.Collection
-		case placeholder == opPlaceholder && op != "":
-			return string(op)
+		value := r.valueOf(placeholder, c, op)
+		if r.replacesIllegal && op == "" {
+			return legalTopic(value)
 		}
-		return group(r.patternOf(c.Match), c.Match, placeholder)
+		return value
 	})
+}
+
+func (r *rule) valueOf(placeholder string, c Collection, op pipeline.Op) string {
+	switch {
+	case placeholder == databasePlaceholder:
+		return c.Database
+	case placeholder == collectionPlaceholder:
+		return c.Collection
+	case placeholder == opPlaceholder && op != "":
+		return string(op)
+	}
+	return group(r.patternOf(c.Match), c.Match, placeholder)
 }
