@@ -2,9 +2,12 @@ package config
 
 import (
 	"errors"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
+	"github.com/tidemark-cdc/tidemark/internal/glob"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/route"
 )
@@ -24,7 +27,7 @@ func decodeRoutes(f field, k *Kafka, watched sourceScope) (routes []route.Route)
 func decodeRoute(f field, k *Kafka, watched sourceScope) (r route.Route) {
 	f.decode(
 		required("from", wantFrom, func(f field) {
-			r.Collections, r.Patterns = decodeSelection(f, wantFrom, watched)
+			r.Collections, r.Patterns = decodeRouteFrom(f, watched)
 			checkPublished(f, r.Collections, k)
 		}),
 		optional("topic", func(f field) { r.Topic, _ = f.text("the name of a topic") }),
@@ -41,6 +44,24 @@ func decodeRoute(f field, k *Kafka, watched sourceScope) (r route.Route) {
 		optional("copy", func(f field) { r.NoCopy = !f.boolean() }),
 	)
 	return r
+}
+
+// decodeRouteFrom reads a route's names and patterns. If the source watches a cluster, a name without a database stands
+// for that collection in every database, as it does under exclude_fields.
+func decodeRouteFrom(f field, watched sourceScope) (names []string, patterns []*regexp.Regexp) {
+	for _, item := range f.list(wantFrom, 1) {
+		text, ok := item.text(wantFrom)
+		_, hasWildcard := glob.PatternFor(text)
+		switch {
+		case !ok:
+		case watched.cluster && !hasWildcard && !strings.ContainsAny(text, "./$,"):
+			patterns = append(patterns, regexp.MustCompile(`^[^.]+\.`+regexp.QuoteMeta(strings.ToValidUTF8(text, "\uFFFD"))+"$"))
+		default:
+			itemNames, itemPatterns := decodeSelection(item, wantFrom, watched)
+			names, patterns = append(names, itemNames...), append(patterns, itemPatterns...)
+		}
+	}
+	return names, patterns
 }
 
 // checkPublished rejects a route for a collection that the sink does not publish. The name is probably a typo, and the

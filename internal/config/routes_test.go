@@ -45,3 +45,16 @@ func TestAWrongRouteIsReportedAtItsLine(t *testing.T) {
 		}
 	}
 }
+
+func TestARouteOnAClusterTakesABareNameInEveryDatabase(t *testing.T) {
+	text := strings.Replace(withRoute("from: [outbox, shop.events]", "outbox: {}"), "database: shop", "#", 1)
+	r := mustParse(t, text).Sinks[0].Kafka.Format.Routes[0]
+	if len(r.Collections) != 1 || len(r.Patterns) != 1 {
+		t.Fatalf("got %+v", r)
+	}
+	for name, want := range map[string]bool{"shop.outbox": true, "tenant_a.outbox": true, "shop.old.outbox": false, "shop.outbox2": false} {
+		if r.Patterns[0].MatchString(name) != want {
+			t.Errorf("%s matching %s should be %t", r.Patterns[0], name, want)
+		}
+	}
+}
