@@ -31,9 +31,9 @@ func (v *viewStore) wantTries(want ...string) {
 	equal(v.t, "the tries to compute a view", v.tries(), want)
 }
 
-func (v *viewStore) untilRows(view, rows string) {
+func (v *viewStore) untilTotal(rows string) {
 	v.t.Helper()
-	v.until(view+" has "+rows, func() bool { return v.view(view).rows == rows })
+	v.until("total has "+rows, func() bool { return v.view("total").rows == rows })
 }
 
 func (v *viewStore) wantFault(err error, cause recovery.Cause, halted bool, texts ...string) {
@@ -127,11 +127,11 @@ func TestAFullViewIsRefreshedOnlyAfterAChangeAndAtMostOnceInEvery(t *testing.T) 
 		v.untilFilled(p)
 		v.during(time.Minute, "nothing is refreshed", func() bool { return len(v.tries()) == 1 })
 		v.update("A2")
-		v.untilRows("total", "A2 B C D")
+		v.untilTotal("A2 B C D")
 		v.update("B2")
 		v.update("C2")
 		v.during(25*time.Second, "the refresh waits", func() bool { return len(v.tries()) == 2 })
-		v.untilRows("total", "A2 B2 C2 D") // although the stream has been idle since
+		v.untilTotal("A2 B2 C2 D") // although the stream has been idle since
 		v.wantTries("fill total: A B C D", "refresh total: A2 B C D", "refresh total: A2 B2 C2 D")
 		if lanes := v.Status().Lanes; lanes != 2 {
 			t.Errorf("it has %d lanes", lanes)
@@ -233,7 +233,7 @@ func TestARefreshThatFailsHaltsUntilTheDocumentIsCorrected(t *testing.T) {
 		v.update("B2")
 		v.update("A2")
 		p = v.begin("three", running(), view)
-		v.untilRows("total", "A2 B2 C D")
+		v.untilTotal("A2 B2 C D")
 		v.stop(p)
 	})
 }
@@ -249,7 +249,7 @@ func TestWhereEventsAreParkedARefreshThatFailsBecomesAFill(t *testing.T) {
 		tries := len(v.tries())
 		v.during(5*time.Minute, "it runs, and tries no more", func() bool { return len(v.tries()) == tries && v.Status().State == pipeline.StateRunning })
 		v.update("A2")
-		v.untilRows("total", "A2 B C D")
+		v.untilTotal("A2 B C D")
 		v.until("the warning has gone", func() bool { return v.Status().Warning == "" })
 		v.stop(p)
 	})

@@ -33,8 +33,8 @@ type fixture struct {
 	client   *sr.Client
 }
 
-func newFake(t *testing.T, options ...srfake.Option) *srfake.Registry {
-	fake := srfake.New(options...)
+func newFake(t *testing.T) *srfake.Registry {
+	fake := srfake.New()
 	t.Cleanup(fake.Close)
 	return fake
 }

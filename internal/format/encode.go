@@ -169,11 +169,13 @@ func (enc *Encoder) build(e *pipeline.Event) error {
 		return enc.encodeEvent(e, r)
 	case e.Op.OnDocument():
 		return enc.encodeDocument(e, r)
-	case !r.publishes(e.Op), r.Topic != "" && CheckTopic(r.topicName) != nil: // An illegal topic has had no record to drop.
+	case !r.publishes(e.Op), r.hasIllegalTopic(): // An illegal topic has had no record to drop.
 		return nil
 	}
 	return enc.encodeChange(e, r, bson.RawValue{})
 }
+
+func (r *routing) hasIllegalTopic() bool { return r.Topic != "" && CheckTopic(r.topicName) != nil }
 
 // encodeChange adds the records that the layout writes for an event, with the given value as their key.
 func (enc *Encoder) encodeChange(e *pipeline.Event, r *routing, key bson.RawValue) error {

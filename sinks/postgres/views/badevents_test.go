@@ -35,7 +35,7 @@ func TestAnErrorOfAViewIsABadEvent(t *testing.T) {
 			r.start(sqlView("shares", sharesSQL))
 			r.stock()
 			events := append(transfer(), putOrder(3, "bob", 30, 0))
-			fault := r.wantFault(r.trySpan(events...), recovery.BadEvent, "the view shares", "22012")
+			fault := r.fault(r.trySpan(events...), recovery.BadEvent, "the view shares", "22012")
 			if fault.Event != events[2].Position {
 				r.Fatalf("the wrong change is blamed: %v", fault)
 			}
@@ -47,7 +47,7 @@ func TestAnErrorOfAViewIsABadEvent(t *testing.T) {
 			r.stock()
 			// Either change to ann's orders makes their sum zero by itself.
 			events := together(1, putOrder(1, "ann", 10, -2), putOrder(3, "bob", 30, 0), putOrder(2, "ann", 20, -1))
-			fault := r.wantFault(r.trySpan(events...), recovery.BadEvent, "the view shares")
+			fault := r.fault(r.trySpan(events...), recovery.BadEvent, "the view shares")
 			if fault.Event != events[1].Position || strings.Contains(fault.Err.Error(), "runbooks") {
 				r.Fatalf("the wrong change is blamed, or the advice is repeated: %v", fault)
 			}
@@ -134,7 +134,7 @@ func TestAnErrorOfAViewIsABadEvent(t *testing.T) {
 			r.must(r.tryStart(sqlView("prices", pricesSQL)))
 			r.stock()
 			r.span(putOrder(1, "ann", 10, 0))
-			_, err := r.tryFill("prices", false)
+			_, err := r.tryFill("prices")
 			r.wantFault(err, recovery.BadEvent, "the view prices")
 			r.want(viewObjects, "(0)")
 			r.span(putOrder(1, "ann", 10, 5))

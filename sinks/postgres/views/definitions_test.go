@@ -60,7 +60,7 @@ func TestReplacingAView(t *testing.T) {
 			changed := strings.Replace(revenueSQL, "count(*) as orders", "max(o.items) as items", 1)
 			r.must(r.tryStart(sqlView("top", "select max(items) from shop.revenue"), sqlView("shop.revenue", changed, views.Index("total"))))
 			for i := range 3 {
-				if obstacle, err := r.tryFill("shop.revenue", false); obstacle == "" || err != nil {
+				if obstacle, err := r.tryFill("shop.revenue"); obstacle == "" || err != nil {
 					r.Fatalf("the swap has not waited for an older snapshot (%v)", err)
 				}
 				r.span(putOrder(4, "ann", i, 4+i))
@@ -140,7 +140,7 @@ func TestViewsThatAreRefused(t *testing.T) {
 			second := r.other("t", "t")
 			r.wantFault(second.tryStart(sqlView("revenue", revenueSQL)), recovery.Misconfigured, "the stream s keeps the view")
 			r.release()
-			r.runRemedy(r.wantFault(second.tryStart(sqlView("revenue", pricesSQL)), recovery.Misconfigured, "the stream s keeps the view"))
+			r.runRemedy(r.fault(second.tryStart(sqlView("revenue", pricesSQL)), recovery.Misconfigured, "the stream s keeps the view"))
 			second.start(sqlView("revenue", revenueSQL))
 			second.stock()
 			second.wantKept("revenue", revenueSQL)
@@ -156,7 +156,7 @@ func TestViewsThatAreRefused(t *testing.T) {
 			r.sql(r.sink.Script())
 			r.sql("alter role " + role + " login password '" + config.ConnConfig.Password + "'")
 			for _, text := range []string{"grant temporary", "grant trigger", "grant trigger", "create index"} {
-				fault := r.wantFault(r.tryStart(sqlView("revenue", revenueSQL)), recovery.SinkRefused, text)
+				fault := r.fault(r.tryStart(sqlView("revenue", revenueSQL)), recovery.SinkRefused, text)
 				r.runRemedy(fault)
 			}
 			r.start(sqlView("revenue", revenueSQL))
@@ -169,7 +169,7 @@ func TestViewsThatAreRefused(t *testing.T) {
 			r.stock()
 			r.must(r.stop("notes"))
 			r.orders.Columns[3].Mask = mapping.MaskUnkeyedSHA256
-			r.runRemedy(r.wantFault(r.tryStart(), recovery.MappingChanged, "clear values may be left in"))
+			r.runRemedy(r.fault(r.tryStart(), recovery.MappingChanged, "clear values may be left in"))
 			r.start()
 		},
 	})

@@ -74,7 +74,7 @@ func TestAViewKeepsNoValueFromBeforeAMask(t *testing.T) {
 			r.sql("drop table stopped")
 			r.fill("replaced")
 			stage := func() {
-				if obstacle, err := r.tryFill("wider", false); obstacle == "" || err != nil {
+				if obstacle, err := r.tryFill("wider"); obstacle == "" || err != nil {
 					r.Fatalf("the swap has not waited for the reader (%v)", err)
 				}
 			}

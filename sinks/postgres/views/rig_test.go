@@ -177,9 +177,9 @@ func (r *rig) attempt(do func(context.Context, viewAttempt) error) error {
 	return once()
 }
 
-func (r *rig) tryFill(name string, force bool) (obstacle string, err error) {
+func (r *rig) tryFill(name string) (obstacle string, err error) {
 	err = r.attempt(func(ctx context.Context, a viewAttempt) (err error) {
-		obstacle, err = a.FillView(ctx, name, force)
+		obstacle, err = a.FillView(ctx, name, false)
 		return err
 	})
 	return obstacle, err
@@ -189,7 +189,7 @@ func (r *rig) tryFill(name string, force bool) (obstacle string, err error) {
 func (r *rig) fill(name string) {
 	r.Helper()
 	for deadline := time.Now().Add(time.Minute); ; {
-		obstacle, err := r.tryFill(name, false)
+		obstacle, err := r.tryFill(name)
 		r.must(err)
 		if obstacle == "" {
 			r.must(r.fit())
@@ -279,7 +279,13 @@ func (r *rig) wantKept(name, query string) {
 	}
 }
 
-func (r *rig) wantFault(err error, cause recovery.Cause, texts ...string) *recovery.Fault {
+func (r *rig) wantFault(err error, cause recovery.Cause, texts ...string) {
+	r.Helper()
+	_ = r.fault(err, cause, texts...)
+}
+
+// fault is wantFault, and returns the fault.
+func (r *rig) fault(err error, cause recovery.Cause, texts ...string) *recovery.Fault {
 	r.Helper()
 	fault, ok := errors.AsType[*recovery.Fault](err)
 	if !ok || fault.Cause != cause {

@@ -10,7 +10,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline"
 )
 
-func TestOneChangeToAMillionRowsFinishesUnderATimeout(t *testing.T) {
+func TestSoakOneChangeToAMillionRowsFinishesUnderATimeout(t *testing.T) {
 	const query = "select o.id, c.country from orders o join customers c on c.id = o.customer"
 	runRigs(t, map[string]func(*rig){
 		"and shows progress": func(r *rig) {

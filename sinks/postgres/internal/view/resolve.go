@@ -213,7 +213,7 @@ func (r *resolution) compile(ctx context.Context, v *View) (*compiled, error) {
 	r.set.compiling.Lock()
 	plan, err := v.spec.Compile(ctx, r.session.Conn.Conn(), definition)
 	r.set.compiling.Unlock()
-	if refusal, ok := errors.AsType[*viewplan.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*viewplan.RefusalError](err); ok {
 		return nil, v.misconfigured(refusal.Reason, refusal.Remedy)
 	}
 	if err != nil {

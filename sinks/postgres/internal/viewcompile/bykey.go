@@ -132,7 +132,7 @@ func (s *byKey) steps() []step {
 	var steps []step
 	t := s.target
 	if len(s.unrouted) > 0 {
-		fresh := fmt.Sprintf("select null::tid, 1, %s from (%s) q(%s)", list(t.cast("q")), s.whole, list(t.positions()))
+		fresh := fmt.Sprintf("select null::tid, 1, %s from (%s) q(%s)", list(t.cast()), s.whole, list(t.positions()))
 		stored := fmt.Sprintf("select t.ctid, -1, %s from %s t", list(qualified("t", t.columnNames())), t.name)
 		steps = append(steps, step{when: anyExists(s.unrouted), sql: "with " + t.difference(fresh, stored) + t.writeRows(), scans: true})
 	}
@@ -142,10 +142,10 @@ func (s *byKey) steps() []step {
 	keyColumns := list(positionals(len(t.key)))
 	sql := fmt.Sprintf("with keys as materialized (select distinct * from (%s) k(%s)),\n", strings.Join(s.keys, "\nunion all "), keyColumns)
 	if s.inPlace {
-		fresh := fmt.Sprintf("select true, %s from (%s) q(%s) offset 0", list(t.cast("q")), s.part, list(t.positions()))
+		fresh := fmt.Sprintf("select true, %s from (%s) q(%s) offset 0", list(t.cast()), s.part, list(t.positions()))
 		sql += t.pairs("keys k", s.storedPart, fresh) + t.writePairs()
 	} else {
-		fresh := fmt.Sprintf("select null::tid, 1, %s from keys k, lateral (select * from (%s) q(%s) offset 0) q", list(t.cast("q")), s.part, list(t.positions()))
+		fresh := fmt.Sprintf("select null::tid, 1, %s from keys k, lateral (select * from (%s) q(%s) offset 0) q", list(t.cast()), s.part, list(t.positions()))
 		stored := fmt.Sprintf("select t.* from keys k, lateral (select t.ctid, -1, %s from %s t where %s offset 0) t",
 			list(qualified("t", t.columnNames())), t.name, s.storedPart)
 		sql += t.difference(fresh, stored) + t.writeRows()

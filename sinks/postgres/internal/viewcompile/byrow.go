@@ -28,7 +28,7 @@ func (c *compiler) keepByRow(sources []*selectStmt, types []viewplan.Column, vie
 	}
 	shape := &table{columns: types}
 	selects := mapped(sources, func(q *selectStmt) string {
-		return fmt.Sprintf("select %s from (%s) q(%s)", list(shape.cast("q")), selectText(q), list(shape.positions()))
+		return fmt.Sprintf("select %s from (%s) q(%s)", list(shape.cast()), selectText(q), list(shape.positions()))
 	})
 	t := c.tableFor(strings.Join(selects, " union all "), len(types), view)
 	t.key = c.hashable(t, t.columnNames())
@@ -39,7 +39,7 @@ func (c *compiler) keepByRow(sources []*selectStmt, types []viewplan.Column, vie
 	values := mapped(t.key, func(name string) string { return "g." + positional(slices.Index(t.columnNames(), name)) })
 	s.candidates = c.hashLookup(t, "t", t.key, values)
 	s.changes = strings.Join(mapped(sources, func(q *selectStmt) string {
-		return fmt.Sprintf("select q.%s, %s from (%s) q(%s, %[1]s)", sign, list(t.cast("q")), c.sourceChanges(q), list(t.positions()))
+		return fmt.Sprintf("select q.%s, %s from (%s) q(%s, %[1]s)", sign, list(t.cast()), c.sourceChanges(q), list(t.positions()))
 	}), "\nunion all ")
 	s.changed = c.readSources(t, sources)
 	t.small = !slices.ContainsFunc(s.changed, func(source *table) bool { return !source.small })

@@ -87,7 +87,7 @@ func (c *compiler) compile(plan *viewplan.Plan) (err error) {
 		case abort:
 			err = recovered.err
 		default: // One odd query must not end the other streams of the process.
-			err = &viewplan.Refusal{Reason: fmt.Sprintf("tidemark has failed to analyse the query, which is a bug (%v)", recovered), Remedy: remedyFull}
+			err = &viewplan.RefusalError{Reason: fmt.Sprintf("tidemark has failed to analyse the query, which is a bug (%v)", recovered), Remedy: remedyFull}
 		}
 	}()
 	c.exec("set local standard_conforming_strings = on")
@@ -110,7 +110,7 @@ const remedyFull = "Set refresh: full on the view, which computes it whole after
 // refuse ends the compilation because of a construct that cannot be kept incrementally. rewrite says what else the user can
 // write, and may be empty.
 func refuse(construct, rewrite string) {
-	refusal := &viewplan.Refusal{Reason: "the query has " + construct + ", which cannot be kept incrementally", Remedy: remedyFull}
+	refusal := &viewplan.RefusalError{Reason: "the query has " + construct + ", which cannot be kept incrementally", Remedy: remedyFull}
 	if rewrite != "" {
 		refusal.Remedy = rewrite + ". Or set refresh: full on the view, which computes it whole after a change"
 	}
@@ -138,7 +138,7 @@ func (c *compiler) accepts(sql string) bool {
 		_, err := c.conn.Exec(c.ctx, sql)
 		return err
 	})
-	var refusal *viewplan.Refusal
+	var refusal *viewplan.RefusalError
 	if !errors.As(viewquery.RefusalOf(err, "", ""), &refusal) {
 		must(err)
 	}

@@ -276,7 +276,7 @@ func TestRefusals(t *testing.T) {
 		{`select 1 as one`, "reads no table", false},
 		{"select id from orders --" + strings.Repeat("x", 64<<10), "the limit is 65536", false},
 	} {
-		var refusal *viewplan.Refusal
+		var refusal *viewplan.RefusalError
 		if _, err := db.compile(test.sql, false); !errors.As(err, &refusal) || !strings.Contains(refusal.Reason, test.reason) {
 			t.Errorf("%.80s: got %v, want a refusal for %s", test.sql, err, test.reason)
 			continue

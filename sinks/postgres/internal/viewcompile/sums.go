@@ -116,7 +116,7 @@ func (s *sums) steps() []step {
 			column, beyond, m.kind, m.value, s.groupRows, choose))
 	}
 	newRow := fmt.Sprintf("select true, %s from (select %s where coalesce(old.old_%[3]s, 0) + d.%[3]s > 0) q(%[4]s) offset 0",
-		list(t.cast("q")), list(fresh), count, list(t.positions()))
+		list(t.cast()), list(fresh), count, list(t.positions()))
 	sql := fmt.Sprintf("with moved as materialized (select %s from %s %s having count(*) > 0),\n", list(moved), s.changes, s.groupBy())
 	return []step{{when: anyChanges(s.changed), sql: sql + t.pairs("moved d", s.storedGroup, newRow) + t.writePairs()}}
 }

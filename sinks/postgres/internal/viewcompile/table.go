@@ -141,7 +141,7 @@ func (c *compiler) tableFor(sql string, count int, view *table) *table {
 	if view == nil {
 		return c.hiddenTable(sql, count)
 	}
-	view.query = fmt.Sprintf("select %s from (%s) q(%s)", list(view.cast("q")), sql, list(view.positions()))
+	view.query = fmt.Sprintf("select %s from (%s) q(%s)", list(view.cast()), sql, list(view.positions()))
 	return view
 }
 

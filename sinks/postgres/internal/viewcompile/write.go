@@ -29,9 +29,9 @@ where tidemark_number <= -tidemark_net or tidemark_number > tidemark_rows - tide
 
 func (t *table) positions() []string { return positionals(len(t.columns)) }
 
-// cast returns the positional columns of a relation, in the table's types.
-func (t *table) cast(alias string) []string {
-	values := qualified(alias, t.positions())
+// cast returns the positional columns of the relation q, in the table's types.
+func (t *table) cast() []string {
+	values := qualified("q", t.positions())
 	for i, column := range t.columns {
 		values[i] += "::" + column.Type
 	}

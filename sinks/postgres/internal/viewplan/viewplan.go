@@ -31,16 +31,16 @@ type Definition struct {
 }
 
 // Compiler makes a view's plan. The connection must be in a transaction in which the tables that the query reads exist.
-// A Compiler leaves nothing behind in it. If the query is wrong or cannot be kept, the error is a *Refusal.
+// A Compiler leaves nothing behind in it. If the query is wrong or cannot be kept, the error is a *RefusalError.
 type Compiler func(ctx context.Context, conn *pgx.Conn, view Definition) (*Plan, error)
 
-// Refusal says why a query cannot be a view, and what to do about it.
-type Refusal struct {
+// RefusalError says why a query cannot be a view, and what to do about it.
+type RefusalError struct {
 	Reason string
 	Remedy string
 }
 
-func (r *Refusal) Error() string { return r.Reason }
+func (r *RefusalError) Error() string { return r.Reason }
 
 // Plan is all that is needed to fill a view and to keep it. Its SQL must run with its Settings. A full view has only the
 // fields down to Inputs, and only Table in each of those.

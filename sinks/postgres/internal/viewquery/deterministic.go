@@ -63,7 +63,7 @@ var changingConstructs = []struct {
 }
 
 func notDeterministic(construct, remedy string) error {
-	return &viewplan.Refusal{
+	return &viewplan.RefusalError{
 		Reason: "the query uses " + construct + ", so its result can change while its tables do not",
 		Remedy: remedy,
 	}

@@ -32,7 +32,7 @@ type Description struct {
 // Describe checks a view's query, and leaves nothing behind in the connection's transaction.
 func Describe(ctx context.Context, conn *pgx.Conn, view viewplan.Definition) (*Description, error) {
 	if len(view.SQL) > MaxBytes {
-		return nil, &viewplan.Refusal{
+		return nil, &viewplan.RefusalError{
 			Reason: fmt.Sprintf("the query has %d bytes, and the limit is %d", len(view.SQL), MaxBytes),
 			Remedy: "Move parts of it into views of their own",
 		}
@@ -108,9 +108,9 @@ func (d *Description) read(ctx context.Context, conn *pgx.Conn) error {
 func (d *Description) check(view viewplan.Definition) error {
 	switch {
 	case len(d.Plan.Inputs) == 0:
-		return &viewplan.Refusal{Reason: "the query reads no table", Remedy: "Select from one of the sink's tables or views"}
+		return &viewplan.RefusalError{Reason: "the query reads no table", Remedy: "Select from one of the sink's tables or views"}
 	case len(d.Plan.Columns) == 0:
-		return &viewplan.Refusal{Reason: "the query has no columns", Remedy: "Select at least one"}
+		return &viewplan.RefusalError{Reason: "the query has no columns", Remedy: "Select at least one"}
 	}
 	var names []string
 	for _, column := range d.Plan.Columns {
@@ -118,7 +118,7 @@ func (d *Description) check(view viewplan.Definition) error {
 	}
 	for _, name := range view.Key {
 		if !slices.Contains(names, name) {
-			return &viewplan.Refusal{
+			return &viewplan.RefusalError{
 				Reason: fmt.Sprintf("the key has %q, which is not a column of the query", name),
 				Remedy: "Choose among " + strings.Join(names, ", "),
 			}
@@ -152,7 +152,7 @@ func Try(ctx context.Context, conn *pgx.Conn, f func() error) error {
 	return err
 }
 
-// RefusalOf returns a *viewplan.Refusal if err says that a statement is wrong. It returns any other error as it is.
+// RefusalOf returns a *viewplan.RefusalError if err says that a statement is wrong. It returns any other error as it is.
 func RefusalOf(err error, reason, remedy string) error {
 	var rejected *pgconn.PgError
 	if !errors.As(err, &rejected) || rejected.Code == "42501" { // insufficient_privilege
@@ -163,7 +163,7 @@ func RefusalOf(err error, reason, remedy string) error {
 		if rejected.Hint != "" {
 			remedy += ". " + strings.TrimSuffix(rejected.Hint, ".")
 		}
-		return &viewplan.Refusal{Reason: reason + ": " + rejected.Message, Remedy: remedy}
+		return &viewplan.RefusalError{Reason: reason + ": " + rejected.Message, Remedy: remedy}
 	}
 	return err
 }

@@ -86,10 +86,8 @@ func (d *queryDrawer) query(kinds []kind, outer []value) relation {
 	before := d.tablesLeft
 	var q relation
 	switch {
-	case d.tablesLeft > 1 && d.oneIn(7):
-		q = d.withCTE(kinds, outer)
-	case d.tablesLeft > 1 && d.oneIn(7):
-		q = d.unionAll(kinds, outer)
+	case d.tablesLeft > 1 && d.oneIn(4):
+		q = oneOf(d.random, d.withCTE, d.unionAll)(kinds, outer)
 	default:
 		q = oneOf(d.random, d.plain, d.plain, d.plain, d.distinct, d.grouped, d.grouped, d.grouped, d.total, d.windowed)(kinds, outer)
 	}
@@ -126,7 +124,7 @@ func (d *queryDrawer) unionAll(kinds []kind, outer []value) relation {
 }
 
 // selectOf returns the query "HEAD outputs TAIL".
-func selectOf(head string, outputs []value, tail string) relation {
+func selectOf(outputs []value, tail string) relation {
 	var q relation
 	var list []string
 	for i, output := range outputs {
@@ -134,7 +132,7 @@ func selectOf(head string, outputs []value, tail string) relation {
 		list = append(list, output.sql+" as "+name)
 		q.columns = append(q.columns, value{name, output.kind, output.anyScale})
 	}
-	q.sql = head + " " + strings.Join(list, ", ") + " " + tail
+	q.sql = "select " + strings.Join(list, ", ") + " " + tail
 	return q
 }
 
@@ -165,7 +163,7 @@ func (d *queryDrawer) plain(kinds []kind, outer []value) relation {
 			outputs = append(outputs, d.expression(k, columns))
 		}
 	}
-	return selectOf("select", outputs, rows)
+	return selectOf(outputs, rows)
 }
 
 func (d *queryDrawer) distinct(kinds []kind, outer []value) relation {
@@ -192,13 +190,13 @@ func (d *queryDrawer) grouped(kinds []kind, outer []value) relation {
 	if len(keys) == 0 || d.oneIn(5) {
 		keys = append(keys, oneOf(d.random, columns...))
 	}
-	return selectOf("select", outputs, fmt.Sprintf("%s %s %s%s", rows, d.use("group by"), sqlList(keys), d.having(columns)))
+	return selectOf(outputs, fmt.Sprintf("%s %s %s%s", rows, d.use("group by"), sqlList(keys), d.having(columns)))
 }
 
 func (d *queryDrawer) total(kinds []kind, outer []value) relation {
 	d.use("aggregate without groups")
 	rows, columns := d.fromWhere(outer)
-	return selectOf("select", d.aggregates(kinds, columns), rows+d.having(columns))
+	return selectOf(d.aggregates(kinds, columns), rows+d.having(columns))
 }
 
 func (d *queryDrawer) having(columns []value) string {
@@ -236,7 +234,7 @@ func (d *queryDrawer) windowed(kinds []kind, outer []value) relation {
 	}
 	last.sql = fmt.Sprintf(oneOf(d.random, options...), last.sql, partition, ordered)
 	d.use("window")
-	return selectOf("select", outputs, rows)
+	return selectOf(outputs, rows)
 }
 
 // firstRows draws a query with a limit, for use in a subquery that is correlated with the outer values.
