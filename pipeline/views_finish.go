@@ -42,7 +42,8 @@ func (s *stream) refreshViews(ctx context.Context, targets plan.Targets, final .
 				if err := viewer.RefreshView(ctx, name, 0); err != nil {
 					return refreshError(name, sinkFault(err), final)
 				}
-				if states, err = readViewStates(ctx, s.sink); err != nil { // the views that read it are behind now
+				states, err = readViewStates(ctx, s.sink) // the views that read it are behind now
+				if err != nil {
 					return err
 				}
 			}

@@ -151,7 +151,8 @@ func (s *subject) register(ctx context.Context, w *writer, fixed *schema, value 
 		latest = s.versions[len(s.versions)-1]
 	}
 	var fields []string
-	if added.schema = fixed; fixed == nil {
+	added.schema = fixed
+	if fixed == nil {
 		added.schema, fields, err = grow(latest.schema, value, s.topic, w.rules)
 		if err != nil {
 			return added, badValue(err)

@@ -89,7 +89,8 @@ func (c *conversion) keysUnder(prefix string) []string {
 // list splits a value at its commas.
 func (s setting) list() (items []string) {
 	for item := range strings.SplitSeq(s.value, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

@@ -56,7 +56,8 @@ func (t transform) unwrap() error {
 
 	u := &s.Unwrap
 	u.RewriteWithID = t.isTrue(t.prefix+"delete.tombstone.handling.mode.rewrite-with-id") && deletes == format.DeletesRewrite
-	if u.Flatten = t.isTrue(t.prefix + "flatten.struct"); u.Flatten {
+	u.Flatten = t.isTrue(t.prefix + "flatten.struct")
+	if u.Flatten {
 		u.FlattenDelimiter = t.option("flatten.struct.delimiter").value
 	}
 	t.option("flatten.struct.delimiter", "replace.null.with.default")
