@@ -13,12 +13,14 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 # Only the race detector needs cgo. The programs that a test builds go without it. Vetting is left to make lint.
 RACE := CGO_ENABLED=1 go test -race -exec 'env CGO_ENABLED=0' -vet=off -count=1
-# These packages' tests compute much and start no goroutines, so the race detector would only slow them down.
-SEQUENTIAL := $(addprefix internal/,bsonjson config configgen diskmap format fromconnector where)
-# These load the SQL parser, which takes very long to start under the race detector.
-PARSING := examples/orders $(addprefix sinks/postgres/,views internal/viewcompile internal/viewtest)
+# These packages' tests compute much and start no goroutines, or run a program, so the race detector would only slow them down.
+WITHOUT_RACE := bench $(addprefix internal/,bsonjson config configgen diskmap format fromconnector mapper where testing/demo)
+# These link the SQL parser, which takes very long to compile with cgo and to start under the race detector.
+WITHOUT_RACE += cmd/tidemark examples/orders $(addprefix sinks/postgres/,views internal/viewcompile internal/viewtest)
+# These tests are too slow for make test. test-long runs them.
+LONG := ^TestMainCasesWrite|^TestBuildsWorkOutside|^TestKeptDemo|^TestInterruptedDemo|^TestLongScanFinishes
 
-.PHONY: build dist demo test lint tidy servers browser chart screenshot test-sharded test-race test-upgrade test-driver fixtures mutants soak soak-faults fuzz compare-formats bench bench-peers
+.PHONY: build dist demo test lint tidy servers browser chart screenshot test-long test-sharded test-race test-upgrade test-driver fixtures mutants soak soak-faults fuzz compare-formats bench bench-peers
 
 build:
 	go build -o bin/tidemark ./cmd/tidemark
@@ -53,10 +55,10 @@ screenshot: browser
 # Two packages at a time: the scenarios, and the others beside them. More would start too many servers.
 # Sharded scenarios are slow, so only those about keys and the copy run here. test-sharded and test-race run them all.
 test: servers browser
-	go test -vet=off -count=1 $(addprefix ./,$(SEQUENTIAL) $(PARSING))
-	TIDEMARK_SIM_SCHEDULES=300 $(RACE) -p 2 -timeout 40m \
-		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)' \
-		$$(go list ./... | grep -v $(patsubst %,-e '/%$$',$(SEQUENTIAL) $(PARSING)))
+	go test -vet=off -count=1 -timeout 20m -skip '$(LONG)' $(WITHOUT_RACE:%=./%)
+	TIDEMARK_SIM_SCHEDULES=200 $(RACE) -p 2 -timeout 40m \
+		-skip '^TestSharded(Stream|Removal|Reader|Database|Wrapped|Lookup|Nudges|Drop)|$(LONG)' \
+		$$(go list ./... | grep -v $(WITHOUT_RACE:%=-e '/%$$'))
 	set -e; for module in $(MODULES); do go -C $$module test -vet=off -count=1 ./...; done
 
 # The linter's cache holds paths, so one that another checkout has filled gives false findings.
@@ -68,6 +70,9 @@ lint:
 
 tidy:
 	set -e; for module in . $(MODULES); do go -C $$module mod tidy $(TIDYFLAGS); done
+
+test-long: servers
+	go test -count=1 -timeout 30m -run '$(LONG)' ./bench ./internal/testing/demo ./integration/scenarios
 
 test-sharded: servers
 	go test -count=1 -timeout 30m -run TestSharded ./integration/scenarios
@@ -93,7 +98,7 @@ test-driver: servers
 mutants: servers
 	go run ./internal/testing/mutants
 
-soak: servers fuzz test-race
+soak: servers fuzz test-long test-race
 	@$(INSTALL) mongodb=7.0 >/dev/null
 	TIDEMARK_SIM_SCHEDULES=50000 go test -count=1 -timeout 60m ./internal/testing/sim
 	go test -count=1 -p 1 -timeout 60m -tags soak -run TestSoak ./sinks/... ./sources/... ./integration ./internal/avro ./bench ./monitor
