@@ -42,8 +42,9 @@ func (c *compiler) complete(plan *viewplan.Plan, view *table) {
 		}
 	}
 	plan.Upkeep = c.upkeep()
-	// Statistics lag behind a table that is growing, and a scan for each key would make a span quadratic.
-	plan.UpkeepSettings = map[string]string{"enable_seqscan": "off", "jit": "off"}
+	// Statistics lag behind a table that is growing, and a scan for each key would make a span quadratic. With
+	// the default work_mem, the changes of a large span would be sorted on disk.
+	plan.UpkeepSettings = map[string]string{"enable_seqscan": "off", "jit": "off", "work_mem": "32MB"}
 	plan.Method = c.method()
 }
 
