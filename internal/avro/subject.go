@@ -59,13 +59,13 @@ func (s *subject) write(ctx context.Context, w *writer, shape format.Shape, valu
 	}
 	var refused error
 	for range maxRegistrations {
-		hasNews, err := s.load(ctx, fixed)
+		foundNew, err := s.load(ctx, fixed)
 		switch {
 		case err != nil:
 			return err
 		case s.writeWithKnown(w, value):
 			return nil
-		case refused != nil && !hasNews: // No other producer has changed the subject, so the refusal stands.
+		case refused != nil && !foundNew: // No other producer has changed the subject, so the refusal stands.
 			return refused
 		}
 		added, err := s.register(ctx, w, fixed, value)
@@ -108,7 +108,7 @@ func (s *subject) writeWithAdded(ctx context.Context, w *writer, fixed *schema, 
 }
 
 // load reads the subject's versions, and reports whether any of them is new. fixed may be nil.
-func (s *subject) load(ctx context.Context, fixed *schema) (hasNews bool, err error) {
+func (s *subject) load(ctx context.Context, fixed *schema) (foundNew bool, err error) {
 	numbers, err := s.registry.versionNumbers(ctx, s.name)
 	if err != nil {
 		return false, err
@@ -126,17 +126,17 @@ func (s *subject) load(ctx context.Context, fixed *schema) (hasNews bool, err er
 		if err != nil {
 			return false, err
 		}
-		hasNews = true
+		foundNew = true
 	}
 	s.versions, s.candidates = versions, slices.Clone(versions)
 	if s.isKey {
-		return hasNews, nil
+		return foundNew, nil
 	}
 	slices.Reverse(s.candidates)
 	if i := slices.IndexFunc(s.candidates, func(v version) bool { return sameType(v.schema, fixed) }); i > 0 {
 		s.candidates[0], s.candidates[i] = s.candidates[i], s.candidates[0]
 	}
-	return hasNews, nil
+	return foundNew, nil
 }
 
 // sameType ignores spelling and properties.

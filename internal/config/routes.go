@@ -67,9 +67,9 @@ func decodeRouteFrom(f field, watched sourceScope) (names []string, patterns []*
 // checkPublished rejects a route for a collection that the sink does not publish. The name is probably a typo, and the
 // collection that was meant would then be published without its route.
 func checkPublished(from field, names []string, k *Kafka) {
+	needs := format.Options{ExcludeCollections: k.Format.ExcludeCollections}.Needs(k.Collections, k.Patterns, nil)
 	for _, name := range names {
 		selects := func(need pipeline.Need) bool { return need.Selects(name) }
-		needs := format.Options{ExcludeCollections: k.Format.ExcludeCollections}.Needs(k.Collections, k.Patterns, nil)
 		if !slices.ContainsFunc(needs, selects) {
 			from.fail("names a collection that is not published", "one that collections selects, and exclude_collections does not")
 		}

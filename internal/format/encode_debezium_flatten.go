@@ -27,7 +27,7 @@ func appendArraysAsDocuments(dst []byte, container bson.RawValue, depth int) ([]
 			name = strconv.AppendInt([]byte("_"), index, 10)
 			index++
 		}
-		if value.Type != bson.TypeArray && value.Type != bson.TypeEmbeddedDocument {
+		if !isContainer(value) {
 			dst = appendElement(dst, name, value)
 			return nil
 		}

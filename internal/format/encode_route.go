@@ -196,7 +196,7 @@ func (enc *Encoder) Skips(e *pipeline.Event) bool {
 }
 
 // completeRecords adds what every format's records have, such as the route's headers, to the records of the current change.
-// Those begin at an index.
+// first is the index of the first of those records.
 func (enc *Encoder) completeRecords(first int) {
 	c, out := &enc.change, &enc.out
 	headers := c.routing.headersOf(c.event.Op)

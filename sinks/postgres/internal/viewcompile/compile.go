@@ -35,9 +35,9 @@ type compiler struct {
 	// aliases counts the relations. Each gets an alias that no other has, and stored maps it to the relation's table.
 	aliases int
 	stored  map[string]*table
-	// commonTables maps the alias of each use of a with query to a name that all its uses share.
+	// commonTables maps the alias of each use of a CTE to a name that all its uses share.
 	commonTables map[string]string
-	// materialized lists those names for the with queries that are declared as materialized.
+	// materialized lists those names for the CTEs that are declared as materialized.
 	materialized []string
 	// subqueries holds the table or the replacement of each subquery that has been given a stage, by its name or its text.
 	subqueries   map[string]*table

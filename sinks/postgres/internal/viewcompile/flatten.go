@@ -47,7 +47,7 @@ func (c *compiler) canFlatten(q *selectStmt, item *node) bool {
 	return true
 }
 
-// isMaterialized reports whether a relation is a with query that Postgres computes once, and does not merge.
+// isMaterialized reports whether a relation is a CTE that Postgres computes once, and does not merge.
 func (c *compiler) isMaterialized(alias string) bool {
 	name, uses := c.commonTables[alias], 0
 	for _, other := range c.commonTables {

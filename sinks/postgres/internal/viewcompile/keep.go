@@ -131,7 +131,7 @@ func (c *compiler) unionSources(q *selectStmt) []*selectStmt {
 	return []*selectStmt{c.storedSelect(q)}
 }
 
-// split cuts a block in two. The inner block keeps the from and where clauses, and computes the expressions that inner
+// split cuts a block in two. The inner block keeps the from and where clauses, and computes the expressions that isInner
 // accepts and the columns that the rest needs. The block itself then reads the inner one, which split returns.
 func (c *compiler) split(q *selectStmt, isInner func(*node) bool) *selectStmt {
 	inner := newSelect(nil, q.FromClause)

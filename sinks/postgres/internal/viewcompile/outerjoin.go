@@ -38,8 +38,9 @@ func (c *compiler) storeFullJoins(q *selectStmt) {
 	}
 }
 
+// storeJoin replaces one of a block's joins with a hidden table of the columns that the block uses.
 func (c *compiler) storeJoin(q *selectStmt, item *node) {
-	if !isSetOperation(q) && c.isGrouped(q) {
+	if c.isGrouped(q) {
 		q.GroupClause = append(q.GroupClause, c.dependentColumns(q)...) // The hidden table has no primary key.
 	}
 	inner := newSelect(nil, []*node{{Node: item.Node}})

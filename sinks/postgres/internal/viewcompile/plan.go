@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/viewplan"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 // stage keeps one table.
@@ -60,7 +61,7 @@ func (c *compiler) upkeep() string {
 		for _, step := range steps {
 			fmt.Fprintf(&b, "%s %s then\n", keyword, step.when)
 			// With execute, a statement is planned for the tables' sizes of the moment.
-			statement := "  execute " + literal(step.sql) + ";\n"
+			statement := "  execute " + wire.Literal(step.sql) + ";\n"
 			if step.scans {
 				statement = "  set local enable_seqscan = on;\n" + statement + "  set local enable_seqscan = off;\n"
 			}

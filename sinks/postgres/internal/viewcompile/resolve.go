@@ -6,13 +6,15 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 // Resolving rewrites a query, as Postgres prints it, so that the other steps need no rules about names:
 //
 //   - Every relation has an alias that no other has, and every column is written as alias.column.
 //   - The columns of a subquery are called c1, c2 and so on.
-//   - Each use of a with query is a subquery, and each window is written out.
+//   - Each use of a CTE is a subquery, and each window is written out.
 //   - Every join has an on clause or none, and a right join has become a left join.
 //   - A reference to a whole row has become a subquery over its columns.
 
@@ -199,7 +201,7 @@ func (c *compiler) wholeRow(r *namedRelation) *node {
 	if r.nullable {
 		condition = r.presence()
 	}
-	columns := mapped(r.columns, func(column namedColumn) string { return text(column.value) + " as " + quote(column.name) })
+	columns := mapped(r.columns, func(column namedColumn) string { return text(column.value) + " as " + wire.Quote(column.name) })
 	return parseExpression(fmt.Sprintf("(select %s from (select %s) %s where %s)", value, list(columns), r.rowAlias, condition))
 }
 
@@ -207,7 +209,7 @@ func (c *compiler) wholeRow(r *namedRelation) *node {
 func (r *namedRelation) presence() string {
 	switch {
 	case r.table != nil && r.table.hasPrimaryKey():
-		return r.alias + "." + quote(r.table.key[0]) + " is not null"
+		return r.alias + "." + wire.Quote(r.table.key[0]) + " is not null"
 	case r.subquery != nil && !isSetOperation(r.subquery) && len(r.subquery.ValuesLists) == 0:
 		return r.alias + "." + targetFor(r.subquery, parseExpression("true"))
 	}

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// maxAliases bounds the work, which could otherwise double with each with query that uses the one before it twice.
+// maxAliases bounds the work, which could otherwise double with each CTE that uses the one before it twice.
 const maxAliases = 1000
 
 func (c *compiler) newAlias() string {
@@ -121,7 +121,7 @@ func (s *scope) commonTable(name string) (commonTable, bool) {
 	return commonTable{}, false
 }
 
-// resolveCommonTable replaces the name of a with query with a copy of it, and returns the names of its columns.
+// resolveCommonTable replaces the name of a CTE with a copy of it, and returns the names of its columns.
 func (c *compiler) resolveCommonTable(item *node, r *namedRelation, declared commonTable) []string {
 	r.subquery = proto.CloneOf(declared.definition.Ctequery.GetSelectStmt())
 	names := c.resolve(r.subquery, declared.scope)

@@ -5,11 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
 	pg "github.com/pganalyze/pg_query_go/v6"
 	pgquery "github.com/wasilibs/go-pgquery"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 type (
@@ -218,13 +219,9 @@ func mapped[From, To any](items []From, f func(From) To) []To {
 
 func list(items []string) string { return strings.Join(items, ", ") }
 
-func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
-
-func quoteAll(names []string) []string { return mapped(names, quote) }
+func quoteAll(names []string) []string { return mapped(names, wire.Quote) }
 
 // qualified returns the columns as SQL, each after the alias.
 func qualified(alias string, columns []string) []string {
-	return mapped(columns, func(column string) string { return alias + "." + quote(column) })
+	return mapped(columns, func(column string) string { return alias + "." + wire.Quote(column) })
 }
-
-func literal(s string) string { return "'" + strings.ReplaceAll(s, "'", "''") + "'" }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/viewplan"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/viewquery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 // table is an input, a hidden table or the view's own table.
@@ -153,7 +154,7 @@ func (c *compiler) viewTable(columns []viewplan.Column) *table {
 }
 
 func createTemporary(name string, columns []viewplan.Column) string {
-	definitions := mapped(columns, func(column viewplan.Column) string { return quote(column.Name) + " " + column.Type })
+	definitions := mapped(columns, func(column viewplan.Column) string { return wire.Quote(column.Name) + " " + column.Type })
 	return fmt.Sprintf("create temporary table %s (%s)", name, list(definitions))
 }
 

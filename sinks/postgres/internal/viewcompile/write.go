@@ -6,9 +6,10 @@ import (
 	"strings"
 
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/viewplan"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
-// This file has the SQL that all stages share. A stage's statement ends with a with query that says what differs, and with
+// This file has the SQL that all stages share. A stage's statement ends with a CTE that says what differs, and with
 // the writes that follow from it. Inside a statement, a table's columns have positional names.
 
 const sign = viewplan.SignColumn
@@ -38,14 +39,14 @@ func (t *table) cast() []string {
 	return values
 }
 
-// difference returns the with query for writeRows. Both queries have a row's place in the table, its sign and its columns.
+// difference returns the CTE for writeRows. Both queries have a row's place in the table, its sign and its columns.
 func (t *table) difference(fresh, stored string) string {
 	columns := t.positions()
 	both := fmt.Sprintf("(%s\nunion all %s) both_states(place, %s, %s)", fresh, stored, sign, list(columns))
 	return fmt.Sprintf("difference as materialized (%s),\n", netChanges(both, columns, "place"))
 }
 
-// writeRows ends a statement whose with query difference has the rows to remove, with their places, and those to add.
+// writeRows ends a statement whose CTE difference has the rows to remove, with their places, and those to add.
 func (t *table) writeRows() string {
 	columns := list(t.positions())
 	sql := fmt.Sprintf("removed as (delete from %s where ctid = any (array(select place from difference where %s < 0)) returning 1)\n", t.name, sign)
@@ -61,7 +62,7 @@ func (t *table) oldPositions() []string {
 	return mapped(t.positions(), func(name string) string { return "old_" + name })
 }
 
-// pairs returns the with query for writePairs. For each row of from, the condition finds the table's row t, if there is one.
+// pairs returns the CTE for writePairs. For each row of from, the condition finds the table's row t, if there is one.
 // fresh returns whether there should be a row, and its columns. It can refer to the stored row as old.
 func (t *table) pairs(from, condition, fresh string) string {
 	return fmt.Sprintf(`pairs as materialized (
@@ -74,12 +75,12 @@ func (t *table) pairs(from, condition, fresh string) string {
 		list(qualified("old", t.oldPositions())), list(qualified("fresh", t.positions())))
 }
 
-// writePairs ends a statement whose with query pairs has the old and the new state of each row that differs.
+// writePairs ends a statement whose CTE pairs has the old and the new state of each row that differs.
 func (t *table) writePairs() string {
 	columns := list(t.positions())
 	var assignments []string
 	for i, name := range t.columnNames() {
-		assignments = append(assignments, quote(name)+" = p."+positional(i))
+		assignments = append(assignments, wire.Quote(name)+" = p."+positional(i))
 	}
 	sql := fmt.Sprintf(`removed as (delete from %[1]s where ctid = any (array(select place from pairs where present is not true))),
 updated as (update %[1]s t set %[2]s from pairs p where p.present and t.ctid = p.place)
