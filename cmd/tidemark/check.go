@@ -21,9 +21,9 @@ func (a *app) checkCommand() *cobra.Command {
 			"It exits 3 if there are problems, and 0 if there are only warnings.",
 		Example: "  tidemark check\n  tidemark check readmodel --json",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
+		RunE: a.withStreams(true, func(ctx context.Context, _ *setup, streams []stream) error {
 			results, failures := forEachStream(a, streams, func(s stream) (checkResult, error) {
-				remarks, err := pipeline.Check(ctx, s.name, env.source(), s.sink, s.options...)
+				remarks, err := pipeline.Check(ctx, s.name, s.file.source(), s.sink, s.options...)
 				return checkResult{Name: s.name, Findings: remarks}, err
 			})
 			writeErr, problems := writeResults(a, results)

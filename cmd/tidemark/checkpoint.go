@@ -134,15 +134,15 @@ func (a *app) importCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			run := a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
+			run := a.withStreams(true, func(ctx context.Context, _ *setup, streams []stream) error {
 				if len(streams) > 1 {
 					return a.sinkRequired(streams)
 				}
-				if env.kafkaSource != nil {
+				if streams[0].file.kafkaSource != nil {
 					return a.usageError(errors.New("a connector's offset is a position in MongoDB's change stream, but the configured source is Kafka"))
 				}
 				s := streams[0]
-				at, err := pipeline.Init(ctx, s.name, env.source(start), s.sink, s.options...)
+				at, err := pipeline.Init(ctx, s.name, s.file.source(start), s.sink, s.options...)
 				if err == nil {
 					fmt.Fprintf(a.out, "%s will continue from %s (%s), where the connector stopped.\n", s.name, at.Time.Wall().Format(time.RFC3339), at.Time)
 				}

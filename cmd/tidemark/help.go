@@ -56,21 +56,27 @@ func (a *app) addCommandHelp(cmd *cobra.Command) {
 
 // completeSink offers the file's sinks, and their tables and views to a command that takes one.
 func (a *app) completeSink(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	file, err := config.Load(a.configPath)
-	if err != nil || len(args) > 0 {
+	set, err := config.LoadSet(a.configPath)
+	if err != nil || (len(args) > 0 && !strings.Contains(cmd.Use, "[SINK...]")) {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	var names []string
-	for _, sink := range file.Sinks {
-		names = append(names, sink.Name)
-		if !strings.Contains(cmd.Use, ".TABLE") {
-			continue
-		}
-		for _, table := range sink.Postgres.Tables {
-			names = append(names, sink.Name+"."+strings.Join(identifier(table.Schema, table.Name), "."))
-		}
-		for _, view := range sink.Postgres.Views {
-			names = append(names, sink.Name+"."+strings.Join(identifier(view.Schema, view.Name), "."))
+	for _, file := range set.Files {
+		for _, sink := range file.Sinks {
+			name := sink.Name
+			if set.Directory {
+				name = file.Name + "/" + name
+			}
+			names = append(names, name)
+			if !strings.Contains(cmd.Use, ".TABLE") {
+				continue
+			}
+			for _, table := range sink.Postgres.Tables {
+				names = append(names, name+"."+strings.Join(identifier(table.Schema, table.Name), "."))
+			}
+			for _, view := range sink.Postgres.Views {
+				names = append(names, name+"."+strings.Join(identifier(view.Schema, view.Name), "."))
+			}
 		}
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) || printable(name) != name })

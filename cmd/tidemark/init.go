@@ -69,7 +69,7 @@ func (a *app) printConfig(ctx context.Context, flags initFlags) error {
 		return fmt.Errorf("--mongodb: %w", err)
 	}
 	env := new(setup)
-	env.useMongoDB(client)
+	env.closeMongoDB(client)
 	defer env.close()
 	a.inputValid = true
 

@@ -72,7 +72,7 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 	root.SetArgs(args)
 	root.SetOut(out)
 	root.SetErr(errOut)
-	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "tidemark.yaml", "the configuration `FILE`")
+	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "tidemark.yaml", "the configuration `FILE`, or a directory of them")
 	root.PersistentFlags().StringVar(&a.logFormat, "log-format", "text", "text or json")
 	root.PersistentFlags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	root.AddCommand(a.initCommand(), a.runCommand(), a.statusCommand(), a.waitCommand(), a.verifyCommand(), a.rebuildCommand(), a.dlqCommand())
@@ -120,11 +120,11 @@ func isMisconfigured(err error) bool {
 }
 
 // loadConfig reads the configuration and sets up the log.
-func (a *app) loadConfig() (*config.File, error) {
+func (a *app) loadConfig() (*config.Set, error) {
 	if err := a.setUpLog(); err != nil {
 		return nil, err
 	}
-	return config.Load(a.configPath)
+	return config.LoadSet(a.configPath)
 }
 
 func (a *app) setUpLog() error {

@@ -23,15 +23,13 @@ func (o *originFlag) addTo(cmd *cobra.Command) *cobra.Command {
 
 // limit returns those of the streams that have a table with an origin, each limited to the flag's origins. Without the flag
 // it returns all of them as they are.
-func (o originFlag) limit(env *setup, streams []stream) (limited []stream, err error) {
+func (o originFlag) limit(streams []stream) (limited []stream, err error) {
 	if len(o) == 0 {
 		return streams, nil
 	}
 	hasOrigin := func(t config.Table) bool { return t.Mapping.Origin != "" }
 	for _, s := range streams {
-		if slices.ContainsFunc(env.file.Sinks, func(sink config.Sink) bool {
-			return sink.Name == s.sinkName && slices.ContainsFunc(sink.Postgres.Tables, hasOrigin)
-		}) {
+		if slices.ContainsFunc(s.config.Postgres.Tables, hasOrigin) {
 			s.options = append(slices.Clone(s.options), pipeline.OnlyOrigins(o...))
 			limited = append(limited, s)
 		}

@@ -26,13 +26,13 @@ func (a *app) rebuildCommand() *cobra.Command {
 			sinks, tables := splitTarget(env.streams, args)
 			streams, err := a.selectStreams(env, env.streams, sinks)
 			if err == nil {
-				streams, err = origins.limit(env, streams)
+				streams, err = origins.limit(streams)
 			}
 			if err != nil {
 				return err
 			}
 			reports, failures := forEachStream(a, streams, func(s stream) (string, error) {
-				return rebuild(ctx, env, s, tables, origins)
+				return rebuild(ctx, s, tables, origins)
 			})
 			fmt.Fprint(a.out, strings.Join(reports, ""))
 			return failures
@@ -41,14 +41,14 @@ func (a *app) rebuildCommand() *cobra.Command {
 }
 
 // rebuild rebuilds the given tables of a stream, or all of its targets, and returns the text to print.
-func rebuild(ctx context.Context, env *setup, s stream, tables, origins []string) (string, error) {
-	advice, err := pipeline.Rebuild(ctx, s.name, env.source(), s.sink, tables, s.options...)
+func rebuild(ctx context.Context, s stream, tables, origins []string) (string, error) {
+	advice, err := pipeline.Rebuild(ctx, s.name, s.file.source(), s.sink, tables, s.options...)
 	if err != nil {
 		return "", err
 	}
 	report := fmt.Sprintf("%s: rebuilt %s\n", s.name, printable(cmp.Or(strings.Join(tables, ""), "everything"))+ofOrigins(origins))
 	report += describeAdvice(advice)
-	parked, err := countParked(ctx, s, env.source())
+	parked, err := countParked(ctx, s, s.file.source())
 	if parked > 0 {
 		effect := "The rows of their documents were not changed, except for masked values"
 		if s.toKafka {
@@ -89,18 +89,4 @@ func countParked(ctx context.Context, s stream, source pipeline.Source) (parked 
 		parked += status.Parked
 	}
 	return parked, nil
-}
-
-// splitTarget splits an argument of the form SINK.TABLE. Both names may contain dots themselves.
-func splitTarget(streams []stream, args []string) (sinks, tables []string) {
-	sinks = args
-	for _, s := range streams {
-		if len(args) == 0 || args[0] == s.sinkName {
-			return args, nil
-		}
-		if table, ok := strings.CutPrefix(args[0], s.sinkName+"."); ok {
-			sinks, tables = []string{s.sinkName}, []string{table}
-		}
-	}
-	return sinks, tables
 }

@@ -58,7 +58,7 @@ func (a *app) run(signalCtx context.Context, env *setup, once bool) error {
 		}
 		all.Go(func() {
 			for {
-				err := pipeline.Run(ctx, s.name, env.source(), s.sink, s.options...)
+				err := pipeline.Run(ctx, s.name, s.file.source(), s.sink, s.options...)
 				stoppedByAnother := ctx.Err() != nil && signalCtx.Err() == nil
 				if !stoppedByAnother {
 					results[i] = err
@@ -95,10 +95,10 @@ const (
 // serve starts the status page and the metrics on the configured http address, if there is one, and attaches the
 // streams to them.
 func (a *app) serve(env *setup) (stop func(), err error) {
-	if env.file.HTTP == "" {
+	if env.files[0].config.HTTP == "" {
 		return func() {}, nil
 	}
-	listener, err := net.Listen("tcp", env.file.HTTP)
+	listener, err := net.Listen("tcp", env.files[0].config.HTTP)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		err = fmt.Errorf("%w; stop what uses that port, or give each process its own port, as with http: 127.0.0.1:${PORT}", err)
 	}

@@ -4,18 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/internal/config"
+	"github.com/tidemark-cdc/tidemark/internal/connect"
 	"github.com/tidemark-cdc/tidemark/internal/runconfig"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/sources/kafka"
 )
 
 // closeTimeout limits the time for closing connections, because a server may not answer.
@@ -23,8 +20,11 @@ const closeTimeout = time.Second
 
 // stream holds the arguments of the library's functions for one sink of the configuration.
 type stream struct {
-	name     string
+	name string
+	// sinkName is what a user types for the sink: SINK, or with a directory PIPELINE/SINK. No two sinks share it.
 	sinkName string
+	file     *pipelineFile // nil with --stream
+	config   config.Sink   // zero with --stream
 	sink     pipeline.Sink
 	toKafka  bool            // whether the sink writes topics and not tables
 	source   pipeline.Source // set only in the streams that setup.ledgers returns
@@ -35,15 +35,12 @@ type stream struct {
 	script  func() string
 }
 
-// setup holds the clients and the streams that a configuration describes. Creating it sends nothing to any server,
+// setup holds the clients and the streams of all the configuration files. Creating it sends nothing to any server,
 // except in the one case that chooseMaskKey explains.
 type setup struct {
-	file    *config.File // nil with --stream
+	files   []*pipelineFile // empty with --stream
 	streams []stream
-	// At most one of these is set. Both are nil if the command does not need the source.
-	mongoClient *mongo.Client
-	kafkaSource *kafka.Source
-	closers     []func(context.Context)
+	closers []func(context.Context)
 }
 
 // runFunc is the RunE of a cobra.Command.
@@ -57,41 +54,73 @@ func (a *app) withSetup(needsSource bool, body func(ctx context.Context, env *se
 		} else if ledger != "" {
 			return a.withProgramStream(cmd.Context(), ledger, body)
 		}
-		file, err := a.loadConfig()
+		set, err := a.loadConfig()
 		if err != nil {
 			return err
 		}
-		env := &setup{file: file}
+		env := new(setup)
 		defer env.close()
-		for _, sink := range file.Sinks {
-			if err := a.addStream(cmd.Context(), env, sink); err != nil {
-				a.inputValid = errors.Is(err, errLedgerUnreadable)
-				return fmt.Errorf("%s: sinks.%s.%w", a.configPath, sink.Name, err)
+		var outages error
+		for _, file := range set.Files {
+			err := a.addFile(cmd.Context(), env, &pipelineFile{config: file, path: file.Path, inDirectory: set.Directory}, file.Sinks, needsSource)
+			if err != nil && !isOutage(err) {
+				return err
 			}
-		}
-		// Every command needs a Kafka source, because there is a stream for each of its partitions.
-		if needsSource || file.Source.Kafka != nil {
-			if err := env.connectSource(); err != nil {
-				return fmt.Errorf("%s: source.%w", a.configPath, err)
-			}
+			outages = errors.Join(outages, err)
 		}
 		a.inputValid = true
-		return body(cmd.Context(), env, args)
+		if len(env.streams) == 0 {
+			return outages
+		}
+		// One pipeline's outage does not keep a command from the others.
+		err = body(cmd.Context(), env, args)
+		if err == nil && len(args) > 0 {
+			return nil
+		}
+		return errors.Join(outages, err)
 	}
+}
+
+// isOutage reports whether an error of addFile was caused by a server, so that the configuration may be right.
+func isOutage(err error) bool {
+	return errors.Is(err, errLedgerUnreadable) || errors.Is(err, connect.ErrLookup)
+}
+
+// addFile adds a stream for each of the given sinks of a file. After an error, it has added none.
+func (a *app) addFile(ctx context.Context, env *setup, file *pipelineFile, sinks []config.Sink, needsSource bool) error {
+	var streams []stream
+	for _, sink := range sinks {
+		s, err := a.newStream(ctx, env, file, sink)
+		if err != nil {
+			return fmt.Errorf("%s: sinks.%s.%w", file.path, sink.Name, err)
+		}
+		streams = append(streams, s)
+	}
+	// Every command needs a Kafka source, because there is a stream for each of its partitions.
+	if needsSource || file.config.Source.Kafka != nil {
+		if err := env.connectSource(file); err != nil {
+			return fmt.Errorf("%s: source.%w", file.path, err)
+		}
+	}
+	env.files, env.streams = append(env.files, file), append(env.streams, streams...)
+	return nil
 }
 
 // fromFile makes a stream's messages advise the commands that read a configuration file.
 func fromFile(s *runconfig.Settings[pipeline.Status]) { s.FromFile = true }
 
-func (a *app) addStream(ctx context.Context, env *setup, sink config.Sink) (err error) {
-	policy := env.file.Recovery
+func (a *app) newStream(ctx context.Context, env *setup, file *pipelineFile, sink config.Sink) (s stream, err error) {
+	policy := file.config.Recovery
 	policy.OnBadEvent = sink.OnBadEvent
-	s := stream{
-		name: env.file.Name + "/" + sink.Name, sinkName: sink.Name, toKafka: sink.Kafka != nil,
+	s = stream{
+		name: file.config.Name + "/" + sink.Name, sinkName: sink.Name, file: file, config: sink, toKafka: sink.Kafka != nil,
 		options: []pipeline.Option{
-			pipeline.WithLanes(sink.Lanes), pipeline.WithLease(env.file.Lease), pipeline.WithLogger(a.log),
-			pipeline.WithCopyRate(env.file.Source.MongoDB.CopyRate), pipeline.WithPolicy(policy), fromFile,
+			pipeline.WithLanes(sink.Lanes), pipeline.WithLease(file.config.Lease), pipeline.WithLogger(a.log),
+			pipeline.WithCopyRate(file.config.Source.MongoDB.CopyRate), pipeline.WithPolicy(policy), fromFile,
 		},
+	}
+	if file.inDirectory {
+		s.sinkName = s.name
 	}
 	if a.bar != nil {
 		s.options = append(s.options, pipeline.WithObserver(a.bar.observe))
@@ -101,8 +130,7 @@ func (a *app) addStream(ctx context.Context, env *setup, sink config.Sink) (err 
 	} else {
 		err = env.addPostgresSink(ctx, &s, sink)
 	}
-	env.streams = append(env.streams, s)
-	return err
+	return s, err
 }
 
 func (env *setup) close() {
@@ -148,11 +176,12 @@ func (a *app) withLedgers(needsSource bool, body func(context.Context, []stream)
 // ledgers returns a stream for each ledger, with its source set. If a Kafka source has no partitions yet, each sink
 // is returned as one stream, which will be shown as new.
 func (env *setup) ledgers(ctx context.Context) (all []stream, err error) {
-	if !env.hasSource() {
-		return env.streams, nil
-	}
 	for _, s := range env.streams {
-		s.source = env.source()
+		if !s.file.hasSource() {
+			all = append(all, s)
+			continue
+		}
+		s.source = s.file.source()
 		partitions, err := pipeline.Streams(ctx, s.name, s.source, s.sink, s.options...)
 		if err != nil {
 			return nil, err
@@ -166,26 +195,6 @@ func (env *setup) ledgers(ctx context.Context) (all []stream, err error) {
 		}
 	}
 	return all, nil
-}
-
-// selectStreams returns the streams that args names, by their sink's name or their own. Empty args select all.
-func (a *app) selectStreams(env *setup, streams []stream, args []string) ([]stream, error) {
-	selected := slices.DeleteFunc(slices.Clone(streams), func(s stream) bool {
-		return len(args) > 0 && !slices.Contains([]string{s.sinkName, s.name, env.file.Name + "/" + s.sinkName}, args[0])
-	})
-	if len(selected) == 0 {
-		return nil, a.sinkRequired(env.streams)
-	}
-	return selected, nil
-}
-
-// sinkRequired returns the usage error of a command that needs the name of one of these streams' sinks.
-func (a *app) sinkRequired(streams []stream) error {
-	names := make([]string, len(streams))
-	for i, s := range streams {
-		names[i] = s.sinkName
-	}
-	return a.usageError(fmt.Errorf("name one of the file's sinks: %s", strings.Join(slices.Compact(names), ", ")))
 }
 
 // forEachStream calls work for all the streams concurrently. It returns the results of the calls that succeeded, in

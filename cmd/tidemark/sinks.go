@@ -30,7 +30,7 @@ func (env *setup) addPostgresSink(ctx context.Context, s *stream, sink config.Si
 	var projectors []postgres.Projector
 	for _, table := range sink.Postgres.Tables {
 		table.Mapping.MaskKey = []byte(maskKey.Reveal())
-		projectors = append(projectors, env.mirrorOf(table))
+		projectors = append(projectors, mirrorOf(table, s.file.config.Source))
 	}
 	for _, view := range sink.Postgres.Views {
 		projectors = append(projectors, projectorOfView(view))
@@ -43,12 +43,12 @@ func (env *setup) addPostgresSink(ctx context.Context, s *stream, sink config.Si
 	return nil
 }
 
-func (env *setup) mirrorOf(table config.Table) postgres.Projector {
+func mirrorOf(table config.Table, source config.Source) postgres.Projector {
 	into, mapped := identifier(table.Schema, table.Name), postgres.Mapped(table.Mapping)
 	switch {
 	case table.Selection != nil:
 		return postgres.MirrorMany(postgres.Collections(*table.Selection), into, mapped)
-	case env.file.Source.Database() == "":
+	case source.Database() == "":
 		return postgres.Mirror(table.Database+"."+table.Collection, into, mapped)
 	}
 	return postgres.Mirror(table.Collection, into, mapped)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -16,43 +17,68 @@ import (
 
 const optionalLookupTimeout = 2 * time.Second
 
-func (env *setup) hasSource() bool { return env.mongoClient != nil || env.kafkaSource != nil }
+// pipelineFile is one configuration file, with the client of its source.
+type pipelineFile struct {
+	config      *config.File
+	path        string
+	inDirectory bool
+	// At most one of these is set. Both are nil if the command does not need the source.
+	mongoClient *mongo.Client
+	kafkaSource *kafka.Source
+}
 
-func (env *setup) connectSource() error {
-	if k := env.file.Source.Kafka; k != nil {
-		return env.connectKafkaSource(k)
+// hasSource reports whether the source has a client. It is false if f is nil.
+func (f *pipelineFile) hasSource() bool {
+	return f != nil && (f.mongoClient != nil || f.kafkaSource != nil)
+}
+
+func (env *setup) connectSource(f *pipelineFile) error {
+	if k := f.config.Source.Kafka; k != nil {
+		return env.connectKafkaSource(f, k)
 	}
-	client, err := connect.MongoDB(env.file.Source.MongoDB.URL.Reveal())
+	client, err := connect.MongoDB(f.config.Source.MongoDB.URL.Reveal())
 	if err != nil {
 		return fmt.Errorf("mongodb.url: %w", err)
 	}
-	env.useMongoDB(client)
+	f.mongoClient = client
+	env.closeMongoDB(client)
 	return nil
 }
 
-func (env *setup) useMongoDB(client *mongo.Client) {
-	env.mongoClient = client
+func (env *setup) closeMongoDB(client *mongo.Client) {
 	env.closers = append(env.closers, func(ctx context.Context) { _ = client.Disconnect(ctx) }) // the process is ending
 }
 
 // connectMongoDBIfQuick is for a command that also works without the source. Creating a client looks up the name in a
 // mongodb+srv:// URL, which takes a long time while DNS is down.
 func (env *setup) connectMongoDBIfQuick() {
-	created := make(chan *mongo.Client, 1)
-	go func() {
-		client, _ := connect.MongoDB(env.file.Source.MongoDB.URL.Reveal()) // the commands that need it report the error
-		created <- client
-	}()
-	select {
-	case client := <-created:
-		if client != nil {
-			env.useMongoDB(client)
+	type created struct {
+		file   *pipelineFile
+		client *mongo.Client
+	}
+	files := slices.DeleteFunc(slices.Clone(env.files), (*pipelineFile).hasSource)
+	results := make(chan created, len(files))
+	for _, f := range files {
+		go func() {
+			client, _ := connect.MongoDB(f.config.Source.MongoDB.URL.Reveal()) // the commands that need it report the error
+			results <- created{f, client}
+		}()
+	}
+	timeout := time.After(optionalLookupTimeout)
+	for range files {
+		select {
+		case result := <-results:
+			if result.client != nil {
+				result.file.mongoClient = result.client
+				env.closeMongoDB(result.client)
+			}
+		case <-timeout:
+			return
 		}
-	case <-time.After(optionalLookupTimeout):
 	}
 }
 
-func (env *setup) connectKafkaSource(k *config.KafkaSource) (err error) {
+func (env *setup) connectKafkaSource(f *pipelineFile, k *config.KafkaSource) (err error) {
 	cluster := k.Config // a copy, so that the printable configuration never holds the plain password
 	cluster.TLS, cluster.SASL, err = connect.Kafka(k.TLS, k.SASL)
 	if err != nil {
@@ -66,17 +92,17 @@ func (env *setup) connectKafkaSource(k *config.KafkaSource) (err error) {
 	if k.Earliest {
 		options = append(options, kafka.StartEarliest())
 	}
-	env.kafkaSource = kafka.Read(cluster, options...)
-	env.closers = append(env.closers, func(context.Context) { env.kafkaSource.Close() })
+	f.kafkaSource = kafka.Read(cluster, options...)
+	env.closers = append(env.closers, func(context.Context) { f.kafkaSource.Close() })
 	return nil
 }
 
 // source returns the configured source. For MongoDB, the given options override the configuration.
-func (env *setup) source(overrides ...mongodb.Option) pipeline.Source {
-	if env.kafkaSource != nil {
-		return env.kafkaSource
+func (f *pipelineFile) source(overrides ...mongodb.Option) pipeline.Source {
+	if f.kafkaSource != nil {
+		return f.kafkaSource
 	}
-	c := env.file.Source.MongoDB
+	c := f.config.Source.MongoDB
 	options := []mongodb.Option{mongodb.WithDocuments(c.Documents), mongodb.WithReader(c.Reader), mongodb.WithNudge(c.Nudge)}
 	switch c.Start.Kind {
 	case config.StartNow:
@@ -88,7 +114,7 @@ func (env *setup) source(overrides ...mongodb.Option) pipeline.Source {
 	}
 	options = append(options, overrides...)
 	if c.Database == "" {
-		return mongodb.WatchCluster(env.mongoClient, options...)
+		return mongodb.WatchCluster(f.mongoClient, options...)
 	}
-	return mongodb.Watch(env.mongoClient.Database(c.Database), options...)
+	return mongodb.Watch(f.mongoClient.Database(c.Database), options...)
 }

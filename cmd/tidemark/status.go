@@ -25,15 +25,13 @@ func (a *app) statusCommand() *cobra.Command {
 		RunE: a.withSetup(false, func(ctx context.Context, env *setup, _ []string) error {
 			// The source is optional here. With it, the status also says how this configuration differs from the
 			// stored one.
-			if env.file != nil && !env.hasSource() {
-				env.connectMongoDBIfQuick()
-			}
+			env.connectMongoDBIfQuick()
 			streams, err := env.ledgers(ctx)
 			if err != nil {
 				return err
 			}
 			statuses, failures := readStatuses(ctx, streams)
-			if env.file == nil && len(statuses) > 0 && statuses[0].State == pipeline.StateNew {
+			if len(env.files) == 0 && len(statuses) > 0 && statuses[0].State == pipeline.StateNew {
 				a.log.Warn("this ledger has no checkpoint under that name; with a Kafka source, a stream's name is NAME/PARTITION", "stream", a.ledger.stream)
 			}
 			if !a.asJSON {

@@ -29,8 +29,8 @@ func (a *app) verifyCommand() *cobra.Command {
 			"stream up to date and does the work itself. A view is compared with its query.",
 		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair\n  tidemark verify --origin acme",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: a.withStreams(true, func(ctx context.Context, env *setup, streams []stream) error {
-			streams, err := origins.limit(env, streams)
+		RunE: a.withStreams(true, func(ctx context.Context, _ *setup, streams []stream) error {
+			streams, err := origins.limit(streams)
 			if err != nil {
 				return err
 			}
@@ -39,7 +39,7 @@ func (a *app) verifyCommand() *cobra.Command {
 				compare = pipeline.Repair
 			}
 			results, failures := forEachStream(a, streams, func(s stream) (verifyResult, error) {
-				v, err := compare(ctx, s.name, env.source(), s.sink, s.options...)
+				v, err := compare(ctx, s.name, s.file.source(), s.sink, s.options...)
 				result := newVerifyResult(s, v, repair)
 				result.Origins = origins
 				if len(v.Findings) > 0 { // one view's query may have failed, and the other findings still count

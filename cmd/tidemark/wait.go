@@ -35,7 +35,7 @@ func (a *app) waitCommand() *cobra.Command {
 			ctx, giveUp := context.WithCancelCause(ctx)
 			defer giveUp(nil)
 			_, failures := forEachStream(a, streams, func(s stream) (struct{}, error) {
-				err := pipeline.Wait(ctx, s.name, env.source(), s.sink, append(s.options, pipeline.AwaitTargets(tables...))...)
+				err := pipeline.Wait(ctx, s.name, s.file.source(), s.sink, append(s.options, pipeline.AwaitTargets(tables...))...)
 				if errors.Is(err, pipeline.ErrHalted) {
 					giveUp(errors.New("another stream is halted"))
 				}

@@ -20,6 +20,7 @@ import (
 
 // File is a valid configuration with its defaults filled in.
 type File struct {
+	Path     string // set only by Load
 	Name     string
 	Source   Source
 	Recovery recovery.Policy // OnBadEvent is not set here, because each Sink has its own
@@ -113,7 +114,12 @@ func Load(path string) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration: %w", err)
 	}
-	return Parse(path, data, os.LookupEnv)
+	file, err := Parse(path, data, os.LookupEnv)
+	if err != nil {
+		return nil, err
+	}
+	file.Path = path
+	return file, nil
 }
 
 // Parse reads a configuration, and uses name as the file's name in errors. If the configuration is not valid, the error
