@@ -1,4 +1,3 @@
-// Package docs tests the manual's examples, links and schema against the code.
 package docs
 
 import (

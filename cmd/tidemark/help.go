@@ -13,16 +13,22 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/config"
 )
 
-const (
-	rootExample = "  tidemark init --mongodb \"$MONGODB_URL\" --database shop --postgres \"$POSTGRES_URL\" > tidemark.yaml\n" +
-		"  tidemark check\n  tidemark run"
-	completionExample = "  source <(tidemark completion bash)\n  tidemark completion zsh > \"${fpath[1]}/_tidemark\"\n" +
-		"  tidemark completion fish > ~/.config/fish/completions/tidemark.fish"
-)
+const rootExample = "  tidemark init --mongodb \"$MONGODB_URL\" --database shop --postgres \"$POSTGRES_URL\" > tidemark.yaml\n" +
+	"  tidemark check\n  tidemark run"
+
+// builtInExamples has the examples of the commands that cobra adds.
+var builtInExamples = map[string]string{
+	"help":       "  tidemark help verify\n  tidemark help dlq retry",
+	"bash":       "  source <(tidemark completion bash)",
+	"zsh":        `  tidemark completion zsh > "${fpath[1]}/_tidemark"`,
+	"fish":       "  tidemark completion fish > ~/.config/fish/completions/tidemark.fish",
+	"powershell": "  tidemark completion powershell | Out-String | Invoke-Expression",
+}
 
 // addHelp adds shell completions to the commands, and examples to those that only group other commands.
 func (a *app) addHelp(root *cobra.Command) {
 	root.Example = rootExample
+	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	const noFiles = cobra.ShellCompDirectiveNoFileComp
 	// These fail only for a flag that does not exist.
@@ -30,11 +36,7 @@ func (a *app) addHelp(root *cobra.Command) {
 	_ = root.RegisterFlagCompletionFunc("log-format", cobra.FixedCompletions([]string{"text", "json"}, noFiles))
 	_ = root.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, noFiles))
 	for _, cmd := range root.Commands() {
-		if cmd.Name() == "completion" { // its subcommands have examples in their descriptions
-			cmd.Example = completionExample
-		} else {
-			a.addCommandHelp(cmd)
-		}
+		a.addCommandHelp(cmd)
 	}
 }
 
@@ -45,11 +47,12 @@ func (a *app) addCommandHelp(cmd *cobra.Command) {
 		first, _, _ := strings.Cut(child.Example, "\n")
 		examples = append(examples, first)
 	}
-	if cmd.Example == "" {
-		cmd.Example = strings.Join(examples, "\n")
+	cmd.Example = cmp.Or(cmd.Example, builtInExamples[cmd.Name()], strings.Join(examples, "\n"))
+	if cmd.ValidArgs != nil || cmd.ValidArgsFunction != nil {
+		return
 	}
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	if strings.Contains(cmd.Use, "[SINK") {
+	if strings.Contains(cmd.Use, "SINK") {
 		cmd.ValidArgsFunction = a.completeSink
 	}
 }
@@ -68,7 +71,7 @@ func (a *app) completeSink(cmd *cobra.Command, args []string, typed string) ([]s
 				name = file.Name + "/" + name
 			}
 			names = append(names, name)
-			if !strings.Contains(cmd.Use, ".TABLE") {
+			if !strings.Contains(cmd.Use, "SINK[.") {
 				continue
 			}
 			for _, table := range sink.Postgres.Tables {

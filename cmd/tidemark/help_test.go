@@ -1,12 +1,16 @@
 package main
 
 import (
+	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 )
 
 func output(t *testing.T, args ...string) string {
@@ -18,27 +22,58 @@ func output(t *testing.T, args ...string) string {
 	return stdout.String()
 }
 
-func TestEveryCommandHasExamplesWithFlagsThatExist(t *testing.T) {
-	var visit func(path ...string)
-	visit = func(path ...string) {
-		help := output(t, append(path, "--help")...)
+// eachCommand calls visit for a command and for all those below it.
+func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, child := range cmd.Commands() {
+		eachCommand(child, visit)
+	}
+}
+
+// parse checks a command line as the binary does, with its flags and the number of its arguments, and runs nothing.
+func parse(args []string) (*cobra.Command, error) {
+	root := (&app{out: io.Discard, err: io.Discard}).rootCommand()
+	eachCommand(root, func(cmd *cobra.Command) {
+		cmd.Run, cmd.RunE = nil, func(cmd *cobra.Command, _ []string) error {
+			if cmd.HasSubCommands() {
+				return errors.New("it names no subcommand")
+			}
+			return nil
+		}
+	})
+	root.SetArgs(args)
+	return root.ExecuteC()
+}
+
+func TestEveryCommandHasExamplesThatParse(t *testing.T) {
+	calls := regexp.MustCompile(`(?m)(?:^ +|[(|&] ?)tidemark ((?:"[^"]*"|'[^']*'|[^|<>)&#\n])*)`)
+	words := regexp.MustCompile(`"[^"]*"|'[^']*'|\S+`)
+	eachCommand((&app{}).rootCommand(), func(cmd *cobra.Command) {
+		path := cmd.CommandPath()
+		help := output(t, append(strings.Fields(path)[1:], "--help")...)
 		_, examples, _ := strings.Cut(help, "Examples:\n")
 		examples, _, _ = strings.Cut(examples, "\n\n")
-		if !strings.Contains(examples, strings.Join(append([]string{"tidemark"}, path...), " ")) {
-			t.Errorf("%s has no example:\n%s", path, help)
-		}
-		for _, example := range regexp.MustCompile(`tidemark ([a-z][^|>)\n]*)`).FindAllStringSubmatch(examples, -1) {
-			output(t, append(strings.Fields(example[1]), "--help")...)
-		}
-		_, commands, _ := strings.Cut(help, "Available Commands:\n")
-		commands, _, _ = strings.Cut(commands, "\n\n")
-		for line := range strings.Lines(commands) {
-			if name := strings.Fields(line)[0]; name != "help" && !strings.Contains(line, "script for") || name == "completion" {
-				visit(append(path[:len(path):len(path)], name)...)
+		shown := false
+		for _, call := range calls.FindAllStringSubmatch(examples, -1) {
+			args := words.FindAllString(call[1], -1)
+			for i := range args {
+				args[i] = strings.Trim(args[i], `"'`)
 			}
+			called, err := parse(args)
+			if err != nil {
+				t.Errorf("the example `tidemark %s` of %s: %v", call[1], path, err)
+			}
+			shown = shown || strings.HasPrefix(called.CommandPath(), path)
+		}
+		if !shown {
+			t.Errorf("%s has no example of itself:\n%s", path, help)
+		}
+	})
+	for _, wrong := range []string{"status --jsno", "version 2", "dlq", "wait --timeout soon"} {
+		if _, err := parse(strings.Fields(wrong)); err == nil {
+			t.Errorf("`tidemark %s` would pass as an example", wrong)
 		}
 	}
-	visit()
 }
 
 func TestCompletion(t *testing.T) {
@@ -48,6 +83,7 @@ func TestCompletion(t *testing.T) {
 	}
 	for typed, want := range map[string]string{
 		"ver":                               "verify version",
+		"explain hist":                      "history-lost",
 		"check -c FILE ":                    "readmodel",
 		"check -c FILE readmodel ":          "",
 		"check -c missing.yaml ":            "",

@@ -59,8 +59,7 @@ type app struct {
 	inputValid bool
 }
 
-func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
-	a := &app{in: in, out: out, err: errOut}
+func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "tidemark",
 		Short:         "Turn MongoDB's change stream into Postgres tables and Kafka topics, exactly once",
@@ -69,16 +68,21 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 		SilenceUsage:  true,
 		RunE:          needsSubcommand,
 	}
-	root.SetArgs(args)
-	root.SetOut(out)
-	root.SetErr(errOut)
+	root.SetOut(a.out)
+	root.SetErr(a.err)
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "tidemark.yaml", "the configuration `FILE`, or a directory of them")
 	root.PersistentFlags().StringVar(&a.logFormat, "log-format", "text", "text or json")
 	root.PersistentFlags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	root.AddCommand(a.initCommand(), a.runCommand(), a.statusCommand(), a.waitCommand(), a.verifyCommand(), a.rebuildCommand(), a.dlqCommand())
-	root.AddCommand(a.checkCommand(), a.migrateCommand(), a.checkpointCommand(), a.versionCommand())
+	root.AddCommand(a.checkCommand(), a.migrateCommand(), a.checkpointCommand(), a.explainCommand(), a.versionCommand())
 	a.addHelp(root)
+	return root
+}
 
+func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
+	a := &app{in: in, out: out, err: errOut}
+	root := a.rootCommand()
+	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
 	a.bar.clear()
 	if err == nil {
@@ -89,6 +93,9 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 	}
 	switch {
 	case errors.Is(err, pipeline.ErrHalted):
+		for _, hint := range explainHints(err) {
+			fmt.Fprintln(errOut, "tidemark:", hint)
+		}
 		return exitHalted
 	case errors.Is(err, errProblems):
 		return exitProblems

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/statusjson"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -92,6 +93,9 @@ func writeStatusText(out io.Writer, statuses []pipeline.Status) error {
 		}
 		if s.Runbook != "" {
 			notes = append(notes, fmt.Sprintf("%s is %s: %s", s.Name, s.State, s.Runbook))
+		}
+		if s.Cause != "" && s.Cause != recovery.Starting {
+			notes = append(notes, fmt.Sprintf("%s: %s", s.Name, explainHint(s.Cause)))
 		}
 		if s.Warning != "" {
 			notes = append(notes, fmt.Sprintf("%s: warning: %s", s.Name, s.Warning))
