@@ -62,6 +62,7 @@ func Compile(spec mapping.Spec) (*Mapping, error) {
 	m.fingerprint = m.computeFingerprint(spec, mode)
 	key := slices.Clone(spec.MaskKey)
 	m.writers.New = func() any { return m.newWriter(encoderModes[mode], key) }
+	m.settings = m.describeSettings(spec, mode)
 	return m, nil
 }
 

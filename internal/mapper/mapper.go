@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
+	"github.com/tidemark-cdc/tidemark/internal/settings"
 	"github.com/tidemark-cdc/tidemark/internal/where"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
@@ -36,6 +37,7 @@ type Mapping struct {
 	softDeletes bool
 	isHistory   bool
 	fingerprint string
+	settings    settings.Description
 	writers     sync.Pool
 }
 

@@ -97,7 +97,7 @@ func (q *TableRequest) reserveOnce(ctx context.Context, s *wire.Session) error {
 		return err
 	}
 	changed, err := q.decide(all)
-	if err != nil || q.asked.DryRun {
+	if err != nil {
 		return err
 	}
 	q.FilledByOthers = map[string]bool{}
@@ -106,7 +106,7 @@ func (q *TableRequest) reserveOnce(ctx context.Context, s *wire.Session) error {
 			q.FilledByOthers[table] = q.FilledByOthers[table] || !r.inGroup(group)
 		}
 	}
-	if err := q.findInherited(ctx, s, all); err != nil || len(changed) == 0 {
+	if err := q.findInherited(ctx, s, all); err != nil || len(changed) == 0 || q.asked.DryRun {
 		return err
 	}
 	statements := []wire.Statement{wire.SQL(beginTransaction), wire.SQL(LockSchema), wire.SQL(checkReservations, wire.Text(group), wire.Text(string(digest[0][0])))}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/settings"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
@@ -86,6 +87,8 @@ type mappingRecord struct {
 	Unmasked bool `json:"unmasked,omitempty"`
 	// Parsed are the columns that the mapping fills with text, although they have a type such as integer.
 	Parsed columnSet `json:"parsed,omitempty"`
+	// Settings describes the mapping for the command plan. Earlier releases do not store it.
+	Settings settings.Description `json:"settings,omitempty"`
 }
 
 // readMappingRecord also returns the table's qualified name. The record's Format is 0 if none is stored.
@@ -131,7 +134,7 @@ func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInp
 		return nil, err
 	}
 	next := mappingRecord{Format: mappingRecordFormat, Mapped: m.mappedColumns(), Masks: slices.Sorted(slices.Values(m.Mapping.MaskedPaths()))}
-	next.Parsed = parsedColumns(in.tables)
+	next.Parsed, next.Settings = parsedColumns(in.tables), m.Mapping.Settings()
 
 	// A column is emptied only at the moment when it is removed from the mapping, since the user may use it later. It
 	// is never emptied if another stream or a Go projector may be filling it, or if no repair follows (as with NoCopy),

@@ -48,13 +48,17 @@ func (m *Mirror) creation() string {
 		if schema := wire.Quote(r.Name.Schema()); r.Name.Schema() != "" { // even "if not exists" needs the privilege to create one
 			fmt.Fprintf(&body, "    if to_regnamespace(%s) is null then create schema %s; end if;\n", wire.Literal(schema), schema)
 		}
-		fmt.Fprintf(&body, `    create table if not exists %s %s;
+		fmt.Fprintf(&body, `    %s
     insert into tidemark.tables (name, incarnation) values (%s, gen_random_uuid())
         on conflict (name) do update set incarnation = excluded.incarnation;
 end if;
-`, r.Name, r.Definition(), strings.Replace(parentName, "$1", wire.Literal(m.Name().String()), 1))
+`, r.createTable(), strings.Replace(parentName, "$1", wire.Literal(m.Name().String()), 1))
 	}
 	return wire.DoBlock(body.String())
+}
+
+func (r Relation) createTable() string {
+	return fmt.Sprintf("create table if not exists %s %s;", r.Name, r.Definition())
 }
 
 // Definition returns the part of CREATE TABLE that follows the table's name.

@@ -66,8 +66,13 @@ func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reserva
 	if err := set.locate(ctx, s, request); err != nil || version < ledger.TargetsVersion {
 		return err
 	}
-	if err := request.Reserve(ctx, s); err != nil || r.DryRun {
+	if err := request.Reserve(ctx, s); err != nil {
 		return err
+	}
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if _, reserved := set.byStream[r.Stream]; reserved && r.DryRun { // PlanFit needs a dry run's findings, and a running stream keeps its own
+		return nil
 	}
 	var filled []*Mirror
 	for _, m := range set.Mirrors {
@@ -76,8 +81,6 @@ func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reserva
 			filled = append(filled, m)
 		}
 	}
-	set.mu.Lock()
-	defer set.mu.Unlock()
 	set.byStream[r.Stream], set.filledByOthers = filled, request.FilledByOthers
 	return nil
 }
