@@ -103,7 +103,7 @@ func (f *pipelineFile) source(overrides ...mongodb.Option) pipeline.Source {
 		return f.kafkaSource
 	}
 	c := f.config.Source.MongoDB
-	options := []mongodb.Option{mongodb.WithDocuments(c.Documents), mongodb.WithReader(c.Reader), mongodb.WithNudge(c.Nudge)}
+	options := []mongodb.Option{mongodb.WithDocuments(c.Documents), mongodb.WithReader(c.Reader), mongodb.WithNudge(c.Nudge), mongodb.WithCursors(c.Cursors)}
 	switch c.Start.Kind {
 	case config.StartNow:
 		options = append(options, mongodb.StartNow())

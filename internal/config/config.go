@@ -54,6 +54,8 @@ type MongoDB struct {
 	Reader    mongodb.Reader
 	// Nudge is how often to write a no-op to every shard, so that an idle one does not delay events. Zero is never.
 	Nudge time.Duration
+	// Cursors is how many may read a backlog at once, or mongodb.AutoCursors.
+	Cursors int
 	// CopyRate limits the documents per second that a stream reads for a copy, verify or rebuild. Zero is no limit.
 	CopyRate int
 }

@@ -2,15 +2,18 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/format"
 	"github.com/tidemark-cdc/tidemark/internal/glob"
 	"github.com/tidemark-cdc/tidemark/internal/kafkawire"
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sources/kafka"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
@@ -88,9 +91,23 @@ func decodeMongoDB(f field) (MongoDB, sourceScope) {
 		optional("documents", oneOf(&m.Documents, mongodb.Lookup, mongodb.Images, mongodb.None)),
 		optional("reader", oneOf(&m.Reader, mongodb.ReaderAuto, mongodb.ReaderV1, mongodb.ReaderV2)),
 		optional("nudge", func(f field) { m.Nudge = f.duration(minNudge, true) }),
+		optional("cursors", func(f field) { m.Cursors = decodeCursors(f) }),
 		optional("copy_rate", func(f field) { m.CopyRate = f.integer(0, maxCopyRate) }),
 	)
 	return m, sourceScope{database: m.Database, cluster: cluster, lacksImages: m.Documents != mongodb.Images}
+}
+
+func decodeCursors(f field) int {
+	expected := fmt.Sprintf("auto or a whole number from 1 to %d", limits.MaxCursors)
+	text, ok := f.text(expected)
+	if !ok || strings.EqualFold(text, "auto") {
+		return mongodb.AutoCursors
+	}
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > limits.MaxCursors {
+		f.fail("unknown value", expected)
+	}
+	return n
 }
 
 func decodeStart(f field) Start {

@@ -69,7 +69,7 @@ func newFeed(s *Source, request pipeline.Request, watched *watchlist.List) *feed
 	f.copier = copier.New(client, &f.duplicates)
 	f.stream = changestream.New(changestream.Settings{
 		Client: client, Watched: watched, Lookup: s.documents == Lookup, Images: s.documents == Images,
-		NudgeInterval: s.nudge, Hurry: request.Hurry, Duplicates: &f.duplicates, CheckEvents: f.auditor.checkEvents,
+		NudgeInterval: s.nudge, Cursors: s.cursors, Hurry: request.Hurry, Duplicates: &f.duplicates, CheckEvents: f.auditor.checkEvents,
 	})
 	return f
 }
@@ -165,7 +165,9 @@ func (*feed) Origin(mark checkpoint.Checkpoint) (cluster, database string) {
 
 // Counters implements pipeline.Counter.
 func (f *feed) Counters() map[string]int64 {
-	return map[string]int64{"late_lookups": f.stream.LateLookups.Load(), "duplicate_ids": f.duplicates.Count.Load()}
+	return map[string]int64{
+		"late_lookups": f.stream.LateLookups.Load(), "duplicate_ids": f.duplicates.Count.Load(), "backlog_slices": f.stream.JoinedSlices.Load(),
+	}
 }
 
 // The remaining methods implement pipeline.Copier.

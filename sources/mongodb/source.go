@@ -17,6 +17,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
@@ -32,6 +33,7 @@ type Source struct {
 	documents Documents
 	reader    Reader
 	nudge     time.Duration
+	cursors   int
 }
 
 // start says where a stream that has no checkpoint starts. Only one field is set.
@@ -125,6 +127,13 @@ func WithReader(r Reader) Option { return func(s *Source) { s.reader = r } }
 // does nothing on a replica set.
 func WithNudge(every time.Duration) Option { return func(s *Source) { s.nudge = every } }
 
+// AutoCursors, the default for WithCursors, adds cursors for as long as each makes a backlog drain faster.
+const AutoCursors = 0
+
+// WithCursors sets how many change stream cursors may read a backlog at once, from 1 to 16. Each takes a thread of the
+// server. The sink gets the same changes in the same order with any number, and a stream that has caught up has one cursor.
+func WithCursors(n int) Option { return func(s *Source) { s.cursors = n } }
+
 // Feed implements pipeline.Source.
 func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {
 	switch {
@@ -132,6 +141,8 @@ func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {
 		return nil, fmt.Errorf("documents is %q; it may be lookup, images or none", s.documents)
 	case s.reader != ReaderAuto && s.reader != ReaderV1 && s.reader != ReaderV2:
 		return nil, fmt.Errorf("reader is %q; it may be auto, v1 or v2", s.reader)
+	case s.cursors < AutoCursors || s.cursors > limits.MaxCursors:
+		return nil, fmt.Errorf("cursors is %d; it may be AutoCursors, or from 1 to %d", s.cursors, limits.MaxCursors)
 	case s.documents == None && slices.ContainsFunc(request.Needs, func(n pipeline.Need) bool { return n.Documents && !n.Images }):
 		return nil, errors.New("the sink needs whole documents, and documents: none gives only deltas; use lookup or images")
 	}

@@ -93,19 +93,15 @@ func newBuffer(settings *Settings, plan *Plan, from checkpoint.Checkpoint, uuids
 // add reads a reply into the buffer.
 func (b *buffer) add(reply server.Batch) error {
 	had, hadBytes := len(b.events), b.bytes
-	var last bson.Raw
-	if err := reply.Each(func(event bson.Raw) error {
-		last = event
-		return b.addEvent(event)
-	}); err != nil {
+	if err := reply.Each(b.addEvent); err != nil {
 		return err
 	}
-	if unused := len(reply.Events) - (b.bytes - hadBytes); len(b.events) > had && unused > 0 {
+	if unused := reply.Bytes() - (b.bytes - hadBytes); len(b.events) > had && unused > 0 {
 		b.details[len(b.details)-1].size += unused // the events keep the whole reply alive
 		b.bytes += unused
 	}
-	if last != nil {
-		b.lastToken, _ = last.Lookup("_id", "_data").StringValueOK()
+	if count := reply.Count(); count > 0 {
+		b.lastToken, _ = reply.Events[count-1].Lookup("_id", "_data").StringValueOK()
 	}
 	b.quiet = false
 	if data, _ := reply.Token.Lookup("_data").StringValueOK(); data != b.lastToken && b.partial.fragments == 0 {

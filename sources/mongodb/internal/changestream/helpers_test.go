@@ -58,9 +58,15 @@ func insertEvent(id bson.Raw, key int, more ...bson.E) bson.D {
 	}, more...)
 }
 
-func reply(postBatch bson.Raw, events ...bson.D) server.Batch {
+func arrayOf(events ...bson.D) []byte {
 	_, array, err := bson.MarshalValue(append([]bson.D{}, events...))
-	return server.Batch{Events: must(array, err), Token: postBatch}
+	return must(array, err)
+}
+
+func reply(postBatch bson.Raw, events ...bson.D) server.Batch {
+	b := must(server.ParseBatch(arrayOf(events...)))
+	b.Token = postBatch
+	return b
 }
 
 func add(t *testing.T, r *Reader, reply server.Batch) {

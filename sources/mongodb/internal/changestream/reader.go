@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/timeslice"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
@@ -40,9 +40,9 @@ type Reader struct {
 	fingerprint string
 	command     bson.Raw
 
-	cursor *server.Cursor
+	cursors *timeslice.Reader[*server.Cursor, server.Batch] // nil until the first is open
 	// prefetched waits for a getMore that the server works on while the previous reply is parsed, looked up and queued.
-	// It is nil if there is none. Nothing else may use the cursor until it has returned.
+	// It is nil if there is none. Nothing else may use the cursors until it has returned.
 	prefetched     func() (server.Batch, error)
 	cancelPrefetch context.CancelFunc
 
@@ -52,6 +52,7 @@ type Reader struct {
 	end    error // returned once the buffer has given all that it can
 
 	batchSize int
+	asked     int // how many events the last getMore asked for
 	await     time.Duration
 	dense     int // while sampling, the watched events in a row that came with few stubs
 	caughtUp  bool
@@ -121,13 +122,8 @@ func (r *Reader) Next(ctx context.Context) (pipeline.Span, error) {
 func (r *Reader) SkipNextWait() { r.await = closingAwait }
 
 func (r *Reader) next(ctx context.Context) (span pipeline.Span, err error) {
-	if r.cursor == nil {
-		r.cursor, err = server.OpenCursor(ctx, r.client, r.plan.scope, r.command)
-		if err != nil && r.stream.tuning.fallBack(&r.plan, err) {
-			r.client.Log.Debug("the server rejected an option of the change stream, which is opened again without it", "error", err)
-			r.end, err = pipeline.ErrReopen, pipeline.ErrReopen
-		}
-		return pipeline.Span{Checkpoint: r.last}, err
+	if r.cursors == nil {
+		return pipeline.Span{Checkpoint: r.last}, r.open(ctx)
 	}
 	if r.end == nil && r.buffer.ready() == 0 {
 		if err := r.fetch(ctx); err != nil {
@@ -140,6 +136,18 @@ func (r *Reader) next(ctx context.Context) (span pipeline.Span, err error) {
 		err = r.end
 	}
 	return span, err
+}
+
+func (r *Reader) open(ctx context.Context) error {
+	first, err := server.OpenCursor(ctx, r.client, r.plan.scope, r.command)
+	switch {
+	case err == nil:
+		r.cursors = r.newCursors(ctx, first)
+	case r.stream.tuning.fallBack(&r.plan, err):
+		r.client.Log.Debug("the server rejected an option of the change stream, which is opened again without it", "error", err)
+		r.end, err = pipeline.ErrReopen, pipeline.ErrReopen
+	}
+	return err
 }
 
 // fetch adds one reply to the buffer.
@@ -157,15 +165,16 @@ func (r *Reader) fetch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.cursors.Delivered(ctx, reply)
 	count := reply.Count()
-	full := count == r.batchSize
 	r.await = idleAwait
 	if count > 0 {
 		r.await = closingAwait
 		// The size grows in steps, so that the sink has work while the first large reply is read.
-		r.batchSize = min(max(1, batchBytes/(len(reply.Events)/count)), max(2*r.batchSize, samplingBatch), server.MaxBatch)
+		r.batchSize = min(max(1, batchBytes/reply.EventBytes()), max(2*r.batchSize, samplingBatch), server.MaxBatch)
 	}
-	if full && !reply.Last && !r.plan.sampling { // adjustSampling chooses a size from what the reply holds
+	// While sampling, adjustSampling first chooses a size from what the reply holds.
+	if count >= r.asked && !reply.Last && !r.plan.sampling && !r.cursors.Pending() {
 		r.prefetch(ctx)
 	}
 	had := len(b.events)
@@ -181,6 +190,7 @@ func (r *Reader) fetch(ctx context.Context) error {
 	r.caughtUp = exhausted && (!b.sharded || b.closed >= r.plan.source.Server.Now)
 	if r.caughtUp {
 		r.onTrial = false
+		r.cursors.Stop()
 	}
 
 	switch {
@@ -235,55 +245,16 @@ func (r *Reader) nudge(ctx context.Context) {
 }
 
 // Close implements pipeline.Reader.
-func (r *Reader) Close(ctx context.Context) {
+func (r *Reader) Close(context.Context) {
 	if r.prefetched != nil {
 		r.cancelPrefetch()
 		_, _ = r.prefetched() // the reply is no longer wanted
 	}
-	if r.cursor != nil {
-		r.cursor.Close(ctx)
+	if r.cursors != nil {
+		r.cursors.Close()
 	}
 	if !errors.Is(r.end, pipeline.ErrReopen) {
 		r.stream.tuning.skipSampling = false // whatever ended this cursor may have cut a scan short
 	}
-	r.prefetched, r.buffer = nil, buffer{} // the feed refers to its last reader until there is another
-}
-
-// getMore returns a function that requests the next reply. That function does not use the Reader, so any goroutine may call it.
-func (r *Reader) getMore() func(context.Context) (server.Batch, error) {
-	cursor, size, await, onTrial, timeout := r.cursor, r.batchSize, r.await, r.onTrial, &r.client.Replies
-	return func(ctx context.Context) (reply server.Batch, err error) {
-		if onTrial {
-			ctx, cancel := context.WithTimeout(ctx, trialTimeout)
-			defer cancel()
-			return cursor.Next(ctx, size, await)
-		}
-		err = timeout.Run(ctx, func(ctx context.Context) (err error) {
-			reply, err = cursor.Next(ctx, size, await)
-			return err
-		})
-		return reply, err
-	}
-}
-
-// receive returns the cursor's next reply.
-func (r *Reader) receive(ctx context.Context) (server.Batch, error) {
-	if wait := r.prefetched; wait != nil {
-		r.prefetched = nil
-		defer context.AfterFunc(ctx, r.cancelPrefetch)()
-		return wait()
-	}
-	return r.getMore()(ctx)
-}
-
-// prefetch requests the next reply in the background. The request outlives the call that starts it.
-func (r *Reader) prefetch(ctx context.Context) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	getMore := r.getMore()
-	wait := sync.OnceValues(func() (server.Batch, error) {
-		defer cancel()
-		return getMore(ctx)
-	})
-	r.prefetched, r.cancelPrefetch = wait, cancel
-	go wait() //nolint:errcheck // receive gets the same result
+	r.prefetched, r.cursors, r.buffer = nil, nil, buffer{} // the feed refers to its last reader until there is another
 }

@@ -137,12 +137,17 @@ func TestSpanIsPartialExactlyWhenItEndsInsideATransaction(t *testing.T) {
 
 func FuzzReply(f *testing.F) {
 	id := token(105, "AA04")
-	f.Add(reply(id, insertEvent(id, 1), insertEvent(id, 2, bson.E{Key: "splitEvent", Value: bson.M{"fragment": 1, "of": 2}})).Events)
-	f.Add(reply(id, insertEvent(id, 1, bson.E{Key: "operationType", Value: "update"}, bson.E{Key: "updateDescription", Value: bson.M{
+	f.Add(arrayOf(insertEvent(id, 1), insertEvent(id, 2, bson.E{Key: "splitEvent", Value: bson.M{"fragment": 1, "of": 2}})))
+	f.Add(arrayOf(insertEvent(id, 1, bson.E{Key: "operationType", Value: "update"}, bson.E{Key: "updateDescription", Value: bson.M{
 		"updatedFields": bson.M{"a": 1}, "removedFields": bson.A{"b"}, "truncatedArrays": bson.A{bson.M{"field": "c", "newSize": 1}},
-	}})).Events)
+	}})))
 	f.Fuzz(func(t *testing.T, events []byte) {
-		b, reply := &readerFrom(100).buffer, server.Batch{Events: events, Token: id}
+		reply, err := server.ParseBatch(events)
+		if err != nil {
+			return
+		}
+		reply.Token = id
+		b := &readerFrom(100).buffer
 		if count, err := reply.Count(), b.add(reply); err == nil && (len(b.events) > count || len(b.events) != len(b.details)) {
 			t.Fatalf("%d events gave %d, with %d details", count, len(b.events), len(b.details))
 		}

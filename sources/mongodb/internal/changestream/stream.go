@@ -1,8 +1,9 @@
 // Package changestream reads a MongoDB change stream and cuts it into spans.
 //
 // A [Stream] lives as long as its pipeline stream. It chooses a [Plan] before each cursor is opened, and a [Reader]
-// holds all the state of one cursor. The reader puts each reply into a buffer, takes from it the events up to a closed
-// cluster time, looks up the documents that they lack, and returns them with the checkpoint after them.
+// holds all the state of one cursor, and of any that read a backlog ahead and take over from it. The reader puts each
+// reply into a buffer, takes from it the events up to a closed cluster time, looks up the documents that they lack, and
+// returns them with the checkpoint after them.
 package changestream
 
 import (
@@ -45,7 +46,9 @@ type Settings struct {
 	Lookup, Images bool
 	NudgeInterval  time.Duration
 	Hurry          bool
-	Duplicates     *dockey.Duplicates
+	// Cursors is how many may read a backlog at once, or 0 to find the best number.
+	Cursors    int
+	Duplicates *dockey.Duplicates
 	// CheckEvents sees each span's events before they are returned, and can fail the reader.
 	CheckEvents func(context.Context, []pipeline.Event) error
 }
@@ -61,8 +64,11 @@ type Stream struct {
 	// LateUntil is the time of the newest such read: until then, the sink is ahead of the stream's position.
 	LateLookups atomic.Int64
 	LateUntil   checkpoint.Time
+	// JoinedSlices counts the slices of a backlog that further cursors have read ahead.
+	JoinedSlices atomic.Int64
 
-	tuning tuning
+	sliceEvents int // tests make slices small
+	tuning      tuning
 	// dropped says, by the old UUID of a collection that has a new one, whether it was dropped or renamed, and not resharded.
 	dropped map[string]bool
 }
@@ -82,7 +88,7 @@ type tuning struct {
 // New returns a Stream. It does no I/O.
 func New(settings Settings) *Stream {
 	scopes := slices.Compact([]watch.Scope{{}, {Database: settings.Watched.Scope.Database}})
-	return &Stream{Settings: settings, tuning: tuning{samplingScopes: scopes}, dropped: map[string]bool{}}
+	return &Stream{Settings: settings, sliceEvents: sliceEvents, tuning: tuning{samplingScopes: scopes}, dropped: map[string]bool{}}
 }
 
 // Plan chooses how the next cursor reads from the mark.
@@ -200,6 +206,11 @@ func (p *Plan) command(intent recovery.Intent, stream string) (bson.Raw, error) 
 		}
 		options = bson.D{{Key: string(intent.Method), Value: token}}
 	}
+	return bson.Marshal(p.aggregate(options, stream))
+}
+
+// aggregate returns the command that opens a cursor of the plan, with the options that say where it starts.
+func (p *Plan) aggregate(options bson.D, stream string) bson.D {
 	if p.images {
 		options = append(options,
 			bson.E{Key: "fullDocument", Value: "whenAvailable"}, bson.E{Key: "fullDocumentBeforeChange", Value: "whenAvailable"})
@@ -217,7 +228,7 @@ func (p *Plan) command(intent recovery.Intent, stream string) (bson.Raw, error) 
 	if p.limitReplies {
 		command = append(command, bson.E{Key: "querySettings", Value: bson.M{"queryKnobs": bson.M{"operationResponseMaxMS": replyLimit.Milliseconds()}}})
 	}
-	return bson.Marshal(command)
+	return command
 }
 
 // startOf reads back from an aggregate where its cursor will start.

@@ -37,6 +37,9 @@ const (
 // ignoresRemovals reports whether mongos would resume from before a shard's removal without an error.
 func ignoresRemovals(s server.Info) bool { return s.Sharded && s.Version < 8 }
 
+// IgnoresRemovals reports whether a new cursor would silently omit the changes of a shard that has been removed.
+func (in Inspection) IgnoresRemovals() bool { return ignoresRemovals(in.Server) }
+
 // ShardList is what a stream has seen of a cluster's shards.
 type ShardList struct {
 	// Names are those of the shards at the time Seen, sorted.

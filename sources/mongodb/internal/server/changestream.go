@@ -9,7 +9,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
-	"github.com/tidemark-cdc/tidemark/internal/bsonjson"
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/rawbson"
@@ -24,33 +23,6 @@ const (
 	probeComment = "tidemark probe"
 	probeTimeout = 2 * time.Second // a rejection comes with the first entry that the server reads
 )
-
-// Batch is the reply to one getMore.
-type Batch struct {
-	Events []byte   // a BSON array
-	Token  bson.Raw // the post-batch resume token
-	Took   time.Duration
-	Last   bool // the server has closed the cursor
-}
-
-// Empty reports whether the reply has no events.
-func (b Batch) Empty() bool { return len(b.Events) <= 5 }
-
-// Count returns the number of events. It stops at malformed BSON, which Each reports.
-func (b Batch) Count() (n int) {
-	for events := bsonjson.Open(b.Events); events.Next(); {
-		n++
-	}
-	return n
-}
-
-// Each calls visit for each event, until visit returns an error.
-func (b Batch) Each(visit func(event bson.Raw) error) error {
-	if b.Empty() {
-		return nil
-	}
-	return bsonjson.Walk(b.Events, func(_ []byte, event bson.RawValue) error { return visit(rawbson.Document(event)) })
-}
 
 // Aggregate returns the command that opens a change stream. Its first batch is empty, so that it returns at
 // once however far away the first event is.
@@ -114,7 +86,7 @@ func (c *Client) FirstEvent(ctx context.Context, s Info, p Probe) (at checkpoint
 			return 0, false, err
 		}
 		if !b.Empty() {
-			_, at, err = oplog.TokenOrder(nil, rawbson.Document(bson.Raw(b.Events).Lookup("0", "_id")))
+			_, at, err = oplog.TokenOrder(nil, rawbson.Document(b.Events[0].Lookup("_id")))
 			return at, err == nil, err
 		}
 		// mongos replies when the time is up, whether or not its shards have.

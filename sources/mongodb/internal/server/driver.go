@@ -57,11 +57,13 @@ func (c *Cursor) Next(ctx context.Context, size int, await time.Duration) (Batch
 		}
 		return Batch{}, err
 	}
-	b := Batch{Token: bson.Raw(c.batches.PostBatchResumeToken()), Took: time.Since(began), Last: c.batches.ID() == 0}
+	var b Batch
+	var err error
 	if got {
-		b.Events = c.batches.Batch().List
+		b, err = ParseBatch(c.batches.Batch().List)
 	}
-	return b, nil
+	b.Token, b.Took, b.Last = bson.Raw(c.batches.PostBatchResumeToken()), time.Since(began), c.batches.ID() == 0
+	return b, err
 }
 
 // Close kills the cursor. If that fails, the server times it out.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,6 +137,14 @@ func (c *Client) ClusterNow(ctx context.Context) (checkpoint.Time, error) {
 		_, err = Run[bson.Raw](ctx, c, "admin", listDatabases)
 	}
 	return clusterTimeOf(first), err
+}
+
+// Newest returns about the time of the newest change that a change stream can show. It takes one request.
+func (c *Client) Newest(ctx context.Context) (checkpoint.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	reply, err := Run[bson.Raw](ctx, c, "admin", bson.D{{Key: "hello", Value: 1}})
+	return cmp.Or(oplog.TimeOf(reply.Lookup("lastWrite", "majorityOpTime", "ts")), clusterTimeOf(reply)), err
 }
 
 // clusterTimeOf returns the cluster time that the server attaches to every reply, or 0.
