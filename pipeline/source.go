@@ -169,6 +169,9 @@ type Chunk struct {
 	Cursor []byte
 	// Last says that the collection has no more documents.
 	Last bool
+	// Waited is how long the source had to wait before it could read at the checkpoint, as for a replica that lags. The
+	// stream reads further chunks at that checkpoint for as long again, because the next one would cost the same wait.
+	Waited time.Duration
 }
 
 // Replayer is the Feed of a log, which can deliver its past changes again. It takes the place of a Copier when a

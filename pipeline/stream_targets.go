@@ -62,6 +62,12 @@ func newTarget(name string, needs []Need) (*plan.Target, error) {
 	if rules != nil {
 		t.Origins, t.Selects = rules, rules.Selects
 	}
+	if rules == nil && !slices.ContainsFunc(needs, Need.isPattern) {
+		for _, need := range needs {
+			t.Named = append(t.Named, need.Collection)
+		}
+		t.Named = distinct(t.Named)
+	}
 	var mappings []string
 	for _, need := range needs {
 		if need.Mapping != "" {

@@ -3,7 +3,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -39,8 +38,10 @@ type walker struct {
 	notBefore checkpoint.Position
 	// listed holds, by target, the last walk of some origins whose collections have been added to w.collections.
 	listed map[string]Walk
-	// finishing is the last verify that has moved notBefore in order to finish.
-	finishing Walk
+	// headAfterReads says that notBefore has been moved to the source's head since the last chunk was read.
+	headAfterReads bool
+	// stayUntil is when the walks stop taking steps at the present position, if Chunk.Waited has asked for more time.
+	stayUntil time.Time
 	swaps     map[Walk]*swapSchedule
 
 	settling    settling
@@ -107,7 +108,7 @@ func (w *walker) advance(ctx context.Context, behind bool) error {
 	if err := w.trySwaps(ctx); err != nil {
 		return err
 	}
-	for began := time.Now(); time.Since(began) < stepsTime; {
+	for began := time.Now(); time.Since(began) < stepsTime || time.Now().Before(w.stayUntil); {
 		more, err := w.nextStage(ctx, behind)
 		if errors.Is(err, ErrNoSnapshot) {
 			w.noteNoSnapshot(ctx, err, behind)
@@ -150,7 +151,7 @@ func (w *walker) warning() string {
 		"check that minSnapshotHistoryWindowInSeconds is well above the stream's lag, and that every shard is up"
 }
 
-// nextStep takes a walk's next step, if it can, and reports whether another step may follow at once.
+// nextStep takes the next step of a walk and its group, if it can, and reports whether another step may follow at once.
 func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) (more bool, err error) {
 	if err := w.limitRepairOfLog(ctx, current); err != nil {
 		return false, err
@@ -167,69 +168,111 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 		return true, w.nextParked(ctx, current)
 	case len(current.Origins) > 0 && !current.Read && w.listed[id.Target] != id:
 		return true, w.listCollectionsOf(ctx, current)
-	case !current.Begun:
-		current.Begun, w.finishing = true, Walk{}
-		if current.Total == 0 { // it was queued when the session began
-			current.Total = w.queue.plan.Estimate(current, s.targets.Find(id.Target), w.collections)
-		}
-		logs := w.queue.plan.Logs
-		s.log.Info("reading the documents", "for", id.Mode, "target", id.Target, "documents", current.Total)
-		return true, w.queue.step(ctx, Chunk{}, &step{do: func(ctx context.Context, attempt Attempt) error {
-			if err := s.resetLog(ctx, attempt, id, logs); err != nil {
-				return err
-			}
-			// One partition must not empty a target, because the other partitions fill it too.
-			if sink, ok := attempt.(Walker); ok && (!s.partitioned || !id.Origins.IsZero()) {
-				return sink.BeginWalk(ctx, id)
-			}
-			return nil
-		}})
-	case current.ReadBack == "" && current.Compares() && s.targets.Find(id.Target).Refill == plan.RefillPublish:
-		return true, w.readBack(ctx, current)
-	case !current.Read:
-		return w.nextChunk(ctx, current, behind)
-	case id.Mode == WalkVerify && w.finishing != id:
-		// A snapshot can show a transaction across shards before the stream has delivered all of its changes.
-		w.finishing = id
-		w.notBefore, err = s.copier.Head(ctx, w.queue.sent)
-		return true, err
-	case current.Compares():
-		if done, err := sweepOnce(ctx, w.queue, id); !done || err != nil {
-			return true, err
-		}
 	}
-	return true, w.finish(ctx, current)
+	return w.nextGroupStep(ctx, w.groupOf(current), behind)
 }
 
-// readBack has a TargetReader do the next part of reading its target back.
-func (w *walker) readBack(ctx context.Context, current *plan.Walk) error {
-	id, coverage := publicWalk(current), w.coverage(current)
-	var result atomic.Int64
-	result.Store(int64(ReadTargetFinished))
-	err := w.queue.stepAndWait(ctx, func(ctx context.Context, attempt Attempt) error {
-		reader, ok := attempt.(TargetReader)
-		if !ok {
-			return nil
+// nextGroupStep takes a step for those of a group's walks that are furthest from their end.
+func (w *walker) nextGroupStep(ctx context.Context, group []*plan.Walk, behind bool) (more bool, err error) {
+	var toBegin, toReadBack, toRead []*plan.Walk
+	for _, walk := range group {
+		switch {
+		case !walk.Begun:
+			toBegin = append(toBegin, walk)
+		case walk.ReadBack == "" && walk.Compares() && w.stream.targets.Find(walk.Target).Refill == plan.RefillPublish:
+			toReadBack = append(toReadBack, walk)
+		case !walk.Read:
+			toRead = append(toRead, walk)
 		}
-		outcome, err := reader.ReadTarget(ctx, id, coverage)
-		result.Store(int64(outcome))
-		return err
-	})
-	if err != nil {
+	}
+	switch {
+	case len(toBegin) > 0:
+		return true, w.begin(ctx, toBegin)
+	case len(toReadBack) > 0:
+		return true, w.readBack(ctx, toReadBack)
+	case len(toRead) > 0:
+		w.headAfterReads = false
+		return w.nextChunk(ctx, toRead, behind)
+	case group[0].Mode == plan.Verify && !w.headAfterReads:
+		// A snapshot can show a transaction across shards before the stream has delivered all of its changes.
+		w.headAfterReads = true
+		w.notBefore, err = w.stream.copier.Head(ctx, w.queue.sent)
+		return true, err
+	case group[0].Compares():
+		swept, err := sweep(ctx, w.queue, publicWalks(group))
+		if swept == 0 || err != nil {
+			return true, err
+		}
+		group = group[:swept]
+	}
+	return true, w.finish(ctx, group)
+}
+
+// begin queues the first step of some walks.
+func (w *walker) begin(ctx context.Context, walks []*plan.Walk) error {
+	s, p := w.stream, w.queue.plan
+	for _, walk := range walks {
+		walk.Begun = true
+		if walk.Total == 0 { // it was queued when the session began
+			walk.Total = p.Estimate(walk, s.targets.Find(walk.Target), w.collections)
+		}
+		s.log.Info("reading the documents", "for", WalkMode(walk.Mode), "target", walk.Target, "documents", walk.Total)
+	}
+	ids, logs := publicWalks(walks), p.Logs
+	return w.queue.step(ctx, Chunk{}, &step{do: func(ctx context.Context, attempt Attempt) error {
+		if sink, ok := attempt.(GroupWalker); ok && len(ids) > 1 {
+			return sink.BeginWalks(ctx, ids)
+		}
+		for _, id := range ids {
+			if err := s.beginWalk(ctx, attempt, id, logs); err != nil {
+				return err
+			}
+		}
+		return nil
+	}})
+}
+
+func (s *stream) beginWalk(ctx context.Context, attempt Attempt, id Walk, logs plan.Logs) error {
+	if err := s.resetLog(ctx, attempt, id, logs); err != nil {
 		return err
 	}
-	switch ReadTargetResult(result.Load()) {
-	case ReadTargetUnfinished:
-		return nil
-	case ReadTargetFinished:
-		current.ReadBack = plan.ReadBackFinished
-	case ReadTargetFailed:
-		current.ReadBack, current.Read = plan.ReadBackFailed, !id.Rebuild
+	// One partition must not empty a target, because the other partitions fill it too.
+	if sink, ok := attempt.(Walker); ok && (!s.partitioned || !id.Origins.IsZero()) {
+		return sink.BeginWalk(ctx, id)
+	}
+	return nil
+}
+
+// readBack has a TargetReader do the next part of reading the walks' targets back.
+func (w *walker) readBack(ctx context.Context, walks []*plan.Walk) error {
+	ids, coverages, failed := publicWalks(walks), make([]Coverage, len(walks)), make([]atomic.Bool, len(walks))
+	for i, walk := range walks {
+		coverages[i] = w.coverage(walk)
+	}
+	ended, err := stepThrough(ctx, w.queue, len(ids), func(ctx context.Context, attempt Attempt, i int) (bool, error) {
+		reader, ok := attempt.(TargetReader)
+		if !ok {
+			return true, nil
+		}
+		outcome, err := reader.ReadTarget(ctx, ids[i], coverages[i])
+		failed[i].Store(outcome == ReadTargetFailed)
+		return outcome != ReadTargetUnfinished, err
+	})
+	if ended == 0 || err != nil {
+		return err
+	}
+	leavesGap := false
+	for i, walk := range walks[:ended] {
+		walk.ReadBack = plan.ReadBackFinished
+		if failed[i].Load() {
+			walk.ReadBack, walk.Read = plan.ReadBackFailed, !ids[i].Rebuild
+			leavesGap = leavesGap || ids[i].Rebuild
+		}
 	}
 	if err := w.queue.stepAndWait(ctx, nil); err != nil {
 		return err
 	}
-	if current.ReadBack == plan.ReadBackFailed && id.Rebuild {
+	if leavesGap {
 		return ErrReopen // the next load of the ledger records the gap
 	}
 	return nil
@@ -245,7 +288,7 @@ func (w *walker) coverage(current *plan.Walk) (c Coverage) {
 		selected := name != "" && source.Selects(s.qualify(name)) && target.Selects(name)
 		return name, selected && !reconcile.AnySelects(except, s.qualify(name))
 	}
-	for _, name := range slices.Sorted(maps.Keys(w.collections)) {
+	for _, name := range slices.Sorted(target.Candidates(w.collections)) {
 		if target.Selects(name) && !reconcile.AnySelects(except, s.qualify(name)) {
 			c.Collections = append(c.Collections, s.namespaceOf(name))
 		}
@@ -253,15 +296,21 @@ func (w *walker) coverage(current *plan.Walk) (c Coverage) {
 	return c
 }
 
-// sweepOnce commits one call of Walker.Sweep, and reports whether the sweep is done.
+// sweep commits a call of Walker.Sweep for each of the first few walks, and returns how many of them are done.
+func sweep(ctx context.Context, queue *dispatcher, ids []Walk) (int, error) {
+	return stepThrough(ctx, queue, len(ids), func(ctx context.Context, attempt Attempt, i int) (done bool, err error) {
+		err = withWalker(func(ctx context.Context, sink Walker) (err error) {
+			done, err = sink.Sweep(ctx, ids[i])
+			return err
+		})(ctx, attempt)
+		return done, err
+	})
+}
+
+// sweepOnce is sweep for one walk, and reports whether that is done.
 func sweepOnce(ctx context.Context, queue *dispatcher, id Walk) (bool, error) {
-	var done atomic.Bool
-	err := queue.stepAndWait(ctx, withWalker(func(ctx context.Context, sink Walker) error {
-		swept, err := sink.Sweep(ctx, id)
-		done.Store(swept)
-		return err
-	}))
-	return done.Load(), err
+	swept, err := sweep(ctx, queue, []Walk{id})
+	return swept == 1, err
 }
 
 // withWalker returns the action of a step that needs the attempt to be a Walker.
@@ -275,49 +324,63 @@ func withWalker(do func(context.Context, Walker) error) func(context.Context, At
 	}
 }
 
-// finish removes a walk from the plan, and logs its result.
-func (w *walker) finish(ctx context.Context, current *plan.Walk) error {
-	id, documents := publicWalk(current), current.Done
-	if err := w.noteIfEmpty(ctx, current); err != nil {
+// finish removes walks of one mode from the plan, and logs their results.
+func (w *walker) finish(ctx context.Context, walks []*plan.Walk) error {
+	if err := w.noteIfEmpty(ctx, walks); err != nil {
 		return err
 	}
-	if err := w.noteWhatLogsLack(ctx, current); err != nil {
-		return err
+	ended := make([]plan.Walk, len(walks)) // ending one walk moves the others
+	for i, walk := range walks {
+		if err := w.noteWhatLogsLack(ctx, walk); err != nil {
+			return err
+		}
+		ended[i] = *walk
 	}
-	w.queue.plan.End(id.Target)
+	for _, walk := range ended {
+		w.queue.plan.End(walk.Target)
+	}
 	w.noteLinkedWalks()
 	if err := w.queue.stepAndWait(ctx, nil); err != nil {
 		return err
 	}
-	w.logEnd(ctx, id, documents)
+	w.logEnd(ctx, ended...)
 	return nil
 }
 
-func (w *walker) logEnd(ctx context.Context, id Walk, documents int64) {
-	w.stream.log.Info("read all the documents", "for", id.Mode, "target", id.Target, "documents", documents)
-	if !w.queue.plan.Copying() && id.Mode != WalkVerify {
+// logEnd logs the end of some walks of one mode.
+func (w *walker) logEnd(ctx context.Context, ended ...plan.Walk) {
+	for _, walk := range ended {
+		w.stream.log.Info("read all the documents", "for", WalkMode(walk.Mode), "target", walk.Target, "documents", walk.Done)
+	}
+	if !w.queue.plan.Copying() && ended[0].Mode != plan.Verify {
 		w.parked.log(ctx, true)
 	}
 }
 
-// noteIfEmpty records in the plan whether a table is still empty after a walk has delivered documents to it.
-func (w *walker) noteIfEmpty(ctx context.Context, ended *plan.Walk) error {
-	s, name := w.stream, ended.Target
+// noteIfEmpty records in the plan which tables are still empty after their walks have delivered documents to them.
+func (w *walker) noteIfEmpty(ctx context.Context, ended []*plan.Walk) error {
+	s := w.stream
 	fitter, ok := s.sink.(Fitter)
-	if !ok || s.targets.Find(name).Refill != plan.RefillCompare || s.partitioned || ended.Mode == plan.Verify || len(ended.Origins) > 0 {
+	if !ok || s.partitioned {
 		return nil
 	}
-	state := w.queue.plan.Targets[name]
-	state.Empty = false
-	if ended.Done > 0 {
-		if err := w.queue.lanes.Drain(ctx); err != nil {
-			return err
+	for _, walk := range ended {
+		name := walk.Target
+		if s.targets.Find(name).Refill != plan.RefillCompare || walk.Mode == plan.Verify || len(walk.Origins) > 0 {
+			continue
 		}
-		state.Empty = w.destinations.isEmpty(ctx, fitter, name)
+		state := w.queue.plan.Targets[name]
+		state.Empty = false
+		if walk.Done > 0 {
+			if err := w.queue.lanes.Drain(ctx); err != nil {
+				return err
+			}
+			state.Empty = w.destinations.isEmpty(ctx, fitter, name)
+		}
+		if state.Empty {
+			s.log.Warn(emptyTargetWarning(name))
+		}
+		w.queue.plan.Targets[name] = state
 	}
-	if state.Empty {
-		s.log.Warn(emptyTargetWarning(name))
-	}
-	w.queue.plan.Targets[name] = state
 	return nil
 }

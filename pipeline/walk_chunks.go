@@ -16,65 +16,150 @@ import (
 
 // This file reads a walk's chunks, and keeps a copy and the stream from both delivering the same change.
 
-// nextChunk reads and queues a walk's next chunk. It reports true if that was small, so another step may follow.
-func (w *walker) nextChunk(ctx context.Context, current *plan.Walk, behind bool) (more bool, err error) {
-	s, p, id := w.stream, w.queue.plan, publicWalk(current)
-	collection := p.NextCollection(current, s.targets.Find(id.Target), w.collections)
-	if collection == "" {
-		current.Read = true
+// chunkPart is what a chunk holds of one collection, for one walk.
+type chunkPart struct {
+	Chunk
+	walk       *plan.Walk
+	collection string
+}
+
+// nextChunk reads and queues the next chunk of some walks that have documents left. It reports whether another step may
+// follow at once, as it may after a small chunk.
+func (w *walker) nextChunk(ctx context.Context, walks []*plan.Walk, behind bool) (more bool, err error) {
+	if w.noteAllRead(walks) {
 		return true, w.queue.step(ctx, Chunk{}, &step{})
 	}
-	began := time.Now()
-	limit := w.throttle.Allow(began, s.history.sizer.maxChunk(s.sink, int(w.chunkSize.Load())), behind)
+	sizer, began := &w.stream.history.sizer, time.Now()
+	limit := w.throttle.Allow(began, sizer.maxChunk(w.stream.sink, int(w.chunkSize.Load())), behind)
 	if limit == 0 {
 		return false, nil
 	}
-	chunk, err := w.readChunk(ctx, current, collection, limit)
+	parts, full, err := w.readParts(ctx, walks, limit)
 	if err != nil {
 		return false, err
 	}
-	read := len(chunk.Events)
-	w.throttle.Record(began, read)
-	s.history.sizer.limit.Count(read)
-
+	var chunk Chunk
 	var skipped []*Event
-	chunk.Events = slices.DeleteFunc(chunk.Events, func(e Event) bool {
-		document := plan.Document{Target: id.Target, Collection: collection, Key: e.Key, Record: e.LogPosition}
-		if s.replays {
-			document.Collection = e.Match
+	read := 0
+	for _, part := range parts {
+		read += len(part.Events)
+		events, left := w.enterPart(part)
+		if len(parts) > 1 {
+			events = append(chunk.Events, events...)
 		}
-		skip := slices.Contains(current.Skipped, document)
-		if skip {
-			skipped = append(skipped, new(e))
+		chunk.Events, chunk.Bytes, skipped = events, chunk.Bytes+part.Bytes, append(skipped, left...)
+		if part.Waited > 0 {
+			w.stayUntil = time.Now().Add(part.Waited)
 		}
-		return skip
-	})
-	for i := range chunk.Events {
-		chunk.Events[i].Walk = &id
 	}
-	if id.Mode != WalkVerify {
-		w.allowWaiting(chunk.Events)
-		p.Copied += int64(len(chunk.Events))
-	}
-	current.Advance(collection, chunk.Cursor, read, chunk.Last)
-	return chunk.Last, w.queue.step(ctx, chunk, &step{do: reportSkipped(id, skipped), timed: func(took time.Duration) {
-		if read == limit {
+	w.throttle.Record(began, read)
+	sizer.limit.Count(read)
+	w.noteAllRead(walks)
+	more = (parts[0].Last && !full) || time.Now().Before(w.stayUntil)
+	return more, w.queue.step(ctx, chunk, &step{do: reportSkipped(skipped), timed: func(took time.Duration) {
+		if full {
 			w.chunkSize.Store(plan.NextChunkSize(limit, took))
-			s.history.sizer.serial.Record(limit, took)
+			sizer.serial.Record(limit, took)
 		}
 	}})
 }
 
+// noteAllRead sets Read on the walks that have no collection left, and reports whether there was such a walk.
+func (w *walker) noteAllRead(walks []*plan.Walk) (found bool) {
+	for _, walk := range walks {
+		if w.queue.plan.NextCollection(walk, w.stream.targets.Find(walk.Target), w.collections) == "" {
+			walk.Read, found = true, true
+		}
+	}
+	return found
+}
+
+// readParts reads many small collections if it can, and otherwise the next documents of the first walk. full says that the
+// parts have about as many documents as the limit allows.
+func (w *walker) readParts(ctx context.Context, walks []*plan.Walk, limit int) (parts []chunkPart, full bool, err error) {
+	s, p, first := w.stream, w.queue.plan, walks[0]
+	var reads []plan.Read
+	copier, ok := s.copier.(GroupCopier)
+	if ok && w.mayShareSteps(first) {
+		reads, full = p.JoinedReads(walks, s.targets, w.collections, limit)
+	}
+	if reads == nil {
+		collection := p.NextCollection(first, s.targets.Find(first.Target), w.collections)
+		chunk, err := w.readChunk(ctx, first, collection, limit)
+		return []chunkPart{{Chunk: chunk, walk: first, collection: collection}}, len(chunk.Events) == limit, err
+	}
+	requests := make([]ChunkRequest, len(reads))
+	for i, read := range reads {
+		requests[i] = ChunkRequest{Collection: read.Collection, Limit: read.Limit}
+	}
+	chunks, err := copier.Chunks(ctx, w.queue.sent, requests)
+	if err != nil {
+		return nil, false, err
+	}
+	if len(chunks) == 0 || len(chunks) > len(reads) {
+		return nil, false, fmt.Errorf("the source returned %d chunks for %d collections", len(chunks), len(reads))
+	}
+	// A walk has one cursor. If a collection has more documents than expected, the walk's later collections must wait.
+	var unfinished *plan.Walk
+	for i, chunk := range chunks {
+		if read := reads[i]; read.Walk != unfinished {
+			parts = append(parts, chunkPart{Chunk: chunk, walk: read.Walk, collection: read.Collection})
+			if !chunk.Last {
+				unfinished = read.Walk
+			}
+		}
+	}
+	return parts, full && len(chunks) == len(reads), nil
+}
+
+// enterPart records a part of a chunk in the plan. It returns the events for the sink, and those that an operator has
+// skipped.
+func (w *walker) enterPart(part chunkPart) (events []Event, skipped []*Event) {
+	walk, id := part.walk, publicWalk(part.walk)
+	walk.Advance(part.collection, part.Cursor, len(part.Events), part.Last)
+	for i := range part.Events {
+		part.Events[i].Walk = &id
+	}
+	events = part.Events
+	if len(walk.Skipped) > 0 {
+		events = slices.DeleteFunc(events, func(e Event) bool {
+			document := plan.Document{Target: id.Target, Collection: part.collection, Key: e.Key, Record: e.LogPosition}
+			if w.stream.replays {
+				document.Collection = e.Match
+			}
+			skip := slices.Contains(walk.Skipped, document)
+			if skip {
+				skipped = append(skipped, new(e))
+			}
+			return skip
+		})
+	}
+	if id.Mode != WalkVerify {
+		w.allowWaiting(events)
+		w.queue.plan.Copied += int64(len(events))
+	}
+	return events, skipped
+}
+
 // reportSkipped returns an action that tells a TargetReader about the documents that an operator has skipped, so
-// that it does not publish deletes for them.
-func reportSkipped(id Walk, skipped []*Event) func(context.Context, Attempt) error {
+// that it does not publish deletes for them. It returns nil if there is nothing to tell.
+func reportSkipped(skipped []*Event) func(context.Context, Attempt) error {
+	if len(skipped) == 0 || !skipped[0].Walk.Mode.Compares() {
+		return nil
+	}
 	return func(ctx context.Context, attempt Attempt) error {
 		sink, isWalker := attempt.(Walker)
-		_, readsBack := attempt.(TargetReader)
-		if len(skipped) == 0 || !id.Mode.Compares() || !isWalker || !readsBack {
+		if _, readsBack := attempt.(TargetReader); !isWalker || !readsBack {
 			return nil
 		}
-		return sink.Met(ctx, id, skipped)
+		for _, e := range skipped {
+			change := *e
+			change.Walk = nil
+			if err := sink.Met(ctx, *e.Walk, []*Event{&change}); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 }
 

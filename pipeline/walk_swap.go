@@ -131,7 +131,7 @@ func (w *walker) trySwap(ctx context.Context, current *plan.Walk) error {
 	queue.revision = queue.plan.NewRevision(queue.revision.Number, queue.plan.Encode())
 	switch {
 	case *obstacle == "":
-		w.logEnd(ctx, id, current.Done)
+		w.logEnd(ctx, *current)
 	case *obstacle != current.Obstacle:
 		w.stream.log.Info("the new tables are full, and their swap waits", "target", id.Target, "why", *obstacle)
 	}

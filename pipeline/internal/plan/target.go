@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -45,6 +47,19 @@ type Target struct {
 	Origins *origins.Rules
 	// Selects reports whether the target receives the changes of a collection.
 	Selects func(collection string) bool
+	// Named, if it is not nil, lists all the collections that Selects can accept, so that nobody has to try the others.
+	Named []string
+}
+
+// Candidates returns those of the collections that the target may select.
+func (t *Target) Candidates(collections map[string]int64) iter.Seq[string] {
+	if t.Named == nil {
+		return maps.Keys(collections)
+	}
+	return slices.Values(slices.DeleteFunc(slices.Clone(t.Named), func(name string) bool {
+		_, listed := collections[name]
+		return !listed
+	}))
 }
 
 // Publishes reports whether the target is a log, which keeps everything that it has received.

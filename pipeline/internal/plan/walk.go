@@ -192,9 +192,9 @@ func (p *Plan) Omits(w *Walk, collection string) bool {
 
 // Estimate adds up the sizes of those collections that the walk of t reads.
 func (p *Plan) Estimate(w *Walk, t *Target, collections map[string]int64) (documents int64) {
-	for name, n := range collections {
+	for name := range t.Candidates(collections) {
 		if w.Covers(t, name) && !p.Omits(w, name) {
-			documents += n
+			documents += collections[name]
 		}
 	}
 	return documents
@@ -208,7 +208,7 @@ func (p *Plan) NextCollection(w *Walk, t *Target, collections map[string]int64) 
 	if len(w.Renamed) > 0 {
 		return w.Renamed[0]
 	}
-	for name := range collections {
+	for name := range t.Candidates(collections) {
 		if (next == "" || name < next) && w.Pending(name) && w.Covers(t, name) && !p.Omits(w, name) {
 			next = name
 		}
