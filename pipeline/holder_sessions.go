@@ -92,11 +92,7 @@ func (h *leaseHolder) runSession(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
-		defer cancel()
-		reader.Close(ctx)
-	}()
+	defer closeReader(ctx, reader)
 
 	queue := &dispatcher{plan: p, sent: ledger.Mark(), revision: p.NewRevision(ledger[0].Revision, ledger[0].Plan)}
 	walker := &walker{stream: s, queue: queue, health: h.health, destinations: h.destinations, parked: h.parked, viewRetries: h.loader.viewRetries}

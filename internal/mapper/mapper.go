@@ -82,6 +82,9 @@ func (m *Mapping) MaskedPaths() []string { return m.maskedPaths }
 // Matches reports whether the document matches Spec.Where, and so should have a row.
 func (m *Mapping) Matches(doc bson.Raw) bool { return m.filter.Match(doc) }
 
+// FilterReads reports whether a change at a dotted path may alter what Matches says.
+func (m *Mapping) FilterReads(path string) bool { return m.filter.Reads(path) }
+
 // Rows holds rows of one table in the binary COPY format, without its header and trailer. Each row is an int16 count of
 // fields, and each field is an int32 length (-1 for NULL) followed by the binary value.
 type Rows struct {

@@ -29,6 +29,8 @@ type Settings[Status any] struct {
 	FromFile bool
 	// Awaited names the targets that a wait is for. If it is empty, the wait is for all of them.
 	Awaited []string
+	// Targets limits a verify, a repair or a tail to the targets with these names.
+	Targets []string
 	// Origins limits a verify, a repair or a rebuild to the documents with these origins. It is sorted.
 	Origins []string
 	// Attach is called as each stream starts to run. The context lasts at least as long as the stream runs here.

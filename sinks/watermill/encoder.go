@@ -26,7 +26,7 @@ type formatEncoder struct {
 
 	mu      sync.Mutex // The lanes share the fields below.
 	records *format.Encoder
-	avro    *avro.Encoder
+	avro    *avro.Encoder // nil in a preview, which must not register a schema
 }
 
 // newEncoder returns the encoder for one lease. The registry is nil for JSON.
@@ -78,7 +78,12 @@ func (enc *formatEncoder) messagesOf(
 		if enc.config.Topic != nil {
 			r.Topic = enc.config.Topic(r.Topic)
 		}
-		r, err = enc.avro.EncodeFor(ctx, e, r)
+		if enc.avro == nil {
+			readable := r.Preview()
+			r.Key, r.Value = readable.Key, readable.Value
+		} else {
+			r, err = enc.avro.EncodeFor(ctx, e, r)
+		}
 		if err != nil {
 			return err
 		}

@@ -31,7 +31,10 @@ import (
 func MongoLedger(db *mongo.Database) atleastonce.Ledger { return mongoledger.New(db) }
 
 // Sink is a pipeline.Sink that publishes messages.
-type Sink struct{ batchsink.Sink }
+type Sink struct {
+	batchsink.Sink
+	previewer
+}
 
 // New returns a sink that publishes the changes of the configured collections, or the messages of the projectors if
 // there are any. It does no I/O, and never closes the publisher. If an argument is invalid, pipeline.Run returns the
@@ -47,14 +50,16 @@ func New(publisher message.Publisher, ledger atleastonce.Ledger, config Config, 
 	case config.Handlers != nil:
 		invalid = errors.New("only NewSubscriber takes Config.Handlers")
 	}
-	return &Sink{newSink(ledger, config, projectors, invalid, batchsink.Config[addressed]{
+	s := new(Sink)
+	s.Sink, s.previewer = newSink(ledger, config, projectors, invalid, batchsink.Config[addressed]{
 		Describe: func(messages []addressed) string { return "publish to " + topicsOf(messages) },
 		Write:    func(ctx context.Context, messages []addressed) error { return publish(ctx, publisher, messages) },
-	})}
+	})
+	return s
 }
 
 // newSink completes a destination with the encoder that the config or the projectors call for.
-func newSink(ledger atleastonce.Ledger, config Config, projectors projectorList, invalid error, to batchsink.Config[addressed]) batchsink.Sink {
+func newSink(ledger atleastonce.Ledger, config Config, projectors projectorList, invalid error, to batchsink.Config[addressed]) (batchsink.Sink, previewer) {
 	registry, registryErr := config.newRegistry()
 	to.Needs, to.OneLane, to.Timeout = config.needs(), config.options().NeedsOneLane(), config.Timeout
 	to.NewEncoder = func(bid pipeline.Bid) (batchsink.Encoder[addressed], error) { return config.newEncoder(bid, registry) }
@@ -62,7 +67,8 @@ func newSink(ledger atleastonce.Ledger, config Config, projectors projectorList,
 		to.Needs, to.NewEncoder = projectors.needs(), projectors.newEncoder
 		invalid = cmp.Or(invalid, projectors.validate(), config.validateWithProjectors())
 	}
-	return batchsink.New(ledger, to, cmp.Or(invalid, config.validate(), registryErr))
+	invalid = cmp.Or(invalid, config.validate(), registryErr)
+	return batchsink.New(ledger, to, invalid), previewer{config, projectors, invalid}
 }
 
 // publish calls Publish once for each run of messages with the same topic.

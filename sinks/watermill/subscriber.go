@@ -31,6 +31,7 @@ var errClosed = errors.New("the subscriber is closed")
 // for it. Of several processes that run the same stream, only the holder of the lease delivers.
 type Subscriber struct {
 	batchsink.Sink
+	previewer
 	handlers map[string]int
 	closing  context.Context
 	close    context.CancelFunc
@@ -59,7 +60,7 @@ func NewSubscriber(ledger atleastonce.Ledger, config Config, projectors ...Proje
 			invalid, s.handlers = fmt.Errorf("the topic %s has %d Handlers, which is below zero", topic, n), nil
 		}
 	}
-	s.Sink = newSink(ledger, config, projectors, invalid, batchsink.Config[addressed]{
+	s.Sink, s.previewer = newSink(ledger, config, projectors, invalid, batchsink.Config[addressed]{
 		BatchSize: 1, // Each message is then known to be done as soon as it is acknowledged.
 		Describe:  func(messages []addressed) string { return "deliver a message to the handler of " + topicsOf(messages) },
 		Write:     s.deliverAll,

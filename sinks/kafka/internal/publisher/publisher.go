@@ -84,6 +84,13 @@ func New(lease *ledger.Lease, projectors []Projector, registry *avro.Registry, c
 	}
 	p.producer.AfterPause = p.checkLease
 	p.numbers = lease.Topic.NewLogNumbers(p.Ledger)
+	var err error
+	p.projectors, err = activate(projectors)
+	return p, err
+}
+
+// activate gives each projector the state that one stream needs for it.
+func activate(projectors []Projector) (all []*activeProjector, _ error) {
 	for _, spec := range projectors {
 		active := &activeProjector{spec: spec, kind: spec.Kind()}
 		if spec.Bridge {
@@ -94,9 +101,9 @@ func New(lease *ledger.Lease, projectors []Projector, registry *avro.Registry, c
 			active.encoder = encoder
 			active.hasOutbox = slices.ContainsFunc(spec.Format.Routes, func(r route.Route) bool { return r.Outbox != nil })
 		}
-		p.projectors = append(p.projectors, active)
+		all = append(all, active)
 	}
-	return p, nil
+	return all, nil
 }
 
 // ready reports whether the publisher has fenced, and every write since then has a known outcome.
