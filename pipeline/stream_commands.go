@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 
@@ -30,6 +31,8 @@ type Location struct {
 // commands spells the commands for one stream.
 type commands struct {
 	stream string
+	// group is the name that Run was given, if that is known.
+	group string
 	// fromFile says that the binary runs the stream. It names its streams NAME/SINK or NAME/SINK/PARTITION.
 	fromFile bool
 	location Location
@@ -43,7 +46,11 @@ func newCommands(stream string, sink Sink, fromFile bool) commands {
 	return c
 }
 
-func (s *stream) commands() commands { return newCommands(s.name, s.sink, s.settings.FromFile) }
+func (s *stream) commands() commands {
+	c := newCommands(s.name, s.sink, s.settings.FromFile)
+	c.group = s.group
+	return c
+}
 
 // commandWithoutStream matches an advised command that does not name a stream.
 var commandWithoutStream = regexp.MustCompile(
@@ -102,6 +109,21 @@ func (c commands) forProgram(command, flags string) string {
 		return "pipeline.Repair"
 	}
 	return "pipeline." + goFunctions[command]
+}
+
+func (c commands) pause() string { return c.forAllPartitions("pause", "Pause") }
+
+func (c commands) resume() string { return c.forAllPartitions("resume", "Resume") }
+
+// forAllPartitions spells a command that needs only the ledger, and that works on all partitions of a source together.
+func (c commands) forAllPartitions(command, function string) string {
+	if names := strings.SplitN(c.stream, "/", 3); c.fromFile && len(names) > 1 {
+		return "`tidemark " + command + " " + shell.Quote(names[0]+"/"+names[1]) + "`"
+	}
+	if c.location.Flags == "" {
+		return "pipeline." + function
+	}
+	return "`tidemark " + command + " --stream " + shell.Quote(cmp.Or(c.group, c.stream)) + " " + c.location.Flags + "`"
 }
 
 // rebuildCommand returns the command that rebuilds the targets. It rebuilds all of them unless exactly one is given.
