@@ -48,10 +48,11 @@ func (t *Topic) NewLogNumbers(w *Writer) *LogNumbers {
 }
 
 func (x *LogNumbers) generation(state *State, group string) int64 {
+	stored := max(state.FirstLogGeneration, state.LogGenerations[group])
 	if x.emptied[group] {
-		return state.LogGenerations[group] + 1
+		return stored + 1
 	}
-	return state.LogGenerations[group]
+	return stored
 }
 
 // Load returns the numbers of those keys that the group has. Its first call reads the whole checkpoint topic, and

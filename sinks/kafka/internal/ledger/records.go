@@ -109,6 +109,8 @@ type State struct {
 	Parked ParkedCount `json:"parked,omitzero"`
 	// LogGenerations counts how often each group of LogNumbers has been emptied.
 	LogGenerations map[string]int64 `json:"log_generations,omitempty"`
+	// FirstLogGeneration is the lowest generation of every group. It rises when the stream is forgotten.
+	FirstLogGeneration int64 `json:"first_log_generation,omitempty"`
 }
 
 // ParkedCount summarises a stream's parked events.
