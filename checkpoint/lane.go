@@ -23,8 +23,10 @@ type Lane struct {
 	Checkpoint Checkpoint
 	// Of is the number of lanes among which the events were shared.
 	Of int
-	// Applied counts the changes that the lane has applied.
+	// Applied counts the changes that the lane has applied or parked.
 	Applied int64
+	// Counts has the lane's counts for each target, since they were last moved to the plan.
+	Counts Counts
 	// Deleted counts the events that were deleted from event logs, by DATABASE.COLLECTION.
 	Deleted map[string]int64
 	// Plan belongs to the pipeline, which records in it how each target was filled and how far each copy
@@ -56,13 +58,14 @@ type storedLane struct {
 	Revision int64            `json:"revision,omitempty"`
 	Plan     json.RawMessage  `json:"plan,omitempty"`
 	Deleted  map[string]int64 `json:"deleted,omitempty"`
+	Counts   Counts           `json:"counts,omitzero"`
 }
 
 // MarshalJSON returns the stored form.
 func (l Lane) MarshalJSON() ([]byte, error) {
 	return json.Marshal(storedLane{
 		Format: laneFormat, Hash: laneHash, Of: l.Of, Applied: l.Applied, Checkpoint: l.Checkpoint, Revision: l.Revision, Plan: l.Plan,
-		Deleted: l.Deleted,
+		Deleted: l.Deleted, Counts: l.Counts,
 	})
 }
 
@@ -79,6 +82,9 @@ func (l *Lane) UnmarshalJSON(data []byte) error {
 	case stored.Format < 1 || stored.Hash < 1 || stored.Of < 1 || stored.Position.IsZero():
 		return fmt.Errorf("%w: a lane lacks its format, hash, count or position", ErrFormat)
 	}
-	*l = Lane{Checkpoint: stored.Checkpoint, Of: stored.Of, Applied: stored.Applied, Deleted: stored.Deleted, Plan: stored.Plan, Revision: stored.Revision}
+	*l = Lane{
+		Checkpoint: stored.Checkpoint, Of: stored.Of, Applied: stored.Applied, Counts: stored.Counts, Deleted: stored.Deleted,
+		Plan: stored.Plan, Revision: stored.Revision,
+	}
 	return nil
 }

@@ -43,7 +43,7 @@ func (l Ledger) Furthest() Position {
 	return slices.MaxFunc(l, byPosition).Checkpoint.Position
 }
 
-// Applied returns the number of changes that the stream has applied in its life.
+// Applied returns the number of changes that the stream has applied or parked in its life.
 func (l Ledger) Applied() int64 {
 	var sum int64
 	for _, lane := range l {
@@ -128,7 +128,7 @@ func (l Ledger) Waived() []Position {
 
 func (l Ledger) restart(at Checkpoint, n int) Ledger {
 	next := NewLedger(at, n)
-	next[0].Applied, next[0].Deleted = l.Applied(), l.Deleted()
+	next[0].Applied, next[0].Counts, next[0].Deleted = l.Applied(), l.Counts(), l.Deleted()
 	for i := 0; i < n && len(l) > 0; i++ {
 		next[i].Plan, next[i].Revision = l[0].Plan, l[0].Revision
 	}

@@ -40,6 +40,7 @@ type applier struct {
 	waived       []checkpoint.Position
 	// projections has, for each lane, the one that is in the middleware now.
 	projections []atomic.Pointer[projection]
+	receivers   []receiverCache // by lane
 }
 
 // work is the state of one try to apply a delivery.
@@ -61,6 +62,11 @@ type work struct {
 	commitTime time.Duration
 	// committedEarly counts the events that an IncrementalProjector has committed.
 	committedEarly int
+	// receivers is the lane's cache. earlierCounts has the targets' shares of the events that earlier counts.
+	receivers     *receiverCache
+	earlierCounts checkpoint.Counts
+	// parked counts the committed events that were parked. It is negative after a retry has applied some.
+	parked checkpoint.Count
 	// mustReload says that a commit has an unknown outcome, or that the ledger has changed unexpectedly.
 	mustReload bool
 }
@@ -88,6 +94,7 @@ func (w *work) changes() int {
 // startLanes starts lanes that deliver to the applier. alive ends when the lease is lost.
 func (a *applier) startLanes(ctx, alive context.Context) (*lanes.Lanes[Event, batchPlan], error) {
 	a.projections = make([]atomic.Pointer[projection], a.lanes)
+	a.receivers = slices.Repeat([]receiverCache{{targets: a.stream.targets}}, a.lanes)
 	return lanes.Start(ctx, alive, lanes.Config[Event, batchPlan]{
 		Lanes: a.lanes, MaxBytes: a.stream.queueBytes, Logger: a.stream.log, Handler: a.handle, Failed: a.failed,
 		Middleware: append([]message.HandlerMiddleware{a.middleware}, a.stream.settings.Middleware...),
@@ -101,7 +108,7 @@ func (a *applier) startLanes(ctx, alive context.Context) (*lanes.Lanes[Event, ba
 func (a *applier) middleware(next message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) (_ []*message.Message, err error) {
 		d := lanes.DeliveryOf[Event, batchPlan](msg)
-		w := &work{delivery: d, next: next}
+		w := &work{delivery: d, next: next, receivers: &a.receivers[d.Lane]}
 		ctx, ended := a.traceAttempt(msg.Context(), w)
 		ctx = heartbeat.With(ctx, a.health.AttemptBegan(time.Now(), d.Lane))
 		// This error remains if the handler never returns, as with runtime.Goexit, which the router does not handle.
@@ -212,7 +219,8 @@ func (a *applier) commit(ctx context.Context, w *work, at checkpoint.Checkpoint)
 		lane.Applied += int64(w.changes())
 	}
 	began := time.Now()
-	if err := w.attempt.Commit(ctx, lane); err != nil {
+	lane, err := a.commitCounted(ctx, w, lane)
+	if err != nil {
 		return fmt.Errorf("commit lane %d: %w", d.Lane, err)
 	}
 	w.lane, w.commitTime = lane, time.Since(began)
@@ -357,7 +365,9 @@ func (a *applier) traceAttempt(ctx context.Context, w *work) (_ context.Context,
 		case len(w.todo) > 0 && w.todo[0].Walk != nil && w.todo[0].Walk.Mode != WalkVerify:
 			result.Copied = len(w.todo)
 		}
-		result.Applied += w.committedEarly
+		result.Applied = max(0, result.Applied+w.committedEarly-int(w.parked.Applied))
+		result.Copied = max(0, result.Copied-int(w.parked.Copied))
+		result.Parked = max(0, int(w.parked.Applied+w.parked.Copied))
 		report(result)
 	}
 }

@@ -39,10 +39,12 @@ func (w *work) handleWholeTransaction(handle func() error) error {
 		if !w.multiBatch || !d.Batch.Partial {
 			return nil
 		}
+		counts := w.receivers.countEvents(w.todo) // Continue frees the events
 		if err := d.Continue(); err != nil {
 			return err
 		}
 		w.earlier += len(w.todo)
+		w.earlierCounts = w.earlierCounts.Plus(counts)
 		w.todo, w.projected = d.Batch.Events, false
 	}
 }

@@ -62,7 +62,7 @@ func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew 
 	if err != nil {
 		return nil, false, err
 	}
-	next = record.Ledger
+	next = moveLargeCounts(record.Ledger, p)
 	if next.Furthest() == next.Mark().Position { // otherwise only the stored keys tell which events a lane has applied
 		p.Logs.LaneKeys = s.laneKeys()
 	}

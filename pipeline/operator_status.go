@@ -37,10 +37,13 @@ type Status struct {
 	Mark checkpoint.Checkpoint
 	// Lag is how far the mark is behind the source. It is zero for a holder that has caught up.
 	Lag time.Duration
-	// Applied counts each change to a document once, over the life of the stream.
+	// Applied counts each change to a document once, over the life of the stream. A change that was parked for any
+	// target counts only once a retry has applied it.
 	Applied int64
-	// Copied counts the documents that copies and rebuilds have delivered, over the life of the stream.
+	// Copied counts the documents that copies and rebuilds have delivered, in the same way.
 	Copied int64
+	// Targets has the counts of each target, by name. An observer does not get their parked events.
+	Targets []TargetStatus
 	// Walks are the unfinished copies, rebuilds and verifies, in the order in which they run.
 	Walks []Progress
 	// Views describes the stream's views, by name. An observer does not get them.
@@ -103,7 +106,11 @@ func ReadStatus(ctx context.Context, name string, sink Sink, options ...Option) 
 	if err != nil {
 		return Status{}, err
 	}
-	return statusWithViews(ctx, sink, newCommands(name, sink, settings.FromFile), record)
+	status, err := statusWithViews(ctx, sink, newCommands(name, sink, settings.FromFile), record)
+	if err != nil {
+		return status, err
+	}
+	return new(parkedSummary).addTo(ctx, status, sink, record), nil
 }
 
 // ReadStatusFor is ReadStatus for a process that would call Run with these arguments. The Warning also says how that
@@ -126,6 +133,7 @@ func (r *streamRunner) status(ctx context.Context) (Status, error) {
 	}
 	status, err := statusWithViews(ctx, s.sink, s.commands(), record)
 	if err == nil {
+		status = s.history.parked.addTo(ctx, status, s.sink, record)
 		status.Warning = strings.TrimSpace(status.Warning + " " + describeDifference(s.compare(record)))
 	}
 	return status, err
@@ -171,7 +179,7 @@ func newStatus(advised commands, record Record, report health.Report) Status {
 	report = report.Current(time.Now(), ledger, held)
 	status := Status{
 		Name: advised.stream, State: State(report.State), Owner: record.Owner, Mark: ledger.Mark(), Lag: report.Lag,
-		Applied: ledger.Applied(), Copied: p.Copied, Parked: record.Parked, Lanes: len(ledger),
+		Parked: record.Parked, Lanes: len(ledger),
 		Cause: report.Cause, Runbook: report.Runbook, Brief: report.RedactedRunbook(), Warning: advised.inText(joinWarnings(record, report, p)),
 		Gaps: record.Gaps, Counters: withDeletedEvents(report.Counters, ledger),
 		Skipped: skippedEvents(p.Logs), SkippedCount: p.Logs.CountSkipped(),
@@ -190,7 +198,7 @@ func newStatus(advised commands, record Record, report health.Report) Status {
 	for _, claim := range report.Busy {
 		status.Busy = append(status.Busy, BusyClaim(claim))
 	}
-	return status
+	return withCounts(status, ledger, p)
 }
 
 func joinWarnings(record Record, report health.Report, p *plan.Plan) string {

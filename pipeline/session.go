@@ -35,6 +35,8 @@ type session struct {
 	inTransaction bool
 	// invalidating is where the holder keeps the drop or rename that has ended a session.
 	invalidating *Event
+	// countsMovedAt is the revision that the last step of moveCountsIfDue stores.
+	countsMovedAt int64
 }
 
 // run reads until something ends the session, and returns when no attempt is running any more.
@@ -63,6 +65,9 @@ func (s *session) readLoop(ctx context.Context) error {
 		err := s.advance(ctx)
 		if err == nil {
 			err = s.walker.advanceViews(ctx)
+		}
+		if err == nil {
+			err = s.moveCountsIfDue(ctx)
 		}
 		if err == nil {
 			err = s.warnings.auditIfDue(ctx)
@@ -258,6 +263,10 @@ type step struct {
 	rejected func(*recovery.Fault)
 	// timed, if set, is told how long projecting the events took.
 	timed func(time.Duration)
+	// retries has the entries that do retries, as they were parked.
+	retries []Parked
+	// movedCounts are the lane's counts that the plan now includes.
+	movedCounts checkpoint.Counts
 }
 
 func (d *dispatcher) batchOf(after checkpoint.Position, span Span) lanes.Batch[Event, batchPlan] {

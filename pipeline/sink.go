@@ -40,6 +40,8 @@ type Record struct {
 	Gaps []checkpoint.Gap
 	// Parked is the number of parked events.
 	Parked int64
+	// ParkedByTarget divides that number by Parked.Target. If a Parker leaves it nil, a status reads all the entries.
+	ParkedByTarget map[string]int64
 	// Waiting says that changes behind the mark still wait for others. See Settler.
 	Waiting bool
 }

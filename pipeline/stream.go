@@ -79,7 +79,7 @@ type stream struct {
 }
 
 // history is what this process has learned about a stream, over all the times that it has held the lease. Apart from
-// the atomic fields and the sizer, only the goroutine that runs the stream uses it.
+// the last group of fields, only the goroutine that runs the stream uses it.
 type history struct {
 	began       time.Time
 	established bool // the stream is known to have run, here or elsewhere
@@ -96,10 +96,12 @@ type history struct {
 	// finalWaiting can wait no longer in its next run.
 	lastWaiting, finalWaiting int64
 
-	hadCheckpoint     atomic.Bool  // goes into every report that this process stores
-	splitTransactions atomic.Int64 // source transactions that were applied in several commits
-	warnedOfDeletes   atomic.Bool  // an event has been deleted from an event log
-	sizer             batchSizer   // the lanes use it too
+	hadCheckpoint     atomic.Bool   // goes into every report that this process stores
+	splitTransactions atomic.Int64  // source transactions that were applied in several commits
+	unchangedCounts   atomic.Int64  // counts that commits have stored again unchanged, since they were last moved to the plan
+	warnedOfDeletes   atomic.Bool   // an event has been deleted from an event log
+	sizer             batchSizer    // the lanes use it too
+	parked            parkedSummary // any goroutine may use it
 }
 
 func newStream(name string, source Source, sink Sink, options []Option) (*stream, error) {

@@ -46,8 +46,10 @@ func (w *walker) nextParked(ctx context.Context, current *plan.Walk) error {
 	}
 	last, retrying := page[len(page)-1].Number, current.Mode == plan.Retry
 	page = slices.DeleteFunc(page, func(p Parked) bool { return !current.Entries.Has(p.Number) })
+	var retries []Parked
 	if retrying {
 		page = w.retriable(withoutObsoleteTables(w.queue.plan, page))
+		retries = append([]Parked{}, page...) // reading the documents again changes the events
 		n, err := w.readDocumentsAgain(ctx, page)
 		if err != nil {
 			return err
@@ -63,7 +65,7 @@ func (w *walker) nextParked(ctx context.Context, current *plan.Walk) error {
 	if !retrying {
 		unlisted = rememberDropped(w.queue.plan, current, page)
 	}
-	return w.queue.stepAndWait(ctx, func(ctx context.Context, attempt Attempt) error {
+	retryOrDrop := func(ctx context.Context, attempt Attempt) error {
 		unparker, ok := attempt.(Unparker)
 		switch {
 		case !ok:
@@ -84,7 +86,11 @@ func (w *walker) nextParked(ctx context.Context, current *plan.Walk) error {
 			return err
 		}
 		return notifyComparisonsOfRetry(ctx, attempt, s.targets, comparing, page)
-	})
+	}
+	if err := w.queue.step(ctx, Chunk{}, &step{do: retryOrDrop, retries: retries}); err != nil {
+		return err
+	}
+	return w.queue.lanes.Drain(ctx)
 }
 
 // retriable returns the entries that this process can retry, with their collections spelled as it spells them. It

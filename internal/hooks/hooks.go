@@ -51,8 +51,9 @@ type Failure struct {
 type AttemptResult struct {
 	// Failure is zero unless the attempt failed or found its lane busy.
 	Failure Failure
-	// Applied changes and Copied documents have committed. Duplicates were found in the ledger already.
-	Applied, Copied, Duplicates int
+	// Applied changes and Copied documents have taken effect, and Parked events have not. Duplicates were found in the
+	// ledger already.
+	Applied, Copied, Parked, Duplicates int
 	// Committed says that a commit succeeded, and CommitTime how long the sink took over it.
 	Committed  bool
 	CommitTime time.Duration

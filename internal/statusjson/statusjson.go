@@ -31,6 +31,7 @@ type Stream struct {
 	Gaps     []checkpoint.Gap     `json:"gaps,omitempty"`
 	Counters map[string]int64     `json:"counters,omitempty"`
 
+	Targets      []pipeline.TargetStatus `json:"targets"`
 	Views        []pipeline.ViewStatus   `json:"views,omitempty"`
 	Skipped      []pipeline.SkippedEvent `json:"skipped,omitempty"`
 	SkippedCount int64                   `json:"skipped_count,omitempty"`
@@ -49,6 +50,7 @@ func Of(s pipeline.Status) Stream {
 		Name: s.Name, State: s.State, Owner: s.Owner, Lag: s.Lag.Round(time.Millisecond).Seconds(), Applied: s.Applied,
 		Copied: s.Copied, Parked: s.Parked, Progress: s.Walks, Views: s.Views, Skipped: s.Skipped, SkippedCount: s.SkippedCount,
 		Runbook: s.Runbook, Cause: string(s.Cause), Warning: s.Warning, Lanes: s.Lanes, Busy: s.Busy, Gaps: s.Gaps, Counters: s.Counters,
+		Targets: append([]pipeline.TargetStatus{}, s.Targets...),
 	}
 	if mark := s.Mark; !mark.Position.IsZero() {
 		// A checkpoint that was set by time has no token. It gets the prefix that all tokens of that time share, so

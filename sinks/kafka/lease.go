@@ -95,6 +95,7 @@ func (l *lease) Begin(_ context.Context, lane int) (pipeline.Attempt, dedup.Row,
 }
 
 var (
+	_ pipeline.ParkReporter = (*attempt)(nil)
 	_ pipeline.TargetReader = (*attempt)(nil)
 	_ pipeline.Unparker     = (*attempt)(nil)
 	_ pipeline.Walker       = (*attempt)(nil)
@@ -127,7 +128,11 @@ func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 }
 
 func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
-	return a.tx.Commit(ctx, lane, a.comparisons.BeforeCommit)
+	return a.CommitReporting(ctx, func(pipeline.ParkReport) checkpoint.Lane { return lane })
+}
+
+func (a *attempt) CommitReporting(ctx context.Context, report func(pipeline.ParkReport) checkpoint.Lane) error {
+	return a.tx.Commit(ctx, report, a.comparisons.BeforeCommit)
 }
 
 func (a *attempt) Rollback(ctx context.Context) { a.tx.Rollback(ctx) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
@@ -94,8 +95,16 @@ func (a *attempt) Retry(ctx context.Context, entries []pipeline.Parked) error {
 				return err
 			}
 		}
-		return c.deliver(ctx, deliveries)
+		if err := c.deliver(ctx, deliveries); err != nil {
+			return err
+		}
+		return a.tx.ReportRetried(ctx, due)
 	})
+}
+
+// CommitReporting implements pipeline.ParkReporter.
+func (a *attempt) CommitReporting(ctx context.Context, report func(pipeline.ParkReport) checkpoint.Lane) error {
+	return a.Commit(ctx, report(a.tx.ParkReport()))
 }
 
 func (a *attempt) Drop(ctx context.Context, numbers []int64) error {

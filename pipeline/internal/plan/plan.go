@@ -49,6 +49,8 @@ type Plan struct {
 	Taken []string `json:"taken,omitempty"`
 	// Copied counts the documents that copies and rebuilds have delivered.
 	Copied int64 `json:"copied,omitempty"`
+	// Counts has the counts that were moved here from the lanes.
+	Counts checkpoint.Counts `json:"counts,omitzero"`
 	// Logs is zero unless the stream has an event log.
 	Logs Logs `json:"logs,omitzero"`
 	// RemovedViews lists the views that the configuration no longer has, until the sink has stopped keeping them.

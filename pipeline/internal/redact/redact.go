@@ -45,7 +45,14 @@ func Runbook(fault *recovery.Fault) string {
 		return withoutPostgresMessage(fault).Error()
 	}
 	summary := cmp.Or(summaries[fault.Cause], "the stream has a fault")
-	if detail := typeOrCode(fault.Err); detail != "" {
+	message := fmt.Sprint(fault.Err)
+	if table := tableOf(message); table != "" {
+		summary += ", in the table " + table
+	}
+	switch kind, detail := BadEvent(message), typeOrCode(fault.Err); {
+	case fault.Cause == recovery.BadEvent && kind != "":
+		summary += ": " + kind
+	case detail != "":
 		summary += " (" + detail + ")"
 	}
 	err := fmt.Errorf("%s; the whole message may quote a document, so only the log and `tidemark status` have it", summary)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
 )
@@ -15,11 +16,13 @@ const commitInterval = 250 * time.Millisecond
 // Commit never comes before a write.
 type attempt[T any] struct {
 	batchledger.Attempt
-	lease *lease[T]
+	lease  *lease[T]
+	report pipeline.ParkReport
 }
 
 var _ interface {
 	pipeline.IncrementalProjector
+	pipeline.ParkReporter
 	pipeline.Unparker
 } = (*attempt[string])(nil)
 
@@ -43,6 +46,10 @@ func (a *attempt[T]) Retry(ctx context.Context, entries []pipeline.Parked) error
 	return a.newWriter(true).retry(ctx, entries)
 }
 
+func (a *attempt[T]) CommitReporting(ctx context.Context, report func(pipeline.ParkReport) checkpoint.Lane) error {
+	return a.Commit(ctx, report(a.report))
+}
+
 func (a *attempt[T]) newWriter(park bool) *writer[T] {
-	return &writer[T]{lease: a.lease, ledger: a.Attempt, park: park}
+	return &writer[T]{lease: a.lease, ledger: a.Attempt, report: &a.report, park: park}
 }

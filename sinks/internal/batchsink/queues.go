@@ -75,11 +75,12 @@ func (w *writer[T]) parkWhole(ctx context.Context, e *pipeline.Event, bad error)
 	target := w.lease.sink.target(e.Match)
 	onlyWaits := w.waits(e) && logDefect(e) == nil
 	w.held[batchledger.QueueOf(e)] = true
-	switch number, isRetry := w.retried[e]; {
+	entry := w.retried[e]
+	switch isRetry := entry != nil && entry.Whole; {
 	case isRetry && onlyWaits:
 		return nil
 	case isRetry:
-		return w.ledger.SetReason(ctx, number, bad)
+		return w.ledger.SetReason(ctx, entry.Number, bad)
 	case onlyWaits:
 		return w.storeWhole(ctx, target, e, parking.WhyWaiting(e, target))
 	}
@@ -107,22 +108,27 @@ func (w *writer[T]) retry(ctx context.Context, entries []pipeline.Parked) error 
 		return err
 	}
 	events := make([]pipeline.Event, len(due))
-	w.retried = map[*pipeline.Event]int64{}
+	w.retried = map[*pipeline.Event]*pipeline.Parked{}
 	for i, entry := range due {
 		events[i] = parking.Retried(*entry)
-		if entry.Whole {
-			w.retried[&events[i]] = entry.Number
-		}
+		w.retried[&events[i]] = entry
 	}
 	return w.writeAll(ctx, events)
 }
 
-// removeRetried removes the entries of those written events that were parked whole.
+// removeRetried removes the entries of those written events that were parked whole. The others are superseded.
 func (w *writer[T]) removeRetried(ctx context.Context, written []encodedEvent[T]) error {
 	var numbers []int64
 	for _, e := range written {
-		if number, isRetry := w.retried[e.event]; isRetry {
-			numbers = append(numbers, number)
+		entry := w.retried[e.event]
+		if entry == nil {
+			continue
+		}
+		if entry.Whole {
+			numbers = append(numbers, entry.Number)
+		}
+		if entry.Whole || !e.skipped {
+			w.report.Retried = append(w.report.Retried, entry.Number)
 		}
 	}
 	if len(numbers) == 0 {

@@ -27,15 +27,16 @@ const (
 type writer[T any] struct {
 	lease  *lease[T]
 	ledger batchledger.Attempt
+	report *pipeline.ParkReport // that of the attempt which has the ledger
 	park   bool
 
 	// pending has the events that are encoded and not written yet, with the number and the size of their items.
 	pending      []encodedEvent[T]
 	items, bytes int
 
-	// held has the queues that have entries. In a retry, retried has the numbers of the events that are parked whole.
+	// held has the queues that have entries. In a retry, retried has the entry of each event.
 	held    map[batchledger.Queue]bool
-	retried map[*pipeline.Event]int64
+	retried map[*pipeline.Event]*pipeline.Parked
 
 	// commit and commitDue are set if the attempt may commit before its end.
 	commit    pipeline.CommitThrough
@@ -189,6 +190,7 @@ func (w *writer[T]) parkOrFail(ctx context.Context, e *pipeline.Event, err error
 	if err != nil {
 		return err
 	}
+	w.report.Add(w.lease.sink.target(e.Match), e)
 	w.finish(1)
 	return nil
 }
@@ -220,6 +222,7 @@ func (w *writer[T]) commitDone() error {
 	if err != nil {
 		return err
 	}
-	w.ledger = next.(*attempt[T]).Attempt // The same lease has begun it.
+	continued := next.(*attempt[T]) // The same lease has begun it.
+	w.ledger, w.report = continued.Attempt, &continued.report
 	return nil
 }

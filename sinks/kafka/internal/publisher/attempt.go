@@ -26,6 +26,8 @@ type Attempt struct {
 	suspected map[eventID]bool
 	// refreshed holds the topics whose settings have been read again during the attempt.
 	refreshed map[string]bool
+	// report says what the steps have parked and retried.
+	report pipeline.ParkReport
 	// emit stages a record of the last event in projected. It is made once for each step, and not for each event.
 	emit  func(format.Record) error
 	ended bool
@@ -88,17 +90,17 @@ func (a *Attempt) Do(ctx context.Context, step func(context.Context) error) erro
 			if err := a.p.fence(ctx); err != nil {
 				return a.p.classify(ctx, err)
 			}
-			todo, a.projected = a.steps, nil
+			todo, a.projected, a.report = a.steps, nil, pipeline.ParkReport{}
 		}
 	}
 	return nil
 }
 
-// Commit commits the attempt's records with the lane, and with the gap that the function returns unless that is nil.
-// The function is called again if the attempt starts over.
-func (a *Attempt) Commit(ctx context.Context, lane checkpoint.Lane, gap func(checkpoint.Lane) *checkpoint.Gap) error {
+// Commit commits the attempt's records with the lane that report returns, and with the gap unless that is nil.
+// Both functions are called again if the attempt starts over.
+func (a *Attempt) Commit(ctx context.Context, report func(pipeline.ParkReport) checkpoint.Lane, gap func(checkpoint.Lane) *checkpoint.Gap) error {
 	err := a.Do(ctx, func(ctx context.Context) error {
-		next := a.p.state
+		next, lane := a.p.state, report(a.report)
 		next.Lane, next.Parked = &lane, a.p.parked.Count()
 		next.AddGap(gap(lane))
 		err := a.p.checkLease(ctx)

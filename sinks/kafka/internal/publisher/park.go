@@ -108,6 +108,7 @@ func (a *Attempt) park(ctx context.Context, e *pipeline.Event, reason string) er
 			return err
 		}
 	}
+	a.report.Add(entry.Target, e)
 	isNew := p.parked.AssignNumber(&entry)
 	if count := p.parked.Count().Count; isNew && count >= int64(p.MaxParked) {
 		return parking.Full(e, fmt.Sprintf("%d events are parked, which is the most that a Kafka sink keeps", count), entry.Reason)
@@ -141,6 +142,7 @@ func (a *Attempt) Retry(ctx context.Context, entry pipeline.Parked, beforePublis
 		}
 		if bad == nil {
 			p.parked.Remove(entry.Number)
+			a.report.Retried = append(a.report.Retried, entry.Number)
 			return nil
 		}
 		reason = bad.Err.Error()

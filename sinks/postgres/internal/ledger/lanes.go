@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
@@ -53,6 +54,7 @@ type Tx struct {
 	lease     *Lease
 	lane, xid wire.Param
 	anyParked bool
+	report    pipeline.ParkReport
 }
 
 // Log returns the stream's logger.

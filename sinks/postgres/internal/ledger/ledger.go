@@ -96,12 +96,16 @@ select case when expires_at > clock_timestamp() then owner else '' end, report::
        %s, %s
 from tidemark.streams where name = $1`
 
+const parkedByTarget = `
+(select coalesce(json_object_agg(target, events), '{}')::text
+ from (select target, count(*) as events from tidemark.parked where stream = name group by target) counted)`
+
 // Read returns what is committed for a stream. It works with any version of the schema, and with none.
 func Read(ctx context.Context, pool *wire.Pool, stream string) (record pipeline.Record, err error) {
 	err = readSchema(ctx, pool, 1, func(s *wire.Session, version int) error {
-		parked := "(select count(*) from tidemark.parked where stream = name)"
+		parked := parkedByTarget
 		if version < TargetsVersion {
-			parked = "0"
+			parked = "'{}'"
 		}
 		waiting := "exists (select from tidemark.waiting where stream = name)"
 		if version < waitingVersion {
@@ -115,7 +119,13 @@ func Read(ctx context.Context, pool *wire.Pool, stream string) (record pipeline.
 		if err := json.Unmarshal(gaps, &record.Gaps); err != nil {
 			return fmt.Errorf("%w: gaps: %w", checkpoint.ErrFormat, err)
 		}
-		record.Owner, record.Report, record.Parked = string(owner), report, wire.Int(rows[0][4])
+		if err := json.Unmarshal(rows[0][4], &record.ParkedByTarget); err != nil {
+			return fmt.Errorf("count the parked events: %w", err)
+		}
+		for _, events := range record.ParkedByTarget {
+			record.Parked += events
+		}
+		record.Owner, record.Report = string(owner), report
 		record.Waiting = wire.IsTrue(rows[0][5])
 		return json.Unmarshal(lanes, &record.Ledger)
 	})

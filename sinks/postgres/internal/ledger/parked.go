@@ -105,6 +105,7 @@ func (tx *Tx) Park(ctx context.Context, whole bool, entries ...Entry) error {
 			collections.AddText(entry.Event.Match)
 			events, size = append(events, event), size+len(event)
 			reasons.AddText(entry.Reason)
+			tx.ReportParked(entry.Target, entry.Event)
 		}
 		tx.anyParked = true
 		err := tx.exec(ctx, "park an event", parkEvents, keys.Param(), targets.Param(), collections.Param(), wire.Bool(whole), wire.Byteas(events), reasons.Param())

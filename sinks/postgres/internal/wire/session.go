@@ -34,7 +34,9 @@ type Session struct {
 	// pending holds the commands that go with the next statement.
 	pending    []string
 	savepoints int
-	sent       pipelinedBatch
+	// undo holds the functions that OnRollback was given inside the open savepoints.
+	undo []func()
+	sent pipelinedBatch
 }
 
 // NewSession returns a session that reports its progress to the context's heartbeat.
@@ -133,6 +135,13 @@ func explainLostSavepoint(err error) error {
 	return err
 }
 
+// OnRollback has Try call undo if it rolls back to a savepoint that is open now. Later functions are called first.
+func (s *Session) OnRollback(undo func()) {
+	if s.savepoints > 0 {
+		s.undo = append(s.undo, undo)
+	}
+}
+
 // Try runs write in a savepoint. If write fails with an error for which rejects returns true, Try rolls back to the
 // savepoint and returns that error as the rejection. Any other error is returned as err.
 func (s *Session) Try(rejects func(error) bool, write func() error) (rejection, err error) {
@@ -143,12 +152,17 @@ func (s *Session) Try(rejects func(error) bool, write func() error) (rejection, 
 	defer func() { s.savepoints-- }()
 	name := "tidemark_" + strconv.Itoa(s.savepoints)
 	s.RunWithNext("savepoint " + name)
+	outer := len(s.undo)
 	rejection = s.Finish(write())
 	if rejection != nil {
 		if !s.Usable() || !rejects(rejection) {
 			return nil, rejection
 		}
 		s.RunWithNext("rollback to " + name)
+		for len(s.undo) > outer {
+			s.undo[len(s.undo)-1]()
+			s.undo = s.undo[:len(s.undo)-1]
+		}
 	}
 	s.RunWithNext("release " + name)
 	return rejection, nil

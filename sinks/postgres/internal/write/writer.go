@@ -82,13 +82,18 @@ func (w *Writer) lastPerKey(events []*pipeline.Event) []*pipeline.Event {
 }
 
 // earlierStates returns the events that come before a rejected event of the same document, and leave another state.
+// It reports the rejected events, and those with the same state, as parked.
 func (w *Writer) earlierStates(events []*pipeline.Event) (earlier []*pipeline.Event) {
 	bad := map[table.DocumentKey]bson.Raw{}
 	for _, e := range slices.Backward(events) {
 		key := w.mirror.DocumentKey(e)
-		if w.Rejected[e] != nil {
+		switch state, afterIsBad := bad[key]; {
+		case w.Rejected[e] != nil:
 			bad[key] = table.StateAfter(e)
-		} else if state, ok := bad[key]; ok && !slices.Equal(state, table.StateAfter(e)) {
+			w.call.Tx.ReportParked(w.mirror.Target, e)
+		case afterIsBad && slices.Equal(state, table.StateAfter(e)):
+			w.call.Tx.ReportParked(w.mirror.Target, e)
+		case afterIsBad:
 			earlier = append(earlier, e)
 		}
 	}
