@@ -21,6 +21,7 @@ const (
 	Build   Op = "Reader" // makes the request; only Behavior.Mistake counts, as it does no I/O
 	Open    Op = "Open"   // a reader's first Next
 	Next    Op = "Next"
+	Ahead   Op = "Ahead" // any request of a reader that has several cursors
 	Place   Op = "Place" // a Seeker's At or Past
 	List    Op = "Collections"
 	Head    Op = "Head" // or Now
@@ -50,7 +51,7 @@ const (
 )
 
 func (op Op) ofSource() bool {
-	return slices.Contains([]Op{Start, Inspect, Open, Next, Place, List, Head, Chunk, Beyond, Find}, op)
+	return slices.Contains([]Op{Start, Inspect, Open, Next, Ahead, Place, List, Head, Chunk, Beyond, Find}, op)
 }
 
 // Call is a call that is about to be made.

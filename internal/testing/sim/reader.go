@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
+	"github.com/tidemark-cdc/tidemark/internal/timeslice"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -23,16 +24,24 @@ type reader struct {
 	invalidate  checkpoint.Time // of the drop whose invalidate comes next
 	caughtUp    <-chan struct{} // if the last span said so; closed by the next write
 	given       [][]*entry      // the spans that may not be applied yet
+
+	// These are set if the World reads ahead. received then takes the place of the log's entries.
+	cursors  *timeslice.Reader[*cursor, reply]
+	received []*entry
 }
 
 func (r *reader) Opening() recovery.Opening { return r.request }
 
-func (r *reader) Close(context.Context) {}
+func (r *reader) Close(context.Context) {
+	if r.cursors != nil {
+		r.cursors.Close()
+	}
+}
 
 func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 	if !r.open {
 		r.open = true
-		return pipeline.Span{Checkpoint: r.last}, r.p.call(ctx, Call{Op: Open}, r.openCursor)
+		return pipeline.Span{Checkpoint: r.last}, r.p.call(ctx, Call{Op: Open}, func(Behavior) error { return r.openCursor(ctx) })
 	}
 	if r.caughtUp != nil {
 		select {
@@ -41,6 +50,11 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 		case <-time.After(idleAwait):
 		}
 		r.caughtUp = nil
+	}
+	if r.cursors != nil && r.next == len(r.received) {
+		if err := r.receive(ctx); err != nil {
+			return span, err
+		}
 	}
 	err = r.p.call(ctx, Call{Op: Next}, func(behavior Behavior) error {
 		r.given = r.p.checkMemory(r.given)
@@ -57,7 +71,7 @@ func (r *reader) Next(ctx context.Context) (span pipeline.Span, err error) {
 	return span, err
 }
 
-func (r *reader) openCursor(Behavior) error {
+func (r *reader) openCursor(ctx context.Context) error {
 	w, from := r.p.w, r.request.Time
 	w.note("%s opens with %s %s", r.p.name, r.request.Method, r.request.Token)
 	w.opens = append(w.opens, r.request)
@@ -75,14 +89,21 @@ func (r *reader) openCursor(Behavior) error {
 	for r.next < len(w.log.entries) && w.log.entries[r.next].time < from {
 		r.next++
 	}
+	if w.readsAhead {
+		r.startReadingAhead(ctx)
+	}
 	return nil
 }
 
 // cut returns the next span.
 func (r *reader) cut(behavior Behavior) pipeline.Span {
 	log, at := &r.p.w.log, r.last.Position
-	for ; r.invalidate == 0 && r.next < len(log.entries) && log.entries[r.next].within(r.request.DropThrough); r.next++ {
-		if e := log.entries[r.next]; e.drop {
+	known := log.entries
+	if r.cursors != nil {
+		known = r.received
+	}
+	for ; r.invalidate == 0 && r.next < len(known) && known[r.next].within(r.request.DropThrough); r.next++ {
+		if e := known[r.next]; e.drop {
 			r.invalidate = e.time // a cursor that starts by time meets it again
 		}
 	}
@@ -94,7 +115,10 @@ func (r *reader) cut(behavior Behavior) pipeline.Span {
 		}
 		return pipeline.Span{Checkpoint: c}
 	}
-	if r.next == len(log.entries) {
+	if r.next == len(known) && r.next < len(log.entries) {
+		return pipeline.Span{Checkpoint: r.last}
+	}
+	if r.next == len(known) {
 		r.caughtUp = log.grown
 		if log.head <= r.last.Through {
 			return pipeline.Span{Checkpoint: r.last, CaughtUp: true}
@@ -102,7 +126,7 @@ func (r *reader) cut(behavior Behavior) pipeline.Span {
 		return pipeline.Span{Checkpoint: r.checkpoint(log.head, closedToken), CaughtUp: true}
 	}
 
-	entries := take(log.entries[r.next:], behavior.Take)
+	entries := take(known[r.next:], behavior.Take)
 	n := len(entries)
 	span := pipeline.Span{Partial: behavior.Piece > 0 && behavior.Piece <= n && !entries[0].drop}
 	split := behavior.Split && n > 1 && entries[n-2].time == entries[n-1].time

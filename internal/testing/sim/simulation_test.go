@@ -19,7 +19,7 @@ const (
 
 // TestSimulation runs the seeds from 1 to TIDEMARK_SIM_SCHEDULES, or only TIDEMARK_SIM_SEED. All stream
 // changes, and the multiples of walkShare also copy, verify and rebuild. Those that follow a multiple edit the file.
-// Those that are 2 more than a multiple of logShare read an event log.
+// Those that are 2 more than a multiple of logShare read an event log, and those that are 6 more have several cursors.
 //
 // A seed fixes the writes, the processes, the jitter, and the delay and outcome of each call. It cannot
 // fix which of two goroutines that wake at one instant runs first, so a failure may need a few tries.
@@ -34,12 +34,15 @@ func TestSimulation(t *testing.T) {
 			t.Errorf("seed %d failed; run it again with\n\tTIDEMARK_SIM_SEED=%[1]d go test ./internal/testing/sim -run TestSimulation -count 20 -failfast", seed)
 		}
 	}()
+	var joinedSlices int64
 	for ; seed <= last; seed++ {
 		rand.Seed(int64(seed)) //nolint:staticcheck // the library takes no generator
 		synctest.Test(t, func(t *testing.T) {
 			switch {
 			case seed%logShare == 2:
 				runLogSchedule(t, seed)
+			case seed%logShare == 6:
+				joinedSlices += runBacklogSchedule(t, seed)
 			case seed%walkShare == 0:
 				runWalkSchedule(t, seed)
 			case seed%walkShare == 1:
@@ -48,6 +51,10 @@ func TestSimulation(t *testing.T) {
 				runSchedule(t, seed)
 			}
 		})
+	}
+	t.Logf("%d cursors that read ahead took over", joinedSlices)
+	if last-first >= 100 && joinedSlices == 0 {
+		t.Error("no schedule had a cursor that read ahead")
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,6 +32,10 @@ type World struct {
 	// copies says that the source has documents and the sink targets. What the targets hold is then checked,
 	// in place of what has become of each event.
 	copies bool
+	// readsAhead says that a reader has several cursors. See ahead.go.
+	readsAhead   bool
+	cursors      int
+	joinedSlices atomic.Int64
 	// files says that each process has a File in place of targets.
 	files bool
 	// pieces says that the sink takes a large transaction in pieces.
