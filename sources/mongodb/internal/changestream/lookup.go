@@ -51,9 +51,12 @@ type lookups struct {
 // result holds the events that share a query, and the documents that it found.
 type result struct {
 	indexes   []int
-	documents map[string]*bson.Raw  // by the events' Key; it points to nil if the document does not exist
+	ids       []bson.RawValue       // the events' _ids, each once
+	found     []bson.Raw            // the document with each of the ids
+	documents map[string]*bson.Raw  // points into found, by the events' Key; that is nil if the document does not exist
 	more      map[string][]bson.Raw // the further documents of an _id that several shards hold
 	late      bool                  // the snapshot was gone, so these are the latest versions
+	key       []byte                // keep reuses it
 }
 
 // all returns the documents with an _id.
@@ -228,6 +231,7 @@ func (r *Reader) runLookups(ctx context.Context, l *lookups, budget int) (earlie
 			res.indexes = append(res.indexes, rest[0])
 			l.ambiguous[rest[0]] = res
 		}
+		res.listIDs(b.events)
 		if err := r.runQuery(ctx, l, q, res, budget); err != nil {
 			return 0, err
 		}

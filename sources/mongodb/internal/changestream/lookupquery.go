@@ -3,6 +3,8 @@ package changestream
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -19,57 +21,82 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
 )
 
-// parallelQueries is how many collections are asked at once. A span of many tenants has a query for each, and would
-// otherwise take as many round trips in turn. Each query can hold a reply of 16 MB beyond the budget.
+// parallelQueries is how many collections are asked at once for documents of any size. Each query can hold a reply of
+// 16 MB beyond the budget.
 const parallelQueries = 4
 
-// runQueries runs the query of each result. After an error it starts no more, but does not cancel the others, since that
-// would close their connections.
+const lookupComment = "tidemark lookup"
+
+// runQueries fills in the documents of each result.
 func (r *Reader) runQueries(ctx context.Context, l *lookups, budget int) error {
+	for _, res := range l.results {
+		res.listIDs(r.buffer.events)
+	}
+	if err := r.askAllCollections(ctx, l, budget); err != nil {
+		return err
+	}
+	return inParallel(ctx, parallelQueries, slices.Collect(maps.Keys(l.results)), func(q query) error {
+		return r.runQuery(ctx, l, q, l.results[q], budget)
+	})
+}
+
+// inParallel calls do for each job. After an error it starts no more, but does not cancel the others, since that would
+// close their connections.
+func inParallel[Job any](ctx context.Context, limit int, jobs []Job, do func(Job) error) error {
 	group, failed := errgroup.WithContext(context.WithoutCancel(ctx))
-	group.SetLimit(parallelQueries)
-	for q, res := range l.results {
+	group.SetLimit(limit)
+	for _, job := range jobs {
 		group.Go(func() error {
 			if failed.Err() != nil {
 				return nil //nolint:nilerr // Wait returns the first error
 			}
-			return r.runQuery(ctx, l, q, res, budget)
+			return do(job)
 		})
 	}
 	return group.Wait()
 }
 
-// runQuery fills in a result's documents, with as few finds as its _ids fit in.
-func (r *Reader) runQuery(ctx context.Context, l *lookups, q query, res *result, budget int) error {
-	events := r.buffer.events
+// listIDs prepares a result for its queries.
+func (res *result) listIDs(events []pipeline.Event) {
 	res.documents, res.more = make(map[string]*bson.Raw, len(res.indexes)), map[string][]bson.Raw{}
-	rest, found := make([]bson.RawValue, 0, len(res.indexes)), make([]bson.Raw, len(res.indexes))
-	for i, at := range res.indexes {
+	res.ids, res.found = make([]bson.RawValue, 0, len(res.indexes)), make([]bson.Raw, len(res.indexes))
+	for _, at := range res.indexes {
 		if event := &events[at]; res.documents[event.Key] == nil {
-			res.documents[event.Key], rest = &found[i], append(rest, event.ID)
+			res.documents[event.Key], res.ids = &res.found[len(res.ids)], append(res.ids, event.ID)
 		}
 	}
-	// Under a collation, $in can return an _id that differs from the one asked for.
-	var key []byte
-	keep := func(doc bson.Raw) (err error) {
-		key, err = bsonjson.AppendKey(key[:0], doc.Lookup("_id"))
-		if err != nil {
-			return err
-		}
-		switch slot := res.documents[string(key)]; {
-		case slot == nil:
-		case *slot == nil || !r.buffer.sharded:
-			*slot = doc
-		default:
-			res.more[string(key)] = append(res.more[string(key)], doc)
-		}
-		l.count.Add(1)
-		total := l.bytes.Add(int64(len(doc)))
-		if total > int64(budget) && len(l.wanted) > 1 {
-			return errOverflow
-		}
-		return nil
+}
+
+// keep adds a document to a result, unless that does not ask for it: under a collation, $in can return another _id.
+func (r *Reader) keep(l *lookups, res *result, doc bson.Raw, budget int) (err error) {
+	res.key, err = bsonjson.AppendKey(res.key[:0], doc.Lookup("_id"))
+	if err != nil {
+		return err
 	}
+	switch slot := res.documents[string(res.key)]; {
+	case slot == nil:
+	case *slot == nil || !r.buffer.sharded:
+		*slot = doc
+	default:
+		res.more[string(res.key)] = append(res.more[string(res.key)], doc)
+	}
+	l.count.Add(1)
+	total := l.bytes.Add(int64(len(doc)))
+	if total > int64(budget) && len(l.wanted) > 1 {
+		return errOverflow
+	}
+	return nil
+}
+
+// runQuery looks for the documents that a result still lacks, with as few finds as their _ids fit in.
+func (r *Reader) runQuery(ctx context.Context, l *lookups, q query, res *result, budget int) error {
+	rest := make([]bson.RawValue, 0, len(res.ids))
+	for i, id := range res.ids {
+		if res.found[i] == nil {
+			rest = append(rest, id)
+		}
+	}
+	keep := func(doc bson.Raw) error { return r.keep(l, res, doc, budget) }
 	for late := false; len(rest) > 0; {
 		in, n := rawbson.IDArray(rest)
 		err := r.find(ctx, q, in, n, late, keep)
@@ -109,7 +136,7 @@ func (r *Reader) find(ctx context.Context, q query, ids bson.RawValue, n int, la
 			{Key: "find", Value: q.collection.Namespace.Collection},
 			{Key: "filter", Value: bson.M{"_id": bson.M{"$in": ids}}},
 			{Key: "batchSize", Value: n + 1}, // one more, so that the server sees the end and needs no getMore
-			{Key: "comment", Value: "tidemark lookup"},
+			{Key: "comment", Value: lookupComment},
 		}, more...))
 		if err != nil {
 			return err

@@ -10,12 +10,12 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
 )
 
-const (
-	// A slice is long enough that opening its cursor, and reading a little into the next, adds a few percent.
-	sliceEvents = 8192
-	// maxAheadBytes bounds the replies that have been read ahead.
-	maxAheadBytes = 32 << 20
-)
+// maxAheadBytes bounds the replies that have been read ahead.
+const maxAheadBytes = 32 << 20
+
+// sliceEvents is so many that opening a slice's cursor, and reading a little into the next slice, adds only a few percent.
+// Only tests change it.
+var sliceEvents = 8192
 
 // readsAhead reports whether further cursors that start at later times would give the same events as the plan's first.
 func (p *Plan) readsAhead() bool {
@@ -40,7 +40,7 @@ func (r *Reader) newCursors(ctx context.Context, first *server.Cursor) *timeslic
 		await = idleAwait
 	}
 	return timeslice.New(ctx, timeslice.Config[*server.Cursor, server.Batch]{
-		Cursors: cursors, SliceEvents: r.stream.sliceEvents, MaxBytes: maxAheadBytes, Joined: &r.stream.JoinedSlices, Log: client.Log,
+		Cursors: cursors, SliceEvents: sliceEvents, MaxBytes: maxAheadBytes, Joined: &r.stream.JoinedSlices, Log: client.Log,
 		Open: func(ctx context.Context, at checkpoint.Time) (*server.Cursor, error) {
 			return server.OpenCursor[bson.D](ctx, client, plan.scope, plan.aggregate(server.StartAt(at), client.Stream))
 		},

@@ -67,8 +67,7 @@ type Stream struct {
 	// JoinedSlices counts the slices of a backlog that further cursors have read ahead.
 	JoinedSlices atomic.Int64
 
-	sliceEvents int // tests make slices small
-	tuning      tuning
+	tuning tuning
 	// dropped says, by the old UUID of a collection that has a new one, whether it was dropped or renamed, and not resharded.
 	dropped map[string]bool
 }
@@ -82,13 +81,14 @@ type tuning struct {
 	needOmitDeltas bool          // an update's delta alone was over 16 MB
 	plainFilters   bool          // the server has rejected the usual filters
 	needUUIDs      bool          // a lookup has had to read the latest state
+	plainLookups   bool          // the server will always reject a lookup in several collections
 	noReplyLimit   bool          // the server has rejected it
 }
 
 // New returns a Stream. It does no I/O.
 func New(settings Settings) *Stream {
 	scopes := slices.Compact([]watch.Scope{{}, {Database: settings.Watched.Scope.Database}})
-	return &Stream{Settings: settings, sliceEvents: sliceEvents, tuning: tuning{samplingScopes: scopes}, dropped: map[string]bool{}}
+	return &Stream{Settings: settings, tuning: tuning{samplingScopes: scopes}, dropped: map[string]bool{}}
 }
 
 // Plan chooses how the next cursor reads from the mark.

@@ -1,0 +1,4 @@
+package changestream
+
+// Small slices give a short backlog many edges.
+func init() { sliceEvents = 128 }
