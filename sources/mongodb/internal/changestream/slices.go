@@ -32,12 +32,9 @@ func (p *Plan) readsAhead() bool {
 // newCursors returns what holds the reader's first cursor, and any that read a backlog ahead of it.
 func (r *Reader) newCursors(ctx context.Context, first *server.Cursor) *timeslice.Reader[*server.Cursor, server.Batch] {
 	client, plan := r.client, r.plan
-	cursors, await := r.stream.Settings.Cursors, closingAwait
+	cursors := r.stream.Settings.Cursors
 	if !plan.readsAhead() {
 		cursors = 1
-	}
-	if plan.source.Server.Sharded { // mongos replies when the time is up, whether or not its shards have
-		await = idleAwait
 	}
 	return timeslice.New(ctx, timeslice.Config[*server.Cursor, server.Batch]{
 		Cursors: cursors, SliceEvents: sliceEvents, MaxBytes: maxAheadBytes, Joined: &r.stream.JoinedSlices, Log: client.Log,
@@ -45,9 +42,26 @@ func (r *Reader) newCursors(ctx context.Context, first *server.Cursor) *timeslic
 			return server.OpenCursor[bson.D](ctx, client, plan.scope, plan.aggregate(server.StartAt(at), client.Stream))
 		},
 		Read: func(ctx context.Context, cursor *server.Cursor, size int) (server.Batch, error) {
-			return nextReply(ctx, client, cursor, size, await)
+			if plan.source.Server.Sharded {
+				return nextFromShards(ctx, client, cursor, size)
+			}
+			return nextReply(ctx, client, cursor, size, closingAwait)
 		},
 		Close: func(ctx context.Context, cursor *server.Cursor) { cursor.Close(ctx) },
 		Head:  client.Newest,
 	}, first)
+}
+
+// nextFromShards returns an empty reply only after several in a row, because mongos replies when the time is up, whether
+// or not its shards have. One long wait would not do: mongos passes it on, and holds every event back until the shards
+// that have none have waited so long.
+func nextFromShards(ctx context.Context, client *server.Client, cursor *server.Cursor, size int) (reply server.Batch, err error) {
+	const tries = 25
+	for range tries {
+		reply, err = nextReply(ctx, client, cursor, size, server.ProbeAwait)
+		if err != nil || !reply.Empty() || reply.Last {
+			break
+		}
+	}
+	return reply, err
 }
