@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
-	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 const (
@@ -59,17 +57,11 @@ func (d *destinationTracker) examine(ctx context.Context, p *plan.Plan, decision
 		d.shapes = map[string]Shape{}
 	}
 	found := map[string]*reconcile.DestinationState{}
-	remapped := d.stream.targets.In(slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool { return v.Reason != reconcile.Remapped }))
+	if err := d.fitTargets(ctx, p, decision, request); err != nil {
+		return nil, err
+	}
 	for _, t := range d.stream.targets.WithoutViews() {
-		alter := p.Remaps(t) || remapped.Find(t.Name) != nil || request.Rebuilds(t)
-		shape, err := d.fit(ctx, t.Name, alter)
-		if fault := faultWithCause(err, recovery.Misconfigured); fault != nil && p.Has(t) && !alter {
-			// The destination fitted the same mapping before, so something else has altered it.
-			return nil, &recovery.Fault{Cause: recovery.DestinationChanged, Err: fault.Err, Remedy: fault.Remedy}
-		}
-		if err != nil {
-			return nil, err
-		}
+		shape := d.shapes[t.Name]
 		found[t.Name] = &reconcile.DestinationState{Occupied: shape.Occupied, Incarnation: shape.Incarnation}
 	}
 	for _, t := range d.stream.targets.Views() {
@@ -93,41 +85,6 @@ func (d *destinationTracker) examine(ctx context.Context, p *plan.Plan, decision
 		}
 	}
 	return found, nil
-}
-
-// fit asks the Fitter about a target, unless its answer is cached and the target is not to be altered.
-func (d *destinationTracker) fit(ctx context.Context, target string, alter bool) (Shape, error) {
-	s := d.stream
-	fitter, ok := s.sink.(Fitter)
-	if shape, known := d.shapes[target]; !ok || (known && !alter) {
-		return shape, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
-	defer cancel()
-	shape, err := fitter.Fit(ctx, target, alter)
-	if err != nil {
-		return shape, err
-	}
-	if shape.Advice != "" && !slices.Contains(s.history.advice, shape.Advice) {
-		s.log.Warn("a column or a child table is no longer mapped", "target", target, "advice", shape.Advice)
-		s.history.advice = append(s.history.advice, shape.Advice)
-	}
-	if shape.OneLane && s.settings.Lanes > 1 {
-		s.log.Warn("the stream uses only one lane, because a key or a trigger needs all changes in the source's order", "target", target)
-	}
-	d.shapes[target] = shape
-	return shape, nil
-}
-
-// isEmpty asks a Fitter whether a target is empty. If that fails or the shape has changed, it requests a reload.
-func (d *destinationTracker) isEmpty(ctx context.Context, fitter Fitter, target string) bool {
-	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
-	defer cancel()
-	shape, err := fitter.Fit(ctx, target, false)
-	if err != nil || shape.OneLane != d.shapes[target].OneLane {
-		d.requestReload()
-	}
-	return err == nil && !shape.Occupied
 }
 
 // differFromPlan reports whether any destination is damaged, or has a different description than in the plan.

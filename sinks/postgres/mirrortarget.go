@@ -11,7 +11,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/compare"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/mapping"
 )
 
@@ -71,14 +70,12 @@ func (t *mirrorTarget) complete(need pipeline.Need) pipeline.Need {
 	return need
 }
 
-func (t *mirrorTarget) fit(ctx context.Context, s *Sink, alter bool) (shape pipeline.Shape, err error) {
-	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
-	defer cancel()
-	err = s.withSession(ctx, func(session *wire.Session) (err error) {
-		shape, err = t.mirror.Fit(ctx, session, alter)
-		return wire.Wrap("fit the table "+t.mirror.Name().String(), err)
-	})
-	return shape, err
+func (t *mirrorTarget) fit(ctx context.Context, s *Sink, alter bool) (pipeline.Shape, error) {
+	shapes, err := s.fitMirrors(ctx, []*table.Mirror{t.mirror}, []bool{alter})
+	if err != nil {
+		return pipeline.Shape{}, err
+	}
+	return shapes[0], nil
 }
 
 // apply folds the events if it can. Otherwise the pass writes them in order, together with those of other mirrors.

@@ -26,19 +26,28 @@ func (s *Sink) withSession(ctx context.Context, f func(*wire.Session) error) err
 // that exists, since another process may be filling it by another mapping; Fit does that. If everything is in place,
 // Prepare needs no privilege to create anything.
 func (s *Sink) Prepare(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
-	defer cancel()
-	return s.withSession(ctx, func(session *wire.Session) error {
+	var missing []*table.Mirror
+	err := s.withSchemaSession(ctx, func(ctx context.Context, session *wire.Session) (err error) {
 		if err := ledger.Migrate(ctx, session); err != nil {
 			return err
 		}
-		for _, m := range s.tables.Mirrors {
-			if err := m.Prepare(ctx, session); err != nil {
-				return err
-			}
-		}
-		return nil
+		missing, err = s.tables.Missing(ctx, session, s.tables.Mirrors)
+		return err
 	})
+	for err == nil && len(missing) > 0 {
+		err = s.withSchemaSession(ctx, func(ctx context.Context, session *wire.Session) (err error) {
+			missing, err = s.tables.CreateFirst(ctx, session, missing)
+			return err
+		})
+	}
+	return err
+}
+
+// withSchemaSession is withSession for one step of Prepare or Fit. Each step has its own timeout, however many tables there are.
+func (s *Sink) withSchemaSession(ctx context.Context, f func(context.Context, *wire.Session) error) error {
+	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
+	defer cancel()
+	return s.withSession(ctx, func(session *wire.Session) error { return f(ctx, session) })
 }
 
 // Script returns the SQL that Prepare, Fit and BuildIndexes may need to run, for an administrator to run instead. It
@@ -72,6 +81,38 @@ func (s *Sink) Fit(ctx context.Context, target string, alter bool) (pipeline.Sha
 	return t.fit(ctx, s, alter)
 }
 
+// FitMany implements pipeline.BulkFitter. It fits the Mirrors at the start of the list together.
+func (s *Sink) FitMany(ctx context.Context, requests []pipeline.FitRequest) ([]pipeline.Shape, error) {
+	var mirrors []*table.Mirror
+	var alter []bool
+	for _, request := range requests {
+		m := s.tables.ByTarget(request.Target)
+		if m == nil {
+			break
+		}
+		mirrors, alter = append(mirrors, m), append(alter, request.Alter)
+	}
+	if len(mirrors) > 0 {
+		return s.fitMirrors(ctx, mirrors, alter)
+	}
+	shape, err := s.Fit(ctx, requests[0].Target, requests[0].Alter)
+	if err != nil {
+		return nil, err
+	}
+	return []pipeline.Shape{shape}, nil
+}
+
+func (s *Sink) fitMirrors(ctx context.Context, mirrors []*table.Mirror, alter []bool) (shapes []pipeline.Shape, err error) {
+	err = s.withSchemaSession(ctx, func(ctx context.Context, session *wire.Session) (err error) {
+		shapes, err = s.tables.FitMany(ctx, session, mirrors, alter)
+		if err != nil {
+			return fmt.Errorf("fit the table %s: %w", mirrors[len(shapes)].Name(), err)
+		}
+		return nil
+	})
+	return shapes, err
+}
+
 // Reserve implements pipeline.Reserver for the Mirrors' tables and their children. Streams may share a table if they
 // read the same collection. A reservation lasts until its stream runs without the table, or is deleted from
 // tidemark.streams. Reserve also creates the tables of the targets that have Tables, if they do not exist.
@@ -101,14 +142,8 @@ func (s *Sink) Inspect(ctx context.Context, stream string, stored map[string]str
 	}
 	found := map[string]pipeline.Destination{}
 	err := s.withSession(ctx, func(session *wire.Session) error {
-		for _, m := range s.tables.MirrorsOf(stream) {
-			destination, err := damage.Inspect(ctx, session, m, stored[m.Target], &s.emptyHeaps)
-			if err != nil {
-				return err
-			}
-			if destination.Description != "" {
-				found[m.Target] = destination
-			}
+		if err := damage.Inspect(ctx, session, s.tables.MirrorsOf(stream), stored, &s.emptyHeaps, found); err != nil {
+			return err
 		}
 		if err := s.views.Inspect(ctx, session, stream, found); err != nil {
 			return err

@@ -1,11 +1,11 @@
 package damage
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,20 +20,21 @@ const (
 
 	listMappedColumns = `select attname, attnum, xmin, age(xmin) from pg_attribute where attrelid = to_regclass($1) and attname = any($2) order by attname`
 
-	// A grant on a partitioned table does not let its partitions be read by their own names.
+	// listHeaps also returns the partitioned tables above the heaps. A grant on a partitioned table does not let its
+	// partitions be read by their own names.
 	listHeaps = `
 with recursive tree (relid) as (select to_regclass($1)::oid union select inhrelid from pg_inherits join tree on inhparent = relid)
 select (pg_identify_object('pg_class'::regclass, oid, 0)).identity, oid, relfilenode,
-       has_table_privilege(oid, 'select') and has_schema_privilege(relnamespace, 'usage') and not row_security_active(oid)
-from pg_class where oid = any(array(select relid from tree)) and relkind = 'r' order by 1`
+       has_table_privilege(oid, 'select') and has_schema_privilege(relnamespace, 'usage') and not row_security_active(oid), relkind = 'p'
+from pg_class where oid = any(array(select relid from tree)) and relkind in ('r', 'p') order by 1`
 
-	// An inspection does not wait long for a locked table. The next inspection looks at it again.
-	limitLocks = `select set_config('lock_timeout', '200ms', true)`
-
-	// A heap of more than $2 bytes is assumed to have rows, since the search for one could take long.
-	probeHeap = `
-select pg_relation_filenode($1::oid), case when pg_relation_size($1::oid) = 0 then false when pg_relation_size($1::oid) > $2 then true else %s end,
-       coalesce((select incarnation from tidemark.tables where name = '` + ledger.FillPrefix + `' || $3), '0')`
+	// probeHeaps takes the heaps' oids, their names, and for each the size above which it is assumed to have rows, since the
+	// search for one could take long. It lacks the WHEN clauses with those searches.
+	probeHeaps = `
+select pg_relation_filenode(heap::oid),
+       case when pg_relation_size(heap::oid) = 0 then false when pg_relation_size(heap::oid) > small then true else case place %s end end,
+       coalesce((select incarnation from tidemark.tables where name = '` + ledger.FillPrefix + `' || qualified), '0')
+from unnest($1, $2, $3) with ordinality heaps (heap, qualified, small, place) order by place`
 	smallHeapBytes = 1 << 20
 
 	// The transaction that gave a heap its file also wrote its row in pg_class, and that of its TOAST table.
@@ -52,8 +53,9 @@ var errStillChanging = errors.New("a table was changed while it was being inspec
 type tableState struct {
 	relation table.Relation
 	// columns holds the mapped columns that exist. A table that does not exist has no columns and no heaps.
-	columns []columnState
-	heaps   []heapState
+	columns     []columnState
+	heaps       []heapState
+	partitioned bool
 	// root and detached are as in a tableDescription.
 	root     int64
 	detached []int64
@@ -68,52 +70,106 @@ type heapState struct {
 	heap              heapDescription
 	readable, hasRows bool
 	fills             int64
+	// moved says that the heap has got another file since the catalog was read.
+	moved bool
 }
 
-// readStates reads only the catalog. The catalog's identity is "" if the database has no ledger.
-func readStates(ctx context.Context, s *wire.Session, m *table.Mirror) (catalog string, states []tableState, err error) {
-	statements := []wire.Statement{wire.SQL(identifyCatalog).Each(func(row wire.Row) { catalog = string(row[0]) })}
-	states = make([]tableState, len(m.Relations))
-	for i, r := range m.Relations {
-		state, name := &states[i], wire.Text(r.Name.String())
-		state.relation = r
-		columns := wire.SQL(listMappedColumns, name, wire.Texts(r.ColumnNames)).Each(func(row wire.Row) {
-			state.columns = append(state.columns, columnState{string(row[0]), wire.Int(row[1]), wire.Int(row[2]), wire.Int(row[3])})
-		})
-		heaps := wire.SQL(listHeaps, name).Each(func(row wire.Row) {
-			heap := heapDescription{Name: string(row[0]), OID: wire.Int(row[1]), File: wire.Int(row[2])}
-			state.heaps = append(state.heaps, heapState{heap: heap, readable: wire.IsTrue(row[3])})
-		})
-		root := r.RootIfPartitionedByValue().Each(func(row wire.Row) { state.root = wire.Int(row[0]) })
-		statements = append(statements, columns, heaps, root)
+// readStates fills in the inspections' states and fill counts, and locks none of their tables. The catalog's identity is ""
+// if the database has no ledger.
+func readStates(ctx context.Context, s *wire.Session, all []*inspection) (catalog string, err error) {
+	queries := []wire.Statement{wire.SQL(identifyCatalog).Each(func(row wire.Row) { catalog = string(row[0]) })}
+	var emptyHeaps []string
+	fills := ledger.FillCounts{}
+	for _, in := range all {
+		in.states, in.fills = make([]tableState, len(in.mirror.Relations)), fills
+		for i, r := range in.mirror.Relations {
+			queries = append(queries, in.states[i].read(r)...)
+		}
+		emptyHeaps = slices.AppendSeq(emptyHeaps, maps.Keys(in.was.emptyHeaps()))
 	}
-	err = s.Exec(ctx, statements...)
-	return catalog, states, err
+	if len(emptyHeaps) > 0 {
+		queries = append(queries, fills.Read(emptyHeaps))
+	}
+	if err := s.Exec(ctx, wire.Merge(queries)...); err != nil {
+		return "", err
+	}
+	var roots []wire.Statement
+	for _, in := range all {
+		for i := range in.states {
+			if state := &in.states[i]; state.partitioned {
+				roots = append(roots, state.relation.RootIfPartitionedByValue().Each(func(row wire.Row) { state.root = wire.Int(row[0]) }))
+			}
+		}
+	}
+	return catalog, s.Exec(ctx, wire.Merge(roots)...)
+}
+
+// read returns the queries that fill in the table's columns and heaps.
+func (t *tableState) read(r table.Relation) []wire.Statement {
+	name := wire.Text(r.Name.String())
+	t.relation = r
+	columns := wire.SQL(listMappedColumns, name, wire.Texts(r.ColumnNames)).Each(func(row wire.Row) {
+		t.columns = append(t.columns, columnState{string(row[0]), wire.Int(row[1]), wire.Int(row[2]), wire.Int(row[3])})
+	})
+	heaps := wire.SQL(listHeaps, name).Each(func(row wire.Row) {
+		if partitioned := wire.IsTrue(row[4]); partitioned {
+			t.partitioned = true
+			return
+		}
+		heap := heapDescription{Name: string(row[0]), OID: wire.Int(row[1]), File: wire.Int(row[2])}
+		t.heaps = append(t.heaps, heapState{heap: heap, readable: wire.IsTrue(row[3])})
+	})
+	return []wire.Statement{columns, heaps}
+}
+
+// probedTogether returns how many of the first inspections one transaction may probe. That is at least one.
+func probedTogether(all []*inspection) int {
+	heaps := 0
+	for i, in := range all {
+		for _, state := range in.states {
+			heaps += len(state.heaps)
+		}
+		if heaps > table.MaxReadTogether {
+			return max(i, 1)
+		}
+	}
+	return len(all)
 }
 
 // probe finds out which heaps have rows. A heap that is stored as empty is searched whatever its size, because the size
-// also counts rows that are not committed yet.
-func (t tableState) probe(ctx context.Context, s *wire.Session, storedAsEmpty map[string]heapDescription) error {
-	statements := []wire.Statement{wire.SQL(limitLocks)}
-	var changed error
-	for i, h := range t.heaps {
-		search, limit := "true", int64(smallHeapBytes)
-		if h.readable {
-			search = "exists (select from only " + h.heap.Name + ")"
-		}
-		if _, empty := storedAsEmpty[h.heap.Name]; empty {
-			limit = 1 << 62
-		}
-		probe := wire.SQL(fmt.Sprintf(probeHeap, search), wire.Bigint(h.heap.OID), wire.Bigint(limit), wire.Text(h.heap.Name))
-		statements = append(statements, probe.Each(func(row wire.Row) {
-			if wire.Int(row[0]) != h.heap.File {
-				changed = errStillChanging
+// also counts rows that are not committed yet. It does not wait long for a locked table.
+func probe(ctx context.Context, s *wire.Session, some []*inspection) error {
+	var heaps []*heapState
+	var searches strings.Builder
+	oids, names, limits := wire.NewBigintArray(), wire.NewTextArray(), wire.NewBigintArray()
+	for _, in := range some {
+		for _, state := range in.states {
+			for i, h := range state.heaps {
+				search, limit := "true", int64(smallHeapBytes)
+				if h.readable {
+					search = "exists (select from only " + h.heap.Name + ")"
+				}
+				if _, empty := in.storedAsEmpty[h.heap.Name]; empty {
+					limit = 1 << 62
+				}
+				heaps = append(heaps, &state.heaps[i])
+				fmt.Fprintf(&searches, "when %d then %s\n", len(heaps), search)
+				oids.AddBigint(h.heap.OID)
+				names.AddText(h.heap.Name)
+				limits.AddBigint(limit)
 			}
-			t.heaps[i].hasRows, t.heaps[i].fills = wire.IsTrue(row[1]), wire.Int(row[2])
-		}))
+		}
 	}
-	err := s.Exec(ctx, statements...)
-	return cmp.Or(err, changed)
+	if len(heaps) == 0 {
+		return nil
+	}
+	s.RunWithNext(table.LimitLocksBriefly)
+	s.RunWithNext(wire.WithoutJIT)
+	rows, err := s.Query(ctx, fmt.Sprintf(probeHeaps, &searches), oids.Param(), names.Param(), limits.Param())
+	for i, row := range rows {
+		heaps[i].moved, heaps[i].hasRows, heaps[i].fills = wire.Int(row[0]) != heaps[i].heap.File, wire.IsTrue(row[1]), wire.Int(row[2])
+	}
+	return err
 }
 
 // keptItsRows reports whether the rows in a heap's new file are those of its old file, as far as can be told.
@@ -121,7 +177,7 @@ func (h heapState) keptItsRows(ctx context.Context, s *wire.Session) (bool, erro
 	if !h.readable {
 		return true, nil
 	}
-	s.RunWithNext(limitLocks)
+	s.RunWithNext(table.LimitLocksBriefly)
 	rows, err := s.Query(ctx, fmt.Sprintf(probeSurvivors, h.heap.Name), wire.Bigint(h.heap.OID))
 	return err == nil && wire.IsTrue(rows[0][0]), err
 }

@@ -21,20 +21,68 @@ import (
 // that at most this often.
 const emptiedEvery = 10 * time.Minute
 
-// Inspect compares a mirror's tables with their stored description, which may be "". It returns the zero Destination if
-// there is no ledger, or if a table is being changed just now. The next call then sees the outcome.
-func Inspect(ctx context.Context, s *wire.Session, m *table.Mirror, stored string, empty *EmptyHeaps) (pipeline.Destination, error) {
-	in := inspection{session: s, mirror: m, empty: empty}
-	if stored != "" {
-		if err := ledger.Decode([]byte(stored), &in.was, descriptionFormat, "the description of a table"); err != nil {
-			return pipeline.Destination{}, err
+// Inspect compares the mirrors' tables with their stored descriptions, and adds their destinations to found. Both maps are
+// keyed by target. It adds none if there is no ledger, and leaves out a mirror whose table is being changed just now. The
+// next call then sees the outcome.
+func Inspect(
+	ctx context.Context, s *wire.Session, mirrors []*table.Mirror, stored map[string]string, empty *EmptyHeaps, found map[string]pipeline.Destination,
+) error {
+	all := make([]*inspection, len(mirrors))
+	for i, m := range mirrors {
+		all[i] = &inspection{session: s, mirror: m, empty: empty}
+		if was := stored[m.Target]; was != "" {
+			if err := ledger.Decode([]byte(was), &all[i].was, descriptionFormat, "the description of a table"); err != nil {
+				return err
+			}
 		}
 	}
-	found, err := in.destination(ctx)
-	if code := wire.Code(err); code == wire.CodeLockTimeout || code == wire.CodeNoTable || errors.Is(err, errStillChanging) {
-		return pipeline.Destination{}, nil
+	catalog, err := readStates(ctx, s, all)
+	if isChanging(err) || (err == nil && catalog == "") {
+		return nil
 	}
-	return found, wire.Wrap("inspect the table "+m.Name().String(), err)
+	if err != nil {
+		return wire.Wrap("inspect the tables", err)
+	}
+	for _, in := range all {
+		in.catalog, in.sameCatalog = catalog, catalog == in.was.Catalog
+		in.watchEmptyHeaps()
+	}
+	for len(all) > 0 {
+		n := probedTogether(all)
+		if err := addDestinations(ctx, s, all[:n], found); err != nil {
+			return err
+		}
+		all = all[n:]
+	}
+	return nil
+}
+
+// addDestinations probes the mirrors' heaps together, and adds their destinations to found. If one of the tables is locked
+// or has gone, it probes each mirror's by themselves.
+func addDestinations(ctx context.Context, s *wire.Session, some []*inspection, found map[string]pipeline.Destination) error {
+	together := probe(ctx, s, some)
+	for _, in := range some {
+		err := together
+		if err != nil && len(some) > 1 && s.Usable() {
+			err = probe(ctx, s, []*inspection{in})
+		}
+		var destination pipeline.Destination
+		if err == nil {
+			destination, err = in.destination(ctx)
+		}
+		switch {
+		case err == nil:
+			found[in.mirror.Target] = destination
+		case !isChanging(err):
+			return wire.Wrap("inspect the table "+in.mirror.Name().String(), err)
+		}
+	}
+	return nil
+}
+
+func isChanging(err error) bool {
+	code := wire.Code(err)
+	return code == wire.CodeLockTimeout || code == wire.CodeNoTable || errors.Is(err, errStillChanging)
 }
 
 type inspection struct {
@@ -43,24 +91,20 @@ type inspection struct {
 	empty   *EmptyHeaps
 	was     description
 
+	// states has an entry for each of the mirror's relations.
+	states      []tableState
+	catalog     string
 	sameCatalog bool
-	// fills has the fill counts of the heaps in was.
-	fills ledger.FillCounts
+	// fills has the fill counts of the heaps in was, and storedAsEmpty those of them that no stream has filled since.
+	fills         ledger.FillCounts
+	storedAsEmpty map[string]heapDescription
 }
 
+// destination is called once the heaps have been probed.
 func (in *inspection) destination(ctx context.Context) (found pipeline.Destination, err error) {
-	catalog, states, err := readStates(ctx, in.session, in.mirror)
-	if err != nil || catalog == "" {
-		return found, err
-	}
-	in.sameCatalog = catalog == in.was.Catalog
-	storedAsEmpty, err := in.watchEmptyHeaps(ctx)
-	if err != nil {
-		return found, err
-	}
-	for i, state := range states {
-		if err := state.probe(ctx, in.session, storedAsEmpty); err != nil {
-			return found, err
+	for i, state := range in.states {
+		if slices.ContainsFunc(state.heaps, func(h heapState) bool { return h.moved }) {
+			return found, errStillChanging
 		}
 		damage, err := in.damage(ctx, state)
 		if err != nil {
@@ -68,29 +112,21 @@ func (in *inspection) destination(ctx context.Context) (found pipeline.Destinati
 		}
 		found.Damage = cmp.Or(found.Damage, damage, in.reattached(state))
 		found.Notice = cmp.Or(found.Notice, in.retirementNotice(state))
-		states[i].detached, err = in.findDetached(ctx, state)
+		in.states[i].detached, err = in.findDetached(ctx, state)
 		if err != nil {
 			return found, err
 		}
 	}
-	found.Description = ledger.Encode(in.describe(catalog, states))
+	found.Description = ledger.Encode(in.describe(in.catalog, in.states))
 	return found, nil
 }
 
-// watchEmptyHeaps returns the heaps that are empty according to the stored description. From now on,
-// attempts raise their fill counts when they fill them.
-func (in *inspection) watchEmptyHeaps(ctx context.Context) (heaps map[string]heapDescription, err error) {
-	heaps = in.was.emptyHeaps()
-	if len(heaps) == 0 {
-		return nil, nil
-	}
-	in.fills, err = ledger.ReadFillCounts(ctx, in.session, slices.Collect(maps.Keys(heaps)))
-	if err != nil {
-		return nil, err
-	}
-	maps.DeleteFunc(heaps, func(_ string, h heapDescription) bool { return !h.knownEmpty(in.fills) })
-	in.empty.add(in.mirror, heaps)
-	return heaps, nil
+// watchEmptyHeaps finds the heaps that are empty according to the stored description. From now on, attempts raise their
+// fill counts when they fill them.
+func (in *inspection) watchEmptyHeaps() {
+	in.storedAsEmpty = in.was.emptyHeaps()
+	maps.DeleteFunc(in.storedAsEmpty, func(_ string, h heapDescription) bool { return !h.knownEmpty(in.fills) })
+	in.empty.add(in.mirror, in.storedAsEmpty)
 }
 
 // damage says what a table has lost, or returns "".

@@ -88,11 +88,10 @@ func (q *TableRequest) Reserve(ctx context.Context, s *wire.Session) error {
 // current. So the server never holds a lock while it waits for this process.
 func (q *TableRequest) reserveOnce(ctx context.Context, s *wire.Session) error {
 	group := q.asked.Group
-	digest, err := s.Query(ctx, otherReservations, wire.Text(group))
-	if err != nil {
-		return err
-	}
-	all, err := readReservations(ctx, s, q.asked.Stream, q.Spellings)
+	var digest, deleted wire.Result
+	fills := FillCounts{}
+	all, err := readReservations(ctx, s, q.asked.Stream, q.Spellings, wire.SQL(otherReservations, wire.Text(group)).Into(&digest),
+		wire.SQL(listDeletedReservations).Into(&deleted), fills.Read(slices.Collect(maps.Values(q.parents))))
 	if err != nil {
 		return err
 	}
@@ -106,8 +105,9 @@ func (q *TableRequest) reserveOnce(ctx context.Context, s *wire.Session) error {
 			q.FilledByOthers[table] = q.FilledByOthers[table] || !r.inGroup(group)
 		}
 	}
-	if err := q.findInherited(ctx, s, all); err != nil || len(changed) == 0 || q.asked.DryRun {
-		return err
+	q.findInherited(all, deleted, fills)
+	if len(changed) == 0 || q.asked.DryRun {
+		return nil
 	}
 	statements := []wire.Statement{wire.SQL(beginTransaction), wire.SQL(LockSchema), wire.SQL(checkReservations, wire.Text(group), wire.Text(string(digest[0][0])))}
 	for _, r := range changed {
@@ -243,21 +243,15 @@ func (q *TableRequest) checkOnlyWriter(all []reservation, table string) error {
 // A stream under a new name, or one whose checkpoint was deleted, finds the earlier stream's rows. Documents may have been
 // deleted since that stream stopped, so the table needs a rebuild and not just a copy. If no stream has filled a table,
 // its rows are the user's, and a copy keeps them.
-func (q *TableRequest) findInherited(ctx context.Context, s *wire.Session, all []reservation) error {
-	err := s.Exec(ctx, wire.SQL(listDeletedReservations).Each(func(row wire.Row) {
+//
+// A stream that has run only once made its reservation before it had a checkpoint, so Started is false. The table's fill
+// count shows whether it wrote.
+func (q *TableRequest) findInherited(all []reservation, ofDeletedStreams wire.Result, fills FillCounts) {
+	for _, row := range ofDeletedStreams {
 		deleted := reservation{deleted: true}
 		if err := json.Unmarshal(row[0], &deleted); err == nil { // a record that cannot be read proves nothing
 			all = append(all, deleted)
 		}
-	}))
-	if err != nil {
-		return err
-	}
-	// A stream that has run only once made its reservation before it had a checkpoint, so Started is false. The
-	// table's fill count shows whether it wrote.
-	fills, err := ReadFillCounts(ctx, s, slices.Collect(maps.Values(q.parents)))
-	if err != nil {
-		return err
 	}
 	q.Inherited = map[string]bool{}
 	for target, table := range q.parents {
@@ -280,5 +274,4 @@ func (q *TableRequest) findInherited(ctx context.Context, s *wire.Session, all [
 		}
 		q.Inherited[target] = earlier && !doubtful
 	}
-	return nil
 }

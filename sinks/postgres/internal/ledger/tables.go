@@ -94,12 +94,15 @@ func (r reservation) equal(other reservation) bool {
 		maps.Equal(r.Tables, other.Tables)
 }
 
-// readReservations returns the reservations that are in force, and that of the named stream.
-func readReservations(ctx context.Context, s *wire.Session, stream string, spellings map[string]string) (all []reservation, err error) {
+// readReservations returns the reservations that are in force, and that of the named stream. In the same round trip, it runs
+// the statement before first and the others last.
+func readReservations(
+	ctx context.Context, s *wire.Session, stream string, spellings map[string]string, before wire.Statement, others ...wire.Statement,
+) (all []reservation, err error) {
 	var rows wire.Result
 	created := map[string]string{}
-	err = s.Exec(ctx, wire.SQL(listReservations, wire.Text(stream)).Into(&rows),
-		wire.SQL(listIncarnations).Each(func(row wire.Row) { created[string(row[0])] = string(row[1]) }))
+	incarnations := wire.SQL(listIncarnations).Each(func(row wire.Row) { created[string(row[0])] = string(row[1]) })
+	err = s.Exec(ctx, append([]wire.Statement{before, wire.SQL(listReservations, wire.Text(stream)).Into(&rows), incarnations}, others...)...)
 	for _, row := range rows {
 		r := reservation{stream: string(row[0]), group: string(row[1]), running: wire.IsTrue(row[4])}
 		switch stored, lane := row[2], row[3]; {
@@ -196,14 +199,9 @@ returning substr(name, length('` + FillPrefix + `') + 1)`
 // FillCounts holds fill counts by the heap's name. A heap that has never been counted has 0.
 type FillCounts map[string]int64
 
-// ReadFillCounts returns the counts of the named heaps.
-func ReadFillCounts(ctx context.Context, s *wire.Session, heaps []string) (FillCounts, error) {
-	rows, err := s.Query(ctx, readFills, wire.Texts(heaps))
-	counts := FillCounts{}
-	for _, row := range rows {
-		counts[string(row[0])] = wire.Int(row[1])
-	}
-	return counts, err
+// Read returns the query that adds the counts of the named heaps.
+func (counts FillCounts) Read(heaps []string) wire.Statement {
+	return wire.SQL(readFills, wire.Texts(heaps)).Each(func(row wire.Row) { counts[string(row[0])] = wire.Int(row[1]) })
 }
 
 // CountFills returns a statement that raises the count of each of the heaps that is not empty, and returns their names.

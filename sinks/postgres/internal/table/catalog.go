@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
+	"sync"
 
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -26,11 +26,9 @@ select exists (select from pg_index where indrelid = c.oid and indisunique and i
            select from pg_attribute left join pg_collation k on k.oid = attcollation
            where attrelid = c.oid and not attisdropped and ((atthasdef and attgenerated = '') or attidentity <> '' or not collisdeterministic)),
        (select string_agg(n::text, ' ' order by n) from unnest($2) with ordinality k (name, n)
-        where not exists (select from pg_attribute where attrelid = c.oid and attname = name))
+        where not exists (select from pg_attribute where attrelid = c.oid and attname = name)),
+       relkind = 'r' and not (relhastriggers or relhasrules or relhassubclass or relispartition or relrowsecurity)
 from pg_class c where oid = to_regclass($1)`
-
-// The recursive queries on the catalog look costly enough to compile, which takes far longer than running them.
-const withoutJIT = `select set_config('jit', 'off', true)`
 
 // storedTable is what the catalog says about a table. Each read method returns a statement that fills in a part.
 type storedTable struct {
@@ -47,6 +45,9 @@ type storedTable struct {
 	// orderFree says that the table has no trigger (and so no foreign key), no default that could number its rows, and
 	// no collation under which two different ids are equal.
 	orderFree bool
+	// ordinary says that the table has no trigger (and so no foreign or deferrable key), no rule, no partition and no
+	// row-level security. The queries about those would find nothing.
+	ordinary bool
 
 	columns map[string]storedColumn
 	// parsedBefore names the columns that the last mapping has filled with text although they have another mapped type.
@@ -56,29 +57,63 @@ type storedTable struct {
 	policies     policies
 }
 
-func (t *storedTable) readFlags() []wire.Statement {
-	flags := t.relation.statement(inspectTable, wire.Texts(t.relation.ColumnNames[:t.relation.Keys])).Each(func(row wire.Row) {
+func (t *storedTable) readFlags() wire.Statement {
+	return t.relation.statement(inspectTable, wire.Texts(t.relation.ColumnNames[:t.relation.Keys])).Each(func(row wire.Row) {
 		t.exists, t.hasKey, t.makeLogged, t.otherUniqueKeys = true, wire.IsTrue(row[0]), string(row[1]), wire.IsTrue(row[2])
-		t.plain, t.orderFree = wire.IsTrue(row[3]), wire.IsTrue(row[4])
+		t.plain, t.orderFree, t.ordinary = wire.IsTrue(row[3]), wire.IsTrue(row[4]), wire.IsTrue(row[6])
 		for number := range bytes.FieldsSeq(row[5]) {
 			t.missingKeyColumns = append(t.missingKeyColumns, t.relation.ColumnNames[wire.Int(number)-1])
 		}
 	})
-	return []wire.Statement{wire.SQL(withoutJIT), flags, t.readKeys(), t.readPartitioning(), t.readPartitionColumns()}
 }
 
-// inspect reads the flags of all the mirror's tables in one round trip. With inDetail, it reads everything else too.
-func (m *Mirror) inspect(ctx context.Context, s *wire.Session, inDetail bool) (tables []*storedTable, err error) {
-	var statements []wire.Statement
-	for _, r := range m.Relations {
-		t := &storedTable{relation: r}
-		tables, statements = append(tables, t), append(statements, t.readFlags()...)
+// storedTables returns an entry for each of the mirror's relations, of which nothing has been read yet.
+func (m *Mirror) storedTables() []*storedTable {
+	tables := make([]*storedTable, len(m.Relations))
+	for i, r := range m.Relations {
+		tables[i] = &storedTable{relation: r}
+	}
+	return tables
+}
+
+// inspect reads the flags of all the mirror's tables. With inDetail, it reads everything else too.
+func (m *Mirror) inspect(ctx context.Context, s *wire.Session, inDetail bool) ([]*storedTable, error) {
+	tables := m.storedTables()
+	if err := s.Exec(ctx, wire.Merge(readBasics(tables, inDetail))...); err != nil {
+		return tables, err
+	}
+	return tables, m.set.readRest(ctx, s, tables, inDetail)
+}
+
+// readBasics returns the queries that every table needs. readRest must follow them.
+func readBasics(tables []*storedTable, inDetail bool) (queries []wire.Statement) {
+	for _, t := range tables {
+		queries = append(queries, t.readFlags())
 		if inDetail {
-			statements = slices.Concat(statements, t.readColumns(), t.dependents.read(r, m.set.names))
-			statements = append(statements, t.readPartitionNames(), t.policies.read(r))
+			queries = append(append(queries, t.readColumns()...), t.dependents.readUserColumns(t.relation))
 		}
 	}
-	return tables, s.Exec(ctx, statements...)
+	return queries
+}
+
+// readRest reads what only some tables have. It takes one round trip, or none if all the tables are ordinary.
+func (set *Set) readRest(ctx context.Context, s *wire.Session, tables []*storedTable, inDetail bool) error {
+	var queries []wire.Statement
+	mapped := sync.OnceValue(func() wire.Param { return wire.Texts(set.names) })
+	for _, t := range tables {
+		if t.exists && !t.hasKey {
+			queries = append(queries, t.readKeys())
+		}
+		if !t.exists || t.ordinary {
+			continue
+		}
+		queries = append(queries, t.readPartitioning(), t.readPartitionColumns())
+		if inDetail {
+			queries = append(queries, t.dependents.read(t.relation, mapped())...)
+			queries = append(queries, t.readPartitionNames(), t.policies.read(t.relation))
+		}
+	}
+	return s.Exec(ctx, wire.Merge(queries)...)
 }
 
 // check returns a fault if the table cannot be used with any mapping.

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -24,9 +25,10 @@ const (
 	mappingRecordPrefix = "mapping of "
 
 	// parentName is SQL for the qualified name of the table in $1.
-	parentName        = `(pg_identify_object('pg_class'::regclass, to_regclass($1), 0)).identity`
-	readMappingRecord = `select own, (select mapped from tidemark.tables where name = '` + mappingRecordPrefix + `' || own)
-from (select ` + parentName + ` own) named`
+	parentName  = `(pg_identify_object('pg_class'::regclass, to_regclass($1), 0)).identity`
+	readRecords = `
+select own, incarnation, mapped, (select mapped from tidemark.tables where name = '` + mappingRecordPrefix + `' || own)
+from (select ` + parentName + ` own offset 0) named left join lateral (select * from tidemark.tables where name = own offset 0) filled on true`
 	// storeRecord stores the filled columns if the prefix in $2 is empty, and otherwise the mapping record.
 	storeRecord = `insert into tidemark.tables (name, mapped) values ($2 || ` + parentName + `, $3::json)
 on conflict (name) do update set mapped = excluded.mapped`
@@ -61,15 +63,43 @@ func (m *Mirror) formerTables(h columnSet) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(h)), func(key string) bool { return mapped[key] != nil })
 }
 
-func (m *Mirror) readFilledColumns(ctx context.Context, s *wire.Session) (past columnSet, incarnation string, err error) {
-	rows, err := s.Query(ctx, `select incarnation, mapped from tidemark.tables where name = `+parentName, wire.Text(m.Name().String()))
-	if len(rows) == 0 {
-		return nil, "", err
+// storedRecords is what tidemark.tables has about a mirror.
+type storedRecords struct {
+	// qualified is the parent table's qualified name.
+	qualified, incarnation string
+	// filled holds the columns that mappings have filled. It is nil if the table has no row there.
+	filled columnSet
+	// mapping has a Format of 0 if none is stored.
+	mapping mappingRecord
+	// unreadable is the error for a record that cannot be decoded.
+	unreadable error
+}
+
+// read returns the query that fills in the mirror's records.
+func (r *storedRecords) read(m *Mirror) wire.Statement {
+	return m.Relations[0].statement(readRecords).Each(func(row wire.Row) {
+		r.qualified, r.incarnation = string(row[0]), string(row[1])
+		if filled := row[2]; filled != nil {
+			if err := json.Unmarshal(filled, &r.filled); err != nil {
+				r.unreadable = fmt.Errorf("%w: tidemark.tables: %w", checkpoint.ErrFormat, err)
+			}
+		}
+		if mapping := row[3]; mapping != nil && r.unreadable == nil {
+			r.unreadable = ledger.Decode(mapping, &r.mapping, mappingRecordFormat, fmt.Sprintf("the mapping of %s in tidemark.tables", m.Name()))
+		}
+	})
+}
+
+func (m *Mirror) readRecords(ctx context.Context, s *wire.Session) (records storedRecords, err error) {
+	err = s.Exec(ctx, records.read(m))
+	return records, cmp.Or(err, records.unreadable)
+}
+
+// noteParsed tells the tables which of their columns the last mapping has filled with text.
+func (r *storedRecords) noteParsed(tables []*storedTable) {
+	for _, t := range tables {
+		t.parsedBefore = r.mapping.Parsed[t.relation.recordKey]
 	}
-	if err := json.Unmarshal(rows[0][1], &past); err != nil {
-		return nil, "", fmt.Errorf("%w: tidemark.tables: %w", checkpoint.ErrFormat, err)
-	}
-	return past, string(rows[0][0]), nil
 }
 
 func (m *Mirror) storeFilledColumns(h columnSet) wire.Statement {
@@ -91,18 +121,6 @@ type mappingRecord struct {
 	Settings settings.Description `json:"settings,omitempty"`
 }
 
-// readMappingRecord also returns the table's qualified name. The record's Format is 0 if none is stored.
-func (m *Mirror) readMappingRecord(ctx context.Context, s *wire.Session) (stored mappingRecord, qualified string, err error) {
-	rows, err := s.Query(ctx, readMappingRecord, wire.Text(m.Name().String()))
-	if err != nil {
-		return stored, "", err
-	}
-	if data := rows[0][1]; data != nil {
-		err = ledger.Decode(data, &stored, mappingRecordFormat, fmt.Sprintf("the mapping of %s in tidemark.tables", m.Name()))
-	}
-	return stored, string(rows[0][0]), err
-}
-
 func (m *Mirror) storeMappingRecord(r mappingRecord) wire.Statement {
 	return m.Relations[0].statement(storeRecord, wire.Text(mappingRecordPrefix), wire.Text(ledger.Encode(r)))
 }
@@ -120,8 +138,9 @@ select where exists (select from pg_attribute
 
 type cleanupInput struct {
 	tables []*storedTable
-	// past holds the columns that mappings have filled, and former is the part of it that schemaDiff has found to be unmapped.
-	past, former columnSet
+	stored storedRecords
+	// former holds those of the filled columns that schemaDiff has found to be unmapped.
+	former columnSet
 	// repairs says that a repair follows, and occupied that the tables have rows.
 	repairs, occupied bool
 }
@@ -129,10 +148,7 @@ type cleanupInput struct {
 // planCleanup returns the statements that bring the filled columns and the mapping record up to date. It returns a fault if the
 // tables may hold clear values that no repair will remove.
 func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInput) (records []wire.Statement, err error) {
-	stored, qualified, err := m.readMappingRecord(ctx, s)
-	if err != nil {
-		return nil, err
-	}
+	stored, qualified := in.stored.mapping, in.stored.qualified
 	next := mappingRecord{Format: mappingRecordFormat, Mapped: m.mappedColumns(), Masks: slices.Sorted(slices.Values(m.Mapping.MaskedPaths()))}
 	next.Parsed, next.Settings = parsedColumns(in.tables), m.Mapping.Settings()
 
@@ -168,7 +184,7 @@ func (m *Mirror) planCleanup(ctx context.Context, s *wire.Session, in cleanupInp
 	for key, names := range remembered {
 		filled[key] = slices.Concat(filled[key], names)
 	}
-	if !maps.EqualFunc(in.past, filled, slices.Equal) {
+	if !maps.EqualFunc(in.stored.filled, filled, slices.Equal) {
 		records = append(records, m.storeFilledColumns(filled))
 	}
 	if ledger.Encode(stored) != ledger.Encode(next) {
@@ -205,8 +221,8 @@ type Cleanup struct {
 
 // ReadCleanup reads, inside an attempt, what the next repair must clean up.
 func (m *Mirror) ReadCleanup(ctx context.Context, s *wire.Session) (Cleanup, error) {
-	record, _, err := m.readMappingRecord(ctx, s)
-	return Cleanup{s, m, record}, wire.InternalFault("read what an earlier mapping has left", err)
+	records, err := m.readRecords(ctx, s)
+	return Cleanup{s, m, records.mapping}, wire.InternalFault("read what an earlier mapping has left", err)
 }
 
 // EmptyChildren deletes one page of rows from the child tables that are no longer mapped, and reports whether it found any.
@@ -253,11 +269,11 @@ func (c Cleanup) Finish(ctx context.Context) error {
 	if len(c.record.Unmapped) == 0 && !c.record.Unmasked {
 		return nil
 	}
-	past, _, err := c.mirror.readFilledColumns(ctx, c.session)
+	records, err := c.mirror.readRecords(ctx, c.session)
 	if err == nil {
 		done := c.record
 		done.Unmapped, done.Unmasked = nil, false
-		err = c.session.Exec(ctx, c.mirror.storeFilledColumns(past.except(c.record.Unmapped)), c.mirror.storeMappingRecord(done))
+		err = c.session.Exec(ctx, c.mirror.storeFilledColumns(records.filled.except(c.record.Unmapped)), c.mirror.storeMappingRecord(done))
 	}
 	return wire.InternalFault("record what an earlier mapping has left", err)
 }

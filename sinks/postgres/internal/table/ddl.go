@@ -1,7 +1,6 @@
 package table
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,34 +9,11 @@ import (
 
 	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/recovery"
-	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
 )
 
 // While DDL waits for a lock, every reader waits behind it.
 const limitLocks = `select set_config('lock_timeout', '2s', true)`
-
-// Prepare creates the tables that are missing, and makes the checks that apply whatever the mapping is.
-func (m *Mirror) Prepare(ctx context.Context, s *wire.Session) error {
-	_, err := m.ensureTables(ctx, s, false)
-	return err
-}
-
-// ensureTables is Prepare, and also returns what inspect finds.
-func (m *Mirror) ensureTables(ctx context.Context, s *wire.Session, inDetail bool) ([]*storedTable, error) {
-	tables, err := m.inspect(ctx, s, inDetail)
-	if err == nil && slices.ContainsFunc(tables, func(t *storedTable) bool { return !t.exists }) {
-		err = s.Conn.Conn().PgConn().Exec(ctx, ledger.LockSchema+";"+limitLocks+";"+m.creation()).Close()
-		if err == nil {
-			tables, err = m.inspect(ctx, s, inDetail)
-		}
-	}
-	err = wire.WithRemedy(wire.Wrap("prepare the table "+m.Name().String(), err))
-	for _, t := range tables {
-		err = cmp.Or(err, t.check())
-	}
-	return tables, err
-}
 
 // creation returns SQL that creates the missing tables. If it creates any, it gives the mirror a new incarnation.
 func (m *Mirror) creation() string {

@@ -211,10 +211,13 @@ select exists (table triggers) or exists (select from pg_class where oid in (tab
 select quote_ident(attname) from pg_attribute
 where attrelid = to_regclass($1) and attnum > 0 and not attisdropped and attgenerated = '' and attname <> all($2) order by attnum`
 
+	// mappedOIDs is SQL for the oids of the tables that $2 names. Postgres computes it once in a statement.
+	mappedOIDs = `array(select to_regclass(name)::oid from unnest($2::text[]) name)`
+
 	// For each foreign key that refers to the table, inspectForeignKeys returns the mapped table that has the key (if it
 	// is mapped), the action on delete, and the condition that joins a referring row r to a row t.
 	inspectForeignKeys = `
-select (select name from unnest($2) name where to_regclass(name) = conrelid limit 1), confdeltype,
+select ($2::text[])[array_position(` + mappedOIDs + `, conrelid)], confdeltype,
        (select string_agg(format('r.%I = t.%I', a.attname, b.attname), ' and ')
         from unnest(conkey, confkey) k (referring, referred)
         join pg_attribute a on a.attrelid = conrelid and a.attnum = k.referring
@@ -224,7 +227,7 @@ select (select name from unnest($2) name where to_regclass(name) = conrelid limi
 	inspectDeferrableKeys = `
 select format('%s.%I', connamespace::regnamespace, conname) from pg_constraint
 where condeferrable and contype in ('f', 'u', 'p', 'x')
-  and (conrelid = to_regclass($1) or (confrelid = to_regclass($1) and conrelid in (select to_regclass(name) from unnest($2) name)))`
+  and (conrelid = to_regclass($1) or (confrelid = to_regclass($1) and conrelid = any(` + mappedOIDs + `)))`
 )
 
 // These are the values of pg_constraint.confdeltype under which a delete changes no other row.
@@ -259,14 +262,17 @@ func (d *dependents) readTriggers(r Relation) wire.Statement {
 	})
 }
 
-// read returns the statements that fill in d. mapped holds the quoted names of all the sink's tables.
-func (d *dependents) read(r Relation, mapped []string) []wire.Statement {
+func (d *dependents) readUserColumns(r Relation) wire.Statement {
+	return r.statement(inspectUserColumns, wire.Texts(r.ColumnNames)).Into(&d.userColumns)
+}
+
+// read returns the statements that fill in the rest of d. mapped holds the quoted names of all the sink's tables.
+func (d *dependents) read(r Relation, mapped wire.Param) []wire.Statement {
 	return []wire.Statement{
 		d.readTriggers(r),
-		r.statement(inspectUserColumns, wire.Texts(r.ColumnNames)).Into(&d.userColumns),
-		r.statement(inspectForeignKeys, wire.Texts(mapped)).Into(&d.foreignKeys),
-		r.statement(inspectReferences, wire.Texts(mapped)).Into(&d.references),
-		r.statement(inspectDeferrableKeys, wire.Texts(mapped)).Into(&d.deferrableKeys),
+		r.statement(inspectForeignKeys, mapped).Into(&d.foreignKeys),
+		r.statement(inspectReferences, mapped).Into(&d.references),
+		r.statement(inspectDeferrableKeys, mapped).Into(&d.deferrableKeys),
 	}
 }
 

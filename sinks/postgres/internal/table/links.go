@@ -9,7 +9,7 @@ import (
 // For each of a table's own foreign keys, inspectReferences returns the table that it refers to, that table's mapped name
 // (if it is mapped), the condition that joins a referring row r to a row t, and the condition that r refers to a row at all.
 const inspectReferences = `
-select confrelid::regclass, (select name from unnest($2) name where to_regclass(name) = confrelid limit 1), k.matches, k.refers
+select confrelid::regclass, ($2::text[])[array_position(` + mappedOIDs + `, confrelid)], k.matches, k.refers
 from pg_constraint, lateral (
     select string_agg(format('r.%I = t.%I', a.attname, b.attname), ' and ') as matches,
            string_agg(format('r.%I is not null', a.attname), ' and ') as refers
@@ -45,18 +45,12 @@ func (l *Layout) addReferences(t *Table, rows wire.Result) {
 // find returns the mirror that has the table with this quoted name, and the table's index among its relations. It
 // returns nil if the table is not mapped.
 func (set *Set) find(name string) (*Mirror, int) {
-	for _, m := range set.Mirrors {
-		if at := slices.Index(m.tableNames, name); at >= 0 {
-			return m, at
-		}
+	m := set.byTable[name]
+	if m == nil {
+		return nil, 0
 	}
-	return nil, 0
+	return m, slices.Index(m.tableNames, name)
 }
 
 // ByTarget returns the mirror with this target's name, or nil.
-func (set *Set) ByTarget(target string) *Mirror {
-	if at := slices.IndexFunc(set.Mirrors, func(m *Mirror) bool { return m.Target == target }); at >= 0 {
-		return set.Mirrors[at]
-	}
-	return nil
-}
+func (set *Set) ByTarget(target string) *Mirror { return set.byTarget[target] }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -29,6 +28,8 @@ type Set struct {
 
 	// names holds the quoted names of all the tables.
 	names []string
+	// byTarget and byTable find a mirror by its target, and by the quoted name of one of its tables.
+	byTarget, byTable map[string]*Mirror
 	// altersOwnTables is set once a projector or a trigger has altered one of the tables inside an attempt.
 	altersOwnTables atomic.Bool
 
@@ -41,29 +42,36 @@ type Set struct {
 }
 
 // NewSet returns an empty set.
-func NewSet() *Set { return &Set{byStream: map[string][]*Mirror{}} }
+func NewSet() *Set {
+	return &Set{byTarget: map[string]*Mirror{}, byTable: map[string]*Mirror{}, byStream: map[string][]*Mirror{}}
+}
 
 // Add adds a mirror even if it returns an error. It is an error for two mirrors to fill one table, since each would
 // remove the other's rows.
 func (set *Set) Add(m *Mirror) (err error) {
 	m.set, set.Mirrors = set, append(set.Mirrors, m)
+	set.byTarget[m.Target] = cmp.Or(set.byTarget[m.Target], m)
 	for _, name := range m.tableNames {
-		if err == nil && slices.Contains(set.names, name) {
+		if err == nil && set.byTable[name] != nil {
 			err = &recovery.Fault{Cause: recovery.Misconfigured, Err: fmt.Errorf("the table %s is mapped twice", name)}
 		}
-		set.names = append(set.names, name)
+		set.names, set.byTable[name] = append(set.names, name), cmp.Or(set.byTable[name], m)
 	}
 	return err
 }
 
 // Reserve reserves the mirrors' tables in the ledger for a stream.
 func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reservation) error {
-	version, err := ledger.Version(ctx, s)
-	if err != nil {
-		return err
+	hasLedger := true // only a dry run comes before Prepare
+	if r.DryRun {
+		version, err := ledger.Version(ctx, s)
+		if err != nil {
+			return err
+		}
+		hasLedger = version >= ledger.TargetsVersion
 	}
 	request := ledger.NewTableRequest(r)
-	if err := set.locate(ctx, s, request); err != nil || version < ledger.TargetsVersion {
+	if err := set.locate(ctx, s, request); err != nil || !hasLedger {
 		return err
 	}
 	if err := request.Reserve(ctx, s); err != nil {
@@ -108,7 +116,7 @@ func (set *Set) locate(ctx context.Context, s *wire.Session, request *ledger.Tab
 			}))
 		}
 	}
-	err := s.Exec(ctx, statements...)
+	err := s.Exec(ctx, wire.Merge(statements)...)
 	return cmp.Or(err, mappedTwice)
 }
 

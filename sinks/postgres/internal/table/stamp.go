@@ -65,14 +65,12 @@ type catalogStamp struct {
 	doubted atomic.Bool
 }
 
-// readStamp must be called before the catalog is read for a layout, so that the stamp is never newer than the layout.
-func (m *Mirror) readStamp(ctx context.Context, s *wire.Session) (*catalogStamp, error) {
-	rows, err := s.Query(ctx, readStamp, wire.Texts(m.tableNames))
-	if err != nil {
-		return nil, err
-	}
-	row := rows[0]
-	return &catalogStamp{names: string(row[0]), oids: string(row[1]), full: wire.IsTrue(row[2]), digest: string(row[3])}, nil
+// readStamp returns the query that fills in the stamp. It must run before the catalog is read for a layout, so that the
+// stamp is never newer than the layout.
+func (m *Mirror) readStamp(stamp *catalogStamp) wire.Statement {
+	return wire.SQL(readStamp, wire.Texts(m.tableNames)).Each(func(row wire.Row) {
+		stamp.names, stamp.oids, stamp.full, stamp.digest = string(row[0]), string(row[1]), wire.IsTrue(row[2]), string(row[3])
+	})
 }
 
 // stampChecks returns up to two statements, of which one divides by zero if a layout is out of date.
@@ -99,19 +97,20 @@ type Layouts struct {
 	Tx  *ledger.Tx
 	Set *Set
 	// Used has a layout for each mirror that the attempt has used so far.
-	Used []*Layout
+	Used  []*Layout
+	taken map[*Mirror]*Layout
 	// checkedEarly counts the first entries of Used, which CheckEarly has checked and the commit need not check.
 	checkedEarly int
 }
 
 // Taken returns the layout that the attempt already uses for the mirror, or nil.
-func (ls *Layouts) Taken(m *Mirror) *Layout {
-	for _, l := range ls.Used {
-		if l.Mirror == m {
-			return l
-		}
+func (ls *Layouts) Taken(m *Mirror) *Layout { return ls.taken[m] }
+
+func (ls *Layouts) take(l *Layout) {
+	if ls.taken == nil {
+		ls.taken = map[*Mirror]*Layout{}
 	}
-	return nil
+	ls.Used, ls.taken[l.Mirror] = append(ls.Used, l), l
 }
 
 // Of returns the mirror's layout, which stays the same for the whole attempt and is checked at its commit.
@@ -129,7 +128,7 @@ func (ls *Layouts) Of(ctx context.Context, m *Mirror) (*Layout, error) {
 	if doubted {
 		return nil, fmt.Errorf("a type of the table %s may have been renamed: %w", m.Name(), pipeline.ErrDestinationChanged)
 	}
-	ls.Used = append(ls.Used, l)
+	ls.take(l)
 	return l, nil
 }
 
@@ -200,7 +199,8 @@ func (ls *Layouts) CheckEarly(ctx context.Context) error {
 	var tables []string
 	for _, m := range ls.Set.MirrorsOf(ls.Tx.Stream) {
 		if l := m.layout.Load(); l != nil {
-			ls.Used, tables = append(ls.Used, l), append(tables, m.tableNames...)
+			ls.take(l)
+			tables = append(tables, m.tableNames...)
 		}
 	}
 	ls.checkedEarly = len(ls.Used)

@@ -74,6 +74,12 @@ func (st Statement) Each(visit func(Row)) Statement {
 	return st
 }
 
+func (st Statement) deliver(rows Result) {
+	if st.read != nil {
+		st.read(rows)
+	}
+}
+
 func (st Statement) encode() (values [][]byte, oids []uint32, formats []int16) {
 	values, oids, formats = make([][]byte, len(st.Params)), make([]uint32, len(st.Params)), make([]int16, len(st.Params))
 	for i, p := range st.Params {
