@@ -154,6 +154,12 @@ type Copier interface {
 	Find(ctx context.Context, at checkpoint.Checkpoint, collection string, ids []bson.RawValue) (found map[string]bson.Raw, n int, err error)
 }
 
+// WaitSkipper is a Copier that can be told that a walk has further steps to take, although it has read no chunk just now.
+type WaitSkipper interface {
+	// SkipNextWait asks that the Reader's next call not wait for changes. It does no I/O.
+	SkipNextWait()
+}
+
 // ErrNoSnapshot is returned by a Copier that cannot read documents exactly as they were at the checkpoint. The
 // stream continues, and asks again at a later checkpoint. To say why waiting will not help, wrap it: the wrapping
 // error becomes the stream's warning at once.

@@ -122,6 +122,9 @@ func (w *walker) advance(ctx context.Context, behind bool) error {
 			return err
 		}
 	}
+	if skipper, ok := w.stream.feed.(WaitSkipper); ok {
+		skipper.SkipNextWait()
+	}
 	return nil
 }
 

@@ -3,6 +3,8 @@ package mongodb
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -41,6 +43,21 @@ func (f *feed) Check(ctx context.Context, c *pipeline.Checkup) {
 		c.OK("the change stream can be read from where the stream goes on")
 	}
 	f.checkOplog(ctx, c, s, readable && resumes)
+	f.checkSecondary(ctx, c, s)
+}
+
+// checkSecondary only warns, because the stream's changes need no secondary. checkStart reports what would fail a first start.
+func (f *feed) checkSecondary(ctx context.Context, c *pipeline.Checkup, s server.Info) {
+	if !f.copier.ReadsSecondary() || len(c.Collections) == 0 {
+		return
+	}
+	first := c.Collections[slices.Min(slices.Collect(maps.Keys(c.Collections)))]
+	if err := f.client.Classify(f.copier.ProbeSecondary(ctx, first, s.Now)); err != nil {
+		fault := recovery.Classify(err, recovery.SourceFailed)
+		c.Warn(fault.Err.Error(), fault.Remedy)
+		return
+	}
+	c.OK("a secondary has caught up, and copies can read from it")
 }
 
 func (f *feed) checkCollections(ctx context.Context, c *pipeline.Checkup) (err error) {

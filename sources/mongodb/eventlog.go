@@ -22,7 +22,7 @@ var (
 
 // LogChunk implements pipeline.LogCopier.
 func (f *feed) LogChunk(ctx context.Context, at checkpoint.Checkpoint, collection string, log pipeline.EventLog, cursor []byte, limit int) (pipeline.Chunk, error) {
-	return f.readChunk(collection, cursor, func(w *watch.Collection) (pipeline.Chunk, error) {
+	return f.readChunk(ctx, f.snapshot(at), collection, cursor, func(w *watch.Collection) (pipeline.Chunk, error) {
 		return f.copier.LogChunk(ctx, f.snapshot(at), w, log, cursor, limit)
 	})
 }

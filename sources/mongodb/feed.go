@@ -18,7 +18,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/changestream"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/copier"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/dockey"
-	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/history"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
@@ -59,14 +58,14 @@ var (
 	_ pipeline.Seeker       = (*feed)(nil)
 )
 
-func newFeed(s *Source, request pipeline.Request, watched *watchlist.List) *feed {
+func newFeed(s *Source, request pipeline.Request, watched *watchlist.List, secondaries *server.Secondaries) *feed {
 	client := &server.Client{
 		Mongo: s.client, Scope: s.scope, Stream: request.Stream, Reader: string(s.reader), Log: cmp.Or(request.Logger, slog.Default()),
 	}
 	f := &feed{start: s.start, client: client, watched: watched, auditor: newAuditor(client, watched, request), shardKeys: server.ShardKeys{}}
 	f.history = &history.Checker{Client: client, Watched: watched, OnCollections: f.warnOfImages}
 	f.logs = slices.DeleteFunc(slices.Clone(request.Needs), func(n pipeline.Need) bool { return n.EventLog == nil })
-	f.copier = copier.New(client, &f.duplicates)
+	f.copier = copier.New(client, &f.duplicates, secondaries)
 	f.stream = changestream.New(changestream.Settings{
 		Client: client, Watched: watched, Lookup: s.documents == Lookup, Images: s.documents == Images,
 		NudgeInterval: s.nudge, Cursors: s.cursors, Hurry: request.Hurry, Duplicates: &f.duplicates, CheckEvents: f.auditor.checkEvents,
@@ -79,6 +78,11 @@ func (f *feed) Start(ctx context.Context) (checkpoint.Checkpoint, error) {
 	// A checkpoint is permanent, so none is stored for names that would have to be corrected.
 	if _, err := f.Audit(ctx); err != nil {
 		return checkpoint.Checkpoint{}, err
+	}
+	if f.start.copies {
+		if err := f.copier.CheckMember(ctx); err != nil {
+			return checkpoint.Checkpoint{}, f.client.Classify(err)
+		}
 	}
 	switch {
 	case f.start.copies, f.start.now:
@@ -170,67 +174,11 @@ func (f *feed) Counters() map[string]int64 {
 	}
 }
 
-// The remaining methods implement pipeline.Copier.
+// The remaining methods, and those in chunks.go, implement pipeline.Copier.
 
 func (f *feed) CopiesAtStart() bool { return f.start.copies }
 
 func (f *feed) Now(ctx context.Context) (checkpoint.Checkpoint, error) { return f.history.Now(ctx) }
-
-func (f *feed) Collections(ctx context.Context, needs []pipeline.Need) (_ map[string]int64, err error) {
-	defer func() { err = f.client.Classify(err) }()
-	var candidates []pipeline.Namespace
-	if scope := f.watched.Scope; scope.Collection != "" {
-		candidates = append(candidates, pipeline.Namespace(scope))
-	} else if slices.ContainsFunc(needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
-		candidates, err = f.client.ListNamespaces(ctx)
-		if err != nil {
-			return nil, err
-		}
-	}
-	for _, need := range needs {
-		if need.Pattern == nil { // Feed has checked the name
-			candidates = append(candidates, f.watched.Scope.Namespace(need.Collection))
-		}
-	}
-	estimates := map[string]int64{}
-	for _, ns := range candidates {
-		name, _ := f.watched.Scope.Name(ns)
-		if _, counted := estimates[name]; counted || watch.Select(needs, ns, name) == nil {
-			continue
-		}
-		if err := f.auditor.checkExclusions(ctx, ns); err != nil {
-			return nil, err
-		}
-		reply, err := server.Run[bson.Raw](ctx, f.client, ns.Database, bson.D{{Key: "count", Value: ns.Collection}})
-		if errcode.IgnoreUnsupported(err) != nil {
-			return nil, err
-		}
-		estimates[name], _ = reply.Lookup("n").AsInt64OK()
-	}
-	return estimates, nil
-}
-
-func (f *feed) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection string, cursor []byte, limit int) (pipeline.Chunk, error) {
-	return f.readChunk(collection, cursor, func(w *watch.Collection) (pipeline.Chunk, error) {
-		return f.copier.Chunk(ctx, f.snapshot(at), w, cursor, limit)
-	})
-}
-
-func (f *feed) readChunk(collection string, cursor []byte, read func(*watch.Collection) (pipeline.Chunk, error)) (pipeline.Chunk, error) {
-	ns, err := f.watched.Resolve(collection)
-	w := f.watched.Find(ns)
-	if err != nil || w == nil { // w is nil if the sink excludes the collection
-		return pipeline.Chunk{Cursor: cursor, Last: err == nil}, err
-	}
-	chunk, err := read(w)
-	if err == nil {
-		f.client.Reads.Progressed()
-	}
-	if err == nil && f.reader != nil {
-		f.reader.SkipNextWait()
-	}
-	return chunk, f.copyFault(ns, err)
-}
 
 func (f *feed) Find(ctx context.Context, at checkpoint.Checkpoint, collection string, ids []bson.RawValue) (map[string]bson.Raw, int, error) {
 	ns, err := f.watched.Resolve(collection)

@@ -10,7 +10,7 @@ import (
 
 // FirstChunk implements pipeline.FirstCopier.
 func (f *feed) FirstChunk(ctx context.Context, at checkpoint.Checkpoint, collection string, log *pipeline.EventLog, cursor []byte, limit int) (pipeline.Chunk, error) {
-	return f.readChunk(collection, cursor, func(w *watch.Collection) (pipeline.Chunk, error) {
+	return f.readChunk(ctx, f.snapshot(at).ForFirstCopy(), collection, cursor, func(w *watch.Collection) (pipeline.Chunk, error) {
 		return f.copier.FirstChunk(ctx, f.snapshot(at), w, log, cursor, limit)
 	})
 }

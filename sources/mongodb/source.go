@@ -15,12 +15,14 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/oplog"
+	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/watchlist"
 )
 
@@ -34,6 +36,9 @@ type Source struct {
 	reader    Reader
 	nudge     time.Duration
 	cursors   int
+	// fromSecondary says that walks read from a secondary, and secondaryOptions says from which.
+	fromSecondary    bool
+	secondaryOptions []readpref.Option
 }
 
 // start says where a stream that has no checkpoint starts. Only one field is set.
@@ -134,6 +139,14 @@ const AutoCursors = 0
 // server. The sink gets the same changes in the same order with any number, and a stream that has caught up has one cursor.
 func WithCursors(n int) Option { return func(s *Source) { s.cursors = n } }
 
+// CopyFromSecondary makes a copy, a verify and a rebuild read their documents from a secondary, with the same guarantee as
+// from the primary. Options such as readpref.WithTags narrow the choice; the client's own read preference has no effect.
+// While no such member has caught up, the documents wait, the changes continue, and the stream has a warning. The change
+// stream and its lookups always use the primary.
+func CopyFromSecondary(matching ...readpref.Option) Option {
+	return func(s *Source) { s.fromSecondary, s.secondaryOptions = true, matching }
+}
+
 // Feed implements pipeline.Source.
 func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {
 	switch {
@@ -150,5 +163,12 @@ func (s *Source) Feed(request pipeline.Request) (pipeline.Feed, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newFeed(s, request, watched), nil
+	var secondaries *server.Secondaries
+	if s.fromSecondary {
+		secondaries, err = server.NewSecondaries(s.secondaryOptions...)
+		if err != nil {
+			return nil, fmt.Errorf("CopyFromSecondary: %w", err)
+		}
+	}
+	return newFeed(s, request, watched, secondaries), nil
 }

@@ -35,15 +35,23 @@ const (
 type Copier struct {
 	client     *server.Client
 	duplicates *dockey.Duplicates
-	sizes      map[pipeline.Namespace]int // the mean size of the documents in a collection's last chunk
+	secondary  *secondary // nil if chunks are read from the primary
+	// sizes has the mean size of the documents in a collection's last chunk, or at first that of all its documents.
+	sizes map[pipeline.Namespace]int
+	// noRanges has the collections whose pages the server cannot read in ranges.
+	noRanges map[pipeline.Namespace]bool
 	// cappedRetries counts the reads in a row in which the copy of a capped collection has made no progress.
 	cappedRetries int
 	inserts       *laterInserts // nil except during a first copy
 }
 
-// New returns a Copier. It does no I/O.
-func New(client *server.Client, duplicates *dockey.Duplicates) *Copier {
-	return &Copier{client: client, duplicates: duplicates, sizes: map[pipeline.Namespace]int{}}
+// New returns a Copier that reads its chunks from the secondaries, or from the primary if that is nil. It does no I/O.
+func New(client *server.Client, duplicates *dockey.Duplicates, from *server.Secondaries) *Copier {
+	c := &Copier{client: client, duplicates: duplicates, sizes: map[pipeline.Namespace]int{}, noRanges: map[pipeline.Namespace]bool{}}
+	if from != nil {
+		c.secondary = &secondary{client: client, members: from, patience: firstPatience}
+	}
+	return c
 }
 
 // Snapshot is the point in the change stream at which documents are read.
@@ -70,6 +78,15 @@ type page struct {
 	latest bool          // the documents are not from a snapshot, but as they were when they were read
 }
 
+// pageOf returns the page that a query in the order of _ids has found within its limit.
+func pageOf(found server.Documents, limit int) page {
+	p := page{docs: found.Docs, last: found.Complete && len(found.Docs) < limit, latest: found.Latest}
+	if n := len(p.docs); n > 0 {
+		p.end = p.docs[n-1].Lookup("_id")
+	}
+	return p
+}
+
 // Chunk returns up to limit of the documents after a cursor, as pipeline.Copier describes.
 func (c *Copier) Chunk(ctx context.Context, at Snapshot, w *watch.Collection, cursor []byte, limit int) (pipeline.Chunk, error) {
 	after, err := decodeCursor(cursor)
@@ -77,20 +94,29 @@ func (c *Copier) Chunk(ctx context.Context, at Snapshot, w *watch.Collection, cu
 		return pipeline.Chunk{}, err
 	}
 	p, err := c.readPage(ctx, at, w.Namespace, after, limit)
-	if err == nil && w.CountsChanges && !at.latest && (p.latest || at.Sharded) {
-		p, err = c.withoutLaterChanges(ctx, w, at.Checkpoint.Through, after, p)
-	}
 	if err != nil {
 		return pipeline.Chunk{}, err
+	}
+	return c.exactChunk(ctx, at, w, after, p)
+}
+
+// exactChunk returns the chunk for a page that begins after an _id, without what the stream has yet to deliver.
+func (c *Copier) exactChunk(ctx context.Context, at Snapshot, w *watch.Collection, after bson.RawValue, p page) (_ pipeline.Chunk, err error) {
+	if w.CountsChanges && !at.latest && (p.latest || at.Sharded) {
+		p, err = c.withoutLaterChanges(ctx, w, at.Checkpoint.Through, after, p)
+		if err != nil {
+			return pipeline.Chunk{}, err
+		}
 	}
 	events, err := c.ownedEventsOf(ctx, at, w, p.docs)
 	if err != nil {
 		return pipeline.Chunk{}, err
 	}
 	chunk := c.chunkOf(w.Namespace, p, events)
-	chunk.Cursor = cursor
 	if !p.end.IsZero() {
 		chunk.Cursor = encodeCursor(p.end)
+	} else if !after.IsZero() {
+		chunk.Cursor = encodeCursor(after)
 	}
 	return chunk, nil
 }
@@ -105,15 +131,26 @@ func (c *Copier) chunkOf(ns pipeline.Namespace, p page, events []pipeline.Event)
 		c.sizes[ns] = chunk.Bytes / n
 		chunk.Bytes += n * changestream.EventOverhead
 	}
-	if p.last {
-		delete(c.sizes, ns)
-	}
 	return chunk
 }
 
 // pageSize returns how many of limit documents are likely to fit in a chunk.
 func (c *Copier) pageSize(ns pipeline.Namespace, limit int) int {
-	return max(1, min(limit, chunkBytes/cmp.Or(c.sizes[ns], defaultDocumentSize)))
+	return max(1, min(limit, chunkBytes/c.documentSize(ns)))
+}
+
+// documentSize returns the size that a collection's next documents are likely to have.
+func (c *Copier) documentSize(ns pipeline.Namespace) int {
+	return cmp.Or(c.sizes[ns], defaultDocumentSize)
+}
+
+// pageQuery returns a query for the first documents of a collection, on the member from which chunks are read.
+func (c *Copier) pageQuery(at Snapshot, ns pipeline.Namespace, limit int) server.Query {
+	q := server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: limit, OrLatest: true, Latest: at.latest}
+	if c.secondary != nil {
+		q.From = c.secondary.members
+	}
+	return q
 }
 
 // Find returns, by key, the documents with the first n of the ids, as pipeline.Copier describes.
@@ -135,23 +172,25 @@ func (c *Copier) Find(ctx context.Context, at Snapshot, w *watch.Collection, ids
 	return found, n, err
 }
 
-// readPage returns the documents after an _id, or from the start if that is zero.
+// readPage returns the documents after an _id, or from the start if that is zero. Calls that read from the start
+// change nothing in the Copier, so they may run concurrently.
 func (c *Copier) readPage(ctx context.Context, at Snapshot, ns pipeline.Namespace, after bson.RawValue, limit int) (page, error) {
 	if !at.isConsistent() {
 		return page{}, pipeline.ErrNoSnapshot
 	}
 	limit = c.pageSize(ns, limit)
-	q := server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: limit, OrLatest: true, Latest: at.latest}
+	q := c.pageQuery(at, ns, limit)
 	if !after.IsZero() { // a plain $gt would stop at the last _id of the same type
 		q.Filter["$expr"] = bson.M{"$gt": bson.A{"$_id", bson.M{"$literal": after}}}
+		if ranges := c.rangesFor(at, ns, limit); ranges > 1 {
+			return c.readInRanges(ctx, q, after, ranges)
+		}
 	}
 	found, err := c.client.Read(ctx, q)
-	docs := found.Docs
-	p := page{docs: docs, last: found.Complete && len(docs) < limit, latest: found.Latest}
+	p, docs := pageOf(found, limit), found.Docs
 	if err != nil || len(docs) == 0 {
 		return p, err
 	}
-	p.end = docs[len(docs)-1].Lookup("_id")
 	if p.last || p.latest || !at.Sharded {
 		return p, nil
 	}

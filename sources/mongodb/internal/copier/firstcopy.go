@@ -32,9 +32,15 @@ func insertKey(id bson.RawValue) diskmap.Key {
 	return diskmap.Key(sum[:len(diskmap.Key{})])
 }
 
+// ForFirstCopy returns the snapshot as FirstChunk reads it.
+func (s Snapshot) ForFirstCopy() Snapshot {
+	s.latest = true
+	return s
+}
+
 // FirstChunk returns up to limit of the documents after a cursor, as pipeline.FirstCopier describes.
 func (c *Copier) FirstChunk(ctx context.Context, at Snapshot, w *watch.Collection, log *pipeline.EventLog, cursor []byte, limit int) (chunk pipeline.Chunk, err error) {
-	at.latest = true
+	at = at.ForFirstCopy()
 	if log == nil {
 		chunk, err = c.Chunk(ctx, at, w, cursor, limit)
 	} else {

@@ -12,7 +12,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/sources/internal/watch"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/dockey"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/errcode"
-	"github.com/tidemark-cdc/tidemark/sources/mongodb/internal/server"
 )
 
 // This file reads an event log along its unique index. A page begins at the cursor's place in the index, and not at a
@@ -66,7 +65,7 @@ func (c *Copier) LogChunk(ctx context.Context, at Snapshot, w *watch.Collection,
 // checkEmptyAt returns ErrNoSnapshot if a collection that is gone had documents at the snapshot. The stream then has
 // yet to reach its drop.
 func (c *Copier) checkEmptyAt(ctx context.Context, at Snapshot, ns pipeline.Namespace) error {
-	found, err := c.client.Read(ctx, server.Query{Namespace: ns, At: at.Checkpoint.Through, Filter: bson.M{}, Limit: 1, OrLatest: true, Latest: at.latest})
+	found, err := c.client.Read(ctx, c.pageQuery(at, ns, 1))
 	if len(found.Docs) > 0 {
 		return pipeline.ErrNoSnapshot
 	}
@@ -75,10 +74,8 @@ func (c *Copier) checkEmptyAt(ctx context.Context, at Snapshot, ns pipeline.Name
 
 // readLogPage returns up to about limit of the documents after the cursor.
 func (c *Copier) readLogPage(ctx context.Context, at Snapshot, ns pipeline.Namespace, log pipeline.EventLog, index logIndex, cursor *logCursor, limit int) (page, error) {
-	q := server.Query{
-		Namespace: ns, At: at.Checkpoint.Through, Filter: cursor.withoutPlaceless(pathsOf(log)), Limit: limit, OrLatest: true, Latest: at.latest,
-		Order: bson.D{{Key: "hint", Value: index.name}, index.order.collationOption()},
-	}
+	q := c.pageQuery(at, ns, limit)
+	q.Filter, q.Order = cursor.withoutPlaceless(pathsOf(log)), bson.D{{Key: "hint", Value: index.name}, index.order.collationOption()}
 	// Without a sort, one server reads the index forwards. With one, a single array in the index makes it sort in memory.
 	if index.backwards || at.Sharded {
 		q.Order = append(q.Order, bson.E{Key: "sort", Value: index.order.sort(log)})

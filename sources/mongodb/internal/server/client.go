@@ -11,6 +11,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline"
@@ -130,6 +131,9 @@ type Query struct {
 	At        checkpoint.Time
 	Filter    bson.M
 	Limit     int
+	Skip      int
+	// From, if set, takes the place of the primary.
+	From *Secondaries
 	// Order, if set, has the options of a find that choose another order, such as sort, hint and min.
 	Order bson.D
 	// EveryReply reads up to the limit, and not only what fits in one reply.
@@ -157,8 +161,15 @@ func (c *Client) Read(ctx context.Context, q Query) (Documents, error) {
 			{Key: "find", Value: q.Namespace.Collection}, {Key: "filter", Value: q.Filter},
 			{Key: "limit", Value: q.Limit}, {Key: "batchSize", Value: q.Limit + 1}, concern, {Key: "comment", Value: CopyComment},
 		}, q.Order...)
+		if q.Skip > 0 {
+			command = append(command, bson.E{Key: "skip", Value: q.Skip})
+		}
 		err = c.Reads.Run(ctx, func(ctx context.Context) (err error) {
-			found, err = c.ReadCursor(ctx, q.Namespace.Database, q.EveryReply, command)
+			if q.From != nil {
+				found, err = q.From.readCursor(ctx, c, q.Namespace.Database, q.EveryReply, command)
+			} else {
+				found, err = c.ReadCursor(ctx, q.Namespace.Database, q.EveryReply, command)
+			}
 			return err
 		})
 		return found, err
@@ -193,8 +204,8 @@ func (c *Client) ReadIDs(ctx context.Context, q Query, ids []bson.RawValue) (doc
 }
 
 // ReadCursor sends a command that returns a cursor. It returns the documents of the first reply, or of every reply.
-func (c *Client) ReadCursor(ctx context.Context, database string, everyReply bool, command bson.D) (Documents, error) {
-	cursor, err := c.Mongo.Database(database).RunCommandCursor(ctx, command)
+func (c *Client) ReadCursor(ctx context.Context, database string, everyReply bool, command bson.D, how ...options.Lister[options.RunCmdOptions]) (Documents, error) {
+	cursor, err := c.Mongo.Database(database).RunCommandCursor(ctx, command, how...)
 	if err != nil {
 		return Documents{}, err
 	}

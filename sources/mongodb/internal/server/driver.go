@@ -75,6 +75,12 @@ func failedToLogIn(err error) bool {
 	return inHandshake
 }
 
+// NoMemberFound reports whether a request was never sent, because no member that was up matched its read preference.
+func NoMemberFound(err error) bool {
+	_, notSent := errors.AsType[topology.ServerSelectionError](err)
+	return notSent
+}
+
 // certificateError returns the rejection of a member's certificate, if that is why no server was found.
 func certificateError(err error) error {
 	selection, _ := errors.AsType[topology.ServerSelectionError](err)

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -88,6 +89,12 @@ func decodeAll[Document any](ctx context.Context, cursor *mongo.Cursor) (all []D
 // A firewall that has forgotten one idle connection has usually forgotten them all, and the driver tries each in turn.
 // Each of these calls takes another one, and the driver closes those whose call is cancelled.
 func askUntilAnswered[Reply any](ctx context.Context, ask func(context.Context) (Reply, error)) (Reply, error) {
+	return firstAnswer(ctx, time.Second, math.MaxInt, ask)
+}
+
+// firstAnswer calls ask, and again after each delay in which no call has returned, up to a number of calls. It returns the
+// first result, and cancels the other calls.
+func firstAnswer[Reply any](ctx context.Context, delay time.Duration, calls int, ask func(context.Context) (Reply, error)) (Reply, error) {
 	type result struct {
 		reply Reply
 		err   error
@@ -95,7 +102,11 @@ func askUntilAnswered[Reply any](ctx context.Context, ask func(context.Context) 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	first := make(chan result, 1)
-	for {
+	for n := 1; ; n++ {
+		var again <-chan time.Time
+		if n < calls {
+			again = time.After(delay)
+		}
 		go func() {
 			reply, err := ask(ctx)
 			select {
@@ -109,7 +120,7 @@ func askUntilAnswered[Reply any](ctx context.Context, ask func(context.Context) 
 		case <-ctx.Done():
 			r := <-first // its error says more than the context's
 			return r.reply, r.err
-		case <-time.After(time.Second):
+		case <-again:
 		}
 	}
 }
