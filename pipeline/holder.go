@@ -80,7 +80,7 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	background.Go(func() { h.views.keep(h.alive) })
 	err := h.sessionLoop(ctx)
 	stopped := ctx.Err() != nil
-	if stopped && !errors.Is(err, ErrHalted) && !errors.Is(context.Cause(ctx), dedup.ErrDeposed) {
+	if stopped && !errors.Is(err, ErrHalted) && !errors.Is(err, ErrPaused) && !errors.Is(context.Cause(ctx), dedup.ErrDeposed) {
 		h.storeDestinations(ctx)
 	}
 	if err == nil {
@@ -90,6 +90,9 @@ func holdLease(ctx context.Context, s *stream, lease Lease, halt *earlierHalt) e
 	background.Wait()
 
 	last := h.finalReport(err, stopped, halt)
+	if errors.Is(err, errPauseRequested) {
+		err = h.pauseAtEnd(ctx, &last)
+	}
 	if errors.Is(err, dedup.ErrDeposed) {
 		s.log.Warn("lost the lease to another process", "epoch", int64(lease.Epoch()))
 	}
@@ -232,7 +235,7 @@ type earlierHalt struct {
 func (h *leaseHolder) finalReport(err error, stopped bool, halt *earlierHalt) health.Report {
 	fault, faulted := errors.AsType[*recovery.Fault](err)
 	halted := faulted && errors.Is(err, ErrHalted) && !isRefusal(err)
-	couldNotRun := errors.Is(err, errOutdated) || (faulted && !halted && !stopped)
+	couldNotRun := errors.Is(err, errOutdated) || errors.Is(err, ErrPaused) || (faulted && !halted && !stopped)
 	gaveWay, _ := errors.AsType[*gaveWayError](err)
 	ledger := h.health.Ledger()
 	last := health.Report{State: health.Stopped}

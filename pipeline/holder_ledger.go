@@ -49,6 +49,9 @@ func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew 
 	if err != nil {
 		return nil, false, err
 	}
+	if err := s.checkNotPaused(ctx, record); err != nil {
+		return nil, false, err
+	}
 	stored := record.Ledger
 	isNew = len(stored) == 0
 	if isNew {

@@ -44,8 +44,8 @@ func (h *leaseHolder) sessionLoop(ctx context.Context) error {
 			err = h.passIfAllowed(ctx, fault, err)
 		}
 		switch {
-		case err == nil:
-			return nil
+		case err == nil, errors.Is(err, ErrPaused):
+			return err
 		case errors.Is(err, dedup.ErrDeposed), h.alive.Err() != nil:
 			return dedup.ErrDeposed
 		case (sinkChanged || errors.Is(err, ErrReopen)) && ctx.Err() == nil:

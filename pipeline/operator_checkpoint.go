@@ -11,6 +11,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/dedup"
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
@@ -141,6 +142,15 @@ func overwriteLedger(ctx context.Context, s *stream, from, to checkpoint.Ledger,
 		if err := s.sink.Prepare(ctx); err != nil {
 			return err
 		}
+	}
+	record, err := s.read(ctx)
+	if err != nil {
+		return err
+	}
+	if since := record.pausedSince(); !since.IsZero() && len(from) == 0 { // the pause moves from the report to the first plan
+		p := plan.Of(to)
+		p.Pause = &plan.Pause{At: since}
+		to, last.PausedAt = to.Replan(p.Encode()), since
 	}
 	lease, err := s.acquire(ctx, last)
 	if err != nil {

@@ -68,6 +68,9 @@ func dropWithoutSource(ctx context.Context, s *stream, request *plan.Request) er
 	r := &streamRunner{stream: s}
 	for {
 		record, err := s.read(ctx)
+		if err == nil {
+			err = s.checkNotPaused(ctx, record)
+		}
 		switch {
 		case err != nil:
 		case record.Owner != "":
@@ -107,6 +110,9 @@ func takeLeaseAndDrop(ctx context.Context, s *stream, record Record) error {
 		}
 		record, err := s.fenceAndRead(ctx, lease)
 		if err != nil {
+			return err
+		}
+		if err := s.checkNotPaused(ctx, record); err != nil {
 			return err
 		}
 		if err := nextStepOfDrop(ctx, s, lease, record.Ledger); err != nil {

@@ -24,6 +24,7 @@ const (
 	StateRecovering State = "recovering" // it is retrying after a fault, or opening its source
 	StateBlocked    State = "blocked"    // a process holds its lease but cannot advance
 	StateHalted     State = "halted"     // an operator must decide what to do
+	StatePaused     State = "paused"     // an operator has paused it, and no process holds its lease
 	StateStopped    State = "stopped"    // no live process holds its lease
 )
 
@@ -58,6 +59,9 @@ type Status struct {
 	Runbook string
 	// Brief is the Runbook without anything that may come from a document, for people who may not see the data.
 	Brief string
+	// PausedAt is when the stream was paused, or the zero time. A paused stream has a Runbook too, and keeps the Cause
+	// of an earlier halt.
+	PausedAt time.Time
 	// Warning has a sentence or two for each problem that does not stop the stream: parked events, a name that
 	// matches nothing, a table that stays empty, or a guarantee that is weakened for now.
 	Warning string
@@ -115,7 +119,7 @@ func ReadStatus(ctx context.Context, name string, sink Sink, options ...Option) 
 
 // ReadStatusFor is ReadStatus for a process that would call Run with these arguments. The Warning also says how that
 // process's configuration differs from the one that the stream last ran with. It contacts the source only if that is
-// a Splitter, whose status consists only of its warnings.
+// a Splitter, whose status consists only of its warnings, or if the stream is paused, to warn before its history runs out.
 func ReadStatusFor(ctx context.Context, name string, source Source, sink Sink, options ...Option) (Status, error) {
 	r, err := newRunner(name, source, sink, options)
 	if err != nil {
@@ -132,16 +136,22 @@ func (r *streamRunner) status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	status, err := statusWithViews(ctx, s.sink, s.commands(), record)
-	if err == nil {
-		status = s.history.parked.addTo(ctx, status, s.sink, record)
-		status.Warning = strings.TrimSpace(status.Warning + " " + describeDifference(s.compare(record)))
+	if err != nil {
+		return status, err
+	}
+	status = s.history.parked.addTo(ctx, status, s.sink, record)
+	status.addWarning(describeDifference(s.compare(record)))
+	since, err := s.readPause(ctx, record)
+	status.showPause(s.commands(), since)
+	if status.State == StatePaused {
+		status.addWarning(s.headroomWarning(ctx, status))
 	}
 	return status, err
 }
 
 // status has only the source's warnings, because the ledgers belong to the partitions.
 func (g *partitionGroup) status(ctx context.Context) (Status, error) {
-	status, err := ReadStatus(ctx, g.whole.name, g.whole.sink)
+	status, err := ReadStatus(ctx, g.whole.name, g.whole.sink, g.options...)
 	if err != nil {
 		return status, err
 	}
@@ -173,6 +183,7 @@ func statusOf(advised commands, record Record) (Status, error) {
 
 func newStatus(advised commands, record Record, report health.Report) Status {
 	ledger, held, p := record.Ledger, record.Owner != "", plan.Of(record.Ledger)
+	paused := pausedSince(p, report)
 	if report.CheckpointLost(ledger) && report.State != health.Halted && !held {
 		report = health.Report{}.WithFault(health.Halted, advised.inFault(checkpointLostFault(false)))
 	}
@@ -187,6 +198,7 @@ func newStatus(advised commands, record Record, report health.Report) Status {
 	if status.State == StateRunning && p.Copying() {
 		status.State = StateCopying
 	}
+	status.showPause(advised, paused)
 	for _, w := range p.AllWalks() {
 		if !w.OnParked() && !w.Failed() {
 			status.Walks = append(status.Walks, Progress{

@@ -50,7 +50,7 @@ func (s *stream) awaited() (plan.Targets, error) {
 // AwaitTargets names. A parked change counts as applied. WaitFor works in any process and takes no lease. It writes to the
 // sink only to refresh a full view that is behind; if it may not, it waits for the holder to do that.
 //
-// It returns an error if ctx ends first, or if the stream is halted (see ErrHalted).
+// It returns an error if ctx ends first, or if the stream is halted (see ErrHalted) or paused (see ErrPaused) short of that point.
 func WaitFor(ctx context.Context, name string, source Source, sink Sink, operationTime *bson.Timestamp, options ...Option) error {
 	if _, partitioned := source.(Splitter); partitioned {
 		return invalidArgument(name, errors.New("a log does not know how far MongoDB has come: wait for the stream that fills it, and then use Wait"))
@@ -145,7 +145,7 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 	var decision reconcile.Decision
 	compared := int64(-1) // the revision of the plan that the decision is about
 	for {
-		status, record, err := s.readStatus(ctx)
+		status, record, err := s.readStatusWithPause(ctx)
 		reached := false
 		if err == nil && !status.Mark.Position.IsZero() {
 			reached, err = farEnough(status)
@@ -169,6 +169,8 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 		case status.State == StateHalted:
 			return fmt.Errorf("stream %s is %w: %w", s.name, ErrHalted, &recovery.Fault{
 				Cause: status.Cause, Err: errors.New("it will not catch up by itself"), Remedy: "Its runbook says: " + status.Runbook})
+		case status.State == StatePaused:
+			return fmt.Errorf("stream %s has not caught up, and is %w", s.name, s.pausedError(status.PausedAt))
 		case permanent != nil:
 			return fmt.Errorf("stream %s: %w", s.name, permanent)
 		case viewFailed:

@@ -144,13 +144,13 @@ func (g *partitionGroup) run(ctx context.Context) (err error) {
 	if err := cmp.Or(g.refreshWarnings(ctx), g.checkOriginsAtStart(ctx)); err != nil {
 		return fmt.Errorf("stream %s cannot start: %w", s.name, err)
 	}
-	err = g.prepare(ctx)
+	err = g.prepareUnlessPaused(ctx)
 	switch {
 	case err == nil && s.settings.Once:
 		notify(s.hooks.Standby, "")
 		return g.runOnceWithViews(ctx)
 	case err == nil:
-		return g.runAssigned(ctx)
+		return g.runAssignedAndStay(ctx)
 	case ctx.Err() != nil && !s.settings.Once:
 		return nil
 	}
@@ -197,15 +197,7 @@ func (g *partitionGroup) runAssigned(stop context.Context) error {
 		}
 		runners, err := g.runners(partitions, len(partitions))
 		if err == nil {
-			err = inParallel(runners, len(runners), func(r *streamRunner) error {
-				err := r.run(assigned)
-				if errors.Is(err, ErrHalted) {
-					r.stream.log.Error("this partition is not running; the others continue", "runbook", err.Error())
-				} else if err != nil {
-					cancel()
-				}
-				return err
-			})
+			err = g.runPartitions(ctx, assigned, runners, cancel)
 		}
 		if assigned.Err() == nil || (err != nil && ctx.Err() != nil) {
 			runErr = err

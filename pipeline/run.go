@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -49,11 +48,16 @@ var ErrHalted = errors.New("halted")
 // sink refuses an index.
 //
 // With a Splitter, the processes share its partitions. A partition that halts does not stop the others, and Run
-// returns when none of this process's partitions is still running.
+// returns when none of this process's partitions is still running. Until then, a halted one behaves as with Stay.
+//
+// While the stream is paused, Run waits. A Once run fails with ErrPaused instead.
 func Run(ctx context.Context, name string, source Source, sink Sink, options ...Option) error {
 	r, err := newRunner(name, source, sink, options)
 	if err != nil {
 		return err
+	}
+	if single, ok := r.(*streamRunner); ok && !single.stream.settings.Once {
+		single.onHalt = single.stream.settings.OnHalt
 	}
 	if err := r.run(ctx); err != nil || !r.wholeStream().settings.Once {
 		return err
@@ -98,42 +102,54 @@ type streamRunner struct {
 	sourceChecked bool         // its source has been compared with the checkpoint
 	viewsChecked  bool         // the sink has been asked about its new and changed views
 	holderState   State        // the holder's state, as a waiting request last saw it
+
+	// onHalt is set if the runner follows the ledger after a halt, instead of returning. See run_waiting.go.
+	onHalt     func(halt error)
+	haltStored bool   // the last halt was also stored as the stream's report
+	resumed    string // the last Resume that made this process try again
 }
 
 func (r *streamRunner) wholeStream() *stream { return r.stream }
 
 func (r *streamRunner) ranStreams() []*stream { return []*stream{r.stream} }
 
-// run holds the lease whenever it can, until ctx ends or a Once run or a request is done.
-func (r *streamRunner) run(ctx context.Context) (err error) {
+// run runs the stream until ctx ends, a Once run or a request is done, or it halts and the runner does not stay.
+func (r *streamRunner) run(ctx context.Context) error {
 	s := r.stream
 	s.attachHooks(ctx, r.status)
-	defer func() { s.notifyEnded(ctx, err) }()
-	err = dedup.ErrDeposed
+	for {
+		err := r.holdLoop(ctx)
+		if r.onHalt == nil || !errors.Is(err, ErrHalted) {
+			s.notifyEnded(ctx, err)
+			return err
+		}
+		retry, halt := r.followHalt(ctx, err)
+		if !retry {
+			s.notifyEnded(ctx, halt)
+			return nil
+		}
+	}
+}
+
+// holdLoop holds the lease whenever it can, and waits while the stream is paused.
+func (r *streamRunner) holdLoop(ctx context.Context) error {
+	s, err := r.stream, dedup.ErrDeposed
+	r.admitted, r.haltStored = time.Time{}, false
 	for errors.Is(err, dedup.ErrDeposed) && ctx.Err() == nil {
 		var lease Lease
 		lease, err = r.acquireLoop(ctx)
 		if err == nil {
 			err = holdLease(ctx, s, lease, r.earlierHalt)
-			r.earlierHalt = nil
+			r.earlierHalt, r.haltStored = nil, errors.Is(err, ErrHalted) && !isRefusal(err)
+		}
+		if errors.Is(err, ErrPaused) && s.request == nil && !s.settings.Once {
+			err, r.admitted = cmp.Or(r.waitWhilePaused(ctx), dedup.ErrDeposed), time.Time{}
 		}
 		if errors.Is(err, errYielded) {
 			err = cmp.Or(sleep.For(ctx, yieldFor), dedup.ErrDeposed)
 		}
 	}
-	switch {
-	case err == nil, errors.Is(err, errServed):
-		return nil
-	case errors.Is(err, ErrHalted):
-		return fmt.Errorf("stream %s %w", s.name, err)
-	case ctx.Err() == nil:
-		return fmt.Errorf("stream %s cannot start: %w", s.name, err)
-	case s.request != nil:
-		return fmt.Errorf("stream %s: %s: %w", s.name, r.withdrawRequest(ctx), context.Cause(ctx))
-	case s.settings.Once:
-		return fmt.Errorf("stream %s was stopped before it had caught up: %w", s.name, context.Cause(ctx))
-	}
-	return nil
+	return r.describeEnd(ctx, err)
 }
 
 // acquireLoop stands by until it has the lease.
@@ -142,8 +158,8 @@ func (r *streamRunner) acquireLoop(ctx context.Context) (Lease, error) {
 	prepared, holder := false, ""
 	for {
 		lease, err := r.tryAcquire(ctx, prepared)
-		if err == nil {
-			return lease, nil
+		if err == nil || errors.Is(err, ErrPaused) {
+			return lease, err
 		}
 		held, isHeld := errors.AsType[*dedup.HeldError](err)
 		prepared = isHeld
@@ -177,7 +193,7 @@ func (r *streamRunner) tryAcquire(ctx context.Context, prepared bool) (Lease, er
 	s := r.stream
 	if !prepared {
 		// A process that is refused should create nothing. Prepare explains any other error better than a read does.
-		if err := r.admit(ctx); isRefusal(err) {
+		if err := r.admit(ctx); isRefusal(err) || errors.Is(err, ErrPaused) {
 			return nil, err
 		}
 		if err := s.refuseWildcards(ctx); err != nil {
@@ -198,10 +214,14 @@ func (r *streamRunner) tryAcquire(ctx context.Context, prepared bool) (Lease, er
 	now := time.Now()
 	s.history.replacedReport = nil
 	lease, err := s.acquire(ctx, health.NewTracker(now, s.settings.Lease).Report(now))
-	if err == nil && len(s.history.replacedReport) > 0 {
-		r.noteReplaced(ctx, s.history.replacedReport)
+	if err != nil || len(s.history.replacedReport) == 0 {
+		return lease, err
 	}
-	return lease, err
+	if err := s.checkReplaced(ctx, lease); err != nil {
+		return nil, err
+	}
+	r.noteReplaced(ctx, s.history.replacedReport)
+	return lease, nil
 }
 
 // noteReplaced remembers whether the report that this process has just replaced was a halt. The report may have changed
@@ -224,6 +244,9 @@ func (r *streamRunner) admit(ctx context.Context) error {
 	}
 	held := record.Owner != ""
 	last, _ := health.Decode(record.Report) // an unreadable report tells nothing, and the holder will replace it
+	if err := cmp.Or(s.checkNotForgotten(record, last), s.checkNotPaused(ctx, record)); err != nil {
+		return err
+	}
 	r.earlierHalt = nil
 	if last.State == health.Halted {
 		r.earlierHalt = &earlierHalt{last, record.Ledger}

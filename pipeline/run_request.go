@@ -144,8 +144,8 @@ type inbox struct {
 	contact contact
 }
 
-// pollRequests reads the mailbox until ctx ends. It calls yield for a rebuild that only its sender can carry out,
-// because that has other mappings or needs the lease.
+// pollRequests reads the mailbox until ctx ends. It calls yield for a pause, and for a rebuild that only its sender can
+// carry out, because that has other mappings or needs the lease.
 func (in *inbox) pollRequests(ctx context.Context, yield context.CancelCauseFunc) {
 	s := in.stream
 	if _, ok := s.sink.(Mailbox); !ok {
@@ -163,6 +163,9 @@ func (in *inbox) pollRequests(ctx context.Context, yield context.CancelCauseFunc
 		switch {
 		case r.Kind == plan.KindOffer:
 			in.posted.Store(nil) // the offer may have overwritten a withdrawal, and a live sender posts again
+		case r.Kind == plan.KindPause && last != nil && (r.ID != last.ID || r.Heartbeat != last.Heartbeat):
+			yield(errPauseRequested)
+			return
 		case s.copier == nil && !r.OnlyViews(s.targets), !r.KnownFormat(), s.request != nil && s.request.ID == r.ID:
 		case r.Withdrawn:
 			if posted := in.posted.Load(); posted != nil && posted.ID == r.ID {

@@ -59,6 +59,9 @@ func (s *stream) buildIndexes(ctx context.Context, names []string) error {
 			continue
 		}
 		err := backoff.RetryNotify(func() error {
+			if err := s.checkStillNotPaused(ctx); err != nil {
+				return backoff.Permanent(fmt.Errorf("it is %w", err))
+			}
 			err := indexer.BuildIndexes(ctx, target, s.log)
 			if faultWithCause(err, recovery.SinkRefused) != nil {
 				return backoff.Permanent(err)
@@ -132,6 +135,9 @@ func isBeingFilled(p *plan.Plan, target string) bool {
 }
 
 func (k *indexKeeper) build(ctx context.Context, indexer Indexer, schedule *indexSchedule) {
+	if k.stream.checkStillNotPaused(ctx) != nil { // this holder was frozen, and has yet to notice that it has lost the lease
+		return
+	}
 	err := indexer.BuildIndexes(ctx, schedule.target, k.stream.log)
 	if err == nil || ctx.Err() != nil {
 		schedule.due, schedule.warning = time.Now().Add(recheckIndexesEvery), ""

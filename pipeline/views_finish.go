@@ -39,6 +39,9 @@ func (s *stream) refreshViews(ctx context.Context, targets plan.Targets, final .
 			}
 			refreshes[name][states[name].Refreshed.UnixNano()] = true
 			if states[name].Behind && len(refreshes[name]) < 3 {
+				if err := s.checkStillNotPaused(ctx); err != nil {
+					return backoff.Permanent(fmt.Errorf("the view %s is behind, and the stream is %w", name, err))
+				}
 				if err := viewer.RefreshView(ctx, name, 0); err != nil {
 					return refreshError(name, sinkFault(err), final)
 				}

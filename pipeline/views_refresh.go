@@ -109,6 +109,9 @@ func (r *viewRefresher) mayTry(ctx context.Context, failure *refreshFailure) boo
 
 func (r *viewRefresher) refresh(ctx context.Context, viewer Viewer, name string, state ViewState) {
 	s, writes, began := r.stream, r.writes(), time.Now()
+	if s.checkStillNotPaused(ctx) != nil { // this holder was frozen, and has yet to notice that it has lost the lease
+		return
+	}
 	err := viewer.RefreshView(ctx, name, s.views[name].Every)
 	if err == nil || ctx.Err() != nil {
 		delete(r.failures, name)

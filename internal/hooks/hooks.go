@@ -30,6 +30,8 @@ type Hooks[Status any] struct {
 	// Standby is called each time that another process is found to have the lease. A partitioned source as a whole
 	// calls it with no holder, once it knows which partitions this process runs.
 	Standby func(holder string)
+	// Waiting is called about once a second while this process runs nothing, because the stream is paused or halted.
+	Waiting func(Status)
 	// AcquireFailed is called each time that the sink fails to say who has the lease.
 	AcquireFailed func(Failure)
 	// Reopened is called each time that the holder is about to open its source again. The Failure is zero if

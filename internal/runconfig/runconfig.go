@@ -23,6 +23,8 @@ type Settings[Status any] struct {
 	Owner    string
 	Logger   *slog.Logger
 	Observer func(Status)
+	// OnHalt is set if a run stays after a halt. See pipeline.Stay.
+	OnHalt func(halt error)
 	// Middleware runs around the projectors. The first is the outermost.
 	Middleware []message.HandlerMiddleware
 	// FromFile says that the binary runs the stream from a configuration file, so messages advise commands for that file.

@@ -49,6 +49,12 @@ type Report struct {
 	HadCheckpoint bool `json:"had_checkpoint,omitempty"`
 	// Failing says that the holder's tries fail, and asks a standby that could do better to offer to take over.
 	Failing bool `json:"failing,omitempty"`
+	// PausedAt is set if the stream was paused while it had no checkpoint, and so no plan to store that in.
+	PausedAt time.Time `json:"paused_at,omitzero"`
+	// Resumed identifies an operator's last request that the processes which have halted try the stream again.
+	Resumed string `json:"resumed,omitempty"`
+	// Forgotten says that an operator has removed the ledger on purpose, if it is empty.
+	Forgotten bool `json:"forgotten,omitempty"`
 
 	// Stuck is set if the fault is an attempt that makes no progress.
 	Stuck *StuckError `json:"-"`
@@ -85,7 +91,15 @@ func (r Report) RedactedRunbook() string {
 // CheckpointLost reports whether the ledger is empty although the report shows that the stream had a checkpoint.
 // Such a stream must not start as a new one, because it would miss changes and keep documents deleted since.
 func (r Report) CheckpointLost(ledger checkpoint.Ledger) bool {
-	return len(ledger) == 0 && (r.HadCheckpoint || (r.State == Halted && r.Cause == recovery.UnreadableLedger))
+	return len(ledger) == 0 && !r.Forgotten && (r.HadCheckpoint || (r.State == Halted && r.Cause == recovery.UnreadableLedger))
+}
+
+// Ended returns the report without what only a live holder can claim, such as that the stream is running.
+func (r Report) Ended() Report {
+	if r.State == Halted || r.State == Stopped {
+		return r
+	}
+	return Report{State: Stopped, Audit: r.Audit, HadCheckpoint: r.HadCheckpoint, PausedAt: r.PausedAt, Forgotten: r.Forgotten}
 }
 
 // Current returns what is still true now of a stored report. held says that a live process has the lease.

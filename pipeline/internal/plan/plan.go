@@ -26,7 +26,8 @@ const (
 	logsFormat    = 3 // it has Logs or a Staged walk
 	originsFormat = 4 // it has a target with origins
 	viewsFormat   = 5 // it has a view
-	newestFormat  = viewsFormat
+	pausedFormat  = 6 // it has a Pause
+	newestFormat  = pausedFormat
 )
 
 // Plan is the decoded form of checkpoint.Lane.Plan.
@@ -59,6 +60,8 @@ type Plan struct {
 	FailedRequests []FailedRequest `json:"failed_requests,omitempty"`
 	// Skip is the last skip that an operator has left to the holder. A release that ignores it halts again.
 	Skip *Skip `json:"skip,omitempty"`
+	// Pause is nil unless the stream is paused.
+	Pause *Pause `json:"pause,omitempty"`
 }
 
 // Skip permits a stream to pass a fault with this cause, as long as its mark is at this position.
@@ -76,6 +79,9 @@ func Decode(ledger checkpoint.Ledger) (*Plan, error) {
 	err := json.Unmarshal(ledger[0].Plan, p)
 	if p.Format > newestFormat {
 		err = fmt.Errorf("a newer tidemark wrote it (format %d)", p.Format)
+	}
+	if p.Pause != nil {
+		p.Format = p.Pause.Format
 	}
 	if err != nil {
 		return p, fmt.Errorf("%w: the stream's plan: %w", checkpoint.ErrFormat, err)
@@ -100,6 +106,10 @@ func (p *Plan) Encode() json.RawMessage {
 	}
 	if p.usesViews() {
 		stored.Format = max(p.Format, viewsFormat)
+	}
+	if p.Pause != nil {
+		stored.Pause = &Pause{At: p.Pause.At, Format: stored.Format}
+		stored.Format = max(stored.Format, pausedFormat)
 	}
 	data, _ := json.Marshal(stored) // none of its types can fail to encode
 	return data

@@ -34,6 +34,9 @@ const (
 // KindOffer is not an operator's request, and asks for no work. A standby posts it to say that it could take over.
 const KindOffer Kind = "offer"
 
+// KindPause asks the holder to stop, store a Pause and release the lease. It starts no walk.
+const KindPause Kind = "pause"
+
 // Kinds lists the kinds of request that this release can carry out.
 var Kinds = []Kind{KindRebuild, KindVerify, KindRepair, KindRetry, KindDrop}
 
