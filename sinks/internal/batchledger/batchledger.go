@@ -14,6 +14,7 @@ type Ledger interface {
 	pipeline.Sink
 	pipeline.Mailbox
 	pipeline.Parker
+	pipeline.Lister
 	// AcquireAsLedger is Acquire with a more precise result. Code outside this module cannot name that type, so it
 	// cannot implement Ledger.
 	AcquireAsLedger(ctx context.Context, bid pipeline.Bid) (Lease, error)
@@ -22,6 +23,7 @@ type Ledger interface {
 // Lease is a lease whose attempts can park events for another sink.
 type Lease interface {
 	pipeline.Lease
+	pipeline.Forgetter
 	// BeginAsLedger is Begin with a more precise result.
 	BeginAsLedger(ctx context.Context, lane int) (Attempt, dedup.Row, error)
 }

@@ -40,6 +40,7 @@ type Sink interface {
 	pipeline.Fitter
 	pipeline.Counter
 	pipeline.Locator
+	pipeline.Lister
 }
 
 // Config describes a destination that takes items of type T.
@@ -143,6 +144,8 @@ func (m misconfigured) Prepare(context.Context) error                       { re
 func (m misconfigured) Post(context.Context, string, json.RawMessage) error { return m.err }
 
 func (m misconfigured) Posted(context.Context, string) (json.RawMessage, error) { return nil, m.err }
+
+func (m misconfigured) StreamsUnder(context.Context, string) ([]string, error) { return nil, m.err }
 
 func (m misconfigured) Acquire(context.Context, pipeline.Bid) (pipeline.Lease, error) {
 	return nil, m.err

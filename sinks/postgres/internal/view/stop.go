@@ -79,6 +79,31 @@ func (st Step) Stop(ctx context.Context, target string) error {
 	return dropLeftovers(ctx, st.Session, unused)
 }
 
+// StopAll stops every view of the group. Their tables keep their rows.
+func (st Step) StopAll(ctx context.Context) error {
+	isOwn := func(r *record) bool { return r.kept && r.group == st.Group }
+	stored, err := readStore(ctx, st.Session)
+	if err != nil || stored.find(isOwn) == nil {
+		return err
+	}
+	stored, err = st.start(ctx)
+	if err != nil {
+		return err
+	}
+	var unused []object
+	for _, r := range stored.records {
+		if !isOwn(r) {
+			continue
+		}
+		unused = append(unused, r.Objects...)
+		if err := st.stop(ctx, stored, r); err != nil {
+			return err
+		}
+	}
+	begin(st.Session, st.Group, true)
+	return dropLeftovers(ctx, st.Session, unused)
+}
+
 func (st Step) stop(ctx context.Context, stored *store, r *record) error {
 	if err := st.Set.noteMasksAtStop(ctx, st.Session, stored, r); err != nil {
 		return err
