@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -65,17 +64,16 @@ func (a *app) moveCheckpoint(onlyHalted bool, move func(context.Context, stream,
 			}
 			streams = haltedStreams(streams, statuses)
 		}
-		answers := bufio.NewReader(a.in)
 		for _, s := range streams {
 			confirm := func(status pipeline.Status, gap checkpoint.Gap) error {
-				if status.State == pipeline.StateHalted {
-					fmt.Fprintf(a.out, "%s is halted: %s\n\n", s.name, printable(status.Runbook))
+				if hasHalted(status) {
+					fmt.Fprintf(a.out, "%s is %s: %s\n\n", s.name, status.State, printable(status.Runbook))
 				}
 				fmt.Fprintln(a.out, printable(gap.Effect))
 				if a.confirmed {
 					return nil
 				}
-				return a.askToContinue(ctx, answers)
+				return a.askToContinue(ctx)
 			}
 			if err := move(ctx, s, confirm); err != nil {
 				return err
@@ -90,11 +88,16 @@ func (a *app) moveCheckpoint(onlyHalted bool, move func(context.Context, stream,
 	})
 }
 
+// hasHalted reports whether the stream is halted, or was so when it was paused.
+func hasHalted(status pipeline.Status) bool {
+	return status.State == pipeline.StateHalted || (status.State == pipeline.StatePaused && status.Cause != "")
+}
+
 // haltedStreams returns the streams that are halted. If none is, it returns the first, so that the library reports that
 // it is not halted.
 func haltedStreams(streams []stream, statuses []pipeline.Status) (found []stream) {
 	for i, status := range statuses {
-		if status.State == pipeline.StateHalted {
+		if hasHalted(status) {
 			found = append(found, streams[i])
 		}
 	}
@@ -102,24 +105,6 @@ func haltedStreams(streams []stream, statuses []pipeline.Status) (found []stream
 		return streams[:1]
 	}
 	return found
-}
-
-func (a *app) askToContinue(ctx context.Context, answers *bufio.Reader) error {
-	fmt.Fprint(a.err, "Continue? [y/N] ")
-	answer := make(chan string, 1)
-	go func() { // a read cannot be interrupted, and Ctrl-C must work
-		line, _ := answers.ReadString('\n') // the end of the input counts as no
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case line := <-answer:
-		if line == "y" || line == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	fmt.Fprintln(a.err)
-	return errors.New("nothing was changed; answer yes, or pass --yes")
 }
 
 func (a *app) importCommand() *cobra.Command {

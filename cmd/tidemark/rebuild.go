@@ -13,7 +13,7 @@ import (
 
 func (a *app) rebuildCommand() *cobra.Command {
 	var origins originFlag
-	return origins.addTo(&cobra.Command{
+	return a.addYesFlag(origins.addTo(&cobra.Command{
 		Use:   "rebuild [SINK[.TABLE]]",
 		Short: "Rebuild tables or topics from the source, in place",
 		Long: "Copy the source again while the stream keeps running. An interrupted rebuild resumes where it stopped.\n" +
@@ -28,6 +28,9 @@ func (a *app) rebuildCommand() *cobra.Command {
 			if err == nil {
 				streams, err = origins.limit(streams)
 			}
+			if err == nil {
+				err = a.confirm(ctx, describeRebuilds(streams, tables, origins)...)
+			}
 			if err != nil {
 				return err
 			}
@@ -37,7 +40,19 @@ func (a *app) rebuildCommand() *cobra.Command {
 			fmt.Fprint(a.out, strings.Join(reports, ""))
 			return failures
 		}),
-	})
+	}))
+}
+
+// describeRebuilds says what a rebuild of these tables, or of all, does to each stream.
+func describeRebuilds(streams []stream, tables, origins []string) (effects []string) {
+	for _, s := range streams {
+		what, effect := "every table", "Rows are rewritten from the source, those without a document are deleted, and columns that are no longer mapped are emptied."
+		if s.toKafka {
+			what, effect = "every topic", "Consumers get a record for each document again, and a delete for each key whose document is gone."
+		}
+		effects = append(effects, fmt.Sprintf("This rebuilds %s%s in %s. %s", cmp.Or(strings.Join(tables, ""), what), ofOrigins(origins), s.name, effect))
+	}
+	return effects
 }
 
 // rebuild rebuilds the given tables of a stream, or all of its targets, and returns the text to print.

@@ -19,15 +19,15 @@ import (
 
 func (a *app) statusCommand() *cobra.Command {
 	return a.addLedgerFlags(a.addJSONFlag(&cobra.Command{
-		Use:     "status",
+		Use:     "status [SINK]",
 		Short:   "Show the state of each stream; this works without a running process",
-		Example: "  tidemark status\n  tidemark status --json",
-		Args:    cobra.NoArgs,
-		RunE: a.withSetup(false, func(ctx context.Context, env *setup, _ []string) error {
+		Example: "  tidemark status\n  tidemark status readmodel --json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: a.withSetup(false, func(ctx context.Context, env *setup, args []string) error {
 			// The source is optional here. With it, the status also says how this configuration differs from the
 			// stored one.
 			env.connectMongoDBIfQuick()
-			streams, err := env.ledgers(ctx)
+			streams, err := a.selectLedgers(ctx, env, args)
 			if err != nil {
 				return err
 			}
@@ -45,6 +45,22 @@ func (a *app) statusCommand() *cobra.Command {
 			return errors.Join(failures, writeJSON(a.out, "streams", list))
 		}),
 	}))
+}
+
+// selectLedgers returns the ledgers that args names. If that is a sink, it lists no other sink's partitions, so that an
+// outage of another source does not matter.
+func (a *app) selectLedgers(ctx context.Context, env *setup, args []string) ([]stream, error) {
+	chosen := *env
+	if len(args) > 0 {
+		if sinks, _ := findStreams(env.streams, args[0]); len(sinks) > 0 { // selectStreams reports an error
+			chosen.streams = sinks
+		}
+	}
+	streams, err := chosen.ledgers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return a.selectStreams(env, streams, args)
 }
 
 // readStatuses returns the statuses that could be read, and the errors of the others.
