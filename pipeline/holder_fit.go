@@ -125,8 +125,3 @@ func (d *destinationTracker) emptyAmong(ctx context.Context, fitter Fitter, targ
 	}
 	return empty
 }
-
-// isEmpty is emptyAmong for one target.
-func (d *destinationTracker) isEmpty(ctx context.Context, fitter Fitter, target string) bool {
-	return len(d.emptyAmong(ctx, fitter, []string{target})) > 0
-}

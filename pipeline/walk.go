@@ -367,23 +367,31 @@ func (w *walker) noteIfEmpty(ctx context.Context, ended []*plan.Walk) error {
 	if !ok || s.partitioned {
 		return nil
 	}
+	var filled []string
 	for _, walk := range ended {
-		name := walk.Target
-		if s.targets.Find(name).Refill != plan.RefillCompare || walk.Mode == plan.Verify || len(walk.Origins) > 0 {
+		if s.targets.Find(walk.Target).Refill != plan.RefillCompare || walk.Mode == plan.Verify || len(walk.Origins) > 0 {
 			continue
 		}
-		state := w.queue.plan.Targets[name]
-		state.Empty = false
+		w.setEmpty(walk.Target, false)
 		if walk.Done > 0 {
-			if err := w.queue.lanes.Drain(ctx); err != nil {
-				return err
-			}
-			state.Empty = w.destinations.isEmpty(ctx, fitter, name)
+			filled = append(filled, walk.Target)
 		}
-		if state.Empty {
-			s.log.Warn(emptyTargetWarning(name))
-		}
-		w.queue.plan.Targets[name] = state
+	}
+	if len(filled) == 0 {
+		return nil
+	}
+	if err := w.queue.lanes.Drain(ctx); err != nil {
+		return err
+	}
+	for _, name := range w.destinations.emptyAmong(ctx, fitter, filled) {
+		s.log.Warn(emptyTargetWarning(name))
+		w.setEmpty(name, true)
 	}
 	return nil
+}
+
+func (w *walker) setEmpty(target string, empty bool) {
+	state := w.queue.plan.Targets[target]
+	state.Empty = empty
+	w.queue.plan.Targets[target] = state
 }

@@ -27,8 +27,12 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/kafka/internal/publisher"
 )
 
-// indexMemory is how much of an index stays in memory. It is enough for about 50,000 documents.
-const indexMemory = 8 << 20
+const (
+	// indexMemory is how much of an index stays in memory. It is enough for about 50,000 documents.
+	indexMemory = 8 << 20
+	// While other comparisons are open, as in a group of small walks, a new one gets a share of that, but at least this.
+	minIndexMemory = 256 << 10
+)
 
 // Comparisons holds the comparisons of one lease, and is lost with that lease.
 type Comparisons struct {
@@ -45,7 +49,9 @@ type Comparisons struct {
 	// now is the stream's time before the open attempt.
 	now checkpoint.Time
 	// pending belongs to the open attempt, or else to the last one.
-	pending *pendingProgress
+	pending []*pendingProgress
+	// tried is the position that this attempt has tried to commit, if it has come that far.
+	tried checkpoint.Position
 
 	mu       sync.Mutex // guards byTarget, since Close can be called while an attempt is open
 	byTarget map[string]*comparison
@@ -106,19 +112,30 @@ const (
 type pendingProgress struct {
 	comparison *comparison
 	progress   progress
-	// position is the one that the attempt has tried to commit, if it has come that far.
-	position checkpoint.Position
 	// gap, if set, is stored in the ledger by the same commit.
 	gap *checkpoint.Gap
 }
 
 // New returns the comparisons of a lease. They store their findings through the writer.
 func New(projectors []publisher.Projector, registry *avro.Registry, checkpoint *ledger.Topic, w *ledger.Writer) *Comparisons {
-	return &Comparisons{
-		NewMap: func() *diskmap.Map { return diskmap.New(indexMemory) }, StepTime: 300 * time.Millisecond,
-		client: checkpoint.Cluster.Client, registry: registry,
+	all := &Comparisons{
+		StepTime: 300 * time.Millisecond, client: checkpoint.Cluster.Client, registry: registry,
 		projectors: projectors, checkpoint: checkpoint, ledger: w, byTarget: map[string]*comparison{},
 	}
+	all.NewMap = func() *diskmap.Map { return diskmap.New(max(minIndexMemory, indexMemory/(1+all.countOpen()))) }
+	return all
+}
+
+// countOpen returns how many comparisons have not finished. A finished one stays until the next walk of its target.
+func (all *Comparisons) countOpen() (n int) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, c := range all.byTarget {
+		if c.progress.stage != finished {
+			n++
+		}
+	}
+	return n
 }
 
 // BeginWalk discards the target's comparison, and starts a new one if the walk compares.
@@ -280,26 +297,34 @@ func (all *Comparisons) Close() {
 }
 
 // BeforeCommit notes the lane that the open attempt is about to commit, and returns any gap to store with it.
-func (all *Comparisons) BeforeCommit(lane checkpoint.Lane) *checkpoint.Gap {
-	if all.pending == nil {
-		return nil
+func (all *Comparisons) BeforeCommit(lane checkpoint.Lane) (gap *checkpoint.Gap) {
+	all.tried = lane.Checkpoint.Position
+	for _, p := range all.pending {
+		switch {
+		case p.gap == nil:
+		case gap == nil:
+			gap = new(*p.gap)
+		default: // A commit stores one gap, so that has the effects of all the walks.
+			gap.Effect += " " + p.gap.Effect
+		}
 	}
-	all.pending.position = lane.Checkpoint.Position
-	return all.pending.gap
+	return gap
 }
 
 // BeforeAttempt takes the committed lane, and keeps the last attempt's progress if that attempt committed. The lane
 // shows this even if the commit's reply was lost, so no delete is published twice and none is skipped.
 func (all *Comparisons) BeforeAttempt(lane checkpoint.Lane) {
-	p := all.pending
-	all.pending, all.now = nil, lane.Checkpoint.Time
-	if p == nil || p.position.IsZero() || p.position != lane.Checkpoint.Position {
+	pending, committed := all.pending, !all.tried.IsZero() && all.tried == lane.Checkpoint.Position
+	all.pending, all.tried, all.now = nil, checkpoint.Position{}, lane.Checkpoint.Time
+	if !committed {
 		return
 	}
-	c := p.comparison
-	c.progress = p.progress
-	if c.progress.stage == finished {
-		c.index.close()
-		c.topics, c.partitions, c.progress.extra = nil, nil, pipeline.Keys{}
+	for _, p := range pending {
+		c := p.comparison
+		c.progress = p.progress
+		if c.progress.stage == finished {
+			c.index.close()
+			c.topics, c.partitions, c.progress.extra = nil, nil, pipeline.Keys{}
+		}
 	}
 }

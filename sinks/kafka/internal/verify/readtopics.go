@@ -69,7 +69,7 @@ func (all *Comparisons) ReadTopics(ctx context.Context, a *publisher.Attempt, wa
 				return err
 			}
 		}
-		all.pending = &pendingProgress{comparison: c, progress: next}
+		all.pending = append(all.pending, &pendingProgress{comparison: c, progress: next})
 		switch {
 		case c.failed():
 			result = pipeline.ReadTargetFailed

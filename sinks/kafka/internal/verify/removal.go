@@ -28,7 +28,7 @@ func (all *Comparisons) RemoveExtra(ctx context.Context, a *publisher.Attempt, w
 				return err
 			}
 		}
-		all.pending, done = pending, done || c.failed()
+		all.pending, done = append(all.pending, pending), done || c.failed()
 		if !done {
 			return nil
 		}

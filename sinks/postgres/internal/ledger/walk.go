@@ -131,6 +131,19 @@ type Walk struct {
 
 // BeginWalk abandons the target's unfinished walks and records the new one. dropParked removes the target's parked events.
 func (tx *Tx) BeginWalk(ctx context.Context, walk pipeline.Walk, dropParked bool) error {
+	return wire.InternalFault("begin a walk", tx.Session.Exec(ctx, tx.beginStatements(walk, dropParked)...))
+}
+
+// BeginWalks is BeginWalk for several walks, and keeps their parked events.
+func (tx *Tx) BeginWalks(ctx context.Context, walks []pipeline.Walk) error {
+	var statements []wire.Statement
+	for _, walk := range walks {
+		statements = append(statements, tx.beginStatements(walk, false)...)
+	}
+	return wire.InternalFault("begin the walks", tx.Session.Exec(ctx, statements...))
+}
+
+func (tx *Tx) beginStatements(walk pipeline.Walk, dropParked bool) []wire.Statement {
 	stream, target := wire.Text(tx.Stream), wire.Text(walk.Target)
 	statements := []wire.Statement{wire.SQL(abandonWalks, stream, target), wire.SQL(forgetWalks, stream, target)}
 	if walk.Mode.Compares() {
@@ -143,7 +156,7 @@ func (tx *Tx) BeginWalk(ctx context.Context, walk pipeline.Walk, dropParked bool
 	if dropParked {
 		statements = append(statements, wire.SQL(`delete from tidemark.parked where stream = $1 and target = $2`, stream, target))
 	}
-	return wire.InternalFault("begin a walk", tx.Session.Exec(ctx, statements...))
+	return statements
 }
 
 // findWalk returns nil if there is no such walk.
