@@ -88,14 +88,22 @@ func (e *encoder) elements(dst, doc []byte, opener, closer byte) ([]byte, error)
 	dst = append(dst, opener)
 	for rest := contents(doc); len(rest) > 0; {
 		t := bson.Type(rest[0])
-		nameSize := bytes.IndexByte(rest[1:], 0)
-		if nameSize < 0 {
-			return nil, errFieldName
+		name, isPlain := plainName(rest[1:])
+		if !isPlain {
+			nameSize := bytes.IndexByte(rest[1:], 0)
+			if nameSize < 0 {
+				return nil, errFieldName
+			}
+			name = rest[1 : 1+nameSize]
 		}
-		if opener == '{' {
-			dst = e.fieldName(dst, rest[1:1+nameSize])
+		switch {
+		case opener != '{':
+		case isPlain:
+			dst = append(append(append(dst, '"'), name...), '"', ':')
+		default:
+			dst = e.fieldName(dst, name)
 		}
-		rest = rest[nameSize+2:]
+		rest = rest[len(name)+2:]
 
 		size := valueSize(t, rest)
 		if size < 0 {
@@ -117,6 +125,17 @@ func (e *encoder) elements(dst, doc []byte, opener, closer byte) ([]byte, error)
 	}
 	e.depth--
 	return append(dst, closer), nil
+}
+
+// plainName returns the field name at the start of b if no mode escapes any of it, which is true of nearly all names.
+// One pass both finds its end and checks it.
+func plainName(b []byte) (name []byte, isPlain bool) {
+	for i, c := range b {
+		if !verbatim[c] {
+			return b[:i], c == 0 && b[0] != '$'
+		}
+	}
+	return nil, false
 }
 
 func (e *encoder) fieldName(dst, name []byte) []byte {

@@ -3,6 +3,7 @@ package format
 import (
 	"encoding/hex"
 	"strconv"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -70,13 +71,21 @@ func (t *tidemark) appendValue(dst []byte, c *change, out *output) []byte {
 	}
 	dst = strconv.AppendUint(append(dst, `,"cluster_time":"`...), uint64(e.ClusterTime.Seconds()), 10)
 	dst = strconv.AppendUint(append(dst, '.'), uint64(e.ClusterTime.Increment()), 10)
-	dst = e.Time.UTC().AppendFormat(append(dst, `","time":"`...), "2006-01-02T15:04:05.000Z")
+	dst = appendMillisecondTime(append(dst, `","time":"`...), e.Time)
 	if c.session != nil {
 		_, session, _ := field(c.session, "id").BinaryOK()
 		dst = hex.AppendEncode(append(dst, `","transaction":"`...), session)
 		dst = strconv.AppendInt(append(dst, ':'), c.txnNumber, 10)
 	}
 	return append(dst, `"}`...)
+}
+
+// appendMillisecondTime appends a time in the layout 2006-01-02T15:04:05.000Z. Package time is several times as quick
+// with RFC3339 as with any other layout.
+func appendMillisecondTime(dst []byte, t time.Time) []byte {
+	dst = t.UTC().AppendFormat(dst, time.RFC3339)
+	ms := t.Nanosecond() / int(time.Millisecond)
+	return append(dst[:len(dst)-len("Z")], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z')
 }
 
 func appendNamespace(dst []byte, ns pipeline.Namespace) []byte {
