@@ -96,7 +96,7 @@ func (a *applier) startLanes(ctx, alive context.Context) (*lanes.Lanes[Event, ba
 	a.projections = make([]atomic.Pointer[projection], a.lanes)
 	a.receivers = slices.Repeat([]receiverCache{{targets: a.stream.targets}}, a.lanes)
 	return lanes.Start(ctx, alive, lanes.Config[Event, batchPlan]{
-		Lanes: a.lanes, MaxBytes: a.stream.queueBytes, Logger: a.stream.log, Handler: a.handle, Failed: a.failed,
+		Lanes: a.lanes, MaxBytes: a.stream.queueBytes, Scale: a.batchScale, Logger: a.stream.log, Handler: a.handle, Failed: a.failed,
 		Middleware: append([]message.HandlerMiddleware{a.middleware}, a.stream.settings.Middleware...),
 		LaneOf:     a.stream.laneChooser(a.laneKeys, a.lanes),
 		MayHalt:    func(e Event) bool { return e.Defect != nil },

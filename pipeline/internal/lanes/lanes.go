@@ -40,6 +40,8 @@ type Config[E, T any] struct {
 	Lanes int
 	// MaxBytes bounds the memory of the spans that are queued or being applied. A larger span is queued alone.
 	MaxBytes int
+	// Scale, if set, returns a factor for MaxBytes and for the size of joined batches. It must not block.
+	Scale func() int
 	// LaneOf returns the lane that applies an event.
 	LaneOf func(*E) int
 	// MayHalt reports whether an event is likely to halt the stream.
@@ -112,6 +114,13 @@ func Start[E, T any](ctx, lease context.Context, config Config[E, T]) (*Lanes[E,
 	return l, nil
 }
 
+func (l *Lanes[E, T]) scale() int {
+	if l.config.Scale == nil {
+		return 1
+	}
+	return l.config.Scale()
+}
+
 // Reading returns a context that ends when the lanes want no more spans.
 func (l *Lanes[E, T]) Reading() context.Context { return l.reading }
 
@@ -141,7 +150,7 @@ func (l *Lanes[E, T]) PutStep(ctx context.Context, span Batch[E, T]) error {
 
 func (l *Lanes[E, T]) put(ctx context.Context, span Batch[E, T], batches []Batch[E, T]) error {
 	if len(span.Events) > 0 {
-		if err := l.await(ctx, func() bool { return l.bytes == 0 || l.bytes+span.Bytes <= l.config.MaxBytes }); err != nil {
+		if err := l.await(ctx, func() bool { return l.bytes == 0 || l.bytes+span.Bytes <= l.scale()*l.config.MaxBytes }); err != nil {
 			return err
 		}
 	}
@@ -210,16 +219,19 @@ func (l *Lanes[E, T]) Finish(waitIfBusy bool) error {
 }
 
 // next waits for a lane's next batch. It reports false when the lane should stop. Unless urgent is set, a batch that
-// only moves the position is held back for a while, to save commits.
+// only moves the position is held back for a while, to save commits. If commits are costly, so is a backlog until it
+// fills half of the queue. The reader fills the other half while that is applied.
 func (l *Lanes[E, T]) next(lane int, urgent bool) (Batch[E, T], bool) {
 	q := &l.queues[lane]
 	progressTimer, awaitedTimer, awaitedDue := time.After(progressInterval), time.After(awaitedInterval), false
 	for {
 		l.mu.Lock()
 		stop := l.failure != nil || (l.closing && len(q.batches) == 0)
-		if !stop && len(q.batches) > 0 && (urgent || (awaitedDue && q.awaited) || l.flushing || !q.onlyProgress()) {
+		scale := l.scale()
+		canWait := (q.onlyProgress() && (!awaitedDue || !q.awaited)) || (scale > 1 && q.isFilling(scale*l.config.MaxBytes/2))
+		if !stop && len(q.batches) > 0 && (urgent || l.flushing || !canWait) {
 			defer l.mu.Unlock()
-			return q.take(l.config.MayHalt), true
+			return q.take(l.config.MayHalt, scale), true
 		}
 		l.mu.Unlock()
 		if stop {

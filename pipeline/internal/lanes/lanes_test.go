@@ -40,7 +40,7 @@ func TestWaitingBatchesAreJoined(t *testing.T) {
 		}
 		var taken [][]int
 		for len(q.batches) > 0 {
-			taken = append(taken, q.take(mayHalt).Events)
+			taken = append(taken, q.take(mayHalt, 1).Events)
 		}
 		if got := fmt.Sprint(taken); got != c.want {
 			t.Errorf("%s: the lane takes %s, want %s", name, got, c.want)
@@ -146,4 +146,75 @@ func TestFailedLaneStopsTheReader(t *testing.T) {
 			t.Errorf("Finish = %v, want the lane's error", err)
 		}
 	})
+}
+
+func TestScaleEnlargesTheQueueAndTheJoinedBatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, sizes := make(chan struct{}), make(chan int, 10)
+		l, err := Start(t.Context(), t.Context(), Config[int, string]{
+			Lanes: 1, MaxBytes: 2 * maxJoinedBytes, Scale: func() int { return 2 }, MayHalt: mayHalt, Logger: slog.New(slog.DiscardHandler),
+			Handler: func(_ int, msg *message.Message) error {
+				<-gate
+				sizes <- len(DeliveryOf[int, string](msg).Batch.Events)
+				return nil
+			},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		queued := 0
+		for l.Put(ctx, batch{Events: make([]int, MaxJoinedEvents), Bytes: maxJoinedBytes}) == nil {
+			queued++
+			synctest.Wait()
+		}
+		close(gate)
+		if err := l.Finish(true); err != nil {
+			t.Fatal(err)
+		}
+		if first, second := <-sizes, <-sizes; queued != 4 || first != MaxJoinedEvents || second != 2*MaxJoinedEvents {
+			t.Errorf("%d spans were queued, and the first batches had %d and %d events", queued, first, second)
+		}
+	})
+}
+
+func TestOnlyABacklogWaitsForALargerBatch(t *testing.T) {
+	old := batch{Events: []int{1}, Bytes: 40, Backlog: true}
+	for name, c := range map[string]struct {
+		scale int
+		spans []batch
+		waits bool
+	}{
+		"a backlog":                {2, []batch{old, old}, true},
+		"cheap commits":            {1, []batch{old}, false},
+		"half of the queue":        {2, []batch{old, old, old}, false},
+		"a recent change":          {2, []batch{old, {Events: []int{2}}}, false},
+		"the source has no more":   {2, []batch{old, {}}, false},
+		"batches that must shrink": {2, []batch{{Events: []int{1}, Backlog: true, MaxEvents: 5}}, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			sink := &fakeSink{}
+			l, err := Start(t.Context(), t.Context(), Config[int, string]{
+				Lanes: 1, MaxBytes: 100, Scale: func() int { return c.scale }, MayHalt: mayHalt, Logger: slog.New(slog.DiscardHandler), Handler: sink.handle,
+			})
+			var events []int
+			for i := 0; i < len(c.spans) && err == nil; i++ {
+				events, err = append(events, c.spans[i].Events...), l.Put(t.Context(), c.spans[i])
+			}
+			if err != nil {
+				t.Fatal(name, err)
+			}
+			t.Log(name)
+			synctest.Wait()
+			if c.waits {
+				sink.wantApplied(t)
+				time.Sleep(2 * progressInterval)
+			}
+			sink.wantApplied(t, events...)
+			if err := l.Finish(true); err != nil {
+				t.Error(err)
+			}
+		})
+	}
 }

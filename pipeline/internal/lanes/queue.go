@@ -8,7 +8,7 @@ import (
 )
 
 // A lane that has fallen behind joins its waiting batches into one transaction, up to these sizes. Beyond them the
-// cost of a commit is negligible, and only the cost of a retry grows.
+// cost of a commit is negligible, unless Config.Scale says otherwise, and only the cost of a retry grows.
 const (
 	maxJoinedBytes  = 6 << 20
 	MaxJoinedEvents = 8192
@@ -26,6 +26,8 @@ type Batch[E, T any] struct {
 	Partial bool
 	// MaxEvents, if it is not 0, takes the place of MaxJoinedEvents when this batch is joined to the ones before it.
 	MaxEvents int
+	// Backlog says that the source has more events ready, and that these have been waiting for some time already.
+	Backlog bool
 	// Tag belongs to the caller. Batches that are joined keep the first one's, so it may change only at a step.
 	Tag T
 
@@ -54,7 +56,7 @@ type queue[E, T any] struct {
 // unfinished work nor pile up behind it.
 func (q *queue[E, T]) push(b Batch[E, T]) {
 	if last := len(q.batches) - 1; last >= 0 && b.onlyProgress() {
-		q.batches[last].End, q.batches[last].Partial = b.End, false
+		q.batches[last].End, q.batches[last].Partial, q.batches[last].Backlog = b.End, false, b.Backlog
 		return
 	}
 	q.batches = append(q.batches, b)
@@ -62,15 +64,15 @@ func (q *queue[E, T]) push(b Batch[E, T]) {
 
 // take removes the first batch, joined with as many of the following ones as fit. A step is never joined. A batch
 // with an event that may halt the stream is not joined to earlier events, so that those are applied first. The same
-// goes for the first batch of a large transaction, which may take long.
-func (q *queue[E, T]) take(mayHalt func(E) bool) Batch[E, T] {
+// goes for the first batch of a large transaction, which may take long. scale multiplies the usual limits.
+func (q *queue[E, T]) take(mayHalt func(E) bool, scale int) Batch[E, T] {
 	joined, n := q.batches[0], 1
 	joined.Events = slices.Clip(joined.Events) // the source's next span may share the array
 	for _, next := range q.batches[1:] {
 		if joined.step || next.step {
 			break
 		}
-		tooLarge := joined.Bytes+next.Bytes > maxJoinedBytes || len(joined.Events)+len(next.Events) > cmp.Or(next.MaxEvents, MaxJoinedEvents)
+		tooLarge := joined.Bytes+next.Bytes > scale*maxJoinedBytes || len(joined.Events)+len(next.Events) > cmp.Or(next.MaxEvents, scale*MaxJoinedEvents)
 		if len(joined.Events) > 0 && (tooLarge || slices.ContainsFunc(next.Events, mayHalt) || (next.Partial && !joined.Partial)) {
 			break
 		}
@@ -87,5 +89,16 @@ func (q *queue[E, T]) take(mayHalt func(E) bool) Batch[E, T] {
 
 // onlyProgress reports whether everything that waits would only move the position.
 func (q *queue[E, T]) onlyProgress() bool { return len(q.batches) == 1 && q.batches[0].onlyProgress() }
+
+// isFilling reports whether the queue holds less than that many bytes of a backlog, which the next spans could join.
+func (q *queue[E, T]) isFilling(bytes int) bool {
+	for _, b := range q.batches {
+		if b.step || b.Partial || b.MaxEvents > 0 {
+			return false
+		}
+		bytes -= b.Bytes
+	}
+	return bytes > 0 && len(q.batches) > 0 && q.batches[len(q.batches)-1].Backlog
+}
 
 func (q *queue[E, T]) idle() bool { return !q.working && len(q.batches) == 0 }
