@@ -71,6 +71,19 @@ type Batch struct {
 	acknowledged, unanswered bool
 	// dropped counts the requests with it that a live broker has left unanswered.
 	dropped int
+	receipt *Receipt // nil unless the caller wants one
+}
+
+// Receipt tells where a record has been stored, once its Send has returned.
+type Receipt struct{ offset int64 }
+
+// Offset returns the record's offset, if the broker has told it. A nil Receipt has none. The first offset of a partition
+// counts as unknown, since it cannot be told from a reply that leaves the field empty.
+func (r *Receipt) Offset() (offset int64, known bool) {
+	if r == nil {
+		return 0, false
+	}
+	return r.offset, r.offset > 0
 }
 
 // batchTimes holds the first and the latest timestamp of a batch whose records all have their own, and is otherwise zero.

@@ -3,6 +3,7 @@ package kafkawire
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -146,6 +147,16 @@ func (b *Buffer) AddAlone(topic *Topic, partition int32, r Record, tag int) erro
 	return nil
 }
 
+// AddWithReceipt is AddAlone for a record whose offset the caller wants to know.
+func (b *Buffer) AddWithReceipt(topic *Topic, partition int32, r Record) (*Receipt, error) {
+	if err := b.AddAlone(topic, partition, r, NoTag); err != nil {
+		return nil, err
+	}
+	batch := b.sealed[len(b.sealed)-1]
+	batch.receipt = new(Receipt)
+	return batch.receipt, nil
+}
+
 func (b *Buffer) seal(p Partition, o *openBatch) error {
 	data, err := pack(b.codec, &b.scratch, o.records)
 	if err != nil {
@@ -156,6 +167,15 @@ func (b *Buffer) seal(p Partition, o *openBatch) error {
 	delete(b.open, p)
 	openBatches.Put(o)
 	return nil
+}
+
+// partitions returns the partitions that the buffer has records for. It may list one several times.
+func (b *Buffer) partitions() []Partition {
+	all := slices.Collect(maps.Keys(b.open))
+	for _, batch := range b.sealed {
+		all = append(all, batch.Partition)
+	}
+	return all
 }
 
 // Take empties the buffer and returns its batches, each partition's in order.

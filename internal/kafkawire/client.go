@@ -61,6 +61,8 @@ type Client struct {
 	idle             map[string][]*conn
 	topics           map[string]*knownTopic
 	coordinators     map[coordinatorKey]string
+	caughtUp         map[Partition]leader // the leaders that have answered End
+	clusterID        string
 	refreshedAt      time.Time
 	refreshing       *refreshCall // nil unless a refresh is under way
 	closed           bool
@@ -92,7 +94,7 @@ func CheckClientID(id string) error {
 func NewClient(brokers []string, config *tls.Config, mechanism sasl.Mechanism) *Client {
 	return &Client{
 		tls: config, sasl: mechanism, dialContext: (&net.Dialer{Timeout: answerTimeout}).DialContext, configured: slices.Clone(brokers),
-		idle: map[string][]*conn{}, topics: map[string]*knownTopic{}, coordinators: map[coordinatorKey]string{},
+		idle: map[string][]*conn{}, topics: map[string]*knownTopic{}, coordinators: map[coordinatorKey]string{}, caughtUp: map[Partition]leader{},
 	}
 }
 

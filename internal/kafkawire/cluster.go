@@ -206,7 +206,7 @@ func (c *Client) adopt(answers []clusterMetadata, complete, routine bool) {
 	if !routine || len(live) != len(c.live) || live[0] != c.live[0] || len(union(live, c.live)) != len(live) {
 		c.coordinators = map[coordinatorKey]string{} // A coordinator that is cut off even answers a group's heartbeats.
 	}
-	c.live, c.refreshedAt = live, time.Now()
+	c.live, c.clusterID, c.refreshedAt = live, best.id, time.Now()
 
 	for name, topic := range best.topics {
 		known := c.topics[name]

@@ -43,19 +43,49 @@ func (c *Client) End(ctx context.Context, p Partition) (int64, error) {
 // Scan waits for the high watermark to reach minEnd, which should come from End. A new leader answers a fetch even
 // while its high watermark is behind the acknowledged writes.
 func (c *Client) Scan(ctx context.Context, p Partition, from, minEnd int64, visit func(Stored)) (Extent, error) {
-	var extent Extent
+	f, next, err := c.fetch(ctx, p, from, minEnd, fetchBytes, true, visit)
+	if err != nil {
+		return Extent{}, err
+	}
+	return c.finishScan(ctx, p, f, next, minEnd, visit)
+}
+
+// ScanAgain is Scan without the round trip of End, for a partition whose leader has answered End before. The high
+// watermark never falls within one leader epoch, so that leader's still covers every acknowledged write.
+//
+// If the partition has another leader, if it ends before minEnd or if the first fetch fails, ScanAgain visits nothing
+// and reports that it has not started. The caller must then use End and Scan.
+func (c *Client) ScanAgain(ctx context.Context, p Partition, from, minEnd int64, visit func(Stored)) (_ Extent, started bool, _ error) {
+	l, known := c.caughtUpLeader(p)
+	if !known {
+		return Extent{}, false, nil
+	}
+	f, err := c.fetchFrom(ctx, l, &fetchRequest{partition: p, from: from, readCommitted: true}, int32(c.fetchLimit.apply(fetchBytes)))
+	if err != nil || f.end < minEnd {
+		c.forgetCaughtUp(p)
+		return Extent{}, false, nil //nolint:nilerr // End and Scan retry, and report the error if it lasts
+	}
+	next, err := f.visitRecords(from, true, visit)
+	if err != nil {
+		return Extent{}, true, err
+	}
+	extent, err := c.finishScan(ctx, p, f, next, f.end, visit)
+	return extent, true, err
+}
+
+// finishScan continues a scan from the offset at which its first fetch has ended.
+func (c *Client) finishScan(ctx context.Context, p Partition, f fetchReply, from, minEnd int64, visit func(Stored)) (extent Extent, err error) {
 	for readCommitted := true; ; {
-		f, next, err := c.fetch(ctx, p, from, minEnd, fetchBytes, readCommitted, visit)
-		if err != nil {
-			return extent, err
-		}
-		from = next
 		if readCommitted && from >= f.stable {
 			extent.Stable, readCommitted = f.stable, false
 		}
 		extent.End = f.end
 		if from >= f.end {
 			return extent, nil
+		}
+		f, from, err = c.fetch(ctx, p, from, minEnd, fetchBytes, readCommitted, visit)
+		if err != nil {
+			return extent, err
 		}
 	}
 }
@@ -150,19 +180,23 @@ func (c *Client) tryFetch(ctx context.Context, r *fetchRequest) (fetchReply, err
 	return f, err
 }
 
-func (c *Client) fetchOnce(ctx context.Context, r *fetchRequest, limit int32) (f fetchReply, _ error) {
-	p := r.partition
-	l, err := c.leader(ctx, p)
+func (c *Client) fetchOnce(ctx context.Context, r *fetchRequest, limit int32) (fetchReply, error) {
+	l, err := c.leader(ctx, r.partition)
 	if err != nil {
-		return f, err
+		return fetchReply{}, err
 	}
+	return c.fetchFrom(ctx, l, r, limit)
+}
+
+func (c *Client) fetchFrom(ctx context.Context, l leader, r *fetchRequest, limit int32) (f fetchReply, _ error) {
+	p := r.partition
 	request := &fetch.Request{ReplicaID: -1, MaxBytes: limit, SessionEpoch: -1, Topics: []fetch.RequestTopic{{
 		Topic:      p.Topic,
 		Partitions: []fetch.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: l.epoch, FetchOffset: r.from, LogStartOffset: -1, PartitionMaxBytes: limit}},
 	}}}
 	request.IsolationLevel, request.MinBytes, request.MaxWaitTime = isolation(r.readCommitted), 1, int32(r.wait.Milliseconds())
 	var unreadable error
-	err = c.exchange(ctx, l.addr, protocol.Fetch, func(cn *conn) error {
+	err := c.exchange(ctx, l.addr, protocol.Fetch, func(cn *conn) error {
 		if cn.versions[protocol.Fetch] < fetchVersion {
 			return &Error{Code: kafka.UnsupportedVersion, Op: OpRead, Name: p.Topic}
 		}

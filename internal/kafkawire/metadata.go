@@ -32,15 +32,11 @@ func (ids TopicIDs) Has(topic, id string) bool {
 }
 
 // ClusterID returns the cluster's unique id.
-func (c *Client) ClusterID(ctx context.Context) (id string, err error) {
-	err = c.retry(ctx, func() error {
-		reply, err := callAny[*metadata.Response](ctx, c, &metadata.Request{TopicNames: []string{}})
-		if err == nil {
-			id = reply.ClusterID
-		}
-		return err
-	})
-	return id, err
+func (c *Client) ClusterID(ctx context.Context) (string, error) {
+	err := c.retry(ctx, func() error { return c.refreshIfDue(ctx) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.clusterID, err
 }
 
 // List returns the number of partitions of each of the topics that exists. With nil it lists every topic that the
@@ -85,40 +81,48 @@ func (c *Client) Identify(ctx context.Context, p Partition) (id Identity, err er
 // makes a broker create a topic, and fails only if no broker answers.
 func (c *Client) AskTopicIDs(ctx context.Context, topics []string, enough func(TopicIDs) bool) error {
 	return c.retry(ctx, func() error {
-		reply, err := callAny[*metadata.Response](ctx, c, &metadata.Request{TopicNames: []string{}})
-		if err != nil {
+		first, err := c.askAnyBroker(ctx, topics)
+		if err != nil || enough(first.topicIDs()) {
 			return err
 		}
-		answered, lastErr := false, errIncomplete
-		for _, broker := range reply.Brokers {
-			found, err := c.fetchMetadata(ctx, address(broker.Host, broker.Port), topics)
-			if err != nil {
-				lastErr = err
+		for _, addr := range first.brokers {
+			if addr == first.from {
 				continue
 			}
-			answered = true
-			ids := TopicIDs{}
-			for name, t := range found.topics {
-				if kafka.Error(t.code) != kafka.UnknownTopicOrPartition {
-					ids[name] = t.identity.ID
-				}
-			}
-			if enough(ids) {
+			found, err := c.fetchMetadata(ctx, addr, topics)
+			if err == nil && enough(found.topicIDs()) {
 				return nil
 			}
 		}
-		if answered && ctx.Err() == nil {
-			return nil
-		}
-		return lastErr
+		return ctx.Err()
 	})
+}
+
+// askAnyBroker returns the first answer about the topics that a broker gives.
+func (c *Client) askAnyBroker(ctx context.Context, topics []string) (cluster clusterMetadata, err error) {
+	err = c.atAnyBroker(ctx, func(addr string) (err error) {
+		cluster, err = c.fetchMetadata(ctx, addr, topics)
+		return err
+	})
+	return cluster, err
 }
 
 // clusterMetadata is what one broker says about the cluster, and about the topics that it was asked for.
 type clusterMetadata struct {
+	id               string
 	from, controller string
 	brokers          []string
 	topics           map[string]topicMetadata
+}
+
+func (m clusterMetadata) topicIDs() TopicIDs {
+	ids := TopicIDs{}
+	for name, t := range m.topics {
+		if kafka.Error(t.code) != kafka.UnknownTopicOrPartition {
+			ids[name] = t.identity.ID
+		}
+	}
+	return ids
 }
 
 // topicMetadata is what one broker says about one topic.
@@ -155,7 +159,7 @@ func (c *Client) fetchMetadata(ctx context.Context, addr string, topics []string
 		return clusterMetadata{}, errIncomplete
 	}
 
-	found, addrs := clusterMetadata{from: addr, topics: map[string]topicMetadata{}}, map[int32]string{}
+	found, addrs := clusterMetadata{id: reply.ClusterID, from: addr, topics: map[string]topicMetadata{}}, map[int32]string{}
 	for _, b := range reply.Brokers {
 		addrs[b.NodeID] = address(b.Host, b.Port)
 		found.brokers = append(found.brokers, addrs[b.NodeID])

@@ -201,6 +201,9 @@ func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, ba
 			case b == nil:
 			case code == 0, code == kafka.DuplicateSequenceNumber:
 				b.acknowledged = true
+				if code == 0 && b.receipt != nil {
+					b.receipt.offset = p.BaseOffset
+				}
 			default:
 				err = worstError(err, rejectionOf(b, &p))
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	kafka "github.com/segmentio/kafka-go"
@@ -12,6 +13,9 @@ import (
 	"github.com/segmentio/kafka-go/protocol/endtxn"
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
 )
+
+// concurrentCompressionBytes is the size from which compressing a buffer takes longer than waking another thread for it.
+const concurrentCompressionBytes = 64 << 10
 
 var errNotReady = errors.New("the producer must be initialised again after a failure")
 
@@ -106,25 +110,53 @@ func (p *Producer) initProducerID(ctx context.Context, timeout time.Duration, ch
 
 // Send writes the batches, in the open transaction or a new one.
 func (p *Producer) Send(ctx context.Context, batches []*Batch) error {
+	partitions := make([]Partition, len(batches))
+	for i, b := range batches {
+		partitions[i] = b.Partition
+	}
+	return p.send(ctx, partitions, func() ([]*Batch, error) { return batches, nil })
+}
+
+// SendBuffered is Send for all that a buffer holds, and empties the buffer. It compresses the last batches while it
+// waits for the coordinator.
+func (p *Producer) SendBuffered(ctx context.Context, buffer *Buffer) error {
+	partitions, take := buffer.partitions(), sync.OnceValues(buffer.Take)
+	if buffer.Bytes() >= concurrentCompressionBytes {
+		go take() //nolint:errcheck // The calls below wait for this one, and return its result.
+	}
+	err := p.send(ctx, partitions, take)
+	_, _ = take()
+	return err
+}
+
+// send adds the partitions to the transaction, and then writes the batches that take returns.
+func (p *Producer) send(ctx context.Context, partitions []Partition, take func() ([]*Batch, error)) (err error) {
 	if !p.ready {
 		return errNotReady
 	}
-	err := p.awaitThrottle(ctx)
-	if err == nil {
-		err = p.addPartitionsToTxn(ctx, batches)
+	defer func() { p.ready = err == nil }()
+	if err := p.awaitThrottle(ctx); err != nil {
+		return err
 	}
-	if err == nil {
-		for _, b := range batches {
-			sequence := p.sequences[b.Partition]
-			b.finishHeader(p.current, sequence, p.id != "")
-			p.sequences[b.Partition] = (sequence + int32(len(b.Tags))) & math.MaxInt32 // Sequence numbers wrap to 0.
-		}
-		err = p.client.produce(ctx, p.id, batches, p.awaitThrottle)
-		p.abandoned = p.id != "" && slices.ContainsFunc(batches, (*Batch).mayLandLate)
+	if err := p.addPartitionsToTxn(ctx, partitions); err != nil {
+		return err
 	}
-	p.ready = err == nil
+	batches, err := take()
+	if err != nil {
+		return err
+	}
+	for _, b := range batches {
+		sequence := p.sequences[b.Partition]
+		b.finishHeader(p.current, sequence, p.id != "")
+		p.sequences[b.Partition] = (sequence + int32(len(b.Tags))) & math.MaxInt32 // Sequence numbers wrap to 0.
+	}
+	err = p.client.produce(ctx, p.id, batches, p.awaitThrottle)
+	p.abandoned = p.id != "" && slices.ContainsFunc(batches, (*Batch).mayLandLate)
 	return err
 }
+
+// Partitions returns how many partitions the open transaction has.
+func (p *Producer) Partitions() int { return len(p.inTransaction) }
 
 // awaitThrottle pauses for as long as the brokers have asked. An open transaction pauses only in the first half of its
 // timeout, since it could otherwise never commit. The throttle that it then runs up delays the next one.
@@ -149,23 +181,23 @@ func (p *Producer) Urgently(write func() error) error {
 	return write()
 }
 
-func (p *Producer) addPartitionsToTxn(ctx context.Context, batches []*Batch) error {
+func (p *Producer) addPartitionsToTxn(ctx context.Context, partitions []Partition) error {
 	if len(p.inTransaction) == 0 {
 		p.began = time.Now()
 	}
 	topics := map[string][]int32{}
-	for _, b := range batches {
-		if p.id != "" && !p.inTransaction[b.Partition] {
-			p.inTransaction[b.Partition] = true
-			topics[b.Partition.Topic] = append(topics[b.Partition.Topic], b.Partition.Index)
+	for _, partition := range partitions {
+		if p.id != "" && !p.inTransaction[partition] {
+			p.inTransaction[partition] = true
+			topics[partition.Topic] = append(topics[partition.Topic], partition.Index)
 		}
 	}
 	if len(topics) == 0 {
 		return nil
 	}
 	request := &addpartitionstotxn.Request{TransactionalID: p.id, ProducerID: p.current.id, ProducerEpoch: p.current.epoch}
-	for name, partitions := range topics {
-		request.Topics = append(request.Topics, addpartitionstotxn.RequestTopic{Name: name, Partitions: partitions})
+	for name, indexes := range topics {
+		request.Topics = append(request.Topics, addpartitionstotxn.RequestTopic{Name: name, Partitions: indexes})
 	}
 	return p.client.retryAtCoordinator(ctx, p.id, func(addr string) error {
 		reply, err := call[*addpartitionstotxn.Response](ctx, p.client, addr, request)

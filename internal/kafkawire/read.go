@@ -157,6 +157,9 @@ func (c *Client) listOffset(ctx context.Context, p Partition, which int64, readC
 			return errIncomplete
 		}
 		found = reply.Topics[0].Partitions[0]
+		if found.ErrorCode == 0 && which == kafka.LastOffset && !readCommitted {
+			c.noteCaughtUp(p, l)
+		}
 		return brokerError(found.ErrorCode, OpDescribe, p.Topic, "")
 	})
 	return found, err

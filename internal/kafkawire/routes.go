@@ -67,19 +67,21 @@ func (c *Client) forgetRoutes(err error) {
 // lookUp asks for a topic and its leaders. It never makes a broker create the topic. The cluster's metadata is
 // returned even with an error about the topic.
 func (c *Client) lookUp(ctx context.Context, name string) (topic topicMetadata, cluster clusterMetadata, err error) {
-	err = c.atAnyBroker(ctx, func(addr string) (err error) {
-		cluster, err = c.fetchMetadata(ctx, addr, []string{name})
-		return err
-	})
+	cluster, err = c.askAnyBroker(ctx, []string{name})
 	if err != nil {
 		return topic, clusterMetadata{}, err
 	}
-	topic = cluster.topics[name]
+	topic, err = c.keepLeaders(name, cluster.topics[name])
+	return topic, cluster, err
+}
+
+// keepLeaders remembers a topic's leaders, unless the broker's answer about it is an error.
+func (c *Client) keepLeaders(name string, topic topicMetadata) (topicMetadata, error) {
 	if err := brokerError(topic.code, OpDescribe, name, ""); err != nil {
-		return topic, cluster, err
+		return topic, err
 	}
 	if len(topic.leaders) == 0 {
-		return topic, cluster, errIncomplete
+		return topic, errIncomplete
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -87,7 +89,7 @@ func (c *Client) lookUp(ctx context.Context, name string) (topic topicMetadata, 
 		topic = topic.withNewerLeaders(known.topicMetadata)
 	}
 	c.topics[name] = &knownTopic{topicMetadata: topic, usedAt: time.Now()}
-	return topic, cluster, nil
+	return topic, nil
 }
 
 func (c *Client) leader(ctx context.Context, p Partition) (leader, error) {
@@ -117,6 +119,29 @@ func (c *Client) knownLeaders(topic string) []leader {
 	}
 	known.usedAt = time.Now()
 	return known.leaders
+}
+
+func (c *Client) noteCaughtUp(p Partition, l leader) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.caughtUp[p] = l
+}
+
+func (c *Client) forgetCaughtUp(p Partition) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.caughtUp, p)
+}
+
+// caughtUpLeader returns the partition's leader if that has answered End in its current epoch, and the metadata that
+// names it has not expired.
+func (c *Client) caughtUpLeader(p Partition) (leader, bool) {
+	leaders := c.knownLeaders(p.Topic)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l, answered := c.caughtUp[p]
+	isCurrent := int(p.Index) < len(leaders) && leaders[p.Index] == l && time.Since(c.refreshedAt) < metadataMaxAge
+	return l, answered && isCurrent && l.epoch != noEpoch
 }
 
 // retryAtLeader is retry for a request to a partition's leader, which it looks up again after each failure.

@@ -63,10 +63,16 @@ type TopicSpec struct {
 	Config      map[string]string
 }
 
-// Exists reports whether the cluster has the topic.
-func (c *Client) Exists(ctx context.Context, topic string) (bool, error) {
-	counts, err := c.List(ctx, []string{topic})
-	_, exists := counts[topic]
+// Exists reports whether the cluster has the topic. It also learns the topic's leaders, which a read needs next.
+func (c *Client) Exists(ctx context.Context, topic string) (exists bool, err error) {
+	err = c.retry(ctx, func() error {
+		_, _, err := c.lookUp(ctx, topic)
+		exists = err == nil
+		if errors.Is(err, kafka.UnknownTopicOrPartition) {
+			return nil
+		}
+		return err
+	})
 	return exists, err
 }
 
@@ -147,14 +153,9 @@ func (c *Client) createWithMinReplicas(ctx context.Context, cluster clusterMetad
 
 // create returns the new topic's number of replicas, or less than 1 if the broker does not tell.
 func (c *Client) create(ctx context.Context, controller string, spec TopicSpec, onlyValidate bool) (replicas int, err error) {
-	topic := createtopics.RequestTopic{
-		Name: spec.Name, NumPartitions: int32(spec.Partitions), ReplicationFactor: int16(cmp.Or(spec.Replicas, -1)),
-	}
-	for name, value := range spec.Config {
-		topic.Configs = append(topic.Configs, createtopics.RequestConfig{Name: name, Value: value})
-	}
-	reply, err := call[*createtopics.Response](ctx, c, controller,
-		&createtopics.Request{Topics: []createtopics.RequestTopic{topic}, TimeoutMs: int32(brokerTimeout.Milliseconds()), ValidateOnly: onlyValidate})
+	request := spec.creationOf(spec.Name)
+	request.ValidateOnly = onlyValidate
+	reply, err := call[*createtopics.Response](ctx, c, controller, request)
 	switch {
 	case err != nil:
 		return 0, err
@@ -166,17 +167,38 @@ func (c *Client) create(ctx context.Context, controller string, spec TopicSpec, 
 	return int(reply.Topics[0].ReplicationFactor), brokerError(reply.Topics[0].ErrorCode, OpCreate, spec.Name, reply.Topics[0].ErrorMessage)
 }
 
+// creationOf returns the request that creates topics with these names, and with the spec's other fields.
+func (spec TopicSpec) creationOf(names ...string) *createtopics.Request {
+	topic := createtopics.RequestTopic{NumPartitions: int32(spec.Partitions), ReplicationFactor: int16(cmp.Or(spec.Replicas, -1))}
+	for name, value := range spec.Config {
+		topic.Configs = append(topic.Configs, createtopics.RequestConfig{Name: name, Value: value})
+	}
+	request := &createtopics.Request{TimeoutMs: int32(brokerTimeout.Milliseconds())}
+	for _, name := range names {
+		topic.Name = name
+		request.Topics = append(request.Topics, topic)
+	}
+	return request
+}
+
 // Describe returns a topic's settings. It does not set Partitions, Replicas or Brokers.
 func (c *Client) Describe(ctx context.Context, name string) (*Topic, error) {
 	topic := &Topic{Name: name}
 	return topic, c.retry(ctx, func() error { return c.describe(ctx, topic) })
 }
 
+// producerSettings are the settings of a topic that applySettings reads.
+var producerSettings = []string{"max.message.bytes", "cleanup.policy", "compression.type", "message.timestamp.type"}
+
 func (c *Client) describe(ctx context.Context, topic *Topic) error {
-	config, err := c.describeConfigs(ctx, topic.Name, "max.message.bytes", "cleanup.policy", "compression.type", "message.timestamp.type")
+	config, err := c.describeConfigs(ctx, topic.Name, producerSettings...)
 	if err != nil {
 		return err
 	}
+	return c.applySettings(topic, config)
+}
+
+func (c *Client) applySettings(topic *Topic, config map[string]string) error {
 	limit, err := intConfig(config, topic.Name, "max.message.bytes", fullBatch)
 	topic.MaxBatchBytes, topic.Cleanup, topic.Compression = int(limit), config["cleanup.policy"], config["compression.type"]
 	topic.TimestampType = config["message.timestamp.type"]
@@ -213,20 +235,31 @@ func (c *Client) Compaction(ctx context.Context, topic string) (Compaction, erro
 }
 
 func (c *Client) describeConfigs(ctx context.Context, topic string, names ...string) (map[string]string, error) {
-	reply, err := callAny[*describeconfigs.Response](ctx, c, &describeconfigs.Request{Resources: []describeconfigs.RequestResource{
-		{ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic, ConfigNames: names},
-	}})
+	reply, err := callAny[*describeconfigs.Response](ctx, c, settingsRequest([]string{topic}, names))
 	if err != nil {
 		return nil, err
 	}
 	if len(reply.Resources) != 1 {
 		return nil, errIncomplete
 	}
+	return settingsOf(&reply.Resources[0]), brokerError(reply.Resources[0].ErrorCode, OpDescribeConfigs, topic, "")
+}
+
+func settingsRequest(topics, settings []string) *describeconfigs.Request {
+	request := new(describeconfigs.Request)
+	for _, topic := range topics {
+		request.Resources = append(request.Resources,
+			describeconfigs.RequestResource{ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic, ConfigNames: settings})
+	}
+	return request
+}
+
+func settingsOf(resource *describeconfigs.ResponseResource) map[string]string {
 	config := map[string]string{}
-	for _, entry := range reply.Resources[0].ConfigEntries {
+	for _, entry := range resource.ConfigEntries {
 		config[entry.ConfigName] = entry.ConfigValue
 	}
-	return config, brokerError(reply.Resources[0].ErrorCode, OpDescribeConfigs, topic, "")
+	return config
 }
 
 // intConfig returns the fallback if the service does not report the setting.

@@ -57,7 +57,7 @@ func (t *Tracker) Check(ctx context.Context, renew func(context.Context) error) 
 	switch {
 	case t.Ended():
 		return dedup.ErrDeposed
-	case t.fresh():
+	case t.RenewedWithin(t.duration):
 		return nil
 	}
 	// A renewal that takes longer than the lease has already expired when it is confirmed.
@@ -66,8 +66,8 @@ func (t *Tracker) Check(ctx context.Context, renew func(context.Context) error) 
 	return renew(ctx)
 }
 
-// fresh reports whether both clocks say that the last renewal has not expired.
-func (t *Tracker) fresh() bool {
+// RenewedWithin reports whether both clocks say that the last successful renewal was sent less than d ago.
+func (t *Tracker) RenewedWithin(d time.Duration) bool {
 	sent, now := t.renewed.Load(), Now()
-	return sent != nil && now.Monotonic.Sub(sent.Monotonic) < t.duration && now.Wall.Sub(sent.Wall) < t.duration
+	return sent != nil && now.Monotonic.Sub(sent.Monotonic) < d && now.Wall.Sub(sent.Wall) < d
 }

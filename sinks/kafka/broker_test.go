@@ -45,6 +45,8 @@ func TestOnARealBroker(t *testing.T) {
 			"LedgerSurvivesCompaction":      ledgerSurvivesCompaction,
 			"LedgerOfFormat1IsUpgraded":     ledgerOfFormat1IsUpgraded,
 			"ReadStaysCheap":                readStaysCheap,
+			"LargePlanIsNotRepeated":        func(r *rig) { largePlanIsNotRepeated(r, false) },
+			"LargePlanAtLeastOnce":          func(r *rig) { largePlanIsNotRepeated(r, true) },
 			"UnusableLedgersAreRejected":    unusableLedgersAreRejected,
 			"OversizedSpanIsStillAtomic":    oversizedSpanIsStillAtomic,
 			"LostCommitReplies":             lostCommitReplies,
@@ -111,6 +113,8 @@ func TestOnARealBroker(t *testing.T) {
 	// These run alone, because their load would make the other tests' short leases expire.
 	run(t, "Conformance", false, func(r *rig) { conformance(r, false) })
 	run(t, "ConformanceAtLeastOnce", false, func(r *rig) { conformance(r, true) })
+	run(t, "StartAndCommitTakeFewRequests", false, startAndCommitTakeFewRequests)
+	run(t, "ManyTopicsTakeFewRequests", false, manyTopicsTakeFewRequests)
 	run(t, "MissingDiskEndsOnlyTheWalk", false, missingDiskEndsOnlyTheWalk)
 	run(t, "BrokerCrash", false, brokerCrash)
 }

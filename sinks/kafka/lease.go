@@ -65,6 +65,9 @@ func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
 	return nil
 }
 
+// BatchScale implements pipeline.BatchScaler.
+func (l *lease) BatchScale() int { return l.publisher.BatchScale() }
+
 // Warnings implements pipeline.Warner.
 func (l *lease) Warnings() []string {
 	warnings := l.held.Topic.Cluster.Client.Warnings()
@@ -112,6 +115,9 @@ func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 	return a.tx.Do(ctx, func(ctx context.Context) error {
 		if len(events) > 0 && events[0].Walk != nil && events[0].Walk.Mode.Compares() {
 			return a.comparisons.CompareChunk(ctx, a.tx, *events[0].Walk, events)
+		}
+		if err := a.tx.PrepareTopics(ctx, events); err != nil {
+			return err
 		}
 		alive := heartbeat.From(ctx)
 		for i := range events {

@@ -122,7 +122,7 @@ func unusableLedgersAreRejected(r *rig) {
 	two, _ := one.Reshape(2)
 	r.must(isFault(lease.Rewrite(ctx, one, two, nil), recovery.Misconfigured, "lanes"))
 
-	newer := &kgo.Record{Topic: r.checkpointTopic(), Key: []byte("ledger/1"), Value: []byte(`{"format":3,"epoch":1}`)}
+	newer := &kgo.Record{Topic: r.checkpointTopic(), Key: []byte("ledger/1"), Value: []byte(`{"format":99,"epoch":1}`)}
 	r.must(r.client.ProduceSync(ctx, newer).FirstErr())
 	_, err := s.Read(ctx, r.name)
 	r.must(isFault(err, recovery.UnreadableLedger, "newer tidemark"))

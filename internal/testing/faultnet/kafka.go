@@ -27,8 +27,9 @@ type KafkaLink struct {
 	*Link
 	brokers []string
 
-	mu     sync.Mutex
-	losses []chan struct{}
+	mu       sync.Mutex
+	losses   []chan struct{}
+	requests map[kmsg.Key]int
 }
 
 // NewKafka opens a link to plaintext brokers, given as host:port.
@@ -36,7 +37,7 @@ type KafkaLink struct {
 // A client connects to the brokers that replies name, whichever it was given. So
 // each broker gets a port of the link, and replies are rewritten to name those.
 func NewKafka(brokers []string) (*KafkaLink, error) {
-	l := &KafkaLink{Link: newLink()}
+	l := &KafkaLink{Link: newLink(), requests: map[kmsg.Key]int{}}
 	l.newReaders = func() (requests, replies messageReader) {
 		c := &kafkaConversation{link: l, pending: map[int32]kafkaRequest{}}
 		return c.readRequest, c.readReply
@@ -64,6 +65,21 @@ func (l *KafkaLink) LoseCommitReply() <-chan struct{} {
 	lost := make(chan struct{})
 	l.losses = append(l.losses, lost)
 	return lost
+}
+
+// TakeRequests returns how many requests of each kind clients have sent since the last call.
+func (l *KafkaLink) TakeRequests() map[kmsg.Key]int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	counts := l.requests
+	l.requests = map[kmsg.Key]int{}
+	return counts
+}
+
+func (l *KafkaLink) count(key kmsg.Key) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.requests[key]++
 }
 
 func (l *KafkaLink) takeLoss() bool {
@@ -153,6 +169,7 @@ func (c *kafkaConversation) readRequest(buf []byte, r *bufio.Reader) ([]byte, er
 	frame := kbin.Reader{Src: longer[len(buf)+kafkaLengthBytes:]}
 	request := kafkaRequest{key: kmsg.Key(frame.Int16()), version: frame.Int16()}
 	id := frame.Int32()
+	c.link.count(request.key)
 	switch request.key {
 	case kmsg.Metadata, kmsg.DescribeCluster, kmsg.FindCoordinator, kmsg.Produce, kmsg.Fetch:
 	case kmsg.EndTxn:

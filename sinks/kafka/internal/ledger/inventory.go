@@ -184,7 +184,7 @@ func (t *Topic) Inventory(ctx context.Context) (Inventory, error) {
 	c := &t.inventory
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := t.scanInventory(ctx, t.client.End); err != nil {
+	if err := t.updateInventory(ctx); err != nil {
 		return Inventory{}, err
 	}
 	inventory := Inventory{
@@ -205,7 +205,7 @@ func (t *Topic) ownerOf(ctx context.Context, topic string) (owner ownerRecord, f
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.finished || time.Since(c.scanned) > maxAge {
-		err = t.scanInventory(ctx, t.client.End)
+		err = t.updateInventory(ctx)
 	}
 	owner, found = c.owners[ownerPrefix+format.FoldTopic(topic)]
 	return owner, found, err
@@ -218,8 +218,21 @@ func (c *inventoryCache) invalidate() {
 	c.scanned = time.Time{}
 }
 
+// updateInventory brings the cache up to the topic's end, if possible with one request. The caller holds the cache's lock.
+func (t *Topic) updateInventory(ctx context.Context) error {
+	c := &t.inventory
+	lastScanned := c.scanned
+	c.startScan(false)
+	extent, started, err := t.scanAgain(ctx, c.next, c.next, c.applier(ctx))
+	if !started {
+		c.scanned = lastScanned // The cache goes on ageing while Kafka cannot be read.
+		return t.scanInventory(ctx, t.client.End)
+	}
+	return c.endScan(extent, err)
+}
+
 // scanInventory brings the cache up to at least the offset that findEnd returns. The caller holds the cache's lock.
-func (t *Topic) scanInventory(ctx context.Context, findEnd func(context.Context, kafkawire.Partition) (int64, error)) error {
+func (t *Topic) scanInventory(ctx context.Context, findEnd endFunc) error {
 	c := &t.inventory
 	exists, err := t.client.Exists(ctx, t.Name)
 	var end int64
@@ -229,19 +242,25 @@ func (t *Topic) scanInventory(ctx context.Context, findEnd func(context.Context,
 	if err != nil {
 		return err
 	}
-	if end < c.next || time.Since(c.scanned) > inventoryMaxAge {
+	c.startScan(end < c.next)
+	if !exists {
+		c.finished = true
+		return nil
+	}
+	return c.endScan(t.scan(ctx, c.next, end, c.applier(ctx)))
+}
+
+// startScan empties the cache if the topic has become shorter, or if the last scan is too old to be continued.
+func (c *inventoryCache) startScan(shorter bool) {
+	if shorter || time.Since(c.scanned) > inventoryMaxAge {
 		c.next, c.owners, c.usages, c.findings = 0, map[string]ownerRecord{}, map[string]Usage{}, map[string][]int64{}
 		c.producers = ProducerIDs{Stored: map[int64]bool{}, OfOwners: map[int64]bool{}}
 	}
-	c.scanned, c.finished = time.Now(), !exists
-	if !exists {
-		return nil
-	}
-	alive := heartbeat.From(ctx)
-	extent, err := t.scan(ctx, c.next, end, func(r kafkawire.Stored) error {
-		alive.Beat()
-		return c.apply(r)
-	})
+	c.scanned, c.finished = time.Now(), false
+}
+
+// endScan takes a scan's result, and returns its error.
+func (c *inventoryCache) endScan(extent kafkawire.Extent, err error) error {
 	if errors.Is(err, checkpoint.ErrFormat) {
 		c.scanned = time.Time{}
 	}
@@ -249,6 +268,15 @@ func (t *Topic) scanInventory(ctx context.Context, findEnd func(context.Context,
 		c.next, c.finished = extent.Stable, true
 	}
 	return err
+}
+
+// applier returns apply with a sign of progress for each record.
+func (c *inventoryCache) applier(ctx context.Context) func(kafkawire.Stored) error {
+	alive := heartbeat.From(ctx)
+	return func(r kafkawire.Stored) error {
+		alive.Beat()
+		return c.apply(r)
+	}
 }
 
 func (c *inventoryCache) apply(r kafkawire.Stored) error {

@@ -21,6 +21,8 @@ const (
 	watchInterval = 100 * time.Millisecond
 	// bidTime is the part of its deadline that Acquire keeps for the bid itself.
 	bidTime = 2 * time.Second
+	// recentHeartbeat is how long a heartbeat stands in for a new one, unless a quarter of the lease is shorter.
+	recentHeartbeat = time.Second
 )
 
 // Lease keeps processes from competing for a stream. Its records are written outside transactions. It does not stop
@@ -35,6 +37,8 @@ type Lease struct {
 	report   atomic.Pointer[json.RawMessage]
 	// readFailed says that the last read of the topic failed.
 	readFailed atomic.Bool
+	// confirmed is the tail that has confirmed the last lease record.
+	confirmed atomic.Pointer[Tail]
 }
 
 // Acquire bids for the stream's lease, and first creates the topic if it is missing. It returns a *dedup.HeldError if
@@ -81,7 +85,7 @@ func (t *Topic) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error) {
 // until its own clock agrees. So a caller that Status has told that there is no holder does get the lease.
 func (t *Topic) awaitFree(ctx context.Context) (*Tail, error) {
 	for first := int64(noOffset); ; {
-		tail, silent, err := t.watch(ctx)
+		tail, silent, err := t.watch(ctx, t.client.End)
 		if err != nil || !tail.held() || silent {
 			return tail, err
 		}
@@ -100,10 +104,10 @@ func (t *Topic) awaitFree(ctx context.Context) (*Tail, error) {
 
 // Status returns what the topic says about the stream. A missing topic gives an empty record.
 func (t *Topic) Status(ctx context.Context) (pipeline.Record, error) {
-	if exists, err := t.client.Exists(ctx, t.Name); err != nil || !exists {
-		return pipeline.Record{}, err
+	tail, silent, err := t.watch(ctx, t.endIfExists)
+	if errors.Is(err, errNoTopic) {
+		return pipeline.Record{}, nil
 	}
-	tail, silent, err := t.watch(ctx)
 	if err != nil {
 		return pipeline.Record{}, err
 	}
@@ -126,9 +130,9 @@ type silenceTimer struct {
 // watch is Read, and also reports whether the holder has been silent for its whole lease by this process's monotonic
 // clock. A long pause between two reads counts as only half a lease, because an outage that kept this process from
 // reading has probably kept the holder from writing too.
-func (t *Topic) watch(ctx context.Context) (tail *Tail, silent bool, err error) {
+func (t *Topic) watch(ctx context.Context, findEnd endFunc) (tail *Tail, silent bool, err error) {
 	began := time.Now()
-	tail, err = t.Read(ctx)
+	tail, err = t.read(ctx, findEnd)
 	if err != nil {
 		return nil, false, err
 	}
@@ -175,9 +179,46 @@ func (l *Lease) Read(ctx context.Context) (*Tail, error) {
 // ReadState returns the ledger once every transaction that is open now has ended, or dedup.ErrDeposed.
 func (l *Lease) ReadState(ctx context.Context) (State, error) {
 	tail, err := l.Read(ctx)
-	if err == nil {
-		tail, err = l.Topic.awaitStable(ctx, tail, stableTimeout)
+	if err != nil {
+		return State{}, err
 	}
+	return l.stableState(ctx, tail)
+}
+
+// RenewAndReadState is ReadState after a heartbeat. Only the partition's real leader can acknowledge that write, so the
+// state has everything that was committed before the call.
+func (l *Lease) RenewAndReadState(ctx context.Context) (_ State, err error) {
+	tail := l.recentTail()
+	if tail == nil {
+		tail, err = l.Read(ctx)
+	}
+	if err == nil {
+		tail, err = l.writeAndConfirm(ctx, kindHeartbeat, tail)
+	}
+	if err != nil {
+		return State{}, err
+	}
+	return l.stableState(ctx, tail)
+}
+
+// recentTail returns the tail that confirmed the last heartbeat, or nil unless that was only a moment ago.
+func (l *Lease) recentTail() *Tail {
+	if l.Trust.Ended() || l.readFailed.Load() || !l.Trust.RenewedWithin(min(recentHeartbeat, l.template.duration()/4)) {
+		return nil
+	}
+	return l.confirmed.Load()
+}
+
+// RenewUnlessRecent is Heartbeat, unless one has succeeded a moment ago, as it has right after Acquire.
+func (l *Lease) RenewUnlessRecent(ctx context.Context) error {
+	if l.recentTail() != nil {
+		return nil
+	}
+	return l.Heartbeat(ctx)
+}
+
+func (l *Lease) stableState(ctx context.Context, tail *Tail) (State, error) {
+	tail, err := l.Topic.awaitStable(ctx, tail, stableTimeout)
 	if err != nil {
 		return State{}, err
 	}
@@ -201,6 +242,9 @@ func (l *Lease) writeAndConfirm(ctx context.Context, k kind, tail *Tail) (*Tail,
 		return nil, err
 	}
 	tail, err := l.Read(ctx)
+	if err == nil {
+		l.confirmed.Store(tail)
+	}
 	l.Trust.Record(sent, err)
 	return tail, err
 }

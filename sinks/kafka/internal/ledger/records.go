@@ -5,6 +5,7 @@
 //
 //	Key                      Holds                                            Written
 //	ledger/EPOCH             the lane, recent gaps, the parked events' count  in each span's transaction
+//	plan/EPOCH               a large plan, which ledger records then omit     when the plan has stopped changing
 //	parked/NUMBER[/INDEX]    a parked event, in parts                         in its span's transaction
 //	log/DIGEST               an aggregate's last sequence, or a skipped event  in its span's transaction
 //	topic/NAME               the collection that a topic belongs to           with the topic's first record
@@ -39,6 +40,8 @@ import (
 const (
 	// stateFormat is the format of a ledger record. Format 1 is still read, and is the same without parked events.
 	stateFormat = 2
+	// planlessFormat is the format of a ledger record that refers to a plan record, and the newest that can be read.
+	planlessFormat = 3
 	// recordFormat is the format of every other record.
 	recordFormat = 1
 	noOffset     = -1
@@ -53,6 +56,7 @@ const (
 	kindHeartbeat kind = "heartbeat"
 	kindRelease   kind = "release" // A release has its own key, so that a late heartbeat cannot replace it.
 	kindLedger    kind = "ledger"
+	kindPlan      kind = "plan"
 )
 
 func (k kind) key(epoch dedup.Epoch) string {
@@ -111,6 +115,11 @@ type State struct {
 	LogGenerations map[string]int64 `json:"log_generations,omitempty"`
 	// FirstLogGeneration is the lowest generation of every group. It rises when the stream is forgotten.
 	FirstLogGeneration int64 `json:"first_log_generation,omitempty"`
+	// PlanAt is set only in a record whose lane lacks its plan.
+	PlanAt *planPointer `json:"plan_at,omitempty"`
+
+	// written is what the holder that has committed this state knows about its plan.
+	written writtenPlan
 }
 
 // ParkedCount summarises a stream's parked events.
@@ -137,7 +146,7 @@ func (s *State) AddGap(gap *checkpoint.Gap) {
 
 // value lists the types of the topic's values.
 type value interface {
-	leaseRecord | State | ownerRecord | usageRecord | producerRecord | requestRecord | parkedPart | findingsRecord | logRecord
+	leaseRecord | State | ownerRecord | usageRecord | producerRecord | requestRecord | parkedPart | findingsRecord | logRecord | planRecord
 }
 
 // decode reads a record's value. It rejects a format above newest, even if the fields happen to fit.
@@ -182,11 +191,15 @@ func (w *Writer) PutState(state *State) error {
 	oldest := max(state.Epoch, w.header.Epoch-maxDeletedEpochs, 1)
 	state.header = w.header
 	state.Format = stateFormat
-	if err := put(w, kindLedger.key(state.Epoch), *state); err != nil {
+	if err := w.putLedger(state); err != nil {
 		return err
 	}
 	for epoch := oldest; epoch < state.Epoch; epoch++ {
-		if err := w.delete(kindHeartbeat.key(epoch), kindRelease.key(epoch), kindLedger.key(epoch)); err != nil {
+		keys := []string{kindHeartbeat.key(epoch), kindRelease.key(epoch), kindLedger.key(epoch)}
+		if state.hasLargePlan() {
+			keys = append(keys, kindPlan.key(epoch))
+		}
+		if err := w.delete(keys...); err != nil {
 			return err
 		}
 	}

@@ -29,6 +29,9 @@ const (
 	stableTimeout = 5 * time.Second
 	// markerTimeout bounds the wait for the last commit's marker, where it is acceptable to miss that commit.
 	markerTimeout = time.Second
+	// tailMaxAge is how long after one read the next may begin where that one would have. Later, a busy stream has
+	// written so much that it is quicker to ask for the topic's end first.
+	tailMaxAge = 2 * time.Second
 )
 
 // Tail is what the last records of a checkpoint topic say. Every process applies the same rules to them in the same
@@ -127,12 +130,28 @@ func (t *Tail) complete() bool {
 }
 
 // Read returns the current lease, and the ledger as of the last stable offset.
-func (t *Topic) Read(ctx context.Context) (*Tail, error) {
+func (t *Topic) Read(ctx context.Context) (*Tail, error) { return t.read(ctx, t.client.End) }
+
+// endFunc returns a partition's end, as kafkawire's End does.
+type endFunc func(context.Context, kafkawire.Partition) (int64, error)
+
+var errNoTopic = errors.New("the checkpoint topic does not exist")
+
+// endIfExists is an endFunc that returns errNoTopic for a missing topic, for which End would wait.
+func (t *Topic) endIfExists(ctx context.Context, p kafkawire.Partition) (int64, error) {
+	if exists, err := t.client.Exists(ctx, p.Topic); err != nil || !exists {
+		return 0, cmp.Or(err, errNoTopic)
+	}
+	return t.client.End(ctx, p)
+}
+
+func (t *Topic) read(ctx context.Context, findEnd endFunc) (*Tail, error) {
 	for range maxReads {
-		tail, err := t.readTail(ctx)
+		tail, err := t.readTail(ctx, findEnd)
 		if err != nil {
 			return nil, err
 		}
+		t.lastTail.Store(&tailEnd{offset: tail.Extent.End, at: time.Now()})
 		if tail.ledger.Offset != noOffset {
 			if tail.ledgerRecord == nil {
 				record, found, err := t.client.At(ctx, t.partition, tail.ledger.Offset)
@@ -144,7 +163,10 @@ func (t *Topic) Read(ctx context.Context) (*Tail, error) {
 				}
 				tail.ledgerRecord = &record
 			}
-			tail.State, err = decode[State](*tail.ledgerRecord, stateFormat)
+			tail.State, err = t.readState(ctx, *tail.ledgerRecord)
+			if errors.Is(err, errPlanGone) {
+				continue
+			}
 			if err != nil {
 				return nil, err
 			}
@@ -164,19 +186,51 @@ func (t *Topic) Read(ctx context.Context) (*Tail, error) {
 	}
 }
 
+// tailEnd is where a read has found the topic's end, and when.
+type tailEnd struct {
+	offset int64
+	at     time.Time
+}
+
+func newTail(from int64) *Tail {
+	return &Tail{From: max(0, from), holder: holder{offset: noOffset}, ledger: ledgerPointer{Offset: noOffset}}
+}
+
 // readTail reads longer and longer tails until one is complete.
-func (t *Topic) readTail(ctx context.Context) (*Tail, error) {
-	end, err := t.client.End(ctx, t.partition)
+func (t *Topic) readTail(ctx context.Context, findEnd endFunc) (*Tail, error) {
+	tail, err := t.readFirstWindow(ctx, findEnd)
 	if err != nil {
 		return nil, err
 	}
-	for window := int64(firstWindow); ; window *= 4 {
-		tail := &Tail{From: max(0, end-window), holder: holder{offset: noOffset}, ledger: ledgerPointer{Offset: noOffset}}
-		tail.Extent, err = t.scan(ctx, tail.From, end, tail.apply)
-		if err != nil || tail.complete() {
+	end := tail.Extent.End
+	for window := int64(4 * firstWindow); err == nil && !tail.complete(); window *= 4 {
+		tail, err = t.readWindow(ctx, end, window)
+	}
+	return tail, err
+}
+
+// readFirstWindow reads the shortest tail. Soon after another read, that takes one request.
+func (t *Topic) readFirstWindow(ctx context.Context, findEnd endFunc) (*Tail, error) {
+	if last := t.lastTail.Load(); last != nil && time.Since(last.at) < tailMaxAge {
+		tail := newTail(last.offset - firstWindow)
+		extent, started, err := t.scanAgain(ctx, tail.From, last.offset, tail.apply)
+		if started {
+			tail.Extent = extent
 			return tail, err
 		}
 	}
+	end, err := findEnd(ctx, t.partition)
+	if err != nil {
+		return nil, err
+	}
+	return t.readWindow(ctx, end, firstWindow)
+}
+
+// readWindow reads that many offsets before an end, and all that follow it.
+func (t *Topic) readWindow(ctx context.Context, end, window int64) (_ *Tail, err error) {
+	tail := newTail(end - window)
+	tail.Extent, err = t.scan(ctx, tail.From, end, tail.apply)
+	return tail, err
 }
 
 // ReadStable is Read, but waits until every transaction that is open now has ended.

@@ -51,6 +51,9 @@ type Topic struct {
 	requests  requestCache
 	parked    parkedScan
 	inventory inventoryCache
+	lastTail  atomic.Pointer[tailEnd]
+	lastState atomic.Pointer[decodedState]
+	lastPlan  atomic.Pointer[planRecord]
 }
 
 // Open returns a stream's checkpoint topic, and makes the stream known to the process's other streams until Close.
@@ -107,6 +110,13 @@ func (t *Topic) scan(ctx context.Context, from, minEnd int64, apply func(kafkawi
 	var unreadable error
 	extent, err := t.client.Scan(ctx, t.partition, from, minEnd, func(r kafkawire.Stored) { unreadable = cmp.Or(unreadable, apply(r)) })
 	return extent, cmp.Or(unreadable, err)
+}
+
+// scanAgain is the same for kafkawire's ScanAgain.
+func (t *Topic) scanAgain(ctx context.Context, from, minEnd int64, apply func(kafkawire.Stored) error) (_ kafkawire.Extent, started bool, _ error) {
+	var unreadable error
+	extent, started, err := t.client.ScanAgain(ctx, t.partition, from, minEnd, func(r kafkawire.Stored) { unreadable = cmp.Or(unreadable, apply(r)) })
+	return extent, started, cmp.Or(unreadable, err)
 }
 
 const requestKey = "request"

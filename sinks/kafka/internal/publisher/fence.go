@@ -32,17 +32,14 @@ func (p *Publisher) fence(ctx context.Context) error {
 	p.fenced = false
 	p.forgetTopics()
 	p.fitRequests()
+	readState := p.lease.ReadState
 	if !wasReady {
 		if err := p.initProducer(ctx); err != nil {
 			return err
 		}
-		// Only the partition's real leader can acknowledge a write. So after this heartbeat, the read below sees
-		// everything that the last holder committed before it was fenced.
-		if err := p.lease.Heartbeat(ctx); err != nil {
-			return err
-		}
+		readState = p.lease.RenewAndReadState // It sees everything that the last holder committed before it was fenced.
 	}
-	state, err := p.lease.ReadState(ctx)
+	state, err := readState(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,7 +63,7 @@ func (p *Publisher) fence(ctx context.Context) error {
 // its open transaction. So it is sent only right after a successful heartbeat. If it still arrives after a successor's,
 // fence's read keeps this holder from writing, and the successor's next Fence repairs its own producer.
 func (p *Publisher) initProducer(ctx context.Context) error {
-	return p.producer.Init(ctx, p.Timeout, func() error { return p.lease.Heartbeat(ctx) })
+	return p.producer.Init(ctx, p.Timeout, func() error { return p.lease.RenewUnlessRecent(ctx) })
 }
 
 // AbortAbandoned ends a transaction that the producer could not end, as when the stream was stopped in the middle of

@@ -58,16 +58,37 @@ type activeProjector struct {
 	lastSelected bool
 	// lastNoCopy says that the projector takes only the changes of that collection, as a target of its own.
 	lastNoCopy bool
+	// selections holds those answers for each collection so far, since finding one goes through all the needs.
+	selections map[string]selection
 }
+
+type selection struct{ selected, noCopy bool }
+
+// maxSelections bounds the memory of a stream whose collections come and go.
+const maxSelections = 100_000
 
 func (p *activeProjector) excludesFields() bool { return p.spec.Format.HidesFields() }
 
 func (p *activeProjector) selects(e *pipeline.Event) bool {
 	if e.Match != p.lastMatch {
-		p.lastMatch, p.lastSelected = e.Match, p.spec.Selects(format.PublishedNamespace(e), e.Match)
-		p.lastNoCopy = p.kind == ledger.KindChanges || !p.spec.Destinations.Copies(e.Match)
+		s := p.selectionOf(e)
+		p.lastMatch, p.lastSelected, p.lastNoCopy = e.Match, s.selected, s.noCopy
 	}
 	return p.lastSelected
+}
+
+func (p *activeProjector) selectionOf(e *pipeline.Event) selection {
+	s, known := p.selections[e.Match]
+	if known {
+		return s
+	}
+	if p.selections == nil || len(p.selections) >= maxSelections {
+		p.selections = map[string]selection{}
+	}
+	s.selected = p.spec.Selects(format.PublishedNamespace(e), e.Match)
+	s.noCopy = p.kind == ledger.KindChanges || !p.spec.Destinations.Copies(e.Match)
+	p.selections[e.Match] = s
+	return s
 }
 
 // needsWhole reports whether a retry needs the event as it was. For a bridge, the document's current state will do, unless

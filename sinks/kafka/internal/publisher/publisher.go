@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/segmentio/kafka-go/compress"
@@ -58,6 +59,7 @@ type Publisher struct {
 	buffer     *kafkawire.Buffer
 	projectors []*activeProjector
 	avro       *avro.Encoder
+	batchScale atomic.Int64
 
 	// writing guards the fields below. Fence and Rewrite hold it, and so does an attempt from Begin to its end.
 	writing     sync.Mutex
@@ -118,15 +120,14 @@ func (p *Publisher) fitRequests() { p.buffer.FitRequests(p.cluster.Client.Reques
 
 // Flush sends what is buffered, and waits until it is acknowledged. The transaction stays open.
 func (p *Publisher) Flush(ctx context.Context) error {
-	batches, err := p.buffer.Take()
-	if err != nil || len(batches) == 0 {
-		return err
+	if p.buffer.Bytes() == 0 {
+		return nil
 	}
 	if p.txBegan.IsZero() {
 		p.txBegan = time.Now()
 	}
 	defer heartbeat.From(ctx).Beat()
-	return p.producer.Send(ctx, batches)
+	return p.producer.SendBuffered(ctx, p.buffer)
 }
 
 // checkLease returns an error unless this process still has the lease. It does no I/O while heartbeats succeed.
@@ -160,6 +161,7 @@ func (p *Publisher) commit(ctx context.Context, next ledger.State) error {
 	if err := p.Flush(ctx); err != nil {
 		return err
 	}
+	p.notePartitions(p.producer.Partitions())
 	if err := p.producer.Commit(ctx); err != nil {
 		return err
 	}

@@ -139,6 +139,10 @@ type usageCache struct {
 	last ledger.Route
 	// uncommitted says that the open attempt has added to stored.
 	uncommitted bool
+	// prepared holds the collections whose topics PrepareTopics has asked for, by Event.Match. identities holds what
+	// its last call has found, by topic.
+	prepared   map[string]bool
+	identities map[string]*kafkawire.Identity
 }
 
 func (c *usageCache) has(r ledger.Route) bool { return r == c.last || c.stored[r] }
@@ -153,7 +157,7 @@ func (p *Publisher) putUsages(ctx context.Context, kind ledger.ProjectorKind, e 
 	for i := range records {
 		route.Topic = records[i].topic.Name
 		if !p.usages.has(route) {
-			identity, err := p.cluster.Client.Identify(ctx, kafkawire.Partition{Topic: route.Topic})
+			identity, err := p.identify(ctx, route.Topic)
 			if err == nil {
 				err = p.putUsage(ledger.Usage{Route: route, ID: identity.ID, Match: e.Match})
 			}
@@ -169,7 +173,7 @@ func (p *Publisher) putUsages(ctx context.Context, kind ledger.ProjectorKind, e 
 // putDrop stores a collection's drop. It forgets the collection's routes, so that they are stored again if it returns.
 func (p *Publisher) putDrop(drop ledger.Route) error {
 	maps.DeleteFunc(p.usages.stored, func(r ledger.Route, _ bool) bool { return r.Drop() == drop })
-	p.usages.last = ledger.Route{}
+	p.usages.last, p.usages.prepared = ledger.Route{}, nil
 	return p.putUsage(ledger.Usage{Route: drop})
 }
 
