@@ -272,7 +272,7 @@ type step struct {
 func (d *dispatcher) batchOf(after checkpoint.Position, span Span) lanes.Batch[Event, batchPlan] {
 	return lanes.Batch[Event, batchPlan]{
 		After: after, End: span.Checkpoint, Events: span.Events, Bytes: span.Bytes, Partial: span.Partial, MaxEvents: d.maxEvents,
-		Tag: batchPlan{revision: d.revision},
+		Backlog: isBacklog(span), Tag: batchPlan{revision: d.revision},
 	}
 }
 
