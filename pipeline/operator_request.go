@@ -158,6 +158,9 @@ type Verification struct {
 	// Unverified names the targets that cannot be compared with the source, such as projectors other than folds,
 	// and all targets but views that are filled from a log.
 	Unverified []string
+	// Rows has the values that differ in the first twenty different rows of each table. Only Verify sets it, and only with
+	// OnlyTargets.
+	Rows []RowFinding
 }
 
 // Verify compares the sink's targets with the source. Each chunk of documents is compared at its own position in the
@@ -177,11 +180,16 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 	if err != nil {
 		return v, err
 	}
-	name, v.Unverified = s.name, s.otherTargets.Names()
+	named, err := s.namedTargets()
+	if err != nil {
+		return v, notCompared(name, err)
+	}
+	isNamed := func(t *plan.Target) bool { return named.Find(t.Name) != nil }
+	name, v.Unverified = s.name, s.otherTargets.Where(isNamed).Names()
 	verifier, isVerifier := sink.(Verifier)
 	canCompare := isVerifier && s.copier != nil && !s.replays
 	var chosen plan.Targets
-	for _, t := range s.targets {
+	for _, t := range s.targets.Where(isNamed) {
 		replays, err := s.canReplay(ctx, t)
 		if err != nil {
 			return v, fmt.Errorf("stream %s: %w", name, err)
@@ -197,8 +205,8 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 	if len(chosen) == 0 {
 		return v, nil
 	}
-	if record, err := s.read(ctx); err != nil || (len(record.Ledger) == 0 && record.Owner == "") {
-		return v, fmt.Errorf("stream %s: %w", name, cmp.Or(err, errors.New("it has not run yet, so there is nothing to compare; run it first")))
+	if err := s.checkHasRun(ctx); err != nil {
+		return v, err
 	}
 	chosen, err = s.chooseFromSource(ctx, chosen)
 	if err != nil {
@@ -217,7 +225,7 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 	for _, t := range chosen.Where(func(t *plan.Target) bool { return !slices.Contains(failed, t.Name) }) {
 		found, ended, err := verifier.Findings(ctx, name, Walk{ID: request.ID, Target: t.Name, Mode: WalkMode(kind)})
 		if err == nil && !ended {
-			err = fmt.Errorf("the %s of %s was interrupted by a rebuild or a change of configuration; run it again", kind, t.Name)
+			err = errInterrupted(kind, t.Name)
 		}
 		if err == nil {
 			err = s.noteDeletedEvents(ctx, kind, &found)
@@ -226,8 +234,31 @@ func compareTargets(ctx context.Context, kind plan.Kind, name string, source Sou
 			return v, fmt.Errorf("stream %s: %w", name, err)
 		}
 		v.Findings = append(v.Findings, found)
+		if kind == plan.KindVerify && len(s.settings.Targets) > 0 {
+			rows, err := s.explainRows(ctx, found)
+			v.Rows, failure = append(v.Rows, rows...), errors.Join(failure, err)
+		}
 	}
 	return v, failure
+}
+
+// namedTargets returns the targets of OnlyTargets with their histories, or all. It includes those of other partitions.
+func (s *stream) namedTargets() (plan.Targets, error) {
+	all := slices.Concat(s.targets, s.otherTargets)
+	slices.SortFunc(all, func(a, b *plan.Target) int { return cmp.Compare(a.Name, b.Name) })
+	return all.Choose(s.settings.Targets)
+}
+
+func (s *stream) checkHasRun(ctx context.Context) error {
+	record, err := s.read(ctx)
+	if err != nil || (len(record.Ledger) == 0 && record.Owner == "") {
+		return fmt.Errorf("stream %s: %w", s.name, cmp.Or(err, errors.New("it has not run yet, so there is nothing to compare; run it first")))
+	}
+	return nil
+}
+
+func errInterrupted(kind plan.Kind, target string) error {
+	return fmt.Errorf("the %s of %s was interrupted by a rebuild or a change of configuration; run it again", kind, target)
 }
 
 // streamToCompare returns the stream that carries out a Verify or a Repair. A log has no documents to compare with, so of a

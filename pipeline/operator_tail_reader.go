@@ -170,7 +170,9 @@ func (r *tailReader) previewsOf(ctx context.Context, e *Event) []Preview {
 	receivers := r.targets.Selecting(e.Match)
 	if !e.Op.OnDocument() {
 		from, to := e.Names()
-		receivers = r.targets.Where(func(t *plan.Target) bool { return e.Op == OpDropDatabase || t.Selects(from) || (to != "" && t.Selects(to)) })
+		receivers = r.targets.Where(func(t *plan.Target) bool {
+			return e.Op == OpDropDatabase || t.Selects(from) || (to != "" && t.Selects(to))
+		})
 	}
 	if len(receivers) == 0 {
 		return nil

@@ -39,6 +39,8 @@ type Walk struct {
 	// Origins, unless it is zero, limits a walk that compares to the documents with these origins. The walk must leave
 	// the rest of its target alone. See Need.Origins.
 	Origins OriginSet `json:"-"`
+	// Row is set only for a RowVerifier.
+	Row WalkRow `json:"-"`
 }
 
 // SerialSink is a Sink that may deliver one event at a time, and wait for each. If it does, its chunks begin with one

@@ -171,6 +171,8 @@ func (w *walker) nextStep(ctx context.Context, current *plan.Walk, behind bool) 
 		return true, w.nextParked(ctx, current)
 	case len(current.Origins) > 0 && !current.Read && w.listed[id.Target] != id:
 		return true, w.listCollectionsOf(ctx, current)
+	case current.Row != nil:
+		return true, w.compareRow(ctx, current)
 	}
 	return w.nextGroupStep(ctx, w.groupOf(current), behind)
 }

@@ -20,28 +20,42 @@ const shownKeys = 20
 
 func (a *app) verifyCommand() *cobra.Command {
 	var repair bool
+	var id string
 	var origins originFlag
-	cmd := &cobra.Command{
-		Use:   "verify [SINK]",
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
+		Use:   "verify [SINK[.TABLE]]",
 		Short: "Compare the tables or topics with the source, while writes continue",
 		Long: "Compare each table's rows, or the last record of each key in each topic, with the source, and list what is\n" +
 			"missing, extra or different. The running process does the work. If there is none, this command brings the\n" +
-			"stream up to date and does the work itself. A view is compared with its query.",
-		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair\n  tidemark verify --origin acme",
-		Args:    cobra.MaximumNArgs(1),
-		RunE: a.withStreams(true, func(ctx context.Context, _ *setup, streams []stream) error {
-			streams, err := origins.limit(streams)
+			"stream up to date and does the work itself. A view is compared with its query.\n\n" +
+			"If you name a table, each difference is shown with its column and both values. With --id, only that row is read.",
+		Example: "  tidemark verify\n  tidemark verify readmodel --json\n  tidemark verify --repair\n  tidemark verify --origin acme\n" +
+			"  tidemark verify readmodel.orders\n  tidemark verify readmodel.orders --id 665f1c2e8b3a4d0012345678",
+		Args: cobra.MaximumNArgs(1),
+		RunE: a.withSetup(true, func(ctx context.Context, env *setup, args []string) error {
+			sinks, tables := splitTarget(env.streams, args)
+			streams, err := a.selectStreams(env, env.streams, sinks)
+			if err == nil {
+				streams, err = origins.limit(streams)
+			}
 			if err != nil {
 				return err
+			}
+			if cmd.Flags().Changed("id") {
+				if len(tables) == 0 {
+					return a.usageError(errors.New("--id needs a table; name it as SINK.TABLE"))
+				}
+				return a.verifyRow(ctx, streams[0], tables[0], id, repair)
 			}
 			compare := pipeline.Verify
 			if repair {
 				compare = pipeline.Repair
 			}
 			results, failures := forEachStream(a, streams, func(s stream) (verifyResult, error) {
-				v, err := compare(ctx, s.name, s.file.source(), s.sink, s.options...)
+				v, err := compare(ctx, s.name, s.file.source(), s.sink, append(slices.Clone(s.options), pipeline.OnlyTargets(tables...))...)
 				result := newVerifyResult(s, v, repair)
-				result.Origins = origins
+				result.Origins, result.argument = origins, strings.Join(append([]string{s.sinkName}, tables...), ".")
 				if len(v.Findings) > 0 { // one view's query may have failed, and the other findings still count
 					result.failure, err = err, nil
 				}
@@ -55,6 +69,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&repair, "repair", false, "fix the differences that are found")
+	cmd.Flags().StringVar(&id, "id", "", "only the row with this `ID`, spelled as in the table's id column")
 	return a.addJSONFlag(origins.addTo(cmd))
 }
 
@@ -67,6 +82,8 @@ type verifyResult struct {
 
 	stream  stream
 	failure error
+	// argument names what was verified, as SINK or SINK.TABLE.
+	argument string
 }
 
 type targetResult struct {
@@ -81,6 +98,8 @@ type targetResult struct {
 	// Unrepaired lists those of Missing, Extra and Different that are still wrong after a repair.
 	Unrepaired idList   `json:"unrepaired"`
 	Limits     []string `json:"limits,omitempty"`
+	// Rows has the values of the first different rows, if the table was named.
+	Rows []rowResult `json:"rows,omitempty"`
 }
 
 type idList struct {
@@ -91,8 +110,14 @@ type idList struct {
 func newVerifyResult(s stream, v pipeline.Verification, repaired bool) verifyResult {
 	all := verifyResult{Name: s.name, Repaired: repaired, Tables: []targetResult{}, Unverified: v.Unverified, stream: s}
 	for _, f := range v.Findings {
+		var rows []rowResult
+		for _, row := range v.Rows {
+			if row.Target == f.Target {
+				rows = append(rows, newRowResult(row))
+			}
+		}
 		all.Tables = append(all.Tables, targetResult{
-			Table: f.Target, View: s.hasView(f.Target), Checked: f.Checked, Limits: f.Limits,
+			Table: f.Target, View: s.hasView(f.Target), Checked: f.Checked, Limits: f.Limits, Rows: rows,
 			Missing: idList(f.Missing), Extra: idList(f.Extra), Different: idList(f.Different),
 			Duplicate: idList(f.Duplicate), Unfit: idList(f.Unfit), Unrepaired: idList(f.Unrepaired),
 		})
@@ -116,7 +141,7 @@ func (v verifyResult) summary(t targetResult) string {
 		unit = "key"
 	}
 	var parts []string
-	repair := "`tidemark verify " + shell.Quote(v.stream.sinkName) + v.Origins.asFlags() + " --repair`"
+	repair := "`tidemark verify " + shell.Quote(cmp.Or(v.argument, v.stream.sinkName)) + v.Origins.asFlags() + " --repair`"
 	switch {
 	case t.Unrepaired.Count > 0:
 		parts = append(parts, fmt.Sprintf("%s repaired, and %d still wrong", countOf(t.wrong()-t.Unrepaired.Count, unit), t.Unrepaired.Count))
@@ -171,6 +196,9 @@ func (v verifyResult) write(out io.Writer) {
 		t.Missing.write(out, "missing")
 		t.Extra.write(out, "extra")
 		t.Different.write(out, "different")
+		for _, row := range t.Rows {
+			row.writeDifferences(out, "    id "+row.ID+": ")
+		}
 		t.Duplicate.write(out, "duplicate (two shards each have a document with this _id; change one of the _ids, or set id: document_key)")
 		t.Unfit.write(out, unfit)
 		t.Unrepaired.write(out, unrepaired)

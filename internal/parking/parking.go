@@ -123,6 +123,7 @@ type walk struct {
 	Staged     bool               `bson:"-"`
 	Partitions int                `bson:"-"`
 	Origins    pipeline.OriginSet `bson:"-"`
+	Row        pipeline.WalkRow   `bson:"-"`
 }
 
 // Encode returns the stored form of an event. Unless it is kept whole, that holds nothing of the document

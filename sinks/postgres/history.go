@@ -150,8 +150,10 @@ func (t *mirrorTarget) excludeParkedVersions(ctx context.Context, c *call, walk 
 	return ledger.EachPageParkedWhole(ctx, c.session, t.mirror.Target, func(page []pipeline.Parked) error {
 		byKey := map[string]*pipeline.Event{}
 		for i := range page {
-			if e := &page[i].Event; walk.Origins.IsZero() || walk.Origins.Has(t.mirror.OriginOf(e.Match)) {
-				byKey[t.mirror.WalkKey(e)] = e
+			e := &page[i].Event
+			key := t.mirror.WalkKey(e)
+			if (walk.Origins.IsZero() || walk.Origins.Has(t.mirror.OriginOf(e.Match))) && (!walk.Row.Only || key == ledger.RowKey(walk.Row.ID)) {
+				byKey[key] = e
 			}
 		}
 		return comparison.Record(ctx, ledger.Unfit, slices.Collect(maps.Values(byKey))...)

@@ -121,7 +121,7 @@ func (t *mirrorTarget) beginWalk(ctx context.Context, c *call, walk pipeline.Wal
 
 // prepareForWalk is what remains of beginWalk once the walk is recorded.
 func (t *mirrorTarget) prepareForWalk(ctx context.Context, c *call, walk pipeline.Walk) error {
-	if walk.Mode == pipeline.WalkRepair && !t.mirror.Mapping.IsHistory() { // no repair replaces a parked version
+	if walk.Mode == pipeline.WalkRepair && !walk.Row.Only && !t.mirror.Mapping.IsHistory() { // no repair replaces a parked version
 		if err := c.write.BlankWaiting(ctx, t.mirror, walk); err != nil {
 			return err
 		}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidemark-cdc/tidemark/internal/mapper"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
@@ -62,11 +61,7 @@ func previewRows(m *table.Mirror, e *pipeline.Event) (p pipeline.Preview, affect
 		p.Op, p.Note = pipeline.OpDelete, "the document does not match the table's filter, so it loses its row if it has one"
 		return p, mayHaveMatched(m, e)
 	}
-	rows := make([]mapper.Rows, len(m.Relations))
-	id, err := m.AppendID(nil, e)
-	if err == nil {
-		_, err = m.Mapping.AppendChange(rows, id, doc, table.ChangeOf(e), nil)
-	}
+	rows, err := m.RowsOf(e)
 	if err != nil {
 		p.Problem = parking.Reason(err)
 		return p, true

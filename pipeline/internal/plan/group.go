@@ -23,7 +23,7 @@ func (w *Walk) MayShareSteps(t *Target, l Links) bool {
 		return false
 	}
 	link := l.links[w.Target]
-	return !w.Paused && !w.Staged && !w.OnView() && len(w.Origins) == 0 && !link.Linked && !link.OneLane && !link.Referenced
+	return !w.Paused && !w.Staged && !w.OnView() && len(w.Origins) == 0 && w.Row == nil && !link.Linked && !link.OneLane && !link.Referenced
 }
 
 // Group returns the walks that take their steps together with first, which Next has chosen. It begins with first.

@@ -27,7 +27,8 @@ const (
 	originsFormat = 4 // it has a target with origins
 	viewsFormat   = 5 // it has a view
 	pausedFormat  = 6 // it has a Pause
-	newestFormat  = pausedFormat
+	rowFormat     = 7 // it has a walk of one row
+	newestFormat  = rowFormat
 )
 
 // Plan is the decoded form of checkpoint.Lane.Plan.
@@ -110,6 +111,9 @@ func (p *Plan) Encode() json.RawMessage {
 	if p.Pause != nil {
 		stored.Pause = &Pause{At: p.Pause.At, Format: stored.Format}
 		stored.Format = max(stored.Format, pausedFormat)
+	}
+	if p.hasRowWalk() {
+		stored.Format = max(stored.Format, rowFormat)
 	}
 	data, _ := json.Marshal(stored) // none of its types can fail to encode
 	return data

@@ -13,6 +13,8 @@ const (
 	requestFormat = 1
 	// originsRequestFormat is that of a request with Origins, which an earlier release would apply to whole targets.
 	originsRequestFormat = 2
+	// rowRequestFormat is that of a request with a Row, for the same reason.
+	rowRequestFormat = 3
 	// requestLifetime is how long a posted request stays valid. A live sender posts it several times a second.
 	requestLifetime = 5 * time.Second
 	// maxTaken bounds Plan.Taken. An id need only stay there until its sender has seen it, which takes under a second.
@@ -53,6 +55,8 @@ type Request struct {
 	Entries Entries                             `json:"entries,omitzero"`
 	// Origins, if there are any, limit the request to the documents that have them. They are sorted.
 	Origins []string `json:"origins,omitempty"`
+	// Row, if set, limits a verify to one row.
+	Row *Row `json:"row,omitempty"`
 	// Effect says what a drop loses, for its gap.
 	Effect string `json:"effect,omitempty"`
 	// NeedsLease says that the sender must do the work itself, because it rebuilds all partitions together or
@@ -112,7 +116,7 @@ func (r *Request) Encode() json.RawMessage {
 
 // KnownFormat reports whether this release can read the request.
 func (r *Request) KnownFormat() bool {
-	return r.Format == requestFormat || r.Format == originsRequestFormat
+	return r.Format == requestFormat || r.Format == originsRequestFormat || r.Format == rowRequestFormat
 }
 
 // Includes reports whether the request is about the target.
@@ -167,7 +171,7 @@ func (p *Plan) Take(r *Request, targets Targets) {
 			continue
 		}
 		if r.Kind != KindRebuild {
-			p.start(Walk{ID: r.ID, Target: t.Name, Mode: Mode(r.Kind), Requests: []string{r.ID}, Origins: r.Origins})
+			p.start(Walk{ID: r.ID, Target: t.Name, Mode: Mode(r.Kind), Requests: []string{r.ID}, Origins: r.Origins, Row: r.Row})
 			continue
 		}
 		if len(r.Origins) > 0 {

@@ -56,6 +56,8 @@ type Walk struct {
 	Except []reconcile.Source `json:"except,omitempty"`
 	// Origins, if there are any, are the only ones that the walk covers. They are sorted.
 	Origins []string `json:"origins,omitempty"`
+	// Row is set if a verify covers only one row.
+	Row *Row `json:"row,omitempty"`
 	// Postponed counts how often this verify has had to start over for a repair of some origins.
 	Postponed int `json:"postponed,omitempty"`
 
@@ -148,7 +150,7 @@ func (w *Walk) priority() int {
 func (w *Walk) Restart() {
 	*w = Walk{
 		ID: w.ID, Target: w.Target, Mode: w.Mode, Rebuild: w.Rebuild, Staged: w.Staged, StillFirst: w.StillFirst,
-		Requests: w.Requests, Stale: w.Stale, Except: w.Except, Origins: w.Origins, Postponed: w.Postponed, Skipped: w.Skipped,
+		Requests: w.Requests, Stale: w.Stale, Except: w.Except, Origins: w.Origins, Row: w.Row, Postponed: w.Postponed, Skipped: w.Skipped,
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -30,7 +31,7 @@ func (w *Walk) sweepUntil(ctx context.Context, done func(*write.Writer) bool) (b
 	w.call.Sweeping = true
 	writer, err := w.call.Writer(ctx, w.mirror)
 	var cleanup table.Cleanup
-	if err == nil && w.repairs && w.record.Comparing() && w.walk.Origins.IsZero() {
+	if err == nil && w.repairs && w.record.Comparing() && w.walk.Origins.IsZero() && !w.walk.Row.Only {
 		cleanup, err = w.mirror.ReadCleanup(ctx, w.session)
 	}
 	for more := false; err == nil && !more && !done(writer); {
@@ -61,6 +62,9 @@ func (w *Walk) sweepPage(ctx context.Context, writer *write.Writer, cleanup tabl
 	}
 	t := writer.Layout.Tables[record.Swept]
 	page := t.Page(record.Place, w.walk.Origins)
+	if w.walk.Row.Only {
+		page = w.mirror.RowPage(t, w.walk.Row.ID)
+	}
 	rows, err := w.session.QueryByIndex(ctx, page.Query)
 	if err != nil {
 		return false, wire.InternalFault("read the table "+t.Name.String(), err)
@@ -109,6 +113,9 @@ func (w *Walk) deleteExtra(ctx context.Context, writer *write.Writer, t *table.T
 	}
 	if err == nil && !w.call.Queue.MayWait { // a removal that may wait needs the keys to stay immediate
 		err = w.session.Exec(ctx, wire.SQL("set constraints all deferred"))
+	}
+	if wire.IsBadEvent(err) && w.walk.Row.Only {
+		return pipeline.Permanent(err)
 	}
 	if wire.IsBadEvent(err) {
 		return write.RemovalRefused(t.Name, err)

@@ -147,7 +147,7 @@ func (tx *Tx) beginStatements(walk pipeline.Walk, dropParked bool) []wire.Statem
 	stream, target := wire.Text(tx.Stream), wire.Text(walk.Target)
 	statements := []wire.Statement{wire.SQL(abandonWalks, stream, target), wire.SQL(forgetWalks, stream, target)}
 	if walk.Mode.Compares() {
-		statements = append(statements, wire.SQL(addWalk, stream, target, wire.Text(walk.ID), wire.Text(string(walk.Mode))))
+		statements = append(statements, wire.SQL(addWalk, stream, target, wire.Text(walk.ID), wire.Text(storedMode(walk))))
 	}
 	if walk.Mode.Compares() && !walk.Origins.IsZero() {
 		keys := keysOf(walk.Origins.List(), func(origin string) string { return originPrefix + origin })
@@ -157,6 +157,15 @@ func (tx *Tx) beginStatements(walk pipeline.Walk, dropParked bool) []wire.Statem
 		statements = append(statements, wire.SQL(`delete from tidemark.parked where stream = $1 and target = $2`, stream, target))
 	}
 	return statements
+}
+
+// storedMode keeps RunningRepair from finding the repair of one row. That must not evict other rows, since it would not
+// write them again.
+func storedMode(walk pipeline.Walk) string {
+	if walk.Row.Only {
+		return string(walk.Mode) + " one row"
+	}
+	return string(walk.Mode)
 }
 
 // findWalk returns nil if there is no such walk.
