@@ -12,7 +12,7 @@ import (
 // StreamOf returns the name of the stream that a checkpoint topic belongs to, or "" if no stream has used it.
 func (c *Cluster) StreamOf(ctx context.Context, topic string) (string, error) {
 	t := &Topic{Name: topic, Cluster: c, client: c.Client, partition: kafkawire.Partition{Topic: topic}}
-	tail, err := t.readTail(ctx)
+	tail, err := t.readTail(ctx, t.client.End)
 	if err != nil {
 		return "", err
 	}
