@@ -29,6 +29,9 @@ type Config struct {
 	SASL sasl.Mechanism
 	// ClientID is the name that brokers log and apply quotas to, tidemark by default.
 	ClientID string
+	// Client is nil for a sink with connections of its own. Otherwise it must be made from the same settings, and the sink
+	// does not close it.
+	Client *Client
 	// SchemaRegistry is needed by a bridge that writes Avro.
 	SchemaRegistry *schemaregistry.Config
 	// Compression is Snappy by default.

@@ -57,11 +57,14 @@ func New(config Config, projectors ...Projector) *Sink {
 	for _, p := range projectors {
 		s.projectors = append(s.projectors, p.spec)
 	}
+	client := config.Client
+	if client == nil {
+		client = NewClient(config)
+	}
 	s.cluster = &ledger.Cluster{
-		Client: kafkawire.NewClient(config.Brokers, config.TLS, config.SASL), Brokers: config.Brokers, Routes: s.projectors,
+		Client: client.wire, Brokers: config.Brokers, Routes: s.projectors,
 		NewTopics: kafkawire.TopicSpec{Partitions: cmp.Or(config.Partitions, defaultPartitions), Replicas: config.ReplicationFactor, Config: config.TopicConfig},
 	}
-	s.cluster.Client.ID, s.cluster.Client.MaxRequestBytes = config.ClientID, config.MaxRequestBytes
 	var registryErr error
 	if config.SchemaRegistry != nil {
 		s.registry, registryErr = avro.NewRegistry(*config.SchemaRegistry)
@@ -82,7 +85,9 @@ func (s *Sink) Close() {
 	for _, topic := range s.ledgers {
 		topic.Close()
 	}
-	s.cluster.Client.Close()
+	if s.config.Client == nil {
+		s.cluster.Client.Close()
+	}
 	s.registry.Close()
 }
 

@@ -85,7 +85,8 @@ var _ interface {
 } = (*Sink)(nil)
 
 // New returns a sink that runs the projectors on connections from the pool. Each lane uses one connection while it
-// applies a span. The lease is renewed on another, which is outside the pool but has its settings; many leases share two.
+// applies a span. The lease is renewed on another, which is outside the pool but has its settings. Many sinks may be given
+// the same pool. They then take turns at its connections, and their leases share two to four.
 // The pool needs no timeouts. While its connects hang or lead to a standby, the sink uses a copy of it that has timeouts
 // and accepts only a writable server.
 //

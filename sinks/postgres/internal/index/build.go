@@ -24,6 +24,11 @@ func (t Table) Build(ctx context.Context, pool *wire.Pool, log *slog.Logger) err
 	if err := p.refusal(); err != nil || len(p.steps()) == 0 {
 		return err
 	}
+	endBuild, err := pool.BeginBuild(ctx)
+	if err != nil {
+		return err
+	}
+	defer endBuild()
 	// One connection runs a statement and the other watches it. They are the builder's own, so that no lane waits for them.
 	b.pool, err = pool.Reserved(2)
 	if err != nil {

@@ -43,18 +43,12 @@ update tidemark.streams set expires_at = '-infinity', owner = '', report = $4::j
 where name = $1 and epoch = $2 and owner = $3`
 )
 
-// renewalConnections serve all of a sink's leases, of which a Kafka source has one for each partition.
-const renewalConnections = 2
-
-// Leases takes the leases of one sink. It renews them on a small pool of their own, so that slow projectors cannot use up
-// the connections and let a lease expire. That pool exists while any lease is held.
+// Leases takes the leases of one sink.
 type Leases struct {
-	// Pool is the sink's pool. The pool for renewals copies its settings.
+	// Pool is the sink's pool. Leases are renewed on its pool for renewals.
 	Pool *wire.Pool
 
 	mu       sync.Mutex
-	renewing *wire.Pool
-	held     int
 	timeouts map[string]*timeouts // by stream
 }
 
@@ -75,27 +69,6 @@ func (ls *Leases) timeoutsOf(stream string) *timeouts {
 		ls.timeouts[stream] = new(timeouts)
 	}
 	return ls.timeouts[stream]
-}
-
-// renewalPool returns the pool for renewals, and the function to call when a lease no longer needs it.
-func (ls *Leases) renewalPool() (pool *wire.Pool, done func(), err error) {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	if ls.held == 0 {
-		ls.renewing, err = ls.Pool.Reserved(renewalConnections)
-		if err != nil {
-			return nil, nil, err
-		}
-	}
-	ls.held++
-	return ls.renewing, sync.OnceFunc(func() {
-		ls.mu.Lock()
-		defer ls.mu.Unlock()
-		ls.held--
-		if ls.held == 0 {
-			go ls.renewing.Close() // Close may wait for a server that does not answer, and that must not delay a shutdown
-		}
-	}), nil
 }
 
 // Lease is the right to write one stream. Its methods are those of pipeline.Lease.
@@ -126,7 +99,7 @@ func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error)
 	if bid.Replaced != nil {
 		bid.Replaced(replaced)
 	}
-	renewing, done, err := ls.renewalPool()
+	renewing, done, err := ls.Pool.Renewals()
 	if err != nil {
 		return nil, fmt.Errorf("make the lease's connection: %w", err)
 	}

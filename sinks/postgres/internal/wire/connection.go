@@ -90,6 +90,7 @@ func (c *Connection) Release(err error) {
 	c.pool.inUse.Add(-1)
 	c.leave()
 	c.leave = nil
+	c.pool.turn.end()
 }
 
 // Interrupter returns a function that closes the connection's socket, so that a call that waits on it fails. Any

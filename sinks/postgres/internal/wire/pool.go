@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -32,20 +30,14 @@ const (
 // The settings of an existing pool cannot be changed. So while that pool's connects hang or lead to a standby, a
 // substitute is used: a pool with the same settings, except that it has timeouts and accepts only a writable server.
 type Pool struct {
-	given *pgxpool.Pool
+	*sharedPool
 	// parent is the pool from which Reserved has made this one, or nil.
 	parent *Pool
-	limit  connectionLimit
-
-	inUse      atomic.Int32 // the connections that the sink has now
-	sawPrimary atomic.Bool  // a connection has been writable
-
-	mu         sync.Mutex
-	substitute *pgxpool.Pool
+	turn   sinkTurn
 }
 
-// NewPool does no I/O.
-func NewPool(given *pgxpool.Pool) *Pool { return &Pool{given: given} }
+// NewPool returns the Pool of one sink. It does no I/O.
+func NewPool(given *pgxpool.Pool) *Pool { return &Pool{sharedPool: sharedPoolOf(given)} }
 
 // Config returns a copy of the settings of the user's pool.
 func (p *Pool) Config() *pgxpool.Config { return p.given.Config() }
@@ -72,7 +64,7 @@ func (p *Pool) Reserved(size int32) (*Pool, error) {
 	config := p.boundedConfig()
 	config.MaxConns = size
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
-	return &Pool{given: pool, parent: p}, err
+	return &Pool{sharedPool: newSharedPool(pool), parent: p}, err
 }
 
 // Close closes a pool that Reserved has made. It waits for the connections that are in use.
@@ -127,8 +119,25 @@ func (p *Pool) dropSubstitute(pool *pgxpool.Pool) {
 }
 
 // Acquire returns a connection, which the caller must release. Its error is a fault, with a remedy if one is known.
-// It waits without a bound only while the sink's other calls use the connections, and each of those has its own bound.
+// It waits without a bound only while other calls of the sinks use the connections, and each of those has its own bound.
 func (p *Pool) Acquire(ctx context.Context) (*Connection, error) {
+	if err := p.turn.begin(ctx, p.turns); err != nil {
+		return nil, connectFault(err)
+	}
+	c, err := p.acquireWithinLimit(ctx)
+	if err != nil {
+		p.turn.end()
+		return nil, err
+	}
+	if err := c.checkServer(); err != nil {
+		c.Release(err)
+		return nil, err
+	}
+	return c, nil
+}
+
+// acquireWithinLimit waits for one of the connections that are open already if the server refuses another.
+func (p *Pool) acquireWithinLimit(ctx context.Context) (*Connection, error) {
 	for retry := sleep.NewBackOff(); ; {
 		leave, err := p.limit.enter(ctx)
 		if err != nil {
@@ -138,10 +147,6 @@ func (p *Pool) Acquire(ctx context.Context) (*Connection, error) {
 		if err == nil {
 			p.inUse.Add(1)
 			c.leave = leave
-			if err := c.checkServer(); err != nil {
-				c.Release(err)
-				return nil, err
-			}
 			return c, nil
 		}
 		leave()
