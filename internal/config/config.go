@@ -84,6 +84,7 @@ type Sink struct {
 	// Postgres is zero if Kafka is set.
 	Postgres Postgres
 	Kafka    *Kafka
+	Digests  Digests // set only by LoadSet
 }
 
 // Postgres is a database and the tables to keep in it.
@@ -112,30 +113,42 @@ const defaultLease = 10 * time.Second
 
 // Load reads the file at path, with variables from the process's environment.
 func Load(path string) (*File, error) {
+	file, _, err := load(path)
+	return file, err
+}
+
+// load is Load, and also returns the file's document.
+func load(path string) (*File, field, error) {
 	data, err := textfile.ReadRaw(path, maxFileSize)
 	if err != nil {
-		return nil, fmt.Errorf("read the configuration: %w", err)
+		return nil, field{}, fmt.Errorf("read the configuration: %w", err)
 	}
-	file, err := Parse(path, data, os.LookupEnv)
+	file, root, err := parseDocument(path, data, os.LookupEnv)
 	if err != nil {
-		return nil, err
+		return nil, field{}, err
 	}
 	file.Path = path
-	return file, nil
+	return file, root, nil
 }
 
 // Parse reads a configuration, and uses name as the file's name in errors. If the configuration is not valid, the error
 // joins one error per problem, in line order.
 func Parse(name string, data []byte, lookupEnv func(string) (string, bool)) (*File, error) {
+	file, _, err := parseDocument(name, data, lookupEnv)
+	return file, err
+}
+
+func parseDocument(name string, data []byte, lookupEnv func(string) (string, bool)) (*File, field, error) {
 	d := &decoder{name: name, lookupEnv: lookupEnv}
 	var file *File
-	if root, ok := d.readDocument(data); ok {
+	root, ok := d.readDocument(data)
+	if ok {
 		file = decodeFile(root)
 	}
 	if err := d.err(); err != nil {
-		return nil, err
+		return nil, field{}, err
 	}
-	return file, nil
+	return file, root, nil
 }
 
 func decodeFile(f field) *File {

@@ -107,7 +107,7 @@ func TestAbsentKeysGetTheirDefaults(t *testing.T) {
 		}},
 		Recovery: recovery.Policy{OnInvalidate: "halt", OnHistoryLost: "halt", OnShardRemoved: "halt", OnMappingChange: "halt"},
 		Lease:    10 * time.Second,
-		Sinks:    []Sink{{"read", 1, "halt", Postgres{"postgres://p", "", "", []Table{{"", "orders", "shop", "orders", nil, mapping.Spec{}}}, nil}, nil}},
+		Sinks:    []Sink{{"read", 1, "halt", Postgres{"postgres://p", "", "", []Table{{"", "orders", "shop", "orders", nil, mapping.Spec{}}}, nil}, nil, Digests{}}},
 	}
 	utf16 := func(order unicode.Endianness) string {
 		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(minimal)
@@ -148,8 +148,8 @@ func TestEveryKeyIsReadInFileOrderThroughAliasesAndMerges(t *testing.T) {
 		Recovery: recovery.Policy{OnInvalidate: "continue", OnHistoryLost: "halt", OnShardRemoved: "rebuild", OnMappingChange: "rebuild"},
 		Lease:    90 * time.Second,
 		Sinks: []Sink{
-			{"second", 64, "park", Postgres{url, "", "", []Table{orders, {"crm", `a"b`, "crm", "people", nil, mapping.Spec{}}}, nil}, nil},
-			{"first", 1, "halt", Postgres{url, "", "", []Table{orders, {"", "extra", "shop", "orders.v2", nil, explicit}, {"crm", `a"b`, "crm", "leads", nil, explicit}}, nil}, nil},
+			{"second", 64, "park", Postgres{url, "", "", []Table{orders, {"crm", `a"b`, "crm", "people", nil, mapping.Spec{}}}, nil}, nil, Digests{}},
+			{"first", 1, "halt", Postgres{url, "", "", []Table{orders, {"", "extra", "shop", "orders.v2", nil, explicit}, {"crm", `a"b`, "crm", "leads", nil, explicit}}, nil}, nil, Digests{}},
 		},
 	}
 	if diff := cmp.Diff(want, mustParse(t, full)); diff != "" {

@@ -22,6 +22,10 @@ type decoder struct {
 	name      string
 	lookupEnv func(string) (string, bool)
 	problems  []problem
+
+	// These are collected for LoadSet, which compares a file with others.
+	resolved map[*yaml.Node]resolvedValue
+	tables   []sinkTables
 }
 
 // mistake returns an error that says what is wrong and what was expected. field.report adds its location.

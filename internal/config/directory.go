@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -29,20 +30,31 @@ func LoadSet(path string) (*Set, error) {
 		}
 	}
 	var problems error
+	found := conflicts{names: map[string]string{}, tables: map[tableInURL]string{}}
 	for _, path := range paths {
-		file, err := Load(path)
-		problems = errors.Join(problems, err)
+		file, root, err := load(path)
+		if err != nil {
+			problems = errors.Join(problems, err)
+			continue
+		}
+		for i, digests := range digestsOf(root) {
+			file.Sinks[i].Digests = digests
+		}
+		found.add(file, root)
 		set.Files = append(set.Files, file)
 	}
-	if problems != nil {
-		return nil, problems
+	if err := errors.Join(problems, found.err); err != nil {
+		return nil, err
 	}
-	for _, file := range set.Files {
-		if set.HTTP == "" {
-			set.HTTP = file.HTTP
-		}
-	}
+	set.HTTP = found.http
 	return set, nil
+}
+
+// Equal reports whether two sets have the same settings.
+func (s *Set) Equal(other *Set) bool {
+	sameSink := func(a, b Sink) bool { return a.Digests == b.Digests }
+	sameFile := func(a, b *File) bool { return slices.EqualFunc(a.Sinks, b.Sinks, sameSink) }
+	return s.HTTP == other.HTTP && slices.EqualFunc(s.Files, other.Files, sameFile)
 }
 
 // listFiles returns the paths of a directory's configuration files, in order. It follows symbolic links, which is how

@@ -143,7 +143,12 @@ func decodeTLS(f field) *TLS {
 		return nil
 	}
 	t := new(TLS)
-	file := func(path *string) func(field) { return func(f field) { *path, _ = f.text("the path of a PEM file") } }
+	file := func(path *string) func(field) {
+		return func(f field) {
+			*path, _ = f.text("the path of a PEM file")
+			f.resolvesTo(*path, *path)
+		}
+	}
 	f.options(optional("ca_file", file(&t.CAFile)), optional("cert_file", file(&t.CertFile)), optional("key_file", file(&t.KeyFile)))
 	if (t.CertFile == "") != (t.KeyFile == "") {
 		f.fail("has only half of a client certificate", "both cert_file and key_file, or neither")

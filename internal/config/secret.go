@@ -61,6 +61,7 @@ func (f field) secretBytes(expected string) (raw, text string, ok bool) {
 			ok = true
 		}
 	}))
+	f.resolvesTo(raw)
 	return raw, text, ok
 }
 
@@ -80,6 +81,7 @@ func (f field) url(expected string, form *regexp.Regexp) Secret {
 	if ok && !form.MatchString(text) {
 		f.fail("has an unknown form", expected)
 	}
+	f.resolvesTo(text, filesNamedIn(text)...)
 	return Secret(text)
 }
 

@@ -56,5 +56,6 @@ func decodePostgres(f field, watched sourceScope) (p Postgres) {
 			}
 		}),
 	)
+	f.d.tables = append(f.d.tables, sinkTables{p.URL, lines})
 	return p
 }
