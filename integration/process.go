@@ -65,6 +65,12 @@ func (p *Process) Thaw() {
 	must(p.t, "thaw the process", func(context.Context) error { return p.proc.Thaw() })
 }
 
+// Hangup sends SIGHUP.
+func (p *Process) Hangup() {
+	p.t.Helper()
+	must(p.t, "send SIGHUP", func(context.Context) error { return syscall.Kill(p.proc.PID(), syscall.SIGHUP) })
+}
+
 // Kill sends SIGKILL and waits until the process is gone. It cannot fail.
 func (p *Process) Kill() { p.proc.Kill() }
 

@@ -45,6 +45,7 @@ func main() {
 type app struct {
 	in       io.Reader
 	out, err io.Writer
+	stderr   io.Writer // err without its wrappers, which only the log may use
 
 	configPath string
 	ledger     ledgerFlags
@@ -53,6 +54,8 @@ type app struct {
 	asJSON     bool // the flag --json
 	confirmed  bool // the flag --yes
 	log        *slog.Logger
+	jsonLog    *jsonNotes // what err is under --log-format json, and otherwise nil
+	clients    clients
 	bar        *progressBar // nil unless the log goes to a terminal
 	// inputValid is set once the command line and the configuration have been accepted. Until then, any error is a
 	// usage error.
@@ -80,7 +83,13 @@ func (a *app) rootCommand() *cobra.Command {
 }
 
 func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
-	a := &app{in: in, out: out, err: errOut}
+	a := &app{in: in, out: out, err: errOut, stderr: errOut}
+	if asksForJSONLog(args) {
+		a.jsonLog = newJSONNotes(errOut)
+		a.err = a.jsonLog
+		slog.SetDefault(a.jsonLog.log) // package log writes there too
+	}
+	defer a.logPanic()
 	root := a.rootCommand()
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
@@ -88,14 +97,19 @@ func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Wr
 	if err == nil {
 		return 0
 	}
-	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintln(errOut, "tidemark:", printable(strings.TrimSuffix(line, "\n")))
+	code := a.exitCode(err)
+	a.printError(err, code)
+	if code == exitHalted {
+		for _, hint := range explainHints(err) {
+			fmt.Fprintln(a.err, "tidemark:", hint)
+		}
 	}
+	return code
+}
+
+func (a *app) exitCode(err error) int {
 	switch {
 	case errors.Is(err, pipeline.ErrHalted):
-		for _, hint := range explainHints(err) {
-			fmt.Fprintln(errOut, "tidemark:", hint)
-		}
 		return exitHalted
 	case errors.Is(err, errProblems):
 		return exitProblems
@@ -148,7 +162,7 @@ func (a *app) setUpLog() error {
 		}
 		a.log = slog.New(slog.NewTextHandler(a.err, options))
 	case "json":
-		a.log = slog.New(slog.NewJSONHandler(a.err, options))
+		a.log = slog.New(slog.NewJSONHandler(a.stderr, options))
 	default:
 		return fmt.Errorf("--log-format is %q; expected text or json", a.logFormat)
 	}

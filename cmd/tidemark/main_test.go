@@ -38,7 +38,7 @@ func TestExitCodesAndOutput(t *testing.T) {
 		{"", 2, "", "Available Commands"},
 		{"rnu", 2, "", "run"},
 		{"run --onec", 2, "", "unknown flag"},
-		{"run now", 2, "", `"now"`},
+		{"version now", 2, "", `"now"`},
 		{"run", 2, "", "tidemark.yaml"},
 		{"run --log-level loud -c " + good, 2, "", "debug, info, warn or error"},
 		{"status -c " + misspelled, 2, "", misspelled + ":8: sinks.readmodel.postgres.tabels"},

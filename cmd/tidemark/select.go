@@ -8,8 +8,17 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/namelist"
 )
 
-// selectStreams returns the streams that the arguments name, in their order in streams. Empty args select all.
-func (a *app) selectStreams(env *setup, streams []stream, args []string) ([]stream, error) {
+// selectStreams is namedStreams for a command whose configuration has been accepted.
+func (a *app) selectStreams(_ *setup, streams []stream, args []string) ([]stream, error) {
+	selected, err := namedStreams(streams, args)
+	if err != nil {
+		return nil, a.usageError(err)
+	}
+	return selected, nil
+}
+
+// namedStreams returns the streams that the arguments name, in their order in streams. Empty args select all.
+func namedStreams(streams []stream, args []string) ([]stream, error) {
 	if len(args) == 0 {
 		return streams, nil
 	}
@@ -17,10 +26,10 @@ func (a *app) selectStreams(env *setup, streams []stream, args []string) ([]stre
 	for _, arg := range args {
 		found, err := findStreams(streams, arg)
 		if err != nil {
-			return nil, a.usageError(err)
+			return nil, err
 		}
 		if len(found) == 0 {
-			return nil, a.sinkRequired(env.streams)
+			return nil, nameOneOf(streams)
 		}
 		for _, s := range found {
 			chosen[s.name] = true
@@ -60,12 +69,14 @@ func sinkNames(streams []stream) []string {
 }
 
 // sinkRequired returns the usage error of a command that needs the name of one of these streams' sinks.
-func (a *app) sinkRequired(streams []stream) error {
+func (a *app) sinkRequired(streams []stream) error { return a.usageError(nameOneOf(streams)) }
+
+func nameOneOf(streams []stream) error {
 	owner := "file's"
 	if len(streams) > 0 && streams[0].file != nil && streams[0].file.inDirectory {
 		owner = "directory's"
 	}
-	return a.usageError(fmt.Errorf("name one of the %s sinks: %s", owner, strings.Join(sinkNames(streams), ", ")))
+	return fmt.Errorf("name one of the %s sinks: %s", owner, strings.Join(sinkNames(streams), ", "))
 }
 
 // splitTarget splits an argument of the form SINK.TABLE or PIPELINE/SINK.TABLE. All names may contain dots themselves,

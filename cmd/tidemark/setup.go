@@ -62,7 +62,7 @@ func (a *app) withSetup(needsSource bool, body func(ctx context.Context, env *se
 		defer env.close()
 		var outages error
 		for _, file := range set.Files {
-			err := a.addFile(cmd.Context(), env, &pipelineFile{config: file, path: file.Path, inDirectory: set.Directory}, file.Sinks, needsSource)
+			err := a.addFile(cmd.Context(), env, a.newPipelineFile(set, file), file.Sinks, needsSource)
 			if err != nil && !isOutage(err) {
 				return err
 			}
@@ -109,18 +109,22 @@ func (a *app) addFile(ctx context.Context, env *setup, file *pipelineFile, sinks
 // fromFile makes a stream's messages advise the commands that read a configuration file.
 func fromFile(s *runconfig.Settings[pipeline.Status]) { s.FromFile = true }
 
+// nameStream returns a sink's stream with only its names and its configuration.
+func nameStream(file *pipelineFile, sink config.Sink) stream {
+	s := stream{name: file.config.Name + "/" + sink.Name, sinkName: sink.Name, file: file, config: sink, toKafka: sink.Kafka != nil}
+	if file.inDirectory {
+		s.sinkName = s.name
+	}
+	return s
+}
+
 func (a *app) newStream(ctx context.Context, env *setup, file *pipelineFile, sink config.Sink) (s stream, err error) {
 	policy := file.config.Recovery
 	policy.OnBadEvent = sink.OnBadEvent
-	s = stream{
-		name: file.config.Name + "/" + sink.Name, sinkName: sink.Name, file: file, config: sink, toKafka: sink.Kafka != nil,
-		options: []pipeline.Option{
-			pipeline.WithLanes(sink.Lanes), pipeline.WithLease(file.config.Lease), pipeline.WithLogger(a.log),
-			pipeline.WithCopyRate(file.config.Source.MongoDB.CopyRate), pipeline.WithPolicy(policy), fromFile,
-		},
-	}
-	if file.inDirectory {
-		s.sinkName = s.name
+	s = nameStream(file, sink)
+	s.options = []pipeline.Option{
+		pipeline.WithLanes(sink.Lanes), pipeline.WithLease(file.config.Lease), pipeline.WithLogger(a.log),
+		pipeline.WithCopyRate(file.config.Source.MongoDB.CopyRate), pipeline.WithPolicy(policy), fromFile,
 	}
 	if a.bar != nil {
 		s.options = append(s.options, pipeline.WithObserver(a.bar.observe))
@@ -203,7 +207,10 @@ func forEachStream[T any](a *app, streams []stream, work func(stream) (T, error)
 	results, errs := make([]T, len(streams)), make([]error, len(streams))
 	var all sync.WaitGroup
 	for i, s := range streams {
-		all.Go(func() { results[i], errs[i] = work(s) })
+		all.Go(func() {
+			defer a.logPanic()
+			results[i], errs[i] = work(s)
+		})
 	}
 	all.Wait()
 	a.bar.clear()

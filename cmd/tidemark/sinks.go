@@ -18,11 +18,11 @@ import (
 )
 
 func (env *setup) addPostgresSink(ctx context.Context, s *stream, sink config.Sink) error {
-	pool, err := connect.Postgres(ctx, sink.Postgres.URL.Reveal(), sink.Lanes)
+	pool, release, err := s.file.clients.postgresPool(ctx, s)
 	if err != nil {
 		return fmt.Errorf("postgres.url: %w", err)
 	}
-	env.closers = append(env.closers, func(context.Context) { pool.Close() })
+	env.closers = append(env.closers, release)
 	maskKey, err := chooseMaskKey(ctx, pool, sink)
 	if err != nil {
 		return err
@@ -71,13 +71,18 @@ func (env *setup) addKafkaSink(s *stream, k *config.Kafka) (err error) {
 	if err != nil {
 		return err
 	}
+	client, release := s.file.clients.kafkaClient(s, cluster)
+	cluster.Client = client
 	topics := kafka.New(cluster, kafka.Bridge(kafka.BridgeConfig{
 		Collections: k.Collections, Patterns: k.Patterns, DocumentKey: k.Format.DocumentKey,
 		ExcludeCollections: k.Format.ExcludeCollections, ExcludeFields: k.Format.ExcludeFields, Routes: k.Format.Routes,
 		Format: kafka.Format(k.Format.Format), TopicPrefix: k.Format.TopicPrefix, Canonical: k.Format.Canonical, Avro: k.Format.Avro,
 		Tombstones: k.Format.Tombstones, Schemas: k.Format.Schemas, Unwrap: kafka.Unwrap(k.Format.Unwrap), Compat: k.Format.Compat,
 	}))
-	env.closers = append(env.closers, func(context.Context) { topics.Close() })
+	env.closers = append(env.closers, func(ctx context.Context) {
+		topics.Close()
+		release(ctx)
+	})
 	s.sink = topics
 	s.migrate = func(ctx context.Context) error { return topics.Create(ctx, s.name) }
 	s.script = func() string { return topics.Script(s.name) }

@@ -22,9 +22,14 @@ type pipelineFile struct {
 	config      *config.File
 	path        string
 	inDirectory bool
+	clients     *clients // those of the whole process
 	// At most one of these is set. Both are nil if the command does not need the source.
 	mongoClient *mongo.Client
 	kafkaSource *kafka.Source
+}
+
+func (a *app) newPipelineFile(set *config.Set, file *config.File) *pipelineFile {
+	return &pipelineFile{config: file, path: file.Path, inDirectory: set.Directory, clients: &a.clients}
 }
 
 // hasSource reports whether the source has a client. It is false if f is nil.
@@ -36,12 +41,11 @@ func (env *setup) connectSource(f *pipelineFile) error {
 	if k := f.config.Source.Kafka; k != nil {
 		return env.connectKafkaSource(f, k)
 	}
-	client, err := connect.MongoDB(f.config.Source.MongoDB.URL.Reveal())
+	client, release, err := f.clients.mongoDBClient(f.config)
 	if err != nil {
 		return fmt.Errorf("mongodb.url: %w", err)
 	}
-	f.mongoClient = client
-	env.closeMongoDB(client)
+	f.mongoClient, env.closers = client, append(env.closers, release)
 	return nil
 }
 
@@ -53,15 +57,16 @@ func (env *setup) closeMongoDB(client *mongo.Client) {
 // mongodb+srv:// URL, which takes a long time while DNS is down.
 func (env *setup) connectMongoDBIfQuick() {
 	type created struct {
-		file   *pipelineFile
-		client *mongo.Client
+		file    *pipelineFile
+		client  *mongo.Client
+		release func(context.Context)
 	}
 	files := slices.DeleteFunc(slices.Clone(env.files), (*pipelineFile).hasSource)
 	results := make(chan created, len(files))
 	for _, f := range files {
 		go func() {
-			client, _ := connect.MongoDB(f.config.Source.MongoDB.URL.Reveal()) // the commands that need it report the error
-			results <- created{f, client}
+			client, release, _ := f.clients.mongoDBClient(f.config) // the commands that need it report the error
+			results <- created{f, client, release}
 		}()
 	}
 	timeout := time.After(optionalLookupTimeout)
@@ -70,7 +75,7 @@ func (env *setup) connectMongoDBIfQuick() {
 		case result := <-results:
 			if result.client != nil {
 				result.file.mongoClient = result.client
-				env.closeMongoDB(result.client)
+				env.closers = append(env.closers, result.release)
 			}
 		case <-timeout:
 			return

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -21,6 +22,12 @@ const (
 	applicationName = "tidemark"
 	// Besides one connection for each lane, a stream needs these to read and update its ledger.
 	spareConnections = 2
+
+	// A pool that many sinks share has room for sharedLanes lanes of one sink, and for sharedSpare connections besides. The
+	// sinks take turns, so it fills only if many of them are slow or blocked at once.
+	sharedLanes, sharedSpare = 16, 24
+	// sharedIdleTime is how soon a shared pool closes the connections that a burst of work has left.
+	sharedIdleTime = 10 * time.Second
 )
 
 // Postgres returns a pool for a sink with that many lanes. It does not connect yet.
@@ -29,6 +36,33 @@ func Postgres(ctx context.Context, url string, lanes int) (*pgxpool.Pool, error)
 	if err != nil {
 		return nil, err
 	}
+	return newPool(ctx, config, lanes)
+}
+
+// SharedLanes rounds a sink's lanes up, so that most sinks with the URL ask SharedPostgres for the same pool.
+func SharedLanes(url string, lanes int) int {
+	if strings.Contains(url, "pool_max_conns") { // that limit is raised only as far as the sink needs
+		return lanes
+	}
+	return max(lanes, sharedLanes)
+}
+
+// SharedPostgres returns a pool for any number of sinks with up to that many lanes. The URL's own settings come first.
+func SharedPostgres(ctx context.Context, url string, lanes int) (*pgxpool.Pool, error) {
+	config, err := parse(url, pgxpool.ParseConfig)
+	if err != nil {
+		return nil, err
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		config.MaxConns = int32(lanes + sharedSpare)
+	}
+	if !strings.Contains(url, "pool_max_conn_idle_time") {
+		config.MaxConnIdleTime, config.HealthCheckPeriod = sharedIdleTime, min(config.HealthCheckPeriod, sharedIdleTime/2)
+	}
+	return newPool(ctx, config, lanes)
+}
+
+func newPool(ctx context.Context, config *pgxpool.Config, lanes int) (*pgxpool.Pool, error) {
 	config.MaxConns = max(config.MaxConns, int32(lanes+spareConnections))
 	config.PingTimeout = cmp.Or(config.PingTimeout, limits.PostgresConnectTimeout)
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, limits.PostgresConnectTimeout)

@@ -51,8 +51,10 @@ func MongoDB(url string) (*mongo.Client, error) {
 	})
 }
 
+// mongoSettings sets no limit on the connections, because each stream keeps one busy while it waits for changes.
 func mongoSettings(url string) *options.ClientOptions {
-	return options.Client().SetAppName(applicationName).SetHeartbeatInterval(mongoHeartbeat).SetConnectTimeout(mongoConnectTimeout).ApplyURI(url)
+	return options.Client().SetAppName(applicationName).SetHeartbeatInterval(mongoHeartbeat).SetConnectTimeout(mongoConnectTimeout).
+		SetMaxPoolSize(0).ApplyURI(url)
 }
 
 // lookUpServers returns a fault if text is a mongodb+srv:// URL with one host, whose SRV records cannot be looked up.
