@@ -24,7 +24,7 @@ const (
 // cases are run in this order. Each has a file of its own.
 var cases = []benchCase{
 	insertsCase, updatesCase, kafkaCase, routesCase, avroCase, readersCase, copyCase, foldCase, columnsCase, conversionsCase, parkCase,
-	tenantsCase, viewsCase, latencyCase, delayCase, idleCase,
+	tenantsCase, viewsCase, latencyCase, delayCase, idleCase, pipelinesCase,
 	wideCase, largeCase, longBacklogCase, longWalksCase, hugeDocumentsCase, largeRowsCase, largeRecordsCase, viewMemoryCase,
 	collectionsCase, // last, because it leaves the broker with many topics
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime"
 	"strconv"
@@ -17,9 +18,9 @@ import (
 var errExited = errors.New("tidemark exited before it was asked to")
 
 // whileRunning does work beside `tidemark run`, which must last until the work is done and then stop cleanly.
-func (r *round) whileRunning(ctx context.Context, work func(ctx context.Context, pid int) error) error {
+func (r *round) whileRunning(ctx context.Context, work func(ctx context.Context, pid int) error, flags ...string) error {
 	var log bytes.Buffer
-	cmd := r.Command(r.Binary(), "run")
+	cmd := r.Command(r.Binary(), append([]string{"run"}, flags...)...)
 	cmd.Stdout, cmd.Stderr = &log, &log
 	process, err := r.Launch(cmd)
 	if err != nil {
@@ -70,4 +71,21 @@ func cpuTime(ctx context.Context, pid int) (time.Duration, error) {
 		return 0, fmt.Errorf("ask ps for the CPU time of process %d: %w", pid, err)
 	}
 	return time.Duration((60*minutes + seconds) * float64(time.Second)), nil
+}
+
+// residentBytes returns the memory that a running process has now.
+func residentBytes(ctx context.Context, pid int) (int64, error) {
+	var size, resident int64
+	if runtime.GOOS == "linux" {
+		pages, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+		if err == nil {
+			_, err = fmt.Sscan(string(pages), &size, &resident)
+		}
+		return resident * int64(os.Getpagesize()), err
+	}
+	kibibytes, err := exec.CommandContext(ctx, "ps", "-o", "rss=", "-p", strconv.Itoa(pid)).Output()
+	if err == nil {
+		_, err = fmt.Sscan(string(kibibytes), &resident)
+	}
+	return resident << 10, err
 }
