@@ -85,7 +85,7 @@ func (t *tail) choose() error {
 		}
 	}
 	t.request = s.sourceRequest()
-	t.request.Hurry = false
+	t.request.ReadOnly, t.request.Hurry = true, false
 	t.request.Needs = slices.DeleteFunc(slices.Clone(t.request.Needs), func(n Need) bool {
 		if n.Origins {
 			return !slices.Contains(t.targets.Names(), n.Target)

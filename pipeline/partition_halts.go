@@ -78,7 +78,7 @@ func (g *partitionGroup) runAssignedAndStay(ctx context.Context) error {
 		if !errors.Is(halt, ErrHalted) || s.settings.OnHalt == nil {
 			return halt
 		}
-		s.log.Error("this stream is not running, and waits for an operator", "runbook", halt.Error())
+		s.log.Error("this stream is not running, and waits for an operator", "runbook", halt.Error(), "more", explainCommand(halt))
 		failure := failureOf(sinkFault(halt))
 		notify(s.hooks.Waiting, Status{Name: s.name, State: StateHalted, Cause: failure.Cause, Runbook: halt.Error(), Brief: failure.Message})
 		s.settings.OnHalt(halt)

@@ -107,9 +107,9 @@ type haltFollower struct {
 func (r *streamRunner) followHalt(ctx context.Context, halt error) (retry bool, standing error) {
 	s, f := r.stream, &haltFollower{runner: r, halt: halt}
 	if s.partitioned {
-		s.log.Error("this partition is not running; the others continue", "runbook", halt.Error())
+		s.log.Error("this partition is not running; the others continue", "runbook", halt.Error(), "more", explainCommand(halt))
 	} else {
-		s.log.Error("this stream is not running, and waits for an operator", "runbook", halt.Error())
+		s.log.Error("this stream is not running, and waits for an operator", "runbook", halt.Error(), "more", explainCommand(halt))
 	}
 	f.show(Status{Name: s.name})
 	for !f.mayRetry(ctx) {

@@ -33,6 +33,8 @@ type Request struct {
 	Needs  []Need
 	// Hurry asks the source to reach Facts.Head as soon as it can, even at some cost to its servers.
 	Hurry bool
+	// ReadOnly says that the source must write nothing, not even a no-op that would make it faster.
+	ReadOnly bool
 	// Checking says that the request is for the audit of Check, which also reports what is too uncertain to be a
 	// running stream's warning, such as a mapped field that no sampled document has.
 	Checking bool

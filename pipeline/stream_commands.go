@@ -137,3 +137,6 @@ func (s *stream) rebuildCommand(targets plan.Targets) string {
 	}
 	return "`tidemark rebuild " + shell.Quote(sink) + "`"
 }
+
+// explainCommand returns the command that prints the runbook for a halt.
+func explainCommand(halt error) string { return "tidemark explain " + string(sinkFault(halt).Cause) }

@@ -18,12 +18,17 @@ import (
 // shownKeys is how many _ids of each kind the text output lists. The JSON output has all that the sink kept.
 const shownKeys = 20
 
+// verifyFlags holds the flags of verify.
+type verifyFlags struct {
+	repair  bool
+	origins originFlag
+	// id is nil without --id. The empty string is an id too.
+	id *string
+}
+
 func (a *app) verifyCommand() *cobra.Command {
-	var repair bool
-	var id string
-	var origins originFlag
-	var cmd *cobra.Command
-	cmd = &cobra.Command{
+	var flags verifyFlags
+	cmd := &cobra.Command{
 		Use:   "verify [SINK[.TABLE]]",
 		Short: "Compare the tables or topics with the source, while writes continue",
 		Long: "Compare each table's rows, or the last record of each key in each topic, with the source, and list what is\n" +
@@ -36,41 +41,64 @@ func (a *app) verifyCommand() *cobra.Command {
 		RunE: a.withSetup(true, func(ctx context.Context, env *setup, args []string) error {
 			sinks, tables := splitTarget(env.streams, args)
 			streams, err := a.selectStreams(env, env.streams, sinks)
+			if err == nil && flags.id != nil && len(tables) == 0 {
+				err = a.usageError(errors.New("--id needs a table; name it as SINK.TABLE"))
+			}
 			if err == nil {
-				streams, err = origins.limit(streams)
+				streams, err = flags.origins.limit(streams)
 			}
-			if err != nil {
+			if err == nil && flags.repair {
+				err = a.confirm(ctx, describeRepairs(streams, tables, flags)...)
+			}
+			switch {
+			case err != nil:
 				return err
+			case flags.id != nil:
+				return a.verifyRow(ctx, streams[0], tables[0], *flags.id, flags.repair)
 			}
-			if cmd.Flags().Changed("id") {
-				if len(tables) == 0 {
-					return a.usageError(errors.New("--id needs a table; name it as SINK.TABLE"))
-				}
-				return a.verifyRow(ctx, streams[0], tables[0], id, repair)
-			}
-			compare := pipeline.Verify
-			if repair {
-				compare = pipeline.Repair
-			}
-			results, failures := forEachStream(a, streams, func(s stream) (verifyResult, error) {
-				v, err := compare(ctx, s.name, s.file.source(), s.sink, append(slices.Clone(s.options), pipeline.OnlyTargets(tables...))...)
-				result := newVerifyResult(s, v, repair)
-				result.Origins, result.argument = origins, strings.Join(append([]string{s.sinkName}, tables...), ".")
-				if len(v.Findings) > 0 { // one view's query may have failed, and the other findings still count
-					result.failure, err = err, nil
-				}
-				return result, err
-			})
-			for _, result := range results {
-				failures = errors.Join(failures, result.failure)
-			}
-			writeErr, problems := writeResults(a, results)
-			return errors.Join(failures, writeErr, problems)
+			return a.verifyTargets(ctx, streams, tables, flags)
 		}),
 	}
-	cmd.Flags().BoolVar(&repair, "repair", false, "fix the differences that are found")
-	cmd.Flags().StringVar(&id, "id", "", "only the row with this `ID`, spelled as in the table's id column")
-	return a.addJSONFlag(origins.addTo(cmd))
+	cmd.Flags().BoolVar(&flags.repair, "repair", false, "fix the differences that are found")
+	cmd.Flags().Func("id", "only the row with this `ID`, spelled as in the table's id column", func(id string) error {
+		flags.id = &id
+		return nil
+	})
+	return a.addYesFlag(a.addJSONFlag(flags.origins.addTo(cmd)))
+}
+
+// describeRepairs says what a repair of these tables, or of all, does to each stream.
+func describeRepairs(streams []stream, tables []string, flags verifyFlags) (effects []string) {
+	for _, s := range streams {
+		what := cmp.Or(strings.Join(tables, ""), "everything") + ofOrigins(flags.origins)
+		if flags.id != nil {
+			what = "the row " + *flags.id + " of " + what
+		}
+		effects = append(effects, fmt.Sprintf("This repairs %s in %s. It writes what the sink lacks or has wrong, and deletes what the source does not have.", what, s.name))
+	}
+	return effects
+}
+
+// verifyTargets verifies the given tables of the streams, or all of their targets.
+func (a *app) verifyTargets(ctx context.Context, streams []stream, tables []string, flags verifyFlags) error {
+	compare := pipeline.Verify
+	if flags.repair {
+		compare = pipeline.Repair
+	}
+	results, failures := forEachStream(a, streams, func(s stream) (verifyResult, error) {
+		v, err := compare(ctx, s.name, s.file.source(), s.sink, append(slices.Clone(s.options), pipeline.OnlyTargets(tables...))...)
+		result := newVerifyResult(s, v, flags.repair)
+		result.Origins, result.argument = flags.origins, strings.Join(append([]string{s.sinkName}, tables...), ".")
+		if len(v.Findings) > 0 { // one view's query may have failed, and the other findings still count
+			result.failure, err = err, nil
+		}
+		return result, err
+	})
+	for _, result := range results {
+		failures = errors.Join(failures, result.failure)
+	}
+	writeErr, problems := writeResults(a, results)
+	return errors.Join(failures, writeErr, problems)
 }
 
 type verifyResult struct {

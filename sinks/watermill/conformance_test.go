@@ -54,6 +54,7 @@ func TestOnRealServers(t *testing.T) {
 		"PartitionsShareNoID":           partitionsShareNoID,
 		"FlakyPublisherGetsFewRepeats":  flakyPublisherGetsFewRepeats,
 		"ProjectorsChooseTheMessages":   projectorsChooseTheMessages,
+		"TailWritesNothing":             tailShowsMessagesAndWritesNothing,
 		"EventProcessorGetsAllInOrder":  eventProcessorGetsAllInOrder,
 		"UnansweredMessageIsReported":   unansweredMessageIsReported,
 		"EachHandlerGetsEveryMessage":   eachHandlerGetsEveryMessage,

@@ -66,9 +66,13 @@ func newFeed(s *Source, request pipeline.Request, watched *watchlist.List, secon
 	f.history = &history.Checker{Client: client, Watched: watched, OnCollections: f.warnOfImages}
 	f.logs = slices.DeleteFunc(slices.Clone(request.Needs), func(n pipeline.Need) bool { return n.EventLog == nil })
 	f.copier = copier.New(client, &f.duplicates, secondaries)
+	nudge := s.nudge
+	if request.ReadOnly {
+		nudge = 0
+	}
 	f.stream = changestream.New(changestream.Settings{
 		Client: client, Watched: watched, Lookup: s.documents == Lookup, Images: s.documents == Images,
-		NudgeInterval: s.nudge, Cursors: s.cursors, Hurry: request.Hurry, Duplicates: &f.duplicates, CheckEvents: f.auditor.checkEvents,
+		NudgeInterval: nudge, Cursors: s.cursors, Hurry: request.Hurry, Duplicates: &f.duplicates, CheckEvents: f.auditor.checkEvents,
 	})
 	return f
 }
