@@ -109,6 +109,9 @@ func (f *pipelineFile) source(overrides ...mongodb.Option) pipeline.Source {
 	}
 	c := f.config.Source.MongoDB
 	options := []mongodb.Option{mongodb.WithDocuments(c.Documents), mongodb.WithReader(c.Reader), mongodb.WithNudge(c.Nudge), mongodb.WithCursors(c.Cursors)}
+	if c.CopyFromSecondary {
+		options = append(options, mongodb.CopyFromSecondary(connect.SecondaryFilter(c.URL.Reveal())...))
+	}
 	switch c.Start.Kind {
 	case config.StartNow:
 		options = append(options, mongodb.StartNow())

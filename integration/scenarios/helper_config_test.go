@@ -17,6 +17,7 @@ type config struct {
 
 	MongoURL, Database, Start, Documents, Reader, Nudge string
 	CopyRate                                            int
+	CopyFrom                                            string
 	// Source is YAML that replaces the MongoDB source.
 	Source string
 
@@ -48,6 +49,7 @@ source:
     {{with .Reader}}reader: {{.}}{{end}}
     {{with .Nudge}}nudge: {{.}}{{end}}
     {{with .CopyRate}}copy_rate: {{.}}{{end}}
+    {{with .CopyFrom}}copy_from: {{.}}{{end}}
 {{- end}}
 recovery:
   on_history_lost: {{or .OnHistoryLost "halt"}}

@@ -58,6 +58,8 @@ type MongoDB struct {
 	Cursors int
 	// CopyRate limits the documents per second that a stream reads for a copy, verify or rebuild. Zero is no limit.
 	CopyRate int
+	// CopyFromSecondary says that a copy, verify or rebuild reads from a secondary that has the URL's tags.
+	CopyFromSecondary bool
 }
 
 // Start is where a stream with no checkpoint begins.

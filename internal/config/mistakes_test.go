@@ -53,6 +53,7 @@ var mistakes = []struct{ text, want string }{
 	{minimal + "lease: soon", "12: lease: is not a duration" + leaseHint},
 	{minimal + "lease:", "12: lease: has no value" + leaseHint},
 	{minimal + "lease: {a: 1}", "12: lease: is a mapping" + leaseHint},
+	{inSource("copy_from: nearest"), "6: " + mongo + "copy_from: unknown value; expected primary or secondary"},
 	{inSource("nudge: 99ms"), "6: " + mongo + "nudge: is too short; expected 0 or a duration of at least 100ms, such as 10s or 2m"},
 	{inSink("lanes: 0"), lanesError},
 	{inSink("lanes: 65"), lanesError},

@@ -83,7 +83,7 @@ func decodeSource(f field) (source Source, watched sourceScope) {
 
 func decodeMongoDB(f field) (MongoDB, sourceScope) {
 	m := MongoDB{Start: Start{Kind: StartCopy}, Documents: mongodb.Lookup, Reader: mongodb.ReaderAuto}
-	cluster := false
+	cluster, copyFrom := false, "primary"
 	f.decode(
 		required("url", wantMongoDBURL, func(f field) { m.URL = f.url(wantMongoDBURL, mongoDBURL) }),
 		optional("database", func(f field) { m.Database = f.checkedName(CheckDatabase) }).ifAbsent(func(field) { cluster = true }),
@@ -93,7 +93,9 @@ func decodeMongoDB(f field) (MongoDB, sourceScope) {
 		optional("nudge", func(f field) { m.Nudge = f.duration(minNudge, true) }),
 		optional("cursors", func(f field) { m.Cursors = decodeCursors(f) }),
 		optional("copy_rate", func(f field) { m.CopyRate = f.integer(0, maxCopyRate) }),
+		optional("copy_from", oneOf(&copyFrom, "primary", "secondary")),
 	)
+	m.CopyFromSecondary = copyFrom == "secondary"
 	return m, sourceScope{database: m.Database, cluster: cluster, lacksImages: m.Documents != mongodb.Images}
 }
 
