@@ -32,7 +32,7 @@ func TestCopyGivesEachDocumentOnceUnderWrites(t *testing.T) {
 }
 
 func TestCrashAfterAnyStepCopiesNothingTwice(t *testing.T) {
-	const steps = 6 // the beginning, two chunks and an empty one, the last collection's end, and the walk's
+	const steps = 5 // the beginning, two chunks and an empty one, and the walk's end
 	for step := 1; step <= steps; step++ {
 		t.Run(strconv.Itoa(step), func(t *testing.T) {
 			simulateWithDocuments(t, func(s *harness) {

@@ -114,7 +114,7 @@ type attempt struct {
 func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 	return a.tx.Do(ctx, func(ctx context.Context) error {
 		if len(events) > 0 && events[0].Walk != nil && events[0].Walk.Mode.Compares() {
-			return a.comparisons.CompareChunk(ctx, a.tx, *events[0].Walk, events)
+			return a.compareChunk(ctx, events)
 		}
 		if err := a.tx.PrepareTopics(ctx, events); err != nil {
 			return err

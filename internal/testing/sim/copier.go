@@ -15,7 +15,10 @@ import (
 // copier is the feed of a World with documents. Its cursors are keys.
 type copier struct{ feed }
 
-var _ pipeline.Copier = copier{}
+var _ interface {
+	pipeline.Copier
+	pipeline.GroupCopier
+} = copier{}
 
 func head(l *oplog) checkpoint.Time { return l.head }
 
@@ -56,6 +59,22 @@ func (c copier) Collections(ctx context.Context, needs []pipeline.Need) (map[str
 
 func (c copier) Chunk(ctx context.Context, at checkpoint.Checkpoint, collection string, cursor []byte, limit int) (pipeline.Chunk, error) {
 	return c.chunk(ctx, at, collection, cursor, limit, func(d id, _ *entry) string { return d.key })
+}
+
+// Chunks answers fewer requests than it was given if a read fails.
+func (c copier) Chunks(ctx context.Context, at checkpoint.Checkpoint, requests []pipeline.ChunkRequest) (chunks []pipeline.Chunk, err error) {
+	for _, request := range requests {
+		chunk, err := c.Chunk(ctx, at, request.Collection, nil, request.Limit)
+		switch {
+		case err == nil:
+			chunks = append(chunks, chunk)
+		case len(chunks) == 0:
+			return nil, err
+		default:
+			return chunks, nil
+		}
+	}
+	return chunks, nil
 }
 
 // chunk reads documents in the order of their places.

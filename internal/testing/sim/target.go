@@ -180,9 +180,12 @@ var _ interface {
 	pipeline.Fitter
 	pipeline.Mailbox
 	pipeline.Parker
+	pipeline.WalkGrouper
 } = targetSink{}
 
 const parkedPage = 3
+
+func (targetSink) GroupsWalks(string) bool { return true }
 
 func (s targetSink) Needs() []pipeline.Need { return s.p.targets }
 

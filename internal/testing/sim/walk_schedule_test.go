@@ -16,6 +16,8 @@ import (
 
 const collections = "abcd" // those that the topic takes
 
+const groupShare = 10 // one schedule in so many has enough targets for their walks to be grouped
+
 // walkSchedule is a schedule with documents: it begins with a copy, and has deploys that add and change
 // targets, operators who verify and rebuild, and losses that the policy repairs.
 type walkSchedule struct {
@@ -36,6 +38,9 @@ func runWalkSchedule(t *testing.T, seed uint64) {
 		OnInvalidate: recovery.Rebuild, OnHistoryLost: recovery.Rebuild, OnMappingChange: recovery.Rebuild, OnBadEvent: recovery.Park,
 	}
 	s.planReleases(d, []sim.Target{sim.Sums("sums"), sim.Mirror("mirror"), sim.Topic("topic")})
+	if newRandom(seed, "group").oneIn(groupShare) {
+		s.addGroup()
+	}
 	for n := range d.IntN(3 * s.keys) {
 		s.world.Transact(s.change(d, "old"+strconv.Itoa(n), false))
 	}
@@ -55,6 +60,16 @@ func (s *walkSchedule) planReleases(d random, all []sim.Target) {
 			n++
 		} else {
 			all[d.IntN(n)].Version++
+		}
+	}
+}
+
+// addGroup adds the same further targets to each release.
+func (s *walkSchedule) addGroup() {
+	for i := range s.releases {
+		s.releases[i] = append(s.releases[i], sim.Sums("more sums"))
+		for n := range 8 {
+			s.releases[i] = append(s.releases[i], sim.Mirror("mirror "+strconv.Itoa(n)))
 		}
 	}
 }
