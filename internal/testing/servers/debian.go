@@ -14,7 +14,9 @@ const debianInstaller = "apt-get"
 const debianLauncher = `#!/bin/sh
 root=$(dirname "$0")/..
 for libraries in "$root"/usr/lib/*-linux-*; do export LD_LIBRARY_PATH="$libraries"; done
-exec "$root/usr/sbin/$(basename "$0")" "$@"
+program="$root/usr/sbin/$(basename "$0")"
+[ -e "$program" ] || program="$root/usr/bin/$(basename "$0")"
+exec "$program" "$@"
 `
 
 // unpackDebian puts a package of the system's, and those that it needs and the system lacks, under prefix.

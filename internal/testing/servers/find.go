@@ -46,6 +46,7 @@ var products = map[string]product{
 	},
 	"redis":      {title: "Redis", pkg: "redis-server", programs: []string{"redis-server"}, oldest: 7, preferred: "8"},
 	"prometheus": {title: "Prometheus", pkg: "prometheus", programs: []string{"prometheus"}, oldest: 2, preferred: "2.34"},
+	"promtool":   {title: "promtool", pkg: "prometheus", programs: []string{"promtool"}, oldest: 2, preferred: "2", debian: true},
 	"golangci-lint": {
 		title: "golangci-lint", pkg: "golangci-lint", programs: []string{"golangci-lint"},
 		oldest: 2, preferred: "2.12",

@@ -15,7 +15,7 @@ import (
 
 func main() {
 	if len(os.Args) < 2 {
-		fmt.Fprintln(os.Stderr, "usage: install {mongodb|postgres|pgbouncer|kafka|registry|redis|prometheus|golangci-lint}[=VERSION]...")
+		fmt.Fprintln(os.Stderr, "usage: install {mongodb|postgres|pgbouncer|kafka|registry|redis|prometheus|promtool|golangci-lint}[=VERSION]...")
 		os.Exit(2)
 	}
 	for _, arg := range os.Args[1:] {
