@@ -25,7 +25,7 @@ groups:
         annotations:
           summary: "{{ $labels.stream }} has been retrying after an error for five minutes."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/runbooks.md#recovering"
-      # A process exits when its last stream halts, so the missing metrics are the only sign of that halt.
+      # Without --stay, a process exits when its last stream halts. The missing metrics are then the only sign of that halt.
       - alert: TidemarkAbsent
         expr: absent(tidemark_state{state!="standby"} == 1)
         for: 2m
@@ -41,18 +41,31 @@ groups:
           summary: "No scraped process holds the lease of {{ $labels.stream }}."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#no-holder"
       - alert: TidemarkLagging
-        expr: max by (stream) (tidemark_lag_seconds) > 300
+        expr: max by (stream) (tidemark_lag_seconds) > 300 unless on (stream) (tidemark_state{state="paused"} == 1)
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.stream }} is {{ $value | humanizeDuration }} behind."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#lag"
       - alert: TidemarkHistoryAtRisk
-        expr: max by (stream) (tidemark_oplog_headroom_seconds) < (max by (stream) (tidemark_lag_seconds) > 60)
+        expr: >-
+          max by (stream) (tidemark_oplog_headroom_seconds) < (max by (stream) (tidemark_lag_seconds) > 60)
+          unless on (stream) (tidemark_state{state="paused"} == 1)
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.stream }} is behind by over half of the oplog window, and has {{ $value | humanizeDuration }} of headroom left."
+          runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#oplog-headroom"
+      # A paused stream falls behind on purpose, so it has this rule in place of the two above.
+      - alert: TidemarkPauseRunningOut
+        expr: >-
+          (max by (stream) (tidemark_oplog_headroom_seconds) < 3600
+          or max by (stream) (tidemark_oplog_headroom_seconds) < max by (stream) (tidemark_lag_seconds))
+          and on (stream) (tidemark_state{state="paused"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.stream }} is paused, and has {{ $value | humanizeDuration }} of oplog headroom left. Resume it, or enlarge the oplog."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#oplog-headroom"
       # The two-hour wait gives a new replica set's oplog time to grow.
       - alert: TidemarkOplogShort
@@ -90,3 +103,10 @@ groups:
         annotations:
           summary: "{{ $labels.stream }} has skipped changes and recorded a gap, so its sink may differ from the source."
           runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/copy.md#after-a-gap"
+      - alert: TidemarkReloadFailed
+        expr: min by (instance) (tidemark_config_last_reload_successful) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not reload its configuration, and still runs the earlier one."
+          runbook_url: "https://github.com/tidemark-cdc/tidemark/blob/main/docs/monitoring.md#a-failed-reload"

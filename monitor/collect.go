@@ -14,7 +14,7 @@ const stateStandby pipeline.State = "standby"
 
 var states = []pipeline.State{
 	pipeline.StateNew, pipeline.StateCopying, pipeline.StateRunning, pipeline.StateRecovering, pipeline.StateBlocked,
-	pipeline.StateHalted, pipeline.StateStopped, stateStandby,
+	pipeline.StateHalted, pipeline.StatePaused, pipeline.StateStopped, stateStandby,
 }
 
 var viewStates = []pipeline.ViewFreshness{pipeline.ViewCurrent, pipeline.ViewBehind, pipeline.ViewFilling, pipeline.ViewFailed}
@@ -38,6 +38,13 @@ var (
 	refreshDesc  = describe("tidemark_view_refreshed_timestamp_seconds", "When a view was last computed whole.", "view")
 	otherDesc    = describe("tidemark_other_total", "Any further count of the source or the sink.", "name")
 
+	targetAppliedDesc = describe("tidemark_target_applied_total", "Changes that have taken effect in a target, over the stream's life.", "target")
+	targetCopiedDesc  = describe("tidemark_target_copied_total", "Documents that were copied into a target, over the stream's life.", "target")
+	targetParkedDesc  = describe("tidemark_target_parked_events", "Events that are parked for a target.", "target")
+
+	reloadOKDesc   = prometheus.NewDesc("tidemark_config_last_reload_successful", "1 if the configuration was applied when it was last read.", nil, nil)
+	reloadTimeDesc = prometheus.NewDesc("tidemark_config_last_reload_success_timestamp_seconds", "When the configuration was last applied.", nil, nil)
+
 	counterDescs = map[string]*prometheus.Desc{
 		"late_lookups":        describe("tidemark_late_lookups_total", "Lookups that were too late for a document's exact state."),
 		"split_transactions":  describe("tidemark_split_transactions_total", "Source transactions that were too large to apply whole."),
@@ -50,7 +57,7 @@ var (
 // Describe implements prometheus.Collector.
 func (m *Monitor) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{stateDesc, lagDesc, markDesc, headroomDesc, parkedDesc, warningDesc, gapsDesc, lastGapDesc,
-		doneDesc, totalDesc, viewDesc, refreshDesc, otherDesc} {
+		doneDesc, totalDesc, viewDesc, refreshDesc, otherDesc, targetAppliedDesc, targetCopiedDesc, targetParkedDesc, reloadOKDesc, reloadTimeDesc} {
 		out <- desc
 	}
 	for _, desc := range counterDescs {
@@ -61,7 +68,7 @@ func (m *Monitor) Describe(out chan<- *prometheus.Desc) {
 	}
 }
 
-// Collect implements prometheus.Collector. It waits for no server.
+// Collect implements prometheus.Collector. It does not depend on any server.
 func (m *Monitor) Collect(out chan<- prometheus.Metric) {
 	for _, v := range m.shown() {
 		v.collect(out)
@@ -69,6 +76,23 @@ func (m *Monitor) Collect(out chan<- prometheus.Metric) {
 	for _, vec := range m.meters.all() {
 		vec.Collect(out)
 	}
+	m.lastReload().collect(out)
+}
+
+func (r reloadState) collect(out chan<- prometheus.Metric) {
+	if !r.at.IsZero() {
+		out <- prometheus.MustNewConstMetric(reloadOKDesc, prometheus.GaugeValue, oneIf(r.failure == ""))
+	}
+	if !r.succeededAt.IsZero() {
+		out <- prometheus.MustNewConstMetric(reloadTimeDesc, prometheus.GaugeValue, float64(r.succeededAt.Unix()))
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }
 
 // collect omits the values that are not known, because a zero would look like a measurement.
@@ -91,19 +115,21 @@ func (v view) collect(out chan<- prometheus.Metric) {
 			gauge(lastGapDesc, float64(v.Gaps[len(v.Gaps)-1].At.Unix()))
 		}
 	}
-	// Only the process that holds the stream, or in which it has ended, reports its progress.
-	if v.role != roleHolder && v.role != roleEnded || v.Lanes == 0 {
+	if !v.role.reportsProgress() || v.Lanes == 0 {
 		return
 	}
-	warning := 0.0
-	if v.Warning != "" {
-		warning = 1
-	}
-	gauge(warningDesc, warning)
+	gauge(warningDesc, oneIf(v.Warning != ""))
 	gauge(lagDesc, v.Lag.Seconds())
 	gauge(markDesc, float64(v.Mark.Time.Seconds()))
 	if v.headroom != nil {
 		gauge(headroomDesc, *v.headroom)
+	}
+	for _, t := range v.Targets {
+		out <- prometheus.MustNewConstMetric(targetAppliedDesc, prometheus.CounterValue, float64(t.Applied), v.Name, label(t.Name))
+		out <- prometheus.MustNewConstMetric(targetCopiedDesc, prometheus.CounterValue, float64(t.Copied), v.Name, label(t.Name))
+		if v.ledgerRead {
+			gauge(targetParkedDesc, float64(t.Parked), label(t.Name))
+		}
 	}
 	for _, walk := range v.Walks {
 		gauge(doneDesc, float64(walk.Done), label(walk.Target), label(walk.Mode))

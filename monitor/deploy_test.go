@@ -34,12 +34,15 @@ func everything(t *testing.T) *Monitor {
 	m, status := New(), running(time.Now())
 	status.Gaps, status.Parked = []checkpoint.Gap{{At: time.Now()}}, 3
 	status.Walks = []pipeline.Progress{{Target: "orders\xff", Mode: pipeline.WalkCopy, Done: 1, Total: 2}}
+	status.Targets = []pipeline.TargetStatus{{Name: "orders", Applied: 5, Copied: 1, Parked: 3}}
 	status.Views = []pipeline.ViewStatus{{Name: "revenue", Freshness: pipeline.ViewCurrent, Refreshed: time.Now()}}
 	status.Counters = map[string]int64{"late_lookups": 1, "split_transactions": 1, "replaced_characters": 1, "nulled_values": 1, "duplicate_ids": 1, "a sink's own": 1}
 	attached := fake(t, m, hooks.Probe[pipeline.Status]{Stream: "s", Read: stored(status), Oldest: func(context.Context) (checkpoint.Time, error) { return 1, nil }})
 	attached.Holding(status)
 	_, ended := attached.Attempt(t.Context(), 0, 1)
 	ended(hooks.AttemptResult{Applied: 1, Committed: true})
+	m.Reloaded(nil)
+	m.shown()
 	m.streams["s"].polls.Wait()
 	return m
 }
@@ -82,8 +85,8 @@ func groups(pattern, text string) (all [][]string) {
 func TestAlertsDashboardAndManualUseWhatIsServed(t *testing.T) {
 	_, body := get(everything(t), "/metrics")
 	served := map[string]string{} // the labels of all of a metric's series
-	for _, series := range groups(`(?m)^(tidemark_\w+)\{(.*)\} `, body) {
-		served[series[0]] += "," + series[1]
+	for _, series := range groups(`(?m)^(tidemark_\w+)(?:\{(.*)\})? `, body) {
+		served[series[0]] += `,instance="Prometheus adds it",` + series[1]
 	}
 	check := func(expr, text string) {
 		selectors, grouped := groups(`(tidemark_\w+)(?:\{(.*?)\})?`, expr), []string{}

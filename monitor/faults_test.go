@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/monitor/internal/history"
 	"github.com/tidemark-cdc/tidemark/pipeline"
+	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
@@ -159,9 +159,9 @@ func (s *site) eachFaultShowsAndPasses() {
 		before := value(n.Monitor, "tidemark_reopens_total", "cause="+cause)
 		strike()
 		s.awaitAbove(n, before, "tidemark_reopens_total", "cause="+cause)
-		integration.Eventually(s.t, "the runbook among the recoveries", func() error {
+		integration.Eventually(s.t, "the cause among the recoveries", func() error {
 			episodes := n.views()[0].episodes
-			if !slices.ContainsFunc(episodes[max(0, len(episodes)-3):], func(e history.Episode) bool { return strings.HasSuffix(e.Runbook, "#"+cause+")") }) {
+			if !slices.ContainsFunc(episodes[max(0, len(episodes)-3):], func(e history.Episode) bool { return slices.Contains(e.Causes, recovery.Cause(cause)) }) {
 				return fmt.Errorf("there are %+v", episodes)
 			}
 			return nil

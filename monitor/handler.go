@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/tidemark-cdc/tidemark/internal/sleep"
 	"github.com/tidemark-cdc/tidemark/internal/statusjson"
 	"github.com/tidemark-cdc/tidemark/monitor/internal/history"
 )
@@ -44,14 +45,30 @@ func (m *Monitor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (m *Monitor) newRoutes() map[string]http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return map[string]http.Handler{
+	routes := map[string]http.Handler{
 		"":        newPage(),
 		"metrics": promhttp.HandlerFor(prometheus.GathererFunc(cached(registry.Gather)), promhttp.HandlerOpts{}),
 		"healthz": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }),
 		"readyz":  http.HandlerFunc(m.serveReadiness),
 		"status":  serveJSON(m.status),
-		"history": serveJSON(m.history),
+		"history": m.servePage(serveJSON(m.history)),
 	}
+	addRunbooks(routes)
+	return routes
+}
+
+// servePage notes that a page is open. A browser slows the timers of a hidden page down so much that it would miss a halt,
+// so such a page asks with ?wait, and the time between its requests passes here.
+func (m *Monitor) servePage(history http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		m.mu.Lock()
+		m.pageAskedAt = time.Now()
+		m.mu.Unlock()
+		if r.URL.Query().Has("wait") && sleep.For(r.Context(), pagePollInterval) != nil {
+			return
+		}
+		history.ServeHTTP(w, r)
+	})
 }
 
 func (m *Monitor) serveReadiness(w http.ResponseWriter, _ *http.Request) {
@@ -82,27 +99,33 @@ type streamJSON struct {
 func (v view) json() streamJSON { return streamJSON{statusjson.Of(v.Status), v.role, v.headroom} }
 
 func (m *Monitor) status() ([]byte, error) {
-	streams := []streamJSON{}
+	reply := struct {
+		Streams     []streamJSON `json:"streams"`
+		ReloadError string       `json:"reload_error,omitempty"`
+	}{[]streamJSON{}, m.lastReload().failure}
 	for _, v := range m.shown() {
-		streams = append(streams, v.json())
+		reply.Streams = append(reply.Streams, v.json())
 	}
-	return json.MarshalIndent(map[string][]streamJSON{"streams": streams}, "", "  ")
+	return json.MarshalIndent(reply, "", "  ")
 }
 
 // history returns the JSON that the page reads. Its form may change with any release.
 func (m *Monitor) history() ([]byte, error) {
 	type entry struct {
 		streamJSON
-		Points     []history.Point   `json:"points"`
-		Recoveries []history.Episode `json:"recoveries"`
+		Advice      string             `json:"advice,omitempty"`
+		SecondsLeft map[string]float64 `json:"seconds_left,omitempty"`
+		Points      []history.Point    `json:"points"`
+		Recoveries  []history.Episode  `json:"recoveries"`
 	}
 	reply := struct {
-		Now     int64   `json:"now"`
-		Span    float64 `json:"span"`
-		Streams []entry `json:"streams"`
-	}{time.Now().Unix(), history.Span.Seconds(), []entry{}}
+		Now         int64   `json:"now"`
+		Span        float64 `json:"span"`
+		Streams     []entry `json:"streams"`
+		ReloadError string  `json:"reload_error,omitempty"`
+	}{time.Now().Unix(), history.Span.Seconds(), []entry{}, m.lastReload().failure}
 	for _, v := range m.shown() {
-		reply.Streams = append(reply.Streams, entry{v.json(), v.points, v.episodes})
+		reply.Streams = append(reply.Streams, entry{v.json(), v.Advice, v.secondsLeft, v.points, v.episodes})
 	}
 	return json.Marshal(reply)
 }
@@ -142,6 +165,10 @@ var (
 	pageHTML string
 	//go:embed page/page.css
 	pageCSS string
+	//go:embed page/dom.js
+	domJS string
+	//go:embed page/card.js
+	cardJS string
 	//go:embed page/page.js
 	pageJS string
 )
@@ -154,7 +181,7 @@ func newPage() http.Handler {
 		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 	}
 	unix := strings.NewReplacer("\r\n", "\n") // a browser normalizes line breaks before it computes the hash
-	style, script := unix.Replace(pageCSS), unix.Replace(pageJS)
+	style, script := unix.Replace(pageCSS), unix.Replace(domJS+cardJS+pageJS)
 	page := strings.NewReplacer("<style>", "<style>"+style, "<script>", "<script>"+script).Replace(pageHTML)
 	policy := "default-src 'none'; script-src " + hash(script) + "; style-src " + hash(style) + "; connect-src 'self'; img-src data:; " +
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"

@@ -74,7 +74,7 @@ func (m *meters) of(name string) meter {
 		m.reopens.WithLabelValues(name, string(cause))
 	}
 	return meter{
-		events:   byOutcome(m.events, outcomeApplied, outcomeCopied, outcomeDuplicate, outcomeRolledBack),
+		events:   byOutcome(m.events, outcomeApplied, outcomeCopied, outcomeParked, outcomeDuplicate, outcomeRolledBack),
 		attempts: byOutcome(m.attempts, outcomeCommitted, outcomeDuplicate, outcomeBusy, outcomeFailed),
 		reopens:  m.reopens.MustCurryWith(prometheus.Labels{"stream": name}),
 		busy:     m.busy.WithLabelValues(name), leasesTaken: m.leasesTaken.WithLabelValues(name),
@@ -86,6 +86,7 @@ func (m meter) attempted(outcome string, events int, result hooks.AttemptResult,
 	m.attempts[outcome].Inc()
 	m.events[outcomeApplied].Add(float64(result.Applied))
 	m.events[outcomeCopied].Add(float64(result.Copied))
+	m.events[outcomeParked].Add(float64(result.Parked))
 	m.events[outcomeDuplicate].Add(float64(result.Duplicates))
 	switch outcome {
 	case outcomeFailed:
@@ -106,6 +107,7 @@ const (
 	outcomeDuplicate  = "duplicate"
 	outcomeApplied    = "applied"
 	outcomeCopied     = "copied"
+	outcomeParked     = "parked"
 	outcomeRolledBack = "rolled_back"
 )
 

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.opentelemetry.io/otel/trace"
@@ -31,8 +32,10 @@ type Monitor struct {
 	meters *meters
 	routes map[string]http.Handler
 
-	mu      sync.Mutex
-	streams map[string]*stream
+	mu          sync.Mutex
+	streams     map[string]*stream
+	reload      reloadState
+	pageAskedAt time.Time
 }
 
 // Option changes a Monitor.
@@ -60,16 +63,15 @@ func New(options ...Option) *Monitor {
 }
 
 // Option attaches the streams of a pipeline.Run. Each is shown while it runs. One that halts or cannot start
-// is shown until it is run again, and its servers are still asked about it until Run's context ends.
+// is shown until it is run again or removed, and its servers are still asked about it until Run's context ends.
 func (m *Monitor) Option() pipeline.Option {
 	return func(s *runconfig.Settings[pipeline.Status]) { s.Attach = m.attach }
 }
 
 func (m *Monitor) attach(ctx context.Context, probe hooks.Probe[pipeline.Status]) hooks.Hooks[pipeline.Status] {
 	s := m.add(ctx, probe)
-	s.refresh()
 	return hooks.Hooks[pipeline.Status]{
-		Holding: s.holding, Standby: s.standingBy, AcquireFailed: s.acquireFailed, Reopened: s.reopened, Attempt: s.attempt,
+		Holding: s.holding, Standby: s.standingBy, Waiting: s.waiting, AcquireFailed: s.acquireFailed, Reopened: s.reopened, Attempt: s.attempt,
 		Ended: func(failure hooks.Failure, halted bool) {
 			if failure.Cause == "" {
 				m.remove(s)
@@ -119,14 +121,18 @@ func (m *Monitor) remove(s *stream) {
 	}
 }
 
-// views returns the streams, sorted by name. It also starts the polls that are due, for the next request.
-func (m *Monitor) views() []view {
+// sorted returns the streams in the order of their names.
+func (m *Monitor) sorted() []*stream {
 	m.mu.Lock()
-	streams := slices.SortedFunc(maps.Values(m.streams), func(a, b *stream) int { return strings.Compare(a.name, b.name) })
-	m.mu.Unlock()
+	defer m.mu.Unlock()
+	return slices.SortedFunc(maps.Values(m.streams), func(a, b *stream) int { return strings.Compare(a.name, b.name) })
+}
+
+// views returns the streams as they are known now, and asks no server.
+func (m *Monitor) views() []view {
+	streams := m.sorted()
 	views := make([]view, len(streams))
 	for i, s := range streams {
-		s.refresh()
 		views[i] = s.view()
 	}
 	return views
@@ -134,5 +140,6 @@ func (m *Monitor) views() []view {
 
 // shown returns the views to serve. A partitioned source as a whole is omitted unless it has a problem.
 func (m *Monitor) shown() []view {
+	refresh(m.sorted())
 	return slices.DeleteFunc(m.views(), func(v view) bool { return v.group && v.role == roleStandby })
 }

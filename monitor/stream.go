@@ -22,8 +22,13 @@ const (
 	roleAcquiring role = "seeking" // the sink has not yet said who has the lease
 	roleHolder    role = "holder"
 	roleStandby   role = "standby"
-	roleEnded     role = "ended" // it has halted, or could not start
+	roleWaiting   role = "waiting" // the stream is paused or halted, and this process follows its ledger
+	roleEnded     role = "ended"   // it has halted, or could not start
 )
+
+// reportsProgress reports whether a process in this role exports the stream's lag, counts and warnings. A standby leaves
+// that to the holder.
+func (r role) reportsProgress() bool { return r == roleHolder || r == roleWaiting || r == roleEnded }
 
 // stream holds what the monitor knows about one stream.
 type stream struct {
@@ -38,7 +43,7 @@ type stream struct {
 
 	mu   sync.Mutex
 	role role
-	// own is the last status that this process had as the holder, and stored is the last one read from the sink.
+	// own is the last status that this process had as the holder or while waiting, and stored is the last one read from the sink.
 	own, stored pipeline.Status
 	ownAt       time.Time
 	holder      string
@@ -47,18 +52,25 @@ type stream struct {
 	oldest      checkpoint.Time
 	ledger      poll
 	oplog       poll
+	askedAt     time.Time // when somebody last read the monitor
 	history     history.History
 }
 
 // update changes the stream under its lock, and records the new status in the history.
 func (s *stream) update(change func()) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	change()
+	if s.isWatched() {
+		s.startDuePolls()
+	}
+	if s.role == roleStandby && !s.isWatched() { // a standby knows only what the polls tell it
+		s.history.Interrupt()
+		return
+	}
 	status := s.status()
 	status.Brief = withoutTokens(status.Brief)
 	s.history.Record(status)
-	s.mu.Unlock()
-	s.refresh()
 }
 
 func (s *stream) holding(status pipeline.Status) {
@@ -70,8 +82,7 @@ func (s *stream) holding(status pipeline.Status) {
 		case status.Owner == "":
 			s.role = roleAcquiring
 			if status.Lanes > 0 {
-				status.Parked, status.Gaps, status.Views = s.stored.Parked, s.stored.Gaps, s.stored.Views
-				s.stored = status
+				s.stored = withStored(status, s.stored)
 			}
 		case s.role != roleHolder:
 			s.role = roleHolder
@@ -82,6 +93,10 @@ func (s *stream) holding(status pipeline.Status) {
 		}
 		s.own, s.ownAt, s.failure = status, time.Now(), hooks.Failure{}
 	})
+}
+
+func (s *stream) waiting(status pipeline.Status) {
+	s.update(func() { s.role, s.own, s.ownAt, s.failure = roleWaiting, status, time.Now(), hooks.Failure{} })
 }
 
 func (s *stream) standingBy(holder string) {
@@ -98,7 +113,10 @@ func (s *stream) acquireFailed(failure hooks.Failure) {
 }
 
 func (s *stream) ended(failure hooks.Failure, halted bool) {
-	s.update(func() { s.role, s.failure, s.halted = roleEnded, failure, halted })
+	s.update(func() {
+		s.role, s.failure, s.halted = roleEnded, failure, halted
+		s.startDuePolls() // Run's context may end before anybody asks
+	})
 }
 
 func (s *stream) hasEnded() bool {
@@ -114,63 +132,4 @@ func (s *stream) reopened(failure hooks.Failure) {
 		defer s.mu.Unlock()
 		s.history.Open(failure.Cause, withoutTokens(failure.Message)).Reopens++
 	}
-}
-
-const (
-	holderPollInterval  = 5 * time.Second // a holder needs the sink only for parked events, gaps and views
-	standbyPollInterval = 2 * time.Second
-	oplogPollInterval   = 30 * time.Second
-	pollTimeout         = 5 * time.Second
-	// oplogMaxAge is how long the time of the oldest entry is trusted, because the oplog also advances during an outage.
-	oplogMaxAge = 2 * time.Minute
-)
-
-// poll is the state of one periodic request to a server. It never runs twice at once, and no request
-// to the monitor waits for it.
-type poll struct {
-	running  bool
-	due      time.Time
-	answered time.Time
-}
-
-// refresh starts the polls that are due. The stream's hooks and requests to the monitor call it, so it needs no timer.
-func (s *stream) refresh() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.probe.Read != nil {
-		every := holderPollInterval
-		if s.role == roleStandby {
-			every = standbyPollInterval
-		}
-		startPoll(s, &s.ledger, every, s.probe.Read, &s.stored)
-	}
-	if s.probe.Oldest != nil && (s.role == roleHolder || s.role == roleEnded) {
-		startPoll(s, &s.oplog, oplogPollInterval, s.probe.Oldest, &s.oldest)
-	}
-}
-
-// startPoll must be called with the stream locked. After an error it keeps the last answer, because the stream reports
-// its own faults.
-func startPoll[T any](s *stream, p *poll, every time.Duration, get func(context.Context) (T, error), into *T) {
-	if p.running || time.Now().Before(p.due) || s.ctx.Err() != nil {
-		return
-	}
-	p.running, p.due = true, time.Now().Add(every)
-	s.polls.Go(func() {
-		ctx, cancel := context.WithTimeout(s.ctx, pollTimeout)
-		defer cancel()
-		answer, err := get(ctx)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		p.running = false
-		if err == nil {
-			*into, p.answered = answer, time.Now()
-		}
-	})
-}
-
-func (s *stream) stopPolling() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cancel()
 }

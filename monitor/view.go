@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"errors"
 	"regexp"
 	"slices"
@@ -28,8 +29,10 @@ type view struct {
 	ledgerRead bool
 	// headroom is in seconds, and nil if it is not known.
 	headroom *float64
-	points   []history.Point
-	episodes []history.Episode
+	// secondsLeft estimates when each target's walk ends.
+	secondsLeft map[string]float64
+	points      []history.Point
+	episodes    []history.Episode
 }
 
 func (s *stream) view() view {
@@ -39,7 +42,7 @@ func (s *stream) view() view {
 		Status: redacted(s.status(), s.probe.Partition), role: s.role, group: s.probe.Read == nil, ledgerRead: !s.ledger.answered.IsZero(),
 		points: slices.Clip(s.history.Points), episodes: slices.Clone(s.history.Episodes),
 	}
-	v.Name = s.name
+	v.Name, v.secondsLeft = s.name, s.history.SecondsLeft(v.Walks)
 	if s.oldest != 0 && v.Lanes > 0 && time.Since(s.oplog.answered) < oplogMaxAge {
 		v.headroom = new(v.Mark.Time.Wall().Sub(s.oldest.Wall()).Seconds())
 	}
@@ -50,12 +53,10 @@ func (s *stream) view() view {
 func (s *stream) status() pipeline.Status {
 	status := s.stored
 	switch {
-	case s.role == roleHolder && (s.own.Lanes > 0 || s.stored.Lanes == 0):
-		status = s.own
-		status.Parked, status.Gaps, status.Views = s.stored.Parked, s.stored.Gaps, s.stored.Views
-		return status
+	case s.role == roleWaiting, s.role == roleHolder && (s.own.Lanes > 0 || s.stored.Lanes == 0):
+		return withStored(s.own, s.stored)
 	case s.role == roleHolder && s.own.Cause != "": // it has not read its ledger yet
-		return withFailure(status, s.own.State, s.own.Owner, hooks.Failure{Cause: s.own.Cause, Message: s.own.Brief})
+		return withFailure(status, s.own.State, s.own.Owner, hooks.Failure{Cause: s.own.Cause, Message: s.own.Brief, Advice: s.own.Advice})
 	case s.role == roleHolder:
 		return withFailure(status, pipeline.StateRecovering, s.own.Owner, starting)
 	case s.role == roleStandby && status.Owner == s.holder:
@@ -72,9 +73,26 @@ func (s *stream) status() pipeline.Status {
 	return withFailure(status, pipeline.StateRecovering, "", starting)
 }
 
+// withStored adds to a status from the hooks what only a reading of the sink has.
+func withStored(own, stored pipeline.Status) pipeline.Status {
+	own.Parked, own.Gaps, own.Views = stored.Parked, stored.Gaps, stored.Views
+	own.Targets = slices.Clone(own.Targets)
+	for _, t := range stored.Targets {
+		if t.Parked == 0 {
+			continue
+		}
+		i, found := slices.BinarySearchFunc(own.Targets, t.Name, func(t pipeline.TargetStatus, name string) int { return cmp.Compare(t.Name, name) })
+		if !found {
+			own.Targets = slices.Insert(own.Targets, i, t)
+		}
+		own.Targets[i].Parked, own.Targets[i].Reasons = t.Parked, t.Reasons
+	}
+	return own
+}
+
 // withFailure returns a stored status with another state and cause. It drops what the last holder reported.
 func withFailure(s pipeline.Status, state pipeline.State, owner string, failure hooks.Failure) pipeline.Status {
-	s.State, s.Owner, s.Cause, s.Brief = state, owner, failure.Cause, failure.Message
+	s.State, s.Owner, s.Cause, s.Brief, s.Advice = state, owner, failure.Cause, failure.Message, failure.Advice
 	s.Warning, s.Busy, s.Counters = "", nil, nil
 	if s.Lanes > 0 && failure != starting {
 		s.Lag = max(0, time.Since(s.Mark.Time.Wall()))
@@ -83,9 +101,10 @@ func withFailure(s pipeline.Status, state pipeline.State, owner string, failure 
 }
 
 // ready reports whether this process is doing its part. A standby is ready whatever the holder's state, so that a
-// rolling update can replace a holder that is blocked.
+// rolling update can replace a holder that is blocked. A pause is what the operator wants, so it is ready too.
 func (v view) ready() bool {
-	return v.role == roleStandby || v.role == roleHolder && (v.State == pipeline.StateRunning || v.State == pipeline.StateCopying)
+	return v.role == roleStandby || v.role == roleWaiting && v.State == pipeline.StatePaused ||
+		v.role == roleHolder && (v.State == pipeline.StateRunning || v.State == pipeline.StateCopying)
 }
 
 // The monitor needs no password, so it serves nothing from a document. That includes MongoDB's resume tokens, which
@@ -111,7 +130,7 @@ func redacted(s pipeline.Status, partition bool) pipeline.Status {
 	if _, err := strconv.ParseInt(s.Mark.Token, 10, 64); err != nil || !partition {
 		s.Mark.Token = "" // statusjson then shows the prefix that all tokens of its time share
 	}
-	s.Brief, s.Warning = withoutTokens(s.Brief), withoutTokens(s.Warning)
+	s.Brief, s.Advice, s.Warning = withoutTokens(s.Brief), withoutTokens(s.Advice), withoutTokens(s.Warning)
 	s.Runbook = s.Brief
 	s.Skipped = nil // it has the events' _ids
 	s.Views = slices.Clone(s.Views)

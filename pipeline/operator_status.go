@@ -59,6 +59,8 @@ type Status struct {
 	Runbook string
 	// Brief is the Runbook without anything that may come from a document, for people who may not see the data.
 	Brief string
+	// Advice is the part of both that says what to do about the Cause. It is empty if an earlier release has stored them.
+	Advice string
 	// PausedAt is when the stream was paused, or the zero time. A paused stream has a Runbook too, and keeps the Cause
 	// of an earlier halt.
 	PausedAt time.Time
@@ -191,8 +193,9 @@ func newStatus(advised commands, record Record, report health.Report) Status {
 	status := Status{
 		Name: advised.stream, State: State(report.State), Owner: record.Owner, Mark: ledger.Mark(), Lag: report.Lag,
 		Parked: record.Parked, Lanes: len(ledger),
-		Cause: report.Cause, Runbook: report.Runbook, Brief: report.RedactedRunbook(), Warning: advised.inText(joinWarnings(record, report, p)),
-		Gaps: record.Gaps, Counters: withDeletedEvents(report.Counters, ledger),
+		Cause: report.Cause, Runbook: report.Runbook, Brief: report.RedactedRunbook(), Advice: report.Advice,
+		Warning: advised.inText(joinWarnings(record, report, p)),
+		Gaps:    record.Gaps, Counters: withDeletedEvents(report.Counters, ledger),
 		Skipped: skippedEvents(p.Logs), SkippedCount: p.Logs.CountSkipped(),
 	}
 	if status.State == StateRunning && p.Copying() {
@@ -219,7 +222,8 @@ func joinWarnings(record Record, report health.Report, p *plan.Plan) string {
 		all = append(all, report.Warning)
 	}
 	if record.Parked > 0 {
-		all = append(all, fmt.Sprintf("Events are parked: %d. Their changes have not taken effect; see `tidemark dlq list`.", record.Parked))
+		all = append(all, fmt.Sprintf("Events are parked: %d. Their changes have not taken effect; see `tidemark dlq list`. "+
+			"Once the cause is fixed, run `tidemark dlq retry`.", record.Parked))
 	}
 	if record.Waiting && (p.Unsettled || record.Owner == "") { // between running partitions, some wait all the time
 		all = append(all, "Some changes behind the checkpoint have not taken effect: they wait in tidemark.waiting for the rows that their keys need.")

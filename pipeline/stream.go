@@ -352,5 +352,5 @@ func failureOf(fault *recovery.Fault) hooks.Failure {
 	if fault == nil {
 		return hooks.Failure{}
 	}
-	return hooks.Failure{Cause: fault.Cause, Message: redact.Runbook(fault)}
+	return hooks.Failure{Cause: fault.Cause, Message: redact.Runbook(fault), Advice: fault.Advice()}
 }

@@ -21,8 +21,9 @@ var remedies = map[Cause]string{
 	UnknownSchema: "Set schema_registry to the registry that the topic's producer uses, or restore the schema there under its id, and run again. " +
 		"To go on without the record, run `tidemark checkpoint skip`",
 
-	Busy:  "The stream waits until the lane is free; end the transaction that holds it, and the stream goes on by itself",
-	Stuck: "End whatever holds a lock in the sink; for a hung projector or a dead connection, restart the process, which loses nothing",
+	Busy: "The stream waits until the lane is free; end the transaction that holds it, and the stream goes on by itself",
+	Stuck: "Find out what the sink is waiting for, such as a slow trigger, a lock or a hung projector. The stream goes on by itself " +
+		"once that ends, and restarting the process loses nothing",
 	NoProgress: "The source needs longer to reach the next event than it stays up; stop the interruptions for the length " +
 		"of one scan, or let the user read the whole replica set (readAnyDatabase) so that progress can be stored on the way",
 

@@ -116,12 +116,13 @@ func writeStatusText(out io.Writer, statuses []pipeline.Status) error {
 		if s.Warning != "" {
 			notes = append(notes, fmt.Sprintf("%s: warning: %s", s.Name, s.Warning))
 		}
-		notes = slices.Concat(notes, viewNotes(s), eventLogNotes(s))
+		notes = slices.Concat(notes, parkedNotes(s), viewNotes(s), eventLogNotes(s))
 		if len(s.Gaps) > 0 {
 			gap := s.Gaps[len(s.Gaps)-1]
 			notes = append(notes, fmt.Sprintf("%s: last gap (%s, by %s, %s): %s", s.Name, gap.Cause, gap.By, gap.At.Format(time.RFC3339), gap.Effect))
 		}
 	}
+	writeTargets(table, statuses)
 	for _, note := range notes {
 		fmt.Fprintf(table, "\n%s\n", printable(note))
 	}

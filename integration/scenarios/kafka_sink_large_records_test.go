@@ -48,6 +48,8 @@ func parksRecordsThatAreTooLarge(e *env) {
 	e.runOnce()
 	numbers := e.wantParkedAsTooLarge("1", "2", "3", "4", "5")
 	e.wantOps("orders", map[string]int{"copy": 5, "insert": 4})
+	e.wantCounts("orders", 4, 5, 5)
+	e.wantText(e.tidemark(0, "status"), "5 events parked for orders: its record is too large for its topic")
 
 	e.update(e.orders, 2, bson.M{"$unset": bson.M{"noise": 1}})
 	e.wantText(e.tidemark(0, "dlq", "retry"), "5 parked before the retry, 4 now")
@@ -63,6 +65,7 @@ func parksRecordsThatAreTooLarge(e *env) {
 	e.stop(p)
 	e.wantParkedAsTooLarge()
 	e.wantOps("orders", map[string]int{"copy": 5, "insert": 4, "update": 1, "replace": 2})
+	e.wantCounts("orders", 7, 5, 0)
 	for _, r := range e.records("orders") {
 		if r.key == "1" && r.Document.N != 1 {
 			e.t.Fatalf("the retry published an old state: %+v", r)

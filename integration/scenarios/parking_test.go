@@ -33,6 +33,9 @@ func TestTableParksRetriesAndDrops(t *testing.T) {
 	e.runOnce()
 	parked := e.wantParked("1", "2", "3")
 	e.wantText(parked[0].Reason, "1.5", "n")
+	e.wantCounts("orders", 1, 9, 3)
+	e.wantText(e.tidemark(0, "status"), "TARGET", `1 event parked for orders: column "n" (integer) cannot take a value of type string`,
+		`violates a check, or fits no partition, "small"`)
 	wantValue(e, `select string_agg(id || '=' || n, ' ' order by id) from orders where id < '5'`, "0=0 2=0 3=0 4=4")
 
 	// No process is running. The retry must write 300, and not the 200 that was parked.
@@ -41,6 +44,7 @@ func TestTableParksRetriesAndDrops(t *testing.T) {
 	e.sql(`alter table orders drop constraint small`)
 	e.wantText(e.tidemark(0, "dlq", "retry"), "3 parked before the retry, 2 now")
 	wantValue(e, `select n from orders where id = '2'`, 300)
+	e.wantCounts("orders", 2, 9, 2)
 
 	p := e.start()
 	set(3, bson.M{"n": 3})
@@ -50,6 +54,7 @@ func TestTableParksRetriesAndDrops(t *testing.T) {
 	e.wantText(e.tidemark(1, "dlq", "drop", "--number", "999"), "no parked event with the number 999")
 	e.tidemark(0, "dlq", "drop", "--number", fmt.Sprint(parked[0].Number))
 	e.wantParked()
+	e.wantCounts("orders", 3, 9, 0)
 	if gaps := e.status().Gaps; len(gaps) != 1 || !strings.Contains(gaps[0].Effect, "_id 1") {
 		t.Errorf("the gaps are %+v, want the drop", gaps)
 	}
@@ -90,10 +95,12 @@ func TestProjectorParksADocumentsLaterChangesBehindABadOne(t *testing.T) {
 
 	e.must(pipeline.RetryParked(t.Context(), defaultStream, e.watch(), sink, nil))
 	e.wantParked("1", "1")
+	e.wantCounts("orders", 3, 0, 2)
 	fixed.Store(true)
 	e.must(pipeline.RetryParked(t.Context(), defaultStream, e.watch(), sink, nil))
 	e.wantParked()
 	wantValue(e, `select string_agg(id || '=' || n, ' ' order by at) from seen`, "1=0 2=0 2=1 1=13 1=14")
+	e.wantCounts("orders", 5, 0, 0)
 	r.stop()
 }
 
@@ -108,6 +115,7 @@ func TestParkingIsLoggedOnceForEachCauseAndCounted(t *testing.T) {
 	if lines := strings.Count(out, `msg="events were parked"`); lines != 2 {
 		t.Fatalf("two causes have %d warnings:\n%s", lines, out)
 	}
+	e.wantCounts("orders", 0, 0, 501)
 	warning := e.status().Warning
 	e.wantText(warning, "Events are parked: 501", "orders is empty")
 	e.wantText(e.runAdvised(warning, "dlq list"), "500")

@@ -73,6 +73,7 @@ func TestLargeTransactionIsWholeInPostgres(t *testing.T) {
 
 	insert(0, bson.M{"_id": documents - 1, "n": 0})
 	e.runOnce()
+	e.wantCounts("orders", documents, 0, 0)
 	wantValue(e, summary, "40 rows, 1 commit, sum 0")
 
 	e.sql(`create function stamp() returns trigger language plpgsql as 'begin new.stamp = txid_current(); return new; end';

@@ -47,6 +47,8 @@ type Hooks[Status any] struct {
 type Failure struct {
 	Cause   recovery.Cause
 	Message string
+	// Advice is the part of the Message that says what to do.
+	Advice string
 }
 
 // AttemptResult says what came of one attempt.

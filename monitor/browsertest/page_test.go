@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,6 +36,9 @@ import (
 )
 
 var screenshot = flag.String("screenshot", "", "write a picture of the page to this `FILE`")
+var pictures = flag.String("pictures", "", "write pictures of the page in other states to this `DIRECTORY`")
+
+const phoneWidth = 360
 
 // tab is a page in headless Chromium.
 type tab struct {
@@ -57,7 +61,7 @@ func openTab(t *testing.T) *tab {
 		options = append(options, chromedp.NoSandbox) // it does not start as root otherwise
 	}
 	b := &tab{t: t}
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 8*time.Minute)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
 	t.Cleanup(cancel)
@@ -103,6 +107,47 @@ func (b *tab) await(expression string, parts ...string) {
 		}
 		return err
 	})
+}
+
+// press types keys, in which \t is Tab, \r is Enter and \b is Backspace.
+func (b *tab) press(keys string) {
+	b.t.Helper()
+	b.must(chromedp.Do(b.ctx, chromedp.KeyEvent(keys)))
+}
+
+// tabTo presses Tab until the focus is on a control whose label begins with the text.
+func (b *tab) tabTo(text string) {
+	b.t.Helper()
+	integration.Eventually(b.t, "Tab to reach "+text, func() error {
+		b.press("\t")
+		label, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.activeElement.ariaLabel ?? document.activeElement.innerText`))
+		if err == nil && !strings.HasPrefix(label, text) {
+			err = fmt.Errorf("the focus is on %q", label)
+		}
+		return err
+	})
+}
+
+// wantNoSidewaysScroll makes the window as narrow as a phone, and leaves it so.
+func (b *tab) wantNoSidewaysScroll() {
+	b.t.Helper()
+	b.must(chromedp.Do(b.ctx, chromedp.EmulateViewport(phoneWidth, 740)))
+	b.await(fmt.Sprint("document.documentElement.scrollWidth <= ", phoneWidth), "true")
+}
+
+func (b *tab) writePicture(path string) {
+	b.t.Helper()
+	picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+	b.must(err)
+	b.must(os.WriteFile(path, picture, 0o644))
+}
+
+// save writes a picture if the flag -pictures asks for them.
+func (b *tab) save(name string) {
+	b.t.Helper()
+	if *pictures != "" {
+		b.writePicture(filepath.Join(*pictures, name+".png"))
+	}
 }
 
 func (b *tab) prefer(scheme string) {
@@ -161,6 +206,7 @@ func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if made, ok := s.history[strings.Trim(string(stream["name"]), `"`)]; ok {
 			stream["points"], _ = json.Marshal(made.Points) // numbers, times and strings always encode
 			stream["recoveries"], _ = json.Marshal(made.Episodes)
+			stream["seconds_left"] = json.RawMessage(`{"orders": 197, "payments": 290}`)
 		}
 	}
 	if err != nil {
@@ -185,18 +231,23 @@ func newShop(t *testing.T) (s *shop, unblock func()) {
 
 	blocked := running(now.Add(-95 * time.Second))
 	blocked.State, blocked.Cause, blocked.Lag, blocked.Applied, blocked.Copied = pipeline.StateBlocked, recovery.Stuck, 95*time.Second, 18204113, 2400000
-	blocked.Brief = (&recovery.Fault{Cause: recovery.Stuck, Err: fmt.Errorf("lane 0's transaction has got nothing done since %s: its backend 5120 waits "+
+	blocked.Advice = "End the transaction that holds the lock, and the stream goes on by itself"
+	blocked.Targets = []pipeline.TargetStatus{{Name: "customers", Applied: 1204113, Copied: 310000}, {Name: "orders", Applied: 17000000, Copied: 2090000}}
+	blocked.Brief = (&recovery.Fault{Cause: recovery.Stuck, Remedy: blocked.Advice, Err: fmt.Errorf("lane 0's transaction has made no progress since %s: its backend 5120 waits "+
 		"for a lock on orders, behind Postgres backend 4977 (user deploy, application 'psql')", blocked.Mark.Time.Wall().Format(time.RFC3339))}).Error()
 	attached := add("shop/readmodel", blocked, func(age float64) float64 { return max(.2, 95-age) },
 		func(age float64) float64 { return 2100 * wave(age) * min(1, max(0, age-95)) },
-		history.Episode{Cause: recovery.Stuck, Runbook: blocked.Brief, Began: now.Add(-65 * time.Second)})
+		history.Episode{Causes: []recovery.Cause{recovery.Stuck}, Runbook: blocked.Brief, Began: now.Add(-65 * time.Second)})
 
 	copying := running(now)
-	copying.State, copying.Lag, copying.Applied, copying.Copied = pipeline.StateCopying, 300*time.Millisecond, 1893020, 1630000
-	copying.Walks = []pipeline.Progress{{Target: "cdc.shop.orders", Mode: pipeline.WalkCopy, Done: 1630000, Total: 2400000}}
+	copying.State, copying.Lag, copying.Applied, copying.Copied = pipeline.StateCopying, 300*time.Millisecond, 1893020, 1940000
+	copying.Walks = []pipeline.Progress{
+		{Target: "orders", Mode: pipeline.WalkCopy, Done: 1630000, Total: 2400000}, {Target: "payments", Mode: pipeline.WalkCopy, Total: 360000},
+	}
+	copying.Targets = []pipeline.TargetStatus{{Name: "customers", Applied: 93020, Copied: 310000}, {Name: "orders", Applied: 1800000, Copied: 1630000}, {Name: "payments"}}
 	add("shop/events", copying, func(age float64) float64 { return max(.3*wave(age), 12-math.Abs(age-500)) },
 		func(age float64) float64 { return 3900 * wave(age+90) * min(1, math.Abs(age-505)/15) },
-		history.Episode{Cause: recovery.SourceFailed, Began: now.Add(-512 * time.Second), Ended: now.Add(-500 * time.Second), Reopens: 3})
+		history.Episode{Causes: []recovery.Cause{recovery.SourceFailed}, Began: now.Add(-512 * time.Second), Ended: now.Add(-500 * time.Second), Reopens: 3})
 	return s, func() { attached.Holding(running(now)) }
 }
 
@@ -217,41 +268,52 @@ func TestPageInChromium(t *testing.T) {
 
 	b.await(`document.title`, "1 blocked, 1 copying")
 	b.await(`document.querySelector("section").innerText`,
-		"shop/readmodel", "blocked", "held by web-1/4242", "backend 4977", "18,204,113", "31 h", "peak 95 s", "Lanes\n1", "not over")
-	b.await(`document.querySelectorAll("section")[1].innerText`, "1,630,000 of about 2,400,000", "source-failed", "lasted 12 s, 3 reopens")
+		"shop/readmodel", "blocked", "held by web-1/4242", "backend 4977", "18,204,113", "31 h left", "peak 95 s", "Lanes\n1", "not over", "17,000,000")
+	b.await(`document.querySelector(".runbook").innerText`, "stuck End the transaction", "by itself. Runbook for stuck\nWhat happened: lane 0")
+	b.await(`document.querySelectorAll("figure")[1].innerText`, "now 0/s, peak 2,538/s", "5,000/s\n2,500/s\n0/s")
+	b.await(`document.querySelector("footer").innerText`, "Mark", "Lanes", "Oplog headroom")
+	b.await(`document.querySelectorAll("section")[1].innerText`, "1,630,000 of about 2,400,000, about 3.3 min left", "source-failed", "lasted 12 s, 3 reopens")
 	b.await(`[...document.querySelectorAll("polyline")].map(line => line.points.length > 100)`, "true,true,true,true")
 	b.await(`getComputedStyle(document.body).backgroundColor`, "rgb(244, 245, 247)")
 	if *screenshot != "" {
-		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-		b.must(err)
-		b.must(os.WriteFile(*screenshot, picture, 0o644))
+		b.writePicture(*screenshot)
 	}
 	b.prefer("dark")
 	b.await(`getComputedStyle(document.body).backgroundColor`, "rgb(17, 21, 27)")
+
+	b.wantNoSidewaysScroll()
+	b.save("dark-on-a-phone")
+
+	// Focus and a selection stay while the figures change and the cards are sorted anew.
+	b.tabTo("Recoveries (1), last: source-failed")
+	b.await(`getSelection().selectAllChildren(document.querySelectorAll("tbody th")[2]) ?? getSelection()`, "orders")
 
 	const markup = `</script><img src=x onerror="document.title='run'"><u>&amp;`
 	marked := running(time.Now())
 	marked.State, marked.Owner, marked.Cause, marked.Brief, marked.Warning = pipeline.StateBlocked, markup, markup, markup, markup
 	marked.Walks, marked.Busy = []pipeline.Progress{{Target: markup}}, []pipeline.BusyClaim{{Holder: markup, Since: time.Now()}}
+	marked.Targets = []pipeline.TargetStatus{{Name: markup, Parked: 1, Reasons: []pipeline.ParkedReason{{Reason: markup, Events: 1}}}}
 	marked.Gaps = []checkpoint.Gap{{Cause: markup, By: markup, Effect: markup, At: time.Now()}}
 	s.hold(markup, marked)
 	unblock()
 	b.await(`document.title`, "1 blocked, 1 copying, 1 running")
-	b.await(`[...document.querySelectorAll("section:first-child :is(h2, .holder, .note, .walk, summary)")].map(e => e.textContent.includes(`+
-		fmt.Sprintf("%q", markup)+`)).join() + "."`, strings.Repeat("true,", 7)+"true.")
+	b.await(`[...document.querySelectorAll("section:first-child :is(h2, .holder, .note, tbody th, .reason, summary)")].map(e => e.textContent.includes(`+
+		fmt.Sprintf("%q", markup)+`)).join() + "."`, strings.Repeat("true,", 8)+"true.")
 	b.await(`"elements: " + document.querySelectorAll("img, u").length`, "elements: 0")
-	b.must(chromedp.Do(b.ctx, chromedp.EmulateViewport(380, 700)))
-	b.await(`document.documentElement.scrollWidth <= innerWidth`, "true")
+	b.await(`getSelection()`, "orders")
+	b.press("\r")
+	b.await(`document.querySelector("details[open]")?.innerText`, "Runbook for source-failed")
+	b.wantNoSidewaysScroll()
 
 	down.Store(true)
-	b.await(`document.title + document.body.innerText`, "No contact", "Lost contact with tidemark", "What is shown is from", "shop/events")
+	b.await(`document.title + document.body.innerText`, "No contact", "Lost contact with tidemark", "What is shown is from", "tidemark status", "last seen running")
 	down.Store(false)
 	b.await(`document.body.innerText.includes("contact")`, "false")
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, url := range b.requests {
-		if url != server.URL+"/ops/cdc" && url != server.URL+"/ops/cdc/history" && url != "data:," {
+		if url != server.URL+"/ops/cdc" && strings.TrimSuffix(url, "?wait") != server.URL+"/ops/cdc/history" && url != "data:," {
 			t.Errorf("the page asked for %s", url)
 		}
 	}
@@ -265,6 +327,8 @@ func TestPageIsNotGreenWhileAWarningStandsOrEventsAreParked(t *testing.T) {
 	s := &shop{t: t, monitor: monitor.New()}
 	well, warned, parked := running(time.Now()), running(time.Now()), running(time.Now())
 	warned.Warning, parked.Parked = "The collection shop.a does not exist. No sampled document has ssn.", 6
+	const reason = `column "total" (integer) cannot take a value of type string`
+	parked.Targets = []pipeline.TargetStatus{{Name: "orders", Parked: 6, Reasons: []pipeline.ParkedReason{{Reason: reason, Events: 5}}}}
 	attached := map[string]hooks.Hooks[pipeline.Status]{}
 	for name, status := range map[string]pipeline.Status{"a-well": well, "b-warned": warned, "c-parked": parked} {
 		attached[name] = s.hold(name, status)
@@ -277,7 +341,8 @@ func TestPageIsNotGreenWhileAWarningStandsOrEventsAreParked(t *testing.T) {
 	const tones = `[document.getElementById("summary"), ...document.querySelectorAll("section")].map(e => e.className)`
 	b.await(tones, "warn,warn,warn,good")
 	b.await(`document.title`, "2 running with warnings, 1 running")
-	b.await(`document.body.innerText`, warned.Warning, "parked events: 6", "tidemark dlq list")
+	b.await(`document.body.innerText`, warned.Warning, "Events are parked: 6", "tidemark dlq list", "orders", "5 parked: "+reason, "1 more parked")
+	b.save("parked")
 	attached["b-warned"].Holding(well)
 	b.await(tones, "warn,warn,good,good")
 }

@@ -120,7 +120,14 @@ func badEventsAreParked(f *fixture) {
 	f.insert(1, "a", "b", "c", "d")
 	f.set("c", bson.M{"cents": "one"})
 	f.start(sink, pipeline.WithPolicy(recovery.Policy{OnBadEvent: recovery.Park}))
-	f.awaitCopy(4)
+	awaitCounts := func(applied, copied, parked int64) {
+		f.t.Helper()
+		f.awaitStatus("the counts", func(s pipeline.Status) bool {
+			return s.Applied == applied && s.Copied == copied && s.Parked == parked && len(s.Walks) == 0 && len(s.Targets) == 1 &&
+				s.Targets[0].Applied == applied && s.Targets[0].Copied == copied && s.Targets[0].Parked == parked
+		})
+	}
+	awaitCounts(0, 2, 2)
 	f.awaitHistory("a=1, d=1")
 	parked, err := sink.Parked(ctx, f.stream, 0)
 	must(f.t, err)
@@ -130,11 +137,11 @@ func badEventsAreParked(f *fixture) {
 	}
 
 	f.set("c", bson.M{"cents": 3}) // A good change removes its document's entry.
-	f.awaitStatus("one parked event", func(s pipeline.Status) bool { return s.Parked == 1 })
+	awaitCounts(1, 2, 1)
 	f.store.beforeEach(nil)
 	must(f.t, pipeline.RetryParked(ctx, f.stream, mongodb.Watch(f.db), sink, nil, quiet))
 	f.awaitHistory("a=1, d=1, c=3, b=1")
-	f.awaitStatus("no parked event", func(s pipeline.Status) bool { return s.Parked == 0 })
+	awaitCounts(1, 3, 0)
 }
 
 func badEventHalts(f *fixture) {

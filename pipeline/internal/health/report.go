@@ -35,6 +35,8 @@ type Report struct {
 	Runbook string         `json:"runbook,omitempty"`
 	// Redacted is the runbook without anything from a document. It is empty if that is the same as Runbook.
 	Redacted string `json:"brief,omitempty"`
+	// Advice is the part of the runbook that says what to do.
+	Advice string `json:"advice,omitempty"`
 	// Event or Document identifies what caused the fault, so that an operator can skip it.
 	Event    checkpoint.Position `json:"event,omitzero"`
 	Document *plan.Document      `json:"document,omitempty"`
@@ -70,7 +72,7 @@ type BusyClaim struct {
 // WithFault returns the report with a new state and fault. It keeps the measurements and the warnings.
 func (r Report) WithFault(state State, fault *recovery.Fault) Report {
 	r.State, r.Cause, r.Runbook, r.Event = state, fault.Cause, fault.Error(), fault.Event
-	r.Redacted, r.Document, r.Stuck = "", nil, nil
+	r.Redacted, r.Advice, r.Document, r.Stuck = "", fault.Advice(), nil, nil
 	if bad, ok := errors.AsType[*plan.DocumentError](fault); ok {
 		r.Document = &bad.Document
 	}
@@ -108,7 +110,7 @@ func (r Report) Current(now time.Time, ledger checkpoint.Ledger, held bool) Repo
 	case r.State == Halted:
 		r.Audit = nil // no audit runs after a halt, so its warnings would stay even after their cause was fixed
 	case r.State == Stopped && !held: // it has a cause if its holder gave way
-		r = Report{State: Stopped, Cause: r.Cause, Runbook: r.Runbook, Redacted: r.Redacted, Audit: r.Audit}
+		r = Report{State: Stopped, Cause: r.Cause, Runbook: r.Runbook, Redacted: r.Redacted, Advice: r.Advice, Audit: r.Audit}
 	case !held:
 		r = Report{State: Stopped, Audit: r.Audit}
 	}

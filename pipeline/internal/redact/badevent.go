@@ -18,7 +18,7 @@ var (
 	// unfitValue matches the mapper's error. The value comes before this part, so the last match is the mapper's own.
 	unfitValue = regexp.MustCompile(`(?s)^.* \(([\w -]{1,24})\), which (column ` + quotedName + ` \([\w \[\],()]{1,40}\)` +
 		`(?: of ` + quotedName + `)?|the child table ` + quotedName + `|a mask) cannot take: (.*)$`)
-	sqlState   = regexp.MustCompile(`\(SQLSTATE ([0-9A-Z]{5})\)`)
+	sqlState = regexp.MustCompile(`\(SQLSTATE ([0-9A-Z]{5})\)`)
 	// nullColumn and constraintName match the start of Postgres's own messages, in English.
 	nullColumn     = regexp.MustCompile(`ERROR: null value in column ("[^"]{1,63}")`)
 	constraintName = regexp.MustCompile(`ERROR: [^:]{1,200} violates [a-z ]+ constraint ("[^"]{1,63}")`)
