@@ -17,4 +17,4 @@ USER 65532:65532
 WORKDIR /etc/tidemark
 EXPOSE 9464
 ENTRYPOINT ["tidemark"]
-CMD ["run"]
+CMD ["run", "--stay"]

@@ -7,6 +7,7 @@ services:
   tidemark:
     build: ..
     image: tidemark
+    command: [run, --stay]
     restart: on-failure
     stop_grace_period: 30s
     cap_drop: [ALL]

@@ -52,7 +52,7 @@ spec:
         - name: tidemark
           image: tidemark
           imagePullPolicy: IfNotPresent
-          args: [run, --log-format, json]
+          args: [run, --stay, --log-format, json]
           ports:
             - {name: http, containerPort: 9464}
           livenessProbe:

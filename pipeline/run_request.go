@@ -17,6 +17,8 @@ import (
 
 const (
 	pollRequestsEvery = 500 * time.Millisecond
+	// pollRequestsInDirectoryEvery takes its place in a process that may run dozens of pipelines.
+	pollRequestsInDirectoryEvery = time.Second
 	// withdrawWait gives a holder time to store a request that it read just before the request was withdrawn.
 	withdrawWait = time.Second
 )
@@ -153,7 +155,11 @@ func (in *inbox) pollRequests(ctx context.Context, yield context.CancelCauseFunc
 	}
 	in.contact.polled(false) // a mailbox that can never be read counts as silent from now
 	var last *plan.Request
-	for sleep.For(ctx, pollRequestsEvery) == nil {
+	interval := pollRequestsEvery
+	if s.settings.InDirectory {
+		interval = pollRequestsInDirectoryEvery
+	}
+	for sleep.For(ctx, interval) == nil {
 		r, err := in.read(ctx)
 		if err != nil {
 			continue // renewLoop reports a failing sink

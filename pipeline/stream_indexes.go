@@ -1,7 +1,9 @@
 package pipeline
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -33,7 +35,7 @@ type Indexer interface {
 
 const (
 	// pollIndexesEvery is how soon a holder notices that a target has been filled.
-	pollIndexesEvery = 500 * time.Millisecond
+	pollIndexesEvery = time.Second
 	// recheckIndexesEvery is how soon it notices an index that something else has dropped.
 	recheckIndexesEvery = time.Minute
 	// maxIndexRetryWait is long because a build that fails may read its whole table each time.
@@ -109,8 +111,11 @@ func (k *indexKeeper) keep(ctx context.Context) {
 		schedules[i] = indexSchedule{target: target, retry: backoff.NewExponentialBackOff(
 			backoff.WithInitialInterval(time.Second), backoff.WithMaxInterval(maxIndexRetryWait), backoff.WithMaxElapsedTime(0))}
 	}
+	p, encoded := plan.Of(nil), json.RawMessage(nil)
 	for sleep.For(ctx, pollIndexesEvery) == nil {
-		p := plan.Of(k.health.Ledger())
+		if ledger := k.health.Ledger(); len(ledger) > 0 && !bytes.Equal(ledger[0].Plan, encoded) { // decoding is costly for an idle stream
+			p, encoded = plan.Of(ledger), ledger[0].Plan
+		}
 		var warnings []string
 		for i := range schedules {
 			next := &schedules[i]

@@ -89,6 +89,10 @@ func (w *worker) runStream(ctx context.Context) error {
 	}
 	if w.once {
 		options = append(options, pipeline.Once())
+	} else {
+		options = append(options, pipeline.Stay(func(halt error) {
+			w.setState(workerState{failure: halt}, nil) // the stream logs a halt itself
+		}))
 	}
 	return pipeline.Run(ctx, s.name, s.file.source(), s.sink, options...)
 }

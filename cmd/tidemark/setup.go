@@ -109,6 +109,8 @@ func (a *app) addFile(ctx context.Context, env *setup, file *pipelineFile, sinks
 // fromFile makes a stream's messages advise the commands that read a configuration file.
 func fromFile(s *runconfig.Settings[pipeline.Status]) { s.FromFile = true }
 
+func inDirectory(s *runconfig.Settings[pipeline.Status]) { s.InDirectory = true }
+
 // nameStream returns a sink's stream with only its names and its configuration.
 func nameStream(file *pipelineFile, sink config.Sink) stream {
 	s := stream{name: file.config.Name + "/" + sink.Name, sinkName: sink.Name, file: file, config: sink, toKafka: sink.Kafka != nil}
@@ -125,6 +127,9 @@ func (a *app) newStream(ctx context.Context, env *setup, file *pipelineFile, sin
 	s.options = []pipeline.Option{
 		pipeline.WithLanes(sink.Lanes), pipeline.WithLease(file.config.Lease), pipeline.WithLogger(a.log),
 		pipeline.WithCopyRate(file.config.Source.MongoDB.CopyRate), pipeline.WithPolicy(policy), fromFile,
+	}
+	if file.inDirectory {
+		s.options = append(s.options, inDirectory)
 	}
 	if a.bar != nil {
 		s.options = append(s.options, pipeline.WithObserver(a.bar.observe))

@@ -29,6 +29,9 @@ type Settings[Status any] struct {
 	Middleware []message.HandlerMiddleware
 	// FromFile says that the binary runs the stream from a configuration file, so messages advise commands for that file.
 	FromFile bool
+	// InDirectory says that the file is one of a directory's. Messages then name the pipeline with the sink, and the stream
+	// polls less often, since the process may have dozens.
+	InDirectory bool
 	// Awaited names the targets that a wait is for. If it is empty, the wait is for all of them.
 	Awaited []string
 	// Targets limits a verify, a repair or a tail to the targets with these names.

@@ -28,6 +28,10 @@ const (
 	// The first getMore after events must not wait, because an empty reply to it is what closes their time.
 	closingAwait = time.Millisecond
 	idleAwait    = 250 * time.Millisecond
+	// quietAwait replaces idleAwait after quietReplies empty replies in a row, which saves an idle process most of its
+	// work. An event ends the wait at once, but a command may be noticed that much later.
+	quietAwait   = time.Second
+	quietReplies = 20
 	// trialTimeout replaces the usual timeout of a getMore for a stream that starts behind, and so may face a long scan.
 	trialTimeout = 250 * time.Millisecond
 )
@@ -54,6 +58,7 @@ type Reader struct {
 	batchSize int
 	asked     int // how many events the last getMore asked for
 	await     time.Duration
+	empty     int // the empty replies in a row
 	dense     int // while sampling, the watched events in a row that came with few stubs
 	caughtUp  bool
 	onTrial   bool
@@ -119,7 +124,7 @@ func (r *Reader) Next(ctx context.Context) (pipeline.Span, error) {
 }
 
 // SkipNextWait makes the next getMore return at once, because a copy has more chunks to read.
-func (r *Reader) SkipNextWait() { r.await = closingAwait }
+func (r *Reader) SkipNextWait() { r.await, r.empty = closingAwait, 0 }
 
 func (r *Reader) next(ctx context.Context) (span pipeline.Span, err error) {
 	if r.cursors == nil {
@@ -167,9 +172,9 @@ func (r *Reader) fetch(ctx context.Context) error {
 	}
 	r.cursors.Delivered(ctx, reply)
 	count := reply.Count()
-	r.await = idleAwait
+	r.await, r.empty = r.awaitWhenIdle(), r.empty+1
 	if count > 0 {
-		r.await = closingAwait
+		r.await, r.empty = closingAwait, 0
 		// The size grows in steps, so that the sink has work while the first large reply is read.
 		r.batchSize = min(max(1, batchBytes/reply.EventBytes()), max(2*r.batchSize, samplingBatch), server.MaxBatch)
 	}
@@ -204,6 +209,17 @@ func (r *Reader) fetch(ctx context.Context) error {
 		r.nudge(ctx)
 	}
 	return nil
+}
+
+// awaitWhenIdle returns how long the getMore after an empty reply may wait for an event.
+func (r *Reader) awaitWhenIdle() time.Duration {
+	switch {
+	case r.empty < quietReplies, r.onTrial, r.buffer.sharded: // mongos holds an event back until every shard's wait has ended
+		return idleAwait
+	case r.plan.limitReplies: // a reply that takes as long as the limit counts as cut short
+		return replyLimit / 2
+	}
+	return quietAwait
 }
 
 // adjustSampling sizes the next reply. It ends the sampling cursor once the stream has caught up, or has been dense for
