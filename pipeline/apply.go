@@ -38,6 +38,8 @@ type applier struct {
 	lanes        int
 	laneKeys     map[string]string // see plan.Logs
 	waived       []checkpoint.Position
+	// committed has each lane as it was last read or committed, or nil after an error. A lane uses only its own entry.
+	committed []*checkpoint.Lane
 	// projections has, for each lane, the one that is in the middleware now.
 	projections []atomic.Pointer[projection]
 	receivers   []receiverCache // by lane
@@ -52,6 +54,8 @@ type work struct {
 	// attempt is nil unless the lane is locked, and lane is what the sink stores for it.
 	attempt Attempt
 	lane    checkpoint.Lane
+	// assumed is set if the attempt has not read the lane, and relies on the sink to check that it is this row.
+	assumed *dedup.Row
 	// todo has the batch's events that the lane has not applied before.
 	todo []Event
 	// multiBatch says that the attempt applies a source transaction of several batches. The delivery then has the
@@ -93,6 +97,9 @@ func (w *work) changes() int {
 
 // startLanes starts lanes that deliver to the applier. alive ends when the lease is lost.
 func (a *applier) startLanes(ctx, alive context.Context) (*lanes.Lanes[Event, batchPlan], error) {
+	for _, lane := range a.health.Ledger() { // the session has just read it
+		a.committed = append(a.committed, &lane)
+	}
 	a.projections = make([]atomic.Pointer[projection], a.lanes)
 	a.receivers = slices.Repeat([]receiverCache{{targets: a.stream.targets}}, a.lanes)
 	return lanes.Start(ctx, alive, lanes.Config[Event, batchPlan]{
@@ -128,7 +135,7 @@ func (a *applier) middleware(next message.HandlerFunc) message.HandlerFunc {
 				}
 			}
 		}()
-		result := a.apply(ctx, w)
+		result := a.applyAssumingFirst(ctx, w)
 		if rejection := faultWithCause(result, recovery.BadEvent); rejection != nil && rejection.Event.IsZero() {
 			result = a.findBadEvent(ctx, w, rejection)
 		}
@@ -140,7 +147,7 @@ func (a *applier) middleware(next message.HandlerFunc) message.HandlerFunc {
 // *dedup.BusyError, so that the batch is not acknowledged. The caller must call w.rollback, whatever the result.
 func (a *applier) claim(ctx context.Context, w *work) (dedup.Outcome, error) {
 	lane, batch := w.delivery.Lane, &w.delivery.Batch
-	attempt, row, lockErr := a.lease.Begin(ctx, lane)
+	attempt, row, lockErr := a.begin(ctx, w)
 	if lockErr == nil {
 		w.attempt = attempt
 	}
@@ -157,7 +164,9 @@ func (a *applier) claim(ctx context.Context, w *work) (dedup.Outcome, error) {
 	case !batch.Tag.revision.Matches(row.Lane):
 		return "", fmt.Errorf("claim lane %d: %w, and has continued under another plan", lane, dedup.ErrRewound)
 	}
-	a.health.Claimed(lane)
+	if w.assumed == nil {
+		a.health.Claimed(lane)
+	}
 	// After a fault the source cuts its spans differently, so the lane may stand in the middle of this one.
 	events, stored := batch.Events, row.Lane.Checkpoint.Position
 	w.lane, w.projected = row.Lane, false
@@ -197,6 +206,7 @@ func (a *applier) apply(ctx context.Context, w *work) error {
 		})
 	})
 	if err == nil {
+		defer a.encodeAhead(ctx, w)()
 		err = a.commit(ctx, w, w.delivery.Batch.End)
 	}
 	if err == nil {
@@ -274,7 +284,9 @@ func (a *applier) projectBatch(attemptCtx, ctx context.Context, w *work) error {
 	if tag.step == nil {
 		return notifyComparisons(ctx, w.attempt, a.stream.targets, tag.revision.Comparing, w.todo)
 	}
-	notify(tag.step.timed, time.Since(began))
+	if w.assumed == nil {
+		notify(tag.step.timed, time.Since(began))
+	}
 	if tag.step.do == nil {
 		return nil
 	}

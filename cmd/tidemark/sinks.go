@@ -143,12 +143,16 @@ func fingerprintsWithTextKey(p config.Postgres) (fingerprints []string) {
 func ledgerHasAny(ctx context.Context, pool *pgxpool.Pool, fingerprints []string) (found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, maskKeyTimeout)
 	defer cancel()
-	var hasLedger bool
-	err = pool.QueryRow(ctx, `select to_regclass('tidemark.lanes') is not null`).Scan(&hasLedger)
-	if err != nil || !hasLedger {
-		return false, err
+	for table, column := range map[string]string{"tidemark.lanes": "state", "tidemark.plans": "plan"} {
+		var exists bool
+		err = pool.QueryRow(ctx, `select to_regclass($1) is not null`, table).Scan(&exists)
+		if err == nil && exists {
+			const search = `select exists (select from %s, unnest($1::text[]) fingerprint where strpos(%s::text, '"' || fingerprint) > 0)`
+			err = pool.QueryRow(ctx, fmt.Sprintf(search, table, column), fingerprints).Scan(&found)
+		}
+		if err != nil || found {
+			break
+		}
 	}
-	const search = `select exists (select from tidemark.lanes, unnest($1::text[]) fingerprint where strpos(state::text, '"' || fingerprint) > 0)`
-	err = pool.QueryRow(ctx, search, fingerprints).Scan(&found)
 	return found, err
 }

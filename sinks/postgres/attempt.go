@@ -3,10 +3,13 @@ package postgres
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/dedup"
+	"github.com/tidemark-cdc/tidemark/internal/heartbeat"
+	"github.com/tidemark-cdc/tidemark/internal/limits"
 	"github.com/tidemark-cdc/tidemark/internal/parking"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/sinks/internal/batchledger"
@@ -44,6 +47,11 @@ type attempt struct {
 	unmasked    unmaskedRows
 	// keepsViews says that the tables may have views. pausesIndexBuilds says that the attempt holds Sink.buildingIndexes.
 	keepsViews, pausesIndexBuilds bool
+	// assumed says that BeginAssuming has begun the attempt. unfinished is then the call whose statements the commit waits for.
+	assumed    bool
+	unfinished *call
+	ahead      *write.Ahead
+	lease      *lease
 }
 
 var _ interface {
@@ -70,16 +78,17 @@ type call struct {
 	projectorFailed bool
 	// comparison is set if the events are a chunk of a walk that compares.
 	comparison *compare.Walk
+	began      time.Time
 }
 
-// do runs one of the attempt's calls, waits for all that it has sent, and classifies its error.
+// do runs one of the attempt's calls, and classifies its error. It waits for all that the call has sent, unless the call
+// leaves that to the commit.
 func (a *attempt) do(ctx context.Context, run func(*call) error) error {
-	session := wire.NewSession(ctx, a.tx.Session.Conn)
-	session.MaxRows, a.tx.Session = a.tx.Session.MaxRows, session
-	began := time.Now()
+	session := a.tx.Session
+	session.Heartbeat = heartbeat.From(ctx)
 	c := &call{
-		attempt: a, sink: a.sink, session: session, ledger: a.tx, held: map[ledger.Document]bool{},
-		write: &write.Call{Tx: a.tx, Layouts: &a.layouts, Queue: &a.queue, Park: a.park, InParts: a.inParts},
+		attempt: a, sink: a.sink, session: session, ledger: a.tx, held: map[ledger.Document]bool{}, began: time.Now(),
+		write: &write.Call{Tx: a.tx, Layouts: &a.layouts, Queue: &a.queue, Park: a.park, InParts: a.inParts, Ahead: a.ahead},
 		tx:    Tx{scope: &txScope{session: session, conn: session.Conn.Conn(), heartbeat: session.Heartbeat}},
 	}
 	defer c.tx.scope.ended.Store(true)
@@ -90,8 +99,12 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 		err = a.layouts.CheckEarly(ctx)
 	}
 	if err == nil {
-		err = session.Finish(run(c))
+		err = run(c)
 	}
+	if err == nil && a.unfinished == c {
+		return nil
+	}
+	err = session.Finish(err)
 	if err == nil {
 		err = c.protectUnmasked(ctx)
 	}
@@ -99,16 +112,13 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 		err = c.finishViews(ctx)
 	}
 	if err == nil {
-		err = session.Exec(ctx)
+		err = session.Settle(ctx)
 	}
-	if err == nil {
-		c.growStatements(time.Since(began))
-		return nil
+	if err != nil {
+		return c.fault(ctx, err)
 	}
-	if silenced := a.tx.Silenced(); silenced != nil {
-		return silenced
-	}
-	return c.explain(ctx, err, time.Since(began))
+	c.growStatements(time.Since(c.began))
+	return nil
 }
 
 func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
@@ -151,6 +161,12 @@ func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
 		statements = append(statements, view.End())
 	}
 	err := a.tx.Commit(ctx, lane, statements)
+	if failure := a.tx.Session.Finish(nil); failure != nil && a.assumed {
+		return a.explainUnfinished(ctx, failure)
+	}
+	if a.assumed && wire.IsBadEvent(err) {
+		return pipeline.ErrAssumptionFailed
+	}
 	if errors.Is(err, ledger.ErrCheckFailed) {
 		return a.layouts.ExplainFailedCheck(ctx)
 	}
@@ -170,6 +186,10 @@ type lease struct {
 	*ledger.Lease
 	sink *Sink
 	bid  pipeline.Bid
+	// ahead holds, by lane, the rows that EncodeAhead has encoded for the next attempt.
+	ahead [limits.MaxLanes]atomic.Pointer[write.Ahead]
+	// insertConflict is when an attempt last assumed that an inserted document had no row, and was wrong. It may be nil.
+	insertConflict atomic.Pointer[time.Time]
 }
 
 var _ pipeline.Diagnoser = (*lease)(nil)
@@ -197,10 +217,14 @@ func (l *lease) BeginAsLedger(ctx context.Context, lane int) (batchledger.Attemp
 	if err != nil {
 		return nil, row, err
 	}
+	return l.newAttempt(tx, lane, row), row, nil
+}
+
+func (l *lease) newAttempt(tx *ledger.Tx, lane int, row dedup.Row) *attempt {
 	return &attempt{
-		sink: l.sink, park: l.bid.Park, group: l.bid.Group, partition: l.bid.Partition,
-		tx: tx, layouts: table.Layouts{Tx: tx, Set: l.sink.tables}, lane: row.Lane, laneNumber: lane,
-	}, row, nil
+		sink: l.sink, lease: l, park: l.bid.Park, group: l.bid.Group, partition: l.bid.Partition,
+		tx: tx, layouts: table.Layouts{Tx: tx, Set: l.sink.tables}, lane: row.Lane, laneNumber: lane, ahead: l.ahead[lane].Swap(nil),
+	}
 }
 
 func (a *attempt) BeginWalk(ctx context.Context, walk pipeline.Walk) error {

@@ -24,6 +24,8 @@ func (c *call) deliver(ctx context.Context, deliveries []delivery) error {
 		return err
 	}
 	switch {
+	case c.attempt.assumed:
+		return c.deliverAssuming(ctx, deliveries)
 	case c.attempt.inParts:
 		return c.deliverPart(ctx, deliveries)
 	case c.write.Park:

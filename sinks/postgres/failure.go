@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -43,6 +44,17 @@ func (c *call) growStatements(took time.Duration) {
 	for limit := range c.attempt.rowLimits {
 		limit.Grow(c.write.Events, took)
 	}
+}
+
+// fault returns the error with which the call ends if err has stopped it. It may roll the transaction back.
+func (c *call) fault(ctx context.Context, err error) error {
+	if silenced := c.attempt.tx.Silenced(); silenced != nil {
+		return silenced
+	}
+	if c.attempt.assumed && c.needsCarefulAttempt(err) {
+		return pipeline.ErrAssumptionFailed
+	}
+	return c.explain(ctx, err, time.Since(c.began))
 }
 
 // explain returns the fault for the error with which the call has failed after that time. It may roll the transaction back.

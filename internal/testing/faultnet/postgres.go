@@ -72,7 +72,7 @@ func NewPostgres(serverURL string) (*PostgresLink, error) {
 func (l *PostgresLink) LoseCommitReply() <-chan struct{} { return l.addLoss(false) }
 
 // LoseInsertCommitReply is LoseCommitReply for the next transaction that has
-// run an INSERT. It passes over those that only store a stream's progress.
+// run an INSERT or a COPY. It passes over those that only store a stream's progress.
 func (l *PostgresLink) LoseInsertCommitReply() <-chan struct{} { return l.addLoss(true) }
 
 func (l *PostgresLink) addLoss(needsInsert bool) <-chan struct{} {
@@ -143,7 +143,7 @@ func (p *postgresReplies) commits(kind byte, body []byte) bool {
 	case readyForQuery:
 		p.inTransaction = string(body) != "I"
 	case commandComplete:
-		p.inserted = p.inserted || bytes.HasPrefix(body, []byte("INSERT "))
+		p.inserted = p.inserted || bytes.HasPrefix(body, []byte("INSERT ")) || bytes.HasPrefix(body, []byte("COPY "))
 		switch string(body) {
 		case "BEGIN\x00", "START TRANSACTION\x00":
 			p.inTransaction, p.inserted = true, false

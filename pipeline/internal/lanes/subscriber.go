@@ -48,6 +48,16 @@ func (d *Delivery[E, T]) ID() string {
 	return uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%d %s %s", d.Lane, d.Batch.After, d.Batch.End.Position)).String()
 }
 
+// Upcoming returns the events of the next batch that waits in the lane, if there is one. The caller must not change them.
+func (d *Delivery[E, T]) Upcoming() []E {
+	d.lanes.mu.Lock()
+	defer d.lanes.mu.Unlock()
+	if waiting := d.lanes.queues[d.Lane].batches; len(waiting) > 0 {
+		return waiting[0].Events
+	}
+	return nil
+}
+
 // Continued reports whether Continue has replaced the first batch.
 func (d *Delivery[E, T]) Continued() bool { return d.continued }
 

@@ -43,13 +43,16 @@ const describeHolder = `format('Postgres backend %s (user %s, application %L)', 
 // Fence stamps every lane with the lease's epoch. It terminates the transactions that hold unstamped lanes, since a
 // frozen holder would keep its row locks for ever.
 func (l *Lease) Fence(ctx context.Context) error {
-	return wire.Use(ctx, l.pool, func(s *wire.Session) error { return l.fence(ctx, s.Conn) })
+	return wire.Use(ctx, l.pool, func(s *wire.Session) error { return l.fence(ctx, s) })
 }
 
-func (l *Lease) fence(ctx context.Context, conn *pgxpool.Conn) error {
+func (l *Lease) fence(ctx context.Context, s *wire.Session) error {
+	conn := s.Conn
+	stamp := wire.SQL(stampLanes, wire.Text(l.bid.Stream), wire.Bigint(int64(l.epoch)), wire.Text(l.bid.Owner))
 	for began := time.Now(); ; {
 		var ours, unstamped bool
-		err := conn.QueryRow(ctx, stampLanes, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner).Scan(&ours, &unstamped)
+		// A new holder needs at least two rounds, so they share a round trip.
+		err := s.Exec(ctx, stamp, stamp.Each(func(row wire.Row) { ours, unstamped = wire.IsTrue(row[0]), wire.IsTrue(row[1]) }))
 		switch {
 		case err != nil:
 			return err

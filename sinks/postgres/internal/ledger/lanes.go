@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -27,11 +28,12 @@ from tidemark.lanes where stream = $1 and lane = $2 for update skip locked`
 	anyParked = `select exists (select from tidemark.parked where stream = $1)`
 
 	// storeLane stores the lane only if this is still the transaction that locked it. COMMIT follows in the same round
-	// trip, so the statement must fail if it stores no row. It does so by dividing by zero.
+	// trip, so the statement must fail if it stores no row. It does so by dividing by zero. The transaction's id is NULL
+	// if it has not been read, and then no Go projector has had the transaction.
 	storeLane = `
 with stored as (
     update tidemark.lanes set state = $4
-    where stream = $1 and lane = $2 and pg_current_xact_id() = $3::xid8 returning 1
+    where stream = $1 and lane = $2 and (pg_current_xact_id() = $3::xid8) is not false returning 1
 )
 select 1 / count(*) from stored`
 
@@ -51,6 +53,7 @@ type Tx struct {
 	conn      *wire.Connection
 	watchdog  *watchdog       // nil until the lane is locked
 	found     checkpoint.Lane // the lane as it was when it was locked
+	foundPlan json.RawMessage // the reference to its plan, if it had one
 	lease     *Lease
 	lane, xid wire.Param
 	anyParked bool
@@ -60,16 +63,28 @@ type Tx struct {
 // Log returns the stream's logger.
 func (tx *Tx) Log() *slog.Logger { return cmp.Or(tx.lease.bid.Logger, slog.Default()) }
 
+func (l *Lease) newTx(ctx context.Context, lane int) (*Tx, error) {
+	select {
+	case <-l.connected:
+	case <-ctx.Done():
+	}
+	conn, err := l.pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Tx{Session: wire.NewSession(ctx, conn.Conn), Stream: l.bid.Stream, conn: conn, lease: l, lane: wire.Bigint(int64(lane))}, nil
+}
+
 // Begin starts a transaction, locks the lane and returns the lane's row.
 func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {
-	conn, err := l.pool.Acquire(ctx)
+	tx, err := l.newTx(ctx, lane)
 	if err != nil {
 		return nil, dedup.Row{}, err
 	}
-	s := wire.NewSession(ctx, conn.Conn)
-	tx := &Tx{Session: s, Stream: l.bid.Stream, conn: conn, lease: l, lane: wire.Bigint(int64(lane))}
+	s := tx.Session
 	var row dedup.Row
-	err = new(replyTimeout).do(ctx, func(ctx context.Context) error { // a claim waits for no lock, so it never needs longer
+	err = new(replyTimeout).do(ctx, func(ctx context.Context, start func()) error { // a claim waits for no lock, so it never needs longer
+		start()
 		var locked, parked wire.Result
 		lock := wire.SQL(lockLane, wire.Text(tx.Stream), tx.lane, wire.Text(l.tag())).Into(&locked)
 		_, err := s.RoundTrip(ctx, wire.SQL(beginTransaction), lock, wire.SQL(anyParked, wire.Text(tx.Stream)).Into(&parked))
@@ -80,14 +95,15 @@ func (l *Lease) Begin(ctx context.Context, lane int) (*Tx, dedup.Row, error) {
 			return l.whyNotLocked(ctx, s.Conn.Conn(), lane)
 		}
 		tx.xid, tx.anyParked = wire.Untyped(locked[0][2]), wire.IsTrue(parked[0][0])
-		row, err = parseRow(locked[0][0], locked[0][1])
+		l.anyParked.Store(tx.anyParked)
+		row, tx.foundPlan, err = l.decodeRow(ctx, s.Conn.Conn(), locked[0][0], locked[0][1])
 		return err
 	})
 	if err != nil {
 		tx.end(ctx, err)
 		return nil, dedup.Row{}, err
 	}
-	tx.found, tx.watchdog = row.Lane, l.watch(ctx, conn, tx.xid)
+	tx.found, tx.watchdog = row.Lane, l.watch(ctx, tx.conn, wire.SQL(noteTransaction, tx.xid))
 	return tx, row, nil
 }
 
@@ -103,25 +119,25 @@ func (tx *Tx) Silenced() error {
 // ExpectLongStatements keeps the transaction from being shown as stuck while the server is working on one of its statements.
 func (tx *Tx) ExpectLongStatements() { tx.watchdog.patient.Store(true) }
 
-func parseRow(epoch, state []byte) (row dedup.Row, err error) {
-	row.Epoch = dedup.Epoch(wire.Int(epoch))
-	if state != nil {
-		err = json.Unmarshal(state, &row.Lane)
-	}
-	return row, err
-}
-
-// Commit runs the statements, stores the lane and commits, all in one round trip.
+// Commit runs the statements, stores the lane and commits, all in one round trip with whatever the session has sent. If one of
+// those earlier statements has failed, nothing has committed, and Session.Wait returns that failure.
 func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wire.Statement) error {
-	state, err := json.Marshal(lane)
+	state, reference, err := tx.lease.encodeLane(lane)
 	if err != nil {
 		return err
 	}
+	checks := len(statements)
+	if !bytes.Equal(reference, tx.foundPlan) {
+		statements = append(statements, tx.lease.replacePlan(lane.Plan, reference))
+	}
+	if tx.anyParked {
+		tx.lease.anyParked.Store(true)
+	}
 	store := wire.SQL(storeLane, wire.Text(tx.Stream), tx.lane, tx.xid, wire.Untyped(state))
 	var failedAt int
-	err = tx.lease.timeouts.commit.do(ctx, func(ctx context.Context) (err error) {
+	err = tx.lease.timeouts.commit.do(ctx, func(ctx context.Context, start func()) (err error) {
 		defer tx.Session.Heartbeat.RequestSent().RequestAnswered()
-		failedAt, err = tx.Session.RoundTrip(ctx, append(statements, store, wire.SQL("commit"))...)
+		failedAt, err = tx.Session.Conclude(ctx, start, append(statements, store, wire.SQL("commit"))...)
 		return err
 	})
 	switch {
@@ -130,7 +146,7 @@ func (tx *Tx) Commit(ctx context.Context, lane checkpoint.Lane, statements []wir
 	case err != nil && tx.Silenced() != nil:
 		return tx.Silenced()
 	case wire.Code(err) == wire.CodeDivisionByZero && tx.Session.Aborted():
-		if failedAt < len(statements) {
+		if failedAt < checks {
 			return ErrCheckFailed
 		}
 		return wire.ErrTransactionEnded
@@ -162,13 +178,18 @@ func (tx *Tx) end(ctx context.Context, err error) {
 // synchronous replica) and must then succeed in the end.
 type replyTimeout struct{ doublings atomic.Int32 }
 
-func (t *replyTimeout) do(ctx context.Context, roundTrip func(context.Context) error) error {
+// do runs a round trip, which calls start when the time begins to count.
+func (t *replyTimeout) do(ctx context.Context, roundTrip func(ctx context.Context, start func()) error) error {
 	doublings := t.doublings.Load()
 	limit := minReplyTimeout << doublings
-	bounded, cancel := context.WithTimeout(ctx, limit)
+	bounded, cancel := context.WithCancel(ctx)
 	defer cancel()
-	err := roundTrip(bounded)
-	if err != nil && ctx.Err() == nil && errors.Is(bounded.Err(), context.DeadlineExceeded) {
+	var timer *time.Timer
+	err := roundTrip(bounded, func() { timer = time.AfterFunc(limit, cancel) })
+	if timer != nil {
+		timer.Stop()
+	}
+	if err != nil && ctx.Err() == nil && bounded.Err() != nil {
 		t.doublings.CompareAndSwap(doublings, doublings+1)
 		return wire.NoReply(limit)
 	}
@@ -186,14 +207,15 @@ var errLedgerMoved = errors.New("the stream has moved since its ledger was read"
 // Rewrite replaces all the lanes and records the gap, if there is one. It fails unless the stored lanes are the same as from.
 func (l *Lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *checkpoint.Gap) error {
 	states := make([]string, len(to))
+	plan := l.replacePlan(nil, nil)
 	for i, lane := range to {
-		state, err := json.Marshal(lane)
+		state, reference, err := l.encodeLane(lane)
 		if err != nil {
 			return err
 		}
-		states[i] = string(state)
+		states[i], plan = string(state), l.replacePlan(lane.Plan, reference) // all lanes have the same plan
 	}
-	rewrite := func(tx pgx.Tx) error {
+	rewrite := func(s *wire.Session, tx pgx.Tx) error {
 		// This commit must survive a crash. If a span's commit is lost, the span is read again. But if the stream's
 		// starting position is lost, a later one is chosen, and the changes in between are skipped.
 		_, err := tx.Exec(ctx, `select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'`, wire.Unprepared)
@@ -207,7 +229,7 @@ func (l *Lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 		if !stored.Same(from) {
 			return errLedgerMoved
 		}
-		_, err = tx.Exec(ctx, replaceLanes, wire.Unprepared, l.bid.Stream, int64(l.epoch), states)
+		err = s.Exec(ctx, plan, wire.SQL(replaceLanes, wire.Text(l.bid.Stream), wire.Bigint(int64(l.epoch)), wire.Texts(states)))
 		if err != nil || gap == nil {
 			return err
 		}
@@ -218,7 +240,7 @@ func (l *Lease) Rewrite(ctx context.Context, from, to checkpoint.Ledger, gap *ch
 		return err
 	}
 	return wire.Use(ctx, l.pool, func(s *wire.Session) error {
-		return pgx.BeginTxFunc(ctx, s.Conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, rewrite)
+		return pgx.BeginTxFunc(ctx, s.Conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return rewrite(s, tx) })
 	})
 }
 
@@ -234,7 +256,7 @@ func (l *Lease) lockAll(ctx context.Context, tx pgx.Tx) (checkpoint.Ledger, erro
 		if err != nil {
 			return nil, err
 		}
-		row, err := parseRow(epoch, state)
+		row, _, err := l.decodeRow(ctx, tx.Conn(), epoch, state)
 		if err == nil {
 			err = l.epoch.Admit(row.Epoch)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -79,6 +80,12 @@ type Lease struct {
 	pool, renewing *wire.Pool
 	doneRenewing   func()
 	timeouts       *timeouts
+	// connected is closed once renewing has got its first connection, or has failed to.
+	connected chan struct{}
+
+	// anyParked says that the stream had a parked event when an attempt last looked.
+	anyParked atomic.Bool
+	lastPlan  atomic.Pointer[largePlan]
 }
 
 // Acquire takes a stream's lease under a new epoch, or returns a *dedup.HeldError.
@@ -103,12 +110,19 @@ func (ls *Leases) Acquire(ctx context.Context, bid pipeline.Bid) (*Lease, error)
 	if err != nil {
 		return nil, fmt.Errorf("make the lease's connection: %w", err)
 	}
-	// The lanes may take every connection that the server has left, so the lease gets its own first. If that fails, the
-	// first renewal tries again.
-	connecting, cancel := context.WithTimeout(ctx, min(bid.Lease/3, time.Second))
+	l := &Lease{bid: bid, epoch: epoch, pool: ls.Pool, renewing: renewing, doneRenewing: done, timeouts: ls.timeoutsOf(bid.Stream)}
+	l.connected = make(chan struct{})
+	go l.connect(context.WithoutCancel(ctx))
+	return l, nil
+}
+
+// connect opens the connection for renewals. The lanes may take every connection that the server has left, so attempts wait
+// for this. If it fails, the first renewal tries again.
+func (l *Lease) connect(ctx context.Context) {
+	defer close(l.connected)
+	ctx, cancel := context.WithTimeout(ctx, min(l.bid.Lease/3, time.Second))
 	defer cancel()
-	_ = wire.Use(connecting, renewing, func(*wire.Session) error { return nil })
-	return &Lease{bid: bid, epoch: epoch, pool: ls.Pool, renewing: renewing, doneRenewing: done, timeouts: ls.timeoutsOf(bid.Stream)}, nil
+	_ = wire.Use(ctx, l.renewing, func(*wire.Session) error { return nil })
 }
 
 // Epoch returns the epoch under which the lease was taken.
@@ -119,6 +133,7 @@ func (l *Lease) Warnings() []string { return l.pool.Warnings() }
 
 // Renew extends the lease and stores the report.
 func (l *Lease) Renew(ctx context.Context, report json.RawMessage) error {
+	<-l.connected // otherwise it would open a second connection
 	return wire.Use(ctx, l.renewing, func(s *wire.Session) error {
 		tag, err := s.Conn.Exec(ctx, renewLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report), l.bid.Lease.Milliseconds())
 		return leaseError("renew", tag, err)
@@ -128,6 +143,7 @@ func (l *Lease) Renew(ctx context.Context, report json.RawMessage) error {
 // Release gives up the lease and stores the report.
 func (l *Lease) Release(ctx context.Context, report json.RawMessage) error {
 	defer l.doneRenewing()
+	<-l.connected
 	release := func(s *wire.Session) error {
 		tag, err := s.Conn.Exec(ctx, releaseLease, wire.Unprepared, l.bid.Stream, int64(l.epoch), l.bid.Owner, string(report))
 		return leaseError("release", tag, err)

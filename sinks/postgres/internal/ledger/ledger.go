@@ -30,13 +30,15 @@ const (
 	beginTransaction = `begin isolation level read committed`
 )
 
-// Version returns the version of the schema, or 0 if there is none. It fails if the schema is newer than this release.
+const readVersion = `select max(version) from tidemark.migrations`
+
+// Version returns the version of the schema, or 0 if there is none. It fails if the schema is newer than this release. The
+// session must not be in a transaction.
 func Version(ctx context.Context, s *wire.Session) (version int, err error) {
-	rows, err := s.Query(ctx, `select where to_regclass('tidemark.migrations') is not null`)
-	if len(rows) == 0 {
-		return 0, err
+	err = s.Exec(ctx, wire.SQL(readVersion).Each(func(row wire.Row) { version = int(wire.Int(row[0])) }))
+	if wire.Code(err) == wire.CodeNoTable {
+		return 0, nil
 	}
-	err = s.Exec(ctx, wire.SQL(`select max(version) from tidemark.migrations`).Each(func(row wire.Row) { version = int(wire.Int(row[0])) }))
 	if version > migrations.Latest() {
 		return 0, fmt.Errorf("%w: the schema is at version %d, and this tidemark knows %d", checkpoint.ErrFormat, version, migrations.Latest())
 	}
@@ -93,42 +95,66 @@ select case when expires_at > clock_timestamp() then owner else '' end, report::
        (select coalesce(json_agg(state order by lane), '[]')::text from tidemark.lanes where stream = name and state is not null),
        (select coalesce(json_agg(gap order by id), '[]')::text
         from (select id, gap from tidemark.gaps where stream = name order by id desc limit %d) recent),
-       %s, %s
+       %s, %s, %s
 from tidemark.streams where name = $1`
 
 const parkedByTarget = `
 (select coalesce(json_object_agg(target, events), '{}')::text
  from (select target, count(*) as events from tidemark.parked where stream = name group by target) counted)`
 
-// Read returns what is committed for a stream. It works with any version of the schema, and with none.
+// Read returns what is committed for a stream. It works with any version of the schema, and with none. With the latest, it
+// takes one round trip.
 func Read(ctx context.Context, pool *wire.Pool, stream string) (record pipeline.Record, err error) {
-	err = readSchema(ctx, pool, 1, func(s *wire.Session, version int) error {
-		parked := parkedByTarget
-		if version < TargetsVersion {
-			parked = "'{}'"
-		}
-		waiting := "exists (select from tidemark.waiting where stream = name)"
-		if version < waitingVersion {
-			waiting = "false"
-		}
-		rows, err := s.Query(ctx, fmt.Sprintf(readRecord, limits.MaxGaps, parked, waiting), wire.Text(stream))
-		if len(rows) == 0 {
+	var versions, rows wire.Result
+	err = wire.Use(ctx, pool, func(s *wire.Session) error {
+		err := s.Exec(ctx, wire.SQL(readVersion).Into(&versions), recordQuery(stream, migrations.Latest()).Into(&rows))
+		if !s.Usable() || (err == nil && wire.Int(versions[0][0]) == int64(migrations.Latest())) {
 			return err
 		}
-		owner, report, lanes, gaps := rows[0][0], rows[0][1], rows[0][2], rows[0][3]
-		if err := json.Unmarshal(gaps, &record.Gaps); err != nil {
-			return fmt.Errorf("%w: gaps: %w", checkpoint.ErrFormat, err)
+		rows = nil
+		version, err := Version(ctx, s)
+		if err != nil || version == 0 {
+			return err
 		}
-		if err := json.Unmarshal(rows[0][4], &record.ParkedByTarget); err != nil {
-			return fmt.Errorf("count the parked events: %w", err)
-		}
-		for _, events := range record.ParkedByTarget {
-			record.Parked += events
-		}
-		record.Owner, record.Report = string(owner), report
-		record.Waiting = wire.IsTrue(rows[0][5])
-		return json.Unmarshal(lanes, &record.Ledger)
+		return s.Exec(ctx, recordQuery(stream, version).Into(&rows))
 	})
+	if err != nil || len(rows) == 0 {
+		return record, err
+	}
+	return decodeRecord(rows[0])
+}
+
+// recordQuery returns readRecord for a version of the schema.
+func recordQuery(stream string, version int) wire.Statement {
+	parked, waiting, plan := "'{}'", "false", "null"
+	if version >= TargetsVersion {
+		parked = parkedByTarget
+	}
+	if version >= waitingVersion {
+		waiting = "exists (select from tidemark.waiting where stream = name)"
+	}
+	if version >= plansVersion {
+		plan = "(" + readPlan + ")"
+	}
+	return wire.SQL(fmt.Sprintf(readRecord, limits.MaxGaps, parked, waiting, plan), wire.Text(stream))
+}
+
+func decodeRecord(row wire.Row) (record pipeline.Record, err error) {
+	owner, report, lanes, gaps, parked, waiting, plan := row[0], row[1], row[2], row[3], row[4], row[5], row[6]
+	if err := json.Unmarshal(gaps, &record.Gaps); err != nil {
+		return record, fmt.Errorf("%w: gaps: %w", checkpoint.ErrFormat, err)
+	}
+	if err := json.Unmarshal(parked, &record.ParkedByTarget); err != nil {
+		return record, fmt.Errorf("count the parked events: %w", err)
+	}
+	for _, events := range record.ParkedByTarget {
+		record.Parked += events
+	}
+	record.Owner, record.Report, record.Waiting = string(owner), report, wire.IsTrue(waiting)
+	if err := json.Unmarshal(lanes, &record.Ledger); err != nil {
+		return record, err
+	}
+	err = resolvePlans(record.Ledger, plan)
 	return record, err
 }
 

@@ -25,10 +25,15 @@ const (
 )
 
 const (
+	// One of these two comes before inspectBackend, and says which transaction that is about. A transaction whose id has not
+	// been read is found by the lane that it has locked.
+	noteTransaction = `select set_config('tidemark.watched', $1::xid8::xid::text, true)`
+	noteLaneHolder  = `select set_config('tidemark.watched', coalesce((select xmax::text from tidemark.lanes where stream = $1 and lane = $2), ''), true)`
+
 	inspectBackend = `
 select coalesce(wait_event, '') not in ('ClientRead', 'ClientWrite'), coalesce(state = 'active', false), state_change::text,
        coalesce(wait_event_type = 'Lock', false)
-from pg_stat_activity where backend_xid = $1::xid8::xid`
+from pg_stat_activity where backend_xid::text = current_setting('tidemark.watched')`
 )
 
 // backendState is what the server says about an attempt's transaction. It is zero if the server does not have that
@@ -78,7 +83,7 @@ func (l *silenceLimit) reset() {
 // watchdog closes one attempt's connection if that has gone silent.
 type watchdog struct {
 	lease     *Lease
-	xid       wire.Param
+	identify  wire.Statement // noteTransaction or noteLaneHolder
 	counter   *heartbeat.Counter
 	interrupt func()
 	// patient says that the server's work on a statement counts as the attempt's progress.
@@ -93,8 +98,8 @@ type watchdog struct {
 }
 
 // watch starts a watchdog, which the caller must stop before it releases the connection.
-func (l *Lease) watch(ctx context.Context, conn *wire.Connection, xid wire.Param) *watchdog {
-	w := &watchdog{lease: l, xid: xid, counter: heartbeat.From(ctx), interrupt: conn.Interrupter()}
+func (l *Lease) watch(ctx context.Context, conn *wire.Connection, identify wire.Statement) *watchdog {
+	w := &watchdog{lease: l, identify: identify, counter: heartbeat.From(ctx), interrupt: conn.Interrupter()}
 	// The probes must not count as the attempt's own requests.
 	ctx, w.cancel = context.WithCancel(heartbeat.With(context.WithoutCancel(ctx), new(heartbeat.Counter)))
 	w.timer = time.AfterFunc(watchEvery, func() { w.run(ctx) }) // most attempts end before it fires
@@ -137,11 +142,11 @@ func (w *watchdog) run(ctx context.Context) {
 func (w *watchdog) probe(ctx context.Context) (backend backendState) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	inspect := wire.SQL(inspectBackend, w.xid).Each(func(row wire.Row) {
+	inspect := wire.SQL(inspectBackend).Each(func(row wire.Row) {
 		backend = backendState{working: wire.IsTrue(row[0]), midRequest: wire.IsTrue(row[1]), changedAt: string(row[2]), blocked: wire.IsTrue(row[3])}
 	})
 	// A server that does not answer here either gives no sign of progress.
-	_ = wire.Use(ctx, w.lease.renewing, func(s *wire.Session) error { return s.Exec(ctx, wire.SQL(wire.AsSessionUser), inspect) })
+	_ = wire.Use(ctx, w.lease.renewing, func(s *wire.Session) error { return s.Exec(ctx, w.identify, wire.SQL(wire.AsSessionUser), inspect) })
 	return backend
 }
 

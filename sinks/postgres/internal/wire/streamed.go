@@ -68,7 +68,7 @@ func (s *Session) sendStreamed(ctx context.Context, wrap func(error) error, stat
 		return err
 	}
 	if err := s.Exec(ctx, statements...); err != nil {
-		s.sent.failure = wrap(err)
+		s.sent.failure, s.sent.failedDepth = wrap(err), s.savepoints
 	}
 	return s.sent.failure
 }
@@ -85,9 +85,7 @@ func (s *Session) streamEach(ctx context.Context, statements []Statement) (faile
 		s.Heartbeat.Beat()
 	}
 	for i, st := range statements {
-		if st.read != nil {
-			st.read(results[i])
-		}
+		st.deliver(results[i])
 	}
 	return 0, nil
 }

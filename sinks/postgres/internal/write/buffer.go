@@ -34,6 +34,7 @@ type Buffer struct {
 	substituted, lastSubstituted mapper.Substitutions
 	// rejected holds the values that the columns' own types reject.
 	rejected rejectedValues
+	ahead    *Ahead
 	// large says that the buffer holds a large document's rows, and reserved is its share of largeRows.
 	large    bool
 	reserved int64
@@ -154,7 +155,7 @@ func (buf *Buffer) addState(e *pipeline.Event, doc bson.Raw, change mapper.Chang
 		return false, nil // the document should have no row, and cannot have one
 	}
 	if err == nil && wanted {
-		buf.lastSubstituted, err = buf.mirror.Mapping.AppendChange(buf.Rows, buf.ID, doc, change, buf.reserve)
+		buf.lastSubstituted, err = buf.appendRows(e, doc, change)
 	}
 	if err == nil && buf.rejected != nil {
 		err = buf.replaceRejected()

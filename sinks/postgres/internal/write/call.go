@@ -33,6 +33,10 @@ type Call struct {
 	Retrying bool
 	// Sweeping says that the call removes extra rows, and has no events.
 	Sweeping bool
+	// InsertsAreNew says that the call may fail if an inserted or a copied document has a row already.
+	InsertsAreNew bool
+	// Ahead holds the rows that were encoded before the attempt began. It may be nil.
+	Ahead *Ahead
 	// Events counts the events, or in a sweep the extra rows, that the call has been given.
 	Events int
 

@@ -236,7 +236,7 @@ func (w *Writer) upsertBuffer(ctx context.Context, buf *Buffer, events []*pipeli
 	case buf.Rows[0].Count > 0:
 		statements = append(statements, wire.SQL(parent.Upsert, parent.Relation.Params(buf.Rows[0])...))
 	}
-	return events, w.session.Send(ctx, true, w.mirror.WriteError, append(statements, w.writeChildren(buf, false)...)...)
+	return events, w.session.Send(ctx, false, w.mirror.WriteError, append(statements, w.writeChildren(buf, false)...)...)
 }
 
 // Delete deletes the rows with these ids, and their children's rows. A mirror that keeps the past marks them instead.
