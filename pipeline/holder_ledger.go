@@ -37,6 +37,7 @@ type ledgerLoader struct {
 	barrier *Event
 
 	origins *originTracker // for the session that follows the last load
+	early   *earlyAnswers  // for the same session, or nil
 	gaps    skipGaps
 	waiting bool // the last load has found changes that wait
 }
@@ -45,6 +46,7 @@ type ledgerLoader struct {
 // just stored the stream's first checkpoint.
 func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew bool, err error) {
 	s := l.stream
+	l.early = nil
 	record, err := s.fenceAndRead(ctx, l.lease)
 	if err != nil {
 		return nil, false, err
@@ -190,6 +192,10 @@ func (l *ledgerLoader) decide(ctx context.Context, record Record, request *plan.
 	l.origins, err = s.trackOrigins(ctx, &l.gaps)
 	if err != nil {
 		return decision, auditFault(err, s.history.opened)
+	}
+	if !l.reserved && l.warnings.audited.IsZero() { // the checks above have not audited the source
+		wait := l.askSourceEarly(ctx, record.Ledger.Mark())
+		defer func() { wait(err == nil) }()
 	}
 	if !l.reserved {
 		if err := s.reserve(ctx, record.Ledger, Reservation{New: isNew, Sweeping: s.targets.Where(local.Rebuilds).Names()}); err != nil {

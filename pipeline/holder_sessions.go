@@ -84,10 +84,6 @@ func (h *leaseHolder) runSession(ctx context.Context) error {
 	s.history.hadCheckpoint.Store(true)
 	p := plan.Of(ledger)
 	h.health.SessionBegan(time.Now(), ledger, len(p.Walks) > 0)
-	if err := h.warnings.auditIfDue(ctx); err != nil {
-		return err
-	}
-	h.warnings.publish()
 	reader, err := h.openSource(ctx, ledger.Mark())
 	if err != nil {
 		return err
@@ -117,9 +113,9 @@ func (h *leaseHolder) runSession(ctx context.Context) error {
 // ledger, because the first reading would agree with any mistake that came from it.
 func (h *leaseHolder) openSource(ctx context.Context, mark checkpoint.Checkpoint) (Reader, error) {
 	s := h.stream
-	facts, err := s.feed.Inspect(ctx, mark)
+	facts, err := h.auditAndInspect(ctx, mark)
 	if err != nil {
-		return nil, sourceFault(err)
+		return nil, err
 	}
 	intent, err := recovery.Resume(mark, facts)
 	if err != nil {

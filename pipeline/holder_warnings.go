@@ -36,13 +36,19 @@ type warningCollector struct {
 	audited time.Time
 }
 
-func (c *warningCollector) auditIfDue(ctx context.Context) (err error) {
+func (c *warningCollector) auditIfDue(ctx context.Context) error {
 	if time.Since(c.audited) < auditEvery {
 		return nil
 	}
 	if auditor, ok := c.stream.feed.(Auditor); ok {
-		c.audit, err = auditor.Audit(ctx)
+		return c.noteAudit(auditor.Audit(ctx))
 	}
+	return c.noteAudit(nil, nil)
+}
+
+// noteAudit takes the results of an Auditor.
+func (c *warningCollector) noteAudit(warnings []string, err error) error {
+	c.audit = warnings
 	if err != nil {
 		return auditFault(err, c.stream.history.opened)
 	}
