@@ -136,6 +136,9 @@ type Need struct {
 	Exclusions []Exclusion
 	// Fields are the fields that the sink reads by name. Check warns of those that no sampled document has.
 	Fields []Field
+	// Settings words the configuration behind Mapping, such as "topic_prefix": "cdc", so that Plan can say what has changed.
+	// Those of all needs are joined and stored with every commit, so they must be few. A value that begins with # is not shown.
+	Settings map[string]string
 
 	// Target names what the sink fills from the collection: a table, or a projector's output. Needs with the same
 	// Target are copied and rebuilt together, and must agree on the fields below. A sink that names its targets

@@ -84,11 +84,7 @@ func causeOf(reason reconcile.Reason) recovery.Cause {
 // stopFault returns the fault for a decision that keeps the process from writing.
 func (s *stream) stopFault(decision reconcile.Decision) *recovery.Fault {
 	stops := decision.Stops()
-	stopped := s.targets.In(stops)
-	// A rebuild stores nothing while another target halts it, so the advised command must cover all such targets.
-	toRebuild := s.targets.In(slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool {
-		return v.Action != reconcile.Halt && !v.Requested
-	}))
+	stopped, toRebuild := s.targets.In(stops), s.targetsToRebuild(decision)
 	rebuild, caution := s.rebuildCommand(toRebuild), ""
 	if slices.ContainsFunc(toRebuild, func(t *plan.Target) bool { return t.Refill == plan.RefillCompare }) {
 		caution = ". The rebuild empties any column or child table that this configuration no longer maps"
@@ -120,6 +116,13 @@ func (s *stream) stopFault(decision reconcile.Decision) *recovery.Fault {
 		return refuse(fault)
 	}
 	return fault
+}
+
+// targetsToRebuild returns the targets that an advised rebuild must cover, since it stores nothing while another target halts it.
+func (s *stream) targetsToRebuild(decision reconcile.Decision) plan.Targets {
+	return s.targets.In(slices.DeleteFunc(slices.Clone(decision.Verdicts), func(v reconcile.Verdict) bool {
+		return v.Action != reconcile.Halt && !v.Requested
+	}))
 }
 
 // maxReasons bounds a message about many targets.

@@ -32,6 +32,7 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 	shared := pipeline.Need{Documents: o.Unwrap != "" && o.Validate() == nil, DocumentKey: o.DocumentKey}
 	shared.IgnoresDelta = shared.Documents && !o.readsDeltas()
 	shared.Exclusions, _ = o.exclusions()
+	shared.Settings = o.describe()
 	for _, pattern := range exclude {
 		shared.Exclusions = append(shared.Exclusions, pipeline.Exclusion{Setting: excludeCollections, Pattern: pattern})
 	}
@@ -52,7 +53,7 @@ func (o Options) Needs(collections []string, patterns, exclude []*regexp.Regexp,
 		if need.Target != "" { // The pipeline compares excluded fields only for targets that it names itself.
 			settings = append(settings, excludedPaths(need.Exclusions, need.Collection)...)
 		}
-		need.Mapping = o.Fingerprint(settings...)
+		need.Mapping, need.Settings = o.Fingerprint(settings...), applying.describe(need.Settings, need.Collection)
 		return need
 	}
 

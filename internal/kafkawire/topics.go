@@ -198,6 +198,13 @@ func (c *Client) describe(ctx context.Context, topic *Topic) error {
 	return c.applySettings(topic, config)
 }
 
+// Expect returns the settings that a topic would have if it were created now. It assumes Kafka's defaults for those that the
+// spec leaves to the broker.
+func (c *Client) Expect(spec TopicSpec) (*Topic, error) {
+	topic := &Topic{Name: spec.Name}
+	return topic, c.applySettings(topic, spec.Config)
+}
+
 func (c *Client) applySettings(topic *Topic, config map[string]string) error {
 	limit, err := intConfig(config, topic.Name, "max.message.bytes", fullBatch)
 	topic.MaxBatchBytes, topic.Cleanup, topic.Compression = int(limit), config["cleanup.policy"], config["compression.type"]

@@ -38,6 +38,8 @@ type Plan struct {
 	Database string `json:"database,omitempty"`
 	// Targets is empty until a holder has loaded the ledger. The first holder accepts the targets as they are.
 	Targets map[string]reconcile.TargetState `json:"targets,omitempty"`
+	// Settings describes the sink's configuration for the command plan, if its needs do. A release that ignores it loses nothing.
+	Settings map[string]string `json:"settings,omitempty"`
 	// Walks take their steps one at a time, in the order that Next gives.
 	Walks []Walk `json:"walks,omitempty"`
 	// Queued holds the walks that wait for the end of their target's walk.

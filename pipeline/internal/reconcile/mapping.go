@@ -14,17 +14,22 @@ const maxFormer = 32
 
 // state returns what the ledger would store about the target if only this process had ever filled it.
 func (t Target) state() TargetState {
-	f := TargetState{MappingVersion: t.mappingVersion(), Source: t.Source, Excluded: t.Excluded, PerCollection: t.PerCollection, NoCopy: t.NoCopy, Origins: t.Origins}
-	f.View, f.Full = t.View, t.Full
-	if len(t.Source.Patterns) == 0 {
-		f.Excluded = nil
-		for _, name := range t.Source.Names {
-			if paths := excludedPaths(t.Excluded, name); len(paths) > 0 {
-				f.Excluded = append(f.Excluded, Exclusion{Collection: name, Paths: paths})
-			}
+	f := TargetState{MappingVersion: t.mappingVersion(), Source: t.Source, PerCollection: t.PerCollection, NoCopy: t.NoCopy, Origins: t.Origins}
+	f.Excluded, f.View, f.Full = StoredExclusions(t.Source, t.Excluded), t.View, t.Full
+	return f
+}
+
+// StoredExclusions returns a target's exclusions as the ledger stores them. Without patterns, that is by collection.
+func StoredExclusions(source Source, excluded []Exclusion) (stored []Exclusion) {
+	if len(source.Patterns) > 0 {
+		return excluded
+	}
+	for _, name := range source.Names {
+		if paths := excludedPaths(excluded, name); len(paths) > 0 {
+			stored = append(stored, Exclusion{Collection: name, Paths: paths})
 		}
 	}
-	return f
+	return stored
 }
 
 // mapping returns the mapping without the collection names that a Postgres table appends to it. Those are spelled as in

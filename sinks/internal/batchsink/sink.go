@@ -38,6 +38,7 @@ type Sink interface {
 	pipeline.Mailbox
 	pipeline.Parker
 	pipeline.Fitter
+	pipeline.Planner
 	pipeline.Counter
 	pipeline.Locator
 	pipeline.Lister

@@ -24,6 +24,18 @@ type object struct {
 	Table string `json:"table,omitempty"`
 }
 
+// removal returns the statement that drops the object.
+func (o object) removal() string {
+	command := "drop " + o.Kind + " if exists " + o.Name
+	switch o.Kind {
+	case kindTrigger:
+		command += " on " + o.Table
+	case kindFunction: // this also drops its triggers on a table that the user does not own
+		command += " cascade"
+	}
+	return command
+}
+
 const (
 	kindTrigger  = "trigger"
 	kindIndex    = "index"
@@ -152,14 +164,7 @@ func dropLeftovers(ctx context.Context, s *wire.Session, own []object) error {
 	var tables []string
 	var drops, deletes []wire.Statement
 	for _, o := range leftovers {
-		command := "drop " + o.Kind + " if exists " + o.Name
-		switch o.Kind {
-		case kindTrigger:
-			command += " on " + o.Table
-		case kindFunction: // this also drops its triggers on a table that the user does not own
-			command += " cascade"
-		}
-		drops = append(drops, wire.SQL(command))
+		drops = append(drops, wire.SQL(o.removal()))
 		if o.Kind == kindTable && slices.Contains(own, o) {
 			deletes = append(deletes, wire.SQL("delete from "+o.Name))
 		}
