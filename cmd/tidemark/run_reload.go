@@ -32,6 +32,7 @@ func (s *supervisor) reload(ctx context.Context) {
 	if err != nil {
 		s.app.log.Error("the configuration was not reloaded, and the streams run as before", "error", err.Error())
 	}
+	s.monitor.Reloaded(err)
 }
 
 func (s *supervisor) tryReload(ctx context.Context) error {
@@ -104,6 +105,7 @@ func (s *supervisor) replaceWorkers(ctx context.Context, next, added []*worker) 
 		if workerNamed(next, w.name) == nil {
 			stopped = append(stopped, w.name)
 		}
+		s.monitor.Remove(w.name)
 	}
 	for _, w := range added {
 		if workerNamed(ended, w.name) == nil {

@@ -36,6 +36,7 @@ func newSupervisor(a *app, flags runFlags) *supervisor {
 func (s *supervisor) run(ctx context.Context, hangups <-chan os.Signal) error {
 	defer func() {
 		closeWorkers(s.workers)
+		s.monitor.AwaitPages(ctx)
 		s.page.close()
 	}()
 	if err := s.start(ctx); err != nil {
@@ -83,6 +84,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.monitor.Reloaded(nil)
 	if !set.Directory {
 		s.mistakesUntil = time.Now().Add(restartWait)
 	}

@@ -69,6 +69,8 @@ func (w *worker) start(ctx context.Context, connectErr error) {
 			err := connectErr
 			if err == nil {
 				err = w.runStream(ctx)
+			} else if w.monitor != nil {
+				w.monitor.ReportFailure(w.name, err)
 			}
 			w.setState(workerState{failure: err, finished: err == nil}, err)
 			if err == nil || w.once || errors.Is(err, pipeline.ErrHalted) || sleep.For(ctx, restartWait) != nil {
