@@ -35,7 +35,9 @@ type commands struct {
 	group string
 	// fromFile says that the binary runs the stream. It names its streams NAME/SINK or NAME/SINK/PARTITION.
 	fromFile bool
-	location Location
+	// inDirectory says that other pipelines may have a sink of the same name.
+	inDirectory bool
+	location    Location
 }
 
 func newCommands(stream string, sink Sink, fromFile bool) commands {
@@ -48,7 +50,7 @@ func newCommands(stream string, sink Sink, fromFile bool) commands {
 
 func (s *stream) commands() commands {
 	c := newCommands(s.name, s.sink, s.settings.FromFile)
-	c.group = s.group
+	c.group, c.inDirectory = s.group, s.settings.InDirectory
 	return c
 }
 
@@ -94,9 +96,19 @@ func (c commands) forFile(command, flags string) string {
 	case len(names) == 3 && command != "rebuild": // only a rebuild works on all partitions together
 		command += " " + shell.Quote(c.stream)
 	default:
-		command += " " + shell.Quote(names[1])
+		command += " " + shell.Quote(c.sinkArgument())
 	}
 	return "`tidemark " + command + flags + "`"
+}
+
+// sinkArgument returns what names the stream's sink on the command line.
+func (c commands) sinkArgument() string {
+	pipeline, rest, _ := strings.Cut(c.stream, "/")
+	sink, _, _ := strings.Cut(rest, "/")
+	if c.inDirectory {
+		return pipeline + "/" + sink
+	}
+	return sink
 }
 
 // forProgram advises a function for whatever needs the program's source or its projectors.
@@ -128,7 +140,7 @@ func (c commands) forAllPartitions(command, function string) string {
 
 // rebuildCommand returns the command that rebuilds the targets. It rebuilds all of them unless exactly one is given.
 func (s *stream) rebuildCommand(targets plan.Targets) string {
-	_, sink, _ := strings.Cut(s.group, "/")
+	sink := s.commands().sinkArgument()
 	switch {
 	case !s.settings.FromFile:
 		return "pipeline.Rebuild"
