@@ -2,6 +2,7 @@ package timeslice
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
@@ -22,14 +23,18 @@ func (r *Reader[C, R]) plan(ctx context.Context, count int) {
 		r.tuner.restart()
 		return
 	}
-	r.tuner.add(now, count, now.Sub(r.askedAt), r.config.SliceEvents)
+	r.tuner.add(now, count, now.Sub(r.askedAt))
 	// A slice is planned to fill two thirds of its share of the memory.
 	share := r.config.MaxBytes / r.tuner.cursors
 	events := float64(max(1, min(r.config.SliceEvents, share*2/3/pace.eventBytes)))
 	if len(r.later) > 0 && pace.eventsBetween(r.lastTime, r.later[0].start) > maxStretch*events {
-		r.Stop()
+		r.discardLater()
 	}
-	for len(r.later)+1 < r.tuner.cursors && int(r.reading.Load()) < r.tuner.cursors {
+	most := r.tuner.cursors
+	if most > 1 {
+		most += r.config.OpenEarly
+	}
+	for len(r.later)+1 < most && int(r.reading.Load()) < most {
 		start := r.nextStart(pace, events)
 		if !r.hasBacklog(ctx, pace, start, events/2) {
 			r.tuner.restart() // the end of a backlog says nothing about the number of cursors
@@ -64,7 +69,8 @@ func (r *Reader[C, R]) hasBacklog(ctx context.Context, pace pace, from checkpoin
 }
 
 func (r *Reader[C, R]) startSlice(start, end checkpoint.Time, pace pace, maxBytes int) {
-	s := &slice[C, R]{start: start, end: end, replies: make(chan R, maxReplies)}
+	s := &slice[C, R]{start: start, end: end, replies: make(chan R, maxReplies), turn: make(chan struct{})}
+	s.proceed = sync.OnceFunc(func() { close(s.turn) })
 	r.later = append(r.later, s)
 	r.reading.Add(1)
 	r.background.Go(func() {

@@ -8,8 +8,12 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 )
 
-// maxReplies is the most that one slice reads ahead, however small they are.
-const maxReplies = 64
+const (
+	// maxReplies is the most that one slice reads ahead, however small they are.
+	maxReplies = 64
+	// firstTries is how often a slice that was opened early asks for its first event.
+	firstTries = 12
+)
 
 var errClosed = errors.New("the server closed the change stream's cursor")
 
@@ -19,6 +23,9 @@ type slice[C any, R Reply[R]] struct {
 	// replies has room for all of them, and is closed when the slice has stopped reading.
 	replies   chan R
 	discarded atomic.Bool
+	// turn is closed, by proceed, when the slice may read more than its first reply.
+	turn    chan struct{}
+	proceed func()
 
 	// These two are set before the first reply is sent, and err before replies is closed.
 	cursor C
@@ -36,7 +43,7 @@ func (s *slice[C, R]) read(ctx context.Context, config *Config[C, R], pace pace,
 	s.opened = true
 	// The first reply is small, because the estimate may be wrong and the slice empty.
 	size, bytes := config.smallReply(), 0
-	for range maxReplies {
+	for try := range maxReplies {
 		if s.discarded.Load() {
 			return nil
 		}
@@ -46,6 +53,8 @@ func (s *slice[C, R]) read(ctx context.Context, config *Config[C, R], pace pace,
 			return err
 		case reply.Count() == 0 && reply.Closed():
 			return errClosed
+		case reply.Count() == 0 && bytes == 0 && config.OpenEarly > 0 && try < firstTries:
+			continue
 		case reply.Count() == 0:
 			return nil // by the slice's turn it would no longer be true that nothing follows, so this reply is not passed on
 		}
@@ -55,6 +64,7 @@ func (s *slice[C, R]) read(ctx context.Context, config *Config[C, R], pace pace,
 		if reached >= s.end || bytes >= maxBytes || reply.Closed() {
 			return nil
 		}
+		<-s.turn
 		fitting := max(1, maxBytes/4/max(1, reply.Bytes()/reply.Count()))
 		size = min(config.replyUntil(pace, reached, s.end), fitting)
 	}

@@ -41,6 +41,9 @@ type Reply[R any] interface {
 type Config[C any, R Reply[R]] struct {
 	// Cursors is how many may read at once. If it is 0, the number that reads fastest is found by trying.
 	Cursors int
+	// OpenEarly is for a source whose new cursors are slow to give their first event. So many more slices are opened
+	// before it is their turn to read, and a slice that has no event in time is not waited for.
+	OpenEarly int
 	// SliceEvents is how many events a slice should have.
 	SliceEvents int
 	// MaxBytes bounds the replies that wait for their turn. Each cursor may pass its share by one reply.
@@ -89,7 +92,7 @@ type Reader[C any, R Reply[R]] struct {
 
 // New returns a Reader that begins with an open cursor, and closes it in the end. It does no I/O.
 func New[C any, R Reply[R]](ctx context.Context, config Config[C, R], first C) *Reader[C, R] {
-	r := &Reader[C, R]{config: config, current: first, tuner: newTuner(config.Cursors), retry: sleep.NewBackOff()}
+	r := &Reader[C, R]{config: config, current: first, tuner: newTuner(config.Cursors, config.SliceEvents, config.OpenEarly), retry: sleep.NewBackOff()}
 	r.lifetime, r.end = context.WithCancel(context.WithoutCancel(ctx))
 	return r
 }
@@ -133,6 +136,7 @@ var errDisagree = errors.New("it lacks the event that the cursor before it gave 
 // returns the rest of the reply with that event. Otherwise it discards the slice. It fails only if ctx ends.
 func (r *Reader[C, R]) joinNext(ctx context.Context) (rest R, joined bool, err error) {
 	next := r.later[0]
+	next.proceed()
 	rest, joined, failure := next.skipThrough(ctx, r.lastToken)
 	if ctx.Err() != nil {
 		return rest, false, ctx.Err()
@@ -189,18 +193,29 @@ func (r *Reader[C, R]) Delivered(ctx context.Context, reply R) {
 		at, _ := reply.Event(i)
 		return at
 	})
+	for r.config.OpenEarly > 0 && r.reachedNextSlice() && len(r.later[0].replies) == 0 {
+		r.discard(r.later[0])
+		r.later = r.later[1:]
+	}
 	if !reply.Closed() {
 		r.plan(ctx, count)
+	}
+	for _, s := range r.later[:min(len(r.later), r.tuner.cursors-1)] {
+		s.proceed()
 	}
 }
 
 // Stop discards the slices after the current cursor, for example because that has reached the source's newest change.
 func (r *Reader[C, R]) Stop() {
+	r.discardLater()
+	r.tuner.restart()
+}
+
+func (r *Reader[C, R]) discardLater() {
 	for _, s := range r.later {
 		r.discard(s)
 	}
 	r.later = nil
-	r.tuner.restart()
 }
 
 // Close closes every cursor, and returns when nothing is running any more.
@@ -225,6 +240,7 @@ func (r *Reader[C, R]) releaseCurrent() {
 // discard closes a slice's cursor in the background. A read under way may end first, since cancelling it would close its connection.
 func (r *Reader[C, R]) discard(s *slice[C, R]) {
 	s.discarded.Store(true)
+	s.proceed()
 	r.background.Go(func() {
 		for range s.replies { //nolint:revive // the channel is closed when the slice has stopped reading
 		}

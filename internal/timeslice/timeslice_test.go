@@ -33,12 +33,17 @@ func (r reply) Event(i int) (checkpoint.Time, []byte) {
 	return r.source.times[r.first+i], binary.BigEndian.AppendUint32(nil, uint32(r.first+i))
 }
 
-type cursor struct{ next int }
+type cursor struct {
+	next    int
+	readyAt time.Time // until then, its replies are empty
+}
 
 // source is a server with some cores, on each of which an event takes ten microseconds to read.
 type source struct {
 	times []checkpoint.Time
 	cores chan struct{}
+	// slowOpening is how long a cursor that reads ahead takes to give its first event.
+	slowOpening time.Duration
 	// fault is asked before each read of a cursor that reads ahead.
 	fault func() error
 	// misplace changes where a cursor that reads ahead starts.
@@ -59,7 +64,7 @@ func (s *source) openAt(first int) *cursor {
 	defer s.mu.Unlock()
 	s.open++
 	s.mostOpen = max(s.mostOpen, s.open)
-	return &cursor{first}
+	return &cursor{next: first, readyAt: time.Now().Add(s.slowOpening)}
 }
 
 func (s *source) next(c *cursor, size int) reply {
@@ -81,6 +86,10 @@ func (s *source) config(cursors, sliceEvents int) Config[*cursor, reply] {
 			return s.openAt(s.misplace(sort.Search(len(s.times), func(i int) bool { return s.times[i] >= at }))), nil
 		},
 		Read: func(_ context.Context, c *cursor, size int) (reply, error) {
+			if wait := time.Until(c.readyAt); wait > 0 {
+				time.Sleep(min(wait, 250*time.Millisecond))
+				return reply{}, nil
+			}
 			r := s.next(c, size)
 			return r, s.fault()
 		},
@@ -160,6 +169,9 @@ func TestAnyLogComesInOrderWhateverTheCursorsDo(t *testing.T) {
 			dice := rand.New(rand.NewPCG(seed, 0))
 			s := newSource(uneven(dice, 5000), 1+dice.IntN(4))
 			config := s.config(dice.IntN(6), 64<<dice.IntN(3))
+			if seed%3 == 0 {
+				config.OpenEarly, s.slowOpening = 4, time.Duration(dice.IntN(3))*time.Millisecond
+			}
 			var diceLock sync.Mutex
 			roll := func(sides int) int {
 				diceLock.Lock()
@@ -200,6 +212,27 @@ func TestSlicesAreReadAtOnceAndLittleIsReadTwice(t *testing.T) {
 			t.Logf("%+v: %.2f times as fast, with %.1f%% read twice", log, gain, 100*twice)
 			if gain < 2.5 || twice > 0.12 {
 				t.Error("four cursors should gain more, and waste less")
+			}
+		})
+	}
+}
+
+func TestCursorsThatAreSlowToOpenGainAndAreNeverWaitedFor(t *testing.T) {
+	for _, c := range []struct {
+		events, cursors int
+		leastGain       float64
+	}{{50_000, 4, 0.99}, {2_000_000, 4, 1.3}, {4_000_000, 0, 1.2}} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSource(steady(c.events, 5000, 1), 4)
+			s.slowOpening = time.Second / 2
+			config, last := s.config(c.cursors, 8192), time.Now()
+			config.OpenEarly = 16
+			began := last
+			s.drain(t, config, func(*Reader[*cursor, reply], int, int) { last = time.Now() })
+			gain := (time.Duration(c.events) * 10 * time.Microsecond).Seconds() / last.Sub(began).Seconds()
+			t.Logf("%+v: %.2f times as fast", c, gain)
+			if gain < c.leastGain {
+				t.Error("that is too slow")
 			}
 		})
 	}

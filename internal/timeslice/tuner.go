@@ -19,6 +19,8 @@ const (
 type tuner struct {
 	cursors int
 	fixed   bool
+	// A period has minEvents, and eventsPerCursor more for each cursor after the first.
+	minEvents, eventsPerCursor int
 
 	// These describe the period so far. began is zero between periods.
 	began  time.Time
@@ -33,15 +35,19 @@ type tuner struct {
 	rest, lastRest int
 }
 
-func newTuner(cursors int) tuner {
-	return tuner{cursors: max(1, cursors), fixed: cursors > 0, step: +1}
+// A period is long enough for each further cursor to read a few slices, and well outlasts the slices that are opened early.
+func newTuner(cursors, sliceEvents, openEarly int) tuner {
+	return tuner{
+		cursors: max(1, cursors), fixed: cursors > 0, step: +1,
+		minEvents: sliceEvents/2 + 3*openEarly*sliceEvents, eventsPerCursor: 3 * sliceEvents,
+	}
 }
 
 // restart discards the period so far.
 func (t *tuner) restart() { t.began, t.events, t.waited = time.Time{}, 0, 0 }
 
-// add counts a reply for which the caller has waited. A period is long enough for each further cursor to read a few slices.
-func (t *tuner) add(now time.Time, events int, waited time.Duration, sliceEvents int) {
+// add counts a reply for which the caller has waited.
+func (t *tuner) add(now time.Time, events int, waited time.Duration) {
 	if t.fixed {
 		return
 	}
@@ -50,7 +56,7 @@ func (t *tuner) add(now time.Time, events int, waited time.Duration, sliceEvents
 		return
 	}
 	t.events, t.waited = t.events+events, t.waited+waited
-	if took := now.Sub(t.began); took > 0 && t.events >= sliceEvents/2+3*sliceEvents*(t.cursors-1) {
+	if took := now.Sub(t.began); took > 0 && t.events >= t.minEvents+t.eventsPerCursor*(t.cursors-1) {
 		t.endPeriod(float64(t.events)/took.Seconds(), t.waited.Seconds()/took.Seconds())
 		t.began, t.events, t.waited = now, 0, 0
 	}
