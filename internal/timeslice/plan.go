@@ -82,9 +82,11 @@ func (r *Reader[C, R]) startSlice(start, end checkpoint.Time, pace pace, maxByte
 
 // Limit returns how many events to ask the current cursor for, if the caller would like size. It is fewer near the next slice.
 func (r *Reader[C, R]) Limit(size int) int {
-	pace, known := r.meter.pace(0)
-	if len(r.later) == 0 || !known {
-		return size
+	switch pace, known := r.meter.pace(0); {
+	case len(r.later) > 0 && known:
+		return min(size, r.config.replyUntil(pace, r.lastTime, r.later[0].start))
+	case r.tuner.cursors > 1:
+		return min(size, r.config.largeReply())
 	}
-	return min(size, r.config.replyUntil(pace, r.lastTime, r.later[0].start))
+	return size
 }

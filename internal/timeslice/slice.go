@@ -87,8 +87,10 @@ func (s *slice[C, R]) next(ctx context.Context) (reply R, ok bool, err error) {
 // smallReply is the size below which a reply is not worth its round trip. A source that has no backlog sends smaller ones.
 func (c *Config[C, R]) smallReply() int { return max(1, c.SliceEvents/64) }
 
-// replyUntil returns how many events to ask for, so as to get from one time to just past another. Whatever comes after
-// that is read twice, so the replies stay well below the size of a slice.
+// largeReply stays well below the size of a slice, because what a reply has beyond its slice's end is read twice.
+func (c *Config[C, R]) largeReply() int { return max(1, c.SliceEvents/4) }
+
+// replyUntil returns how many events to ask for, so as to get from one time to just past another.
 func (c *Config[C, R]) replyUntil(pace pace, from, to checkpoint.Time) int {
-	return int(min(pace.eventsBetween(from, to), float64(c.SliceEvents/4))) + c.smallReply()
+	return int(min(pace.eventsBetween(from, to), float64(c.largeReply()))) + c.smallReply()
 }

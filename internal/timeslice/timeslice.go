@@ -42,7 +42,8 @@ type Config[C any, R Reply[R]] struct {
 	// Cursors is how many may read at once. If it is 0, the number that reads fastest is found by trying.
 	Cursors int
 	// OpenEarly is for a source whose new cursors are slow to give their first event. So many more slices are opened
-	// before it is their turn to read, and a slice that has no event in time is not waited for.
+	// before it is their turn to read, and a slice that has no event in time is not waited for. A fixed number of
+	// cursors does wait until the first has taken over, so that the number takes effect in a short backlog too.
 	OpenEarly int
 	// SliceEvents is how many events a slice should have.
 	SliceEvents int
@@ -68,8 +69,9 @@ type Reader[C any, R Reply[R]] struct {
 	config  Config[C, R]
 	current C
 	// joined is the slice that the current cursor came from, until its replies have all been taken.
-	joined *slice[C, R]
-	later  []*slice[C, R] // in order
+	joined    *slice[C, R]
+	later     []*slice[C, R] // in order
+	hasJoined bool           // some slice has taken over
 
 	// lastTime and lastToken belong to the event that was delivered last.
 	lastTime  checkpoint.Time
@@ -144,7 +146,7 @@ func (r *Reader[C, R]) joinNext(ctx context.Context) (rest R, joined bool, err e
 	r.later = r.later[1:]
 	if joined {
 		r.releaseCurrent()
-		r.current, r.joined = next.cursor, next
+		r.current, r.joined, r.hasJoined = next.cursor, next, true
 		r.config.Joined.Add(1)
 		r.retry.Reset()
 		return rest, true, nil
@@ -193,7 +195,8 @@ func (r *Reader[C, R]) Delivered(ctx context.Context, reply R) {
 		at, _ := reply.Event(i)
 		return at
 	})
-	for r.config.OpenEarly > 0 && r.reachedNextSlice() && len(r.later[0].replies) == 0 {
+	waits := r.config.OpenEarly == 0 || (r.tuner.fixed && !r.hasJoined)
+	for !waits && r.reachedNextSlice() && len(r.later[0].replies) == 0 {
 		r.discard(r.later[0])
 		r.later = r.later[1:]
 	}

@@ -217,11 +217,11 @@ func TestSlicesAreReadAtOnceAndLittleIsReadTwice(t *testing.T) {
 	}
 }
 
-func TestCursorsThatAreSlowToOpenGainAndAreNeverWaitedFor(t *testing.T) {
+func TestCursorsThatAreSlowToOpenAreWaitedForOnceAtMost(t *testing.T) {
 	for _, c := range []struct {
 		events, cursors int
 		leastGain       float64
-	}{{50_000, 4, 0.99}, {2_000_000, 4, 1.3}, {4_000_000, 0, 1.2}} {
+	}{{100_000, 4, 0.65}, {100_000, 0, 0.99}, {2_000_000, 4, 1.3}, {4_000_000, 0, 1.2}} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newSource(steady(c.events, 5000, 1), 4)
 			s.slowOpening = time.Second / 2

@@ -65,7 +65,6 @@ func compareCursors(t *testing.T, source deployment, shard func(*mongo.Collectio
 		feed, faulted := newFeed(4), false
 		err = follow(t, feed, start, func(span pipeline.Span) {
 			count = wantNext(t, name, want, count, span)
-			feed.(pipeline.HeadReader).Nudge(t.Context()) // Through mongos, this backlog would be over before a new cursor had begun.
 			if !faulted && feed.(pipeline.Counter).Counters()["backlog_slices"] > 0 {
 				faulted = true
 				fault()

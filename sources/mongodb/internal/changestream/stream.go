@@ -34,9 +34,10 @@ const (
 	stableTokensVersion = 7 // the first version that spells tokens the same under every option
 	batchedScanVersion  = 8 // the first that does not read far ahead within a reply
 	replyLimitVersion   = 9 // the first that can bound the time of a reply
-	// minSamplingLag is how far behind a stream must be for sampling to be worthwhile.
-	minSamplingLag = 2 * time.Second
 )
+
+// minSamplingLag is how far behind a stream must be for sampling to be worthwhile. Only tests change it.
+var minSamplingLag = 2 * time.Second
 
 // Settings are fixed for the life of a Stream.
 type Settings struct {
