@@ -36,7 +36,7 @@ func wantError(t *testing.T, err error, part string) {
 
 // The other cases take minutes together, so make soak runs them.
 func TestMainCasesWriteTheRightRows(t *testing.T) {
-	wantRightRows(t, []benchCase{insertsCase, updatesCase, kafkaCase, copyCase, foldCase})
+	wantRightRows(t, []benchCase{insertsCase, updatesCase, discardCase, kafkaCase, copyCase, foldCase})
 }
 
 // wantRightRows runs cases at a size that gives the baselines a whole batch and a short one, and one bad event.
@@ -188,10 +188,26 @@ func TestReportJudgesSpeedByTheMedianAndMemoryByTheWorstRound(t *testing.T) {
 		})
 	}
 	var out strings.Builder
-	must(t, report(&out, rounds))
+	must(t, report(&out, resultsOf(rounds)))
 	const want = "median least most ratio 0.60 0.10 0.90 (goal at least 0.5: met) " +
 		"steep 0.60 0.10 0.90 (goal at least 0.8: missed) peak 105 90 151 (goal at most 150: missed) " +
 		"time 105 90 151 (goal at most 150: met)"
+	if got := strings.Join(strings.Fields(out.String()), " "); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestSummaryHasEachGoalAndTheWorstPeakOfAllCases(t *testing.T) {
+	var goals summary
+	for i, name := range []string{"first", "second"} {
+		goals.add(name, resultsOf([][]figure{{
+			{name: "no goal", value: 7}, {name: "peak", value: float64(100 + 60*i), goal: memoryGoal}, {name: "ratio", value: 2, goal: atLeast(1)},
+		}}))
+	}
+	var out strings.Builder
+	must(t, report(&out, goals.results()))
+	const want = "median least most first: ratio 2 2 2 (goal at least 1: met) second: ratio 2 2 2 (goal at least 1: met) " +
+		"peak MiB with small documents 130 100 160 (goal at most 150: missed)"
 	if got := strings.Join(strings.Fields(out.String()), " "); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

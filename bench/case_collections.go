@@ -26,6 +26,8 @@ var collectionsCase = benchCase{
 	},
 }
 
+var collectionsGoal = atLeast(0.6)
+
 // collectionCount reaches maxCollections at the default number of events.
 func collectionCount(events int) int { return max(2, min(maxCollections, events/100)) }
 
@@ -46,7 +48,7 @@ func measureCollections(ctx context.Context, r *round) ([]figure, error) {
 	}
 	var figures []figure
 	for i, s := range sinks {
-		figures = slices.Concat(figures, many[i].beside(one[i], r.events, s.name, fmt.Sprint(count, " collections"), "one collection"))
+		figures = slices.Concat(figures, many[i].beside(one[i], r.events, s.name, fmt.Sprint(count, " collections"), "one collection", collectionsGoal))
 	}
 	return figures, nil
 }

@@ -20,7 +20,7 @@ var copyCase = benchCase{
 	},
 }
 
-var copyGoal = atLeast(0.7)
+var copyGoal = atLeast(1)
 
 func measureCopy(ctx context.Context, r *round) ([]figure, error) {
 	count := copyFactor * r.events

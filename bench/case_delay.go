@@ -26,6 +26,8 @@ var delayCase = benchCase{
 	},
 }
 
+var delayGoal = atLeast(0.85)
+
 func briefLoad(events int) load { return steadyLoad(events / 2) }
 
 // delayResult is how tidemark does when its servers are some way off.
@@ -45,7 +47,7 @@ func measureDelay(ctx context.Context, r *round) ([]figure, error) {
 	}
 	figures := []figure{milliseconds("really added to a round trip, ms", far.roundTrip-near.roundTrip)}
 	for i, s := range sinks {
-		figures = slices.Concat(figures, far.drained[i].beside(near.drained[i], r.events, s.name, "delay", "no delay"),
+		figures = slices.Concat(figures, far.drained[i].beside(near.drained[i], r.events, s.name, "delay", "no delay", delayGoal),
 			far.latency[i].figures(s.name+", delay"), near.latency[i].figures(s.name+", no delay"))
 	}
 	return append(figures, leastRate(slices.Concat(far.latency[:], near.latency[:])...)), nil

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -22,8 +21,8 @@ const (
 	foldFactor    = 20
 	logCollection = "events"
 	foldTable     = "balances"
-	// replayCommand, as this program's first argument, makes it the Go program that the case measures.
-	replayCommand = "replay-through-fold"
+	// replayProgram, as this program's first argument, makes it the Go program that the case measures.
+	replayProgram = "replay-through-fold"
 )
 
 // eventsPerAggregate gives a log of a million events a thousand aggregates, and then a hundred thousand.
@@ -94,7 +93,7 @@ func (r *round) replay(ctx context.Context, count, aggregates int) ([]figure, er
 		if err := r.settle(ctx); err != nil {
 			return err
 		}
-		used, err = meter(ctx, r.Rig, self, replayCommand, r.name)
+		used, err = meter(ctx, r.Rig, self, replayProgram, r.name)
 		return err
 	}, func() (err error) {
 		baseline, err = r.timeSortedRead(ctx, count)
@@ -166,24 +165,8 @@ func (r *round) checkBalances(ctx context.Context, want map[string]balance) erro
 	return err
 }
 
-// replayMain runs a new stream, with default settings, until it has folded a database's log. It returns an exit code.
-func replayMain(database string) int {
-	if err := replayThroughFold(context.Background(), database); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return exitFailed
-	}
-	return 0
-}
-
-func replayThroughFold(ctx context.Context, database string) error {
-	client, err := mongo.Connect(options.Client().ApplyURI(os.Getenv("MONGODB_URL")))
-	if err != nil {
-		return err
-	}
-	pool, err := pgxpool.New(ctx, os.Getenv("POSTGRES_URL"))
-	if err != nil {
-		return err
-	}
+// replayThroughFold runs a new stream, with default settings, until it has folded a database's log.
+func replayThroughFold(ctx context.Context, db *mongo.Database, sink func(postgres.Projector) *postgres.Sink) error {
 	balances := postgres.Fold(logCollection, pgx.Identifier{foldTable}, addToBalance, postgres.EventLog("aggregateId", "version"))
-	return pipeline.Run(ctx, database, mongodb.Watch(client.Database(database)), postgres.New(pool, balances), pipeline.Once())
+	return pipeline.Run(ctx, db.Name(), mongodb.Watch(db), sink(balances), pipeline.Once())
 }

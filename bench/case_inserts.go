@@ -19,7 +19,7 @@ var insertsCase = benchCase{
 	},
 }
 
-var insertsGoal = atLeast(1)
+var insertsGoal = atLeast(1.2)
 
 func measureInserts(ctx context.Context, r *round) ([]figure, error) {
 	used, baseline, err := r.insertsBesideUpsert(ctx, r.events, 0)

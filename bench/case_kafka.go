@@ -24,7 +24,7 @@ var kafkaCase = benchCase{
 // A drain is so quick that a shorter backlog would mostly measure the start and the broker's JIT.
 const kafkaScale = 4
 
-var kafkaGoal = atLeast(0.7)
+var kafkaGoal = atLeast(1)
 
 const bridgeConfiguration = `name: %[1]s
 source:
@@ -47,29 +47,8 @@ func measureKafka(ctx context.Context, r *round) ([]figure, error) {
 	if err := r.primeBridge(ctx, ""); err != nil {
 		return nil, err
 	}
-	empty, err := r.orders.Watch(ctx, mongo.Pipeline{})
+	used, baseline, err := r.besideDrain(ctx, r.Binary(), "run", "--once")
 	if err != nil {
-		return nil, err
-	}
-	start := empty.ResumeToken()
-	if err := empty.Close(ctx); err != nil {
-		return nil, err
-	}
-	if err := r.insertOrders(ctx, r.events, 0); err != nil {
-		return nil, err
-	}
-	if err := r.settle(ctx); err != nil {
-		return nil, err
-	}
-	var used usage
-	var baseline time.Duration
-	if err := r.inTurn(func() (err error) {
-		used, err = meter(ctx, r.Rig, r.Binary(), "run", "--once")
-		return err
-	}, func() (err error) {
-		baseline, err = r.timeDrain(ctx, start)
-		return err
-	}); err != nil {
 		return nil, err
 	}
 	return speedFigures(r.events, used, "bare drain", baseline, kafkaGoal), r.checkTopic(ctx)

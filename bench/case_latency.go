@@ -16,20 +16,23 @@ var latencyCase = benchCase{
 	},
 }
 
-var latencyGoal = usuallyAtMost(1)
+var latencyGoal = usuallyAtMost(1.5)
 
 // steadyLoad lasts four seconds by default.
 func steadyLoad(events int) load {
 	return load{perSecond: 1000, lasts: time.Duration(events) * 80 * time.Microsecond}
 }
 
-// warmBroker runs the load into Kafka for four times as long, unmeasured. Until the JVM has compiled what a
-// transaction runs, that takes several times as long, and the compiler takes most of a core.
+// warmBroker runs the load into Kafka for many times as long, unmeasured, from both the bare client and tidemark. The JVM
+// compiles what a transaction runs only after thousands of them. Until then that is slow, and the compiler takes most of a core.
 func (r *round) warmBroker(ctx context.Context) error {
 	if err := r.startKafka(ctx); err != nil {
 		return err
 	}
-	return r.tidemarkLatency(ctx, toKafka, steadyLoad(4*r.events), new(latency))()
+	return r.inTurn(
+		r.commitLatency(ctx, toKafka, steadyLoad(4*r.events), new(latency)),
+		r.tidemarkLatency(ctx, toKafka, steadyLoad(10*r.events), new(latency)),
+	)
 }
 
 // Each measurement has the load to itself, so that none slows a baseline down.

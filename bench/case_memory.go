@@ -8,9 +8,9 @@ import (
 const hugeNote = 5_000_000 - orderBytes
 
 var (
-	memoryGoal     = atMost(150)
+	memoryGoal     = atMost(150).sharedAs("peak MiB with small documents")
 	sameMemoryGoal = atMost(1.25)
-	hugeMemoryGoal = atMost(300)
+	hugeMemoryGoal = atMost(300).sharedAs("peak MiB with any documents")
 )
 
 // hugeCount gives 355 MB by default: more than the goal, so that holding all of it would show.

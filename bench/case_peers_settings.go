@@ -27,8 +27,8 @@ type peer struct {
 // Both modes of Debezium carry the goal, so it is met only if it holds against the faster. MongoDB's
 // connector does not declare that it supports Connect's exactly-once mode.
 var tunedPeers = []peer{
-	{title: "Debezium, at least once", connector: peers.Debezium, goal: atLeast(3), source: debeziumSource, document: debeziumDocument},
-	{title: "Debezium, exactly once", connector: peers.Debezium, exactlyOnce: true, goal: atLeast(3), source: debeziumSource, document: debeziumDocument},
+	{title: "Debezium, at least once", connector: peers.Debezium, goal: atLeast(4), source: debeziumSource, document: debeziumDocument},
+	{title: "Debezium, exactly once", connector: peers.Debezium, exactlyOnce: true, goal: atLeast(4), source: debeziumSource, document: debeziumDocument},
 	{title: "MongoDB's connector, at least once", connector: peers.MongoKafka, source: mongoKafkaSource, document: mongoKafkaDocument},
 }
 

@@ -21,7 +21,7 @@ var updatesCase = benchCase{
 	},
 }
 
-var updatesGoal = atLeast(3)
+var updatesGoal = atLeast(3.3)
 
 func measureUpdates(ctx context.Context, r *round) ([]figure, error) {
 	if err := r.fillBothTables(ctx); err != nil {

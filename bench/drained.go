@@ -53,11 +53,11 @@ func (r *round) drainInto(ctx context.Context, s sink, collections []string) (re
 }
 
 // beside compares two ways to drain the same number of events.
-func (d drained) beside(baseline drained, events int, who, what, baselineName string) []figure {
+func (d drained) beside(baseline drained, events int, who, what, baselineName string, ratioGoal goal) []figure {
 	return []figure{
 		rate(who+", "+what, events, d.backlog.Wall),
 		rate(who+", "+baselineName, events, baseline.backlog.Wall),
-		{name: who + ": ratio", value: baseline.backlog.Wall.Seconds() / d.backlog.Wall.Seconds(), decimals: 2},
+		{name: who + ": ratio", value: baseline.backlog.Wall.Seconds() / d.backlog.Wall.Seconds(), decimals: 2, goal: ratioGoal},
 		cpuPerMillion(who+", "+what+": ", events, d.backlog),
 		peakMemory(who+", "+what+": peak MiB", d.backlog, memoryGoal),
 		milliseconds(who+", "+what+": an empty run, ms", d.empty.Wall),

@@ -23,7 +23,7 @@ const (
 
 // cases are run in this order. Each has a file of its own.
 var cases = []benchCase{
-	insertsCase, updatesCase, kafkaCase, routesCase, avroCase, readersCase, copyCase, foldCase, columnsCase, conversionsCase, parkCase,
+	insertsCase, updatesCase, discardCase, kafkaCase, routesCase, avroCase, readersCase, copyCase, foldCase, columnsCase, conversionsCase, parkCase,
 	tenantsCase, viewsCase, latencyCase, delayCase, idleCase, pipelinesCase,
 	wideCase, largeCase, longBacklogCase, longWalksCase, hugeDocumentsCase, largeRowsCase, largeRecordsCase, viewMemoryCase,
 	collectionsCase, // last, because it leaves the broker with many topics
@@ -53,8 +53,8 @@ func main() {
 
 // runAsChild does not return if a case has started this program, to measure a command or to be measured.
 func runAsChild() {
-	if len(os.Args) == 3 && os.Args[1] == replayCommand {
-		os.Exit(replayMain(os.Args[2]))
+	if len(os.Args) == 3 && programs[os.Args[1]] != nil {
+		os.Exit(programs[os.Args[1]].main(os.Args[2]))
 	}
 	if os.Getenv(meterEnv) != "" {
 		os.Exit(meterMain(os.Args[1:]))

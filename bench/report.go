@@ -20,21 +20,28 @@ type figure struct {
 type goal struct {
 	text string
 	met  func(sorted []float64) bool
+	// shared, if set, names the one row that all figures with this goal have in the summary.
+	shared string
+}
+
+func (g goal) sharedAs(row string) goal {
+	g.shared = row
+	return g
 }
 
 // atLeast is for speed, and judges the median, since one round can be unlucky.
 func atLeast(limit float64) goal {
-	return goal{fmt.Sprint("at least ", limit), func(sorted []float64) bool { return median(sorted) >= limit }}
+	return goal{text: fmt.Sprint("at least ", limit), met: func(sorted []float64) bool { return median(sorted) >= limit }}
 }
 
 // atMost is for memory, and judges the worst round, since one peak is enough to be killed for.
 func atMost(limit float64) goal {
-	return goal{fmt.Sprint("at most ", limit), func(sorted []float64) bool { return slices.Max(sorted) <= limit }}
+	return goal{text: fmt.Sprint("at most ", limit), met: func(sorted []float64) bool { return slices.Max(sorted) <= limit }}
 }
 
 // usuallyAtMost is for times, and judges the median.
 func usuallyAtMost(limit float64) goal {
-	return goal{fmt.Sprint("at most ", limit), func(sorted []float64) bool { return median(sorted) <= limit }}
+	return goal{text: fmt.Sprint("at most ", limit), met: func(sorted []float64) bool { return median(sorted) <= limit }}
 }
 
 func median(sorted []float64) float64 { return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2 }
@@ -75,26 +82,61 @@ func speedFigures(events int, used usage, baselineName string, baseline time.Dur
 	}
 }
 
-// report prints each figure's median and range over the rounds.
-func report(out io.Writer, rounds [][]figure) error {
+// result is a figure with its values from all rounds, sorted.
+type result struct {
+	figure
+	values []float64
+}
+
+func resultsOf(rounds [][]figure) []result {
+	results := make([]result, len(rounds[0]))
+	for i := range results {
+		results[i].figure = rounds[0][i]
+		for _, figures := range rounds {
+			results[i].values = append(results[i].values, figures[i].value)
+		}
+		slices.Sort(results[i].values)
+	}
+	return results
+}
+
+// summary collects the results that have a goal, from all cases.
+type summary struct{ own, shared []result }
+
+func (s *summary) add(caseName string, results []result) {
+	for _, r := range results {
+		i := slices.IndexFunc(s.shared, func(other result) bool { return other.name == r.goal.shared })
+		switch {
+		case r.goal.met == nil:
+		case r.goal.shared == "":
+			r.name = caseName + ": " + r.name
+			s.own = append(s.own, r)
+		case i < 0:
+			r.name = r.goal.shared
+			s.shared = append(s.shared, r)
+		default:
+			s.shared[i].values = slices.Sorted(slices.Values(slices.Concat(s.shared[i].values, r.values)))
+		}
+	}
+}
+
+func (s *summary) results() []result { return slices.Concat(s.own, s.shared) }
+
+// report prints each result's median and range.
+func report(out io.Writer, results []result) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\t\tmedian\tleast\tmost")
-	for i, f := range rounds[0] {
-		values := make([]float64, len(rounds))
-		for n, figures := range rounds {
-			values[n] = figures[i].value
+	for _, r := range results {
+		fmt.Fprintf(table, "\t%s", r.name)
+		for _, value := range []float64{median(r.values), r.values[0], r.values[len(r.values)-1]} {
+			fmt.Fprintf(table, "\t%.*f", r.decimals, value)
 		}
-		slices.Sort(values)
-		fmt.Fprintf(table, "\t%s", f.name)
-		for _, value := range []float64{median(values), values[0], values[len(values)-1]} {
-			fmt.Fprintf(table, "\t%.*f", f.decimals, value)
-		}
-		if f.goal.met != nil {
+		if r.goal.met != nil {
 			verdict := "missed"
-			if f.goal.met(values) {
+			if r.goal.met(r.values) {
 				verdict = "met"
 			}
-			fmt.Fprintf(table, " (goal %s: %s)", f.goal.text, verdict)
+			fmt.Fprintf(table, " (goal %s: %s)", r.goal.text, verdict)
 		}
 		fmt.Fprintln(table)
 	}

@@ -51,6 +51,7 @@ func run(ctx context.Context, s settings, out, progress io.Writer) (err error) {
 	if err := describeSetup(ctx, r, out); err != nil {
 		return err
 	}
+	var goals summary
 	warm := false
 	for i, c := range s.cases {
 		if c.needsWarmBroker && !warm {
@@ -61,24 +62,27 @@ func run(ctx context.Context, s settings, out, progress io.Writer) (err error) {
 			warm = true
 		}
 		fmt.Fprintf(out, "\n%s: %s\n", c.name, c.about(s.events))
-		results := make([][]figure, cmp.Or(s.rounds, c.rounds))
-		for n := range results {
+		rounds := make([][]figure, cmp.Or(s.rounds, c.rounds))
+		for n := range rounds {
 			began := time.Now()
 			this := newRound(r, fmt.Sprintf("case%d_round%d", i, n), s.events, n%2 == 1)
-			results[n], err = c.measure(ctx, this)
+			rounds[n], err = c.measure(ctx, this)
 			if err == nil {
 				err = this.clear(ctx)
 			}
 			if err != nil {
 				return fmt.Errorf("%s, round %d: %w", c.name, n+1, err)
 			}
-			fmt.Fprintf(progress, "  round %d of %d took %.0f s; every row is right\n", n+1, len(results), time.Since(began).Seconds())
+			fmt.Fprintf(progress, "  round %d of %d took %.0f s; every row is right\n", n+1, len(rounds), time.Since(began).Seconds())
 		}
+		results := resultsOf(rounds)
+		goals.add(c.name, results)
 		if err := report(out, results); err != nil {
 			return err
 		}
 	}
-	return nil
+	fmt.Fprintln(out, "\nAll goals of this run:")
+	return report(out, goals.results())
 }
 
 func describeSetup(ctx context.Context, r *rig.Rig, out io.Writer) error {
