@@ -44,6 +44,8 @@ type programSettings struct {
 	EventLog bool
 	// FoldVersion runs that version of versionedFold instead, and rebuilds it if the version has risen.
 	FoldVersion int
+	// JournalCursors runs the journal instead, with so many cursors.
+	JournalCursors int
 	// Brokers makes the counter read Kafka instead of MongoDB.
 	Brokers []string
 }
@@ -92,6 +94,10 @@ func runProgram(s programSettings) error {
 	if s.FoldVersion > 0 {
 		opts = append(opts, pipeline.WithPolicy(recovery.Policy{OnMappingChange: recovery.Rebuild}))
 		return pipeline.Run(ctx, defaultStream, mongodb.Watch(client.Database(s.Database)), postgres.New(pool, versionedFold(s.FoldVersion)), opts...)
+	}
+	if s.JournalCursors > 0 {
+		source := mongodb.Watch(client.Database(s.Database), mongodb.StartNow(), mongodb.WithCursors(s.JournalCursors))
+		return pipeline.Run(ctx, defaultStream, source, postgres.New(pool, journal()), opts...)
 	}
 	if s.Sums {
 		opts = append(opts, pipeline.WithCopyRate(s.CopyRate))
