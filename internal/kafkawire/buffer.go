@@ -45,10 +45,14 @@ type Buffer struct {
 }
 
 type openBatch struct {
-	records []byte
-	tags    []int
-	times   batchTimes
+	// compressed holds the first records, which took inflated bytes, if compressEarly has made room. records has the rest.
+	compressed, records []byte
+	inflated            int
+	tags                []int
+	times               batchTimes
 }
+
+func (o *openBatch) bytes() int { return len(o.compressed) + len(o.records) }
 
 // takes reports whether the batch can take a record and stay within the limit. It sets the record's place in time.
 func (o *openBatch) takes(r *Record, limit int) bool {
@@ -58,7 +62,7 @@ func (o *openBatch) takes(r *Record, limit int) bool {
 	if !r.Time.IsZero() {
 		r.sinceFirst = r.Time.UnixMilli() - o.times.first.UnixMilli()
 	}
-	return headerBytes+len(o.records)+fieldBytes(r.bodyBytes(len(o.tags))) <= limit
+	return headerBytes+o.bytes()+fieldBytes(r.bodyBytes(len(o.tags))) <= limit
 }
 
 var openBatches = sync.Pool{New: func() any { return new(openBatch) }}
@@ -80,6 +84,11 @@ func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
 	limit := min(topic.MaxBatchBytes, b.full)
 	limit -= limit / 16 // The batch can grow if the broker compresses it again with another codec.
 	o := b.open[p]
+	if o != nil && !o.takes(&r, limit) && b.mayCompressEarly(topic, o, limit) {
+		if err := b.compressEarly(o); err != nil {
+			return err
+		}
+	}
 	if o != nil && !o.takes(&r, limit) {
 		if err := b.seal(p, o); err != nil {
 			return err
@@ -91,7 +100,7 @@ func (b *Buffer) Add(topic *Topic, partition int32, r Record, tag int) error {
 			return b.AddAlone(topic, partition, r, tag)
 		}
 		o = openBatches.Get().(*openBatch)
-		o.records, o.tags, o.times = o.records[:0], o.tags[:0], batchTimes{first: r.Time, latest: r.Time}
+		*o = openBatch{records: o.records[:0], tags: o.tags[:0], times: batchTimes{first: r.Time, latest: r.Time}}
 		b.open[p] = o
 	}
 	b.bytes -= len(o.records)
@@ -158,12 +167,12 @@ func (b *Buffer) AddWithReceipt(topic *Topic, partition int32, r Record) (*Recei
 }
 
 func (b *Buffer) seal(p Partition, o *openBatch) error {
-	data, err := pack(b.codec, &b.scratch, o.records)
+	data, err := b.packOpen(o)
 	if err != nil {
 		return err
 	}
 	b.sealed = append(b.sealed, &Batch{Partition: p, Tags: slices.Clone(o.tags), data: data, times: o.times})
-	b.bytes += len(data) - len(o.records)
+	b.bytes += len(data) - o.bytes()
 	delete(b.open, p)
 	openBatches.Put(o)
 	return nil

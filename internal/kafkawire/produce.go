@@ -1,12 +1,11 @@
 package kafkawire
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"net"
 	"slices"
 	"time"
 
@@ -180,7 +179,7 @@ func (c *Client) produceTo(ctx context.Context, addr, transactionalID string, ba
 		size := be.AppendUint32(nil, uint32(len(b.data)))
 		topics[b.Partition.Topic] = append(topics[b.Partition.Topic], rawproduce.RequestPartition{
 			Partition: b.Partition.Index,
-			RecordSet: protocol.RawRecordSet{Reader: io.MultiReader(bytes.NewReader(size), bytes.NewReader(b.data))},
+			RecordSet: protocol.RawRecordSet{Reader: &net.Buffers{size, b.data}}, // Copying from an io.MultiReader allocates 32 KiB.
 		})
 		sent[b.Partition] = b
 	}

@@ -45,6 +45,7 @@ func TestOnARealBroker(t *testing.T) {
 			"LedgerSurvivesCompaction":      ledgerSurvivesCompaction,
 			"LedgerOfFormat1IsUpgraded":     ledgerOfFormat1IsUpgraded,
 			"ReadStaysCheap":                readStaysCheap,
+			"LargeSpanTakesOneWrite":        largeSpanTakesOneWrite,
 			"LargePlanIsNotRepeated":        func(r *rig) { largePlanIsNotRepeated(r, false) },
 			"LargePlanAtLeastOnce":          func(r *rig) { largePlanIsNotRepeated(r, true) },
 			"UnusableLedgersAreRejected":    unusableLedgersAreRejected,

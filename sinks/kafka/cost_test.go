@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
@@ -73,6 +74,27 @@ func startAndCommitTakeFewRequests(r *rig) {
 		r.must(commit(ctx, lease, "next", 3))
 		return atMost(link, requestCounts{kmsg.Metadata: 0, kmsg.ListOffsets: 0, kmsg.Fetch: 0, kmsg.Produce: 1, kmsg.EndTxn: 1})
 	})
+}
+
+// A partition's records go in one request as long as they fit into one batch once they are compressed.
+func largeSpanTakesOneWrite(r *rig) {
+	const records = 3000
+	link := r.countingLink()
+	d := r.newDriver(kafka.Config{Brokers: link.Brokers()}, noteProjector(r.name, new(false)))
+	r.must(d.span(d.change(pipeline.OpInsert, "first", bson.M{"text": "first"})))
+	var events []pipeline.Event
+	for i := range records {
+		events = append(events, d.change(pipeline.OpInsert, fmt.Sprint(i), bson.M{"text": fmt.Sprint(i), "padding": make([]byte, 1000)}))
+	}
+	link.TakeRequests()
+	r.must(d.span(events...))
+	r.must(atMost(link, requestCounts{kmsg.Produce: 2})) // Four batches would take four. One may be repeated.
+	stored := r.cluster.Records(r.name)
+	for i, record := range stored[len(stored)-records:] {
+		if want := append(fmt.Append(nil, i), make([]byte, 1000)...); !bytes.Equal(record.Value, want) {
+			r.Fatalf("record %d begins with %.10q", i, record.Value)
+		}
+	}
 }
 
 func manyTopicsTakeFewRequests(r *rig) {
