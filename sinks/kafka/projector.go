@@ -108,7 +108,7 @@ func Project[T any](collection string, f func(context.Context, pipeline.Change[T
 	for _, option := range options {
 		option(&p)
 	}
-	return p
+	return Projector{spec: p.spec.Indexed()}
 }
 
 // decodesDifferently reports whether the struct T has a field for something that the redacted event lacks. A type that
@@ -192,7 +192,8 @@ func Bridge(config BridgeConfig) Projector {
 		DocumentKey: config.DocumentKey, ExcludeCollections: config.ExcludeCollections, ExcludeFields: config.ExcludeFields,
 		Routes: config.Routes, Compat: config.Compat,
 	}
-	return Projector{spec: publisher.Projector{
+	spec := publisher.Projector{
 		Bridge: true, Format: options, Destinations: options.Destinations(), Needs: options.Needs(config.Collections, config.Patterns, config.Exclude),
-	}}
+	}
+	return Projector{spec: spec.Indexed()}
 }

@@ -43,12 +43,13 @@ func (s *Sink) Needs() []pipeline.Need {
 
 	// If one projector names a collection and another's pattern selects it, both belong to that collection's target.
 	all := slices.Clone(needs)
+	patterns := slices.DeleteFunc(slices.Clone(needs), func(n pipeline.Need) bool { return n.Pattern == nil })
 	for _, named := range needs {
 		if named.Pattern != nil || named.Target != "" {
 			continue
 		}
-		for _, need := range needs {
-			if need.Pattern != nil && need.Target == "" && need.Mapping != named.Mapping && need.Selects(named.Collection) {
+		for _, need := range patterns {
+			if need.Target == "" && need.Mapping != named.Mapping && need.Selects(named.Collection) {
 				need.Collection, need.Pattern, need.Except, need.Only, need.Refill = named.Collection, nil, nil, nil, named.Refill
 				all = append(all, need)
 			}
@@ -60,7 +61,7 @@ func (s *Sink) Needs() []pipeline.Need {
 // refill says how a need's target is rebuilt. Only a bridge's records can be read back and compared.
 func (list projectorList) refill(need pipeline.Need) pipeline.Refill {
 	bridged := slices.ContainsFunc(list, func(p publisher.Projector) bool {
-		return p.Bridge && slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Selects(need.Collection) })
+		return p.Bridge && p.HasNeed(need.Collection)
 	})
 	if !need.NoCopy && (need.Pattern != nil || bridged) {
 		return pipeline.RefillPublish
@@ -148,7 +149,7 @@ func (list projectorList) targetOf(u ledger.Usage) string {
 		}
 		switch name := selectedAs(p, ns, u.Match, u.Topic); {
 		case name == "":
-		case u.Kind == ledger.KindChanges, !p.Destinations.Copies(name) && names(p, name):
+		case u.Kind == ledger.KindChanges, !p.Destinations.Copies(name) && len(p.Naming(name)) > 0:
 			return format.ChangesTarget(name)
 		case !p.Destinations.Copies(name):
 			return format.ChangesTarget(format.PatternTarget)
@@ -166,12 +167,8 @@ func (list projectorList) targetOf(u ledger.Usage) string {
 // isTarget reports whether a collection is a target of its own.
 func (list projectorList) isTarget(collection string) bool {
 	return slices.ContainsFunc(list, func(p publisher.Projector) bool {
-		return slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Collection == collection && !n.NoCopy })
+		return slices.ContainsFunc(p.Naming(collection), func(n pipeline.Need) bool { return !n.NoCopy })
 	})
-}
-
-func names(p publisher.Projector, collection string) bool {
-	return slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Collection == collection })
 }
 
 // selectedAs returns the name by which a projector selects a collection, or "" if it does not select it or is a bridge
@@ -190,14 +187,14 @@ func selectedAs(p publisher.Projector, ns pipeline.Namespace, earlier, topic str
 	}
 	spellings := []string{ns.Collection, ns.String()}
 	for _, name := range spellings {
-		if slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Collection == name && !n.Excludes(ns, name) }) {
+		if slices.ContainsFunc(p.Naming(name), func(n pipeline.Need) bool { return !n.Excludes(ns, name) }) {
 			return ifHasTopic(name)
 		}
 	}
 	if earlier != "" && p.Selects(ns, earlier) {
 		return ifHasTopic(earlier)
 	}
-	for _, n := range p.Needs {
+	for _, n := range p.Patterns() {
 		excluded := n.Excludes(ns, spellings[0]) || n.Excludes(ns, spellings[1]) || ledgercollection.Matches(ns.String())
 		if i := slices.IndexFunc(spellings, func(name string) bool { return n.Selects(name) && hasTopic(name) }); i >= 0 && !excluded {
 			return spellings[i]

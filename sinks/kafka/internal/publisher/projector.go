@@ -21,6 +21,35 @@ type Projector struct {
 	Project func(ctx context.Context, e *pipeline.Event, emit func(format.Record) error) error
 	// DecodesDifferently reports whether Project is known to read a field that the redacted event lacks.
 	DecodesDifferently func(e, redacted *pipeline.Event) bool
+
+	// named holds the needs that name a collection, by that name, and patterns holds the others. Indexed sets them.
+	named    map[string][]pipeline.Need
+	patterns []pipeline.Need
+}
+
+// Indexed returns the projector with an index of its needs, which its methods use. The needs must not change afterwards.
+func (p *Projector) Indexed() Projector {
+	indexed := *p
+	indexed.named, indexed.patterns = map[string][]pipeline.Need{}, nil
+	for _, need := range p.Needs {
+		if need.Pattern != nil {
+			indexed.patterns = append(indexed.patterns, need)
+		} else {
+			indexed.named[need.Collection] = append(indexed.named[need.Collection], need)
+		}
+	}
+	return indexed
+}
+
+// Naming returns the needs that name a collection.
+func (p *Projector) Naming(collection string) []pipeline.Need { return p.named[collection] }
+
+// Patterns returns the needs that have a pattern.
+func (p *Projector) Patterns() []pipeline.Need { return p.patterns }
+
+// HasNeed reports whether one of the needs selects a name, whatever they exclude.
+func (p *Projector) HasNeed(name string) bool {
+	return len(p.named[name]) > 0 || slices.ContainsFunc(p.patterns, func(n pipeline.Need) bool { return n.Selects(name) })
 }
 
 // Kind returns the kind under which the projector's routes are stored.
@@ -36,7 +65,8 @@ func (p *Projector) Kind() ledger.ProjectorKind {
 
 // Selects reports whether the projector takes a collection, which its needs would call name.
 func (p *Projector) Selects(ns pipeline.Namespace, name string) bool {
-	return slices.ContainsFunc(p.Needs, func(n pipeline.Need) bool { return n.Selects(name) && !n.Excludes(ns, name) })
+	takes := func(n pipeline.Need) bool { return n.Selects(name) && !n.Excludes(ns, name) }
+	return slices.ContainsFunc(p.named[name], takes) || slices.ContainsFunc(p.patterns, takes)
 }
 
 // IsDefaultTopic reports whether the projector is a bridge that would give a collection this topic if it had no route.
@@ -58,8 +88,9 @@ type activeProjector struct {
 	lastSelected bool
 	// lastNoCopy says that the projector takes only the changes of that collection, as a target of its own.
 	lastNoCopy bool
-	// selections holds those answers for each collection so far, since finding one goes through all the needs.
+	// selections holds those answers for each collection so far, since finding one goes through all the patterns and routes.
 	selections map[string]selection
+	ahead      encodedAhead
 }
 
 type selection struct{ selected, noCopy bool }
@@ -112,7 +143,7 @@ func (p *activeProjector) wants(e *pipeline.Event) bool {
 func (p *activeProjector) filter(e *pipeline.Event) *pipeline.Event {
 	switch {
 	case e.Op == pipeline.OpDropDatabase:
-		if slices.ContainsFunc(p.spec.Needs, func(n pipeline.Need) bool { return n.Pattern != nil }) {
+		if len(p.spec.patterns) > 0 {
 			return e
 		}
 	case p.wants(e):

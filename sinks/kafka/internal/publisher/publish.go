@@ -95,7 +95,7 @@ func (a *Attempt) project(ctx context.Context, projector *activeProjector, e *pi
 	}
 	first := len(a.p.staged.records)
 	if projector.spec.Bridge {
-		err = a.p.encode(ctx, projector, e, projector.encoder.Encode, a.emit)
+		err = a.p.encode(ctx, projector, e, projector.encodeOrReuse, a.emit)
 	} else {
 		err = a.p.redactError(e, projector.spec.Project(ctx, e, a.emit))
 	}
@@ -186,13 +186,17 @@ type stagedRecord struct {
 }
 
 func (s *stagedRecords) add(topic *kafkawire.Topic, r format.Record) *kafkawire.Record {
-	first := len(s.headers)
-	for _, h := range r.Headers {
-		s.headers = append(s.headers, format.Header{Key: h.Key, Value: s.clone(h.Value)})
-	}
-	record := kafkawire.Record{Key: s.clone(r.Key), Value: s.clone(r.Value), Headers: s.headers[first:], Time: r.Time}
+	record := kafkawire.Record{Key: s.clone(r.Key), Value: s.clone(r.Value), Headers: s.cloneHeaders(r.Headers), Time: r.Time}
 	s.records = append(s.records, stagedRecord{record: record, topic: topic, everywhere: r.Everywhere, partition: r.Partition})
 	return &s.records[len(s.records)-1].record
+}
+
+func (s *stagedRecords) cloneHeaders(headers []format.Header) []format.Header {
+	first := len(s.headers)
+	for _, h := range headers {
+		s.headers = append(s.headers, format.Header{Key: h.Key, Value: s.clone(h.Value)})
+	}
+	return s.headers[first:]
 }
 
 // clone keeps the difference between nil and empty, which matters to Kafka.
