@@ -80,7 +80,7 @@ func (g *partitionGroup) runAssignedAndStay(ctx context.Context) error {
 		}
 		s.log.Error("this stream is not running, and waits for an operator", "runbook", halt.Error(), "more", explainCommand(halt))
 		failure := failureOf(sinkFault(halt))
-		notify(s.hooks.Waiting, Status{Name: s.name, State: StateHalted, Cause: failure.Cause, Runbook: halt.Error(), Brief: failure.Message})
+		notify(s.hooks.Waiting, Status{Name: s.name, State: StateHalted, Cause: failure.Cause, Runbook: halt.Error(), Brief: failure.Message, Advice: failure.Advice})
 		s.settings.OnHalt(halt)
 		for halt != nil {
 			if sleep.For(ctx, auditEvery) != nil {

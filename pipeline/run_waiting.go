@@ -166,6 +166,7 @@ func (f *haltFollower) show(status Status) {
 	if status.State != StateHalted {
 		fault := sinkFault(f.halt)
 		status.State, status.Cause, status.Runbook, status.Brief = StateHalted, fault.Cause, fault.Error(), redact.Runbook(fault)
+		status.Advice = fault.Advice()
 	}
 	f.runner.stream.notifyWaiting(status)
 	f.setHalted(true)

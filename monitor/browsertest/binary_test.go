@@ -99,6 +99,18 @@ func TestHaltOfTheOnlySinkOnAPhoneAndByKeyboard(t *testing.T) {
 	b.await(row, "orders,0,1,0")
 	b.await(card, "running", "left")
 
+	// A renamed table is filled again, and no projector is blamed for it.
+	_, err := d.postgres.Pool().Exec(t.Context(), `alter table orders rename to old_orders`)
+	b.must(err)
+	d.insert(bson.M{"_id": 0, "total": 5})
+	integration.Eventually(t, "the table to be filled again", func() error {
+		var total int
+		return d.postgres.Pool().QueryRow(t.Context(), `select sum(total) from orders having count(*) = 2`).Scan(&total)
+	})
+	b.await(row, "orders,1,")
+	b.await(`document.title`, "1 running")
+	b.await(`document.querySelector("section").textContent.includes("projector")`, "false")
+
 	d.insert(bson.M{"_id": "alice@example.com", "total": "4111-1111"})
 	if code := p.Wait(); code != 4 {
 		t.Fatalf("the halt exits with %d:\n%s", code, p.Output())
@@ -118,7 +130,7 @@ func TestHaltOfTheOnlySinkOnAPhoneAndByKeyboard(t *testing.T) {
 	d.insert(bson.M{"_id": 3, "total": 30})
 	b.await(`document.getElementById("lost").hidden + " " + document.querySelector(".state").innerText`, "true halted")
 	d.runPrinted(b, "tidemark checkpoint skip")
-	b.await(row, "orders,1,1,0")
+	b.await(row, "orders,2,")
 	b.await(`document.title`, "1 running")
 	b.tabTo("Recoveries")
 	b.press("\r")
