@@ -130,9 +130,16 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 	if err != nil {
 		return nil, nil, err
 	}
+	gap, err := l.followDecision(ctx, record, p, request, decision)
+	return p, gap, err
+}
+
+// followDecision changes p as the decision and the request say, and returns the gap that must be stored with it, if any.
+// Plan calls it too.
+func (l *ledgerLoader) followDecision(ctx context.Context, record Record, p *plan.Plan, request *plan.Request, decision reconcile.Decision) (*checkpoint.Gap, error) {
 	gap := l.gaps.addTo(l.applyDecision(p, decision))
 	if err := l.stream.repairReselected(ctx, p, decision.Verdicts); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if l.barrier != nil {
 		l.origins.repairAfter(p, l.barrier)
@@ -147,7 +154,7 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 	if request != nil && p.CanTake(request) && (gap == nil || request.Kind != plan.KindDrop) {
 		wanted, err := l.inbox.stillWanted(ctx, request)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		if wanted {
 			p.Take(request, l.stream.targets)
@@ -162,9 +169,9 @@ func (l *ledgerLoader) replan(ctx context.Context, record Record, isNew bool) (*
 	p.ReleaseFailedViews(l.destinations.reads())
 	l.noteUnsettled(p, record)
 	if err := l.checkPausedWalks(p); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return p, stampGap(gap, record.Ledger), l.destinations.reserveForRemoval(ctx, record.Ledger, p)
+	return stampGap(gap, record.Ledger), l.destinations.reserveForRemoval(ctx, record.Ledger, p)
 }
 
 // decide compares the process with the ledger twice. The first comparison uses only the ledger, so that a process
@@ -236,6 +243,7 @@ func (l *ledgerLoader) applyDecision(p *plan.Plan, decision reconcile.Decision) 
 		return !known && t.KeepsPast && !s.partitioned && l.destinations.shapes[t.Name].Inherited
 	})
 	p.SetTargets(s.scope().Database, decision.Targets, s.targets)
+	p.Settings = s.sinkSettings()
 	gap := l.reviewComparisons(p)
 	if len(inherited) > 0 {
 		effect := fmt.Sprintf("An earlier stream has filled %s. Changes between its end and the start of this stream are missing there.", inherited)

@@ -77,7 +77,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.PersistentFlags().StringVar(&a.logFormat, "log-format", "text", "text or json")
 	root.PersistentFlags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	root.AddCommand(a.initCommand(), a.runCommand(), a.statusCommand(), a.waitCommand(), a.verifyCommand(), a.rebuildCommand(), a.dlqCommand())
-	root.AddCommand(a.checkCommand(), a.migrateCommand(), a.checkpointCommand(), a.tailCommand(), a.explainCommand(), a.versionCommand())
+	root.AddCommand(a.checkCommand(), a.planCommand(), a.migrateCommand(), a.checkpointCommand(), a.tailCommand(), a.explainCommand(), a.versionCommand())
 	root.AddCommand(a.pauseCommand(), a.resumeCommand(), a.forgetCommand())
 	a.addHelp(root)
 	return root

@@ -139,6 +139,7 @@ func (r *releaseStreams) resumeTables() {
 	wantValue(e, fmt.Sprintf(`select count(*) between 4 and %d from restored`, releaseUsers-5), true)
 	e.wantParked("1")
 	e.tidemark(0, "check")
+	e.wantText(fmt.Sprint(e.wantPlan(0, "copy", "users: copy").Notes), "is upgraded")
 	e.runOnce()
 	e.wantCleanlyStopped(6 + releaseUsers - 1)
 	e.wantMirror(e.orders, "orders")
@@ -154,6 +155,7 @@ func (r *releaseStreams) resumeTables() {
 func (r *releaseStreams) resumeTopics() {
 	e := r.topics
 	e.wantParkedAsTooLarge("9")
+	e.wantPlan(0, "copy", "users: copy")
 	e.runOnce()
 	e.wantCleanlyStopped(6 + releaseUsers - 1)
 	want := map[string]string{"0": "copy update", "1": "copy update", "2": "copy delete"}
