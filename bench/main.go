@@ -24,9 +24,9 @@ const (
 // cases are run in this order. Each has a file of its own.
 var cases = []benchCase{
 	insertsCase, updatesCase, discardCase, kafkaCase, routesCase, avroCase, readersCase, copyCase, foldCase, columnsCase, conversionsCase, parkCase,
-	tenantsCase, viewsCase, latencyCase, delayCase, idleCase, pipelinesCase,
+	tenantsCase, viewsCase, latencyCase, delayCase, copyDelayCase, idleCase, pipelinesCase,
 	wideCase, largeCase, longBacklogCase, longWalksCase, hugeDocumentsCase, largeRowsCase, largeRecordsCase, viewMemoryCase,
-	collectionsCase, // last, because it leaves the broker with many topics
+	collectionsCase, smallTablesCase, // last, because they leave the broker with many topics
 }
 
 type settings struct {

@@ -122,6 +122,9 @@ func (a *attempt) do(ctx context.Context, run func(*call) error) error {
 }
 
 func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
+	if comparesSeveralWalks(events) {
+		return a.projectEachWalk(ctx, events)
+	}
 	return a.do(ctx, func(c *call) error {
 		if replayed, err := c.replayChunk(ctx, events); replayed || err != nil {
 			return err
@@ -132,10 +135,7 @@ func (a *attempt) Project(ctx context.Context, events []pipeline.Event) error {
 		if err := c.checkStagedChunk(ctx, events); err != nil || len(events) == 0 || events[0].Walk == nil || !a.tx.AnyParked() {
 			return err
 		}
-		if t := a.sink.targets[events[0].Walk.Target]; t != nil {
-			return t.afterChunk(ctx, c, events)
-		}
-		return nil
+		return c.afterChunks(ctx, events)
 	})
 }
 
