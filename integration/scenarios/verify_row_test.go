@@ -153,3 +153,21 @@ func wantRowReadByIndex(e *env, verify func()) {
 		e.t.Errorf("one row's verify has read %d documents and %d rows", documents-documentsBefore, rows-rowsBefore)
 	}
 }
+
+func TestTailAndVerifyOneRowOfAHistory(t *testing.T) {
+	e, _ := newEnv(t)
+	e.enableImages()
+	e.config.Documents, e.config.Lanes = "images", 4
+	e.mapOrdersAs(`id: document_key, history: versions, columns: {n: integer}`)
+	e.runOnce()
+	tail := e.startTail("readmodel.versions", "--limit", "2")
+	e.insertInto("orders", bson.M{"_id": 1, "n": 1})
+	e.update(e.orders, 1, bson.M{"$set": bson.M{"n": 2}})
+	e.wantText(e.awaitExit(tail, 0), `"op":"insert","changed_at"`, `"op":"update","changed_at"`)
+
+	verify := []string{"verify", "readmodel.versions", "--id", `{"_id": 1}`}
+	e.wantText(e.tidemark(0, verify...), "equal to the source")
+	e.sql(`update versions set n = 7 where version = 2`)
+	e.wantText(e.tidemark(0, append(verify, "--repair")...), "column n: the table has '7', and the source gives '2'", "repaired")
+	wantValue(e, `select string_agg(n::text, ' ' order by version) from versions`, "1 7 2")
+}
