@@ -125,7 +125,7 @@ func manyTopicsTakeFewRequests(r *rig) {
 	}
 	publish(requestCounts{kmsg.DescribeConfigs: 0, kmsg.EndTxn: 1})
 
-	prefix := "cdc." + r.name + "."
+	prefix := r.name + "."
 	listed, err := r.admin.ListTopics(ctx)
 	r.must(err)
 	if listed.Has(prefix + "c_unpublished") {
