@@ -65,6 +65,16 @@ func (l *lease) Renew(ctx context.Context, report json.RawMessage) error {
 	return nil
 }
 
+var (
+	_ pipeline.AheadEncoder = (*lease)(nil)
+	_ pipeline.BatchScaler  = (*lease)(nil)
+)
+
+// EncodeAhead implements pipeline.AheadEncoder.
+func (l *lease) EncodeAhead(ctx context.Context, _ int, events []pipeline.Event) {
+	l.publisher.EncodeAhead(ctx, events)
+}
+
 // BatchScale implements pipeline.BatchScaler.
 func (l *lease) BatchScale() int { return l.publisher.BatchScale() }
 
