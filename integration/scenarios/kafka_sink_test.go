@@ -37,6 +37,9 @@ func TestKafkaSink(t *testing.T) {
 		parksRecordsThatAreTooLarge,
 		getsPastAnIDLargerThanARecord,
 
+		// pause_test.go
+		pausesAndForgetsInTheCheckpointTopic,
+
 		// kafka_sink_manual_test.go
 		runsTheManualsExample,
 		takesOverFromAConnector,

@@ -50,6 +50,9 @@ func TestKafkaSource(t *testing.T) {
 		readsByDocumentKey,
 		readsWhatASinkWroteByDocumentKey,
 
+		// pause_test.go
+		pausesAndForgetsEveryPartition,
+
 		// kafka_source_relay_test.go
 		relaysInAnotherFormat,
 		replaysAPartitionOnce,

@@ -109,7 +109,8 @@ func secondSourceForATableIsRefused(e *env) {
 	e.wantText(out, e.db.Name()+".orders", "a table of its own")
 	e.wantMirror(e.orders, "orders")
 
-	e.runPrintedSQL(out)
+	e.runAdvised(out, "forget --stream renamed/readmodel")
+	e.runAdvised(out, "forget --stream shop/readmodel")
 	e.tidemark(0, "rebuild")
 	e.wantMirror(e.db.Collection("returns"), "orders")
 }

@@ -57,6 +57,8 @@ func TestOnRealServers(t *testing.T) {
 				"ContinueKeepsTheData":      continueKeepsTheData,
 				"SkipThenRebuildDrops":      skipThenRebuildDrops,
 				"LanesKeepDocumentsOrder":   lanesKeepDocumentsOrder,
+				"PausesAndResumes":          pausesAndResumes,
+				"ForgottenHolderIsDeposed":  forgottenHolderCommitsNothing,
 				"PanicIsRetried":            panicIsRetried,
 				"HungCallIsNotOvertaken":    hungCallIsNotOvertaken,
 				"DeposedHolderStopsWrites":  deposedHolderStopsWrites,

@@ -42,7 +42,8 @@ func (r *harness) reserveAs(c reserver) error {
 		if err := sink.Prepare(r.Context()); err != nil {
 			return err
 		}
-		const takeLease = `insert into tidemark.streams values ($1, 1, 'test', $2, '{}') on conflict do nothing`
+		const takeLease = `with taken as (insert into tidemark.streams values ($1, 1, 'test', $2, '{}') on conflict do nothing returning name)
+insert into tidemark.lanes select name, 0, 1 from taken`
 		if _, err := r.pool.Exec(r.Context(), takeLease, c.stream, time.Now().Add(time.Hour)); err != nil {
 			return err
 		}
@@ -77,9 +78,13 @@ func anotherCollectionIsRefused(r *harness) {
 	r.must(r.reserveAs(newReserver("renamed", "shop.a", "public.orders").isNew().sweeping()))
 	r.must(r.reserveAs(first.sweeping()))
 
-	r.runRemedy(r.fault(r.reserveAs(newReserver("second", "shop.b", "orders")), recovery.DestinationTaken, "its checkpoint, gaps and parked events"))
+	r.wantFault(r.reserveAs(newReserver("second", "shop.b", "orders")), recovery.DestinationTaken, "`tidemark forget --stream renamed --postgres ")
+	r.sql(`update tidemark.streams set expires_at = '-infinity' where name <> 'second'`)
+	for _, stream := range []string{"it's first", "renamed"} {
+		r.must(pipeline.Forget(r.Context(), stream, nil, postgres.New(r.pool), func([]pipeline.Status) error { return nil }))
+	}
 	r.must(r.reserveAs(newReserver("second", "shop.b", "orders").sweeping()))
-	r.want(`select name from tidemark.streams`, "second")
+	r.want(`select stream from tidemark.lanes`, "second")
 }
 
 func aReservationEnds(r *harness) {

@@ -114,12 +114,12 @@ func (s *Sink) fitMirrors(ctx context.Context, mirrors []*table.Mirror, alter []
 }
 
 // Reserve implements pipeline.Reserver for the Mirrors' tables and their children. Streams may share a table if they
-// read the same collection. A reservation lasts until its stream runs without the table, or is deleted from
-// tidemark.streams. Reserve also creates the tables of the targets that have Tables, if they do not exist.
+// read the same collection. A reservation lasts until its stream runs without the table, or is
+// forgotten. Reserve also creates the tables of the targets that have Tables, if they do not exist.
 func (s *Sink) Reserve(ctx context.Context, r pipeline.Reservation) error {
 	s.sources.Store(&r.Sources)
 	return s.withSession(ctx, func(session *wire.Session) error {
-		if err := s.tables.Reserve(ctx, session, r); err != nil {
+		if err := s.tables.Reserve(ctx, session, r, s.Locate(r.Stream)); err != nil {
 			return err
 		}
 		if err := s.views.Reserve(ctx, session, r); err != nil {

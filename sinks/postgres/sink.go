@@ -99,7 +99,7 @@ func New(pool *pgxpool.Pool, projectors ...Projector) *Sink {
 		pool: bounded, leases: ledger.Leases{Pool: bounded}, tables: table.NewSet(), buildingIndexes: make(chan struct{}, 1),
 		perChange: map[string][]routedProjector{}, routes: map[string][]*route{}, targets: map[string]target{},
 	}
-	s.views = &view.Set{Tables: s.tables, Pool: bounded}
+	s.views = &view.Set{Tables: s.tables, Pool: bounded, Locate: s.Locate}
 	for _, p := range slices.Concat(projectors, historiesOf(projectors)) {
 		if p.view == nil {
 			s.invalid = cmp.Or(s.invalid, s.add(p))

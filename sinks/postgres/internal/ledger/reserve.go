@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
@@ -40,6 +39,9 @@ type TableRequest struct {
 	// Reserve sets these, unless it is a dry run. FilledByOthers holds the tables that another group of streams fills.
 	// Inherited says, for each target that the stream fills, whether an earlier stream has written its rows.
 	FilledByOthers, Inherited map[string]bool
+
+	// Location says how the binary reaches this database, for advice.
+	Location pipeline.Location
 
 	asked  pipeline.Reservation
 	wanted reservation
@@ -209,11 +211,10 @@ func (q *TableRequest) conflictFault(table string, conflicting []reservation) er
 	}
 	var names []string
 	for _, other := range conflicting {
-		names = append(names, wire.Literal(other.stream))
+		names = append(names, cmp.Or(other.group, other.stream))
 	}
-	fault.Remedy = fmt.Sprintf("%s, and run each stream again. Or, if the other stream is gone for good, delete its checkpoint, gaps and "+
-		"parked events with this SQL; its rows stay until `tidemark rebuild`. Run: delete from tidemark.streams where name in (%s);",
-		RemedyOwnTable, strings.Join(names, ", "))
+	fault.Remedy = RemedyOwnTable + ", and run each stream again. Or, if the other stream is gone for good, its rows can stay until " +
+		"`tidemark rebuild`; " + AdviseForget(q.Location, slices.Compact(names)...)
 	return fault
 }
 

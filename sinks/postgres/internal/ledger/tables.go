@@ -19,7 +19,7 @@ const (
 	reservationFormat = 1
 	reservationPrefix = "reserved by "
 
-	// A reservation ends when its stream is deleted, or when the stream stops without ever having had a checkpoint.
+	// A reservation ends when its stream is forgotten, or when the stream stops without ever having had a checkpoint.
 	listReservations = `
 select s.name, t.incarnation, t.mapped, case when t.name is null then l.state end, s.expires_at > clock_timestamp()
 from tidemark.streams s
@@ -29,7 +29,7 @@ where l.state is not null or s.expires_at > clock_timestamp() or s.name = $1 ord
 
 	listDeletedReservations = `
 select mapped from tidemark.tables t
-where name like '` + reservationPrefix + `%' and not exists (select from tidemark.streams s where t.name = '` + reservationPrefix + `' || s.name)`
+where name like '` + reservationPrefix + `%' and not exists (select from tidemark.lanes l where t.name = '` + reservationPrefix + `' || l.stream)`
 
 	listIncarnations = `select incarnation, name from tidemark.tables where incarnation like '________-____-____-____-____________'`
 )

@@ -61,7 +61,7 @@ func (set *Set) Add(m *Mirror) (err error) {
 }
 
 // Reserve reserves the mirrors' tables in the ledger for a stream.
-func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reservation) error {
+func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reservation, at pipeline.Location) error {
 	hasLedger := true // only a dry run comes before Prepare
 	if r.DryRun {
 		version, err := ledger.Version(ctx, s)
@@ -71,6 +71,7 @@ func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reserva
 		hasLedger = version >= ledger.TargetsVersion
 	}
 	request := ledger.NewTableRequest(r)
+	request.Location = at
 	if err := set.locate(ctx, s, request); err != nil || !hasLedger {
 		return err
 	}

@@ -93,7 +93,7 @@ func (st Step) newFill(ctx context.Context, v *View) (*fill, error) {
 		return nil, err
 	}
 	f := &fill{Step: st, view: v, stored: stored.of(v)}
-	if err := v.checkTable(ctx, st.Session, stored, st.Group); err != nil {
+	if err := v.checkTable(ctx, st.Session, stored, st.Group, st.Set.Locate); err != nil {
 		return nil, err
 	}
 	f.resolution, err = st.Set.resolve(ctx, st.Session, stored, v)

@@ -11,6 +11,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/internal/namelist"
 	"github.com/tidemark-cdc/tidemark/pipeline"
 	"github.com/tidemark-cdc/tidemark/recovery"
+	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/ledger"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/staging"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/table"
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/wire"
@@ -24,8 +25,8 @@ const (
 
 	// findGroup says whether any stream of a group is running. It gives NULL if the group has no streams.
 	findGroup = `
-select bool_or(expires_at > clock_timestamp() and owner <> ''), string_agg(quote_literal(name), ', ' order by name)
-from tidemark.streams where name = $1 or starts_with(name, $1 || '/')`
+select bool_or(expires_at > clock_timestamp() and owner <> '')
+from tidemark.streams where (name = $1 or starts_with(name, $1 || '/')) and exists (select from tidemark.lanes where stream = name)`
 
 	// listLacking returns the grants that the user needs for any view, and for one in the schema $1 that reads the tables $2.
 	listLacking = `
@@ -157,7 +158,7 @@ func (set *Set) Reserve(ctx context.Context, s *wire.Session, r pipeline.Reserva
 		if err := set.checkName(v, st.home); err != nil {
 			return err
 		}
-		if err := v.checkTable(ctx, s, st, r.Group); err != nil {
+		if err := v.checkTable(ctx, s, st, r.Group, set.Locate); err != nil {
 			return err
 		}
 	}
@@ -185,7 +186,7 @@ func (set *Set) checkName(v *View, home string) error {
 
 // checkTable returns a fault if the view's table exists and was not made for a view, or if another stream keeps it. A stream
 // under a new name takes over the unchanged views of one that has stopped.
-func (v *View) checkTable(ctx context.Context, s *wire.Session, st *store, group string) error {
+func (v *View) checkTable(ctx context.Context, s *wire.Session, st *store, group string, locate func(string) pipeline.Location) error {
 	if st.home == "" && len(v.spec.Name) == 1 {
 		return wire.Refused(errors.New("no schema of the search path exists, so the view "+v.Name+" has no place"),
 			"Create the schema, or set search_path in the Postgres URL")
@@ -210,8 +211,8 @@ func (v *View) checkTable(ctx context.Context, s *wire.Session, st *store, group
 	}
 	return &recovery.Fault{
 		Cause: recovery.Misconfigured, Err: fmt.Errorf("the stream %s keeps the view %s, and two streams cannot keep one view", r.group, name.Sanitize()),
-		Remedy: "Give this view another name, or run the other stream without its view. Or, if that stream is gone for good, delete its checkpoint, " +
-			"gaps and parked events. Run: delete from tidemark.streams where name in (" + string(rows[0][1]) + ");",
+		Remedy: "Give this view another name, or run the other stream without its view. Or, if that stream is gone for good, " +
+			ledger.AdviseForget(locate(r.group), r.group),
 	}
 }
 

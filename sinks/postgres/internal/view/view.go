@@ -35,6 +35,8 @@ type Set struct {
 	Views  []*View
 	Tables *table.Set
 	Pool   *wire.Pool
+	// Locate says how the binary reaches a stream in this database, for advice.
+	Locate func(stream string) pipeline.Location
 
 	// compiling lets one query be compiled at a time, since the parser needs much memory.
 	compiling sync.Mutex
