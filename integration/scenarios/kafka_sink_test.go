@@ -44,6 +44,9 @@ func TestKafkaSink(t *testing.T) {
 		runsTheManualsExample,
 		takesOverFromAConnector,
 
+		// tail_test.go
+		tailShowsTheRecordsThatArePublished,
+
 		// kafka_sink_routes_test.go
 		runsTheManualsRoutes,
 		routesALogAndACollectionWithoutItsCopy,

@@ -36,6 +36,9 @@ func TestKafkaSource(t *testing.T) {
 		refillsATruncatedTableFromOneSource,
 		keepsTheRowOfAParkedUpdateInARebuild,
 
+		// tail_test.go
+		tailFollowsEveryPartitionFromItsEnd,
+
 		// history_table_test.go
 		listsATopicsChangesOnceInAHistory,
 
