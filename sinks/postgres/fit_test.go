@@ -130,7 +130,7 @@ func firstReleaseIsUpgraded(r *harness) {
 	r.start(halting, mirror(mapping.Spec{}))
 	r.span(insert(1))
 	r.sql(`drop table tidemark.tables, tidemark.requests, tidemark.findings, tidemark.walks, tidemark.met, tidemark.parked,
-    tidemark.log_numbers, tidemark.waiting, tidemark.views, tidemark.view_marks;
+    tidemark.log_numbers, tidemark.waiting, tidemark.views, tidemark.view_marks, tidemark.plans;
 drop function tidemark.mark_view, tidemark.view_table_digest, tidemark.view_damage, tidemark.begin_views, tidemark.keep_views;
 delete from tidemark.migrations where version > 1`)
 	r.wantParked("")
