@@ -100,7 +100,7 @@ func differFromPlan(destinations map[string]Destination, p *plan.Plan) bool {
 // changed reports whether a destination differs from the last committed plan. It ignores errors, because renewLoop
 // reports a failing sink.
 func (d *destinationTracker) changed(ctx context.Context) bool {
-	p := plan.Of(d.health.Ledger())
+	p := plan.Shared(d.health.Ledger())
 	if len(p.Targets) == 0 {
 		return false
 	}
@@ -119,7 +119,7 @@ func (d *destinationTracker) watch(ctx context.Context) {
 			d.requestReload()
 		}
 		ledger := d.health.Ledger()
-		if len(plan.Of(ledger).EmptyTargets()) == 0 {
+		if len(plan.Shared(ledger).EmptyTargets()) == 0 {
 			continue
 		}
 		writes := ledger.Applied() + ledger[0].Revision // a retry of parked events raises only the revision

@@ -71,7 +71,7 @@ func (l *ledgerLoader) load(ctx context.Context) (next checkpoint.Ledger, isNew 
 	if next.Furthest() == next.Mark().Position { // otherwise only the stored keys tell which events a lane has applied
 		p.Logs.LaneKeys = s.laneKeys()
 	}
-	if encoded := p.Encode(); !bytes.Equal(encoded, plan.Of(next).Encode()) {
+	if encoded := p.Encode(); !bytes.Equal(encoded, plan.Shared(next).Encode()) {
 		next = next.Replan(encoded)
 	}
 	if n := l.lanesFor(p); len(next) != n {
@@ -210,7 +210,7 @@ func (l *ledgerLoader) decide(ctx context.Context, record Record, request *plan.
 		}
 		l.reserved = true
 	}
-	found, err := l.destinations.examine(ctx, plan.Of(record.Ledger), decision, request)
+	found, err := l.destinations.examine(ctx, plan.Shared(record.Ledger), decision, request)
 	if err != nil {
 		return decision, err
 	}

@@ -143,7 +143,7 @@ func (h *leaseHolder) openSource(ctx context.Context, mark checkpoint.Checkpoint
 // checkDestinationsAtEnd inspects the destinations once more when a Once run or a request is done. It returns
 // ErrReopen if a Once run must rebuild one of them first.
 func (h *leaseHolder) checkDestinationsAtEnd(ctx context.Context) error {
-	if !h.destinations.changed(ctx) && len(plan.Of(h.health.Ledger()).EmptyTargets()) == 0 {
+	if !h.destinations.changed(ctx) && len(plan.Shared(h.health.Ledger()).EmptyTargets()) == 0 {
 		return nil
 	}
 	h.destinations.requestReload()

@@ -41,7 +41,7 @@ func pausedSince(p *plan.Plan, report health.Report) time.Time {
 
 func (r Record) pausedSince() time.Time {
 	report, _ := health.Decode(r.Report) // an unreadable report tells nothing
-	return pausedSince(plan.Of(r.Ledger), report)
+	return pausedSince(plan.Shared(r.Ledger), report)
 }
 
 // readPause returns when the stream with this record was paused, or the zero time. For a partition that has not

@@ -267,7 +267,7 @@ func (r *streamRunner) admit(ctx context.Context) error {
 	if readsOtherDatabase(decision) || (len(stops) > 0 && stops[0].Action == reconcile.Refuse && !held) {
 		return s.stopFault(decision)
 	}
-	if err := r.checkChangedViews(ctx, plan.Of(record.Ledger)); err != nil {
+	if err := r.checkChangedViews(ctx, plan.Shared(record.Ledger)); err != nil {
 		return err
 	}
 	r.admitted = time.Now()

@@ -212,7 +212,7 @@ func readRecord(ctx context.Context, name string, sink Sink) (Record, error) {
 		err = record.Ledger.Validate()
 	}
 	if err == nil {
-		_, err = plan.Decode(record.Ledger)
+		_, err = plan.DecodeShared(record.Ledger)
 	}
 	if err != nil {
 		return Record{}, sinkFault(fmt.Errorf("read the ledger: %w", err))
