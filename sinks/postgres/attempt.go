@@ -156,6 +156,9 @@ func (a *attempt) ProjectPartial(ctx context.Context, events []pipeline.Event) e
 }
 
 func (a *attempt) Commit(ctx context.Context, lane checkpoint.Lane) error {
+	if n := len(a.layouts.Used); n > 0 {
+		a.lease.tablesWritten.Store(int64(n))
+	}
 	statements := append(a.layouts.CommitChecks(), a.sink.emptyHeaps.CountFills(a.layouts.Used)...)
 	if a.keepsViews {
 		statements = append(statements, view.End())
@@ -190,9 +193,20 @@ type lease struct {
 	ahead [limits.MaxLanes]atomic.Pointer[write.Ahead]
 	// insertConflict is when an attempt last assumed that an inserted document had no row, and was wrong. It may be nil.
 	insertConflict atomic.Pointer[time.Time]
+	// tablesWritten counts the mirrors of the last attempt that has written any.
+	tablesWritten atomic.Int64
 }
 
-var _ pipeline.Diagnoser = (*lease)(nil)
+var _ interface {
+	pipeline.BatchScaler
+	pipeline.Diagnoser
+} = (*lease)(nil)
+
+// tablesPerScale is how many tables cost an attempt about as much as a thousand rows do, since each needs its own statement.
+const tablesPerScale = 48
+
+// BatchScale implements pipeline.BatchScaler.
+func (l *lease) BatchScale() int { return 1 + int(l.tablesWritten.Load())/tablesPerScale }
 
 // Acquire implements pipeline.Sink.
 func (s *Sink) Acquire(ctx context.Context, bid pipeline.Bid) (pipeline.Lease, error) {

@@ -288,4 +288,11 @@ func startDoesNotGrowWithTheTables(r *harness) {
 	if roundTrips != fewRoundTrips || statements != fewStatements || roundTrips > 11 {
 		r.Errorf("3 tables take %d round trips and %d statements, and %d take %d and %d", fewRoundTrips, fewStatements, tables, roundTrips, statements)
 	}
+
+	r.start(halting, numberedMirrors(tables)...)
+	row := r.storeLane(nil)
+	roundTrips, _, _ = counts.during(func() { r.must(r.assume(&row, many(5, func(i int) pipeline.Event { return insert(i + 2) })...)) })
+	if scale := r.lease.(pipeline.BatchScaler).BatchScale(); roundTrips > 2 || scale < 2 { // the table with a unique key is written in order
+		r.Errorf("a span for %d tables takes %d round trips, and then the scale of batches is %d", tables, roundTrips, scale)
+	}
 }
