@@ -98,7 +98,8 @@ type OldestReader interface {
 	Oldest(ctx context.Context) (checkpoint.Time, error)
 }
 
-// Resolver is a Feed that can tell which collections a sink's names refer to. Its methods do no I/O.
+// Resolver is a Feed that can tell which collections a sink's names refer to. Its methods do no I/O, and are called
+// concurrently with the Feed's other methods.
 type Resolver interface {
 	// Scope returns the database in which names are looked up, and the collection if only one can be read.
 	// If the database is empty, names have the form DATABASE.COLLECTION.
