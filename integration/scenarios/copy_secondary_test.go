@@ -34,8 +34,8 @@ func TestCopyFromSecondaryIsExactWhileItLags(t *testing.T) {
 		return strings.Contains(s.Warning, "no matching secondary has reached the stream's position")
 	})
 	moved := e.awaitStatus("the mark moves", func(s status) bool { return s.Mark.ClusterTime != frozen.Mark.ClusterTime })
-	if moved.Copied != 0 {
-		t.Fatalf("%d documents were copied from a secondary that is behind the stream", moved.Copied)
+	if moved.Copied != frozen.Copied {
+		t.Fatalf("%d documents were copied from a secondary that is behind the stream", moved.Copied-frozen.Copied)
 	}
 	thaw()
 
@@ -44,7 +44,7 @@ func TestCopyFromSecondaryIsExactWhileItLags(t *testing.T) {
 		defer e.freeze(ctx, tagged)()
 		time.Sleep(400 * time.Millisecond)
 	})
-	e.awaitStatus("the copy ends", func(s status) bool { return s.Copied > 0 && len(s.Progress) == 0 && s.Warning == "" })
+	e.awaitStatus("the copy ends", func(s status) bool { return s.Copied > moved.Copied && len(s.Progress) == 0 && s.Warning == "" })
 	stopLagging()
 	stop()
 	e.stop(p)
