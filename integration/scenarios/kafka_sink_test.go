@@ -27,6 +27,9 @@ func TestKafkaSink(t *testing.T) {
 		rebuildPublishesTheCopyAgain,
 		outboxGetsEveryChangeDuringACopy,
 
+		// copy_groups_test.go
+		copiesAndRepairsManySmallTopicsTogether,
+
 		// kafka_sink_exclusions_test.go
 		omitsExcludedFieldsInEveryFormat,
 		haltsOnAChangedFormatPrefixOrExclusion,
