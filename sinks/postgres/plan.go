@@ -72,12 +72,8 @@ func (s *Sink) PlanWalk(ctx context.Context, _ string, walk pipeline.Walk, sampl
 		return plan, pipeline.ErrNotPlanned
 	}
 	err = s.withSession(ctx, func(session *wire.Session) (err error) {
-		session.RunWithNext("begin read only")
 		plan, err = compare.PlanWalk(ctx, session, m, walk, sample)
-		if err != nil {
-			return err // the pool closes a connection that is left in a transaction
-		}
-		return session.Exec(ctx, wire.SQL("rollback"))
+		return err // the pool closes a connection that an error has left in a transaction
 	})
 	return plan, err
 }

@@ -13,13 +13,14 @@ import (
 	"github.com/tidemark-cdc/tidemark/sinks/postgres/internal/write"
 )
 
-// PlanWalk implements pipeline.WalkPlanner for a mirror, with the comparison that a rebuild makes. The session must be in
-// a transaction, which may be read-only.
+// PlanWalk implements pipeline.WalkPlanner for a mirror, with the comparison that a rebuild makes. It does so in a
+// read-only transaction of its own.
 func PlanWalk(ctx context.Context, s *wire.Session, m *table.Mirror, walk pipeline.Walk, sample []pipeline.Event) (plan pipeline.WalkPlan, err error) {
 	fitted, err := m.ReadFitted(ctx, s)
 	if err != nil {
 		return plan, err
 	}
+	s.RunWithNext("begin read only")
 	if fitted.KeyChanges {
 		plan.Notes = append(plan.Notes, "The table has another key now, so the sample was not compared with its rows.")
 	}
@@ -64,7 +65,10 @@ func PlanWalk(ctx context.Context, s *wire.Session, m *table.Mirror, walk pipeli
 	}
 	effect.Output = w.countRows(events)
 	plan.Unsampled, err = fitted.CountOthers(ctx, s, ids, walk.Origins)
-	return plan, err
+	if err != nil {
+		return plan, err
+	}
+	return plan, s.Exec(ctx, wire.SQL("rollback"))
 }
 
 // countRows returns how many rows the documents give in each table.

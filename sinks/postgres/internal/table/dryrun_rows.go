@@ -34,7 +34,7 @@ type Fitted struct {
 	withParent string
 }
 
-// ReadFitted reads the catalog. The session must be in a transaction.
+// ReadFitted reads the catalog. The session must not be in a transaction, which the search for a missing ledger would abort.
 func (m *Mirror) ReadFitted(ctx context.Context, s *wire.Session) (*Fitted, error) {
 	r, err := m.readWithoutPreparing(ctx, s)
 	if err != nil {
