@@ -87,6 +87,9 @@ func TestKafkaSink(t *testing.T) {
 		// kafka_avro_test.go
 		haltsOnARefusedSchema,
 
+		// plan_test.go
+		plansEditsOfAKafkaSink,
+
 		// program_stream_test.go
 		commandsReachAProgramsKafkaStream,
 

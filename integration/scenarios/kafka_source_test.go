@@ -80,6 +80,9 @@ func TestKafkaSource(t *testing.T) {
 		// table_keys_test.go
 		keysHoldAcrossPartitions,
 
+		// plan_test.go
+		plansTheReplayOfEachPartition,
+
 		// views_test.go
 		keepsViewsAcrossPartitions,
 
