@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -171,7 +172,8 @@ func (h *leaseHolder) diagnose(report health.Report) health.Report {
 	if err != nil {
 		diagnosis = "the sink does not answer on the lease's connection either, so it or the network to it may be down"
 	}
-	return report.WithFault(health.Blocked, &recovery.Fault{Cause: recovery.Stuck, Err: fmt.Errorf("%w: %s", stuck, diagnosis)})
+	finding, remedy, _ := strings.Cut(diagnosis, "\n")
+	return report.WithFault(health.Blocked, &recovery.Fault{Cause: recovery.Stuck, Err: fmt.Errorf("%w: %s", stuck, finding), Remedy: remedy})
 }
 
 func (h *leaseHolder) counters() map[string]int64 {

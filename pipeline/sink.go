@@ -258,7 +258,8 @@ type Mailbox interface {
 // Diagnoser is a Lease that can find out why an attempt makes no progress.
 type Diagnoser interface {
 	// Diagnose says what a lane's attempt is waiting for. The text must contain nothing from a document. It is
-	// called between renewals of the lease, and must not wait for the attempt.
+	// called between renewals of the lease, and must not wait for the attempt. A second line, if there is one, says
+	// what to do, in place of the general advice.
 	Diagnose(ctx context.Context, lane int) (string, error)
 }
 

@@ -128,7 +128,7 @@ function targets(s) {
       found.length > targetsShown && el("button", {"data-id": allId, "aria-expanded": String(Boolean(unfolded.get(allId)))},
         unfolded.get(allId) ? "Show fewer" : "Show all")),
     el("table", {"aria-label": `Targets of ${s.name}`},
-      el("thead", "", el("tr", "", heading("Target"), ...["Applied", "Copied", "Parked"].map(text => heading(text, "number")), heading("Activity", "activity"))),
+      el("thead", "", el("tr", "", heading("Target"), ...["Applied", "Copied", "Parked"].map(text => heading(text, "number")), heading("Copy or fault", "activity"))),
       el("tbody", "", ...shown.map(t => targetRow(s, t)))));
 }
 

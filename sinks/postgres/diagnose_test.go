@@ -82,7 +82,7 @@ func TestDiagnoseSaysWhatAnAttemptWaitsFor(t *testing.T) {
 		check(t, err)
 	}
 	statements <- `do $$ begin perform pg_sleep(600); exception when query_canceled then null; end $$`
-	want("is still running one statement")
+	want("is still running one statement\nLook for a slow trigger")
 	signal("pg_cancel_backend")
 	want("its projector has not returned")
 

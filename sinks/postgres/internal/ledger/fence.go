@@ -136,6 +136,11 @@ select own.pid, coalesce(own.state = 'active', false), coalesce(own.wait_event, 
 from tidemark.lanes l join pg_stat_activity own on own.backend_xid = l.xmax
 where l.stream = $1 and l.lane = $2`
 
+const (
+	remedyForLock          = "End the transaction that holds the lock, and the stream goes on by itself"
+	remedyForSlowStatement = "Look for a slow trigger or a missing index on the stream's tables. The stream goes on by itself when the statement ends"
+)
+
 // Diagnose says what the lane's attempt is waiting for. It compares the server's view of the transaction with ours.
 func (l *Lease) Diagnose(ctx context.Context, lane int) (string, error) {
 	var pid int
@@ -156,9 +161,9 @@ func (l *Lease) Diagnose(ctx context.Context, lane int) (string, error) {
 	case gone:
 		return "it has no transaction in Postgres: it cannot get a connection, or its projector hangs and has lost its own", nil
 	case blockers != "":
-		return fmt.Sprintf("its backend %d waits for a lock on %s, behind %s", pid, locked, blockers), nil
+		return fmt.Sprintf("its backend %d waits for a lock on %s, behind %s\n%s", pid, locked, blockers, remedyForLock), nil
 	case active && waitEvent != "ClientRead" && waitEvent != "ClientWrite":
-		return fmt.Sprintf("its backend %d is still running one statement", pid), nil
+		return fmt.Sprintf("its backend %d is still running one statement\n%s", pid, remedyForSlowStatement), nil
 	case expecting:
 		return fmt.Sprintf("it waits for a reply while its backend %d waits for it, so its connection is dead", pid), nil
 	}
