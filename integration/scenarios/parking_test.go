@@ -95,12 +95,12 @@ func TestProjectorParksADocumentsLaterChangesBehindABadOne(t *testing.T) {
 
 	e.must(pipeline.RetryParked(t.Context(), defaultStream, e.watch(), sink, nil))
 	e.wantParked("1", "1")
-	e.wantCounts("orders", 3, 0, 2)
+	e.wantCounts("projector(orders)", 3, 0, 2)
 	fixed.Store(true)
 	e.must(pipeline.RetryParked(t.Context(), defaultStream, e.watch(), sink, nil))
 	e.wantParked()
 	wantValue(e, `select string_agg(id || '=' || n, ' ' order by at) from seen`, "1=0 2=0 2=1 1=13 1=14")
-	e.wantCounts("orders", 5, 0, 0)
+	e.wantCounts("projector(orders)", 5, 0, 0)
 	r.stop()
 }
 

@@ -59,7 +59,7 @@ func deploy(b *tab) *deployment {
 
 func (d *deployment) start(args ...string) *integration.Process {
 	cmd := exec.Command(d.binary, args...)
-	cmd.Dir = d.dir
+	cmd.Dir, cmd.Stdin = d.dir, strings.NewReader("y\n") // a skip asks before it acts
 	return integration.StartProcess(d.t, cmd)
 }
 
