@@ -163,6 +163,7 @@ type shop struct {
 	t       *testing.T
 	monitor *monitor.Monitor
 	history map[string]history.History
+	madeAt  time.Time // when the made-up histories end
 }
 
 func running(mark time.Time) pipeline.Status {
@@ -199,6 +200,7 @@ func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		Streams []map[string]json.RawMessage `json:"streams"`
 	}
 	err := json.Unmarshal(served.Body.Bytes(), &reply)
+	reply.Now = s.madeAt.Unix() // however long the browser takes to start, the last points are the present
 	for _, stream := range reply.Streams {
 		if stream["points"] == nil || stream["recoveries"] == nil {
 			s.t.Errorf("the monitor serves no points or no recoveries: %s", served.Body)
@@ -219,6 +221,7 @@ func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func newShop(t *testing.T) (s *shop, unblock func()) {
 	s = &shop{t: t, monitor: monitor.New(), history: map[string]history.History{}}
 	now := time.Now()
+	s.madeAt = now
 	add := func(name string, status pipeline.Status, lag, rate func(age float64) float64, episodes ...history.Episode) hooks.Hooks[pipeline.Status] {
 		made := history.History{Episodes: episodes}
 		for age := 895.; age >= 0; age -= 5 {
