@@ -38,7 +38,7 @@ demo:
 	@go run ./internal/testing/demo
 
 servers:
-	@$(INSTALL) postgres pgbouncer mongodb mongodb=6.0 mongodb=8.0 mongodb=8.3 kafka registry redis >/dev/null
+	@$(INSTALL) postgres pgbouncer mongodb mongodb=6.0 mongodb=8.0 mongodb=8.3 kafka registry redis promtool >/dev/null
 
 # The status page is tested in Chromium or Chrome. Installing it takes root, on Debian.
 browser:
