@@ -101,12 +101,12 @@ func notCompared(name string, err error) error {
 
 // identifyRow finds the row that a user has named.
 func (s *stream) identifyRow(target, typed string) (*rowCheck, error) {
-	if _, err := s.targets.Choose([]string{target}); err != nil {
-		return nil, err
-	}
 	verifier, ok := s.sink.(RowVerifier)
 	if !ok || s.copier == nil {
 		return nil, errors.New("only a table can be verified by id, because a topic must be read whole to find a key's last record; verify the whole target")
+	}
+	if _, err := s.targets.Choose([]string{target}); err != nil {
+		return nil, err
 	}
 	var origin string
 	switch origins := s.settings.Origins; {

@@ -49,6 +49,7 @@ func (e *env) tailLines(output string) (lines []tailLine, summary string) {
 
 func TestTailShowsRowsAndStoresNothing(t *testing.T) {
 	e, rs := newEnv(t)
+	e.stopAutovacuum() // it would use transaction ids
 	e.useInspectedTables("halt")
 	e.insertInto("orders", inspectedOrder(0))
 	e.wantViewRefused("tail", "readmodel.total")

@@ -142,7 +142,6 @@ func wantRowReadByIndex(e *env, verify func()) {
 			}
 			return nil
 		})
-		e.sql(`select pg_stat_force_next_flush()`)
 		return e.adminCommand(bson.D{{Key: "serverStatus", Value: 1}}).Lookup("metrics", "document", "returned").AsInt64(),
 			queryValue[int64](e, `select seq_tup_read + idx_tup_fetch from pg_stat_user_tables where relname = 'orders'`)
 	}
