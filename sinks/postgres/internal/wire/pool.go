@@ -138,7 +138,7 @@ func (p *Pool) Acquire(ctx context.Context) (*Connection, error) {
 
 // acquireWithinLimit waits for one of the connections that are open already if the server refuses another.
 func (p *Pool) acquireWithinLimit(ctx context.Context) (*Connection, error) {
-	for retry := sleep.NewBackOff(); ; {
+	for retry, retried := sleep.NewBackOff(), false; ; retried = true {
 		leave, err := p.limit.enter(ctx)
 		if err != nil {
 			return nil, connectFault(err)
@@ -150,23 +150,28 @@ func (p *Pool) acquireWithinLimit(ctx context.Context) (*Connection, error) {
 			return c, nil
 		}
 		leave()
-		if Code(err) != codeTooManyConnections || !p.lowerLimit() || sleep.For(ctx, retry.NextBackOff()) != nil {
+		if Code(err) != codeTooManyConnections || !p.lowerLimit(retried) || sleep.For(ctx, retry.NextBackOff()) != nil {
 			return nil, connectFault(err)
 		}
 	}
 }
 
 // lowerLimit is called when the server has no connection left. It reports whether one of the sink's own will be free.
-func (p *Pool) lowerLimit() bool {
+// The connections that are still being opened count only at a call's first refusal. After that they are mostly other retries.
+func (p *Pool) lowerLimit(retried bool) bool {
 	if p.parent != nil {
-		return p.parent.lowerLimit()
+		return p.parent.lowerLimit(retried)
 	}
 	pool := p.current()
 	stat := pool.Stat()
-	if stat.AcquiredConns()+stat.IdleConns() == 0 {
+	open := stat.AcquiredConns() + stat.IdleConns()
+	if open == 0 {
 		return false
 	}
-	p.limit.lower(int(stat.TotalConns()))
+	if !retried {
+		open = stat.TotalConns()
+	}
+	p.limit.lower(int(open))
 	if int(stat.IdleConns()) > p.limit.size() {
 		pool.Reset() // no release would come to close these
 	}
