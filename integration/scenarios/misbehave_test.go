@@ -73,6 +73,7 @@ func TestStreamGoesOnAfterAConnectionGoesSilent(t *testing.T) {
 		p := e.launch()
 		awaitClosed(e.t, "the copy's read", read)
 		awaitClosed(e.t, "the write", write)
+		e.insertRange(e.orders, 6, 7) // the silent request may have had the commit too, so only a later change shows that the stream goes on
 		e.awaitMirror(e.orders, "orders")
 		e.wantText(e.stop(p), "no reply in 15s", "the connection has gone silent")
 	})
