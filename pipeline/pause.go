@@ -142,16 +142,11 @@ func (s *stream) headroomWarning(ctx context.Context, status Status) string {
 	if err != nil || oldest == 0 {
 		return "The source does not say how far back its oplog reaches. Resume the stream before the oplog's window has passed."
 	}
-	return s.commands().describeHeadroom(status.Mark.Time.Wall().Sub(oldest.Wall()), status.Lag)
-}
-
-// describeHeadroom warns once less than minHeadroom is left, or half of the oplog's window has passed since the mark.
-func (c commands) describeHeadroom(headroom, lag time.Duration) string {
-	switch {
-	case headroom < 0:
+	switch c, headroom := s.commands(), status.Mark.Time.Wall().Sub(oldest.Wall()); {
+	case oldest > status.Mark.Time:
 		return "The oplog no longer reaches back to the position of this paused stream, so changes are lost. " +
 			"Continue it with " + c.resume() + "; it then halts and says how to rebuild, unless its policy is to do that by itself."
-	case headroom < max(minHeadroom, lag):
+	case headroom < max(minHeadroom, status.Lag): // at the lag, half of the oplog's window has passed
 		return fmt.Sprintf("The oplog reaches back only %s beyond the position of this paused stream. Once the oplog is full, that "+
 			"window runs out and the stream must be rebuilt. Continue it with %s, or enlarge the oplog.", headroom.Round(time.Second), c.resume())
 	}
