@@ -173,7 +173,7 @@ func TestRequestThatANewerReleaseHasPostedIsIgnored(t *testing.T) {
 			}
 		}
 		before := s.Ledger()
-		post(3, "rebuild")
+		post(99, "rebuild")
 		post(1, "vacuum")
 		if !s.Ledger().Same(before) {
 			s.t.Fatalf("the plan is now %s", s.Ledger()[0].Plan)
