@@ -183,6 +183,9 @@ func waitUntil(ctx context.Context, s *stream, farEnough func(Status) (bool, err
 			if status.Runbook != "" {
 				why = fmt.Errorf("%w: %s", why, status.Runbook)
 			}
+			if status.State == StateCopying && status.Warning != "" {
+				why = fmt.Errorf("%w, and warns: %s", why, status.Warning)
+			}
 			if len(unfilled) > 0 {
 				why = fmt.Errorf("%w, but not as this configuration says: %s", why, reasons(unfilled))
 			}

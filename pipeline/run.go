@@ -44,8 +44,8 @@ var ErrHalted = errors.New("halted")
 //
 // Faults are retried for ever. Run returns an error only if the stream halts (see ErrHalted), if its first start
 // fails because of a wrong address, password or setting, or if ctx ends before a Once run has finished. A Once run
-// ends by refreshing the full views and building the missing indexes, and also fails if a view cannot be computed or the
-// sink refuses an index.
+// ends by refreshing the full views and building the missing indexes. It also fails if a view cannot be computed, the
+// sink refuses an index, or its copy is blocked (see recovery.ErrCopyBlocked).
 //
 // With a Splitter, the processes share its partitions. A partition that halts does not stop the others, and Run
 // returns when none of this process's partitions is still running. Until then, a halted one behaves as with Stay.
@@ -101,6 +101,7 @@ type streamRunner struct {
 	earlierHalt   *earlierHalt // the halt that admit last found, if any
 	sourceChecked bool         // its source has been compared with the checkpoint
 	viewsChecked  bool         // the sink has been asked about its new and changed views
+	blockedSince  time.Time    // since when a waiting request has seen that the holder's copy is blocked, or zero
 	holderState   State        // the holder's state, as a waiting request last saw it
 
 	// onHalt is set if the runner follows the ledger after a halt, instead of returning. See run_waiting.go.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/internal/sleep"
+	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/recovery"
 )
@@ -21,6 +22,8 @@ const (
 	pollRequestsInDirectoryEvery = time.Second
 	// withdrawWait gives a holder time to store a request that it read just before the request was withdrawn.
 	withdrawWait = time.Second
+	// blockedWait gives a holder whose copy is blocked the time to notice that an operator has just removed the cause.
+	blockedWait = 15 * time.Second
 )
 
 var errServed = errors.New("the holder has carried out the request")
@@ -60,6 +63,9 @@ func (r *streamRunner) submitRequest(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := r.checkHolderNotBlocked(record); err != nil {
+		return err
+	}
 	if err := r.compareWithHolder(status, record); err != nil || request.Taken {
 		return err
 	}
@@ -71,6 +77,21 @@ func (r *streamRunner) submitRequest(ctx context.Context) error {
 		return fault
 	}
 	s.log.Warn("could not post the request", "error", err)
+	return nil
+}
+
+// checkHolderNotBlocked returns a recovery.ErrCopyBlocked once the holder has reported one for blockedWait.
+func (r *streamRunner) checkHolderNotBlocked(record Record) error {
+	report, _ := health.Decode(record.Report) // the status has been made from it
+	switch {
+	case report.CopyBlocked == "":
+		r.blockedSince = time.Time{}
+	case r.blockedSince.IsZero():
+		r.blockedSince = time.Now()
+	case time.Since(r.blockedSince) >= blockedWait:
+		return &recovery.Fault{Cause: recovery.SourceFailed, Err: fmt.Errorf("%w in the running process %s", recovery.ErrCopyBlocked, record.Owner),
+			Remedy: "That process says: " + report.CopyBlocked}
+	}
 	return nil
 }
 

@@ -226,6 +226,10 @@ func (r *streamRunner) describeEnd(ctx context.Context, err error) error {
 		return fmt.Errorf("stream %s is %w; %s", s.name, err, r.withdrawRequest(ctx))
 	case errors.Is(err, ErrPaused) && s.settings.Once:
 		return fmt.Errorf("stream %s is %w", s.name, err)
+	case errors.Is(err, recovery.ErrCopyBlocked) && s.request != nil:
+		return fmt.Errorf("stream %s: %s: %w", s.name, r.withdrawRequest(ctx), err)
+	case errors.Is(err, recovery.ErrCopyBlocked):
+		return fmt.Errorf("stream %s has not caught up: %w", s.name, err)
 	case ctx.Err() == nil:
 		return fmt.Errorf("stream %s cannot start: %w", s.name, err)
 	case s.request != nil:

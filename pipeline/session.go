@@ -82,6 +82,8 @@ func (s *session) readLoop(ctx context.Context) error {
 			return s.walker.settleAtEnd(ctx)
 		case s.stream.settings.Once && !s.goal.After(sent) && !s.stream.hasWorkForOnce(p) && !p.Unsettled:
 			return s.walker.settleAtEnd(ctx)
+		case s.walker.blocked != nil && s.stream.endsWhenDone():
+			return sourceFault(s.walker.blocked)
 		case s.loader.inbox.due(p) != nil, s.loader.destinations.reload.Load():
 			return ErrReopen // the next load takes the request or examines the destinations
 		}
@@ -119,7 +121,9 @@ func (s *session) readSpan(ctx context.Context) error {
 		return err
 	}
 	n, warning := len(span.Events), cmp.Or(s.walker.warning(), s.walker.settling.deadline.warning(), span.Warning)
-	isNew := s.health.Received(time.Now(), health.Span{End: span.Checkpoint.Position, HasEvents: n > 0, CaughtUp: span.CaughtUp, Warning: warning})
+	isNew := s.health.Received(time.Now(), health.Span{
+		End: span.Checkpoint.Position, HasEvents: n > 0, CaughtUp: span.CaughtUp, Warning: warning, CopyBlocked: s.walker.blocked,
+	})
 	if isNew {
 		s.stream.log.Warn(warning)
 	}

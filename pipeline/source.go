@@ -165,7 +165,7 @@ type WaitSkipper interface {
 
 // ErrNoSnapshot is returned by a Copier that cannot read documents exactly as they were at the checkpoint. The
 // stream continues, and asks again at a later checkpoint. To say why waiting will not help, wrap it: the wrapping
-// error becomes the stream's warning at once.
+// error becomes the stream's warning at once. See also recovery.ErrCopyBlocked.
 var ErrNoSnapshot = errors.New("the source has no snapshot at the checkpoint")
 
 // Chunk is a run of consecutive documents of a collection, or of changes replayed from a log.

@@ -294,13 +294,16 @@ func (s *stream) backOff(ctx context.Context, fault *recovery.Fault, retry backo
 		return fmt.Errorf("%w: %w", ErrHalted, fault)
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case isRefusal(fault), s.history.suggestsMistake(fault.Cause):
+	case isRefusal(fault), s.history.suggestsMistake(fault.Cause), s.endsWhenDone() && errors.Is(fault, recovery.ErrCopyBlocked):
 		return fault
 	}
 	wait := retry.NextBackOff()
 	s.log.Warn("recovering", "cause", fault.Cause, "retry_in", wait.Round(time.Millisecond), "runbook", fault.Error())
 	return sleep.For(ctx, wait)
 }
+
+// endsWhenDone reports whether this is a Once run or an operator's request, whose caller waits for it to end.
+func (s *stream) endsWhenDone() bool { return s.settings.Once || s.request != nil }
 
 // suggestsMistake reports whether a fault probably comes from a wrong setting. Whoever has just started the process
 // wants to hear about that at once, so the run ends instead of retrying.

@@ -11,6 +11,7 @@ import (
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/reconcile"
+	"github.com/tidemark-cdc/tidemark/recovery"
 )
 
 const (
@@ -53,6 +54,8 @@ type walker struct {
 	// noSnapshotSince is zero unless the source has had no snapshot for the next step. noSnapshot is its explanation.
 	noSnapshotSince time.Time
 	noSnapshot      error
+	// blocked is the last step's error, if that is a recovery.ErrCopyBlocked.
+	blocked error
 }
 
 // publicWalk returns a walk as sinks see it.
@@ -110,6 +113,7 @@ func (w *walker) advance(ctx context.Context, behind bool) error {
 	}
 	for began := time.Now(); time.Since(began) < stepsTime || time.Now().Before(w.stayUntil); {
 		more, err := w.nextStage(ctx, behind)
+		w.blocked = nil
 		if errors.Is(err, ErrNoSnapshot) {
 			w.noteNoSnapshot(ctx, err, behind)
 			return nil
@@ -132,6 +136,9 @@ func (w *walker) advance(ctx context.Context, behind bool) error {
 func (w *walker) noteNoSnapshot(ctx context.Context, err error, behind bool) {
 	if errors.Unwrap(err) != nil {
 		w.noSnapshot = err
+	}
+	if errors.Is(err, recovery.ErrCopyBlocked) && !behind { // a stream that is behind may find a snapshot once it has caught up
+		w.blocked = err
 	}
 	if w.noSnapshotSince.IsZero() || behind {
 		w.noSnapshotSince = time.Now()

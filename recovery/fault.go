@@ -63,6 +63,10 @@ const (
 	UnknownSchema      Cause = "unknown-schema"
 )
 
+// ErrCopyBlocked is in the chain of a Fault's Err when a source has been unable to read documents for so long that an
+// operator must act. A stream keeps trying, but a run with pipeline.Once and an operator's request end with the fault.
+var ErrCopyBlocked = errors.New("the copy is blocked")
+
 // Fault is an error with its cause. Sources and sinks return one where they know the cause; any
 // other error of theirs is retried.
 type Fault struct { //nolint:errname // the project's word for it, in logs and runbooks too

@@ -141,8 +141,9 @@ func WithCursors(n int) Option { return func(s *Source) { s.cursors = n } }
 
 // CopyFromSecondary makes a copy, a verify and a rebuild read their documents from a secondary, with the same guarantee as
 // from the primary. Options such as readpref.WithTags narrow the choice; the client's own read preference has no effect.
-// While no such member has caught up, the documents wait, the changes continue, and the stream has a warning. The change
-// stream and its lookups always use the primary.
+// While no such member has caught up, the documents wait, the changes continue, and the stream has a warning. After 40
+// seconds a Once run or a request such as Rebuild ends with recovery.ErrCopyBlocked. The change stream and its lookups
+// always use the primary.
 func CopyFromSecondary(matching ...readpref.Option) Option {
 	return func(s *Source) { s.fromSecondary, s.secondaryOptions = true, matching }
 }

@@ -47,6 +47,8 @@ type Report struct {
 	Counters map[string]int64 `json:"counters,omitempty"`
 	// Audit holds the warnings about the configuration, which stay valid after the holder has stopped.
 	Audit []string `json:"standing,omitempty"`
+	// CopyBlocked is the runbook of a recovery.ErrCopyBlocked, while that lasts.
+	CopyBlocked string `json:"copy_blocked,omitempty"`
 	// HadCheckpoint says that the holder has seen a checkpoint, so an empty ledger is a lost one and not a new one.
 	HadCheckpoint bool `json:"had_checkpoint,omitempty"`
 	// Failing says that the holder's tries fail, and asks a standby that could do better to offer to take over.
@@ -75,6 +77,9 @@ func (r Report) WithFault(state State, fault *recovery.Fault) Report {
 	r.Redacted, r.Advice, r.Document, r.Stuck = "", fault.Advice(), nil, nil
 	if bad, ok := errors.AsType[*plan.DocumentError](fault); ok {
 		r.Document = &bad.Document
+	}
+	if errors.Is(fault, recovery.ErrCopyBlocked) {
+		r.CopyBlocked = r.Runbook
 	}
 	if redacted := redact.Runbook(fault); redacted != r.Runbook {
 		r.Redacted = redacted

@@ -79,7 +79,8 @@ func (t *Tracker) blocker(now time.Time) *recovery.Fault {
 	case t.fault != nil && t.fault.Cause == recovery.Busy:
 		return t.fault
 	case t.fault != nil && t.fault.Cause == recovery.SourceFailed && t.stalls >= maxStalls:
-		return &recovery.Fault{Cause: recovery.NoProgress, Err: fmt.Errorf(
+		// If the source knows a remedy, that is better than the general advice.
+		return &recovery.Fault{Cause: recovery.NoProgress, Remedy: t.fault.Remedy, Err: fmt.Errorf(
 			"the source was reopened %d times at %s without progress, last after: %w", t.stalls, t.ledger.Mark().Time, t.fault.Err)}
 	case waitingForLane:
 		return nil // the lane explains why the session is quiet

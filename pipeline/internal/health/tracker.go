@@ -45,8 +45,9 @@ type Tracker struct {
 	stalled bool // the last session opened its cursor but made no progress
 	stalls  int  // how many such sessions have failed in a row
 
-	warning string   // from the last span
-	audit   []string // from the last audit
+	warning     string   // from the last span
+	copyBlocked string   // from the last span
+	audit       []string // from the last audit
 
 	lastAnswer   time.Time // when a span last arrived or an attempt last succeeded
 	lastActivity time.Time // the same, or when any attempt ended, or when a session began or ended
@@ -141,6 +142,7 @@ type Span struct {
 	End                 checkpoint.Position
 	HasEvents, CaughtUp bool
 	Warning             string
+	CopyBlocked         error // the recovery.ErrCopyBlocked that keeps the walks from their next step, or nil
 }
 
 // Received records a span from the source, and reports whether it has a new warning.
@@ -150,6 +152,10 @@ func (t *Tracker) Received(now time.Time, span Span) (newWarning bool) {
 	if span.Warning != t.warning {
 		t.warning, newWarning = span.Warning, span.Warning != ""
 		t.Notify()
+	}
+	t.copyBlocked = ""
+	if span.CopyBlocked != nil {
+		t.copyBlocked = span.CopyBlocked.Error()
 	}
 	s := &t.session
 	s.open, s.caughtUp, s.everIdle = true, span.CaughtUp, s.everIdle || span.CaughtUp
@@ -287,7 +293,7 @@ func (t *Tracker) answered(now time.Time) {
 func (t *Tracker) Report(now time.Time) Report {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	r := Report{State: Running, Warning: t.warning, Audit: t.audit}
+	r := Report{State: Running, Warning: t.warning, CopyBlocked: t.copyBlocked, Audit: t.audit}
 	idle := t.session.caughtUp && now.Sub(t.lastAnswer) < caughtUpMemory && !t.session.lastEvents.After(t.ledger.Mark().Position)
 	for i := range t.lanes {
 		l := &t.lanes[i]

@@ -42,7 +42,8 @@ func (r *Reader) askAllCollections(ctx context.Context, l *lookups, budget int) 
 	if errcode.Of(err) == 0 {
 		return err
 	}
-	r.client.Log.Debug("the server rejected a lookup in several collections, so each is asked by itself", "error", err)
+	// The error's text may repeat the command, with its _ids.
+	r.client.Log.Debug("the server rejected a lookup in several collections, so each is asked by itself", "code", errcode.Of(err))
 	r.stream.tuning.plainLookups = errcode.NoCappedSnapshot(err) || !errcode.Retryable(err)
 	return nil
 }

@@ -49,7 +49,7 @@ type Copier struct {
 func New(client *server.Client, duplicates *dockey.Duplicates, from *server.Secondaries) *Copier {
 	c := &Copier{client: client, duplicates: duplicates, sizes: map[pipeline.Namespace]int{}, noRanges: map[pipeline.Namespace]bool{}}
 	if from != nil {
-		c.secondary = &secondary{client: client, members: from, patience: firstPatience}
+		c.secondary = &secondary{client: client, members: from, waitLimit: firstWait}
 	}
 	return c
 }

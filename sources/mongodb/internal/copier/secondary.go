@@ -3,6 +3,7 @@ package copier
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -18,12 +19,13 @@ import (
 // A chunk from a secondary is never stale, because its query names the stream's position, and the member answers only once
 // it has that. This file decides how long to wait for it. The stream's changes wait too, so the wait is bounded. After a
 // wait has failed, the changes continue, and a probe in the background finds out when a secondary has moved again.
+// If none does within maxWait, the error becomes a recovery.ErrCopyBlocked, which ends a Once run or a command.
 
 const (
-	// The first wait lasts up to firstPatience. Each that fails doubles the next, so that a steady lag is outwaited.
-	firstPatience = 5 * time.Second
-	maxPatience   = 40 * time.Second
-	// slowWait is the shortest wait that shows a lag. After lagMemory without one, the patience starts over.
+	// The first wait lasts up to firstWait. Each that fails doubles the next, so that one is longer than a steady lag.
+	firstWait = 5 * time.Second
+	maxWait   = 40 * time.Second
+	// slowWait is the shortest wait that shows a lag. After lagMemory without one, the limit is firstWait again.
 	slowWait  = 200 * time.Millisecond
 	lagMemory = 5 * time.Minute
 	// probeTimeout bounds a probe, and probeEvery is the least time between the starts of two.
@@ -51,18 +53,32 @@ var (
 // obstacleError is a pipeline.ErrNoSnapshot whose text becomes the stream's warning.
 type obstacleError struct{ fault *recovery.Fault }
 
-func (e obstacleError) Error() string { return e.fault.Err.Error() + ". " + e.fault.Remedy }
-func (obstacleError) Unwrap() error   { return pipeline.ErrNoSnapshot }
+func (e obstacleError) Error() string      { return e.fault.Err.Error() + ". " + e.fault.Remedy }
+func (e obstacleError) Unwrap() error      { return e.fault }
+func (obstacleError) Is(target error) bool { return target == pipeline.ErrNoSnapshot }
+
+// blockedIfOld returns the fault as a recovery.ErrCopyBlocked if it began too long ago, and otherwise unchanged. A wrong
+// setting gets less time, and needs that only because a member that has just been elected looks like one.
+func blockedIfOld(fault *recovery.Fault, began time.Time) *recovery.Fault {
+	limit := maxWait
+	if fault.Cause == recovery.Misconfigured {
+		limit = firstWait
+	}
+	if time.Since(began) < limit {
+		return fault
+	}
+	return &recovery.Fault{Cause: fault.Cause, Err: fmt.Errorf("%w: %w", recovery.ErrCopyBlocked, fault.Err), Remedy: fault.Remedy}
+}
 
 // secondary is what a Copier knows about the secondaries from which it reads.
 type secondary struct {
 	client  *server.Client
 	members *server.Secondaries
 
-	checked  bool            // the deployment and the URL have been seen to allow a secondary
-	reached  checkpoint.Time // a secondary had this time when the last chunk was read
-	patience time.Duration
-	lastLag  time.Time
+	checked   bool            // the deployment and the URL have been seen to allow a secondary
+	reached   checkpoint.Time // a secondary had this time when the last chunk was read
+	waitLimit time.Duration   // for the next wait
+	lastLag   time.Time
 	// lacksSnapshotSince is zero unless the last reads have found no snapshot.
 	lacksSnapshotSince time.Time
 	// outage is nil unless the last wait has failed.
@@ -72,6 +88,7 @@ type secondary struct {
 // outage lasts from a wait that has failed until a probe finds that a secondary has reached the time of that wait.
 type outage struct {
 	awaited   checkpoint.Time
+	began     time.Time // when that wait began
 	lastProbe time.Time
 	probing   atomic.Bool
 	// fault is the reason for the last failure, or nil once a probe has succeeded.
@@ -126,8 +143,8 @@ func (s *secondary) explain(err error) error {
 	if s.lacksSnapshotSince.IsZero() {
 		s.lacksSnapshotSince = time.Now()
 	}
-	if errors.Unwrap(err) == nil && time.Since(s.lacksSnapshotSince) > firstPatience {
-		return obstacleError{errSecondaryLacksSnapshot}
+	if errors.Unwrap(err) == nil && time.Since(s.lacksSnapshotSince) > firstWait {
+		return obstacleError{blockedIfOld(errSecondaryLacksSnapshot, s.lacksSnapshotSince)}
 	}
 	return err
 }
@@ -138,7 +155,7 @@ func (s *secondary) awaitPosition(ctx context.Context, ns pipeline.Namespace, t 
 	if s.outage != nil {
 		if fault := s.outage.fault.Load(); fault != nil {
 			s.probeIfDue(ctx, ns)
-			return 0, fault, nil
+			return 0, blockedIfOld(fault, s.outage.began), nil
 		}
 		s.outage, s.lastLag = nil, time.Now()
 	}
@@ -146,15 +163,15 @@ func (s *secondary) awaitPosition(ctx context.Context, ns pipeline.Namespace, t 
 		return 0, nil, nil
 	}
 	if time.Since(s.lastLag) > lagMemory {
-		s.patience = firstPatience
+		s.waitLimit = firstWait
 	}
 	began := time.Now()
-	err = s.await(ctx, ns, t, s.patience, !s.checked)
+	err = s.await(ctx, ns, t, s.waitLimit, !s.checked)
 	if fault := asObstacle(err); fault != nil {
 		if fault == errSecondaryLags {
-			s.patience = min(2*s.patience, maxPatience)
+			s.waitLimit = min(2*s.waitLimit, maxWait)
 		}
-		s.outage, s.checked = &outage{awaited: t}, false
+		s.outage, s.checked = &outage{awaited: t, began: began}, false
 		s.outage.fault.Store(fault)
 		return 0, fault, nil
 	}
