@@ -130,7 +130,7 @@ func (c *rowCheck) verify(ctx context.Context, walk func(repair bool) (Findings,
 	s := c.stream
 	// This first reading rejects an id that the table's key cannot hold, on which the holder would fail again and again.
 	if _, err := c.sink.CompareRow(ctx, c.target.Name, c.id, nil); err != nil {
-		return f, fmt.Errorf("stream %s: %w", s.name, err)
+		return f, fmt.Errorf("stream %s: %w", s.name, c.explainFailure(ctx, err))
 	}
 	var reading rowReading
 	for range maxRowTries {
@@ -158,6 +158,21 @@ func (c *rowCheck) verify(ctx context.Context, walk func(repair bool) (Findings,
 	}
 	f.Parked, err = c.parked(ctx, c.id)
 	return f, err
+}
+
+// explainFailure returns a fault about the mapping if that has changed, since the table may then lack the new columns.
+// Otherwise it returns the failure.
+func (c *rowCheck) explainFailure(ctx context.Context, failure error) error {
+	s := c.stream
+	record, err := s.read(ctx)
+	if err != nil || !plan.Of(record.Ledger).Remaps(c.target) {
+		return failure
+	}
+	return &recovery.Fault{
+		Cause:  recovery.MappingChanged,
+		Err:    fmt.Errorf("the mapping or version of %s has changed since it was filled, so its rows cannot be compared", c.target.Name),
+		Remedy: "Verify with the configuration that the stream runs with, or first run " + s.rebuildCommand(plan.Targets{c.target}),
+	}
 }
 
 // walk has the holder verify or repair the row. The findings of a repair are empty if the sink has rejected it.
