@@ -55,7 +55,7 @@ func (p *streamPlanner) describeCopy(ctx context.Context, start *dryStart, t *pl
 		return p.stopFor(err), nil
 	}
 	target.Notes = append(target.Notes, found.Notes...)
-	sample := &Sample{Size: int64(len(events)), Exact: whole, Effect: found.Effect}
+	sample := &Sample{Size: int64(len(events)), Exact: whole, Effect: found.Effect, Parks: s.parks()}
 	copying.Sample = sample
 	if !whole && sample.Size > 0 && copying.Documents > sample.Size {
 		sample.scale(float64(copying.Documents) / float64(sample.Size))
@@ -67,8 +67,8 @@ func (p *streamPlanner) describeCopy(ctx context.Context, start *dryStart, t *pl
 		return nil, nil
 	}
 	fault := s.commands().inFault(recovery.Classify(found.Rejection, recovery.BadEvent))
-	sample.Rejection, sample.Parks = fault.Err.Error(), s.parks()
-	if s.parks() {
+	sample.Rejection = fault.Err.Error()
+	if sample.Parks {
 		return nil, nil
 	}
 	return fault, nil

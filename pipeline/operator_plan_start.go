@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -208,7 +209,7 @@ func (p *streamPlanner) planRebuild(ctx context.Context, chosen plan.Targets) (S
 var sourceLosses = []recovery.Cause{recovery.HistoryLost, recovery.SourceChanged, recovery.ShardRemoved, recovery.Invalidated}
 
 // examineSource adds the source's warnings, such as those about mapped fields. If the stream cannot resume at its mark, it
-// adds what the policy then does.
+// adds what the policy then does. It also examines the reservations, which need the source's collections.
 func (p *streamPlanner) examineSource(ctx context.Context, start *dryStart, planned *StreamPlan) error {
 	s := p.stream
 	if s.feed == nil {
@@ -239,6 +240,33 @@ func (p *streamPlanner) examineSource(ctx context.Context, start *dryStart, plan
 		default:
 			planned.Decision, planned.Gap = DecisionGap, strings.TrimSpace(planned.Gap+" "+r.Text+". The targets are rebuilt.")
 		}
+	}
+	return p.examineReservations(ctx, c.Collections, planned)
+}
+
+// examineReservations stops the plan if another sink of this process would write one of the collections to the same place.
+func (p *streamPlanner) examineReservations(ctx context.Context, collections map[string]Namespace, planned *StreamPlan) error {
+	s := p.stream
+	planner, ok := p.sink.real.(ReservationPlanner)
+	if !ok {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkerTimeout)
+	defer cancel()
+	for _, name := range slices.Sorted(maps.Keys(collections)) {
+		err := planner.PlanReserve(ctx, s.group, name, collections[name]) // a source's partitions do not conflict with each other
+		if err == nil {
+			continue
+		}
+		fault := p.stopFor(err)
+		if fault == nil {
+			return sinkFault(err)
+		}
+		// A new stream is refused at its start for a collection that it names. One that a pattern selects halts it later.
+		if len(p.sink.record.Ledger) == 0 && s.targets.Find(name) != nil {
+			fault.Cause = recovery.Misconfigured
+		}
+		planned.stop(fault)
 	}
 	return nil
 }

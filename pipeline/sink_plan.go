@@ -18,6 +18,13 @@ type Planner interface {
 	PlanFit(ctx context.Context, target string, alter bool) (FitPlan, error)
 }
 
+// ReservationPlanner is a Reserver whose streams can conflict within one process, where no ledger shows it.
+type ReservationPlanner interface {
+	// PlanReserve returns the fault that the stream would have if it ran together with all the streams that have been
+	// planned in this process, and wrote the collection. name is the sink's name for that collection.
+	PlanReserve(ctx context.Context, stream, name string, collection Namespace) error
+}
+
 // FitPlan is the result of PlanFit.
 type FitPlan struct {
 	// Shape is what Fit would return.

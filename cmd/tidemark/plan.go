@@ -35,6 +35,7 @@ func (a *app) planCommand() *cobra.Command {
 			}
 			bySink, failures := forEachStream(a, streams, func(s stream) ([]planResult, error) { return planSink(ctx, s, ofRebuild, tables) })
 			results := slices.Concat(bySink...)
+			refuseSharedTables(results)
 			writeErr, problems := writeResults(a, results)
 			if slices.ContainsFunc(results, planResult.rejectsFile) {
 				problems = a.usageError(errors.New("the configuration would be rejected"))
@@ -51,7 +52,7 @@ type planResult struct {
 	pipeline.StreamPlan
 	// Command is run or rebuild.
 	Command string `json:"command"`
-	toKafka bool
+	stream  stream
 }
 
 func planSink(ctx context.Context, s stream, ofRebuild bool, tables []string) (results []planResult, err error) {
@@ -64,7 +65,7 @@ func planSink(ctx context.Context, s stream, ofRebuild bool, tables []string) (r
 		plans, err = pipeline.Plan(ctx, s.name, s.file.source(), s.sink, s.options...)
 	}
 	for _, p := range plans {
-		results = append(results, planResult{StreamPlan: p, Command: command, toKafka: s.toKafka})
+		results = append(results, planResult{StreamPlan: p, Command: command, stream: s})
 	}
 	return results, err
 }

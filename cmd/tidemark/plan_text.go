@@ -121,7 +121,7 @@ func (r planResult) describeSample(s *pipeline.Sample) (lines []string) {
 		rejected = "parked"
 	}
 	counts := fmt.Sprintf("%d added, %d changed, %d removed, %d unchanged", s.Added, s.Changed, s.Removed, s.Unchanged)
-	if r.toKafka {
+	if r.stream.toKafka {
 		counts, unit = fmt.Sprintf("%d published", s.Added), "record"
 	}
 	counts += fmt.Sprintf(", %d filtered out, %d %s.", s.Omitted, s.Rejected, rejected)

@@ -67,10 +67,12 @@ func refusesASecondSinkOnOneTopic(e *env) {
 	use("collections: [/^a.b$/], exclude_collections: [a_b]", "collections: [a_b]")
 	refusal := "the stream " + e.config.Name + "/events has that name for " + e.db.Name() + ".a b"
 	e.wantText(e.tidemark(3, "check"), refusal)
+	e.wantText(e.tidemark(2, "plan"), refusal, "second: run would refuse to start", "events: run would go on")
 	e.wantText(e.tidemark(2, "run", "--once"), refusal, "another topic_prefix")
 	e.wantOps("a_b", map[string]int{"copy": 2})
 
 	use("collections: [/^a.b$/], exclude_collections: [a_b]", "collections: [a_b], topic_prefix: apart")
+	e.tidemark(0, "plan")
 	e.runOnce()
 	if n := len(e.kafka.Records("apart." + e.db.Name() + ".a_b")); n != 3 {
 		e.t.Fatalf("under a prefix of its own, the second sink published %d records", n)

@@ -51,7 +51,7 @@ func TestPlanSaysWhatRunDoes(t *testing.T) {
 		e.insertPlannedOrders("orders")
 		return e
 	}
-	runScenarios(t, setUp, plansEditsOfATable, plansHaltsAndRefusals, plansTenantsHistoriesAndViews, plansBesideARunAsAReader, plansAProgramsSinks)
+	runScenarios(t, setUp, plansEditsOfATable, plansHaltsAndRefusals, plansTwoSinksOnOneTable, plansTenantsHistoriesAndViews, plansBesideARunAsAReader, plansAProgramsSinks)
 }
 
 func plansEditsOfATable(e *env) {
@@ -116,7 +116,15 @@ func plansHaltsAndRefusals(e *env) {
 	e.runOnce()
 	const rebuild = "tidemark rebuild readmodel.orders: "
 
+	e.mapOrdersAs("columns: {n: integer, status: text}, where: {status: {$ne: draft}}")
+	var manualsLines []string
+	for line := range strings.Lines(strings.ReplaceAll(e.codeBlocks("docs/plan.md", "text")[0], "shop/", e.config.Name+"/")) {
+		manualsLines = append(manualsLines, strings.TrimRight(line, "…\n"))
+	}
+	e.wantText(e.tidemark(0, "plan"), manualsLines...)
+
 	e.mapOrdersAs("columns: {n: integer, status: text}")
+	e.wantText(e.tidemark(1, "verify", "readmodel.orders", "--id", "1"), "has changed since it was filled", "tidemark rebuild readmodel.orders")
 	e.holdToPlan(0, "halt", rebuild+"rebuild", "orders: rebuild", "orders: the column status added")
 
 	e.mapOrdersAs("columns: {n: text, status: text}")
@@ -145,6 +153,18 @@ func plansHaltsAndRefusals(e *env) {
 	e.config.Database = e.ordersOfOtherDatabase().Database().Name()
 	e.sql(`delete from tidemark.parked`)
 	e.holdToPlan(3, "refuse", "tidemark rebuild readmodel: gap", "database changed", "orders: rebuild", "orders: from changed")
+}
+
+func plansTwoSinksOnOneTable(e *env) {
+	e.mapOrdersAs("columns: {n: integer}")
+	const second = "  second:\n    postgres: {url: %q, tables: {orders: {from: %s, columns: {n: integer}}}}\n"
+	e.config.Extra = fmt.Sprintf(second, e.pg.URL(), "orders")
+	e.tidemark(0, "plan")
+
+	e.insertPlannedOrders("other")
+	e.config.Extra = fmt.Sprintf(second, e.pg.URL(), "other")
+	e.wantText(e.tidemark(2, "plan"), "second: run would refuse to start", "a table of its own")
+	e.wantText(e.tidemark(2, "run", "--once"), "a table of its own")
 }
 
 func plansTenantsHistoriesAndViews(e *env) {

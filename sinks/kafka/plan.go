@@ -11,8 +11,9 @@ import (
 )
 
 var (
-	_ pipeline.Planner     = (*Sink)(nil)
-	_ pipeline.WalkPlanner = (*Sink)(nil)
+	_ pipeline.Planner            = (*Sink)(nil)
+	_ pipeline.WalkPlanner        = (*Sink)(nil)
+	_ pipeline.ReservationPlanner = (*Sink)(nil)
 )
 
 // PlanPrepare implements pipeline.Planner.
@@ -26,6 +27,23 @@ func (s *Sink) PlanPrepare(ctx context.Context, stream string) ([]string, error)
 		return nil, publisher.Fault(err)
 	}
 	return []string{fmt.Sprintf("The checkpoint topic %s is created.", topic.Name)}, nil
+}
+
+// PlanReserve implements pipeline.ReservationPlanner, for the topics of bridges.
+func (s *Sink) PlanReserve(ctx context.Context, stream, name string, collection pipeline.Namespace) error {
+	topic, err := s.ledgerOf(stream)
+	if err != nil {
+		return err
+	}
+	if err := topic.Reservations.LoadClusterID(ctx); err != nil {
+		return publisher.Fault(err)
+	}
+	for _, route := range s.projectors.bridgeRoutes(collection, name) {
+		if err := topic.Reservations.Check(ctx, route); err != nil {
+			return publisher.Fault(err)
+		}
+	}
+	return nil
 }
 
 // PlanFit implements pipeline.Planner. A topic is created with its first record, so PlanWalk names the new ones.
