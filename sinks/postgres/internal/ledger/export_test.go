@@ -7,7 +7,10 @@ import (
 
 // BoundCommit runs a function under the timeout of a commit.
 func (l *Lease) BoundCommit(ctx context.Context, commit func(context.Context) error) error {
-	return l.timeouts.commit.do(ctx, commit)
+	return l.timeouts.commit.do(ctx, func(ctx context.Context, start func()) error {
+		start()
+		return commit(ctx)
+	})
 }
 
 // ExpireSilence does what a watchdog does when it gives up, and returns the limit that was in force.
