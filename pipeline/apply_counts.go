@@ -193,7 +193,7 @@ func (a *applier) commitCounted(ctx context.Context, w *work, lane checkpoint.La
 // counts that this is cheaper.
 func (s *session) moveCountsIfDue(ctx context.Context) error {
 	unchanged := &s.stream.history.unchangedCounts
-	if len(s.ledger) > 1 || unchanged.Load() < int64(unchangedCountsPerTarget*len(s.stream.targets)) {
+	if len(s.ledger) > 1 || unchanged.Load() <= int64(unchangedCountsPerTarget*len(s.stream.targets)) {
 		return nil
 	}
 	committed := s.health.Ledger()[0]
