@@ -65,6 +65,8 @@ func (a *applier) mayAssume(w *work, stored checkpoint.Position) bool {
 		return false
 	case len(s.settings.Middleware) > 0, !s.logs.isEmpty():
 		return false
+	case a.health.IsRetrying(): // if the assumption has caused the failure, it would do so for ever
+		return false
 	}
 	for i := range batch.Events {
 		if e := &batch.Events[i]; e.Defect != nil || !e.Op.OnDocument() || (e.Walk != nil && e.Walk.Mode.Compares()) {

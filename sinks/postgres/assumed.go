@@ -63,11 +63,15 @@ func (c *call) deliverAssuming(ctx context.Context, deliveries []delivery) error
 	return c.sink.views.KeepOrReject(ctx, c.session)
 }
 
-// needsCarefulAttempt reports whether an error only shows that one of the attempt's assumptions was wrong.
-func (c *call) needsCarefulAttempt(err error) bool {
+// noteInsertConflict makes the next attempts allow for existing rows, if the error says that an insert has met one.
+func (c *call) noteInsertConflict(err error) {
 	if c.write.InsertsAreNew && wire.IsUniqueViolation(err) {
 		c.attempt.lease.insertConflict.Store(new(time.Now()))
 	}
+}
+
+// isWrongAssumption reports whether an error only shows that one of the attempt's assumptions was wrong.
+func (c *call) isWrongAssumption(err error) bool {
 	return errors.Is(err, pipeline.ErrAssumptionFailed) || (c.session.Usable() && wire.IsBadEvent(err))
 }
 

@@ -51,7 +51,8 @@ func (c *call) fault(ctx context.Context, err error) error {
 	if silenced := c.attempt.tx.Silenced(); silenced != nil {
 		return silenced
 	}
-	if c.attempt.assumed && c.needsCarefulAttempt(err) {
+	if c.attempt.assumed && c.isWrongAssumption(err) {
+		c.noteInsertConflict(err)
 		return pipeline.ErrAssumptionFailed
 	}
 	return c.explain(ctx, err, time.Since(c.began))

@@ -2,9 +2,13 @@ package postgres_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -17,8 +21,8 @@ import (
 // claimCounter is a sink that counts the claims which take a round trip of their own.
 type claimCounter struct {
 	*postgres.Sink
-	// assumesWrongly makes Postgres find each lane other than the attempt has assumed.
-	assumesWrongly bool
+	// beforeAssuming is called before each attempt that assumes its claim. It may change the row, or fail the attempt.
+	beforeAssuming func(row *dedup.Row, events []pipeline.Event) error
 	claims         atomic.Int64
 }
 
@@ -41,30 +45,67 @@ func (l claimCountingLease) Begin(ctx context.Context, lane int) (pipeline.Attem
 }
 
 func (l claimCountingLease) BeginAssuming(ctx context.Context, lane int, row dedup.Row, events []pipeline.Event) (pipeline.Attempt, error) {
-	if l.sink.assumesWrongly {
-		row.Lane.Applied++
+	if err := l.sink.beforeAssuming(&row, events); err != nil {
+		return nil, err
 	}
 	return l.Lease.(pipeline.ClaimAssumer).BeginAssuming(ctx, lane, row, events)
 }
 
-func TestStreamClaimsOnlyAfterARoundTripHasFailed(t *testing.T) {
+func TestStreamThatAssumesItsClaims(t *testing.T) {
 	t.Parallel()
 	pg := integration.StartPostgres(t)
-	s := newShop(t, pg, pg.URL())
-	runOnce := func(assumesWrongly bool) (claims int64) {
-		sink := &claimCounter{Sink: postgres.New(s.sinkPool, postgres.Mirror("orders", pgx.Identifier{"orders"})), assumesWrongly: assumesWrongly}
-		s.must(pipeline.Run(t.Context(), "s", s.source, sink, pipeline.Once(), pipeline.WithLogger(slog.New(slog.DiscardHandler))))
+	link := pg.Link()
+	s := newShop(t, pg, link.URL())
+	runOnce := func(beforeAssuming func(*dedup.Row, []pipeline.Event) error) (claims int64) {
+		sink := &claimCounter{Sink: postgres.New(s.sinkPool, postgres.Mirror("orders", pgx.Identifier{"orders"})), beforeAssuming: beforeAssuming}
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+		defer cancel()
+		s.must(pipeline.Run(ctx, "s", s.source, sink, pipeline.Once(), pipeline.WithLanes(1), pipeline.WithLogger(slog.New(slog.DiscardHandler))))
+		s.want(`select count(*) from orders`, strconv.Itoa(s.inserted))
+		s.want(`select coalesce(state->>'applied', '0') from tidemark.lanes`, strconv.Itoa(s.inserted-shopOrders))
 		return sink.claims.Load()
 	}
-	runOnce(false) // the copy
+	undisturbed := func(*dedup.Row, []pipeline.Event) error { return nil }
+	runOnce(undisturbed) // the copy
+
 	s.insertAtBothEnds()
-	if claims := runOnce(false); claims != 0 {
+	if claims := runOnce(undisturbed); claims != 0 {
 		t.Errorf("%d claims have taken a round trip of their own", claims)
 	}
+
 	s.insertAtBothEnds()
-	if runOnce(true) == 0 {
+	claims := runOnce(func(row *dedup.Row, _ []pipeline.Event) error {
+		row.Lane.Applied++
+		return nil
+	})
+	if claims == 0 {
 		t.Error("no lane was claimed after a wrong assumption")
 	}
-	s.want(`select count(*) from orders`, "304")
-	s.want(`select state->>'applied' from tidemark.lanes`, "4")
+
+	s.insert(1001, 1002, 1003, 1004, 1005) // enough for a COPY
+	loseReply := sync.OnceValue(link.LoseCommitReply)
+	runOnce(func(_ *dedup.Row, events []pipeline.Event) error {
+		if len(events) > 0 {
+			loseReply()
+		}
+		return nil
+	})
+	select {
+	case <-loseReply():
+	default:
+		t.Error("no reply to a commit was lost")
+	}
+
+	s.insertAtBothEnds()
+	var failures atomic.Int64
+	runOnce(func(_ *dedup.Row, events []pipeline.Event) error {
+		if len(events) == 0 {
+			return nil
+		}
+		if failures.Add(1) > 2 { // each of the two changes may have a batch of its own
+			t.Error("a batch that has failed was not claimed in the usual way")
+			return nil
+		}
+		return errors.New("this fails only in an attempt that assumes its claim")
+	})
 }

@@ -23,7 +23,7 @@ func TestRoundTrips(t *testing.T) {
 	runCases(t, map[string]func(*harness){
 		"a span takes one":                             spanTakesOneRoundTrip,
 		"a wrong assumption commits nothing":           wrongAssumptionCommitsNothing,
-		"a rejected row needs a careful attempt":       rejectedRowNeedsACarefulAttempt,
+		"a rejected row is a wrong assumption":         rejectedRowIsAWrongAssumption,
 		"rows that were encoded ahead are only reused": rowsEncodedAheadAreOnlyReused,
 		"a large plan is stored once":                  largePlanIsStoredOnce,
 		"a start does not grow with the tables":        startDoesNotGrowWithTheTables,
@@ -40,7 +40,8 @@ func TestOneRoundTripBehindPgBouncer(t *testing.T) {
 	defer pool.Close()
 	r := &harness{T: t, pool: pool}
 	defer r.release()
-	rejectedRowNeedsACarefulAttempt(r)
+	largeCopyFailsAtItsFirstRow(r)
+	rejectedRowIsAWrongAssumption(r)
 	wrongAssumptionCommitsNothing(r)
 }
 
@@ -100,9 +101,10 @@ func (r *harness) countTraffic() *traffic {
 	return counts
 }
 
-// storeLane commits a lane with this plan in a careful attempt, and returns its row.
+// storeLane fences, commits a lane with this plan in an attempt that assumes nothing, and returns the lane's row.
 func (r *harness) storeLane(plan []byte) dedup.Row {
 	r.Helper()
+	r.must(r.lease.Fence(r.Context()))
 	attempt, _, err := r.lease.Begin(r.Context(), 0)
 	r.must(err)
 	defer attempt.Rollback(r.Context())
@@ -169,7 +171,6 @@ func spanTakesOneRoundTrip(r *harness) {
 
 func wrongAssumptionCommitsNothing(r *harness) {
 	r.start(halting, postgres.Mirror("orders", pgx.Identifier{"assumed"}))
-	r.must(r.lease.Fence(r.Context()))
 	row := r.storeLane(nil)
 	stale := row
 	r.must(r.assume(&row, insert(0)))
@@ -196,7 +197,7 @@ func wrongAssumptionCommitsNothing(r *harness) {
 	r.want(`select state->>'applied' from tidemark.lanes`, "1")
 }
 
-func rejectedRowNeedsACarefulAttempt(r *harness) {
+func rejectedRowIsAWrongAssumption(r *harness) {
 	r.start(parking, append(numberedMirrors(1), mirror(orders))...)
 	r.sql(`alter table orders add check (n > 0)`)
 	r.fit("orders", false)

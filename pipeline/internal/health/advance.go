@@ -30,6 +30,17 @@ func (t *Tracker) HasAdvanced() bool {
 	return t.advance.ever
 }
 
+// IsRetrying reports whether a batch has failed, and the ledger has not got past it yet. A session must have begun.
+func (t *Tracker) IsRetrying() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.isRetrying()
+}
+
+func (t *Tracker) isRetrying() bool {
+	return t.clearPosition.After(t.ledger.Mark().Position) || t.clearRevision > t.ledger[0].Revision
+}
+
 // CannotAdvance returns the fault that has kept the holder from advancing for GiveWayAfter, or nil. Only tries that have
 // failed count. So it returns nil while an attempt or a scan is merely slow, however long that takes.
 func (t *Tracker) CannotAdvance(now time.Time) *recovery.Fault {

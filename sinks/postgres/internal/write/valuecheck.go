@@ -42,6 +42,9 @@ func (w *Writer) CheckValues(ctx context.Context, events []*pipeline.Event) erro
 		for i, t := range w.Layout.Tables {
 			for _, check := range t.ValueChecks {
 				if err := w.checkColumn(ctx, buf.Rows[i], i, check); err != nil {
+					if earlier := w.session.Wait(); earlier != nil { // the check was skipped, so the table is not in doubt
+						return earlier
+					}
 					w.Layout.Refit() // the type may have been renamed
 					return wire.InternalFault("check values for the table "+t.Name.String(), err)
 				}
