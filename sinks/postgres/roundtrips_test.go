@@ -221,6 +221,16 @@ func rowsEncodedAheadAreOnlyReused(r *harness) {
 	copy(document[strings.Index(string(document), "ahead"):], "later") // this shows which encoding is used
 	r.must(r.assume(&row, events[0], insert(2, "email", "new")))
 	r.want(`select email from orders order by id`, "ahead new")
+
+	// The streams of a source's partitions share their mirrors, so one may fit a table while another has rows encoded ahead.
+	events = []pipeline.Event{insert(4, "email", "ahead")}
+	encoder.EncodeAhead(r.Context(), 0, events)
+	document = events[0].After()
+	copy(document[strings.Index(string(document), "ahead"):], "later")
+	r.sql(`alter table orders alter email type varchar(5)`)
+	r.fit("orders", false)
+	r.must(r.assume(&row, events...))
+	r.want(`select email from orders where id = 4`, "later")
 }
 
 func largePlanIsStoredOnce(r *harness) {

@@ -132,6 +132,9 @@ func (ls *Layouts) Of(ctx context.Context, m *Mirror) (*Layout, error) {
 	return l, nil
 }
 
+// LastLayout returns the layout that Fit has last read, or nil. An attempt must get its layout from Layouts.Of instead.
+func (m *Mirror) LastLayout() *Layout { return m.layout.Load() }
+
 // Refit makes the next attempt have the table fitted again. The stamp does not cover the names of the columns' types.
 func (l *Layout) Refit() { l.stamp.doubted.Store(true) }
 

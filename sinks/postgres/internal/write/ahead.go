@@ -27,8 +27,9 @@ type Ahead struct {
 }
 
 // aheadKey identifies a document by its memory. After a fault, the source may give the same event with a newer document.
+// The rows are valid only for one layout of their mirror, since the columns' types decide which values can be encoded.
 type aheadKey struct {
-	mirror   *table.Mirror
+	layout   *table.Layout
 	document *byte
 }
 
@@ -42,8 +43,8 @@ type encoded struct {
 // Add encodes the rows that an event leaves in a mirror, and reports whether there is room for more. It leaves out an event
 // that cannot be encoded, which the attempt then finds by itself.
 func (a *Ahead) Add(m *table.Mirror, e *pipeline.Event) (hasRoom bool) {
-	doc := table.StateAfter(e)
-	if doc == nil || len(doc) > aheadBytes/8 {
+	doc, layout := table.StateAfter(e), m.LastLayout()
+	if layout == nil || len(doc) == 0 || len(doc) > aheadBytes/8 {
 		return true
 	}
 	if a.entries == nil {
@@ -66,7 +67,7 @@ func (a *Ahead) Add(m *table.Mirror, e *pipeline.Event) (hasRoom bool) {
 	for i, added := range buf.Rows {
 		rows[i] = mapper.Rows{Data: a.keep(added.Data), Count: added.Count}
 	}
-	a.entries[aheadKey{m, &doc[0]}] = encoded{e.Position, table.ChangeOf(e), rows, buf.lastSubstituted}
+	a.entries[aheadKey{layout, &doc[0]}] = encoded{e.Position, table.ChangeOf(e), rows, buf.lastSubstituted}
 	return true
 }
 
@@ -91,8 +92,8 @@ func (a *Ahead) Finish() {
 
 // appendRows appends a document's rows to the buffer, and encodes them unless that was done ahead.
 func (buf *Buffer) appendRows(e *pipeline.Event, doc bson.Raw, change mapper.Change) (mapper.Substitutions, error) {
-	if buf.ahead != nil {
-		if found, ok := buf.ahead.entries[aheadKey{buf.mirror, &doc[0]}]; ok && found.position == e.Position && found.change == change {
+	if buf.ahead != nil && len(doc) > 0 {
+		if found, ok := buf.ahead.entries[aheadKey{buf.layout, &doc[0]}]; ok && found.position == e.Position && found.change == change {
 			for i, rows := range found.rows {
 				buf.Rows[i] = mapper.Rows{Data: append(buf.Rows[i].Data, rows.Data...), Count: buf.Rows[i].Count + rows.Count}
 			}

@@ -34,7 +34,9 @@ type Buffer struct {
 	substituted, lastSubstituted mapper.Substitutions
 	// rejected holds the values that the columns' own types reject.
 	rejected rejectedValues
-	ahead    *Ahead
+	// ahead may hold rows that are encoded already, and layout is the one by which the attempt writes. Both may be nil.
+	ahead  *Ahead
+	layout *table.Layout
 	// large says that the buffer holds a large document's rows, and reserved is its share of largeRows.
 	large    bool
 	reserved int64

@@ -94,7 +94,10 @@ func (c *Call) rejectValue(m *table.Mirror, column checkedColumn, field string, 
 // NewBuffer returns an empty buffer for a mirror's rows, which knows what CheckValues has found.
 func (c *Call) NewBuffer(m *table.Mirror) *Buffer {
 	buf := newBuffer(m)
-	buf.rejected, buf.ahead = c.rejectedValues[m], c.Ahead
+	buf.rejected = c.rejectedValues[m]
+	if c.Ahead != nil {
+		buf.ahead, buf.layout = c.Ahead, c.Layouts.Taken(m)
+	}
 	return buf
 }
 
