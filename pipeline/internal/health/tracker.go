@@ -282,7 +282,7 @@ func (t *Tracker) answered(now time.Time) {
 	if t.stalls > 0 && t.progressed() {
 		t.stalls = 0
 	}
-	if t.fault != nil && t.stalls < maxStalls && !t.clearPosition.After(t.ledger.Mark().Position) && t.clearRevision <= t.ledger[0].Revision {
+	if t.fault != nil && t.stalls < maxStalls && !t.isRetrying() {
 		t.fault = nil
 		t.Notify()
 	}
