@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/health"
 	"github.com/tidemark-cdc/tidemark/pipeline/internal/plan"
 )
@@ -24,12 +25,15 @@ var ErrPaused = errors.New("paused")
 // errPauseRequested ends a holder that has found a request to pause in its mailbox.
 var errPauseRequested = errors.New("an operator has asked for a pause")
 
-const (
-	// minHeadroom is how far the source's history should reach back beyond the mark of a paused stream.
-	minHeadroom = time.Hour
-	// oldestTimeout keeps a source that is down from delaying a status.
-	oldestTimeout = 3 * time.Second
-)
+// pauseWarningTimeout keeps a source that is down from delaying a status.
+const pauseWarningTimeout = 3 * time.Second
+
+// PauseWarner is a Feed that can tell whether its source will soon remove changes that a paused stream has not read.
+type PauseWarner interface {
+	// PauseWarning returns sentences for an operator if changes after the mark are lost or soon will be, and otherwise "".
+	// It returns an error if it cannot tell. It is called concurrently with the Feed's other methods.
+	PauseWarning(ctx context.Context, mark checkpoint.Checkpoint) (string, error)
+}
 
 // pausedSince returns when the stream was paused, or the zero time if it is not paused.
 func pausedSince(p *plan.Plan, report health.Report) time.Time {
@@ -132,25 +136,20 @@ func (status *Status) showPause(advised commands, since time.Time) {
 // headroomWarning asks the source how far back its history reaches, and returns a warning if a paused stream may soon lose
 // its position or has lost it. It returns "" if all is well, or if the source is of a kind that cannot tell.
 func (s *stream) headroomWarning(ctx context.Context, status Status) string {
-	source, ok := s.feed.(OldestReader)
+	source, ok := s.feed.(PauseWarner)
 	if !ok || status.Lanes == 0 {
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(ctx, oldestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, pauseWarningTimeout)
 	defer cancel()
-	oldest, err := source.Oldest(ctx)
-	if err != nil || oldest == 0 {
-		return "The source does not say how far back its oplog reaches. Resume the stream before the oplog's window has passed."
+	warning, err := source.PauseWarning(ctx, status.Mark)
+	if err != nil {
+		warning = "The source does not say how long it keeps its changes. Resume the stream before the oplog's window or the topic's retention has passed."
 	}
-	switch c, headroom := s.commands(), status.Mark.Time.Wall().Sub(oldest.Wall()); {
-	case oldest > status.Mark.Time:
-		return "The oplog no longer reaches back to the position of this paused stream, so changes are lost. " +
-			"Continue it with " + c.resume() + "; it then halts and says how to rebuild, unless its policy is to do that by itself."
-	case headroom < max(minHeadroom, status.Lag): // at the lag, half of the oplog's window has passed
-		return fmt.Sprintf("The oplog reaches back only %s beyond the position of this paused stream. Once the oplog is full, that "+
-			"window runs out and the stream must be rebuilt. Continue it with %s, or enlarge the oplog.", headroom.Round(time.Second), c.resume())
+	if warning == "" {
+		return ""
 	}
-	return ""
+	return warning + " To resume it, use " + s.commands().resume() + "."
 }
 
 func (status *Status) addWarning(warning string) {

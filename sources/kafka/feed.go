@@ -30,6 +30,8 @@ type feed struct {
 
 	warnedOfSettings, warnedOfOtherCollection bool
 	updatesWithoutDocument                    atomic.Int64
+
+	firstUnread atomic.Pointer[recordTime] // what PauseWarning has last found
 }
 
 var (
