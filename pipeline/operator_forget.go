@@ -72,6 +72,9 @@ func (set *ledgerSet) forget(ctx context.Context, confirm func([]Status) error) 
 	if err := confirm(statuses); err != nil {
 		return err
 	}
+	if err := set.interrupt(ctx); err != nil {
+		return err
+	}
 	for i, s := range streams {
 		err := forgetStream(ctx, s)
 		if held, isHeld := errors.AsType[*dedup.HeldError](err); isHeld {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/tidemark-cdc/tidemark/dedup"
@@ -22,8 +23,8 @@ const (
 
 // Interrupter is a Sink that also writes outside attempts, as when it builds an index or refreshes a view.
 type Interrupter interface {
-	// Interrupt ends such work for a paused stream, whichever process began it, and returns when it has ended.
-	// The stream is the name that Run was given.
+	// Interrupt ends such work for a stream that is paused or about to be forgotten, whichever process began it, and
+	// returns when it has ended. The stream is the name that Run was given.
 	Interrupt(ctx context.Context, stream string) error
 }
 
@@ -33,8 +34,8 @@ type Interrupter interface {
 // Run waits while its stream is paused. Once runs, waits and requests such as Rebuild fail with ErrPaused. Skip and Seek
 // work. The source must keep the changes meanwhile: ReadStatusFor and a running process warn before its history runs out.
 //
-// With a Splitter, it pauses all partitions, including those that appear later. The source may be nil if the stream
-// has run, and the sink then needs no projectors.
+// With a Splitter, it pauses all partitions, including those that appear later. If a Rebuild is clearing a target,
+// it first waits for that stage to end. The source may be nil if the stream has run, and the sink then needs no projectors.
 func Pause(ctx context.Context, name string, source Source, sink Sink, options ...Option) error {
 	set, err := findLedgers(ctx, name, source, sink, options)
 	if err == nil {
@@ -57,6 +58,9 @@ func (set *ledgerSet) pause(ctx context.Context) error {
 			return sinkFault(err)
 		}
 	}
+	if err := set.awaitClearing(ctx); err != nil {
+		return err
+	}
 	if err := pauseStream(ctx, whole); err != nil {
 		return err
 	}
@@ -67,12 +71,41 @@ func (set *ledgerSet) pause(ctx context.Context) error {
 	if err := set.forEachPartition(func(s *stream) error { return pauseStream(ctx, s) }); err != nil {
 		return err
 	}
-	if sink, ok := whole.sink.(Interrupter); ok {
-		ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
-		defer cancel()
-		return sink.Interrupt(ctx, whole.name)
+	if err := set.interrupt(ctx); err != nil {
+		return fmt.Errorf("the pause is stored, but %w", err)
 	}
 	return nil
+}
+
+// interrupt ends what a frozen or dead holder has left running in the sink, and what no fence reaches.
+func (set *ledgerSet) interrupt(ctx context.Context) error {
+	sink, ok := set.whole.sink.(Interrupter)
+	if !ok {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	return sink.Interrupt(ctx, set.whole.name)
+}
+
+// awaitClearing waits while a rebuild of all partitions is clearing a target. Only the process that began that stage can
+// finish it, so the stream would halt after a pause there. If that process dies, the wait ends with its leases.
+func (set *ledgerSet) awaitClearing(ctx context.Context) error {
+	logWait := sync.OnceFunc(func() {
+		set.whole.log.Warn("waiting to pause until a rebuild has cleared its targets, because that stage cannot be continued later")
+	})
+	return set.forEachPartition(func(s *stream) error {
+		for {
+			record, err := s.read(ctx)
+			if err != nil || record.Owner == "" || !record.awaitsClearing() {
+				return err
+			}
+			logWait()
+			if err := sleep.For(ctx, standbyPoll); err != nil {
+				return err
+			}
+		}
+	})
 }
 
 // pauseStream asks the holder to store the pause. If there is no holder, it does so itself.

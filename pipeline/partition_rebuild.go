@@ -106,12 +106,33 @@ func (g *partitionGroup) rebuild(ctx context.Context, names []string) (advice []
 		return err
 	})
 	if err != nil {
-		return nil, context.Cause(ctx)
+		return nil, c.describeFailure(ctx, g.whole, context.Cause(ctx))
 	}
 	for _, s := range c.streams {
 		advice = append(advice, s.history.advice...)
 	}
 	return distinct(advice), cmp.Or(viewErrs...)
+}
+
+// awaitsClearing reports whether the record is that of a stream in stage 1 or 2.
+func (r Record) awaitsClearing() bool {
+	return slices.ContainsFunc(plan.Shared(r.Ledger).Walks, func(w plan.Walk) bool { return w.Paused })
+}
+
+// describeFailure returns the error for a rebuild that has ended with err. Pause waits for stage 3, but it can miss a
+// rebuild that begins at the same moment. Such a rebuild does not continue by itself, and its error must say so.
+func (c *rebuildCoordinator) describeFailure(ctx context.Context, whole *stream, err error) error {
+	if !errors.Is(err, ErrPaused) {
+		return err
+	}
+	for _, s := range c.streams {
+		record, _ := readRecord(context.WithoutCancel(ctx), s.name, s.sink) // if this fails, the stream's halt gives the advice
+		if record.awaitsClearing() {
+			return fmt.Errorf("stream %s was %w just as its rebuild began; continue it with %s, and then run %s again",
+				whole.name, ErrPaused, whole.commands().resume(), whole.rebuildCommand(nil))
+		}
+	}
+	return err
 }
 
 // anyTrimmed reports whether retention has trimmed one of the partitions that fill a target.

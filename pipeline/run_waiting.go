@@ -33,15 +33,21 @@ func Stay(onHalt func(halt error)) Option {
 	}
 }
 
-// waitWhilePaused returns nil once the stream is no longer paused, or an error when ctx ends.
+// waitWhilePaused returns nil once the stream is no longer paused. It returns an error when ctx ends, or if the pause has
+// ended because the stream was forgotten.
 func (r *streamRunner) waitWhilePaused(ctx context.Context) error {
 	s := r.stream
 	s.log.Info("paused; nothing is written until the stream is resumed", "command", s.commands().resume())
 	s.history.established, s.history.stoodBy = true, true // the sink has answered, so a later outage is no sign of a wrong setting
 	var headroom headroomWatch
 	for {
-		status, _, err := s.readStatusWithPause(ctx)
+		status, record, err := s.readStatusWithPause(ctx)
+		if err == nil && status.State != StatePaused && s.partitioned && len(record.Report) == 0 {
+			record, err = readRecord(ctx, s.group, s.sink) // a partition that has not started follows the whole source
+		}
 		switch {
+		case err == nil && status.State != StatePaused && record.forgottenAndNotResumed():
+			return finalError(refuseForgotten())
 		case err == nil && status.State != StatePaused:
 			s.log.Info("no longer paused")
 			return nil
@@ -71,7 +77,7 @@ func (s *stream) notifyWaiting(status Status) {
 	notify(s.settings.Observer, status)
 }
 
-// headroomWatch limits how often a paused stream asks its source about the oplog, and how often it logs the answer.
+// headroomWatch limits how often a paused stream asks its source about its history, and how often it logs the answer.
 type headroomWatch struct {
 	warning         string
 	checked, logged time.Time
@@ -190,6 +196,16 @@ func (s *stream) checkNotForgotten(record Record, report health.Report) error {
 	if !report.Forgotten || len(record.Ledger) > 0 || s.history.firstPlan == nil {
 		return nil
 	}
+	return refuseForgotten()
+}
+
+// forgottenAndNotResumed reports whether Forget has removed the ledger, and no Resume has followed.
+func (r Record) forgottenAndNotResumed() bool {
+	report, _ := health.Decode(r.Report) // an unreadable report tells nothing
+	return report.Forgotten && report.Resumed == "" && !r.exists()
+}
+
+func refuseForgotten() *recovery.Fault {
 	return refuse(&recovery.Fault{
 		Cause: recovery.UnreadableLedger, Err: errors.New("an operator has removed the stream's ledger while this process was running"),
 		Remedy: "Remove the stream from this process. Or restart the process, and the stream begins as a new one",

@@ -41,7 +41,7 @@ func Interrupt(ctx context.Context, pool *wire.Pool, group string) error {
 		}
 	})
 	if err != nil {
-		return fmt.Errorf("the pause is stored, but the build of an index or the refresh of a view may still be running; "+
+		return fmt.Errorf("the build of an index or the refresh of a view may still be running; "+
 			"ending it needs the stream's own role, or pg_signal_backend: %w", err)
 	}
 	return nil
