@@ -32,8 +32,8 @@ func (e *env) newDirectory() *directory {
 // only when the stream is started again.
 func (d *directory) write(name string, sinks ...string) {
 	d.t.Helper()
-	text := fmt.Sprintf("name: %s\nlease: %s\nhttp: %s\nsource: {mongodb: {url: %q, database: %s}}\nsinks:\n  %s\n",
-		name, longLease, d.address, d.config.MongoURL, d.db.Name(), strings.Join(sinks, "\n  "))
+	text := fmt.Sprintf("name: %s\nlease: %s\nhttp: %s\nsource: {mongodb: {url: %q, database: %s, copy_rate: %d}}\nsinks:\n  %s\n",
+		name, longLease, d.address, d.config.MongoURL, d.db.Name(), d.config.CopyRate, strings.Join(sinks, "\n  "))
 	d.must(os.WriteFile(filepath.Join(d.path, name+".yaml"), []byte(text), 0o600))
 }
 

@@ -55,6 +55,8 @@ func TestKafkaSource(t *testing.T) {
 
 		// pause_test.go
 		pausesAndForgetsEveryPartition,
+		warnsOfRetentionWhilePaused,
+		pauseWaitsUntilARebuildHasClearedItsTable,
 
 		// kafka_source_relay_test.go
 		relaysInAnotherFormat,

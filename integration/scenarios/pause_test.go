@@ -1,9 +1,14 @@
 package scenarios
 
 import (
+	"context"
+	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -26,21 +31,35 @@ func TestPauseResumeAndForget(t *testing.T) {
 		pauseEndsTheWorkOfAFrozenHolder,
 		haltedProcessesFollowTheLedger,
 		forgetFreesTheTablesAndStopsTheViews,
+		forgetEndsTheWorkOfAFrozenHolder,
+		forgetHaltsAStreamThatWaitedForItsFirstRun,
+		pausesADirectoryDuringItsCopies,
 	)
 	t.Run("pausedStreamSaysThatItsPositionIsLost", func(t *testing.T) {
 		e := setUp(t)
+		rs.WrapOplog() // The oplog is now full, and reaches back only seconds.
 		e.insertRange(e.orders, 0, 1)
 		e.runOnce()
 		e.tidemark(0, "pause")
+		e.awaitWarningAboutPause("The oplog reaches back only")
+		waiting := e.launch()
+		e.pages[waiting].await("a warning in the metrics", "/metrics", func(r httpReply) bool {
+			return strings.Contains(r.body, `tidemark_warning{stream="shop/readmodel"} 1`)
+		})
+		e.wantText(e.stop(waiting), "To resume it, use")
 		rs.WrapOplog()
-		warning := e.status().Warning
-		e.wantText(warning, "no longer reaches back")
-		e.runAdvised(warning, "resume")
+		e.runAdvised(e.awaitWarningAboutPause("no longer reaches back"), "resume")
 		e.wantHalt("history-lost")
 	})
 }
 
 func isPaused(s status) bool { return s.State == "paused" }
+
+// awaitWarningAboutPause returns the first warning that has this part. The source may be too slow to answer at the first try.
+func (e *env) awaitWarningAboutPause(part string) string {
+	e.t.Helper()
+	return e.awaitStatus("a warning that says "+part, func(s status) bool { return strings.Contains(s.Warning, part) }).Warning
+}
 
 func (p page) awaitState(state string) {
 	p.t.Helper()
@@ -59,14 +78,14 @@ func pauseOutlastsARestartAndATakeover(e *env) {
 
 	e.tidemark(0, "pause", "readmodel")
 	e.insertRange(e.orders, 2, 4)
-	e.wantText(e.wantStatus("a pause", isPaused).Warning, "The oplog reaches back only") // The replica set is new.
+	e.awaitStatus("a pause without a warning, since the oplog is far from full", func(s status) bool { return isPaused(s) && s.Warning == "" })
 	holder.Kill()
 	e.pages[standby].awaitState("paused")
 	e.pages[standby].awaitReady()
-	e.pages[standby].await("the state and a warning in the metrics", "/metrics", func(r httpReply) bool {
-		return strings.Contains(r.body, `state="paused",stream="shop/readmodel"} 1`) && strings.Contains(r.body, `tidemark_warning{stream="shop/readmodel"} 1`)
+	e.pages[standby].await("the state in the metrics", "/metrics", func(r httpReply) bool {
+		return strings.Contains(r.body, `state="paused",stream="shop/readmodel"} 1`)
 	})
-	e.wantText(e.stop(standby), "The oplog reaches back only")
+	e.stop(standby)
 	restarted := e.launch()
 	e.pages[restarted].awaitState("paused")
 	var refusal string
@@ -83,19 +102,20 @@ func pauseOutlastsARestartAndATakeover(e *env) {
 	wantValue(e, `select (state->'plan'->>'format')::int from tidemark.lanes`, 2) // An older release can read it again.
 }
 
+const indexBuilds = `select count(*) from pg_stat_activity where state = 'active' and query like 'create index concurrently%'`
+
 // The server goes on with the build of an index although its client has frozen.
 func pauseEndsTheWorkOfAFrozenHolder(e *env) {
-	const builds = `select count(*) from pg_stat_activity where state = 'active' and query like 'create index concurrently%'`
 	e.mapOrdersAs("columns: {n: bigint}")
 	e.insertRange(e.orders, 0, 2)
 	e.runOnce()
 	e.mapOrdersAs("columns: {n: bigint}, indexes: [n]")
 	release := e.holdLocks(`lock orders in row exclusive mode`)
 	frozen := e.start()
-	e.awaitTrue(`select (` + builds + `) = 1`)
+	e.awaitTrue(`select (` + indexBuilds + `) = 1`)
 	frozen.Freeze()
 	e.tidemark(0, "pause")
-	wantValue(e, builds, 0)
+	wantValue(e, indexBuilds, 0)
 	release()
 
 	e.insertRange(e.orders, 2, 4)
@@ -179,6 +199,54 @@ func forgetFreesTheTablesAndStopsTheViews(e *env) {
 	wantValue(e, `select n from total`, 4)
 }
 
+func forgetEndsTheWorkOfAFrozenHolder(e *env) {
+	e.mapOrdersAs("columns: {n: bigint}")
+	e.insertRange(e.orders, 0, 2)
+	e.runOnce()
+	e.mapOrdersAs("columns: {n: bigint}, indexes: [n]")
+	e.holdLocks(`set transaction isolation level repeatable read; select 1`) // The build waits for this snapshot.
+	frozen := e.start()
+	e.awaitTrue(`select (` + indexBuilds + `) = 1`)
+	frozen.Freeze()
+	e.tidemark(0, "forget", "readmodel")
+	wantValue(e, indexBuilds, 0)
+}
+
+func forgetHaltsAStreamThatWaitedForItsFirstRun(e *env) {
+	e.tidemark(0, "pause")
+	waiting := e.launch()
+	e.pages[waiting].awaitState("paused")
+	e.tidemark(0, "forget", "readmodel")
+	e.wantText(e.awaitExit(waiting, 4), "removed the stream's ledger")
+}
+
+// The sinks share a pool through PgBouncer. Reloads change one of them while it is paused, and remove another while it copies.
+func pausesADirectoryDuringItsCopies(e *env) {
+	d, pg := e.newDirectory(), e.pg.PgBouncer()
+	e.config.CopyRate = 1
+	e.insertRange(e.orders, 0, 500)
+	d.write("a", tableSink("readmodel", pg, "a", ""))
+	d.write("b", tableSink("readmodel", pg, "b", ""))
+	d.process = d.begin("run")
+	d.awaitPage("", "a/readmodel:copying", "b/readmodel:copying")
+	e.wantText(e.awaitExit(d.begin("pause"), 0), "a/readmodel is paused", "b/readmodel is paused")
+	d.awaitPage("", "a/readmodel:paused", "b/readmodel:paused")
+	copied := queryValue[int](e, `select count(*) from a`)
+	e.awaitExit(d.begin("resume", "b"), 0)
+	d.awaitPage("", "a/readmodel:paused", "b/readmodel:copying")
+
+	e.config.CopyRate = 0
+	d.write("a", tableSink("readmodel", pg, "a", ""))
+	e.must(os.Remove(filepath.Join(d.path, "b.yaml")))
+	d.process.Hangup()
+	d.awaitPage("", "a/readmodel:paused")
+	e.wantText(e.awaitExit(d.begin("forget", "b/readmodel"), 0), "is forgotten")
+	wantValue(e, `select count(*) from a`, copied)
+	e.awaitExit(d.begin("resume"), 0)
+	e.awaitMirror(e.orders, "a")
+	wantOnlyJSON(e.t, e.stop(d.process))
+}
+
 // pausesAndForgetsEveryPartition is a scenario of TestKafkaSource.
 func pausesAndForgetsEveryPartition(e *env) {
 	e.config.Tables["returns"] = "returns"
@@ -210,6 +278,62 @@ func pausesAndForgetsEveryPartition(e *env) {
 	e.tidemark(0, "forget", "readmodel")
 	wantValue(e, `select count(*) from tidemark.lanes`, 0)
 	wantValue(e, rows, 4)
+}
+
+// warnsOfRetentionWhilePaused is a scenario of TestKafkaSource.
+func warnsOfRetentionWhilePaused(e *env) {
+	e.createTopic(e.ordersTopic(), 1)
+	e.produceKeyed(time.Now(), "0", changeRecord("insert", 0, 1))
+	e.runOnce()
+	e.tidemark(0, "pause")
+	e.produceKeyed(time.Now().Add(-time.Hour), "1", changeRecord("insert", 1, 1))
+	e.awaitStatus("no warning, since the topic keeps its records for a week", func(s status) bool { return s.Warning == "" })
+	e.configureTopic("retention.ms", "5400000")
+	e.awaitWarningAboutPause("raise the topic's retention.ms")
+	e.trimOrdersTopic(2)
+	e.awaitWarningAboutPause("changes are lost")
+}
+
+// pauseWaitsUntilARebuildHasClearedItsTable is a scenario of TestKafkaSource.
+func pauseWaitsUntilARebuildHasClearedItsTable(e *env) {
+	e.createTopic(e.ordersTopic(), 2)
+	e.produce(e.ordersTopic(), 0, changeRecord("insert", 1, 0))
+	e.produce(e.ordersTopic(), 1, changeRecord("insert", 2, 0))
+	e.sql(`create table seen (n int)`)
+	ctx, name, source := e.t.Context(), e.config.Name, newKafkaSource(e.kafka.Brokers(), e.db.Name())
+	defer source.Close()
+	sink := postgres.New(e.pg.Pool(), postgres.Project("orders", func(ctx context.Context, tx postgres.Tx, _ pipeline.Change[bson.Raw]) error {
+		_, err := tx.Exec(ctx, `insert into seen values (1)`)
+		return err
+	}, postgres.OnReset(func(ctx context.Context, tx postgres.Tx) error {
+		_, err := tx.Exec(ctx, `delete from seen`)
+		return err
+	})))
+	e.must(pipeline.Run(ctx, name, source, sink, pipeline.Once(), quiet))
+
+	release := e.holdLocks(`lock seen`)
+	rebuilt := make(chan error, 1)
+	go func() {
+		_, err := pipeline.Rebuild(ctx, name, source, sink, nil, quiet)
+		rebuilt <- err
+	}()
+	e.awaitTrue(`select exists (select from pg_locks where relation = 'seen'::regclass and not granted)`)
+	impatient, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	if pipeline.Pause(impatient, name, source, sink, quiet) == nil {
+		e.t.Fatal("the stream was paused while its table was being cleared")
+	}
+	wantValue(e, `select count(*) from tidemark.streams where report::text like '%paused_at%'`, 0)
+
+	release()
+	e.must(pipeline.Pause(ctx, name, source, sink, quiet))
+	if err := <-rebuilt; !errors.Is(err, pipeline.ErrPaused) { // It may have finished first.
+		e.must(err)
+	}
+	_, err := pipeline.Resume(ctx, name, source, sink, quiet)
+	e.must(err)
+	e.must(pipeline.Run(ctx, name, source, sink, pipeline.Once(), quiet))
+	wantValue(e, `select count(*) from seen`, 2)
 }
 
 // pausesAndForgetsInTheCheckpointTopic is a scenario of TestKafkaSink.
