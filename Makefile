@@ -76,6 +76,7 @@ test-long: servers
 
 test-sharded: servers
 	go test -count=1 -timeout 30m -run TestSharded ./integration/scenarios
+	go test -count=1 -tags soak -run OnShards ./sources/mongodb/internal/changestream
 
 # Every scenario, with the race detector in the binary too.
 test-race: servers

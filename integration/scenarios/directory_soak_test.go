@@ -4,4 +4,4 @@ package scenarios
 
 import "testing"
 
-func TestFiftyPipelinesShareThreeConnections(t *testing.T) { sharePool(t, 50, "3") }
+func TestSoakFiftyPipelinesShareThreeConnections(t *testing.T) { sharePool(t, 50, "3") }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 )
@@ -11,8 +12,8 @@ import (
 const (
 	// maxReplies is the most that one slice reads ahead, however small they are.
 	maxReplies = 64
-	// firstTries is how often a slice that was opened early asks for its first event.
-	firstTries = 12
+	// maxOpening is how long a slice that was opened early keeps asking for its first event.
+	maxOpening = 15 * time.Second
 )
 
 var errClosed = errors.New("the server closed the change stream's cursor")
@@ -43,7 +44,7 @@ func (s *slice[C, R]) read(ctx context.Context, config *Config[C, R], pace pace,
 	s.opened = true
 	// The first reply is small, because the estimate may be wrong and the slice empty.
 	size, bytes := config.smallReply(), 0
-	for try := range maxReplies {
+	for began, sent := time.Now(), 0; sent < maxReplies; {
 		if s.discarded.Load() {
 			return nil
 		}
@@ -53,13 +54,13 @@ func (s *slice[C, R]) read(ctx context.Context, config *Config[C, R], pace pace,
 			return err
 		case reply.Count() == 0 && reply.Closed():
 			return errClosed
-		case reply.Count() == 0 && bytes == 0 && config.OpenEarly > 0 && try < firstTries:
+		case reply.Count() == 0 && sent == 0 && config.OpenEarly > 0 && time.Since(began) < maxOpening:
 			continue
 		case reply.Count() == 0:
 			return nil // by the slice's turn it would no longer be true that nothing follows, so this reply is not passed on
 		}
 		s.replies <- reply
-		bytes += reply.Bytes()
+		sent, bytes = sent+1, bytes+reply.Bytes()
 		reached, _ := reply.Event(reply.Count() - 1)
 		if reached >= s.end || bytes >= maxBytes || reply.Closed() {
 			return nil

@@ -43,7 +43,7 @@ type Config[C any, R Reply[R]] struct {
 	Cursors int
 	// OpenEarly is for a source whose new cursors are slow to give their first event. So many more slices are opened
 	// before it is their turn to read, and a slice that has no event in time is not waited for. A fixed number of
-	// cursors does wait until the first has taken over, so that the number takes effect in a short backlog too.
+	// cursors does wait at first, until one has taken over, so that the number takes effect in a short backlog too.
 	OpenEarly int
 	// SliceEvents is how many events a slice should have.
 	SliceEvents int
@@ -52,7 +52,7 @@ type Config[C any, R Reply[R]] struct {
 
 	// Open returns a cursor that starts with the events at a time.
 	Open func(ctx context.Context, at checkpoint.Time) (C, error)
-	// Read returns up to size events. It must return in a bounded time.
+	// Read returns up to size events. It must return in a bounded time, and with OpenEarly should wait a moment for one.
 	Read  func(ctx context.Context, cursor C, size int) (R, error)
 	Close func(ctx context.Context, cursor C)
 	// Head returns the time of the source's newest change.
@@ -69,9 +69,10 @@ type Reader[C any, R Reply[R]] struct {
 	config  Config[C, R]
 	current C
 	// joined is the slice that the current cursor came from, until its replies have all been taken.
-	joined    *slice[C, R]
-	later     []*slice[C, R] // in order
-	hasJoined bool           // some slice has taken over
+	joined *slice[C, R]
+	later  []*slice[C, R] // in order
+	// waitUntil is the end of the time in which even slices that were opened early are waited for.
+	waitUntil time.Time
 
 	// lastTime and lastToken belong to the event that was delivered last.
 	lastTime  checkpoint.Time
@@ -95,6 +96,9 @@ type Reader[C any, R Reply[R]] struct {
 // New returns a Reader that begins with an open cursor, and closes it in the end. It does no I/O.
 func New[C any, R Reply[R]](ctx context.Context, config Config[C, R], first C) *Reader[C, R] {
 	r := &Reader[C, R]{config: config, current: first, tuner: newTuner(config.Cursors, config.SliceEvents, config.OpenEarly), retry: sleep.NewBackOff()}
+	if config.Cursors > 1 {
+		r.waitUntil = time.Now().Add(2 * maxOpening)
+	}
 	r.lifetime, r.end = context.WithCancel(context.WithoutCancel(ctx))
 	return r
 }
@@ -146,7 +150,7 @@ func (r *Reader[C, R]) joinNext(ctx context.Context) (rest R, joined bool, err e
 	r.later = r.later[1:]
 	if joined {
 		r.releaseCurrent()
-		r.current, r.joined, r.hasJoined = next.cursor, next, true
+		r.current, r.joined, r.waitUntil = next.cursor, next, time.Time{}
 		r.config.Joined.Add(1)
 		r.retry.Reset()
 		return rest, true, nil
@@ -195,7 +199,7 @@ func (r *Reader[C, R]) Delivered(ctx context.Context, reply R) {
 		at, _ := reply.Event(i)
 		return at
 	})
-	waits := r.config.OpenEarly == 0 || (r.tuner.fixed && !r.hasJoined)
+	waits := r.config.OpenEarly == 0 || time.Now().Before(r.waitUntil)
 	for !waits && r.reachedNextSlice() && len(r.later[0].replies) == 0 {
 		r.discard(r.later[0])
 		r.later = r.later[1:]

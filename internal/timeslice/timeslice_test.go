@@ -90,6 +90,9 @@ func (s *source) config(cursors, sliceEvents int) Config[*cursor, reply] {
 				time.Sleep(min(wait, 250*time.Millisecond))
 				return reply{}, nil
 			}
+			if c.next == len(s.times) && s.slowOpening > 0 {
+				time.Sleep(250 * time.Millisecond)
+			}
 			r := s.next(c, size)
 			return r, s.fault()
 		},
@@ -170,7 +173,7 @@ func TestAnyLogComesInOrderWhateverTheCursorsDo(t *testing.T) {
 			s := newSource(uneven(dice, 5000), 1+dice.IntN(4))
 			config := s.config(dice.IntN(6), 64<<dice.IntN(3))
 			if seed%3 == 0 {
-				config.OpenEarly, s.slowOpening = 4, time.Duration(dice.IntN(3))*time.Millisecond
+				config.OpenEarly, s.slowOpening = 4, time.Duration(1+dice.IntN(3000))*time.Microsecond
 			}
 			var diceLock sync.Mutex
 			roll := func(sides int) int {

@@ -41,8 +41,8 @@ func (r *Reader) newCursors(ctx context.Context, first *server.Cursor) *timeslic
 		cursors = 1
 	}
 	if plan.source.Server.Sharded {
-		// A new cursor of mongos gives nothing until the config server's next write, which can be a second away. mongos also
-		// replies when the time is up, whether or not its shards have.
+		// A new cursor of mongos gives nothing until the config server's next write, which is a second or more away. mongos
+		// also replies when the time is up, whether or not its shards have.
 		openEarly, await = slicesInASecond, idleAwait
 	}
 	return timeslice.New(ctx, timeslice.Config[*server.Cursor, server.Batch]{

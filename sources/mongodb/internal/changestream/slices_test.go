@@ -29,16 +29,6 @@ func TestSeveralCursorsGiveTheEventsOfOne(t *testing.T) {
 	compareCursors(t, rs, func(*mongo.Collection) {})
 }
 
-func TestSeveralCursorsGiveTheEventsOfOneOnShards(t *testing.T) {
-	t.Parallel()
-	cluster := integration.StartShardedCluster(t, integration.Shards(2), integration.SmallOplog())
-	compareCursors(t, cluster, func(c *mongo.Collection) {
-		must(cluster.Client().Database("admin").RunCommand(t.Context(), bson.D{
-			{Key: "shardCollection", Value: c.Database().Name() + "." + c.Name()}, {Key: "key", Value: bson.M{"_id": "hashed"}},
-		}).Raw())
-	})
-}
-
 // compareCursors reads one backlog, which has a drop in its middle, with one cursor and then with four under each fault.
 func compareCursors(t *testing.T, source deployment, shard func(*mongo.Collection)) {
 	db := source.Database()
