@@ -254,4 +254,27 @@ var mutants = []mutant{
 		edits:  []edit{{"sinks/kafka/internal/verify/removal.go", "if use != keyUnused {", "if false {"}},
 		suites: []suite{{packages: []string{"./sinks/kafka"}, run: "^TestOnARealBroker$/^routes$"}},
 	},
+	{
+		name:   "cursors: a slice takes over although it lacks the last event",
+		edits:  []edit{{"internal/timeslice/timeslice.go", "return rest, false, errDisagree", "return reply.From(i), true, nil"}},
+		suites: []suite{{packages: []string{"./internal/timeslice"}, run: "^TestAnyLog", evidence: "events came those from"}},
+	},
+	{
+		name:  "cursors: the event at which a slice takes over is followed by a gap",
+		edits: []edit{{"internal/timeslice/timeslice.go", "reply.From(i + 1)", "reply.From(min(i+2, reply.Count()))"}},
+		suites: []suite{
+			simulation(lostEvent),
+			{packages: []string{"./sources/mongodb/internal/changestream"}, run: "^TestSeveralCursors", evidence: "unlike that of one cursor|has passed event"},
+		},
+	},
+	{
+		name:   "one round trip: the server does not compare the lane",
+		edits:  []edit{{"sinks/postgres/internal/ledger/assumed.go", "state::text = $4", "$4 = $4"}},
+		suites: []suite{{packages: []string{"./sinks/postgres"}, run: "^TestRoundTrips$"}},
+	},
+	{
+		name:   "one round trip: a deposed holder commits",
+		edits:  []edit{{"sinks/postgres/internal/ledger/assumed.go", "epoch = $3", "epoch >= $3"}},
+		suites: []suite{{packages: []string{"./sinks/postgres"}, run: "^TestOneRoundTripUnderFaults$"}},
+	},
 }
