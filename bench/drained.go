@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -12,6 +13,9 @@ const checksAtOnce = 4
 
 // drained is what `run --once` took with a backlog, and then with none.
 type drained struct{ backlog, empty usage }
+
+// streaming returns about the time that the backlog took without the process's start and stop.
+func (d drained) streaming() time.Duration { return d.backlog.Wall - d.empty.Wall }
 
 // drainIntoSinks has write make a backlog of r.events inserts, and measures a stream of it into each sink.
 func (r *round) drainIntoSinks(ctx context.Context, collections []string, partitions int32, write func() error) (results [len(sinks)]drained, err error) {
@@ -58,6 +62,7 @@ func (d drained) beside(baseline drained, events int, who, what, baselineName st
 		rate(who+", "+what, events, d.backlog.Wall),
 		rate(who+", "+baselineName, events, baseline.backlog.Wall),
 		{name: who + ": ratio", value: baseline.backlog.Wall.Seconds() / d.backlog.Wall.Seconds(), decimals: 2, goal: ratioGoal},
+		{name: who + ": ratio, less the empty runs", value: baseline.streaming().Seconds() / d.streaming().Seconds(), decimals: 2},
 		cpuPerMillion(who+", "+what+": ", events, d.backlog),
 		peakMemory(who+", "+what+": peak MiB", d.backlog, memoryGoal),
 		milliseconds(who+", "+what+": an empty run, ms", d.empty.Wall),

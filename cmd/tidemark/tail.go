@@ -68,7 +68,7 @@ func (a *app) tail(parent context.Context, streams []stream, targets []string, l
 	<-ctx.Done()
 	if parent.Err() != nil { // a printer may be blocked on a reader that has stopped reading, so this does not wait
 		stop(nil)
-		return nil
+		return nil //nolint:nilerr // an interrupt is the usual way to end a tail
 	}
 	running.Wait()
 	stop(nil)

@@ -55,14 +55,14 @@ func TestPlanSaysWhatRunDoes(t *testing.T) {
 }
 
 func plansEditsOfATable(e *env) {
-	e.mapOrdersAs("columns: {n: integer, nmae: text}, indexes: [n]")
+	e.mapOrdersAs("columns: {n: integer, nikname: text}, indexes: [n]")
 	first := e.holdToPlan(0, "copy", "orders: copy")
-	e.wantText(strings.Join(first.Warnings, " "), "has the field nmae")
+	e.wantText(strings.Join(first.Warnings, " "), "has the field nikname")
 	e.wantText(strings.Join(first.Notes, " "), "schema tidemark is created")
 	e.holdToPlan(0, "go on")
 
 	e.mapOrdersAs("columns: {n: integer, status: text, card: text}, indexes: [n, status]")
-	e.holdToPlan(0, "rebuild", "orders: rebuild", "orders: the column card added", "orders: the column nmae removed", "orders: the column status added")
+	e.holdToPlan(0, "rebuild", "orders: rebuild", "orders: the column card added", "orders: the column nikname removed", "orders: the column status added")
 
 	e.config.Extra, e.config.Lanes = "      mask_key: pepper\n", 2
 	const masked = "columns: {n: integer, status: text, card: {type: text, mask: sha256}}"
@@ -246,7 +246,7 @@ func plansAProgramsSinks(e *env) {
 	wantPlan("publisher", publishing("b"), "halt", "pipeline.Rebuild: rebuild", "topic_prefix changed", "orders: rebuild")
 
 	var calls atomic.Int64
-	count := func(context.Context, postgres.Tx, pipeline.Change[bson.Raw]) error {
+	count := func(context.Context, postgres.Tx, pipeline.Change[bson.Raw]) error { //nolint:unparam // Project takes this type.
 		calls.Add(1)
 		return nil
 	}

@@ -132,7 +132,7 @@ func WithReader(r Reader) Option { return func(s *Source) { s.reader = r } }
 // does nothing on a replica set.
 func WithNudge(every time.Duration) Option { return func(s *Source) { s.nudge = every } }
 
-// AutoCursors, the default for WithCursors, adds cursors for as long as each makes a backlog drain faster.
+// AutoCursors is the default for WithCursors. It adds cursors for as long as each makes a backlog drain faster.
 const AutoCursors = 0
 
 // WithCursors sets how many change stream cursors may read a backlog at once, from 1 to 16. Each takes a thread of the
