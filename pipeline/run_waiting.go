@@ -152,6 +152,8 @@ func (f *haltFollower) mayRetry(ctx context.Context) bool {
 		// A command is changing the ledger, or a process is starting that may halt too.
 	case held && record.Owner == s.settings.Owner && !changed:
 		// This process could not release its lease, which will expire.
+	case held && record.Owner == f.atHalt.Owner && isRefusal(f.halt):
+		f.show(status) // That holder was running when this process was refused, so nothing has been cleared.
 	case held:
 		f.ranElsewhere = true
 		f.setHalted(false)
