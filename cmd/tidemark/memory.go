@@ -7,13 +7,13 @@ import (
 	"runtime/metrics"
 )
 
-// Go's collector lets the heap grow to twice what is in use. A few very large documents and their records would then take
-// the process beyond its goal of 300 MiB, although collecting them costs almost nothing, since they hold no pointers.
+// Go's collector lets the heap grow to twice what is in use. Replies, documents and records would then take the process
+// beyond its goals for memory, although collecting them costs almost nothing, since they hold no pointers.
 
 const (
-	// softMemoryLimit leaves room below the goal for the program's code, and for one large allocation.
-	softMemoryLimit = 200 << 20
-	minHeadroom     = 32 << 20
+	// softMemoryLimit leaves room below the goal of 150 MiB for the program's code.
+	softMemoryLimit = 100 << 20
+	minHeadroom     = 24 << 20
 )
 
 // limitGarbage sets the runtime's soft memory limit, and sets it again after each collection. It leaves a limit alone that
@@ -35,5 +35,5 @@ func limitGarbage() {
 // memoryLimit returns the limit for a heap with that many bytes in use, of which a collection must scan some. The limit
 // rises for a process that needs more, such as one with many sinks, so that it never spends its time collecting.
 func memoryLimit(live, scanned int64) int64 {
-	return max(softMemoryLimit, live+minHeadroom+2*scanned)
+	return max(softMemoryLimit, live+minHeadroom+scanned)
 }

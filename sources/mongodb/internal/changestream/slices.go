@@ -12,7 +12,7 @@ import (
 
 const (
 	// maxAheadBytes bounds the replies that have been read ahead.
-	maxAheadBytes = 32 << 20
+	maxAheadBytes = 20 << 20
 	// slicesInASecond is about the most that a sink takes.
 	slicesInASecond = 16
 )
