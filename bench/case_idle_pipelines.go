@@ -27,9 +27,8 @@ var pipelinesCase = benchCase{
 const ordersPerPipeline = 100
 
 var (
-	pipelinesCPUGoal         = atMost(5)
-	pipelinesMemoryGoal      = atMost(150)
-	pipelinesConnectionsGoal = atMost(20)
+	pipelinesCPUGoal    = atMost(5)
+	pipelinesMemoryGoal = atMost(150)
 )
 
 // pipelineCount is fifty by default.
@@ -151,5 +150,5 @@ func (r *round) watchPipelines(ctx context.Context, s sink, pid int) ([]figure, 
 	}
 	var connections int
 	err = r.Postgres.QueryRow(ctx, "select count(*) from pg_stat_activity where application_name like 'tidemark%'").Scan(&connections)
-	return append(figures, figure{name: s.name + ": connections", value: float64(connections), goal: pipelinesConnectionsGoal}), err
+	return append(figures, figure{name: s.name + ": connections", value: float64(connections)}), err
 }

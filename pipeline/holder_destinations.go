@@ -16,6 +16,8 @@ import (
 
 const (
 	inspectEvery = 5 * time.Second
+	// inspectInDirectoryEvery takes its place in a process that may run dozens of pipelines.
+	inspectInDirectoryEvery = 15 * time.Second
 	// maxEmptyWait is the longest time between two checks of a table that has stayed empty.
 	maxEmptyWait = 10 * time.Minute
 )
@@ -114,7 +116,11 @@ func (d *destinationTracker) watch(ctx context.Context) {
 	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(inspectEvery), backoff.WithMultiplier(2),
 		backoff.WithMaxInterval(maxEmptyWait), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
 	nextEmptyCheck, checkedWrites := time.Now().Add(waits.NextBackOff()), int64(-1)
-	for sleep.For(ctx, inspectEvery) == nil {
+	interval := inspectEvery
+	if d.stream.settings.InDirectory {
+		interval = inspectInDirectoryEvery
+	}
+	for sleep.For(ctx, interval) == nil {
 		if d.changed(ctx) {
 			d.requestReload()
 		}

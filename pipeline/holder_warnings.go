@@ -17,8 +17,10 @@ import (
 // parked events.
 
 const (
-	auditEvery      = 10 * time.Second
-	pollParkedEvery = 2 * time.Second
+	auditEvery = 10 * time.Second
+	// auditInDirectoryEvery takes its place in a process that may run dozens of pipelines.
+	auditInDirectoryEvery = 30 * time.Second
+	pollParkedEvery       = 2 * time.Second
 	// Each kind of reason for parking is logged at most once in logReasonEvery, and maxReasonKinds are told apart.
 	logReasonEvery = time.Minute
 	maxReasonKinds = 20
@@ -37,7 +39,11 @@ type warningCollector struct {
 }
 
 func (c *warningCollector) auditIfDue(ctx context.Context) error {
-	if time.Since(c.audited) < auditEvery {
+	interval := auditEvery
+	if c.stream.settings.InDirectory {
+		interval = auditInDirectoryEvery
+	}
+	if time.Since(c.audited) < interval {
 		return nil
 	}
 	if auditor, ok := c.stream.feed.(Auditor); ok {

@@ -19,7 +19,7 @@ import (
 const (
 	pollRequestsEvery = 500 * time.Millisecond
 	// pollRequestsInDirectoryEvery takes its place in a process that may run dozens of pipelines.
-	pollRequestsInDirectoryEvery = time.Second
+	pollRequestsInDirectoryEvery = 2 * time.Second
 	// withdrawWait gives a holder time to store a request that it read just before the request was withdrawn.
 	withdrawWait = time.Second
 	// blockedWait gives a holder whose copy is blocked the time to notice that an operator has just removed the cause.

@@ -35,6 +35,9 @@ type Request struct {
 	Hurry bool
 	// ReadOnly says that the source must write nothing, not even a no-op that would make it faster.
 	ReadOnly bool
+	// AmongMany says that the process may run dozens of streams, so an idle Reader should take longer to return a span
+	// without events. A change must still end that wait at once.
+	AmongMany bool
 	// Checking says that the request is for the audit of Check, which also reports what is too uncertain to be a
 	// running stream's warning, such as a mapped field that no sampled document has.
 	Checking bool

@@ -172,7 +172,7 @@ func invalidArgument(name string, err error) error {
 }
 
 func (s *stream) sourceRequest() Request {
-	request := Request{Stream: s.group, Needs: s.sink.Needs(), Hurry: s.settings.Once, Logger: s.log}
+	request := Request{Stream: s.group, Needs: s.sink.Needs(), Hurry: s.settings.Once, AmongMany: s.settings.InDirectory, Logger: s.log}
 	if s.partitioned {
 		request.Partition = s.partition
 		request.MarkOf = func(ctx context.Context, other Partition) (checkpoint.Checkpoint, error) {

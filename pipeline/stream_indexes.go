@@ -112,7 +112,7 @@ func (k *indexKeeper) keep(ctx context.Context) {
 			backoff.WithInitialInterval(time.Second), backoff.WithMaxInterval(maxIndexRetryWait), backoff.WithMaxElapsedTime(0))}
 	}
 	p, encoded := plan.Of(nil), json.RawMessage(nil)
-	for sleep.For(ctx, pollIndexesEvery) == nil {
+	for sleep.UntilTick(ctx, pollIndexesEvery) == nil {
 		if ledger := k.health.Ledger(); len(ledger) > 0 && !bytes.Equal(ledger[0].Plan, encoded) { // decoding is costly for an idle stream
 			p, encoded = plan.Of(ledger), ledger[0].Plan
 		}

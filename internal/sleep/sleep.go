@@ -8,6 +8,12 @@ import (
 	"github.com/cenkalti/backoff/v4"
 )
 
+// UntilTick is For until the clock next shows a multiple of d. Goroutines that poll in this way wake together, which
+// costs an idle process far less than waking each by itself.
+func UntilTick(ctx context.Context, d time.Duration) error {
+	return For(ctx, time.Until(time.Now().Truncate(d).Add(d)))
+}
+
 // For returns nil after d, or the context's cause if that ends first.
 func For(ctx context.Context, d time.Duration) error {
 	select {

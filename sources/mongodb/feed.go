@@ -72,7 +72,8 @@ func newFeed(s *Source, request pipeline.Request, watched *watchlist.List, secon
 	}
 	f.stream = changestream.New(changestream.Settings{
 		Client: client, Watched: watched, Lookup: s.documents == Lookup, Images: s.documents == Images,
-		NudgeInterval: nudge, Cursors: s.cursors, Hurry: request.Hurry, Duplicates: &f.duplicates, CheckEvents: f.auditor.checkEvents,
+		NudgeInterval: nudge, Cursors: s.cursors, Hurry: request.Hurry, AmongMany: request.AmongMany,
+		Duplicates: &f.duplicates, CheckEvents: f.auditor.checkEvents,
 	})
 	return f
 }

@@ -51,6 +51,7 @@ type Tail struct {
 	knownUpTo int64
 	// leaseAndLedgerRecords counts the tail's records of these two kinds.
 	leaseAndLedgerRecords int
+	leases                *leaseCache // the topic's
 }
 
 // holder is the current lease record.
@@ -84,7 +85,7 @@ func (t *Tail) apply(r kafkawire.Stored) error {
 			t.noteLedger(ledgerPointer{Epoch: dedup.Epoch(epoch), Offset: r.Offset}, &r)
 		}
 	case kindBid, kindHeartbeat, kindRelease:
-		record, err := decode[leaseRecord](r, recordFormat)
+		record, err := t.leases.decode(r)
 		if err != nil {
 			return err
 		}
@@ -192,8 +193,8 @@ type tailEnd struct {
 	at     time.Time
 }
 
-func newTail(from int64) *Tail {
-	return &Tail{From: max(0, from), holder: holder{offset: noOffset}, ledger: ledgerPointer{Offset: noOffset}}
+func (t *Topic) newTail(from int64) *Tail {
+	return &Tail{From: max(0, from), leases: &t.leases, holder: holder{offset: noOffset}, ledger: ledgerPointer{Offset: noOffset}}
 }
 
 // readTail reads longer and longer tails until one is complete.
@@ -212,7 +213,7 @@ func (t *Topic) readTail(ctx context.Context, findEnd endFunc) (*Tail, error) {
 // readFirstWindow reads the shortest tail. Soon after another read, that takes one request.
 func (t *Topic) readFirstWindow(ctx context.Context, findEnd endFunc) (*Tail, error) {
 	if last := t.lastTail.Load(); last != nil && time.Since(last.at) < tailMaxAge {
-		tail := newTail(last.offset - firstWindow)
+		tail := t.newTail(last.offset - firstWindow)
 		extent, started, err := t.scanAgain(ctx, tail.From, last.offset, tail.apply)
 		if started {
 			tail.Extent = extent
@@ -228,7 +229,7 @@ func (t *Topic) readFirstWindow(ctx context.Context, findEnd endFunc) (*Tail, er
 
 // readWindow reads that many offsets before an end, and all that follow it.
 func (t *Topic) readWindow(ctx context.Context, end, window int64) (_ *Tail, err error) {
-	tail := newTail(end - window)
+	tail := t.newTail(end - window)
 	tail.Extent, err = t.scan(ctx, tail.From, end, tail.apply)
 	return tail, err
 }

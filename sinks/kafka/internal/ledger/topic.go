@@ -51,6 +51,7 @@ type Topic struct {
 	requests  requestCache
 	parked    parkedScan
 	inventory inventoryCache
+	leases    leaseCache
 	lastTail  atomic.Pointer[tailEnd]
 	lastState atomic.Pointer[decodedState]
 	lastPlan  atomic.Pointer[planRecord]

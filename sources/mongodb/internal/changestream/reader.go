@@ -32,6 +32,8 @@ const (
 	// work. An event ends the wait at once, but a command may be noticed that much later.
 	quietAwait   = time.Second
 	quietReplies = 20
+	// quietAwaitAmongMany replaces quietAwait in a process with many streams.
+	quietAwaitAmongMany = 4 * time.Second
 	// trialTimeout replaces the usual timeout of a getMore for a stream that starts behind, and so may face a long scan.
 	trialTimeout = 250 * time.Millisecond
 )
@@ -218,6 +220,8 @@ func (r *Reader) awaitWhenIdle() time.Duration {
 		return idleAwait
 	case r.plan.limitReplies: // a reply that takes as long as the limit counts as cut short
 		return replyLimit / 2
+	case r.stream.Settings.AmongMany:
+		return quietAwaitAmongMany
 	}
 	return quietAwait
 }

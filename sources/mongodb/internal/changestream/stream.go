@@ -46,7 +46,8 @@ type Settings struct {
 	// Lookup and Images say where updates get their documents, in the collections whose needs do not ask for images.
 	Lookup, Images bool
 	NudgeInterval  time.Duration
-	Hurry          bool
+	// Hurry and AmongMany are those of pipeline.Request.
+	Hurry, AmongMany bool
 	// Cursors is how many may read a backlog at once, or 0 to find the best number.
 	Cursors    int
 	Duplicates *dockey.Duplicates
