@@ -119,12 +119,16 @@ func (h *leaseHolder) storeDestinations(ctx context.Context) {
 // renewLoop renews the lease, whatever the lanes are doing, and stores the health report with it.
 func (h *leaseHolder) renewLoop() {
 	s := h.stream
-	ticker := time.NewTicker(min(s.settings.Lease/3, maxRenewInterval))
+	interval := min(s.settings.Lease/3, maxRenewInterval)
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	var logged health.State
 	var warnings sinkWarnings
 	defer warnings.addTo(new(health.Report), s, h.lease) // a short run may end before the next renewal would log one
 	for {
+		if s.settings.InDirectory { // the process's streams then wake together
+			ticker.Reset(sleep.ToTick(interval))
+		}
 		select {
 		case <-h.alive.Done():
 			return

@@ -176,11 +176,11 @@ func (in *inbox) pollRequests(ctx context.Context, yield context.CancelCauseFunc
 	}
 	in.contact.polled(false) // a mailbox that can never be read counts as silent from now
 	var last *plan.Request
-	interval := pollRequestsEvery
+	wait, interval := sleep.For, pollRequestsEvery
 	if s.settings.InDirectory {
-		interval = pollRequestsInDirectoryEvery
+		wait, interval = sleep.UntilTick, pollRequestsInDirectoryEvery
 	}
-	for sleep.For(ctx, interval) == nil {
+	for wait(ctx, interval) == nil {
 		r, err := in.read(ctx)
 		if err != nil {
 			continue // renewLoop reports a failing sink

@@ -11,8 +11,11 @@ import (
 // UntilTick is For until the clock next shows a multiple of d. Goroutines that poll in this way wake together, which
 // costs an idle process far less than waking each by itself.
 func UntilTick(ctx context.Context, d time.Duration) error {
-	return For(ctx, time.Until(time.Now().Truncate(d).Add(d)))
+	return For(ctx, ToTick(d))
 }
+
+// ToTick returns how long UntilTick would wait, which is more than 0 and at most d.
+func ToTick(d time.Duration) time.Duration { return d - time.Duration(time.Now().UnixNano())%d }
 
 // For returns nil after d, or the context's cause if that ends first.
 func For(ctx context.Context, d time.Duration) error {

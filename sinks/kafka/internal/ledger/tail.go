@@ -31,7 +31,8 @@ const (
 	markerTimeout = time.Second
 	// tailMaxAge is how long after one read the next may begin where that one would have. Later, a busy stream has
 	// written so much that it is quicker to ask for the topic's end first.
-	tailMaxAge = 2 * time.Second
+	// It covers the time between two heartbeats.
+	tailMaxAge = 4 * time.Second
 )
 
 // Tail is what the last records of a checkpoint topic say. Every process applies the same rules to them in the same
