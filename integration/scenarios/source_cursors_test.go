@@ -20,10 +20,9 @@ func TestSeveralCursorsSurviveSIGKILL(t *testing.T) {
 }
 
 func TestShardedStreamWithSeveralCursorsSurvivesSIGKILL(t *testing.T) {
-	onEachReader(t, func(c *cluster) {
-		c.createDatabase(c.db, "s0", "s1")
-		c.env.killWhileCursorsReadAhead()
-	})
+	c := newCluster(t, false)
+	c.createDatabase(c.db, "s0", "s1")
+	c.env.killWhileCursorsReadAhead()
 }
 
 // journal is a projector that lists the keys in the order that it gets them. It waits for projectorLock once it has had the

@@ -57,9 +57,13 @@ func follow(t *testing.T, feed pipeline.Feed, mark checkpoint.Checkpoint, visit 
 	}
 	for {
 		err := session()
-		fault, _ := errors.AsType[*recovery.Fault](err)
-		if err == nil || ctx.Err() != nil || (fault != nil && fault.Cause == recovery.HistoryLost) {
+		if err == nil || ctx.Err() != nil || isHistoryLost(err) {
 			return err
 		}
 	}
+}
+
+func isHistoryLost(err error) bool {
+	fault, ok := errors.AsType[*recovery.Fault](err)
+	return ok && fault.Cause == recovery.HistoryLost
 }

@@ -3,7 +3,6 @@ package changestream_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"math/rand/v2"
 	"testing"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/tidemark-cdc/tidemark/checkpoint"
 	"github.com/tidemark-cdc/tidemark/integration"
 	"github.com/tidemark-cdc/tidemark/pipeline"
-	"github.com/tidemark-cdc/tidemark/recovery"
 	"github.com/tidemark-cdc/tidemark/sources/mongodb"
 )
 
@@ -71,9 +69,18 @@ func compareCursors(t *testing.T, source deployment, shard func(*mongo.Collectio
 			t.Errorf("%s: %d of %d events came: %v", name, count, len(want), err)
 		}
 	}
+	// mongos may hold all the rest already, for the cursors that were opened early.
 	count, err := read("lost history", source.WrapOplog)
-	if fault, ok := errors.AsType[*recovery.Fault](err); !ok || fault.Cause != recovery.HistoryLost {
+	if complete := err == nil && count == len(want); !complete && !isHistoryLost(err) {
 		t.Errorf("after history was lost, %d of %d events came, and the error is %v", count, len(want), err)
+	}
+	err = follow(t, newFeed(4), start, func(span pipeline.Span) {
+		if len(span.Events) > 0 {
+			t.Fatalf("%s came after a gap", &span.Events[0])
+		}
+	})
+	if !isHistoryLost(err) {
+		t.Errorf("a reader that starts in lost history gives %v", err)
 	}
 }
 
