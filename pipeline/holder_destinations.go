@@ -16,7 +16,7 @@ import (
 
 const (
 	inspectEvery = 5 * time.Second
-	// inspectInDirectoryEvery takes its place in a process that may run dozens of pipelines.
+	// inspectInDirectoryEvery replaces inspectEvery in a process that may run dozens of pipelines.
 	inspectInDirectoryEvery = 15 * time.Second
 	// maxEmptyWait is the longest time between two checks of a table that has stayed empty.
 	maxEmptyWait = 10 * time.Minute

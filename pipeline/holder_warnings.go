@@ -18,7 +18,7 @@ import (
 
 const (
 	auditEvery = 10 * time.Second
-	// auditInDirectoryEvery takes its place in a process that may run dozens of pipelines.
+	// auditInDirectoryEvery replaces auditEvery in a process that may run dozens of pipelines.
 	auditInDirectoryEvery = 30 * time.Second
 	pollParkedEvery       = 2 * time.Second
 	// Each kind of reason for parking is logged at most once in logReasonEvery, and maxReasonKinds are told apart.

@@ -18,7 +18,7 @@ import (
 
 const (
 	pollRequestsEvery = 500 * time.Millisecond
-	// pollRequestsInDirectoryEvery takes its place in a process that may run dozens of pipelines.
+	// pollRequestsInDirectoryEvery replaces pollRequestsEvery in a process that may run dozens of pipelines.
 	pollRequestsInDirectoryEvery = 2 * time.Second
 	// withdrawWait gives a holder time to store a request that it read just before the request was withdrawn.
 	withdrawWait = time.Second

@@ -111,9 +111,10 @@ func (k *indexKeeper) keep(ctx context.Context) {
 		schedules[i] = indexSchedule{target: target, retry: backoff.NewExponentialBackOff(
 			backoff.WithInitialInterval(time.Second), backoff.WithMaxInterval(maxIndexRetryWait), backoff.WithMaxElapsedTime(0))}
 	}
+	// Decoding is costly for an idle stream. plan.Shared would not help, since it keeps one plan for the whole process.
 	p, encoded := plan.Of(nil), json.RawMessage(nil)
 	for sleep.UntilTick(ctx, pollIndexesEvery) == nil {
-		if ledger := k.health.Ledger(); len(ledger) > 0 && !bytes.Equal(ledger[0].Plan, encoded) { // decoding is costly for an idle stream
+		if ledger := k.health.Ledger(); len(ledger) > 0 && !bytes.Equal(ledger[0].Plan, encoded) {
 			p, encoded = plan.Of(ledger), ledger[0].Plan
 		}
 		var warnings []string

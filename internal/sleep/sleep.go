@@ -8,8 +8,8 @@ import (
 	"github.com/cenkalti/backoff/v4"
 )
 
-// UntilTick is For until the clock next shows a multiple of d. Goroutines that poll in this way wake together, which
-// costs an idle process far less than waking each by itself.
+// UntilTick waits like For, but only until the clock reaches the next multiple of d. Goroutines that poll in this way wake
+// together, which costs an idle process far less than waking each by itself.
 func UntilTick(ctx context.Context, d time.Duration) error {
 	return For(ctx, ToTick(d))
 }

@@ -41,9 +41,9 @@ type Reply[R any] interface {
 type Config[C any, R Reply[R]] struct {
 	// Cursors is how many may read at once. If it is 0, the number that reads fastest is found by trying.
 	Cursors int
-	// OpenEarly is for a source whose new cursors are slow to give their first event. So many more slices are opened
-	// before it is their turn to read, and a slice that has no event in time is not waited for. A fixed number of
-	// cursors does wait at first, until one has taken over, so that the number takes effect in a short backlog too.
+	// OpenEarly is for a source whose new cursors are slow to give their first event. It is the number of extra
+	// slices that are opened before their turn to read. The Reader then skips a slice that has no event in time. With a
+	// fixed number of cursors it first waits for one slice to take over, so that a short backlog uses them too.
 	OpenEarly int
 	// SliceEvents is how many events a slice should have.
 	SliceEvents int
@@ -71,7 +71,7 @@ type Reader[C any, R Reply[R]] struct {
 	// joined is the slice that the current cursor came from, until its replies have all been taken.
 	joined *slice[C, R]
 	later  []*slice[C, R] // in order
-	// waitUntil is the end of the time in which even slices that were opened early are waited for.
+	// Until waitUntil, the Reader waits for a slice that has no event yet, even if Config.OpenEarly is set.
 	waitUntil time.Time
 
 	// lastTime and lastToken belong to the event that was delivered last.

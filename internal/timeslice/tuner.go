@@ -35,7 +35,8 @@ type tuner struct {
 	rest, lastRest int
 }
 
-// A period is long enough for each further cursor to read a few slices, and well outlasts the slices that are opened early.
+// newTuner makes a period long enough for each further cursor to read a few slices, and for the slices that
+// were opened early to be used up several times over.
 func newTuner(cursors, sliceEvents, openEarly int) tuner {
 	return tuner{
 		cursors: max(1, cursors), fixed: cursors > 0, step: +1,

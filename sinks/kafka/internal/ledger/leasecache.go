@@ -7,7 +7,7 @@ import (
 )
 
 // leaseCache holds the lease records that were decoded last. Each heartbeat reads the topic's tail twice, and decoding the same
-// records again would be most of an idle stream's work. It is safe for concurrent use.
+// records again would add much to an idle stream's work. It is safe for concurrent use.
 type leaseCache struct {
 	mu      sync.Mutex
 	byValue map[string]leaseRecord

@@ -53,10 +53,10 @@ type result struct {
 	indexes   []int
 	ids       []bson.RawValue       // the events' _ids, each once
 	found     []bson.Raw            // the document with each of the ids
-	documents map[string]*bson.Raw  // points into found, by the events' Key; that is nil if the document does not exist
+	documents map[string]*bson.Raw  // the elements of found, by the events' Key; an element is nil if the document does not exist
 	more      map[string][]bson.Raw // the further documents of an _id that several shards hold
 	late      bool                  // the snapshot was gone, so these are the latest versions
-	key       []byte                // keep reuses it
+	key       []byte                // a buffer for the key of each document that is found
 }
 
 // all returns the documents with an _id.

@@ -67,7 +67,7 @@ func (res *result) listIDs(events []pipeline.Event) {
 	}
 }
 
-// keep adds a document to a result, unless that does not ask for it: under a collation, $in can return another _id.
+// keep adds a document to a result if the result has its _id. Under a collation, $in can also return other _ids.
 func (r *Reader) keep(l *lookups, res *result, doc bson.Raw, budget int) (err error) {
 	res.key, err = bsonjson.AppendKey(res.key[:0], doc.Lookup("_id"))
 	if err != nil {

@@ -13,12 +13,12 @@ import (
 const (
 	// maxAheadBytes bounds the replies that have been read ahead.
 	maxAheadBytes = 20 << 20
-	// slicesInASecond is about the most that a sink takes.
+	// slicesInASecond is about how many slices a fast sink applies while a new cursor of mongos begins.
 	slicesInASecond = 16
 )
 
-// sliceEvents is so many that opening a slice's cursor, and reading a little into the next slice, adds only a few percent.
-// Only tests change it.
+// sliceEvents is the planned size of a slice. At this size, opening its cursor and reading a little into the next slice
+// add only a few percent. Only tests change it.
 var sliceEvents = 8192
 
 // readsAhead reports whether further cursors that start at later times would give the same events as the plan's first.
